@@ -1,0 +1,13 @@
+"""Failures that a user can act on. Each message names the cause and the fix; any other exception is a bug."""
+
+
+class OrchestrateError(Exception):
+    """The work could not be done."""
+
+    exit_code = 1
+
+
+class UsageError(OrchestrateError):
+    """Bad usage, settings or input. Nothing was started."""
+
+    exit_code = 2

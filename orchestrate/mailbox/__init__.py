@@ -1,0 +1,1 @@
+"""Durable inboxes with priorities and acknowledgement."""

@@ -1,0 +1,1 @@
+"""Message types, the provider, retries and the model catalogue."""

@@ -1,0 +1,1 @@
+"""Locks, durable writes, logs and doorbells: what lets processes share state in a folder."""

@@ -1,0 +1,65 @@
+"""Writing and deleting files so that a crash, or a link planted by an agent, does no harm. All of it blocks."""
+
+import os
+import secrets
+import shutil
+import stat
+from pathlib import Path
+
+from orchestrate.errors import OrchestrateError
+
+
+class StoreError(OrchestrateError):
+    """Stored state cannot be read or written."""
+
+
+def write_atomically(path: Path, data: bytes, *, durable: bool = True, mode: int | None = None) -> None:
+    """Replace `path`, so that a reader or a crash sees the old content or the new, never a part.
+
+    A durable write also survives a power cut. Without `mode`, the umask decides it.
+    """
+    draft = path.with_name(f".{secrets.token_hex(6)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if mode is not None:
+                os.fchmod(file.fileno(), mode)
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    if durable:
+        sync_directory(path.parent)
+
+
+def sync_directory(directory: Path) -> None:
+    """Make a new or renamed entry survive a power cut."""
+    descriptor = os.open(directory, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove_tree(path: Path, *, within: Path) -> None:
+    """Delete `path`, which must really lie in `within`. A link is removed, never followed."""
+    if not path.parent.resolve().is_relative_to(within):
+        raise StoreError(f"Refusing to delete {path}: a link leads it out of {within}. Remove the link.")
+    if path.is_symlink() or path.is_file():
+        path.unlink()
+    elif path.exists():
+        try:
+            shutil.rmtree(path)
+        except PermissionError:
+            _make_folders_writable(path)  # Some package caches are read-only on purpose.
+            shutil.rmtree(path)
+
+
+def _make_folders_writable(folder: Path) -> None:
+    folder.chmod(stat.S_IRWXU)
+    for child in folder.iterdir():
+        if child.is_dir() and not child.is_symlink():
+            _make_folders_writable(child)

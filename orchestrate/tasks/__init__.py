@@ -1,0 +1,1 @@
+"""The task board and plan files."""

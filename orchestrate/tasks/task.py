@@ -1,0 +1,68 @@
+"""A task, as planned and as it stands on the board."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from orchestrate.errors import OrchestrateError
+
+Status = Literal["pending", "in_progress", "landing", "completed", "failed", "cancelled"]
+HELD: tuple[Status, ...] = ("in_progress", "landing")
+
+MAX_ID_LENGTH = 200
+
+
+class BoardError(OrchestrateError):
+    """A change that the board refuses. Nothing was changed."""
+
+
+class TaskSpec(msgspec.Struct, frozen=True, kw_only=True, rename={"blocked_by": "blockedBy"}):
+    """What a planner says about a task. The board numbers a task whose `id` is empty."""
+
+    id: str = ""
+    subject: str
+    description: str = ""
+    blocked_by: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+    verify: str | None = None
+    agent: str | None = None
+    model: str | None = None
+    assignee: str | None = None
+    """The only agent that may claim it."""
+    priority: int = 0
+    """Higher goes first."""
+    active_form: str | None = None
+    metadata: dict[str, Any] = {}
+
+
+class Task(TaskSpec, frozen=True, kw_only=True):
+    status: Status = "pending"
+    creator: str | None = None
+    """The agent that created it, or None for the user."""
+    origin: str | None = None
+    """The tool call that created it. Replaying that call adds nothing."""
+    draft: bool = False
+    """Not claimable yet: its creator may still be wiring dependencies."""
+    owner: str | None = None
+    fence: int = 0
+    """Rises whenever a claim starts or is taken away, so that a stale holder's writes are refused."""
+    attempts: int = 0
+    submission: str | None = None
+    """The one commit that may land."""
+    feedback: str | None = None
+    """Why the last submission came back."""
+    commit: str | None = None
+    verified: bool = False
+    branch: str | None = None
+    """Where work that did not land is kept."""
+    result: str | None = None
+    error: str | None = None
+
+
+def check_id(task_id: str) -> None:
+    """An id may be any one line of text; it has to survive as a commit trailer."""
+    if not task_id.isprintable() or task_id != task_id.strip() or not 0 < len(task_id) <= MAX_ID_LENGTH:
+        raise BoardError(
+            f"{task_id[:MAX_ID_LENGTH]!r} cannot be a task id. "
+            f"Use one line of up to {MAX_ID_LENGTH} characters, with no space at either end."
+        )

@@ -1,0 +1,1 @@
+"""The tool contract, the executor, and the file and shell tools."""

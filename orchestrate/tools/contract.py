@@ -1,0 +1,55 @@
+"""What a tool is: an argument type, a description, a function, and a statement of what a call would touch."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from orchestrate.errors import OrchestrateError
+from orchestrate.policy.access import Access
+from orchestrate.tools.workspace import Workspace
+
+
+class ToolError(OrchestrateError):
+    """A call that failed. The message goes to the model, so it says what to change."""
+
+
+class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
+    """Base of every tool's arguments. The fields, with their `msgspec.Meta`, become the tool's schema."""
+
+
+A = TypeVar("A", bound=Arguments)
+
+
+@dataclass(frozen=True)
+class Call:
+    """The setting of one call."""
+
+    id: str
+    """Unique in the run and the same on replay, so what the call creates can be named after it."""
+    workspace: Workspace
+    in_context: Callable[[str], bool]
+    """Whether the model can still see the result of the call with this id."""
+
+
+@dataclass(frozen=True)
+class Tool(Generic[A]):
+    name: str
+    description: str
+    arguments: type[A]
+    run: Callable[[A, Call], Awaitable[str]]
+    access: Callable[[A, Workspace], Sequence[Access]]
+    """Everything that the gate must approve. It has no default, so no tool skips the gate by omission."""
+    summary: Callable[[A], str]
+    """What the call is about, for progress displays: a path, a command."""
+    read_only: bool = False
+    """Such calls run side by side, and may start while the reply is still streaming."""
+
+
+AnyTool = Tool[Any]
+
+
+def touches_nothing(_arguments: Arguments, _workspace: Workspace) -> Sequence[Access]:
+    """The `access` of a tool that uses neither files nor commands."""
+    return ()

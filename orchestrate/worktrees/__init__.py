@@ -1,0 +1,1 @@
+"""A run's private repository, its worktrees and its merge queue."""
