@@ -1,0 +1,231 @@
+"""Plan files: a user's backlog, turned into tasks whose ids and dependencies are sound."""
+
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.formats import as_written, load_spelled, plain
+from orchestrate.tasks.graph import describe_cycle, find_cycle
+from orchestrate.tasks.task import TaskSpec, check_id
+from orchestrate.text import MB, check_agent_name, did_you_mean, listing, one_line
+
+MAX_PLAN_BYTES = 32 * MB
+MAX_TASKS = 100_000
+PRIORITIES = {"high": 1, "medium": 0, "low": -1}
+
+_MOST_IDS_TO_SUGGEST_FROM = 2_000
+_PLAN_SHAPE = "A plan is a list of tasks, or an object with a 'tasks' list."
+
+
+class Plan(msgspec.Struct, frozen=True):
+    tasks: tuple[TaskSpec, ...]
+    verify: str | None = None
+    setup: str | None = None
+
+
+class _Entry(NamedTuple):
+    """A task as the file gives it: it may lack an id, and may name the tasks that wait for it."""
+
+    position: int
+    task: TaskSpec
+    blocks: tuple[str, ...]
+
+
+def read_plan(path: Path) -> Plan:
+    """Every task comes back with an id and all its blockers. Any fault is a `UsageError` that names the file."""
+    data = load_spelled(path, max_bytes=MAX_PLAN_BYTES)
+    try:
+        plan = _convert(data)
+        _check_acyclic(plan.tasks)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+    return plan
+
+
+def _convert(data: object) -> Plan:
+    if not isinstance(data, dict | list | None):
+        raise UsageError(f"found only {_describe(data)}. {_PLAN_SHAPE}")
+    fields = _PLAN_KEYS.read(data if isinstance(data, dict) else {"tasks": data})
+    items = fields.pop("tasks", [])
+    if len(items) > MAX_TASKS:
+        raise UsageError(f"{len(items):,} tasks are more than the limit of {MAX_TASKS:,}. Split the plan.")
+    entries = [_entry(position, item) for position, item in enumerate(items, 1) if item is not None]
+    if not entries:
+        raise UsageError(f"the plan has no tasks. Add at least one. {_PLAN_SHAPE}")
+    return Plan(_link(_number(entries)), **fields)
+
+
+def _entry(position: int, item: object) -> _Entry:
+    written = item if isinstance(item, dict) else {"subject": item}
+    try:
+        fields = _TASK_KEYS.read(written)
+        if "subject" not in fields:
+            raise UsageError("'subject' is missing or blank. Say in a line what the task is.")
+    except UsageError as error:
+        raise UsageError(f"{_label(position, written)}: {error}") from error
+    blocks = fields.pop("blocks", ())
+    return _Entry(position, TaskSpec(**{_SPEC_FIELDS.get(key, key): value for key, value in fields.items()}), blocks)
+
+
+def _label(position: int, written: dict[str, object]) -> str:
+    texts = {_fold(key): as_written(value) for key, value in written.items()}
+    name = one_line(texts.get("id") or texts.get("subject") or "", 60)
+    return f"task {position} ({name!r})" if name else f"task {position}"
+
+
+def _number(entries: list[_Entry]) -> list[_Entry]:
+    """Give each task without an id its position or, if that is a written id, the next number that no task wants."""
+    written: dict[str, int] = {}
+    for position, task, _ in entries:
+        if task.id and (first := written.setdefault(task.id, position)) != position:
+            raise UsageError(f"the id {task.id!r} is repeated, on tasks {first} and {position}. Give each its own.")
+    wanted = {task.id or str(position) for position, task, _ in entries}
+    numbered, spare = [], 0
+    for position, task, blocks in entries:
+        if not task.id and str(position) in written:
+            spare = max(spare, position) + 1
+            while str(spare) in wanted:
+                spare += 1
+            task = replace(task, id=str(spare))
+        numbered.append(_Entry(position, task if task.id else replace(task, id=str(position)), blocks))
+    return numbered
+
+
+def _link(entries: list[_Entry]) -> tuple[TaskSpec, ...]:
+    """Fold each `blocks` into the other task's blockers."""
+    blockers = {task.id: list(task.blocked_by) for _, task, _ in entries}
+    for _, task, blocks in entries:
+        _check_references(task.id, "blockedBy", task.blocked_by, blockers)
+        _check_references(task.id, "blocks", blocks, blockers)
+        for blocked in blocks:
+            blockers[blocked].append(task.id)
+    return tuple(replace(task, blocked_by=tuple(dict.fromkeys(blockers[task.id]))) for _, task, _ in entries)
+
+
+def _check_references(task_id: str, key: str, others: tuple[str, ...], known: Mapping[str, object]) -> None:
+    if task_id in others:
+        raise UsageError(f"task {task_id!r} depends on itself, which is a cycle. Remove it from its own {key!r}.")
+    if unknown := [one_line(other) for other in others if other not in known]:
+        candidates = known.keys() - {task_id} if len(known) <= _MOST_IDS_TO_SUGGEST_FROM else ()
+        hint = " Write several ids as a list." if "," in unknown[0] else did_you_mean(unknown[0], sorted(candidates))
+        names = listing(map(repr, unknown))
+        raise UsageError(f"task {task_id!r} has an unknown id in {key!r}: {names}.{hint or ' Add or remove it.'}")
+
+
+def _check_acyclic(tasks: tuple[TaskSpec, ...]) -> None:
+    blockers = {task.id: task.blocked_by for task in tasks}
+    if cycle := find_cycle(blockers, blockers.__getitem__):
+        raise UsageError(f"the tasks form a cycle: {describe_cycle(cycle)}. Remove one of these dependencies.")
+
+
+class _Keys:
+    """The keys of one kind of object, each with the function that reads its value."""
+
+    def __init__(self, kind: str, **readers: Callable[[object], object]) -> None:
+        self._kind = kind
+        self._readers = readers
+        self._by_folded = {_fold(key): key for key in readers}
+
+    def read(self, written: dict[str, object]) -> dict[str, Any]:
+        """The values under each key's usual spelling, without those that are null or blank."""
+        spellings: dict[str, str] = {}
+        fields = {}
+        for spelling, value in written.items():
+            key = self._recognise(spelling)
+            if (first := spellings.setdefault(key, spelling)) != spelling:
+                raise UsageError(f"{one_line(first)!r} and {one_line(spelling)!r} are the same key. Keep one.")
+            if value is None or (isinstance(value, str) and not value.strip()):
+                continue
+            try:
+                fields[key] = self._readers[key](value)
+            except OrchestrateError as error:
+                raise UsageError(f"bad {key!r}: {error}") from error
+        return fields
+
+    def _recognise(self, spelling: str) -> str:
+        if key := self._by_folded.get(_fold(spelling)):
+            return key
+        shown = one_line(spelling)
+        hint = did_you_mean(shown, self._readers) or f" A {self._kind} takes {', '.join(self._readers)}."
+        quoting = " If this is a subject with a colon, put it in quotes." if " " in shown else ""
+        raise UsageError(f"unknown key {shown!r}.{hint}{quoting}")
+
+
+def _fold(key: str) -> str:
+    return key.lower().replace("_", "").replace("-", "").replace(" ", "")
+
+
+def _describe(value: object) -> str:
+    if (text := as_written(value)) is not None:
+        return repr(one_line(text, 60))
+    return "a list" if isinstance(value, list) else "an object"
+
+
+def _text(value: object) -> str:
+    if (text := as_written(value)) is None:
+        raise UsageError(f"expected text, found {_describe(value)}. Write one string, in quotes.")
+    return text
+
+
+def _trimmed(value: object) -> str:
+    return _text(value).strip()
+
+
+def _system_text(value: object) -> str:
+    """A command or a path. The operating system takes neither with a NUL in it."""
+    if "\0" in (text := _text(value)):
+        raise UsageError("it holds a NUL character. Remove it.")
+    return text
+
+
+def _list(value: object) -> list[object]:
+    return value if isinstance(value, list) else [value]
+
+
+def _id(value: object) -> str:
+    check_id(task_id := _trimmed(value))
+    return task_id
+
+
+def _several(read: Callable[[object], str]) -> Callable[[object], tuple[str, ...]]:
+    return lambda value: tuple(read(item) for item in _list(value) if item not in (None, ""))
+
+
+def _priority(value: object) -> int:
+    word = (as_written(value) or "").strip().lower()
+    if word in PRIORITIES:
+        return PRIORITIES[word]
+    if number := re.fullmatch(r"([-+]?[0-9]{1,18})(\.0+)?", word):
+        return int(number[1])
+    raise UsageError(f"found {_describe(value)}. Use an integer of up to 18 digits, or high, medium or low.")
+
+
+def _metadata(value: object) -> object:
+    if not isinstance(value, dict):
+        raise UsageError(f"expected an object, found {_describe(value)}. Give each value a key.")
+    return plain(value)
+
+
+_PLAN_KEYS = _Keys("plan", tasks=_list, verify=_system_text, setup=_system_text)
+_TASK_KEYS = _Keys(
+    "task",
+    id=_id,
+    subject=_trimmed,
+    description=_text,
+    blockedBy=_several(_id),
+    blocks=_several(_id),
+    files=_several(_system_text),
+    verify=_system_text,
+    agent=_trimmed,
+    model=_trimmed,
+    owner=lambda value: check_agent_name(_trimmed(value)),
+    priority=_priority,
+    metadata=_metadata,
+    activeForm=_trimmed,
+)
+_SPEC_FIELDS = {"blockedBy": "blocked_by", "owner": "assignee", "activeForm": "active_form"}
