@@ -1,0 +1,60 @@
+"""What agents and the runtime send each other."""
+
+import time
+from typing import Literal
+
+import msgspec
+
+Priority = Literal["now", "next", "later"]
+
+
+class _Body(msgspec.Struct, frozen=True, tag_field="type"):
+    pass
+
+
+class Message(_Body, frozen=True, tag="message"):
+    """Words from an agent or the user, for a model."""
+
+    text: str
+    summary: str = ""
+    awaits_reply: bool = False
+
+
+class Notice(_Body, frozen=True, tag="notice"):
+    """Words from the runtime, for a model."""
+
+    text: str
+
+
+class ShutdownRequest(_Body, frozen=True, tag="shutdown_request"):
+    reason: str
+
+
+class PermissionRequest(_Body, frozen=True, tag="permission_request"):
+    tool: str
+    detail: str
+
+
+class PermissionAnswer(_Body, frozen=True, tag="permission_answer"):
+    request_id: str
+    allowed: bool
+    always: bool = False
+    reason: str = ""
+
+
+Body = Message | Notice | ShutdownRequest | PermissionRequest | PermissionAnswer
+
+
+class Mail(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    """Derived from whatever caused the mail, so that sending it again is harmless."""
+    sender: str
+    """Set by the runtime, never taken from text."""
+    body: Body
+    priority: Priority = "next"
+    sent_at: float = msgspec.field(default_factory=time.time)
+
+    @property
+    def is_control(self) -> bool:
+        """Control mail is for the runtime, whatever state the model is in. No model sees it or can write it."""
+        return not isinstance(self.body, Message | Notice)

@@ -1,0 +1,50 @@
+"""The mailbox protocol, and its implementation as one locked JSON file per agent."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from orchestrate.mailbox.inbox import Inbox, acknowledge, deliver
+from orchestrate.mailbox.mail import Mail
+from orchestrate.store.document import FileDocument
+from orchestrate.text import check_agent_name
+
+
+class Mailbox(Protocol):
+    """Delivery is at least once: mail stays until it is acknowledged, and readers skip ids that they have recorded."""
+
+    async def send(self, recipient: str, mail: Mail) -> None:
+        """Durable on return. Raises `MailRefusedError` past a limit. Mail whose id is already waiting is not doubled."""
+
+    async def unread(self, recipient: str) -> Sequence[Mail]:
+        """By priority, then in order of arrival. Reading removes nothing."""
+
+    async def wait(self, recipient: str, wanted: Callable[[Mail], bool]) -> Sequence[Mail]:
+        """Sleep until some unread mail is wanted, and return all that is."""
+
+    async def acknowledge(self, recipient: str, ids: Iterable[str]) -> None:
+        """Remove mail. Call this only once its content is safe elsewhere."""
+
+
+class FileMailbox:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._inboxes: dict[str, FileDocument[Inbox]] = {}
+
+    async def send(self, recipient: str, mail: Mail) -> None:
+        await self._inbox(recipient).update(lambda inbox: deliver(inbox, mail))
+
+    async def unread(self, recipient: str) -> Sequence[Mail]:
+        return (await self._inbox(recipient).read()).unread
+
+    async def wait(self, recipient: str, wanted: Callable[[Mail], bool]) -> Sequence[Mail]:
+        return await self._inbox(recipient).until(lambda inbox: [mail for mail in inbox.unread if wanted(mail)])
+
+    async def acknowledge(self, recipient: str, ids: Iterable[str]) -> None:
+        done = set(ids)
+        await self._inbox(recipient).update(lambda inbox: acknowledge(inbox, done))
+
+    def _inbox(self, name: str) -> FileDocument[Inbox]:
+        if name not in self._inboxes:
+            self._inboxes[name] = FileDocument(self._folder / f"{check_agent_name(name)}.json", Inbox())
+        return self._inboxes[name]

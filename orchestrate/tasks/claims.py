@@ -1,0 +1,101 @@
+"""Rules that move a task from claim to landing.
+
+Whoever acts for a task presents the task as it was claimed. Its fence must still be the board's.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from msgspec.structs import replace
+
+from orchestrate.tasks.state import BoardState, Change
+from orchestrate.tasks.task import HELD, BoardError, Status, Task
+from orchestrate.text import listing
+
+# How far down the ready list a claim looks for a task that shares no file with a running one.
+_LOOK_AHEAD = 64
+
+
+class ClaimLostError(BoardError):
+    """The task was cancelled or given to someone else."""
+
+
+def claimable(state: BoardState, agent: str, *, assigned_only: bool = False) -> Iterator[Task]:
+    return (task for task in state.ready() if task.assignee == agent or not (task.assignee or assigned_only))
+
+
+def claim_next(state: BoardState, agent: str, *, assigned_only: bool = False) -> Change:
+    """Claim the best ready task. The change is empty if there is none."""
+    candidates = list(islice(claimable(state, agent, assigned_only=assigned_only), _LOOK_AHEAD))
+    if not candidates:
+        return Change()
+    busy = [path for task in state.held.values() for path in task.files]
+    best = next((task for task in candidates if not _overlap(task.files, busy)), candidates[0])
+    return claim(state, best.id, agent)
+
+
+def claim(state: BoardState, task_id: str, agent: str) -> Change:
+    task = state.get(task_id)
+    if task.status in HELD or task.assignee not in (None, agent):
+        raise BoardError(f"Task {task_id!r} is already claimed by {task.owner or task.assignee}.")
+    if task.status != "pending":
+        raise BoardError(f"Task {task_id!r} is already resolved: it is {task.status}.")
+    if blockers := state.open_blockers(task):
+        raise BoardError(f"Task {task_id!r} is blocked by {listing(blockers)}.")
+    if task.draft and task.creator != agent:
+        raise BoardError(f"Task {task_id!r} is blocked until {task.creator} has finished planning.")
+    if current := state.held_by(agent):
+        raise BoardError(f"{agent} is busy with task {current.id!r}. Finish that first.")
+    return Change((replace(task, status="in_progress", owner=agent, draft=False, fence=task.fence + 1),))
+
+
+def release(state: BoardState, claimed: Task) -> Change:
+    """Hand a task back for someone else to claim."""
+    task = _still_held(state, claimed, "in_progress")
+    return Change((replace(task, status="pending", owner=None, fence=task.fence + 1),))
+
+
+def submit(state: BoardState, claimed: Task, commit: str, result: str | None) -> Change:
+    task = _still_held(state, claimed, "in_progress")
+    attempts = task.attempts + 1
+    return Change(
+        (replace(task, status="landing", submission=commit, result=result, attempts=attempts, feedback=None),)
+    )
+
+
+def send_back(state: BoardState, claimed: Task, feedback: str) -> Change:
+    """Return work to its author. Work that is refused before it reaches the queue costs an attempt too."""
+    task = _still_held(state, claimed, *HELD)
+    attempts = task.attempts + (task.status == "in_progress")
+    return Change((replace(task, status="in_progress", submission=None, feedback=feedback, attempts=attempts),))
+
+
+def complete(state: BoardState, claimed: Task, *, commit: str | None = None, verified: bool = False) -> Change:
+    task = _still_held(state, claimed, *HELD)
+    return Change((replace(task, status="completed", commit=commit, verified=verified, feedback=None, branch=None),))
+
+
+def fail(state: BoardState, claimed: Task, error: str) -> Change:
+    return Change((replace(_still_held(state, claimed, "in_progress"), status="failed", error=error),))
+
+
+def record_branch(state: BoardState, task_id: str, branch: str) -> Change:
+    """Say where unlanded work is kept. This needs no claim: it is how work that lost its claim is found again."""
+    return Change((replace(state.get(task_id), branch=branch),))
+
+
+def _still_held(state: BoardState, claimed: Task, *statuses: Status) -> Task:
+    task = state.get(claimed.id)
+    if task.fence != claimed.fence or task.status not in statuses:
+        raise ClaimLostError(f"{claimed.owner} no longer holds task {task.id!r}, which is now {task.status}.")
+    return task
+
+
+def _overlap(paths: Iterable[str], others: list[str]) -> bool:
+    """Whether any two are the same file, or one is a folder that holds the other."""
+
+    def as_folder(path: str) -> str:
+        return path.removeprefix("./").rstrip("/*") + "/"
+
+    pairs = ((as_folder(path), as_folder(other)) for path in paths for other in others)
+    return any(path.startswith(other) or other.startswith(path) for path, other in pairs)

@@ -1,0 +1,109 @@
+"""Rules that shape the board: adding, wiring, retrying and removing tasks.
+
+A rule is a pure function from the board's state to a change. It raises `BoardError` to refuse.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import count
+
+from msgspec.structs import asdict, replace
+
+from orchestrate.tasks.graph import describe_cycle, find_cycle
+from orchestrate.tasks.state import BoardState, Change
+from orchestrate.tasks.task import BoardError, Task, TaskSpec, check_id
+
+
+def add(
+    state: BoardState, specs: Sequence[TaskSpec], *, creator: str | None = None, origin: str | None = None
+) -> Change:
+    """Add tasks, all or none. An agent's tasks are drafts until it publishes them."""
+    if origin and (replayed := tuple(task for task in state.tasks.values() if task.origin == origin)):
+        return Change(replayed)
+    numbers = _free_numbers(state, {spec.id for spec in specs})
+    added: dict[str, Task] = {}
+    for spec in specs:
+        task_id = spec.id or next(numbers)
+        check_id(task_id)
+        if state.was_used(task_id) or task_id in added:
+            raise BoardError(f"The id {task_id!r} is taken, and ids are never reused. Choose another.")
+        fields = asdict(spec) | {"id": task_id, "blocked_by": tuple(dict.fromkeys(spec.blocked_by))}
+        added[task_id] = Task(**fields, creator=creator, origin=origin, draft=creator is not None)
+    return _wired(state, added)
+
+
+def publish(state: BoardState, creator: str) -> Change:
+    return Change(tuple(replace(task, draft=False) for task in state.drafts.values() if task.creator == creator))
+
+
+def edit(
+    state: BoardState,
+    task_id: str,
+    *,
+    fields: Mapping[str, object] | None = None,
+    add_blocked_by: Collection[str] = (),
+    add_blocks: Collection[str] = (),
+    remove_blocked_by: Collection[str] = (),
+) -> Change:
+    """Change a task's text, assignee or edges. Every task that would change must not be under way or done."""
+    changed: dict[str, Task] = {}
+    if fields or add_blocked_by or remove_blocked_by:
+        task = _editable(state, task_id)
+        blockers = [
+            each for each in dict.fromkeys((*task.blocked_by, *add_blocked_by)) if each not in remove_blocked_by
+        ]
+        changed[task_id] = replace(task, **(fields or {}), blocked_by=tuple(blockers))
+    for dependent_id in add_blocks:
+        dependent = changed.get(dependent_id) or _editable(state, dependent_id)
+        changed[dependent_id] = replace(dependent, blocked_by=tuple(dict.fromkeys((*dependent.blocked_by, task_id))))
+    return _wired(state, changed)
+
+
+def retry(state: BoardState, task_id: str) -> Change:
+    """Give a failed or cancelled task a fresh set of attempts."""
+    task = state.get(task_id)
+    if task.status not in ("pending", "failed", "cancelled"):
+        raise BoardError(f"Task {task_id!r} is {task.status}. Only a failed or cancelled task can be retried.")
+    # The next author is told what went wrong.
+    feedback = task.error or task.feedback
+    return Change((replace(task, status="pending", owner=None, attempts=0, error=None, feedback=feedback),))
+
+
+def cancel(state: BoardState, task_id: str, reason: str | None = None) -> Change:
+    """Call a task off, taking its claim away if it has one. Its dependents stay blocked."""
+    task = state.get(task_id)
+    if task.status in ("landing", "completed"):
+        raise BoardError(f"Task {task_id!r} is {task.status}, so it is too late to cancel it.")
+    return Change((replace(task, status="cancelled", draft=False, fence=task.fence + 1, error=reason or task.error),))
+
+
+def delete(state: BoardState, task_id: str) -> Change:
+    """Remove a task that was never started, and its edges with it."""
+    if state.get(task_id).owner or state.get(task_id).branch:
+        raise BoardError(f"Task {task_id!r} has been worked on, so it stays on the board. Cancel it instead.")
+    dependents = (state.tasks[each] for each in state.blocks(task_id))
+    freed = (
+        replace(task, blocked_by=tuple(each for each in task.blocked_by if each != task_id)) for task in dependents
+    )
+    return Change(tuple(freed), deleted=(task_id,))
+
+
+def _editable(state: BoardState, task_id: str) -> Task:
+    task = state.get(task_id)
+    if task.status not in ("pending", "failed", "cancelled"):
+        raise BoardError(f"Task {task_id!r} is {task.status}, so it can no longer be changed. Add a follow-up task.")
+    return task
+
+
+def _wired(state: BoardState, changed: Mapping[str, Task]) -> Change:
+    """The change, if every edge leads to a task and none closes a cycle."""
+
+    def blockers_of(task_id: str) -> Sequence[str]:
+        return (changed.get(task_id) or state.get(task_id)).blocked_by
+
+    if cycle := find_cycle(changed, blockers_of):
+        raise BoardError(f"That would make a cycle: {describe_cycle(cycle)}.")
+    return Change(tuple(changed.values()))
+
+
+def _free_numbers(state: BoardState, reserved: Collection[str]) -> Iterator[str]:
+    return (number for number in map(str, count(1)) if not state.was_used(number) and number not in reserved)

@@ -1,0 +1,93 @@
+"""The user's own repository. A run reads it and adds branches to it, and nothing else."""
+
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from orchestrate.errors import UsageError
+from orchestrate.worktrees.git import OLDEST_VERSION, Git, GitError
+
+_FIRST_COMMIT = "  git add -A\n  git commit --allow-empty -m 'First commit'"
+
+
+@dataclass(frozen=True)
+class Checkout:
+    root: Path
+    common_dir: Path
+    """The git directory that all of the repository's worktrees share."""
+    git: Git
+
+    @classmethod
+    async def find(cls, directory: Path) -> Self:
+        """The checkout that holds `directory`, which may be a subfolder or a linked worktree."""
+        try:
+            found = await Git(directory).text(
+                "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"
+            )
+        except GitError as error:
+            if "not a git repository" not in error.stderr:
+                raise UsageError(f"git cannot use {directory} as a checkout: {error.stderr}") from error
+            raise UsageError(
+                f"{directory} is not in a git repository. To make it one, type:\n  git init\n{_FIRST_COMMIT}"
+            ) from error
+        root, git_dir, common_dir = (Path(line).resolve() for line in found.split("\n")[-3:])
+        return cls(root, common_dir, Git(root, git_dir, root))
+
+    async def check_git_version(self) -> str:
+        version = (await self.git.text("version")).removeprefix("git version ")
+        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_VERSION:
+            raise UsageError(f"git {version} is too old. Install git 2.38 or newer.")
+        return version
+
+    async def head(self) -> str:
+        if commit := await self.git.resolve("HEAD^{commit}"):
+            return commit
+        raise UsageError(f"{self.root} has no commit yet, and a run starts from one. Type:\n{_FIRST_COMMIT}")
+
+    async def uncommitted_paths(self) -> list[str]:
+        status = await self.git.run("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal")
+        return [entry[3:] for entry in status.fields]
+
+    async def identity(self) -> dict[str, str]:
+        """Variables that sign commits with the user's name, or with ours if they have set none."""
+        variables = {}
+        for role in ("AUTHOR", "COMMITTER"):
+            ident = await self.git.run("-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT", ok=(0, 128))
+            match = re.match(r"(.+) <(.*)> ", ident.text)
+            name, email = match.groups() if match else ("orchestrate", "orchestrate@localhost")
+            variables |= {f"GIT_{role}_NAME": name, f"GIT_{role}_EMAIL": email}
+        return variables
+
+    async def check_new_branch(self, branch: str) -> None:
+        if branch.startswith("-") or branch == "HEAD" or not await self.git.succeeds("check-ref-format", _ref(branch)):
+            raise UsageError(f"{branch!r} is not a valid branch name. Choose another with --branch.")
+        for name in (await self.git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")).splitlines():
+            if f"{name}/".startswith(f"{branch}/") or branch.startswith(f"{name}/"):
+                raise UsageError(
+                    f"The branch {name} already exists, so {branch} cannot be made. Choose another with --branch, "
+                    f"or rename it: git branch -m {shlex.quote(name)} NEW-NAME"
+                )
+
+    async def has_branch(self, branch: str) -> bool:
+        return await self.git.resolve(_ref(branch)) is not None
+
+    async def keeps(self, commit: str) -> bool:
+        """Whether some ref here reaches `commit`, so that git will not prune it."""
+        if not await self.git.resolve(f"{commit}^{{commit}}"):
+            return False
+        return bool(await self.git.text("for-each-ref", "--count=1", f"--contains={commit}"))
+
+    async def fetch(self, source: Path, commit: str, branch: str | None = None) -> None:
+        """Bring in a commit, and fast-forward `branch` to it. git refuses if the branch is checked out anywhere."""
+        await self.git.run(
+            *("-c", "fetch.writeCommitGraph=false", "fetch", "--quiet", "--no-tags", "--no-prune"),
+            *("--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-maintenance"),
+            source,
+            f"{commit}:{_ref(branch)}" if branch else commit,
+        )
+
+
+def _ref(branch: str) -> str:
+    return f"refs/heads/{branch}"

@@ -1,0 +1,139 @@
+"""The one way that git is run: in a thread, on a named git directory, with nothing an agent wrote able to run."""
+
+import os
+import subprocess
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import trio
+
+from orchestrate.errors import OrchestrateError, UsageError
+
+OLDEST_VERSION = (2, 38)
+
+_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "false",
+    "core.quotePath": "false",
+    "core.safecrlf": "false",
+    "commit.gpgSign": "false",
+    "log.showSignature": "false",
+    "merge.verifySignatures": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "submodule.recurse": "false",
+    "protocol.file.allow": "always",
+    "color.ui": "false",
+    "i18n.commitEncoding": "UTF-8",
+    "i18n.logOutputEncoding": "UTF-8",
+}
+_FLAGS = ["--no-optional-locks", *(word for key, value in _SETTINGS.items() for word in ("-c", f"{key}={value}"))]
+
+# Set when we are started from a hook or an alias. They would point every git command at the user's repository.
+REPOSITORY_VARIABLES = (
+    "GIT_DIR",
+    "GIT_WORK_TREE",
+    "GIT_COMMON_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_NAMESPACE",
+    "GIT_PREFIX",
+)
+
+
+class GitError(OrchestrateError):
+    def __init__(self, command: str, stderr: str) -> None:
+        super().__init__(f"git {command} failed: {stderr}")
+        self.stderr = stderr
+
+
+@dataclass(frozen=True)
+class Output:
+    status: int
+    stdout: bytes
+
+    @property
+    def text(self) -> str:
+        return os.fsdecode(self.stdout).removesuffix("\n")
+
+    @property
+    def fields(self) -> list[str]:
+        """The output of a command that was given `-z`."""
+        return os.fsdecode(self.stdout).split("\0")[:-1]
+
+
+@dataclass(frozen=True)
+class Git:
+    cwd: Path
+    git_dir: Path | None = None
+    work_tree: Path | None = None
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    async def run(self, *arguments: str | Path, stdin: bytes = b"", ok: Collection[int] = (0,)) -> Output:
+        """Cancellation waits for git to finish, so it never leaves a lock or half a checkout behind."""
+        return await trio.to_thread.run_sync(self._run, [str(each) for each in arguments], stdin, ok)
+
+    async def text(self, *arguments: str | Path, stdin: bytes = b"") -> str:
+        return (await self.run(*arguments, stdin=stdin)).text
+
+    async def succeeds(self, *arguments: str | Path) -> bool:
+        return (await self.run(*arguments, ok=range(256))).status == 0
+
+    async def resolve(self, revision: str) -> str | None:
+        return (
+            await self.run("rev-parse", "--verify", "--quiet", "--end-of-options", revision, ok=(0, 1))
+        ).text or None
+
+    def _run(self, arguments: list[str], stdin: bytes, ok: Collection[int]) -> Output:
+        try:
+            import git  # Late, since the import itself runs git, and fails without it.
+        except ImportError as error:
+            raise UsageError("git was not found on PATH. Install git 2.38 or newer.") from error
+
+        # GitPython can add variables but not remove them.
+        unset = [word for name in REPOSITORY_VARIABLES if name in os.environ for word in ("-u", name)]
+        added = [f"{name}={value}" for name, value in self.environment.items()]
+        command = [*(["env", *unset, *added] if unset else []), "git", "-C", str(self.cwd), *_FLAGS]
+        if self.git_dir:
+            command.append(f"--git-dir={self.git_dir}")
+        if self.work_tree:
+            command.append(f"--work-tree={self.work_tree}")
+        running = git.Git().execute(
+            [*command, *arguments],
+            as_process=True,
+            istream=subprocess.PIPE,
+            env={"GIT_TERMINAL_PROMPT": "0", **self.environment},
+            start_new_session=True,  # Ctrl-C is for us to handle, not for git in mid-write.
+        )
+        stdout, stderr = running.proc.communicate(stdin)
+        if running.proc.returncode not in ok:
+            raise GitError(arguments[0], (stderr or stdout).decode(errors="replace").strip())
+        return Output(running.proc.returncode, stdout)
+
+
+def nul_separated(paths: Collection[str]) -> bytes:
+    return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+@dataclass(frozen=True)
+class Merge:
+    tree: str
+    """Where there are conflicts, the files hold markers."""
+    conflicts: tuple[str, ...]
+    clean: bool
+
+
+async def merge_trees(git: Git, ours: str, theirs: str) -> Merge:
+    """Merge two commits without touching any file."""
+    output = await git.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs, ok=(0, 1))
+    if not output.fields:
+        raise GitError("merge-tree", f"{ours} and {theirs} cannot be merged")
+    tree, *conflicts = output.fields
+    return Merge(tree, tuple(dict.fromkeys(path for path in conflicts if path)), clean=output.status == 0)
+
+
+async def commit_tree(git: Git, tree: str, message: str, *parents: str) -> str:
+    flags = [word for parent in parents for word in ("-p", parent)]
+    return await git.text("commit-tree", tree, *flags, stdin=message.replace("\0", "").encode())

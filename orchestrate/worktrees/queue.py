@@ -1,0 +1,152 @@
+"""The merge queue: the only thing that moves a run's tip, and only to a tree that passed its checks."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+
+from orchestrate.text import listing, well_formed
+from orchestrate.worktrees.git import commit_tree, merge_trees
+from orchestrate.worktrees.repository import Repository
+from orchestrate.worktrees.worktree import Install, Worktree
+
+Check = Callable[[str], Awaitable[str | None]]
+"""Runs a command in the queue's worktree, and says what went wrong, if anything."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    task_id: str
+    commit: str
+    """A snapshot whose parent is a past tip, or a past tip itself if the task changed nothing."""
+    message: str
+    verify: str | None = None
+
+
+@dataclass(frozen=True)
+class Landed:
+    task_id: str
+    commit: str | None
+    verified: bool
+
+
+@dataclass(frozen=True)
+class Returned:
+    task_id: str
+    reason: str
+
+
+Outcome = Landed | Returned
+
+
+@dataclass(frozen=True)
+class _Layer:
+    submission: Submission
+    top: str
+    """The tip, if this layer and those below it land."""
+    is_empty: bool
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    failure: str | None = None
+    run_check_passed: bool = False
+
+
+@dataclass
+class MergeQueue:
+    repository: Repository
+    worktree: Worktree
+    run_id: str
+    base: str
+    check: Check
+    verify: str | None = None
+    install: Install | None = None
+    tolerated_failure: str | None = None
+    """Why `verify` fails on the tip, while it has never passed. From its first pass it gates every landing."""
+
+    async def land(self, waiting: Sequence[Submission]) -> list[Outcome]:
+        """Land as many as pass together, and return the first that does not.
+
+        A submission with no outcome was not judged: offer it again. Cancellation leaves the tip where it was.
+        """
+        tip = await self.repository.tip()
+        layers, conflicts = await self._stack(tip, waiting)
+        if not layers:
+            return conflicts
+        passing, verdict, failure = await self._longest_passing_prefix(layers)
+        outcomes = conflicts
+        if passing:
+            await self.repository.advance(tip, passing[-1].top)
+            if verdict.run_check_passed:
+                self.tolerated_failure = None
+            outcomes += [self._landed(layer, verdict) for layer in passing]
+        if failure:
+            outcomes.append(Returned(layers[len(passing)].submission.task_id, failure))
+        return outcomes
+
+    async def already_landed(self) -> dict[str, str]:
+        """Task ids and their commits, from the trailers. A crash can fall between moving the tip and telling the board."""
+        fields = "%H%x00%(trailers:key=Orchestrate-Run,valueonly)%x00%(trailers:key=Orchestrate-Task,valueonly)"
+        span = f"{self.base}..{await self.repository.tip()}"
+        log = (await self.repository.git.run("log", "-z", f"--format={fields}", span)).fields
+        commits = zip(log[::3], log[1::3], log[2::3], strict=True)
+        return {task.strip(): commit for commit, run, task in commits if run.strip() == self.run_id}
+
+    async def _stack(self, tip: str, waiting: Sequence[Submission]) -> tuple[list[_Layer], list[Outcome]]:
+        git = self.repository.git
+        layers: list[_Layer] = []
+        conflicts: list[Outcome] = []
+        top, top_tree = tip, await self.repository.tree_of(tip)
+        for submission in waiting:
+            merge = await merge_trees(git, top, submission.commit)
+            if merge.clean:
+                is_empty = merge.tree == top_tree
+                if not is_empty:
+                    top, top_tree = await commit_tree(git, merge.tree, self._message(submission), top), merge.tree
+                layers.append(_Layer(submission, top, is_empty))
+            elif top == tip:  # Otherwise the other side may yet fail its checks, so this one waits a round.
+                reason = f"It conflicts with work that landed first, in {listing(merge.conflicts)}."
+                conflicts.append(Returned(submission.task_id, well_formed(reason)))
+        return layers, conflicts
+
+    async def _longest_passing_prefix(self, layers: list[_Layer]) -> tuple[list[_Layer], _Verdict, str | None]:
+        """The layers that may land, their verdict, and why the next layer may not."""
+        good, bad = 0, len(layers) + 1
+        verdict = _Verdict()
+        size = len(layers)  # Nearly always the whole stack passes, at the cost of one run.
+        while bad - good > 1:
+            tried = await self._judge(layers[:size])
+            if tried.failure:
+                bad = size
+            else:
+                good, verdict = size, tried
+            size = (good + bad) // 2
+        if good == len(layers):
+            return layers, verdict, None
+        rerun = await self._judge(layers[:bad])  # A flaky check should not cost an attempt.
+        return (layers[:good], verdict, rerun.failure) if rerun.failure else (layers[:bad], rerun, None)
+
+    async def _judge(self, layers: list[_Layer]) -> _Verdict:
+        own_checks = dict.fromkeys(layer.submission.verify for layer in layers if layer.submission.verify)
+        if not (self.verify or own_checks or self.install):
+            return _Verdict()
+        await self.worktree.reset(layers[-1].top)
+        if self.install and (failure := await self.worktree.set_up(self.install)):
+            return _Verdict(failure)
+        run_failure = await self.check(self.verify) if self.verify else None
+        if run_failure:
+            if self.tolerated_failure is None or self.verify in own_checks:
+                return _Verdict(run_failure)
+            self.tolerated_failure = run_failure
+        for command in own_checks:
+            if command != self.verify and (failure := await self.check(command)):
+                return _Verdict(failure)
+        return _Verdict(run_check_passed=bool(self.verify) and not run_failure)
+
+    def _landed(self, layer: _Layer, verdict: _Verdict) -> Landed:
+        verified = verdict.run_check_passed if self.verify else bool(layer.submission.verify)
+        return Landed(layer.submission.task_id, None if layer.is_empty else layer.top, verified)
+
+    def _message(self, submission: Submission) -> str:
+        return (
+            f"{submission.message.strip()}\n\nOrchestrate-Run: {self.run_id}\nOrchestrate-Task: {submission.task_id}\n"
+        )
