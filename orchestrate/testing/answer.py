@@ -1,0 +1,113 @@
+"""From a scripted reply to the message that a model would have produced."""
+
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import msgspec
+
+from orchestrate.testing.models import Model, Usage
+from orchestrate.testing.prompt import BYTES_PER_TOKEN, tokens_in
+from orchestrate.testing.request import Json
+from orchestrate.testing.schema import CreateBody, Text, Thinking, ToolUse
+from orchestrate.testing.script import Reply
+from orchestrate.testing.signatures import Binding
+
+
+class Output(NamedTuple):
+    block: Thinking | Text | ToolUse
+    source: str
+    """What the model wrote. For a call this is JSON, which may be cut or malformed."""
+
+
+class _Draft(NamedTuple):
+    kind: type[Thinking | Text | ToolUse]
+    source: str
+    tool_name: str = ""
+
+
+@dataclass(frozen=True)
+class Answer:
+    reply: Reply
+    model: Model
+    outputs: list[Output]
+    stop_reason: str
+    usage: Usage
+
+    def message(self) -> Json:
+        return {
+            "id": new_id("msg"),
+            "type": "message",
+            "role": "assistant",
+            "model": self.model.id,
+            "content": [output.block for output in self.outputs],
+            "stop_reason": self.stop_reason,
+            "stop_sequence": None,
+            "usage": self._reported_usage(),
+        }
+
+    def _reported_usage(self) -> Json:
+        usage: Json = self.usage.counts()
+        if self.reply.interleave:
+            del usage["cache_creation_input_tokens"]
+        else:
+            usage["cache_creation"] = {
+                "ephemeral_5m_input_tokens": self.usage.written_5m,
+                "ephemeral_1h_input_tokens": self.usage.written_1h,
+            }
+        return usage
+
+
+def new_id(kind: str) -> str:
+    return f"{kind}_scripted_{secrets.token_hex(10)}"
+
+
+def compose(reply: Reply, body: CreateBody, model: Model, binding: Binding, usage: Usage) -> Answer:
+    thinks = body.thinking.is_on if body.thinking else model.rules.thinks_by_default
+    drafts = list(_drafts(reply, thinks=thinks))
+    if reply.stop_reason == "max_tokens" and drafts:
+        last = drafts[-1]
+        drafts[-1] = last._replace(source=last.source[: (len(last.source) + 1) // 2])
+    kept = list(_within(body.max_tokens, drafts))
+    stop_reason = reply.stop_reason if kept == drafts else "max_tokens"
+
+    usage = replace(usage, output=min(sum(map(_tokens, kept)), body.max_tokens))
+    if reply.interleave:
+        # llama.cpp has no count for cache writes: they are plain input.
+        usage = Usage(usage.uncached + usage.written, usage.read, output=usage.output)
+    return Answer(reply, model, [Output(_block(draft, binding), draft.source) for draft in kept], stop_reason, usage)
+
+
+def _drafts(reply: Reply, *, thinks: bool) -> Iterator[_Draft]:
+    if thinks or reply.thinking:
+        yield _Draft(Thinking, reply.thinking)
+    if reply.text:
+        yield _Draft(Text, reply.text)
+    for call in reply.calls:
+        source = msgspec.json.encode(dict(call.input)).decode() if call.raw_json is None else call.raw_json
+        yield _Draft(ToolUse, source, call.name)
+
+
+def _within(budget: int, drafts: list[_Draft]) -> Iterator[_Draft]:
+    for draft in drafts:
+        if budget <= 0:
+            return
+        yield draft._replace(source=draft.source.encode()[: budget * BYTES_PER_TOKEN].decode(errors="ignore"))
+        budget -= _tokens(draft)
+
+
+def _tokens(draft: _Draft) -> int:
+    return tokens_in(len(draft.source.encode()))
+
+
+def _block(draft: _Draft, binding: Binding) -> Thinking | Text | ToolUse:
+    if draft.kind is Thinking:
+        return Thinking(draft.source, binding.sign(draft.source))
+    if draft.kind is Text:
+        return Text(draft.source)
+    try:
+        arguments = msgspec.json.decode(draft.source, type=dict[str, Any])
+    except msgspec.DecodeError:
+        arguments = {}
+    return ToolUse(new_id("toolu"), draft.tool_name, arguments)

@@ -1,0 +1,75 @@
+"""A request as the model reads it: one flat run of tools, system text and message blocks.
+
+Key order, `cache_control`, the boundaries between same-role messages, and the choice between a string and one text
+block all vanish here, so neither signatures nor the cache can depend on them.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from orchestrate.testing.schema import Block, Cacheable, CountBody, Image, Tool, ToolResult
+
+BYTES_PER_TOKEN = 4
+
+_canonical_json = msgspec.json.Encoder(order="deterministic").encode
+
+
+class Part(NamedTuple):
+    owner: str
+    """"tools", "instructions" (the `system` parameter), or the role of a message."""
+    path: str
+    item: Tool | Block
+    encoded: bytes
+
+    @classmethod
+    def of(cls, owner: str, path: str, item: Tool | Block) -> "Part":
+        return cls(owner, path, item, _canonical_json(_normalised(item)))
+
+    @property
+    def in_messages(self) -> bool:
+        return self.owner not in ("tools", "instructions")
+
+    def extend(self, digest: bytes) -> bytes:
+        """Given the digest of a prefix, return that of the prefix followed by this part."""
+        return hashlib.sha256(digest + self.owner.encode() + self.encoded).digest()
+
+
+class Prompt:
+    def __init__(self, body: CountBody) -> None:
+        self.parts = list(_parts(body))
+        self.tokens = tokens_in(sum(len(part.encoded) for part in self.parts))
+        self.image_count = sum(isinstance(item, Image) for part in self.parts for item in unnest(part.item))
+
+
+def tokens_in(size: int) -> int:
+    return -(-size // BYTES_PER_TOKEN)
+
+
+def unnest(item: Tool | Block) -> tuple[Tool | Block, ...]:
+    """Return the blocks inside an item, then the item."""
+    if isinstance(item, ToolResult) and isinstance(item.content, list):
+        return (*item.content, item)
+    return (item,)
+
+
+def _parts(body: CountBody) -> Iterator[Part]:
+    for index, tool in enumerate(body.tools):
+        yield Part.of("tools", f"tools.{index}", tool)
+    for index, text in enumerate(body.system_blocks):
+        yield Part.of("instructions", f"system.{index}", text)
+    for number, message in enumerate(body.messages):
+        for index, block in enumerate(message.blocks):
+            yield Part.of(message.role, f"messages.{number}.content.{index}", block)
+
+
+def _normalised(item: Tool | Block) -> Tool | Block:
+    if isinstance(item, ToolResult):
+        content = [replace(block, cache_control=None) for block in item.blocks]
+        return replace(item, content=content, is_error=item.is_error or msgspec.UNSET, cache_control=None)
+    if isinstance(item, Cacheable) and item.cache_control:
+        return replace(item, cache_control=None)
+    return item

@@ -1,0 +1,101 @@
+"""What a script, or a test afterwards, can ask about a request."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+import msgspec
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class ToolResult:
+    text: str
+    is_error: bool
+
+
+class Request:
+    """One accepted request. Wherever several pieces of text make one string, newlines join them."""
+
+    def __init__(self, raw: bytes, headers: dict[str, str]) -> None:
+        self.raw = raw
+        self.headers = headers
+        """Names are in lower case."""
+        self.usage: dict[str, int] = {}
+        """The four token counts billed. Empty until the reply begins, and for good if none does."""
+
+    def __repr__(self) -> str:
+        return f"<Request to {self.model}, turn {self.turn}: {self.latest[:80]!r}>"
+
+    @cached_property
+    def body(self) -> Json:
+        return msgspec.json.decode(self.raw, type=Json)
+
+    @property
+    def model(self) -> str:
+        return str(self.body["model"])
+
+    @property
+    def system(self) -> str:
+        return _text_of(self.body.get("system", ""))
+
+    @property
+    def tool_names(self) -> list[str]:
+        return [tool["name"] for tool in self.body.get("tools", ())]
+
+    @property
+    def messages(self) -> list[Json]:
+        messages: list[Json] = self.body["messages"]
+        return messages
+
+    @property
+    def turn(self) -> int:
+        """The number of assistant messages so far."""
+        return sum(message["role"] == "assistant" for message in self.messages)
+
+    @property
+    def prompt(self) -> str:
+        """The text of the first user turn."""
+        return _text_of(_blocks_in(takewhile(lambda message: message["role"] == "user", self.messages)))
+
+    @property
+    def latest(self) -> str:
+        """The text and tool results since the last assistant message."""
+        return _text_of(self._latest_blocks())
+
+    @property
+    def text(self) -> str:
+        """The text and tool results of all messages."""
+        return _text_of(_blocks_in(self.messages))
+
+    @property
+    def results(self) -> list[ToolResult]:
+        """The tool results since the last assistant message, in the order sent."""
+        return [
+            ToolResult(_text_of([block]), block.get("is_error", False) or block.get("status") == "failed")
+            for block in self._latest_blocks()
+            if block["type"] == "tool_result"
+        ]
+
+    def _latest_blocks(self) -> Iterator[Json]:
+        newest_first = list(takewhile(lambda message: message["role"] != "assistant", reversed(self.messages)))
+        return _blocks_in(reversed(newest_first))
+
+
+def _blocks_in(messages: Iterable[Json]) -> Iterator[Json]:
+    for message in messages:
+        content = message["content"]
+        yield from [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _text_of(content: str | Iterable[Json]) -> str:
+    if isinstance(content, str):
+        return content
+    return "\n".join(
+        block["text"] if block["type"] == "text" else _text_of(block.get("content", ""))
+        for block in content
+        if block["type"] in ("text", "tool_result")
+    )
