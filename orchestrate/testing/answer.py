@@ -42,12 +42,15 @@ class Answer:
             "role": "assistant",
             "model": self.model.id,
             "content": [output.block for output in self.outputs],
-            "stop_reason": self.stop_reason,
-            "stop_sequence": None,
-            "usage": self._reported_usage(),
+            "usage": self.reported_usage(),
+            **self.ending(),
         }
 
-    def _reported_usage(self) -> Json:
+    def ending(self) -> Json:
+        details = {"type": "refusal", "category": None, "explanation": None} if self.stop_reason == "refusal" else None
+        return {"stop_reason": self.stop_reason, "stop_sequence": None, "stop_details": details}
+
+    def reported_usage(self) -> Json:
         usage: Json = self.usage.counts()
         if self.reply.interleave:
             del usage["cache_creation_input_tokens"]

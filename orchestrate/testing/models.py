@@ -98,6 +98,7 @@ _HAIKU_4_5 = replace(
     accepts_prefill=True,
 )
 
+# The cache prices and minimum of the 5.6 models are unconfirmed: reads are taken to cost a tenth of the input price.
 _SONNET = Model("claude-sonnet-5-6", Prices(2, 10, 0.20), _NEWEST)
 _MODELS = (
     Model("claude-opus-5-6", Prices(4, 20, 0.40), _NEWEST),

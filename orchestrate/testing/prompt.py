@@ -20,7 +20,7 @@ _canonical_json = msgspec.json.Encoder(order="deterministic").encode
 
 class Part(NamedTuple):
     owner: str
-    """"tools", "instructions" (the `system` parameter), or the role of a message."""
+    """The role of a message, or "tools", or "instructions" for the `system` parameter."""
     path: str
     item: Tool | Block
     encoded: bytes

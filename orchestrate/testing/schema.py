@@ -33,8 +33,8 @@ _UNMODELLED_FIELDS = frozenset(
 )
 
 
-class Shape(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
-    pass
+class Shape(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
+    """Decoded JSON has no cycles, so the collector need not walk the thousands of these in a long conversation."""
 
 
 class CacheControl(Shape):

@@ -14,9 +14,9 @@ _LONGEST_DELTA = 256
 
 def content_events(answer: Answer) -> Iterator[Json]:
     """Yield everything up to the end of the last block, which is where an interruption strikes."""
-    message = answer.message()
-    early_usage = message["usage"] | {"output_tokens": min(answer.usage.output, 1)}
-    yield {"type": "message_start", "message": message | {"content": [], "stop_reason": None, "usage": early_usage}}
+    message: Json = answer.message() | dict.fromkeys(answer.ending()) | {"content": []}
+    message["usage"]["output_tokens"] = min(answer.usage.output, 1)
+    yield {"type": "message_start", "message": message}
     yield {"type": "ping"}
     interleaved: list[Iterator[Json]] = []
     for index, output in enumerate(answer.outputs):
@@ -28,9 +28,9 @@ def content_events(answer: Answer) -> Iterator[Json]:
 
 
 def closing_events(answer: Answer) -> Iterator[Json]:
-    usage = answer.message()["usage"]
+    usage = answer.reported_usage()
     usage.pop("cache_creation", None)
-    yield {"type": "message_delta", "delta": {"stop_reason": answer.stop_reason, "stop_sequence": None}, "usage": usage}
+    yield {"type": "message_delta", "delta": answer.ending(), "usage": usage}
     yield {"type": "message_stop"}
 
 

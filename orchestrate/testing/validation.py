@@ -108,7 +108,7 @@ def _check_thinking(body: CountBody, model: Model) -> None:
         raise InvalidRequestError("thinking.budget_tokens: Field required")
     if thinking.type != "enabled" and thinking.budget_tokens:
         raise InvalidRequestError("thinking.budget_tokens: Extra inputs are not permitted")
-    if thinking.type == "disabled" and thinking.display:
+    if thinking.display and not thinking.is_on:
         raise InvalidRequestError("thinking.display: Extra inputs are not permitted")
 
 
