@@ -17,6 +17,11 @@ MAX_DIGITS = 400
 
 _TOO_DEEP = f"the nesting is deeper than the limit of {MAX_DEPTH} levels. Flatten it."
 _QUOTE_IT = "Put text that holds ': ' or starts with punctuation in quotes."
+_PASTING_FIXES = (
+    (r"^\s*```", "Remove the Markdown fence (```) around the content."),
+    ("\xa0", "Replace each no-break space (U+00A0) with an ordinary one."),
+    ("[\u201c\u201d]", "Replace curly quotes around text with straight ones."),
+)
 
 # The quantifiers are possessive and closing quotes optional, so that no input makes a scan backtrack.
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
@@ -71,18 +76,18 @@ def load_spelled(path: Path, *, max_bytes: int) -> object:
     return _parse(parsers.get(path.suffix.lower()) or parsers[_guess_suffix(text)], text, str(path))
 
 
-def parse_json(text: str, source: str) -> object:
-    """Read one JSON value. Errors name `source`."""
-    return plain(_parse(_json, text, source))
+def parse_json(text: str, source: str, *, first_line: int = 1) -> object:
+    """Read one JSON value that starts on `first_line` of the file `source`."""
+    return plain(_parse(_json, text, source, first_line))
 
 
-def parse_yaml(text: str, source: str, *, max_bytes: int = MB) -> object:
-    """Read one YAML 1.2 document, which aliases may expand to `max_bytes`. Errors name `source`."""
-    return plain(_parse(lambda text: _yaml(text, max_bytes), text, source))
+def parse_yaml(text: str, source: str, *, first_line: int = 1, max_bytes: int = MB) -> object:
+    """Read one YAML 1.2 document that starts on `first_line` of `source`. Aliases may expand it to `max_bytes`."""
+    return plain(_parse(lambda text: _yaml(text, max_bytes), text, source, first_line))
 
 
 def plain(value: object) -> object:
-    """The same data with each `Spelled` replaced by its value."""
+    """A copy with each `Spelled` replaced by its value."""
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -105,16 +110,16 @@ def _guess_suffix(text: str) -> str:
     return ".json" if _JSON_START.match(text) else ".yaml"
 
 
-def _parse(parser: Callable[[str], object], text: str, source: str) -> object:
+def _parse(parser: Callable[[str], object], text: str, source: str, first_line: int = 1) -> object:
     try:
         return _portable(parser(text), depth=0)
     except _ContentError as error:
-        place = source if error.line is None else f"{source}, line {error.line}"
+        place = source if error.line is None else f"{source}, line {first_line + error.line - 1}"
         raise UsageError(f"{place}: {error.problem}") from error
 
 
 def _portable(value: Any, depth: int) -> object:
-    """A copy that shares no part with itself, is within the depth limit and holds only what JSON can."""
+    """Check the depth and replace what JSON cannot carry. Lists change in place, since they can be huge."""
     if isinstance(value, str):
         return _whole_characters(value)
     if isinstance(value, dict | list) and depth == MAX_DEPTH:
@@ -122,7 +127,9 @@ def _portable(value: Any, depth: int) -> object:
     if isinstance(value, dict):
         return _mapping([(_whole_characters(key), _portable(item, depth + 1)) for key, item in value.items()])
     if isinstance(value, list):
-        return [_portable(item, depth + 1) for item in value]
+        for index, item in enumerate(value):
+            value[index] = _portable(item, depth + 1)
+        return value
     if isinstance(value, int) and value.bit_length() > 4 * MAX_DIGITS:
         return hex(value)  # Python refuses to print the longest numbers in decimal.
     return value.isoformat() if hasattr(value, "isoformat") else value
@@ -162,13 +169,20 @@ def _line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
 
 
+def _syntax_error(text: str, line: int, cause: str, usual_fix: str) -> _ContentError:
+    """Parsers describe the marks of pasted text badly, so look for those where the parser stopped."""
+    nearby = "\n".join(text.split("\n", line)[max(line - 2, 0) : line])
+    fixes = [fix for mark, fix in _PASTING_FIXES if re.search(mark, nearby)]
+    return _ContentError(f"{one_line(cause, 200)}. {' '.join([*fixes, usual_fix])}", line)
+
+
 def _json(text: str) -> object:
     try:
         return json.loads(text, object_pairs_hook=_mapping, parse_int=_number, parse_float=_number, parse_constant=str)
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
-        problem = f"invalid JSON at column {error.colno}: {cause}. {_json_fix(text, error.pos)}"
-        raise _ContentError(problem, error.lineno) from error
+        fix = _json_fix(text, error.pos)
+        raise _syntax_error(text, error.lineno, f"invalid JSON at column {error.colno}: {cause}", fix) from error
     except RecursionError:
         raise _locate_json_error(text) or _ContentError(_TOO_DEEP) from None
     except _ContentError as error:
@@ -179,11 +193,11 @@ def _json_fix(text: str, offset: int) -> str:
     before, after = text[:offset].rstrip(), text[offset:].strip()
     if not after:
         return "It ends too early: add what is missing." if before else "It is empty: add the content."
-    if (before[-1:] + after).startswith((",]", ",}")) or re.match(r",\s*[\]}]", after):
+    if re.match(r".?,\s*[\]}]", before[-1:] + after):
         return "Remove the comma before the closing bracket."
     if after.startswith(("//", "/*", "#")):
         return "Remove the comment: JSON has none."
-    return "Check the commas, brackets, backslashes and straight double quotes there."
+    return "Check the commas, brackets, backslashes and double quotes there."
 
 
 def _locate_json_error(text: str) -> _ContentError | None:
@@ -216,7 +230,7 @@ def _toml(text: str) -> object:
         cause, _, place = str(error).rpartition(" (at ")
         line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else _line_at(text, len(text.rstrip()))
         fix = "Put text in quotes, close every bracket and give each key once."
-        raise _ContentError(f"invalid TOML: {one_line(cause, 200)}. {fix}", line) from error
+        raise _syntax_error(text, line, f"invalid TOML: {cause}", fix) from error
     except ValueError as error:
         raise _ContentError("a number has too many digits. Put it in quotes.") from error
 
@@ -230,9 +244,11 @@ def _yaml(text: str, max_bytes: int) -> object:
         return _YamlBuilder(YAML(typ="safe", pure=True).parse(text), len(text), max_bytes).document()
     except MarkedYAMLError as error:
         line, start = error.problem_mark.line + 1, error.context_mark
-        context = f" ({error.context} from line {start.line + 1})" if start and start.line + 1 != line else ""
-        problem = f"invalid YAML: {one_line(error.problem, 200)}{context}. Indent evenly, with spaces. {_QUOTE_IT}"
-        raise _ContentError(problem, line) from error
+        # An unclosed quote or key is noticed late; the place to look is where it began.
+        if start and "scanning" in (error.context or ""):
+            line = start.line + 1
+        cause = " ".join(filter(None, ["invalid YAML:", error.problem, error.context]))
+        raise _syntax_error(text, line, cause, f"Indent evenly, with spaces and no tabs. {_QUOTE_IT}") from error
     except ReaderError as error:
         problem = f"YAML does not allow the character U+{error.character:04X}. Remove it, or save the file as UTF-8."
         raise _ContentError(problem, _line_at(text, error.position)) from error

@@ -19,6 +19,12 @@ MAX_TASKS = 100_000
 PRIORITIES = {"high": 1, "medium": 0, "low": -1}
 
 _MOST_IDS_TO_SUGGEST_FROM = 2_000
+_OTHER_TOOLS_KEYS = {
+    **dict.fromkeys(("title", "name", "summary"), "subject"),
+    **dict.fromkeys(("dependson", "dependencies", "deps", "needs", "after"), "blockedBy"),
+    "assignee": "owner",
+}
+_KEY_WITHOUT_SPACE = re.compile("(id|subject):[^ ]", re.IGNORECASE)
 _PLAN_SHAPE = "A plan is a list of tasks, or an object with a 'tasks' list."
 
 
@@ -63,6 +69,8 @@ def _convert(data: object) -> Plan:
 def _entry(position: int, item: object) -> _Entry:
     written = item if isinstance(item, dict) else {"subject": item}
     try:
+        if isinstance(item, str) and _KEY_WITHOUT_SPACE.match(item):
+            raise UsageError("this reads as a subject, not as a key. Put an ordinary space after the colon.")
         fields = _TASK_KEYS.read(written)
         if "subject" not in fields:
             raise UsageError("'subject' is missing or blank. Say in a line what the task is.")
@@ -151,8 +159,11 @@ class _Keys:
         if key := self._by_folded.get(_fold(spelling)):
             return key
         shown = one_line(spelling)
-        hint = did_you_mean(shown, self._readers) or f" A {self._kind} takes {', '.join(self._readers)}."
-        quoting = " If this is a subject with a colon, put it in quotes." if " " in shown else ""
+        hint = (
+            did_you_mean(_OTHER_TOOLS_KEYS.get(_fold(shown), shown), self._readers)
+            or f" A {self._kind} takes {', '.join(self._readers)}."
+        )
+        quoting = " If this is part of a text with a colon or comma, put the text in quotes." if " " in shown else ""
         raise UsageError(f"unknown key {shown!r}.{hint}{quoting}")
 
 
@@ -183,6 +194,12 @@ def _system_text(value: object) -> str:
     return text
 
 
+def _command(value: object) -> str:
+    if "\xa0" in (command := _system_text(value)):
+        raise UsageError("it holds a no-break space (U+00A0), at which a shell does not split. Use an ordinary one.")
+    return command
+
+
 def _list(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
@@ -211,7 +228,7 @@ def _metadata(value: object) -> object:
     return plain(value)
 
 
-_PLAN_KEYS = _Keys("plan", tasks=_list, verify=_system_text, setup=_system_text)
+_PLAN_KEYS = _Keys("plan", tasks=_list, verify=_command, setup=_command)
 _TASK_KEYS = _Keys(
     "task",
     id=_id,
@@ -220,7 +237,7 @@ _TASK_KEYS = _Keys(
     blockedBy=_several(_id),
     blocks=_several(_id),
     files=_several(_system_text),
-    verify=_system_text,
+    verify=_command,
     agent=_trimmed,
     model=_trimmed,
     owner=lambda value: check_agent_name(_trimmed(value)),
