@@ -1,0 +1,144 @@
+"""The Grep tool."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Literal
+
+import trio
+from msgspec import Meta, field
+
+from orchestrate.policy.access import ReadsPath
+from orchestrate.text import MB, listing, packaged_text, well_formed
+from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
+from orchestrate.tools.files.finder import find_files
+from orchestrate.tools.files.matches import Line, match_across_lines, match_each_line, with_context
+from orchestrate.tools.files.paths import label, locate, require_existing
+from orchestrate.tools.files.patterns import anchored, compile_globs, compile_regex, portable
+from orchestrate.tools.files.ripgrep import files_that_may_match
+from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, NotTextError, open_text_file
+from orchestrate.tools.workspace import Workspace
+
+MAX_ROWS = 100_000
+
+Count = Annotated[int, Meta(ge=0)]
+
+
+class GrepArguments(Arguments, kw_only=True):
+    pattern: Annotated[str, Meta(min_length=1, max_length=10_000)]
+    path: Annotated[str, Meta(description="File or folder to search")] = "."
+    glob: Annotated[str, Meta(max_length=2000, description="Only these files: *.{ts,tsx}, src/**, !*.md")] = ""
+    output_mode: Literal["files_with_matches", "content", "count"] = "files_with_matches"
+    head_limit: Annotated[Count, Meta(description="Most output lines; 0 for all")] = 250
+    offset: Annotated[Count, Meta(description="Output lines to skip")] = 0
+    ignore_case: Annotated[bool, Meta(description="Ignore case")] = field(name="-i", default=False)
+    numbered: Annotated[bool, Meta(description="Line numbers")] = field(name="-n", default=True)
+    after: Annotated[Count, Meta(description="Lines after")] = field(name="-A", default=0)
+    before: Annotated[Count, Meta(description="Lines before")] = field(name="-B", default=0)
+    around: Annotated[Count, Meta(description="Lines around")] = field(name="-C", default=0)
+    multiline: Annotated[bool, Meta(description="Match across lines; . matches a newline")] = False
+
+
+class _Search:
+    """Reads files in order, and only until the page is full."""
+
+    def __init__(self, arguments: GrepArguments, workspace: Workspace) -> None:
+        self._arguments = arguments
+        self._workspace = workspace
+        self._target = locate(arguments.path, workspace)
+        expression, modes = (
+            portable(arguments.pattern),
+            {"ignore_case": arguments.ignore_case, "multiline": arguments.multiline},
+        )
+        self._pattern = compile_regex(expression, **modes)
+        self._shortlist = files_that_may_match(expression, **modes)
+        self._too_large: list[str] = []
+
+    def page(self) -> str:
+        offset, limit = min(self._arguments.offset, 2**31), min(self._arguments.head_limit or MAX_ROWS, MAX_ROWS)
+        with closing(self._rows()) as all_rows:
+            rows = list(islice(all_rows, offset, offset + limit + 1)) or [self._nothing_found()]
+        if len(rows) > limit:
+            rows[limit] = f"\n[Cut at {limit:,} lines. Narrow the search, or continue with offset={offset + limit}.]"
+        if self._too_large:
+            rows.append(f"\n[Over {MAX_LOADED_BYTES // MB} MB, so skipped by multiline: {listing(self._too_large)}]")
+        return well_formed("\n".join(rows))
+
+    def _nothing_found(self) -> str:
+        if self._arguments.offset:
+            return f"No matches past offset {self._arguments.offset}."
+        spans_lines = not self._arguments.multiline and (
+            "\n" in self._arguments.pattern or r"\n" in self._arguments.pattern
+        )
+        return "No matches." + (" To match a line break, set multiline." if spans_lines else "")
+
+    def _files(self) -> list[Path]:
+        require_existing(self._target, self._workspace)
+        wanted = _name_filter(self._arguments.glob)
+        if self._target.is_dir():
+            return find_files(self._target, wanted, self._workspace.environment, self._shortlist)
+        return [self._target] if wanted(self._target.name) or wanted(self._workspace.display(self._target)) else []
+
+    def _rows(self) -> Generator[str]:
+        for path in self._files():
+            trio.from_thread.check_cancelled()
+            name = label(path, self._workspace)
+            try:
+                with open_text_file(path, name) as file, file.as_text() as text:
+                    if not self._arguments.multiline:
+                        yield from self._report(name, match_each_line(text, self._pattern))
+                    elif file.is_huge:
+                        self._too_large.append(name)
+                    else:
+                        yield from self._report(name, match_across_lines(text.read(), self._pattern))
+            except (NotTextError, OSError):
+                if path == self._target:
+                    raise
+
+    def _report(self, name: str, lines: Iterable[Line]) -> Iterator[str]:
+        match self._arguments.output_mode:
+            case "files_with_matches" if any(line.matches for line in lines):
+                yield name
+            case "count" if count := sum(line.matches for line in lines):
+                yield f"{name}:{count}"
+            case "content":
+                yield from _content_rows(name, lines, self._arguments)
+
+
+def _content_rows(name: str, lines: Iterable[Line], arguments: GrepArguments) -> Iterator[str]:
+    before, after = min(arguments.before or arguments.around, MAX_ROWS), arguments.after or arguments.around
+    previous = 0
+    for line in with_context(lines, before, after):
+        if (before or after) and 0 < previous < line.number - 1:
+            yield "--"
+        previous = line.number
+        fields = [name, str(line.number), line.excerpt()] if arguments.numbered else [name, line.excerpt()]
+        yield (":" if line.matches else "-").join(fields)
+
+
+def _name_filter(glob: str) -> Callable[[str], bool]:
+    if not glob:
+        return lambda _name: True
+    if ".." in glob.split("/"):
+        raise ToolError("glob only filters the files below path. Put the folder in path.")
+    excludes = glob.startswith("!")
+    names = anchored(glob.removeprefix("!").removesuffix("/")).removeprefix("./")
+    pattern = compile_globs([names, f"{names}/**"] if excludes or glob.endswith("/") else [names])
+    return lambda name: pattern.matches(name) != excludes
+
+
+async def _run(arguments: GrepArguments, call: Call) -> str:
+    # An abandoned search changes nothing, and stops at its next line or when its slow match times out.
+    return await trio.to_thread.run_sync(lambda: _Search(arguments, call.workspace).page(), abandon_on_cancel=True)
+
+
+GREP = Tool(
+    name="Grep",
+    description=packaged_text(__package__, "grep.md"),
+    arguments=GrepArguments,
+    run=_run,
+    access=lambda arguments, workspace: [ReadsPath(locate(arguments.path, workspace))],
+    summary=lambda arguments: arguments.pattern,
+    read_only=True,
+)

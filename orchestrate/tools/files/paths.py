@@ -1,0 +1,29 @@
+"""Paths as a model writes them and as it is shown them."""
+
+import os
+from pathlib import Path
+
+from orchestrate.text import did_you_mean, printable
+from orchestrate.tools.contract import ToolError
+from orchestrate.tools.workspace import Workspace
+
+
+def locate(path: str, workspace: Workspace) -> Path:
+    try:
+        return workspace.resolve(path)
+    except (ValueError, RuntimeError) as error:  # A NUL, a loop of links, an unknown ~user.
+        raise ToolError(f"{path!r} is not a usable path: {printable(str(error))}") from error
+
+
+def label(path: Path, workspace: Workspace) -> str:
+    """The path on one line, whatever bytes its name holds."""
+    return printable(workspace.display(path).replace("\n", "\\n"))
+
+
+def require_existing(path: Path, workspace: Workspace) -> None:
+    if path.exists():
+        return
+    missing = next(part for part in (path, *path.parents) if part.parent.exists())
+    siblings = os.listdir(missing.parent) if missing.parent.is_dir() else []  # noqa: PTH208
+    hint = did_you_mean(missing.name, siblings) or f" Relative paths start at {workspace.cwd}."
+    raise ToolError(f"{label(path, workspace)} does not exist.{printable(hint)}")

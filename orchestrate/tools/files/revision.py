@@ -1,0 +1,97 @@
+"""Changing a file only as the model last saw it, and keeping all about it that the model cannot see."""
+
+import fcntl
+import os
+import stat
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import trio
+
+from orchestrate.store.files import write_atomically
+from orchestrate.text import MB
+from orchestrate.tools.contract import ToolError
+from orchestrate.tools.files.paths import label
+from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, digest_of, open_text_file
+from orchestrate.tools.workspace import SeenFile, Workspace
+
+_LOCK_ATTEMPTS = 500
+_LOCK_PAUSE_SECONDS = 0.01
+
+
+def revise(path: Path, workspace: Workspace, change: Callable[[str], str]) -> bool:
+    """Replace the text of `path` with `change(text)`, and say whether the file is new. Blocks."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with _one_writer_in(path.parent):
+        is_new = not path.exists()
+        if is_new:
+            data = change("").encode()
+            write_atomically(path, data)
+        else:
+            data = _revised_content(path, workspace, change)
+            _overwrite(path, data)
+    workspace.seen[path] = SeenFile(digest_of(data))
+    return is_new
+
+
+def _revised_content(path: Path, workspace: Workspace, change: Callable[[str], str]) -> bytes:
+    name = label(path, workspace)
+    with open_text_file(path, name) as file:
+        if file.is_huge:
+            raise ToolError(f"{name} is over the limit of {MAX_LOADED_BYTES // MB} MB. Change it with a shell command.")
+        file.raw.seek(0)
+        data = file.raw.read()
+    if path not in workspace.seen:
+        raise ToolError(f"{name} exists and you have not read it. Read it first.")
+    if workspace.seen[path].digest != digest_of(data):
+        raise ToolError(f"{name} has changed since you last saw it. Read it again, then redo your change.")
+    if not os.access(path, os.W_OK):  # A rename would get around the permission.
+        raise ToolError(f"{name} is read-only.")
+    try:
+        return file.encoding.encode(change(file.encoding.decode(data)))
+    except UnicodeDecodeError as error:
+        raise ToolError(f"{name} is damaged {file.encoding.codec}. Repair it with a shell command.") from error
+    except UnicodeEncodeError as error:
+        raise ToolError(
+            f"{name} is in a legacy 8-bit encoding that cannot hold {error.object[error.start]!r}. "
+            "Leave that character out, or convert the file to UTF-8 first."
+        ) from error
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    before = path.stat()
+    if before.st_nlink > 1:  # A rename would part the file from its other names.
+        with path.open("r+b") as file:
+            file.write(data)
+            file.truncate()
+        return
+    mode = stat.S_IMODE(before.st_mode)
+    write_atomically(path, data, mode=mode)
+    after = path.stat()
+    if (after.st_uid, after.st_gid) != (before.st_uid, before.st_gid):
+        with suppress(OSError):
+            os.chown(path, before.st_uid, before.st_gid)
+            path.chmod(mode)  # A new owner clears the set-id bits.
+
+
+@contextmanager
+def _one_writer_in(folder: Path) -> Iterator[None]:
+    """Keep two agents from both passing the check for changes. The folder is locked because the file is replaced."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        with suppress(OSError):  # Some network file systems have no such locks.
+            _lock(descriptor)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _lock(descriptor: int) -> None:
+    for _ in range(_LOCK_ATTEMPTS):
+        with suppress(BlockingIOError):
+            return fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        trio.from_thread.check_cancelled()
+        time.sleep(_LOCK_PAUSE_SECONDS)
+    raise ToolError("Another program keeps this file's folder locked. Try again later.")
