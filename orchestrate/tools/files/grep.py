@@ -81,13 +81,14 @@ class _Search:
         return [self._target] if wanted(self._target.name) or wanted(self._workspace.display(self._target)) else []
 
     def _rows(self) -> Generator[str]:
+        has_context = any((self._arguments.before, self._arguments.after, self._arguments.around))
         for path in self._files():
             trio.from_thread.check_cancelled()
             name = label(path, self._workspace)
             try:
                 with open_text_file(path, name) as file, file.as_text() as text:
                     if not self._arguments.multiline:
-                        yield from self._report(name, match_each_line(text, self._pattern))
+                        yield from self._report(name, match_each_line(text, self._pattern, every_line=has_context))
                     elif file.is_huge:
                         self._too_large.append(name)
                     else:

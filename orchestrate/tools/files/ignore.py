@@ -51,6 +51,7 @@ class IgnoreRules:
         return IgnoreRules(self.in_repository, tuple(sorted([*own, *inherited], key=lambda rule: rule.rank)))
 
     def ignores(self, path: str, *, is_folder: bool) -> bool:
+        path = _bytewise(path)
         for rule in self.rules:
             if (is_folder or not rule.folders_only) and rule.pattern.matches(path.removeprefix(rule.base)):
                 return rule.ignores
@@ -87,6 +88,11 @@ def _read(file: Path) -> str:
     return ""
 
 
+def _bytewise(text: str) -> str:
+    """One character for each byte, because that is what `?` matches in an ignore file."""
+    return text.encode(errors="surrogateescape").decode("latin-1")
+
+
 def _rule_lines(file: Path) -> list[str]:
     lines = (_TRAILING_SPACE.sub("", line) for line in _read(file).split("\n"))
     return [line for line in lines if line.strip("!/") and not line.startswith("#")]
@@ -95,9 +101,9 @@ def _rule_lines(file: Path) -> list[str]:
 def _parse(file: Path, rank: int, folder: Path) -> list[_Rule]:
     """The file's rules, last first."""
     rules = []
-    base = f"{folder}/".replace("//", "/")
+    base = _bytewise(f"{folder}/".replace("//", "/"))
     for negated, run in groupby(reversed(_rule_lines(file)), key=lambda line: line.startswith("!")):
-        lines = [line.removeprefix("!") for line in run]
+        lines = [_bytewise(line.removeprefix("!")) for line in run]
         for folders_only in (False, True):
             globs = [anchored(line.removesuffix("/")) for line in lines if line.endswith("/") == folders_only]
             rules += [_Rule(rank, base, pattern, not negated, folders_only) for pattern in _compile(globs)]

@@ -2,11 +2,12 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
 
 from orchestrate.tools.files.patterns import Pattern
 
 LINE_WIDTH = 500
+_BLOCK_CHARACTERS = 16_000
 
 
 class Line(NamedTuple):
@@ -27,15 +28,23 @@ class Line(NamedTuple):
         return f"{part} [line cut: characters {start + 1}-{start + len(part)} of {len(self.text)}]"
 
 
-def match_each_line(lines: Iterable[str], pattern: Pattern) -> Iterator[Line]:
-    for number, line in enumerate(lines, 1):
-        text = line.removesuffix("\n")
-        yield Line(number, text, pattern.position_in(text))
+def match_each_line(text: TextIO, pattern: Pattern, *, every_line: bool) -> Iterator[Line]:
+    """Without `every_line`, stretches that hold no match may be left out."""
+    first = 1
+    while block := text.readlines(_BLOCK_CHARACTERS):
+        promising = pattern.may_match_a_line_of("".join(block))
+        if promising or every_line:
+            for number, ended in enumerate(block, first):
+                line = ended.removesuffix("\n")
+                yield Line(number, line, pattern.position_in(line) if promising else None)
+        first += len(block)
 
 
 def match_across_lines(text: str, pattern: Pattern) -> Iterator[Line]:
     """A line matches if any match covers a part of it."""
     spans = deque(pattern.spans(text))
+    if not spans:
+        return
     start = 0
     for number, line in enumerate(text.removesuffix("\n").split("\n") if text else [], 1):
         while spans and spans[0][0] < start and spans[0][1] <= start:

@@ -22,6 +22,7 @@ SEARCH_SECONDS = 120.0
 _MAX_REPETITIONS = 100_000
 _ESCAPE_OR_PLAIN_BRACE = re.compile(r"\\[pPNx]\{[^}]*\}|\\.|\{(?!\d+(?:,\d*)?\})", re.DOTALL)
 _REPETITION = re.compile(r"(\)?)\{(\d{1,99})")
+_SEES_PAST_A_LINE = re.compile(r"\\[AZzGKXR]|\(\?(?!:|i\)|P?<\w)|\(\*|[*+?}]\+")
 
 
 class Pattern:
@@ -34,6 +35,7 @@ class Pattern:
             raise ToolError(
                 f"The pattern is not valid: {printable(str(error))}. Put a backslash before a symbol meant literally."
             ) from error
+        self._screens_lines = not _SEES_PAST_A_LINE.search(source)
         self._deadline = time.monotonic() + SEARCH_SECONDS
 
     def position_in(self, text: str) -> int | None:
@@ -43,13 +45,26 @@ class Pattern:
     def matches(self, text: str) -> bool:
         return self.position_in(text) is not None
 
+    def may_match_a_line_of(self, text: str) -> bool:
+        """False only if no line matches on its own. One look at many lines is far quicker than one at each."""
+        self._checkpoint()
+        try:
+            return not self._screens_lines or bool(
+                self._compiled.search(text, concurrent=False, timeout=QUICK_MATCH_SECONDS)
+            )
+        except TimeoutError:
+            return True
+
     def spans(self, text: str) -> list[tuple[int, int]]:
         return self._bounded(lambda text, **how: [found.span() for found in self._compiled.finditer(text, **how)], text)
 
-    def _bounded(self, match: Callable[..., T], text: str) -> T:
+    def _checkpoint(self) -> None:
         trio.from_thread.check_cancelled()
         if time.monotonic() > self._deadline:
             raise ToolError(f"The search took over {SEARCH_SECONDS:.0f} s. Narrow the path or simplify the pattern.")
+
+    def _bounded(self, match: Callable[..., T], text: str) -> T:
+        self._checkpoint()
         try:
             try:  # Letting go of the interpreter lock costs more than most matches do, so only slow ones do it.
                 return match(text, concurrent=False, timeout=QUICK_MATCH_SECONDS)
@@ -76,8 +91,9 @@ def compile_regex(expression: str, *, ignore_case: bool, multiline: bool) -> Pat
     of_groups = math.prod(max(int(count), 1) for group, count in repetitions if group)
     if of_groups * (sum(int(count) for group, count in repetitions if not group) or 1) > _MAX_REPETITIONS:
         raise ToolError(f"The pattern repeats more than {_MAX_REPETITIONS:,} times. Use smaller counts, or + or *.")
-    flags = regex.VERSION1 | (regex.IGNORECASE if ignore_case else 0) | (regex.DOTALL | regex.M if multiline else 0)
-    return Pattern(f"(?-f){expression}" if ignore_case or "(?" in expression else expression, flags)
+    flags = regex.V1 | regex.MULTILINE | (regex.IGNORECASE if ignore_case else 0) | (regex.DOTALL if multiline else 0)
+    may_fold = ignore_case or "(?i" in expression
+    return Pattern(f"(?-f){expression}" if may_fold else expression, flags)  # As in ripgrep, ß is not ss.
 
 
 def compile_globs(globs: Sequence[str]) -> Pattern:

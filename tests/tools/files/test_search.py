@@ -1,6 +1,7 @@
 """Glob and Grep. Every test that takes `searcher` runs with ripgrep and without."""
 
 import os
+import re
 import shutil
 
 import pytest
@@ -49,6 +50,11 @@ async def test_ignores_what_git_does(searcher, rules):
     searcher.put({".gitignore": rules})
     expected = searcher.git("ls-files", "--others", "--exclude-standard").decode().split()
     assert await covered(searcher) == [name for name in expected if name != ".gitignore"]
+
+
+async def test_a_question_mark_ignores_one_byte(searcher):
+    searcher.put({".gitignore": "?\n雪*", **files("a ø 雪b")})
+    assert await covered(searcher) == ["ø"]
 
 
 async def test_ignore_files_nest_and_rank(searcher):
@@ -189,6 +195,8 @@ async def test_grep_reads_every_encoding_and_skips_binaries(searcher, query):
         ({"pattern": "f{e}"}, "a:4:f{e}"),
         ({"pattern": r"\<[[:alpha:]]\p{L}{2}\x{65}\>"}, "a:5:<five>"),
         ({"pattern": r"s(?!\s)i(?=x)"}, "a:6:six"),
+        ({"pattern": r"two(?!\s)"}, "a:2:two"),
+        ({"pattern": r"two\s*+$"}, "a:2:two"),
         ({"pattern": r"force.two\n", "multiline": True}, "a:1:--force|a:2:two"),
         ({"pattern": r"force\ntwo"}, "No matches. To match a line break, set multiline."),
         ({"pattern": r"force\stwo"}, "No matches."),
@@ -208,6 +216,13 @@ async def test_grep_glob_filters_but_does_not_unignore(searcher, glob, expected)
     searcher.put({".ignore": "gone.py", **files("a.py gone.py src/b.py src/c.ts")})
     assert (await searcher("Grep", pattern="x", glob=glob)).split() == expected.split()
     assert await searcher("Grep", pattern="x", path="gone.py") == "gone.py"
+
+
+async def test_numbers_and_context_hold_throughout_a_long_file(searcher):
+    searcher.put({"a": "".join(f"{n}{'.' * 9000}\n" for n in range(1, 12))})
+    for options, expected in [({}, ["a:7"]), ({"-C": 3}, ["a-4", "a-5", "a-6", "a:7", "a-8", "a-9", "a-10"])]:
+        result = await searcher("Grep", pattern="^7", output_mode="content", **options)
+        assert re.findall(r"(?m)^a.\d+", result) == expected
 
 
 async def test_a_long_line_is_cut_around_its_match(searcher):
