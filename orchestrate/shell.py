@@ -64,7 +64,7 @@ def _signal_group(process: trio.Process, number: signal.Signals) -> None:
         os.killpg(process.pid, number)
 
 
-def excerpt(path: Path, limit: int) -> str:
+def excerpt(path: Path, limit: int, *, name_file: bool = True) -> str:
     """A file's text if it fits `limit` bytes; otherwise its head, its tail, and where to find the rest."""
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
@@ -73,5 +73,6 @@ def excerpt(path: Path, limit: int) -> str:
         head = file.read(limit // 4)
         file.seek(size - limit // 2)
         tail = file.read(limit // 2)
-    gap = f"\n[… {size - len(head) - len(tail):,} bytes left out. The whole output is in {path} …]\n"
+    where = f". The whole output is in {path}" if name_file else ""
+    gap = f"\n[… {size - len(head) - len(tail):,} bytes left out{where} …]\n"
     return head.decode(errors="replace") + gap + tail.decode(errors="replace")

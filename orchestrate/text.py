@@ -35,10 +35,14 @@ def read_user_file(path: Path, *, max_bytes: int) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     if len(data) > max_bytes:
         raise UsageError(f"{path} is larger than the limit of {max_bytes // MB} MB. Split it or shorten it.")
+    return decode_user_text(data, str(path))
+
+
+def decode_user_text(data: bytes, source: str) -> str:
     try:
         text = _decode(data)
     except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not readable text (byte {error.start}). Save it as UTF-8.") from error
+        raise UsageError(f"{source} is not readable text (byte {error.start}). Save it as UTF-8.") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 

@@ -5,6 +5,11 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from orchestrate.testing import ScriptedServer
+from tests.support.repos import make_repo
+from tests.support.scripts import team
+from tests.support.user import User
+
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
@@ -22,3 +27,24 @@ def clean_environment(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
+
+
+@pytest.fixture
+def repo(tmp_path, clean_environment):
+    return make_repo(tmp_path.resolve() / "project")
+
+
+@pytest.fixture
+def scripted():
+    with ScriptedServer(team()) as server:
+        yield server
+
+
+@pytest.fixture
+def user(repo, scripted, monkeypatch, capfd):
+    for name, value in scripted.environment.items():
+        monkeypatch.setenv(name, value)
+    user = User(repo, scripted, monkeypatch, capfd)
+    yield user
+    user.end_processes()
+    assert scripted.rejections == [], "the service would have refused these requests"

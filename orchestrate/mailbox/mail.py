@@ -28,6 +28,8 @@ class Notice(_Body, frozen=True, tag="notice"):
 
 class ShutdownRequest(_Body, frozen=True, tag="shutdown_request"):
     reason: str
+    misconfigured: bool = False
+    """The key, the model or the address is wrong. If nothing has been spent yet, the run counts as never started."""
 
 
 class PermissionRequest(_Body, frozen=True, tag="permission_request"):
@@ -38,7 +40,6 @@ class PermissionRequest(_Body, frozen=True, tag="permission_request"):
 class PermissionAnswer(_Body, frozen=True, tag="permission_answer"):
     request_id: str
     allowed: bool
-    always: bool = False
     reason: str = ""
 
 

@@ -14,7 +14,7 @@ class Mailbox(Protocol):
     """Delivery is at least once: mail stays until it is acknowledged, and readers skip ids that they have recorded."""
 
     async def send(self, recipient: str, mail: Mail) -> None:
-        """Durable on return. Raises `MailRefusedError` past a limit. Mail whose id is already waiting is not doubled."""
+        """Durable on return. Raises `MailRefusedError` past a limit. An id that is already waiting is not doubled."""
 
     async def unread(self, recipient: str) -> Sequence[Mail]:
         """By priority, then in order of arrival. Reading removes nothing."""

@@ -28,7 +28,7 @@ class Log(Protocol[T]):
 
 
 class FileLog(SharedFile[T]):
-    """JSON Lines. A record exists once its newline does, so a line that a crash tore is ignored and then overwritten."""
+    """JSON Lines. A record exists once its newline does, so a line that a crash tore is ignored, then replaced."""
 
     def __init__(self, path: Path, record_type: Any, *, durable: bool = True) -> None:
         super().__init__(path, record_type)

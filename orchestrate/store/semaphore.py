@@ -34,7 +34,7 @@ class FileSemaphore:
         for file in self._files:
             if file not in self._held_here and (descriptor := try_lock(file)) is not None:
                 self._held_here.add(file)
-                return lambda: self._release(file, descriptor)  # noqa: B023 (the loop ends here)
+                return lambda: self._release(file, descriptor)
         return None
 
     def _release(self, file: Path, descriptor: int) -> None:

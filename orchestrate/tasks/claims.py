@@ -42,11 +42,11 @@ def claim(state: BoardState, task_id: str, agent: str) -> Change:
         raise BoardError(f"Task {task_id!r} is already resolved: it is {task.status}.")
     if blockers := state.open_blockers(task):
         raise BoardError(f"Task {task_id!r} is blocked by {listing(blockers)}.")
-    if task.draft and task.creator != agent:
-        raise BoardError(f"Task {task_id!r} is blocked until {task.creator} has finished planning.")
+    if task.drafted_by not in (None, agent):
+        raise BoardError(f"Task {task_id!r} is blocked until {task.drafted_by} has finished planning.")
     if current := state.held_by(agent):
         raise BoardError(f"{agent} is busy with task {current.id!r}. Finish that first.")
-    return Change((replace(task, status="in_progress", owner=agent, draft=False, fence=task.fence + 1),))
+    return Change((replace(task, status="in_progress", owner=agent, drafted_by=None, fence=task.fence + 1),))
 
 
 def release(state: BoardState, claimed: Task) -> Change:

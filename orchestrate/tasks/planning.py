@@ -14,9 +14,14 @@ from orchestrate.tasks.task import BoardError, Task, TaskSpec, check_id
 
 
 def add(
-    state: BoardState, specs: Sequence[TaskSpec], *, creator: str | None = None, origin: str | None = None
+    state: BoardState,
+    specs: Sequence[TaskSpec],
+    *,
+    creator: str | None = None,
+    origin: str | None = None,
+    reviewer: str | None = None,
 ) -> Change:
-    """Add tasks, all or none. An agent's tasks are drafts until it publishes them."""
+    """Add tasks, all or none. They are drafts until their creator, or `reviewer`, publishes them."""
     if origin and (replayed := tuple(task for task in state.tasks.values() if task.origin == origin)):
         return Change(replayed)
     numbers = _free_numbers(state, {spec.id for spec in specs})
@@ -26,13 +31,20 @@ def add(
         check_id(task_id)
         if state.was_used(task_id) or task_id in added:
             raise BoardError(f"The id {task_id!r} is taken, and ids are never reused. Choose another.")
-        fields = asdict(spec) | {"id": task_id, "blocked_by": tuple(dict.fromkeys(spec.blocked_by))}
-        added[task_id] = Task(**fields, creator=creator, origin=origin, draft=creator is not None)
+        fields = asdict(replace(spec, id=task_id, blocked_by=tuple(dict.fromkeys(spec.blocked_by))))
+        added[task_id] = Task(**fields, creator=creator, origin=origin, drafted_by=creator or reviewer)
     return _wired(state, added)
 
 
-def publish(state: BoardState, creator: str) -> Change:
-    return Change(tuple(replace(task, draft=False) for task in state.drafts.values() if task.creator == creator))
+def publish(state: BoardState, agent: str) -> Change:
+    return Change(tuple(replace(task, drafted_by=None) for task in state.drafts.values() if task.drafted_by == agent))
+
+
+def withdraw(state: BoardState, agent: str) -> Change:
+    """For an agent that was cut short: the tasks it made may be half wired, so they are cancelled."""
+    error = f"{agent} was cut short while planning it."
+    drafts = publish(state, agent).tasks
+    return Change(tuple(replace(t, status="cancelled", error=error) if t.creator == agent else t for t in drafts))
 
 
 def edit(
@@ -58,14 +70,13 @@ def edit(
     return _wired(state, changed)
 
 
-def retry(state: BoardState, task_id: str) -> Change:
+def retry(state: BoardState, task_id: str, by: str | None = None) -> Change:
     """Give a failed or cancelled task a fresh set of attempts."""
     task = state.get(task_id)
     if task.status not in ("pending", "failed", "cancelled"):
         raise BoardError(f"Task {task_id!r} is {task.status}. Only a failed or cancelled task can be retried.")
-    # The next author is told what went wrong.
-    feedback = task.error or task.feedback
-    return Change((replace(task, status="pending", owner=None, attempts=0, error=None, feedback=feedback),))
+    fresh = replace(task, status="pending", owner=None, attempts=0, error=None, drafted_by=by)
+    return Change((replace(fresh, feedback=task.error or task.feedback),))  # The next author is told what went wrong.
 
 
 def cancel(state: BoardState, task_id: str, reason: str | None = None) -> Change:
@@ -73,7 +84,9 @@ def cancel(state: BoardState, task_id: str, reason: str | None = None) -> Change
     task = state.get(task_id)
     if task.status in ("landing", "completed"):
         raise BoardError(f"Task {task_id!r} is {task.status}, so it is too late to cancel it.")
-    return Change((replace(task, status="cancelled", draft=False, fence=task.fence + 1, error=reason or task.error),))
+    return Change(
+        (replace(task, status="cancelled", drafted_by=None, fence=task.fence + 1, error=reason or task.error),)
+    )
 
 
 def delete(state: BoardState, task_id: str) -> Change:

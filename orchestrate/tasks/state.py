@@ -28,7 +28,7 @@ class BoardState:
         self.held: dict[str, Task] = {}
         self.drafts: dict[str, Task] = {}
         self.counts: Counter[Status] = Counter()
-        self.version = 0
+        self.assignees: set[str] = set()
         self._position: dict[str, int] = {}  # Of every id ever used, deleted ones too.
         self._blocks: dict[str, set[str]] = {}
         self._chain: dict[str, int] = {}
@@ -64,7 +64,6 @@ class BoardState:
         return not self.held and not self.drafts and next(self.ready(), None) is None
 
     def apply(self, change: Change) -> None:
-        self.version += 1
         for task in change.tasks:
             self._position.setdefault(task.id, len(self._position))
             self._replace(task.id, task)
@@ -96,7 +95,9 @@ class BoardState:
         self.counts[new.status] += 1
         if new.status in HELD:
             self.held[task_id] = new
-        if new.draft:
+        if new.assignee:
+            self.assignees.add(new.assignee)
+        if new.drafted_by:
             self.drafts[task_id] = new
 
     def _update_readiness(self, ready: list[_Rank], task: Task) -> None:
@@ -107,7 +108,7 @@ class BoardState:
 
     def _is_ready(self, task: Task) -> bool:
         blockers_landed = (self.tasks[blocker].status == "completed" for blocker in task.blocked_by)
-        return task.status == "pending" and not task.draft and all(blockers_landed)
+        return task.status == "pending" and not task.drafted_by and all(blockers_landed)
 
     def _rank(self, task: Task) -> _Rank:
         return (-task.priority, -self._chain[task.id], self._position[task.id], task.id)

@@ -41,8 +41,8 @@ class Task(TaskSpec, frozen=True, kw_only=True):
     """The agent that created it, or None for the user."""
     origin: str | None = None
     """The tool call that created it. Replaying that call adds nothing."""
-    draft: bool = False
-    """Not claimable yet: its creator may still be wiring dependencies."""
+    drafted_by: str | None = None
+    """Not claimable yet: this agent may still be wiring its dependencies."""
     owner: str | None = None
     fence: int = 0
     """Rises whenever a claim starts or is taken away, so that a stale holder's writes are refused."""

@@ -16,7 +16,8 @@ class ToolError(OrchestrateError):
 
 
 class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
-    """Base of every tool's arguments. The fields, with their `msgspec.Meta`, become the tool's schema."""
+    # Subclasses have no docstring: their fields, with their `msgspec.Meta`, are the schema that the model sees.
+    pass
 
 
 A = TypeVar("A", bound=Arguments)

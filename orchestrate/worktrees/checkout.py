@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from orchestrate.errors import UsageError
-from orchestrate.worktrees.git import OLDEST_VERSION, Git, GitError
+from orchestrate.worktrees.git import Git, GitError
 
 _FIRST_COMMIT = "  git add -A\n  git commit --allow-empty -m 'First commit'"
 
@@ -35,11 +35,19 @@ class Checkout:
         root, git_dir, common_dir = (Path(line).resolve() for line in found.split("\n")[-3:])
         return cls(root, common_dir, Git(root, git_dir, root))
 
-    async def check_git_version(self) -> str:
-        version = (await self.git.text("version")).removeprefix("git version ")
-        if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_VERSION:
-            raise UsageError(f"git {version} is too old. Install git 2.38 or newer.")
-        return version
+    @classmethod
+    async def around(cls, directory: Path) -> Self | None:
+        """Like `find`, for work that can do without a repository."""
+        try:
+            return await cls.find(directory)
+        except UsageError:
+            return None
+
+    @classmethod
+    async def of_project(cls, common_dir: Path) -> Self | None:
+        """A repository's refs and objects only. The worktree that a run was started in may be long gone."""
+        git = Git(common_dir, common_dir)
+        return cls(common_dir, common_dir, git) if await git.succeeds("rev-parse", "--git-dir") else None
 
     async def head(self) -> str:
         if commit := await self.git.resolve("HEAD^{commit}"):
@@ -52,7 +60,7 @@ class Checkout:
 
     async def identity(self) -> dict[str, str]:
         """Variables that sign commits with the user's name, or with ours if they have set none."""
-        variables = {}
+        variables: dict[str, str] = {}
         for role in ("AUTHOR", "COMMITTER"):
             ident = await self.git.run("-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT", ok=(0, 128))
             match = re.match(r"(.+) <(.*)> ", ident.text)

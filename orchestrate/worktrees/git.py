@@ -1,6 +1,7 @@
 """The one way that git is run: in a thread, on a named git directory, with nothing an agent wrote able to run."""
 
 import os
+import re
 import subprocess
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -107,10 +108,18 @@ class Git:
             env={"GIT_TERMINAL_PROMPT": "0", **self.environment},
             start_new_session=True,  # Ctrl-C is for us to handle, not for git in mid-write.
         )
+        assert running.proc is not None
         stdout, stderr = running.proc.communicate(stdin)
         if running.proc.returncode not in ok:
             raise GitError(arguments[0], (stderr or stdout).decode(errors="replace").strip())
         return Output(running.proc.returncode, stdout)
+
+
+async def check_git_version() -> str:
+    version = (await Git(Path("/")).text("version")).removeprefix("git version ")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_VERSION:
+        raise UsageError(f"git {version} is too old. Install git 2.38 or newer.")
+    return version
 
 
 def nul_separated(paths: Collection[str]) -> bytes:

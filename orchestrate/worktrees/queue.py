@@ -84,7 +84,7 @@ class MergeQueue:
         return outcomes
 
     async def already_landed(self) -> dict[str, str]:
-        """Task ids and their commits, from the trailers. A crash can fall between moving the tip and telling the board."""
+        """Task ids and their commits. A crash can fall between moving the tip and telling the board."""
         fields = "%H%x00%(trailers:key=Orchestrate-Run,valueonly)%x00%(trailers:key=Orchestrate-Task,valueonly)"
         span = f"{self.base}..{await self.repository.tip()}"
         log = (await self.repository.git.run("log", "-z", f"--format={fields}", span)).fields
@@ -129,8 +129,7 @@ class MergeQueue:
         own_checks = dict.fromkeys(layer.submission.verify for layer in layers if layer.submission.verify)
         if not (self.verify or own_checks or self.install):
             return _Verdict()
-        await self.worktree.reset(layers[-1].top)
-        if self.install and (failure := await self.worktree.set_up(self.install)):
+        if failure := await self._prepare(layers[-1].top):
             return _Verdict(failure)
         run_failure = await self.check(self.verify) if self.verify else None
         if run_failure:
@@ -141,6 +140,16 @@ class MergeQueue:
             if command != self.verify and (failure := await self.check(command)):
                 return _Verdict(failure)
         return _Verdict(run_check_passed=bool(self.verify) and not run_failure)
+
+    async def _prepare(self, commit: str) -> str | None:
+        await self.worktree.reset(commit)
+        if not self.install:
+            return None
+        if await self.worktree.has_stale_setup():
+            # Installers add but rarely remove: a package left from another tree would hide a missing dependency.
+            await self.worktree.remove()
+            await self.worktree.reset(commit)
+        return await self.worktree.set_up(self.install)
 
     def _landed(self, layer: _Layer, verdict: _Verdict) -> Landed:
         verified = verdict.run_check_passed if self.verify else bool(layer.submission.verify)

@@ -70,6 +70,15 @@ class Repository:
     async def tree_of(self, commit: str) -> str:
         return await self.git.text("rev-parse", f"{commit}^{{tree}}")
 
+    async def mark_safe(self, snapshot: str) -> None:
+        """Record that a snapshot has landed or is on a branch, so a worktree that holds just that may be removed."""
+        marker = self.path / "safe" / await self.tree_of(snapshot)
+        marker.parent.mkdir(exist_ok=True)
+        marker.touch()
+
+    def is_safe(self, tree: str) -> bool:
+        return (self.path / "safe" / tree).exists()
+
     async def publish(self, commit: str, branch: str | None) -> None:
         """Copy a commit to the user's repository, as `branch` if given. Raises `GitError` if that is checked out."""
         async with self._publish_lock.held():
@@ -77,7 +86,7 @@ class Repository:
             await self.checkout.fetch(self.path, commit, branch)
 
     async def keep_as_branch(self, commit: str, name: str) -> str:
-        """Publish unlanded work under `name`, or under the next free number after it. Earlier work is never replaced."""
+        """Publish unlanded work as `name`, numbered if that is taken. Earlier work is never replaced."""
         branch, number = name, 1
         while await self.checkout.has_branch(branch):
             number += 1
@@ -114,7 +123,7 @@ class Repository:
         index = self.path / "checkout.index"
         root = self.checkout.root
         git = replace(self.git, cwd=root, work_tree=root, environment={"GIT_INDEX_FILE": str(index)})
-        # Starting from their entries keeps files that they force-added. Files outside a sparse checkout are not deletions.
+        # Their entries include what they force-added. Files outside a sparse checkout are not deletions.
         await git.run(
             "update-index", "-z", "--index-info", stdin=(await self.checkout.git.run("ls-files", "-sz")).stdout
         )

@@ -68,6 +68,6 @@ def _line_problems(patch: str, conflicted: Collection[str]) -> Iterator[str]:
             if is_divider or _MARKER.match(text):
                 yield f"{path} still holds conflict markers. Resolve the conflict and remove them."
             elif _KEY.search(text):
-                yield f"{path} holds what looks like a private key or a token. Remove it, or use an obvious placeholder."
+                yield f"{path} holds what looks like a private key or a token. Remove it, or use a placeholder."
         if sign != "-":
             previous = text

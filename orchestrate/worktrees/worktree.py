@@ -28,8 +28,6 @@ class _Memory(msgspec.Struct, frozen=True):
 
     base: str = ""
     """The commit that the agent's changes are changes to, wherever the agent has moved HEAD."""
-    safe_tree: str | None = None
-    """A state of the files that has landed or is kept on a branch."""
     installed_for: str | None = None
     leftovers: tuple[str, ...] = ()
     """Ignore patterns for what was included or installed. Those files survive a reset and are never committed."""
@@ -73,8 +71,11 @@ class Worktree:
         await self.git.run("clean", "-ffdxq", *(f"--exclude={pattern}" for pattern in self._memory.leftovers))
         if is_new and await self._copy_included_files():
             await self._add_leftovers(await self._untracked(ignored=True))
-        await self._remember(base=commit, safe_tree=None, rewritten={})
+        await self._remember(base=commit, rewritten={})
         return await self.submodules.fill()
+
+    async def has_stale_setup(self) -> bool:
+        return bool(self._memory.leftovers) and await manifests.fingerprint(self.git) != self._memory.installed_for
 
     async def set_up(self, install: Install) -> str | None:
         """Run `install`, unless it has already succeeded here with the same dependency files."""
@@ -122,10 +123,6 @@ class Worktree:
             await self._remember(base=tip, rewritten={})
         return merge.conflicts
 
-    async def mark_safe(self, commit: str) -> None:
-        """Record that this snapshot has landed or is kept on a branch."""
-        await self._remember(safe_tree=await self._repository.tree_of(commit))
-
     async def holds_unlanded_work(self) -> bool:
         """If git cannot tell, the answer is yes."""
         if self.path.is_symlink() or not self.path.exists():
@@ -133,8 +130,9 @@ class Worktree:
         if not self.base:
             return any(entry.name != ".git" for entry in self.path.iterdir())
         try:
-            safe = (self._memory.safe_tree, await self._repository.tree_of(self.base))
-            return await self.current_tree() not in safe or bool(await self.submodules.changed())
+            tree = await self.current_tree()
+            is_safe = self._repository.is_safe(tree) or tree == await self._repository.tree_of(self.base)
+            return not is_safe or bool(await self.submodules.changed())
         except OrchestrateError:
             return True
 

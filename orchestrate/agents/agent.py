@@ -1,0 +1,182 @@
+"""The loop that every kind of agent runs: take mail, ask the model, run tools, record."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import trio
+
+from orchestrate.agents.conversation import Conversation
+from orchestrate.agents.framing import frame, notice, one_helping
+from orchestrate.agents.transcript import Began, Record, Replied, Resulted, ThinkingDropped, Told
+from orchestrate.agents.turn import Ending, Repeats, TurnEnd
+from orchestrate.events import AgentSaid, Emit, ModelCalled, ModelRetried
+from orchestrate.mailbox.mail import Mail, Message
+from orchestrate.mailbox.mailbox import Mailbox
+from orchestrate.models.catalogue import DEFAULT_MAX_TOKENS, Catalogue
+from orchestrate.models.messages import Reply, Request, ToolResult, ToolUse
+from orchestrate.models.provider import Fault, ModelError
+from orchestrate.models.retry import Model
+from orchestrate.store.log import Log
+from orchestrate.tools.executor import Executor, open_executor
+from orchestrate.tools.toolbox import Outcome, Toolbox
+
+_RAISED_MAX_TOKENS = 64_000
+_MAX_CONTINUATIONS = 3
+_ENDINGS = {"refusal": Ending.REFUSAL, "model_context_window_exceeded": Ending.CONTEXT_EXHAUSTED}
+
+_CONTINUE = "Your reply ran into the output limit. Go on from where it stopped, in smaller pieces."
+_INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check its effects before you repeat it."
+
+
+@dataclass
+class Agent:
+    name: str
+    transcript: Log[Record]
+    mailbox: Mailbox
+    toolbox: Toolbox
+    model: Model
+    catalogue: Catalogue
+    emit: Emit
+    effort: str | None = None
+    calls_left: int = 0
+    """Model calls before the turn is ended. Whoever gives the agent its work sets this."""
+    conversation: Conversation = field(default_factory=Conversation)
+    owes_reply: dict[str, str] = field(default_factory=dict)
+    """Agents that wait for an answer, each with the id of its question."""
+    _last_reply: float = math.inf
+
+    async def load(self) -> None:
+        """Take up the stored conversation, if there is one."""
+        for record in (await self.transcript.read())[0]:
+            self.conversation.apply(record)
+        await self._answer_open_calls(_INTERRUPTED)
+
+    async def begin(self, model: str, system: Sequence[str], task: str | None = None) -> None:
+        """Start a fresh conversation."""
+        self.toolbox.workspace.start_afresh()
+        await self._record(Began(model, tuple(system), self.toolbox.schemas(), task))
+
+    async def tell(self, text: str) -> None:
+        await self._record(Told(text))
+
+    def wrap_up(self, replies: int) -> None:
+        """End the present turn, as a success, after at most this many more replies."""
+        self._last_reply = min(self._last_reply, self.conversation.replies + replies)
+
+    async def has_mail(self) -> bool:
+        return bool(await self._unread())
+
+    async def wait_for_mail(self) -> None:
+        while not await self._unread():
+            await self.mailbox.wait(self.name, lambda mail: not mail.is_control)
+
+    async def run_turn(self) -> TurnEnd:
+        """Work until the model has nothing more to do and no mail is unread.
+
+        However the turn ends, cancellation included, every tool call has a result and the conversation can go on.
+        """
+        self._last_reply = math.inf
+        try:
+            return TurnEnd(await self._loop())
+        except ModelError as error:
+            too_long = error.fault is Fault.PROMPT_TOO_LONG
+            return TurnEnd(Ending.CONTEXT_EXHAUSTED if too_long else Ending.MODEL_ERROR, error)
+        finally:
+            with trio.move_on_after(5, shield=True):
+                await self._answer_open_calls(_INTERRUPTED)
+
+    async def _loop(self) -> Ending:
+        repeats, continuations = Repeats(), 0
+        while self.calls_left > 0:
+            self.calls_left -= 1
+            await self._read_mail()
+            reply = await self._step(repeats)
+            continuations = continuations + 1 if reply.stop_reason == "max_tokens" else 0
+            if reply.stop_reason in _ENDINGS:
+                return _ENDINGS[reply.stop_reason]
+            if self.conversation.replies >= self._last_reply:
+                return Ending.COMPLETED
+            if repeats.is_stuck:
+                return Ending.STUCK
+            if continuations > _MAX_CONTINUATIONS:
+                return Ending.OUTPUT_LIMIT
+            if advice := _CONTINUE if continuations else reply.calls and repeats.warning:
+                await self.tell(notice(advice))
+            elif (
+                not reply.calls and reply.stop_reason != "pause_turn" and not (self.calls_left and await self._unread())
+            ):
+                return Ending.COMPLETED
+        return Ending.MAX_TURNS
+
+    async def _read_mail(self) -> None:
+        """Mail is acknowledged only once the transcript holds it. A crash in between shows it once, not twice."""
+        if mail := one_helping(await self._unread()):
+            ids = tuple(each.id for each in mail)
+            await self._record(Told("\n".join(map(frame, mail)), ids))
+            self.owes_reply |= {m.sender: m.id for m in mail if isinstance(m.body, Message) and m.body.awaits_reply}
+            await self.mailbox.acknowledge(self.name, ids)
+
+    async def _unread(self) -> list[Mail]:
+        mail = [each for each in await self.mailbox.unread(self.name) if not each.is_control]
+        if redelivered := {each.id for each in mail} & self.conversation.mail_seen:
+            await self.mailbox.acknowledge(self.name, redelivered)
+        return [each for each in mail if each.id not in redelivered]
+
+    async def _step(self, repeats: Repeats) -> Reply:
+        """One model call, and the tools that it asks for."""
+        prefix = f"{self.name}/{self.conversation.replies}/"
+
+        async def run(call: ToolUse) -> Outcome:
+            return await self.toolbox.run(call, prefix + call.id, self._in_context)
+
+        async def record(call: ToolUse, outcome: Outcome) -> None:
+            repeats.note(call, outcome.result)
+            await self._record(Resulted(outcome.result, outcome.denied))
+
+        async with open_executor(run, self.toolbox.is_read_only) as executor:
+            reply = await self._ask(executor)
+            await self._record(Replied(reply.model, reply.content, reply.stop_reason, reply.usage))
+            if reply.text:
+                await self.emit(AgentSaid(self.name, reply.text))
+            if reply.stop_reason in _ENDINGS:
+                await self._answer_open_calls("Not run, because the reply was stopped.")
+            else:
+                await executor.run_all(reply.calls, reply.unusable_calls, record)
+        return reply
+
+    async def _ask(self, executor: Executor) -> Reply:
+        async def on_retry(error: ModelError, seconds: float) -> None:
+            executor.discard()
+            await self.emit(ModelRetried(self.name, str(error), round(seconds, 2)))
+
+        await self.emit(ModelCalled(self.name))
+        try:
+            request = self._request()
+            reply = await self.model.ask(request, executor.call_streamed, on_retry)
+        except ModelError as error:
+            if error.fault is not Fault.THINKING_REJECTED or not self.conversation.has_thinking:
+                raise
+            await self._record(ThinkingDropped())
+            return await self._ask(executor)
+        more_room = min(_RAISED_MAX_TOKENS, self.catalogue.max_output(request.model))
+        if reply.stop_reason != "max_tokens" or more_room <= request.max_tokens:
+            return reply
+        executor.discard()
+        return await self.model.ask(replace(request, max_tokens=more_room), executor.call_streamed, on_retry)
+
+    def _request(self) -> Request:
+        model = self.conversation.opening.model
+        return self.conversation.request(min(DEFAULT_MAX_TOKENS, self.catalogue.max_output(model)), self.effort)
+
+    def _in_context(self, call_id: str) -> bool:
+        return self.conversation.has_result_of(call_id.rpartition("/")[2])
+
+    async def _answer_open_calls(self, text: str) -> None:
+        for call_id in list(self.conversation.unanswered):
+            await self._record(Resulted(ToolResult(call_id, text, is_error=True)))
+
+    async def _record(self, record: Record) -> None:
+        """The transcript comes first: memory never holds what a crash would lose."""
+        await self.transcript.append(record)
+        self.conversation.apply(record)

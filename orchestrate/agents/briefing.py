@@ -1,0 +1,39 @@
+"""What an agent is told about its surroundings.
+
+It goes in the first message and not the system prompt, so that all teammates share one cached prefix.
+"""
+
+import platform
+from datetime import date
+from pathlib import Path
+
+import trio
+
+from orchestrate.agents.framing import reminder
+from orchestrate.agents.instructions import find_instructions
+from orchestrate.text import packaged_text, well_formed
+from orchestrate.worktrees.git import Git
+
+ENGINEER_PROMPT = packaged_text(__package__, "prompt.md")
+MAX_GIT_SUMMARY_CHARACTERS = 2000
+
+
+async def surroundings(name: str, directory: Path, project: Path, user_home: Path, git: Git | None) -> str:
+    """`directory` is where the agent works: `project` itself, or a worktree that stands in for it."""
+    copy = None if directory == project else directory
+    files = await trio.to_thread.run_sync(lambda: find_instructions(project, user_home=user_home, copy=copy))
+    # A path in the user's checkout would lead the model out of its worktree.
+    parts = [f"Instructions from {file.source.name if copy else file.source}:\n\n{file.text}" for file in files]
+    facts = f"You are {name}. Your working directory is {directory} ({platform.system()}). Today is {date.today()}."
+    parts.append(f"{facts}\n{await _git_summary(git)}" if git else facts)
+    return well_formed("\n".join(map(reminder, parts)))
+
+
+async def _git_summary(git: Git) -> str:
+    commits = (await git.run("log", "-5", "--format=%h %<(80,trunc)%s", ok=(0, 128))).text
+    status = (await git.run("status", "--short", "--branch", ok=(0, 128))).text
+    summary = "\n".join(line.rstrip() for line in f"Recent commits:\n{commits}\ngit status:\n{status}".split("\n"))
+    if len(summary) <= MAX_GIT_SUMMARY_CHARACTERS:
+        return summary
+    note = "\n(cut short)"
+    return summary[: MAX_GIT_SUMMARY_CHARACTERS - len(note)] + note

@@ -1,0 +1,44 @@
+"""How mail and the runtime's own words are set apart in a conversation, so that one cannot pose as the other."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+from orchestrate.mailbox.mail import Mail, Message, Notice
+
+MAX_MAIL_CHARACTERS = 200_000
+
+_OUR_TAGS = re.compile(r"<(?=\s*/?\s*(message|notice|reminder)\b)", re.IGNORECASE)
+
+
+def defused(text: str) -> str:
+    return _OUR_TAGS.sub("&lt;", text)
+
+
+def notice(text: str) -> str:
+    return f"<notice>\n{defused(text)}\n</notice>"
+
+
+def reminder(text: str) -> str:
+    return f"<reminder>\n{defused(text)}\n</reminder>"
+
+
+def frame(mail: Mail) -> str:
+    match mail.body:
+        case Message(text=text, awaits_reply=awaits_reply):
+            waiting = ' sender-is-waiting="yes: answer with SendMessage"' if awaits_reply else ""
+            return f'<message from="{mail.sender}"{waiting}>\n{defused(text)}\n</message>'
+        case Notice(text=text):
+            return notice(text)
+    raise ValueError("control mail is never shown to a model")
+
+
+def one_helping(unread: Iterable[Mail]) -> Sequence[Mail]:
+    """As much mail as one model call should take in, and at least one. The rest waits for the next call."""
+    taken: list[Mail] = []
+    size = 0
+    for mail in unread:
+        size += len(frame(mail))
+        if taken and size > MAX_MAIL_CHARACTERS:
+            break
+        taken.append(mail)
+    return taken

@@ -1,0 +1,51 @@
+"""Instruction files: CLAUDE.md and its relatives, or else AGENTS.md."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrate.text import MB, read_user_file
+
+_PROJECT_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+_FENCE_OR_COMMENT = re.compile(r"(^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\2|\Z))|^ {0,3}<!--.*?-->[ \t]*\n?", re.S | re.M)
+
+
+@dataclass(frozen=True)
+class Instructions:
+    source: Path
+    text: str
+
+
+def find_instructions(directory: Path, *, user_home: Path, copy: Path | None = None) -> list[Instructions]:
+    """The user's own file, then each folder's from the filesystem's root down to `directory`.
+
+    `copy` is a worktree that stands in for `directory`. Its files win, since tasks may have changed them.
+    """
+    levels = [(folder,) for folder in reversed(directory.parents)] + [(copy, directory) if copy else (directory,)]
+    personal = _find((user_home,), ".claude/CLAUDE.md")
+
+    def found(names: Iterable[str]) -> list[Path]:
+        return [path for level in levels for name in names if (path := _find(level, name)) and path != personal]
+
+    paths = [*filter(None, [personal]), *(found(_PROJECT_FILES) or found(["AGENTS.md"]))]
+    texts = {_without_comments(read_user_file(path, max_bytes=MB)): path for path in paths}  # Links repeat texts.
+    return [Instructions(path, text) for text, path in texts.items() if text]
+
+
+def _find(folders: Iterable[Path], name: str) -> Path | None:
+    """The file in the first folder that has it, in any letter case."""
+    for folder in folders:
+        wanted = folder / name
+        try:
+            spellings = sorted(each for each in wanted.parent.iterdir() if each.name.lower() == wanted.name.lower())
+        except OSError:
+            continue
+        if match := next((each for each in spellings if each.is_file()), None):
+            return match
+    return None
+
+
+def _without_comments(text: str) -> str:
+    """Drop HTML comments that start a line, except inside fenced code."""
+    return _FENCE_OR_COMMENT.sub(lambda match: match[1] or "", text).strip()

@@ -1,0 +1,51 @@
+"""The `orchestrate` command."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from orchestrate import __version__
+from orchestrate.cli.commands import deliver, demo, observe, start
+from orchestrate.cli.terminal import plain, show
+from orchestrate.errors import OrchestrateError
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+for panel, commands in {
+    "Start": (start.run, start.exec_, demo.demo),
+    "Look": (observe.status, observe.runs, observe.logs, observe.doctor),
+    "Finish": (deliver.diff, deliver.apply, deliver.clean),
+}.items():
+    for command in commands:
+        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        show(f"orchestrate {__version__}")
+        raise typer.Exit
+
+
+@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
+def _root(
+    _version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Give a goal to a team of coding agents, and get back one branch of merged, verified work."""
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")  # A terminal that is not UTF-8 must not end a run.
+    try:
+        app(prog_name="orchestrate")
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
+        sys.exit(1)
+    except (OrchestrateError, OSError) as error:
+        show(plain("Error: ", "bold red") + plain(str(error)), stderr=True)
+        sys.exit(error.exit_code if isinstance(error, OrchestrateError) else 1)

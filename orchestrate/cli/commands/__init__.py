@@ -1,0 +1,1 @@
+"""One function per command. Each parses, calls the runtime, and prints."""

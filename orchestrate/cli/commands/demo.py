@@ -1,0 +1,80 @@
+"""`orchestrate demo`: a real run in a scratch repository, with a scripted model."""
+
+import os
+import runpy
+import shlex
+import shutil
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import trio
+import typer
+
+import orchestrate
+from orchestrate.cli.attend import Attendant
+from orchestrate.cli.commands.start import attend_swarm
+from orchestrate.cli.flags import reports
+from orchestrate.cli.reports import run_report
+from orchestrate.cli.terminal import Format, plain, show, show_json
+from orchestrate.runtime.options import Options
+from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.git import Git
+
+_OPENING = (
+    "This demo needs no key, because the model is scripted: its replies are fixed, and its costs are make-believe.\n"
+    "The rest is real: the SDK, the worktrees, the merges and the tests."
+)
+_CLOSING = """
+The model was scripted, so nothing was spent. The two commands above work after:
+  cd {project}
+
+To do the same with a real model, in a repository of your own:
+  export ANTHROPIC_API_KEY=your-key
+  orchestrate run "YOUR GOAL" --verify "YOUR TEST COMMAND"\
+"""
+
+
+@reports
+def demo(*, output: Format) -> None:
+    """Watch a team build a small project. The model is scripted, so it needs no key."""
+    from orchestrate.testing import ScriptedServer
+
+    example = _example_folder()
+    scripted = runpy.run_path(str(example / "script.py"))
+    show(plain(_OPENING, "bold"), "", f"Goal: {scripted['GOAL']}", "", stderr=True)
+
+    async def main() -> int:
+        project = await _scratch_repository(example / "project")
+        # The same interpreter, by a short name that reads well in the output.
+        python = Path(sys.executable)
+        path = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+        options = Options(agents=3, verify=f"{shlex.quote(python.name)} -m unittest", allow=("Bash",))
+        with ScriptedServer(scripted["script"]) as server:
+            attendant = Attendant(project, {**os.environ, **server.environment, "PATH": path})
+            code, result = await attend_swarm(attendant, scripted["GOAL"], None, options, output)
+        if output is Format.TEXT:
+            show("", *run_report(result), _CLOSING.format(project=shlex.quote(str(project))))
+        else:
+            show_json(result)
+        return code
+
+    raise typer.Exit(trio.run(main))
+
+
+def _example_folder() -> Path:
+    package = Path(orchestrate.__file__).parent
+    in_wheel = package / "examples" / "demo"
+    return in_wheel if in_wheel.is_dir() else package.parent / "examples" / "demo"
+
+
+async def _scratch_repository(template: Path) -> Path:
+    project = Path(tempfile.mkdtemp(prefix="orchestrate-demo-")).resolve()
+    shutil.copytree(template, project, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
+    await Git(project).run("init", "--quiet", "--initial-branch=main")
+    checkout = await Checkout.find(project)
+    git = replace(checkout.git, environment=await checkout.identity())
+    await git.run("add", "--all", "--force")
+    await git.run("commit", "--quiet", "--message", "Start tally")
+    return project

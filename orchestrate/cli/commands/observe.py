@@ -1,0 +1,148 @@
+"""The commands that look at runs and change nothing."""
+
+import os
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import trio
+import typer
+from rich.table import Column
+
+from orchestrate.agents.transcript import Record
+from orchestrate.cli.flags import RunArgument, reports, takes_options
+from orchestrate.cli.reports import grid, run_report
+from orchestrate.cli.terminal import Format, cell, money, plain, show, show_json, state_label
+from orchestrate.cli.transcripts import as_text
+from orchestrate.errors import UsageError
+from orchestrate.runtime.doctor import Doctor
+from orchestrate.runtime.home import Home, project_of
+from orchestrate.runtime.options import Options
+from orchestrate.runtime.results import Observer
+from orchestrate.runtime.run_store import RunStore
+from orchestrate.text import listing
+
+_FOLLOW_SECONDS = 1.0
+
+
+async def find_run(prefix: str | None, *, with_branch: bool = False) -> RunStore:
+    return await Home.locate(os.environ).find(prefix, Path.cwd(), with_branch=with_branch)
+
+
+@reports
+def status(run: RunArgument = None, *, output: Format) -> None:
+    """Show a run's tasks, agents and cost, while it runs or afterwards."""
+
+    async def main() -> None:
+        result = await Observer(await find_run(run)).run_result()
+        show(*run_report(result, with_agents=True)) if output is Format.TEXT else show_json(result)
+
+    trio.run(main)
+
+
+@reports
+def runs(
+    everywhere: Annotated[bool, typer.Option("--all", help="Those of every project.")] = False, *, output: Format
+) -> None:
+    """List this repository's runs, newest first."""
+
+    async def main() -> list[dict[str, Any]]:
+        home, project = Home.locate(os.environ), await project_of(Path.cwd())
+        records = home.records(lambda error: show(plain(str(error), "yellow"), stderr=True))
+        return [await _listed(home.open(record.id)) for record in records if everywhere or record.project == project]
+
+    entries = trio.run(main)
+    if output is not Format.TEXT:
+        show_json(entries)
+    elif not entries:
+        show("No runs yet." if everywhere else "No runs here yet. To list every project's: orchestrate runs --all")
+    else:
+        table = grid(
+            *(Column(name, no_wrap=True) for name in ("run", "started", "state", "landed", "cost")), Column("goal")
+        )
+        for entry in entries:
+            started = f"{entry['started_at'].astimezone():%Y-%m-%d %H:%M}"
+            landed = f"{entry['completed']}/{entry['tasks']}" if entry["branch"] else ""
+            cost, goal = money(entry["total_cost_usd"]), cell(entry["prompt"] or "(from a plan)")
+            table.add_row(entry["run_id"], started, state_label(entry["state"]), landed, cost, goal)
+        show(table)
+
+
+async def _listed(store: RunStore) -> dict[str, Any]:
+    observer = Observer(store)
+    record, board = await observer.record(), await store.board.read()
+    return {
+        "run_id": record.id,
+        **{name: getattr(record, name) for name in ("kind", "state", "prompt", "directory", "branch")},
+        "started_at": datetime.fromtimestamp(record.started_at, UTC),
+        "tasks": len(board.tasks),
+        "completed": board.counts["completed"],
+        "total_cost_usd": (await observer.spending()).total.cost_usd,
+    }
+
+
+@reports
+def logs(
+    run: RunArgument = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Do not shorten long prompts and results.")] = False,
+    *,
+    output: Format,
+) -> None:
+    """Read the agents' transcripts."""
+    collected: list[dict[str, Any]] = []
+
+    def show_record(name: str, record: Record) -> None:
+        if output is Format.TEXT:
+            show(*as_text(name, record, full=full))
+        else:
+            (collected.append if output is Format.JSON else show_json)({"agent": name, **msgspec.to_builtins(record)})
+
+    async def main() -> None:
+        store = await find_run(run)
+        cursors: dict[str, int] = {}
+        seen_events = 0
+        while True:
+            goes_on = follow and (await Observer(store).record()).state == "running"
+            for name, record in await _new_records(store, agent, cursors, may_join=goes_on):
+                show_record(name, record)
+            if not goes_on:
+                return
+            with trio.move_on_after(_FOLLOW_SECONDS):  # A run that is killed emits no last event.
+                _, seen_events = await store.events.wait(seen_events)
+
+    trio.run(main)
+    if output is Format.JSON:
+        show_json(collected)
+
+
+async def _new_records(
+    store: RunStore, only: str | None, cursors: dict[str, int], *, may_join: bool
+) -> list[tuple[str, Record]]:
+    names = list((await store.roster.read()).members)
+    if only is not None and only not in names and not may_join:
+        raise UsageError(f"Run {store.id} has no agent {only!r}. Its agents are: {listing(names, 50) or 'none'}.")
+    found: list[tuple[str, Record]] = []
+    for name in names:
+        if only in (None, name):
+            records, cursors[name] = await store.transcript(name).read(cursors.get(name, 0))
+            found += [(name, record) for record in records]
+    return sorted(found, key=lambda pair: pair[1].at)
+
+
+@takes_options("model", "base_url")
+@reports
+def doctor(*, options: Options, output: Format) -> None:
+    """Check git, this repository, the key and the model. It costs nothing."""
+    findings = trio.run(Doctor(Path.cwd(), os.environ, options).examine)
+    healthy = all(finding.status != "error" for finding in findings)
+    if output is Format.TEXT:
+        for finding in findings:
+            label = state_label(finding.status)
+            label.align("left", 8)
+            show(plain(f"{finding.name:<11}", "bold") + label + plain(finding.detail.replace("\n", "\n" + " " * 19)))
+    else:
+        show_json({"ok": healthy, "checks": findings})
+    raise typer.Exit(0 if healthy else 1)

@@ -1,0 +1,132 @@
+"""Every option, declared once. A command names the ones it takes."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from orchestrate.cli.terminal import Format
+from orchestrate.errors import UsageError
+from orchestrate.models.catalogue import Effort
+from orchestrate.policy.gate import Mode
+from orchestrate.runtime.options import Options
+from orchestrate.text import well_formed
+
+Command = Callable[..., None]
+
+RunArgument = Annotated[
+    str | None,
+    typer.Argument(metavar="[RUN]", help="A run's id or a prefix of it. By default, this repository's latest."),
+]
+
+
+def _flag(panel: str, kind: Any, help_text: str, *spellings: str, **settings: Any) -> Callable[[str], Any]:
+    def declare(name: str) -> Any:
+        option = typer.Option(
+            *spellings,
+            f"--{name.replace('_', '-')}",
+            help=help_text,
+            envvar=f"ORCHESTRATE_{name.upper()}",
+            show_envvar=False,
+            rich_help_panel=panel,
+            **settings,
+        )
+        return Annotated[kind, option]
+
+    return declare
+
+
+_model = functools.partial(_flag, "Model")
+_agent = functools.partial(_flag, "Agents and permissions")
+_swarm = functools.partial(_flag, "Swarm")
+
+_FLAGS = {
+    "verify": _swarm(str | None, "The check that every landing must pass.", metavar="COMMAND"),
+    "setup": _swarm(str | None, "Installs a worktree's dependencies.", metavar="COMMAND"),
+    "agents": _swarm(int, "Agents working at once.", "-j", min=1, max=10_000, metavar="N"),
+    "branch": _swarm(str | None, "Where work lands.", metavar="NAME", show_default="orchestrate/<run>"),
+    "attempts": _swarm(int, "Submissions per task.", min=1, metavar="N"),
+    "verify_timeout": _swarm(float, "Time for one run of a check or of the set-up.", min=0.1, metavar="SECONDS"),
+    "include_dirty": _swarm(bool, "Start from a snapshot of your uncommitted changes."),
+    "allow_failing_base": _swarm(bool, "Start although --verify fails. It must pass by the end."),
+    "dry_run": _swarm(bool, "Stop after planning, and show the tasks."),
+    "model": _model(str, "An id, or sonnet, opus, haiku or fable.", metavar="MODEL"),
+    "lead_model": _model(str | None, "The lead's model.", metavar="MODEL", show_default="--model"),
+    "fallback_model": _model(str | None, "Used while the model is overloaded.", metavar="MODEL"),
+    "effort": _model(Effort | None, "How hard the model thinks: low, medium, high, xhigh or max.", metavar="LEVEL"),
+    "base_url": _model(str | None, "A Messages API endpoint.", metavar="URL", show_default="ANTHROPIC_BASE_URL"),
+    "idle_timeout": _model(float, "Silence after which a reply is asked for again.", min=0.1, metavar="SECONDS"),
+    "max_turns": _model(int, "Model calls per task.", min=1, metavar="N"),
+    "permission_mode": _agent(Mode | None, "default, acceptEdits, dontAsk or bypassPermissions.", metavar="MODE"),
+    "allow": _agent(list[str] | None, "Let agents use a tool without asking. Repeatable.", metavar="TOOL"),
+    "deny": _agent(list[str] | None, "Take a tool away. Repeatable.", metavar="TOOL"),
+    "tools": _agent(list[str] | None, "Offer only these tools, such as Read,Write.", metavar="TOOLS"),
+    "system_prompt": _agent(str | None, "Replaces the system prompt (not the lead's).", metavar="TEXT"),
+    "append_system_prompt": _agent(str | None, "Is added to every system prompt.", metavar="TEXT"),
+}
+ALL_FLAGS = tuple(_FLAGS)
+AGENT_FLAGS = tuple(name for name in ALL_FLAGS[ALL_FLAGS.index("model") :] if name != "lead_model")
+
+
+def takes_options(*names: str, **defaults: Any) -> Callable[[Command], Command]:
+    """Replace a command's `options` parameter with these flags."""
+    usual = Options(**defaults)
+
+    def build(**given: Any) -> Options:
+        chosen = {name: _clean(value) for name, value in given.items() if value is not None}
+        return msgspec.structs.replace(usual, **chosen)
+
+    flags = {name: (_FLAGS[name](name), getattr(usual, name) or _absent(getattr(usual, name))) for name in names}
+    return _expand("options", flags, build)
+
+
+def reports(command: Command) -> Command:
+    """Replace a command's `output` parameter with `--output-format` and `--json`."""
+
+    def build(output_format: Format | None, json: bool) -> Format:
+        if json and output_format not in (None, Format.JSON):
+            raise UsageError(f"--json and --output-format {output_format} contradict each other. Give one of them.")
+        return Format.JSON if json else output_format or Format.TEXT
+
+    format_option = typer.Option(
+        "--output-format", metavar="FORMAT", help="text, json or stream-json.", show_default="text"
+    )
+    flags: dict[str, tuple[Any, Any]] = {
+        "output_format": (Annotated[Format | None, format_option], None),
+        "json": (Annotated[bool, typer.Option("--json", help="Short for --output-format json.")], False),
+    }
+    return _expand("output", flags, build)(command)
+
+
+def _expand(target: str, flags: dict[str, tuple[Any, Any]], build: Callable[..., Any]) -> Callable[[Command], Command]:
+    """typer reads a command's signature, so a group of flags is shared by adding it to the signature."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def expanded(**arguments: Any) -> None:
+            arguments[target] = build(**{name: arguments.pop(name) for name in flags})
+            command(**arguments)
+
+        keyword = inspect.Parameter.KEYWORD_ONLY
+        parameters = [each for each in inspect.signature(command).parameters.values() if each.name != target]
+        parameters += [
+            inspect.Parameter(name, keyword, annotation=kind, default=usual) for name, (kind, usual) in flags.items()
+        ]
+        expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return expanded
+
+    return decorate
+
+
+def _absent(empty: object) -> object:
+    return False if empty is False else None
+
+
+def _clean(value: object) -> object:
+    if isinstance(value, list):
+        return tuple(map(well_formed, value))
+    return well_formed(value) if isinstance(value, str) else value

@@ -1,0 +1,35 @@
+"""Asking the person at the terminal whether an agent may do something."""
+
+import os
+import sys
+import termios
+
+import trio
+from rich.text import Text
+
+from orchestrate.cli.progress import Progress
+from orchestrate.cli.terminal import plain
+from orchestrate.mailbox.mail import PermissionRequest
+from orchestrate.runtime.driver import Answer
+
+
+def someone_is_there() -> bool:
+    try:
+        # A job in the background would be frozen by reading the terminal.
+        return sys.stderr.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    except (OSError, AttributeError, ValueError):
+        return False
+
+
+async def ask_at_terminal(progress: Progress, agent: str, request: PermissionRequest) -> Answer:
+    """Anything but a clear yes is a no."""
+    with progress.paused():
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question does not answer it.
+        progress.console.print(Text.assemble("\n", (agent, "bold"), " wants to use ", (request.tool, "bold"), ":"))
+        progress.console.print(plain("  " + request.detail.replace("\n", "\n  "), "cyan"), soft_wrap=True)
+        progress.console.print(f"Allow? [y]es, [a]lways for {request.tool}, [n]o, or type why not: ", end="")
+        await trio.lowlevel.wait_readable(sys.stdin)
+        typed = os.read(sys.stdin.fileno(), 4096).decode(errors="replace").strip()
+    if typed.lower() in ("y", "yes", "a", "always"):
+        return Answer(allowed=True, always=typed.lower().startswith("a"))
+    return Answer(allowed=False, reason="" if typed.lower() in ("n", "no") else typed)

@@ -1,0 +1,117 @@
+"""Runs as text: the closing summary, `status`, and a plan's graph."""
+
+from collections.abc import Iterator, Sequence
+
+from rich.console import RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from orchestrate.cli.terminal import cell, duration, money, plain, state_label
+from orchestrate.runtime.results import RunResult, TaskResult
+from orchestrate.tasks.graph import depths
+from orchestrate.text import listing, plural
+
+_ERROR_LINES = 12
+
+
+def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[RenderableType]:
+    landed = [task for task in run.tasks if task.status == "completed"]
+    tally = f": {len(landed):,} of {plural(len(run.tasks), 'task')} landed on {run.branch}" if run.branch else ""
+    yield Text.assemble((f"Run {run.run_id} ", "bold"), state_label(run.state), plain(tally))
+    if run.reason:
+        yield plain(_shortened(run.reason))
+    if run.tasks:
+        yield from ("", _task_table(run.tasks))
+    for task in run.tasks:
+        yield from _what_went_wrong(task)
+    if with_agents and run.agents:
+        yield from ("", _agent_table(run))
+    if run.deleted_tests:
+        yield from ("", plain("Tests that were deleted:", "yellow"))
+        yield from (f"  {test}" for test in run.deleted_tests)
+    if run.result:
+        yield from ("", run.result)
+    yield from ("", plain(_spending(run), "dim"))
+    yield from _next_steps(run, landed)
+
+
+def plan_report(run: RunResult) -> Iterator[RenderableType]:
+    """Tasks by stage: each stage waits only for earlier ones, so its tasks can run side by side."""
+    stage_of = depths({task.id: task.blocked_by for task in run.tasks})
+    yield plain(
+        f"Plan: {plural(len(run.tasks), 'task')} in {plural(max(stage_of.values(), default=0), 'stage')}", "bold"
+    )
+    stage = 0
+    for task in sorted(run.tasks, key=lambda task: stage_of[task.id]):
+        if stage_of[task.id] != stage:
+            stage = stage_of[task.id]
+            yield from ("", plain(f"Stage {stage}", "dim"))
+        after = f"  (after {listing(task.blocked_by)})" if task.blocked_by else ""
+        yield Text.assemble("  ", cell(task.id, "bold"), "  ", cell(task.subject), plain(after, "dim"))
+    if run.result:
+        yield from ("", run.result, "", plain(_spending(run), "dim"))
+    yield from ("", "This was a dry run. To do the work, leave out --dry-run.")
+
+
+def grid(*columns: Column) -> Table:
+    return Table(*columns, box=None, show_header=any(column.header for column in columns), header_style="dim")
+
+
+def _task_table(tasks: Sequence[TaskResult]) -> Table:
+    done = {task.id for task in tasks if task.status == "completed"}
+    table = grid(Column(no_wrap=True, max_width=30), Column(no_wrap=True), Column(), Column(style="dim"))
+    for task in tasks:
+        notes = []
+        if task.status == "completed":
+            notes += [task.commit[:8] if task.commit else "no changes", "verified" if task.verified else "unverified"]
+        elif waits := [blocker for blocker in task.blocked_by if blocker not in done]:
+            notes.append(f"waits for {listing(waits, 3)}")
+        elif task.owner:
+            notes.append(task.owner)
+        if task.attempts > 1:
+            notes.append(plural(task.attempts, "attempt"))
+        table.add_row(cell(task.id, "bold"), state_label(task.status), cell(task.subject), cell(", ".join(notes)))
+    return table
+
+
+def _agent_table(run: RunResult) -> Table:
+    table = grid(Column(no_wrap=True), Column(no_wrap=True), Column(), Column(justify="right"))
+    for agent in run.agents:
+        table.add_row(cell(agent.name, "bold"), state_label(agent.state), cell(agent.task), money(agent.cost_usd))
+    return table
+
+
+def _what_went_wrong(task: TaskResult) -> Iterator[RenderableType]:
+    if task.status != "completed" and (task.error or task.branch):
+        yield from ("", Text.assemble(cell(f"Task {task.id} ", "bold"), state_label(task.status)))
+        if task.error:
+            yield "  " + _shortened(task.error).replace("\n", "\n  ")
+        if task.branch:
+            yield f"  Its work is kept on the branch {task.branch}"
+
+
+def _shortened(text: str) -> str:
+    lines = text.strip().split("\n")
+    if len(lines) <= _ERROR_LINES:
+        return "\n".join(lines)
+    return "\n".join(
+        [lines[0], f"[… {len(lines) - _ERROR_LINES} lines; --json has them …]", *lines[1 - _ERROR_LINES :]]
+    )
+
+
+def _spending(run: RunResult) -> str:
+    usage = run.usage
+    cached = f" ({usage.cache_read_input_tokens / usage.prompt_tokens:.0%} from cache)" if usage.prompt_tokens else ""
+    time = f" · {duration(run.duration_ms / 1000)}" if run.duration_ms else ""
+    return f"{money(run.total_cost_usd)} · {usage.prompt_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{time}"
+
+
+def _next_steps(run: RunResult, landed: Sequence[TaskResult]) -> Iterator[RenderableType]:
+    steps = []
+    if any(task.commit for task in landed):
+        steps += [("diff", "see what changed"), ("apply", "merge it into your branch")]
+    if run.state != "completed":
+        steps.append(("logs", "read what the agents did"))
+    for number, (command, purpose) in enumerate(steps):
+        typed = f"orchestrate {command} {run.run_id}"
+        yield Text.assemble("Next: " if number == 0 else "      ", (f"{typed:<28}", "bold"), (f"# {purpose}", "dim"))

@@ -1,0 +1,67 @@
+"""Writing to the user's terminal. Results go to stdout and progress to stderr; no text is ever read as markup."""
+
+import sys
+from enum import StrEnum
+
+import msgspec
+from rich.console import Console, RenderableType
+from rich.text import Text
+
+from orchestrate.text import one_line, printable
+
+STYLES = {
+    **dict.fromkeys(("completed", "ok"), "green"),
+    **dict.fromkeys(("running", "in_progress", "working"), "cyan"),
+    **dict.fromkeys(("landing", "waiting", "stopped", "warning"), "yellow"),
+    **dict.fromkeys(("failed", "dead", "error"), "red"),
+    **dict.fromkeys(("pending", "cancelled", "idle"), "dim"),
+}
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    STREAM_JSON = "stream-json"
+
+
+def console(*, stderr: bool = False) -> Console:
+    stream = sys.stderr if stderr else sys.stdout
+    # Off a terminal there is no width to fit, and cutting a line would lose part of it.
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 10_000)
+
+
+def show(*parts: RenderableType, stderr: bool = False) -> None:
+    target = console(stderr=stderr)
+    for part in parts:
+        target.print(plain(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str | Text))
+
+
+def show_json(value: object) -> None:
+    """One line, so that it also serves as a line of `stream-json`."""
+    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def plain(text: str, style: str = "") -> Text:
+    return Text(printable(text), style)
+
+
+def cell(text: str | None, style: str = "") -> Text:
+    return Text(printable(one_line(text or "", 300)), style, no_wrap=True, overflow="ellipsis")
+
+
+def state_label(state: str) -> Text:
+    return Text(state.replace("_", " "), STYLES[state])
+
+
+def money(dollars: float | None) -> str:
+    if dollars is None:
+        return "cost unknown"
+    return f"${dollars:,.2f}" if dollars >= 0.1 or not dollars else f"${dollars:.4f}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"

@@ -1,0 +1,73 @@
+"""Transcripts for people, and for programs that read the `stream-json` of other coding agents."""
+
+import uuid
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from rich.text import Text
+
+from orchestrate.agents.transcript import Began, Record, Replied, Resulted, Told
+from orchestrate.cli.terminal import plain
+from orchestrate.models import messages
+from orchestrate.runtime.run_store import RunRecord
+
+_LINES_SHOWN = 8
+_CHARACTERS_SHOWN = 1200
+
+
+def as_text(agent: str, record: Record, *, full: bool) -> Iterator[Text]:
+    def entry(label: str, style: str, text: str, *, whole: bool = False) -> Text:
+        body = (text if full or whole else _beginning(text)).replace("\n", "\n    ")
+        stamp = f"{datetime.fromtimestamp(record.at):%H:%M:%S} "
+        return Text.assemble((stamp, "dim"), (agent, "bold"), " ", plain(label, style), " ", plain(body))
+
+    match record:
+        case Began():
+            yield entry("begins", "blue", (f"task {record.task} " if record.task else "") + f"with {record.model}")
+        case Told():
+            yield entry("is told", "blue", record.text)
+        case Replied():
+            for block in record.content:
+                if isinstance(block, messages.Text):
+                    yield entry("says", "green", block.text, whole=True)
+                elif isinstance(block, messages.Thinking) and block.thinking:
+                    yield entry("thinks", "dim", block.thinking)
+                elif isinstance(block, messages.ToolUse):
+                    yield entry(block.name, "cyan", msgspec.json.encode(block.input).decode())
+        case Resulted(result=result):
+            yield entry(*(("gets an error", "red") if result.is_error else ("gets", "dim")), result.content)
+
+
+def as_stream_line(run: RunRecord, record: Record) -> dict[str, Any] | None:
+    line: dict[str, Any]
+    match record:
+        case Began():
+            line = {
+                "type": "system",
+                "subtype": "init",
+                "cwd": run.directory,
+                "model": record.model,
+                "tools": [tool.name for tool in record.tools],
+                "mcp_servers": [],
+                "permissionMode": run.options.permission_mode or "default",
+            }
+        case Replied():
+            reply = {name: getattr(record, name) for name in ("model", "content", "stop_reason", "usage")}
+            line = {
+                "type": "assistant",
+                "message": {"type": "message", "role": "assistant", **reply},
+                "parent_tool_use_id": None,
+            }
+        case Resulted(result=result):
+            message = {"role": "user", "content": [result]}
+            line = {"type": "user", "message": message, "parent_tool_use_id": None, "tool_use_result": result.content}
+        case _:
+            return None
+    return line | {"session_id": run.id, "uuid": str(uuid.uuid4())}
+
+
+def _beginning(text: str) -> str:
+    start = "\n".join(text.strip().split("\n")[:_LINES_SHOWN])[:_CHARACTERS_SHOWN]
+    return start if start == text.strip() else f"{start}\n[… --full shows the rest]"

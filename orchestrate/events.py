@@ -1,0 +1,118 @@
+"""What happens in a run, as it happens. The runtime emits these; views and `stream-json` are made from them."""
+
+import time
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+
+class _Event(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
+    at: float = msgspec.field(default_factory=time.time)
+
+
+class RunStarted(_Event, frozen=True, tag="run_started"):
+    run_id: str
+    base: str | None
+    branch: str | None
+
+
+class Warned(_Event, frozen=True, tag="warning"):
+    text: str
+
+
+class AgentSaid(_Event, frozen=True, tag="agent_said"):
+    agent: str
+    text: str
+
+
+class ModelCalled(_Event, frozen=True, tag="model_called"):
+    agent: str
+
+
+class ModelRetried(_Event, frozen=True, tag="model_retried"):
+    agent: str
+    error: str
+    seconds: float
+
+
+class ToolStarted(_Event, frozen=True, tag="tool_started"):
+    agent: str
+    tool: str
+    summary: str
+
+
+class ToolDenied(_Event, frozen=True, tag="tool_denied"):
+    agent: str
+    tool: str
+    summary: str
+    reason: str
+
+
+class CommandStarted(_Event, frozen=True, tag="command_started"):
+    """A `setup` or `verify` command, in the worktree of an agent or of the merge queue."""
+
+    worktree: str
+    kind: str
+    command: str
+
+
+class CommandFinished(_Event, frozen=True, tag="command_finished"):
+    worktree: str
+    kind: str
+    passed: bool
+    seconds: float
+    output: str
+
+
+class TaskAdded(_Event, frozen=True, tag="task_added"):
+    task: str
+    subject: str
+    blocked_by: tuple[str, ...] = msgspec.field(name="blockedBy")
+
+
+class TaskStarted(_Event, frozen=True, tag="task_started"):
+    task: str
+    subject: str
+    agent: str
+
+
+class TaskSubmitted(_Event, frozen=True, tag="task_submitted"):
+    task: str
+    attempt: int
+
+
+class TaskReturned(_Event, frozen=True, tag="task_returned"):
+    task: str
+    reason: str
+
+
+class TaskLanded(_Event, frozen=True, tag="task_landed"):
+    task: str
+    commit: str | None
+    verified: bool
+
+
+class TaskFailed(_Event, frozen=True, tag="task_failed"):
+    task: str
+    error: str
+
+
+Event = (
+    RunStarted
+    | Warned
+    | AgentSaid
+    | ModelCalled
+    | ModelRetried
+    | ToolStarted
+    | ToolDenied
+    | CommandStarted
+    | CommandFinished
+    | TaskAdded
+    | TaskStarted
+    | TaskSubmitted
+    | TaskReturned
+    | TaskLanded
+    | TaskFailed
+)
+
+Emit = Callable[[Event], Awaitable[None]]

@@ -1,0 +1,143 @@
+"""The Anthropic SDK as a provider. Importing this module takes seconds, so it is imported only to call a model."""
+
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import aclosing, asynccontextmanager, contextmanager
+from typing import Any, Self
+from urllib.parse import quote
+
+import anthropic
+import httpx2
+import msgspec
+import trio
+
+from orchestrate.errors import UsageError
+from orchestrate.models.errors import classify
+from orchestrate.models.messages import Reply, Request
+from orchestrate.models.provider import Fault, ModelError, Progress
+from orchestrate.models.stream import ReplyBuilder
+
+_CONNECT_SECONDS = 5.0
+_CACHE = {"type": "ephemeral"}
+# A proxy cannot reach this machine's loopback address.
+_DIRECT = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
+_NO_KEY = (
+    "No API key was found. Type:\n  export ANTHROPIC_API_KEY=your-key\nTo see a run without a key: orchestrate demo"
+)
+
+
+class AnthropicProvider:
+    def __init__(self, client: anthropic.AsyncAnthropic) -> None:
+        self._client = client
+        self.endpoint = str(client.base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
+
+    @classmethod
+    @asynccontextmanager
+    async def open(
+        cls, environment: Mapping[str, str], base_url: str | None, idle_seconds: float
+    ) -> AsyncIterator[Self]:
+        """One client for all of a process's agents. With no key in `environment`, the SDK looks for a profile."""
+        key = environment.get("ANTHROPIC_API_KEY", "").strip() or None
+        token = None if key else environment.get("ANTHROPIC_AUTH_TOKEN", "").strip() or None
+        if not ((secret := key or token or "").isascii() and secret.isprintable()):
+            raise UsageError("The API key holds characters that no key has. Set ANTHROPIC_API_KEY again.")
+        base_url = base_url or environment.get("ANTHROPIC_BASE_URL") or None
+        try:
+            client = anthropic.AsyncAnthropic(
+                http_client=anthropic.DefaultAsyncHttpxClient(mounts=_DIRECT),
+                api_key=key,
+                auth_token=token,
+                base_url=base_url,
+                max_retries=0,
+                timeout=httpx2.Timeout(idle_seconds, connect=_CONNECT_SECONDS, pool=None),
+            )
+        except (anthropic.AnthropicError, httpx2.InvalidURL) as error:
+            raise UsageError(f"The model client cannot start: {error}. Check the key and the base URL.") from error
+        try:
+            if not ((client.api_key or client.auth_token or "").strip() or client.credentials):
+                raise UsageError(_NO_KEY)
+            if client.base_url.scheme not in ("http", "https"):
+                raise UsageError(
+                    "The base URL must start with http:// or https://. Check --base-url or ANTHROPIC_BASE_URL."
+                )
+            yield cls(client)
+        finally:
+            with trio.move_on_after(2, shield=True):
+                await client.close()
+
+    async def probe(self, model: str) -> bool:
+        """A free request that finds a wrong address, key or model before any work is done.
+
+        Many gateways lack this route, so only an answer that cannot mean anything else counts as a failure.
+        Returns whether the answer was a clear yes.
+        """
+        try:
+            with trio.move_on_after(2 * _CONNECT_SECONDS), self._translating_errors(model):
+                await self._client.get(f"/v1/models/{quote(model, safe='')}", cast_to=httpx2.Response)
+                return True
+        except ModelError as error:
+            names_model = error.status == 404 and f"model: {model}" in str(error)
+            if error.fault is Fault.UNREACHABLE or error.status == 401 or names_model:
+                raise
+        return False
+
+    async def stream(self, request: Request, progress: Progress) -> Reply:
+        builder = ReplyBuilder(request.model, progress)
+        with self._translating_errors(request.model):
+            # Posting bytes skips the SDK's walk over the whole history, and keeps its authentication and errors.
+            response = await self._client.post(
+                "/v1/messages", content=_body(request), cast_to=httpx2.Response, stream=True
+            )
+            assert isinstance(response, httpx2.Response)
+            try:
+                async with aclosing(aiter(httpx2.EventSource(response, None))) as events:  # type: ignore[type-var]
+                    async for event in events:
+                        if event.data and event.data != "[DONE]":
+                            builder.feed(event.data)
+            finally:
+                with trio.move_on_after(2, shield=True):
+                    await response.aclose()
+        return builder.finish()
+
+    @contextmanager
+    def _translating_errors(self, model: str) -> Iterator[None]:
+        try:
+            yield
+        except anthropic.APIStatusError as error:
+            raise classify(error.status_code, error.body, model, error.response.headers) from error
+        except anthropic.APIConnectionError as error:
+            raise self._connection_error(error.__cause__ or error) from error
+        except httpx2.HTTPError as error:
+            raise self._connection_error(error) from error
+        except anthropic.AnthropicError as error:
+            raise ModelError(Fault.CREDENTIALS, f"The credentials could not be used: {error}") from error
+
+    def _connection_error(self, cause: BaseException) -> ModelError:
+        detail = str(cause) or type(cause).__name__
+        advice = "Check the network, and --base-url or ANTHROPIC_BASE_URL."
+        if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
+            return ModelError(Fault.UNREACHABLE, f"Cannot reach {self.endpoint} ({detail}). {advice}")
+        if isinstance(cause, httpx2.SSEError):
+            return ModelError(Fault.INVALID, f"{self.endpoint} does not stream the Messages API ({detail}) {advice}")
+        if isinstance(cause, httpx2.TimeoutException):
+            return ModelError(
+                Fault.TRANSIENT, "The reply went silent. If the model is just slow, raise --idle-timeout."
+            )
+        return ModelError(Fault.TRANSIENT, f"The connection to {self.endpoint} broke ({detail}).")
+
+
+def _body(request: Request) -> bytes:
+    """There are two cache breakpoints: after the system prompt, which teammates share, and after the last message."""
+    system: list[dict[str, Any]] = [{"type": "text", "text": part} for part in request.system]
+    if system:
+        system[-1]["cache_control"] = _CACHE
+    body = {
+        "model": request.model,
+        "max_tokens": request.max_tokens,
+        "stream": True,
+        "cache_control": _CACHE,
+        "output_config": request.effort and {"effort": request.effort},
+        "tools": request.tools if len(request.tools) > len("[]") else None,
+        "system": system,
+        "messages": request.messages,
+    }
+    return msgspec.json.encode({name: value for name, value in body.items() if value})

@@ -1,0 +1,54 @@
+"""What the rest of the program needs from a model service."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+from typing import Protocol
+
+from orchestrate.errors import OrchestrateError
+from orchestrate.models.messages import Reply, Request, ToolUse, Usage
+
+
+class Fault(StrEnum):
+    RATE_LIMITED = auto()
+    OVERLOADED = auto()
+    TRANSIENT = auto()
+    UNREACHABLE = auto()
+    CREDENTIALS = auto()
+    SPEND_LIMIT = auto()
+    UNKNOWN_MODEL = auto()
+    PROMPT_TOO_LONG = auto()
+    THINKING_REJECTED = auto()
+    INVALID = auto()
+
+    @property
+    def is_retryable(self) -> bool:
+        return self in (Fault.RATE_LIMITED, Fault.OVERLOADED, Fault.TRANSIENT, Fault.UNREACHABLE)
+
+    @property
+    def stops_run(self) -> bool:
+        """No agent could get past it, so no task should be blamed for it."""
+        return self in (Fault.UNREACHABLE, Fault.CREDENTIALS, Fault.SPEND_LIMIT, Fault.UNKNOWN_MODEL)
+
+
+class ModelError(OrchestrateError):
+    def __init__(
+        self, fault: Fault, message: str, *, status: int | None = None, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.fault = fault
+        self.status = status
+        self.retry_after = retry_after
+
+
+@dataclass
+class Progress:
+    """One attempt as it streams in. What is here stays true if the attempt then fails or is cancelled."""
+
+    on_call: Callable[[ToolUse], None]
+    usage: Usage = field(default_factory=Usage)
+
+
+class Provider(Protocol):
+    async def stream(self, request: Request, progress: Progress) -> Reply:
+        """Make one attempt. Every failure of the service is a `ModelError`."""

@@ -1,0 +1,71 @@
+"""Asking until there is an answer: back-off, a shared slow-down, and the fallback model."""
+
+import random
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
+from itertools import count
+
+import trio
+
+from orchestrate.models.messages import Reply, Request, ToolUse
+from orchestrate.models.provider import Fault, ModelError, Progress, Provider
+
+PATIENCE_SECONDS = 600.0
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 30.0
+_OVERLOADS_BEFORE_FALLBACK = 3
+
+
+class Throttle:
+    """Shared by all agents on one provider, so that one 429 holds back all of them."""
+
+    def __init__(self) -> None:
+        self._open_at = -float("inf")
+
+    def hold_for(self, seconds: float) -> None:
+        self._open_at = max(self._open_at, trio.current_time() + seconds)
+
+    async def wait(self) -> None:
+        while trio.current_time() < self._open_at:  # noqa: ASYNC110 (a deadline that can move, not a poll)
+            await trio.sleep_until(self._open_at + random.uniform(0, _FIRST_PAUSE))  # Not all at the same instant.
+
+
+@dataclass(frozen=True)
+class Model:
+    provider: Provider
+    throttle: Throttle
+    fallback: str | None = None
+
+    async def ask(
+        self,
+        request: Request,
+        on_call: Callable[[ToolUse], None],
+        on_retry: Callable[[ModelError, float], Awaitable[None]],
+    ) -> Reply:
+        """`on_call` hears of each tool call as it streams in. After `on_retry`, those calls are void."""
+        give_up_at: float | None = None
+        overloads = 0
+        for attempt in count():
+            await self.throttle.wait()
+            try:
+                return await self.provider.stream(request, Progress(on_call))
+            except ModelError as error:
+                give_up_at = give_up_at or trio.current_time() + PATIENCE_SECONDS
+                pause = _pause(error, attempt)
+                if not error.fault.is_retryable or trio.current_time() + pause > give_up_at:
+                    raise
+                if error.fault is Fault.RATE_LIMITED:
+                    self.throttle.hold_for(pause)
+                overloads = overloads + 1 if error.fault is Fault.OVERLOADED else 0
+                if self.fallback and overloads >= _OVERLOADS_BEFORE_FALLBACK:
+                    request = replace(request, model=self.fallback)
+                await on_retry(error, pause)
+            await trio.sleep(pause)
+        raise AssertionError("count() does not end")
+
+
+def _pause(error: ModelError, attempt: int) -> float:
+    backoff = min(_FIRST_PAUSE * 2.0 ** min(attempt, 10), _LONGEST_PAUSE) * random.uniform(0.75, 1)
+    if error.retry_after is None:
+        return backoff
+    return max(0.0, error.retry_after) + backoff / 10

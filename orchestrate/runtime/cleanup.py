@@ -1,0 +1,65 @@
+"""Freeing a run's disk. Whatever might hold unlanded work stays, unless the user insists."""
+
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import trio
+
+from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.runtime.roster import LEAD, MERGE_QUEUE, RUNTIME
+from orchestrate.runtime.run_store import RunStore
+from orchestrate.store.files import remove_tree
+from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.repository import Repository
+from orchestrate.worktrees.worktree import Worktree
+
+
+class Kept(msgspec.Struct, frozen=True):
+    path: str
+    reason: str
+
+
+class Cleaned(msgspec.Struct, frozen=True):
+    run_id: str
+    kept: list[Kept]
+
+
+async def remove_finished_worktrees(store: RunStore, repository: Repository) -> list[Path]:
+    """Returns the worktrees that were kept."""
+    kept = []
+    for path in sorted(store.worktrees.iterdir()) if store.worktrees.is_dir() else []:
+        try:
+            worktree = Worktree(repository, path)
+            if path.name in (LEAD, MERGE_QUEUE) or not await worktree.holds_unlanded_work():  # Nobody writes in those.
+                await worktree.remove()
+                continue
+        except (OrchestrateError, OSError):
+            pass
+        kept.append(path)
+    return kept
+
+
+async def clean(store: RunStore, *, force: bool) -> Cleaned:
+    """Branches, transcripts and the run's record are never removed."""
+    if store.presence(RUNTIME).is_held():
+        raise UsageError(f"Run {store.id} is still running, so nothing was removed. Clean it when it has ended.")
+    kept = [] if force else await _worth_keeping(store)
+    doomed = [store.scratch, store.package_cache, *([] if kept else [store.worktrees, store.repository])]
+    for path in doomed:
+        await trio.to_thread.run_sync(partial(remove_tree, path, within=store.folder))
+    return Cleaned(store.id, kept)
+
+
+async def _worth_keeping(store: RunStore) -> list[Kept]:
+    if not store.repository.exists():
+        return []
+    record = await store.record.read()
+    checkout = await Checkout.of_project(Path(record.project))
+    if checkout is None:
+        return [Kept(str(store.repository), f"its repository, {record.project}, is gone")]
+    repository = await Repository.open(store.repository, checkout)
+    kept = [Kept(str(path), "it may hold unlanded work") for path in await remove_finished_worktrees(store, repository)]
+    if record.base and (tip := await repository.tip()) != record.base and not await checkout.keeps(tip):
+        kept.append(Kept(str(store.repository), "it holds landed work that no branch of yours has"))
+    return kept

@@ -1,0 +1,72 @@
+"""Getting a run's result to its user: as a diff, or merged into their branch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.runtime.run_store import RunRecord, RunStore
+from orchestrate.text import well_formed
+from orchestrate.worktrees.apply import Applied, apply_result
+from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.git import Git
+from orchestrate.worktrees.repository import Repository
+
+
+class ChangedFile(msgspec.Struct, frozen=True):
+    path: str
+    added: int | None
+    """None for a binary file."""
+    removed: int | None
+
+
+@dataclass(frozen=True)
+class Delivery:
+    record: RunRecord
+    base: str
+    tip: str
+    branch: str
+    git: Git
+    """Where the commits can be read."""
+    repository: Repository | None
+    """None once the run has been cleaned."""
+
+    @classmethod
+    async def of(cls, store: RunStore) -> Self:
+        record = await store.record.read()
+        if not (record.base and record.tip and record.branch):
+            raise UsageError(f"Run {store.id} has no branch. Only `orchestrate run`, without --dry-run, makes one.")
+        checkout = await Checkout.of_project(Path(record.project))
+        if checkout is None:
+            raise OrchestrateError(f"The repository of run {store.id}, {record.project}, has been moved or deleted.")
+        if store.repository.exists():
+            repository = await Repository.open(store.repository, checkout)
+            return cls(record, record.base, await repository.tip(), record.branch, repository.git, repository)
+        if not await checkout.git.resolve(f"{record.tip}^{{commit}}"):
+            raise OrchestrateError(f"The commits of run {store.id} are gone: it was cleaned, and its branch deleted.")
+        return cls(record, record.base, record.tip, record.branch, checkout.git, None)
+
+    async def patch(self, *, stat: bool = False) -> bytes:
+        return (
+            await self.git.run("diff-tree", "-r", "-M", "--stat" if stat else "--binary", self.base, self.tip)
+        ).stdout
+
+    async def files(self) -> list[ChangedFile]:
+        entries = (await self.git.run("diff-tree", "-r", "-z", "--numstat", self.base, self.tip)).fields
+        return [
+            ChangedFile(well_formed(path), *(int(count) if count.isdigit() else None for count in counts))
+            for *counts, path in (entry.split("\t", 2) for entry in entries)
+        ]
+
+    async def apply(self, directory: Path) -> Applied:
+        checkout = await Checkout.find(directory)
+        if str(checkout.common_dir) != self.record.project:
+            raise UsageError(
+                f"Run {self.record.id} belongs to another repository. Apply it in {self.record.directory}."
+            )
+        if self.repository:
+            await self.repository.publish(self.tip, None)  # The branch lags behind if it was checked out.
+        snapshot = self.record.base_is_snapshot
+        return await apply_result(checkout, base=self.base, tip=self.tip, branch=self.branch, base_is_snapshot=snapshot)

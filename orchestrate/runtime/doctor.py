@@ -1,0 +1,78 @@
+"""Checks of the user's set-up, each with its fix. Nothing here spends money."""
+
+import shutil
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from orchestrate.errors import OrchestrateError
+from orchestrate.models.catalogue import Catalogue
+from orchestrate.runtime.home import Home
+from orchestrate.runtime.options import Options
+from orchestrate.runtime.settings import load_settings
+from orchestrate.text import well_formed
+from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.git import check_git_version
+from orchestrate.worktrees.manifests import suggest_setup
+
+
+class Finding(msgspec.Struct, frozen=True):
+    name: str
+    status: Literal["ok", "warning", "error"]
+    detail: str
+
+
+@dataclass(frozen=True)
+class Doctor:
+    directory: Path
+    environment: Mapping[str, str]
+    options: Options
+
+    async def examine(self) -> list[Finding]:
+        return [
+            await _finding("git", check_git_version),
+            await _finding("repository", self._repository),
+            await _finding("home", self._home),
+            await _finding("model", self._model),
+            self._program("rg", "Searches work without it, but more slowly. Install ripgrep."),
+            self._program("git-lfs", "Only repositories that use Git LFS need it."),
+        ]
+
+    async def _repository(self) -> str:
+        checkout = await Checkout.find(self.directory)
+        facts = f"{checkout.root} at {(await checkout.head())[:8]}"
+        if await checkout.uncommitted_paths():
+            facts += ", with uncommitted changes (see --include-dirty)"
+        setup = suggest_setup(checkout.root)
+        return f"{facts}\nIts worktrees probably need: --setup '{setup}'" if setup else facts
+
+    async def _home(self) -> str:
+        home = Home.locate(self.environment)
+        home.prepare()
+        load_settings(home.path)
+        return str(home.path)
+
+    async def _model(self) -> str:
+        from orchestrate.models.anthropic_api import AnthropicProvider
+
+        model = Catalogue.load({}).resolve(self.options.model)
+        async with AnthropicProvider.open(
+            self.environment, self.options.base_url, self.options.idle_timeout
+        ) as provider:
+            if await provider.probe(model):
+                return f"{provider.endpoint} accepts the key and knows {model}"
+            return f"{provider.endpoint} is there, but cannot confirm the key or {model} without a paid call"
+
+    def _program(self, name: str, advice: str) -> Finding:
+        path = shutil.which(name, path=self.environment.get("PATH"))
+        return Finding(name, "ok", path) if path else Finding(name, "warning", f"Not found. {advice}")
+
+
+async def _finding(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
+    try:
+        return Finding(name, "ok", well_formed(await check()))
+    except OrchestrateError as error:
+        return Finding(name, "error", well_formed(str(error)))

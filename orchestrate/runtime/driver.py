@@ -1,0 +1,118 @@
+"""The process that drives a run: it connects to the model, answers for the user, and records how the run ended."""
+
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from importlib import import_module
+
+import trio
+
+from orchestrate.concurrency import in_background, race
+from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.mailbox.mail import PermissionAnswer, PermissionRequest, ShutdownRequest
+from orchestrate.models.provider import ModelError
+from orchestrate.runtime.roster import RUNTIME
+from orchestrate.runtime.run import Run
+from orchestrate.runtime.run_store import RunState, RunStore
+from orchestrate.text import well_formed
+
+
+@dataclass(frozen=True)
+class Verdict:
+    state: RunState
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    allowed: bool
+    always: bool = False
+    """For this tool and every agent, until the process ends."""
+    reason: str = ""
+
+
+AskUser = Callable[[str, PermissionRequest], Awaitable[Answer]]
+WindDown = Callable[[], Awaitable[None]]
+
+
+async def drive(
+    run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: WindDown | None, ask: AskUser | None
+) -> None:
+    """Do `work` until it ends or a stop is requested. Unless it never started, the run is then wound down."""
+    verdict: Verdict | None = Verdict("stopped", "The run was cancelled.")
+    try:
+        async with in_background(*([lambda: _answer_questions(run.store, ask)] if ask else [])):
+            verdict = await race(work, lambda: _wait_for_stop(run.store))
+    except UsageError:
+        verdict = None
+        raise
+    except (OrchestrateError, OSError) as error:
+        verdict = Verdict("failed", str(error))
+    except Exception as error:
+        verdict = Verdict("failed", f"A bug in orchestrate ended the run: {error!r}")
+        raise
+    finally:
+        if verdict:
+            with trio.CancelScope(shield=True):
+                await _close(run, verdict, wind_down)
+
+
+async def request_stop(store: RunStore, reason: str) -> None:
+    await store.post("user", RUNTIME, "stop", ShutdownRequest(reason))
+
+
+@asynccontextmanager
+async def connected(run: Run, models: Iterable[str]) -> AsyncIterator[None]:
+    """Give the run its provider, after making sure of the address, the key and the models."""
+    await trio.to_thread.run_sync(
+        import_module, "orchestrate.models.anthropic_api"
+    )  # Seconds, so not on the scheduler.
+    from orchestrate.models.anthropic_api import AnthropicProvider
+
+    async with AnthropicProvider.open(run.environment, run.options.base_url, run.options.idle_timeout) as provider:
+        for model in dict.fromkeys(models):
+            try:
+                await provider.probe(model)
+            except ModelError as error:
+                raise UsageError(str(error)) from error
+            if model not in run.catalogue.models:
+                await run.warn(
+                    f"The price of {model} is not known. To count its cost, add it to {run.home.path}/settings.json."
+                )
+        run.provider = provider
+        yield
+
+
+async def _close(run: Run, verdict: Verdict, wind_down: WindDown | None) -> None:
+    try:
+        if wind_down:
+            await wind_down()
+    finally:
+        reason = verdict.reason and well_formed(verdict.reason)
+        await run.store.amend_record(state=verdict.state, reason=reason, ended_at=time.time())
+
+
+async def _wait_for_stop(store: RunStore) -> Verdict:
+    mail = await store.mailbox.wait(RUNTIME, lambda mail: isinstance(mail.body, ShutdownRequest))
+    await store.mailbox.acknowledge(RUNTIME, [each.id for each in mail])
+    request = mail[0].body
+    assert isinstance(request, ShutdownRequest)
+    if request.misconfigured and not (await store.ledger.read())[0]:
+        raise UsageError(request.reason)
+    return Verdict("stopped", request.reason)
+
+
+async def _answer_questions(store: RunStore, ask: AskUser) -> None:
+    """One question at a time, whichever agent it comes from. The others work on meanwhile."""
+    always_allowed: set[str] = set()
+    while True:
+        mail, *_ = await store.mailbox.wait(RUNTIME, lambda mail: isinstance(mail.body, PermissionRequest))
+        assert isinstance(mail.body, PermissionRequest)
+        answer = Answer(allowed=True) if mail.body.tool in always_allowed else await ask(mail.sender, mail.body)
+        if answer.always:
+            always_allowed.add(mail.body.tool)
+        await store.post(
+            RUNTIME, mail.sender, f"answer/{mail.id}", PermissionAnswer(mail.id, answer.allowed, answer.reason)
+        )
+        await store.mailbox.acknowledge(RUNTIME, [mail.id])

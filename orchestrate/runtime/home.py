@@ -1,0 +1,114 @@
+"""`ORCHESTRATE_HOME`: making runs in it, and finding them again."""
+
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import trio
+
+from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.runtime.options import Options
+from orchestrate.runtime.roster import RUNTIME
+from orchestrate.runtime.run_store import FORMAT_VERSION, RunKind, RunRecord, RunStore, read_record
+from orchestrate.store.files import remove_tree
+from orchestrate.text import listing, well_formed
+from orchestrate.worktrees.checkout import Checkout
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def locate(cls, environment: Mapping[str, str]) -> Self:
+        chosen = environment.get("ORCHESTRATE_HOME")
+        return cls((Path(chosen).expanduser() if chosen else user_home(environment) / ".orchestrate").resolve())
+
+    @property
+    def runs(self) -> Path:
+        return self.path / "runs"
+
+    def prepare(self) -> None:
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self.runs.mkdir(mode=0o700, exist_ok=True)
+            if not (ignore := self.runs / ".gitignore").exists():
+                ignore.write_text("*\n")  # Some people's home folder is a repository.
+        except OSError as error:
+            raise UsageError(
+                f"Cannot keep runs in {self.path}: {error.strerror}. Set ORCHESTRATE_HOME to a folder you can write to."
+            ) from error
+
+    @asynccontextmanager
+    async def new_run(
+        self, kind: RunKind, prompt: str | None, options: Options, directory: Path, *, can_ask: bool
+    ) -> AsyncIterator[RunStore]:
+        """The run counts as alive inside the block. One that a `UsageError` ends never started, and is removed."""
+        self.prepare()
+        record = RunRecord(
+            format=FORMAT_VERSION,
+            id=secrets.token_hex(4),
+            kind=kind,
+            prompt=prompt,
+            options=options,
+            directory=str(directory),
+            project=await project_of(directory),
+            can_ask=can_ask,
+        )
+        if well_formed(record.directory + str(self.path)) != record.directory + str(self.path):
+            raise UsageError(f"The path {directory} or {self.path} is not valid UTF-8. Rename it.")
+        folder = self.runs / record.id
+        folder.mkdir()
+        store = RunStore(folder, record)
+        try:
+            async with store.presence(RUNTIME).held():
+                await store.amend_record()
+                yield store
+        except UsageError:
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(lambda: remove_tree(folder, within=self.runs))
+            raise
+
+    def records(self, on_unreadable: Callable[[OrchestrateError], None] = lambda _: None) -> list[RunRecord]:
+        """Newest first. One run that cannot be read does not hide the others."""
+        records = []
+        for run_id in self._ids():
+            try:
+                records.append(read_record(self.runs / run_id))
+            except OrchestrateError as error:
+                on_unreadable(error)
+        return sorted(records, key=lambda record: record.started_at, reverse=True)
+
+    def open(self, run_id: str) -> RunStore:
+        return RunStore(self.runs / run_id, read_record(self.runs / run_id))
+
+    async def find(self, prefix: str | None, directory: Path, *, with_branch: bool = False) -> RunStore:
+        """The run with this id or unique prefix; by default the project's latest."""
+        if prefix is None:
+            project = await project_of(directory)
+            for record in self.records():
+                if record.project == project and (record.branch or not with_branch):
+                    return self.open(record.id)
+            what = "run with a branch" if with_branch else "run"
+            raise UsageError(f"There is no {what} for {directory} yet. To list every project's: orchestrate runs --all")
+        matches = [run_id for run_id in self._ids() if prefix and run_id.startswith(prefix.lower())]
+        if len(matches) > 1:
+            raise UsageError(f"{prefix!r} fits several runs: {listing(matches)}. Type more of the id.")
+        if not matches:
+            raise UsageError(f"There is no run {prefix!r}. To list the runs: orchestrate runs --all")
+        return self.open(matches[0])
+
+    def _ids(self) -> list[str]:
+        return sorted(path.parent.name for path in self.runs.glob("*/run.json"))
+
+
+def user_home(environment: Mapping[str, str]) -> Path:
+    return Path(environment.get("HOME") or Path.home())
+
+
+async def project_of(directory: Path) -> str:
+    checkout = await Checkout.around(directory)
+    return str(checkout.common_dir if checkout else directory)

@@ -1,0 +1,77 @@
+"""Connects the board to the merge queue: submissions go in, and verdicts go back to their authors."""
+
+from collections.abc import Mapping, Sequence
+
+import trio
+
+from orchestrate.events import TaskLanded, TaskReturned
+from orchestrate.runtime.commands import ProjectCommands, command_environment
+from orchestrate.runtime.roster import MERGE_QUEUE
+from orchestrate.runtime.run import Run
+from orchestrate.tasks import claims
+from orchestrate.tasks.state import BoardState
+from orchestrate.tasks.task import Task
+from orchestrate.text import one_line
+from orchestrate.worktrees.git import GitError
+from orchestrate.worktrees.queue import Landed, MergeQueue, Outcome, Submission
+
+
+def queue_commands(run: Run) -> ProjectCommands:
+    worktree = run.worktree(MERGE_QUEUE)
+    return ProjectCommands(run, MERGE_QUEUE, worktree, command_environment(run, MERGE_QUEUE, 0, worktree.path))
+
+
+async def land_submissions(run: Run) -> None:
+    """Runs until cancelled. Whatever is submitted while one batch is being checked forms the next."""
+    commands = queue_commands(run)
+    assert run.record.base
+    queue = MergeQueue(
+        repository=run.repository,
+        worktree=commands.worktree,
+        run_id=run.store.id,
+        base=run.record.base,
+        check=commands.check,
+        verify=run.options.verify,
+        install=commands.install if run.options.setup else None,
+        tolerated_failure=run.record.tolerated_failure,
+    )
+    while True:
+        waiting = await run.store.board.until(_submitted)
+        outcomes = await queue.land([_submission(task) for task in waiting.values()])
+        with trio.CancelScope(shield=True):  # The tip has moved, so the board must follow.
+            await _record(run, queue, waiting, outcomes)
+
+
+async def publish_branch(run: Run, tip: str) -> str | None:
+    """Returns why the user's branch could not be moved. The work is safe either way, and `apply` finds it."""
+    try:
+        await run.repository.publish(tip, run.record.branch)
+    except GitError as error:
+        return error.stderr
+    return None
+
+
+async def _record(run: Run, queue: MergeQueue, tasks: Mapping[str, Task], outcomes: Sequence[Outcome]) -> None:
+    if any(isinstance(outcome, Landed) for outcome in outcomes):
+        tip = await run.repository.tip()
+        await run.store.amend_record(tip=tip, tolerated_failure=queue.tolerated_failure)
+        await publish_branch(run, tip)  # If the user has it checked out, the end of the run tries again and says so.
+    for outcome in outcomes:
+        task = tasks[outcome.task_id]
+        if isinstance(outcome, Landed):
+            assert task.submission
+            await run.repository.mark_safe(task.submission)
+            await run.emit(TaskLanded(task.id, outcome.commit, outcome.verified))
+            await run.store.board.commit(claims.complete, task, commit=outcome.commit, verified=outcome.verified)
+        else:
+            await run.emit(TaskReturned(task.id, outcome.reason))
+            await run.store.board.commit(claims.send_back, task, outcome.reason)
+
+
+def _submitted(state: BoardState) -> dict[str, Task]:
+    return {task.id: task for task in state.held.values() if task.status == "landing"}
+
+
+def _submission(task: Task) -> Submission:
+    assert task.submission
+    return Submission(task.id, task.submission, f"{one_line(task.subject, 200)}\n\n{task.result or ''}", task.verify)

@@ -1,0 +1,112 @@
+"""Everything that can be found wrong with a swarm before any money is spent."""
+
+from dataclasses import replace
+
+from orchestrate.agents.instructions import find_instructions
+from orchestrate.errors import UsageError
+from orchestrate.runtime.home import user_home
+from orchestrate.runtime.landing import queue_commands
+from orchestrate.runtime.run import Run
+from orchestrate.text import listing, plural
+from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.git import check_git_version
+from orchestrate.worktrees.isolation import ImportProbe, check_setup_is_local
+from orchestrate.worktrees.manifests import suggest_setup
+from orchestrate.worktrees.repository import Repository
+
+# With no check for the whole run, this shows where the tasks' own checks would import from.
+_ANY_PYTHON = "if [ -x .venv/bin/python ]; then .venv/bin/python -c ''; else python3 -c ''; fi"
+
+
+async def open_repository(run: Run) -> None:
+    """Check the user's repository, and give the run its private one."""
+    options = run.options
+    await check_git_version()
+    checkout = await Checkout.find(run.directory)
+    head = await checkout.head()
+    branch = None if options.dry_run else options.branch or f"orchestrate/{run.store.id}"
+    if chosen := branch or options.branch:
+        await checkout.check_new_branch(chosen)
+    if options.setup:
+        check_setup_is_local(options.setup)
+    find_instructions(checkout.root, user_home=user_home(run.environment))  # An unreadable one would fail every task.
+
+    run.private_repository = await Repository.create(
+        run.store.repository, checkout, include_dirty=options.include_dirty
+    )
+    base = await run.repository.tip()
+    run.record = await run.store.amend_record(base=base, tip=base, base_is_snapshot=base != head, branch=branch)
+    if not options.include_dirty and (dirty := await checkout.uncommitted_paths()):
+        await run.warn(
+            f"The run starts from HEAD, without your uncommitted changes to {listing(dirty, 3)}. "
+            "To take them along, add --include-dirty."
+        )
+
+
+async def check_base(run: Run) -> None:
+    """Run `--setup` and `--verify` in a fresh worktree of the base, which the merge queue then keeps."""
+    await _say_what_agents_may_do(run)
+    commands = replace(queue_commands(run), keeps_output=False)
+    root = run.repository.checkout.root
+    if empty := await commands.worktree.reset(await run.repository.tip()):
+        await run.warn(
+            f"{plural(len(empty), 'submodule')} will be empty in worktrees: {listing(map(str, empty))}. "
+            "To fill them: git submodule update --init --recursive"
+        )
+    if failure := await commands.set_up():
+        raise UsageError(f"{failure}\n\n--setup fails in a fresh worktree, before any change.{_about_folder(run)}")
+
+    has_own_checks = any(task.verify for task in (await run.store.board.read()).tasks.values())
+    probe = ImportProbe(run.store.scratch / "import-probe")
+    probed = replace(commands, environment=await probe.arm(commands.worktree, root, commands.environment))
+    if run.options.verify:
+        failure = await probed.check(run.options.verify)
+    elif has_own_checks:
+        await probed.run_quietly(_ANY_PYTHON)
+    probe.check()
+    if failure and not run.options.allow_failing_base:
+        raise UsageError(f"{failure}\n\n{_advice_on_failing_base(run)}")
+    if failure:
+        run.record = await run.store.amend_record(tolerated_failure=failure)
+        await run.warn("--verify fails on the base. Work lands unverified until it first passes.")
+    elif not run.options.verify and not has_own_checks:
+        await run.warn("There is no --verify, so work will land unchecked.")
+
+
+async def _say_what_agents_may_do(run: Run) -> None:
+    rules, tools = run.rules, run.options.tools
+    will_ask = run.record.can_ask and rules.mode != "dontAsk"
+    has_shell = "Bash" not in rules.deny and (tools is None or "Bash" in tools)
+    if not has_shell:
+        await run.warn(
+            "Agents have no Bash tool, so they can run no commands. The checks still run before each landing."
+        )
+    elif not rules.lets_run_commands():
+        what = "no command but your --verify and --setup" if rules.own_commands else "no commands"
+        otherwise = "without asking you" if will_ask else "and anything else will be denied"
+        await run.warn(
+            f"Agents can run {what}{' ' if will_ask else ', '}{otherwise}. To let them run any: --allow Bash"
+        )
+    if rules.mode in ("default", "dontAsk") and not will_ask and not {"Write", "Edit"} & set(rules.allow):
+        await run.warn(f"In the mode {rules.mode}, every edit will be denied. Use --permission-mode acceptEdits.")
+
+
+def _advice_on_failing_base(run: Run) -> str:
+    advice = "--verify fails in a fresh worktree, before any change."
+    if not run.options.setup:
+        suggestion = suggest_setup(run.repository.checkout.root) or "COMMAND"
+        advice += (
+            " Such a worktree has no installed dependencies and no ignored files."
+            f"\n  To install dependencies, add: --setup '{suggestion}'"
+            "\n  To copy in ignored files such as .env, list them in .worktreeinclude"
+        )
+    return f"{advice}\n  If the goal is to make it pass, add: --allow-failing-base{_about_folder(run)}"
+
+
+def _about_folder(run: Run) -> str:
+    folder = run.directory.relative_to(run.repository.checkout.root)
+    return (
+        f"\n  Commands run at the repository's root. For this folder, start with: cd '{folder}' &&"
+        if folder.parts
+        else ""
+    )

@@ -1,0 +1,215 @@
+"""The JSON objects that describe a run. Scripts rely on these fields: add to them, and never change one."""
+
+import time
+from typing import Any, Literal
+
+import msgspec
+
+from orchestrate.agents.conversation import Conversation
+from orchestrate.agents.transcript import Replied
+from orchestrate.models.messages import Usage
+from orchestrate.runtime.ledger import Spending, Total
+from orchestrate.runtime.roster import MAIN, RUNTIME, Kind, Member, State
+from orchestrate.runtime.run_store import RunRecord, RunState, RunStore
+from orchestrate.tasks.state import BoardState
+from orchestrate.tasks.task import Status, Task
+
+
+class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    subject: str
+    description: str
+    status: Status
+    owner: str | None
+    blocks: list[str]
+    blocked_by: list[str] = msgspec.field(name="blockedBy")
+    files: list[str]
+    verify: str | None
+    metadata: dict[str, Any]
+    attempts: int
+    commit: str | None
+    verified: bool
+    branch: str | None
+    result: str | None
+    error: str | None
+    cost_usd: float | None
+
+
+class AgentResult(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    kind: Kind
+    state: State
+    pid: int | None
+    worktree: str | None
+    task: str | None
+    cost_usd: float | None
+
+
+class RunResult(msgspec.Struct, frozen=True, kw_only=True):
+    run_id: str
+    state: RunState
+    reason: str | None
+    base: str | None
+    branch: str | None
+    result: str | None
+    total_cost_usd: float | None
+    usage: Usage
+    tasks: list[TaskResult]
+    agents: list[AgentResult]
+    deleted_tests: list[str]
+    duration_ms: int
+
+
+class ModelUsage(msgspec.Struct, frozen=True, rename="camel"):
+    input_tokens: int
+    output_tokens: int
+    cache_read_input_tokens: int
+    cache_creation_input_tokens: int
+    cost_usd: float | None = msgspec.field(name="costUSD")
+
+
+class Denial(msgspec.Struct, frozen=True):
+    tool_name: str
+    tool_use_id: str
+    tool_input: dict[str, Any]
+
+
+class ExecResult(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="result"):
+    subtype: Literal["success", "error_max_turns", "error_during_execution"]
+    is_error: bool
+    result: str | None
+    errors: list[str]
+    run_id: str
+    session_id: str
+    duration_ms: int
+    duration_api_ms: int
+    num_turns: int
+    stop_reason: str | None
+    terminal_reason: str | None
+    api_error_status: int | None
+    total_cost_usd: float | None
+    usage: Usage
+    model_usage: dict[str, ModelUsage] = msgspec.field(name="modelUsage")
+    permission_denials: list[Denial]
+
+
+class Observer:
+    """Reads a run from any process. Asking again reads only what is new."""
+
+    def __init__(self, store: RunStore) -> None:
+        self._store = store
+        self._spending = Spending()
+        self._cursor = 0
+
+    async def record(self) -> RunRecord:
+        """The record, corrected for a run whose process died before it could say so."""
+        is_alive = self._store.presence(RUNTIME).is_held()  # First, or a run that ends just now would look killed.
+        record = await self._store.record.read()
+        if record.state == "running" and not is_alive:
+            return msgspec.structs.replace(record, state="stopped", reason="Its process was killed.")
+        return record
+
+    async def spending(self) -> Spending:
+        charges, self._cursor = await self._store.ledger.read(self._cursor)
+        self._spending.add(charges)
+        return self._spending
+
+    async def agents(self) -> list[AgentResult]:
+        spending = await self.spending()
+        members = (await self._store.roster.read()).members.values()
+        absent = {m.name for m in members if m.pid and not m.is_gone and not self._store.presence(m.name).is_held()}
+        if absent:  # Look again, in case they stopped in good order meanwhile.
+            members = (await self._store.roster.read()).members.values()
+        return [_agent(member, member.name in absent, spending) for member in members]
+
+    async def run_result(self) -> RunResult:
+        record, agents, spending = await self.record(), await self.agents(), await self.spending()
+        board = await self._store.board.read()
+        return RunResult(
+            run_id=record.id,
+            state=record.state,
+            reason=record.reason,
+            base=record.base,
+            branch=record.branch,
+            result=record.result,
+            total_cost_usd=spending.total.cost_usd,
+            usage=spending.total.usage,
+            tasks=[_task(task, board, spending) for task in board.tasks.values()],
+            agents=agents,
+            deleted_tests=list(record.deleted_tests),
+            duration_ms=_duration_ms(record),
+        )
+
+    async def exec_result(self) -> ExecResult:
+        record, spending = await self.record(), await self.spending()
+        conversation = Conversation()
+        stop_reason = None
+        for entry in (await self._store.transcript(MAIN).read())[0]:
+            conversation.apply(entry)
+            stop_reason = entry.stop_reason if isinstance(entry, Replied) else stop_reason
+        succeeded = record.state == "completed"
+        return ExecResult(
+            subtype="success"
+            if succeeded
+            else "error_max_turns"
+            if record.ending == "max_turns"
+            else "error_during_execution",
+            is_error=not succeeded,
+            result=record.result,
+            errors=[record.reason] if record.reason else [],
+            run_id=record.id,
+            session_id=record.id,
+            duration_ms=_duration_ms(record),
+            duration_api_ms=round(spending.total.seconds * 1000),
+            num_turns=conversation.replies,
+            stop_reason=stop_reason,
+            terminal_reason=record.ending or "interrupted",
+            api_error_status=record.api_error_status,
+            total_cost_usd=spending.total.cost_usd,
+            usage=spending.total.usage,
+            model_usage={
+                model: ModelUsage(**msgspec.structs.asdict(total.usage), cost_usd=total.cost_usd)
+                for model, total in spending.by_model.items()
+            },
+            permission_denials=[Denial(call.name, call.id, call.input) for call in conversation.denied],
+        )
+
+
+def _duration_ms(record: RunRecord) -> int:
+    """Zero for a run that was killed, since nothing recorded its end."""
+    end = record.ended_at or (time.time() if record.state == "running" else record.started_at)
+    return round((end - record.started_at) * 1000)
+
+
+def _task(task: Task, board: BoardState, spending: Spending) -> TaskResult:
+    return TaskResult(
+        id=task.id,
+        subject=task.subject,
+        description=task.description,
+        status=task.status,
+        owner=task.owner or task.assignee,
+        blocks=board.blocks(task.id),
+        blocked_by=list(task.blocked_by),
+        files=list(task.files),
+        verify=task.verify,
+        metadata=task.metadata,
+        attempts=task.attempts,
+        commit=task.commit,
+        verified=task.verified,
+        branch=task.branch,
+        result=task.result,
+        error=task.error,
+        cost_usd=spending.by_task.get(task.id, Total()).cost_usd,
+    )
+
+
+def _agent(member: Member, is_absent: bool, spending: Spending) -> AgentResult:
+    return AgentResult(
+        name=member.name,
+        kind=member.kind,
+        state="dead" if is_absent and not member.is_gone else member.state,
+        pid=member.pid,
+        worktree=member.worktree,
+        task=member.task,
+        cost_usd=spending.by_agent.get(member.name, Total()).cost_usd,
+    )

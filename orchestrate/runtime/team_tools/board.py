@@ -1,0 +1,190 @@
+from collections.abc import Sequence
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta
+
+from orchestrate.events import TaskAdded
+from orchestrate.policy.access import Access, RunsCommand
+from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.validation import check_task
+from orchestrate.store.shared_file import readable_json
+from orchestrate.tasks import planning
+from orchestrate.tasks.state import BoardState
+from orchestrate.tasks.task import Task, TaskSpec
+from orchestrate.text import listing, one_line, packaged_text
+from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
+from orchestrate.tools.workspace import Workspace
+
+_SHOWN_FIELDS = (
+    *("id", "subject", "description", "status", "owner", "assignee", "blockedBy", "blocks", "files", "verify"),
+    *("metadata", "attempts", "result", "error", "commit", "branch"),
+)
+
+
+class CreateArguments(Arguments, rename="camel"):
+    subject: Annotated[str, Meta(pattern=r"\S", description="One imperative line; it becomes the commit's subject")]
+    description: str = ""
+    id: Annotated[str, Meta(description="A short name to use in blockedBy. Left out, the task is numbered")] = ""
+    blocked_by: Annotated[tuple[str, ...], Meta(description="Tasks whose code this one needs")] = ()
+    files: Annotated[tuple[str, ...], Meta(description="Files or folders that it will change")] = ()
+    verify: Annotated[str | None, Meta(description="A command that must pass before this task lands")] = None
+    agent: Annotated[str | None, Meta(description="The type of agent to do it")] = None
+    active_form: Annotated[str | None, Meta(description="Shown while it runs, such as 'Adding the model'")] = None
+
+
+class UpdateArguments(Arguments, rename="camel"):
+    task_id: str
+    status: Literal["pending", "in_progress", "completed", "failed", "cancelled", "deleted"] | None = None
+    reason: str = ""
+    owner: Annotated[str | None, Meta(description="The only teammate that may take it; empty for anyone")] = None
+    description: str | None = None
+    verify: str | None = None
+    add_blocks: tuple[str, ...] = ()
+    add_blocked_by: tuple[str, ...] = ()
+    remove_blocked_by: tuple[str, ...] = ()
+
+
+class GetArguments(Arguments, rename="camel"):
+    task_id: str
+
+
+async def create_task(actor: Actor, arguments: CreateArguments, call: Call) -> str:
+    spec = TaskSpec(**msgspec.structs.asdict(arguments))
+    check_task(spec)
+    (task,) = await actor.store.board.commit(planning.add, [spec], creator=actor.name, origin=call.id)
+    await actor.run.emit(TaskAdded(task.id, task.subject, task.blocked_by))
+    return f"Created task {task.id}."
+
+
+async def update_task(actor: Actor, arguments: UpdateArguments, _call: Call) -> str:
+    task = (await actor.store.board.read()).get(arguments.task_id)
+    edited = await _edit(actor, task, arguments)
+    match arguments.status:
+        case None if not edited:
+            return f"Task {task.id} is unchanged."
+        case "in_progress" | "completed" | "failed":
+            return await actor.set_status(task, arguments.status, arguments.reason)
+        case "pending":
+            _check_authority(actor, task)
+            await actor.store.board.commit(planning.retry, task.id, actor.name)
+        case "cancelled":
+            _check_authority(actor, task, weakens=True)
+            await actor.store.board.commit(planning.cancel, task.id, arguments.reason or None)
+        case "deleted":
+            _check_authority(actor, task, weakens=True)
+            await actor.store.board.commit(planning.delete, task.id)
+    return f"Updated task {task.id}."
+
+
+async def _edit(actor: Actor, task: Task, arguments: UpdateArguments) -> bool:
+    fields: dict[str, Any] = {}
+    if arguments.description is not None:
+        fields["description"] = arguments.description
+    if arguments.verify is not None:
+        fields["verify"] = arguments.verify or None
+    if arguments.owner is not None and arguments.owner != (task.owner or task.assignee):
+        fields["assignee"] = None if not arguments.owner else await _teammate_named(actor, arguments.owner)
+    if not (fields or arguments.add_blocks or arguments.add_blocked_by or arguments.remove_blocked_by):
+        return False
+    _check_authority(actor, task, weakens="verify" in fields and bool(task.verify))
+    await actor.store.board.commit(
+        planning.edit,
+        task.id,
+        fields=fields,
+        add_blocks=arguments.add_blocks,
+        add_blocked_by=arguments.add_blocked_by,
+        remove_blocked_by=arguments.remove_blocked_by,
+    )
+    return True
+
+
+async def _teammate_named(actor: Actor, name: str) -> str:
+    members = (await actor.store.roster.read()).members.values()
+    takers = [member.name for member in members if member.kind != "lead" and not member.is_gone]
+    if name not in takers:
+        raise ToolError(
+            f"No teammate is named {name!r}. Leave owner out, or choose from: {listing(takers) or 'nobody yet'}."
+        )
+    return name
+
+
+def _check_authority(actor: Actor, task: Task, *, weakens: bool = False) -> None:
+    if actor.member.kind == "teammate" and task.creator != actor.name:
+        raise ToolError(f"Task {task.id!r} is not yours to change. Tell the lead, or say so in your last reply.")
+    if weakens and task.creator is None:
+        raise ToolError(f"The user asked for task {task.id!r}, so only the user can drop it or change its check.")
+
+
+async def get_task(actor: Actor, arguments: GetArguments, _call: Call) -> str:
+    state = await actor.store.board.read()
+    fields = msgspec.to_builtins(state.get(arguments.task_id)) | {"blocks": state.blocks(arguments.task_id)}
+    shown = {name: fields[name] for name in _SHOWN_FIELDS if fields[name] or name in ("blocks", "blockedBy")}
+    return readable_json(shown).decode()
+
+
+async def list_tasks(actor: Actor, _arguments: Arguments, _call: Call) -> str:
+    return describe_board(await actor.store.board.read())
+
+
+def describe_board(state: BoardState, most: int | None = None) -> str:
+    """A line per task. If not all fit, the completed ones are the first to go."""
+    tasks = list(state.tasks.values())
+    if most is not None and len(tasks) > most:
+        tasks = sorted(tasks, key=lambda task: task.status == "completed")[:most]
+    lines = []
+    for task in tasks:
+        owner = f" ({task.owner or task.assignee})" if task.owner or task.assignee else ""
+        waits = f", waits for {listing(blockers)}" if (blockers := state.open_blockers(task)) else ""
+        lines.append(f"{task.id} [{task.status}{waits}] {one_line(task.subject)}{owner}")
+    if len(tasks) < len(state.tasks):
+        lines.append(f"… and {len(state.tasks) - len(tasks):,} more; TaskList shows all.")
+    return "\n".join(lines) or "The board is empty."
+
+
+def _runs_its_check(arguments: CreateArguments | UpdateArguments, _workspace: Workspace) -> Sequence[Access]:
+    """The runtime will run this command, so it needs the permission that running it directly would."""
+    if arguments.verify and "\0" in arguments.verify:
+        raise ToolError("A command cannot hold a NUL character.")
+    return [RunsCommand(arguments.verify)] if arguments.verify else []
+
+
+def board_tools(actor: Actor) -> list[AnyTool]:
+    describe = partial(packaged_text, __package__)
+    return [
+        Tool(
+            name="TaskCreate",
+            description=describe("task_create.md"),
+            arguments=CreateArguments,
+            run=partial(create_task, actor),
+            access=_runs_its_check,
+            summary=lambda arguments: arguments.subject,
+        ),
+        Tool(
+            name="TaskUpdate",
+            description=describe("task_update.md"),
+            arguments=UpdateArguments,
+            run=partial(update_task, actor),
+            access=_runs_its_check,
+            summary=lambda arguments: f"{arguments.task_id} {arguments.status or ''}",
+        ),
+        Tool(
+            name="TaskGet",
+            description=describe("task_get.md"),
+            arguments=GetArguments,
+            run=partial(get_task, actor),
+            access=touches_nothing,
+            summary=lambda arguments: arguments.task_id,
+            read_only=True,
+        ),
+        Tool(
+            name="TaskList",
+            description=describe("task_list.md"),
+            arguments=Arguments,
+            run=partial(list_tasks, actor),
+            access=touches_nothing,
+            summary=lambda _: "",
+            read_only=True,
+        ),
+    ]

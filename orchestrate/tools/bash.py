@@ -1,0 +1,81 @@
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+
+from orchestrate.policy.access import RunsCommand
+from orchestrate.shell import excerpt, run_shell
+from orchestrate.text import packaged_text, safe_name
+from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
+from orchestrate.tools.workspace import Workspace
+
+MAX_OUTPUT_BYTES = 30_000
+
+# For these, exit code 1 is an answer ("no match", "they differ"). After `&&` it could be an earlier command's failure.
+_ANSWERS_WITH_ONE = re.compile(r"\s*([ef]?grep|rg|diff|cmp|test|\[\[?|git (grep|diff))\s")
+
+
+class BashArguments(Arguments):
+    command: Annotated[str, Meta(min_length=1)]
+    timeout: Annotated[int, Meta(gt=0, le=600_000, description="In milliseconds")] = 120_000
+    description: Annotated[str, Meta(description="What the command is for, in a few words")] = ""
+
+
+async def run_bash(arguments: BashArguments, call: Call) -> str:
+    if "\0" in arguments.command:
+        raise ToolError("A command cannot hold a NUL character. Write it as an escape, such as printf '\\0'.")
+    workspace = call.workspace
+    if not workspace.cwd.is_dir():
+        workspace.cwd = workspace.root
+    output = workspace.outputs / f"{safe_name(call.id)}.txt"
+    last_directory = output.with_suffix(".cwd")
+    remember_directory = shlex.quote(f"pwd -P >| {shlex.quote(str(last_directory))}")
+    finished = await run_shell(
+        f"trap {remember_directory} EXIT; {arguments.command}",
+        cwd=workspace.cwd,
+        environment=workspace.environment,
+        output=output,
+        seconds=arguments.timeout / 1000,
+    )
+    text = excerpt(output, MAX_OUTPUT_BYTES).rstrip() + _follow_directory(workspace, last_directory)
+    if output.stat().st_size <= MAX_OUTPUT_BYTES:
+        output.unlink()
+    if finished.exit_code is None:
+        raise ToolError(f"{text}\nTimed out after {arguments.timeout / 1000:g} s, and was killed.".lstrip())
+    if finished.exit_code == 0:
+        return text or "(no output)"
+    text = f"{text}\nExit code {finished.exit_code}".lstrip()
+    if finished.exit_code == 1 and _is_an_answer(arguments.command):
+        return text
+    raise ToolError(text)
+
+
+def _is_an_answer(command: str) -> bool:
+    unquoted = re.sub(r"'[^']*'|\"[^\"]*\"", "''", command.strip())
+    last = re.split(r"[|;\n]", unquoted)[-1]
+    return "&&" not in unquoted and bool(_ANSWERS_WITH_ONE.match(last))
+
+
+def _follow_directory(workspace: Workspace, record: Path) -> str:
+    """Carry `cd` over to the next call. Returns a note if it cannot be."""
+    if not record.exists():
+        return ""
+    directory = Path(os.fsdecode(record.read_bytes().removesuffix(b"\n")))
+    record.unlink()
+    if directory.is_relative_to(workspace.root):
+        workspace.cwd = directory
+        return ""
+    return f"\n(The working directory stays {workspace.cwd}.)"
+
+
+BASH = Tool(
+    name="Bash",
+    description=packaged_text(__package__, "bash.md"),
+    arguments=BashArguments,
+    run=run_bash,
+    access=lambda arguments, _: [RunsCommand(arguments.command)],
+    summary=lambda arguments: arguments.command + (f"  # {arguments.description}" if arguments.description else ""),
+)

@@ -1,0 +1,39 @@
+from typing import Literal
+
+import msgspec
+
+from orchestrate.text import packaged_text
+from orchestrate.tools.contract import Arguments, Call, Tool, touches_nothing
+
+_BOXES = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
+
+
+class Todo(msgspec.Struct, rename="camel"):
+    content: str
+    status: Literal["pending", "in_progress", "completed"]
+    active_form: str = ""
+
+
+class TodoArguments(Arguments):
+    todos: list[Todo]
+
+
+async def write_todos(arguments: TodoArguments, _call: Call) -> str:
+    """The conversation is the list's only store: the last call holds all of it."""
+    return "\n".join(f"{_BOXES[todo.status]} {todo.content}" for todo in arguments.todos) or "The list is empty."
+
+
+def _summary(arguments: TodoArguments) -> str:
+    done = sum(todo.status == "completed" for todo in arguments.todos)
+    current = (todo.active_form or todo.content for todo in arguments.todos if todo.status == "in_progress")
+    return f"{done}/{len(arguments.todos)} {next(current, 'done')}"
+
+
+TODO_WRITE = Tool(
+    name="TodoWrite",
+    description=packaged_text(__package__, "todo.md"),
+    arguments=TodoArguments,
+    run=write_todos,
+    access=touches_nothing,
+    summary=_summary,
+)

@@ -1,0 +1,94 @@
+"""Runs one tool call: validate, ask the gate, run. Whatever happens, the outcome is a result for the model."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import msgspec
+import trio
+
+from orchestrate.errors import OrchestrateError
+from orchestrate.events import Emit, ToolDenied, ToolStarted
+from orchestrate.models.messages import ToolResult, ToolSchema, ToolUse
+from orchestrate.policy.gate import Gate
+from orchestrate.shell import excerpt
+from orchestrate.store.files import StoreError
+from orchestrate.text import did_you_mean, one_line, safe_name, well_formed
+from orchestrate.tools.contract import AnyTool, Arguments, Call, ToolError
+from orchestrate.tools.schema import schema_of
+from orchestrate.tools.workspace import Workspace
+
+MAX_RESULT_CHARACTERS = 50_000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    result: ToolResult
+    denied: bool = False
+
+
+class _DeniedError(ToolError):
+    pass
+
+
+class Toolbox:
+    def __init__(self, agent: str, tools: Iterable[AnyTool], workspace: Workspace, gate: Gate, emit: Emit) -> None:
+        self.workspace = workspace
+        self.gate = gate
+        self._agent = agent
+        self._emit = emit
+        self._tools = {tool.name: tool for tool in sorted(tools, key=lambda tool: tool.name)}
+
+    def schemas(self) -> tuple[ToolSchema, ...]:
+        """A tool that is wholly denied is not offered."""
+        return tuple(schema_of(tool) for tool in self._tools.values() if tool.name not in self.gate.rules.deny)
+
+    def is_read_only(self, use: ToolUse) -> bool:
+        return use.name in self._tools and self._tools[use.name].read_only
+
+    async def run(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
+        try:
+            text = await self._run(use, Call(call_id, self.workspace, in_context))
+            return Outcome(ToolResult(use.id, await self._fit(text, call_id)))
+        except StoreError:
+            raise  # Nothing that a model can mend.
+        except (OrchestrateError, OSError) as error:
+            result = ToolResult(use.id, await self._fit(str(error), call_id), is_error=True)
+            return Outcome(result, denied=isinstance(error, _DeniedError))
+
+    async def _run(self, use: ToolUse, call: Call) -> str:
+        tool = self._tools.get(use.name)
+        if tool is None:
+            offered = [schema.name for schema in self.schemas()]
+            raise ToolError(
+                f"There is no tool {use.name!r}.{did_you_mean(use.name, offered)} You have: {', '.join(offered)}."
+            )
+        arguments = _validate(tool, use)
+        try:
+            accesses = tool.access(arguments, self.workspace)
+        except (ValueError, RuntimeError) as error:  # A NUL in a path, a loop of links, an unknown ~user.
+            raise ToolError(f"That is not a usable path: {error}.") from error
+        summary = one_line(tool.summary(arguments), 200)
+        if refusal := await self.gate.check(call.id, tool.name, accesses):
+            await self._emit(ToolDenied(self._agent, tool.name, summary, well_formed(refusal.reason)))
+            raise _DeniedError(f"Permission denied: {refusal.reason}")
+        await self._emit(ToolStarted(self._agent, tool.name, summary))
+        return await tool.run(arguments, call)
+
+    async def _fit(self, text: str, call_id: str) -> str:
+        text = well_formed(text)
+        if len(text) <= MAX_RESULT_CHARACTERS:
+            return text
+        file = trio.Path(self.workspace.outputs / f"{safe_name(call_id)}.result.txt")
+        await file.parent.mkdir(parents=True, exist_ok=True)
+        await file.write_text(text, "utf-8")
+        return excerpt(self.workspace.outputs / file.name, MAX_RESULT_CHARACTERS // 4)
+
+
+def _validate(tool: AnyTool, use: ToolUse) -> Arguments:
+    given = {name: value for name, value in use.input.items() if value is not None}
+    try:
+        arguments: Arguments = msgspec.convert(given, tool.arguments, strict=False)
+    except msgspec.ValidationError as error:
+        names = ", ".join(field.encode_name for field in msgspec.structs.fields(tool.arguments)) or "none"
+        raise ToolError(f"Invalid input for {tool.name}: {error}. Its arguments are: {names}.") from error
+    return arguments

@@ -1,0 +1,142 @@
+"""Runs `orchestrate` as a user would, in a real repository and against the scripted server."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from orchestrate.cli.app import main
+from tests.support.repos import files_on, git
+from tests.support.scripts import PATIENCE, agent_of, task_of
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def tasks(self):
+        return {task["id"]: task for task in self.json["tasks"]}
+
+
+class User:
+    def __init__(self, repo, server, monkeypatch, capfd):
+        self.repo = self.cwd = repo
+        self.server = server
+        self.home = Path.home() / ".orchestrate"
+        self._monkeypatch, self._capfd = monkeypatch, capfd
+        self._processes = []
+
+    def __call__(self, *arguments, script=None, code=None):
+        """Run a command in this process, which has already paid for importing the SDK."""
+        if script:
+            self.server.script = script
+        self._monkeypatch.chdir(self.cwd)
+        self._monkeypatch.setattr(sys, "argv", ["orchestrate", *map(str, arguments)])
+        self._capfd.readouterr()
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        ran = Ran(exit_.value.code or 0, *self._capfd.readouterr())
+        assert code is None or ran.code == code, f"exit {ran.code}\n{ran.err}\n{ran.out}"
+        return ran
+
+    def plan(self, tasks):
+        """Write a plan file outside the repository. A task may be given as just its id."""
+        path = Path.home() / "plan.json"
+        given = [{"id": task} if isinstance(task, str) else task for task in tasks]
+        path.write_text(json.dumps([{"subject": f"Do {task.get('id')}", **task} for task in given]))
+        return path
+
+    def run(self, tasks, *flags, script=None, code=0):
+        return self("run", "--plan", self.plan(tasks), "--json", *flags, script=script, code=code)
+
+    def landed(self, ran):
+        return files_on(self.repo, ran.json["branch"])
+
+    def show(self, revision, path):
+        return git(self.repo, "show", f"{revision}:{path}")
+
+    def folder(self, ran):
+        return self.home / "runs" / ran.json["run_id"]
+
+    def requests(self, *, task=None, agent=None):
+        return [r for r in self.server.requests if task in (None, task_of(r)) and agent in (None, agent_of(r))]
+
+    def spawn(self, *arguments, script=None, **popen):
+        """Start a command as a process of its own, to signal it or to act beside it."""
+        if script:
+            self.server.script = script
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        command = [sys.executable, "-m", "orchestrate", *map(str, arguments)]
+        self._processes.append(subprocess.Popen(command, cwd=self.cwd, **streams | popen))
+        return self._processes[-1]
+
+    def end_processes(self):
+        for process in self._processes:
+            process.kill()
+            with process:
+                pass
+
+
+def finish(process, stdin=None):
+    out, err = process.communicate(stdin, timeout=PATIENCE)
+    assert "Traceback" not in err, err
+    return Ran(process.returncode, out, err)
+
+
+def eventually(look):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := look()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return found
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+@contextmanager
+def terminal(user, *arguments, script=None):
+    """Run a command on a real pseudo-terminal. Yields the process and its screen."""
+    ours, theirs = os.openpty()
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    environment = {**os.environ, "TERM": "xterm", "COLUMNS": "100", "LINES": "30"}
+    process = user.spawn(*arguments, script=script, env=environment, preexec_fn=lambda: os.login_tty(0), **streams)
+    os.close(theirs)
+    os.set_blocking(ours, False)
+    try:
+        yield process, Screen(ours)
+    finally:
+        os.close(ours)
+
+
+class Screen:
+    def __init__(self, descriptor):
+        self._descriptor = descriptor
+        self.raw = b""
+        self._matched = 0
+
+    def expect(self, text):
+        def look():
+            with suppress(OSError):  # Nothing yet, or nothing more.
+                self.raw += os.read(self._descriptor, 65536)
+            return self.raw.find(text.encode(), self._matched) + 1
+
+        self._matched = eventually(look)
+
+    def type(self, text):
+        os.write(self._descriptor, text.encode())
