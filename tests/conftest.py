@@ -18,6 +18,11 @@ settings.load_profile("seeded")
 KEPT_VARIABLES = ("PATH", "CI", "TMPDIR")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--model-url", help="Also run the test that needs a real model, at this Messages API base URL.")
+    parser.addoption("--model-name", default="local", help="The model to ask for there.")
+
+
 @pytest.fixture(autouse=True)
 def clean_environment(tmp_path_factory, monkeypatch):
     for name in list(os.environ):

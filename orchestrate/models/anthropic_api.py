@@ -1,7 +1,7 @@
 """The Anthropic SDK as a provider. Importing this module takes seconds, so it is imported only to call a model."""
 
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import aclosing, asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -89,10 +89,9 @@ class AnthropicProvider:
             )
             assert isinstance(response, httpx2.Response)
             try:
-                async with aclosing(aiter(httpx2.EventSource(response, None))) as events:  # type: ignore[type-var]
-                    async for event in events:
-                        if event.data and event.data != "[DONE]":
-                            builder.feed(event.data)
+                async for event in httpx2.EventSource(response, None):
+                    if event.data and event.data != "[DONE]":
+                        builder.feed(event.data)
             finally:
                 with trio.move_on_after(2, shield=True):
                     await response.aclose()

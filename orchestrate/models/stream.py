@@ -45,14 +45,19 @@ class ReplyBuilder:
         self._call_ids: set[str] = set()
         self._unusable: dict[str, str] = {}
         self._stop_reason: str | None = None
+        self._error: ModelError | None = None
 
     def feed(self, data: str) -> None:
+        """Never raises, so that the stream is always read to its end: httpx2 cannot close one that is abandoned."""
         try:
-            self._handle(_parse(data))
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
-            raise ModelError(Fault.TRANSIENT, f"The reply held an event that makes no sense: {data[:200]}") from error
+            if not self._error:
+                self._handle(_parse(data))
+        except (ValueError, LookupError, TypeError, AttributeError):
+            self._error = ModelError(Fault.TRANSIENT, f"The reply held an event that makes no sense: {data[:200]}")
 
     def finish(self) -> Reply:
+        if self._error:
+            raise self._error
         if self._stop_reason is None:
             raise ModelError(Fault.TRANSIENT, "The reply broke off before it was complete.")
         if self._stop_reason == "schema_enforcement_failed":
@@ -79,7 +84,7 @@ class ReplyBuilder:
                 self._note_usage(event.get("usage"))
                 self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
             case "error":
-                raise classify(None, event, self._model)
+                self._error = classify(None, event, self._model)
 
     def _note_usage(self, usage: dict[str, Any] | None) -> None:
         """Counts are cumulative, so they replace what came before."""

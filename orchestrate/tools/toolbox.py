@@ -63,10 +63,7 @@ class Toolbox:
                 f"There is no tool {use.name!r}.{did_you_mean(use.name, offered)} You have: {', '.join(offered)}."
             )
         arguments = _validate(tool, use)
-        try:
-            accesses = tool.access(arguments, self.workspace)
-        except (ValueError, RuntimeError) as error:  # A NUL in a path, a loop of links, an unknown ~user.
-            raise ToolError(f"That is not a usable path: {error}.") from error
+        accesses = tool.access(arguments, self.workspace)
         summary = one_line(tool.summary(arguments), 200)
         if refusal := await self.gate.check(call.id, tool.name, accesses):
             await self._emit(ToolDenied(self._agent, tool.name, summary, well_formed(refusal.reason)))

@@ -1,0 +1,225 @@
+"""The agent loop, seen from the model's side of `orchestrate exec`."""
+
+import itertools
+
+import pytest
+
+from orchestrate.models import retry
+from orchestrate.testing import Failure, Reply, ToolCall, in_order
+from tests.support.scripts import bash, call, read, steps, write
+from tests.support.user import is_running
+
+
+@pytest.fixture(autouse=True)
+def short_pauses(monkeypatch):
+    monkeypatch.setattr(retry, "_FIRST_PAUSE", 0.001)
+
+
+@pytest.fixture
+def execute(user):
+    def execute(script, *flags, code=0):
+        return user(
+            "exec", "Go", "--json", "--permission-mode", "bypassPermissions", *flags, script=script, code=code
+        ).json
+
+    return execute
+
+
+def test_the_conversation_only_grows_replays_thinking_and_is_read_from_the_cache(user, execute):
+    result = execute(steps(Reply("Looking.", read("README.md"), thinking="Hm."), Reply("  ", write("a.txt")), "Done."))
+
+    requests = user.server.requests
+    for earlier, later in itertools.pairwise(requests):
+        assert later.messages[: len(earlier.messages)] == earlier.messages
+        assert later.usage["cache_read_input_tokens"] == sum(earlier.usage.values()) - earlier.usage["output_tokens"]
+    assert [message["content"][0]["thinking"] for message in requests[-1].messages[1::2]] == ["Hm.", ""]
+    assert (result["result"], result["num_turns"], result["subtype"]) == ("Done.", 3, "success")
+    assert result["total_cost_usd"] == pytest.approx(user.server.bill)
+    assert result["modelUsage"]["claude-sonnet-5-6"]["costUSD"] == result["total_cost_usd"]
+
+
+@pytest.mark.parametrize("interleave", [False, True])
+def test_calls_take_effect_and_are_answered_in_order(user, execute, interleave):
+    calls = [read("a.txt"), write("a.txt", "one"), call("Grep", pattern="one"), bash("echo two > a.txt"), read("a.txt")]
+
+    execute(steps(Reply("", *calls, interleave=interleave)))
+
+    missing, _, found, _, rewritten = user.server.requests[1].results
+    assert missing.is_error
+    assert "a.txt" in found.text
+    assert "two" in rewritten.text
+
+
+def test_every_bad_call_gets_a_result_that_says_what_to_change(user, execute):
+    mistakes = {
+        "Did you mean 'Read'": call("Reed", file_path="a"),
+        "missing required field `file_path`": call("Read"),
+        "unknown field `colour`": call("Read", file_path="a", colour="red"),
+        "not a valid JSON object": ToolCall("Write", raw_json='{"file_path": "a", '),
+        "not a usable path": read("a\0b"),
+        "<= 600000": bash("true", timeout=10**9),
+    }
+
+    execute(steps(list(mistakes.values())))
+
+    for expected, result in zip(mistakes, user.server.requests[1].results, strict=True):
+        assert result.is_error
+        assert expected in result.text
+
+
+def test_lone_surrogates_and_raw_bytes_never_make_a_request_invalid(user, execute):
+    execute(steps([ToolCall("Write", raw_json=r'{"file_path": "a", "content": "\ud800"}'), bash(r"printf '\xff\xfe'")]))
+
+    assert (user.repo / "a").read_text() == "\ufffd"
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Failure(429, retry_after=0.01),
+        Failure(500),
+        Failure(529),
+        Reply("", write("never.txt"), interruption="cut"),
+        Reply("", write("never.txt"), interruption="error"),
+        Reply("", write("never.txt"), interruption="stall"),
+        Reply("", write("never.txt"), stop_reason="schema_enforcement_failed"),
+    ],
+)
+def test_a_passing_fault_is_retried_with_the_same_request_and_runs_no_tool(user, execute, fault):
+    stalls = getattr(fault, "interruption", None) == "stall"
+
+    result = execute(in_order(fault, "Done."), "--idle-timeout", 2 if stalls else 90)
+
+    assert result["result"] == "Done."
+    assert user.server.requests[0].raw == user.server.requests[1].raw
+    assert not (user.repo / "never.txt").exists()
+    assert result["usage"]["cache_creation_input_tokens"] == sum(
+        request.usage.get("cache_creation_input_tokens", 0) for request in user.server.requests
+    )
+
+
+def test_a_read_from_a_discarded_reply_does_not_count_as_shown(user, execute):
+    execute(in_order(Reply("", read("README.md"), interruption="cut"), read("README.md"), read("README.md"), "Done."))
+
+    assert "# Project" in user.server.requests[2].latest
+    assert "# Project" not in user.server.requests[3].latest
+
+
+def test_lasting_overload_moves_to_the_fallback_model(user, execute):
+    result = execute(
+        lambda request: Failure(529) if "sonnet" in request.model else "Done.", "--fallback-model", "haiku"
+    )
+
+    assert list(result["modelUsage"]) == ["claude-haiku-5-5"]
+
+
+def test_a_fault_that_lasts_ends_the_turn_as_an_error(user, execute, monkeypatch):
+    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 0.05)
+
+    result = execute(lambda _: Failure(500, "Down."), code=1)
+
+    assert (result["is_error"], result["api_error_status"], result["terminal_reason"]) == (True, 500, "model_error")
+
+
+def test_cut_output_is_asked_for_again_with_more_room_and_a_cut_call_never_runs(user, execute):
+    cut = Reply("", write("whole.txt"), write("cut.txt", "long" * 50), stop_reason="max_tokens")
+
+    execute(in_order(cut, cut, "Done."))
+
+    first, second, third = user.server.requests
+    assert (first.body["max_tokens"], second.body["max_tokens"], second.turn) == (16_000, 64_000, 0)
+    assert [result.is_error for result in third.results] == [False, True]
+    assert "output limit" in third.latest
+    assert [(user.repo / name).exists() for name in ("whole.txt", "cut.txt")] == [True, False]
+
+
+def test_the_model_is_asked_to_continue_three_times_at_most(user, execute):
+    result = execute(lambda _: Reply("On and on", stop_reason="max_tokens"), code=1)
+
+    assert (result["terminal_reason"], result["num_turns"]) == ("output_limit", 4)
+
+
+def test_a_paused_turn_goes_on(execute):
+    assert execute(in_order(Reply("Wait.", stop_reason="pause_turn"), "Done."))["result"] == "Done."
+
+
+def test_rejected_thinking_is_dropped_for_good(user, execute):
+    rejection = Failure(400, "This thinking block is bound to a different conversation.")
+
+    execute(in_order(read("README.md"), rejection, call("TaskList"), "Done."))
+
+    assert [message["content"][0]["type"] for message in user.server.requests[-1].messages[1::2]] == [
+        "tool_use",
+        "thinking",
+    ]
+
+
+def test_a_repeated_failure_is_warned_of_at_three_and_ends_the_turn_at_six(user, execute):
+    result = execute(lambda _: read("missing.txt"), code=1)
+
+    assert ["times in a row" in request.latest for request in user.server.requests] == [False] * 3 + [True] * 3
+    assert result["terminal_reason"] == "stuck"
+
+
+def test_the_turn_limit_is_exit_3(user, execute):
+    result = execute(lambda _: call("TaskList"), "--max-turns", 2, code=3)
+
+    assert (result["subtype"], len(user.server.requests)) == ("error_max_turns", 2)
+
+
+def test_a_failed_command_cancels_the_commands_after_it_but_no_match_is_no_failure(user, execute):
+    execute(steps([bash("echo hay | grep 'a|b; c'"), bash("false && grep a b"), bash("touch late"), read("README.md")]))
+
+    assert [result.is_error for result in user.server.requests[1].results] == [False, True, True, False]
+    assert not (user.repo / "late").exists()
+
+
+def test_the_directory_carries_over_within_the_project_and_there_is_no_input(user, execute):
+    execute(steps([bash("mkdir sub && cd sub"), bash("cd /"), bash("cat; pwd"), write("here.txt")]))
+
+    assert user.server.requests[1].results[2].text == str(user.repo / "sub")
+    assert (user.repo / "sub/here.txt").exists()
+
+
+@pytest.mark.parametrize("ending", ["true", "trap '' TERM; wait"])
+def test_no_process_outlives_its_command(user, execute, ending):
+    execute(steps(bash(f"sh -c 'sleep 600 & echo $! > pid'; sleep 600 & {ending}", timeout=1000)))
+
+    assert not is_running(int((user.repo / "pid").read_text()))
+    assert ("Timed out" in user.server.requests[1].latest) == (ending != "true")
+
+
+def test_long_output_goes_to_a_file_that_the_model_may_read(user):
+    def read_the_rest(request):
+        return read(request.latest.split("output is in ")[1].split(" …]")[0])
+
+    user("exec", "Go", "--allow", "Bash", script=steps(bash("seq 100000"), read_the_rest), code=0)
+
+    shown = user.server.requests[1].results[0].text
+    assert (shown[:2], shown[-6:], len(shown) < 30_000) == ("1\n", "100000", True)
+    assert not user.server.requests[2].results[0].is_error
+
+
+def test_the_checklist_tools_work_for_an_agent_alone(user, execute):
+    todos = [{"content": "Plan", "status": "completed"}, {"content": "Build", "status": "in_progress"}]
+    board = [
+        call("TaskCreate", subject="Tidy"),
+        call("TaskUpdate", taskId="1", status="completed"),
+        call("TaskGet", taskId="1"),
+    ]
+
+    execute(steps([call("TodoWrite", todos=todos), *board]))
+
+    results = user.server.requests[1].results
+    assert results[0].text == "[x] Plan\n[>] Build"
+    assert '"status": "completed"' in results[3].text
+
+
+def test_prompt_tool_and_effort_options_reach_the_request(user, execute):
+    flags = ("--system-prompt", "Be brief.", "--append-system-prompt", "In French.", "--effort", "low")
+
+    execute(steps(), *flags, "--tools", "write,Read", "--tools", "Bash", "--deny", "Bash")
+
+    (request,) = user.server.requests
+    assert (request.system, request.tool_names) == ("Be brief.\nIn French.", ["Read", "Write"])
+    assert request.body["output_config"] == {"effort": "low"}

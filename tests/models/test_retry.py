@@ -1,0 +1,81 @@
+import pytest
+import trio
+
+from orchestrate.models.catalogue import Catalogue
+from orchestrate.models.errors import classify
+from orchestrate.models.messages import Usage
+from orchestrate.models.provider import Fault, ModelError
+from orchestrate.models.retry import Model, Throttle
+
+
+class Failing:
+    """A provider that raises each error in turn, and then answers."""
+
+    def __init__(self, *errors):
+        self.errors, self.times = list(errors), []
+
+    async def stream(self, _request, _progress):
+        self.times.append(trio.current_time())
+        if self.errors:
+            raise self.errors.pop(0)
+        return "reply"
+
+
+async def ask(provider, throttle=None):
+    async def on_retry(_error, _seconds):
+        pass
+
+    return await Model(provider, throttle or Throttle()).ask(None, print, on_retry)
+
+
+async def test_retries_back_off_and_end_after_ten_minutes(autojump_clock):
+    provider = Failing(*[ModelError(Fault.OVERLOADED, "Busy.")] * 100)
+
+    with pytest.raises(ModelError):
+        await ask(provider)
+
+    assert provider.times[1] <= 0.5 < provider.times[3] - provider.times[2]
+    assert 570 <= provider.times[-1] <= 600
+
+
+async def test_one_rate_limit_holds_back_every_agent_for_as_long_as_it_says(autojump_clock):
+    throttle, limited, bystander = Throttle(), Failing(classify(429, {}, "m", {"retry-after": "20"})), Failing()
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(ask, limited, throttle)
+        await trio.sleep(1)
+        await ask(bystander, throttle)
+
+    assert 20 <= limited.times[1] < 21
+    assert 20 <= bystander.times[0] < 21
+
+
+@pytest.mark.parametrize(
+    ("status", "error", "fault"),
+    [
+        (429, {"details": {"error_code": "ramp_limit_exceeded"}}, Fault.RATE_LIMITED),
+        (429, {"details": {"error_code": "contract_spend_limit_reached"}}, Fault.SPEND_LIMIT),
+        (400, {"message": "You have reached your specified API usage limits."}, Fault.SPEND_LIMIT),
+        (402, {}, Fault.SPEND_LIMIT),
+        (403, {}, Fault.CREDENTIALS),
+        (400, {"type": "exceed_context_size_error"}, Fault.PROMPT_TOO_LONG),
+        (None, {"type": "overloaded_error"}, Fault.OVERLOADED),
+        (502, "<html>Bad gateway</html>", Fault.TRANSIENT),
+        (400, None, Fault.INVALID),
+    ],
+)
+def test_errors_are_told_apart(status, error, fault):
+    assert classify(status, {"error": error}, "m").fault is fault
+
+
+@pytest.mark.parametrize(
+    ("model", "usage", "cost"),
+    [
+        ("claude-sonnet-5-6", Usage(1_000_000, 1_000_000, 1_000_000, 1_000_000), 2 + 10 + 0.2 + 2.5),
+        ("claude-haiku-5-5", Usage(input_tokens=100_000), 0.01),
+        ("claude-haiku-5-5", Usage(input_tokens=100_000, cache_read_input_tokens=100_000), 5 * 0.011),
+        ("unheard-of", Usage(input_tokens=1), None),
+    ],
+)
+def test_cost(model, usage, cost):
+    assert Catalogue.load({}).cost(model, usage) == pytest.approx(cost)

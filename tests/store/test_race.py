@@ -1,0 +1,37 @@
+import json
+import subprocess
+import sys
+from contextlib import ExitStack
+
+import trio
+
+from orchestrate.tasks import planning
+from orchestrate.tasks.board import FileBoard
+from orchestrate.tasks.task import TaskSpec
+from tests.support import racer
+
+RACERS, TASKS, MESSAGES_EACH = 8, 1000, 1250
+
+
+def test_eight_processes_claim_nothing_twice_and_lose_no_mail(tmp_path):
+    specs = [TaskSpec(id=str(number), subject="Race") for number in range(TASKS)]
+    trio.run(FileBoard(tmp_path / "tasks").commit, planning.add, specs)
+
+    with ExitStack() as stack:
+        commands = (
+            [sys.executable, racer.__file__, tmp_path, str(me), str(RACERS), str(MESSAGES_EACH)] for me in range(RACERS)
+        )
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        processes = [stack.enter_context(subprocess.Popen(command, **pipes)) for command in commands]
+        assert all(process.stdout.readline() for process in processes)
+        for process in processes:
+            process.stdin.close()
+        reports = [json.loads(process.stdout.read()) for process in processes]
+
+    assert sorted(int(task) for report in reports for task in report["claimed"]) == list(range(TASKS))
+    assert sum(bool(report["claimed"]) for report in reports) > 1
+    assert {json.loads(file.read_text())["status"] for file in (tmp_path / "tasks").iterdir()} == {"completed"}
+    for me, report in enumerate(reports):
+        for sender in range(RACERS):
+            sent = [f"{sender}/{number}" for number in range(MESSAGES_EACH) if (sender + number) % RACERS == me]
+            assert [each for each in report["received"] if each.startswith(f"{sender}/")] == sent

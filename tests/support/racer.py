@@ -1,0 +1,45 @@
+"""One of several processes that claim tasks and mail each other at the same time. It prints what it got."""
+
+import json
+import sys
+from pathlib import Path
+
+import trio
+
+from orchestrate.mailbox.mail import Mail, Message
+from orchestrate.mailbox.mailbox import FileMailbox
+from orchestrate.tasks import claims
+from orchestrate.tasks.board import FileBoard
+
+
+async def race(folder, me, racers, messages):
+    board, mailbox = FileBoard(folder / "tasks"), FileMailbox(folder / "inboxes")
+    claimed, received = [], []
+
+    async def claim():
+        while tasks := await board.commit(claims.claim_next, f"p{me}"):
+            claimed.append(tasks[0].id)
+            await board.commit(claims.complete, tasks[0])
+
+    async def send():
+        for number in range(messages):
+            mail = Mail(id=f"{me}/{number}", sender=f"p{me}", body=Message("Hello"))
+            await mailbox.send(f"p{(me + number) % racers}", mail)
+
+    async def receive():
+        while len(received) < messages:
+            ids = [mail.id for mail in await mailbox.wait(f"p{me}", lambda _: True)]
+            received.extend(ids)
+            await mailbox.acknowledge(f"p{me}", ids)
+
+    print("ready", flush=True)
+    sys.stdin.readline()
+    with trio.fail_after(200):
+        async with trio.open_nursery() as nursery:
+            for job in (claim, send, receive):
+                nursery.start_soon(job)
+    print(json.dumps({"claimed": claimed, "received": received}))
+
+
+if __name__ == "__main__":
+    trio.run(race, Path(sys.argv[1]), *map(int, sys.argv[2:]))
