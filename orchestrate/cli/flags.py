@@ -19,7 +19,7 @@ Command = Callable[..., None]
 
 RunArgument = Annotated[
     str | None,
-    typer.Argument(metavar="[RUN]", help="A run's id or a prefix of it. By default, this repository's latest."),
+    typer.Argument(metavar="RUN", help="A run's id or a prefix of it. By default, this repository's latest."),
 ]
 
 

@@ -6,7 +6,7 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from orchestrate.cli.terminal import cell, duration, money, plain, state_label
+from orchestrate.cli.terminal import cell, console, duration, money, plain, state_label
 from orchestrate.runtime.results import RunResult, TaskResult
 from orchestrate.tasks.graph import depths
 from orchestrate.text import listing, plural
@@ -59,7 +59,8 @@ def grid(*columns: Column) -> Table:
 
 def _task_table(tasks: Sequence[TaskResult]) -> Table:
     done = {task.id for task in tasks if task.status == "completed"}
-    table = grid(Column(no_wrap=True, max_width=30), Column(no_wrap=True), Column(), Column(style="dim"))
+    table = grid(Column(no_wrap=True, max_width=30), Column(no_wrap=True), Column(ratio=1), Column(style="dim", no_wrap=True))
+    table.expand = console().is_terminal  # So that a long subject gives way to the notes.
     for task in tasks:
         notes = []
         if task.status == "completed":

@@ -223,3 +223,9 @@ def test_prompt_tool_and_effort_options_reach_the_request(user, execute):
     (request,) = user.server.requests
     assert (request.system, request.tool_names) == ("Be brief.\nIn French.", ["Read", "Write"])
     assert request.body["output_config"] == {"effort": "low"}
+
+
+def test_a_model_that_writes_the_same_file_again_is_told_that_nothing_changed(user, execute):
+    execute(steps(write("a.txt"), write("a.txt")))
+
+    assert user.server.requests[2].latest.startswith("Nothing changed")

@@ -24,7 +24,7 @@ from orchestrate.text import decode_user_text, well_formed
 @reports
 def run(
     goal: Annotated[
-        str | None, typer.Argument(metavar="[GOAL]", help="What to build. A lead turns it into tasks.")
+        str | None, typer.Argument(metavar="GOAL", help="What to build. A lead turns it into tasks.")
     ] = None,
     plan: Annotated[Path | None, typer.Option(metavar="FILE", help="Tasks in JSON, YAML or TOML.")] = None,
     *,

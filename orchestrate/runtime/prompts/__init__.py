@@ -53,7 +53,7 @@ def task_brief(run: Run, task: Task, blockers: Sequence[Task]) -> str:
     if task.feedback:
         kept = f" Its work is on the branch {task.branch} of the user's repository." if task.branch else ""
         parts.append(notice(f"An earlier try at this task failed, and you start afresh.{kept}\n{task.feedback}"))
-    return "\n\n".join([*parts, *_started_in(run)])
+    return "\n\n".join([*parts, *_started_in(run), "When the work is done, reply without a tool call to submit it."])
 
 
 def repair_request(task: Task, attempts: int, conflicts: Sequence[str], setup_failure: str | None) -> str:

@@ -26,7 +26,10 @@ async def _run(arguments: WriteArguments, call: Call) -> str:
             return content
         return splice(text, [(0, len(as_shown(text)), content)])
 
+    before = call.workspace.seen.get(path)
     is_new = await trio.to_thread.run_sync(revise, path, call.workspace, change)
+    if not is_new and before and before.digest == call.workspace.seen[path].digest:
+        return f"Nothing changed: {label(path, call.workspace)} is already complete, with exactly this content."
     return f"{'Created' if is_new else 'Rewrote'} {label(path, call.workspace)}."
 
 
