@@ -1,0 +1,298 @@
+"""Agent definitions: the built-in ones, and those in the user's and the project's Markdown files."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar, get_args
+
+import msgspec
+
+from orchestrate.agents.front_matter import Page, folded, parse_page
+from orchestrate.errors import UsageError
+from orchestrate.formats import as_written
+from orchestrate.models.catalogue import Effort
+from orchestrate.policy.gate import Mode
+from orchestrate.text import (
+    MB,
+    check_agent_name,
+    did_you_mean,
+    listing,
+    one_line,
+    packaged_text,
+    printable,
+    read_user_file,
+)
+
+T = TypeVar("T")
+
+_BUILT_INS = ("general-purpose", "worker", "Explore", "Plan", "verification")
+_PROSE = ("description", "initialPrompt")
+_LIMITS = ("tools", "disallowedTools", "permissionMode")
+_KEYS = {
+    **{key: key for key in ("name", "model", "maxTurns", "background", "effort", "isolation", *_PROSE, *_LIMITS)},
+    "allowedTools": "tools",
+}
+_MODES: dict[str, Mode | None] = {
+    **{folded(mode): mode for mode in get_args(Mode)},
+    **{"manual": "default", "plan": "dontAsk", "auto": None, "inherit": None, "": None},
+}
+_EFFORTS: dict[str, Effort] = {effort: effort for effort in get_args(Effort)}
+_SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "": False}
+_WITHHELD_IN_PLAN_MODE = ("Write", "Edit", "Bash")
+
+_RULE = r"[\w*][\w.*/-]*+(?: ?\((?:[^()]++|\([^()]*+\))*+\))?"
+_TOOL_LIST_PART = re.compile(rf"""(?P<rule>{_RULE})|(?P<comma>[,;\n])|[^\S\n]|[\[\]"'`“”]|-(?=\s)|(?P<junk>.)""")
+_UNLIKE_A_WORD = re.compile(r"[a-z][A-Z]|__|\(|^LS$")
+_NAME_LINE = re.compile(r"^[^\w\n]*+name[^\w\n]++([\w.-]+)", re.I | re.M)
+_LIMIT_KEY = r"(?P<key>(?:(?:dis)?allow(?:ed)?|den(?:y|ied))?[ _-]?tools?|permission[ _-]?mode)"
+_LIMIT_LINE = re.compile(rf"^[^\w\n#]*+{_LIMIT_KEY}[^\w\n:=\uff1a]*+[:=\uff1a]", re.I | re.M)
+_LIMIT_LOOKALIKE = re.compile(r"tool|^(dis)?allow|^den(y|ied)|^permission|^readonly")
+_FENCED_CODE = re.compile(r"^```.*?^```", re.M | re.S)
+
+
+class Definition(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    description: str
+    prompt: str
+    tools: tuple[str, ...] | None = None
+    """As the file names them. None if it sets none, which offers them all."""
+    disallowed_tools: tuple[str, ...] = ()
+    model: str | None = None
+    """An alias or an id. None inherits, as it does for the mode and the effort."""
+    permission_mode: Mode | None = None
+    max_turns: int | None = None
+    background: bool = False
+    effort: Effort | None = None
+    isolated: bool = False
+    initial_prompt: str | None = None
+    """Sent before the user's prompt when this is the main agent."""
+    source: str = "built-in"
+
+    def offers(self, tool: str) -> bool:
+        """A rule such as `Bash(pytest:*)` cannot be enforced, so it grants nothing and withholds the whole tool."""
+        wanted = _tool_of(tool)
+        if any(fnmatch.fnmatchcase(wanted, _tool_of(rule)) for rule in self.disallowed_tools):
+            return False
+        return self.tools is None or any(_tool_of(rule) in (wanted, "*") for rule in self.tools if "(" not in rule)
+
+
+@dataclass(frozen=True)
+class Library:
+    definitions: dict[str, Definition]
+    warnings: list[str]
+
+
+def load_definitions(*, project: Path, orchestrate_home: Path, user_home: Path, tool_names: Collection[str]) -> Library:
+    """Every usable definition, by its name as written. A broken file is a warning, never an exception."""
+    warnings: list[str] = []
+    built_ins = (packaged_text(__package__, f"built_in/{name}.md") for name in _BUILT_INS)
+    found = {each.name.lower(): each for each in (_read(text, "built-in", tool_names)[0] for text in built_ins)}
+    homes = (project / ".orchestrate", project / ".claude", orchestrate_home, user_home / ".claude")
+    visited: set[str] = set()
+    levels = [list(_markdown_files(home / "agents", visited, warnings)) for home in homes]
+    for paths in reversed(levels):
+        level: dict[str, Definition] = {}
+        for path in paths:
+            try:
+                text = read_user_file(_regular(path), max_bytes=MB)
+                definition, doubts = _read(text, printable(str(path)), tool_names)
+            except UsageError as error:
+                # The file may have been there to narrow the definition beneath it.
+                hidden = found.pop(_claimed_name(path).lower(), None)
+                until = f" Until then, the {hidden.name} that it overrides is unavailable too." if hidden else ""
+                warnings.append(f"{error}{until}")
+                continue
+            first = level.setdefault(definition.name.lower(), definition)
+            clash = f"it is skipped, since {first.source} also defines {first.name}. Rename one."
+            warnings += [f"{path}: {doubt}" for doubt in (doubts if first is definition else [clash])]
+        found |= level
+    return Library({each.name: each for each in found.values()}, [printable(each) for each in warnings])
+
+
+def _markdown_files(root: Path, visited: set[str], warnings: list[str]) -> Iterator[Path]:
+    def report(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError | NotADirectoryError):
+            warnings.append(f"Cannot read {error.filename}: {error.strerror}.")
+
+    for folder, subfolders, names in os.walk(root, onerror=report, followlinks=True):
+        if (real := os.path.realpath(folder)) in visited:
+            subfolders.clear()
+            continue
+        visited.add(real)
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        yield from (Path(folder, name) for name in sorted(names) if name.lower().endswith(".md") and name[0] != ".")
+
+
+def _regular(path: Path) -> Path:
+    """Opening a pipe would wait for ever."""
+    if not (os.access(path, os.R_OK) and path.is_file()):
+        raise UsageError(f"{path} is not a readable file. Repair or remove it.")
+    return path
+
+
+def _claimed_name(path: Path) -> str:
+    """What a broken file meant to define, as far as can be told."""
+    try:
+        with _regular(path).open("rb") as file:
+            start = file.read(MB)
+    except (OSError, UsageError):
+        return path.stem
+    # Without its zero bytes, a name in UTF-16 reads as ASCII.
+    match = _NAME_LINE.search(start.replace(b"\0", b"").replace(b"\r", b"\n").decode("ascii", "ignore"))
+    return match[1] if match else path.stem
+
+
+def _tool_of(rule: str) -> str:
+    name = rule.partition("(")[0].strip().lower()
+    return "agent" if name == "task" else name
+
+
+def _read(text: str, source: str, tool_names: Collection[str]) -> tuple[Definition, list[str]]:
+    page = parse_page(text, source, keys=_KEYS, prose=_PROSE)
+    fields = _Fields(page.fields, tool_names)
+    try:
+        _refuse_missed_limits(page, tool_names)
+        return fields.definition(page.body, source), fields.doubts
+    except UsageError as error:
+        raise UsageError(f"{source}: {error}") from error
+
+
+def _refuse_missed_limits(page: Page, tool_names: Collection[str]) -> None:
+    """Text that looks like a limit but was not read as one would leave the agent wider than its author meant."""
+    for key in page.fields:
+        is_lookalike = _LIMIT_LOOKALIKE.search(folded(key)) or did_you_mean(key, _LIMITS)
+        if key not in _KEYS and is_lookalike:
+            raise UsageError(f"{one_line(key)!r} looks like a limit, but only {listing(_LIMITS)} are. Rename it.")
+    header = re.sub(r"(?m)^[ \t]*+#.*", "", page.header)
+    names = "|".join(map(re.escape, [*tool_names, "Task"]))
+    run_in = re.compile(rf"(?:^[ \t]*+|(?=[\w-]{{1,20}}:)){_LIMIT_KEY}[\s:\[\"'-]++(?-i:{names})\b", re.I | re.M)
+    suspects = [*_LIMIT_LINE.finditer(f"{page.above}\n{header}"), *run_in.finditer(header)]
+    for paragraph, touches_rule in _paragraphs(_FENCED_CODE.sub("", page.body)):
+        # Elsewhere in a prompt, "Tools:" is an ordinary heading.
+        suspects += [line for line in _LIMIT_LINE.finditer(paragraph) if touches_rule or line[0][0].islower()]
+    for suspect in suspects:
+        key = folded(suspect["key"])
+        meant = "permissionMode" if key.startswith("p") else "disallowedTools" if key.startswith("d") else "tools"
+        if meant not in page.fields:
+            raise UsageError(
+                f"{one_line(suspect[0], 40)!r} looks like a limit but is not a field. "
+                f"Start a line between the '---' lines with '{meant}:', unindented and outside any example."
+            )
+
+
+def _paragraphs(body: str) -> Iterator[tuple[str, bool]]:
+    """Each with whether it lies next to a '---', as a field does that fell out of the front matter."""
+    for index, paragraph in enumerate(re.split(r"\n[ \t]*+\n", body)):
+        yield paragraph, index == 0 or "---" in paragraph.split()
+
+
+@dataclass
+class _Fields:
+    """Reads one file's values. A bad limit refuses the file; any other bad value is a doubt, and is left out."""
+
+    values: Mapping[str, object]
+    tool_names: Collection[str]
+    doubts: list[str] = field(default_factory=list)
+
+    def definition(self, prompt: str, source: str) -> Definition:
+        if unused := [one_line(key, 40) for key in self.values if key not in _KEYS]:
+            self.doubts.append(f"these fields have no effect: {listing(unused, 20)}.")
+        withheld = _WITHHELD_IN_PLAN_MODE if folded(self._text("permissionMode")) == "plan" else ()
+        return Definition(
+            name=check_agent_name(self._required("name")),
+            description=self._required("description"),
+            prompt=prompt,
+            tools=self._tools("tools") if "tools" in self.values else None,
+            disallowed_tools=tuple(dict.fromkeys(self._tools("disallowedTools") + withheld)),
+            model=self._model(),
+            permission_mode=self._mode(),
+            max_turns=self._max_turns(),
+            background=self._choice("background", _SWITCHES, "true or false") or False,
+            effort=self._choice("effort", {**_EFFORTS, "inherit": None, "": None}, f"one of {listing(_EFFORTS)}"),
+            isolated=self._isolated(),
+            initial_prompt=self._text("initialPrompt") or None,
+            source=source,
+        )
+
+    def _text(self, key: str) -> str:
+        value = self.values.get(key)
+        if (text := "" if value is None else as_written(value)) is None:
+            raise UsageError(f"{key} must be one value, not a list or a mapping. Put it in quotes.")
+        return text.strip()
+
+    def _required(self, key: str) -> str:
+        if not (text := self._text(key)):
+            raise UsageError(f"it has no {key}. Add a '{key}:' line to the front matter.")
+        return text
+
+    def _ignore(self, key: str, wanted: str) -> None:
+        self.doubts.append(f"{key} {one_line(self._text(key), 40)!r} is ignored. Use {wanted}.")
+
+    def _choice(self, key: str, choices: Mapping[str, T], wanted: str) -> T | None:
+        if (word := folded(self._text(key))) not in choices:
+            self._ignore(key, wanted)
+        return choices.get(word)
+
+    def _model(self) -> str | None:
+        model = self._text("model")
+        if model and not re.fullmatch(r"\w[\w.:/@\[\]-]*", model):
+            self._ignore("model", "an alias such as sonnet, or an id. Until then the model is inherited")
+            return None
+        return None if model.lower() in ("", "inherit") else model
+
+    def _mode(self) -> Mode | None:
+        mode, wanted = self._text("permissionMode"), f"one of {listing([*get_args(Mode), 'plan'])}"
+        if folded(mode) not in _MODES:
+            raise UsageError(f"permissionMode {one_line(mode, 40)!r} is unknown. Use {wanted}.")
+        if folded(mode) == "auto":
+            self._ignore("permissionMode", f"{wanted}. Until then the mode is inherited")
+        return _MODES[folded(mode)]
+
+    def _max_turns(self) -> int | None:
+        if re.fullmatch(r"[1-9][0-9]{0,8}", turns := self._text("maxTurns")):
+            return int(turns)
+        if turns:
+            self._ignore("maxTurns", "a whole number above zero")
+        return None
+
+    def _isolated(self) -> bool:
+        if (isolation := self._text("isolation").lower()) not in ("worktree", "none", "false", ""):
+            raise UsageError(f"isolation {one_line(isolation, 40)!r} is unknown. Use worktree, or remove the line.")
+        return isolation == "worktree"
+
+    def _tools(self, key: str) -> tuple[str, ...]:
+        value = self.values.get(key)
+        items = value if isinstance(value, list) else [] if value is None else [value]
+        texts = [item for item in items if isinstance(item, str)]
+        known = {_tool_of(name) for name in self.tool_names}
+        rules = _split_rules(",".join(texts), known) if len(texts) == len(items) else None
+        if rules is None:
+            raise UsageError(f"{key} is not a list of tools. Write it like '{key}: Read, Grep', or '*' for all.")
+        if key == "tools" and not rules and value != []:
+            self.doubts.append("tools is empty, so the agent has none. Remove the line to offer them all.")
+        if patterns := [one_line(rule, 60) for rule in rules if "(" in rule]:
+            outcome = "grant nothing" if key == "tools" else "withhold the whole tool"
+            self.doubts.append(f"patterns in {key} cannot be enforced, so these {outcome}: {listing(patterns)}.")
+        if unknown := [one_line(rule, 60) for rule in rules if not fnmatch.filter(known, _tool_of(rule))]:
+            hint = did_you_mean(unknown[0], self.tool_names) if len(unknown) == 1 else ""
+            self.doubts.append(f"{key} names tools that do not exist here: {listing(unknown)}.{hint}")
+        return rules
+
+
+def _split_rules(text: str, known: Collection[str]) -> tuple[str, ...] | None:
+    """None if the text may be a sentence: "all except Bash, Write" must not offer either."""
+    groups: list[list[str]] = [[]]
+    for part in _TOOL_LIST_PART.finditer(text):
+        if part["junk"]:
+            return None
+        if part["comma"]:
+            groups.append([])
+        elif part["rule"]:
+            groups[-1].append(part["rule"])
+    spaced = (rule for group in groups if len(group) > 1 for rule in group)
+    if any(_tool_of(rule) not in known and not _UNLIKE_A_WORD.search(rule) for rule in spaced):
+        return None
+    return tuple(dict.fromkeys(rule for group in groups for rule in group))

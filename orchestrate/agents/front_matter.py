@@ -1,0 +1,128 @@
+"""Markdown files that start with fields, in YAML or in what a person would take for it."""
+
+import re
+import textwrap
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+
+from orchestrate.errors import UsageError
+from orchestrate.formats import parse_yaml
+from orchestrate.text import one_line
+
+_RULE = re.compile(r"-{3,}\s*")
+_KEY = re.compile(r"""["']?(?P<key>[A-Za-z][\w-]*+(?: [A-Za-z]++)?)["']?\s*+:(?P<rest>.*)""")
+_TAG = re.compile(r"<(/?)(?:example|commentary)s?>", re.I)
+_COMMENT = re.compile(r"(?<!\S)#.*")
+_SPEAKERS = ("user", "assistant")
+
+
+@dataclass(frozen=True)
+class Page:
+    fields: dict[str, object]
+    """Known keys have their usual spelling; others are as written."""
+    above: str
+    header: str
+    body: str
+
+
+def folded(word: str) -> str:
+    """The same for `maxTurns`, `max-turns` and `Max Turns`."""
+    return re.sub(r"[\s_-]", "", word).casefold()
+
+
+def parse_page(text: str, source: str, *, keys: Mapping[str, str], prose: Collection[str]) -> Page:
+    """Split a file into fields and body, or raise `UsageError` if that would take a guess.
+
+    `keys` maps each known key to its usual spelling. The fields in `prose` hold free text, which may run on unindented.
+    """
+    lines = text.split("\n")
+    start = next((index for index, line in enumerate(lines) if _RULE.fullmatch(line.lstrip("\ufeff \t"))), None)
+    spellings = {folded(key): usual for key, usual in keys.items()}
+    if start is None or any(_known_key(line.strip(), spellings) for line in lines[:start]):
+        raise UsageError(f"{source} does not start with front matter. Put its fields between two '---' lines.")
+    margin = lines[start][: len(lines[start]) - len(lines[start].lstrip())]
+    end = next((index for index in range(start + 1, len(lines)) if _closes(lines[index].removeprefix(margin))), None)
+    if end is None:
+        raise UsageError(f"{source}: the front matter never ends. Add a '---' line after the last field.")
+    header = textwrap.dedent("\n".join(lines[start + 1 : end]).replace("\xa0", " "))
+    fields: dict[str, object] = {}
+    for written, value in _pairs(header, source, start + 2, spellings, prose):
+        key = spellings.get(folded(written), written)
+        if key in fields and folded(written) in spellings:
+            raise UsageError(f"{source}: {key} is set twice. Keep one, and indent any that is part of an example.")
+        fields[key] = value
+    return Page(fields, "\n".join(lines[:start]), header, "\n".join(lines[end + 1 :]).strip())
+
+
+def _closes(line: str) -> bool:
+    return _RULE.fullmatch(line) is not None
+
+
+def _known_key(line: str, spellings: Mapping[str, str]) -> str | None:
+    return spellings.get(folded(match["key"])) if (match := _KEY.match(line)) else None
+
+
+def _pairs(
+    header: str, source: str, first_line: int, spellings: Mapping[str, str], prose: Collection[str]
+) -> Iterator[tuple[str, object]]:
+    whole = _yaml_fields(header)
+    # YAML takes `description: <example>` and the lines that follow it for separate fields.
+    if whole is not None and not any(_open_tags(str(value)) for value in whole.values()):
+        yield from whole.items()
+        return
+    for key, lines in _entries(header, source, first_line, spellings, prose):
+        text = "\n".join(lines).strip(" ")
+        yield key, _value(text, is_prose=key in prose) if folded(key) in spellings else text
+
+
+def _yaml_fields(text: str) -> dict[str, object] | None:
+    try:
+        value = parse_yaml(text, "front matter")
+    except UsageError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _open_tags(text: str) -> int:
+    return sum(-1 if slash else 1 for slash in _TAG.findall(text))
+
+
+def _entries(
+    header: str, source: str, first_line: int, spellings: Mapping[str, str], prose: Collection[str]
+) -> list[tuple[str, list[str]]]:
+    """Each key with the lines of its value."""
+    entries: list[tuple[str, list[str]]] = []
+    in_prose, open_tags = False, 0
+    for number, line in enumerate(header.split("\n"), first_line):
+        match, known = _KEY.match(line), _known_key(line, spellings)
+        if match and not open_tags and (known or not (in_prose and _is_dialogue(match["key"]))):
+            entries.append((known or match["key"], [match["rest"]]))
+            in_prose = known in prose
+        elif not in_prose and not _COMMENT.sub("", line).strip():
+            continue
+        elif in_prose or (entries and line.startswith((" ", "\t", "- ", "]"))):
+            entries[-1][1].append(line)
+        else:
+            raise UsageError(
+                f"{source}, line {number}: {one_line(line, 40)!r} is not a field. "
+                "Write it as 'key: value', or put the closing '---' above it."
+            )
+        open_tags = max(0, open_tags + _open_tags(line)) if in_prose else 0
+    if open_tags:
+        raise UsageError(f"{source}: an <example> in the front matter never ends. Close it before the next field.")
+    return entries
+
+
+def _is_dialogue(key: str) -> bool:
+    """Whether a line such as `Context: ...` or `user: ...` carries a description on."""
+    return key in _SPEAKERS or key[0].isupper() or " " in key
+
+
+def _value(text: str, *, is_prose: bool) -> object:
+    """What YAML makes of one value, or else its text."""
+    parsed = _yaml_fields(f"value: {text}") or {}
+    if is_prose:
+        # In plain text, YAML would drop whatever follows a '#'.
+        is_yaml_text = text.lstrip().startswith(("'", '"', "|", ">")) and list(parsed) == ["value"]
+        return parsed["value"] if is_yaml_text else re.sub(r"\A[|>][+-]?\n", "", text).strip()
+    return parsed["value"] if list(parsed) == ["value"] else _COMMENT.sub("", text).strip()
