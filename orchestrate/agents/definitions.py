@@ -5,12 +5,13 @@ import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 from typing import TypeVar, get_args
 
 import msgspec
 
-from orchestrate.agents.front_matter import Page, folded, parse_page
+from orchestrate.agents.front_matter import Page, folded, parse_page, resembles
 from orchestrate.errors import UsageError
 from orchestrate.formats import as_written
 from orchestrate.models.catalogue import Effort
@@ -37,19 +38,22 @@ _KEYS = {
 }
 _MODES: dict[str, Mode | None] = {
     **{folded(mode): mode for mode in get_args(Mode)},
-    **{"manual": "default", "plan": "dontAsk", "auto": None, "inherit": None, "": None},
+    "manual": "default",
+    "plan": "dontAsk",
+    **dict.fromkeys(("auto", "inherit", "")),
 }
-_EFFORTS: dict[str, Effort] = {effort: effort for effort in get_args(Effort)}
+_EFFORTS: dict[str, Effort | None] = {"inherit": None, "": None} | {effort: effort for effort in get_args(Effort)}
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "": False}
 _WITHHELD_IN_PLAN_MODE = ("Write", "Edit", "Bash")
 
-_RULE = r"[\w*][\w.*/-]*+(?: ?\((?:[^()]++|\([^()]*+\))*+\))?"
+_RULE = r"[\w*][\w*-]*+(?:\.[\w*-]++)*+(?: ?\((?:[^()]++|\([^()]*+\))*+\))?"
 _TOOL_LIST_PART = re.compile(rf"""(?P<rule>{_RULE})|(?P<comma>[,;\n])|[^\S\n]|[\[\]"'`“”]|-(?=\s)|(?P<junk>.)""")
 _UNLIKE_A_WORD = re.compile(r"[a-z][A-Z]|__|\(|^LS$")
 _NAME_LINE = re.compile(r"^[^\w\n]*+name[^\w\n]++([\w.-]+)", re.I | re.M)
 _LIMIT_KEY = r"(?P<key>(?:(?:dis)?allow(?:ed)?|den(?:y|ied))?[ _-]?tools?|permission[ _-]?mode)"
-_LIMIT_LINE = re.compile(rf"^[^\w\n#]*+{_LIMIT_KEY}[^\w\n:=\uff1a]*+[:=\uff1a]", re.I | re.M)
-_LIMIT_LOOKALIKE = re.compile(r"tool|^(dis)?allow|^den(y|ied)|^permission|^readonly")
+_LIMIT_LINE = re.compile(rf"^[^\w\n#]*+{_LIMIT_KEY}[^\w\n:=\uff1a]*+[:=\uff1a].*", re.I | re.M)
+_LIKE_A_LIMIT = re.compile(r"tool(?!chain|ing|kit)|^(?:(?:dis)?allow(?:ed)?|den(?:y|ied)|permissions?|readonly)$")
+_LIKE_A_DENIAL = re.compile(r"dis|den[yi]|block|exclu|forbid|ban")
 _FENCED_CODE = re.compile(r"^```.*?^```", re.M | re.S)
 
 
@@ -88,8 +92,7 @@ class Library:
 def load_definitions(*, project: Path, orchestrate_home: Path, user_home: Path, tool_names: Collection[str]) -> Library:
     """Every usable definition, by its name as written. A broken file is a warning, never an exception."""
     warnings: list[str] = []
-    built_ins = (packaged_text(__package__, f"built_in/{name}.md") for name in _BUILT_INS)
-    found = {each.name.lower(): each for each in (_read(text, "built-in", tool_names)[0] for text in built_ins)}
+    found = {name.lower(): _built_in(name) for name in _BUILT_INS}
     homes = (project / ".orchestrate", project / ".claude", orchestrate_home, user_home / ".claude")
     visited: set[str] = set()
     levels = [list(_markdown_files(home / "agents", visited, warnings)) for home in homes]
@@ -101,8 +104,8 @@ def load_definitions(*, project: Path, orchestrate_home: Path, user_home: Path, 
                 definition, doubts = _read(text, printable(str(path)), tool_names)
             except UsageError as error:
                 # The file may have been there to narrow the definition beneath it.
-                hidden = found.pop(_claimed_name(path).lower(), None)
-                until = f" Until then, the {hidden.name} that it overrides is unavailable too." if hidden else ""
+                hidden = [found.pop(name).name for name in _claimed_names(path) if name in found]
+                until = f" Until then, the {listing(hidden)} that it overrides is unavailable too." if hidden else ""
                 warnings.append(f"{error}{until}")
                 continue
             first = level.setdefault(definition.name.lower(), definition)
@@ -110,6 +113,11 @@ def load_definitions(*, project: Path, orchestrate_home: Path, user_home: Path, 
             warnings += [f"{path}: {doubt}" for doubt in (doubts if first is definition else [clash])]
         found |= level
     return Library({each.name: each for each in found.values()}, [printable(each) for each in warnings])
+
+
+@cache
+def _built_in(name: str) -> Definition:
+    return _read(packaged_text(__package__, f"built_in/{name}.md"), "built-in", ())[0]
 
 
 def _markdown_files(root: Path, visited: set[str], warnings: list[str]) -> Iterator[Path]:
@@ -133,16 +141,17 @@ def _regular(path: Path) -> Path:
     return path
 
 
-def _claimed_name(path: Path) -> str:
-    """What a broken file meant to define, as far as can be told."""
+def _claimed_names(path: Path) -> list[str]:
+    """What a broken file meant to define, as far as can be told, in lower case."""
     try:
         with _regular(path).open("rb") as file:
-            start = file.read(MB)
+            data = file.read(MB)
     except (OSError, UsageError):
-        return path.stem
+        data = b""
     # Without its zero bytes, a name in UTF-16 reads as ASCII.
-    match = _NAME_LINE.search(start.replace(b"\0", b"").replace(b"\r", b"\n").decode("ascii", "ignore"))
-    return match[1] if match else path.stem
+    text = data.replace(b"\0", b"").replace(b"\r", b"\n").decode("ascii", "ignore")
+    sections = (names for section in text.split("\n---") if (names := _NAME_LINE.findall(section)))
+    return [name.lower() for name in next(sections, [path.stem])]
 
 
 def _tool_of(rule: str) -> str:
@@ -163,30 +172,35 @@ def _read(text: str, source: str, tool_names: Collection[str]) -> tuple[Definiti
 def _refuse_missed_limits(page: Page, tool_names: Collection[str]) -> None:
     """Text that looks like a limit but was not read as one would leave the agent wider than its author meant."""
     for key in page.fields:
-        is_lookalike = _LIMIT_LOOKALIKE.search(folded(key)) or did_you_mean(key, _LIMITS)
-        if key not in _KEYS and is_lookalike:
-            raise UsageError(f"{one_line(key)!r} looks like a limit, but only {listing(_LIMITS)} are. Rename it.")
-    header = re.sub(r"(?m)^[ \t]*+#.*", "", page.header)
-    names = "|".join(map(re.escape, [*tool_names, "Task"]))
-    run_in = re.compile(rf"(?:^[ \t]*+|(?=[\w-]{{1,20}}:)){_LIMIT_KEY}[\s:\[\"'-]++(?-i:{names})\b", re.I | re.M)
-    suspects = [*_LIMIT_LINE.finditer(f"{page.above}\n{header}"), *run_in.finditer(header)]
-    for paragraph, touches_rule in _paragraphs(_FENCED_CODE.sub("", page.body)):
-        # Elsewhere in a prompt, "Tools:" is an ordinary heading.
-        suspects += [line for line in _LIMIT_LINE.finditer(paragraph) if touches_rule or line[0][0].islower()]
-    for suspect in suspects:
-        key = folded(suspect["key"])
-        meant = "permissionMode" if key.startswith("p") else "disallowedTools" if key.startswith("d") else "tools"
-        if meant not in page.fields:
+        is_lookalike = key not in _KEYS and (_LIKE_A_LIMIT.search(folded(key)) or resembles(key, _LIMITS))
+        if is_lookalike and ((meant := _limit_meant(key)) != "tools" or meant not in page.fields):
+            raise UsageError(f"{one_line(key)!r} looks like a limit but is none. Use '{meant}:', or remove it.")
+    header = re.sub(r"(?m)^[ \t]*+#.*", "", f"{page.above}\n{page.header}")
+    if sum(_limit_meant(line["key"]) == "disallowedTools" for line in _LIMIT_LINE.finditer(header)) > 1:
+        raise UsageError("disallowedTools appears twice. Put all of its tools in one field.")
+    for suspect in _limit_like_text(header, page.body, tool_names):
+        if (meant := _limit_meant(suspect["key"])) not in page.fields:
             raise UsageError(
                 f"{one_line(suspect[0], 40)!r} looks like a limit but is not a field. "
                 f"Start a line between the '---' lines with '{meant}:', unindented and outside any example."
             )
 
 
-def _paragraphs(body: str) -> Iterator[tuple[str, bool]]:
-    """Each with whether it lies next to a '---', as a field does that fell out of the front matter."""
-    for index, paragraph in enumerate(re.split(r"\n[ \t]*+\n", body)):
-        yield paragraph, index == 0 or "---" in paragraph.split()
+def _limit_meant(key: str) -> str:
+    if folded(key).startswith("per"):
+        return "permissionMode"
+    return "disallowedTools" if _LIKE_A_DENIAL.search(folded(key)) else "tools"
+
+
+def _limit_like_text(header: str, body: str, tool_names: Collection[str]) -> Iterator[re.Match[str]]:
+    a_tool = rf"\b(?:{'|'.join(map(re.escape, [*tool_names, 'Task']))})\b"
+    yield from _LIMIT_LINE.finditer(header)
+    # A key that has lost its colon, or its own line.
+    yield from re.finditer(rf"(?im)(?:^[ \t]*+|(?=[\w-]{{1,20}}:)){_LIMIT_KEY}[\s:\[\"'-]++(?-i:{a_tool})", header)
+    for index, paragraph in enumerate(re.split(r"\n[ \t]*+\n", _FENCED_CODE.sub("", body))):
+        # A field that fell out lies next to a '---'. Elsewhere in a prompt, "Tools:" is an ordinary heading.
+        fell_out = (index == 0 or "---" in paragraph.split()) and re.search(a_tool, paragraph)
+        yield from (line for line in _LIMIT_LINE.finditer(paragraph) if fell_out or line[0][0].islower())
 
 
 @dataclass
@@ -211,7 +225,7 @@ class _Fields:
             permission_mode=self._mode(),
             max_turns=self._max_turns(),
             background=self._choice("background", _SWITCHES, "true or false") or False,
-            effort=self._choice("effort", {**_EFFORTS, "inherit": None, "": None}, f"one of {listing(_EFFORTS)}"),
+            effort=self._choice("effort", _EFFORTS, f"one of {listing(get_args(Effort))}"),
             isolated=self._isolated(),
             initial_prompt=self._text("initialPrompt") or None,
             source=source,
@@ -231,7 +245,7 @@ class _Fields:
     def _ignore(self, key: str, wanted: str) -> None:
         self.doubts.append(f"{key} {one_line(self._text(key), 40)!r} is ignored. Use {wanted}.")
 
-    def _choice(self, key: str, choices: Mapping[str, T], wanted: str) -> T | None:
+    def _choice(self, key: str, choices: Mapping[str, T | None], wanted: str) -> T | None:
         if (word := folded(self._text(key))) not in choices:
             self._ignore(key, wanted)
         return choices.get(word)

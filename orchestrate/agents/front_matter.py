@@ -1,5 +1,6 @@
 """Markdown files that start with fields, in YAML or in what a person would take for it."""
 
+import difflib
 import re
 import textwrap
 from collections.abc import Collection, Iterator, Mapping
@@ -13,7 +14,7 @@ _RULE = re.compile(r"-{3,}\s*")
 _KEY = re.compile(r"""["']?(?P<key>[A-Za-z][\w-]*+(?: [A-Za-z]++)?)["']?\s*+:(?P<rest>.*)""")
 _TAG = re.compile(r"<(/?)(?:example|commentary)s?>", re.I)
 _COMMENT = re.compile(r"(?<!\S)#.*")
-_SPEAKERS = ("user", "assistant")
+_START_OF_BODY = re.compile(r"\n\n(?:You |#+ )")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ def folded(word: str) -> str:
     return re.sub(r"[\s_-]", "", word).casefold()
 
 
+def resembles(key: str, known: Collection[str]) -> bool:
+    """Whether `key` is at most a slip of the finger away from one of `known`."""
+    return bool(difflib.get_close_matches(folded(key)[:100], [folded(each) for each in known], n=1, cutoff=0.8))
+
+
 def parse_page(text: str, source: str, *, keys: Mapping[str, str], prose: Collection[str]) -> Page:
     """Split a file into fields and body, or raise `UsageError` if that would take a guess.
 
@@ -41,8 +47,8 @@ def parse_page(text: str, source: str, *, keys: Mapping[str, str], prose: Collec
     if start is None or any(_known_key(line.strip(), spellings) for line in lines[:start]):
         raise UsageError(f"{source} does not start with front matter. Put its fields between two '---' lines.")
     margin = lines[start][: len(lines[start]) - len(lines[start].lstrip())]
-    end = next((index for index in range(start + 1, len(lines)) if _closes(lines[index].removeprefix(margin))), None)
-    if end is None:
+    ends = (index for index in range(start + 1, len(lines)) if _RULE.fullmatch(lines[index].removeprefix(margin)))
+    if (end := next(ends, None)) is None:
         raise UsageError(f"{source}: the front matter never ends. Add a '---' line after the last field.")
     header = textwrap.dedent("\n".join(lines[start + 1 : end]).replace("\xa0", " "))
     fields: dict[str, object] = {}
@@ -54,10 +60,6 @@ def parse_page(text: str, source: str, *, keys: Mapping[str, str], prose: Collec
     return Page(fields, "\n".join(lines[:start]), header, "\n".join(lines[end + 1 :]).strip())
 
 
-def _closes(line: str) -> bool:
-    return _RULE.fullmatch(line) is not None
-
-
 def _known_key(line: str, spellings: Mapping[str, str]) -> str | None:
     return spellings.get(folded(match["key"])) if (match := _KEY.match(line)) else None
 
@@ -66,11 +68,15 @@ def _pairs(
     header: str, source: str, first_line: int, spellings: Mapping[str, str], prose: Collection[str]
 ) -> Iterator[tuple[str, object]]:
     whole = _yaml_fields(header)
-    # YAML takes `description: <example>` and the lines that follow it for separate fields.
-    if whole is not None and not any(_open_tags(str(value)) for value in whole.values()):
+    tags = [_open_tags(str(value)) for value in (whole or {}).values()]
+    # YAML takes `description: <example>` and the lines down to its closing tag for separate fields.
+    if whole is not None and (sum(tags) != 0 or not any(tags)):
         yield from whole.items()
         return
-    for key, lines in _entries(header, source, first_line, spellings, prose):
+    entries = _entries(header, source, first_line, spellings, prose)
+    if entries and entries[-1][0] in prose and _START_OF_BODY.search("\n".join(entries[-1][1])):
+        raise UsageError(f"{source}: {entries[-1][0]} runs into the body. Add a '---' line after it, or indent it.")
+    for key, lines in entries:
         text = "\n".join(lines).strip(" ")
         yield key, _value(text, is_prose=key in prose) if folded(key) in spellings else text
 
@@ -95,7 +101,7 @@ def _entries(
     in_prose, open_tags = False, 0
     for number, line in enumerate(header.split("\n"), first_line):
         match, known = _KEY.match(line), _known_key(line, spellings)
-        if match and not open_tags and (known or not (in_prose and _is_dialogue(match["key"]))):
+        if match and not open_tags and (known or not (in_prose and _carries_on(match["key"], spellings))):
             entries.append((known or match["key"], [match["rest"]]))
             in_prose = known in prose
         elif not in_prose and not _COMMENT.sub("", line).strip():
@@ -113,9 +119,9 @@ def _entries(
     return entries
 
 
-def _is_dialogue(key: str) -> bool:
-    """Whether a line such as `Context: ...` or `user: ...` carries a description on."""
-    return key in _SPEAKERS or key[0].isupper() or " " in key
+def _carries_on(key: str, known: Collection[str]) -> bool:
+    """Whether a line such as `Context: ...` or `user: ...` is more of the free text above it."""
+    return key in ("user", "assistant") or ((key[0].isupper() or " " in key) and not resembles(key, known))
 
 
 def _value(text: str, *, is_prose: bool) -> object:
