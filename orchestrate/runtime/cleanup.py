@@ -62,4 +62,6 @@ async def _worth_keeping(store: RunStore) -> list[Kept]:
     kept = [Kept(str(path), "it may hold unlanded work") for path in await remove_finished_worktrees(store, repository)]
     if record.base and (tip := await repository.tip()) != record.base and not await checkout.keeps(tip):
         kept.append(Kept(str(store.repository), "it holds landed work that no branch of yours has"))
+    elif await repository.git.resolve("refs/stash"):
+        kept.append(Kept(str(store.repository), "an agent left work in its stash"))
     return kept

@@ -1,5 +1,6 @@
 """Everything that can be found wrong with a swarm before any money is spent."""
 
+import shlex
 from dataclasses import replace
 
 from orchestrate.agents.instructions import find_instructions
@@ -32,7 +33,7 @@ async def open_repository(run: Run) -> None:
     find_instructions(checkout.root, user_home=user_home(run.environment))  # An unreadable one would fail every task.
 
     run.private_repository = await Repository.create(
-        run.store.repository, checkout, include_dirty=options.include_dirty
+        run.store.repository, checkout, include_dirty=options.include_dirty, setup_command=options.setup
     )
     base = await run.repository.tip()
     run.record = await run.store.amend_record(base=base, tip=base, base_is_snapshot=base != head, branch=branch)
@@ -106,7 +107,7 @@ def _advice_on_failing_base(run: Run) -> str:
 def _about_folder(run: Run) -> str:
     folder = run.directory.relative_to(run.repository.checkout.root)
     return (
-        f"\n  Commands run at the repository's root. For this folder, start with: cd '{folder}' &&"
+        f"\n  Commands run at the repository's root. For this folder, start with: cd {shlex.quote(str(folder))} &&"
         if folder.parts
         else ""
     )

@@ -1,11 +1,12 @@
 """Merging a run's result into the user's current branch. This is the only code that changes their files."""
 
+import shlex
 from dataclasses import dataclass, replace
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.text import listing
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.git import GitError, commit_tree, merge_trees
+from orchestrate.worktrees.git import Git, GitError, commit_tree, merge_trees
 
 
 @dataclass(frozen=True)
@@ -18,23 +19,31 @@ async def apply_result(checkout: Checkout, *, base: str, tip: str, branch: str, 
     """The merge is worked out away from the files, so that it either succeeds whole or changes nothing."""
     git = replace(checkout.git, environment=await checkout.identity())
     head = await checkout.head()
-    if tip == base or await git.succeeds("merge-base", "--is-ancestor", tip, head):
+    if tip == base or await _contains(git, head, tip):
         return Applied(head, changed=False)
-    if not base_is_snapshot and await git.succeeds("merge-base", "--is-ancestor", head, tip):
+    # The user already has what the snapshot held, committed or not. Only what came after it is new to them.
+    skips_snapshot = (
+        base_is_snapshot and await _contains(git, head, f"{base}^") and not await _contains(git, head, base)
+    )
+    if not skips_snapshot and await _contains(git, tip, head):
         target = tip
     else:
-        # The user already has what the snapshot held, committed or not. Only what came after it is new to them.
-        ours = await commit_tree(git, f"{head}^{{tree}}", "Stand-in", base) if base_is_snapshot else head
+        ours = await commit_tree(git, f"{head}^{{tree}}", "Stand-in", base) if skips_snapshot else head
         merge = await merge_trees(git, ours, tip)
         if not merge.clean:
-            first = "Commit the changes that the run started from, and apply again. Or" if base_is_snapshot else "To"
+            first = "Commit the changes that the run started from, and apply again. Or, to" if skips_snapshot else "To"
+            result = branch if await git.resolve(f"refs/heads/{branch}") == tip else tip
             raise OrchestrateError(
                 f"{branch} conflicts with your branch in {listing(merge.conflicts)}. Nothing was changed.\n"
-                f"{first} resolve it by hand, type: git merge {branch}"
+                f"{first} resolve it by hand, type: git merge {shlex.quote(result)}"
             )
         target = await commit_tree(git, merge.tree, f"Merge branch '{branch}'\n", head, tip)
     try:
-        await git.run("merge", "--quiet", "--ff-only", "--no-autostash", "--no-overwrite-ignore", target)
+        await git.run("merge", "--quiet", "--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore", target)
     except GitError as error:
         raise OrchestrateError(f"Nothing was changed, because git refused:\n{error.stderr}") from error
     return Applied(target, changed=True)
+
+
+async def _contains(git: Git, commit: str, ancestor: str) -> bool:
+    return await git.succeeds("merge-base", "--is-ancestor", ancestor, commit)

@@ -69,7 +69,11 @@ class Checkout:
         return variables
 
     async def check_new_branch(self, branch: str) -> None:
-        if branch.startswith("-") or branch == "HEAD" or not await self.git.succeeds("check-ref-format", _ref(branch)):
+        if (
+            branch.startswith("-")
+            or branch in ("HEAD", "@")
+            or not await self.git.succeeds("check-ref-format", _ref(branch))
+        ):
             raise UsageError(f"{branch!r} is not a valid branch name. Choose another with --branch.")
         for name in (await self.git.text("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads")).splitlines():
             if f"{name}/".startswith(f"{branch}/") or branch.startswith(f"{name}/"):
@@ -90,7 +94,7 @@ class Checkout:
     async def fetch(self, source: Path, commit: str, branch: str | None = None) -> None:
         """Bring in a commit, and fast-forward `branch` to it. git refuses if the branch is checked out anywhere."""
         await self.git.run(
-            *("-c", "fetch.writeCommitGraph=false", "fetch", "--quiet", "--no-tags", "--no-prune"),
+            *("-c", "fetch.writeCommitGraph=false", "fetch", "--no-tags", "--no-prune"),
             *("--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-maintenance"),
             source,
             f"{commit}:{_ref(branch)}" if branch else commit,

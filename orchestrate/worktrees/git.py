@@ -10,8 +10,10 @@ from pathlib import Path
 import trio
 
 from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.text import well_formed
 
 OLDEST_VERSION = (2, 38)
+GITLINK_MODE = "160000"
 
 _SETTINGS = {
     "core.hooksPath": os.devnull,
@@ -25,6 +27,7 @@ _SETTINGS = {
     "maintenance.auto": "false",
     "submodule.recurse": "false",
     "protocol.file.allow": "always",
+    "protocol.version": "2",  # Older ones cannot fetch a commit that no ref names.
     "color.ui": "false",
     "i18n.commitEncoding": "UTF-8",
     "i18n.logOutputEncoding": "UTF-8",
@@ -41,6 +44,17 @@ REPOSITORY_VARIABLES = (
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_NAMESPACE",
     "GIT_PREFIX",
+    "GIT_CONFIG",
+    "GIT_IMPLICIT_WORK_TREE",
+    "GIT_QUARANTINE_PATH",
+    "GIT_SHALLOW_FILE",
+    "GIT_GRAFT_FILE",
+)
+# These would change what our own commands match, print or record.
+_UNSET_VARIABLES = (
+    *REPOSITORY_VARIABLES,
+    *(f"GIT_{mode}_PATHSPECS" for mode in ("LITERAL", "GLOB", "NOGLOB", "ICASE")),
+    *("GIT_DIFF_OPTS", "GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"),
 )
 
 
@@ -94,7 +108,7 @@ class Git:
             raise UsageError("git was not found on PATH. Install git 2.38 or newer.") from error
 
         # GitPython can add variables but not remove them.
-        unset = [word for name in REPOSITORY_VARIABLES if name in os.environ for word in ("-u", name)]
+        unset = [word for name in _UNSET_VARIABLES if name in os.environ for word in ("-u", name)]
         added = [f"{name}={value}" for name, value in self.environment.items()]
         command = [*(["env", *unset, *added] if unset else []), "git", "-C", str(self.cwd), *_FLAGS]
         if self.git_dir:
@@ -111,7 +125,8 @@ class Git:
         assert running.proc is not None
         stdout, stderr = running.proc.communicate(stdin)
         if running.proc.returncode not in ok:
-            raise GitError(arguments[0], (stderr or stdout).decode(errors="replace").strip())
+            name = next(word for word in arguments if not word.startswith("-") and "=" not in word)
+            raise GitError(name, (stderr or stdout).decode(errors="replace").strip())
         return Output(running.proc.returncode, stdout)
 
 
@@ -127,6 +142,30 @@ def nul_separated(paths: Collection[str]) -> bytes:
 
 
 @dataclass(frozen=True)
+class Change:
+    path: str
+    status: str
+    old: str
+    """A mode and an object id, with a space between. Both are zeros where there is no file."""
+    new: str
+
+    @property
+    def is_gitlink(self) -> bool:
+        return self.old.startswith(GITLINK_MODE) or self.new.startswith(GITLINK_MODE)
+
+
+async def changes(git: Git, old: str, new: str | None = None) -> list[Change]:
+    """Each path that differs between `old` and `new`, or the index."""
+    command, trees = (("diff-tree", "-r"), (old, new)) if new else (("diff-index", "--cached"), (old,))
+    fields = (await git.run(*command, "-z", "--ignore-submodules=none", *trees, "--")).fields
+    records = ((path, *facts[1:].split()) for facts, path in zip(fields[::2], fields[1::2], strict=True))
+    return [
+        Change(path, status, f"{old_mode} {old_id}", f"{new_mode} {new_id}")
+        for path, old_mode, new_mode, old_id, new_id, status in records
+    ]
+
+
+@dataclass(frozen=True)
 class Merge:
     tree: str
     """Where there are conflicts, the files hold markers."""
@@ -135,7 +174,7 @@ class Merge:
 
 
 async def merge_trees(git: Git, ours: str, theirs: str) -> Merge:
-    """Merge two commits without touching any file."""
+    """Merge two commits without touching any file. `.gitattributes` counts only if `git` has a work tree."""
     output = await git.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs, ok=(0, 1))
     if not output.fields:
         raise GitError("merge-tree", f"{ours} and {theirs} cannot be merged")
@@ -145,4 +184,4 @@ async def merge_trees(git: Git, ours: str, theirs: str) -> Merge:
 
 async def commit_tree(git: Git, tree: str, message: str, *parents: str) -> str:
     flags = [word for parent in parents for word in ("-p", parent)]
-    return await git.text("commit-tree", tree, *flags, stdin=message.replace("\0", "").encode())
+    return await git.text("commit-tree", tree, *flags, stdin=well_formed(message).replace("\0", "").encode())

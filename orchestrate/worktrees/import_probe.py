@@ -21,6 +21,8 @@ def _location(name: str) -> Path | None:
         spec = importlib.util.find_spec(name)
         if spec and spec.has_location and spec.origin:
             return Path(spec.origin).resolve()
+        if spec and spec.submodule_search_locations:
+            return Path(next(iter(spec.submodule_search_locations))).resolve()
     return None
 
 

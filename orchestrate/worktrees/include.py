@@ -1,5 +1,7 @@
 """`.worktreeinclude`: ignored files, such as `.env`, that a fresh worktree needs from the user's checkout."""
 
+import os
+import re
 import shutil
 from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
@@ -16,14 +18,15 @@ async def included_files(checkout: Checkout) -> list[str]:
     listing = checkout.root / ".worktreeinclude"
     if not listing.is_file():
         return []
-    lines = (line.strip() for line in read_user_file(listing, max_bytes=MB).split("\n"))
+    text = os.fsdecode(read_user_file(listing, max_bytes=MB).encode())  # git matches bytes, whatever the locale.
+    lines = (re.sub(r"^(!?)\./", r"\1/", line.strip()) for line in text.split("\n"))  # To git, `./x` matches nothing.
     patterns = [f"--exclude={line}" for line in lines if line and not line.startswith("#")]
     if not patterns:
         return []
     matching = (await checkout.git.run("ls-files", "-z", "--others", "--ignored", *patterns)).fields
     ignored = await checkout.git.run("check-ignore", "-z", "--stdin", stdin=nul_separated(matching), ok=(0, 1))
     # A virtual environment holds absolute paths: a copy would go on running the checkout's code.
-    return [path for path in ignored.fields if not virtual_environment_of(checkout.root, path)]
+    return [path for path in ignored.fields if not _is_in_virtual_environment(checkout.root, path)]
 
 
 async def copy_files(paths: Iterable[str], source: Path, target: Path) -> None:
@@ -41,9 +44,9 @@ async def copy_files(paths: Iterable[str], source: Path, target: Path) -> None:
     await trio.to_thread.run_sync(copy)
 
 
-def virtual_environment_of(root: Path, path: str) -> str | None:
+def _is_in_virtual_environment(root: Path, path: str) -> bool:
     folders = PurePosixPath(path).parents[:-1]
-    return next((str(folder) for folder in folders if (root / folder / "pyvenv.cfg").exists()), None)
+    return any((root / folder / mark).exists() for folder in folders for mark in ("pyvenv.cfg", "conda-meta"))
 
 
 def _is_internal_link(path: Path, root: Path) -> bool:

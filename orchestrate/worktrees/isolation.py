@@ -13,9 +13,9 @@ from orchestrate.worktrees.worktree import Worktree
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH")
 _ENVIRONMENT_ROOTS = ("VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT")
 _INSTALLS_PROJECT = re.compile(
-    r"(^|[;&|]\s*)(python[\d.]* -m )?pip[\d.]* install[^;&|]*\s['\"]?(-e|--editable|\.(?![\w/]))"
+    r"(^|[;&|\n(])\s*(python[\d.]* -m )?pip[\d.]* install[^;&|]*\s['\"]?(-e|--editable|\.(?![\w/]))"
 )
-_HAS_OWN_ENVIRONMENT = re.compile(r"venv|virtualenv|activate|--target|--prefix")
+_HAS_OWN_ENVIRONMENT = re.compile(r"activate|\bPATH=|--target|--prefix")
 _OWN_ENVIRONMENT = (
     "Give each worktree an environment of its own, for example:\n"
     "  --setup 'python3 -m venv .venv && .venv/bin/pip install -e . pytest' --verify '.venv/bin/pytest'"
@@ -68,7 +68,8 @@ class ImportProbe:
         question = {"names": names, "checkout": str(checkout), "worktree": str(worktree.path)}
         (self._folder / "question.json").write_text(json.dumps(question), "utf-8")
         search = os.pathsep.join(filter(None, [str(self._folder), environment.get("PYTHONPATH")]))
-        return {**environment, "PYTHONPATH": search}
+        # An import from the checkout would otherwise leave bytecode there.
+        return {**environment, "PYTHONPATH": search, "PYTHONDONTWRITEBYTECODE": "1"}
 
     def check(self) -> None:
         answer = self._folder / "answer.json"
@@ -85,4 +86,5 @@ def _top_level_modules(files: list[str]) -> list[str]:
     packages = {path.parent for path in paths if path.name == "__init__.py"}
     names = {package.name for package in packages if package.parent not in packages}
     names |= {path.stem for path in paths if str(path.parent) in (".", "src")}
+    names |= {path.parts[1] for path in paths if path.parts[0] == "src"}  # Namespace packages have no `__init__.py`.
     return sorted(name for name in names if name.isidentifier() and not name.startswith("__"))

@@ -1,7 +1,12 @@
 """What a project's dependency files say about setting it up and checking it."""
 
 import hashlib
+import os
+import re
+from fnmatch import translate
 from pathlib import Path
+
+import trio
 
 from orchestrate.worktrees.git import Git
 
@@ -10,6 +15,12 @@ _MANIFESTS = (
     *("Pipfile", "environment.y*ml", "package.json", "package-lock.json", "npm-shrinkwrap.json", "pnpm-*.yaml"),
     *("bun.lockb", "*.lock", "Cargo.toml", "go.mod", "go.sum", "Gemfile", "*.gemspec", "composer.json", "mix.exs"),
     *("pom.xml", "*.gradle", "*.gradle.kts", "*.csproj", "Package.swift", "pubspec.yaml"),
+    *("*requirements*.in", ".python-version", ".npmrc", ".yarnrc.yml"),
+)
+_MANIFEST = re.compile("|".join(translate(f"*/{pattern}") for pattern in _MANIFESTS))
+# Unlike an editable install, this puts a copy of the sources where the checks will import it.
+_COPIES_PROJECT = re.compile(
+    r"pip[\d.]* install\b[^;&|\n]*(?<!-e)(?<!--editable)(?<!-f)(?<!--find-links) ['\"]?\./?(?![\w/.])|--no-editable"
 )
 
 _VENV = "python3 -m venv .venv && .venv/bin/pip install"
@@ -34,14 +45,25 @@ _SETUP_COMMANDS = (
 )
 
 
-async def fingerprint(worktree: Git) -> str:
-    """A digest of the dependency files as they are on disk. When it changes, set-up has to run again."""
-    patterns = [f":(glob)**/{name}" for name in _MANIFESTS]
-    listed = await worktree.run("ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *patterns)
+def is_manifest(path: str) -> bool:
+    return _MANIFEST.match(f"/{path}") is not None
+
+
+async def fingerprint(git: Git, tree: str, setup_command: str) -> str:
+    """A digest of the dependency files and of the files that the command names. When it changes, set-up runs again."""
+    entries = (await git.run("ls-tree", "-r", "-z", tree)).fields
+    return await trio.to_thread.run_sync(_digest, entries, setup_command)
+
+
+def _digest(entries: list[str], setup_command: str) -> str:
+    named = set(re.findall(r"[\w.@+-]+", setup_command))
+    named |= {"Makefile", "makefile", "GNUmakefile"} if "make" in named else set()
+    needs_all = _COPIES_PROJECT.search(setup_command)
     digest = hashlib.sha256()
-    for path in sorted(set(listed.fields)):
-        if (file := worktree.cwd / path).is_file():
-            digest.update(repr((path, hashlib.sha256(file.read_bytes()).hexdigest())).encode())
+    for entry in entries:
+        path = entry.partition("\t")[2]
+        if needs_all or is_manifest(path) or path.rpartition("/")[2] in named:
+            digest.update(os.fsencode(entry) + b"\0")
     return digest.hexdigest()
 
 

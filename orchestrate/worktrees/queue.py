@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from orchestrate.text import listing, well_formed
-from orchestrate.worktrees.git import commit_tree, merge_trees
+from orchestrate.worktrees.git import GitError, commit_tree, merge_trees
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.worktree import Install, Worktree
 
@@ -48,7 +48,8 @@ class _Layer:
 @dataclass(frozen=True)
 class _Verdict:
     failure: str | None = None
-    run_check_passed: bool = False
+    tolerated: str | None = None
+    """Why the run's own check failed, where it does not gate yet."""
 
 
 @dataclass
@@ -76,8 +77,7 @@ class MergeQueue:
         outcomes = conflicts
         if passing:
             await self.repository.advance(tip, passing[-1].top)
-            if verdict.run_check_passed:
-                self.tolerated_failure = None
+            self.tolerated_failure = verdict.tolerated
             outcomes += [self._landed(layer, verdict) for layer in passing]
         if failure:
             outcomes.append(Returned(layers[len(passing)].submission.task_id, failure))
@@ -85,14 +85,18 @@ class MergeQueue:
 
     async def already_landed(self) -> dict[str, str]:
         """Task ids and their commits. A crash can fall between moving the tip and telling the board."""
-        fields = "%H%x00%(trailers:key=Orchestrate-Run,valueonly)%x00%(trailers:key=Orchestrate-Task,valueonly)"
         span = f"{self.base}..{await self.repository.tip()}"
-        log = (await self.repository.git.run("log", "-z", f"--format={fields}", span)).fields
-        commits = zip(log[::3], log[1::3], log[2::3], strict=True)
-        return {task.strip(): commit for commit, run, task in commits if run.strip() == self.run_id}
+        log = (await self.repository.git.run("log", "-z", "--format=%H%x00%B", span, "--")).fields
+        # Not git's trailer parser: a model's text can make it stop early, at lines of the model's choosing.
+        endings = (message.rpartition(self._trailers_start) for message in log[1::2])
+        return {
+            task.removesuffix("\n"): commit for commit, (_, found, task) in zip(log[::2], endings, strict=True) if found
+        }
 
     async def _stack(self, tip: str, waiting: Sequence[Submission]) -> tuple[list[_Layer], list[Outcome]]:
-        git = self.repository.git
+        if self.worktree.base != tip or not self.worktree.exists:
+            await self.worktree.reset(tip)  # Its `.gitattributes` say how files merge.
+        git = self.worktree.git
         layers: list[_Layer] = []
         conflicts: list[Outcome] = []
         top, top_tree = tip, await self.repository.tree_of(tip)
@@ -132,17 +136,19 @@ class MergeQueue:
         if failure := await self._prepare(layers[-1].top):
             return _Verdict(failure)
         run_failure = await self.check(self.verify) if self.verify else None
-        if run_failure:
-            if self.tolerated_failure is None or self.verify in own_checks:
-                return _Verdict(run_failure)
-            self.tolerated_failure = run_failure
+        if run_failure and (self.tolerated_failure is None or self.verify in own_checks):
+            return _Verdict(run_failure)
         for command in own_checks:
             if command != self.verify and (failure := await self.check(command)):
                 return _Verdict(failure)
-        return _Verdict(run_check_passed=bool(self.verify) and not run_failure)
+        return _Verdict(tolerated=run_failure)
 
     async def _prepare(self, commit: str) -> str | None:
-        await self.worktree.reset(commit)
+        try:
+            await self.worktree.reset(commit)
+        except GitError as error:
+            await self.worktree.remove()
+            return f"It cannot be checked out. {error}"
         if not self.install:
             return None
         if await self.worktree.has_stale_setup():
@@ -152,10 +158,12 @@ class MergeQueue:
         return await self.worktree.set_up(self.install)
 
     def _landed(self, layer: _Layer, verdict: _Verdict) -> Landed:
-        verified = verdict.run_check_passed if self.verify else bool(layer.submission.verify)
+        verified = not verdict.tolerated if self.verify else bool(layer.submission.verify)
         return Landed(layer.submission.task_id, None if layer.is_empty else layer.top, verified)
 
     def _message(self, submission: Submission) -> str:
-        return (
-            f"{submission.message.strip()}\n\nOrchestrate-Run: {self.run_id}\nOrchestrate-Task: {submission.task_id}\n"
-        )
+        return f"{submission.message.strip()}{self._trailers_start}{submission.task_id}\n"
+
+    @property
+    def _trailers_start(self) -> str:
+        return f"\n\nOrchestrate-Run: {self.run_id}\nOrchestrate-Task: "

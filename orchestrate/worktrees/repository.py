@@ -1,6 +1,7 @@
 """A run's private repository. It borrows the user's objects and shares no refs, config, stash or locks with them."""
 
 import os
+import secrets
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -11,26 +12,13 @@ import trio
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.store.files import write_atomically
 from orchestrate.store.locks import Mutex
+from orchestrate.worktrees.borrowing import init_borrowing
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.git import Git, GitError, commit_tree
+from orchestrate.worktrees.git import Git, GitError, commit_tree, nul_separated
 
 # Outside refs/heads, so that no worktree can check it out and move it by committing.
 _TIP = "refs/orchestrate/tip"
-
-# The settings that decide how a blob becomes a file and how files merge.
-_CARRIED_SETTINGS = r"^(filter\.|merge\..*\.driver$|core\.(autocrlf|eol|attributesfile)$)"
-_LFS_SETTINGS = {
-    "filter.lfs.process": "git-lfs filter-process",
-    "filter.lfs.clean": "git-lfs clean -- %f",
-    "filter.lfs.smudge": "git-lfs smudge -- %f",
-    "filter.lfs.required": "true",
-    "lfs.skipdownloaderrors": "true",  # What the user never downloaded stays a pointer, as it is for them.
-}
-# Running a project's checks makes these. Committed, they would conflict in every merge.
-_ALWAYS_IGNORED = (
-    *("__pycache__/", "*.pyc", "*.egg-info/", ".venv/", "node_modules/", ".DS_Store"),
-    *(".pytest_cache/", ".mypy_cache/", ".ruff_cache/"),
-)
+_FILE_SYSTEM_SETTINGS = r"^core\.(filemode|symlinks|ignorecase)$"
 
 
 class Repository:
@@ -46,16 +34,23 @@ class Repository:
         return cls(path, checkout, await checkout.identity())
 
     @classmethod
-    async def create(cls, path: Path, checkout: Checkout, *, include_dirty: bool = False) -> Self:
+    async def create(
+        cls, path: Path, checkout: Checkout, *, include_dirty: bool = False, setup_command: str | None = None
+    ) -> Self:
         """Its tip starts at the user's HEAD or, with `include_dirty`, at a snapshot of their files on top of it."""
         head = await checkout.head()
         await init_borrowing(path, checkout.git)
+        write_atomically(path / "setup-command", os.fsencode(setup_command or ""))
         repository = await cls.open(path, checkout)
-        await repository._carry_settings()
-        await repository._carry_ignore_rules()
+        await repository._allow_worktree_settings()
+        await repository._check_has_files_of(head)
         base = await repository._snapshot_checkout(head) if include_dirty else head
         await repository.git.run("update-ref", _TIP, base)
         return repository
+
+    @property
+    def setup_command(self) -> str:
+        return os.fsdecode((self.path / "setup-command").read_bytes())
 
     async def tip(self) -> str:
         return await self.git.text("rev-parse", "--verify", _TIP)
@@ -94,29 +89,20 @@ class Repository:
         await self.publish(commit, branch)
         return branch
 
-    async def _carry_settings(self) -> None:
-        found = await self.checkout.git.run("config", "-z", "--get-regexp", _CARRIED_SETTINGS, ok=(0, 1))
-        settings = dict(entry.partition("\n")[::2] for entry in found.fields)
-        if await self.checkout.git.text("ls-files", "--", ":(attr:filter=lfs)"):
-            if not shutil.which("git-lfs"):
-                raise UsageError("This repository uses Git LFS, but git-lfs was not found on PATH. Install git-lfs.")
-            settings |= _LFS_SETTINGS
-        # Each worktree has its own excludes, and `core.bare` must not reach them.
-        settings |= {"core.repositoryFormatVersion": "1", "extensions.worktreeConfig": "true"}
-        for key, value in settings.items():
-            await self.git.run("config", key, value)
+    async def _allow_worktree_settings(self) -> None:
+        """Each worktree has its own excludes, and `core.bare` must not reach them."""
+        await self.git.run("config", "core.repositoryFormatVersion", "1")
+        await self.git.run("config", "extensions.worktreeConfig", "true")
         await self.git.run("config", "--unset", "core.bare")
         await self.git.run("config", "--worktree", "core.bare", "true")
 
-    async def _carry_ignore_rules(self) -> None:
-        configured = await self.checkout.git.run("config", "--path", "core.excludesFile", ok=(0, 1))
-        config_home = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
-        personal = self.checkout.root / configured.text if configured.text else config_home / "git" / "ignore"
-        info = self.checkout.common_dir / "info"
-        rules = [_contents(source) for source in (personal, info / "exclude")]
-        (self.path / "info").mkdir(exist_ok=True)
-        write_atomically(self.path / "info/exclude", b"\n".join([*map(str.encode, _ALWAYS_IGNORED), *rules, b""]))
-        write_atomically(self.path / "info/attributes", _contents(info / "attributes"))
+    async def _check_has_files_of(self, commit: str) -> None:
+        if "\n?" in await self.git.text("rev-list", "--objects", "--no-object-names", "--missing=print", "-1", commit):
+            raise UsageError(
+                f"{self.checkout.root} is a partial clone that has not downloaded every file of HEAD, "
+                "and worktrees need them all. To download them, type:\n"
+                "  git diff --shortstat $(git hash-object -t tree /dev/null) HEAD"
+            )
 
     async def _snapshot_checkout(self, head: str) -> str:
         """Commit the user's files as they are, through an index of our own."""
@@ -128,9 +114,11 @@ class Repository:
             "update-index", "-z", "--index-info", stdin=(await self.checkout.git.run("ls-files", "-sz")).stdout
         )
         listed = (await self.checkout.git.run("ls-files", "-tz")).fields
-        sparse = b"".join(os.fsencode(entry[2:]) + b"\0" for entry in listed if entry.startswith("S "))
-        await git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=sparse)
-        await git.run("add", "--all")
+        sparse = [entry[2:] for entry in listed if entry.startswith("S ")]
+        await git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_separated(sparse))
+        # Their file system may have no links or executable bits, where ours has.
+        quirks = await self.checkout.git.run("config", "-z", "--get-regexp", _FILE_SYSTEM_SETTINGS, ok=(0, 1))
+        await git.run(*(word for entry in quirks.fields for word in ("-c", entry.replace("\n", "="))), "add", "--all")
         tree = await git.text("write-tree")
         index.unlink()
         if tree == await self.tree_of(head):
@@ -144,19 +132,5 @@ class Repository:
             target = self.checkout.common_dir / "lfs" / "objects" / source.relative_to(ours)
             if not target.exists():
                 target.parent.mkdir(parents=True, exist_ok=True)
-                Path(shutil.copyfile(source, target.with_suffix(".part"))).replace(target)
-
-
-async def init_borrowing(path: Path, lender: Git) -> None:
-    """Make a bare repository at `path` that reads the objects of `lender` in place."""
-    facts = await lender.text("rev-parse", "--path-format=absolute", "--show-object-format", "--git-common-dir")
-    object_format, _, common_dir = facts.partition("\n")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    await Git(path.parent).run("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}", path)
-    write_atomically(path / "objects/info/alternates", os.fsencode(Path(common_dir, "objects")) + b"\n")
-    if shallow := _contents(Path(common_dir, "shallow")):
-        write_atomically(path / "shallow", shallow)
-
-
-def _contents(path: Path) -> bytes:
-    return path.read_bytes() if path.is_file() else b""
+                draft = target.with_suffix(f".{secrets.token_hex(4)}")  # Another run may be copying the same file.
+                Path(shutil.copyfile(source, draft)).replace(target)

@@ -5,17 +5,18 @@ from collections.abc import Collection, Iterator
 from pathlib import PurePosixPath
 
 from orchestrate.text import MB, well_formed
-from orchestrate.worktrees.git import Git
-from orchestrate.worktrees.submodules import GITLINK_MODE
+from orchestrate.worktrees.git import Git, changes
 from orchestrate.worktrees.worktree import Worktree
 
 MAX_FILE_BYTES = 10 * MB
 
-_MARKER = re.compile(r"(<{7}|>{7}|\|{7}) \S")
+# Longer markers, as in nested conflicts, are told from decoration by the commit that they name.
+_MARKER = re.compile(r"(<{7}|>{7}|\|{7}) \S|(<{8,}|>{8,}|\|{8,}) [0-9a-f]{7}")
+_SET_ASIDE = re.compile(r"~[0-9a-f]{40,64}$")
 _DIVIDER = "======="
 _KEY_FILE = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)|\.env(\.local|\.production)?|\.netrc|.*\.(p12|pfx|jks)")
 _KEY = re.compile(
-    r"^\W*-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----\s*$|PRIVATE KEY-----\\n[\w+/]{20}"
+    r"-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----\s*$|PRIVATE KEY-----\\n[\w+/]{20}"
     r"|\bsk-(ant|proj)-[\w-]{32}|\b(AKIA|ASIA)(?!\w*EXAMPLE)[0-9A-Z]{16}\b"
     r"|\bgh[pousr]_[A-Za-z0-9]{36}|\bgithub_pat_\w{40}|\bxox[baprs]-\d+-[\w-]{20}|\b[sr]k_live_\w{24}"
 )
@@ -27,8 +28,9 @@ async def screen(worktree: Worktree, commit: str | None, conflicted: Collection[
     if commit:
         problems += await _file_problems(worktree.git, worktree.base, commit)
     if commit and not problems:  # Reading the lines of a huge file would be huge too.
-        patch = await worktree.git.run("diff-tree", "-r", "-M", "-U1", "--no-prefix", worktree.base, commit)
-        problems += _line_problems(patch.text, conflicted)
+        # As text, because lock files are often marked binary to keep them out of diffs.
+        patch = await worktree.git.run("diff-tree", "-r", "-M", "-U1", "--text", "--no-prefix", worktree.base, commit)
+        problems += _line_problems(patch.text, worktree.conflicted.union(conflicted))
     return [well_formed(problem) for problem in dict.fromkeys(problems)]
 
 
@@ -37,19 +39,25 @@ def _submodule_problem(path: str) -> str:
 
 
 async def _file_problems(git: Git, base: str, commit: str) -> list[str]:
-    fields = (await git.run("diff-tree", "-r", "-z", base, commit)).fields
-    changes = [(path, *facts[1:].split()) for facts, path in zip(fields[::2], fields[1::2], strict=True)]
-    blobs = "".join(f"{old}\n{new}\n" for _, _, _, old, new, _ in changes)
-    answers = (await git.text("cat-file", "--batch-check=%(objectsize)", stdin=blobs.encode())).split("\n")
+    changed = await changes(git, base, commit)
+    blobs = "".join(f"{side.split()[1]}\n" for change in changed for side in (change.old, change.new))
+    answers = (await git.text("cat-file", "--batch-check=%(objectsize)", stdin=blobs.encode())).splitlines()
     sizes = [int(answer) if answer.isdigit() else 0 for answer in answers]
+    deleted = {change.old: PurePosixPath(change.path).name for change in changed if change.status == "D"}
     problems = []
-    for (path, old_mode, new_mode, _, _, status), was, size in zip(changes, sizes[::2], sizes[1::2], strict=True):
-        if GITLINK_MODE in (old_mode, new_mode):
+    for change, was, size in zip(changed, sizes[::2], sizes[1::2], strict=True):
+        path, name = change.path, PurePosixPath(change.path).name
+        is_new = change.status == "A" and deleted.get(change.new) != name
+        if change.is_gitlink:
             problems.append(_submodule_problem(path))
-        elif size > MAX_FILE_BYTES >= was:
+        elif size > MAX_FILE_BYTES >= was and change.new not in deleted:
             problems.append(f"{path} is {size / MB:.1f} MB, over the limit of 10 MB. Delete it or have git ignore it.")
-        elif status == "A" and _KEY_FILE.fullmatch(PurePosixPath(path).name):
+        elif is_new and _KEY_FILE.fullmatch(name):
             problems.append(f"{path} is named like a file of keys. Delete it or have git ignore it.")
+        elif is_new and name == "pyvenv.cfg":
+            problems.append(f"{PurePosixPath(path).parent} is a virtual environment. Delete it or have git ignore it.")
+        elif is_new and _SET_ASIDE.search(name):
+            problems.append(f"{path} was set aside in a conflict between a file and a folder. Rename it or delete it.")
     return problems
 
 

@@ -1,15 +1,14 @@
 """Submodules in a worktree: filled from the user's local objects, never from the network, and read-only."""
 
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrate.store.files import remove_tree
 from orchestrate.text import safe_name
-from orchestrate.worktrees.git import Git
-from orchestrate.worktrees.repository import init_borrowing
-
-GITLINK_MODE = "160000"
+from orchestrate.worktrees.borrowing import init_borrowing
+from orchestrate.worktrees.git import GITLINK_MODE, Git
+from orchestrate.worktrees.leftovers import ignore_rules
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Submodules:
         missing = []
         for path, commit in await self._recorded():
             lender = Git(self.source / path)
-            if not (lender.cwd / ".git").exists() or not await lender.resolve(f"{commit}^{{commit}}"):
+            if not (lender.cwd / ".git").exists() or not await lender.succeeds("cat-file", "-e", commit):
                 missing.append(lender.cwd)
                 continue
             inner = self._inside(path)
@@ -33,6 +32,7 @@ class Submodules:
             if not git_dir.exists():
                 await init_borrowing(git_dir, lender)
                 await inner.parent.run("config", "core.bare", "false")
+            remove_tree(inner.parent.cwd / ".git", within=self.parent.cwd)
             (inner.parent.cwd / ".git").write_bytes(b"gitdir: " + os.fsencode(git_dir) + b"\n")
             await inner.parent.run("checkout", "--quiet", "--force", "--detach", commit)
             await inner.parent.run("clean", "-ffdq")
@@ -43,15 +43,27 @@ class Submodules:
         """Those whose files differ from their commit. No commit of the parent would hold such edits."""
         changed = []
         for path, _ in await self._recorded():
+            folder, inner = self.parent.cwd / path, self._inside(path)
             if self._git_dir(path).exists():
-                differs = bool(
-                    await self._inside(path).parent.text("status", "--porcelain", "--untracked-files=normal")
-                )
+                changed += [f"{path}/{nested}" for nested in await inner.changed()]
+                differs = await _is_dirty(inner.parent)
+            elif (folder / ".git").exists():  # Set-up has fetched it.
+                differs = await _is_dirty(Git(folder, folder / ".git", folder))
             else:
-                differs = any(_entries(self.parent.cwd / path))
+                differs = folder.is_dir() and any(folder.iterdir())
             if differs:
                 changed.append(path)
         return changed
+
+    async def ignore_untracked(self) -> None:
+        """What set-up has built inside a submodule is not a change to it."""
+        for path, _ in await self._recorded():
+            if self._git_dir(path).exists():
+                inner = self._inside(path)
+                built = await inner.parent.run("ls-files", "-z", "--others", "--directory", "--exclude-standard")
+                with (self._git_dir(path) / "info/exclude").open("ab") as rules:
+                    rules.write(ignore_rules(built.fields))
+                await inner.ignore_untracked()
 
     async def _recorded(self) -> list[tuple[str, str]]:
         if not (self.parent.cwd / ".gitmodules").is_file():
@@ -60,12 +72,12 @@ class Submodules:
         return [(path, facts.split()[1]) for facts, path in entries if facts.startswith(GITLINK_MODE)]
 
     def _inside(self, path: str) -> "Submodules":
-        folder = self.parent.cwd / path
-        return Submodules(Git(folder, self._git_dir(path), folder), self.source / path, self._git_dir(path) / "modules")
+        folder, git_dir = self.parent.cwd / path, self._git_dir(path)
+        return Submodules(Git(folder, git_dir, folder), self.source / path, git_dir / "borrowed")
 
     def _git_dir(self, path: str) -> Path:
         return self.git_dirs / safe_name(path)
 
 
-def _entries(folder: Path) -> Iterator[Path]:
-    return folder.iterdir() if folder.is_dir() else iter(())
+async def _is_dirty(git: Git) -> bool:
+    return bool(await git.text("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"))

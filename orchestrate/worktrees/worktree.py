@@ -1,7 +1,8 @@
 """One agent's working directory: a detached worktree of the private repository, reused from task to task."""
 
+import json
 import os
-import re
+import shutil
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,16 +12,23 @@ import msgspec
 import trio
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.store.files import remove_tree, write_atomically
-from orchestrate.store.shared_file import readable_json
+from orchestrate.store.files import StoreError, remove_tree, write_atomically
+from orchestrate.text import safe_name
 from orchestrate.worktrees import manifests
-from orchestrate.worktrees.git import Git, commit_tree, merge_trees, nul_separated
-from orchestrate.worktrees.include import copy_files, included_files, virtual_environment_of
+from orchestrate.worktrees.git import Git, changes, commit_tree, merge_trees, nul_separated
+from orchestrate.worktrees.include import copy_files, included_files
+from orchestrate.worktrees.leftovers import Leftovers, ignore_rules
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.submodules import Submodules
 
 Install = Callable[[], Awaitable[str | None]]
 """Runs the set-up command in the worktree, and says what went wrong, if anything."""
+
+# What an agent's git commands can leave in the git directory, to the cost of the next ones.
+_GIT_STATE = (
+    *("index.lock", "HEAD.lock", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG", "BISECT_START"),
+    *("rebase-merge", "rebase-apply", "sequencer", "info/sparse-checkout"),
+)
 
 
 class _Memory(msgspec.Struct, frozen=True):
@@ -28,80 +36,92 @@ class _Memory(msgspec.Struct, frozen=True):
 
     base: str = ""
     """The commit that the agent's changes are changes to, wherever the agent has moved HEAD."""
+    conflicted: frozenset[str] = frozenset()
+    leftovers: Leftovers = Leftovers()
     installed_for: str | None = None
-    leftovers: tuple[str, ...] = ()
-    """Ignore patterns for what was included or installed. Those files survive a reset and are never committed."""
-    rewritten: dict[str, str] = {}
-    """Tracked files that set-up changed, each with the blob it left. They count as changed only if changed again."""
+    """The fingerprint of the dependency files with which set-up last succeeded."""
+    installation_lasts: bool = True
+    """False if set-up relied on more than its leftovers, so that it has to run again once the files move."""
 
 
 class Worktree:
     def __init__(self, repository: Repository, path: Path) -> None:
         self.path = path
         self._repository = repository
-        self._git_dir = repository.path / "worktrees" / path.name
+        self._git_dir = repository.path / "worktrees" / safe_name(path.name)
+        self._index = self._git_dir / "orchestrate.index"
         self._memory_file = self._git_dir / "orchestrate.json"
-        stored = self._memory_file.exists()
-        self._memory = msgspec.json.decode(self._memory_file.read_bytes(), type=_Memory) if stored else _Memory()
+        self._memory = self._recall()
 
     @property
     def base(self) -> str:
         return self._memory.base
 
     @property
+    def conflicted(self) -> frozenset[str]:
+        """Every path that has had a conflict since the last reset."""
+        return self._memory.conflicted
+
+    @property
     def git(self) -> Git:
-        """Ignores the worktree's `.git` file, which an agent can rewrite."""
+        """Uses neither the worktree's `.git` file nor its index: an agent can leave both in any state."""
         if self.path.resolve() != self.path:
             raise OrchestrateError(f"The worktree {self.path} was replaced by a link, so it is left alone.")
-        return replace(self._repository.git, cwd=self.path, git_dir=self._git_dir, work_tree=self.path)
+        git = self._repository.git
+        environment = {**git.environment, "GIT_INDEX_FILE": str(self._index)}
+        return replace(git, cwd=self.path, git_dir=self._git_dir, work_tree=self.path, environment=environment)
 
     @property
     def submodules(self) -> Submodules:
-        return Submodules(self.git, self._repository.checkout.root, self._git_dir / "modules")
+        return Submodules(self.git, self._repository.checkout.root, self._git_dir / "borrowed")
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.base) and self.path.is_dir() and not self.path.is_symlink()
 
     async def reset(self, commit: str) -> list[Path]:
         """Make the files exactly `commit`, creating the worktree if need be. Returns the submodules left empty.
 
         Ignored files go too, unless set-up made them: a stale build product could make a broken tree pass.
         """
-        is_new = not self.base or not self.path.exists()
-        if is_new:
+        if is_new := not self.exists:
             await self._create(commit)
-        await self.git.run("checkout", "--quiet", "--force", "--detach", commit)
-        await self.git.run("clean", "-ffdxq", *(f"--exclude={pattern}" for pattern in self._memory.leftovers))
-        if is_new and await self._copy_included_files():
-            await self._add_leftovers(await self._untracked(ignored=True))
-        await self._remember(base=commit, rewritten={})
+        await self._check_out(commit, base=commit, conflicted=frozenset())
+        await self._memory.leftovers.remove_all_else(self.git)
+        if is_new or not await self._memory.leftovers.are_intact(self.path):
+            await self._copy_included_files()
         return await self.submodules.fill()
 
     async def has_stale_setup(self) -> bool:
-        return bool(self._memory.leftovers) and await manifests.fingerprint(self.git) != self._memory.installed_for
+        """Whether a freshly reset worktree holds what was installed for other dependency files."""
+        return bool(self._memory.leftovers.paths) and await self._fingerprint(self.base) != self._memory.installed_for
 
     async def set_up(self, install: Install) -> str | None:
-        """Run `install`, unless it has already succeeded here with the same dependency files."""
-        wanted = await manifests.fingerprint(self.git)
-        if wanted == self._memory.installed_for:
+        """Run `install`, unless it succeeded here with the same dependency files and what it made is still there."""
+        tree = await self.current_tree()
+        wanted = await self._fingerprint(tree)
+        if wanted == self._memory.installed_for and await self._memory.leftovers.are_intact(self.path):
             return None
         await self._remember(installed_for=None)
-        before, ignored_before = await self.current_tree(), await self._untracked(ignored=True)
+        strays = (await Leftovers.scan(self.git)).paths - self._memory.leftovers.paths
         try:
             failure = await install()
         finally:
             with trio.CancelScope(shield=True):  # Or half an installation would be taken for the agent's work.
-                await self._note_what_setup_left(before, ignored_before)
+                await self._note_what_setup_left(tree, strays)
         if failure is None:
             await self._remember(installed_for=wanted)
         return failure
 
     async def current_tree(self) -> str:
         """The files as they are, whatever the agent has staged, committed or checked out."""
-        git = self.git
+        git, leftovers = self.git, self._memory.leftovers
         await git.run("read-tree", "--reset", self.base)
         await git.run("add", "--all")
-        if self._memory.rewritten:
-            staged = await self._changes(self.base)
-            as_left = [path for path, _, blob in staged if self._memory.rewritten.get(path) == blob]
-            await self._unstage(as_left, self.base)
+        if leftovers.paths or leftovers.contents:
+            undone = [f"{each.old}\t{each.path}" for each in await changes(git, self.base) if leftovers.explains(each)]
+            if undone:
+                await git.run("update-index", "-z", "--index-info", stdin=nul_separated(undone))
         return await git.text("write-tree")
 
     async def snapshot(self, message: str) -> str | None:
@@ -112,15 +132,16 @@ class Worktree:
         return await commit_tree(self._repository.git, tree, message, self.base)
 
     async def catch_up(self, tip: str) -> Sequence[str]:
-        """Put the agent's changes on top of `tip`, still uncommitted. Returns the paths that conflict."""
+        """Put the agent's changes on top of `tip`, still uncommitted. Returns the paths that conflict.
+
+        `ORIG_HEAD` then names the work as it was. Where a binary file conflicts, the agent's version is only there.
+        """
         if tip == self.base:
             return ()
-        merge = await merge_trees(self._repository.git, tip, await self.snapshot("Work in progress") or self.base)
-        with trio.CancelScope(shield=True):  # The files and the base must move together.
-            await self.git.run("read-tree", "--reset", "-u", merge.tree)
-            await self.git.run("update-ref", "--no-deref", "HEAD", tip)
-            await self.git.run("read-tree", "--reset", tip)
-            await self._remember(base=tip, rewritten={})
+        work = await self.snapshot("Work in progress") or self.base
+        merge = await merge_trees(self.git, tip, work)
+        await self._check_out(merge.tree, base=tip, conflicted=self.conflicted.union(merge.conflicts))
+        await self.git.run("update-ref", "ORIG_HEAD", work)
         return merge.conflicts
 
     async def holds_unlanded_work(self) -> bool:
@@ -131,8 +152,10 @@ class Worktree:
             return any(entry.name != ".git" for entry in self.path.iterdir())
         try:
             tree = await self.current_tree()
-            is_safe = self._repository.is_safe(tree) or tree == await self._repository.tree_of(self.base)
-            return not is_safe or bool(await self.submodules.changed())
+            work = await changes(self.git, self.base, tree)
+            if any(change.is_gitlink for change in work):  # A commit only points to what a nested repository holds.
+                return True
+            return (bool(work) and not self._repository.is_safe(tree)) or bool(await self.submodules.changed())
         except OrchestrateError:
             return True
 
@@ -145,58 +168,77 @@ class Worktree:
 
     async def _create(self, commit: str) -> None:
         await self.remove()
+        git = self._repository.git
+        # git names the git directory after the folder, and alters a name that no ref could have.
+        folder = self.path.with_name(self._git_dir.name)
         async with self._repository.worktree_lock.held():  # git reads every sibling's half-written files otherwise.
-            await self._repository.git.run("worktree", "add", "--quiet", "--detach", "--no-checkout", self.path, commit)
-        await self.git.run("config", "--worktree", "core.excludesFile", self._git_dir / "leftovers")
+            await git.run("worktree", "add", "--quiet", "--detach", "--no-checkout", "--lock", folder, commit)
+            if folder != self.path:
+                await git.run("worktree", "move", "--force", "--force", folder, self.path)
+        await self.git.run("config", "--worktree", "core.excludesFile", self._git_dir / "installations")
 
-    async def _copy_included_files(self) -> bool:
-        checkout = self._repository.checkout
+    async def _check_out(self, files: str, *, base: str, conflicted: frozenset[str]) -> None:
+        """Give the agent these files, with HEAD and its index at `base` and no git command half done."""
+        git, memory = self.git, self._memory
+        with trio.CancelScope(shield=True):  # The files and the base must move together.
+            await trio.to_thread.run_sync(self._repair_git_directory)
+            if files == base:
+                await git.run("checkout", "--quiet", "--force", "--detach", base)
+            else:
+                await git.run("read-tree", "--reset", "-u", files)
+                await git.run("update-ref", "--no-deref", "HEAD", base)
+                await git.run("read-tree", "--reset", base)
+            # With its time stamp, by which git knows which files it cannot trust to be unchanged.
+            await trio.to_thread.run_sync(shutil.copy2, self._index, self._git_dir / "index")
+            await self._remember(
+                base=base,
+                conflicted=conflicted,
+                leftovers=memory.leftovers.after_checkout(),
+                installed_for=memory.installed_for if memory.installation_lasts else None,
+            )
+
+    def _repair_git_directory(self) -> None:
+        for name in (*_GIT_STATE, "index"):
+            remove_tree(self._git_dir / name, within=self._git_dir)
+        remove_tree(self.path / ".git", within=self.path)
+        (self.path / ".git").write_bytes(b"gitdir: " + os.fsencode(self._git_dir) + b"\n")
+
+    async def _fingerprint(self, tree: str) -> str:
+        return await manifests.fingerprint(self.git, tree, self._repository.setup_command)
+
+    async def _copy_included_files(self) -> None:
+        checkout, known = self._repository.checkout, self._memory.leftovers
         paths = await included_files(checkout)
-        await copy_files(paths, checkout.root, self.path)
-        # Ignored by a rule that the user has not committed, perhaps.
-        await self._add_leftovers(set(paths) & await self._untracked(ignored=False) if paths else set())
-        return bool(paths)
+        if paths or known.paths:
+            await copy_files(paths, checkout.root, self.path)
+            found = msgspec.structs.replace(await Leftovers.scan(self.git), contents=known.contents)
+            await self._remember(leftovers=found.after_checkout(), installed_for=None)
 
-    async def _note_what_setup_left(self, before: str, ignored_before: set[str]) -> None:
-        await self.git.run("read-tree", "--reset", before)
-        created = {virtual_environment_of(self.path, path) or path for path in await self._untracked(ignored=False)}
-        ignored = await self._untracked(ignored=True) - ignored_before
-        # Stale bytecode is trusted by size and second, so it could outlive a quick change of commit.
-        await self._add_leftovers(created | {path for path in ignored if "__pycache__" not in path})
-        await self.git.run("add", "--update")
-        agents_own = {path for path, _, _ in await self._changes(self.base, before)}
-        rewritten = {path: blob for path, _, blob in await self._changes(before) if path not in agents_own}
-        await self._remember(rewritten=self._memory.rewritten | rewritten)
-        await self.git.run("read-tree", "--reset", self.base)
+    async def _note_what_setup_left(self, before: str, strays: frozenset[str]) -> None:
+        """`strays` are the ignored files that were there already, and that the next reset will remove."""
+        git, known = self.git, self._memory.leftovers
+        found = (await Leftovers.scan(git)).without(strays)
+        write_atomically(self._git_dir / "installations", ignore_rules(found.installations))  # Too big to stage.
+        await git.run("add", "--all")
+        not_from_setup = {change.path for change in await changes(git, self.base, before)}
+        not_from_setup |= known.paths - known.contents.keys()  # Included or ignored: edited or not, they stay out.
+        left = [change for change in await changes(git, before) if change.path not in not_from_setup]
+        await git.run("read-tree", "--reset", self.base)
+        rewrote_sources = any(change.status != "A" and not manifests.is_manifest(change.path) for change in left)
+        await self._remember(leftovers=found.with_contents(left), installation_lasts=not (strays or rewrote_sources))
+        await self.submodules.ignore_untracked()
 
-    async def _untracked(self, *, ignored: bool) -> set[str]:
-        """Ignored folders are named whole; other files one by one."""
-        mode = ("--ignored=matching", "--untracked-files=all", "--ignore-submodules=all", "--no-renames")
-        entries = (await self.git.run("status", "--porcelain", "-z", *mode)).fields
-        return {entry[3:] for entry in entries if entry.startswith("!!" if ignored else "??")}
-
-    async def _changes(self, old: str, new: str | None = None) -> list[tuple[str, str, str]]:
-        """Path, old blob and new blob of each difference from `old` to `new`, or to the index."""
-        command = ("diff-tree", "-r", "-z", old, new) if new else ("diff-index", "--cached", "-z", old)
-        fields = (await self.git.run(*command)).fields
-        return [
-            (path, facts.split()[2], facts.split()[3]) for facts, path in zip(fields[::2], fields[1::2], strict=True)
-        ]
-
-    async def _unstage(self, paths: Sequence[str], commit: str) -> None:
-        if paths:
-            command = ("--literal-pathspecs", "reset", "--quiet", "--pathspec-from-file=-", "--pathspec-file-nul")
-            await self.git.run(*command, commit, stdin=nul_separated(paths))
-
-    async def _add_leftovers(self, paths: set[str]) -> None:
-        patterns = {"/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?") for path in paths}
-        leftovers = tuple(sorted(patterns.union(self._memory.leftovers)))
-        if leftovers != self._memory.leftovers:
-            write_atomically(self._git_dir / "leftovers", os.fsencode("\n".join(leftovers) + "\n"))
-            await self._remember(leftovers=leftovers)
+    def _recall(self) -> _Memory:
+        try:
+            return msgspec.convert(json.loads(self._memory_file.read_bytes()), _Memory)
+        except FileNotFoundError:
+            return _Memory()
+        except (ValueError, msgspec.ValidationError) as error:
+            raise StoreError(f"{self._memory_file} is damaged ({error}). It was left as it is.") from error
 
     async def _remember(self, **facts: Any) -> None:
         memory = msgspec.structs.replace(self._memory, **facts)
         if memory != self._memory:
-            await trio.to_thread.run_sync(write_atomically, self._memory_file, readable_json(memory))
+            data = json.dumps(msgspec.to_builtins(memory)).encode()  # msgspec refuses file names that are not UTF-8.
+            await trio.to_thread.run_sync(write_atomically, self._memory_file, data)
             self._memory = memory
