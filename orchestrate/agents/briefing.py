@@ -33,7 +33,8 @@ async def surroundings(name: str, directory: Path, project: Path, user_home: Pat
 async def _git_summary(git: Git) -> str:
     commits = (await git.run("log", "-5", "--format=%h %<(80,trunc)%s", ok=(0, 128))).text
     status = (await git.run("status", "--short", "--branch", ok=(0, 128))).text
-    summary = "\n".join(line.rstrip() for line in f"Recent commits:\n{commits}\ngit status:\n{status}".split("\n"))
+    status = "" if status == "## HEAD (no branch)" else f"\ngit status:\n{status}"  # Every fresh worktree's.
+    summary = "\n".join(line.rstrip() for line in f"Recent commits:\n{commits}{status}".split("\n"))
     if len(summary) <= MAX_GIT_SUMMARY_CHARACTERS:
         return summary
     note = "\n(cut short)"

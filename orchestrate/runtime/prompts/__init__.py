@@ -53,7 +53,7 @@ def task_brief(run: Run, task: Task, blockers: Sequence[Task]) -> str:
     if task.feedback:
         kept = f" Its work is on the branch {task.branch} of the user's repository." if task.branch else ""
         parts.append(notice(f"An earlier try at this task failed, and you start afresh.{kept}\n{task.feedback}"))
-    return "\n\n".join([*parts, *_started_in(run), "When the work is done, reply without a tool call to submit it."])
+    return "\n\n".join([*parts, *_started_in(run), "When the task is complete, reply with no tool call."])
 
 
 def repair_request(task: Task, attempts: int, conflicts: Sequence[str], setup_failure: str | None) -> str:
@@ -62,7 +62,8 @@ def repair_request(task: Task, attempts: int, conflicts: Sequence[str], setup_fa
     if conflicts:
         parts.append(
             f"These files conflict: {listing(conflicts, 100)}. Between the markers, the upper part has landed and the "
-            "lower part is yours. A file without markers was deleted, renamed or binary on one side."
+            "lower part is yours. A file without markers was deleted, renamed or binary on one side; "
+            "`git checkout ORIG_HEAD -- FILE` brings back your version."
         )
     if setup_failure and setup_failure.partition("\n")[0] not in (task.feedback or ""):
         parts.append(setup_failure)
