@@ -59,7 +59,9 @@ def grid(*columns: Column) -> Table:
 
 def _task_table(tasks: Sequence[TaskResult]) -> Table:
     done = {task.id for task in tasks if task.status == "completed"}
-    table = grid(Column(no_wrap=True, max_width=30), Column(no_wrap=True), Column(ratio=1), Column(style="dim", no_wrap=True))
+    table = grid(
+        Column(no_wrap=True, max_width=30), Column(no_wrap=True), Column(ratio=1), Column(style="dim", no_wrap=True)
+    )
     table.expand = console().is_terminal  # So that a long subject gives way to the notes.
     for task in tasks:
         notes = []
