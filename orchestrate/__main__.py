@@ -1,3 +1,20 @@
-from orchestrate.cli.app import main
+"""The entry point. It imports the rest late, so that even an early Ctrl-C gives no traceback."""
 
-main()
+import os
+import sys
+
+
+def main() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # It was closed, as by `<&-`. Opening in this order takes its descriptor.
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115
+    try:
+        from orchestrate.cli import app
+
+        app.main()
+    except KeyboardInterrupt:
+        sys.exit(130)
+
+
+if __name__ == "__main__":
+    main()

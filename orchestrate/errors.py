@@ -11,3 +11,7 @@ class UsageError(OrchestrateError):
     """Bad usage, settings or input. Nothing was started."""
 
     exit_code = 2
+
+
+class NoServiceError(UsageError):
+    """The key or the address of the model service is wrong, so no other run would fare better."""

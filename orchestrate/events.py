@@ -20,6 +20,19 @@ class Warned(_Event, frozen=True, tag="warning"):
     text: str
 
 
+class AgentSpawned(_Event, frozen=True, tag="agent_spawned"):
+    agent: str
+    kind: str
+    parent: str
+    description: str
+
+
+class AgentEnded(_Event, frozen=True, tag="agent_ended"):
+    agent: str
+    status: str
+    """`completed`, `failed` or `killed`."""
+
+
 class AgentSaid(_Event, frozen=True, tag="agent_said"):
     agent: str
     text: str
@@ -100,6 +113,8 @@ class TaskFailed(_Event, frozen=True, tag="task_failed"):
 Event = (
     RunStarted
     | Warned
+    | AgentSpawned
+    | AgentEnded
     | AgentSaid
     | ModelCalled
     | ModelRetried

@@ -78,7 +78,12 @@ def load_spelled(path: Path, *, max_bytes: int) -> object:
 
 def parse_json(text: str, source: str, *, first_line: int = 1) -> object:
     """Read one JSON value that starts on `first_line` of the file `source`."""
-    return plain(_parse(_json, text, source, first_line))
+    return plain(parse_spelled_json(text, source, first_line=first_line))
+
+
+def parse_spelled_json(text: str, source: str, *, first_line: int = 1) -> object:
+    """Is to `parse_json` as `load_spelled` is to `load_data`."""
+    return _parse(_json, text, source, first_line)
 
 
 def parse_yaml(text: str, source: str, *, first_line: int = 1, max_bytes: int = MB) -> object:

@@ -8,12 +8,12 @@ import trio
 
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import frame, notice, one_helping
-from orchestrate.agents.transcript import Began, Record, Replied, Resulted, ThinkingDropped, Told
+from orchestrate.agents.transcript import Began, Reconfigured, Record, Replied, Resulted, ThinkingDropped, Told
 from orchestrate.agents.turn import Ending, Repeats, TurnEnd
 from orchestrate.events import AgentSaid, Emit, ModelCalled, ModelRetried
 from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import Mailbox
-from orchestrate.models.catalogue import DEFAULT_MAX_TOKENS, Catalogue
+from orchestrate.models.catalogue import DEFAULT_MAX_TOKENS, Catalogue, Effort
 from orchestrate.models.messages import Reply, Request, ToolResult, ToolUse
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
@@ -23,6 +23,7 @@ from orchestrate.tools.toolbox import Outcome, Toolbox
 
 _RAISED_MAX_TOKENS = 64_000
 _MAX_CONTINUATIONS = 3
+_ORDINARY_STOPS = ("end_turn", "stop_sequence", "tool_use", "max_tokens", "pause_turn")
 _ENDINGS = {"refusal": Ending.REFUSAL, "model_context_window_exceeded": Ending.CONTEXT_EXHAUSTED}
 
 _CONTINUE = "Your reply ran into the output limit. Go on from where it stopped, in smaller pieces."
@@ -38,12 +39,14 @@ class Agent:
     model: Model
     catalogue: Catalogue
     emit: Emit
-    effort: str | None = None
+    effort: Effort | None = None
     calls_left: int = 0
     """Model calls before the turn is ended. Whoever gives the agent its work sets this."""
     conversation: Conversation = field(default_factory=Conversation)
     owes_reply: dict[str, str] = field(default_factory=dict)
     """Agents that wait for an answer, each with the id of its question."""
+    has_replied: bool = False
+    """Since it was loaded."""
     _last_reply: float = math.inf
 
     async def load(self) -> None:
@@ -57,19 +60,29 @@ class Agent:
         self.toolbox.workspace.start_afresh()
         await self._record(Began(model, tuple(system), self.toolbox.schemas(), task))
 
-    async def tell(self, text: str) -> None:
-        await self._record(Told(text))
+    async def reconfigure(self, model: str, system: Sequence[str]) -> None:
+        """Go on with this model, this prompt and the toolbox's present tools. It costs nothing if they are the same."""
+        opening, wanted = self.conversation.opening, (model, tuple(system), self.toolbox.schemas())
+        if wanted != (opening.model, opening.system, opening.tools):
+            await self._record(Reconfigured(*wanted))
+
+    async def tell(self, text: str, mark: str | None = None, *, heard: Sequence[str] = ()) -> None:
+        await self._record(Told(text, tuple(heard), mark))
+
+    @property
+    def has_wrapped_up(self) -> bool:
+        return self._last_reply < math.inf
 
     def wrap_up(self, replies: int) -> None:
         """End the present turn, as a success, after at most this many more replies."""
         self._last_reply = min(self._last_reply, self.conversation.replies + replies)
 
     async def has_mail(self) -> bool:
-        return bool(await self._unread())
+        return any(mail.wakes_model for mail in await self._unread())
 
     async def wait_for_mail(self) -> None:
-        while not await self._unread():
-            await self.mailbox.wait(self.name, lambda mail: not mail.is_control)
+        while not await self.has_mail():
+            await self.mailbox.wait(self.name, lambda mail: mail.wakes_model)
 
     async def run_turn(self) -> TurnEnd:
         """Work until the model has nothing more to do and no mail is unread.
@@ -88,26 +101,24 @@ class Agent:
 
     async def _loop(self) -> Ending:
         repeats, continuations = Repeats(), 0
-        while self.calls_left > 0:
+        while self.conversation.replies < self._last_reply and (
+            self.conversation.awaits_reply or await self.has_mail()
+        ):
+            if not self.calls_left:
+                return Ending.MAX_TURNS
             self.calls_left -= 1
             await self._read_mail()
             reply = await self._step(repeats)
             continuations = continuations + 1 if reply.stop_reason == "max_tokens" else 0
-            if reply.stop_reason in _ENDINGS:
-                return _ENDINGS[reply.stop_reason]
-            if self.conversation.replies >= self._last_reply:
-                return Ending.COMPLETED
+            if reply.stop_reason not in _ORDINARY_STOPS:
+                return _ENDINGS.get(reply.stop_reason, Ending.UNKNOWN_STOP)
             if repeats.is_stuck:
                 return Ending.STUCK
             if continuations > _MAX_CONTINUATIONS:
                 return Ending.OUTPUT_LIMIT
-            if advice := _CONTINUE if continuations else reply.calls and repeats.warning:
+            if advice := _CONTINUE if continuations else repeats.warning:
                 await self.tell(notice(advice))
-            elif (
-                not reply.calls and reply.stop_reason != "pause_turn" and not (self.calls_left and await self._unread())
-            ):
-                return Ending.COMPLETED
-        return Ending.MAX_TURNS
+        return Ending.COMPLETED
 
     async def _read_mail(self) -> None:
         """Mail is acknowledged only once the transcript holds it. A crash in between shows it once, not twice."""
@@ -126,23 +137,26 @@ class Agent:
     async def _step(self, repeats: Repeats) -> Reply:
         """One model call, and the tools that it asks for."""
         prefix = f"{self.name}/{self.conversation.replies}/"
+        results: list[ToolResult] = []
 
         async def run(call: ToolUse) -> Outcome:
             return await self.toolbox.run(call, prefix + call.id, self._in_context)
 
         async def record(call: ToolUse, outcome: Outcome) -> None:
-            repeats.note(call, outcome.result)
+            results.append(outcome.result)
             await self._record(Resulted(outcome.result, outcome.denied))
 
-        async with open_executor(run, self.toolbox.is_read_only) as executor:
+        async with open_executor(run, self.toolbox.pace_of) as executor:
             reply = await self._ask(executor)
+            self.has_replied = True
             await self._record(Replied(reply.model, reply.content, reply.stop_reason, reply.usage))
             if reply.text:
                 await self.emit(AgentSaid(self.name, reply.text))
-            if reply.stop_reason in _ENDINGS:
+            if reply.stop_reason not in _ORDINARY_STOPS:
                 await self._answer_open_calls("Not run, because the reply was stopped.")
             else:
                 await executor.run_all(reply.calls, reply.unusable_calls, record)
+        repeats.note(reply.calls, results)
         return reply
 
     async def _ask(self, executor: Executor) -> Reply:
@@ -167,7 +181,10 @@ class Agent:
 
     def _request(self) -> Request:
         model = self.conversation.opening.model
-        return self.conversation.request(min(DEFAULT_MAX_TOKENS, self.catalogue.max_output(model)), self.effort)
+        effort = (
+            self.effort if self.effort and self.catalogue.supports(model, self.effort) else None
+        )  # It is inherited.
+        return self.conversation.request(min(DEFAULT_MAX_TOKENS, self.catalogue.max_output(model)), effort)
 
     def _in_context(self, call_id: str) -> bool:
         return self.conversation.has_result_of(call_id.rpartition("/")[2])

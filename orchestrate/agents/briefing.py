@@ -23,7 +23,9 @@ async def surroundings(name: str, directory: Path, project: Path, user_home: Pat
     copy = None if directory == project else directory
     files = await trio.to_thread.run_sync(lambda: find_instructions(project, user_home=user_home, copy=copy))
     # A path in the user's checkout would lead the model out of its worktree.
-    parts = [f"Instructions from {file.source.name if copy else file.source}:\n\n{file.text}" for file in files]
+    parts = [
+        f"Instructions from {file.source.name if copy else file.source}:\n\n{file.text}" for file in files if file.text
+    ]
     facts = f"You are {name}. Your working directory is {directory}; give paths relative to it."
     facts += f" The system is {platform.system()}, and today is {date.today()}."
     parts.append(f"{facts}\n{await _git_summary(git)}" if git else facts)

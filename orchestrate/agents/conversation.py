@@ -5,7 +5,16 @@ It only grows: the service binds thinking to the exact prefix, and the cache cha
 
 import msgspec
 
-from orchestrate.agents.transcript import Began, Record, Replied, Resulted, ThinkingDropped, Told
+from orchestrate.agents.transcript import (
+    Began,
+    Inherited,
+    Reconfigured,
+    Record,
+    Replied,
+    Resulted,
+    ThinkingDropped,
+    Told,
+)
 from orchestrate.models.messages import (
     Block,
     Message,
@@ -21,6 +30,11 @@ from orchestrate.models.messages import (
 
 class Conversation:
     _sealed: list[msgspec.Raw]
+    _results: list[ToolResult]
+    _texts: list[Text]
+    _is_paused: bool
+    opening: Began
+    mark: str
 
     def __init__(self) -> None:
         self.mail_seen: set[str] = set()
@@ -30,7 +44,12 @@ class Conversation:
 
     @property
     def has_begun(self) -> bool:
-        return bool(self.opening.model)
+        """An opening with no first message, as a crash can leave, does not count."""
+        return bool(self._sealed or self._texts)
+
+    @property
+    def awaits_reply(self) -> bool:
+        return bool(self._results or self._texts or self._is_paused)
 
     def has_result_of(self, tool_use_id: str) -> bool:
         return tool_use_id in self._answered
@@ -41,18 +60,30 @@ class Conversation:
                 self._begin(record)
             case Told():
                 self.mail_seen.update(record.mail_ids)
-                self._texts.append(Text(record.text))
+                self.mark = record.mark or self.mark
+                self._texts += [Text(record.text)] if record.text else []
+            case Inherited():
+                self._sealed = [message.copy() for message in record.messages]
+                self._results, self._texts = list(record.results), [Text(record.text)]
+                self.has_thinking = True
+            case Reconfigured():
+                self.opening = Began(record.model, record.system, record.tools, self.opening.task)
+                self._tools = _encode(record.tools)
+                self._drop_thinking()
             case Replied():
                 self._add_reply(record)
             case Resulted():
                 call = self.unanswered.pop(record.result.tool_use_id)
                 self._results.append(record.result)
                 self._answered.add(call.id)
-                if record.denied:
-                    self.denied.append(call)
+                self.denied += [call] if record.denied else []
             case ThinkingDropped():
-                self._sealed = [_without_thinking(message) for message in self._sealed]
-                self.has_thinking = False
+                self._drop_thinking()
+
+    def bequest(self, placeholder: str, directive: str) -> Inherited:
+        """For a fork that is spawned by a call of the last reply."""
+        results = tuple(ToolResult(call.id, placeholder) for call in self.last_calls)
+        return Inherited(tuple(self._sealed), results, directive)
 
     def request(self, max_tokens: int, effort: str | None) -> Request:
         messages = [*self._sealed, *self._open_message()]
@@ -62,21 +93,30 @@ class Conversation:
         self.opening = opening
         self.unanswered: dict[str, ToolUse] = {}
         self.denied: list[ToolUse] = []
+        self.last_calls: list[ToolUse] = []
         self.last_words = ""
+        self.mark = ""
+        self._is_paused = False
         self.has_thinking = False
         self._tools = _encode(opening.tools)
         self._sealed = []
         self._answered: set[str] = set()
-        self._results: list[ToolResult] = []
-        self._texts: list[Text] = []
+        self._results = []
+        self._texts = []
 
     def _add_reply(self, reply: Replied) -> None:
         self._sealed += [*self._open_message(), _encode(Message("assistant", reply.content))]
         self._results, self._texts = [], []
         self.unanswered = {block.id: block for block in reply.content if isinstance(block, ToolUse)}
+        self.last_calls = list(self.unanswered.values())
+        self._is_paused = reply.stop_reason == "pause_turn"
         self.last_words = text_of(reply.content) or self.last_words
         self.has_thinking |= any(isinstance(block, Thinking | RedactedThinking) for block in reply.content)
         self.replies += 1
+
+    def _drop_thinking(self) -> None:
+        self._sealed = [_without_thinking(message) for message in self._sealed]
+        self.has_thinking = False
 
     def _open_message(self) -> list[msgspec.Raw]:
         """What has come since the last reply, as one message. Results must come before any text."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from orchestrate.mailbox.mail import Mail, Message, Notice
+from orchestrate.mailbox.mail import Idle, Mail, Message, Notice
 
 MAX_MAIL_CHARACTERS = 200_000
 
@@ -29,6 +29,8 @@ def frame(mail: Mail) -> str:
             return f'<message from="{mail.sender}"{waiting}>\n{defused(text)}\n</message>'
         case Notice(text=text):
             return notice(text)
+        case Idle(text=text):
+            return f'<message from="{mail.sender}" sender-is-idle="yes">\n{defused(text)}\n</message>'
     raise ValueError("control mail is never shown to a model")
 
 

@@ -15,6 +15,8 @@ _FENCE_OR_COMMENT = re.compile(r"(^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\2|\Z))|^ {0,
 class Instructions:
     source: Path
     text: str
+    leads_outside: bool = False
+    """It is a link that a cloned repository could point at any private file, so it was not read."""
 
 
 def find_instructions(directory: Path, *, user_home: Path, copy: Path | None = None) -> list[Instructions]:
@@ -29,8 +31,17 @@ def find_instructions(directory: Path, *, user_home: Path, copy: Path | None = N
         return [path for level in levels for name in names if (path := _find(level, name)) and path != personal]
 
     paths = [*filter(None, [personal]), *(found(_PROJECT_FILES) or found(["AGENTS.md"]))]
-    texts = {_without_comments(read_user_file(path, max_bytes=MB)): path for path in paths}  # Links repeat texts.
-    return [Instructions(path, text) for text, path in texts.items() if text]
+    project = (copy or directory, directory)
+    outside = [path for path in paths if path != personal and _leads_outside(path, project)]
+    texts = {_without_comments(read_user_file(path, max_bytes=MB)): path for path in paths if path not in outside}
+    read = [Instructions(path, text) for text, path in texts.items() if text]  # By text, since links repeat it.
+    return [*read, *(Instructions(path, "", leads_outside=True) for path in outside)]
+
+
+def _leads_outside(path: Path, project: Iterable[Path]) -> bool:
+    target = path.resolve()
+    is_instruction_file = target.name.lower() in ("claude.md", "claude.local.md", "agents.md")
+    return not (is_instruction_file or any(target.is_relative_to(folder) for folder in (*project, path.parent)))
 
 
 def _find(folders: Iterable[Path], name: str) -> Path | None:

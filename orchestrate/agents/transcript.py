@@ -23,6 +23,25 @@ class Began(_Record, frozen=True, tag="began"):
 class Told(_Record, frozen=True, tag="told"):
     text: str
     mail_ids: tuple[str, ...] = ()
+    """Of the mail and other news in the text, so that none is shown twice."""
+    mark: str | None = None
+    """The runtime's note to itself of how far it has got, written in one step with the text."""
+
+
+class Inherited(_Record, frozen=True, tag="inherited"):
+    """A fork's start: its parent's messages, a result for each call that is open in the last, and its directive."""
+
+    messages: tuple[msgspec.Raw, ...]
+    results: tuple[ToolResult, ...]
+    text: str
+
+
+class Reconfigured(_Record, frozen=True, tag="reconfigured"):
+    """The model, the system prompt or the tools changed, which voids the thinking so far."""
+
+    model: str
+    system: tuple[str, ...]
+    tools: tuple[ToolSchema, ...]
 
 
 class Replied(_Record, frozen=True, tag="replied"):
@@ -41,4 +60,8 @@ class ThinkingDropped(_Record, frozen=True, tag="thinking_dropped"):
     """The service rejected the thinking so far, so none of it is sent again."""
 
 
-Record = Began | Told | Replied | Resulted | ThinkingDropped
+class Settled(_Record, frozen=True, tag="settled"):
+    """The agent has answered, and waits for the user's next message."""
+
+
+Record = Began | Told | Inherited | Reconfigured | Replied | Resulted | ThinkingDropped | Settled

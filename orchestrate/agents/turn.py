@@ -1,6 +1,7 @@
 """How a turn can end, and the tally that decides when a model has to be stopped."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from orchestrate.models.messages import ToolResult, ToolUse
@@ -18,6 +19,9 @@ class Ending(StrEnum):
     CONTEXT_EXHAUSTED = auto()
     REFUSAL = auto()
     MODEL_ERROR = auto()
+    UNKNOWN_STOP = auto()
+    ENDLESS = auto()
+    STRUCTURED_OUTPUT = auto()
 
 
 _EXPLANATIONS = {
@@ -27,6 +31,9 @@ _EXPLANATIONS = {
     Ending.OUTPUT_LIMIT: "The model's replies kept running into the output limit.",
     Ending.CONTEXT_EXHAUSTED: "The conversation outgrew the model's context window. Make the work smaller.",
     Ending.REFUSAL: "The model refused to go on.",
+    Ending.UNKNOWN_STOP: "The reply stopped for a reason that is not known here, so it may be incomplete.",
+    Ending.ENDLESS: "It kept adding work each time the board drained.",
+    Ending.STRUCTURED_OUTPUT: "The model gave no result that fits --json-schema.",
 }
 
 
@@ -40,25 +47,23 @@ class TurnEnd:
         return self.ending is Ending.COMPLETED
 
     @property
-    def stops_run(self) -> bool:
-        return self.error is not None and self.error.fault.stops_run
-
-    @property
     def explanation(self) -> str:
         return _EXPLANATIONS.get(self.ending) or str(self.error)
 
 
 @dataclass
 class Repeats:
-    """Counts how often in a row the very same call has failed."""
+    """Counts the replies in a row that made the very same calls, all of which failed."""
 
-    call: tuple[str, object] | None = None
+    calls: list[tuple[str, object]] = field(default_factory=list)
     count: int = 0
 
-    def note(self, call: ToolUse, result: ToolResult) -> None:
-        failed = (call.name, call.input) if result.is_error else None
-        self.count = self.count + 1 if failed and failed == self.call else int(result.is_error)
-        self.call = failed
+    def note(self, calls: Sequence[ToolUse], results: Sequence[ToolResult]) -> None:
+        failed: list[tuple[str, object]] = [(call.name, call.input) for call in calls]
+        if not (results and all(result.is_error for result in results)):
+            failed = []
+        self.count = self.count + 1 if failed and failed == self.calls else int(bool(failed))
+        self.calls = failed
 
     @property
     def is_stuck(self) -> bool:

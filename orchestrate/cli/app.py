@@ -7,19 +7,20 @@ from typing import Annotated
 import typer
 
 from orchestrate import __version__
-from orchestrate.cli.commands import deliver, demo, observe, start
+from orchestrate.cli.commands import deliver, demo, hosted, job, observe, swarm
 from orchestrate.cli.terminal import plain, show
 from orchestrate.errors import OrchestrateError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 for panel, commands in {
-    "Start": (start.run, start.exec_, demo.demo),
+    "Start": (swarm.run, job.exec_, demo.demo),
     "Look": (observe.status, observe.runs, observe.logs, observe.doctor),
     "Finish": (deliver.diff, deliver.apply, deliver.clean),
 }.items():
     for command in commands:
         app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+app.command(hidden=True)(hosted.host)
 
 
 def _show_version(wanted: bool) -> None:
@@ -42,7 +43,7 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # A terminal that is not UTF-8 must not end a run.
     try:
-        app(prog_name="orchestrate")
+        app(job.with_bare_resume_filled_in(sys.argv[1:]), prog_name="orchestrate")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
         sys.exit(1)

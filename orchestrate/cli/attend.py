@@ -2,24 +2,21 @@
 
 import os
 import signal
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import trio
 
 from orchestrate.cli.progress import Progress
 from orchestrate.cli.questions import ask_at_terminal, someone_is_there
 from orchestrate.concurrency import in_background
-from orchestrate.runtime.driver import request_stop
 from orchestrate.runtime.launch import Launch, Launcher
 from orchestrate.runtime.results import Observer
+from orchestrate.runtime.roster import USER
 from orchestrate.runtime.run_store import RunStore
-from orchestrate.store.log import Log
-
-T = TypeVar("T")
+from orchestrate.store.following import following
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3}
 _REDRAW_SECONDS = 0.2
@@ -35,12 +32,13 @@ class Attendant:
     async def see_through(self, launch: Launch) -> int:
         """Returns the exit code."""
         store = launch.store
+        _, earlier = await store.events.read() if launch.is_resumed else ((), 0)
         # `nohup` ignores SIGHUP so that a run survives its terminal. That is respected.
         stops = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN]
         with trio.open_signal_receiver(signal.SIGINT, *stops) as signals:
             jobs = (partial(self._stop_on_signal, store, signals), partial(self._animate, store))
             try:
-                async with following(store.events, self._progress.note), in_background(*jobs):
+                async with following(store.events, self._progress.note, earlier), in_background(*jobs):
                     await launch.go()
             finally:
                 with suppress(OSError):
@@ -51,7 +49,7 @@ class Attendant:
     async def _stop_on_signal(self, store: RunStore, signals: AsyncIterator[int]) -> None:
         async for number in signals:
             self._signal = self._signal or number
-            await request_stop(store, f"It was interrupted by {signal.Signals(number).name}.")
+            await store.request_stop(USER, f"It was interrupted by {signal.Signals(number).name}.")
 
     async def _animate(self, store: RunStore) -> None:
         observer, started = Observer(store), trio.current_time()
@@ -59,27 +57,3 @@ class Attendant:
             while self._progress.is_animated:
                 await self._progress.redraw(store, observer, trio.current_time() - started)
                 await trio.sleep(_REDRAW_SECONDS)
-
-
-@asynccontextmanager
-async def following(log: Log[T], show: Callable[[T], None]) -> AsyncIterator[None]:
-    """Show each record as it comes, and the last ones when the block ends. A reader that has gone harms no run."""
-    cursor = 0
-
-    def show_all(records: Sequence[T]) -> None:
-        with suppress(OSError, SystemExit):  # rich exits on a broken pipe.
-            for record in records:
-                show(record)
-
-    async def follow() -> None:
-        nonlocal cursor
-        while True:
-            records, cursor = await log.wait(cursor)
-            show_all(records)
-
-    try:
-        async with in_background(follow):
-            yield
-    finally:
-        with trio.move_on_after(2, shield=True):
-            show_all((await log.read(cursor))[0])

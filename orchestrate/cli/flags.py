@@ -5,14 +5,13 @@ import inspect
 from collections.abc import Callable
 from typing import Annotated, Any
 
-import msgspec
 import typer
 
 from orchestrate.cli.terminal import Format
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.gate import Mode
-from orchestrate.runtime.options import Options
+from orchestrate.runtime.options import MAX_SECONDS, Backend, Options
 from orchestrate.text import well_formed
 
 Command = Callable[..., None]
@@ -23,8 +22,11 @@ RunArgument = Annotated[
 ]
 
 
-def _flag(panel: str, kind: Any, help_text: str, *spellings: str, **settings: Any) -> Callable[[str], Any]:
-    def declare(name: str) -> Any:
+def _flag(
+    panel: str, kind: Any, help_text: str, *spellings: str, **settings: Any
+) -> Callable[[str, Any], tuple[Any, Any]]:
+    def declare(name: str, usual: Any) -> tuple[Any, Any]:
+        """The flag's own default is nothing, so that a command can tell what was given. Help shows the real one."""
         option = typer.Option(
             *spellings,
             f"--{name.replace('_', '-')}",
@@ -32,24 +34,29 @@ def _flag(panel: str, kind: Any, help_text: str, *spellings: str, **settings: An
             envvar=f"ORCHESTRATE_{name.upper()}",
             show_envvar=False,
             rich_help_panel=panel,
-            **settings,
+            **{"show_default": str(usual) if usual else False, **settings},
         )
-        return Annotated[kind, option]
+        return (Annotated[bool, option], False) if kind is bool else (Annotated[kind | None, option], None)
 
     return declare
 
 
 _model = functools.partial(_flag, "Model")
 _agent = functools.partial(_flag, "Agents and permissions")
-_swarm = functools.partial(_flag, "Swarm")
+_swarm = functools.partial(_flag, "Teamwork")
 
 _FLAGS = {
     "verify": _swarm(str | None, "The check that every landing must pass.", metavar="COMMAND"),
     "setup": _swarm(str | None, "Installs a worktree's dependencies.", metavar="COMMAND"),
     "agents": _swarm(int, "Agents working at once.", "-j", min=1, max=10_000, metavar="N"),
+    "backend": _swarm(Backend, "Where teammates and background agents run: task, process or tmux.", metavar="HOST"),
+    "max_subagents": _swarm(int, "Agents that a run may spawn.", min=0, metavar="N"),
+    "max_depth": _swarm(int, "How deep subagents may nest.", min=0, metavar="N"),
+    "coordinator": _agent(bool, "Leave the agent only the tools that delegate. Work lands on a branch."),
+    "agent": _agent(str | None, "Run as this agent definition.", metavar="NAME"),
     "branch": _swarm(str | None, "Where work lands.", metavar="NAME", show_default="orchestrate/<run>"),
     "attempts": _swarm(int, "Submissions per task.", min=1, metavar="N"),
-    "verify_timeout": _swarm(float, "Time for one run of a check or of the set-up.", min=0.1, metavar="SECONDS"),
+    "verify_timeout": _swarm(float, "Time for one run of a check or of the set-up.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"),
     "include_dirty": _swarm(bool, "Start from a snapshot of your uncommitted changes."),
     "allow_failing_base": _swarm(bool, "Start although --verify fails. It must pass by the end."),
     "dry_run": _swarm(bool, "Stop after planning, and show the tasks."),
@@ -58,7 +65,7 @@ _FLAGS = {
     "fallback_model": _model(str | None, "Used while the model is overloaded.", metavar="MODEL"),
     "effort": _model(Effort | None, "How hard the model thinks: low, medium, high, xhigh or max.", metavar="LEVEL"),
     "base_url": _model(str | None, "A Messages API endpoint.", metavar="URL", show_default="ANTHROPIC_BASE_URL"),
-    "idle_timeout": _model(float, "Silence after which a reply is asked for again.", min=0.1, metavar="SECONDS"),
+    "idle_timeout": _model(float, "Silence after which a reply is asked for again.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"),
     "max_turns": _model(int, "Model calls per task.", min=1, metavar="N"),
     "permission_mode": _agent(Mode | None, "default, acceptEdits, dontAsk or bypassPermissions.", metavar="MODE"),
     "allow": _agent(list[str] | None, "Let agents use a tool without asking. Repeatable.", metavar="TOOL"),
@@ -67,20 +74,18 @@ _FLAGS = {
     "system_prompt": _agent(str | None, "Replaces the system prompt (not the lead's).", metavar="TEXT"),
     "append_system_prompt": _agent(str | None, "Is added to every system prompt.", metavar="TEXT"),
 }
-ALL_FLAGS = tuple(_FLAGS)
-AGENT_FLAGS = tuple(name for name in ALL_FLAGS[ALL_FLAGS.index("model") :] if name != "lead_model")
+SWARM_FLAGS = tuple(name for name in _FLAGS if name not in ("coordinator", "agent"))
+JOB_FLAGS = tuple(name for name in _FLAGS if name not in ("lead_model", "dry_run"))
 
 
 def takes_options(*names: str, **defaults: Any) -> Callable[[Command], Command]:
-    """Replace a command's `options` parameter with these flags."""
+    """Replace a command's `options` parameter with these flags. It gets those that the user gave, by name."""
     usual = Options(**defaults)
 
-    def build(**given: Any) -> Options:
-        chosen = {name: _clean(value) for name, value in given.items() if value is not None}
-        return msgspec.structs.replace(usual, **chosen)
+    def build(**given: Any) -> dict[str, Any]:
+        return {name: _clean(value) for name, value in given.items() if value is not None and value is not False}
 
-    flags = {name: (_FLAGS[name](name), getattr(usual, name) or _absent(getattr(usual, name))) for name in names}
-    return _expand("options", flags, build)
+    return _expand("options", {name: _FLAGS[name](name, getattr(usual, name)) for name in names}, build)
 
 
 def reports(command: Command) -> Command:
@@ -120,10 +125,6 @@ def _expand(target: str, flags: dict[str, tuple[Any, Any]], build: Callable[...,
         return expanded
 
     return decorate
-
-
-def _absent(empty: object) -> object:
-    return False if empty is False else None
 
 
 def _clean(value: object) -> object:

@@ -40,6 +40,10 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
             return "landed", "green", f"{event.task} {what}, {'verified' if event.verified else 'unverified'}"
         case events.TaskFailed():
             return "failed", "red", f"{event.task}: {_headline(event.error)}"
+        case events.AgentSpawned():
+            return "spawned", "blue", f"{event.agent} ({event.kind} of {event.parent}): {one_line(event.description)}"
+        case events.AgentEnded():
+            return "ended", "green" if event.status == "completed" else "yellow", f"{event.agent}: {event.status}"
         case events.ToolDenied():
             return "denied", "yellow", f"{event.agent}: {event.tool} {event.summary}: {event.reason}"
         case events.ModelRetried():
@@ -63,7 +67,7 @@ class Progress:
         self._activity: dict[str, str] = {}
         self._held_back: list[Text] | None = None
 
-    def note(self, event: events.Event) -> None:
+    async def note(self, event: events.Event) -> None:
         self._track_activity(event)
         if described := describe(event):
             label, style, text = described

@@ -11,6 +11,7 @@ from orchestrate.cli.progress import Progress
 from orchestrate.cli.terminal import plain
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.runtime.driver import Answer
+from orchestrate.text import one_line, plural
 
 
 def someone_is_there() -> bool:
@@ -27,6 +28,12 @@ async def ask_at_terminal(progress: Progress, agent: str, request: PermissionReq
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question does not answer it.
         progress.console.print(Text.assemble("\n", (agent, "bold"), " wants to use ", (request.tool, "bold"), ":"))
         progress.console.print(plain("  " + request.detail.replace("\n", "\n  "), "cyan"), soft_wrap=True)
+        lines = request.detail.split("\n")
+        if len(lines) + len(request.detail) // progress.console.width > progress.console.height // 2:
+            start = one_line(request.detail, 60)  # Its beginning may have scrolled away.
+            progress.console.print(
+                plain(f"That is {plural(len(lines), 'line')}; scroll up for all. It starts: {start}", "yellow")
+            )
         progress.console.print(f"Allow? [y]es, [a]lways for {request.tool}, [n]o, or type why not: ", end="")
         await trio.lowlevel.wait_readable(sys.stdin)
         typed = os.read(sys.stdin.fileno(), 4096).decode(errors="replace").strip()

@@ -86,7 +86,7 @@ def _agent_table(run: RunResult) -> Table:
 
 def _what_went_wrong(task: TaskResult) -> Iterator[RenderableType]:
     if task.status != "completed" and (task.error or task.branch):
-        yield from ("", Text.assemble(cell(f"Task {task.id} ", "bold"), state_label(task.status)))
+        yield from ("", Text.assemble(cell(f"Task {task.id}", "bold"), " ", state_label(task.status)))
         if task.error:
             yield "  " + _shortened(task.error).replace("\n", "\n  ")
         if task.branch:

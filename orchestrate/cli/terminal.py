@@ -1,7 +1,10 @@
 """Writing to the user's terminal. Results go to stdout and progress to stderr; no text is ever read as markup."""
 
+import os
 import sys
 from enum import StrEnum
+from pathlib import Path
+from typing import IO
 
 import msgspec
 from rich.console import Console, RenderableType
@@ -24,10 +27,17 @@ class Format(StrEnum):
     STREAM_JSON = "stream-json"
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        _give_up_on(self.file)
+
+
 def console(*, stderr: bool = False) -> Console:
     stream = sys.stderr if stderr else sys.stdout
     # Off a terminal there is no width to fit, and cutting a line would lose part of it.
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 10_000)
+    return _Console(
+        stderr=stderr, markup=False, emoji=False, highlight=False, width=None if stream.isatty() else 10_000
+    )
 
 
 def show(*parts: RenderableType, stderr: bool = False) -> None:
@@ -38,8 +48,21 @@ def show(*parts: RenderableType, stderr: bool = False) -> None:
 
 def show_json(value: object) -> None:
     """One line, so that it also serves as a line of `stream-json`."""
-    sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
-    sys.stdout.buffer.flush()
+    show_bytes(msgspec.json.encode(value) + b"\n")
+
+
+def show_bytes(data: bytes) -> None:
+    try:
+        sys.stdout.buffer.write(data)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        _give_up_on(sys.stdout)
+
+
+def _give_up_on(stream: IO[str]) -> None:
+    """A reader that has left, such as `head`, neither ends a run nor changes its exit code."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
 
 
 def plain(text: str, style: str = "") -> Text:

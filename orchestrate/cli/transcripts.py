@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from rich.text import Text
 
-from orchestrate.agents.transcript import Began, Record, Replied, Resulted, Told
+from orchestrate.agents.transcript import Began, Inherited, Record, Replied, Resulted, Told
 from orchestrate.cli.terminal import plain
 from orchestrate.models import messages
 from orchestrate.runtime.run_store import RunRecord
@@ -17,7 +17,7 @@ _LINES_SHOWN = 8
 _CHARACTERS_SHOWN = 1200
 
 
-def as_text(agent: str, record: Record, *, full: bool) -> Iterator[Text]:
+def as_text(agent: str, record: Record, *, full: bool) -> Iterator[Text]:  # noqa: C901 (one flat case per record)
     def entry(label: str, style: str, text: str, *, whole: bool = False) -> Text:
         body = (text if full or whole else _beginning(text)).replace("\n", "\n    ")
         stamp = f"{datetime.fromtimestamp(record.at):%H:%M:%S} "
@@ -26,7 +26,9 @@ def as_text(agent: str, record: Record, *, full: bool) -> Iterator[Text]:
     match record:
         case Began():
             yield entry("begins", "blue", (f"task {record.task} " if record.task else "") + f"with {record.model}")
-        case Told():
+        case Inherited():
+            yield entry(f"inherits {len(record.messages)} messages and is told", "blue", record.text)
+        case Told() if record.text:
             yield entry("is told", "blue", record.text)
         case Replied():
             for block in record.content:

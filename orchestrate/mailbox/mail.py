@@ -26,10 +26,20 @@ class Notice(_Body, frozen=True, tag="notice"):
     text: str
 
 
+class Idle(_Body, frozen=True, tag="idle"):
+    """A teammate's last words before it went idle. They wake nobody, and are shown at the next model call."""
+
+    text: str
+
+
 class ShutdownRequest(_Body, frozen=True, tag="shutdown_request"):
     reason: str
+    agent: str | None = None
+    """Sent to the runtime, this names whom to stop. None stops the run."""
     misconfigured: bool = False
     """The key, the model or the address is wrong. If nothing has been spent yet, the run counts as never started."""
+    no_service: bool = False
+    """The model service is closed to every run, whatever its model."""
 
 
 class PermissionRequest(_Body, frozen=True, tag="permission_request"):
@@ -43,7 +53,7 @@ class PermissionAnswer(_Body, frozen=True, tag="permission_answer"):
     reason: str = ""
 
 
-Body = Message | Notice | ShutdownRequest | PermissionRequest | PermissionAnswer
+Body = Message | Notice | Idle | ShutdownRequest | PermissionRequest | PermissionAnswer
 
 
 class Mail(msgspec.Struct, frozen=True, kw_only=True):
@@ -58,4 +68,8 @@ class Mail(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def is_control(self) -> bool:
         """Control mail is for the runtime, whatever state the model is in. No model sees it or can write it."""
-        return not isinstance(self.body, Message | Notice)
+        return not isinstance(self.body, Message | Notice | Idle)
+
+    @property
+    def wakes_model(self) -> bool:
+        return isinstance(self.body, Message | Notice)

@@ -10,13 +10,15 @@ import httpx2
 import msgspec
 import trio
 
-from orchestrate.errors import UsageError
+from orchestrate.errors import NoServiceError
 from orchestrate.models.errors import classify
 from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import Fault, ModelError, Progress
 from orchestrate.models.stream import ReplyBuilder
 
 _CONNECT_SECONDS = 5.0
+_PROBE_SECONDS = 15.0
+_CHECK_ADDRESS = "Check the network, and --base-url or ANTHROPIC_BASE_URL."
 _CACHE = {"type": "ephemeral"}
 # A proxy cannot reach this machine's loopback address.
 _DIRECT = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
@@ -39,7 +41,7 @@ class AnthropicProvider:
         key = environment.get("ANTHROPIC_API_KEY", "").strip() or None
         token = None if key else environment.get("ANTHROPIC_AUTH_TOKEN", "").strip() or None
         if not ((secret := key or token or "").isascii() and secret.isprintable()):
-            raise UsageError("The API key holds characters that no key has. Set ANTHROPIC_API_KEY again.")
+            raise NoServiceError("The API key holds characters that no key has. Set ANTHROPIC_API_KEY again.")
         base_url = base_url or environment.get("ANTHROPIC_BASE_URL") or None
         try:
             client = anthropic.AsyncAnthropic(
@@ -51,12 +53,12 @@ class AnthropicProvider:
                 timeout=httpx2.Timeout(idle_seconds, connect=_CONNECT_SECONDS, pool=None),
             )
         except (anthropic.AnthropicError, httpx2.InvalidURL) as error:
-            raise UsageError(f"The model client cannot start: {error}. Check the key and the base URL.") from error
+            raise NoServiceError(f"The model client cannot start: {error}. Check the key and the base URL.") from error
         try:
             if not ((client.api_key or client.auth_token or "").strip() or client.credentials):
-                raise UsageError(_NO_KEY)
+                raise NoServiceError(_NO_KEY)
             if client.base_url.scheme not in ("http", "https"):
-                raise UsageError(
+                raise NoServiceError(
                     "The base URL must start with http:// or https://. Check --base-url or ANTHROPIC_BASE_URL."
                 )
             yield cls(client)
@@ -71,14 +73,18 @@ class AnthropicProvider:
         Returns whether the answer was a clear yes.
         """
         try:
-            with trio.move_on_after(2 * _CONNECT_SECONDS), self._translating_errors(model):
-                await self._client.get(f"/v1/models/{quote(model, safe='')}", cast_to=httpx2.Response)
-                return True
+            with trio.fail_after(_PROBE_SECONDS), self._translating_errors(model):
+                response = await self._client.get(f"/v1/models/{quote(model, safe='')}", cast_to=httpx2.Response)
+        except trio.TooSlowError:
+            raise ModelError(
+                Fault.UNREACHABLE, f"{self.endpoint} gave no answer in {_PROBE_SECONDS:g} s. {_CHECK_ADDRESS}"
+            ) from None
         except ModelError as error:
             names_model = error.status == 404 and f"model: {model}" in str(error)
-            if error.fault is Fault.UNREACHABLE or error.status == 401 or names_model:
+            if error.fault in (Fault.UNREACHABLE, Fault.WRONG_ENDPOINT) or error.status == 401 or names_model:
                 raise
-        return False
+            return False
+        return "json" in response.headers.get("content-type", "") and model.encode() in response.content
 
     async def stream(self, request: Request, progress: Progress) -> Reply:
         builder = ReplyBuilder(request.model, progress)
@@ -112,11 +118,12 @@ class AnthropicProvider:
 
     def _connection_error(self, cause: BaseException) -> ModelError:
         detail = str(cause) or type(cause).__name__
-        advice = "Check the network, and --base-url or ANTHROPIC_BASE_URL."
         if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
-            return ModelError(Fault.UNREACHABLE, f"Cannot reach {self.endpoint} ({detail}). {advice}")
-        if isinstance(cause, httpx2.SSEError):
-            return ModelError(Fault.INVALID, f"{self.endpoint} does not stream the Messages API ({detail}) {advice}")
+            return ModelError(Fault.UNREACHABLE, f"Cannot reach {self.endpoint} ({detail}). {_CHECK_ADDRESS}")
+        if isinstance(cause, httpx2.SSEError | httpx2.TooManyRedirects):
+            return ModelError(
+                Fault.WRONG_ENDPOINT, f"{self.endpoint} does not stream the Messages API ({detail}) {_CHECK_ADDRESS}"
+            )
         if isinstance(cause, httpx2.TimeoutException):
             return ModelError(
                 Fault.TRANSIENT, "The reply went silent. If the model is just slow, raise --idle-timeout."

@@ -54,7 +54,9 @@ def classify(status: int | None, body: object, model: str, headers: Mapping[str,
 
 
 def _fault(status: int, kind: str, message: str, details: str) -> Fault:
-    if "spend_limit_reached" in details or message.startswith("You have reached your specified"):
+    if "spend_limit_reached" in details or message.startswith(
+        ("You have reached your specified", "Your credit balance")
+    ):
         return Fault.SPEND_LIMIT
     if status == 400 and ("prompt is too long" in message or kind == "exceed_context_size_error"):
         return Fault.PROMPT_TOO_LONG

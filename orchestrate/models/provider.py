@@ -14,6 +14,7 @@ class Fault(StrEnum):
     OVERLOADED = auto()
     TRANSIENT = auto()
     UNREACHABLE = auto()
+    WRONG_ENDPOINT = auto()
     CREDENTIALS = auto()
     SPEND_LIMIT = auto()
     UNKNOWN_MODEL = auto()
@@ -26,9 +27,8 @@ class Fault(StrEnum):
         return self in (Fault.RATE_LIMITED, Fault.OVERLOADED, Fault.TRANSIENT, Fault.UNREACHABLE)
 
     @property
-    def stops_run(self) -> bool:
-        """No agent could get past it, so no task should be blamed for it."""
-        return self in (Fault.UNREACHABLE, Fault.CREDENTIALS, Fault.SPEND_LIMIT, Fault.UNKNOWN_MODEL)
+    def is_misconfiguration(self) -> bool:
+        return self in (Fault.UNREACHABLE, Fault.WRONG_ENDPOINT, Fault.CREDENTIALS, Fault.UNKNOWN_MODEL)
 
 
 class ModelError(OrchestrateError):
@@ -39,6 +39,8 @@ class ModelError(OrchestrateError):
         self.fault = fault
         self.status = status
         self.retry_after = retry_after
+        self.is_outage = False
+        """Retries ran out, and meanwhile no other agent got an answer either."""
 
 
 @dataclass

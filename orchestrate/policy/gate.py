@@ -3,14 +3,19 @@
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 from orchestrate.policy.access import Access, ReadsPath, RunsCommand, WritesPath
 
-Mode = Literal["default", "acceptEdits", "dontAsk", "bypassPermissions"]
+Mode = Literal["dontAsk", "default", "acceptEdits", "bypassPermissions"]
+"""From the narrowest to the widest."""
 
 # Files here decide what runs and what is allowed, so an agent that could write them could outrank its user.
 _PROTECTED_FOLDERS = frozenset({".git", ".claude", ".orchestrate"})
+
+
+def narrowest(mode: Mode, *others: Mode | None) -> Mode:
+    return min([mode, *(other for other in others if other)], key=get_args(Mode).index)
 
 
 @dataclass(frozen=True)
@@ -59,7 +64,6 @@ class Gate:
     """None when there is nobody to ask."""
     task_commands: Collection[str] = field(default_factory=tuple)
     """The present task's check. The user wrote it, or it passed this gate when the task was made."""
-    read_only_because: str | None = None
 
     async def check(self, call_id: str, tool: str, accesses: Sequence[Access]) -> Refusal | None:
         if tool in self.rules.deny:
@@ -72,9 +76,16 @@ class Gate:
                 return refusal
         return None
 
+    async def check_merge(self, call_id: str, paths: Sequence[Path]) -> Refusal | None:
+        """The edits passed a gate no wider than this one when they were made. But a command can write anywhere in its
+        worktree, so protected paths, and paths outside this agent's directory, are judged again.
+        """
+        inside = [path for path in paths if path.resolve().is_relative_to(self.territory.root)]
+        protected = [path for path in inside if _is_protected(path.relative_to(self.territory.root))]
+        doubtful = [*protected, *sorted(set(paths) - set(inside))]
+        return await self.check(call_id, "Merge", [WritesPath(path.parent.resolve() / path.name) for path in doubtful])
+
     def _judge(self, call_id: str, tool: str, access: Access) -> Refusal | Question | None:
-        if self.read_only_because and not isinstance(access, ReadsPath):
-            return Refusal(self.read_only_because)
         if isinstance(access, RunsCommand):
             return self._judge_command(call_id, access.command)
         return self._judge_path(call_id, tool, access)
@@ -92,13 +103,13 @@ class Gate:
         writes = isinstance(access, WritesPath)
         own_folders = (territory.scratch, territory.root) + (() if writes else (territory.outputs,))
         home = next((folder for folder in own_folders if path.is_relative_to(folder)), None)
-        parts = {part.casefold() for part in (path.relative_to(home) if home else path).parts}
-        if territory.confined and (home is None or (writes and ".git" in parts)):
+        local = path.relative_to(home) if home else path
+        if territory.confined and (home is None or (writes and ".git" in map(str.casefold, local.parts))):
             return Refusal(f"{path} is outside the files of your worktree, {territory.root}. Use a path inside it.")
         if self.rules.mode == "bypassPermissions":
             return None
         is_state = path.is_relative_to(territory.state) and not (home and home.is_relative_to(territory.state))
-        if writes and (is_state or parts & _PROTECTED_FOLDERS):
+        if writes and (is_state or _is_protected(local)):
             return Question(call_id, f"{tool} (protected)", str(path))
         if tool in self.rules.allow or (home and (not writes or self.rules.mode == "acceptEdits")):
             return None
@@ -112,3 +123,7 @@ class Gate:
         if question.tool == "Bash" and (commands := [*self.rules.own_commands, *self.task_commands]):
             reason += f" These exact commands are allowed: {', '.join(f'`{each}`' for each in commands)}."
         return Refusal(reason)
+
+
+def _is_protected(path: Path) -> bool:
+    return any(part.casefold() in _PROTECTED_FOLDERS for part in path.parts)

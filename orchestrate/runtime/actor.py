@@ -1,9 +1,11 @@
 """An agent as a member of a run: it has a place, a state on the roster, control mail, and ways to wait."""
 
 import os
+import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +13,15 @@ import trio
 
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.briefing import surroundings
+from orchestrate.agents.definitions import Definition
 from orchestrate.agents.turn import TurnEnd
 from orchestrate.concurrency import race
 from orchestrate.mailbox.mail import Notice, PermissionAnswer, PermissionRequest, ShutdownRequest
-from orchestrate.models.provider import Fault
+from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
-from orchestrate.policy.gate import Gate, Question, Refusal, Territory
+from orchestrate.policy.gate import Gate, Question, Refusal, Territory, narrowest
+from orchestrate.runtime import prompts
+from orchestrate.runtime.charter import Charter, Site
 from orchestrate.runtime.commands import command_environment
 from orchestrate.runtime.home import user_home
 from orchestrate.runtime.ledger import MeteredProvider
@@ -25,116 +30,152 @@ from orchestrate.runtime.run import Run
 from orchestrate.store.semaphore import Release
 from orchestrate.tasks import planning
 from orchestrate.tasks.task import Task
+from orchestrate.tools.background import BackgroundCommands
 from orchestrate.tools.contract import AnyTool, ToolError
 from orchestrate.tools.toolbox import Toolbox
 from orchestrate.tools.workspace import Workspace
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.git import Git
-from orchestrate.worktrees.worktree import Worktree
 
 
 class Actor(ABC):
     """Every kind of agent runs the same loop. A subclass says only what happens between turns."""
 
-    needs_place = True
-    """Whether it counts against `-j`."""
-
-    def __init__(self, run: Run, member: Member, tools: Iterable[AnyTool], worktree: Worktree | None) -> None:
+    def __init__(self, run: Run, member: Member, charter: Charter, site: Site) -> None:
         assert run.provider, "a run connects to its provider before it starts agents"
         self.run = run
         self.store = run.store
         self.member = member
         self.name = member.name
+        self.charter = charter
+        self.site = site
         self.task: Task | None = None
+        self.max_turns = run.options.max_turns
+        self.commands = BackgroundCommands(self._notify_self)
         self._release_place: Release | None = None
         self._resuming = trio.Lock()
         self._open_waits = 0
 
-        workspace, territory = self._ground(worktree)
+        workspace, territory = self._ground()
         self.gate = Gate(run.rules, territory, self._ask_user if run.record.can_ask else None)
         metered = MeteredProvider(run.provider, run.store.ledger, run.catalogue, self.name, self._task_id)
         self.agent = Agent(
             name=self.name,
             transcript=run.store.transcript(self.name),
             mailbox=run.store.mailbox,
-            toolbox=Toolbox(self.name, tools, workspace, self.gate, run.emit),
+            toolbox=Toolbox(self.name, workspace, self.gate, run.emit),
             model=Model(metered, run.throttle, run.options.fallback_model),
             catalogue=run.catalogue,
             emit=run.emit,
-            effort=run.options.effort,
         )
 
     @abstractmethod
     async def work(self) -> None:
-        """The actor's life. It ends by returning, or is cancelled at shutdown."""
+        """The actor's life. It starts from whatever the store holds, so starting and going on are the same."""
 
     async def set_status(self, task: Task, status: str, reason: str) -> str:
         """The model wants to start, complete or fail a task. Returns what to tell it."""
         raise ToolError(f"Only the teammate that holds task {task.id!r} can set it to {status}.")
 
     async def live(self) -> None:
-        """Work until done or asked to shut down. Shutdown needs nothing from the model, so it always succeeds."""
+        """Work until done or asked to shut down. Shutdown needs nothing from the model."""
         async with self.store.presence(self.name).held():
             try:
                 await self.agent.load()
-                await self.update_roster(pid=os.getpid())
-                await race(self.work, self._wait_for_shutdown)
+                async with self.commands.running():
+                    await race(self.work, self._wait_for_shutdown)
+                await self.update_roster(phase="leaving")
             finally:
                 self._give_up_place()
-                with trio.move_on_after(5, shield=True):
-                    await self.update_roster(state="stopped")
 
-    async def begin(self, model: str, prompt: str, first_words: str) -> None:
+    def equip(self, tools: Iterable[AnyTool], role: Definition | None) -> None:
+        """Take up a role. Its tools are already chosen; its mode can narrow what was inherited, never widen it."""
+        options, rules = self.run.options, self.run.rules
+        mode = narrowest(rules.mode, self.charter.mode, role.permission_mode if role else None)
+        self.gate.rules = replace(rules, mode=mode)
+        self.agent.toolbox.offer(tools)
+        self.agent.effort = (role.effort if role else None) or self.charter.effort or options.effort
+        self.max_turns = min(options.max_turns, (role.max_turns if role else None) or options.max_turns)
+
+    def move_to(self, site: Site) -> None:
+        """What the model has read stays read, since the new place is a copy of the old or the old of the new."""
+        old = self.agent.toolbox.workspace
+        self.site = site
+        self.agent.toolbox.workspace, self.gate.territory = self._ground()
+        self.agent.toolbox.workspace.take_over_from(old)
+
+    async def begin(self, model: str, prompt: str, first_words: str, mark: str | None = None) -> None:
         """Start a fresh conversation."""
-        system = [part for part in (prompt, self.run.options.append_system_prompt) if part and part.strip()]
-        await self.agent.begin(model, system, self._task_id())
-        git: Git | None
-        if self._worktree:
-            project, git = self.run.repository.checkout.root, self._worktree.git
-        else:
-            checkout = await Checkout.around(self.run.directory)
-            project, git = self.run.directory, checkout.git if checkout else None
-        root = self.agent.toolbox.workspace.root
-        await self.agent.tell(await surroundings(self.name, root, project, user_home(self.run.environment), git))
-        await self.agent.tell(first_words)
+        await self.agent.begin(model, self.system_prompt(prompt), self._task_id())
+        await self.agent.tell(f"{await self._surroundings()}\n\n{first_words}", mark)
+
+    async def tell_later(self, text: str) -> None:
+        """For use in the middle of a tool call, or before the conversation has begun."""
+        await self._notify_self(f"note/{secrets.token_hex(8)}", text)
+
+    def system_prompt(self, prompt: str) -> list[str]:
+        return [part for part in (prompt, self.run.options.append_system_prompt) if part and part.strip()]
 
     async def turn(self) -> TurnEnd:
         """One turn of the model. If it meets a fault that stops the whole run, this never returns."""
         await self.resume()
         end = await self.agent.run_turn()
-        if end.error and end.stops_run:
-            request = ShutdownRequest(end.explanation, misconfigured=end.error.fault is not Fault.SPEND_LIMIT)
+        if end.error and self._stops_run(end.error):
+            request = ShutdownRequest(end.explanation, misconfigured=end.error.fault.is_misconfiguration)
             await self.store.post(self.name, RUNTIME, f"halt/{self.name}", request)
             await trio.sleep_forever()
         await self.close_turn(cut_short=not end.succeeded)
         return end
 
+    async def turns_until_settled(self) -> TurnEnd:
+        """Go on until the model is done and has heard from everything that it started in the background."""
+        while (end := await self.turn()).succeeded and not self.agent.has_wrapped_up:
+            if self.commands.any_running or (await self.store.roster.read()).running_children(self.name):
+                await self.rest("waiting")
+                await race(self.agent.wait_for_mail, self._wait_for_own_background_work)
+            if not await self.agent.has_mail():
+                break
+        return end
+
+    async def dismiss_background_work(self, reason: str) -> None:
+        self.commands.stop_all()
+        for child in (await self.store.roster.read()).running_children(self.name):
+            await self.store.request_stop(self.name, reason, agent=child.name)
+        await self._wait_for_own_background_work()
+
     async def close_turn(self, *, cut_short: bool) -> None:
         """Leave nobody waiting: not for this agent's draft tasks, and not for its answer."""
-        await self.store.board.commit(planning.withdraw if cut_short else planning.publish, self.name)
+        await self.publish_drafts(cut_short=cut_short)
         while self.agent.owes_reply:
             asker, question = self.agent.owes_reply.popitem()
+            if self.member.is_child and asker == self.member.parent:
+                continue  # The child's report is the answer.
             words = self.agent.conversation.last_words or "(nothing)"
             text = f"{self.name} ended its turn without sending you an answer. Its last words were:\n{words}"
             await self.store.post(RUNTIME, asker, f"unanswered/{question}", Notice(text))
 
+    async def publish_drafts(self, *, cut_short: bool = False) -> None:
+        if (await self.store.board.read()).drafts:
+            await self.store.board.commit(planning.withdraw if cut_short else planning.publish, self.name)
+
     async def resume(self) -> None:
-        """Take a place, waiting for one if all are in use."""
+        """Take a place, waiting for one if all are in use. The agent that the user talks to needs none."""
         async with self._resuming:
-            if self.needs_place and not self._release_place:
+            if not self.member.is_leader and not self._release_place:
                 self._release_place = await self.store.places.acquire()
-            await self.update_roster(state="working")
+            await self.update_roster(state="working", phase="present")
 
     async def rest(self, state: State) -> None:
         """An agent that waits for others holds no place."""
         self._give_up_place()
-        await self.update_roster(state=state)
+        await self.update_roster(state=state, phase="present")
 
     @asynccontextmanager
-    async def waiting(self) -> AsyncIterator[None]:
+    async def waiting(self, *, for_others: bool = False) -> AsyncIterator[None]:
         """Rest in the middle of a turn. Calls that run side by side may wait at the same time."""
         self._open_waits += 1
         try:
+            if for_others:  # They may be waiting for its tasks.
+                await self.publish_drafts()
             await self.rest("waiting")
             yield
         finally:
@@ -143,21 +184,31 @@ class Actor(ABC):
             await self.resume()
 
     async def update_roster(self, **facts: Any) -> None:
-        facts |= {"task": self._task_id(), "worktree": self._worktree and str(self._worktree.path)}
-        if any(getattr(self.member, name) != value for name, value in facts.items()):
+        worktree = self.site.worktree and str(self.store.worktrees / self.site.worktree)
+        facts |= {"task": self._task_id(), "worktree": worktree, "pid": os.getpid()}
+        if "due" in facts or any(getattr(self.member, name) != value for name, value in facts.items()):
             roster = await self.store.roster.update(lambda roster: amend(roster, self.name, **facts))
             self.member = roster.members[self.name]
 
-    def move_to(self, worktree: Worktree) -> None:
-        self.agent.toolbox.workspace, self.gate.territory = self._ground(worktree)
+    async def _surroundings(self) -> str:
+        root, home = Path(self.site.directory), user_home(self.run.environment)
+        if self.site.worktree:
+            worktree = self.run.worktree(self.site.worktree)
+            project = self.run.repository.checkout.root / root.relative_to(worktree.path)
+            text = await surroundings(self.name, root, project, home, worktree.git)
+        else:
+            checkout = await Checkout.around(root)
+            text = await surroundings(self.name, root, root, home, checkout.git if checkout else None)
+        return f"{text}\n{prompts.agent_types(self.run)}" if self.agent.toolbox.offers("Agent") else text
 
-    def _ground(self, worktree: Worktree | None) -> tuple[Workspace, Territory]:
-        self._worktree = worktree
-        root: Path = worktree.path if worktree else self.run.directory
-        environment = command_environment(self.run, self.name, self.member.slot, root if worktree else None)
-        scratch = self.store.scratch / self.name
-        territory = Territory(root, self.run.home.path, scratch, self.store.outputs, confined=worktree is not None)
-        return Workspace(root, root, environment, self.store.outputs / self.name), territory
+    def _ground(self) -> tuple[Workspace, Territory]:
+        root = Path(self.site.directory)
+        worktree = self.store.worktrees / self.site.worktree if self.site.worktree else None
+        environment = command_environment(self.run, self.name, self.member.slot, worktree)
+        scratch, outputs = self.store.scratch / self.name, self.store.outputs
+        aliases = tuple(map(Path, self.site.aliases))
+        workspace = Workspace(root, root, environment, outputs / self.name, aliases=aliases, background=self.commands)
+        return workspace, Territory(root, self.run.home.path, scratch, outputs, confined=worktree is not None)
 
     def _task_id(self) -> str | None:
         return self.task.id if self.task else None
@@ -167,9 +218,23 @@ class Actor(ABC):
             self._release_place()
             self._release_place = None
 
+    def _stops_run(self, error: ModelError) -> bool:
+        """Whether no agent could get past this, so that no task should be blamed for it."""
+        if error.fault is Fault.UNKNOWN_MODEL:  # One that another agent picked for this one is that agent's mistake.
+            return self.member.is_leader or self.agent.conversation.opening.model == self.run.options.model
+        if error.fault.is_misconfiguration or error.fault is Fault.SPEND_LIMIT:
+            return True
+        return error.is_outage and self.member.kind in ("teammate", "lead")  # The others have someone to tell.
+
+    async def _notify_self(self, mail_id: str, text: str) -> None:
+        await self.store.post(RUNTIME, self.name, mail_id, Notice(text))
+
+    async def _wait_for_own_background_work(self) -> None:
+        await self.commands.wait_for_all()
+        await self.store.roster.until(lambda roster: not roster.running_children(self.name))
+
     async def _wait_for_shutdown(self) -> None:
-        requests = await self.store.mailbox.wait(self.name, lambda mail: isinstance(mail.body, ShutdownRequest))
-        await self.store.mailbox.acknowledge(self.name, [mail.id for mail in requests])
+        await self.store.mailbox.wait(self.name, lambda mail: isinstance(mail.body, ShutdownRequest))
 
     async def _ask_user(self, question: Question) -> Refusal | None:
         request_id = f"permission/{question.call_id}"

@@ -32,14 +32,14 @@ _PACKAGE_CACHES = {
 }
 
 
+def without_keys(environment: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environment.items() if not name.startswith(_PROVIDER_KEYS)}
+
+
 def command_environment(run: Run, name: str, slot: int, worktree: Path | None) -> dict[str, str]:
     scratch = run.store.scratch / name
     scratch.mkdir(parents=True, exist_ok=True)
-    inherited = {
-        variable: value
-        for variable, value in run.environment.items()
-        if not variable.startswith(_PROVIDER_KEYS) and variable not in REPOSITORY_VARIABLES
-    }
+    inherited = {key: value for key, value in without_keys(run.environment).items() if key not in REPOSITORY_VARIABLES}
     if worktree:
         inherited = redirect(inherited, run.repository.checkout.root, worktree)
         inherited |= {variable: str(run.store.package_cache / tool) for variable, tool in _PACKAGE_CACHES.items()}

@@ -25,6 +25,10 @@ class Finding(msgspec.Struct, frozen=True):
     detail: str
 
 
+class _DoubtError(OrchestrateError):
+    pass
+
+
 @dataclass(frozen=True)
 class Doctor:
     directory: Path
@@ -39,6 +43,7 @@ class Doctor:
             await _finding("model", self._model),
             self._program("rg", "Searches work without it, but more slowly. Install ripgrep."),
             self._program("git-lfs", "Only repositories that use Git LFS need it."),
+            self._program("tmux", "Only --backend tmux needs it."),
         ]
 
     async def _repository(self) -> str:
@@ -64,7 +69,9 @@ class Doctor:
         ) as provider:
             if await provider.probe(model):
                 return f"{provider.endpoint} accepts the key and knows {model}"
-            return f"{provider.endpoint} is there, but cannot confirm the key or {model} without a paid call"
+            raise _DoubtError(
+                f"{provider.endpoint} is there, but does not confirm the key or {model} without a paid call."
+            )
 
     def _program(self, name: str, advice: str) -> Finding:
         path = shutil.which(name, path=self.environment.get("PATH"))
@@ -75,4 +82,4 @@ async def _finding(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
     try:
         return Finding(name, "ok", well_formed(await check()))
     except OrchestrateError as error:
-        return Finding(name, "error", well_formed(str(error)))
+        return Finding(name, "warning" if isinstance(error, _DoubtError) else "error", well_formed(str(error)))

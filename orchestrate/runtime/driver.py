@@ -36,9 +36,7 @@ AskUser = Callable[[str, PermissionRequest], Awaitable[Answer]]
 WindDown = Callable[[], Awaitable[None]]
 
 
-async def drive(
-    run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: WindDown | None, ask: AskUser | None
-) -> None:
+async def drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: WindDown, ask: AskUser | None) -> None:
     """Do `work` until it ends or a stop is requested. Unless it never started, the run is then wound down."""
     verdict: Verdict | None = Verdict("stopped", "The run was cancelled.")
     try:
@@ -56,10 +54,6 @@ async def drive(
         if verdict:
             with trio.CancelScope(shield=True):
                 await _close(run, verdict, wind_down)
-
-
-async def request_stop(store: RunStore, reason: str) -> None:
-    await store.post("user", RUNTIME, "stop", ShutdownRequest(reason))
 
 
 @asynccontextmanager
@@ -84,17 +78,18 @@ async def connected(run: Run, models: Iterable[str]) -> AsyncIterator[None]:
         yield
 
 
-async def _close(run: Run, verdict: Verdict, wind_down: WindDown | None) -> None:
+async def _close(run: Run, verdict: Verdict, wind_down: WindDown) -> None:
     try:
-        if wind_down:
-            await wind_down()
+        await wind_down()
     finally:
         reason = verdict.reason and well_formed(verdict.reason)
         await run.store.amend_record(state=verdict.state, reason=reason, ended_at=time.time())
 
 
 async def _wait_for_stop(store: RunStore) -> Verdict:
-    mail = await store.mailbox.wait(RUNTIME, lambda mail: isinstance(mail.body, ShutdownRequest))
+    mail = await store.mailbox.wait(
+        RUNTIME, lambda mail: isinstance(mail.body, ShutdownRequest) and not mail.body.agent
+    )
     await store.mailbox.acknowledge(RUNTIME, [each.id for each in mail])
     request = mail[0].body
     assert isinstance(request, ShutdownRequest)

@@ -2,12 +2,13 @@
 
 import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import trio
+from msgspec.structs import replace
 
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runtime.options import Options
@@ -72,6 +73,32 @@ class Home:
                 await trio.to_thread.run_sync(lambda: remove_tree(folder, within=self.runs))
             raise
 
+    @asynccontextmanager
+    async def reopen(self, run_id: str, options: Options, *, can_ask: bool) -> AsyncIterator[RunStore]:
+        """The run counts as alive again inside the block. A `UsageError` puts its record back as it was."""
+        folder = self.runs / run_id
+        store = RunStore(folder, replace(read_record(folder), options=options))
+        async with AsyncExitStack() as stack:
+            with trio.move_on_after(1) as patience:  # Long enough for someone who is only looking.
+                await stack.enter_async_context(store.presence(RUNTIME).held())
+            if patience.cancelled_caught:
+                raise UsageError(
+                    f'Run {run_id} is still running. To write to it: orchestrate send main "…" --run {run_id}'
+                )
+            before = await store.record.read()
+            for name in (RUNTIME, *(await store.roster.read()).members):  # It was meant for an earlier sitting.
+                if control := [mail.id for mail in await store.mailbox.unread(name) if mail.is_control]:
+                    await store.mailbox.acknowledge(name, control)
+            await store.amend_record(
+                options=options, can_ask=can_ask, state="running", reason=None, ended_at=None, ending=None
+            )
+            try:
+                yield store
+            except UsageError:
+                with trio.CancelScope(shield=True):
+                    await store.record.update(lambda _: before)
+                raise
+
     def records(self, on_unreadable: Callable[[OrchestrateError], None] = lambda _: None) -> list[RunRecord]:
         """Newest first. One run that cannot be read does not hide the others."""
         records = []
@@ -85,14 +112,19 @@ class Home:
     def open(self, run_id: str) -> RunStore:
         return RunStore(self.runs / run_id, read_record(self.runs / run_id))
 
-    async def find(self, prefix: str | None, directory: Path, *, with_branch: bool = False) -> RunStore:
+    async def find(
+        self, prefix: str | None, directory: Path, *, only: Literal["branch", "exec"] | None = None
+    ) -> RunStore:
         """The run with this id or unique prefix; by default the project's latest."""
         if prefix is None:
             project = await project_of(directory)
             for record in self.records():
-                if record.project == project and (record.branch or not with_branch):
+                if (
+                    record.project == project
+                    and {None: True, "branch": record.branch, "exec": record.kind == "exec"}[only]
+                ):
                     return self.open(record.id)
-            what = "run with a branch" if with_branch else "run"
+            what = {None: "run", "branch": "run with a branch", "exec": "exec job"}[only]
             raise UsageError(f"There is no {what} for {directory} yet. To list every project's: orchestrate runs --all")
         matches = [run_id for run_id in self._ids() if prefix and run_id.startswith(prefix.lower())]
         if len(matches) > 1:

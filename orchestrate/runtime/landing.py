@@ -23,6 +23,7 @@ def queue_commands(run: Run) -> ProjectCommands:
 
 async def land_submissions(run: Run) -> None:
     """Runs until cancelled. Whatever is submitted while one batch is being checked forms the next."""
+    await run.store.board.until(_submitted)  # A job has no branch until it starts a team.
     commands = queue_commands(run)
     assert run.record.base
     queue = MergeQueue(
@@ -54,7 +55,7 @@ async def publish_branch(run: Run, tip: str) -> str | None:
 async def _record(run: Run, queue: MergeQueue, tasks: Mapping[str, Task], outcomes: Sequence[Outcome]) -> None:
     if any(isinstance(outcome, Landed) for outcome in outcomes):
         tip = await run.repository.tip()
-        await run.store.amend_record(tip=tip, tolerated_failure=queue.tolerated_failure)
+        await run.amend(tip=tip, tolerated_failure=queue.tolerated_failure)
         await publish_branch(run, tip)  # If the user has it checked out, the end of the run tries again and says so.
     for outcome in outcomes:
         task = tasks[outcome.task_id]

@@ -1,25 +1,40 @@
 """Where runs begin: from what a user asked for to a run that is ready to be driven."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+import resource
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+import trio
 from msgspec.structs import replace
 
+from orchestrate.agents.definitions import Definition, Library
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Catalogue
-from orchestrate.runtime.driver import AskUser
+from orchestrate.runtime.driver import AskUser, Verdict, drive
 from orchestrate.runtime.home import Home
-from orchestrate.runtime.options import Options
+from orchestrate.runtime.hosts.tmux import check_tmux
+from orchestrate.runtime.job import job
+from orchestrate.runtime.leader import Input
+from orchestrate.runtime.library import find_definitions
+from orchestrate.runtime.options import JOB_DEFAULTS, Options
 from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_store import RunKind, RunStore
+from orchestrate.runtime.run_store import Definitions, RunKind, RunStore
 from orchestrate.runtime.settings import load_settings
-from orchestrate.runtime.solo import run_solo
-from orchestrate.runtime.swarm import run_swarm
-from orchestrate.runtime.validation import check_task, settle_options
+from orchestrate.runtime.structured_output import check_schema
+from orchestrate.runtime.swarm import swarm
+from orchestrate.runtime.validation import check_task, find_definition, settle_options
+from orchestrate.runtime.wind_down import wind_down
 from orchestrate.tasks.plan import Plan, read_plan
+from orchestrate.tools.contract import AnyTool
+
+Chosen = Mapping[str, Any]
+"""The fields of `Options` that the user gave. The rest are defaults or, on resuming, what was stored."""
+
+_FIXED_AT_START = ("coordinator", "agent", "branch", "isolated", "include_dirty", "setup")
 
 
 @dataclass(frozen=True)
@@ -28,6 +43,8 @@ class Launch:
 
     store: RunStore
     go: Callable[[], Awaitable[None]]
+    """Afterwards the store says how it went. Raises `UsageError` if it could not start."""
+    is_resumed: bool = False
 
 
 @dataclass(frozen=True)
@@ -35,46 +52,109 @@ class Launcher:
     directory: Path
     environment: Mapping[str, str]
     ask: AskUser | None = None
+    own_tools: Sequence[AnyTool] = ()
 
     @asynccontextmanager
-    async def swarm(self, goal: str | None, plan_file: Path | None, options: Options) -> AsyncIterator[Launch]:
+    async def swarm(self, goal: str | None, plan: Path | Plan | None, chosen: Chosen) -> AsyncIterator[Launch]:
         goal = goal if goal and goal.strip() else None
-        if goal is None and plan_file is None:
+        if goal is None and plan is None:
             raise UsageError(
                 'Give a goal or a plan, such as:\n  orchestrate run "Add a --json flag" --verify "pytest -q"'
             )
-        if options.lead_model and goal is None:
+        if chosen.get("lead_model") and goal is None:
             raise UsageError("--lead-model needs a goal: a plan alone runs with no lead.")
-        plan = _read_plan(self.directory / plan_file) if plan_file else Plan(tasks=(), verify=None, setup=None)
-        verify = plan.verify if options.verify is None else options.verify
-        setup = plan.setup if options.setup is None else options.setup
-        async with self._new_run("run", goal, replace(options, verify=verify, setup=setup)) as run:
-            yield Launch(run.store, partial(run_swarm, run, plan.tasks, self.ask))
+        library = await find_definitions(self.directory, self.environment, self.own_tools)
+        planned = _checked_plan(self.directory / plan if isinstance(plan, Path) else plan, library)
+        options = Options(**{"verify": planned.verify, "setup": planned.setup, **chosen})
+        async with self._new_run("run", goal, options, library) as run:
+            yield self._launch(run, partial(swarm, run, planned.tasks))
 
     @asynccontextmanager
-    async def solo(self, prompt: str, options: Options) -> AsyncIterator[Launch]:
-        if not prompt.strip():
+    async def job(
+        self, prompt: str | None, chosen: Chosen, input_closed: trio.Event | None = None
+    ) -> AsyncIterator[Launch]:
+        """With `input_closed`, the job waits for mail from the user until that is set, and needs no prompt."""
+        if not (prompt and prompt.strip()) and input_closed is None:
             raise UsageError('The prompt is empty. Try: orchestrate exec "Explain this project"')
-        async with self._new_run("exec", prompt, options) as run:
-            yield Launch(run.store, partial(run_solo, run, self.ask))
+        library = await find_definitions(self.directory, self.environment, self.own_tools)
+        role = find_definition(library.definitions, chosen["agent"]) if chosen.get("agent") else None
+        options = Options(**{**JOB_DEFAULTS, **_from_role(role), **chosen})
+        async with self._new_run("exec", prompt, options, library) as run:
+            yield self._launch(run, partial(job, run, Input(prompt, input_closed)))
 
     @asynccontextmanager
-    async def _new_run(self, kind: RunKind, prompt: str | None, options: Options) -> AsyncIterator[Run]:
+    async def resumed_job(
+        self, prefix: str | None, prompt: str | None, chosen: Chosen, input_closed: trio.Event | None = None
+    ) -> AsyncIterator[Launch]:
+        """Go on with a job's conversation. With no prompt, it reads the mail that has queued up."""
         home = Home.locate(self.environment)
+        found = await home.find(prefix, self.directory, only="exec")
+        record = await found.record.read()
+        if record.kind != "exec":
+            raise UsageError(f"Run {record.id} is a swarm, and `exec --resume` goes on with jobs only.")
+        for name in _FIXED_AT_START:
+            if name in chosen and chosen[name] != getattr(record.options, name):
+                raise UsageError(f"--{name.replace('_', '-')} cannot be changed on resuming. Leave it out.")
+        options = self._settle(replace(record.options, **chosen), home)
+        async with home.reopen(record.id, options, can_ask=self.ask is not None) as store:
+            run = await Run.attach(store, self.environment, self.own_tools)
+            yield self._launch(
+                run,
+                partial(job, run, Input(prompt if prompt and prompt.strip() else None, input_closed)),
+                is_resumed=True,
+            )
+
+    def _launch(self, run: Run, work: Callable[[], Awaitable[Verdict]], *, is_resumed: bool = False) -> Launch:
+        if run.options.backend == "tmux":
+            check_tmux(run)
+        _allow_many_open_files()
+        return Launch(run.store, partial(drive, run, work, partial(wind_down, run), self.ask), is_resumed)
+
+    def _settle(self, options: Options, home: Home) -> Options:
+        if self.own_tools and options.backend != "task":
+            raise UsageError("Python tools run in this process, so they need the backend 'task'.")
+        if options.json_schema is not None:
+            check_schema(options.json_schema)
         catalogue = Catalogue.load(load_settings(home.path).models)
-        options = settle_options(options, catalogue)
+        return settle_options(options, catalogue, [tool.name for tool in self.own_tools])
+
+    @asynccontextmanager
+    async def _new_run(
+        self, kind: RunKind, prompt: str | None, options: Options, library: Library
+    ) -> AsyncIterator[Run]:
+        home = Home.locate(self.environment)
+        options = self._settle(options, home)
         async with home.new_run(kind, prompt, options, self.directory.resolve(), can_ask=self.ask is not None) as store:
-            yield Run(home, store, await store.record.read(), self.environment, catalogue)
+            await store.definitions.update(lambda _: Definitions(library.definitions))
+            run = await Run.attach(store, self.environment, self.own_tools)
+            for warning in library.warnings:
+                await run.warn(warning)
+            yield run
 
 
-def _read_plan(path: Path) -> Plan:
-    plan = read_plan(path)
-    owners: dict[str, str] = {}
+def _from_role(role: Definition | None) -> dict[str, Any]:
+    if role is None:
+        return {}
+    return {"isolated": role.isolated} | ({"model": role.model} if role.model else {})
+
+
+def _checked_plan(source: Path | Plan | None, library: Library) -> Plan:
+    plan = read_plan(source) if isinstance(source, Path) else source or Plan(tasks=(), verify=None, setup=None)
     for task in plan.tasks:
         try:
-            check_task(task)
+            check_task(task, library.definitions)
         except UsageError as error:
-            raise UsageError(f"{path}: {error}") from error
+            raise UsageError(f"{source}: {error}" if isinstance(source, Path) else str(error)) from error
     # Names are unique whatever their letter case, so `Ann` and `ann` are one teammate.
+    owners: dict[str, str] = {}
     tasks = (replace(t, assignee=t.assignee and owners.setdefault(t.assignee.lower(), t.assignee)) for t in plan.tasks)
     return Plan(tasks=tuple(tasks), verify=plan.verify, setup=plan.setup)
+
+
+def _allow_many_open_files() -> None:
+    """Each agent holds a few locks, doorbells and a connection, and the usual soft limit is 256 or 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_240 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,9 +1,21 @@
 """The choices that shape a run. They are stored with it, so every process that joins it sees the same."""
 
+from typing import Annotated, Any, Literal
+
 import msgspec
 
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.gate import Mode
+
+MAX_SECONDS = 10_000_000
+
+Backend = Literal["task", "process", "tmux"]
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Positive = Annotated[int, msgspec.Meta(ge=1)]
+_Seconds = Annotated[float, msgspec.Meta(ge=0.1, le=MAX_SECONDS)]
+
+JOB_DEFAULTS: dict[str, Any] = {"agents": 16}
+"""Where a job differs from a swarm."""
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
@@ -12,8 +24,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     fallback_model: str | None = None
     effort: Effort | None = None
     base_url: str | None = None
-    idle_timeout: float = 90.0
-    max_turns: int = 200
+    idle_timeout: _Seconds = 90.0
+    max_turns: _Positive = 200
 
     system_prompt: str | None = None
     append_system_prompt: str | None = None
@@ -22,12 +34,21 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     allow: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
 
-    agents: int = 4
+    agents: Annotated[_Positive, msgspec.Meta(le=10_000)] = 4
+    backend: Backend = "task"
+    max_subagents: _Count = 256
+    max_depth: _Count = 2
+
+    coordinator: bool = False
+    agent: str | None = None
+    isolated: bool = False
+    json_schema: dict[str, Any] | None = None
+
     verify: str | None = None
     setup: str | None = None
-    verify_timeout: float = 1800.0
+    verify_timeout: _Seconds = 1800.0
     branch: str | None = None
-    attempts: int = 3
+    attempts: _Positive = 3
     include_dirty: bool = False
     allow_failing_base: bool = False
     dry_run: bool = False

@@ -1,7 +1,8 @@
-"""Everything that can be found wrong with a swarm before any money is spent."""
+"""Everything that can be found wrong with a swarm before any money is spent on it."""
 
 import shlex
 from dataclasses import replace
+from pathlib import Path
 
 from orchestrate.agents.instructions import find_instructions
 from orchestrate.errors import UsageError
@@ -9,43 +10,45 @@ from orchestrate.runtime.home import user_home
 from orchestrate.runtime.landing import queue_commands
 from orchestrate.runtime.run import Run
 from orchestrate.text import listing, plural
-from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.git import check_git_version
-from orchestrate.worktrees.isolation import ImportProbe, check_setup_is_local
+from orchestrate.worktrees.isolation import ImportProbe
 from orchestrate.worktrees.manifests import suggest_setup
-from orchestrate.worktrees.repository import Repository
 
 # With no check for the whole run, this shows where the tasks' own checks would import from.
 _ANY_PYTHON = "if [ -x .venv/bin/python ]; then .venv/bin/python -c ''; else python3 -c ''; fi"
 
 
-async def open_repository(run: Run) -> None:
-    """Check the user's repository, and give the run its private one."""
-    options = run.options
-    await check_git_version()
-    checkout = await Checkout.find(run.directory)
-    head = await checkout.head()
+async def open_branch(run: Run, *, include_dirty: bool) -> None:
+    """Check the user's repository and give the run its base and branch, unless it has them."""
+    options, repository = run.options, await run.open_repository()
+    checkout = repository.checkout
+    if run.record.base:
+        return
     branch = None if options.dry_run else options.branch or f"orchestrate/{run.store.id}"
     if chosen := branch or options.branch:
         await checkout.check_new_branch(chosen)
-    if options.setup:
-        check_setup_is_local(options.setup)
-    find_instructions(checkout.root, user_home=user_home(run.environment))  # An unreadable one would fail every task.
 
-    run.private_repository = await Repository.create(
-        run.store.repository, checkout, include_dirty=options.include_dirty, setup_command=options.setup
-    )
-    base = await run.repository.tip()
-    run.record = await run.store.amend_record(base=base, tip=base, base_is_snapshot=base != head, branch=branch)
-    if not options.include_dirty and (dirty := await checkout.uncommitted_paths()):
+    head = await checkout.head()
+    base = await repository.snapshot_checkout() if include_dirty else head
+    await repository.advance(await repository.tip(), base)
+    await run.amend(base=base, tip=base, base_is_snapshot=base != head, branch=branch)
+    if not include_dirty and (dirty := await checkout.uncommitted_paths()):
         await run.warn(
             f"The run starts from HEAD, without your uncommitted changes to {listing(dirty, 3)}. "
             "To take them along, add --include-dirty."
         )
 
 
+async def check_instructions(run: Run, directory: Path) -> None:
+    """An unreadable file would fail every agent."""
+    for file in find_instructions(directory, user_home=user_home(run.environment)):
+        if file.leads_outside:
+            await run.warn(f"{file.source} is a link that leads out of the project, so it is not read. Make it a copy.")
+
+
 async def check_base(run: Run) -> None:
     """Run `--setup` and `--verify` in a fresh worktree of the base, which the merge queue then keeps."""
+    if run.record.base_is_checked:
+        return
     await _say_what_agents_may_do(run)
     commands = replace(queue_commands(run), keeps_output=False)
     root = run.repository.checkout.root
@@ -67,8 +70,8 @@ async def check_base(run: Run) -> None:
     probe.check()
     if failure and not run.options.allow_failing_base:
         raise UsageError(f"{failure}\n\n{_advice_on_failing_base(run)}")
+    await run.amend(base_is_checked=True, tolerated_failure=failure)
     if failure:
-        run.record = await run.store.amend_record(tolerated_failure=failure)
         await run.warn("--verify fails on the base. Work lands unverified until it first passes.")
     elif not run.options.verify and not has_own_checks:
         await run.warn("There is no --verify, so work will land unchecked.")

@@ -1,18 +1,24 @@
 """The JSON objects that describe a run. Scripts rely on these fields: add to them, and never change one."""
 
 import time
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.transcript import Replied
+from orchestrate.agents.turn import Ending
 from orchestrate.models.messages import Usage
 from orchestrate.runtime.ledger import Spending, Total
 from orchestrate.runtime.roster import MAIN, RUNTIME, Kind, Member, State
 from orchestrate.runtime.run_store import RunRecord, RunState, RunStore
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Status, Task
+
+_ERROR_SUBTYPES: dict[Ending | None, str] = {
+    Ending.MAX_TURNS: "error_max_turns",
+    Ending.STRUCTURED_OUTPUT: "error_max_structured_output_retries",
+}
 
 
 class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -38,6 +44,8 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
 class AgentResult(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     kind: Kind
+    parent: str | None
+    role: str | None
     state: State
     pid: int | None
     worktree: str | None
@@ -75,7 +83,7 @@ class Denial(msgspec.Struct, frozen=True):
 
 
 class ExecResult(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", tag="result"):
-    subtype: Literal["success", "error_max_turns", "error_during_execution"]
+    subtype: str
     is_error: bool
     result: str | None
     errors: list[str]
@@ -91,6 +99,11 @@ class ExecResult(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", ta
     usage: Usage
     model_usage: dict[str, ModelUsage] = msgspec.field(name="modelUsage")
     permission_denials: list[Denial]
+    structured_output: Any
+    branch: str | None
+    """Where the work of a team or of a coordinator's workers has landed."""
+    unmerged: dict[str, str]
+    """The branch of each agent whose own worktree held changes that nobody merged."""
 
 
 class Observer:
@@ -117,10 +130,14 @@ class Observer:
     async def agents(self) -> list[AgentResult]:
         spending = await self.spending()
         members = (await self._store.roster.read()).members.values()
-        absent = {m.name for m in members if m.pid and not m.is_gone and not self._store.presence(m.name).is_held()}
+        absent = {member.name for member in members if self._is_absent(member)}
         if absent:  # Look again, in case they stopped in good order meanwhile.
             members = (await self._store.roster.read()).members.values()
-        return [_agent(member, member.name in absent, spending) for member in members]
+        return [_agent(member, member.name in absent and self._is_absent(member), spending) for member in members]
+
+    def _is_absent(self, member: Member) -> bool:
+        keeper = member.name if member.phase == "present" else RUNTIME
+        return not member.is_gone and not self._store.presence(keeper).is_held()
 
     async def run_result(self) -> RunResult:
         record, agents, spending = await self.record(), await self.agents(), await self.spending()
@@ -134,7 +151,7 @@ class Observer:
             result=record.result,
             total_cost_usd=spending.total.cost_usd,
             usage=spending.total.usage,
-            tasks=[_task(task, board, spending) for task in board.tasks.values()],
+            tasks=[task_result(task, board, spending) for task in board.tasks.values()],
             agents=agents,
             deleted_tests=list(record.deleted_tests),
             duration_ms=_duration_ms(record),
@@ -142,18 +159,19 @@ class Observer:
 
     async def exec_result(self) -> ExecResult:
         record, spending = await self.record(), await self.spending()
-        conversation = Conversation()
-        stop_reason = None
-        for entry in (await self._store.transcript(MAIN).read())[0]:
-            conversation.apply(entry)
-            stop_reason = entry.stop_reason if isinstance(entry, Replied) else stop_reason
-        succeeded = record.state == "completed"
+        members = (await self._store.roster.read()).members.values()
+        conversations = {member.name: Conversation() for member in members} | {MAIN: Conversation()}
+        stop_reason, unmerged = None, {}
+        for name, each in conversations.items():
+            for entry in (await self._store.transcript(name).read())[0]:
+                each.apply(entry)
+                stop_reason = entry.stop_reason if name == MAIN and isinstance(entry, Replied) else stop_reason
+            if (work := (await self._store.charter(name).read()).work) and work.branch:
+                unmerged[name] = work.branch
+        # A job that stays for more input has a result each time it settles.
+        succeeded = record.state == "completed" or (record.state, record.ending) == ("running", Ending.COMPLETED)
         return ExecResult(
-            subtype="success"
-            if succeeded
-            else "error_max_turns"
-            if record.ending == "max_turns"
-            else "error_during_execution",
+            subtype="success" if succeeded else _ERROR_SUBTYPES.get(record.ending, "error_during_execution"),
             is_error=not succeeded,
             result=record.result,
             errors=[record.reason] if record.reason else [],
@@ -161,9 +179,11 @@ class Observer:
             session_id=record.id,
             duration_ms=_duration_ms(record),
             duration_api_ms=round(spending.total.seconds * 1000),
-            num_turns=conversation.replies,
+            num_turns=conversations[MAIN].replies,
             stop_reason=stop_reason,
-            terminal_reason=record.ending or "interrupted",
+            terminal_reason="interrupted"
+            if record.state == "stopped" and record.ending is not Ending.MAX_TURNS
+            else record.ending,
             api_error_status=record.api_error_status,
             total_cost_usd=spending.total.cost_usd,
             usage=spending.total.usage,
@@ -171,7 +191,12 @@ class Observer:
                 model: ModelUsage(**msgspec.structs.asdict(total.usage), cost_usd=total.cost_usd)
                 for model, total in spending.by_model.items()
             },
-            permission_denials=[Denial(call.name, call.id, call.input) for call in conversation.denied],
+            permission_denials=[
+                Denial(call.name, call.id, call.input) for each in conversations.values() for call in each.denied
+            ],
+            structured_output=record.structured_output,
+            branch=record.branch,
+            unmerged=unmerged,
         )
 
 
@@ -181,7 +206,7 @@ def _duration_ms(record: RunRecord) -> int:
     return round((end - record.started_at) * 1000)
 
 
-def _task(task: Task, board: BoardState, spending: Spending) -> TaskResult:
+def task_result(task: Task, board: BoardState, spending: Spending) -> TaskResult:
     return TaskResult(
         id=task.id,
         subject=task.subject,
@@ -207,7 +232,9 @@ def _agent(member: Member, is_absent: bool, spending: Spending) -> AgentResult:
     return AgentResult(
         name=member.name,
         kind=member.kind,
-        state="dead" if is_absent and not member.is_gone else member.state,
+        parent=member.parent,
+        role=member.role,
+        state="dead" if is_absent else member.state,
         pid=member.pid,
         worktree=member.worktree,
         task=member.task,

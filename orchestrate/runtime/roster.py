@@ -1,31 +1,48 @@
-"""Who is in a run, and what each is doing."""
+"""Who is in a run and what each is doing, and the pure functions that change that."""
 
+from collections.abc import Iterator
+from itertools import count
 from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
 from orchestrate.errors import OrchestrateError
+from orchestrate.tasks.task import Task
 from orchestrate.text import check_agent_name
 
-Kind = Literal["main", "lead", "teammate"]
+Kind = Literal["main", "lead", "coordinator", "teammate", "subagent", "fork"]
 State = Literal["working", "waiting", "idle", "stopped", "dead"]
 
 LEAD = "lead"
 MAIN = "main"
+USER = "user"
 RUNTIME = "runtime"
 """The inbox of the process that drives the run, and the sender of its mail."""
 MERGE_QUEUE = "merge-queue"
-RESERVED_NAMES = (LEAD, MAIN, RUNTIME, MERGE_QUEUE, "user")
+RESERVED_NAMES = (LEAD, MAIN, USER, RUNTIME, MERGE_QUEUE)
 
 
-class Member(msgspec.Struct, frozen=True, kw_only=True):
+class Member(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     kind: Kind
+    parent: str | None = None
+    origin: str | None = None
+    """The tool call that spawned it. Replaying that call spawns nothing."""
+    role: str | None = None
+    """The name of its agent definition."""
+    can_edit: bool = True
     pooled: bool = False
     """Takes any task, and starts each with a fresh context."""
+    foreground: bool = False
+    """Its parent is blocked until it ends."""
     slot: int = 0
-    state: State = "idle"
+
+    state: State = "waiting"
+    phase: Literal["wanted", "present", "leaving"] = "wanted"
+    """An actor that ends in any phase but `leaving` has died."""
+    due: bool = False
+    """It has something to take up: mail that came as it was ending, or work that the run's end interrupted."""
     pid: int | None = None
     worktree: str | None = None
     task: str | None = None
@@ -34,19 +51,84 @@ class Member(msgspec.Struct, frozen=True, kw_only=True):
     def is_gone(self) -> bool:
         return self.state in ("stopped", "dead")
 
+    @property
+    def is_leader(self) -> bool:
+        return self.kind in ("main", "lead", "coordinator")
+
+    @property
+    def is_child(self) -> bool:
+        return self.kind in ("subagent", "fork")
+
+    def may_take(self, task: Task) -> bool:
+        """A teammate claims only what is meant for it and what its tools can do."""
+        if task.assignee:
+            return task.assignee == self.name
+        if self.pooled:
+            return True
+        if self.role is None:  # The owner that a plan names does its own tasks only.
+            return False
+        return task.agent.lower() == self.role.lower() if task.agent else self.can_edit
+
 
 class Roster(msgspec.Struct, frozen=True):
     members: dict[str, Member] = {}
+    version: int = 0
+
+    def find(self, name: str) -> Member | None:
+        wanted = name.removeprefix("@").lower()
+        return next((member for member in self.members.values() if member.name.lower() == wanted), None)
+
+    def living(self, kind: Kind) -> list[Member]:
+        return [member for member in self.members.values() if member.kind == kind and not member.is_gone]
+
+    def lineage(self, name: str) -> Iterator[Member]:
+        """A member and then its ancestors, as far as the first that is no subagent or fork."""
+        member = self.members[name]
+        yield member
+        if member.is_child and member.parent:
+            yield from self.lineage(member.parent)
+
+    def running_children(self, name: str) -> list[Member]:
+        return [each for each in self.members.values() if each.parent == name and each.is_child and not each.is_gone]
+
+    def unused_name(self, stem: str) -> str:
+        taken = {name.lower() for name in self.members}
+        return next(name for number in count(1) if (name := f"{stem}-{number}").lower() not in taken)
 
 
 def join(roster: Roster, member: Member) -> Roster:
-    """Add a member, with the lowest slot that no living one has. Slot 0 is the merge queue's."""
-    if check_agent_name(member.name).lower() in map(str.lower, roster.members):
+    if roster.find(check_agent_name(member.name)):
         raise OrchestrateError(f"There is already an agent named {member.name!r}. Choose another name.")
-    taken = {other.slot for other in roster.members.values() if not other.is_gone}
-    slot = next(number for number in range(1, len(taken) + 2) if number not in taken)
-    return Roster({**roster.members, member.name: replace(member, slot=slot)})
+    return _with(roster, replace(member, slot=_free_slot(roster)))
 
 
 def amend(roster: Roster, name: str, **facts: Any) -> Roster:
-    return Roster({**roster.members, name: replace(roster.members[name], **facts)})
+    return _with(roster, replace(roster.members[name], **facts))
+
+
+def wake(roster: Roster, name: str) -> Roster:
+    """Have a member started again or, if it is still there, make sure that it does not end without a last look."""
+    member = roster.members[name]
+    if not member.is_gone:
+        return _with(roster, replace(member, due=True))
+    revived = replace(member, state="waiting", phase="wanted", due=False, foreground=False, slot=_free_slot(roster))
+    return _with(roster, revived)
+
+
+def depart(roster: Roster, name: str, state: State, *, may_return: bool) -> Roster:
+    """One step with `wake`, so that mail which arrives just as its recipient ends is never stranded."""
+    is_due = roster.members[name].due
+    roster = amend(roster, name, state=state, due=False, task=None)
+    return wake(roster, name) if may_return and is_due else roster
+
+
+def _with(roster: Roster, member: Member) -> Roster:
+    if roster.members.get(member.name) == member:
+        return roster
+    return Roster({**roster.members, member.name: member}, roster.version + 1)
+
+
+def _free_slot(roster: Roster) -> int:
+    """The lowest that no living member has. Slot 0 is the merge queue's."""
+    taken = {member.slot for member in roster.members.values() if not member.is_gone}
+    return next(number for number in count(1) if number not in taken)

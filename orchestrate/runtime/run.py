@@ -1,9 +1,15 @@
 """What one process needs to take part in a run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any, Self
 
+import trio
+
+from orchestrate.agents.definitions import Definition
+from orchestrate.errors import UsageError
 from orchestrate.events import Event, Warned
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.provider import Provider
@@ -12,7 +18,14 @@ from orchestrate.policy.gate import Rules
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.run_store import RunRecord, RunStore
+from orchestrate.runtime.settings import load_settings
+from orchestrate.runtime.validation import find_definition
+from orchestrate.store.files import remove_tree
 from orchestrate.text import well_formed
+from orchestrate.tools.contract import AnyTool
+from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.git import check_git_version
+from orchestrate.worktrees.isolation import check_setup_is_local
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.worktree import Worktree
 
@@ -22,13 +35,26 @@ class Run:
     home: Home
     store: RunStore
     record: RunRecord
-    """As it was at the start. Read the store for what changes."""
+    """As this process last read or wrote it."""
     environment: Mapping[str, str]
     catalogue: Catalogue
+    definitions: Mapping[str, Definition]
+    own_tools: Sequence[AnyTool] = ()
+    """Added through the Python API."""
     provider: Provider | None = None
     """None until the run is known to need a model."""
     throttle: Throttle = field(default_factory=Throttle)
-    private_repository: Repository | None = None
+    _repository: Repository | None = None
+
+    @classmethod
+    async def attach(cls, store: RunStore, environment: Mapping[str, str], own_tools: Sequence[AnyTool] = ()) -> Self:
+        home = Home(store.folder.parents[1])
+        catalogue = Catalogue.load(load_settings(home.path).models)
+        definitions = (await store.definitions.read()).by_name
+        run = cls(home, store, await store.record.read(), environment, catalogue, definitions, own_tools)
+        if run.record.has_repository and store.repository.exists():
+            await run.open_repository()
+        return run
 
     @property
     def options(self) -> Options:
@@ -40,8 +66,8 @@ class Run:
 
     @property
     def repository(self) -> Repository:
-        assert self.private_repository, "only a run with a branch has worktrees"
-        return self.private_repository
+        assert self._repository, "open_repository comes before any use of a worktree"
+        return self._repository
 
     @property
     def rules(self) -> Rules:
@@ -49,11 +75,49 @@ class Run:
         mode = options.permission_mode or ("acceptEdits" if self.record.kind == "run" else "default")
         return Rules(mode, options.allow, options.deny, tuple(filter(None, (options.verify, options.setup))))
 
+    async def open_repository(self) -> Repository:
+        """The run's private repository. Whoever needs it first makes it, so an agent that works alone has none."""
+        if self._repository:
+            return self._repository
+        async with self.store.repository_lock.held():
+            self._repository = self._repository or await self._open_or_create_repository()
+        return self._repository
+
+    async def can_have_worktrees(self) -> bool:
+        try:
+            await self.open_repository()
+        except UsageError:
+            return False
+        return True
+
     def worktree(self, name: str) -> Worktree:
         return Worktree(self.repository, self.store.worktrees / name)
+
+    def definition(self, name: str) -> Definition:
+        return find_definition(self.definitions, name)
+
+    async def amend(self, **facts: Any) -> None:
+        self.record = await self.store.amend_record(**facts)
 
     async def emit(self, event: Event) -> None:
         await self.store.events.append(event)
 
     async def warn(self, text: str) -> None:
         await self.emit(Warned(well_formed(text)))
+
+    async def _open_or_create_repository(self) -> Repository:
+        path = self.store.repository
+        checkout = await Checkout.find(self.directory)
+        if (await self.store.record.read()).has_repository and path.exists():
+            return await Repository.open(path, checkout)
+        await check_git_version()
+        if self.options.setup:
+            check_setup_is_local(self.options.setup)
+        await trio.to_thread.run_sync(
+            partial(remove_tree, path, within=self.store.folder)
+        )  # A crash may have left half.
+        repository = await Repository.create(path, checkout, setup_command=self.options.setup)
+        if (tip := self.record.tip) and await checkout.git.resolve(f"{tip}^{{commit}}"):  # The run had been cleaned.
+            await repository.advance(await repository.tip(), tip)
+        await self.amend(has_repository=True)
+        return repository

@@ -1,20 +1,23 @@
 """Everything that is stored about one run. Actors meet here and nowhere else."""
 
+import secrets
 import time
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 
+from orchestrate.agents.definitions import Definition
 from orchestrate.agents.transcript import Record
 from orchestrate.agents.turn import Ending
 from orchestrate.errors import UsageError
 from orchestrate.events import Event
-from orchestrate.mailbox.mail import Body, Mail
+from orchestrate.mailbox.mail import Body, Idle, Mail, Message, Notice, Priority, ShutdownRequest
 from orchestrate.mailbox.mailbox import FileMailbox, Mailbox
+from orchestrate.runtime.charter import Charter
 from orchestrate.runtime.ledger import Charge
 from orchestrate.runtime.options import Options
-from orchestrate.runtime.roster import Roster
+from orchestrate.runtime.roster import RUNTIME, USER, Roster, wake
 from orchestrate.store.document import Document, FileDocument
 from orchestrate.store.files import StoreError
 from orchestrate.store.locks import Mutex
@@ -49,14 +52,28 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     ending: Ending | None = None
     """How the last turn of an `exec` ended."""
     api_error_status: int | None = None
+    structured_output: Any = None
+    team: str | None = None
+    teams: tuple[str, ...] = ()
+    """Every name that the run's team has had."""
 
+    has_repository: bool = False
     base: str | None = None
+    base_is_checked: bool = False
     base_is_snapshot: bool = False
     branch: str | None = None
     tip: str | None = None
+    merged_tip: str | None = None
+    """How much of the branch the main agent has merged into its own files."""
     tolerated_failure: str | None = None
     """Under `--allow-failing-base`: why `--verify` fails on the tip, until it first passes."""
     deleted_tests: tuple[str, ...] = ()
+
+
+class Definitions(msgspec.Struct, frozen=True):
+    """As they were when the run began, so that every host agrees and no agent can widen one by editing its file."""
+
+    by_name: dict[str, Definition] = {}
 
 
 class _Versioned(msgspec.Struct):
@@ -83,6 +100,7 @@ class RunStore:
         self.folder = folder
         self.record: Document[RunRecord] = FileDocument(folder / "run.json", record)
         self.roster: Document[Roster] = FileDocument(folder / "team.json", Roster())
+        self.definitions: Document[Definitions] = FileDocument(folder / "definitions.json", Definitions())
         self.board: Board = FileBoard(folder / "tasks")
         self.mailbox: Mailbox = FileMailbox(folder / "inboxes")
         self.events: Log[Event] = FileLog(folder / "events.jsonl", Event, durable=False)
@@ -90,6 +108,7 @@ class RunStore:
         self.places: Semaphore = FileSemaphore(folder / SYNC_FOLDER / "places", record.options.agents)
 
         self.repository = folder / "repo.git"
+        self.repository_lock = Mutex(folder / SYNC_FOLDER / "repository.lock")
         self.worktrees = folder / "worktrees"
         self.outputs = folder / "outputs"
         self.scratch = folder / "tmp"
@@ -98,6 +117,12 @@ class RunStore:
     def transcript(self, agent: str) -> Log[Record]:
         return FileLog(self.folder / "transcripts" / f"{agent}.jsonl", Record)
 
+    def charter(self, agent: str) -> Document[Charter]:
+        return FileDocument(self.folder / "agents" / f"{agent}.json", Charter())
+
+    def report_file(self, agent: str) -> Path:
+        return self.outputs / agent / "report.txt"
+
     def presence(self, name: str) -> Mutex:
         """Held for as long as that agent, or the runtime, lives."""
         return Mutex(self.folder / SYNC_FOLDER / f"{name}.alive")
@@ -105,6 +130,22 @@ class RunStore:
     async def amend_record(self, **facts: Any) -> RunRecord:
         return await self.record.update(lambda record: msgspec.structs.replace(record, **facts))
 
+    async def amend_charter(self, agent: str, **facts: Any) -> Charter:
+        return await self.charter(agent).update(lambda charter: msgspec.structs.replace(charter, **facts))
+
     async def post(self, sender: str, recipient: str, mail_id: str, body: Body) -> None:
-        mail = Mail(id=mail_id, sender=sender, body=body)
-        await self.mailbox.send(recipient, msgspec.structs.replace(mail, priority="now") if mail.is_control else mail)
+        """Control mail and the user come first, then other agents, then notices."""
+        priority: Priority = "later" if isinstance(body, Notice | Idle) else "now"
+        if isinstance(body, Message) and sender != USER:
+            priority = "next"
+        await self.mailbox.send(recipient, Mail(id=mail_id, sender=sender, body=body, priority=priority))
+
+    async def deliver(self, sender: str, recipient: str, mail_id: str, body: Body, *, revive: bool = True) -> None:
+        """Post mail, and have a finished subagent or fork started again to read it."""
+        await self.post(sender, recipient, mail_id, body)
+        if revive and (await self.roster.read()).members[recipient].is_child:
+            await self.roster.update(lambda roster: wake(roster, recipient))
+
+    async def request_stop(self, sender: str, reason: str, *, agent: str | None = None) -> None:
+        """Of one agent, or of the whole run."""
+        await self.post(sender, RUNTIME, f"stop/{secrets.token_hex(8)}", ShutdownRequest(reason, agent))

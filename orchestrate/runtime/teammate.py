@@ -3,27 +3,34 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import count
+from pathlib import Path
 
 import trio
 
+from orchestrate.agents.briefing import ENGINEER_PROMPT
+from orchestrate.agents.definitions import Definition
+from orchestrate.agents.turn import TurnEnd
 from orchestrate.concurrency import race
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import TaskFailed, TaskReturned, TaskStarted, TaskSubmitted
+from orchestrate.mailbox.mail import Idle
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.charter import Charter, Site
 from orchestrate.runtime.commands import ProjectCommands
 from orchestrate.runtime.roster import Member
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import keep_unlanded_work
-from orchestrate.runtime.toolsets import worker_tools
+from orchestrate.runtime.toolsets import tools_for
 from orchestrate.store.files import StoreError
-from orchestrate.tasks import claims
-from orchestrate.tasks.state import BoardState
-from orchestrate.tasks.task import Task
+from orchestrate.tasks import claims, planning
+from orchestrate.tasks.task import Task, TaskSpec
 from orchestrate.text import listing, plural, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import GitError
 from orchestrate.worktrees.screening import screen
+
+_ABANDONED = "abandoned"
 
 
 class _TaskFailedError(OrchestrateError):
@@ -31,31 +38,35 @@ class _TaskFailedError(OrchestrateError):
 
 
 class Teammate(Actor):
-    def __init__(self, run: Run, member: Member) -> None:
-        self.worktree = run.worktree(member.name)
-        super().__init__(run, member, worker_tools(run, self), self.worktree)
+    def __init__(self, run: Run, member: Member, charter: Charter) -> None:
+        self.worktree = run.worktree(Path(member.worktree).name if member.worktree else member.name)
+        super().__init__(run, member, charter, Site(str(self.worktree.path), self.worktree.path.name))
         self._declared: tuple[str, str] | None = None
-        self._idle_calls = run.options.max_turns
+        self._take_role(None)
+        self._calls_without_task = self.max_turns  # Or two idle teammates could chat for ever.
 
     async def work(self) -> None:
-        while True:
+        if interrupted := (await self.store.board.read()).held_by(self.name):
+            await self._see_through(interrupted)
+        elif self.charter.prompt and self.agent.conversation.replies == 0:
+            await self._work_without_task()
+        while self._calls_without_task:
             await self.rest("idle")
             await race(self.agent.wait_for_mail, self._wait_for_task)
             await self.resume()
-            board = self.store.board
-            if claimed := await board.commit(claims.claim_next, self.name, assigned_only=not self.member.pooled):
+            if claimed := await self.store.board.commit(claims.claim_next, self.name, self.member.may_take):
                 await self._see_through(claimed[0])
             elif await self.agent.has_mail():
-                await self._answer_mail()
+                await self._work_without_task()
 
     async def set_status(self, task: Task, status: str, reason: str) -> str:
+        if self.task is None and status != "failed":
+            await self._claim_by_hand(task)
         if not self.task or task.id != self.task.id:
             holds = f"You hold task {self.task.id!r}" if self.task else "You hold no task"
-            raise ToolError(
-                f"{holds}, so you cannot set {task.id!r} to {status}. Tasks are brought to you one at a time."
-            )
+            raise ToolError(f"{holds}, so you cannot set {task.id!r} to {status}.")
         if status == "in_progress":
-            return f"Task {task.id} is in progress."
+            return f"Task {task.id} is yours, and in progress."
         if status == "failed" and not reason.strip():
             raise ToolError("Give a reason, so that the lead or the user can act on it.")
         self._declared = (status, reason)
@@ -65,79 +76,141 @@ class Teammate(Actor):
         return f"Task {task.id} goes to the merge queue. Reply now with a short account of it, and no tool call."
 
     async def _wait_for_task(self) -> None:
-        only_mine = not self.member.pooled
-        await self.store.board.until(
-            lambda state: next(claims.claimable(state, self.name, assigned_only=only_mine), None)
-        )
+        await self.store.board.until(lambda state: any(map(self.member.may_take, state.ready())))
 
-    async def _see_through(self, task: Task) -> None:
+    async def _work_without_task(self) -> None:
+        """A turn on its first prompt or on mail. Whatever it changes becomes a task, and lands like any other."""
+        await self.resume()
+        await self.worktree.reset(await self.run.repository.tip())
+        conversation = self.agent.conversation
+        if conversation.has_begun and not (self.member.pooled and conversation.mark == _ABANDONED):
+            await self.agent.tell(prompts.BETWEEN_TASKS)
+        else:
+            await self._begin(self._take_role(None), self._model(None), prompts.joining_team(self.member, self.charter))
+        if self.member.can_edit and (failure := await self._commands.set_up()):
+            await self.tell_later(failure)
+        self.agent.calls_left = self._calls_without_task
+        end = await self._turns()
+        if self.task is None:
+            self._calls_without_task = self.agent.calls_left
+        if self.task is None and await self.worktree.holds_unlanded_work():
+            subject = self.charter.description or f"Changes by {self.name}"
+            spec = TaskSpec(subject=subject, assignee=self.name)
+            (task,) = await self.store.board.commit(planning.add, [spec], creator=self.name)
+            await self._claim_by_hand(task)
+        if self.task:
+            await self._see_through(self.task, end)
+        elif self.member.parent:
+            words = self.agent.conversation.last_words if end.succeeded else end.explanation
+            mail_id = f"idle/{self.name}/{self.agent.conversation.replies}"
+            await self.store.post(self.name, self.member.parent, mail_id, Idle(words))
+
+    async def _claim_by_hand(self, task: Task) -> None:
+        if task.status == "pending" and not task.assignee and not self.member.may_take(task):
+            raise ToolError(f"Task {task.id!r} is not for an agent with your role and tools.")
+        (claimed,) = await self.store.board.commit(claims.claim, task.id, self.name)
+        await self._hold(claimed)
+        await self.worktree.catch_up(await self.run.repository.tip())
+        await self.agent.tell("", _mark(claimed))
+
+    async def _hold(self, task: Task) -> None:
+        if self.task is None:
+            self.task = task
+            self.gate.task_commands = [task.verify] if task.verify else []
+            await self.update_roster()
+            await self.run.emit(TaskStarted(task.id, task.subject, self.name))
+
+    async def _see_through(self, task: Task, ended: TurnEnd | None = None) -> None:
         """When this returns, the task has landed, failed or been taken away, and no work is stranded."""
 
         async def lose_claim() -> None:
             await self.store.board.until(lambda state: state.get(task.id).fence != task.fence)
             raise claims.ClaimLostError
 
-        self.task = task
-        self.gate.task_commands = [task.verify] if task.verify else []
-        self.gate.read_only_because = None
-        await self.update_roster()
-        await self.run.emit(TaskStarted(task.id, task.subject, self.name))
+        await self._hold(task)
         try:
-            await race(lambda: self._carry_out(task), lose_claim)
+            await race(lambda: self._carry_out(task, ended), lose_claim)
         except StoreError:
             raise
         except OrchestrateError as error:
-            with trio.CancelScope(shield=True):  # The run may end the moment this task does.
+            await self.dismiss_background_work(f"The task of its parent, {self.name}, has ended.")
+            with trio.CancelScope(shield=True):  # Half of this would leave work on a branch that no task names.
                 await self._abandon(task, error)
-        self.task = None
+        self.task, self.gate.task_commands = None, []
 
-    async def _carry_out(self, task: Task) -> None:
-        await self.worktree.reset(await self.run.repository.tip())
-        if failure := await self._commands.set_up():
-            raise _TaskFailedError(failure)
-        await self._brief(task)
-        conflicts: Sequence[str] = ()
-        while (task := await self._attempt(task, conflicts)).status != "completed":
+    async def _carry_out(self, task: Task, ended: TurnEnd | None) -> None:
+        """Each step follows from the board and the conversation's mark, so an interrupted task goes on where it was."""
+        role = self._take_role(task)
+        self.agent.calls_left = self.max_turns
+        while task.status != "completed":
+            if task.status == "landing":
+                task = await self._verdict(task)
+                continue
             if task.attempts >= self.run.options.attempts:
                 raise _TaskFailedError(f"It did not land in {plural(task.attempts, 'attempt')}. {task.feedback}")
             await self.resume()
-            conflicts, setup_failure = (), None
-            with suppress(GitError):  # The feedback already says so, if git cannot read the worktree.
-                conflicts = await self.worktree.catch_up(await self.run.repository.tip())
-                setup_failure = None if conflicts else await self._commands.set_up()
-            request = prompts.repair_request(task, self.run.options.attempts, conflicts, setup_failure)
-            await self.agent.tell(well_formed(request))
+            mark = self.agent.conversation.mark
+            if not mark.startswith(_mark(task).rpartition("/")[0] + "/") or not self.worktree.exists:
+                await self._brief(task, role)
+            elif mark != _mark(task):
+                await self._ask_for_repair(task)
+            task, ended = await self._attempt(task, ended), None
 
-    async def _brief(self, task: Task) -> None:
+    async def _brief(self, task: Task, role: Definition | None) -> None:
+        await self.worktree.reset(await self.run.repository.tip())
+        if failure := await self._commands.set_up():
+            raise _TaskFailedError(failure)
         state = await self.store.board.read()
         brief = prompts.task_brief(self.run, task, [state.get(blocker) for blocker in task.blocked_by])
-        model = self.run.catalogue.resolve(task.model or self.run.options.model)
-        self.agent.calls_left = self.run.options.max_turns
-        if self.member.pooled or self.agent.conversation.opening.model != model:
-            await self._begin(model, brief)
+        if self.member.pooled or not self.agent.conversation.has_begun:
+            await self._begin(role, self._model(task), brief, _mark(task))
         else:
             self.agent.toolbox.workspace.start_afresh()
-            await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{brief}")
+            await self.agent.reconfigure(self._model(task), self.system_prompt(self._prompt(role)))
+            await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{brief}", _mark(task))
 
-    async def _attempt(self, task: Task, conflicts: Sequence[str]) -> Task:
-        """Let the model work, submit what it leaves, and return the task once there is a verdict."""
-        for reminded in (False, True):
-            declared_done = await self._work_on_task()
-            commit, problems = await self._snapshot(task, conflicts)
+    async def _ask_for_repair(self, task: Task) -> None:
+        conflicts: Sequence[str] = ()
+        setup_failure = None
+        with suppress(GitError):  # The feedback already says so, if git cannot read the worktree.
+            conflicts = await self.worktree.catch_up(await self.run.repository.tip())
+            setup_failure = None if conflicts else await self._commands.set_up()
+        request = prompts.repair_request(task, self.run.options.attempts, conflicts, setup_failure)
+        await self.agent.tell(well_formed(request), _mark(task))
+
+    async def _attempt(self, task: Task, ended: TurnEnd | None) -> Task:
+        """Let the model work, unless it just has, and submit what it leaves."""
+        reminders_given: set[str] = set()
+        while True:
+            declared_done, ended = self._judge_turn(ended or await self._turns()), None
+            await self.dismiss_background_work(f"Its parent, {self.name}, has submitted its task.")
+            commit, problems = await self._snapshot(task)
             if problems:
                 (task,) = await self.store.board.commit(claims.send_back, task, "\n".join(problems))
                 await self.run.emit(TaskReturned(task.id, task.feedback or ""))
                 return task
-            if commit or declared_done:
+            ignored = await self.worktree.ignored(self.agent.toolbox.workspace.written())
+            if ignored and "ignored" not in reminders_given:
+                reminders_given.add("ignored")
+                await self.agent.tell(prompts.ignored_files(ignored))
+            elif commit or declared_done:
+                if ignored:
+                    await self.run.warn(
+                        f"Task {task.id} wrote files that git ignores, which will not land: {listing(ignored)}"
+                    )
                 return await self._submit(task, commit or self.worktree.base)
-            if not reminded:
+            elif "no changes" not in reminders_given:
+                reminders_given.add("no changes")
                 await self.agent.tell(prompts.NO_CHANGES)
-        raise _TaskFailedError(f"{self.name} changed nothing. {self._last_words_and_denials()}")
+            else:
+                raise _TaskFailedError(f"{self.name} changed nothing. {self._last_words_and_denials()}")
 
-    async def _work_on_task(self) -> bool:
-        """Returns whether the model itself declared the task completed."""
+    async def _turns(self) -> TurnEnd:
         self._declared = None
-        end = await self.turn()
+        return await self.turns_until_settled()
+
+    def _judge_turn(self, end: TurnEnd) -> bool:
+        """Returns whether the model itself declared the task completed."""
         status, reason = self._declared or (None, "")
         if status == "failed":
             raise _TaskFailedError(reason)
@@ -145,22 +218,24 @@ class Teammate(Actor):
             raise _TaskFailedError(f"{end.explanation} {self._last_words_and_denials()}".strip())
         return status == "completed"
 
-    async def _snapshot(self, task: Task, conflicts: Sequence[str]) -> tuple[str | None, list[str]]:
+    async def _snapshot(self, task: Task) -> tuple[str | None, list[str]]:
         try:
             commit = await self.worktree.snapshot(task.subject)
-            return commit, await screen(self.worktree, commit, conflicts)
+            return commit, await screen(self.worktree, commit)
         except GitError as error:
             return None, [f"Your worktree could not be committed. {error}"]
 
     async def _submit(self, task: Task, commit: str) -> Task:
-        def verdict(state: BoardState) -> Task | None:
-            return current if (current := state.get(task.id)).status != "landing" else None
-
         result = "\n\n".join(filter(None, [self._declared and self._declared[1], self.agent.conversation.last_words]))
+        await self.run.emit(TaskSubmitted(task.id, task.attempts + 1))
         (submitted,) = await self.store.board.commit(claims.submit, task, commit, result or None)
-        await self.run.emit(TaskSubmitted(task.id, submitted.attempts))
+        return submitted
+
+    async def _verdict(self, task: Task) -> Task:
         await self.rest("waiting")
-        judged = await self.store.board.until(verdict)
+        judged = await self.store.board.until(
+            lambda state: now if (now := state.get(task.id)).status != "landing" else None
+        )
         if judged.fence != task.fence:
             raise claims.ClaimLostError
         return judged
@@ -173,40 +248,39 @@ class Teammate(Actor):
             if commit := await keep_unlanded_work(self.run, self.worktree, task):
                 await self.run.repository.mark_safe(commit)
         if self.worktree.path.is_symlink() or await self.worktree.holds_unlanded_work():
-            await self.run.warn(
-                f"Not all of the work on task {task.id} could be put on a branch. See {self.worktree.path}"
-            )
+            await self.run.warn(f"Not all of the work on task {task.id} is on a branch. See {self.worktree.path}")
             self._take_new_worktree()
         with suppress(claims.ClaimLostError):
             await self.store.board.commit(claims.fail, task, reason)
             await self.run.emit(TaskFailed(task.id, reason))
+        if self.agent.conversation.has_begun:  # Or the next mail would set it going on the same work again.
+            await self.agent.tell(prompts.task_is_over(task), _ABANDONED)
 
     def _take_new_worktree(self) -> None:
         names = (f"{self.name}+{number}" for number in count(2))
-        self.worktree = self.run.worktree(next(name for name in names if not (self.store.worktrees / name).exists()))
-        self.move_to(self.worktree)
+        name = next(name for name in names if not (self.store.worktrees / name).exists())
+        self.worktree = self.run.worktree(name)
+        self.move_to(Site(str(self.worktree.path), name))
 
-    async def _answer_mail(self) -> None:
-        self.gate.read_only_because = prompts.NO_TASK
-        if not self._idle_calls:  # Two idle teammates could chat for ever.
-            await self._turn_mail_away()
-            return
-        if self.agent.conversation.has_begun:
-            await self.agent.tell(prompts.BETWEEN_TASKS)
-        else:
-            await self.worktree.reset(await self.run.repository.tip())
-            await self._begin(self.run.options.model, prompts.BETWEEN_TASKS)
-        self.agent.calls_left = self._idle_calls
-        await self.turn()
-        self._idle_calls = self.agent.calls_left
+    def _take_role(self, task: Task | None) -> Definition | None:
+        """A teammate with no role of its own takes the one that its task asks for."""
+        name = self.member.role or (task.agent if task else None)
+        role = self.run.definition(name) if name else None
+        self.equip(tools_for(self, role), role)
+        return role
 
-    async def _turn_mail_away(self) -> None:
-        """Mail keeps until the next task. Meanwhile the teammate shows as stopped, so nobody waits for an answer."""
-        await self.rest("stopped")
-        await self._wait_for_task()
+    def _model(self, task: Task | None) -> str:
+        role = self.run.definition(task.agent) if task and task.agent and not self.member.role else None
+        named = (task.model if task else None) or self.charter.model or (role.model if role else None)
+        return self.run.catalogue.resolve(named or self.run.options.model)
 
-    async def _begin(self, model: str, first_words: str) -> None:
-        await self.begin(model, self.run.options.system_prompt or prompts.TEAMMATE_PROMPT, first_words)
+    def _prompt(self, role: Definition | None) -> str:
+        if role and role.prompt:
+            return f"{role.prompt}\n\n{prompts.TEAMMATE_PROMPT}"
+        return self.run.options.system_prompt or f"{ENGINEER_PROMPT}\n\n{prompts.TEAMMATE_PROMPT}"
+
+    async def _begin(self, role: Definition | None, model: str, first_words: str, mark: str | None = None) -> None:
+        await self.begin(model, self._prompt(role), first_words, mark)
 
     @property
     def _commands(self) -> ProjectCommands:
@@ -217,3 +291,8 @@ class Teammate(Actor):
         denied = dict.fromkeys(call.name for call in conversation.denied)
         words = f"Its last words: {conversation.last_words}" if conversation.last_words else ""
         return words + (f"\nIt was denied permission for: {listing(denied)}. See --allow." if denied else "")
+
+
+def _mark(task: Task) -> str:
+    """Says how far a conversation has been told about a task: which claim on it, and which attempt."""
+    return f"{task.id}/{task.fence}/{task.attempts}"

@@ -1,20 +1,44 @@
 """Which tools each kind of agent is offered."""
 
+from orchestrate.agents.definitions import Definition
 from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.run import Run
 from orchestrate.runtime.team_tools.board import board_tools
+from orchestrate.runtime.team_tools.merge import merge_tools
 from orchestrate.runtime.team_tools.messages import message_tools
+from orchestrate.runtime.team_tools.oversight import oversight_tools
+from orchestrate.runtime.team_tools.spawn import spawn_tools
+from orchestrate.runtime.team_tools.team import team_tools
+from orchestrate.runtime.team_tools.worktree import worktree_tools
 from orchestrate.tools.bash import BASH
 from orchestrate.tools.contract import AnyTool
 from orchestrate.tools.files import FILE_TOOLS
 from orchestrate.tools.todo import TODO_WRITE
 
+_BOARD = {"TaskCreate", "TaskUpdate", "TaskGet", "TaskList"}
+_DELEGATING = {"Agent", "SendMessage", "TaskStop", "Merge"}
+_MAIN_ONLY = {"TeamCreate", "TeamDelete", "EnterWorktree", "ExitWorktree"}
+_TEAMWORK = {"SendMessage", "TaskUpdate", "TaskGet", "TaskList"}
 
-def worker_tools(run: Run, actor: Actor) -> list[AnyTool]:
-    tools = [*FILE_TOOLS, BASH, TODO_WRITE, *board_tools(actor), *message_tools(actor)]
-    return [tool for tool in tools if run.options.tools is None or tool.name in run.options.tools]
+
+def tools_for(actor: Actor, role: Definition | None) -> list[AnyTool]:
+    bound = (board_tools, message_tools, spawn_tools, oversight_tools, merge_tools, team_tools, worktree_tools)
+    tools = [*FILE_TOOLS, BASH, TODO_WRITE, *actor.run.own_tools, *(tool for make in bound for tool in make(actor))]
+    return [tool for tool in tools if _is_offered(tool.name, actor, role)]
 
 
-def lead_tools(actor: Actor) -> list[AnyTool]:
-    """The lead changes no file and runs no command."""
-    return [*(tool for tool in FILE_TOOLS if tool.read_only), *board_tools(actor), *message_tools(actor)]
+def _is_offered(tool: str, actor: Actor, role: Definition | None) -> bool:
+    kind, options = actor.member.kind, actor.run.options
+    if kind == "fork":
+        return tool in (actor.charter.tools or ())
+    if kind == "coordinator":
+        return tool in _DELEGATING
+    if kind == "lead":  # It changes no file and runs no command.
+        return tool in {"Read", "Glob", "Grep", "TaskOutput", *_BOARD, *_DELEGATING}
+    if options.tools is not None and tool not in options.tools:
+        return False
+    if role and not role.offers(tool) and not (kind == "teammate" and tool in _TEAMWORK):
+        return False
+    if kind == "subagent":
+        cannot_spawn = {"Agent", "Merge"} if options.coordinator else set()
+        return tool not in {"TaskCreate", "TaskUpdate", *_MAIN_ONLY, *cannot_spawn}
+    return kind == "main" or tool not in _MAIN_ONLY

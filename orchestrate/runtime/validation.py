@@ -1,35 +1,41 @@
 """Checks on options and tasks that need no repository and no model. What they refuse costs nothing."""
 
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
+from orchestrate.agents.definitions import Definition
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.roster import RESERVED_NAMES
 from orchestrate.tasks.task import TaskSpec
-from orchestrate.text import did_you_mean
+from orchestrate.text import did_you_mean, listing
 
 TOOL_NAMES = (
-    *("Bash", "Edit", "Glob", "Grep", "Read", "SendMessage"),
-    *("TaskCreate", "TaskGet", "TaskList", "TaskUpdate", "TodoWrite", "Write"),
+    *("Agent", "Bash", "Edit", "EnterWorktree", "ExitWorktree", "Glob", "Grep", "Merge", "Read", "SendMessage"),
+    *("TaskCreate", "TaskGet", "TaskList", "TaskOutput", "TaskStop", "TaskUpdate", "TeamCreate", "TeamDelete"),
+    *("TodoWrite", "Write"),
 )
-AGENT_TYPES = ("general-purpose", "worker")
 
 
-def settle_options(options: Options, catalogue: Catalogue) -> Options:
+def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[str]) -> Options:
     """Return the options with aliases and spellings resolved, or refuse them."""
+    tool_names = partial(_tool_names, known=[*TOOL_NAMES, *own_tools])
     options = replace(
         options,
         model=catalogue.resolve(options.model),
         lead_model=options.lead_model and catalogue.resolve(options.lead_model),
         fallback_model=options.fallback_model and catalogue.resolve(options.fallback_model),
-        tools=None if options.tools is None else _tool_names("--tools", options.tools),
-        allow=_tool_names("--allow", options.allow),
-        deny=_tool_names("--deny", options.deny),
+        tools=None if options.tools is None else tool_names("--tools", options.tools),
+        allow=tool_names("--allow", options.allow),
+        deny=tool_names("--deny", options.deny),
     )
+    if math.isnan(options.idle_timeout + options.verify_timeout):
+        raise UsageError("A time limit must be a number of seconds.")
     if not options.model:
         raise UsageError("--model is empty. Give a model's id, or sonnet, opus, haiku or fable.")
     for model in filter(None, (options.model, options.lead_model, options.fallback_model)):
@@ -39,6 +45,8 @@ def settle_options(options: Options, catalogue: Catalogue) -> Options:
             raise UsageError(f"{flag} is empty. Give a command, or leave the option out.")
     if options.allow_failing_base and not options.verify:
         raise UsageError("--allow-failing-base needs a check to apply to. Add --verify COMMAND.")
+    if options.coordinator and (options.agent or options.isolated or options.system_prompt):
+        raise UsageError("--coordinator has its own prompt and worktree. Leave out --agent and --system-prompt.")
     if options.base_url and re.match(r"[^/]*//[^/]*@", options.base_url):
         raise UsageError("--base-url is stored with the run, so it cannot hold a password. Use ANTHROPIC_BASE_URL.")
     return options
@@ -49,25 +57,35 @@ def check_effort(model: str, options: Options, catalogue: Catalogue) -> None:
         raise UsageError(f"{model} does not support --effort {options.effort}. Leave it out, or choose another model.")
 
 
-def check_task(task: TaskSpec) -> None:
+def find_definition(definitions: Mapping[str, Definition], name: str) -> Definition:
+    if found := next((each for key, each in definitions.items() if key.lower() == name.lower()), None):
+        return found
+    raise UsageError(
+        f"The agent type {name!r} is not defined.{did_you_mean(name, definitions)} "
+        f"There are: {listing(definitions, 30)}."
+    )
+
+
+def check_task(task: TaskSpec, definitions: Mapping[str, Definition]) -> None:
     label = f"Task {task.id or task.subject!r}"
-    if task.agent is not None and task.agent not in AGENT_TYPES:
-        raise UsageError(
-            f"{label} names the agent {task.agent!r}, which is not defined. Use {' or '.join(AGENT_TYPES)}."
-        )
+    if task.agent is not None:
+        try:
+            find_definition(definitions, task.agent)
+        except UsageError as error:
+            raise UsageError(f"{label}: {error}") from error
     if task.assignee is not None and task.assignee.lower() in RESERVED_NAMES:
         raise UsageError(f"{label} has the owner {task.assignee!r}, which is a reserved name. Choose another.")
 
 
-def _tool_names(flag: str, values: Iterable[str]) -> tuple[str, ...]:
-    by_lower_case = {name.lower(): name for name in TOOL_NAMES}
+def _tool_names(flag: str, values: Iterable[str], known: Sequence[str]) -> tuple[str, ...]:
+    by_lower_case = {name.lower(): name for name in known}
     names = []
     for value in values:
         if "(" in value:
             raise UsageError(f"{flag} takes whole tools, such as Bash. It cannot enforce the pattern in {value!r}.")
         for word in value.replace(",", " ").split():
             if word.lower() not in by_lower_case:
-                suggestion = did_you_mean(word, TOOL_NAMES) or f" The tools are: {', '.join(TOOL_NAMES)}."
+                suggestion = did_you_mean(word, known) or f" The tools are: {', '.join(known)}."
                 raise UsageError(f"{flag}: there is no tool {word!r}.{suggestion}")
             names.append(by_lower_case[word.lower()])
     return tuple(names)

@@ -26,7 +26,8 @@ class Document(Protocol[T]):
 class FileDocument(SharedFile[T]):
     def __init__(self, path: Path, initial: T) -> None:
         super().__init__(path, type(initial))
-        self._initial = initial
+        self._initial = self._last_value = initial
+        self._last_data: bytes | None = None
 
     async def read(self) -> T:
         await trio.lowlevel.checkpoint()
@@ -48,9 +49,12 @@ class FileDocument(SharedFile[T]):
 
     def _load(self) -> T:
         try:
-            return self._decode(self.path.read_bytes())
+            data = self.path.read_bytes()
         except FileNotFoundError:
             return self._initial
+        if data != self._last_data:  # One ring wakes many readers of the same bytes.
+            self._last_value, self._last_data = self._decode(data), data
+        return self._last_value
 
     def _save(self, value: T) -> None:
         write_atomically(self.path, readable_json(value))

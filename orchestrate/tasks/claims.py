@@ -3,7 +3,7 @@
 Whoever acts for a task presents the task as it was claimed. Its fence must still be the board's.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from msgspec.structs import replace
@@ -20,13 +20,10 @@ class ClaimLostError(BoardError):
     """The task was cancelled or given to someone else."""
 
 
-def claimable(state: BoardState, agent: str, *, assigned_only: bool = False) -> Iterator[Task]:
-    return (task for task in state.ready() if task.assignee == agent or not (task.assignee or assigned_only))
-
-
-def claim_next(state: BoardState, agent: str, *, assigned_only: bool = False) -> Change:
-    """Claim the best ready task. The change is empty if there is none."""
-    candidates = list(islice(claimable(state, agent, assigned_only=assigned_only), _LOOK_AHEAD))
+def claim_next(state: BoardState, agent: str, may_take: Callable[[Task], bool] = lambda _: True) -> Change:
+    """Claim the best ready task that the agent may take. The change is empty if there is none."""
+    fitting = (task for task in state.ready() if task.assignee in (None, agent) and may_take(task))
+    candidates = list(islice(fitting, _LOOK_AHEAD))
     if not candidates:
         return Change()
     busy = [path for task in state.held.values() for path in task.files]
@@ -61,6 +58,15 @@ def submit(state: BoardState, claimed: Task, commit: str, result: str | None) ->
     return Change(
         (replace(task, status="landing", submission=commit, result=result, attempts=attempts, feedback=None),)
     )
+
+
+def submit_for(state: BoardState, task_id: str, author: str, commit: str, result: str | None) -> Change:
+    """Claim and submit in one step, for work that was done before it had a task."""
+    task = state.get(task_id)
+    if task.status in (*HELD, "completed"):
+        raise BoardError(f"Task {task_id!r} is already {task.status}.")
+    claimed = replace(task, owner=author, drafted_by=None, fence=task.fence + 1, attempts=task.attempts + 1, error=None)
+    return Change((replace(claimed, status="landing", submission=commit, result=result, feedback=None),))
 
 
 def send_back(state: BoardState, claimed: Task, feedback: str) -> Change:

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.errors import UsageError
+from orchestrate.fields import Keys, describe_value, fold_key, read_system_text, read_text, read_trimmed
 from orchestrate.formats import as_written, load_spelled, plain
 from orchestrate.tasks.graph import describe_cycle, find_cycle
 from orchestrate.tasks.task import TaskSpec, check_id
@@ -44,18 +45,26 @@ class _Entry(NamedTuple):
 
 def read_plan(path: Path) -> Plan:
     """Every task comes back with an id and all its blockers. Any fault is a `UsageError` that names the file."""
-    data = load_spelled(path, max_bytes=MAX_PLAN_BYTES)
+    return plan_from(load_spelled(path, max_bytes=MAX_PLAN_BYTES), str(path))
+
+
+def plan_from(data: object, source: str) -> Plan:
     try:
         plan = _convert(data)
         _check_acyclic(plan.tasks)
     except UsageError as error:
-        raise UsageError(f"{path}: {error}") from error
+        raise UsageError(f"{source}: {error}") from error
     return plan
+
+
+def read_task_fields(written: dict[str, object]) -> dict[str, Any]:
+    """A task's keys as a plan spells them, checked and turned into the fields of `TaskSpec`, and `blocks`."""
+    return {_SPEC_FIELDS.get(key, key): value for key, value in _TASK_KEYS.read(written).items()}
 
 
 def _convert(data: object) -> Plan:
     if not isinstance(data, dict | list | None):
-        raise UsageError(f"found only {_describe(data)}. {_PLAN_SHAPE}")
+        raise UsageError(f"found only {describe_value(data)}. {_PLAN_SHAPE}")
     fields = _PLAN_KEYS.read(data if isinstance(data, dict) else {"tasks": data})
     items = fields.pop("tasks", [])
     if len(items) > MAX_TASKS:
@@ -71,17 +80,17 @@ def _entry(position: int, item: object) -> _Entry:
     try:
         if isinstance(item, str) and _KEY_WITHOUT_SPACE.match(item):
             raise UsageError("this reads as a subject, not as a key. Put an ordinary space after the colon.")
-        fields = _TASK_KEYS.read(written)
+        fields = read_task_fields(written)
         if "subject" not in fields:
             raise UsageError("'subject' is missing or blank. Say in a line what the task is.")
     except UsageError as error:
         raise UsageError(f"{_label(position, written)}: {error}") from error
     blocks = fields.pop("blocks", ())
-    return _Entry(position, TaskSpec(**{_SPEC_FIELDS.get(key, key): value for key, value in fields.items()}), blocks)
+    return _Entry(position, TaskSpec(**fields), blocks)
 
 
 def _label(position: int, written: dict[str, object]) -> str:
-    texts = {_fold(key): as_written(value) for key, value in written.items()}
+    texts = {fold_key(key): as_written(value) for key, value in written.items()}
     name = one_line(texts.get("id") or texts.get("subject") or "", 60)
     return f"task {position} ({name!r})" if name else f"task {position}"
 
@@ -131,71 +140,8 @@ def _check_acyclic(tasks: tuple[TaskSpec, ...]) -> None:
         raise UsageError(f"the tasks form a cycle: {describe_cycle(cycle)}. Remove one of these dependencies.")
 
 
-class _Keys:
-    """The keys of one kind of object, each with the function that reads its value."""
-
-    def __init__(self, kind: str, **readers: Callable[[object], object]) -> None:
-        self._kind = kind
-        self._readers = readers
-        self._by_folded = {_fold(key): key for key in readers}
-
-    def read(self, written: dict[str, object]) -> dict[str, Any]:
-        """The values under each key's usual spelling, without those that are null or blank."""
-        spellings: dict[str, str] = {}
-        fields = {}
-        for spelling, value in written.items():
-            key = self._recognise(spelling)
-            if (first := spellings.setdefault(key, spelling)) != spelling:
-                raise UsageError(f"{one_line(first)!r} and {one_line(spelling)!r} are the same key. Keep one.")
-            if value is None or (isinstance(value, str) and not value.strip()):
-                continue
-            try:
-                fields[key] = self._readers[key](value)
-            except OrchestrateError as error:
-                raise UsageError(f"bad {key!r}: {error}") from error
-        return fields
-
-    def _recognise(self, spelling: str) -> str:
-        if key := self._by_folded.get(_fold(spelling)):
-            return key
-        shown = one_line(spelling)
-        hint = (
-            did_you_mean(_OTHER_TOOLS_KEYS.get(_fold(shown), shown), self._readers)
-            or f" A {self._kind} takes {', '.join(self._readers)}."
-        )
-        quoting = " If this is part of a text with a colon or comma, put the text in quotes." if " " in shown else ""
-        raise UsageError(f"unknown key {shown!r}.{hint}{quoting}")
-
-
-def _fold(key: str) -> str:
-    return key.lower().replace("_", "").replace("-", "").replace(" ", "")
-
-
-def _describe(value: object) -> str:
-    if (text := as_written(value)) is not None:
-        return repr(one_line(text, 60))
-    return "a list" if isinstance(value, list) else "an object"
-
-
-def _text(value: object) -> str:
-    if (text := as_written(value)) is None:
-        raise UsageError(f"expected text, found {_describe(value)}. Write one string, in quotes.")
-    return text
-
-
-def _trimmed(value: object) -> str:
-    return _text(value).strip()
-
-
-def _system_text(value: object) -> str:
-    """A command or a path. The operating system takes neither with a NUL in it."""
-    if "\0" in (text := _text(value)):
-        raise UsageError("it holds a NUL character. Remove it.")
-    return text
-
-
 def _command(value: object) -> str:
-    if "\xa0" in (command := _system_text(value)):
+    if "\xa0" in (command := read_system_text(value)):
         raise UsageError("it holds a no-break space (U+00A0), at which a shell does not split. Use an ordinary one.")
     return command
 
@@ -205,7 +151,7 @@ def _list(value: object) -> list[object]:
 
 
 def _id(value: object) -> str:
-    check_id(task_id := _trimmed(value))
+    check_id(task_id := read_trimmed(value))
     return task_id
 
 
@@ -219,30 +165,31 @@ def _priority(value: object) -> int:
         return PRIORITIES[word]
     if number := re.fullmatch(r"([-+]?[0-9]{1,18})(\.0+)?", word):
         return int(number[1])
-    raise UsageError(f"found {_describe(value)}. Use an integer of up to 18 digits, or high, medium or low.")
+    raise UsageError(f"found {describe_value(value)}. Use an integer of up to 18 digits, or high, medium or low.")
 
 
 def _metadata(value: object) -> object:
     if not isinstance(value, dict):
-        raise UsageError(f"expected an object, found {_describe(value)}. Give each value a key.")
+        raise UsageError(f"expected an object, found {describe_value(value)}. Give each value a key.")
     return plain(value)
 
 
-_PLAN_KEYS = _Keys("plan", tasks=_list, verify=_command, setup=_command)
-_TASK_KEYS = _Keys(
+_PLAN_KEYS = Keys("plan", _OTHER_TOOLS_KEYS, tasks=_list, verify=_command, setup=_command)
+_TASK_KEYS = Keys(
     "task",
+    _OTHER_TOOLS_KEYS,
     id=_id,
-    subject=_trimmed,
-    description=_text,
+    subject=read_trimmed,
+    description=read_text,
     blockedBy=_several(_id),
     blocks=_several(_id),
-    files=_several(_system_text),
+    files=_several(read_system_text),
     verify=_command,
-    agent=_trimmed,
-    model=_trimmed,
-    owner=lambda value: check_agent_name(_trimmed(value)),
+    agent=read_trimmed,
+    model=read_trimmed,
+    owner=lambda value: check_agent_name(read_trimmed(value)),
     priority=_priority,
     metadata=_metadata,
-    activeForm=_trimmed,
+    activeForm=read_trimmed,
 )
 _SPEC_FIELDS = {"blockedBy": "blocked_by", "owner": "assignee", "activeForm": "active_form"}

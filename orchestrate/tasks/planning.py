@@ -20,6 +20,7 @@ def add(
     creator: str | None = None,
     origin: str | None = None,
     reviewer: str | None = None,
+    blocks: Collection[str] = (),
 ) -> Change:
     """Add tasks, all or none. They are drafts until their creator, or `reviewer`, publishes them."""
     if origin and (replayed := tuple(task for task in state.tasks.values() if task.origin == origin)):
@@ -33,7 +34,8 @@ def add(
             raise BoardError(f"The id {task_id!r} is taken, and ids are never reused. Choose another.")
         fields = asdict(replace(spec, id=task_id, blocked_by=tuple(dict.fromkeys(spec.blocked_by))))
         added[task_id] = Task(**fields, creator=creator, origin=origin, drafted_by=creator or reviewer)
-    return _wired(state, added)
+    dependents = (_editable(state, each) for each in blocks)
+    return _wired(state, added | {task.id: replace(task, blocked_by=(*task.blocked_by, *added)) for task in dependents})
 
 
 def publish(state: BoardState, agent: str) -> Change:
@@ -47,6 +49,12 @@ def withdraw(state: BoardState, agent: str) -> Change:
     return Change(tuple(replace(t, status="cancelled", error=error) if t.creator == agent else t for t in drafts))
 
 
+def unassign(state: BoardState, agent: str) -> Change:
+    """For an agent that has gone: what was reserved for it is open to all."""
+    reserved = (task for task in state.tasks.values() if task.assignee == agent and task.status != "completed")
+    return Change(tuple(replace(task, assignee=None) for task in reserved) if agent in state.assignees else ())
+
+
 def edit(
     state: BoardState,
     task_id: str,
@@ -55,6 +63,7 @@ def edit(
     add_blocked_by: Collection[str] = (),
     add_blocks: Collection[str] = (),
     remove_blocked_by: Collection[str] = (),
+    remove_blocks: Collection[str] = (),
 ) -> Change:
     """Change a task's text, assignee or edges. Every task that would change must not be under way or done."""
     changed: dict[str, Task] = {}
@@ -67,6 +76,9 @@ def edit(
     for dependent_id in add_blocks:
         dependent = changed.get(dependent_id) or _editable(state, dependent_id)
         changed[dependent_id] = replace(dependent, blocked_by=tuple(dict.fromkeys((*dependent.blocked_by, task_id))))
+    for dependent_id in remove_blocks:
+        dependent = changed.get(dependent_id) or _editable(state, dependent_id)
+        changed[dependent_id] = replace(dependent, blocked_by=tuple(b for b in dependent.blocked_by if b != task_id))
     return _wired(state, changed)
 
 

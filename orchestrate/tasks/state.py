@@ -59,10 +59,6 @@ class BoardState:
             self._ready = sorted(self._rank(task) for task in self.tasks.values() if self._is_ready(task))
         return (self.tasks[rank[-1]] for rank in self._ready)
 
-    def is_drained(self) -> bool:
-        """Whether nothing is under way and nothing can start."""
-        return not self.held and not self.drafts and next(self.ready(), None) is None
-
     def apply(self, change: Change) -> None:
         for task in change.tasks:
             self._position.setdefault(task.id, len(self._position))

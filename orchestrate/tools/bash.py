@@ -1,6 +1,7 @@
 import os
 import re
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -20,8 +21,14 @@ _ANSWERS_WITH_ONE = re.compile(r"\s*([ef]?grep|rg|diff|cmp|test|\[\[?|git (grep|
 
 class BashArguments(Arguments):
     command: Annotated[str, Meta(min_length=1)]
-    timeout: Annotated[int, Meta(gt=0, le=600_000, description="In milliseconds")] = 120_000
+    timeout: (
+        Annotated[
+            int, Meta(gt=0, le=600_000, description="In milliseconds. By default 2 minutes, or 10 in the background")
+        ]
+        | None
+    ) = None
     description: Annotated[str, Meta(description="What the command is for, in a few words")] = ""
+    run_in_background: bool = False
 
 
 async def run_bash(arguments: BashArguments, call: Call) -> str:
@@ -31,20 +38,22 @@ async def run_bash(arguments: BashArguments, call: Call) -> str:
     if not workspace.cwd.is_dir():
         workspace.cwd = workspace.root
     output = workspace.outputs / f"{safe_name(call.id)}.txt"
+    command = workspace.corrected(arguments.command)
+    seconds = (arguments.timeout or (600_000 if arguments.run_in_background else 120_000)) / 1000
+    run = partial(run_shell, cwd=workspace.cwd, environment=workspace.environment, output=output, seconds=seconds)
+    if arguments.run_in_background:
+        if not workspace.background:
+            raise ToolError("Commands cannot run in the background here.")
+        started = workspace.background.start(call.id, command, output, partial(run, command))
+        return f"Started {started} in the background. One notice follows when it ends.\nOutput file: {output}"
     last_directory = output.with_suffix(".cwd")
-    remember_directory = shlex.quote(f"pwd -P >| {shlex.quote(str(last_directory))}")
-    finished = await run_shell(
-        f"trap {remember_directory} EXIT; {arguments.command}",
-        cwd=workspace.cwd,
-        environment=workspace.environment,
-        output=output,
-        seconds=arguments.timeout / 1000,
-    )
+    remember_directory = shlex.quote(f"pwd -P 2>/dev/null >| {shlex.quote(str(last_directory))}")
+    finished = await run(f"trap {remember_directory} EXIT; {command}")
     text = excerpt(output, MAX_OUTPUT_BYTES).rstrip() + _follow_directory(workspace, last_directory)
     if output.stat().st_size <= MAX_OUTPUT_BYTES:
         output.unlink()
     if finished.exit_code is None:
-        raise ToolError(f"{text}\nTimed out after {arguments.timeout / 1000:g} s, and was killed.".lstrip())
+        raise ToolError(f"{text}\nTimed out after {seconds:g} s, and was killed.".lstrip())
     if finished.exit_code == 0:
         return text or "(no output)"
     text = f"{text}\nExit code {finished.exit_code}".lstrip()
@@ -76,6 +85,6 @@ BASH = Tool(
     description=packaged_text(__package__, "bash.md"),
     arguments=BashArguments,
     run=run_bash,
-    access=lambda arguments, _: [RunsCommand(arguments.command)],
+    access=lambda arguments, workspace: [RunsCommand(workspace.corrected(arguments.command))],
     summary=lambda arguments: arguments.command + (f"  # {arguments.description}" if arguments.description else ""),
 )

@@ -20,7 +20,7 @@ class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-A = TypeVar("A", bound=Arguments)
+A = TypeVar("A")
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,15 @@ class Tool(Generic[A]):
     """What the call is about, for progress displays: a path, a command."""
     read_only: bool = False
     """Such calls run side by side, and may start while the reply is still streaming."""
+    delegates: bool = False
+    """Such calls only wait for others, so any number run side by side, once the reply is whole."""
+    schema: dict[str, Any] | None = None
+    """For a tool whose schema comes from elsewhere. Its `arguments` is `dict`, and it validates them itself."""
 
 
 AnyTool = Tool[Any]
 
 
-def touches_nothing(_arguments: Arguments, _workspace: Workspace) -> Sequence[Access]:
+def touches_nothing(_arguments: object, _workspace: Workspace) -> Sequence[Access]:
     """The `access` of a tool that uses neither files nor commands."""
     return ()

@@ -1,7 +1,7 @@
-"""Runs the calls of one reply: reads side by side and early, everything else alone and in order."""
+"""Runs the calls of one reply: reads and delegations side by side, everything else alone and in order."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -9,7 +9,7 @@ import trio
 
 from orchestrate.concurrency import in_background
 from orchestrate.models.messages import ToolResult, ToolUse
-from orchestrate.tools.toolbox import Outcome
+from orchestrate.tools.toolbox import Outcome, Pace
 
 MAX_CONCURRENT_CALLS = 10
 
@@ -26,10 +26,10 @@ class _Job:
 
 
 class Executor:
-    def __init__(self, nursery: trio.Nursery, run: Run, is_concurrent: Callable[[ToolUse], bool]) -> None:
+    def __init__(self, nursery: trio.Nursery, run: Run, pace_of: Callable[[ToolUse], Pace]) -> None:
         self._nursery = nursery
         self._run = run
-        self._is_concurrent = is_concurrent
+        self._pace_of = pace_of
         self._limiter = trio.CapacityLimiter(MAX_CONCURRENT_CALLS)
         self._jobs: dict[str, _Job] = {}
         self._may_start_early = True
@@ -37,7 +37,7 @@ class Executor:
 
     def call_streamed(self, call: ToolUse) -> None:
         """Start a read at once, unless a call before it might change what it reads."""
-        self._may_start_early &= self._is_concurrent(call)
+        self._may_start_early &= self._pace_of(call) is Pace.READ
         if self._may_start_early:
             self._start(call)
 
@@ -55,7 +55,7 @@ class Executor:
         record: Callable[[ToolUse, Outcome], Awaitable[None]],
     ) -> None:
         """Give `record` exactly one outcome per call, in the calls' order."""
-        for concurrent, grouped in groupby(calls, self._is_concurrent):
+        for concurrent, grouped in groupby(calls, lambda call: self._pace_of(call) is not Pace.ALONE):
             group = list(grouped)
             for call in group if concurrent else ():
                 if call.id not in unusable:
@@ -83,13 +83,13 @@ class Executor:
 
     async def _work(self, call: ToolUse, job: _Job) -> None:
         with job.scope:
-            async with self._limiter:
+            async with self._limiter if self._pace_of(call) is Pace.READ else nullcontext():
                 job.outcome = await self._run(call)
             job.done.set()
 
 
 @asynccontextmanager
-async def open_executor(run: Run, is_concurrent: Callable[[ToolUse], bool]) -> AsyncIterator[Executor]:
+async def open_executor(run: Run, pace_of: Callable[[ToolUse], Pace]) -> AsyncIterator[Executor]:
     """Calls that are still running when the block ends are cancelled."""
     async with in_background() as nursery:
-        yield Executor(nursery, run, is_concurrent)
+        yield Executor(nursery, run, pace_of)

@@ -9,6 +9,8 @@ from orchestrate.tools.contract import AnyTool
 
 
 def schema_of(tool: AnyTool) -> ToolSchema:
+    if tool.schema is not None:
+        return ToolSchema(tool.name, tool.description, tool.schema)
     (root,), definitions = msgspec.json.schema_components([tool.arguments], ref_template="{name}")
     return ToolSchema(tool.name, tool.description, _compact(root, definitions))
 
@@ -25,8 +27,11 @@ def _compact(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, A
         return _compact(definitions[reference] | schema, definitions)
     if "properties" in schema:
         schema["properties"] = {name: _compact(each, definitions) for name, each in schema["properties"].items()}
-    if isinstance(schema.get("items"), dict):
-        schema["items"] = _compact(schema["items"], definitions)
+    for key in ("items", "additionalProperties"):
+        if isinstance(schema.get(key), dict):
+            schema[key] = _compact(schema[key], definitions)
+    if "prefixItems" in schema:
+        schema["prefixItems"] = [_compact(each, definitions) for each in schema["prefixItems"]]
     if "enum" in schema and all(isinstance(value, str) for value in schema["enum"]):
         schema["type"] = "string"
     schema.pop("title", None)

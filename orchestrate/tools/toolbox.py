@@ -1,7 +1,8 @@
 """Runs one tool call: validate, ask the gate, run. Whatever happens, the outcome is a result for the model."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import msgspec
 import trio
@@ -9,15 +10,22 @@ import trio
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Emit, ToolDenied, ToolStarted
 from orchestrate.models.messages import ToolResult, ToolSchema, ToolUse
+from orchestrate.policy.access import ReadsPath
 from orchestrate.policy.gate import Gate
 from orchestrate.shell import excerpt
 from orchestrate.store.files import StoreError
 from orchestrate.text import did_you_mean, one_line, safe_name, well_formed
-from orchestrate.tools.contract import AnyTool, Arguments, Call, ToolError
+from orchestrate.tools.contract import AnyTool, Call, ToolError
 from orchestrate.tools.schema import schema_of
 from orchestrate.tools.workspace import Workspace
 
 MAX_RESULT_CHARACTERS = 50_000
+
+
+class Pace(Enum):
+    ALONE = auto()
+    READ = auto()
+    DELEGATE = auto()
 
 
 @dataclass(frozen=True)
@@ -31,19 +39,35 @@ class _DeniedError(ToolError):
 
 
 class Toolbox:
-    def __init__(self, agent: str, tools: Iterable[AnyTool], workspace: Workspace, gate: Gate, emit: Emit) -> None:
+    def __init__(self, agent: str, workspace: Workspace, gate: Gate, emit: Emit) -> None:
         self.workspace = workspace
         self.gate = gate
         self._agent = agent
         self._emit = emit
+        self._tools: dict[str, AnyTool] = {}
+        self._preparing = trio.Lock()
+        self.before_first_change: Callable[[], Awaitable[None]] | None = None
+        """Runs once, before any call that could change a file. It may move the workspace."""
+
+    def offer(self, tools: Iterable[AnyTool]) -> None:
         self._tools = {tool.name: tool for tool in sorted(tools, key=lambda tool: tool.name)}
+
+    def offers(self, name: str) -> bool:
+        return name in self._tools and name not in self.gate.rules.deny
+
+    async def prepare_for_changes(self) -> None:
+        async with self._preparing:
+            if self.before_first_change:
+                await self.before_first_change()
+                self.before_first_change = None
 
     def schemas(self) -> tuple[ToolSchema, ...]:
         """A tool that is wholly denied is not offered."""
-        return tuple(schema_of(tool) for tool in self._tools.values() if tool.name not in self.gate.rules.deny)
+        return tuple(schema_of(tool) for tool in self._tools.values() if self.offers(tool.name))
 
-    def is_read_only(self, use: ToolUse) -> bool:
-        return use.name in self._tools and self._tools[use.name].read_only
+    def pace_of(self, use: ToolUse) -> Pace:
+        tool = self._tools.get(use.name)
+        return Pace.READ if tool and tool.read_only else Pace.DELEGATE if tool and tool.delegates else Pace.ALONE
 
     async def run(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
         try:
@@ -63,6 +87,11 @@ class Toolbox:
                 f"There is no tool {use.name!r}.{did_you_mean(use.name, offered)} You have: {', '.join(offered)}."
             )
         arguments = _validate(tool, use)
+        if self.before_first_change and any(
+            not isinstance(each, ReadsPath) for each in tool.access(arguments, self.workspace)
+        ):
+            await self.prepare_for_changes()
+            call = replace(call, workspace=self.workspace)
         accesses = tool.access(arguments, self.workspace)
         summary = one_line(tool.summary(arguments), 200)
         if refusal := await self.gate.check(call.id, tool.name, accesses):
@@ -81,10 +110,12 @@ class Toolbox:
         return excerpt(self.workspace.outputs / file.name, MAX_RESULT_CHARACTERS // 4)
 
 
-def _validate(tool: AnyTool, use: ToolUse) -> Arguments:
+def _validate(tool: AnyTool, use: ToolUse) -> object:
+    if tool.schema is not None:
+        return use.input
     given = {name: value for name, value in use.input.items() if value is not None}
     try:
-        arguments: Arguments = msgspec.convert(given, tool.arguments, strict=False)
+        arguments: object = msgspec.convert(given, tool.arguments, strict=False)
     except msgspec.ValidationError as error:
         names = ", ".join(field.encode_name for field in msgspec.structs.fields(tool.arguments)) or "none"
         raise ToolError(f"Invalid input for {tool.name}: {error}. Its arguments are: {names}.") from error

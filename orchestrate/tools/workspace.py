@@ -1,8 +1,13 @@
 """Where an agent's tools act, and what they remember between calls."""
 
+import re
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from orchestrate.errors import OrchestrateError
+from orchestrate.tools.background import BackgroundCommands
 
 
 @dataclass(frozen=True)
@@ -26,14 +31,50 @@ class Workspace:
     outputs: Path
     """Where output that is too long for the conversation is kept."""
     seen: dict[Path, SeenFile] = field(default_factory=dict)
+    aliases: tuple[Path, ...] = ()
+    """Directories that `root` is a copy of. The model has been told their paths, and means this copy by them."""
+    background: BackgroundCommands | None = None
 
     def resolve(self, path: str) -> Path:
         """The real location of a path that a model wrote. Tools act on this, and the gate judges this."""
-        return (self.cwd / Path(path).expanduser()).resolve()
+        real = (self.cwd / Path(path).expanduser()).resolve()
+        if not (real.is_relative_to(self.root) or real.is_relative_to(self.outputs.parent)):
+            for alias in self.aliases:
+                if real.is_relative_to(alias):
+                    return (self.root / real.relative_to(alias)).resolve()
+        return real
+
+    def corrected(self, command: str) -> str:
+        """The command with each mention of an alias turned to `root`."""
+        if not self.aliases:
+            return command
+        ours = [str(self.root), str(self.outputs.parent)]
+        named = sorted([*ours, *map(str, self.aliases)], key=len, reverse=True)
+
+        def correct(match: re.Match[str]) -> str:
+            if match[0] in ours:
+                return match[0]
+            if shlex.quote(str(self.root)) != str(self.root) or shlex.quote(match[0]) != match[0]:
+                raise OrchestrateError(
+                    f"{match[0]} is not yours to use. Your copy of it is {self.root}: use relative paths."
+                )
+            return str(self.root)
+
+        return re.sub(rf"(?<![\w./-])({'|'.join(map(re.escape, named))})(?![\w.+-])", correct, command)
 
     def display(self, path: Path) -> str:
         return str(path.relative_to(self.cwd) if path.is_relative_to(self.cwd) else path)
 
+    def written(self) -> list[Path]:
+        return [path for path, file in self.seen.items() if file.shown_by is None]
+
     def start_afresh(self) -> None:
         self.cwd = self.root
         self.seen.clear()
+
+    def take_over_from(self, old: "Workspace") -> None:
+        def moved(path: Path) -> Path:
+            return self.root / path.relative_to(old.root) if path.is_relative_to(old.root) else path
+
+        self.cwd = moved(old.cwd)
+        self.seen = {moved(path): file for path, file in old.seen.items()}

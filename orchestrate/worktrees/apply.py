@@ -1,4 +1,4 @@
-"""Merging a run's result into the user's current branch. This is the only code that changes their files."""
+"""Merging a run's result into the user's current branch."""
 
 import shlex
 from dataclasses import dataclass, replace

@@ -185,3 +185,12 @@ async def merge_trees(git: Git, ours: str, theirs: str) -> Merge:
 async def commit_tree(git: Git, tree: str, message: str, *parents: str) -> str:
     flags = [word for parent in parents for word in ("-p", parent)]
     return await git.text("commit-tree", tree, *flags, stdin=well_formed(message).replace("\0", "").encode())
+
+
+async def merge_into_files(git: Git, present: str, base: str, theirs: str, *, only_if_clean: bool) -> Merge:
+    """Apply what `theirs` changed since `base` to a work tree. Its index must hold `present`, the tree of its files."""
+    merge = await merge_trees(git, await commit_tree(git, present, "Stand-in", base), theirs)
+    if merge.clean or not only_if_clean:
+        await git.run("update-index", "-q", "--refresh", ok=(0, 1))
+        await git.run("read-tree", "-m", "-u", present, merge.tree)
+    return merge

@@ -14,7 +14,7 @@ from orchestrate.store.files import write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.worktrees.borrowing import init_borrowing
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.git import Git, GitError, commit_tree, nul_separated
+from orchestrate.worktrees.git import Git, GitError, Merge, commit_tree, merge_into_files, nul_separated
 
 # Outside refs/heads, so that no worktree can check it out and move it by committing.
 _TIP = "refs/orchestrate/tip"
@@ -27,6 +27,7 @@ class Repository:
         self.checkout = checkout
         self.git = Git(path, path, environment=identity)
         self.worktree_lock = Mutex(path / "orchestrate-worktrees.lock")
+        self._checkout_lock = Mutex(path / "orchestrate-checkout.lock")
         self._publish_lock = Mutex(path / "orchestrate-publish.lock")
 
     @classmethod
@@ -34,18 +35,15 @@ class Repository:
         return cls(path, checkout, await checkout.identity())
 
     @classmethod
-    async def create(
-        cls, path: Path, checkout: Checkout, *, include_dirty: bool = False, setup_command: str | None = None
-    ) -> Self:
-        """Its tip starts at the user's HEAD or, with `include_dirty`, at a snapshot of their files on top of it."""
+    async def create(cls, path: Path, checkout: Checkout, *, setup_command: str | None = None) -> Self:
+        """Its tip starts at the user's HEAD."""
         head = await checkout.head()
         await init_borrowing(path, checkout.git)
         write_atomically(path / "setup-command", os.fsencode(setup_command or ""))
         repository = await cls.open(path, checkout)
         await repository._allow_worktree_settings()
         await repository._check_has_files_of(head)
-        base = await repository._snapshot_checkout(head) if include_dirty else head
-        await repository.git.run("update-ref", _TIP, base)
+        await repository.git.run("update-ref", _TIP, head)
         return repository
 
     @property
@@ -64,6 +62,21 @@ class Repository:
 
     async def tree_of(self, commit: str) -> str:
         return await self.git.text("rev-parse", f"{commit}^{{tree}}")
+
+    async def snapshot_checkout(self) -> str:
+        """A commit of the user's files as they are: their HEAD, or one on top of it."""
+        async with self._checkout_lock.held():
+            head = await self.checkout.head()
+            _, tree = await self._stage_checkout(head)
+        if tree == await self.tree_of(head):
+            return head
+        return await commit_tree(self.git, tree, "Snapshot of uncommitted changes", head)
+
+    async def merge_into_files(self, base: str, theirs: str, *, only_if_clean: bool) -> Merge:
+        """For an agent that works in the user's own files. Their index and HEAD stay as they are."""
+        async with self._checkout_lock.held():
+            git, tree = await self._stage_checkout(await self.checkout.head())
+            return await merge_into_files(git, tree, base, theirs, only_if_clean=only_if_clean)
 
     async def mark_safe(self, snapshot: str) -> None:
         """Record that a snapshot has landed or is on a branch, so a worktree that holds just that may be removed."""
@@ -104,26 +117,24 @@ class Repository:
                 "  git diff --shortstat $(git hash-object -t tree /dev/null) HEAD"
             )
 
-    async def _snapshot_checkout(self, head: str) -> str:
-        """Commit the user's files as they are, through an index of our own."""
-        index = self.path / "checkout.index"
-        root = self.checkout.root
-        git = replace(self.git, cwd=root, work_tree=root, environment={"GIT_INDEX_FILE": str(index)})
-        # Their entries include what they force-added. Files outside a sparse checkout are not deletions.
-        await git.run(
-            "update-index", "-z", "--index-info", stdin=(await self.checkout.git.run("ls-files", "-sz")).stdout
-        )
-        listed = (await self.checkout.git.run("ls-files", "-tz")).fields
-        sparse = [entry[2:] for entry in listed if entry.startswith("S ")]
-        await git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_separated(sparse))
+    async def _stage_checkout(self, head: str) -> tuple[Git, str]:
+        """Stage the user's files in an index of our own, which is kept so that only changed files are read again."""
+        index, root = self.path / f"checkout-{head}.index", self.checkout.root
+        environment = {**self.git.environment, "GIT_INDEX_FILE": str(index)}
+        git = replace(self.git, cwd=root, work_tree=root, environment=environment)
+        if not index.exists():
+            # Their entries include what they force-added. Files outside a sparse checkout are not deletions.
+            entries = (await self.checkout.git.run("ls-files", "-sz")).stdout
+            sparse = [
+                each[2:] for each in (await self.checkout.git.run("ls-files", "-tz")).fields if each.startswith("S ")
+            ]
+            with trio.CancelScope(shield=True):
+                await git.run("update-index", "-z", "--index-info", stdin=entries)
+                await git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_separated(sparse))
         # Their file system may have no links or executable bits, where ours has.
         quirks = await self.checkout.git.run("config", "-z", "--get-regexp", _FILE_SYSTEM_SETTINGS, ok=(0, 1))
         await git.run(*(word for entry in quirks.fields for word in ("-c", entry.replace("\n", "="))), "add", "--all")
-        tree = await git.text("write-tree")
-        index.unlink()
-        if tree == await self.tree_of(head):
-            return head
-        return await commit_tree(self.git, tree, "Snapshot of uncommitted changes", head)
+        return git, await git.text("write-tree")
 
     def _copy_lfs_objects(self) -> None:
         """A fetch carries only pointers. The files behind them have to follow."""

@@ -22,7 +22,7 @@ _KEY = re.compile(
 )
 
 
-async def screen(worktree: Worktree, commit: str | None, conflicted: Collection[str] = ()) -> list[str]:
+async def screen(worktree: Worktree, commit: str | None) -> list[str]:
     """What the author has to fix before `commit`, a snapshot of `worktree`, may join the queue."""
     problems = [_submodule_problem(path) for path in await worktree.submodules.changed()]
     if commit:
@@ -30,7 +30,7 @@ async def screen(worktree: Worktree, commit: str | None, conflicted: Collection[
     if commit and not problems:  # Reading the lines of a huge file would be huge too.
         # As text, because lock files are often marked binary to keep them out of diffs.
         patch = await worktree.git.run("diff-tree", "-r", "-M", "-U1", "--text", "--no-prefix", worktree.base, commit)
-        problems += _line_problems(patch.text, worktree.conflicted.union(conflicted))
+        problems += _line_problems(patch.text, worktree.conflicted)
     return [well_formed(problem) for problem in dict.fromkeys(problems)]
 
 

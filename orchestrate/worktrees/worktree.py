@@ -3,7 +3,7 @@
 import json
 import os
 import shutil
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,10 @@ import trio
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.store.files import StoreError, remove_tree, write_atomically
+from orchestrate.store.locks import Mutex
 from orchestrate.text import safe_name
 from orchestrate.worktrees import manifests
-from orchestrate.worktrees.git import Git, changes, commit_tree, merge_trees, nul_separated
+from orchestrate.worktrees.git import Git, Merge, changes, commit_tree, merge_into_files, merge_trees, nul_separated
 from orchestrate.worktrees.include import copy_files, included_files
 from orchestrate.worktrees.leftovers import Leftovers, ignore_rules
 from orchestrate.worktrees.repository import Repository
@@ -50,6 +51,8 @@ class Worktree:
         self._repository = repository
         self._git_dir = repository.path / "worktrees" / safe_name(path.name)
         self._index = self._git_dir / "orchestrate.index"
+        # Children copy their parent's files while it works.
+        self._index_lock = Mutex(repository.path / f"orchestrate-{self._git_dir.name}.index-lock")
         self._memory_file = self._git_dir / "orchestrate.json"
         self._memory = self._recall()
 
@@ -113,16 +116,24 @@ class Worktree:
             await self._remember(installed_for=wanted)
         return failure
 
+    async def restore(self, base: str, snapshot: str) -> None:
+        """Put a snapshot's changes back, uncommitted."""
+        await self.reset(base)
+        await self._check_out(await self._repository.tree_of(snapshot), base=base, conflicted=frozenset())
+
     async def current_tree(self) -> str:
         """The files as they are, whatever the agent has staged, committed or checked out."""
-        git, leftovers = self.git, self._memory.leftovers
-        await git.run("read-tree", "--reset", self.base)
-        await git.run("add", "--all")
-        if leftovers.paths or leftovers.contents:
-            undone = [f"{each.old}\t{each.path}" for each in await changes(git, self.base) if leftovers.explains(each)]
-            if undone:
-                await git.run("update-index", "-z", "--index-info", stdin=nul_separated(undone))
-        return await git.text("write-tree")
+        async with self._index_lock.held():
+            return await self._stage_files()
+
+    async def merge_into_files(self, base: str, theirs: str, *, only_if_clean: bool) -> Merge:
+        async with self._index_lock.held():
+            merge = await merge_into_files(
+                self.git, await self._stage_files(), base, theirs, only_if_clean=only_if_clean
+            )
+        if not only_if_clean:
+            await self._remember(conflicted=self.conflicted.union(merge.conflicts))
+        return merge
 
     async def snapshot(self, message: str) -> str | None:
         """One commit on the base that holds all of the agent's changes, or None if there are none."""
@@ -143,6 +154,18 @@ class Worktree:
         await self._check_out(merge.tree, base=tip, conflicted=self.conflicted.union(merge.conflicts))
         await self.git.run("update-ref", "ORIG_HEAD", work)
         return merge.conflicts
+
+    async def ignored(self, paths: Iterable[Path]) -> list[str]:
+        """Those of these files that git ignores, so that no snapshot holds them and the next reset removes them."""
+        inside = [
+            str(path.relative_to(self.path)) for path in paths if path.is_relative_to(self.path) and path.exists()
+        ]
+        if not inside:
+            return []
+        found = await self.git.run(
+            "check-ignore", "-z", "--stdin", stdin=nul_separated([f"./{each}" for each in inside]), ok=(0, 1, 128)
+        )
+        return [path.removeprefix("./") for path in found.fields]
 
     async def holds_unlanded_work(self) -> bool:
         """If git cannot tell, the answer is yes."""
@@ -165,6 +188,16 @@ class Worktree:
         async with self._repository.worktree_lock.held():
             await trio.to_thread.run_sync(lambda: remove_tree(self._git_dir, within=run_folder))
         self._memory = _Memory()
+
+    async def _stage_files(self) -> str:
+        git, leftovers = self.git, self._memory.leftovers
+        await git.run("read-tree", "--reset", self.base)
+        await git.run("add", "--all")
+        if leftovers.paths or leftovers.contents:
+            undone = [f"{each.old}\t{each.path}" for each in await changes(git, self.base) if leftovers.explains(each)]
+            if undone:
+                await git.run("update-index", "-z", "--index-info", stdin=nul_separated(undone))
+        return await git.text("write-tree")
 
     async def _create(self, commit: str) -> None:
         await self.remove()

@@ -17,12 +17,7 @@ def short_pauses(monkeypatch):
 
 @pytest.fixture
 def execute(user):
-    def execute(script, *flags, code=0):
-        return user(
-            "exec", "Go", "--json", "--permission-mode", "bypassPermissions", *flags, script=script, code=code
-        ).json
-
-    return execute
+    return lambda *arguments, **more: user.execute(*arguments, **more).json
 
 
 def test_the_conversation_only_grows_replays_thinking_and_is_read_from_the_cache(user, execute):
@@ -106,11 +101,12 @@ def test_a_read_from_a_discarded_reply_does_not_count_as_shown(user, execute):
 
 
 def test_lasting_overload_moves_to_the_fallback_model(user, execute):
-    result = execute(
-        lambda request: Failure(529) if "sonnet" in request.model else "Done.", "--fallback-model", "haiku"
-    )
+    answer = steps(read("README.md"))
+
+    result = execute(lambda r: Failure(529) if "sonnet" in r.model else answer(r), "--fallback-model", "haiku")
 
     assert list(result["modelUsage"]) == ["claude-haiku-5-5"]
+    assert len(user.server.requests) == 3 + 2
 
 
 def test_a_fault_that_lasts_ends_the_turn_as_an_error(user, execute, monkeypatch):
@@ -229,3 +225,20 @@ def test_a_model_that_writes_the_same_file_again_is_told_that_nothing_changed(us
     execute(steps(write("a.txt"), write("a.txt")))
 
     assert user.server.requests[2].latest.startswith("Nothing changed")
+
+
+def test_a_repeated_reply_of_several_failing_calls_is_stuck_but_editing_between_failures_is_not(execute):
+    assert execute(lambda _: [bash("false"), bash("ls")], code=1)["terminal_reason"] == "stuck"
+    assert execute(steps(*([write(f"{n}.txt"), bash("false")] for n in range(8))))["subtype"] == "success"
+
+
+def test_an_unknown_stop_reason_is_no_success(execute):
+    assert execute(steps(Reply("Half an ans", stop_reason="novel")), code=1)["terminal_reason"] == "unknown_stop"
+
+
+def test_an_instruction_file_that_links_out_of_the_project_is_not_read(user, tmp_path):
+    (tmp_path / "private").write_text("hunter2")
+    (user.repo / "CLAUDE.md").symlink_to(tmp_path / "private")
+
+    assert "leads out of the project" in user.execute(steps()).err
+    assert "hunter2" not in user.server.requests[0].text

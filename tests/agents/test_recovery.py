@@ -29,7 +29,8 @@ async def load_agent(tmp_path, scripted):
             Tool(name, "A tool.", Arguments, run, touches_nothing, lambda _: "") for name, run in behaviours.items()
         ]
         gate = Gate(Rules("default"), Territory(tmp_path, tmp_path, tmp_path, tmp_path, confined=False))
-        toolbox = Toolbox("ann", tools, Workspace(tmp_path, tmp_path, {}, tmp_path), gate, ignore)
+        toolbox = Toolbox("ann", Workspace(tmp_path, tmp_path, {}, tmp_path), gate, ignore)
+        toolbox.offer(tools)
         transcript = FileLog(tmp_path / "ann.jsonl", Record)
         model = Model(provider, Throttle())
         agent = Agent(

@@ -35,7 +35,14 @@ def test_the_summary_says_what_landed_what_failed_and_what_to_type(user):
 
     ran = user("run", "--plan", plan, "--attempts", 1, code=1)
 
-    for expected in ("1 of 2 tasks landed", "it broke", "kept on the branch", "tokens in", "orchestrate apply"):
+    for expected in (
+        "1 of 2 tasks landed",
+        "Task bad failed",
+        "it broke",
+        "kept on the branch",
+        "tokens in",
+        "orchestrate apply",
+    ):
         assert expected in ran.out
     assert "\x1b" not in ran.out + ran.err
 

@@ -1,9 +1,11 @@
 """Bad input ends quickly, with its cause and its fix, and with nothing started."""
 
+import http.server
 import json
 import socket
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -122,3 +124,35 @@ def test_a_machine_without_git_is_told_to_install_it(user):
     )
 
     assert (done.returncode, done.stderr) == (2, "Error: git was not found on PATH. Install git 2.38 or newer.\n")
+
+
+def test_an_endpoint_that_serves_web_pages_is_named_as_such(user):
+    class Pages(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.rfile.read(int(self.headers.get("content-length", 0)))
+            self.send_response(200)
+            self.send_header("content-type", "text/html")
+            self.end_headers()
+
+        do_POST = do_GET  # noqa: N815
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Pages) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        try:
+            assert "does not stream the Messages API" in refused(
+                user, "run", "--plan", user.plan(["a"]), "--base-url", url
+            )
+            assert "does not confirm" in user("doctor", "--base-url", url).out
+        finally:
+            server.shutdown()
+
+
+def test_closed_streams_and_a_reader_that_leaves_change_no_outcome(user):
+    command = (
+        f"{sys.executable} -m orchestrate run --plan {user.plan(['a'])} --output-format stream-json <&- 2>&- | head -1"
+    )
+
+    done = subprocess.run(["bash", "-o", "pipefail", "-c", command], cwd=user.repo, capture_output=True)
+
+    assert (done.returncode, user("status", "--json").json["state"]) == (0, "completed")

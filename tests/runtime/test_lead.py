@@ -1,19 +1,11 @@
 """When the lead wakes, what it is told, and what agents can do to each other's tasks."""
 
 from orchestrate.testing import Failure
-from tests.support.scripts import Signal, agent_of, call, read, task_of, team, write
-
-
-def create(task_id, **more):
-    return call("TaskCreate", id=task_id, subject=f"Do {task_id}", **more)
+from tests.support.scripts import Signal, agent_of, call, create, read, send, task_of, team, write
 
 
 def update(task_id, **more):
     return call("TaskUpdate", taskId=task_id, **more)
-
-
-def send(to, message, **more):
-    return call("SendMessage", to=to, message=message, **more)
 
 
 def run_goal(user, script, *flags, code=0):
@@ -102,7 +94,7 @@ def test_two_teammates_that_ask_each_other_both_go_on(user):
     assert '<message from="ann"' in user.requests(task="b")[-1].text
 
 
-def test_an_idle_teammate_answers_mail_but_cannot_edit(user):
+def test_an_idle_teammate_answers_mail_and_what_it_changes_lands_as_a_task(user):
     a = [write("a.txt"), "Done.", [write("late.txt"), send("bob", "It is alpha.")]]
     b = [send("ann", "What is it called?", wait=True), write("b.txt")]
     plan = [{"id": "a", "owner": "ann"}, {"id": "b", "owner": "bob", "blockedBy": ["a"]}]
@@ -110,8 +102,8 @@ def test_an_idle_teammate_answers_mail_but_cannot_edit(user):
     ran = user.run(plan, "-j", 1, script=team(a=a, b=b))
 
     assert "It is alpha." in user.requests(task="b")[1].latest
-    assert "you hold no task" in user.requests(task="a")[3].results[0].text
-    assert "late.txt" not in user.landed(ran)
+    assert (ran.tasks["1"]["subject"], ran.tasks["1"]["owner"]) == ("Changes by ann", "ann")
+    assert "late.txt" in user.landed(ran)
 
 
 def test_a_hundred_messages_sent_just_before_going_idle_arrive_once_each_and_in_order(user):
@@ -170,9 +162,7 @@ def test_the_lead_cannot_drop_the_users_tasks_nor_a_teammate_anothers(user):
 
 def test_cancelling_a_running_task_stops_its_teammate_and_keeps_the_work(user):
     lead = [[create("a"), create("b")], "Planned.", update("a", status="cancelled", reason="Not needed."), "Cancelled."]
-    script = team(
-        lead=lead, a=[[write("half.txt"), send("lead", "Needed?", wait=True)], lambda _: call("TaskList")] * 50
-    )
+    script = team(lead=lead, a=[[write("half.txt"), send("lead", "Needed?", wait=True)], *[call("TaskList")] * 150])
 
     ran = run_goal(user, script)
 
@@ -198,7 +188,7 @@ def test_a_lead_that_never_stops_adding_work_is_stopped(user):
     def lead(request):
         return "Planned." if request.results else create(f"t{request.turn}")
 
-    assert "after 10 rounds" in run_goal(user, team(lead=lead), code=1).json["reason"]
+    assert "kept adding work" in run_goal(user, team(lead=lead), code=1).json["reason"]
 
 
 def test_a_dry_run_plans_with_the_lead_and_does_no_work(user):

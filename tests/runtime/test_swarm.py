@@ -7,11 +7,7 @@ import pytest
 
 from orchestrate.testing import Failure, Reply
 from tests.support.repos import commit, fingerprint, git, write_files
-from tests.support.scripts import Signal, bash, call, read, steps, task_of, team, write
-
-
-def create(task_id, **more):
-    return call("TaskCreate", id=task_id, subject=f"Do {task_id}", **more)
+from tests.support.scripts import Signal, bash, call, create, read, steps, task_of, team, write
 
 
 def test_a_goal_becomes_one_verified_branch_and_the_checkout_is_untouched(user):
@@ -339,3 +335,23 @@ def test_instruction_files_reach_the_first_message(user):
     assert "Use tabs." in user.server.requests[0].prompt
     assert "My own rule." in user.server.requests[0].prompt
     assert str(user.repo) not in user.server.requests[0].prompt
+
+
+def test_an_author_is_told_of_files_that_git_ignores_before_it_submits(user):
+    commit(user.repo, {".gitignore": "lib/\n*.log\n"})
+    script = steps(
+        [write("lib/x.py"), write("debug.log")], "Done.", [read(".gitignore"), write(".gitignore", "*.log\n")]
+    )
+
+    ran = user.run(["a"], script=script)
+
+    assert "will not land and will be deleted: lib/x.py, debug.log" in user.server.requests[2].latest
+    assert ("lib/x.py" in user.landed(ran), ran.tasks["a"]["attempts"]) == (True, 1)
+    assert "will not land: debug.log" in ran.err
+
+
+@pytest.mark.parametrize("fault", [Failure(429, retry_after=900), Failure(400, "Your credit balance is too low.")])
+def test_a_fault_of_the_whole_service_stops_the_run_and_fails_no_task(user, fault):
+    ran = user.run(list("abc"), "-j", 1, script=lambda _: fault, code=3)
+
+    assert [task["status"] for task in ran.tasks.values()] == ["in_progress", "pending", "pending"]

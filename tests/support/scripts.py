@@ -8,8 +8,8 @@ from orchestrate.testing import ToolCall
 PATIENCE = 60
 
 
-def call(name, **arguments):
-    return ToolCall(name, arguments)
+def call(tool, /, **arguments):
+    return ToolCall(tool, arguments)
 
 
 def write(path, content="x\n"):
@@ -24,13 +24,30 @@ def bash(command, **arguments):
     return call("Bash", command=command, **arguments)
 
 
+def spawn(name, prompt="Do your part.", **arguments):
+    return call("Agent", name=name, description=f"Part of {name}", prompt=prompt, **arguments)
+
+
+def background(name, **arguments):
+    return spawn(name, run_in_background=True, **arguments)
+
+
+def send(to, message, **arguments):
+    return call("SendMessage", to=to, message=message, **arguments)
+
+
+def create(task_id, **arguments):
+    return call("TaskCreate", id=task_id, subject=f"Do {task_id}", **arguments)
+
+
 def task_of(request):
     found = re.findall(r"Your task \(id (.+?)\): ", request.text)
     return found[-1] if found else None
 
 
 def agent_of(request):
-    return re.search(r"You are (\S+)\. Your working directory", request.prompt)[1]
+    fork = re.search(r"You are (\S+), a fork of", request.text)
+    return (fork or re.search(r"You are (\S+)\. Your working directory", request.prompt))[1]
 
 
 def steps(*replies):
@@ -44,7 +61,8 @@ def steps(*replies):
 
 
 def write_own_file(request):
-    return steps(write(f"{task_of(request)}.txt"))(request)
+    """Writes a file named after the latest task, as soon as it is given."""
+    return write(f"{task_of(request)}.txt") if "Your task (id " in request.latest else "Done."
 
 
 def team(tasks=None, **agents):
@@ -54,6 +72,17 @@ def team(tasks=None, **agents):
     def script(request):
         chosen = scripts.get(task_of(request)) or scripts.get(agent_of(request)) or write_own_file
         return (chosen if callable(chosen) else steps(*chosen))(request)
+
+    return script
+
+
+def reacts(*first, **on):
+    """Plays `first` in order, and then answers by what the latest input holds. Underscores in a key match spaces."""
+
+    def script(request):
+        if request.turn < len(first):
+            return steps(*first)(request)
+        return next((reply for words, reply in on.items() if words.replace("_", " ") in request.latest), "Done.")
 
     return script
 

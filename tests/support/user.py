@@ -62,6 +62,12 @@ class User:
     def run(self, tasks, *flags, script=None, code=0):
         return self("run", "--plan", self.plan(tasks), "--json", *flags, script=script, code=code)
 
+    def execute(self, script, *flags, code=0, mode="bypassPermissions"):
+        return self("exec", "Go", "--json", "--permission-mode", mode, *flags, script=script, code=code)
+
+    def agents(self):
+        return {agent["name"]: agent for agent in self("status", "--json").json["agents"]}
+
     def landed(self, ran):
         return files_on(self.repo, ran.json["branch"])
 

@@ -10,7 +10,7 @@ import typer
 
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunArgument, reports
-from orchestrate.cli.terminal import Format, plain, show, show_json
+from orchestrate.cli.terminal import Format, plain, show, show_bytes, show_json
 from orchestrate.errors import UsageError
 from orchestrate.runtime import cleanup
 from orchestrate.runtime.delivery import Delivery
@@ -46,7 +46,7 @@ def diff(
             lines = patch.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
             show(*(plain(line, next((s for start, s in _DIFF_STYLES if line.startswith(start)), "")) for line in lines))
         else:
-            sys.stdout.buffer.write(patch)  # Byte for byte, for `git apply`.
+            show_bytes(patch)  # Byte for byte, for `git apply`.
 
     trio.run(main)
 

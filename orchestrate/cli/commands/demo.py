@@ -14,11 +14,10 @@ import typer
 
 import orchestrate
 from orchestrate.cli.attend import Attendant
-from orchestrate.cli.commands.start import attend_swarm
+from orchestrate.cli.commands.swarm import attend_swarm
 from orchestrate.cli.flags import reports
 from orchestrate.cli.reports import run_report
 from orchestrate.cli.terminal import Format, plain, show, show_json
-from orchestrate.runtime.options import Options
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git
 
@@ -50,7 +49,7 @@ def demo(*, output: Format) -> None:
         # The same interpreter, by a short name that reads well in the output.
         python = Path(sys.executable)
         path = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-        options = Options(agents=3, verify=f"{shlex.quote(python.name)} -m unittest", allow=("Bash",))
+        options = {"agents": 3, "verify": f"{shlex.quote(python.name)} -m unittest", "allow": ("Bash",)}
         with ScriptedServer(scripted["script"]) as server:
             attendant = Attendant(project, {**os.environ, **server.environment, "PATH": path})
             code, result = await attend_swarm(attendant, scripted["GOAL"], None, options, output)

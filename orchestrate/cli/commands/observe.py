@@ -27,7 +27,7 @@ _FOLLOW_SECONDS = 1.0
 
 
 async def find_run(prefix: str | None, *, with_branch: bool = False) -> RunStore:
-    return await Home.locate(os.environ).find(prefix, Path.cwd(), with_branch=with_branch)
+    return await Home.locate(os.environ).find(prefix, Path.cwd(), only="branch" if with_branch else None)
 
 
 @reports
@@ -98,7 +98,9 @@ def logs(
         if output is Format.TEXT:
             show(*as_text(name, record, full=full))
         else:
-            (collected.append if output is Format.JSON else show_json)({"agent": name, **msgspec.to_builtins(record)})
+            (collected.append if output is Format.JSON else show_json)(
+                {"agent": name, **msgspec.json.decode(msgspec.json.encode(record))}
+            )
 
     async def main() -> None:
         store = await find_run(run)
@@ -134,9 +136,9 @@ async def _new_records(
 
 @takes_options("model", "base_url")
 @reports
-def doctor(*, options: Options, output: Format) -> None:
+def doctor(*, options: dict[str, Any], output: Format) -> None:
     """Check git, this repository, the key and the model. It costs nothing."""
-    findings = trio.run(Doctor(Path.cwd(), os.environ, options).examine)
+    findings = trio.run(Doctor(Path.cwd(), os.environ, Options(**options)).examine)
     healthy = all(finding.status != "error" for finding in findings)
     if output is Format.TEXT:
         for finding in findings:

@@ -1,26 +1,35 @@
 """The system prompts of the lead and the teammates, and what the runtime tells them along the way."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from orchestrate.agents.briefing import ENGINEER_PROMPT
-from orchestrate.agents.framing import defused, notice
+from orchestrate.agents.framing import defused, notice, reminder
+from orchestrate.runtime.charter import Charter
+from orchestrate.runtime.roster import Member
 from orchestrate.runtime.run import Run
+from orchestrate.runtime.run_store import RunRecord
 from orchestrate.tasks.task import Task
-from orchestrate.text import listing, packaged_text
+from orchestrate.text import listing, one_line, packaged_text, plural
 
 LEAD_PROMPT = packaged_text(__package__, "lead.md")
-TEAMMATE_PROMPT = f"{ENGINEER_PROMPT}\n\n{packaged_text(__package__, 'teammate.md')}"
+TEAMMATE_PROMPT = packaged_text(__package__, "teammate.md")
+COORDINATOR_PROMPT = packaged_text(__package__, "coordinator.md")
+CHILD_PROMPT = packaged_text(__package__, "child.md")
 
 NO_CHANGES = notice(
     "You ended your turn, but no file has changed. If there is work to do, do it now. If the task needs no change, "
     "set it to completed with TaskUpdate; if you cannot do it, set it to failed, with the reason."
 )
-NO_TASK = "you hold no task, so changes would be lost. You can read files and answer messages."
 NEXT_TASK = notice("Here is your next task. Your worktree now holds all that has landed, and nothing else.")
-BETWEEN_TASKS = notice(f"Mail has come while {NO_TASK}")
+BETWEEN_TASKS = notice(
+    "You hold no task now. Your worktree holds all that has landed, and what you change will land too."
+)
+FORK_PLACEHOLDER = "This call belongs to the agent that you were forked from."
+TEAM_DELETED = "The team was deleted."
 
 _MAX_RESULT_CHARACTERS = 4000
 _MAX_RESULTS_SHOWN = 30
+_MAX_REPORT_CHARACTERS = 30_000
 
 
 def lead_brief(run: Run, board: str | None) -> str:
@@ -40,7 +49,11 @@ def lead_brief(run: Run, board: str | None) -> str:
 
 
 def task_brief(run: Run, task: Task, blockers: Sequence[Task]) -> str:
-    parts = [f"The team's goal, for context:\n{run.record.prompt}"] if run.record.prompt else []
+    parts = (
+        [f"The team's goal, for context:\n{run.record.prompt}"]
+        if run.record.kind == "run" and run.record.prompt
+        else []
+    )
     if blockers:
         parts.append("These tasks have landed, and yours builds on them:\n" + _results(blockers))
     parts.append(f"Your task (id {task.id}): {task.subject}")
@@ -69,6 +82,85 @@ def repair_request(task: Task, attempts: int, conflicts: Sequence[str], setup_fa
         parts.append(setup_failure)
     parts.append("Fix this, then end your turn with an account of the whole task, to submit it again.")
     return notice("\n\n".join(filter(None, parts)))
+
+
+def ignored_files(paths: Sequence[str]) -> str:
+    return notice(
+        f"git ignores these files that you wrote, so they will not land and will be deleted: {listing(paths, 50)}. "
+        "If they belong to the work, move them or change .gitignore. Then give your account of the task again."
+    )
+
+
+def task_is_over(task: Task) -> str:
+    return notice(f"Task {task.id} has failed or was called off, and its work is set aside. Do no more of it.")
+
+
+def agent_types(run: Run) -> str:
+    lines = [f"- {each.name}: {one_line(each.description, 400)}" for each in run.definitions.values()]
+    return reminder("\n".join(["The Agent tool knows these values of subagent_type:", *lines]))
+
+
+def joining_team(member: Member, charter: Charter) -> str:
+    if not charter.prompt:
+        return BETWEEN_TASKS
+    joined = (
+        f"You have joined the team of {member.parent}, whose words follow. Do what they ask of you now, then end your "
+        "turn. Tasks from the board are brought to you after that, one at a time."
+    )
+    return f"{notice(joined)}\n\n{charter.prompt}"
+
+
+def fork_directive(name: str, directive: str) -> str:
+    explanation = (
+        f"You are {name}, a fork of the agent in the conversation above, which goes on separately. Do only what "
+        "follows, and do it yourself. Your changes go to a private copy of the files, under the same paths. Your last "
+        "reply is all that your parent will see, so make it a complete and brief report."
+    )
+    return f"{notice(explanation)}\n\n{directive}"
+
+
+def working_in(directory: str, conflicts: Sequence[str]) -> str:
+    markers = (
+        f" These conflict with what has landed since, and hold markers: {listing(conflicts, 100)}." if conflicts else ""
+    )
+    return notice(
+        f"You work in {directory}, with any unmerged changes of yours. Read files again before editing.{markers}"
+    )
+
+
+def child_report(name: str, charter: Charter, merge_outcome: str | None = None) -> str:
+    """All that a parent learns of a child. The facts come first, so that the child's own text cannot bury them."""
+    report, work = charter.reports[-1], charter.work
+    cost = "" if report.cost_usd is None else f", ${report.cost_usd:.4f}"
+    tokens = report.usage.prompt_tokens + report.usage.output_tokens
+    status = "was killed" if report.status == "killed" else report.status
+    lines = [f"Agent {name} {status} ({plural(report.calls, 'model call')}, {tokens:,} tokens{cost}).", report.error]
+    if report.denials:
+        lines.append(f"It was denied permission for: {listing(report.denials)}. That part was not done.")
+    lines.append(merge_outcome)
+    if work:
+        where = f", on the branch {work.branch}" if work.branch else ""
+        lines.append(
+            f"Its changes to {listing(work.files, 20)} are not merged{where}. Merge(agent={name!r}) brings them in."
+        )
+    return "\n".join(filter(None, lines)) + (f"\n\nIts last reply:\n{defused(report.text)}" if report.text else "")
+
+
+def shortened(report: str, file: Path) -> str:
+    if len(report) <= _MAX_REPORT_CHARACTERS:
+        return report
+    return f"{report[:_MAX_REPORT_CHARACTERS]}\n[… The whole report is in {file}]"
+
+
+def drained(board: str, record: RunRecord, leader: Member) -> str:
+    parts = [f"The board has drained: nothing runs and nothing can start.\n{board}"]
+    if record.tolerated_failure:
+        parts.append(f"The run cannot succeed until its check passes. {record.tolerated_failure}")
+    if leader.kind == "main" and record.teams and record.tip != (record.merged_tip or record.base):
+        parts.append(
+            f"What landed is on {record.branch}, not in your files. Merge(agent={record.teams[-1]!r}) brings it there."
+        )
+    return "\n\n".join(parts)
 
 
 def results_report(tasks: Sequence[Task]) -> str:

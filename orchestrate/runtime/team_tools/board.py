@@ -39,10 +39,13 @@ class UpdateArguments(Arguments, rename="camel"):
     status: Literal["pending", "in_progress", "completed", "failed", "cancelled", "deleted"] | None = None
     reason: str = ""
     owner: Annotated[str | None, Meta(description="The only teammate that may take it; empty for anyone")] = None
-    description: str | None = None
-    verify: str | None = None
     add_blocks: tuple[str, ...] = ()
     add_blocked_by: tuple[str, ...] = ()
+
+
+class PlannerUpdateArguments(UpdateArguments, rename="camel"):
+    description: str | None = None
+    verify: str | None = None
     remove_blocked_by: tuple[str, ...] = ()
 
 
@@ -52,13 +55,14 @@ class GetArguments(Arguments, rename="camel"):
 
 async def create_task(actor: Actor, arguments: CreateArguments, call: Call) -> str:
     spec = TaskSpec(**msgspec.structs.asdict(arguments))
-    check_task(spec)
+    check_task(spec, actor.run.definitions)
     (task,) = await actor.store.board.commit(planning.add, [spec], creator=actor.name, origin=call.id)
     await actor.run.emit(TaskAdded(task.id, task.subject, task.blocked_by))
     return f"Created task {task.id}."
 
 
-async def update_task(actor: Actor, arguments: UpdateArguments, _call: Call) -> str:
+async def update_task(actor: Actor, given: UpdateArguments, _call: Call) -> str:
+    arguments = PlannerUpdateArguments(**msgspec.structs.asdict(given))
     task = (await actor.store.board.read()).get(arguments.task_id)
     edited = await _edit(actor, task, arguments)
     match arguments.status:
@@ -78,16 +82,19 @@ async def update_task(actor: Actor, arguments: UpdateArguments, _call: Call) -> 
     return f"Updated task {task.id}."
 
 
-async def _edit(actor: Actor, task: Task, arguments: UpdateArguments) -> bool:
+async def _edit(actor: Actor, task: Task, arguments: PlannerUpdateArguments) -> bool:
     fields: dict[str, Any] = {}
     if arguments.description is not None:
         fields["description"] = arguments.description
     if arguments.verify is not None:
         fields["verify"] = arguments.verify or None
-    if arguments.owner is not None and arguments.owner != (task.owner or task.assignee):
+    claims_it = arguments.owner == actor.name and actor.member.kind == "teammate"
+    if claims_it and not arguments.status:
+        await actor.set_status(task, "in_progress", "")
+    elif not claims_it and arguments.owner not in (None, task.assignee or "", task.owner):
         fields["assignee"] = None if not arguments.owner else await _teammate_named(actor, arguments.owner)
     if not (fields or arguments.add_blocks or arguments.add_blocked_by or arguments.remove_blocked_by):
-        return False
+        return claims_it
     _check_authority(actor, task, weakens="verify" in fields and bool(task.verify))
     await actor.store.board.commit(
         planning.edit,
@@ -102,7 +109,7 @@ async def _edit(actor: Actor, task: Task, arguments: UpdateArguments) -> bool:
 
 async def _teammate_named(actor: Actor, name: str) -> str:
     members = (await actor.store.roster.read()).members.values()
-    takers = [member.name for member in members if member.kind != "lead" and not member.is_gone]
+    takers = [member.name for member in members if member.kind in ("teammate", "main") and not member.is_gone]
     if name not in takers:
         raise ToolError(
             f"No teammate is named {name!r}. Leave owner out, or choose from: {listing(takers) or 'nobody yet'}."
@@ -111,7 +118,7 @@ async def _teammate_named(actor: Actor, name: str) -> str:
 
 
 def _check_authority(actor: Actor, task: Task, *, weakens: bool = False) -> None:
-    if actor.member.kind == "teammate" and task.creator != actor.name:
+    if not actor.member.is_leader and task.creator != actor.name:
         raise ToolError(f"Task {task.id!r} is not yours to change. Tell the lead, or say so in your last reply.")
     if weakens and task.creator is None:
         raise ToolError(f"The user asked for task {task.id!r}, so only the user can drop it or change its check.")
@@ -143,7 +150,7 @@ def describe_board(state: BoardState, most: int | None = None) -> str:
     return "\n".join(lines) or "The board is empty."
 
 
-def _runs_its_check(arguments: CreateArguments | UpdateArguments, _workspace: Workspace) -> Sequence[Access]:
+def _runs_its_check(arguments: CreateArguments | PlannerUpdateArguments, _workspace: Workspace) -> Sequence[Access]:
     """The runtime will run this command, so it needs the permission that running it directly would."""
     if arguments.verify and "\0" in arguments.verify:
         raise ToolError("A command cannot hold a NUL character.")
@@ -152,6 +159,7 @@ def _runs_its_check(arguments: CreateArguments | UpdateArguments, _workspace: Wo
 
 def board_tools(actor: Actor) -> list[AnyTool]:
     describe = partial(packaged_text, __package__)
+    plans = actor.member.kind != "teammate"
     return [
         Tool(
             name="TaskCreate",
@@ -163,10 +171,10 @@ def board_tools(actor: Actor) -> list[AnyTool]:
         ),
         Tool(
             name="TaskUpdate",
-            description=describe("task_update.md"),
-            arguments=UpdateArguments,
+            description=describe("task_update.md" if plans else "task_update_own.md"),
+            arguments=PlannerUpdateArguments if plans else UpdateArguments,
             run=partial(update_task, actor),
-            access=_runs_its_check,
+            access=_runs_its_check if plans else touches_nothing,
             summary=lambda arguments: f"{arguments.task_id} {arguments.status or ''}",
         ),
         Tool(

@@ -8,7 +8,6 @@ from orchestrate.mailbox.inbox import MailRefusedError
 from orchestrate.mailbox.mail import Message
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.roster import Roster
-from orchestrate.tasks import planning
 from orchestrate.text import listing, one_line, packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 
@@ -21,12 +20,15 @@ class SendArguments(Arguments):
 
 
 async def send_message(actor: Actor, arguments: SendArguments, call: Call) -> str:
-    recipients = _recipients(await actor.store.roster.read(), actor.name, arguments.to)
+    roster = await actor.store.roster.read()
+    recipients = _recipients(roster, actor.name, arguments.to)
+    if arguments.wait:
+        _check_may_wait(roster, actor.name, recipients)
     body = Message(arguments.message, arguments.summary, awaits_reply=arguments.wait)
     refusals = []
     for recipient in recipients:
         try:
-            await actor.store.post(actor.name, recipient, call.id, body)
+            await actor.store.deliver(actor.name, recipient, call.id, body)
             actor.agent.owes_reply.pop(recipient, None)
         except MailRefusedError as error:
             refusals.append(f"Not sent to {recipient}: {error}")
@@ -45,20 +47,33 @@ async def _wait_for_answer(actor: Actor, recipients: list[str]) -> str:
 
     async def all_have_gone() -> str:
         await actor.store.roster.until(lambda roster: all(roster.members[name].is_gone for name in recipients))
+        if await actor.agent.has_mail():  # A child reports, and then leaves.
+            return await mail_arrives()
         return "No answer will come, because the recipient has stopped. Decide for yourself."
 
-    await actor.store.board.commit(planning.publish, actor.name)
-    async with actor.waiting():
+    async with actor.waiting(for_others=True):
         return await race(mail_arrives, all_have_gone)
 
 
 def _recipients(roster: Roster, sender: str, to: str) -> list[str]:
-    others = [name for name, member in roster.members.items() if name != sender and not member.is_gone]
-    chosen = [name for name in others if to == "*" or name.lower() == to.removeprefix("@").lower()]
+    """Mail revives a finished child, but not a teammate that was shut down. A broadcast reaches only the team."""
+    others = [each for each in roster.members.values() if each.name != sender and (each.is_child or not each.is_gone)]
+    chosen = [each.name for each in others if (to == "*" and not each.is_child) or each is roster.find(to)]
     if not chosen:
-        known = f"You can write to: {listing(others, 50)}." if others else "There is no other agent in this run."
+        names = listing((each.name for each in others), 50)
+        known = f"You can write to: {names}." if others else "There is no other agent in this run."
         raise ToolError(f"There is no agent {to!r} to write to. {known}")
     return chosen
+
+
+def _check_may_wait(roster: Roster, sender: str, recipients: list[str]) -> None:
+    """An agent that is blocked in an `Agent` call reads no mail, so nobody inside that call may wait on the outside."""
+    blocking = next((member for member in roster.lineage(sender) if member.foreground), None)
+    if blocking and any(blocking not in roster.lineage(name) for name in recipients):
+        raise ToolError(
+            f"{blocking.parent} is itself waiting for this job, so no answer could come. "
+            "Decide for yourself, and put the question in your last reply."
+        )
 
 
 def message_tools(actor: Actor) -> list[AnyTool]:

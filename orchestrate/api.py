@@ -1,0 +1,298 @@
+"""The Python API: start an agent or a swarm, watch it, steer it, and give it tools. See docs/python.md."""
+
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+
+import msgspec
+import trio
+
+from orchestrate.concurrency import task_group
+from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.events import Event
+from orchestrate.mailbox.mail import PermissionRequest
+from orchestrate.models.catalogue import Effort
+from orchestrate.policy.gate import Mode
+from orchestrate.runtime import steering
+from orchestrate.runtime.driver import Answer
+from orchestrate.runtime.launch import Chosen, Launch, Launcher
+from orchestrate.runtime.options import Backend, Options
+from orchestrate.runtime.results import ExecResult, Observer, RunResult
+from orchestrate.runtime.roster import USER
+from orchestrate.runtime.run_store import RunStore
+from orchestrate.runtime.validation import TOOL_NAMES
+from orchestrate.store.following import following
+from orchestrate.tasks.plan import Plan, plan_from
+from orchestrate.text import did_you_mean, well_formed
+from orchestrate.tools.contract import AnyTool
+from orchestrate.tools.function import FunctionTool, tool_from
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_BUILT_IN_TOOLS = {name.lower(): name for name in (*TOOL_NAMES, "StructuredOutput")}
+
+
+class _SharedOptions(TypedDict, total=False):
+    model: str
+    fallback_model: str | None
+    effort: Effort | None
+    base_url: str | None
+    idle_timeout: float
+    max_turns: int
+    system_prompt: str | None
+    append_system_prompt: str | None
+    only_tools: Sequence[str] | None
+    permission_mode: Mode | None
+    allow: Sequence[str]
+    deny: Sequence[str]
+    agents: int
+    backend: Backend
+    max_subagents: int
+    max_depth: int
+    verify: str | None
+    setup: str | None
+    verify_timeout: float
+    branch: str | None
+    attempts: int
+    include_dirty: bool
+    allow_failing_base: bool
+
+
+class _AgentOptions(_SharedOptions, total=False):
+    coordinator: bool
+    agent: str | None
+    json_schema: dict[str, Any] | None
+
+
+class _RunOptions(_SharedOptions, total=False):
+    lead_model: str | None
+    dry_run: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Question:
+    """An agent asks for permission."""
+
+    agent: str
+    tool: str
+    detail: str
+    """The command or the path."""
+
+
+_Ask = Callable[[Question], Awaitable[bool]]
+
+
+@overload
+def tool(function: Callable[P, R], /, *, read_only: bool = False) -> FunctionTool[P, R]: ...
+@overload
+def tool(*, read_only: bool = False) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(function: Callable[..., Any] | None = None, /, *, read_only: bool = False) -> Any:
+    """Make a tool of a function with type hints and a docstring. Calls that are `read_only` run side by side."""
+    if function is None:
+        return partial(tool, read_only=read_only)
+    made = tool_from(function, read_only=read_only)
+    if built_in := _BUILT_IN_TOOLS.get(made.name.lower()):
+        raise UsageError(f"The tool {made.name} has the name of the built-in tool {built_in}. Rename the function.")
+    return FunctionTool(function, made)
+
+
+class Handle(Generic[R]):
+    """A run, as `open_agent` or `open_run` gives it. Its events and its result outlast the block."""
+
+    def __init__(self, store: RunStore) -> None:
+        self._store = store
+        self._events: list[Event] = []
+        self._changed = trio.Event()
+        self._ended = trio.Event()
+        self._result: R | None = None
+
+    @property
+    def id(self) -> str:
+        """What `resume=` and the command line know the run by."""
+        return self._store.id
+
+    def events(self) -> AsyncIterator[Event]:
+        """Every event since the block was entered, and then each as it comes, until the run ends."""
+        return _Events(self)
+
+    async def send(self, to: str, text: str) -> None:
+        """Write to an agent as its user. It reads the message before its next model call."""
+        if self._ended.is_set():
+            raise OrchestrateError(f"Run {self.id} has ended, so nobody would read the message.")
+        await steering.send(self._store, to, well_formed(text))
+
+    async def stop(self) -> None:
+        """Stop the run in good order, and wait until it has. Harmless if it has already ended."""
+        if not self._ended.is_set():
+            await self._store.request_stop(USER, "It was stopped by the program that started it.")
+        await self._ended.wait()
+
+    async def result(self) -> R:
+        """Wait for the run to end. A run that fails or is stopped has a result too, which says why."""
+        await self._ended.wait()
+        if self._result is None:
+            raise OrchestrateError(f"Run {self.id} could not start, so it has no result.")
+        return self._result
+
+    async def _note(self, event: Event) -> None:
+        self._events.append(event)
+        self._changed.set()
+        self._changed = trio.Event()
+
+    def _end(self) -> None:
+        self._ended.set()
+        self._changed.set()
+
+
+class _Events:
+    """Not a generator, so that a loop which breaks leaves nothing to close."""
+
+    def __init__(self, handle: Handle[Any]) -> None:
+        self._handle = handle
+        self._position = 0
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        handle = self._handle
+        await trio.lowlevel.checkpoint()
+        while self._position == len(handle._events):
+            if handle._ended.is_set():
+                raise StopAsyncIteration
+            await handle._changed.wait()
+        self._position += 1
+        return handle._events[self._position - 1]
+
+
+def open_agent(
+    prompt: str | None = None,
+    *,
+    resume: str | None = None,
+    cwd: str | os.PathLike[str] = ".",
+    env: Mapping[str, str] | None = None,
+    tools: Iterable[FunctionTool[..., Any]] = (),
+    ask: _Ask | None = None,
+    **options: Unpack[_AgentOptions],
+) -> AbstractAsyncContextManager[Handle[ExecResult]]:
+    """Run one agent in `cwd`, as `orchestrate exec` does, or go on with the job whose id is `resume`.
+
+    Leaving the block waits for the run. An exception or a cancellation stops it in good order first.
+    """
+    chosen = _chosen("open_agent", options, _AgentOptions.__optional_keys__)
+    launcher, prompt = _launcher(cwd, env, tools, ask), prompt and well_formed(prompt)
+    start = launcher.job if resume is None else partial(launcher.resumed_job, resume)
+    return _opened(partial(start, prompt, chosen), Observer.exec_result)
+
+
+def open_run(
+    goal: str | None = None,
+    *,
+    plan: str | os.PathLike[str] | Sequence[Mapping[str, Any]] | None = None,
+    cwd: str | os.PathLike[str] = ".",
+    env: Mapping[str, str] | None = None,
+    tools: Iterable[FunctionTool[..., Any]] = (),
+    ask: _Ask | None = None,
+    **options: Unpack[_RunOptions],
+) -> AbstractAsyncContextManager[Handle[RunResult]]:
+    """Give a goal or a plan to a swarm, as `orchestrate run` does. `plan` is a file, or a list of tasks.
+
+    Leaving the block waits for the run. An exception or a cancellation stops it in good order first.
+    """
+    chosen = _chosen("open_run", options, _RunOptions.__optional_keys__)
+    launcher, goal = _launcher(cwd, env, tools, ask), goal and well_formed(goal)
+    start = partial(launcher.swarm, goal, _plan(plan), chosen)
+    return _opened(start, Observer.run_result)
+
+
+@asynccontextmanager
+async def _opened(
+    start: Callable[[], AbstractAsyncContextManager[Launch]],
+    read_result: Callable[[Observer], Awaitable[R]],
+) -> AsyncIterator[Handle[R]]:
+    # The launch lives in a task of its own: a `UsageError` of the caller's, passing through it, would delete the run.
+    async def see_through(task_status: trio.TaskStatus[Handle[R]]) -> None:
+        handle: Handle[R] | None = None
+        try:
+            async with start() as launch:
+                _, earlier = await launch.store.events.read()
+                handle = Handle(launch.store)
+                task_status.started(handle)
+                try:
+                    async with following(launch.store.events, handle._note, earlier if launch.is_resumed else 0):
+                        await launch.go()
+                finally:
+                    with trio.CancelScope(shield=True):
+                        if (await launch.store.record.read()).state != "running":
+                            handle._result = await read_result(Observer(launch.store))
+        finally:
+            if handle:
+                handle._end()  # Only now is the run free to be resumed.
+
+    async with task_group() as nursery:
+        yield await nursery.start(see_through)
+
+
+def _launcher(
+    cwd: str | os.PathLike[str],
+    env: Mapping[str, str] | None,
+    tools: Iterable[FunctionTool[..., Any]],
+    ask: _Ask | None,
+) -> Launcher:
+    if not (directory := Path(cwd).resolve()).is_dir():
+        raise UsageError(f"cwd: {directory} is not a directory.")
+    environment = dict(os.environ if env is None else env)
+    return Launcher(directory, environment, partial(_put_to_caller, ask) if ask else None, _own_tools(tools))
+
+
+def _own_tools(tools: Iterable[FunctionTool[..., Any]]) -> list[AnyTool]:
+    by_name: dict[str, AnyTool] = {}
+    for each in tools:
+        if not isinstance(each, FunctionTool):
+            raise UsageError(
+                f"tools: {each!r} was not made by @orchestrate.tool. To choose among built-in tools, use only_tools."
+            )
+        if by_name.setdefault(each._tool.name.lower(), each._tool) is not each._tool:
+            raise UsageError(f"tools: two are named {each._tool.name}. Rename one of the functions.")
+    return list(by_name.values())
+
+
+async def _put_to_caller(ask: _Ask, agent: str, request: PermissionRequest) -> Answer:
+    try:
+        return Answer(allowed=await ask(Question(agent=agent, tool=request.tool, detail=request.detail)) is True)
+    except Exception as error:
+        raise OrchestrateError(f"The `ask` callback raised {error!r}.") from error
+
+
+def _chosen(function: str, given: Mapping[str, object], known: frozenset[str]) -> Chosen:
+    """Each value is read back as the run's record will be, so what passes can be stored. None means not given."""
+    chosen = {}
+    for name, value in given.items():
+        if name not in known:
+            hint = did_you_mean(name, known) or f" The options are: {', '.join(sorted(known))}."
+            raise UsageError(f"{function} has no option {name!r}.{hint}")
+        if value is None:
+            continue
+        field = "tools" if name == "only_tools" else name
+        try:
+            chosen[field] = getattr(msgspec.json.decode(msgspec.json.encode({field: value}), type=Options), field)
+        except (msgspec.ValidationError, TypeError, ValueError) as error:
+            raise UsageError(f"{name}={value!r} is not valid: {str(error).partition(' - at ')[0]}.") from error
+    return chosen
+
+
+def _plan(given: str | os.PathLike[str] | Sequence[Mapping[str, Any]] | None) -> Path | Plan | None:
+    if given is None:
+        return None
+    if isinstance(given, str | os.PathLike):
+        return Path(given)
+    try:
+        data = msgspec.json.decode(msgspec.json.encode(given))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"plan: tasks hold only what JSON can. {error}.") from error
+    return plan_from(data, "plan")

@@ -1,0 +1,148 @@
+"""`orchestrate batch`."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import trio
+import typer
+
+from orchestrate import events
+from orchestrate.cli.attend import stop_signals
+from orchestrate.cli.commands.job import read_schema
+from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options
+from orchestrate.cli.progress import describe, progress_line
+from orchestrate.cli.terminal import Format, money, plain, show, show_json
+from orchestrate.concurrency import race
+from orchestrate.errors import NoServiceError
+from orchestrate.runtime.batch import Batch, ResultLine
+from orchestrate.runtime.batch_file import BatchJob, read_batch
+from orchestrate.runtime.batch_journal import open_journal
+from orchestrate.runtime.home import Home
+from orchestrate.runtime.launch import Chosen, Launch, Launcher
+from orchestrate.runtime.options import JOB_DEFAULTS
+from orchestrate.store.following import following
+from orchestrate.text import one_line, plural
+
+# Here -j counts jobs, and no two runs can land on one branch.
+_BATCH_FLAGS = tuple(name for name in JOB_FLAGS if name not in ("agents", "branch"))
+
+
+@takes_options(*_BATCH_FLAGS, **JOB_DEFAULTS)
+@reports
+def batch(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help='A job per line: {"id": "a", "prompt": "…"}')],
+    at_once: Annotated[
+        int, typer.Option("-j", "--jobs", "--agents", min=1, max=10_000, metavar="N", help="Jobs running at once.")
+    ] = 16,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Forget earlier progress, and do every job again.")] = False,
+    json_schema: Annotated[
+        str | None, typer.Option(metavar="SCHEMA", help="JSON or a file. Every result will fit it.")
+    ] = None,
+    *,
+    options: Chosen,
+    output: Format,
+) -> None:
+    """Run a file of headless jobs, and print a JSON line for each. Run it again to do only the unfinished ones.
+
+    Example: orchestrate batch jobs.jsonl -j 8 --permission-mode acceptEdits > results.jsonl
+    """
+    jobs = read_batch(file, Path.cwd())
+    chosen = {**options, "json_schema": read_schema(json_schema)} if json_schema is not None else options
+    view = _BatchView(len(jobs), streams_events=output is Format.STREAM_JSON)
+
+    async def work() -> int:
+        async with open_journal(Home.locate(os.environ), file, fresh=fresh) as journal:
+            try:
+                await Batch(Launcher(Path.cwd(), dict(os.environ)), journal, chosen, view).run(jobs, at_once)
+            except NoServiceError as error:
+                if not view.has_spent:
+                    raise
+                show(plain(f"The batch has stopped. {error}", "red"), stderr=True)
+                return 3
+        return 1 if view.failed else 0
+
+    async def main() -> int:
+        with trio.open_signal_receiver(*stop_signals()) as signals:
+
+            async def signalled() -> int:
+                return 128 + await anext(signals)
+
+            return await race(work, signalled)
+
+    code = trio.run(main)
+    view.summarise()
+    raise typer.Exit(code)
+
+
+class _BatchView:
+    """Results on stdout; on stderr, a line when a job starts, ends or meets trouble."""
+
+    def __init__(self, total: int, *, streams_events: bool) -> None:
+        self.failed = 0
+        self.has_spent = False
+        self._total = total
+        self._streams_events = streams_events
+        self._finished = 0
+        self._earlier = 0
+        self._cost: float | None = 0.0
+        self._warnings: set[str] = set()
+
+    @asynccontextmanager
+    async def watching(self, job: BatchJob, launch: Launch) -> AsyncIterator[None]:
+        async def note(event: events.Event) -> None:
+            if self._streams_events:
+                show_json({**msgspec.to_builtins(event), "id": job.id})
+            if isinstance(event, events.RunStarted):
+                _say("resumed" if launch.is_resumed else "started", "cyan", f"{one_line(job.id)} as run {event.run_id}")
+            elif self._is_news(event) and (described := describe(event)):
+                label, style, text = described
+                _say(label, style, f"{one_line(job.id)}: {text}")
+
+        _, earlier = await launch.store.events.read() if launch.is_resumed else ((), 0)
+        _, paid_for = await launch.store.ledger.read()
+        try:
+            async with following(launch.store.events, note, earlier):
+                yield
+        finally:
+            with trio.CancelScope(shield=True):
+                if (await launch.store.ledger.read(paid_for))[0]:
+                    self.has_spent = True
+
+    def finished(self, line: ResultLine, *, earlier: bool) -> None:
+        show_json(line)
+        self._finished += 1
+        self._earlier += earlier
+        self.failed += line["is_error"]
+        if earlier:
+            return
+        cost = line["total_cost_usd"]
+        self._cost = None if cost is None or self._cost is None else self._cost + cost
+        job = f"{one_line(line['id'])} ({self._finished:,}/{self._total:,})"
+        if line["is_error"]:
+            _say("failed", "red", f"{job}: {one_line(' '.join(line['errors']), 300)}")
+        else:
+            _say("completed", "green", job + (f" on {line['branch']}" if line["branch"] else ""))
+
+    def summarise(self) -> None:
+        completed, left = self._finished - self.failed, self._total - self._finished
+        parts = [f"{completed:,} of {plural(self._total, 'job')} completed"]
+        counts = {"of them earlier": self._earlier, "failed": self.failed, "unfinished": left}
+        parts += [f"{count:,} {label}" for label, count in counts.items() if count]
+        again = ". Run the same command again to do the rest." if completed < self._total else ""
+        _say("batch", "bold", f"{', '.join(parts)} · {money(self._cost)}{again}")
+
+    def _is_news(self, event: events.Event) -> bool:
+        if not isinstance(event, events.Warned):
+            return isinstance(event, events.ToolDenied | events.ModelRetried)
+        is_new = event.text not in self._warnings  # Most hold for every job.
+        self._warnings.add(event.text)
+        return is_new
+
+
+def _say(label: str, style: str, text: str) -> None:
+    with suppress(OSError, SystemExit):  # A terminal that has gone harms no job. rich exits on a broken pipe.
+        show(progress_line(label, style, text), stderr=True)

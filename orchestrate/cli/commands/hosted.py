@@ -1,0 +1,35 @@
+"""`orchestrate host`: how the process and tmux backends run one agent. It is not for people to type."""
+
+import signal
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import trio
+import typer
+
+from orchestrate.agents.transcript import Record
+from orchestrate.cli.terminal import show
+from orchestrate.cli.transcripts import as_text
+from orchestrate.concurrency import race
+from orchestrate.runtime.hosts.process import be_hosted
+from orchestrate.runtime.run_store import RunStore, read_record
+from orchestrate.store.following import following
+
+
+def host(folder: Path, name: str, shown: Annotated[bool, typer.Option("--show")] = False) -> None:
+    async def show_record(record: Record) -> None:
+        show(*as_text(name, record, full=False))
+
+    async def main() -> None:
+        transcript = RunStore(folder, read_record(folder)).transcript(name)
+        # Ending in good order, as when someone closes the pane, kills the agent's commands too.
+        with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+
+            async def signalled() -> None:
+                await anext(signals)
+
+            async with following(transcript, show_record) if shown else nullcontext():
+                await race(lambda: be_hosted(folder, name), signalled)
+
+    trio.run(main)

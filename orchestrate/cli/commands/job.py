@@ -1,0 +1,130 @@
+"""`orchestrate exec`."""
+
+import sys
+from contextlib import AsyncExitStack
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import trio
+import typer
+
+from orchestrate.agents.transcript import Record, Settled
+from orchestrate.cli.attend import Attendant
+from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options
+from orchestrate.cli.stream_input import StreamInput
+from orchestrate.cli.terminal import Format, money, plain, show, show_json
+from orchestrate.cli.transcripts import as_stream_line
+from orchestrate.concurrency import in_background
+from orchestrate.errors import UsageError
+from orchestrate.formats import load_data, parse_json
+from orchestrate.runtime.launch import Chosen, Launch
+from orchestrate.runtime.options import JOB_DEFAULTS
+from orchestrate.runtime.results import ExecResult, Observer
+from orchestrate.runtime.roster import MAIN
+from orchestrate.store.following import following
+from orchestrate.text import MB, decode_user_text, well_formed
+
+LATEST = "latest"
+
+
+@takes_options(*JOB_FLAGS, **JOB_DEFAULTS)
+@reports
+def exec_(
+    prompt: Annotated[
+        str | None, typer.Argument(metavar="PROMPT", help="What to do, or - to read it from stdin.")
+    ] = None,
+    resume: Annotated[
+        str | None,
+        typer.Option(metavar="RUN", help="Go on with a job; alone, with the latest. With no prompt, read its mail."),
+    ] = None,
+    json_schema: Annotated[
+        str | None, typer.Option(metavar="SCHEMA", help="JSON or a file. The result will fit it.")
+    ] = None,
+    input_format: Annotated[
+        Literal["text", "stream-json"], typer.Option(metavar="FORMAT", help="text or stream-json.")
+    ] = "text",
+    *,
+    options: Chosen,
+    output: Format,
+) -> None:
+    """Run one agent, headless, in this directory. It exits when nothing runs and nothing is unread.
+
+    Example: orchestrate exec "Fix the typo in README.md" --permission-mode acceptEdits
+    """
+    if input_format == "stream-json" and output is not Format.STREAM_JSON:
+        raise UsageError("--input-format stream-json gives a result per message, so add --output-format stream-json.")
+    if prompt == "-" and input_format == "text":
+        prompt = decode_user_text(sys.stdin.buffer.read(), "The prompt")
+    text = well_formed(prompt) if prompt and prompt != "-" else None
+    chosen = {**options, "json_schema": read_schema(json_schema)} if json_schema is not None else options
+
+    async def main() -> int:
+        attendant = Attendant(Path.cwd())
+        lines = StreamInput() if input_format == "stream-json" else None
+        closed = lines.closed if lines else None
+        if resume is not None:
+            job = attendant.launcher.resumed_job(None if resume == LATEST else resume, text, chosen, closed)
+        else:
+            job = attendant.launcher.job(text or (await lines.first_prompt() if lines else None), chosen, closed)
+        async with job as launch:
+            return await _attend(attendant, launch, lines, output)
+
+    raise typer.Exit(trio.run(main))
+
+
+def with_bare_resume_filled_in(arguments: list[str]) -> list[str]:
+    """typer has no option whose value may be left out. What follows `--resume` is a run if it is one word."""
+    if arguments[:1] != ["exec"] or "--resume" not in arguments:
+        return arguments
+    after = arguments.index("--resume") + 1
+    names_run = after < len(arguments) and len(arguments[after].split()) == 1 and not arguments[after].startswith("-")
+    return arguments if names_run else [*arguments[:after], LATEST, *arguments[after:]]
+
+
+async def _attend(attendant: Attendant, launch: Launch, lines: StreamInput | None, output: Format) -> int:
+    store, observer = launch.store, Observer(launch.store)
+    record = await store.record.read()
+    result_is_last_line = False
+
+    async def stream(entry: Record) -> None:
+        nonlocal result_is_last_line
+        if line := await observer.exec_result() if isinstance(entry, Settled) else as_stream_line(record, entry):
+            show_json(line)
+            result_is_last_line = isinstance(entry, Settled)
+
+    async with AsyncExitStack() as stack:
+        if output is Format.STREAM_JSON:
+            earlier, cursor = await store.transcript(MAIN).read()
+            for opening in earlier[:1]:
+                await stream(opening)
+            await stack.enter_async_context(following(store.transcript(MAIN), stream, cursor))
+        if lines:
+            await stack.enter_async_context(in_background(partial(lines.forward, store)))
+        code = await attendant.see_through(launch)
+    result = await observer.exec_result()
+    if output is Format.TEXT:
+        _show_result(result, has_schema=record.options.json_schema is not None)
+    elif code or not result_is_last_line:
+        show_json(result)
+    return code
+
+
+def _show_result(result: ExecResult, *, has_schema: bool) -> None:
+    if has_schema and not result.is_error:
+        show_json(result.structured_output)
+    elif result.result:
+        show(result.result)
+    notes = [plain(error, "red") for error in result.errors]
+    if result.branch:
+        notes.append(plain(f"What landed is on {result.branch}. To merge it: orchestrate apply {result.run_id}"))
+    notes += [plain(f"Unmerged work of {name} is on {branch}", "yellow") for name, branch in result.unmerged.items()]
+    show(*notes, plain(f"Run {result.run_id} · {money(result.total_cost_usd)}", "dim"), stderr=True)
+
+
+def read_schema(given: str) -> dict[str, Any]:
+    is_inline = given.lstrip().startswith(("{", "["))
+    schema = parse_json(well_formed(given), "--json-schema") if is_inline else load_data(Path(given), max_bytes=MB)
+    if not isinstance(schema, dict):
+        raise UsageError('--json-schema must be an object, such as {"type": "object", "properties": {…}}.')
+    return schema

@@ -1,0 +1,73 @@
+"""The commands that steer a run's agents from another terminal."""
+
+import sys
+from typing import Annotated
+
+import trio
+import typer
+
+from orchestrate.cli.commands.observe import find_run
+from orchestrate.cli.flags import RunOption, reports
+from orchestrate.cli.terminal import Format, plain, show, show_json
+from orchestrate.runtime import steering
+from orchestrate.runtime.run_store import RunRecord
+from orchestrate.text import decode_user_text, listing, well_formed
+
+
+@reports
+def send(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="An agent, or '*' for the whole team.")],
+    text: Annotated[str, typer.Argument(metavar="TEXT", help="The message, or - to read it from stdin.")],
+    run: RunOption = None,
+    *,
+    output: Format,
+) -> None:
+    """Write to an agent. It reads the message at its next model call."""
+    words = decode_user_text(sys.stdin.buffer.read(), "The message") if text == "-" else well_formed(text)
+
+    async def main() -> None:
+        store = await find_run(run)
+        sent = await steering.send(store, name, words)
+        if output is Format.TEXT:
+            show(f"{'Queued for' if sent.queued else 'Sent to'} {listing(sent.to)} in run {sent.run_id}.")
+        else:
+            show_json(sent)
+        if sent.queued:
+            note = f"Run {store.id} is not running, so the mail waits. {how_to_go_on(await store.record.read())}"
+            show(plain(note, "yellow"), stderr=output is not Format.TEXT)
+
+    trio.run(main)
+
+
+@reports
+def stop(
+    run: RunOption = None,
+    agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent. The run goes on.")] = None,
+    *,
+    output: Format,
+) -> None:
+    """Stop a run or one of its agents, and wait until it has. The work is kept."""
+
+    async def main() -> None:
+        store = await find_run(run)
+        outcome = await steering.stop(store, agent)
+        show(_describe(outcome, await store.record.read())) if output is Format.TEXT else show_json(outcome)
+
+    trio.run(main)
+
+
+def how_to_go_on(record: RunRecord) -> str:
+    if record.kind == "exec":
+        return f"To go on with it: orchestrate exec --resume {record.id}"
+    return "A swarm cannot be resumed yet, so nothing will take it up."
+
+
+def _describe(outcome: steering.Stopped, record: RunRecord) -> str:
+    if not outcome.stopped and outcome.state != "running":
+        return f"Run {record.id} is not running (it is {outcome.state}), so there is nothing to stop."
+    if outcome.agent:
+        return f"{outcome.agent} {'has' if outcome.stopped else 'had already'} stopped."
+    if outcome.state != "stopped":
+        return f"Run {record.id} {outcome.state} before it could be stopped."
+    following = how_to_go_on(record) if record.kind == "exec" else f"To see its work: orchestrate status {record.id}"
+    return f"Run {record.id} has stopped. {following}"

@@ -1,0 +1,194 @@
+"""`orchestrate task`: a run's board, to read and to edit."""
+
+import os
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Annotated
+
+import trio
+import typer
+from rich.console import RenderableType
+from rich.text import Text
+
+from orchestrate.cli.commands.observe import find_run
+from orchestrate.cli.commands.steer import how_to_go_on
+from orchestrate.cli.flags import RunOption, reports
+from orchestrate.cli.reports import task_table
+from orchestrate.cli.terminal import Format, money, plain, show, show_json, state_label
+from orchestrate.runtime.home import Home
+from orchestrate.runtime.results import Observer, TaskResult
+from orchestrate.runtime.steering import BoardEditor, Edges
+from orchestrate.text import listing, well_formed
+
+app = typer.Typer(no_args_is_help=True, help="Read and edit a run's tasks, also while it runs.")
+
+TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
+Description = Annotated[str | None, typer.Option(metavar="TEXT", help="What to do, in full.")]
+Files = Annotated[list[str] | None, typer.Option(metavar="PATHS", help="What it will change. Repeatable.")]
+Verify = Annotated[str | None, typer.Option(metavar="COMMAND", help="A check that it must pass to land.")]
+AgentType = Annotated[str | None, typer.Option(metavar="NAME", help="The agent definition to do it with.")]
+Model = Annotated[str | None, typer.Option("--model", metavar="MODEL", help="The model to do it with.")]
+Owner = Annotated[str | None, typer.Option(metavar="NAME", help="The only teammate that may take it.")]
+Priority = Annotated[str | None, typer.Option(metavar="N", help="Higher goes first. Or high, medium or low.")]
+BlockedBy = Annotated[
+    list[str] | None, typer.Option("--blocked-by", "--add-blocked-by", metavar="IDS", help="Tasks that it waits for.")
+]
+Blocks = Annotated[
+    list[str] | None, typer.Option("--blocks", "--add-blocks", metavar="IDS", help="Tasks that wait for it.")
+]
+
+
+@app.command("list")
+@reports
+def list_(run: RunOption = None, *, output: Format) -> None:
+    """List the tasks."""
+
+    async def main() -> list[TaskResult]:
+        return await BoardEditor(Home.locate(os.environ), await find_run(run)).tasks()
+
+    tasks = trio.run(main)
+    if output is Format.TEXT:
+        show(task_table(tasks) if tasks else "The board is empty.")
+    else:
+        show_json(tasks)
+
+
+@app.command("show")
+@reports
+def show_(task_id: TaskId, run: RunOption = None, *, output: Format) -> None:
+    """Show one task in full."""
+
+    async def main() -> TaskResult:
+        return await BoardEditor(Home.locate(os.environ), await find_run(run)).task(task_id)
+
+    task = trio.run(main)
+    show(*_details(task)) if output is Format.TEXT else show_json(task)
+
+
+@app.command()
+@reports
+def add(
+    subject: Annotated[str, typer.Argument(metavar="SUBJECT", help="One line that says what to do.")],
+    *,
+    task_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Left out, the task is numbered.")] = None,
+    description: Description = None,
+    blocked_by: BlockedBy = None,
+    blocks: Blocks = None,
+    files: Files = None,
+    verify: Verify = None,
+    agent: AgentType = None,
+    model: Model = None,
+    owner: Owner = None,
+    priority: Priority = None,
+    run: RunOption = None,
+    output: Format,
+) -> None:
+    """Add a task. A free teammate starts it as soon as its blockers have landed."""
+    written = _written(
+        files,
+        id=task_id,
+        subject=subject,
+        description=description,
+        verify=verify,
+        agent=agent,
+        model=model,
+        owner=owner,
+        priority=priority,
+    )
+    _edit(run, "Added", output, lambda board: board.add(written, Edges(blocked_by or (), blocks or ())))
+
+
+@app.command()
+@reports
+def update(
+    task_id: TaskId,
+    *,
+    subject: Annotated[str | None, typer.Option(metavar="TEXT", help="One line that says what to do.")] = None,
+    description: Description = None,
+    blocked_by: BlockedBy = None,
+    blocks: Blocks = None,
+    remove_blocked_by: Annotated[list[str] | None, typer.Option(metavar="IDS", help="Stop waiting for these.")] = None,
+    remove_blocks: Annotated[list[str] | None, typer.Option(metavar="IDS", help="These stop waiting for it.")] = None,
+    files: Files = None,
+    verify: Verify = None,
+    agent: AgentType = None,
+    model: Model = None,
+    owner: Owner = None,
+    priority: Priority = None,
+    run: RunOption = None,
+    output: Format,
+) -> None:
+    """Change a task that is not under way. Dependencies add up; an empty value clears any other field."""
+    written = _written(
+        files,
+        subject=subject,
+        description=description,
+        verify=verify,
+        agent=agent,
+        model=model,
+        owner=owner,
+        priority=priority,
+    )
+    added, removed = Edges(blocked_by or (), blocks or ()), Edges(remove_blocked_by or (), remove_blocks or ())
+    _edit(run, "Updated", output, lambda board: board.update(task_id, written, added, removed))
+
+
+@app.command()
+@reports
+def retry(task_id: TaskId, run: RunOption = None, *, output: Format) -> None:
+    """Give a failed or cancelled task a fresh set of attempts."""
+    _edit(run, "Reopened", output, lambda board: board.retry(task_id))
+
+
+@app.command()
+@reports
+def cancel(
+    task_id: TaskId,
+    reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Is kept with the task.")] = None,
+    run: RunOption = None,
+    *,
+    output: Format,
+) -> None:
+    """Call a task off, even if it is under way. Its work is kept on a branch."""
+    _edit(run, "Cancelled", output, lambda board: board.cancel(task_id, reason and well_formed(reason)))
+
+
+def _written(files: list[str] | None, **texts: str | None) -> dict[str, object]:
+    paths = files and [path.strip() for each in files for path in well_formed(each).split(",")]
+    return {"files": paths or None} | {key: text and well_formed(text) for key, text in texts.items()}
+
+
+def _edit(run: str | None, verb: str, output: Format, change: Callable[[BoardEditor], Awaitable[TaskResult]]) -> None:
+    async def main() -> None:
+        store = await find_run(run)
+        task = await change(BoardEditor(Home.locate(os.environ), store))
+        show(f"{verb} task {task.id}.") if output is Format.TEXT else show_json(task)
+        if task.status == "cancelled" and task.blocks:
+            show(plain(f"These still wait for it, and cannot start: {listing(task.blocks)}.", "yellow"), stderr=True)
+        if (record := await Observer(store).record()).state != "running":
+            show(
+                plain(f"The change is saved, but run {store.id} is not running. {how_to_go_on(record)}", "yellow"),
+                stderr=True,
+            )
+
+    trio.run(main)
+
+
+def _details(task: TaskResult) -> Iterator[RenderableType]:
+    yield Text.assemble(plain(f"Task {task.id} ", "bold"), state_label(task.status), plain(f": {task.subject}"))
+    facts = {
+        "description": task.description,
+        "owner": task.owner,
+        "blocked by": ", ".join(task.blocked_by),
+        "blocks": ", ".join(task.blocks),
+        "files": ", ".join(task.files),
+        "verify": task.verify,
+        "attempts": task.attempts,
+        "commit": task.commit and f"{task.commit}, {'verified' if task.verified else 'unverified'}",
+        "branch": task.branch,
+        "result": task.result,
+        "error": task.error,
+        "cost": money(task.cost_usd),
+    }
+    for label, value in facts.items():
+        if value:
+            yield plain(f"  {label:<13}", "dim") + plain(str(value).strip().replace("\n", "\n" + " " * 15))

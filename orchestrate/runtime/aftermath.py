@@ -1,0 +1,121 @@
+"""What follows an agent's end. The supervisor does it, so it is the same however the agent ended."""
+
+from contextlib import suppress
+from functools import partial
+
+import trio
+from msgspec.structs import replace
+
+from orchestrate.agents.transcript import Replied
+from orchestrate.errors import OrchestrateError
+from orchestrate.events import AgentEnded, TaskFailed
+from orchestrate.mailbox.mail import Notice
+from orchestrate.models.messages import Usage, text_of
+from orchestrate.runtime import prompts
+from orchestrate.runtime.charter import Report
+from orchestrate.runtime.private_work import shelve
+from orchestrate.runtime.roster import RUNTIME, Member, amend, depart
+from orchestrate.runtime.run import Run
+from orchestrate.runtime.salvage import keep_unlanded_work
+from orchestrate.store.files import StoreError
+from orchestrate.tasks import claims, planning
+from orchestrate.tasks.task import Task
+from orchestrate.text import plural
+
+
+async def clear_up_after(run: Run, name: str, *, stopped_because: str | None, died: bool) -> None:
+    """The roster says that the agent has gone only at the very end, so nobody takes the run for quiet too early."""
+    store = run.store
+    member = (await store.roster.read()).members[name]
+    if (await store.board.read()).drafts:
+        await store.board.commit(planning.withdraw, name)
+    why = "Its process died." if died else stopped_because
+    may_return = False
+    if member.is_child:
+        may_return = await _conclude_child(run, member, why, died) and not stopped_because
+    else:
+        await _conclude_teammate(run, member, why or "It used up its model calls between tasks.", died)
+    if may_return and any(mail.wakes_model for mail in await store.mailbox.unread(name)):
+        await store.roster.update(partial(amend, name=name, due=True))
+    await store.roster.update(partial(depart, name=name, state="dead" if died else "stopped", may_return=may_return))
+
+
+async def set_aside(run: Run, name: str) -> None:
+    """The run is ending under this agent. Its work is made safe, and it will go on if the run does."""
+    if (await run.store.roster.read()).members[name].is_child:
+        await _shelve_or_warn(run, name, publish=True)
+    await run.store.roster.update(partial(amend, name=name, state="stopped", due=True))
+
+
+async def _conclude_child(run: Run, member: Member, why: str | None, died: bool) -> bool:
+    """Report to the parent, once per life. Returns whether unread mail should start another."""
+    store, name = run.store, member.name
+    charter = await store.charter(name).read()
+    if charter.announced >= charter.lives:
+        return not died
+    replies = [record for record in (await store.transcript(name).read())[0] if isinstance(record, Replied)]
+    last_words = next((text for reply in reversed(replies) if (text := text_of(reply.content))), "")
+    unreported = Report(status="failed" if died else "killed", text=last_words, error=why)
+    report = charter.reports[-1] if charter.has_reported else unreported
+    costs = [run.catalogue.cost(reply.model, reply.usage) for reply in replies]
+    report = replace(
+        report,
+        calls=len(replies),
+        usage=sum((reply.usage for reply in replies), Usage()),
+        cost_usd=None if None in costs else sum(filter(None, costs)),
+    )
+    merges_itself = charter.merges_itself and report.status == "completed"
+    await _shelve_or_warn(run, name, publish=not merges_itself)
+    charter = await store.amend_charter(name, reports=(*charter.reports[: charter.lives - 1], report))
+
+    text = prompts.child_report(name, charter)
+    file = trio.Path(store.report_file(name))
+    await file.parent.mkdir(parents=True, exist_ok=True)
+    await file.write_text(text + "\n", "utf-8")
+    if not member.foreground and member.parent:
+        notice = Notice(prompts.shortened(text, store.report_file(name)))
+        await store.deliver(RUNTIME, member.parent, f"report/{name}/{charter.lives}", notice, revive=not why)
+    await run.emit(AgentEnded(name, report.status))
+    await store.amend_charter(name, announced=charter.lives)
+    return report.status == "completed"
+
+
+async def _shelve_or_warn(run: Run, name: str, *, publish: bool) -> None:
+    try:
+        await shelve(run, name, publish=publish)
+    except StoreError:
+        raise
+    except OrchestrateError as error:
+        await run.warn(f"The work of {name} could not be put on a branch ({error}). See {run.store.worktrees / name}")
+
+
+async def _conclude_teammate(run: Run, member: Member, why: str, died: bool) -> None:
+    board, name = run.store.board, member.name
+    task = (await board.read()).held_by(name)
+    if task and task.status == "in_progress":
+        await _hand_back(run, member, task, why, died)
+    await board.commit(planning.unassign, name)
+    await run.emit(AgentEnded(name, "failed" if died else "killed"))
+    if member.parent and (died or why != prompts.TEAM_DELETED):
+        held = f" Task {task.id} is back on the board." if task else ""
+        await run.store.post(
+            RUNTIME, member.parent, f"gone/{name}", Notice(f"Teammate {name} has stopped. {why}{held}")
+        )
+
+
+async def _hand_back(run: Run, member: Member, task: Task, why: str, died: bool) -> None:
+    """A death costs an attempt, so that a task which keeps killing its teammates fails in the end."""
+    board = run.store.board
+    with suppress(OrchestrateError):  # Then its worktree is kept instead.
+        worktree = run.worktree(member.worktree or member.name)
+        if commit := await keep_unlanded_work(run, worktree, task):
+            await run.repository.mark_safe(commit)
+    with suppress(claims.ClaimLostError):
+        if died:
+            (task,) = await board.commit(claims.send_back, task, f"Its teammate, {member.name}, stopped. {why}")
+        if task.attempts >= run.options.attempts:
+            error = f"It did not land in {plural(task.attempts, 'attempt')}. {task.feedback}"
+            await board.commit(claims.fail, task, error)
+            await run.emit(TaskFailed(task.id, error))
+        else:
+            await board.commit(claims.release, task)

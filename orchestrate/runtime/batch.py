@@ -1,0 +1,98 @@
+"""A batch: many jobs, a few at a time, each a run of its own."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+import trio
+
+from orchestrate.concurrency import task_group
+from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
+from orchestrate.runtime.batch_file import BatchJob
+from orchestrate.runtime.batch_journal import Journal
+from orchestrate.runtime.home import Home
+from orchestrate.runtime.launch import Chosen, Launch, Launcher
+from orchestrate.runtime.results import ExecResult, Observer, result_without_run
+from orchestrate.runtime.roster import MAIN
+from orchestrate.runtime.run_store import read_record
+from orchestrate.text import well_formed
+
+ResultLine = dict[str, Any]
+"""An `ExecResult`, with the job's `id`."""
+
+
+class Audience(Protocol):
+    def watching(self, job: BatchJob, launch: Launch) -> AbstractAsyncContextManager[None]:
+        """The job runs inside this block."""
+
+    def finished(self, line: ResultLine, *, earlier: bool) -> None:
+        """A job has completed or failed, now or in an `earlier` sitting."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    launcher: Launcher
+    journal: Journal
+    chosen: Chosen
+    """For every job. What a job's line sets goes before it."""
+    audience: Audience
+
+    async def run(self, jobs: Sequence[BatchJob], at_once: int) -> None:
+        """Cancelling this stops the running jobs in good order, and so does the `NoServiceError` that it may raise."""
+        self.launcher.check_job_options(self.chosen)
+        unfinished = []
+        for job in jobs:
+            if (entry := self.journal.earlier(job)) and entry.result:
+                self.audience.finished(entry.result, earlier=True)
+                await trio.lowlevel.checkpoint()
+            else:
+                unfinished.append(job)
+        queue = iter(unfinished)
+        async with task_group() as nursery:
+            for _ in unfinished[:at_once]:
+                nursery.start_soon(self._work_off, queue)
+
+    async def _work_off(self, queue: Iterator[BatchJob]) -> None:
+        for job in queue:
+            try:
+                line = await self._do(job)
+            except NoServiceError:
+                raise
+            except (OrchestrateError, OSError) as error:
+                line = _line(job, result_without_run(well_formed(str(error))))
+            self.audience.finished(line, earlier=False)
+
+    async def _do(self, job: BatchJob) -> ResultLine:
+        if not await trio.Path(job.directory).is_dir():
+            raise UsageError(f"There is no directory {job.directory}. Create it, or correct the job's 'cwd'.")
+        async with self._launch(job) as launch:
+            await self.journal.note(job, launch.store.id)
+            async with self.audience.watching(job, launch):
+                await launch.go()
+        observer = Observer(launch.store)
+        if (record := await observer.record()).no_service:
+            raise NoServiceError(record.reason)
+        line = _line(job, await observer.exec_result())
+        if record.state == "completed":
+            await self.journal.note(job, record.id, line)
+        return line
+
+    def _launch(self, job: BatchJob) -> AbstractAsyncContextManager[Launch]:
+        launcher, chosen = replace(self.launcher, directory=Path(job.directory)), {**self.chosen, **job.options}
+        if (entry := self.journal.earlier(job)) and self._can_go_on(entry.run_id):
+            return launcher.resumed_job(entry.run_id, None, chosen)
+        return launcher.job(job.prompt, chosen)
+
+    def _can_go_on(self, run_id: str) -> bool:
+        """A run that completed unnoticed goes on too: it gives its result again, with no model call."""
+        try:
+            return read_record(Home.locate(self.launcher.environment).runs / run_id).state != "failed"
+        except FileNotFoundError:  # It never started, or has been deleted.
+            return False
+
+
+def _line(job: BatchJob, result: ExecResult) -> ResultLine:
+    return {"id": job.id, **msgspec.to_builtins(result), "branch": result.unmerged.get(MAIN) or result.branch}

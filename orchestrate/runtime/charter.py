@@ -1,0 +1,68 @@
+"""What an agent was spawned to do and what has come of it. With its transcript, this is all a host needs."""
+
+from typing import Literal
+
+import msgspec
+
+from orchestrate.models.catalogue import Effort
+from orchestrate.models.messages import Usage
+from orchestrate.policy.gate import Mode
+
+
+class Site(msgspec.Struct, frozen=True):
+    """Where an agent works."""
+
+    directory: str
+    worktree: str | None = None
+    """The name of the worktree that holds the directory; None in the user's own files."""
+    aliases: tuple[str, ...] = ()
+    """The directories that this one is a copy of."""
+
+
+class Work(msgspec.Struct, frozen=True, kw_only=True):
+    """Changes that an agent made in its own worktree, and that have not been merged."""
+
+    base: str
+    commit: str
+    files: tuple[str, ...]
+    problems: tuple[str, ...] = ()
+    """Why the merge queue would not take it."""
+    branch: str | None = None
+
+
+class Report(msgspec.Struct, frozen=True, kw_only=True):
+    status: Literal["completed", "failed", "killed"]
+    text: str = ""
+    error: str | None = None
+    denials: tuple[str, ...] = ()
+    calls: int = 0
+    usage: Usage = Usage()
+    cost_usd: float | None = 0.0
+
+
+class Charter(msgspec.Struct, frozen=True, kw_only=True):
+    prompt: str = ""
+    description: str = ""
+    model: str | None = None
+    effort: Effort | None = None
+    mode: Mode | None = None
+    """Its parent's, which its own may not exceed."""
+    tools: tuple[str, ...] | None = None
+    """For a fork, its parent's."""
+    seen: dict[str, str] = {}
+    """For a fork, the digests of the files that its parent had read."""
+    site: Site | None = None
+    """Its parent's."""
+    isolation: Literal["none", "on_write", "at_once"] = "none"
+    merges_itself: bool = False
+
+    lives: int = 1
+    """Mail revives a finished child. Each life ends with one report."""
+    reports: tuple[Report, ...] = ()
+    announced: int = 0
+    """For how many lives the work has been put away and the parent told."""
+    work: Work | None = None
+
+    @property
+    def has_reported(self) -> bool:
+        return len(self.reports) >= self.lives

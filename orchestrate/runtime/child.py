@@ -1,0 +1,80 @@
+"""A subagent or a fork: does one job for its parent and reports. Mail revives it."""
+
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrate.agents.briefing import ENGINEER_PROMPT
+from orchestrate.agents.turn import TurnEnd
+from orchestrate.errors import OrchestrateError
+from orchestrate.runtime import prompts
+from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.charter import Charter, Report
+from orchestrate.runtime.private_work import enter_own_worktree
+from orchestrate.runtime.roster import Member
+from orchestrate.runtime.run import Run
+from orchestrate.runtime.toolsets import tools_for
+from orchestrate.store.files import StoreError
+from orchestrate.text import one_line, well_formed
+from orchestrate.tools.workspace import SeenFile
+
+
+class Child(Actor):
+    def __init__(self, run: Run, member: Member, charter: Charter) -> None:
+        assert charter.site
+        super().__init__(run, member, charter, charter.site)
+        self._source = charter.site
+        self._role = run.definition(member.role) if member.role else None
+        self.equip(tools_for(self, self._role), self._role)
+        self.agent.toolbox.workspace.seen.update(
+            {Path(path): SeenFile(digest) for path, digest in charter.seen.items()}
+        )
+
+    async def work(self) -> None:
+        await self.update_roster(due=False)
+        if self.charter.has_reported:
+            if not await self.agent.has_mail():  # It read the mail that woke it just before it ended.
+                return
+            self.charter = await self.store.amend_charter(self.name, lives=self.charter.lives + 1, merges_itself=False)
+        earlier_denials = len(self.agent.conversation.denied)
+        await self.resume()
+        try:
+            await self._settle_in()
+            self.agent.calls_left = self.max_turns
+            end = await self.turns_until_settled()
+            report = self._report(end, earlier_denials)
+        except StoreError:
+            raise
+        except OrchestrateError as error:
+            report = Report(status="failed", error=well_formed(str(error)))
+        await self.dismiss_background_work(f"Its parent, {self.name}, has ended.")
+        await self.store.charter(self.name).update(lambda charter: replace(charter, reports=(*charter.reports, report)))
+
+    async def _settle_in(self) -> None:
+        charter, is_revived = self.charter, self.charter.lives > 1
+        has_worked = charter.work or (self.store.worktrees / self.name).exists()
+        # A revived child runs beside its parent, so it never shares the parent's files again.
+        if charter.isolation == "at_once" or has_worked or (is_revived and await self.run.can_have_worktrees()):
+            conflicts = await enter_own_worktree(self, self._source, charter.work)
+            if self.agent.conversation.has_begun:
+                await self.agent.tell(prompts.working_in(self.site.directory, conflicts))
+        elif charter.isolation == "on_write":
+            self.agent.toolbox.before_first_change = self._isolate
+        if not self.agent.conversation.has_begun:
+            assert charter.model
+            prompt = f"{(self._role and self._role.prompt) or ENGINEER_PROMPT}\n\n{prompts.CHILD_PROMPT}"
+            await self.begin(charter.model, prompt, charter.prompt)
+
+    async def _isolate(self) -> None:
+        if await self.run.can_have_worktrees():
+            await enter_own_worktree(self, self._source, None)
+
+    def _report(self, end: TurnEnd, earlier_denials: int) -> Report:
+        conversation = self.agent.conversation
+        denied = conversation.denied[earlier_denials:]
+        return Report(
+            status="completed" if end.succeeded else "failed",
+            text=conversation.last_words,
+            error=None if end.succeeded else end.explanation,
+            denials=tuple(f"{call.name} {one_line(str(next(iter(call.input.values()), '')))}" for call in denied),
+        )

@@ -1,0 +1,20 @@
+"""Actors as trio tasks. Every other host ends up here too, in a process of its own."""
+
+from dataclasses import dataclass
+
+from orchestrate.runtime.child import Child
+from orchestrate.runtime.run import Run
+from orchestrate.runtime.teammate import Teammate
+
+
+@dataclass(frozen=True)
+class TaskHost:
+    shared: Run
+
+    async def run(self, name: str) -> str:
+        run, store = self.shared, self.shared.store
+        member, charter = (await store.roster.read()).members[name], await store.charter(name).read()
+        if not member.is_child or (charter.site and charter.site.worktree):
+            await run.open_repository()
+        await (Child if member.is_child else Teammate)(run, member, charter).live()
+        return ""

@@ -1,0 +1,204 @@
+"""The first agent of a run: a swarm's lead, a coordinator, or the main agent of `exec`.
+
+It works, then sleeps until there is mail, a failed task or nothing left running. It ends when it has heard everything.
+"""
+
+from dataclasses import dataclass
+
+import trio
+
+from orchestrate.agents.briefing import ENGINEER_PROMPT
+from orchestrate.agents.framing import notice
+from orchestrate.agents.transcript import Settled
+from orchestrate.agents.turn import Ending, TurnEnd
+from orchestrate.concurrency import race
+from orchestrate.mailbox.mail import Idle
+from orchestrate.runtime import prompts
+from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.charter import Charter, Site
+from orchestrate.runtime.private_work import enter_own_worktree
+from orchestrate.runtime.quiet import wait_until_quiet
+from orchestrate.runtime.roster import LEAD, MAIN, Kind, Member, amend, join
+from orchestrate.runtime.run import Run
+from orchestrate.runtime.structured_output import StructuredOutput
+from orchestrate.runtime.team_tools.board import describe_board
+from orchestrate.runtime.toolsets import tools_for
+from orchestrate.tasks import claims
+from orchestrate.tasks.state import BoardState
+from orchestrate.tasks.task import Task
+
+# A lead that answers every drained board with more tasks would never let the run end.
+MAX_ROUNDS = 10
+_TASKS_SHOWN = 100
+
+
+@dataclass(frozen=True)
+class Input:
+    """What the user has for this sitting, apart from mail."""
+
+    prompt: str | None
+    closed: trio.Event | None = None
+    """If given, the agent stays for more mail until this is set."""
+
+
+async def lead(run: Run, given: Input) -> TurnEnd:
+    """Be the run's first agent, and return how its last turn ended."""
+    kind: Kind = "lead" if run.record.kind == "run" else "coordinator" if run.options.coordinator else "main"
+    name = LEAD if kind == "lead" else MAIN
+    roster = await run.store.roster.update(
+        lambda roster: (
+            amend(roster, name, state="waiting")
+            if name in roster.members
+            else join(roster, Member(name=name, kind=kind, role=run.options.agent))
+        )
+    )
+    leader = Leader(run, roster.members[name], await run.store.charter(name).read(), given)
+    try:
+        await leader.live()
+    finally:
+        with trio.move_on_after(5, shield=True):
+            await leader.update_roster(state="stopped")
+    return leader.end
+
+
+class Leader(Actor):
+    def __init__(self, run: Run, member: Member, charter: Charter, given: Input) -> None:
+        self._view = None if member.kind == "main" else run.worktree(LEAD)
+        site = Site(str(self._view.path), LEAD) if self._view else Site(run.record.directory)
+        super().__init__(run, member, charter, site)
+        self.end = TurnEnd(Ending.COMPLETED)
+        self._input = given
+        self._role = run.definition(member.role) if member.role else None
+        self._output = StructuredOutput(self, run.options.json_schema) if run.options.json_schema else None
+        self._rounds = 0
+        self.equip([*tools_for(self, self._role), *([self._output.tool] if self._output else [])], self._role)
+
+    async def work(self) -> None:
+        await self._take_up_conversation()
+        while True:
+            self.agent.calls_left = self.max_turns
+            while await self._take_turn() and await self._wait_for_news():
+                pass
+            if not self.end.succeeded or not await self._wait_for_user():
+                return
+
+    async def set_status(self, task: Task, status: str, reason: str) -> str:
+        """A main agent's edits are already in the user's files, so for its own tasks the board is only a checklist."""
+        if self._view:
+            return await super().set_status(task, status, reason)
+        board = self.store.board
+        if task.status != "in_progress" or task.owner != self.name:
+            (task,) = await board.commit(claims.claim, task.id, self.name)
+        if status == "completed":
+            await board.commit(claims.complete, task)
+        elif status == "failed":
+            await board.commit(claims.fail, task, reason)
+        return f"Task {task.id} is {status}."
+
+    async def _take_up_conversation(self) -> None:
+        options, role, prompt = self.run.options, self._role, self._input.prompt
+        if self._view:
+            await self._view.reset(await self.run.repository.tip())
+        elif self.charter.isolation == "at_once" or (options.isolated and not self.agent.conversation.has_begun):
+            self.charter = await self.store.amend_charter(self.name, isolation="at_once")
+            await enter_own_worktree(self, self.site, self.charter.work)
+        model = options.lead_model or options.model
+        system = {
+            "lead": prompts.LEAD_PROMPT,
+            "coordinator": prompts.COORDINATOR_PROMPT,
+            "main": (role and role.prompt) or options.system_prompt or ENGINEER_PROMPT,
+        }[self.member.kind]
+        if self.agent.conversation.has_begun:
+            await self.agent.reconfigure(model, self.system_prompt(system))
+            if prompt:
+                await self.agent.tell(prompt)
+            return
+        prompt = prompt or self.run.record.prompt or ""
+        if self.member.kind == "lead":
+            state = await self.store.board.read()
+            prompt = prompts.lead_brief(self.run, describe_board(state, _TASKS_SHOWN) if state.tasks else None)
+        await self.begin(model, system, "\n\n".join(filter(None, [role.initial_prompt if role else None, prompt])))
+
+    async def _take_turn(self) -> bool:
+        if self.member.kind == "lead":  # It wakes as often as a large board fails or asks, so each waking counts apart.
+            self.agent.calls_left = self.max_turns
+        self.end = await self.turn()
+        await self._record_outcome()
+        return self.end.succeeded and not self.run.options.dry_run
+
+    async def _wait_for_news(self) -> bool:
+        """Returns whether there is a reason for another turn."""
+
+        async def all_rests() -> bool:
+            await self.commands.wait_for_all()
+            await wait_until_quiet(self.run)
+            return True
+
+        async def mail_comes() -> bool:
+            await self.agent.wait_for_mail()
+            return False
+
+        async def task_fails() -> bool:
+            await self.store.board.until(lambda state: self._unheard(state, "failed"))
+            return False
+
+        await self.rest("idle")
+        is_quiet = await race(mail_comes, task_fails, all_rests)
+        has_news = await self._pass_on_news(is_quiet)
+        self._rounds += is_quiet and has_news
+        if self._rounds > MAX_ROUNDS:
+            self.end = TurnEnd(Ending.ENDLESS)
+        elif has_news or await self.agent.has_mail() or not is_quiet:
+            return True
+        elif self._output and not await self._output.is_settled():
+            if await self._output.ask_again():
+                return True
+            self.end = TurnEnd(Ending.STRUCTURED_OUTPUT)
+        await self._record_outcome()
+        return False
+
+    async def _pass_on_news(self, is_quiet: bool) -> bool:
+        state = await self.store.board.read()
+        landed, failed = self._unheard(state, "completed"), self._unheard(state, "failed")
+        news = [prompts.results_report(landed)] if landed else []
+        news += [f"Task {task.id} ({task.subject}) failed. {task.error}" for task in failed]
+        went_idle = any(isinstance(mail.body, Idle) for mail in await self.store.mailbox.unread(self.name))
+        if is_quiet and (news or went_idle):
+            news.append(
+                prompts.drained(describe_board(state, _TASKS_SHOWN), await self.store.record.read(), self.member)
+            )
+        if self._view and (tip := await self.run.repository.tip()) != self._view.base:
+            await self._view.reset(tip)
+            if self.member.kind == "lead" and (news or not is_quiet):
+                news.append("Your files now show all that has landed. What you read earlier may have changed.")
+        if news:
+            await self.agent.tell(notice("\n\n".join(news)), heard=[_news_id(task) for task in (*landed, *failed)])
+        return bool(news)
+
+    def _unheard(self, state: BoardState, status: str) -> list[Task]:
+        """Leaves out what this agent did or merged itself."""
+        if not any(count for each, count in state.counts.items() if each == status):
+            return []  # The usual case for failures, and it is asked at every change of the board.
+        heard = self.agent.conversation.mail_seen
+        tasks = (task for task in state.tasks.values() if task.status == status and _news_id(task) not in heard)
+        return [task for task in tasks if task.owner != self.name and not (task.origin or "").startswith("merge/")]
+
+    async def _record_outcome(self) -> None:
+        status = self.end.error.status if self.end.error else None
+        words = self.agent.conversation.last_words or None
+        await self.run.amend(result=words, ending=self.end.ending, api_error_status=status)
+
+    async def _wait_for_user(self) -> bool:
+        if self._input.closed is None:
+            return False
+        if self.agent.conversation.replies:
+            await self.agent.transcript.append(Settled())
+        await race(self.agent.wait_for_mail, self._input.closed.wait)
+        self._rounds = 0
+        if self._output:
+            self._output.start_over()
+        return await self.agent.has_mail()
+
+
+def _news_id(task: Task) -> str:
+    return f"task/{task.id}/{task.fence}"

@@ -1,0 +1,50 @@
+"""Telling when a run has nothing left to do: nobody works, nothing can start, and no mail waits for a teammate."""
+
+from orchestrate.concurrency import race
+from orchestrate.runtime.roster import Roster
+from orchestrate.runtime.run import Run
+from orchestrate.tasks.state import BoardState
+from orchestrate.tasks.task import Task
+
+
+async def wait_until_quiet(run: Run) -> None:
+    """The agent that the user talks to is left out of account: it is the one that asks."""
+    store = run.store
+    while True:
+        roster = await store.roster.until(lambda roster: roster if _all_at_rest(roster) else None)
+        board_rests = _board_rests(run, await store.board.read(), roster)
+        # Three reads are not one. But an agent that acted in between would have changed the roster.
+        if board_rests and not await _mail_waits(run, roster) and (await store.roster.read()).version == roster.version:
+            return
+        await _wait_for_change(run, roster, board_rests)
+
+
+def has_taker(run: Run, task: Task, roster: Roster) -> bool:
+    """Whether some teammate could claim the task, counting those that a swarm would start for it."""
+    will_be_hired = run.record.kind == "run" and not (task.assignee and roster.find(task.assignee))
+    return will_be_hired or any(member.may_take(task) for member in roster.living("teammate"))
+
+
+def _all_at_rest(roster: Roster) -> bool:
+    return all(member.is_leader or member.is_gone or member.state == "idle" for member in roster.members.values())
+
+
+def _board_rests(run: Run, state: BoardState, roster: Roster) -> bool:
+    return not state.counts["landing"] and not any(has_taker(run, task, roster) for task in state.ready())
+
+
+async def _mail_waits(run: Run, roster: Roster) -> bool:
+    for member in roster.living("teammate"):
+        if any(mail.wakes_model for mail in await run.store.mailbox.unread(member.name)):
+            return True
+    return False
+
+
+async def _wait_for_change(run: Run, roster: Roster, board_rested: bool) -> None:
+    async def team_changes() -> None:
+        await run.store.roster.until(lambda present: present.version != roster.version)
+
+    async def board_changes() -> None:
+        await run.store.board.until(lambda state: _board_rests(run, state, roster) != board_rested)
+
+    await race(team_changes, board_changes)

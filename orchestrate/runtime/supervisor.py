@@ -1,0 +1,138 @@
+"""Keeps every member of the roster running on a host, stops them on request, and clears up after each."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+import trio
+
+from orchestrate.concurrency import in_background, race, task_group
+from orchestrate.errors import OrchestrateError
+from orchestrate.mailbox.mail import Mail, ShutdownRequest
+from orchestrate.runtime.aftermath import clear_up_after, set_aside
+from orchestrate.runtime.hosts import Host, TaskHost, host_for
+from orchestrate.runtime.roster import RUNTIME, Member, Roster
+from orchestrate.runtime.run import Run
+
+SHUTDOWN_SECONDS = 10.0
+
+
+@dataclass
+class _Life:
+    # Shielded: when the run is cancelled, its agents are asked to stop before they are made to.
+    scope: trio.CancelScope = field(default_factory=lambda: trio.CancelScope(shield=True))
+    stopped_because: str | None = None
+
+
+@asynccontextmanager
+async def supervising(run: Run) -> AsyncIterator[None]:
+    """However the block ends, every agent has stopped by the time this does."""
+    async with task_group() as lives:
+        supervisor = _Supervisor(run, lives, host_for(run))
+        try:
+            async with in_background(supervisor.start_members, supervisor.take_stop_requests):
+                yield
+        finally:
+            with trio.CancelScope(shield=True):
+                await supervisor.close()
+
+
+class _Supervisor:
+    def __init__(self, run: Run, nursery: trio.Nursery, host: Host) -> None:
+        self._run = run
+        self._store = run.store
+        self._nursery = nursery
+        self._host = host
+        self._lives: dict[str, _Life] = {}
+        self._closing = trio.Event()
+
+    async def start_members(self) -> None:
+        while True:
+            for member in await self._store.roster.until(self._startable):
+                self._start(member)
+
+    async def take_stop_requests(self) -> None:
+        def is_for_an_agent(mail: Mail) -> bool:
+            return isinstance(mail.body, ShutdownRequest) and mail.body.agent is not None
+
+        while True:
+            for mail in await self._store.mailbox.wait(RUNTIME, is_for_an_agent):
+                assert isinstance(mail.body, ShutdownRequest)
+                assert mail.body.agent
+                await self._stop(mail.body.agent, mail.body.reason)
+                await self._store.mailbox.acknowledge(RUNTIME, [mail.id])
+
+    async def close(self) -> None:
+        self._closing.set()
+        for life in self._lives.values():
+            life.scope.deadline = min(life.scope.deadline, trio.current_time() + SHUTDOWN_SECONDS)
+        for name in list(self._lives):
+            await self._store.post(RUNTIME, name, "shutdown", ShutdownRequest("The run is over."))
+        for member in (await self._store.roster.read()).members.values():
+            if not (member.is_leader or member.is_gone or member.name in self._lives):
+                await set_aside(self._run, member.name)
+
+    def _startable(self, roster: Roster) -> list[Member]:
+        """A child is started only when there is a place for it, so that a thousand in the queue cost nothing."""
+        members = [member for member in roster.members.values() if not (member.is_leader or member.is_gone)]
+        busy = sum(each.name in self._lives and (each.state == "working" or each.phase == "wanted") for each in members)
+        wanted = [member for member in members if member.name not in self._lives]
+        children = [member for member in wanted if member.is_child]
+        return [member for member in wanted if not member.is_child] + children[
+            : max(0, self._run.options.agents - busy)
+        ]
+
+    def _start(self, member: Member, stopped_because: str | None = None) -> None:
+        if member.name not in self._lives:
+            self._lives[member.name] = life = _Life(stopped_because=stopped_because)
+            self._nursery.start_soon(self._see_out, member, life)
+
+    async def _stop(self, name: str, reason: str) -> None:
+        """The agent is asked first, and killed at the deadline."""
+        member = (await self._store.roster.read()).members[name]
+        if life := self._lives.get(name):
+            life.stopped_because = life.stopped_because or reason
+            life.scope.deadline = min(life.scope.deadline, trio.current_time() + SHUTDOWN_SECONDS)
+            await self._store.post(RUNTIME, name, "shutdown", ShutdownRequest(reason))
+        elif not member.is_gone:
+            self._start(member, stopped_because=reason)
+
+    async def _see_out(self, member: Member, life: _Life) -> None:
+        name, last_output = member.name, ""
+        with life.scope:
+            await self._discard_stop_request(name)
+            if not (life.stopped_because or self._closing.is_set()):
+                # A foreground child's parent does nothing meanwhile, so a process of its own would buy nothing.
+                last_output = await (TaskHost(self._run) if member.foreground else self._host).run(name)
+        with trio.CancelScope(shield=True):
+            await self._clear_up(name, life, last_output)
+            del self._lives[name]
+            if not self._closing.is_set():  # Mail may have revived it meanwhile, or its place may be another's turn.
+                for waiting in self._startable(await self._store.roster.read()):
+                    self._start(waiting)
+
+    async def _clear_up(self, name: str, life: _Life, last_output: str) -> None:
+        roster = await self._store.roster.read()
+        phase = roster.members[name].phase
+        if self._closing.is_set() and not life.stopped_because:
+            await set_aside(self._run, name)
+            return
+        if phase == "wanted" and not life.stopped_because:  # Its replacement would fare no better.
+            self._closing.set()
+            await set_aside(self._run, name)
+            raise OrchestrateError(f"{name} could not start on the {self._run.options.backend} backend. {last_output}")
+        for child in roster.running_children(name):
+            await self._stop(child.name, f"Its parent, {name}, has ended.")
+        await race(partial(self._wait_for_verdict, name), self._closing.wait)
+        died = phase != "leaving" and not life.stopped_because
+        await clear_up_after(self._run, name, stopped_because=life.stopped_because, died=died)
+
+    async def _wait_for_verdict(self, name: str) -> None:
+        """Work that is in the queue may still land. If it comes back instead, someone else has to take it."""
+        await self._store.board.until(lambda state: not (held := state.held_by(name)) or held.status != "landing")
+
+    async def _discard_stop_request(self, name: str) -> None:
+        """One that was meant for an earlier life of this agent."""
+        if any(mail.id == "shutdown" for mail in await self._store.mailbox.unread(name)):
+            await self._store.mailbox.acknowledge(name, ["shutdown"])

@@ -1,0 +1,107 @@
+from functools import partial
+
+from orchestrate.errors import OrchestrateError
+from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.charter import Work
+from orchestrate.runtime.private_work import forget_merged_work, is_view, land, merge_into_directory
+from orchestrate.runtime.team_tools.oversight import own_child
+from orchestrate.text import listing, packaged_text, plural, well_formed
+from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
+from orchestrate.worktrees.git import Merge, changes
+
+
+class MergeArguments(Arguments):
+    agent: str
+
+
+async def merge(actor: Actor, arguments: MergeArguments, call: Call) -> str:
+    record = await actor.store.record.read()
+    if actor.member.kind == "main" and arguments.agent in record.teams:
+        return await _merge_team(actor, call)
+    child = own_child(actor, await actor.store.roster.read(), arguments.agent)
+    if not child.is_child:
+        raise ToolError(f"{child.name} is a teammate. Its work lands by itself, through the merge queue.")
+    if not child.is_gone:
+        await _let_it_leave(actor, child.name)
+    charter = await actor.store.charter(child.name).read()
+    if not (work := charter.work):
+        return f"{child.name} has no changes that are not merged."
+    if not is_view(actor.site):
+        outcome = _describe(await _into_own_files(actor, call, work, only_if_clean=False), work)
+        await forget_merged_work(actor.run, child.name, work)
+        return outcome
+    if not record.branch:
+        raise ToolError("This is a dry run, so nothing can land.")
+    words = charter.reports[-1].text if charter.reports else ""
+    task = await land(actor, child.name, work, charter.description or f"Work of {child.name}", words)
+    if task.status != "completed":
+        raise ToolError(
+            f"The work of {child.name} did not land. {task.error}\n\nSend it this with SendMessage. It will go on with "
+            "the latest code merged in; call Merge again when it reports."
+        )
+    await forget_merged_work(actor.run, child.name, work)
+    commit = f" as {task.commit[:8]}" if task.commit else ""
+    return f"Landed on {record.branch}{commit}, {'verified' if task.verified else 'with no check'}."
+
+
+async def merge_unasked(actor: Actor, name: str, work: Work, call: Call) -> str | None:
+    """Merge a foreground child's work if that is clean. Returns what to say of it, or None if it was left."""
+    try:
+        merged = await _into_own_files(actor, call, work, only_if_clean=True)
+    except OrchestrateError as error:
+        return f"Merging its changes failed: {error}"
+    if not merged.clean:
+        return f"Its changes conflict with your files in {listing(merged.conflicts)}, so they were not merged."
+    await forget_merged_work(actor.run, name, work)
+    return _describe(merged, work)
+
+
+async def _let_it_leave(actor: Actor, name: str) -> None:
+    """A child's report arrives a moment before it leaves the roster."""
+    charter = await actor.store.charter(name).read()
+    if not charter.has_reported or any(mail.wakes_model for mail in await actor.store.mailbox.unread(name)):
+        raise ToolError(f"{name} is still working. Wait for its notice, or stop it with TaskStop.")
+    async with actor.waiting():
+        await actor.store.roster.until(lambda roster: roster.members[name].is_gone)
+
+
+async def _into_own_files(actor: Actor, call: Call, work: Work, *, only_if_clean: bool) -> Merge:
+    await actor.agent.toolbox.prepare_for_changes()
+    return await merge_into_directory(actor, call.id, work, only_if_clean=only_if_clean)
+
+
+async def _merge_team(actor: Actor, call: Call) -> str:
+    repository = await actor.run.open_repository()
+    record, tip = await actor.store.record.read(), await repository.tip()
+    base = record.merged_tip or record.base
+    assert base
+    files = tuple(well_formed(change.path) for change in await changes(repository.git, base, tip))
+    if not files:
+        return "The team has landed nothing that is not merged."
+    work = Work(base=base, commit=tip, files=files)
+    merged = await _into_own_files(actor, call, work, only_if_clean=False)
+    await actor.run.amend(merged_tip=tip)
+    return _describe(merged, work)
+
+
+def _describe(merged: Merge, work: Work) -> str:
+    text = f"Merged changes to {plural(len(work.files), 'file')} into your files: {listing(work.files, 30)}."
+    if merged.clean:
+        return text
+    return (
+        f"{text}\nThere are conflicts to resolve in {listing(merged.conflicts, 30)}. The upper part of each is yours."
+    )
+
+
+def merge_tools(actor: Actor) -> list[AnyTool]:
+    return [
+        Tool(
+            name="Merge",
+            description=packaged_text(__package__, "merge.md"),
+            arguments=MergeArguments,
+            run=partial(merge, actor),
+            access=touches_nothing,  # Which files it writes is known only once it runs, and the gate is asked then.
+            summary=lambda arguments: arguments.agent,
+            delegates=is_view(actor.site),  # Side by side, so that the queue checks them as one batch.
+        )
+    ]

@@ -1,0 +1,100 @@
+"""Looking in on, and stopping, what an agent has started."""
+
+from functools import partial
+from typing import Annotated
+
+import trio
+from msgspec import Meta
+
+from orchestrate.runtime import prompts
+from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.roster import Member, Roster
+from orchestrate.text import listing, packaged_text
+from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
+
+
+class OutputArguments(Arguments):
+    task_id: str
+    block: Annotated[bool, Meta(description="Wait for it to end. True by default")] = True
+    timeout: Annotated[int, Meta(ge=0, le=600_000, description="In milliseconds")] = 30_000
+
+
+class StopArguments(Arguments):
+    task_id: Annotated[str, Meta(description="An agent's name or a command's id")]
+
+
+async def task_output(actor: Actor, arguments: OutputArguments, _call: Call) -> str:
+    store, seconds = actor.store, arguments.timeout / 1000 if arguments.block else 0
+    if command := actor.commands.find(arguments.task_id):
+        async with actor.waiting():
+            with trio.move_on_after(seconds):
+                await command.ended.wait()
+        if command.ended.is_set():  # Its notice would only say the same again.
+            await store.mailbox.acknowledge(actor.name, [command.notice_id])
+        return command.describe()
+    child = own_child(actor, await store.roster.read(), arguments.task_id)
+    if not child.is_child:
+        await actor.publish_drafts()  # It is waiting on its team, in its way.
+        return f"Teammate {child.name} is {child.state}" + (f", with task {child.task}." if child.task else ".")
+    async with actor.waiting():
+        with trio.move_on_after(seconds):
+            await store.roster.until(lambda roster: roster.members[child.name].is_gone)
+    return await _final_report(actor, child.name) or f"{child.name} is still running."
+
+
+async def task_stop(actor: Actor, arguments: StopArguments, _call: Call) -> str:
+    store = actor.store
+    if command := actor.commands.find(arguments.task_id):
+        await command.stop()
+        return command.describe()
+    child = own_child(actor, await store.roster.read(), arguments.task_id)
+    if child.is_gone:
+        return f"{child.name} had already ended."
+    await store.request_stop(actor.name, f"{actor.name} stopped it.", agent=child.name)
+    async with actor.waiting():
+        await store.roster.until(lambda roster: roster.members[child.name].is_gone)
+    if child.is_child:
+        return await _final_report(actor, child.name) or f"{child.name} has stopped."
+    await store.mailbox.acknowledge(actor.name, [f"gone/{child.name}"])
+    return f"Teammate {child.name} has stopped." + (f" Task {child.task} is back on the board." if child.task else "")
+
+
+def own_child(actor: Actor, roster: Roster, name: str) -> Member:
+    """An agent oversees those that it spawned, and a lead also the pool."""
+
+    def is_own(member: Member) -> bool:
+        return member.parent == actor.name or (member.kind == "teammate" and actor.member.is_leader)
+
+    if (member := roster.find(name)) and is_own(member):
+        return member
+    known = [*(member.name for member in roster.members.values() if is_own(member)), *actor.commands.ids]
+    raise ToolError(f"You started nothing called {name!r}. You started: {listing(known, 50) or 'nothing'}.")
+
+
+async def _final_report(actor: Actor, name: str) -> str | None:
+    charter = await actor.store.charter(name).read()
+    if charter.announced < charter.lives or not (await actor.store.roster.read()).members[name].is_gone:
+        return None
+    await actor.store.mailbox.acknowledge(actor.name, [f"report/{name}/{charter.lives}"])  # It would say the same.
+    return prompts.shortened(prompts.child_report(name, charter), actor.store.report_file(name))
+
+
+def oversight_tools(actor: Actor) -> list[AnyTool]:
+    return [
+        Tool(
+            name="TaskOutput",
+            description=packaged_text(__package__, "task_output.md"),
+            arguments=OutputArguments,
+            run=partial(task_output, actor),
+            access=touches_nothing,
+            summary=lambda arguments: arguments.task_id,
+        ),
+        Tool(
+            name="TaskStop",
+            description=packaged_text(__package__, "task_stop.md"),
+            arguments=StopArguments,
+            run=partial(task_stop, actor),
+            access=touches_nothing,
+            summary=lambda arguments: arguments.task_id,
+        ),
+    ]

@@ -1,0 +1,171 @@
+"""The `Agent` tool. It writes a charter and adds a member to the roster; the supervisor does the rest."""
+
+from functools import partial
+from typing import Annotated, Literal
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from orchestrate.agents.definitions import Definition
+from orchestrate.agents.transcript import Began
+from orchestrate.events import AgentSpawned
+from orchestrate.runtime import prompts
+from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.charter import Charter
+from orchestrate.runtime.options import Options
+from orchestrate.runtime.private_work import is_view, put_on_branch
+from orchestrate.runtime.roster import RESERVED_NAMES, Kind, Member, Roster, amend, join, wake
+from orchestrate.runtime.team_tools.merge import merge_unasked
+from orchestrate.text import packaged_text
+from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
+
+
+class SpawnArguments(Arguments, kw_only=True):
+    description: Annotated[str, Meta(description="The job in a few words")] = ""
+    prompt: Annotated[str, Meta(pattern=r"\S")]
+    subagent_type: str | None = None
+    model: Annotated[
+        str | None, Meta(description="sonnet, opus, haiku, fable or an id. By default the type's, or yours")
+    ] = None
+    run_in_background: bool = False
+    name: Annotated[str | None, Meta(description="To reach it by with SendMessage")] = None
+    isolation: Annotated[
+        Literal["worktree"] | None, Meta(description="Keep its changes apart until you Merge them")
+    ] = None
+
+
+async def spawn(actor: Actor, arguments: SpawnArguments, call: Call) -> str:
+    kind = await _kind(actor, arguments)
+    default_role = "worker" if actor.member.kind == "coordinator" else "general-purpose"
+    role = None if kind == "fork" else actor.run.definition(arguments.subagent_type or default_role)
+    in_background = arguments.run_in_background or actor.member.kind == "coordinator" or bool(role and role.background)
+    wanted = Member(
+        name=arguments.name or "",
+        kind=kind,
+        parent=actor.name,
+        origin=call.id,
+        role=role.name if role else None,
+        can_edit=role is None or role.offers("Write") or role.offers("Edit"),
+        foreground=kind == "subagent" and not in_background,
+        state="stopped",  # Until its charter is written.
+    )
+    charter = await _charter(actor, arguments, wanted, role)
+    name = await _enrol(actor, wanted, charter)
+    if kind == "teammate":
+        return f"Teammate {name} has joined. It takes tasks from the board, and you can reach it with SendMessage."
+    if not wanted.foreground:
+        output = actor.store.report_file(name)
+        return f"Started {name} in the background. One notice follows when it ends.\nOutput file: {output}"
+    return await _wait_for_report(actor, name, call)
+
+
+async def _kind(actor: Actor, arguments: SpawnArguments) -> Kind:
+    if (arguments.subagent_type or "").lower() == "fork":
+        if actor.member.kind in ("fork", "coordinator"):
+            raise ToolError(
+                f"A {actor.member.kind} cannot fork. Do the work yourself, or choose another subagent_type."
+            )
+        if arguments.model:
+            raise ToolError("A fork runs on your own model, which is what makes it cheap. Leave model out.")
+        return "fork"
+    record = await actor.store.record.read()
+    is_in_team = actor.member.is_leader and (record.team or (record.kind == "run" and record.branch))
+    return "teammate" if arguments.name and is_in_team else "subagent"
+
+
+async def _charter(actor: Actor, arguments: SpawnArguments, member: Member, role: Definition | None) -> Charter:
+    agent = actor.agent
+    model = arguments.model or (role.model if role else None) or "inherit"
+    charter = Charter(
+        prompt=arguments.prompt,
+        description=arguments.description,
+        model=agent.conversation.opening.model if model == "inherit" else actor.run.catalogue.resolve(model),
+        effort=agent.effort,
+        mode=actor.gate.rules.mode,
+        site=actor.site,
+        isolation="on_write",
+    )
+    if member.kind == "fork":
+        seen = {str(path): file.digest for path, file in agent.toolbox.workspace.seen.items()}
+        charter = replace(charter, tools=tuple(tool.name for tool in agent.conversation.opening.tools), seen=seen)
+    if arguments.isolation or (role and role.isolated):
+        await actor.run.open_repository()  # Outside a repository, this says why not.
+        return replace(charter, isolation="at_once")
+    if not member.foreground or is_view(actor.site):
+        return charter
+    is_alone = sum(call.name == "Agent" for call in agent.conversation.last_calls) == 1
+    # A parent that has not yet left its own parent's files has none to lend.
+    has_own_files = agent.toolbox.before_first_change is None
+    return replace(charter, isolation="none") if is_alone and has_own_files else replace(charter, merges_itself=True)
+
+
+async def _enrol(actor: Actor, wanted: Member, charter: Charter) -> str:
+    store = actor.store
+    roster = await store.roster.update(partial(_admit, wanted, actor.run.options))
+    member = next(member for member in roster.members.values() if member.origin == wanted.origin)
+    if not (await store.charter(member.name).read()).prompt:
+        if member.kind == "fork":
+            await _inherit_conversation(actor, member.name, charter.prompt)
+        await store.charter(member.name).update(lambda _: charter)
+        await store.roster.update(partial(_activate, member.name))
+        await actor.run.emit(AgentSpawned(member.name, member.kind, actor.name, charter.description))
+    return member.name
+
+
+def _admit(wanted: Member, options: Options, roster: Roster) -> Roster:
+    members = roster.members.values()
+    if any(member.origin == wanted.origin for member in members):
+        return roster
+    assert wanted.parent
+    if wanted.name.lower() in RESERVED_NAMES:
+        raise ToolError(f"The name {wanted.name!r} is reserved. Choose another.")
+    if wanted.is_child and sum(each.is_child for each in roster.lineage(wanted.parent)) >= options.max_depth:
+        raise ToolError(
+            f"Subagents nest {options.max_depth} deep at most, and you are at that depth. Do this yourself."
+        )
+    if sum(member.origin is not None for member in members) >= options.max_subagents:
+        raise ToolError(f"This run has spawned its limit of {options.max_subagents} agents. Do the rest yourself.")
+    return join(
+        roster, replace(wanted, name=wanted.name or roster.unused_name("fork" if wanted.kind == "fork" else "agent"))
+    )
+
+
+def _activate(name: str, roster: Roster) -> Roster:
+    foreground = roster.members[name].foreground
+    return amend(wake(roster, name), name, foreground=foreground)
+
+
+async def _inherit_conversation(actor: Actor, name: str, directive: str) -> None:
+    """Up to the directive, every fork of one reply sends the same bytes, which begin with its parent's last request."""
+    conversation, transcript = actor.agent.conversation, actor.store.transcript(name)
+    opening = conversation.opening
+    await transcript.append(Began(opening.model, opening.system, opening.tools))
+    await transcript.append(conversation.bequest(prompts.FORK_PLACEHOLDER, prompts.fork_directive(name, directive)))
+
+
+async def _wait_for_report(actor: Actor, name: str, call: Call) -> str:
+    async with actor.waiting():
+        charter = await actor.store.charter(name).until(lambda charter: charter if charter.announced else None)
+    outcome = None
+    if charter.merges_itself and charter.work and charter.reports[0].status == "completed":
+        outcome = await merge_unasked(actor, name, charter.work, call)
+        await put_on_branch(actor.run, name)
+        charter = await actor.store.charter(name).read()
+    report = prompts.shortened(prompts.child_report(name, charter, outcome), actor.store.report_file(name))
+    if charter.reports[-1].status != "completed":
+        raise ToolError(report)
+    return report
+
+
+def spawn_tools(actor: Actor) -> list[AnyTool]:
+    return [
+        Tool(
+            name="Agent",
+            description=packaged_text(__package__, "agent.md"),
+            arguments=SpawnArguments,
+            run=partial(spawn, actor),
+            access=touches_nothing,
+            summary=lambda arguments: arguments.description or arguments.prompt,
+            delegates=True,
+        )
+    ]

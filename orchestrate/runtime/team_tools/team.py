@@ -1,0 +1,72 @@
+from functools import partial
+
+from orchestrate.runtime import preflight, prompts
+from orchestrate.runtime.actor import Actor
+from orchestrate.text import check_agent_name, listing, packaged_text
+from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
+
+
+class TeamArguments(Arguments):
+    team_name: str
+
+
+def require_main(actor: Actor) -> None:
+    """A fork is offered these tools only because its request must match its parent's."""
+    if actor.member.kind != "main":
+        raise ToolError("Only the main agent can do that.")
+
+
+async def create_team(actor: Actor, arguments: TeamArguments, _call: Call) -> str:
+    require_main(actor)
+    run, name = actor.run, check_agent_name(arguments.team_name)
+    record = await actor.store.record.read()
+    if record.team not in (None, name):
+        raise ToolError(f"You already lead the team {record.team}. Use it, or end it with TeamDelete.")
+    if actor.site.worktree:
+        raise ToolError("A team starts from the user's files. Leave your worktree with ExitWorktree first.")
+    await preflight.open_branch(run, include_dirty=True)
+    await preflight.check_base(run)
+    await run.amend(team=name, teams=tuple(dict.fromkeys((*record.teams, name))))
+    return f"Team {name} is ready. It lands work on {run.record.branch}; Merge(agent={name!r}) brings you that."
+
+
+async def delete_team(actor: Actor, _arguments: Arguments, _call: Call) -> str:
+    require_main(actor)
+    store, record = actor.store, await actor.store.record.read()
+    if not record.team:
+        raise ToolError("There is no team.")
+    teammates = [member.name for member in (await store.roster.read()).living("teammate")]
+    for name in teammates:
+        await store.request_stop(actor.name, prompts.TEAM_DELETED, agent=name)
+    async with actor.waiting():
+        await store.roster.until(lambda roster: not roster.living("teammate"))
+    await actor.run.amend(team=None)
+    tasks = (await store.board.read()).tasks.values()
+    left = [
+        f"{task.id}{f' (kept on {task.branch})' if task.branch else ''}"
+        for task in tasks
+        if task.status in ("pending", "failed")
+    ]
+    stopped = listing(teammates) or "nobody"
+    return f"Team {record.team} has ended. Stopped: {stopped}. Unfinished tasks: {listing(left) or 'none'}."
+
+
+def team_tools(actor: Actor) -> list[AnyTool]:
+    return [
+        Tool(
+            name="TeamCreate",
+            description=packaged_text(__package__, "team_create.md"),
+            arguments=TeamArguments,
+            run=partial(create_team, actor),
+            access=touches_nothing,
+            summary=lambda arguments: arguments.team_name,
+        ),
+        Tool(
+            name="TeamDelete",
+            description=packaged_text(__package__, "team_delete.md"),
+            arguments=Arguments,
+            run=partial(delete_team, actor),
+            access=touches_nothing,
+            summary=lambda _: "",
+        ),
+    ]

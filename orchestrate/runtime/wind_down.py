@@ -1,0 +1,39 @@
+"""Whatever ended a run, the user gets all that landed, and a branch for all that did not."""
+
+from orchestrate.errors import OrchestrateError
+from orchestrate.runtime.cleanup import remove_finished_worktrees
+from orchestrate.runtime.landing import publish_branch
+from orchestrate.runtime.private_work import put_on_branch, shelve
+from orchestrate.runtime.roster import MAIN
+from orchestrate.runtime.run import Run
+from orchestrate.runtime.salvage import keep_unlanded_work
+from orchestrate.worktrees.deleted_tests import deleted_tests
+
+
+async def wind_down(run: Run) -> None:
+    run.record = await run.store.record.read()
+    if not (run.record.has_repository and run.store.repository.exists()):
+        return
+    repository = await run.open_repository()
+    if run.record.branch and run.record.base:
+        tip = await repository.tip()
+        if refusal := await publish_branch(run, tip):
+            await run.warn(
+                f"The branch {run.record.branch} was not moved to the run's result ({refusal}). "
+                f"Nothing is lost: `orchestrate apply {run.store.id}` merges all of it."
+            )
+        await run.amend(tip=tip)
+    state = await run.store.board.read()
+    for member in (await run.store.roster.read()).members.values():
+        try:
+            if member.name == MAIN:
+                await shelve(run, MAIN)
+            elif member.is_child:
+                await put_on_branch(run, member.name)
+            elif member.kind == "teammate" and member.worktree and (task := state.held_by(member.name)):
+                await keep_unlanded_work(run, run.worktree(member.worktree), task)
+        except OrchestrateError as error:
+            await run.warn(f"The work of {member.name} could not be put on a branch ({error}). See {member.worktree}")
+    await remove_finished_worktrees(run.store, repository)
+    if run.record.base and run.record.tip:
+        await run.amend(deleted_tests=tuple(await deleted_tests(repository.git, run.record.base, run.record.tip)))

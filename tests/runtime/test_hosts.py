@@ -1,0 +1,180 @@
+"""One suite of scenarios, run on every backend."""
+
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+
+import pytest
+
+from orchestrate.runtime import supervisor
+from orchestrate.testing import Failure, Reply
+from tests.support.programs import needs
+from tests.support.scripts import Signal, background, bash, call, create, reacts, send, spawn, team, write
+from tests.support.user import eventually, finish, is_running, terminal
+
+OWN_PROCESS = ["process", pytest.param("tmux", marks=needs("tmux"))]
+everywhere = pytest.mark.parametrize("backend", ["task", *OWN_PROCESS])
+in_own_process = pytest.mark.parametrize("backend", OWN_PROCESS)
+NEVER = Reply("…", interruption="stall")
+
+
+@pytest.fixture(autouse=True)
+def private_tmux_server(monkeypatch, user):
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # A socket's path must be short.
+        monkeypatch.setenv("TMUX_TMPDIR", folder)
+        yield
+        if os.listdir(folder):  # noqa: PTH208
+            tmux("kill-server")
+
+
+def tmux(*arguments):
+    return subprocess.run(["tmux", *arguments], capture_output=True, text=True).stdout
+
+
+@everywhere
+def test_a_swarm_with_mail_and_a_repair_lands(user, backend):
+    b_began = Signal()
+    lead = reacts([create("a"), create("b")], "Planned.", Which_name=send("*", "Use b."))
+    a = [
+        b_began.then(write("bad.txt")),
+        *[lambda r: bash("mv bad.txt a.txt") if "not landed" in r.latest else "Done."] * 5,
+    ]
+    b = [b_began.fire(send("lead", "Which name?", wait=True)), write("b.txt")]
+    flags = ("--backend", backend, "-j", 2, "--verify", "test ! -e bad.txt", "--allow", "Bash", "--json")
+
+    ran = user("run", "Goal", *flags, script=team(lead=lead, a=a, b=b), code=0)
+
+    assert user.landed(ran) == {"README.md", "a.txt", "b.txt"}
+    assert '<message from="lead">' in user.requests(task="b")[1].latest
+    assert ran.json["total_cost_usd"] == pytest.approx(user.server.bill)
+    pids = {agent["pid"] for agent in ran.json["agents"]}
+    assert len(pids) == (1 if backend == "task" else len(ran.json["agents"]))
+    assert not any(map(is_running, pids - {os.getpid()}))
+
+
+@everywhere
+def test_a_job_waits_for_its_background_children_and_one_that_hangs_freezes_nothing(user, backend):
+    parent_is_done, hung = Signal(), Signal()
+    launches = [background("slow"), background("stuck")]
+    main = reacts(
+        launches,
+        parent_is_done.fire("Bye."),
+        Slow_result=[call("TaskStop", task_id="stuck"), call("Merge", agent="slow")],
+    )
+    slow = [parent_is_done.then(write("slow.txt")), hung.then("Slow result.")]
+
+    ran = user.execute(team(main=main, slow=slow, stuck=[write("half.txt"), hung.fire(NEVER)]), "--backend", backend)
+
+    stopped, _ = user.requests(agent="main")[-1].results
+    assert "Agent stuck was killed" in stopped.text
+    assert (user.repo / "slow.txt").exists()
+    assert user.show(ran.json["unmerged"]["stuck"], "half.txt") == "x"
+    assert len(user.requests(agent="main")) == 4
+
+
+@everywhere
+def test_a_teammate_whose_requests_all_fail_stops_when_told_and_its_task_is_released(user, backend):
+    failing = Signal()
+    setup = [call("TeamCreate", team_name="crew"), create("a", agent="worker"), spawn("ann", subagent_type="worker")]
+    main = [setup, send("*", "Hello", wait=True), failing.then(call("TaskStop", task_id="ann"))]
+
+    def ann(request):
+        if "Your task" not in request.text:
+            return "Ready."
+        return failing.fire(Failure(500))(request) if request.results else write("half.txt")
+
+    user.execute(team(main=main, ann=ann, a=ann), "--backend", backend)
+
+    (task,) = user("status", "--json").json["tasks"]
+    assert (task["status"], task["owner"], task["attempts"]) == ("pending", None, 0)
+    assert user.show(task["branch"], "half.txt") == "x"
+
+
+@everywhere
+def test_a_grandchilds_question_reaches_the_terminal(user, backend):
+    script = team(main=[background("kid")], kid=[spawn("grandkid")], grandkid=[bash("echo asked")])
+
+    with terminal(user, "exec", "Go", "--backend", backend, script=script) as (process, screen):
+        screen.expect("echo asked")
+        screen.expect("Allow?")
+        screen.type("y\n")
+        screen.expect("Done.")
+        assert process.wait() == 0
+
+    assert user.requests(agent="grandkid")[1].latest == "asked"
+
+
+@in_own_process
+def test_a_killed_teammate_shows_as_dead_and_the_other_as_idle(user, backend):
+    checked = Signal()
+    main = [[call("TeamCreate", team_name="crew"), spawn("ann"), spawn("bob")], checked.then("Fine.")]
+    process = user.spawn("exec", "Go", "--backend", backend, script=team(main=main))
+
+    def states():
+        status = user("status", "--json")
+        return [agent["state"] for agent in status.json["agents"][1:]] if status.code == 0 else []
+
+    eventually(lambda: states() == ["idle", "idle"])
+    if backend == "tmux":
+        assert sorted(tmux("list-panes", "-a", "-F", "#{pane_title}").split()) == ["ann", "bob"]
+        eventually(lambda: "says Done." in tmux("capture-pane", "-p", "-J"))
+        assert user.server.api_key not in tmux("show-environment", "-g") + tmux(
+            "list-panes", "-a", "-F", "#{pane_start_command}"
+        )
+    os.kill(user.agents()["ann"]["pid"], signal.SIGKILL)
+    eventually(lambda: states() == ["dead", "idle"])
+    checked.set()
+
+    assert finish(process).code == 0
+    assert "Teammate ann has stopped. Its process died." in user.requests(agent="main")[-1].text
+
+
+@in_own_process
+def test_agents_and_their_commands_end_when_the_driver_is_killed(user, backend, tmp_path):
+    pid_file = tmp_path / "pid"
+    script = team(a=[bash(f"echo $$ > {pid_file}; sleep 600")])
+    process = user.spawn("run", "--plan", user.plan(["a"]), "--backend", backend, "--allow", "Bash", script=script)
+    command = eventually(lambda: pid_file.exists() and pid_file.read_text().strip())
+    teammate = user.agents()["worker-1"]["pid"]
+
+    process.kill()
+
+    eventually(lambda: not is_running(teammate) and not is_running(command))
+
+
+def test_a_task_that_keeps_killing_its_teammate_fails_and_the_rest_goes_on(user):
+    script = team(a=[[write("half.txt"), bash("kill -9 $PPID")]])
+
+    ran = user.run(
+        ["a", "b"], "--backend", "process", "--allow", "Bash", "--attempts", 2, "-j", 1, script=script, code=1
+    )
+
+    assert [task["status"] for task in ran.tasks.values()] == ["failed", "completed"]
+    assert "Its process died" in ran.tasks["a"]["error"]
+    assert user.show(ran.tasks["a"]["branch"], "half.txt") == "x"
+
+
+def test_an_agent_that_does_not_answer_a_shutdown_request_is_killed_at_the_deadline(user, monkeypatch):
+    monkeypatch.setattr(supervisor, "SHUTDOWN_SECONDS", 0.1)
+    frozen = Signal()
+
+    def freeze(request):
+        os.kill(int(request.latest), signal.SIGSTOP)
+        frozen.set()
+        return NEVER
+
+    stop = frozen.then(call("TaskStop", task_id="kid"))
+    user.execute(team(main=[background("kid"), stop], kid=[bash("echo $PPID"), freeze]), "--backend", "process")
+
+    assert "was killed" in user.requests(agent="main")[-1].latest
+    assert not is_running(user.agents()["kid"]["pid"])
+
+
+def test_a_missing_tmux_is_named_before_anything_starts(user, monkeypatch, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+
+    assert "needs tmux" in user("run", "Goal", "--backend", "tmux", code=2).err
