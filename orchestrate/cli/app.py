@@ -7,19 +7,21 @@ from typing import Annotated
 import typer
 
 from orchestrate import __version__
-from orchestrate.cli.commands import deliver, demo, hosted, job, observe, swarm
+from orchestrate.cli.commands import batch, deliver, demo, hosted, job, observe, steer, swarm, tasks
 from orchestrate.cli.terminal import plain, show
 from orchestrate.errors import OrchestrateError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 for panel, commands in {
-    "Start": (swarm.run, job.exec_, demo.demo),
-    "Look": (observe.status, observe.runs, observe.logs, observe.doctor),
+    "Start": (swarm.run, job.exec_, batch.batch, demo.demo),
+    "Look": (observe.status, observe.runs, observe.logs, observe.agents, observe.doctor),
+    "Steer": (steer.send, steer.stop),
     "Finish": (deliver.diff, deliver.apply, deliver.clean),
 }.items():
     for command in commands:
         app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
+app.add_typer(tasks.app, name="task", rich_help_panel="Steer")
 app.command(hidden=True)(hosted.host)
 
 

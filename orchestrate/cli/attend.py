@@ -22,6 +22,12 @@ _EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3}
 _REDRAW_SECONDS = 0.2
 
 
+def stop_signals() -> list[signal.Signals]:
+    """`nohup` ignores SIGHUP so that a run survives its terminal. That is respected."""
+    heeded = (each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN)
+    return [signal.SIGINT, *heeded]
+
+
 class Attendant:
     def __init__(self, directory: Path, environment: Mapping[str, str] = os.environ) -> None:
         self._progress = Progress()
@@ -33,9 +39,7 @@ class Attendant:
         """Returns the exit code."""
         store = launch.store
         _, earlier = await store.events.read() if launch.is_resumed else ((), 0)
-        # `nohup` ignores SIGHUP so that a run survives its terminal. That is respected.
-        stops = [each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN]
-        with trio.open_signal_receiver(signal.SIGINT, *stops) as signals:
+        with trio.open_signal_receiver(*stop_signals()) as signals:
             jobs = (partial(self._stop_on_signal, store, signals), partial(self._animate, store))
             try:
                 async with following(store.events, self._progress.note, earlier), in_background(*jobs):

@@ -20,6 +20,10 @@ RunArgument = Annotated[
     str | None,
     typer.Argument(metavar="RUN", help="A run's id or a prefix of it. By default, this repository's latest."),
 ]
+RunOption = Annotated[
+    str | None,
+    typer.Option("--run", metavar="RUN", help="A run's id or a prefix of it. By default, this repository's latest."),
+]
 
 
 def _flag(
@@ -56,7 +60,9 @@ _FLAGS = {
     "agent": _agent(str | None, "Run as this agent definition.", metavar="NAME"),
     "branch": _swarm(str | None, "Where work lands.", metavar="NAME", show_default="orchestrate/<run>"),
     "attempts": _swarm(int, "Submissions per task.", min=1, metavar="N"),
-    "verify_timeout": _swarm(float, "Time for one run of a check or of the set-up.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"),
+    "verify_timeout": _swarm(
+        float, "Time for one run of a check or of the set-up.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"
+    ),
     "include_dirty": _swarm(bool, "Start from a snapshot of your uncommitted changes."),
     "allow_failing_base": _swarm(bool, "Start although --verify fails. It must pass by the end."),
     "dry_run": _swarm(bool, "Stop after planning, and show the tasks."),
@@ -65,7 +71,9 @@ _FLAGS = {
     "fallback_model": _model(str | None, "Used while the model is overloaded.", metavar="MODEL"),
     "effort": _model(Effort | None, "How hard the model thinks: low, medium, high, xhigh or max.", metavar="LEVEL"),
     "base_url": _model(str | None, "A Messages API endpoint.", metavar="URL", show_default="ANTHROPIC_BASE_URL"),
-    "idle_timeout": _model(float, "Silence after which a reply is asked for again.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"),
+    "idle_timeout": _model(
+        float, "Silence after which a reply is asked for again.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"
+    ),
     "max_turns": _model(int, "Model calls per task.", min=1, metavar="N"),
     "permission_mode": _agent(Mode | None, "default, acceptEdits, dontAsk or bypassPermissions.", metavar="MODE"),
     "allow": _agent(list[str] | None, "Let agents use a tool without asking. Repeatable.", metavar="TOOL"),

@@ -53,6 +53,10 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
     return None
 
 
+def progress_line(label: str, style: str, text: str) -> Text:
+    return Text.assemble((f"{label:>9} ", style), plain(text))
+
+
 def _headline(text: str) -> str:
     return one_line(text.strip().partition("\n")[0].removesuffix(":"), 200)
 
@@ -70,8 +74,7 @@ class Progress:
     async def note(self, event: events.Event) -> None:
         self._track_activity(event)
         if described := describe(event):
-            label, style, text = described
-            line = Text.assemble((f"{label:>9} ", style), plain(text))
+            line = progress_line(*described)
             if self._held_back is None:
                 self.console.print(line, soft_wrap=True)
             else:

@@ -21,7 +21,7 @@ def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[Rendera
     if run.reason:
         yield plain(_shortened(run.reason))
     if run.tasks:
-        yield from ("", _task_table(run.tasks))
+        yield from ("", task_table(run.tasks))
     for task in run.tasks:
         yield from _what_went_wrong(task)
     if with_agents and run.agents:
@@ -57,7 +57,7 @@ def grid(*columns: Column) -> Table:
     return Table(*columns, box=None, show_header=any(column.header for column in columns), header_style="dim")
 
 
-def _task_table(tasks: Sequence[TaskResult]) -> Table:
+def task_table(tasks: Sequence[TaskResult]) -> Table:
     done = {task.id for task in tasks if task.status == "completed"}
     table = grid(
         Column(no_wrap=True, max_width=30), Column(no_wrap=True), Column(ratio=1), Column(style="dim", no_wrap=True)

@@ -42,6 +42,12 @@ class ModelError(OrchestrateError):
         self.is_outage = False
         """Retries ran out, and meanwhile no other agent got an answer either."""
 
+    @property
+    def closes_service(self) -> bool:
+        """Whether any other run, with any other model, would meet the same fault."""
+        closed = (Fault.UNREACHABLE, Fault.WRONG_ENDPOINT, Fault.CREDENTIALS, Fault.SPEND_LIMIT)
+        return self.is_outage or self.fault in closed
+
 
 @dataclass
 class Progress:

@@ -120,7 +120,9 @@ class Actor(ABC):
         await self.resume()
         end = await self.agent.run_turn()
         if end.error and self._stops_run(end.error):
-            request = ShutdownRequest(end.explanation, misconfigured=end.error.fault.is_misconfiguration)
+            request = ShutdownRequest(
+                end.explanation, misconfigured=end.error.fault.is_misconfiguration, no_service=end.error.closes_service
+            )
             await self.store.post(self.name, RUNTIME, f"halt/{self.name}", request)
             await trio.sleep_forever()
         await self.close_turn(cut_short=not end.succeeded)

@@ -80,7 +80,7 @@ def _read_line(line: str, path: Path, number: int) -> dict[str, Any]:
 
 
 def _locate(directory: Path, cwd: str) -> str:
-    return os.path.realpath(directory / os.path.expanduser(cwd))
+    return os.path.realpath(directory / os.path.expanduser(cwd))  # noqa: PTH111 (Path raises for an unknown ~user)
 
 
 def _string(value: object) -> str:

@@ -53,7 +53,7 @@ class Journal:
 async def open_journal(home: Home, file: Path, *, fresh: bool = False) -> AsyncIterator[Journal]:
     """No other batch can work on `file` inside the block."""
     home.prepare()
-    real_path = os.path.realpath(file)  # noqa: ASYNC240 (one quick call, before any job runs)
+    real_path = os.path.realpath(file)
     folder = home.path / "batches" / hashlib.sha256(os.fsencode(real_path)).hexdigest()[:16]
     folder.mkdir(parents=True, exist_ok=True)
     if (lock := try_lock(folder / "lock")) is None:

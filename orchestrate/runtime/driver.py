@@ -9,7 +9,7 @@ from importlib import import_module
 import trio
 
 from orchestrate.concurrency import in_background, race
-from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
 from orchestrate.mailbox.mail import PermissionAnswer, PermissionRequest, ShutdownRequest
 from orchestrate.models.provider import ModelError
 from orchestrate.runtime.roster import RUNTIME
@@ -22,6 +22,7 @@ from orchestrate.text import well_formed
 class Verdict:
     state: RunState
     reason: str | None = None
+    no_service: bool = False
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ async def connected(run: Run, models: Iterable[str]) -> AsyncIterator[None]:
             try:
                 await provider.probe(model)
             except ModelError as error:
-                raise UsageError(str(error)) from error
+                raise (NoServiceError if error.closes_service else UsageError)(str(error)) from error
             if model not in run.catalogue.models:
                 await run.warn(
                     f"The price of {model} is not known. To count its cost, add it to {run.home.path}/settings.json."
@@ -83,7 +84,9 @@ async def _close(run: Run, verdict: Verdict, wind_down: WindDown) -> None:
         await wind_down()
     finally:
         reason = verdict.reason and well_formed(verdict.reason)
-        await run.store.amend_record(state=verdict.state, reason=reason, ended_at=time.time())
+        await run.store.amend_record(
+            state=verdict.state, reason=reason, no_service=verdict.no_service, ended_at=time.time()
+        )
 
 
 async def _wait_for_stop(store: RunStore) -> Verdict:
@@ -94,8 +97,8 @@ async def _wait_for_stop(store: RunStore) -> Verdict:
     request = mail[0].body
     assert isinstance(request, ShutdownRequest)
     if request.misconfigured and not (await store.ledger.read())[0]:
-        raise UsageError(request.reason)
-    return Verdict("stopped", request.reason)
+        raise (NoServiceError if request.no_service else UsageError)(request.reason)
+    return Verdict("stopped", request.reason, request.no_service)
 
 
 async def _answer_questions(store: RunStore, ask: AskUser) -> None:

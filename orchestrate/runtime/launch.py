@@ -104,6 +104,10 @@ class Launcher:
                 is_resumed=True,
             )
 
+    def check_job_options(self, chosen: Chosen) -> None:
+        """Refuse what would fail every job of a batch."""
+        self._settle(Options(**{**JOB_DEFAULTS, **chosen}), Home.locate(self.environment))
+
     def _launch(self, run: Run, work: Callable[[], Awaitable[Verdict]], *, is_resumed: bool = False) -> Launch:
         if run.options.backend == "tmux":
             check_tmux(run)

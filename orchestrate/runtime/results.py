@@ -87,8 +87,9 @@ class ExecResult(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", ta
     is_error: bool
     result: str | None
     errors: list[str]
-    run_id: str
-    session_id: str
+    run_id: str | None
+    """None for a job of a batch that could not start."""
+    session_id: str | None
     duration_ms: int
     duration_api_ms: int
     num_turns: int
@@ -198,6 +199,31 @@ class Observer:
             branch=record.branch,
             unmerged=unmerged,
         )
+
+
+def result_without_run(error: str) -> ExecResult:
+    """For a job that could not start."""
+    return ExecResult(
+        subtype="error_during_execution",
+        is_error=True,
+        result=None,
+        errors=[error],
+        run_id=None,
+        session_id=None,
+        duration_ms=0,
+        duration_api_ms=0,
+        num_turns=0,
+        stop_reason=None,
+        terminal_reason=None,
+        api_error_status=None,
+        total_cost_usd=0.0,
+        usage=Usage(),
+        model_usage={},
+        permission_denials=[],
+        structured_output=None,
+        branch=None,
+        unmerged={},
+    )
 
 
 def _duration_ms(record: RunRecord) -> int:

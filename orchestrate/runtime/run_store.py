@@ -48,6 +48,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     ended_at: float | None = None
     state: RunState = "running"
     reason: str | None = None
+    no_service: bool = False
+    """It stopped because the model service was closed to it, as it would be to any other run."""
     result: str | None = None
     ending: Ending | None = None
     """How the last turn of an `exec` ended."""

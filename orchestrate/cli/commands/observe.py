@@ -18,10 +18,11 @@ from orchestrate.cli.transcripts import as_text
 from orchestrate.errors import UsageError
 from orchestrate.runtime.doctor import Doctor
 from orchestrate.runtime.home import Home, project_of
+from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.results import Observer
 from orchestrate.runtime.run_store import RunStore
-from orchestrate.text import listing
+from orchestrate.text import listing, one_line
 
 _FOLLOW_SECONDS = 1.0
 
@@ -132,6 +133,25 @@ async def _new_records(
             records, cursors[name] = await store.transcript(name).read(cursors.get(name, 0))
             found += [(name, record) for record in records]
     return sorted(found, key=lambda pair: pair[1].at)
+
+
+@reports
+def agents(*, output: Format) -> None:
+    """List the agent definitions that apply here."""
+    library = trio.run(find_definitions, Path.cwd(), os.environ)
+    show(*(plain(warning, "yellow") for warning in library.warnings), stderr=True)
+    definitions = library.definitions.values()
+    if output is not Format.TEXT:
+        fields = ("name", "description", "tools", "model", "source")
+        show_json([{name: getattr(each, name) for name in fields} for each in definitions])
+        return
+    for each in definitions:
+        tools = "all tools" if each.tools is None else ", ".join(each.tools) or "no tools"
+        show(
+            plain(each.name, "bold") + plain(f"  {each.source}", "dim"),
+            f"  {one_line(each.description, 200)}",
+            plain(f"  {tools}" + (f" · {each.model}" if each.model else ""), "dim"),
+        )
 
 
 @takes_options("model", "base_url")
