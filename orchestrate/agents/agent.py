@@ -1,10 +1,10 @@
 """The loop that every kind of agent runs: take mail, ask the model, run tools, record."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
-
-import trio
+from functools import partial
+from itertools import takewhile
 
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import frame, notice, one_helping
@@ -28,6 +28,8 @@ _ENDINGS = {"refusal": Ending.REFUSAL, "model_context_window_exceeded": Ending.C
 
 _CONTINUE = "Your reply ran into the output limit. Go on from where it stopped, in smaller pieces."
 _INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check its effects before you repeat it."
+_STOPPED = "Not run, because the reply was stopped."
+_NEVER_BEGUN = "Not run, because a call before it was interrupted."
 
 
 @dataclass
@@ -39,6 +41,10 @@ class Agent:
     model: Model
     catalogue: Catalogue
     emit: Emit
+    recollect: Callable[[], Awaitable[str]]
+    """Describes the team and the board, for a conversation that has just been summarised."""
+    context_window: int | None = None
+    """If not the model's own."""
     effort: Effort | None = None
     calls_left: int = 0
     """Model calls before the turn is ended. Whoever gives the agent its work sets this."""
@@ -51,9 +57,14 @@ class Agent:
 
     async def load(self) -> None:
         """Take up the stored conversation, if there is one."""
+        workspace = self.toolbox.workspace
         for record in (await self.transcript.read())[0]:
             self.conversation.apply(record)
-        await self._answer_open_calls(_INTERRUPTED)
+            if isinstance(record, Began):
+                workspace.start_afresh()
+            elif isinstance(record, Resulted):
+                workspace.retrace(record.traces)
+        await workspace.report_lost_commands()
 
     async def begin(self, model: str, system: Sequence[str], task: str | None = None) -> None:
         """Start a fresh conversation."""
@@ -87,17 +98,30 @@ class Agent:
     async def run_turn(self) -> TurnEnd:
         """Work until the model has nothing more to do and no mail is unread.
 
-        However the turn ends, cancellation included, every tool call has a result and the conversation can go on.
+        Cancellation leaves what a crash would: calls with no result, which the next turn settles first.
         """
         self._last_reply = math.inf
         try:
+            await self._settle_open_calls()
             return TurnEnd(await self._loop())
         except ModelError as error:
             too_long = error.fault is Fault.PROMPT_TOO_LONG
             return TurnEnd(Ending.CONTEXT_EXHAUSTED if too_long else Ending.MODEL_ERROR, error)
-        finally:
-            with trio.move_on_after(5, shield=True):
-                await self._answer_open_calls(_INTERRUPTED)
+
+    async def give_up_open_calls(self) -> None:
+        """For a turn that was cancelled because its work is no longer wanted."""
+        await self._answer_open_calls(_INTERRUPTED)
+
+    async def _settle_open_calls(self) -> None:
+        """Run again what is safe to. The first call that is not may have had its effect, and the rest never began."""
+        conversation = self.conversation
+        calls = list(takewhile(self.toolbox.can_replay, conversation.unanswered.values()))
+        if calls:
+            run = partial(self._run_call, conversation.replies - 1)
+            async with open_executor(run, self.toolbox.pace_of) as executor:
+                await executor.run_all(calls, conversation.unusable_calls, self._record_outcome)
+        for position, call_id in enumerate(list(conversation.unanswered)):
+            await self._record(Resulted(ToolResult(call_id, _NEVER_BEGUN if position else _INTERRUPTED, is_error=True)))
 
     async def _loop(self) -> Ending:
         repeats, continuations = Repeats(), 0
@@ -136,28 +160,29 @@ class Agent:
 
     async def _step(self, repeats: Repeats) -> Reply:
         """One model call, and the tools that it asks for."""
-        prefix = f"{self.name}/{self.conversation.replies}/"
         results: list[ToolResult] = []
-
-        async def run(call: ToolUse) -> Outcome:
-            return await self.toolbox.run(call, prefix + call.id, self._in_context)
 
         async def record(call: ToolUse, outcome: Outcome) -> None:
             results.append(outcome.result)
-            await self._record(Resulted(outcome.result, outcome.denied))
+            await self._record_outcome(call, outcome)
 
-        async with open_executor(run, self.toolbox.pace_of) as executor:
+        async with open_executor(partial(self._run_call, self.conversation.replies), self.toolbox.pace_of) as executor:
             reply = await self._ask(executor)
             self.has_replied = True
-            await self._record(Replied(reply.model, reply.content, reply.stop_reason, reply.usage))
+            stopped = reply.stop_reason not in _ORDINARY_STOPS
+            unusable = {call.id: _STOPPED for call in reply.calls} if stopped else dict(reply.unusable_calls)
+            await self._record(Replied(reply.model, reply.content, reply.stop_reason, reply.usage, unusable))
             if reply.text:
                 await self.emit(AgentSaid(self.name, reply.text))
-            if reply.stop_reason not in _ORDINARY_STOPS:
-                await self._answer_open_calls("Not run, because the reply was stopped.")
-            else:
-                await executor.run_all(reply.calls, reply.unusable_calls, record)
+            await executor.run_all(reply.calls, unusable, record)
         repeats.note(reply.calls, results)
         return reply
+
+    async def _run_call(self, reply_number: int, call: ToolUse) -> Outcome:
+        return await self.toolbox.run(call, f"{self.name}/{reply_number}/{call.id}", self._in_context)
+
+    async def _record_outcome(self, _call: ToolUse, outcome: Outcome) -> None:
+        await self._record(Resulted(outcome.result, outcome.denied, self.toolbox.workspace.new_traces()))
 
     async def _ask(self, executor: Executor) -> Reply:
         async def on_retry(error: ModelError, seconds: float) -> None:

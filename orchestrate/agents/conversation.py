@@ -49,7 +49,7 @@ class Conversation:
 
     @property
     def awaits_reply(self) -> bool:
-        return bool(self._results or self._texts or self._is_paused)
+        return bool(self._results or self._texts or self._is_paused or self.unanswered)
 
     def has_result_of(self, tool_use_id: str) -> bool:
         return tool_use_id in self._answered
@@ -92,6 +92,7 @@ class Conversation:
     def _begin(self, opening: Began) -> None:
         self.opening = opening
         self.unanswered: dict[str, ToolUse] = {}
+        self.unusable_calls: dict[str, str] = {}
         self.denied: list[ToolUse] = []
         self.last_calls: list[ToolUse] = []
         self.last_words = ""
@@ -108,6 +109,7 @@ class Conversation:
         self._sealed += [*self._open_message(), _encode(Message("assistant", reply.content))]
         self._results, self._texts = [], []
         self.unanswered = {block.id: block for block in reply.content if isinstance(block, ToolUse)}
+        self.unusable_calls = reply.unusable_calls
         self.last_calls = list(self.unanswered.values())
         self._is_paused = reply.stop_reason == "pause_turn"
         self.last_words = text_of(reply.content) or self.last_words

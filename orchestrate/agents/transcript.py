@@ -5,6 +5,7 @@ import time
 import msgspec
 
 from orchestrate.models.messages import Block, ToolResult, ToolSchema, Usage
+from orchestrate.tools.workspace import Traces
 
 
 class _Record(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
@@ -49,11 +50,14 @@ class Replied(_Record, frozen=True, tag="replied"):
     content: tuple[Block, ...]
     stop_reason: str
     usage: Usage
+    unusable_calls: dict[str, str] = {}
+    """Ids of calls that must not run, each with the reason."""
 
 
 class Resulted(_Record, frozen=True, tag="resulted"):
     result: ToolResult
     denied: bool = False
+    traces: Traces = Traces()
 
 
 class ThinkingDropped(_Record, frozen=True, tag="thinking_dropped"):

@@ -11,7 +11,7 @@ from orchestrate.cli.terminal import Format
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.gate import Mode
-from orchestrate.runtime.options import MAX_SECONDS, Backend, Options
+from orchestrate.runtime.options import MAX_SECONDS, MIN_CONTEXT_WINDOW, Backend, Options
 from orchestrate.text import well_formed
 
 Command = Callable[..., None]
@@ -47,6 +47,7 @@ def _flag(
 
 _model = functools.partial(_flag, "Model")
 _agent = functools.partial(_flag, "Agents and permissions")
+_limit = functools.partial(_flag, "Limits")
 _swarm = functools.partial(_flag, "Teamwork")
 
 _FLAGS = {
@@ -74,7 +75,16 @@ _FLAGS = {
     "idle_timeout": _model(
         float, "Silence after which a reply is asked for again.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"
     ),
-    "max_turns": _model(int, "Model calls per task.", min=1, metavar="N"),
+    "context_window": _model(
+        int,
+        "Keep conversations within this size.",
+        min=MIN_CONTEXT_WINDOW,
+        metavar="TOKENS",
+        show_default="the model's",
+    ),
+    "budget": _limit(float, "The most to spend, in US dollars.", metavar="DOLLARS"),
+    "max_turns": _limit(int, "Model calls per task or subagent.", min=1, metavar="N"),
+    "timeout": _limit(float, "Stop after this long.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"),
     "permission_mode": _agent(Mode | None, "default, acceptEdits, dontAsk or bypassPermissions.", metavar="MODE"),
     "allow": _agent(list[str] | None, "Let agents use a tool without asking. Repeatable.", metavar="TOOL"),
     "deny": _agent(list[str] | None, "Take a tool away. Repeatable.", metavar="TOOL"),

@@ -11,7 +11,7 @@ from rich.text import Text
 from orchestrate.agents.transcript import Began, Inherited, Record, Replied, Resulted, Told
 from orchestrate.cli.terminal import plain
 from orchestrate.models import messages
-from orchestrate.runtime.run_store import RunRecord
+from orchestrate.runtime.run_record import RunRecord
 
 _LINES_SHOWN = 8
 _CHARACTERS_SHOWN = 1200

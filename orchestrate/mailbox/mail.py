@@ -6,6 +6,8 @@ from typing import Literal
 import msgspec
 
 Priority = Literal["now", "next", "later"]
+StopCause = Literal["budget", "timeout", "max_turns", "no_service"]
+"""Why a run stopped by itself. With `no_service`, the model service is closed to every run, whatever its model."""
 
 
 class _Body(msgspec.Struct, frozen=True, tag_field="type"):
@@ -38,8 +40,7 @@ class ShutdownRequest(_Body, frozen=True, tag="shutdown_request"):
     """Sent to the runtime, this names whom to stop. None stops the run."""
     misconfigured: bool = False
     """The key, the model or the address is wrong. If nothing has been spent yet, the run counts as never started."""
-    no_service: bool = False
-    """The model service is closed to every run, whatever its model."""
+    cause: StopCause | None = None
 
 
 class PermissionRequest(_Body, frozen=True, tag="permission_request"):

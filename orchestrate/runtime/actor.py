@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,13 @@ from orchestrate.agents.definitions import Definition
 from orchestrate.agents.turn import TurnEnd
 from orchestrate.concurrency import race
 from orchestrate.mailbox.mail import Notice, PermissionAnswer, PermissionRequest, ShutdownRequest
-from orchestrate.models.provider import Fault, ModelError
-from orchestrate.models.retry import Model
 from orchestrate.policy.gate import Gate, Question, Refusal, Territory, narrowest
 from orchestrate.runtime import prompts
 from orchestrate.runtime.charter import Charter, Site
 from orchestrate.runtime.commands import command_environment
 from orchestrate.runtime.home import user_home
-from orchestrate.runtime.ledger import MeteredProvider
+from orchestrate.runtime.metering import halt_for, model_for
+from orchestrate.runtime.recollection import recollect
 from orchestrate.runtime.roster import RUNTIME, Member, State, amend
 from orchestrate.runtime.run import Run
 from orchestrate.store.semaphore import Release
@@ -41,7 +41,6 @@ class Actor(ABC):
     """Every kind of agent runs the same loop. A subclass says only what happens between turns."""
 
     def __init__(self, run: Run, member: Member, charter: Charter, site: Site) -> None:
-        assert run.provider, "a run connects to its provider before it starts agents"
         self.run = run
         self.store = run.store
         self.member = member
@@ -57,15 +56,16 @@ class Actor(ABC):
 
         workspace, territory = self._ground()
         self.gate = Gate(run.rules, territory, self._ask_user if run.record.can_ask else None)
-        metered = MeteredProvider(run.provider, run.store.ledger, run.catalogue, self.name, self._task_id)
         self.agent = Agent(
             name=self.name,
             transcript=run.store.transcript(self.name),
             mailbox=run.store.mailbox,
             toolbox=Toolbox(self.name, workspace, self.gate, run.emit),
-            model=Model(metered, run.throttle, run.options.fallback_model),
+            model=model_for(run, self.name, self._task_id),
             catalogue=run.catalogue,
             emit=run.emit,
+            recollect=partial(recollect, run, self.name),
+            context_window=run.options.context_window,
         )
 
     @abstractmethod
@@ -119,10 +119,7 @@ class Actor(ABC):
         """One turn of the model. If it meets a fault that stops the whole run, this never returns."""
         await self.resume()
         end = await self.agent.run_turn()
-        if end.error and self._stops_run(end.error):
-            request = ShutdownRequest(
-                end.explanation, misconfigured=end.error.fault.is_misconfiguration, no_service=end.error.closes_service
-            )
+        if end.error and (request := halt_for(end.error, self.run, self.member, self.agent.conversation.opening.model)):
             await self.store.post(self.name, RUNTIME, f"halt/{self.name}", request)
             await trio.sleep_forever()
         await self.close_turn(cut_short=not end.succeeded)
@@ -219,14 +216,6 @@ class Actor(ABC):
         if self._release_place:
             self._release_place()
             self._release_place = None
-
-    def _stops_run(self, error: ModelError) -> bool:
-        """Whether no agent could get past this, so that no task should be blamed for it."""
-        if error.fault is Fault.UNKNOWN_MODEL:  # One that another agent picked for this one is that agent's mistake.
-            return self.member.is_leader or self.agent.conversation.opening.model == self.run.options.model
-        if error.fault.is_misconfiguration or error.fault is Fault.SPEND_LIMIT:
-            return True
-        return error.is_outage and self.member.kind in ("teammate", "lead")  # The others have someone to tell.
 
     async def _notify_self(self, mail_id: str, text: str) -> None:
         await self.store.post(RUNTIME, self.name, mail_id, Notice(text))

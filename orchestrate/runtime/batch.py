@@ -17,7 +17,7 @@ from orchestrate.runtime.home import Home
 from orchestrate.runtime.launch import Chosen, Launch, Launcher
 from orchestrate.runtime.results import ExecResult, Observer, result_without_run
 from orchestrate.runtime.roster import MAIN
-from orchestrate.runtime.run_store import read_record
+from orchestrate.runtime.run_record import read_record
 from orchestrate.text import well_formed
 
 ResultLine = dict[str, Any]
@@ -73,7 +73,7 @@ class Batch:
             async with self.audience.watching(job, launch):
                 await launch.go()
         observer = Observer(launch.store)
-        if (record := await observer.record()).no_service:
+        if (record := await observer.record()).cause == "no_service":
             raise NoServiceError(record.reason)
         line = _line(job, await observer.exec_result())
         if record.state == "completed":

@@ -7,7 +7,8 @@ from typing import Self
 import msgspec
 
 from orchestrate.errors import OrchestrateError, UsageError
-from orchestrate.runtime.run_store import RunRecord, RunStore
+from orchestrate.runtime.run_record import RunRecord
+from orchestrate.runtime.run_store import RunStore
 from orchestrate.text import well_formed
 from orchestrate.worktrees.apply import Applied, apply_result
 from orchestrate.worktrees.checkout import Checkout

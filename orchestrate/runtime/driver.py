@@ -1,5 +1,6 @@
 """The process that drives a run: it connects to the model, answers for the user, and records how the run ended."""
 
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
@@ -10,11 +11,12 @@ import trio
 
 from orchestrate.concurrency import in_background, race
 from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
-from orchestrate.mailbox.mail import PermissionAnswer, PermissionRequest, ShutdownRequest
+from orchestrate.mailbox.mail import PermissionAnswer, PermissionRequest, ShutdownRequest, StopCause
 from orchestrate.models.provider import ModelError
 from orchestrate.runtime.roster import RUNTIME
 from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_store import RunState, RunStore
+from orchestrate.runtime.run_record import RunState
+from orchestrate.runtime.run_store import RunStore
 from orchestrate.text import well_formed
 
 
@@ -22,7 +24,7 @@ from orchestrate.text import well_formed
 class Verdict:
     state: RunState
     reason: str | None = None
-    no_service: bool = False
+    cause: StopCause | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ async def drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: Win
     verdict: Verdict | None = Verdict("stopped", "The run was cancelled.")
     try:
         async with in_background(*([lambda: _answer_questions(run.store, ask)] if ask else [])):
-            verdict = await race(work, lambda: _wait_for_stop(run.store))
+            verdict = await race(work, lambda: _wait_for_stop(run.store), lambda: _time_out(run))
     except UsageError:
         verdict = None
         raise
@@ -84,9 +86,13 @@ async def _close(run: Run, verdict: Verdict, wind_down: WindDown) -> None:
         await wind_down()
     finally:
         reason = verdict.reason and well_formed(verdict.reason)
-        await run.store.amend_record(
-            state=verdict.state, reason=reason, no_service=verdict.no_service, ended_at=time.time()
-        )
+        await run.store.amend_record(state=verdict.state, reason=reason, cause=verdict.cause, ended_at=time.time())
+
+
+async def _time_out(run: Run) -> Verdict:
+    seconds = run.options.timeout
+    await trio.sleep(math.inf if seconds is None else seconds)
+    return Verdict("stopped", f"It reached its time limit of {seconds:g} s (--timeout).", "timeout")
 
 
 async def _wait_for_stop(store: RunStore) -> Verdict:
@@ -97,8 +103,8 @@ async def _wait_for_stop(store: RunStore) -> Verdict:
     request = mail[0].body
     assert isinstance(request, ShutdownRequest)
     if request.misconfigured and not (await store.ledger.read())[0]:
-        raise (NoServiceError if request.no_service else UsageError)(request.reason)
-    return Verdict("stopped", request.reason, request.no_service)
+        raise (NoServiceError if request.cause == "no_service" else UsageError)(request.reason)
+    return Verdict("stopped", request.reason, request.cause)
 
 
 async def _answer_questions(store: RunStore, ask: AskUser) -> None:

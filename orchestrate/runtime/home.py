@@ -13,7 +13,8 @@ from msgspec.structs import replace
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.roster import RUNTIME
-from orchestrate.runtime.run_store import FORMAT_VERSION, RunKind, RunRecord, RunStore, read_record
+from orchestrate.runtime.run_record import FORMAT_VERSION, RunKind, RunRecord, read_record
+from orchestrate.runtime.run_store import RunStore
 from orchestrate.store.files import remove_tree
 from orchestrate.text import listing, well_formed
 from orchestrate.worktrees.checkout import Checkout
@@ -90,7 +91,7 @@ class Home:
                 if control := [mail.id for mail in await store.mailbox.unread(name) if mail.is_control]:
                     await store.mailbox.acknowledge(name, control)
             await store.amend_record(
-                options=options, can_ask=can_ask, state="running", reason=None, ended_at=None, ending=None
+                options=options, can_ask=can_ask, state="running", reason=None, cause=None, ended_at=None, ending=None
             )
             try:
                 yield store

@@ -22,7 +22,8 @@ from orchestrate.runtime.leader import Input
 from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import JOB_DEFAULTS, Options
 from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_store import Definitions, RunKind, RunStore
+from orchestrate.runtime.run_record import RunKind
+from orchestrate.runtime.run_store import Definitions, RunStore
 from orchestrate.runtime.settings import load_settings
 from orchestrate.runtime.structured_output import check_schema
 from orchestrate.runtime.swarm import swarm

@@ -8,6 +8,7 @@ from orchestrate.models.catalogue import Effort
 from orchestrate.policy.gate import Mode
 
 MAX_SECONDS = 10_000_000
+MIN_CONTEXT_WINDOW = 4_000
 
 Backend = Literal["task", "process", "tmux"]
 _Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -25,7 +26,11 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     effort: Effort | None = None
     base_url: str | None = None
     idle_timeout: _Seconds = 90.0
+    context_window: Annotated[int, msgspec.Meta(ge=MIN_CONTEXT_WINDOW)] | None = None
+
+    budget: Annotated[float, msgspec.Meta(gt=0)] | None = None
     max_turns: _Positive = 200
+    timeout: _Seconds | None = None
 
     system_prompt: str | None = None
     append_system_prompt: str | None = None

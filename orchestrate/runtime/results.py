@@ -11,7 +11,8 @@ from orchestrate.agents.turn import Ending
 from orchestrate.models.messages import Usage
 from orchestrate.runtime.ledger import Spending, Total
 from orchestrate.runtime.roster import MAIN, RUNTIME, Kind, Member, State
-from orchestrate.runtime.run_store import RunRecord, RunState, RunStore
+from orchestrate.runtime.run_record import RunRecord, RunState
+from orchestrate.runtime.run_store import RunStore
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Status, Task
 

@@ -17,7 +17,8 @@ from orchestrate.models.retry import Throttle
 from orchestrate.policy.gate import Rules
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
-from orchestrate.runtime.run_store import RunRecord, RunStore
+from orchestrate.runtime.run_record import RunRecord
+from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.settings import load_settings
 from orchestrate.runtime.validation import find_definition
 from orchestrate.store.files import remove_tree

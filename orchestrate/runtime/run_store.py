@@ -1,99 +1,32 @@
 """Everything that is stored about one run. Actors meet here and nowhere else."""
 
 import secrets
-import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from orchestrate.agents.definitions import Definition
 from orchestrate.agents.transcript import Record
-from orchestrate.agents.turn import Ending
-from orchestrate.errors import UsageError
 from orchestrate.events import Event
 from orchestrate.mailbox.mail import Body, Idle, Mail, Message, Notice, Priority, ShutdownRequest
 from orchestrate.mailbox.mailbox import FileMailbox, Mailbox
 from orchestrate.runtime.charter import Charter
 from orchestrate.runtime.ledger import Charge
-from orchestrate.runtime.options import Options
 from orchestrate.runtime.roster import RUNTIME, USER, Roster, wake
+from orchestrate.runtime.run_record import RunRecord
 from orchestrate.store.document import Document, FileDocument
-from orchestrate.store.files import StoreError
 from orchestrate.store.locks import Mutex
 from orchestrate.store.log import FileLog, Log
 from orchestrate.store.semaphore import FileSemaphore, Semaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.tasks.board import Board, FileBoard
 
-FORMAT_VERSION = 1
-
-RunKind = Literal["run", "exec"]
-RunState = Literal["running", "completed", "failed", "stopped"]
-
-
-class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
-    format: int
-    id: str
-    kind: RunKind
-    prompt: str | None
-    options: Options
-    directory: str
-    """Where the user started it."""
-    project: str
-    """What groups runs: the repository's git directory, or `directory` outside a repository."""
-    can_ask: bool
-    """Whether someone is there to answer a permission question."""
-    started_at: float = msgspec.field(default_factory=time.time)
-    ended_at: float | None = None
-    state: RunState = "running"
-    reason: str | None = None
-    no_service: bool = False
-    """It stopped because the model service was closed to it, as it would be to any other run."""
-    result: str | None = None
-    ending: Ending | None = None
-    """How the last turn of an `exec` ended."""
-    api_error_status: int | None = None
-    structured_output: Any = None
-    team: str | None = None
-    teams: tuple[str, ...] = ()
-    """Every name that the run's team has had."""
-
-    has_repository: bool = False
-    base: str | None = None
-    base_is_checked: bool = False
-    base_is_snapshot: bool = False
-    branch: str | None = None
-    tip: str | None = None
-    merged_tip: str | None = None
-    """How much of the branch the main agent has merged into its own files."""
-    tolerated_failure: str | None = None
-    """Under `--allow-failing-base`: why `--verify` fails on the tip, until it first passes."""
-    deleted_tests: tuple[str, ...] = ()
-
 
 class Definitions(msgspec.Struct, frozen=True):
     """As they were when the run began, so that every host agrees and no agent can widen one by editing its file."""
 
     by_name: dict[str, Definition] = {}
-
-
-class _Versioned(msgspec.Struct):
-    format: int
-
-
-def read_record(folder: Path) -> RunRecord:
-    path = folder / "run.json"
-    try:
-        data = path.read_bytes()
-        if (version := msgspec.json.decode(data, type=_Versioned).format) > FORMAT_VERSION:
-            raise UsageError(
-                f"Run {folder.name} is stored in format {version}, and this release reads up to {FORMAT_VERSION}. "
-                "Upgrade orchestrate to open it."
-            )
-        return msgspec.json.decode(data, type=RunRecord)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise StoreError(f"{path} is damaged ({error}). It was left as it is.") from error
 
 
 class RunStore:

@@ -18,7 +18,8 @@ from orchestrate.models.catalogue import Catalogue
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.results import Observer, TaskResult, task_result
 from orchestrate.runtime.roster import LEAD, MAIN, RUNTIME, USER, Member, Roster, amend
-from orchestrate.runtime.run_store import RunRecord, RunState, RunStore
+from orchestrate.runtime.run_record import RunRecord, RunState
+from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.settings import load_settings
 from orchestrate.runtime.validation import check_effort, check_task
 from orchestrate.tasks import planning

@@ -242,6 +242,7 @@ class Teammate(Actor):
 
     async def _abandon(self, task: Task, error: OrchestrateError) -> None:
         """The work is made safe first: once the task has failed, the run is free to end."""
+        await self.agent.give_up_open_calls()
         await self.close_turn(cut_short=True)
         reason = well_formed(str(error))
         with suppress(OrchestrateError):

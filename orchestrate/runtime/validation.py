@@ -34,7 +34,7 @@ def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[s
         allow=tool_names("--allow", options.allow),
         deny=tool_names("--deny", options.deny),
     )
-    if math.isnan(options.idle_timeout + options.verify_timeout):
+    if math.isnan(options.idle_timeout + options.verify_timeout + (options.timeout or 0)):
         raise UsageError("A time limit must be a number of seconds.")
     if not options.model:
         raise UsageError("--model is empty. Give a model's id, or sonnet, opus, haiku or fable.")

@@ -1,6 +1,6 @@
 """Commands that run on while their agent does other things."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -15,6 +15,10 @@ from orchestrate.text import one_line
 _SHOWN_BYTES = 8000
 
 
+def _notice_id(command_id: str) -> str:
+    return f"command/{command_id}"
+
+
 @dataclass
 class BackgroundCommand:
     id: str
@@ -26,7 +30,7 @@ class BackgroundCommand:
 
     @property
     def notice_id(self) -> str:
-        return f"command/{self.id}"
+        return _notice_id(self.id)
 
     async def stop(self) -> None:
         self.scope.cancel()
@@ -57,6 +61,15 @@ class BackgroundCommands:
     @property
     def any_running(self) -> bool:
         return any(not command.ended.is_set() for command in self._commands.values())
+
+    def still_running(self) -> dict[str, str]:
+        return {each.id: one_line(each.command) for each in self._commands.values() if not each.ended.is_set()}
+
+    async def report_lost(self, commands: Mapping[str, str]) -> None:
+        """For one that did end in time this is its own notice again, which is not shown twice."""
+        for command_id, command in commands.items():
+            text = f"Command {command_id} (`{command}`) was killed by an interruption. Start it again if you need it."
+            await self._notify(_notice_id(command_id), text)
 
     def find(self, command_id: str) -> BackgroundCommand | None:
         return self._commands.get(command_id)

@@ -48,6 +48,8 @@ class Tool(Generic[A]):
     """Such calls run side by side, and may start while the reply is still streaming."""
     delegates: bool = False
     """Such calls only wait for others, so any number run side by side, once the reply is whole."""
+    replayable: bool = False
+    """Running a call again with the same id does no more than running it once, so a crash is no reason not to."""
     schema: dict[str, Any] | None = None
     """For a tool whose schema comes from elsewhere. Its `arguments` is `dict`, and it validates them itself."""
 

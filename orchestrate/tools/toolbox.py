@@ -69,6 +69,10 @@ class Toolbox:
         tool = self._tools.get(use.name)
         return Pace.READ if tool and tool.read_only else Pace.DELEGATE if tool and tool.delegates else Pace.ALONE
 
+    def can_replay(self, use: ToolUse) -> bool:
+        tool = self._tools.get(use.name)
+        return tool is None or tool.read_only or tool.replayable
+
     async def run(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
         try:
             text = await self._run(use, Call(call_id, self.workspace, in_context))

@@ -6,12 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+
 from orchestrate.errors import OrchestrateError
+from orchestrate.text import well_formed
 from orchestrate.tools.background import BackgroundCommands
 
 
-@dataclass(frozen=True)
-class SeenFile:
+class SeenFile(msgspec.Struct, frozen=True, omit_defaults=True):
     """A file as the model last read or wrote it."""
 
     digest: str
@@ -19,6 +21,18 @@ class SeenFile:
     """The `Read` call that showed it, if one did."""
     lines: tuple[int, int] | None = None
     """That call's offset and limit."""
+
+
+class Traces(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What has changed in a workspace's memory. It is kept with tool results, so that a restart loses none of it.
+
+    Paths are relative to the root where they can be, because the root can move.
+    """
+
+    cwd: str | None = None
+    seen: dict[str, SeenFile] = {}
+    commands: dict[str, str] | None = None
+    """All that run in the background, by id."""
 
 
 @dataclass
@@ -34,6 +48,9 @@ class Workspace:
     aliases: tuple[Path, ...] = ()
     """Directories that `root` is a copy of. The model has been told their paths, and means this copy by them."""
     background: BackgroundCommands | None = None
+    _traced_cwd: Path | None = None
+    _traced_seen: dict[Path, SeenFile] = field(default_factory=dict)
+    _traced_commands: dict[str, str] = field(default_factory=dict)
 
     def resolve(self, path: str) -> Path:
         """The real location of a path that a model wrote. Tools act on this, and the gate judges this."""
@@ -72,9 +89,41 @@ class Workspace:
         self.cwd = self.root
         self.seen.clear()
 
+    def new_traces(self) -> Traces:
+        """What has changed since the last call of this."""
+        running = self.background.still_running() if self.background else {}
+        traces = Traces(
+            cwd=self._portable(self.cwd) if self.cwd != (self._traced_cwd or self.root) else None,
+            seen={
+                self._portable(path): file for path, file in self.seen.items() if self._traced_seen.get(path) != file
+            },
+            commands=running if running != self._traced_commands else None,
+        )
+        self._traced_cwd, self._traced_seen, self._traced_commands = self.cwd, dict(self.seen), running
+        return traces
+
+    def retrace(self, traces: Traces) -> None:
+        if traces.cwd is not None:
+            self.cwd = self._traced_cwd = self.root / traces.cwd
+        seen = {self.root / path: file for path, file in traces.seen.items()}
+        self.seen |= seen
+        self._traced_seen |= seen
+        if traces.commands is not None:
+            self._traced_commands = traces.commands
+
+    async def report_lost_commands(self) -> None:
+        """After the last `retrace`: what was running then died with the process that started it."""
+        if self.background:
+            await self.background.report_lost(self._traced_commands)
+
     def take_over_from(self, old: "Workspace") -> None:
         def moved(path: Path) -> Path:
             return self.root / path.relative_to(old.root) if path.is_relative_to(old.root) else path
 
         self.cwd = moved(old.cwd)
         self.seen = {moved(path): file for path, file in old.seen.items()}
+        self._traced_cwd = old._traced_cwd and moved(old._traced_cwd)
+        self._traced_commands = old._traced_commands
+
+    def _portable(self, path: Path) -> str:
+        return well_formed(str(path.relative_to(self.root) if path.is_relative_to(self.root) else path))

@@ -24,6 +24,9 @@ async def load_agent(tmp_path, scripted):
     async def ignore(_event):
         pass
 
+    async def alone():
+        return ""
+
     async def load(**behaviours):
         tools = [
             Tool(name, "A tool.", Arguments, run, touches_nothing, lambda _: "") for name, run in behaviours.items()
@@ -34,7 +37,7 @@ async def load_agent(tmp_path, scripted):
         transcript = FileLog(tmp_path / "ann.jsonl", Record)
         model = Model(provider, Throttle())
         agent = Agent(
-            "ann", transcript, FileMailbox(tmp_path), toolbox, model, Catalogue.load({}), ignore, calls_left=9
+            "ann", transcript, FileMailbox(tmp_path), toolbox, model, Catalogue.load({}), ignore, alone, calls_left=9
         )
         await agent.load()
         if not agent.conversation.has_begun:
@@ -58,7 +61,7 @@ async def test_cancelling_in_mid_call_leaves_a_conversation_that_can_go_on(load_
         await agent.run_turn()
 
     assert (await agent.run_turn()).succeeded
-    assert ["outcome is unknown" in result.text for result in scripted.requests[1].results] == [True, True]
+    assert ["outcome is unknown" in result.text for result in scripted.requests[1].results] == [True, False]
 
 
 async def test_a_crash_between_a_call_and_its_result_is_reported_and_the_call_is_not_repeated(

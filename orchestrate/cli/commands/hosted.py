@@ -13,7 +13,8 @@ from orchestrate.cli.terminal import show
 from orchestrate.cli.transcripts import as_text
 from orchestrate.concurrency import race
 from orchestrate.runtime.hosts.process import be_hosted
-from orchestrate.runtime.run_store import RunStore, read_record
+from orchestrate.runtime.run_record import read_record
+from orchestrate.runtime.run_store import RunStore
 from orchestrate.store.following import following
 
 

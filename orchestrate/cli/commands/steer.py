@@ -10,7 +10,7 @@ from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunOption, reports
 from orchestrate.cli.terminal import Format, plain, show, show_json
 from orchestrate.runtime import steering
-from orchestrate.runtime.run_store import RunRecord
+from orchestrate.runtime.run_record import RunRecord
 from orchestrate.text import decode_user_text, listing, well_formed
 
 

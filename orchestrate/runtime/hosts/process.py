@@ -19,7 +19,8 @@ from orchestrate.concurrency import race
 from orchestrate.runtime.driver import connected
 from orchestrate.runtime.hosts.task import TaskHost
 from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_store import RunStore, read_record
+from orchestrate.runtime.run_record import read_record
+from orchestrate.runtime.run_store import RunStore
 from orchestrate.shell import excerpt
 
 KILL_GRACE_SECONDS = 3.0

@@ -7,7 +7,7 @@ from orchestrate.agents.framing import defused, notice, reminder
 from orchestrate.runtime.charter import Charter
 from orchestrate.runtime.roster import Member
 from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_store import RunRecord
+from orchestrate.runtime.run_record import RunRecord
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing, one_line, packaged_text, plural
 

@@ -168,6 +168,7 @@ def board_tools(actor: Actor) -> list[AnyTool]:
             run=partial(create_task, actor),
             access=_runs_its_check,
             summary=lambda arguments: arguments.subject,
+            replayable=True,
         ),
         Tool(
             name="TaskUpdate",
@@ -176,6 +177,7 @@ def board_tools(actor: Actor) -> list[AnyTool]:
             run=partial(update_task, actor),
             access=_runs_its_check if plans else touches_nothing,
             summary=lambda arguments: f"{arguments.task_id} {arguments.status or ''}",
+            replayable=True,
         ),
         Tool(
             name="TaskGet",

@@ -103,5 +103,6 @@ def merge_tools(actor: Actor) -> list[AnyTool]:
             access=touches_nothing,  # Which files it writes is known only once it runs, and the gate is asked then.
             summary=lambda arguments: arguments.agent,
             delegates=is_view(actor.site),  # Side by side, so that the queue checks them as one batch.
+            replayable=is_view(actor.site),
         )
     ]

@@ -85,5 +85,6 @@ def message_tools(actor: Actor) -> list[AnyTool]:
             run=partial(send_message, actor),
             access=touches_nothing,
             summary=lambda arguments: f"to {arguments.to}: {arguments.summary or one_line(arguments.message)}",
+            replayable=True,
         )
     ]

@@ -167,5 +167,6 @@ def spawn_tools(actor: Actor) -> list[AnyTool]:
             access=touches_nothing,
             summary=lambda arguments: arguments.description or arguments.prompt,
             delegates=True,
+            replayable=True,
         )
     ]

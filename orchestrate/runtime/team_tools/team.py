@@ -60,6 +60,7 @@ def team_tools(actor: Actor) -> list[AnyTool]:
             run=partial(create_team, actor),
             access=touches_nothing,
             summary=lambda arguments: arguments.team_name,
+            replayable=True,
         ),
         Tool(
             name="TeamDelete",
@@ -68,5 +69,6 @@ def team_tools(actor: Actor) -> list[AnyTool]:
             run=partial(delete_team, actor),
             access=touches_nothing,
             summary=lambda _: "",
+            replayable=True,
         ),
     ]

@@ -1,0 +1,30 @@
+"""An agent's way to the model: metered, throttled, and able to stop the whole run."""
+
+from collections.abc import Callable
+
+from orchestrate.mailbox.mail import ShutdownRequest, StopCause
+from orchestrate.models.provider import Fault, ModelError
+from orchestrate.models.retry import Model
+from orchestrate.runtime.ledger import MeteredProvider
+from orchestrate.runtime.roster import Member
+from orchestrate.runtime.run import Run
+
+
+def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> Model:
+    assert run.provider, "a run connects to its provider before it starts agents"
+    metered = MeteredProvider(run.provider, run.store.ledger, run.catalogue, agent, current_task)
+    return Model(metered, run.throttle, run.options.fallback_model)
+
+
+def halt_for(error: ModelError, run: Run, member: Member, model: str) -> ShutdownRequest | None:
+    """The request that stops the run, if no agent could get past this error. Then no task is blamed for it."""
+    if error.fault is Fault.UNKNOWN_MODEL:  # One that another agent picked for this one is that agent's mistake.
+        halts = member.is_leader or model == run.options.model
+    elif error.is_outage and not error.fault.is_misconfiguration:
+        halts = member.kind in ("teammate", "lead")  # The others have someone to tell.
+    else:
+        halts = error.closes_service
+    if not halts:
+        return None
+    cause: StopCause | None = "no_service" if error.closes_service else None
+    return ShutdownRequest(str(error), misconfigured=error.fault.is_misconfiguration, cause=cause)
