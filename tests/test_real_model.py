@@ -5,12 +5,17 @@ import pytest
 
 def test_a_real_model_creates_a_file_that_passes_its_check_and_lands(user, request):
     url = request.config.getoption("--model-url") or pytest.skip("needs --model-url")
-    task = {"id": "hello", "subject": "Create the file hello.py with the content print('hello')"}
+    # A small model never ends its turn by itself, so it is told to submit.
+    subject = (
+        "Make two calls. First call Write to create hello.txt with the content hello. "
+        "Then call TaskUpdate with status completed."
+    )
     model = ("--base-url", url, "--model", request.config.getoption("--model-name"), "--idle-timeout", 300)
-    small = ("--tools", "Write", "--system-prompt", "You write files with the Write tool.", "--max-turns", 6)
+    small = ("--tools", "Write,TaskUpdate", "--system-prompt", "You do the task with the tools.", "--max-turns", 4)
+    check = ("--verify", "grep -i hello hello.txt", "--allow-failing-base")
 
-    ran = user.run([task], *model, *small, "--verify", "python3 hello.py | grep -i hello", "--allow-failing-base")
+    ran = user.run([{"id": "hello", "subject": subject}], *model, *small, *check)
 
     assert ran.tasks["hello"]["verified"]
-    assert "hello.py" in user.landed(ran)
+    assert "hello.txt" in user.landed(ran)
     assert user.server.requests == []
