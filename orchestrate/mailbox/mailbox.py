@@ -7,6 +7,7 @@ from typing import Protocol
 from orchestrate.mailbox.inbox import Inbox, acknowledge, deliver
 from orchestrate.mailbox.mail import Mail
 from orchestrate.store.document import FileDocument
+from orchestrate.store.shared_file import agents_in
 from orchestrate.text import check_agent_name
 
 
@@ -43,6 +44,9 @@ class FileMailbox:
     async def acknowledge(self, recipient: str, ids: Iterable[str]) -> None:
         done = set(ids)
         await self._inbox(recipient).update(lambda inbox: acknowledge(inbox, done))
+
+    def files(self) -> list[FileDocument[Inbox]]:
+        return [self._inbox(name) for name in agents_in(self._folder, ".json")]
 
     def _inbox(self, name: str) -> FileDocument[Inbox]:
         if name not in self._inboxes:

@@ -11,11 +11,15 @@ import trio
 from msgspec.structs import replace
 
 from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.runtime.mending.mender import mend
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.roster import RUNTIME
 from orchestrate.runtime.run_record import FORMAT_VERSION, RunKind, RunRecord, read_record
 from orchestrate.runtime.run_store import RunStore
-from orchestrate.store.files import remove_tree
+from orchestrate.runtime.store_failure import stopping_on_store_failure
+from orchestrate.store.damage import tell_onlooker
+from orchestrate.store.document import FileDocument, spare_of
+from orchestrate.store.files import StoreError, remove_tree, writing
 from orchestrate.text import listing, well_formed
 from orchestrate.worktrees.checkout import Checkout
 
@@ -63,20 +67,26 @@ class Home:
         if well_formed(record.directory + str(self.path)) != record.directory + str(self.path):
             raise UsageError(f"The path {directory} or {self.path} is not valid UTF-8. Rename it.")
         folder = self.runs / record.id
-        folder.mkdir()
-        store = RunStore(folder, record)
+        with writing(folder):
+            folder.mkdir()
         try:
+            store = RunStore(folder, record)
             async with store.presence(RUNTIME).held():
                 await store.amend_record()
-                yield store
-        except UsageError:
-            with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(lambda: remove_tree(folder, within=self.runs))
+                async with stopping_on_store_failure(store):
+                    yield store
+        except (UsageError, StoreError) as error:
+            if isinstance(error, UsageError) or not _holds_run(folder):
+                with trio.CancelScope(shield=True):
+                    await trio.to_thread.run_sync(lambda: remove_tree(folder, within=self.runs))
             raise
 
     @asynccontextmanager
     async def reopen(self, run_id: str, options: Options, *, can_ask: bool) -> AsyncIterator[RunStore]:
-        """The run counts as alive again inside the block. A `UsageError` puts its record back as it was."""
+        """The run counts as alive again inside the block, with any damaged file mended.
+
+        A `UsageError` puts its record back as it was.
+        """
         folder = self.runs / run_id
         store = RunStore(folder, replace(read_record(folder), options=options))
         async with AsyncExitStack() as stack:
@@ -84,8 +94,12 @@ class Home:
                 await stack.enter_async_context(store.presence(RUNTIME).held())
             if patience.cancelled_caught:
                 raise UsageError(
-                    f'Run {run_id} is still running. To write to it: orchestrate send main "…" --run {run_id}'
+                    f"Run {run_id} is still running.\n"
+                    f"  To see how it is going: orchestrate status {run_id}\n"
+                    f"  To stop it: orchestrate stop --run {run_id}"
                 )
+            await stack.enter_async_context(stopping_on_store_failure(store))
+            await mend(store, options.budget)
             before = await store.record.read()
             for name in (RUNTIME, *(await store.roster.read()).members):  # It was meant for an earlier sitting.
                 if control := [mail.id for mail in await store.mailbox.unread(name) if mail.is_control]:
@@ -100,18 +114,21 @@ class Home:
                     await store.record.update(lambda _: before)
                 raise
 
-    def records(self, on_unreadable: Callable[[OrchestrateError], None] = lambda _: None) -> list[RunRecord]:
+    def records(self, on_unreadable: Callable[[str, OrchestrateError], None] = lambda *_: None) -> list[RunRecord]:
         """Newest first. One run that cannot be read does not hide the others."""
         records = []
         for run_id in self._ids():
             try:
                 records.append(read_record(self.runs / run_id))
             except OrchestrateError as error:
-                on_unreadable(error)
+                on_unreadable(run_id, error)
         return sorted(records, key=lambda record: record.started_at, reverse=True)
 
     def open(self, run_id: str) -> RunStore:
-        return RunStore(self.runs / run_id, read_record(self.runs / run_id))
+        record = read_record(self.runs / run_id)
+        store = RunStore(self.runs / run_id, record)
+        store.record = _ForgivingRecord(store.folder / "run.json", record)
+        return store
 
     async def find(
         self, prefix: str | None, directory: Path, *, only: Literal["branch", "exec"] | None = None
@@ -119,12 +136,19 @@ class Home:
         """The run with this id or unique prefix; by default the project's latest."""
         if prefix is None:
             project = await project_of(directory)
-            for record in self.records():
-                if (
-                    record.project == project
-                    and {None: True, "branch": record.branch, "exec": record.kind == "exec"}[only]
-                ):
-                    return self.open(record.id)
+            unreadable: dict[str, OrchestrateError] = {}
+            fitting = (
+                record
+                for record in self.records(unreadable.__setitem__)
+                if record.project == project
+                and {None: True, "branch": record.branch, "exec": record.kind == "exec"}[only]
+            )
+            latest = next(fitting, None)
+            for run_id, error in unreadable.items():
+                if not latest or (self.runs / run_id).stat().st_mtime > latest.started_at:
+                    raise UsageError(f"{error}\nThat may be the latest run here. If you mean another, give its id.")
+            if latest:
+                return self.open(latest.id)
             what = {None: "run", "branch": "run with a branch", "exec": "exec job"}[only]
             raise UsageError(f"There is no {what} for {directory} yet. To list every project's: orchestrate runs --all")
         matches = [run_id for run_id in self._ids() if prefix and run_id.startswith(prefix.lower())]
@@ -135,7 +159,21 @@ class Home:
         return self.open(matches[0])
 
     def _ids(self) -> list[str]:
-        return sorted(path.parent.name for path in self.runs.glob("*/run.json"))
+        return sorted(folder.name for folder in self.runs.glob("*") if _holds_run(folder))
+
+
+class _ForgivingRecord(FileDocument[RunRecord]):
+    """A run's record has to be read before the run can be reopened, and so before it can be mended."""
+
+    async def read(self) -> RunRecord:
+        await trio.lowlevel.checkpoint()
+        salvage = self.salvage()
+        tell_onlooker(salvage.damage)
+        return salvage.value
+
+
+def _holds_run(folder: Path) -> bool:
+    return (folder / "run.json").exists() or spare_of(folder / "run.json").exists()
 
 
 def user_home(environment: Mapping[str, str]) -> Path:

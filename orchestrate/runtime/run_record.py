@@ -1,6 +1,7 @@
 """A run's `run.json`: what was asked for, how far it has got, and the format of everything beside it."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +11,10 @@ from orchestrate.agents.turn import Ending
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import StopCause
 from orchestrate.runtime.options import Options
+from orchestrate.store.damage import DamagedError
+from orchestrate.store.document import spare_of
 from orchestrate.store.files import StoreError
+from orchestrate.store.shared_file import decode
 
 FORMAT_VERSION = 1
 
@@ -62,14 +66,28 @@ class _Versioned(msgspec.Struct):
 
 
 def read_record(folder: Path) -> RunRecord:
+    """From the spare copy, if need be: the record is how everything else is found."""
     path = folder / "run.json"
     try:
+        return _read(path, folder.name)
+    except DamagedError as damage:
+        with suppress(DamagedError):
+            return _read(spare_of(path), folder.name)
+        raise StoreError(
+            f"{damage} So is its spare copy, and without its limits and permissions the run cannot go on. "
+            f"What it landed is on its branch, by default orchestrate/{folder.name}. "
+            f"Other work is in {folder / 'worktrees'}"
+        ) from damage
+
+
+def _read(path: Path, run_id: str) -> RunRecord:
+    try:
         data = path.read_bytes()
-        if (version := msgspec.json.decode(data, type=_Versioned).format) > FORMAT_VERSION:
-            raise UsageError(
-                f"Run {folder.name} is stored in format {version}, and this release reads up to {FORMAT_VERSION}. "
-                "Upgrade orchestrate to open it."
-            )
-        return msgspec.json.decode(data, type=RunRecord)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise StoreError(f"{path} is damaged ({error}). It was left as it is.") from error
+    except OSError as error:
+        raise DamagedError(path, str(error.strerror)) from error
+    if (version := decode(path, data, msgspec.json.Decoder(_Versioned)).format) > FORMAT_VERSION:
+        raise UsageError(
+            f"Run {run_id} is stored in format {version}, and this release reads up to {FORMAT_VERSION}. "
+            "Upgrade orchestrate to open it."
+        )
+    return decode(path, data, msgspec.json.Decoder(RunRecord))

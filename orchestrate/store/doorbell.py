@@ -10,6 +10,8 @@ from typing import TypeVar
 
 import trio
 
+from orchestrate.store.files import writing
+
 T = TypeVar("T")
 
 # A writer can die between its write and its ring, so sleepers also look now and then.
@@ -52,12 +54,13 @@ class Doorbell:
 
     @contextmanager
     def _listening(self) -> Iterator[int]:
-        self._folder.mkdir(parents=True, exist_ok=True)
         fifo = self._folder / secrets.token_hex(8)
         # Hidden until it has a reader, or a ringer would take it for a dead sleeper's.
         hidden = fifo.with_name(f".{fifo.name}")
-        os.mkfifo(hidden, 0o600)
-        descriptor = os.open(hidden, os.O_RDWR | os.O_NONBLOCK)
+        with writing(fifo):
+            self._folder.mkdir(parents=True, exist_ok=True)
+            os.mkfifo(hidden, 0o600)
+            descriptor = os.open(hidden, os.O_RDWR | os.O_NONBLOCK)
         try:
             hidden.rename(fifo)
             yield descriptor

@@ -1,22 +1,46 @@
 """Writing and deleting files so that a crash, or a link planted by an agent, does no harm. All of it blocks."""
 
+import errno
 import os
 import secrets
 import shutil
 import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from orchestrate.errors import OrchestrateError
 
+_OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
+
 
 class StoreError(OrchestrateError):
-    """Stored state cannot be read or written."""
+    """Stored state cannot be read or written. No model can mend that, and no task is to blame."""
+
+
+class WriteError(StoreError):
+    def __init__(self, path: Path, error: OSError) -> None:
+        fixes = dict.fromkeys(_OUT_OF_SPACE, "Free some space on that disk.")
+        fixes[errno.EFBIG] = "Raise the limit on the size of a file (ulimit -f)."
+        fixes[errno.EMFILE] = "Raise the limit on open files (ulimit -n)."
+        fix = fixes.get(error.errno or 0, "Check that disk, and your permission to write there.")
+        super().__init__(f"Cannot write {path}: {error.strerror or error}. {fix}")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Around every write of the store's own, so that a failure names the file and stops the work."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(path, error) from error
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True, mode: int | None = None) -> None:
     """Replace `path`, so that a reader or a crash sees the old content or the new, never a part.
 
     A durable write also survives a power cut. Without `mode`, the umask decides it.
+    A full disk raises `WriteError`, whoever's file it is. Any other failure is an `OSError` that names `path`.
     """
     draft = path.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
@@ -28,11 +52,14 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True, mode: int
                 file.flush()
                 os.fsync(file.fileno())
         draft.replace(path)
+        if durable:
+            sync_directory(path.parent)
     except OSError as error:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+        if error.errno in _OUT_OF_SPACE:
+            raise WriteError(path, error) from error
         raise OSError(error.errno, error.strerror, str(path)) from error
-    if durable:
-        sync_directory(path.parent)
 
 
 def sync_directory(directory: Path) -> None:

@@ -9,6 +9,8 @@ from pathlib import Path
 import trio
 from filelock import lock_descriptor
 
+from orchestrate.store.files import writing
+
 _FIRST_PAUSE = 0.0005
 _LONGEST_PAUSE = 0.01
 
@@ -18,7 +20,8 @@ def try_lock(path: Path) -> int | None:
 
     Every holder opens a descriptor of its own: the kernel sees one shared descriptor as one holder.
     """
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    with writing(path):
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     if lock_descriptor(descriptor, blocking=False):
         return descriptor
     os.close(descriptor)

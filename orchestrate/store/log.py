@@ -1,15 +1,20 @@
 """A shared sequence that only grows: events, transcripts, charges, the board's journal."""
 
 import os
-from collections.abc import Sequence
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from io import FileIO
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 import trio
 
-from orchestrate.store.files import sync_directory
-from orchestrate.store.shared_file import SharedFile
+from orchestrate.store.damage import DamagedError, Salvage, is_onlooker, tell_onlooker
+from orchestrate.store.files import sync_directory, write_atomically, writing
+from orchestrate.store.shared_file import SYNC_FOLDER, SharedFile
+from orchestrate.text import plural
 
 T = TypeVar("T")
 
@@ -28,10 +33,15 @@ class Log(Protocol[T]):
 
 
 class FileLog(SharedFile[T]):
-    """JSON Lines. A record exists once its newline does, so a line that a crash tore is ignored, then replaced."""
+    """JSON Lines. A last line that a crash tore is ignored, and the next writer moves it to `torn_lines`.
+
+    A durable log also notes how long it should be, since a file that has lost its end looks like any other.
+    """
 
     def __init__(self, path: Path, record_type: Any, *, durable: bool = True) -> None:
         super().__init__(path, record_type)
+        self.torn_lines = path.with_name(f"{path.name}.torn")
+        self._length_note = path.parent / SYNC_FOLDER / f"{path.name}.length"
         self._durable = durable
 
     async def append(self, record: T) -> None:
@@ -42,11 +52,21 @@ class FileLog(SharedFile[T]):
                 self.write(record)
 
     async def read(self, cursor: int = 0) -> tuple[Sequence[T], int]:
+        if not is_onlooker():
+            return await self.read_intact(cursor)
+        salvage, end = await trio.to_thread.run_sync(self._salvage, cursor)
+        tell_onlooker(salvage.damage)
+        return [record for record in salvage.value if record is not None], end
+
+    async def read_intact(self, cursor: int) -> tuple[Sequence[T], int]:
+        """Like `read`, but raises `DamagedError` even to an onlooker."""
         await trio.lowlevel.checkpoint()
         unread = self._size() - cursor
+        if unread < 0:
+            raise DamagedError(self.path, "it has become shorter")
         if unread > _CHUNK:
             return await trio.to_thread.run_sync(self._read, cursor)
-        return self._read(cursor) if unread > 0 else ((), cursor)
+        return self._read(cursor) if unread else ((), cursor)
 
     async def wait(self, cursor: int) -> tuple[Sequence[T], int]:
         async def look() -> tuple[Sequence[T], int] | None:
@@ -58,15 +78,57 @@ class FileLog(SharedFile[T]):
     def write(self, record: T) -> None:
         """The blocking part of `append`, for a caller that holds `mutex`."""
         line = msgspec.json.encode(record) + b"\n"
-        with self.path.open("a+b") as file:
-            is_new = _drop_torn_line(file) == 0
-            file.write(line)
-            if self._durable:
-                file.flush()
-                os.fsync(file.fileno())
-        if is_new and self._durable:
-            sync_directory(self.path.parent)
+        with writing(self.path), self.path.open("a+b", buffering=0) as file:
+            size = self._end_last_line(file)
+            try:
+                unwritten = memoryview(line)
+                while unwritten:
+                    unwritten = unwritten[file.write(unwritten) :]
+                if self._durable:
+                    os.fsync(file.fileno())
+                    if size == 0:
+                        sync_directory(self.path.parent)
+            except OSError:
+                with suppress(OSError):
+                    file.truncate(size)
+                raise
         self.doorbell.ring()
+        if self._durable:
+            self._note_length(max(size, self.expected_length()) + len(line))  # A shortfall stays a shortfall.
+
+    def salvage(self) -> Salvage[list[T | None]]:
+        """Every record that can be read, with None wherever one or more are lost."""
+        return self._salvage(0)[0]
+
+    def rewrite(self, records: Iterable[T]) -> None:
+        """For mending. It voids every cursor."""
+        data = b"".join(msgspec.json.encode(record) + b"\n" for record in records)
+        with writing(self.path):
+            write_atomically(self.path, data)
+            self._length_note.unlink(missing_ok=True)
+        if self._durable:
+            self._note_length(len(data))
+
+    def move_torn_line(self) -> bool:
+        """For a caller that holds `mutex`. Returns whether there was one."""
+        if not (size := self._size()):
+            return False
+        with writing(self.path), self.path.open("a+b", buffering=0) as file:
+            return self._end_last_line(file) < size
+
+    def expected_length(self) -> int:
+        try:
+            return int(self._length_note.read_bytes())
+        except (OSError, ValueError):
+            return 0
+
+    def _note_length(self, length: int) -> None:
+        with suppress(OSError):  # The record has been added, and a note that is too low raises no alarm.
+            descriptor = os.open(self._length_note, os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                os.pwrite(descriptor, b"%020d" % length, 0)
+            finally:
+                os.close(descriptor)
 
     def _size(self) -> int:
         try:
@@ -75,24 +137,68 @@ class FileLog(SharedFile[T]):
             return 0
 
     def _read(self, cursor: int) -> tuple[Sequence[T], int]:
-        with self.path.open("rb") as file:
-            file.seek(cursor)
-            whole, newline, _torn = file.read().rpartition(b"\n")
-        records = [self._decode(line) for line in whole.split(b"\n") if line.strip()]
-        return records, cursor + len(whole) + len(newline)
+        lines, _torn, end = self._lines(cursor)
+        return [self._decode(line) for line in lines], end
+
+    def _salvage(self, cursor: int) -> tuple[Salvage[list[T | None]], int]:
+        expected = self.expected_length()  # First, since the log may be growing.
+        lines, torn, end = self._lines(cursor)
+        records: list[T | None] = []
+        for line in lines:
+            try:
+                records.append(self._decode(line))
+            except DamagedError:
+                records.append(None)
+        faults = [f"{plural(unreadable, 'line')} cannot be read"] if (unreadable := records.count(None)) else []
+        if end + 1 < expected or b"\0" in torn:  # An editor may drop the last newline.
+            faults.append("part of it is missing" if self.path.exists() else "it is missing")
+            records.append(None)
+        damage = DamagedError(self.path, ", and ".join(faults)) if faults else None
+        return Salvage(records, damage, has_lost=bool(faults)), end
+
+    def _lines(self, cursor: int) -> tuple[list[bytes], bytes, int]:
+        """The whole lines after `cursor`, the torn one after them, and where that starts."""
+        try:
+            with self.path.open("rb") as file:
+                file.seek(cursor)
+                data = file.read()
+        except FileNotFoundError:
+            data = b""
+        except OSError as error:
+            raise self._unreadable(error) from error
+        lines = data.split(b"\n")
+        torn = b"" if self._is_whole(lines[-1]) else lines.pop()
+        return [line for line in lines if line.removeprefix(BOM_UTF8).strip()], torn, cursor + len(data) - len(torn)
+
+    def _is_whole(self, last_line: bytes) -> bool:
+        """Some editors drop the last newline. No part of a JSON object is one itself."""
+        if not last_line.rstrip().endswith(b"}"):
+            return not last_line.strip()
+        try:
+            self._decode(last_line)
+        except DamagedError:
+            return False
+        return True
+
+    def _end_last_line(self, file: FileIO) -> int:
+        """Make the file end in a newline, and return its size."""
+        size = file.seek(0, os.SEEK_END)
+        start = _start_of_last_line(file, size)
+        if start == size:
+            return size
+        last_line = os.pread(file.fileno(), size - start, start)
+        if self._is_whole(last_line):
+            return size + file.write(b"\n")
+        with self.torn_lines.open("ab") as kept:
+            kept.write(last_line + b"\n")
+        return file.truncate(start)
 
 
-def _drop_torn_line(file: BinaryIO) -> int:
-    """Cut the file after its last newline and return its size."""
-    size = end = file.seek(0, os.SEEK_END)
+def _start_of_last_line(file: FileIO, end: int) -> int:
     step = 1  # The last byte nearly always settles it.
     while end > 0:
         start = max(0, end - step)
-        newline = os.pread(file.fileno(), end - start, start).rfind(b"\n")
-        if newline >= 0:
-            end = start + newline + 1
-            break
+        if (newline := os.pread(file.fileno(), end - start, start).rfind(b"\n")) >= 0:
+            return start + newline + 1
         end, step = start, _CHUNK
-    if end != size:
-        file.truncate(end)
-    return end
+    return 0

@@ -8,6 +8,7 @@ from typing import Protocol
 import trio
 
 from orchestrate.store.doorbell import Doorbell
+from orchestrate.store.files import writing
 from orchestrate.store.locks import try_lock
 
 Release = Callable[[], None]
@@ -20,7 +21,8 @@ class Semaphore(Protocol):
 
 class FileSemaphore:
     def __init__(self, folder: Path, places: int) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
         self._files = [folder / f"{number}.lock" for number in range(places)]
         self._doorbell = Doorbell(folder / "bell")
         self._turn = trio.Lock()  # First come, first served within a process.

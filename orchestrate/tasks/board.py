@@ -1,20 +1,26 @@
 """The board protocol, and its implementation as a journal with one JSON file per task."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
+import msgspec
 import trio
 
-from orchestrate.store.files import write_atomically
+from orchestrate.store.damage import DamagedError, Salvage, is_onlooker, tell_onlooker
+from orchestrate.store.files import StoreError, write_atomically, writing
 from orchestrate.store.log import FileLog
-from orchestrate.store.shared_file import readable_json
+from orchestrate.store.shared_file import decode, readable_json
+from orchestrate.tasks.rebuilding import can_follow, rebuild
 from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import Task
 from orchestrate.text import safe_name
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_TASK_DECODER = msgspec.json.Decoder(Task)
 
 
 class Board(Protocol):
@@ -33,35 +39,35 @@ class Board(Protocol):
 class FileBoard:
     """A change commits when its line is in the journal. Each process reads only the lines it has not seen.
 
-    The task files are rewritten straight after, for people and their scripts to read.
+    The task files are rewritten straight after, for people and their scripts to read, and to mend the journal from.
     """
 
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
-        self._journal: FileLog[Change] = FileLog(folder.with_suffix(".jsonl"), Change)
+        self.journal: FileLog[Change] = FileLog(folder.with_suffix(".jsonl"), Change)
         self._state = BoardState()
         self._cursor = 0
         self._latest = Change()
         self._last_written = Change()
 
     async def read(self) -> BoardState:
-        while True:
-            start = self._cursor
-            changes, end = await self._journal.read(start)
-            if self._cursor == start:  # Otherwise another task applied these lines meanwhile.
-                break
-        for change in changes:
-            self._state.apply(change)
-            self._latest = change
-        self._cursor = end
-        return self._state
+        try:
+            return await self._catch_up()
+        except DamagedError as damage:
+            if not is_onlooker():
+                raise
+            tell_onlooker(damage)
+        state = BoardState()
+        state.apply((await trio.to_thread.run_sync(self.salvage)).value)
+        return state
 
     async def commit(
         self, rule: Callable[Concatenate[BoardState, P], Change], *args: P.args, **kwargs: P.kwargs
     ) -> tuple[Task, ...]:
-        async with self._journal.mutex.held():
-            change = rule(await self.read(), *args, **kwargs)
+        async with self.journal.mutex.held():
+            change = rule(await self._catch_up(), *args, **kwargs)
             if change.tasks or change.deleted:
                 await trio.to_thread.run_sync(self._write, self._latest, change)
             return change.tasks
@@ -70,22 +76,70 @@ class FileBoard:
         async def look() -> R | None:
             return condition(await self.read())
 
-        return await self._journal.doorbell.until(look)
+        return await self.journal.doorbell.until(look)
+
+    def salvage(self) -> Salvage[Change]:
+        """The whole board as one change, from what is left of the journal and of the task files."""
+        lines = self.journal.salvage()
+        change, is_sound = rebuild(lines.value, self._read_task_files()[0])
+        damage = lines.damage or (None if is_sound else self._senseless())
+        return Salvage(change, damage, has_lost=damage is not None)
+
+    def rewrite(self, board: Change) -> None:
+        """For mending, before this or any other handle has been read."""
+        self.journal.rewrite([board] if board.tasks else [])
+
+    def damaged_task_files(self) -> list[DamagedError]:
+        return self._read_task_files()[1]
+
+    def write_task_files(self, change: Change) -> None:
+        for task in change.tasks:
+            path, content = self._file(task.id), readable_json(task)
+            with writing(path):
+                if not path.exists() or path.read_bytes() != content:
+                    write_atomically(path, content, durable=False)
+        for task_id in change.deleted:
+            with writing(path := self._file(task_id)):
+                path.unlink(missing_ok=True)
+
+    async def _catch_up(self) -> BoardState:
+        expected = 0 if self._cursor else self.journal.expected_length()
+        while True:
+            start = self._cursor
+            changes, end = await self.journal.read_intact(start)
+            if self._cursor == start:  # Otherwise another task applied these lines meanwhile.
+                break
+        if end + 1 < expected:
+            raise DamagedError(self.journal.path, "part of it is missing")
+        for change in changes:
+            if not can_follow(change, self._state.tasks):
+                raise self._senseless()
+            self._state.apply(change)
+            self._latest = change
+        self._cursor = end
+        return self._state
+
+    def _senseless(self) -> DamagedError:
+        return DamagedError(self.journal.path, "a line does not follow from those before it")
 
     def _write(self, previous: Change, change: Change) -> None:
         if previous != self._last_written:
-            self._write_task_files(previous)  # Its writer may have died between the journal and the files.
-        self._journal.write(change)
-        self._write_task_files(change)
-        self._last_written = change
+            self.write_task_files(previous)  # Its writer may have died between the journal and the files.
+        self.journal.write(change)
+        with suppress(StoreError):  # The change has been made. The next one tries again, and fails in good time.
+            self.write_task_files(change)
+            self._last_written = change
 
-    def _write_task_files(self, change: Change) -> None:
-        for task in change.tasks:
-            path, content = self._file(task.id), readable_json(task)
-            if not path.exists() or path.read_bytes() != content:
-                write_atomically(path, content, durable=False)
-        for task_id in change.deleted:
-            self._file(task_id).unlink(missing_ok=True)
+    def _read_task_files(self) -> tuple[list[Task], list[DamagedError]]:
+        tasks, damaged = [], []
+        for path in sorted(self._folder.glob("[!.]*.json")):
+            try:
+                task = decode(path, path.read_bytes(), _TASK_DECODER)
+            except DamagedError as damage:
+                damaged.append(damage)
+            else:
+                tasks += [task] if path == self._file(task.id) else []
+        return tasks, damaged
 
     def _file(self, task_id: str) -> Path:
         return self._folder / f"{safe_name(task_id)}.json"

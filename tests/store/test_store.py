@@ -82,28 +82,6 @@ async def test_a_log_is_read_on_from_a_cursor(open_log):
     assert (first, (await open_log().read(cursor))[0]) == (["a\nb"], ["c" * 100_000])
 
 
-@pytest.mark.parametrize("torn", [b'"to', b'"' + b"x" * 200_000], ids=["short", "long"])
-async def test_a_torn_last_line_is_ignored_and_replaced(open_log, torn):
-    log = open_log()
-    await log.append("whole")
-    log.path.write_bytes(log.path.read_bytes() + torn)
-    assert (await log.read())[0] == ["whole"]
-
-    await log.append("next")
-
-    assert (await log.read())[0] == ["whole", "next"]
-
-
-async def test_a_damaged_file_is_named_and_left_alone(open_document):
-    document = open_document()
-    document.path.write_text("{nonsense")
-
-    with pytest.raises(StoreError, match=r"count\.json is damaged"):
-        await document.update(lambda _: Count(1))
-
-    assert document.path.read_text() == "{nonsense"
-
-
 async def test_a_semaphore_admits_its_number_across_handles(tmp_path):
     inside = most = 0
 

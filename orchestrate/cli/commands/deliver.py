@@ -1,6 +1,5 @@
 """The commands for a run's result: see it, take it, and free its disk."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -8,13 +7,13 @@ from typing import Annotated
 import trio
 import typer
 
-from orchestrate.cli.commands.observe import find_run
+from orchestrate.cli.commands.observe import find_run, look_in_home
 from orchestrate.cli.flags import RunArgument, reports
 from orchestrate.cli.terminal import Format, plain, show, show_bytes, show_json
 from orchestrate.errors import UsageError
 from orchestrate.runtime import cleanup
 from orchestrate.runtime.delivery import Delivery
-from orchestrate.runtime.home import Home, project_of
+from orchestrate.runtime.home import project_of
 from orchestrate.runtime.results import Observer
 from orchestrate.runtime.roster import RUNTIME
 from orchestrate.text import plural
@@ -90,7 +89,7 @@ def clean(
     async def main() -> list[cleanup.Cleaned]:
         if not every:
             return [await cleanup.clean(await find_run(run), force=force)]
-        home, project = Home.locate(os.environ), await project_of(Path.cwd())
+        home, project = look_in_home(), await project_of(Path.cwd())
         stores = [home.open(record.id) for record in home.records() if record.project == project]
         return [await cleanup.clean(store, force=force) for store in stores if not store.presence(RUNTIME).is_held()]
 

@@ -22,13 +22,33 @@ from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.results import Observer
 from orchestrate.runtime.run_store import RunStore
+from orchestrate.runtime.store_failure import with_advice
+from orchestrate.store.damage import DamagedError, read_past_damage
 from orchestrate.text import listing, one_line
 
 _FOLLOW_SECONDS = 1.0
 
 
 async def find_run(prefix: str | None, *, with_branch: bool = False) -> RunStore:
-    return await Home.locate(os.environ).find(prefix, Path.cwd(), only="branch" if with_branch else None)
+    return await look_in_home().find(prefix, Path.cwd(), only="branch" if with_branch else None)
+
+
+def look_in_home() -> Home:
+    """For the rest of the command, a damaged file is named once, and what is left of it is used."""
+    home = Home.locate(os.environ)
+    named: set[Path] = set()
+
+    def report(damage: DamagedError) -> None:
+        if damage.path not in named:
+            named.add(damage.path)
+            _warn(with_advice(damage, damage.path.relative_to(home.runs).parts[0]))
+
+    read_past_damage(report)
+    return home
+
+
+def _warn(text: str) -> None:
+    show(plain(text, "yellow"), stderr=True)
 
 
 @reports
@@ -49,8 +69,8 @@ def runs(
     """List this repository's runs, newest first."""
 
     async def main() -> list[dict[str, Any]]:
-        home, project = Home.locate(os.environ), await project_of(Path.cwd())
-        records = home.records(lambda error: show(plain(str(error), "yellow"), stderr=True))
+        home, project = look_in_home(), await project_of(Path.cwd())
+        records = home.records(lambda _, error: _warn(str(error)))
         return [await _listed(home.open(record.id)) for record in records if everywhere or record.project == project]
 
     entries = trio.run(main)

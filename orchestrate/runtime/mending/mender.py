@@ -1,0 +1,206 @@
+"""Goes through a run's files, sets the damaged ones aside, and writes in their place all that can be trusted."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import trio
+from msgspec.structs import replace
+
+from orchestrate.agents.transcript import Replied
+from orchestrate.errors import UsageError
+from orchestrate.events import Warned
+from orchestrate.mailbox.mailbox import FileMailbox
+from orchestrate.models.catalogue import Catalogue
+from orchestrate.models.messages import Usage
+from orchestrate.runtime.ledger import Spending
+from orchestrate.runtime.mending import records
+from orchestrate.runtime.mending.worktrees import Worktrees
+from orchestrate.runtime.run_store import RunStore
+from orchestrate.runtime.settings import load_settings
+from orchestrate.store.damage import DamagedError, set_aside, where_kept
+from orchestrate.store.document import Document, FileDocument
+from orchestrate.store.log import FileLog, Log
+from orchestrate.store.shared_file import SharedFile, agents_in
+from orchestrate.tasks.board import FileBoard
+from orchestrate.tasks.state import BoardState, Change
+from orchestrate.text import plural, well_formed
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class _Repair:
+    damage: DamagedError
+    file: SharedFile[Any]
+    """Whose lock to hold."""
+    rewrite: Callable[[], object]
+    outcome: str
+    unsettles_work: bool = False
+    """Agents may no longer know what their worktrees hold."""
+
+
+async def mend(store: RunStore, budget: float | None) -> None:
+    """For whoever holds the run. Each step is told as a warning, and a crash between two is harmless.
+
+    Raises `UsageError`, after mending, if `budget` can no longer be vouched for.
+    """
+    mender = await trio.to_thread.run_sync(_Mender, store)
+    await mender.mend(budget)
+
+
+class _Mender:
+    def __init__(self, store: RunStore) -> None:
+        assert isinstance(store.board, FileBoard)
+        assert isinstance(store.mailbox, FileMailbox)
+        self._store, self._board = store, store.board
+        self._record = _document(store.record).salvage().value
+        self._roster = _document(store.roster).salvage()
+        self._board_salvage = store.board.salvage()
+        self._files: list[SharedFile[Any]] = [
+            *(each for each in vars(store).values() if isinstance(each, SharedFile)),
+            *store.mailbox.files(),
+        ]
+        self._charters = {name: _document(store.charter(name)) for name in agents_in(store.folder / "agents", ".json")}
+        self._transcripts = {
+            name: _log(store.transcript(name)) for name in agents_in(store.folder / "transcripts", ".jsonl")
+        }
+
+    async def mend(self, budget: float | None) -> None:
+        store = self._store
+        for repair in self._plain_log(_log(store.events)):  # First, since the warnings go there.
+            await self._make(repair)
+        landed: Mapping[str, str] = {}
+        if worktrees := await Worktrees.of(store, self._record):
+            for warning in await worktrees.mend():
+                await self._warn(warning)
+            if self._board_salvage.damage or self._roster.has_lost:
+                landed = await worktrees.landed()
+        repairs = await trio.to_thread.run_sync(lambda: list(self._survey(landed)))
+        if worktrees and any(repair.unsettles_work for repair in repairs):
+            for warning in await worktrees.rescue():
+                await self._warn(warning)
+        told = [(repair.file, await self._make(repair)) for repair in repairs]
+        await self._settle_board(landed)
+        for log in (*self._files, self._board.journal, *self._transcripts.values()):
+            if isinstance(log, FileLog):
+                await self._move_torn_line(log)
+        about_ledger = [warning for file, warning in told if file is _log(store.ledger)]
+        if about_ledger and budget is not None:
+            raise UsageError(
+                f"{about_ledger[0]}\n--budget can count only what is known. "
+                f"To go on all the same: orchestrate resume {store.id}"
+            )
+
+    def _survey(self, landed: Mapping[str, str]) -> Iterator[_Repair]:
+        """What is mended from another file comes before that file."""
+        store = self._store
+        yield from self._ledger()
+        yield from self._tasks(landed)
+        for name, transcript in self._transcripts.items():
+            yield from self._transcript(name, transcript)
+        for name, charter in self._charters.items():
+            loss = f"{name} goes on in the mode dontAsk. Work that it had finished stays on its branch."
+            yield from _restore(charter, loss, records.narrowest_charter(self._record))
+        loss = "Agents that have a type can now only read, and no more can be started."
+        yield from _restore(_document(store.definitions), loss, records.narrowest_definitions(self._roster.value))
+        for repair in _restore(_document(store.roster), "The agents are lost, and their tasks go to new ones."):
+            yield dataclasses.replace(repair, unsettles_work=self._roster.has_lost)
+        special: tuple[object, ...] = (store.events, store.ledger, store.definitions, store.roster)
+        for file in self._files:
+            if isinstance(file, FileDocument) and file not in special:
+                yield from _restore(file, "What it held is lost.")
+            elif isinstance(file, FileLog) and file not in special:
+                yield from self._plain_log(file)
+
+    def _plain_log(self, log: FileLog[Any]) -> Iterator[_Repair]:
+        if damage := (salvage := log.salvage()).damage:
+            kept = [record for record in salvage.value if record is not None]
+            yield _Repair(damage, log, partial(log.rewrite, kept), f"It keeps {plural(len(kept), 'line')}.")
+
+    def _transcript(self, name: str, log: FileLog[Any]) -> Iterator[_Repair]:
+        if damage := (salvage := log.salvage()).damage:
+            kept = records.replayable(salvage.value)
+            replies = plural(sum(isinstance(record, Replied) for record in kept), "model call")
+            outcome = f"{name} remembers {replies}, and has forgotten the rest."
+            yield _Repair(damage, log, partial(log.rewrite, kept), outcome, unsettles_work=True)
+
+    def _ledger(self) -> Iterator[_Repair]:
+        ledger = _log(self._store.ledger)
+        if not (damage := (salvage := ledger.salvage()).damage):
+            return
+        used: dict[tuple[str, str], Usage] = {}
+        for name, transcript in self._transcripts.items():
+            for reply in transcript.salvage().value:
+                if isinstance(reply, Replied):
+                    used[name, reply.model] = used.get((name, reply.model), Usage()) + reply.usage
+        kept = [entry for entry in salvage.value if entry is not None]
+        catalogue = Catalogue.load(load_settings(self._store.folder.parents[1]).models)
+        kept += records.missing_charges(kept, used, catalogue)
+        spending = Spending()
+        spending.add(kept)
+        cost = "" if spending.total.cost_usd is None else f", which brings it to ${spending.total.cost_usd:.2f}"
+        outcome = (
+            f"It was made up from the replies in the transcripts{cost}. "
+            "Calls that left no reply there may be missing, so the true cost may be higher."
+        )
+        yield _Repair(damage, ledger, partial(ledger.rewrite, kept), outcome)
+
+    def _tasks(self, landed: Mapping[str, str]) -> Iterator[_Repair]:
+        board, salvage = self._board, self._board_salvage
+        for damage in board.damaged_task_files():
+            yield _Repair(damage, board.journal, damage.path.unlink, "It is written again from the board.")
+        if salvage.damage:
+            whole = replace(salvage.value, tasks=records.settled(salvage.value.tasks, landed, self._roster.value))
+            outcome = f"The board was made again from the task files and the commits: {_describe(whole)}."
+            yield _Repair(salvage.damage, board.journal, partial(board.rewrite, whole), outcome, unsettles_work=True)
+
+    async def _settle_board(self, landed: Mapping[str, str]) -> None:
+        def without_lost_holders(state: BoardState) -> Change:
+            return Change(records.settled(state.held.values(), landed, self._roster.value))
+
+        if self._roster.has_lost:
+            await self._board.commit(without_lost_holders)
+        async with self._board.journal.mutex.held():
+            tasks = tuple((await self._board.read()).tasks.values())
+            await trio.to_thread.run_sync(self._board.write_task_files, Change(tasks))
+
+    async def _make(self, repair: _Repair) -> str:
+        async with repair.file.mutex.held():
+            kept = await trio.to_thread.run_sync(set_aside, repair.damage.path, self._store.folder)
+            await trio.to_thread.run_sync(repair.rewrite)
+        return await self._warn(f"{repair.damage} {repair.outcome}{where_kept(kept)}")
+
+    async def _move_torn_line(self, log: FileLog[Any]) -> None:
+        async with log.mutex.held():
+            was_torn = log.move_torn_line()
+        if was_torn:
+            await self._warn(f"{log.path} ended in a half-written line, which never counted. See {log.torn_lines}")
+
+    async def _warn(self, text: str) -> str:
+        await self._store.events.append(Warned(well_formed(text)))
+        return text
+
+
+def _restore(document: FileDocument[T], loss: str, stand_in: T | None = None) -> Iterator[_Repair]:
+    if damage := (salvage := document.salvage()).damage:
+        value = stand_in if salvage.has_lost and stand_in is not None else salvage.value
+        outcome = f"So is its spare copy. {loss}" if salvage.has_lost else "Its spare copy is used: nothing is lost."
+        yield _Repair(damage, document, partial(document.rewrite, value), outcome)
+
+
+def _describe(board: Change) -> str:
+    tasks = [task for task in board.tasks if task.id not in board.deleted]
+    return f"{plural(len(tasks), 'task')}, {sum(task.status == 'completed' for task in tasks)} completed"
+
+
+def _document(document: Document[T]) -> FileDocument[T]:
+    assert isinstance(document, FileDocument)
+    return document
+
+
+def _log(log: Log[T]) -> FileLog[T]:
+    assert isinstance(log, FileLog)
+    return log

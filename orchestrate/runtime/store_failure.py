@@ -1,0 +1,44 @@
+"""A run stops when its files fail it. It has not failed itself, and can go on once they are put right."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+import trio
+
+from orchestrate.runtime.run_store import RunStore
+from orchestrate.store.damage import DamagedError
+from orchestrate.store.files import StoreError, writing
+from orchestrate.store.shared_file import SYNC_FOLDER
+from orchestrate.text import well_formed
+
+_RESERVE_BYTES = 64 * 1024
+
+
+class StoppedByStoreError(StoreError):
+    exit_code = 3
+
+
+def with_advice(error: StoreError, run_id: str) -> str:
+    how = "To set it aside and go on with the rest" if isinstance(error, DamagedError) else "Then go on with"
+    return f"{error} {how}: orchestrate resume {run_id}"
+
+
+@asynccontextmanager
+async def stopping_on_store_failure(store: RunStore) -> AsyncIterator[None]:
+    """A little of the disk is held back meanwhile, so that even on a full one the record can say what happened."""
+    reserve = store.folder / SYNC_FOLDER / "reserve"
+    try:
+        with writing(reserve):
+            reserve.write_bytes(bytes(_RESERVE_BYTES))
+        yield
+    except StoreError as error:
+        reason = well_formed(with_advice(error, store.id))
+        with suppress(StoreError, OSError), trio.move_on_after(5, shield=True):
+            reserve.unlink(missing_ok=True)
+            if (await store.record.read()).state in ("running", "stopped"):
+                await store.amend_record(state="stopped", reason=reason, ended_at=time.time())
+        raise StoppedByStoreError(reason) from error
+    finally:
+        with suppress(OSError):
+            reserve.unlink()
