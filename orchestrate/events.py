@@ -48,6 +48,18 @@ class ModelRetried(_Event, frozen=True, tag="model_retried"):
     seconds: float
 
 
+class Summarising(_Event, frozen=True, tag="summarising"):
+    agent: str
+
+
+class Compacted(_Event, frozen=True, tag="compacted"):
+    agent: str
+    how: str
+    """Old results were `cleared`, old turns were `summarised`, or a first message was `cut`."""
+    tokens_before: int
+    tokens_after: int
+
+
 class ToolStarted(_Event, frozen=True, tag="tool_started"):
     agent: str
     tool: str
@@ -118,6 +130,8 @@ Event = (
     | AgentSaid
     | ModelCalled
     | ModelRetried
+    | Summarising
+    | Compacted
     | ToolStarted
     | ToolDenied
     | CommandStarted

@@ -1,30 +1,30 @@
 """The loop that every kind of agent runs: take mail, ask the model, run tools, record."""
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import takewhile
+from itertools import groupby, takewhile
 
+from orchestrate.agents.compaction import Compactor, Recollect
 from orchestrate.agents.conversation import Conversation
-from orchestrate.agents.framing import frame, notice, one_helping
+from orchestrate.agents.framing import GO_ON, frame, is_from_runtime, notice, one_helping, source_of
 from orchestrate.agents.transcript import Began, Reconfigured, Record, Replied, Resulted, ThinkingDropped, Told
-from orchestrate.agents.turn import Ending, Repeats, TurnEnd
+from orchestrate.agents.turn import Ending, Repeats, TurnEnd, end_after
 from orchestrate.events import AgentSaid, Emit, ModelCalled, ModelRetried
 from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import Mailbox
-from orchestrate.models.catalogue import DEFAULT_MAX_TOKENS, Catalogue, Effort
-from orchestrate.models.messages import Reply, Request, ToolResult, ToolUse
+from orchestrate.models.catalogue import Catalogue, Effort
+from orchestrate.models.messages import CUT_SHORT, Reply, Request, ToolResult, ToolUse
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
 from orchestrate.store.log import Log
 from orchestrate.tools.executor import Executor, open_executor
 from orchestrate.tools.toolbox import Outcome, Toolbox
 
-_RAISED_MAX_TOKENS = 64_000
 _MAX_CONTINUATIONS = 3
-_ORDINARY_STOPS = ("end_turn", "stop_sequence", "tool_use", "max_tokens", "pause_turn")
-_ENDINGS = {"refusal": Ending.REFUSAL, "model_context_window_exceeded": Ending.CONTEXT_EXHAUSTED}
+_MAX_MISFITS = 3
+_EXCERPT_CHARACTERS = 12_500
 
 _CONTINUE = "Your reply ran into the output limit. Go on from where it stopped, in smaller pieces."
 _INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check its effects before you repeat it."
@@ -41,8 +41,7 @@ class Agent:
     model: Model
     catalogue: Catalogue
     emit: Emit
-    recollect: Callable[[], Awaitable[str]]
-    """Describes the team and the board, for a conversation that has just been summarised."""
+    recollect: Recollect
     context_window: int | None = None
     """If not the model's own."""
     effort: Effort | None = None
@@ -54,6 +53,19 @@ class Agent:
     has_replied: bool = False
     """Since it was loaded."""
     _last_reply: float = math.inf
+
+    def __post_init__(self) -> None:
+        self._compactor = Compactor(
+            self.name,
+            self.conversation,
+            self.toolbox,
+            self.catalogue,
+            self.context_window,
+            self.recollect,
+            self._send,
+            self._record,
+            self.emit,
+        )
 
     async def load(self) -> None:
         """Take up the stored conversation, if there is one."""
@@ -75,10 +87,13 @@ class Agent:
         """Go on with this model, this prompt and the toolbox's present tools. It costs nothing if they are the same."""
         opening, wanted = self.conversation.opening, (model, tuple(system), self.toolbox.schemas())
         if wanted != (opening.model, opening.system, opening.tools):
+            if self.conversation.is_paused:  # Only the very same conversation can be taken up in mid-reply.
+                await self.tell(GO_ON)
             await self._record(Reconfigured(*wanted))
 
     async def tell(self, text: str, mark: str | None = None, *, heard: Sequence[str] = ()) -> None:
-        await self._record(Told(text, tuple(heard), mark))
+        """Text that is not framed as the runtime's is taken for the user's, and is repeated after a summary."""
+        await self._record(Told(text, tuple(heard), mark, None if is_from_runtime(text) or not text else "user"))
 
     @property
     def has_wrapped_up(self) -> bool:
@@ -103,7 +118,7 @@ class Agent:
         self._last_reply = math.inf
         try:
             await self._settle_open_calls()
-            return TurnEnd(await self._loop())
+            return await self._loop()
         except ModelError as error:
             too_long = error.fault is Fault.PROMPT_TOO_LONG
             return TurnEnd(Ending.CONTEXT_EXHAUSTED if too_long else Ending.MODEL_ERROR, error)
@@ -123,32 +138,34 @@ class Agent:
         for position, call_id in enumerate(list(conversation.unanswered)):
             await self._record(Resulted(ToolResult(call_id, _NEVER_BEGUN if position else _INTERRUPTED, is_error=True)))
 
-    async def _loop(self) -> Ending:
-        repeats, continuations = Repeats(), 0
-        while self.conversation.replies < self._last_reply and (
-            self.conversation.awaits_reply or await self.has_mail()
-        ):
+    async def _loop(self) -> TurnEnd:
+        """What a reply's stop reason calls for is read from the conversation, so a crash cannot make it a success."""
+        conversation, repeats, continuations = self.conversation, Repeats(), 0
+        while conversation.replies < self._last_reply and (conversation.awaits_reply or await self.has_mail()):
             if not self.calls_left:
-                return Ending.MAX_TURNS
+                return TurnEnd(Ending.MAX_TURNS)
             self.calls_left -= 1
+            if advice := _CONTINUE if conversation.is_cut_short else repeats.warning:
+                await self.tell(notice(advice))
             await self._read_mail()
             reply = await self._step(repeats)
-            continuations = continuations + 1 if reply.stop_reason == "max_tokens" else 0
-            if reply.stop_reason not in _ORDINARY_STOPS:
-                return _ENDINGS.get(reply.stop_reason, Ending.UNKNOWN_STOP)
+            continuations = continuations + 1 if reply.stop_reason in CUT_SHORT else 0
+            if end := end_after(reply.stop_reason, reply.stop_detail):
+                return end
             if repeats.is_stuck:
-                return Ending.STUCK
+                return TurnEnd(Ending.STUCK)
             if continuations > _MAX_CONTINUATIONS:
-                return Ending.OUTPUT_LIMIT
-            if advice := _CONTINUE if continuations else repeats.warning:
-                await self.tell(notice(advice))
-        return Ending.COMPLETED
+                return TurnEnd(Ending.CONTEXT_EXHAUSTED if conversation.has_overflowed else Ending.OUTPUT_LIMIT)
+        return end_after(conversation.stop_reason, conversation.stop_detail) or TurnEnd(Ending.COMPLETED)
 
     async def _read_mail(self) -> None:
         """Mail is acknowledged only once the transcript holds it. A crash in between shows it once, not twice."""
-        if mail := one_helping(await self._unread()):
+        most = self._compactor.window.message_characters
+        for source, group in groupby(one_helping(await self._unread(), most), source_of):
+            mail = list(group)
             ids = tuple(each.id for each in mail)
-            await self._record(Told("\n".join(map(frame, mail)), ids))
+            texts = [await self.toolbox.workspace.shorten(frame(each), most) for each in mail]
+            await self._record(Told("\n".join(texts), ids, source=source))
             self.owes_reply |= {m.sender: m.id for m in mail if isinstance(m.body, Message) and m.body.awaits_reply}
             await self.mailbox.acknowledge(self.name, ids)
 
@@ -167,11 +184,13 @@ class Agent:
             await self._record_outcome(call, outcome)
 
         async with open_executor(partial(self._run_call, self.conversation.replies), self.toolbox.pace_of) as executor:
-            reply = await self._ask(executor)
+            reply = await self._compactor.with_room(partial(self._ask, executor))
             self.has_replied = True
-            stopped = reply.stop_reason not in _ORDINARY_STOPS
+            stopped = end_after(reply.stop_reason, reply.stop_detail)
             unusable = {call.id: _STOPPED for call in reply.calls} if stopped else dict(reply.unusable_calls)
-            await self._record(Replied(reply.model, reply.content, reply.stop_reason, reply.usage, unusable))
+            await self._record(
+                Replied(reply.model, reply.content, reply.stop_reason, reply.usage, unusable, reply.stop_detail)
+            )
             if reply.text:
                 await self.emit(AgentSaid(self.name, reply.text))
             await executor.run_all(reply.calls, unusable, record)
@@ -182,34 +201,51 @@ class Agent:
         return await self.toolbox.run(call, f"{self.name}/{reply_number}/{call.id}", self._in_context)
 
     async def _record_outcome(self, _call: ToolUse, outcome: Outcome) -> None:
-        await self._record(Resulted(outcome.result, outcome.denied, self.toolbox.workspace.new_traces()))
+        workspace, result = self.toolbox.workspace, outcome.result
+        most = self._compactor.window.result_characters(self.conversation.unread_characters)
+        if is_excerpt := len(result.content) > most:
+            shown = await workspace.shorten(result.content, min(most, _EXCERPT_CHARACTERS))
+            result = ToolResult(result.tool_use_id, shown, result.is_error)
+        await self._record(Resulted(result, outcome.denied, workspace.new_traces(), is_excerpt))
 
     async def _ask(self, executor: Executor) -> Reply:
+        """A reply that is cut at `max_tokens` is asked for once more, with more room."""
+        conversation, window = self.conversation, self._compactor.window
+        await self.emit(ModelCalled(self.name))
+        reply = await self._send(partial(conversation.request, window.max_tokens), executor)
+        more_room = window.raised_max_tokens(conversation.tokens)
+        if reply.stop_reason != "max_tokens" or more_room <= window.max_tokens:
+            return reply
+        return await self._send(partial(conversation.request, more_room), executor)
+
+    async def _send(self, build: Callable[[], Request], executor: Executor | None = None) -> Reply:
+        """Ask until there is a reply that may be kept. Without an executor, none of its calls starts."""
+        discard = executor.discard if executor else lambda: None
+        on_call = executor.call_streamed if executor else lambda _: None
+
         async def on_retry(error: ModelError, seconds: float) -> None:
-            executor.discard()
+            discard()
             await self.emit(ModelRetried(self.name, str(error), round(seconds, 2)))
 
-        await self.emit(ModelCalled(self.name))
-        try:
-            request = self._request()
-            reply = await self.model.ask(request, executor.call_streamed, on_retry)
-        except ModelError as error:
-            if error.fault is not Fault.THINKING_REJECTED or not self.conversation.has_thinking:
-                raise
-            await self._record(ThinkingDropped())
-            return await self._ask(executor)
-        more_room = min(_RAISED_MAX_TOKENS, self.catalogue.max_output(request.model))
-        if reply.stop_reason != "max_tokens" or more_room <= request.max_tokens:
-            return reply
-        executor.discard()
-        return await self.model.ask(replace(request, max_tokens=more_room), executor.call_streamed, on_retry)
+        misfit = ModelError(Fault.INVALID, "The service could not make the reply fit its schema.")
+        for _ in range(_MAX_MISFITS):
+            discard()
+            try:
+                reply = await self.model.ask(self._with_effort(build()), on_call, on_retry)
+            except ModelError as error:
+                if error.fault is not Fault.THINKING_REJECTED or not self.conversation.has_thinking:
+                    raise
+                await self._record(ThinkingDropped())
+                return await self._send(build, executor)
+            if reply.stop_reason != "schema_enforcement_failed":
+                return reply
+            await on_retry(misfit, 0)
+        raise misfit
 
-    def _request(self) -> Request:
-        model = self.conversation.opening.model
-        effort = (
-            self.effort if self.effort and self.catalogue.supports(model, self.effort) else None
-        )  # It is inherited.
-        return self.conversation.request(min(DEFAULT_MAX_TOKENS, self.catalogue.max_output(model)), effort)
+    def _with_effort(self, request: Request) -> Request:
+        """The effort may be inherited from an agent whose model has levels that this one lacks."""
+        is_supported = self.effort and self.catalogue.supports(request.model, self.effort)
+        return replace(request, effort=self.effort) if is_supported else request
 
     def _in_context(self, call_id: str) -> bool:
         return self.conversation.has_result_of(call_id.rpartition("/")[2])

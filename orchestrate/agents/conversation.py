@@ -1,13 +1,20 @@
 """A conversation, as the sum of its transcript.
 
-It only grows: the service binds thinking to the exact prefix, and the cache charges for any change to it.
+Between compactions it only grows: the service binds thinking to the exact prefix, and the cache charges for any change.
 """
 
-import msgspec
+import math
+from collections.abc import Sequence
 
+from msgspec import Raw
+
+from orchestrate.agents.history import blocks_in, encode, is_thinking, with_results_replaced, without_thinking
 from orchestrate.agents.transcript import (
     Began,
+    Cleared,
+    Condensed,
     Inherited,
+    Quote,
     Reconfigured,
     Record,
     Replied,
@@ -15,26 +22,22 @@ from orchestrate.agents.transcript import (
     ThinkingDropped,
     Told,
 )
-from orchestrate.models.messages import (
-    Block,
-    Message,
-    RedactedThinking,
-    Request,
-    Text,
-    Thinking,
-    ToolResult,
-    ToolUse,
-    text_of,
-)
+from orchestrate.models.messages import CUT_SHORT, Block, Message, Request, Text, ToolResult, ToolUse, text_of
+from orchestrate.tools.todo import TODO_WRITE
+
+_CAUTIOUS_BYTES_PER_TOKEN = 3.0
+_QUOTES_KEPT = {"user": 50, "agent": 3}
 
 
 class Conversation:
-    _sealed: list[msgspec.Raw]
+    _sealed: list[Raw]
     _results: list[ToolResult]
     _texts: list[Text]
-    _is_paused: bool
+    _counted: tuple[int, int]
+    """The size in bytes and in tokens, when the latter was last known."""
     opening: Began
     mark: str
+    todo_list: str
 
     def __init__(self) -> None:
         self.mail_seen: set[str] = set()
@@ -49,88 +52,171 @@ class Conversation:
 
     @property
     def awaits_reply(self) -> bool:
-        return bool(self._results or self._texts or self._is_paused or self.unanswered)
+        return bool(self._results or self._texts or self.unanswered or self.is_paused or self.is_cut_short)
+
+    @property
+    def is_paused(self) -> bool:
+        return self.stop_reason == "pause_turn" and not self.last_calls
+
+    @property
+    def is_cut_short(self) -> bool:
+        return self.stop_reason in CUT_SHORT
+
+    @property
+    def sealed_count(self) -> int:
+        """The messages up to and including the last reply."""
+        return len(self._sealed)
+
+    @property
+    def unread_characters(self) -> int:
+        """Of the results since the last reply."""
+        return sum(len(result.content) for result in self._results)
+
+    @property
+    def size(self) -> int:
+        """In bytes, as is `overhead`: that of the system prompt and the tools."""
+        return self.overhead + sum(map(len, self.messages()))
+
+    @property
+    def tokens(self) -> int:
+        """What the service last counted, and a cautious estimate of what has come since."""
+        size, tokens = self._counted
+        return tokens + math.ceil((self.size - size) / min(self.bytes_per_token, _CAUTIOUS_BYTES_PER_TOKEN))
+
+    def note_tokens(self, tokens: int) -> None:
+        """The service counted this many in the conversation as it stands. Some servers count none."""
+        if tokens:
+            self._counted = (size := self.size, tokens)
+            self.bytes_per_token = min(max(size / tokens, 2.0), 4.0)
 
     def has_result_of(self, tool_use_id: str) -> bool:
-        return tool_use_id in self._answered
+        """Whether the model can still see all that the call gave."""
+        return tool_use_id in self._in_view
 
     def apply(self, record: Record) -> None:
         match record:
             case Began():
                 self._begin(record)
             case Told():
-                self.mail_seen.update(record.mail_ids)
-                self.mark = record.mark or self.mark
-                self._texts += [Text(record.text)] if record.text else []
+                self._add_text(record)
             case Inherited():
-                self._sealed = [message.copy() for message in record.messages]
-                self._results, self._texts = list(record.results), [Text(record.text)]
-                self.has_thinking = True
+                self._inherit(record)
             case Reconfigured():
-                self.opening = Began(record.model, record.system, record.tools, self.opening.task)
-                self._tools = _encode(record.tools)
-                self._drop_thinking()
+                self._configure(Began(record.model, record.system, record.tools, self.opening.task))
+                self._rewrite([without_thinking(message) for message in self._sealed])
             case Replied():
                 self._add_reply(record)
             case Resulted():
-                call = self.unanswered.pop(record.result.tool_use_id)
-                self._results.append(record.result)
-                self._answered.add(call.id)
-                self.denied += [call] if record.denied else []
+                self._add_result(record)
             case ThinkingDropped():
-                self._drop_thinking()
+                self._rewrite([without_thinking(message) for message in self._sealed])
+            case Cleared():
+                self._in_view -= set(record.call_ids)
+                self._rewrite(list(with_results_replaced(self._sealed, set(record.call_ids), record.text)))
+                self.has_overflowed = False
+            case Condensed():
+                self._condense(record)
 
     def bequest(self, placeholder: str, directive: str) -> Inherited:
         """For a fork that is spawned by a call of the last reply."""
         results = tuple(ToolResult(call.id, placeholder) for call in self.last_calls)
-        return Inherited(tuple(self._sealed), results, directive)
+        return Inherited(tuple(self._sealed), results, directive, tuple(self.quotes), self._counted[1])
 
-    def request(self, max_tokens: int, effort: str | None) -> Request:
-        messages = [*self._sealed, *self._open_message()]
-        return Request(self.opening.model, self.opening.system, self._tools, messages, max_tokens, effort)
+    def messages(self) -> list[Raw]:
+        return [*self._sealed, *self._open_message()]
+
+    def request(self, max_tokens: int, messages: Sequence[Raw] | None = None) -> Request:
+        return Request(self.opening.model, self.opening.system, self._tools, messages or self.messages(), max_tokens)
 
     def _begin(self, opening: Began) -> None:
-        self.opening = opening
+        self._configure(opening)
         self.unanswered: dict[str, ToolUse] = {}
         self.unusable_calls: dict[str, str] = {}
         self.denied: list[ToolUse] = []
         self.last_calls: list[ToolUse] = []
         self.last_words = ""
         self.mark = ""
-        self._is_paused = False
+        self.quotes: list[Quote] = []
+        self.todo_list = ""
+        self.stop_reason: str | None = None
+        """Of the last reply, until the model is told something."""
+        self.stop_detail = ""
+        self.replied_at = math.inf
+        self.has_overflowed = False
+        """The last reply ran into the end of the window, and no room has been made since."""
         self.has_thinking = False
-        self._tools = _encode(opening.tools)
+        self.bytes_per_token = _CAUTIOUS_BYTES_PER_TOKEN
+        self._counted = (0, 0)
         self._sealed = []
-        self._answered: set[str] = set()
+        self._in_view: set[str] = set()
         self._results = []
         self._texts = []
 
+    def _configure(self, opening: Began) -> None:
+        self.opening = opening
+        self._tools = encode(opening.tools)
+        self.overhead = len(self._tools) + len(encode(opening.system))
+
+    def _inherit(self, record: Inherited) -> None:
+        self._sealed = [message.copy() for message in record.messages]
+        self.note_tokens(record.tokens)
+        self._results, self._texts = list(record.results), [Text(record.text)]
+        self.quotes = [*record.quotes, Quote(record.text, "brief")]
+        self.has_thinking = True
+
+    def _add_text(self, told: Told) -> None:
+        self.mail_seen.update(told.mail_ids)
+        self.mark = told.mark or self.mark
+        if not told.text:
+            return
+        if source := told.source if self.has_begun else "brief":
+            self.quotes.append(Quote(told.text, source))
+            alike = [quote for quote in self.quotes if quote.source == source]
+            if len(alike) > _QUOTES_KEPT.get(source, math.inf):
+                self.quotes.remove(alike[0])
+        self._texts.append(Text(told.text))
+        self.stop_reason = None
+
     def _add_reply(self, reply: Replied) -> None:
-        self._sealed += [*self._open_message(), _encode(Message("assistant", reply.content))]
+        self._sealed += [*self._open_message(), encode(Message("assistant", reply.content))]
         self._results, self._texts = [], []
+        self.note_tokens(reply.usage.prompt_tokens and reply.usage.prompt_tokens + reply.usage.output_tokens)
         self.unanswered = {block.id: block for block in reply.content if isinstance(block, ToolUse)}
         self.unusable_calls = reply.unusable_calls
         self.last_calls = list(self.unanswered.values())
-        self._is_paused = reply.stop_reason == "pause_turn"
+        self.stop_reason, self.stop_detail, self.replied_at = reply.stop_reason, reply.stop_detail, reply.at
+        self.has_overflowed = reply.stop_reason == "model_context_window_exceeded"
         self.last_words = text_of(reply.content) or self.last_words
-        self.has_thinking |= any(isinstance(block, Thinking | RedactedThinking) for block in reply.content)
+        self.has_thinking |= any(map(is_thinking, reply.content))
         self.replies += 1
 
-    def _drop_thinking(self) -> None:
-        self._sealed = [_without_thinking(message) for message in self._sealed]
-        self.has_thinking = False
+    def _add_result(self, record: Resulted) -> None:
+        result = record.result
+        call = self.unanswered.pop(result.tool_use_id)
+        self._results.append(result)
+        self.denied += [call] if record.denied else []
+        if not (result.is_error or record.is_excerpt):
+            self._in_view.add(call.id)
+        if call.name == TODO_WRITE.name and not result.is_error:
+            self.todo_list = result.content
 
-    def _open_message(self) -> list[msgspec.Raw]:
+    def _condense(self, record: Condensed) -> None:
+        texts = [Text(text) for text in record.texts]
+        if record.kept:
+            tail = map(without_thinking, self._sealed[-record.kept :])
+            self._rewrite([encode(Message("user", tuple(texts))), *tail])
+        else:
+            self._results, self._texts = [], texts
+            self._rewrite([])
+        self._in_view &= {block.tool_use_id for block in blocks_in(self.messages()) if isinstance(block, ToolResult)}
+        self.has_overflowed = False
+
+    def _rewrite(self, sealed: list[Raw]) -> None:
+        self._sealed = sealed
+        self.has_thinking = any(map(is_thinking, blocks_in(sealed)))
+        self._counted = (size := self.size, math.ceil(size / self.bytes_per_token))
+
+    def _open_message(self) -> list[Raw]:
         """What has come since the last reply, as one message. Results must come before any text."""
         content: tuple[Block, ...] = (*self._results, *self._texts)
-        return [_encode(Message("user", content))] if content else []
-
-
-def _encode(value: object) -> msgspec.Raw:
-    return msgspec.Raw(msgspec.json.encode(value))
-
-
-def _without_thinking(encoded: msgspec.Raw) -> msgspec.Raw:
-    message = msgspec.json.decode(encoded, type=Message)
-    kept = tuple(block for block in message.content if not isinstance(block, Thinking | RedactedThinking))
-    return _encode(Message(message.role, kept))
+        return [encode(Message("user", content))] if content else []

@@ -3,10 +3,10 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from orchestrate.agents.transcript import Source
 from orchestrate.mailbox.mail import Idle, Mail, Message, Notice
 
-MAX_MAIL_CHARACTERS = 200_000
-
+_USER = "user"
 _OUR_TAGS = re.compile(r"<(?=\s*/?\s*(message|notice|reminder)\b)", re.IGNORECASE)
 
 
@@ -22,6 +22,19 @@ def reminder(text: str) -> str:
     return f"<reminder>\n{defused(text)}\n</reminder>"
 
 
+GO_ON = notice("Go on from where you paused.")
+
+
+def is_from_runtime(text: str) -> bool:
+    return text.startswith(("<notice>", "<reminder>"))
+
+
+def source_of(mail: Mail) -> Source | None:
+    if not isinstance(mail.body, Message):
+        return None
+    return "user" if mail.sender == _USER else "agent"
+
+
 def frame(mail: Mail) -> str:
     match mail.body:
         case Message(text=text, awaits_reply=awaits_reply):
@@ -34,13 +47,13 @@ def frame(mail: Mail) -> str:
     raise ValueError("control mail is never shown to a model")
 
 
-def one_helping(unread: Iterable[Mail]) -> Sequence[Mail]:
+def one_helping(unread: Iterable[Mail], characters: int) -> Sequence[Mail]:
     """As much mail as one model call should take in, and at least one. The rest waits for the next call."""
     taken: list[Mail] = []
     size = 0
     for mail in unread:
         size += len(frame(mail))
-        if taken and size > MAX_MAIL_CHARACTERS:
+        if taken and size > characters:
             break
         taken.append(mail)
     return taken

@@ -1,11 +1,22 @@
 """The records of an agent's transcript. Replaying them in order rebuilds its conversation byte for byte."""
 
 import time
+from typing import Literal
 
 import msgspec
 
 from orchestrate.models.messages import Block, ToolResult, ToolSchema, Usage
 from orchestrate.tools.workspace import Traces
+
+Source = Literal["brief", "user", "agent"]
+"""A brief is a conversation's first message, or a fork's directive."""
+
+
+class Quote(msgspec.Struct, frozen=True):
+    """Words that are repeated after a summary, and not left to it."""
+
+    text: str
+    source: Source
 
 
 class _Record(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
@@ -27,6 +38,8 @@ class Told(_Record, frozen=True, tag="told"):
     """Of the mail and other news in the text, so that none is shown twice."""
     mark: str | None = None
     """The runtime's note to itself of how far it has got, written in one step with the text."""
+    source: Source | None = None
+    """None for the runtime's own words."""
 
 
 class Inherited(_Record, frozen=True, tag="inherited"):
@@ -35,6 +48,9 @@ class Inherited(_Record, frozen=True, tag="inherited"):
     messages: tuple[msgspec.Raw, ...]
     results: tuple[ToolResult, ...]
     text: str
+    quotes: tuple[Quote, ...] = ()
+    tokens: int = 0
+    """What the service counted in the messages."""
 
 
 class Reconfigured(_Record, frozen=True, tag="reconfigured"):
@@ -52,20 +68,42 @@ class Replied(_Record, frozen=True, tag="replied"):
     usage: Usage
     unusable_calls: dict[str, str] = {}
     """Ids of calls that must not run, each with the reason."""
+    stop_detail: str = ""
 
 
 class Resulted(_Record, frozen=True, tag="resulted"):
     result: ToolResult
     denied: bool = False
     traces: Traces = Traces()
+    is_excerpt: bool = False
+    """The whole was too long, and is in a file."""
 
 
 class ThinkingDropped(_Record, frozen=True, tag="thinking_dropped"):
     """The service rejected the thinking so far, so none of it is sent again."""
 
 
+class Cleared(_Record, frozen=True, tag="cleared"):
+    """The results of these calls now read `text`, which voids the thinking after the first of them."""
+
+    call_ids: tuple[str, ...]
+    text: str
+
+
+class Condensed(_Record, frozen=True, tag="condensed"):
+    """One message takes the place of the oldest ones, which voids all thinking."""
+
+    texts: tuple[str, ...]
+    kept: int = 0
+    """How many messages stay, counted back from the last reply. Unless it is 0, so does what came after that reply."""
+    summary: str | None = None
+    """As the model wrote it. None if there were no replies yet, and long texts were only cut."""
+    model: str | None = None
+    usage: Usage = Usage()
+
+
 class Settled(_Record, frozen=True, tag="settled"):
     """The agent has answered, and waits for the user's next message."""
 
 
-Record = Began | Told | Inherited | Reconfigured | Replied | Resulted | ThinkingDropped | Settled
+Record = Began | Told | Inherited | Reconfigured | Replied | Resulted | ThinkingDropped | Cleared | Condensed | Settled

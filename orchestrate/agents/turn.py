@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
-from orchestrate.models.messages import ToolResult, ToolUse
+from orchestrate.models.messages import CUT_SHORT, ToolResult, ToolUse
 from orchestrate.models.provider import ModelError
 
 _REPEATS_BEFORE_WARNING = 3
 _REPEATS_BEFORE_STOP = 6
+_ORDINARY_STOPS = ("end_turn", "stop_sequence", "tool_use", "pause_turn", *CUT_SHORT)
 
 
 class Ending(StrEnum):
@@ -29,7 +30,7 @@ _EXPLANATIONS = {
     Ending.MAX_TURNS: "The agent used up its model calls. Raise --max-turns, or make the work smaller.",
     Ending.STUCK: f"The agent is stuck: the same tool call failed {_REPEATS_BEFORE_STOP} times in a row.",
     Ending.OUTPUT_LIMIT: "The model's replies kept running into the output limit.",
-    Ending.CONTEXT_EXHAUSTED: "The conversation outgrew the model's context window. Make the work smaller.",
+    Ending.CONTEXT_EXHAUSTED: "The conversation outgrew the model's context window.",
     Ending.REFUSAL: "The model refused to go on.",
     Ending.UNKNOWN_STOP: "The reply stopped for a reason that is not known here, so it may be incomplete.",
     Ending.ENDLESS: "It kept adding work each time the board drained.",
@@ -41,6 +42,7 @@ _EXPLANATIONS = {
 class TurnEnd:
     ending: Ending
     error: ModelError | None = None
+    detail: str = ""
 
     @property
     def succeeded(self) -> bool:
@@ -48,7 +50,16 @@ class TurnEnd:
 
     @property
     def explanation(self) -> str:
-        return _EXPLANATIONS.get(self.ending) or str(self.error)
+        return " ".join(filter(None, [_EXPLANATIONS.get(self.ending), self.detail, str(self.error or "")]))
+
+
+def end_after(stop_reason: str | None, detail: str) -> TurnEnd | None:
+    """How the turn ends, if a reply that stopped for this reason cannot be acted on."""
+    if stop_reason is None or stop_reason in _ORDINARY_STOPS:
+        return None
+    if stop_reason == "refusal":
+        return TurnEnd(Ending.REFUSAL, detail=f"The service says: {detail}" if detail else "")
+    return TurnEnd(Ending.UNKNOWN_STOP, detail=f"The reason was {stop_reason!r}.")
 
 
 @dataclass

@@ -19,6 +19,11 @@ from orchestrate.tasks.task import Task
 from orchestrate.text import listing, one_line
 
 _BUSIEST_FIRST = ("working", "waiting", "dead", "idle", "stopped")
+_COMPACTIONS = {
+    "cleared": "old results cleared",
+    "summarised": "old turns summarised",
+    "cut": "a message too long for the window moved to a file",
+}
 
 
 def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 (one flat case per event)
@@ -48,6 +53,9 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
             return "denied", "yellow", f"{event.agent}: {event.tool} {event.summary}: {event.reason}"
         case events.ModelRetried():
             return "retrying", "yellow", f"{event.agent} in {event.seconds:.1f} s: {event.error}"
+        case events.Compacted():
+            sizes = f"about {event.tokens_before:,} to {event.tokens_after:,} tokens"
+            return "compacted", "blue", f"{event.agent}: {_COMPACTIONS.get(event.how, event.how)}, {sizes}"
         case events.ToolStarted() if event.agent == MAIN:
             return event.tool, "dim", event.summary
     return None
@@ -111,7 +119,9 @@ class Progress:
                 self._activity[event.agent] = f"thinking, after {last}" if last not in ("", "thinking") else "thinking"
             case events.ToolStarted():
                 self._activity[event.agent] = f"{event.tool} {event.summary}"
-            case events.TaskStarted():
+            case events.Summarising():
+                self._activity[event.agent] = "summarising its conversation"
+            case events.TaskStarted() | events.Compacted():
                 self._activity.pop(event.agent, None)
             case events.CommandStarted():
                 self._activity[event.worktree] = f"{event.kind}: {event.command}"

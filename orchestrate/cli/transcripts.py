@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 from rich.text import Text
 
-from orchestrate.agents.transcript import Began, Inherited, Record, Replied, Resulted, Told
+from orchestrate.agents.transcript import Began, Cleared, Condensed, Inherited, Record, Replied, Resulted, Told
 from orchestrate.cli.terminal import plain
 from orchestrate.models import messages
 from orchestrate.runtime.run_record import RunRecord
+from orchestrate.text import plural
 
 _LINES_SHOWN = 8
 _CHARACTERS_SHOWN = 1200
@@ -40,6 +41,11 @@ def as_text(agent: str, record: Record, *, full: bool) -> Iterator[Text]:  # noq
                     yield entry(block.name, "cyan", msgspec.json.encode(block.input).decode())
         case Resulted(result=result):
             yield entry(*(("gets an error", "red") if result.is_error else ("gets", "dim")), result.content)
+        case Cleared():
+            yield entry("is compacted:", "blue", f"{plural(len(record.call_ids), 'old result')} cleared")
+        case Condensed():
+            label = f"is compacted, keeps {plural(record.kept, 'message')} and is told"
+            yield entry(label, "blue", "\n".join(record.texts) if full or not record.summary else record.summary)
 
 
 def as_stream_line(run: RunRecord, record: Record) -> dict[str, Any] | None:
@@ -65,6 +71,8 @@ def as_stream_line(run: RunRecord, record: Record) -> dict[str, Any] | None:
         case Resulted(result=result):
             message = {"role": "user", "content": [result]}
             line = {"type": "user", "message": message, "parent_tool_use_id": None, "tool_use_result": result.content}
+        case Condensed():
+            line = {"type": "system", "subtype": "compact_boundary", "compact_metadata": {"trigger": "auto"}}
         case _:
             return None
     return line | {"session_id": run.id, "uuid": str(uuid.uuid4())}

@@ -13,6 +13,7 @@ Price = Annotated[float, msgspec.Meta(ge=0)]
 """US dollars per million tokens."""
 
 DEFAULT_MAX_TOKENS = 16_000
+DEFAULT_CONTEXT_WINDOW = 128_000
 
 
 class ModelFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -24,6 +25,7 @@ class ModelFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Past this size of prompt, every price is multiplied by `long_prompt_factor`."""
     long_prompt_factor: float = 1.0
     max_output: Annotated[int, msgspec.Meta(gt=0)] = DEFAULT_MAX_TOKENS
+    context_window: Annotated[int, msgspec.Meta(gt=0)] = DEFAULT_CONTEXT_WINDOW
     efforts: tuple[Effort, ...] = get_args(Effort)
 
     def cost(self, usage: Usage) -> float:
@@ -57,6 +59,9 @@ class Catalogue(msgspec.Struct, frozen=True):
 
     def max_output(self, model: str) -> int:
         return self.models[model].max_output if model in self.models else DEFAULT_MAX_TOKENS
+
+    def context_window(self, model: str) -> int:
+        return self.models[model].context_window if model in self.models else DEFAULT_CONTEXT_WINDOW
 
     def supports(self, model: str, effort: str) -> bool:
         return model not in self.models or effort in self.models[model].efforts

@@ -6,6 +6,9 @@ from typing import Any, Literal
 
 import msgspec
 
+CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
+"""The stop reasons of a reply that the model had not finished."""
+
 
 class _Block(msgspec.Struct, frozen=True, tag_field="type", omit_defaults=True):
     pass
@@ -84,6 +87,8 @@ class Reply:
     usage: Usage
     unusable_calls: Mapping[str, str] = field(default_factory=dict)
     """Ids of calls that must not run, each with the reason."""
+    stop_detail: str = ""
+    """What the service adds to the stop reason, such as the category of a refusal."""
 
     @property
     def text(self) -> str:

@@ -9,9 +9,9 @@ from typing import Any
 import msgspec
 
 from orchestrate.models.errors import classify
-from orchestrate.models.messages import Block, RedactedThinking, Reply, Text, Thinking, ToolUse, Usage
+from orchestrate.models.messages import CUT_SHORT, Block, RedactedThinking, Reply, Text, Thinking, ToolUse, Usage
 from orchestrate.models.provider import Fault, ModelError, Progress
-from orchestrate.text import well_formed
+from orchestrate.text import one_line, well_formed
 
 _DELTA_FIELDS = {
     "text_delta": "text",
@@ -45,6 +45,7 @@ class ReplyBuilder:
         self._call_ids: set[str] = set()
         self._unusable: dict[str, str] = {}
         self._stop_reason: str | None = None
+        self._stop_detail = ""
         self._error: ModelError | None = None
 
     def feed(self, data: str) -> None:
@@ -60,14 +61,11 @@ class ReplyBuilder:
             raise self._error
         if self._stop_reason is None:
             raise ModelError(Fault.TRANSIENT, "The reply broke off before it was complete.")
-        if self._stop_reason == "schema_enforcement_failed":
-            raise ModelError(Fault.TRANSIENT, "The service could not make the reply fit its schema.")
         drafts = [self._close(self._drafts[index]) for index in sorted(self._drafts)]
-        was_cut = self._stop_reason in ("max_tokens", "model_context_window_exceeded")
-        if was_cut and drafts and isinstance(last := drafts[-1].block, ToolUse):
+        if self._stop_reason in CUT_SHORT and drafts and isinstance(last := drafts[-1].block, ToolUse):
             self._unusable[last.id] = _CUT
         content = tuple(draft.block for draft in drafts if draft.block)
-        return Reply(self._model, content, self._stop_reason, self._progress.usage, self._unusable)
+        return Reply(self._model, content, self._stop_reason, self._progress.usage, self._unusable, self._stop_detail)
 
     def _handle(self, event: dict[str, Any]) -> None:
         match event.get("type"):
@@ -83,6 +81,7 @@ class ReplyBuilder:
             case "message_delta":
                 self._note_usage(event.get("usage"))
                 self._stop_reason = event["delta"].get("stop_reason") or self._stop_reason
+                self._stop_detail = _describe(event["delta"].get("stop_details")) or self._stop_detail
             case "error":
                 self._error = classify(None, event, self._model)
 
@@ -126,6 +125,11 @@ class ReplyBuilder:
             arguments = {}
             self._unusable[call_id] = _MALFORMED
         return ToolUse(call_id, draft.joined("name"), arguments)
+
+
+def _describe(details: object) -> str:
+    fields = details if isinstance(details, dict) else {}
+    return one_line(": ".join(str(fields[name]) for name in ("category", "explanation") if fields.get(name)), 300)
 
 
 def _parse(data: str) -> dict[str, Any]:

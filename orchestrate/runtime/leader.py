@@ -15,13 +15,13 @@ from orchestrate.concurrency import race
 from orchestrate.mailbox.mail import Idle
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.board_text import describe_board
 from orchestrate.runtime.charter import Charter, Site
 from orchestrate.runtime.private_work import enter_own_worktree
 from orchestrate.runtime.quiet import wait_until_quiet
 from orchestrate.runtime.roster import LEAD, MAIN, Kind, Member, amend, join
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.structured_output import StructuredOutput
-from orchestrate.runtime.team_tools.board import describe_board
 from orchestrate.runtime.toolsets import tools_for
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState

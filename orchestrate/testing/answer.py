@@ -47,7 +47,8 @@ class Answer:
         }
 
     def ending(self) -> Json:
-        details = {"type": "refusal", "category": None, "explanation": None} if self.stop_reason == "refusal" else None
+        refusal = {"type": "refusal", "category": self.reply.category, "explanation": None}
+        details = refusal if self.stop_reason == "refusal" else None
         return {"stop_reason": self.stop_reason, "stop_sequence": None, "stop_details": details}
 
     def reported_usage(self) -> Json:

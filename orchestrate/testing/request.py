@@ -10,6 +10,8 @@ import msgspec
 
 Json = dict[str, Any]
 
+_SUMMARY_REQUEST = '<notice kind="summary-request">'
+
 
 @dataclass(frozen=True)
 class ToolResult:
@@ -79,6 +81,12 @@ class Request:
             for block in self._latest_blocks()
             if block["type"] == "tool_result"
         ]
+
+    @property
+    def wants_summary(self) -> bool:
+        """Whether an agent is compacting its conversation, and asks for a summary in place of its next step."""
+        last = list(self._latest_blocks())[-1:]
+        return any(block["type"] == "text" and block["text"].startswith(_SUMMARY_REQUEST) for block in last)
 
     def _latest_blocks(self) -> Iterator[Json]:
         newest_first = list(takewhile(lambda message: message["role"] != "assistant", reversed(self.messages)))

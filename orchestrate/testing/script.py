@@ -26,6 +26,7 @@ class Reply:
         text: Sent before the calls, unless empty.
         thinking: The text of the thinking block that opens the reply.
         stop_reason: Defaults to "tool_use" or "end_turn". "max_tokens" also cuts the last block half-way.
+        category: Sent in `stop_details` when the stop reason is "refusal".
         delay: Seconds before the response begins.
         interruption: What follows the content instead of the end of the message. "cut" drops the connection,
             "stall" goes silent until the client leaves or the server stops, and "error" reports an overload.
@@ -38,6 +39,7 @@ class Reply:
         *calls: ToolCall,
         thinking: str = "",
         stop_reason: str | None = None,
+        category: str | None = None,
         delay: float = 0.0,
         interruption: Interruption | None = None,
         interleave: bool = False,
@@ -50,6 +52,7 @@ class Reply:
         self.calls = calls
         self.thinking = thinking
         self.stop_reason = stop_reason or ("tool_use" if calls else "end_turn")
+        self.category = category
         self.delay = delay
         self.interruption = interruption
         self.interleave = interleave

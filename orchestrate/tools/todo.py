@@ -19,7 +19,7 @@ class TodoArguments(Arguments):
 
 
 async def write_todos(arguments: TodoArguments, _call: Call) -> str:
-    """The conversation is the list's only store: the last call holds all of it."""
+    """The conversation is the list's only store: the last result holds all of it, and compaction keeps that."""
     return "\n".join(f"{_BOXES[todo.status]} {todo.content}" for todo in arguments.todos) or "The list is empty."
 
 

@@ -12,14 +12,11 @@ from orchestrate.events import Emit, ToolDenied, ToolStarted
 from orchestrate.models.messages import ToolResult, ToolSchema, ToolUse
 from orchestrate.policy.access import ReadsPath
 from orchestrate.policy.gate import Gate
-from orchestrate.shell import excerpt
 from orchestrate.store.files import StoreError
-from orchestrate.text import did_you_mean, one_line, safe_name, well_formed
+from orchestrate.text import did_you_mean, one_line, well_formed
 from orchestrate.tools.contract import AnyTool, Call, ToolError
 from orchestrate.tools.schema import schema_of
 from orchestrate.tools.workspace import Workspace
-
-MAX_RESULT_CHARACTERS = 50_000
 
 
 class Pace(Enum):
@@ -76,11 +73,11 @@ class Toolbox:
     async def run(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
         try:
             text = await self._run(use, Call(call_id, self.workspace, in_context))
-            return Outcome(ToolResult(use.id, await self._fit(text, call_id)))
+            return Outcome(ToolResult(use.id, well_formed(text)))
         except StoreError:
             raise  # Nothing that a model can mend.
         except (OrchestrateError, OSError) as error:
-            result = ToolResult(use.id, await self._fit(str(error), call_id), is_error=True)
+            result = ToolResult(use.id, well_formed(str(error)), is_error=True)
             return Outcome(result, denied=isinstance(error, _DeniedError))
 
     async def _run(self, use: ToolUse, call: Call) -> str:
@@ -103,15 +100,6 @@ class Toolbox:
             raise _DeniedError(f"Permission denied: {refusal.reason}")
         await self._emit(ToolStarted(self._agent, tool.name, summary))
         return await tool.run(arguments, call)
-
-    async def _fit(self, text: str, call_id: str) -> str:
-        text = well_formed(text)
-        if len(text) <= MAX_RESULT_CHARACTERS:
-            return text
-        file = trio.Path(self.workspace.outputs / f"{safe_name(call_id)}.result.txt")
-        await file.parent.mkdir(parents=True, exist_ok=True)
-        await file.write_text(text, "utf-8")
-        return excerpt(self.workspace.outputs / file.name, MAX_RESULT_CHARACTERS // 4)
 
 
 def _validate(tool: AnyTool, use: ToolUse) -> object:

@@ -1,5 +1,6 @@
 """Where an agent's tools act, and what they remember between calls."""
 
+import hashlib
 import re
 import shlex
 from collections.abc import Mapping
@@ -7,10 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
+import trio
 
 from orchestrate.errors import OrchestrateError
+from orchestrate.shell import excerpt
 from orchestrate.text import well_formed
 from orchestrate.tools.background import BackgroundCommands
+
+_LEAST_EXCERPT = 300
 
 
 class SeenFile(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -45,6 +50,7 @@ class Workspace:
     outputs: Path
     """Where output that is too long for the conversation is kept."""
     seen: dict[Path, SeenFile] = field(default_factory=dict)
+    """The most recently used come last."""
     aliases: tuple[Path, ...] = ()
     """Directories that `root` is a copy of. The model has been told their paths, and means this copy by them."""
     background: BackgroundCommands | None = None
@@ -85,6 +91,20 @@ class Workspace:
     def written(self) -> list[Path]:
         return [path for path, file in self.seen.items() if file.shown_by is None]
 
+    async def shorten(self, text: str, characters: int) -> str:
+        """Put the text in a file, and return its path between about so many characters of its head and tail."""
+        data, characters = text.encode(), max(characters, _LEAST_EXCERPT)
+        if len(text) <= characters:
+            return text
+        file = self.outputs / f"long-{hashlib.sha256(data).hexdigest()[:16]}.txt"
+        try:
+            await trio.Path(self.outputs).mkdir(parents=True, exist_ok=True)
+            await trio.Path(file).write_bytes(data)
+            return excerpt(file, characters * len(data) // len(text))
+        except OSError as error:
+            gap = f"[… the middle is left out, and could not be kept in {file}: {error.strerror} …]"
+            return f"{text[: characters // 4]}\n{gap}\n{text[-characters // 2 :]}"
+
     def start_afresh(self) -> None:
         self.cwd = self.root
         self.seen.clear()
@@ -92,11 +112,11 @@ class Workspace:
     def new_traces(self) -> Traces:
         """What has changed since the last call of this."""
         running = self.background.still_running() if self.background else {}
+        changed = {path: file for path, file in self.seen.items() if self._traced_seen.get(path) != file}
+        self._see(changed)
         traces = Traces(
             cwd=self._portable(self.cwd) if self.cwd != (self._traced_cwd or self.root) else None,
-            seen={
-                self._portable(path): file for path, file in self.seen.items() if self._traced_seen.get(path) != file
-            },
+            seen={self._portable(path): file for path, file in changed.items()},
             commands=running if running != self._traced_commands else None,
         )
         self._traced_cwd, self._traced_seen, self._traced_commands = self.cwd, dict(self.seen), running
@@ -106,7 +126,7 @@ class Workspace:
         if traces.cwd is not None:
             self.cwd = self._traced_cwd = self.root / traces.cwd
         seen = {self.root / path: file for path, file in traces.seen.items()}
-        self.seen |= seen
+        self._see(seen)
         self._traced_seen |= seen
         if traces.commands is not None:
             self._traced_commands = traces.commands
@@ -124,6 +144,11 @@ class Workspace:
         self.seen = {moved(path): file for path, file in old.seen.items()}
         self._traced_cwd = old._traced_cwd and moved(old._traced_cwd)
         self._traced_commands = old._traced_commands
+
+    def _see(self, files: Mapping[Path, SeenFile]) -> None:
+        for path in files:
+            self.seen.pop(path, None)
+        self.seen |= files
 
     def _portable(self, path: Path) -> str:
         return well_formed(str(path.relative_to(self.root) if path.is_relative_to(self.root) else path))

@@ -5,6 +5,7 @@ import itertools
 import pytest
 
 from orchestrate.models import retry
+from orchestrate.models.retry import Throttle
 from orchestrate.testing import Failure, Reply, ToolCall, in_order
 from tests.support.scripts import bash, call, read, steps, write
 from tests.support.user import is_running
@@ -148,6 +149,60 @@ def test_rejected_thinking_is_dropped_for_good(user, execute):
         "tool_use",
         "thinking",
     ]
+
+
+def test_thinking_that_another_model_rejects_is_dropped_on_the_way_to_the_fallback_and_back(user, execute, monkeypatch):
+    overloads = []
+
+    def script(request):
+        if {block.get("thinking") for m in request.messages for block in m["content"]} - {None, request.model}:
+            return Failure(400, "Invalid `signature` in `thinking` block.")
+        if request.turn == 1 and "sonnet" in request.model:
+            overloads.append(request)
+            return Failure(529)
+        if request.turn == 2:
+            monkeypatch.setattr(Throttle, "overloaded_until", property(lambda _: {}), raising=False)
+        return Reply("", call("TaskList"), thinking=request.model) if request.turn < 4 else "Done."
+
+    assert execute(script, "--fallback-model", "haiku")["result"] == "Done."
+
+    answered = [request for request in user.server.requests if request.usage]
+    assert [request.model.split("-")[1] for request in answered] == ["sonnet", "haiku", "haiku", "sonnet", "sonnet"]
+    assert len(user.server.requests) == len(answered) + len(overloads) + 2
+
+
+def test_thinking_may_also_be_rejected_when_a_cut_reply_is_asked_for_again(execute):
+    rejection = Failure(400, "`thinking` blocks cannot be modified")
+    script = in_order(read("README.md"), Reply("On and on", stop_reason="max_tokens"), rejection, "Done.")
+
+    assert execute(script)["result"] == "Done."
+
+
+def test_a_refusal_ends_the_turn_names_its_category_and_runs_no_tool(user, execute):
+    result = execute(steps(Reply("", write("never.txt"), stop_reason="refusal", category="cyber")), code=1)
+
+    assert (result["terminal_reason"], result["stop_reason"]) == ("refusal", "refusal")
+    assert "cyber" in result["errors"][0]
+    assert not (user.repo / "never.txt").exists()
+
+
+def test_replies_that_keep_failing_their_schema_are_paid_for_three_times_at_most(user, execute):
+    result = execute(lambda _: Reply("", write("never.txt"), stop_reason="schema_enforcement_failed"), code=1)
+
+    assert (result["terminal_reason"], result["num_turns"], len(user.server.requests)) == ("model_error", 0, 3)
+
+
+@pytest.mark.parametrize("stop_reason", ["end_turn", "stop_sequence"])
+def test_an_empty_reply_ends_the_turn_and_the_conversation_can_go_on(user, execute, stop_reason):
+    execute(steps(Reply("", stop_reason=stop_reason)))
+
+    assert user("exec", "--resume", "--json", "--model", "opus", "More", code=0).json["result"] == "Done."
+
+
+def test_a_paused_turn_can_go_on_with_other_tools(user, execute):
+    execute(steps(Reply("Wait.", stop_reason="pause_turn")), "--max-turns", 1, code=3)
+
+    assert user("exec", "--resume", "--json", "--tools", "Read", code=0).json["result"] == "Done."
 
 
 def test_a_repeated_failure_is_warned_of_at_three_and_ends_the_turn_at_six(user, execute):

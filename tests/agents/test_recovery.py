@@ -4,50 +4,9 @@ import msgspec
 import pytest
 import trio
 
-from orchestrate.agents.agent import Agent
-from orchestrate.agents.transcript import Record
 from orchestrate.mailbox.mail import Mail, Message
-from orchestrate.mailbox.mailbox import FileMailbox
-from orchestrate.models.anthropic_api import AnthropicProvider
-from orchestrate.models.catalogue import Catalogue
-from orchestrate.models.retry import Model, Throttle
-from orchestrate.policy.gate import Gate, Rules, Territory
-from orchestrate.store.log import FileLog
-from orchestrate.tools.contract import Arguments, Tool, touches_nothing
-from orchestrate.tools.toolbox import Toolbox
-from orchestrate.tools.workspace import Workspace
+from orchestrate.testing import Reply
 from tests.support.scripts import call, steps
-
-
-@pytest.fixture
-async def load_agent(tmp_path, scripted):
-    async def ignore(_event):
-        pass
-
-    async def alone():
-        return ""
-
-    async def load(**behaviours):
-        tools = [
-            Tool(name, "A tool.", Arguments, run, touches_nothing, lambda _: "") for name, run in behaviours.items()
-        ]
-        gate = Gate(Rules("default"), Territory(tmp_path, tmp_path, tmp_path, tmp_path, confined=False))
-        toolbox = Toolbox("ann", Workspace(tmp_path, tmp_path, {}, tmp_path), gate, ignore)
-        toolbox.offer(tools)
-        transcript = FileLog(tmp_path / "ann.jsonl", Record)
-        model = Model(provider, Throttle())
-        agent = Agent(
-            "ann", transcript, FileMailbox(tmp_path), toolbox, model, Catalogue.load({}), ignore, alone, calls_left=9
-        )
-        await agent.load()
-        if not agent.conversation.has_begun:
-            await agent.begin("claude-sonnet-5-6", ["Work."])
-            await agent.tell("Go.")
-        return agent
-
-    async with AnthropicProvider.open(scripted.environment, None, 90) as provider:
-        yield load
-    assert scripted.rejections == []
 
 
 async def test_cancelling_in_mid_call_leaves_a_conversation_that_can_go_on(load_agent, scripted):
@@ -102,3 +61,26 @@ async def test_mail_is_shown_once_wherever_its_reader_dies(load_agent, scripted,
 
     assert msgspec.json.encode(scripted.requests[-1].body).count(b"Only once.") == 1
     assert await revived.mailbox.unread("ann") == ()
+
+
+@pytest.mark.parametrize(
+    ("stop_reason", "ending", "requests"),
+    [
+        ("max_tokens", "completed", 1),
+        ("pause_turn", "completed", 1),
+        ("refusal", "refusal", 0),
+        ("novel", "unknown_stop", 0),
+    ],
+)
+async def test_a_crash_just_after_an_unfinished_reply_is_no_success(
+    load_agent, scripted, tmp_path, stop_reason, ending, requests
+):
+    scripted.script = steps(Reply("Half of an answer", stop_reason=stop_reason))
+    await (await load_agent()).run_turn()
+    transcript = tmp_path / "ann.jsonl"
+    transcript.write_bytes(b"".join(transcript.read_bytes().splitlines(keepends=True)[:3]))
+    scripted.requests.clear()
+
+    end = await (await load_agent()).run_turn()
+
+    assert (end.ending, len(scripted.requests)) == (ending, requests)

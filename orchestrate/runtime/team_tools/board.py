@@ -8,12 +8,12 @@ from msgspec import Meta
 from orchestrate.events import TaskAdded
 from orchestrate.policy.access import Access, RunsCommand
 from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.board_text import describe_board
 from orchestrate.runtime.validation import check_task
 from orchestrate.store.shared_file import readable_json
 from orchestrate.tasks import planning
-from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task, TaskSpec
-from orchestrate.text import listing, one_line, packaged_text
+from orchestrate.text import listing, packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 from orchestrate.tools.workspace import Workspace
 
@@ -133,21 +133,6 @@ async def get_task(actor: Actor, arguments: GetArguments, _call: Call) -> str:
 
 async def list_tasks(actor: Actor, _arguments: Arguments, _call: Call) -> str:
     return describe_board(await actor.store.board.read())
-
-
-def describe_board(state: BoardState, most: int | None = None) -> str:
-    """A line per task. If not all fit, the completed ones are the first to go."""
-    tasks = list(state.tasks.values())
-    if most is not None and len(tasks) > most:
-        tasks = sorted(tasks, key=lambda task: task.status == "completed")[:most]
-    lines = []
-    for task in tasks:
-        owner = f" ({task.owner or task.assignee})" if task.owner or task.assignee else ""
-        waits = f", waits for {listing(blockers)}" if (blockers := state.open_blockers(task)) else ""
-        lines.append(f"{task.id} [{task.status}{waits}] {one_line(task.subject)}{owner}")
-    if len(tasks) < len(state.tasks):
-        lines.append(f"… and {len(state.tasks) - len(tasks):,} more; TaskList shows all.")
-    return "\n".join(lines) or "The board is empty."
 
 
 def _runs_its_check(arguments: CreateArguments | PlannerUpdateArguments, _workspace: Workspace) -> Sequence[Access]:

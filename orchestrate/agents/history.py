@@ -1,0 +1,92 @@
+"""Pure functions on encoded messages. None of them parts a call from its result."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from orchestrate.agents.framing import notice
+from orchestrate.models.messages import Block, Message, RedactedThinking, Text, Thinking, ToolResult, ToolUse
+from orchestrate.text import plural
+
+_decode = msgspec.json.Decoder(Message).decode
+
+
+def encode(value: object) -> Raw:
+    return Raw(msgspec.json.encode(value))
+
+
+def size_of(text: str) -> int:
+    """The bytes that it takes up in a request."""
+    return len(encode(Text(text)))
+
+
+def blocks_in(messages: Iterable[Raw]) -> Iterator[Block]:
+    for message in messages:
+        yield from _decode(message).content
+
+
+def is_thinking(block: Block) -> bool:
+    return isinstance(block, Thinking | RedactedThinking)
+
+
+def without_thinking(encoded: Raw) -> Raw:
+    message = _decode(encoded)
+    return encode(Message(message.role, tuple(block for block in message.content if not is_thinking(block))))
+
+
+def with_results_replaced(messages: Iterable[Raw], call_ids: Collection[str], text: str) -> Iterator[Raw]:
+    """Thinking before the first change stays valid, and the rest is dropped."""
+
+    def replaced(block: Block) -> Block:
+        return (
+            replace(block, content=text) if isinstance(block, ToolResult) and block.tool_use_id in call_ids else block
+        )
+
+    has_changed = False
+    for encoded in messages:
+        message = _decode(encoded)
+        content = tuple(replaced(block) for block in message.content if not (has_changed and is_thinking(block)))
+        has_changed |= content != message.content
+        yield encode(Message(message.role, content)) if has_changed else encoded
+
+
+def latest_turns(messages: Sequence[Raw]) -> Iterator[tuple[int, int]]:
+    """The index of each reply, newest first, with the size of the tail that would start there."""
+    size = 0
+    for index in reversed(range(len(messages))):
+        size += len(messages[index])
+        if _decode(messages[index]).role == "assistant":
+            yield index, size
+
+
+def abridged(messages: Sequence[Raw], most: int) -> list[Raw]:
+    """The first message and the latest turns, in about `most` bytes. No one block may crowd out the rest."""
+    first, *rest = (_with_blocks_cut(without_thinking(message), most // 4) for message in messages)
+    start = min((index for index, size in latest_turns(rest) if size <= most - len(first)), default=len(rest))
+    if not start:
+        return [first, *rest]
+    gap = Text(notice(f"Left out here, for lack of room: {plural(start, 'message')}."))
+    return [encode(Message("user", (*_decode(first).content, gap))), *rest[start:]]
+
+
+def _with_blocks_cut(encoded: Raw, most: int) -> Raw:
+    def cut(text: str) -> str:
+        characters = len(text) * most // size_of(text)
+        if characters >= len(text):
+            return text
+        return f"{text[: characters // 2]}\n[… left out …]\n{text[len(text) - characters // 2 :]}"
+
+    def shortened(block: Block) -> Block:
+        match block:
+            case Text():
+                return Text(cut(block.text))
+            case ToolResult():
+                return replace(block, content=cut(block.content))
+            case ToolUse() if len(arguments := msgspec.json.encode(block.input)) > most:
+                return replace(block, input={"abridged": cut(arguments.decode())})
+        return block
+
+    message = _decode(encoded)
+    return encode(Message(message.role, tuple(map(shortened, message.content))))

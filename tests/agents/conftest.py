@@ -1,0 +1,55 @@
+"""One agent with no runtime around it, loaded from its transcript as often as a test likes."""
+
+import pytest
+
+from orchestrate.agents.agent import Agent
+from orchestrate.agents.transcript import Record
+from orchestrate.mailbox.mailbox import FileMailbox
+from orchestrate.models.anthropic_api import AnthropicProvider
+from orchestrate.models.catalogue import Catalogue
+from orchestrate.models.retry import Model, Throttle
+from orchestrate.policy.gate import Gate, Rules, Territory
+from orchestrate.store.log import FileLog
+from orchestrate.tools.contract import Arguments, Tool, touches_nothing
+from orchestrate.tools.toolbox import Toolbox
+from orchestrate.tools.workspace import Workspace
+
+
+@pytest.fixture
+async def load_agent(tmp_path, scripted):
+    async def ignore(_event):
+        pass
+
+    async def alone(_characters):
+        return []
+
+    async def load(context_window=None, **behaviours):
+        tools = [
+            Tool(name, "A tool.", Arguments, run, touches_nothing, lambda _: "") for name, run in behaviours.items()
+        ]
+        gate = Gate(Rules("default"), Territory(tmp_path, tmp_path, tmp_path, tmp_path, confined=False))
+        toolbox = Toolbox("ann", Workspace(tmp_path, tmp_path, {}, tmp_path), gate, ignore)
+        toolbox.offer(tools)
+        transcript = FileLog(tmp_path / "ann.jsonl", Record, durable=False)
+        model = Model(provider, Throttle())
+        agent = Agent(
+            "ann",
+            transcript,
+            FileMailbox(tmp_path),
+            toolbox,
+            model,
+            Catalogue.load({}),
+            ignore,
+            alone,
+            context_window,
+            calls_left=9,
+        )
+        await agent.load()
+        if not agent.conversation.has_begun:
+            await agent.begin("claude-sonnet-5-6", ["Work."])
+            await agent.tell("Go.")
+        return agent
+
+    async with AnthropicProvider.open(scripted.environment, None, 90) as provider:
+        yield load
+    assert scripted.rejections == []
