@@ -9,7 +9,16 @@ from itertools import groupby, takewhile
 from orchestrate.agents.compaction import Compactor, Recollect
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import GO_ON, frame, is_from_runtime, notice, one_helping, source_of
-from orchestrate.agents.transcript import Began, Reconfigured, Record, Replied, Resulted, ThinkingDropped, Told
+from orchestrate.agents.transcript import (
+    Began,
+    Inherited,
+    Reconfigured,
+    Record,
+    Replied,
+    Resulted,
+    ThinkingDropped,
+    Told,
+)
 from orchestrate.agents.turn import Ending, Repeats, TurnEnd, end_after
 from orchestrate.events import AgentSaid, Emit, ModelCalled, ModelRetried
 from orchestrate.mailbox.mail import Mail, Message
@@ -70,10 +79,13 @@ class Agent:
     async def load(self) -> None:
         """Take up the stored conversation, if there is one."""
         workspace = self.toolbox.workspace
+        seen_by_parent = dict(workspace.seen)
         for record in (await self.transcript.read())[0]:
             self.conversation.apply(record)
             if isinstance(record, Began):
                 workspace.start_afresh()
+            elif isinstance(record, Inherited):
+                workspace.seen |= seen_by_parent
             elif isinstance(record, Resulted):
                 workspace.retrace(record.traces)
         await workspace.report_lost_commands()
