@@ -43,7 +43,10 @@ class _SharedOptions(TypedDict, total=False):
     effort: Effort | None
     base_url: str | None
     idle_timeout: float
+    context_window: int | None
+    budget: float | None
     max_turns: int
+    timeout: float | None
     system_prompt: str | None
     append_system_prompt: str | None
     only_tools: Sequence[str] | None
@@ -174,6 +177,7 @@ def open_agent(
     prompt: str | None = None,
     *,
     resume: str | None = None,
+    fork: bool = False,
     cwd: str | os.PathLike[str] = ".",
     env: Mapping[str, str] | None = None,
     tools: Iterable[FunctionTool[..., Any]] = (),
@@ -182,11 +186,15 @@ def open_agent(
 ) -> AbstractAsyncContextManager[Handle[ExecResult]]:
     """Run one agent in `cwd`, as `orchestrate exec` does, or go on with the job whose id is `resume`.
 
+    With `fork`, a new job starts from that job's conversation.
+
     Leaving the block waits for the run. An exception or a cancellation stops it in good order first.
     """
     chosen = _chosen("open_agent", options, _AgentOptions.__optional_keys__)
     launcher, prompt = _launcher(cwd, env, tools, ask), prompt and well_formed(prompt)
-    start = launcher.job if resume is None else partial(launcher.resumed_job, resume)
+    if fork and resume is None:
+        raise UsageError("fork=True needs a job to fork. Give its id as resume=.")
+    start = launcher.job if resume is None else partial(launcher.forked_job if fork else launcher.resumed_job, resume)
     return _opened(partial(start, prompt, chosen), Observer.exec_result)
 
 
@@ -194,6 +202,7 @@ def open_run(
     goal: str | None = None,
     *,
     plan: str | os.PathLike[str] | Sequence[Mapping[str, Any]] | None = None,
+    resume: str | None = None,
     cwd: str | os.PathLike[str] = ".",
     env: Mapping[str, str] | None = None,
     tools: Iterable[FunctionTool[..., Any]] = (),
@@ -202,12 +211,17 @@ def open_run(
 ) -> AbstractAsyncContextManager[Handle[RunResult]]:
     """Give a goal or a plan to a swarm, as `orchestrate run` does. `plan` is a file, or a list of tasks.
 
+    With `resume`, an earlier run goes on instead.
+
     Leaving the block waits for the run. An exception or a cancellation stops it in good order first.
     """
     chosen = _chosen("open_run", options, _RunOptions.__optional_keys__)
     launcher, goal = _launcher(cwd, env, tools, ask), goal and well_formed(goal)
-    start = partial(launcher.swarm, goal, _plan(plan), chosen)
-    return _opened(start, Observer.run_result)
+    if resume is None:
+        return _opened(partial(launcher.swarm, goal, _plan(plan), chosen), Observer.run_result)
+    if goal or plan is not None:
+        raise UsageError("A run that is resumed has its goal and its tasks already. Leave them out.")
+    return _opened(partial(launcher.resumed, resume, chosen), Observer.run_result)
 
 
 @asynccontextmanager

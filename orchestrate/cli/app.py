@@ -7,14 +7,14 @@ from typing import Annotated
 import typer
 
 from orchestrate import __version__
-from orchestrate.cli.commands import batch, deliver, demo, hosted, job, observe, steer, swarm, tasks
+from orchestrate.cli.commands import batch, deliver, demo, hosted, job, observe, resume, steer, swarm, tasks
 from orchestrate.cli.terminal import plain, show
 from orchestrate.errors import OrchestrateError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 for panel, commands in {
-    "Start": (swarm.run, job.exec_, batch.batch, demo.demo),
+    "Start": (swarm.run, job.exec_, batch.batch, resume.resume, demo.demo),
     "Look": (observe.status, observe.runs, observe.logs, observe.agents, observe.doctor),
     "Steer": (steer.send, steer.stop),
     "Finish": (deliver.diff, deliver.apply, deliver.clean),

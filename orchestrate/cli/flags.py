@@ -28,8 +28,8 @@ RunOption = Annotated[
 
 def _flag(
     panel: str, kind: Any, help_text: str, *spellings: str, **settings: Any
-) -> Callable[[str, Any], tuple[Any, Any]]:
-    def declare(name: str, usual: Any) -> tuple[Any, Any]:
+) -> Callable[[str, Any, bool], tuple[Any, Any]]:
+    def declare(name: str, usual: Any, saved: bool) -> tuple[Any, Any]:
         """The flag's own default is nothing, so that a command can tell what was given. Help shows the real one."""
         option = typer.Option(
             *spellings,
@@ -38,7 +38,11 @@ def _flag(
             envvar=f"ORCHESTRATE_{name.upper()}",
             show_envvar=False,
             rich_help_panel=panel,
-            **{"show_default": str(usual) if usual else False, **settings},
+            **{
+                "show_default": str(usual) if usual else False,
+                **settings,
+                **({"show_default": False} if saved else {}),
+            },
         )
         return (Annotated[bool, option], False) if kind is bool else (Annotated[kind | None, option], None)
 
@@ -93,17 +97,21 @@ _FLAGS = {
     "append_system_prompt": _agent(str | None, "Is added to every system prompt.", metavar="TEXT"),
 }
 SWARM_FLAGS = tuple(name for name in _FLAGS if name not in ("coordinator", "agent"))
+RESUME_FLAGS = tuple(name for name in SWARM_FLAGS if name not in ("branch", "setup", "include_dirty", "dry_run"))
 JOB_FLAGS = tuple(name for name in _FLAGS if name not in ("lead_model", "dry_run"))
 
 
-def takes_options(*names: str, **defaults: Any) -> Callable[[Command], Command]:
-    """Replace a command's `options` parameter with these flags. It gets those that the user gave, by name."""
+def takes_options(*names: str, saved: bool = False, **defaults: Any) -> Callable[[Command], Command]:
+    """Replace a command's `options` parameter with these flags. It gets those that the user gave, by name.
+
+    Help shows each one's default, unless the defaults are those that a run has `saved`.
+    """
     usual = Options(**defaults)
 
     def build(**given: Any) -> dict[str, Any]:
         return {name: _clean(value) for name, value in given.items() if value is not None and value is not False}
 
-    return _expand("options", {name: _FLAGS[name](name, getattr(usual, name)) for name in names}, build)
+    return _expand("options", {name: _FLAGS[name](name, getattr(usual, name), saved) for name in names}, build)
 
 
 def reports(command: Command) -> Command:

@@ -15,7 +15,7 @@ import trio
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.briefing import surroundings
 from orchestrate.agents.definitions import Definition
-from orchestrate.agents.turn import TurnEnd
+from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import race
 from orchestrate.mailbox.mail import Notice, PermissionAnswer, PermissionRequest, ShutdownRequest
 from orchestrate.policy.gate import Gate, Question, Refusal, Territory, narrowest
@@ -25,7 +25,7 @@ from orchestrate.runtime.commands import command_environment
 from orchestrate.runtime.home import user_home
 from orchestrate.runtime.metering import halt_for, model_for
 from orchestrate.runtime.recollection import recollect
-from orchestrate.runtime.roster import RUNTIME, Member, State, amend
+from orchestrate.runtime.roster import RUNTIME, Member, OpenQuestion, State, amend
 from orchestrate.runtime.run import Run
 from orchestrate.store.semaphore import Release
 from orchestrate.tasks import planning
@@ -49,6 +49,7 @@ class Actor(ABC):
         self.site = site
         self.task: Task | None = None
         self.max_turns = run.options.max_turns
+        self.is_pausing = False
         self.commands = BackgroundCommands(self._notify_self)
         self._release_place: Release | None = None
         self._resuming = trio.Lock()
@@ -83,7 +84,7 @@ class Actor(ABC):
                 await self.agent.load()
                 async with self.commands.running():
                     await race(self.work, self._wait_for_shutdown)
-                await self.update_roster(phase="leaving")
+                await self.update_roster(phase="pausing" if self.is_pausing else "leaving")
             finally:
                 self._give_up_place()
 
@@ -122,8 +123,14 @@ class Actor(ABC):
         if end.error and (request := halt_for(end.error, self.run, self.member, self.agent.conversation.opening.model)):
             await self.store.post(self.name, RUNTIME, f"halt/{self.name}", request)
             await trio.sleep_forever()
-        await self.close_turn(cut_short=not end.succeeded)
+        if not self.is_out_of_turns(end):
+            await self.close_turn(cut_short=not end.succeeded)
         return end
+
+    def is_out_of_turns(self, end: TurnEnd) -> bool:
+        """Whether it was the user's `--max-turns` that ended the turn, so that a later sitting may go on with it."""
+        is_users_limit = self.max_turns == self.run.options.max_turns
+        return end.ending is Ending.MAX_TURNS and is_users_limit and (self.member.is_leader or self.task is not None)
 
     async def turns_until_settled(self) -> TurnEnd:
         """Go on until the model is done and has heard from everything that it started in the background."""
@@ -144,13 +151,12 @@ class Actor(ABC):
     async def close_turn(self, *, cut_short: bool) -> None:
         """Leave nobody waiting: not for this agent's draft tasks, and not for its answer."""
         await self.publish_drafts(cut_short=cut_short)
-        while self.agent.owes_reply:
-            asker, question = self.agent.owes_reply.popitem()
-            if self.member.is_child and asker == self.member.parent:
-                continue  # The child's report is the answer.
-            words = self.agent.conversation.last_words or "(nothing)"
-            text = f"{self.name} ended its turn without sending you an answer. Its last words were:\n{words}"
-            await self.store.post(RUNTIME, asker, f"unanswered/{question}", Notice(text))
+        await self.update_roster(question=None)
+        for asker in (await self.store.roster.read()).members.values():
+            if asker.question and await self._leaves_waiting(asker.name, asker.question):
+                words = self.agent.conversation.last_words or "(nothing)"
+                text = f"{self.name} ended its turn without sending you an answer. Its last words were:\n{words}"
+                await self.store.post(RUNTIME, asker.name, f"unanswered/{asker.question.mail_id}", Notice(text))
 
     async def publish_drafts(self, *, cut_short: bool = False) -> None:
         if (await self.store.board.read()).drafts:
@@ -216,6 +222,15 @@ class Actor(ABC):
         if self._release_place:
             self._release_place()
             self._release_place = None
+
+    async def _leaves_waiting(self, asker: str, question: OpenQuestion) -> bool:
+        if self.name not in question.recipients or question.mail_id not in self.agent.conversation.mail_seen:
+            return False
+        if self.member.is_child and asker == self.member.parent:
+            return False  # The child's report is the answer.
+        # In this order, because the asker takes its question back before it reads the mail that ends its wait.
+        has_mail = any(mail.wakes_model for mail in await self.store.mailbox.unread(asker))
+        return not has_mail and (await self.store.roster.read()).members[asker].question == question
 
     async def _notify_self(self, mail_id: str, text: str) -> None:
         await self.store.post(RUNTIME, self.name, mail_id, Notice(text))

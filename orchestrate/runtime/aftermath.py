@@ -14,6 +14,7 @@ from orchestrate.models.messages import Usage, text_of
 from orchestrate.runtime import prompts
 from orchestrate.runtime.charter import Report
 from orchestrate.runtime.private_work import shelve
+from orchestrate.runtime.restarts import MAX_RESTARTS
 from orchestrate.runtime.roster import RUNTIME, Member, amend, depart
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import keep_unlanded_work
@@ -23,13 +24,14 @@ from orchestrate.tasks.task import Task
 from orchestrate.text import plural
 
 
-async def clear_up_after(run: Run, name: str, *, stopped_because: str | None, died: bool) -> None:
+async def clear_up_after(run: Run, name: str, *, stopped_because: str | None, death: str | None) -> None:
     """The roster says that the agent has gone only at the very end, so nobody takes the run for quiet too early."""
     store = run.store
     member = (await store.roster.read()).members[name]
     if (await store.board.read()).drafts:
         await store.board.commit(planning.withdraw, name)
-    why = "Its process died." if died else stopped_because
+    died = death is not None
+    why = f"It died {MAX_RESTARTS + 1} times. {death}" if died else stopped_because
     may_return = False
     if member.is_child:
         may_return = await _conclude_child(run, member, why, died) and not stopped_because
@@ -97,24 +99,24 @@ async def _conclude_teammate(run: Run, member: Member, why: str, died: bool) -> 
     await board.commit(planning.unassign, name)
     await run.emit(AgentEnded(name, "failed" if died else "killed"))
     if member.parent and (died or why != prompts.TEAM_DELETED):
-        held = f" Task {task.id} is back on the board." if task else ""
+        held = f" Task {task.id} {'has failed' if died else 'is back on the board'}." if task else ""
         await run.store.post(
             RUNTIME, member.parent, f"gone/{name}", Notice(f"Teammate {name} has stopped. {why}{held}")
         )
 
 
 async def _hand_back(run: Run, member: Member, task: Task, why: str, died: bool) -> None:
-    """A death costs an attempt, so that a task which keeps killing its teammates fails in the end."""
+    """A task that keeps killing its teammate fails, and is not passed on to kill another."""
     board = run.store.board
     with suppress(OrchestrateError):  # Then its worktree is kept instead.
         worktree = run.worktree(member.worktree or member.name)
+        await worktree.recover()
         if commit := await keep_unlanded_work(run, worktree, task):
             await run.repository.mark_safe(commit)
     with suppress(claims.ClaimLostError):
-        if died:
-            (task,) = await board.commit(claims.send_back, task, f"Its teammate, {member.name}, stopped. {why}")
-        if task.attempts >= run.options.attempts:
-            error = f"It did not land in {plural(task.attempts, 'attempt')}. {task.feedback}"
+        if died or task.attempts >= run.options.attempts:
+            out_of_attempts = f"It did not land in {plural(task.attempts, 'attempt')}. {task.feedback}"
+            error = f"Its teammate, {member.name}, has stopped. {why}" if died else out_of_attempts
             await board.commit(claims.fail, task, error)
             await run.emit(TaskFailed(task.id, error))
         else:

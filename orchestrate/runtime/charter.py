@@ -40,6 +40,14 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     cost_usd: float | None = 0.0
 
 
+class Declaration(msgspec.Struct, frozen=True):
+    """A teammate's own word on its task."""
+
+    attempt: str
+    status: str
+    reason: str
+
+
 class Charter(msgspec.Struct, frozen=True, kw_only=True):
     prompt: str = ""
     description: str = ""
@@ -62,6 +70,7 @@ class Charter(msgspec.Struct, frozen=True, kw_only=True):
     announced: int = 0
     """For how many lives the work has been put away and the parent told."""
     work: Work | None = None
+    declared: Declaration | None = None
 
     @property
     def has_reported(self) -> bool:

@@ -55,9 +55,11 @@ class Child(Actor):
         has_worked = charter.work or (self.store.worktrees / self.name).exists()
         # A revived child runs beside its parent, so it never shares the parent's files again.
         if charter.isolation == "at_once" or has_worked or (is_revived and await self.run.can_have_worktrees()):
-            conflicts = await enter_own_worktree(self, self._source, charter.work)
-            if self.agent.conversation.has_begun:
-                await self.agent.tell(prompts.working_in(self.site.directory, conflicts))
+            life = f"life {charter.lives}"
+            is_news = is_revived and self.agent.conversation.mark != life
+            conflicts = await enter_own_worktree(self, self._source, charter.work, life if is_news else None)
+            if is_news and self.agent.conversation.has_begun:
+                await self.agent.tell(prompts.working_in(self.site.directory, conflicts), life)
         elif charter.isolation == "on_write":
             self.agent.toolbox.before_first_change = self._isolate
         if not self.agent.conversation.has_begun:

@@ -2,16 +2,15 @@
 
 from functools import partial
 
-from orchestrate.agents.turn import Ending
 from orchestrate.concurrency import in_background
 from orchestrate.events import RunStarted
 from orchestrate.runtime import preflight
 from orchestrate.runtime.driver import Verdict, connected
 from orchestrate.runtime.landing import land_submissions
 from orchestrate.runtime.leader import Input, lead
-from orchestrate.runtime.roster import Roster, amend, wake
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.supervisor import supervising
+from orchestrate.runtime.verdicts import out_of_turns, why_pending
 from orchestrate.text import listing, plural
 
 
@@ -26,25 +25,18 @@ async def job(run: Run, given: Input) -> Verdict:
         if options.coordinator:
             await preflight.check_base(run)
         await run.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
-        await run.store.roster.update(_recall_interrupted)
         async with in_background(partial(land_submissions, run)), supervising(run):
             end = await lead(run, given)
-    if not end.succeeded:
-        return Verdict("stopped" if end.ending is Ending.MAX_TURNS else "failed", end.explanation)
-    return await _judge_branch(run)
-
-
-def _recall_interrupted(roster: Roster) -> Roster:
-    """Bring back whoever an earlier sitting left unfinished, by ending or by being killed."""
-    for member in roster.members.values():
-        if not member.is_leader and (member.due or not member.is_gone):
-            roster = wake(amend(roster, member.name, state="stopped"), member.name)
-    return roster
+    if paused := out_of_turns(end, await run.store.board.read(), await run.store.roster.read()):
+        return paused
+    return await _judge_branch(run) if end.succeeded else Verdict("failed", end.explanation)
 
 
 async def _judge_branch(run: Run) -> Verdict:
     """Whatever the model says at the end, work that was meant to land and did not is no success."""
     record, state = await run.store.record.read(), await run.store.board.read()
+    if record.branch and (stuck := why_pending(state, await run.store.roster.read())):
+        await run.warn(stuck)
     if record.branch and (failed := [task.id for task in state.tasks.values() if task.status == "failed"]):
         return Verdict("failed", f"{plural(len(failed), 'task')} did not land: {listing(failed)}.")
     if record.tolerated_failure:

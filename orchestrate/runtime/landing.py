@@ -36,6 +36,7 @@ async def land_submissions(run: Run) -> None:
         install=commands.install if run.options.setup else None,
         tolerated_failure=run.record.tolerated_failure,
     )
+    await _finish_cut_off_landings(run, queue, commands)
     while True:
         waiting = await run.store.board.until(_submitted)
         outcomes = await queue.land([_submission(task) for task in waiting.values()])
@@ -50,6 +51,20 @@ async def publish_branch(run: Run, tip: str) -> str | None:
     except GitError as error:
         return error.stderr
     return None
+
+
+async def _finish_cut_off_landings(run: Run, queue: MergeQueue, commands: ProjectCommands) -> None:
+    """A crash can fall between moving the tip and telling the board."""
+    waiting, commits = _submitted(await run.store.board.read()), await queue.already_landed()
+    if not (landed := [task for task in waiting.values() if task.id in commits]):
+        return
+    tip, verify = await run.repository.tip(), run.options.verify
+    if verify and queue.tolerated_failure and tip != run.record.tip:  # This may have been its first pass.
+        await commands.worktree.reset(tip)
+        queue.tolerated_failure = await commands.set_up() or await commands.check(verify)
+    outcomes = [Landed(task.id, commits[task.id], queue.verifies(_submission(task))) for task in landed]
+    with trio.CancelScope(shield=True):
+        await _record(run, queue, waiting, outcomes)
 
 
 async def _record(run: Run, queue: MergeQueue, tasks: Mapping[str, Task], outcomes: Sequence[Outcome]) -> None:

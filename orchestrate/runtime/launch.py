@@ -15,26 +15,31 @@ from orchestrate.agents.definitions import Definition, Library
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.runtime.driver import AskUser, Verdict, drive
+from orchestrate.runtime.forking import inherit_conversation
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.hosts.tmux import check_tmux
 from orchestrate.runtime.job import job
 from orchestrate.runtime.leader import Input
 from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import JOB_DEFAULTS, Options
+from orchestrate.runtime.recovery import recover
+from orchestrate.runtime.roster import LEAD
 from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_record import RunKind
+from orchestrate.runtime.run_record import RunKind, RunRecord
 from orchestrate.runtime.run_store import Definitions, RunStore
 from orchestrate.runtime.settings import load_settings
 from orchestrate.runtime.structured_output import check_schema
 from orchestrate.runtime.swarm import swarm
 from orchestrate.runtime.validation import check_task, find_definition, settle_options
 from orchestrate.runtime.wind_down import wind_down
+from orchestrate.tasks import planning
 from orchestrate.tasks.plan import Plan, read_plan
 from orchestrate.tools.contract import AnyTool
 
 Chosen = Mapping[str, Any]
 """The fields of `Options` that the user gave. The rest are defaults or, on resuming, what was stored."""
 
+_Fill = Callable[[RunStore], Awaitable[None]]
 _FIXED_AT_START = ("coordinator", "agent", "branch", "isolated", "include_dirty", "setup")
 
 
@@ -67,8 +72,12 @@ class Launcher:
         library = await find_definitions(self.directory, self.environment, self.own_tools)
         planned = _checked_plan(self.directory / plan if isinstance(plan, Path) else plan, library)
         options = Options(**{"verify": planned.verify, "setup": planned.setup, **chosen})
-        async with self._new_run("run", goal, options, library) as run:
-            yield self._launch(run, partial(swarm, run, planned.tasks))
+
+        async def fill(store: RunStore) -> None:
+            await store.board.commit(planning.add, planned.tasks, reviewer=LEAD if goal else None)
+
+        async with self._new_run("run", goal, options, library, fill) as run:
+            yield self._launch(run, partial(swarm, run))
 
     @asynccontextmanager
     async def job(
@@ -88,22 +97,63 @@ class Launcher:
         self, prefix: str | None, prompt: str | None, chosen: Chosen, input_closed: trio.Event | None = None
     ) -> AsyncIterator[Launch]:
         """Go on with a job's conversation. With no prompt, it reads the mail that has queued up."""
-        home = Home.locate(self.environment)
-        found = await home.find(prefix, self.directory, only="exec")
+        record = await self._find_job(prefix)
+        async with self._resumed(
+            record, chosen, Input(prompt if prompt and prompt.strip() else None, input_closed)
+        ) as launch:
+            yield launch
+
+    @asynccontextmanager
+    async def resumed(self, prefix: str | None, chosen: Chosen) -> AsyncIterator[Launch]:
+        """Go on with a run of any kind."""
+        store = await Home.locate(self.environment).find(prefix, self.directory)
+        async with self._resumed(await store.record.read(), chosen, Input(None)) as launch:
+            yield launch
+
+    @asynccontextmanager
+    async def forked_job(
+        self, prefix: str | None, prompt: str | None, chosen: Chosen, input_closed: trio.Event | None = None
+    ) -> AsyncIterator[Launch]:
+        """A new job that starts with an old one's conversation and options. The old one is not changed."""
+        if not (prompt and prompt.strip()):
+            raise UsageError('A fork needs a prompt of its own. Try: orchestrate exec --fork "Try it another way"')
+        record = await self._find_job(prefix)
+        library = await find_definitions(self.directory, self.environment, self.own_tools)
+        options = replace(record.options, **{"branch": None, **chosen})
+        if options.agent:
+            find_definition(library.definitions, options.agent)
+        fill = partial(inherit_conversation, Home.locate(self.environment).open(record.id), prompt)
+        async with self._new_run("exec", prompt, options, library, fill) as run:
+            yield self._launch(run, partial(job, run, Input(None, input_closed)))
+
+    async def _find_job(self, prefix: str | None) -> RunRecord:
+        found = await Home.locate(self.environment).find(prefix, self.directory, only="exec")
         record = await found.record.read()
         if record.kind != "exec":
-            raise UsageError(f"Run {record.id} is a swarm, and `exec --resume` goes on with jobs only.")
+            raise UsageError(f"Run {record.id} is a swarm, not a job. To go on with it: orchestrate resume {record.id}")
+        return record
+
+    @asynccontextmanager
+    async def _resumed(self, record: RunRecord, chosen: Chosen, given: Input) -> AsyncIterator[Launch]:
         for name in _FIXED_AT_START:
             if name in chosen and chosen[name] != getattr(record.options, name):
                 raise UsageError(f"--{name.replace('_', '-')} cannot be changed on resuming. Leave it out.")
+        if chosen.get("lead_model") and not (record.kind == "run" and record.prompt):
+            raise UsageError(f"Run {record.id} has no lead. Leave out --lead-model.")
+        if not await trio.Path(record.directory).is_dir():
+            raise UsageError(f"Run {record.id} was started in {record.directory}, which is gone. Put it back to go on.")
+        home = Home.locate(self.environment)
         options = self._settle(replace(record.options, **chosen), home)
         async with home.reopen(record.id, options, can_ask=self.ask is not None) as store:
+            if options.verify != record.options.verify:
+                await store.amend_record(base_is_checked=False)
             run = await Run.attach(store, self.environment, self.own_tools)
-            yield self._launch(
-                run,
-                partial(job, run, Input(prompt if prompt and prompt.strip() else None, input_closed)),
-                is_resumed=True,
-            )
+
+            async def work() -> Verdict:
+                await recover(run)
+                return await (swarm(run) if record.kind == "run" else job(run, given))
+
+            yield self._launch(run, work, is_resumed=True)
 
     def check_job_options(self, chosen: Chosen) -> None:
         """Refuse what would fail every job of a batch."""
@@ -125,12 +175,14 @@ class Launcher:
 
     @asynccontextmanager
     async def _new_run(
-        self, kind: RunKind, prompt: str | None, options: Options, library: Library
+        self, kind: RunKind, prompt: str | None, options: Options, library: Library, fill: _Fill | None = None
     ) -> AsyncIterator[Run]:
         home = Home.locate(self.environment)
         options = self._settle(options, home)
         async with home.new_run(kind, prompt, options, self.directory.resolve(), can_ask=self.ask is not None) as store:
             await store.definitions.update(lambda _: Definitions(library.definitions))
+            if fill:
+                await fill(store)
             run = await Run.attach(store, self.environment, self.own_tools)
             for warning in library.warnings:
                 await run.warn(warning)

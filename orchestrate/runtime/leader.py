@@ -3,7 +3,8 @@
 It works, then sleeps until there is mail, a failed task or nothing left running. It ends when it has heard everything.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import trio
 
@@ -19,7 +20,8 @@ from orchestrate.runtime.board_text import describe_board
 from orchestrate.runtime.charter import Charter, Site
 from orchestrate.runtime.private_work import enter_own_worktree
 from orchestrate.runtime.quiet import wait_until_quiet
-from orchestrate.runtime.roster import LEAD, MAIN, Kind, Member, amend, join
+from orchestrate.runtime.restarts import Deaths, describe_crash, is_crash
+from orchestrate.runtime.roster import LEAD, MAIN, Kind, Member, Roster, amend, join
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.structured_output import StructuredOutput
 from orchestrate.runtime.toolsets import tools_for
@@ -44,21 +46,28 @@ class Input:
 async def lead(run: Run, given: Input) -> TurnEnd:
     """Be the run's first agent, and return how its last turn ended."""
     kind: Kind = "lead" if run.record.kind == "run" else "coordinator" if run.options.coordinator else "main"
-    name = LEAD if kind == "lead" else MAIN
-    roster = await run.store.roster.update(
-        lambda roster: (
-            amend(roster, name, state="waiting")
-            if name in roster.members
-            else join(roster, Member(name=name, kind=kind, role=run.options.agent))
-        )
-    )
-    leader = Leader(run, roster.members[name], await run.store.charter(name).read(), given)
+    newcomer = Member(name=LEAD if kind == "lead" else MAIN, kind=kind, role=run.options.agent)
+    name, deaths = newcomer.name, Deaths()
     try:
-        await leader.live()
+        while True:
+            roster = await run.store.roster.update(partial(_seated, newcomer))
+            leader = Leader(run, roster.members[name], await run.store.charter(name).read(), given)
+            try:
+                await leader.live()
+                return leader.end
+            except Exception as error:
+                if not is_crash(error) or (pause := deaths.pause_after_another(None)) is None:
+                    raise
+                await run.warn(f"{name} has died, and will be restarted. {describe_crash(run, name, error)}")
+            given = leader.input
+            await trio.sleep(pause)
     finally:
         with trio.move_on_after(5, shield=True):
-            await leader.update_roster(state="stopped")
-    return leader.end
+            await run.store.roster.update(lambda r: amend(r, name, state="stopped") if name in r.members else r)
+
+
+def _seated(leader: Member, roster: Roster) -> Roster:
+    return amend(roster, leader.name, state="waiting") if leader.name in roster.members else join(roster, leader)
 
 
 class Leader(Actor):
@@ -67,7 +76,7 @@ class Leader(Actor):
         site = Site(str(self._view.path), LEAD) if self._view else Site(run.record.directory)
         super().__init__(run, member, charter, site)
         self.end = TurnEnd(Ending.COMPLETED)
-        self._input = given
+        self.input = given
         self._role = run.definition(member.role) if member.role else None
         self._output = StructuredOutput(self, run.options.json_schema) if run.options.json_schema else None
         self._rounds = 0
@@ -75,6 +84,7 @@ class Leader(Actor):
 
     async def work(self) -> None:
         await self._take_up_conversation()
+        self.input = replace(self.input, prompt=None)  # The transcript has it now.
         while True:
             self.agent.calls_left = self.max_turns
             while await self._take_turn() and await self._wait_for_news():
@@ -96,8 +106,9 @@ class Leader(Actor):
         return f"Task {task.id} is {status}."
 
     async def _take_up_conversation(self) -> None:
-        options, role, prompt = self.run.options, self._role, self._input.prompt
+        options, role, prompt = self.run.options, self._role, self.input.prompt
         if self._view:
+            await self._view.recover()
             await self._view.reset(await self.run.repository.tip())
         elif self.charter.isolation == "at_once" or (options.isolated and not self.agent.conversation.has_begun):
             self.charter = await self.store.amend_charter(self.name, isolation="at_once")
@@ -113,7 +124,7 @@ class Leader(Actor):
             if prompt:
                 await self.agent.tell(prompt)
             return
-        prompt = prompt or self.run.record.prompt or ""
+        prompt = "\n\n".join(filter(None, dict.fromkeys([self.run.record.prompt, prompt])))
         if self.member.kind == "lead":
             state = await self.store.board.read()
             prompt = prompts.lead_brief(self.run, describe_board(state, _TASKS_SHOWN) if state.tasks else None)
@@ -189,11 +200,11 @@ class Leader(Actor):
         await self.run.amend(result=words, ending=self.end.ending, api_error_status=status)
 
     async def _wait_for_user(self) -> bool:
-        if self._input.closed is None:
+        if self.input.closed is None:
             return False
         if self.agent.conversation.replies:
             await self.agent.transcript.append(Settled())
-        await race(self.agent.wait_for_mail, self._input.closed.wait)
+        await race(self.agent.wait_for_mail, self.input.closed.wait)
         self._rounds = 0
         if self._output:
             self._output.start_over()

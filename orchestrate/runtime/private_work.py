@@ -10,8 +10,9 @@ from orchestrate.runtime.charter import Site, Work
 from orchestrate.runtime.commands import ProjectCommands
 from orchestrate.runtime.roster import LEAD
 from orchestrate.runtime.run import Run
+from orchestrate.runtime.salvage import agents_branches
 from orchestrate.tasks import claims, planning
-from orchestrate.tasks.task import Task, TaskSpec
+from orchestrate.tasks.task import HELD, Task, TaskSpec
 from orchestrate.text import listing, one_line, safe_name, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import Merge, changes
@@ -23,20 +24,23 @@ def is_view(site: Site) -> bool:
     return site.worktree == LEAD
 
 
-async def enter_own_worktree(actor: Actor, source: Site, work: Work | None) -> Sequence[str]:
+async def enter_own_worktree(
+    actor: Actor, source: Site, work: Work | None, occasion: str | None = None
+) -> Sequence[str]:
     """Move `actor` to a copy of the present files at `source`, or back to its own unmerged `work`.
 
-    Returns the paths where that work conflicts with what has landed since.
+    On a new `occasion`, work that is meant to land catches up with the tip. Returns the paths that then conflict.
     """
     run = actor.run
     repository = await run.open_repository()
     worktree = run.worktree(actor.name)
+    await worktree.recover()
     if not worktree.exists:  # If it does, a crash left it, with edits that exist nowhere else.
         if work:
             await worktree.restore(work.base, work.commit)
         else:
             await worktree.reset(await _present_files(run, source))
-    conflicts = await worktree.catch_up(await repository.tip()) if is_view(source) else ()
+    conflicts = await worktree.catch_up(await repository.tip(), occasion) if occasion and is_view(source) else ()
 
     source_root = run.store.worktrees / source.worktree if source.worktree else repository.checkout.root
     directory = worktree.path / Path(source.directory).relative_to(source_root)
@@ -76,7 +80,7 @@ async def put_on_branch(run: Run, name: str) -> None:
     work = (await run.store.charter(name).read()).work
     if work and not work.branch:
         repository = await run.open_repository()
-        branch = await repository.keep_as_branch(work.commit, f"orchestrate/{run.store.id}-agents/{safe_name(name)}")
+        branch = await repository.keep_as_branch(work.commit, f"{agents_branches(run)}/{safe_name(name)}")
         kept = Work(base=work.base, commit=work.commit, files=work.files, problems=work.problems, branch=branch)
         await run.store.amend_charter(name, work=kept)
         await repository.mark_safe(work.commit)
@@ -114,7 +118,7 @@ async def land(actor: Actor, name: str, work: Work, subject: str, result: str) -
         )
         spec = TaskSpec(id=task_id, subject=subject, assignee=name)
         (task,) = await board.commit(planning.add, [spec], creator=actor.name, origin=f"merge/{name}/{len(earlier)}")
-    if task.status != "landing":
+    if task.status not in HELD:  # If it is, this is the same call again, after a crash.
         (task,) = await board.commit(claims.submit_for, task.id, name, work.commit, result or None)
     async with actor.waiting():
         task = await board.until(lambda state: now if (now := state.get(task.id)).status != "landing" else None)

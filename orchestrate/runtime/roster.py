@@ -23,6 +23,13 @@ MERGE_QUEUE = "merge-queue"
 RESERVED_NAMES = (LEAD, MAIN, USER, RUNTIME, MERGE_QUEUE)
 
 
+class OpenQuestion(msgspec.Struct, frozen=True):
+    """Mail whose sender is waiting for an answer."""
+
+    mail_id: str
+    recipients: tuple[str, ...]
+
+
 class Member(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     kind: Kind
@@ -39,13 +46,14 @@ class Member(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     slot: int = 0
 
     state: State = "waiting"
-    phase: Literal["wanted", "present", "leaving"] = "wanted"
-    """An actor that ends in any phase but `leaving` has died."""
+    phase: Literal["wanted", "present", "leaving", "pausing"] = "wanted"
+    """An actor that ends before `leaving` has died. One that is `pausing` keeps its task for a later sitting."""
     due: bool = False
     """It has something to take up: mail that came as it was ending, or work that the run's end interrupted."""
     pid: int | None = None
     worktree: str | None = None
     task: str | None = None
+    question: OpenQuestion | None = None
 
     @property
     def is_gone(self) -> bool:
@@ -106,19 +114,21 @@ def amend(roster: Roster, name: str, **facts: Any) -> Roster:
     return _with(roster, replace(roster.members[name], **facts))
 
 
-def wake(roster: Roster, name: str) -> Roster:
+def wake(roster: Roster, name: str, *, foreground: bool = False) -> Roster:
     """Have a member started again or, if it is still there, make sure that it does not end without a last look."""
     member = roster.members[name]
     if not member.is_gone:
         return _with(roster, replace(member, due=True))
-    revived = replace(member, state="waiting", phase="wanted", due=False, foreground=False, slot=_free_slot(roster))
+    revived = replace(
+        member, state="waiting", phase="wanted", due=False, foreground=foreground, slot=_free_slot(roster)
+    )
     return _with(roster, revived)
 
 
 def depart(roster: Roster, name: str, state: State, *, may_return: bool) -> Roster:
     """One step with `wake`, so that mail which arrives just as its recipient ends is never stranded."""
     is_due = roster.members[name].due
-    roster = amend(roster, name, state=state, due=False, task=None)
+    roster = amend(roster, name, state=state, due=False, task=None, foreground=False, question=None)
     return wake(roster, name) if may_return and is_due else roster
 
 

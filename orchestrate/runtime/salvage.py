@@ -7,11 +7,28 @@ from orchestrate.text import one_line, safe_name
 from orchestrate.worktrees.worktree import Worktree
 
 
+def unlanded_branches(run: Run) -> str:
+    """Not below the run's branch: git cannot have both `a` and `a/b`."""
+    return f"{run.record.branch}-unlanded"
+
+
+def agents_branches(run: Run) -> str:
+    return f"orchestrate/{run.store.id}-agents"
+
+
 async def keep_unlanded_work(run: Run, worktree: Worktree, task: Task) -> str | None:
     """Returns the commit that now holds the worktree's changes, if it has any."""
-    commit = await worktree.snapshot(f"Unfinished: {one_line(task.subject)}\n") if worktree.base else None
+    commit = await worktree.snapshot(f"Unfinished: {one_line(task.subject)}\n") if worktree.exists else None
     if commit:
-        # Not below the run's branch: git cannot have both `a` and `a/b`.
-        branch = await run.repository.keep_as_branch(commit, f"{run.record.branch}-unlanded/{safe_name(task.id)}")
+        branch = await run.repository.keep_as_branch(commit, f"{unlanded_branches(run)}/{safe_name(task.id)}")
         await run.store.board.commit(claims.record_branch, task.id, branch)
     return commit
+
+
+async def drop_copy_of_work(run: Run, worktree: Worktree, task: Task) -> None:
+    """The task goes on, so the branch that its interruption left is not needed. One that holds anything more stays."""
+    repository = run.repository
+    if not (task.branch and worktree.exists) or repository.is_safe(tree := await worktree.current_tree()):
+        return
+    if await repository.is_copy(task.branch, tree) and await repository.checkout.delete_branch(task.branch):
+        await run.store.board.commit(claims.record_branch, task.id, None)

@@ -52,6 +52,7 @@ class StructuredOutput:
             run=self._take,
             access=touches_nothing,
             summary=lambda _: "",
+            replayable=True,
         )
         self.start_over()
 
@@ -62,7 +63,9 @@ class StructuredOutput:
     async def is_settled(self) -> bool:
         """Whether a valid result was given: by the tool or, as some models will, as plain JSON."""
         conversation = self._actor.agent.conversation
-        if self._is_given or not self._actor.agent.has_replied:
+        if self._is_given or (
+            not self._actor.agent.has_replied and self._actor.run.record.structured_output is not None
+        ):
             return True
         text = re.sub(r"\A```\w*\n|\n```\Z", "", conversation.last_words)
         try:

@@ -1,4 +1,4 @@
-"""Keeps every member of the roster running on a host, stops them on request, and clears up after each."""
+"""Keeps every member of the roster running on a host, restarts those that die, stops them on request, and clears up."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -12,8 +12,10 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import Mail, ShutdownRequest
 from orchestrate.runtime.aftermath import clear_up_after, set_aside
 from orchestrate.runtime.hosts import Host, TaskHost, host_for
-from orchestrate.runtime.roster import RUNTIME, Member, Roster
+from orchestrate.runtime.restarts import Deaths, describe_crash, is_crash
+from orchestrate.runtime.roster import RUNTIME, Member, Roster, amend
 from orchestrate.runtime.run import Run
+from orchestrate.text import one_line
 
 SHUTDOWN_SECONDS = 10.0
 
@@ -23,6 +25,14 @@ class _Life:
     # Shielded: when the run is cancelled, its agents are asked to stop before they are made to.
     scope: trio.CancelScope = field(default_factory=lambda: trio.CancelScope(shield=True))
     stopped_because: str | None = None
+    is_unwanted: trio.Event = field(default_factory=trio.Event)
+    has_started: bool = False
+    death: str | None = None
+    """How it died for the last time."""
+
+    def end_soon(self) -> None:
+        self.is_unwanted.set()
+        self.scope.deadline = min(self.scope.deadline, trio.current_time() + SHUTDOWN_SECONDS)
 
 
 @asynccontextmanager
@@ -66,7 +76,7 @@ class _Supervisor:
     async def close(self) -> None:
         self._closing.set()
         for life in self._lives.values():
-            life.scope.deadline = min(life.scope.deadline, trio.current_time() + SHUTDOWN_SECONDS)
+            life.end_soon()
         for name in list(self._lives):
             await self._store.post(RUNTIME, name, "shutdown", ShutdownRequest("The run is over."))
         for member in (await self._store.roster.read()).members.values():
@@ -93,40 +103,74 @@ class _Supervisor:
         member = (await self._store.roster.read()).members[name]
         if life := self._lives.get(name):
             life.stopped_because = life.stopped_because or reason
-            life.scope.deadline = min(life.scope.deadline, trio.current_time() + SHUTDOWN_SECONDS)
+            life.end_soon()
             await self._store.post(RUNTIME, name, "shutdown", ShutdownRequest(reason))
         elif not member.is_gone:
             self._start(member, stopped_because=reason)
 
     async def _see_out(self, member: Member, life: _Life) -> None:
-        name, last_output = member.name, ""
+        name = member.name
         with life.scope:
             await self._discard_stop_request(name)
             if not (life.stopped_because or self._closing.is_set()):
                 # A foreground child's parent does nothing meanwhile, so a process of its own would buy nothing.
-                last_output = await (TaskHost(self._run) if member.foreground else self._host).run(name)
+                await self._keep_alive(name, life, TaskHost(self._run) if member.foreground else self._host)
         with trio.CancelScope(shield=True):
-            await self._clear_up(name, life, last_output)
+            await self._clear_up(name, life)
             del self._lives[name]
             if not self._closing.is_set():  # Mail may have revived it meanwhile, or its place may be another's turn.
                 for waiting in self._startable(await self._store.roster.read()):
                     self._start(waiting)
 
-    async def _clear_up(self, name: str, life: _Life, last_output: str) -> None:
+    async def _keep_alive(self, name: str, life: _Life, host: Host) -> None:
+        """A restart is a start: the actor finds its conversation, claim, worktree and mail as it left them."""
+        deaths = Deaths()
+        while not life.is_unwanted.is_set():
+            try:
+                cause = f"Its process died. {await host.run(name)}".strip()
+            except Exception as error:
+                if not is_crash(error):
+                    raise
+                cause = describe_crash(self._run, name, error)
+            member = (await self._store.roster.read()).members[name]
+            life.has_started |= member.phase != "wanted"
+            if member.phase in ("leaving", "pausing") or life.is_unwanted.is_set():
+                return
+            held = (await self._store.board.read()).held_by(name)
+            if (pause := deaths.pause_after_another(held.id if held else None)) is None:
+                life.death = cause
+                return
+            await self._run.warn(f"{name} has died, and will be restarted. {one_line(cause, 400)}")
+            await race(partial(self._wait_until_needed, member, pause), life.is_unwanted.wait)
+            await self._store.roster.update(partial(amend, name=name, state="waiting", phase="wanted"))
+
+    async def _wait_until_needed(self, member: Member, pause: float) -> None:
+        """An idle teammate stays dead until there is something for it to do."""
+
+        async def mail_comes() -> None:
+            await self._store.mailbox.wait(member.name, lambda mail: mail.wakes_model)
+
+        async def task_comes() -> None:
+            await self._store.board.until(lambda state: any(map(member.may_take, state.ready())))
+
+        await trio.sleep(pause)
+        if member.state == "idle":
+            await race(mail_comes, task_comes)
+
+    async def _clear_up(self, name: str, life: _Life) -> None:
         roster = await self._store.roster.read()
         phase = roster.members[name].phase
-        if self._closing.is_set() and not life.stopped_because:
+        if (self._closing.is_set() or phase == "pausing") and not life.stopped_because:
             await set_aside(self._run, name)
             return
-        if phase == "wanted" and not life.stopped_because:  # Its replacement would fare no better.
+        if phase == "wanted" and life.death and not life.has_started:  # No other would fare better.
             self._closing.set()
             await set_aside(self._run, name)
-            raise OrchestrateError(f"{name} could not start on the {self._run.options.backend} backend. {last_output}")
+            raise OrchestrateError(f"{name} could not start on the {self._run.options.backend} backend. {life.death}")
         for child in roster.running_children(name):
             await self._stop(child.name, f"Its parent, {name}, has ended.")
         await race(partial(self._wait_for_verdict, name), self._closing.wait)
-        died = phase != "leaving" and not life.stopped_because
-        await clear_up_after(self._run, name, stopped_because=life.stopped_because, died=died)
+        await clear_up_after(self._run, name, stopped_because=life.stopped_because, death=life.death)
 
     async def _wait_for_verdict(self, name: str) -> None:
         """Work that is in the queue may still land. If it comes back instead, someone else has to take it."""

@@ -12,22 +12,22 @@ from orchestrate.runtime.driver import Verdict, connected
 from orchestrate.runtime.landing import land_submissions
 from orchestrate.runtime.leader import Input, lead
 from orchestrate.runtime.quiet import wait_until_quiet
-from orchestrate.runtime.roster import LEAD
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.staffing import keep_staffed
 from orchestrate.runtime.supervisor import supervising
 from orchestrate.runtime.validation import check_effort
-from orchestrate.tasks import planning
+from orchestrate.runtime.verdicts import out_of_turns, why_pending
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.text import listing, plural
 
 
-async def swarm(run: Run, tasks: Sequence[TaskSpec]) -> Verdict:
+async def swarm(run: Run) -> Verdict:
     has_lead, dry_run = run.record.prompt is not None, run.options.dry_run
     await preflight.open_branch(run, include_dirty=run.options.include_dirty)
     await preflight.check_instructions(run, run.repository.checkout.root)
-    await run.store.board.commit(planning.add, tasks, reviewer=LEAD if has_lead else None)
-    models = _models(run, tasks)
+    tasks = (await run.store.board.read()).tasks.values()
+    # Those that an agent added have no say: a model that it made up is its own mistake.
+    models = _models(run, [task for task in tasks if task.creator is None and task.status == "pending"])
     async with connected(run, models) if has_lead or not dry_run else nullcontext():
         if dry_run:
             return await _plan_only(run, has_lead)
@@ -64,11 +64,14 @@ def _lead_failure(end: TurnEnd | None) -> str | None:
 
 
 async def _judge(run: Run, end: TurnEnd | None) -> Verdict:
-    state = await run.store.board.read()
+    state, roster = await run.store.board.read(), await run.store.roster.read()
+    if paused := out_of_turns(end, state, roster):
+        return paused
     reasons = [failure] if (failure := _lead_failure(end)) else []
-    for status, words in (("failed", "failed"), ("pending", "could not start")):
-        if ids := [task.id for task in state.tasks.values() if task.status == status]:
-            reasons.append(f"{plural(len(ids), 'task')} {words}: {listing(ids)}.")
+    if failed := [task.id for task in state.tasks.values() if task.status == "failed"]:
+        reasons.append(f"{plural(len(failed), 'task')} failed: {listing(failed)}.")
+    if stuck := why_pending(state, roster):
+        reasons.append(stuck)
     if not reasons and not state.counts["completed"]:
         reasons.append("Every task was cancelled." if state.tasks else "The lead made no tasks.")
     if failure := (await run.store.record.read()).tolerated_failure:

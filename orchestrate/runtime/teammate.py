@@ -9,18 +9,18 @@ import trio
 
 from orchestrate.agents.briefing import ENGINEER_PROMPT
 from orchestrate.agents.definitions import Definition
-from orchestrate.agents.turn import TurnEnd
+from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import race
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import TaskFailed, TaskReturned, TaskStarted, TaskSubmitted
-from orchestrate.mailbox.mail import Idle
+from orchestrate.mailbox.mail import Idle, Notice
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.charter import Charter, Site
+from orchestrate.runtime.charter import Charter, Declaration, Site
 from orchestrate.runtime.commands import ProjectCommands
-from orchestrate.runtime.roster import Member
+from orchestrate.runtime.roster import RUNTIME, Member
 from orchestrate.runtime.run import Run
-from orchestrate.runtime.salvage import keep_unlanded_work
+from orchestrate.runtime.salvage import drop_copy_of_work, keep_unlanded_work
 from orchestrate.runtime.toolsets import tools_for
 from orchestrate.store.files import StoreError
 from orchestrate.tasks import claims, planning
@@ -30,10 +30,18 @@ from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import GitError
 from orchestrate.worktrees.screening import screen
 
+# Besides an attempt at a task (see `_mark`), a conversation's mark is one of these.
 _ABANDONED = "abandoned"
+_IDLE = "idle"
+_FREE = "free"
+"""Followed by a number: a turn with no task is under way, and the worktree may hold its changes."""
 
 
 class _TaskFailedError(OrchestrateError):
+    pass
+
+
+class _OutOfTurnsError(Exception):
     pass
 
 
@@ -41,16 +49,13 @@ class Teammate(Actor):
     def __init__(self, run: Run, member: Member, charter: Charter) -> None:
         self.worktree = run.worktree(Path(member.worktree).name if member.worktree else member.name)
         super().__init__(run, member, charter, Site(str(self.worktree.path), self.worktree.path.name))
-        self._declared: tuple[str, str] | None = None
+        self._declared: Declaration | None = None
         self._take_role(None)
         self._calls_without_task = self.max_turns  # Or two idle teammates could chat for ever.
 
     async def work(self) -> None:
-        if interrupted := (await self.store.board.read()).held_by(self.name):
-            await self._see_through(interrupted)
-        elif self.charter.prompt and self.agent.conversation.replies == 0:
-            await self._work_without_task()
-        while self._calls_without_task:
+        await self._pick_up()
+        while self._calls_without_task and not self.is_pausing:
             await self.rest("idle")
             await race(self.agent.wait_for_mail, self._wait_for_task)
             await self.resume()
@@ -69,11 +74,34 @@ class Teammate(Actor):
             return f"Task {task.id} is yours, and in progress."
         if status == "failed" and not reason.strip():
             raise ToolError("Give a reason, so that the lead or the user can act on it.")
-        self._declared = (status, reason)
+        self._declared = Declaration(_mark(self.task), status, reason)
+        await self.store.amend_charter(self.name, declared=self._declared)
         self.agent.wrap_up(replies=0 if status == "failed" else 1)
         if status == "failed":
             return f"Task {task.id} is given up."
         return f"Task {task.id} goes to the merge queue. Reply now with a short account of it, and no tool call."
+
+    async def _pick_up(self) -> None:
+        """Go on with whatever an earlier life of this teammate was doing."""
+        await self.worktree.recover()
+        state, mark = await self.store.board.read(), self.agent.conversation.mark
+        held, last = state.held_by(self.name), state.tasks.get(_task_of(mark))
+        if last and last.status != "completed" and not (held and _is_about(mark, held)):  # It was taken away.
+            await self._set_work_aside(last)
+            await self.agent.tell(prompts.task_is_over(last), _ABANDONED)
+        if held:
+            await drop_copy_of_work(self.run, self.worktree, held)
+            await self._see_through(held, await self._recall_declaration(held))
+        elif mark.startswith(_FREE) or (self.charter.prompt and not self.agent.conversation.has_begun):
+            await self._work_without_task()
+
+    async def _recall_declaration(self, task: Task) -> TurnEnd | None:
+        """Returns the end of a turn in which the task had already been given up."""
+        if (declared := self.charter.declared) and declared.attempt == _mark(task):
+            self._declared = declared
+            if declared.status == "failed":
+                return TurnEnd(Ending.COMPLETED)
+        return None
 
     async def _wait_for_task(self) -> None:
         await self.store.board.until(lambda state: any(map(self.member.may_take, state.ready())))
@@ -81,12 +109,15 @@ class Teammate(Actor):
     async def _work_without_task(self) -> None:
         """A turn on its first prompt or on mail. Whatever it changes becomes a task, and lands like any other."""
         await self.resume()
-        await self.worktree.reset(await self.run.repository.tip())
         conversation = self.agent.conversation
-        if conversation.has_begun and not (self.member.pooled and conversation.mark == _ABANDONED):
-            await self.agent.tell(prompts.BETWEEN_TASKS)
-        else:
-            await self._begin(self._take_role(None), self._model(None), prompts.joining_team(self.member, self.charter))
+        if not (conversation.mark.startswith(_FREE) and self.worktree.exists):
+            await self.worktree.reset(await self.run.repository.tip())
+            mark = f"{_FREE} {conversation.replies}"
+            if conversation.has_begun and not (self.member.pooled and conversation.mark == _ABANDONED):
+                await self.agent.tell(prompts.BETWEEN_TASKS, mark)
+            else:
+                welcome = prompts.joining_team(self.member, self.charter)
+                await self._begin(self._take_role(None), self._model(None), welcome, mark)
         if self.member.can_edit and (failure := await self._commands.set_up()):
             await self.tell_later(failure)
         self.agent.calls_left = self._calls_without_task
@@ -95,23 +126,30 @@ class Teammate(Actor):
             self._calls_without_task = self.agent.calls_left
         if self.task is None and await self.worktree.holds_unlanded_work():
             subject = self.charter.description or f"Changes by {self.name}"
-            spec = TaskSpec(subject=subject, assignee=self.name)
-            (task,) = await self.store.board.commit(planning.add, [spec], creator=self.name)
+            spec, origin = TaskSpec(subject=subject, assignee=self.name), f"{self.name}/{conversation.mark}"
+            (task,) = await self.store.board.commit(planning.add, [spec], creator=self.name, origin=origin)
             await self._claim_by_hand(task)
         if self.task:
             await self._see_through(self.task, end)
-        elif self.member.parent:
-            words = self.agent.conversation.last_words if end.succeeded else end.explanation
-            mail_id = f"idle/{self.name}/{self.agent.conversation.replies}"
-            await self.store.post(self.name, self.member.parent, mail_id, Idle(words))
+            return
+        if self.member.parent:
+            words = conversation.last_words if end.succeeded else end.explanation
+            await self.store.post(
+                self.name, self.member.parent, f"idle/{self.name}/{conversation.replies}", Idle(words)
+            )
+        await self.agent.tell("", _IDLE)
 
     async def _claim_by_hand(self, task: Task) -> None:
         if task.status == "pending" and not task.assignee and not self.member.may_take(task):
             raise ToolError(f"Task {task.id!r} is not for an agent with your role and tools.")
         (claimed,) = await self.store.board.commit(claims.claim, task.id, self.name)
         await self._hold(claimed)
+        await self._adopt(claimed)
+
+    async def _adopt(self, task: Task) -> None:
+        """What the worktree holds from a turn with no task becomes the start of this one."""
         await self.worktree.catch_up(await self.run.repository.tip())
-        await self.agent.tell("", _mark(claimed))
+        await self.agent.tell("", _mark(task))
 
     async def _hold(self, task: Task) -> None:
         if self.task is None:
@@ -132,11 +170,14 @@ class Teammate(Actor):
             await race(lambda: self._carry_out(task, ended), lose_claim)
         except StoreError:
             raise
+        except _OutOfTurnsError:
+            await self._pause(task)
+            return
         except OrchestrateError as error:
             await self.dismiss_background_work(f"The task of its parent, {self.name}, has ended.")
             with trio.CancelScope(shield=True):  # Half of this would leave work on a branch that no task names.
                 await self._abandon(task, error)
-        self.task, self.gate.task_commands = None, []
+        self.task, self._declared, self.gate.task_commands = None, None, []
 
     async def _carry_out(self, task: Task, ended: TurnEnd | None) -> None:
         """Each step follows from the board and the conversation's mark, so an interrupted task goes on where it was."""
@@ -149,12 +190,19 @@ class Teammate(Actor):
             if task.attempts >= self.run.options.attempts:
                 raise _TaskFailedError(f"It did not land in {plural(task.attempts, 'attempt')}. {task.feedback}")
             await self.resume()
-            mark = self.agent.conversation.mark
-            if not mark.startswith(_mark(task).rpartition("/")[0] + "/") or not self.worktree.exists:
-                await self._brief(task, role)
-            elif mark != _mark(task):
-                await self._ask_for_repair(task)
+            await self._bring_up_to_date(task, role)
             task, ended = await self._attempt(task, ended), None
+
+    async def _bring_up_to_date(self, task: Task, role: Definition | None) -> None:
+        self.task, mark = task, self.agent.conversation.mark
+        if self.worktree.exists and mark.startswith(_FREE):
+            await self._adopt(task)
+        elif not (self.worktree.exists and _is_about(mark, task)):
+            await self._brief(task, role)
+        else:  # A later sitting may have other options.
+            await self.agent.reconfigure(self._model(task), self.system_prompt(self._prompt(role)))
+            if mark != _mark(task):
+                await self._ask_for_repair(task)
 
     async def _brief(self, task: Task, role: Definition | None) -> None:
         await self.worktree.reset(await self.run.repository.tip())
@@ -173,7 +221,7 @@ class Teammate(Actor):
         conflicts: Sequence[str] = ()
         setup_failure = None
         with suppress(GitError):  # The feedback already says so, if git cannot read the worktree.
-            conflicts = await self.worktree.catch_up(await self.run.repository.tip())
+            conflicts = await self.worktree.catch_up(await self.run.repository.tip(), _mark(task))
             setup_failure = None if conflicts else await self._commands.set_up()
         request = prompts.repair_request(task, self.run.options.attempts, conflicts, setup_failure)
         await self.agent.tell(well_formed(request), _mark(task))
@@ -206,14 +254,17 @@ class Teammate(Actor):
                 raise _TaskFailedError(f"{self.name} changed nothing. {self._last_words_and_denials()}")
 
     async def _turns(self) -> TurnEnd:
-        self._declared = None
+        if self._declared and self._declared.attempt != self.agent.conversation.mark:
+            self._declared = None
         return await self.turns_until_settled()
 
     def _judge_turn(self, end: TurnEnd) -> bool:
         """Returns whether the model itself declared the task completed."""
-        status, reason = self._declared or (None, "")
-        if status == "failed":
-            raise _TaskFailedError(reason)
+        status = self._declared.status if self._declared else None
+        if self._declared and status == "failed":
+            raise _TaskFailedError(self._declared.reason)
+        if not status and self.is_out_of_turns(end):
+            raise _OutOfTurnsError
         if not status and not end.succeeded:
             raise _TaskFailedError(f"{end.explanation} {self._last_words_and_denials()}".strip())
         return status == "completed"
@@ -226,7 +277,8 @@ class Teammate(Actor):
             return None, [f"Your worktree could not be committed. {error}"]
 
     async def _submit(self, task: Task, commit: str) -> Task:
-        result = "\n\n".join(filter(None, [self._declared and self._declared[1], self.agent.conversation.last_words]))
+        reason = self._declared.reason if self._declared else None
+        result = "\n\n".join(filter(None, [reason, self.agent.conversation.last_words]))
         await self.run.emit(TaskSubmitted(task.id, task.attempts + 1))
         (submitted,) = await self.store.board.commit(claims.submit, task, commit, result or None)
         return submitted
@@ -242,20 +294,35 @@ class Teammate(Actor):
 
     async def _abandon(self, task: Task, error: OrchestrateError) -> None:
         """The work is made safe first: once the task has failed, the run is free to end."""
+        await self._set_work_aside(task)
+        reason = well_formed(str(error))
+        with suppress(claims.ClaimLostError):
+            await self.store.board.commit(claims.fail, task, reason)
+            await self.run.emit(TaskFailed(task.id, reason))
+        if self.agent.conversation.has_begun:  # Or the next mail would set it going on the same work again.
+            await self.agent.tell(prompts.task_is_over(task), _ABANDONED)
+
+    async def _pause(self, task: Task) -> None:
+        """The claim, the conversation and the worktree all wait for a later sitting."""
+        await self.dismiss_background_work(f"Its parent, {self.name}, has used up its model calls.")
+        with suppress(GitError):
+            await keep_unlanded_work(self.run, self.worktree, task)
+        if leader := next((each for each in (await self.store.roster.read()).members.values() if each.is_leader), None):
+            mail_id = f"paused/{self.name}/{self.agent.conversation.replies}"
+            await self.store.post(RUNTIME, leader.name, mail_id, Notice(prompts.task_is_paused(task, self.max_turns)))
+        await self.run.warn(f"Task {task.id} is paused after {plural(self.max_turns, 'model call')} (--max-turns).")
+        self.is_pausing = True
+
+    async def _set_work_aside(self, task: Task) -> None:
         await self.agent.give_up_open_calls()
         await self.close_turn(cut_short=True)
-        reason = well_formed(str(error))
         with suppress(OrchestrateError):
             if commit := await keep_unlanded_work(self.run, self.worktree, task):
                 await self.run.repository.mark_safe(commit)
         if self.worktree.path.is_symlink() or await self.worktree.holds_unlanded_work():
             await self.run.warn(f"Not all of the work on task {task.id} is on a branch. See {self.worktree.path}")
             self._take_new_worktree()
-        with suppress(claims.ClaimLostError):
-            await self.store.board.commit(claims.fail, task, reason)
-            await self.run.emit(TaskFailed(task.id, reason))
-        if self.agent.conversation.has_begun:  # Or the next mail would set it going on the same work again.
-            await self.agent.tell(prompts.task_is_over(task), _ABANDONED)
+            await self.update_roster()
 
     def _take_new_worktree(self) -> None:
         names = (f"{self.name}+{number}" for number in count(2))
@@ -297,3 +364,12 @@ class Teammate(Actor):
 def _mark(task: Task) -> str:
     """Says how far a conversation has been told about a task: which claim on it, and which attempt."""
     return f"{task.id}/{task.fence}/{task.attempts}"
+
+
+def _task_of(mark: str) -> str:
+    return mark.rsplit("/", 2)[0] if "/" in mark else ""
+
+
+def _is_about(mark: str, task: Task) -> bool:
+    """Whether the mark is of this claim on the task, at any attempt."""
+    return mark.rpartition("/")[0] == _mark(task).rpartition("/")[0]

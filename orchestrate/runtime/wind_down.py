@@ -7,6 +7,7 @@ from orchestrate.runtime.private_work import put_on_branch, shelve
 from orchestrate.runtime.roster import MAIN
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import keep_unlanded_work
+from orchestrate.tasks.state import BoardState
 from orchestrate.worktrees.deleted_tests import deleted_tests
 
 
@@ -24,6 +25,15 @@ async def wind_down(run: Run) -> None:
             )
         await run.amend(tip=tip)
     state = await run.store.board.read()
+    await _put_work_on_branches(run, state)
+    # A task that is under way goes on in its worktree if the run is resumed.
+    if not any(task.owner != MAIN for task in state.held.values()):
+        await remove_finished_worktrees(run.store, repository)
+    if run.record.base and run.record.tip:
+        await run.amend(deleted_tests=tuple(await deleted_tests(repository.git, run.record.base, run.record.tip)))
+
+
+async def _put_work_on_branches(run: Run, state: BoardState) -> None:
     for member in (await run.store.roster.read()).members.values():
         try:
             if member.name == MAIN:
@@ -34,6 +44,3 @@ async def wind_down(run: Run) -> None:
                 await keep_unlanded_work(run, run.worktree(member.worktree), task)
         except OrchestrateError as error:
             await run.warn(f"The work of {member.name} could not be put on a branch ({error}). See {member.worktree}")
-    await remove_finished_worktrees(run.store, repository)
-    if run.record.base and run.record.tip:
-        await run.amend(deleted_tests=tuple(await deleted_tests(repository.git, run.record.base, run.record.tip)))

@@ -85,7 +85,7 @@ def fail(state: BoardState, claimed: Task, error: str) -> Change:
     return Change((replace(_still_held(state, claimed, "in_progress"), status="failed", error=error),))
 
 
-def record_branch(state: BoardState, task_id: str, branch: str) -> Change:
+def record_branch(state: BoardState, task_id: str, branch: str | None) -> Change:
     """Say where unlanded work is kept. This needs no claim: it is how work that lost its claim is found again."""
     return Change((replace(state.get(task_id), branch=branch),))
 

@@ -85,6 +85,13 @@ class Checkout:
     async def has_branch(self, branch: str) -> bool:
         return await self.git.resolve(_ref(branch)) is not None
 
+    async def delete_branch(self, branch: str) -> bool:
+        """Returns False if the user has it checked out."""
+        if await self.git.text("for-each-ref", "--format=%(worktreepath)", _ref(branch)):
+            return False
+        await self.git.run("update-ref", "-d", _ref(branch))
+        return True
+
     async def keeps(self, commit: str) -> bool:
         """Whether some ref here reaches `commit`, so that git will not prune it."""
         if not await self.git.resolve(f"{commit}^{{commit}}"):

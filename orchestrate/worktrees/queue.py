@@ -78,7 +78,7 @@ class MergeQueue:
         if passing:
             await self.repository.advance(tip, passing[-1].top)
             self.tolerated_failure = verdict.tolerated
-            outcomes += [self._landed(layer, verdict) for layer in passing]
+            outcomes += [self._landed(layer) for layer in passing]
         if failure:
             outcomes.append(Returned(layers[len(passing)].submission.task_id, failure))
         return outcomes
@@ -92,6 +92,10 @@ class MergeQueue:
         return {
             task.removesuffix("\n"): commit for commit, (_, found, task) in zip(log[::2], endings, strict=True) if found
         }
+
+    def verifies(self, landed: Submission) -> bool:
+        """Whether a submission of the latest landing counts as verified."""
+        return not self.tolerated_failure if self.verify else bool(landed.verify)
 
     async def _stack(self, tip: str, waiting: Sequence[Submission]) -> tuple[list[_Layer], list[Outcome]]:
         if self.worktree.base != tip or not self.worktree.exists:
@@ -157,9 +161,8 @@ class MergeQueue:
             await self.worktree.reset(commit)
         return await self.worktree.set_up(self.install)
 
-    def _landed(self, layer: _Layer, verdict: _Verdict) -> Landed:
-        verified = not verdict.tolerated if self.verify else bool(layer.submission.verify)
-        return Landed(layer.submission.task_id, None if layer.is_empty else layer.top, verified)
+    def _landed(self, layer: _Layer) -> Landed:
+        return Landed(layer.submission.task_id, None if layer.is_empty else layer.top, self.verifies(layer.submission))
 
     def _message(self, submission: Submission) -> str:
         return f"{submission.message.strip()}{self._trailers_start}{submission.task_id}\n"

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -10,11 +11,14 @@ from typing import Self
 import trio
 
 from orchestrate.errors import OrchestrateError, UsageError
-from orchestrate.store.files import write_atomically
+from orchestrate.store.files import remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.worktrees.borrowing import init_borrowing
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git, GitError, Merge, commit_tree, merge_into_files, nul_separated
+
+MEMORY_FILE = "orchestrate.json"
+"""In a worktree's git directory. The worktree counts as made once this is there."""
 
 # Outside refs/heads, so that no worktree can check it out and move it by committing.
 _TIP = "refs/orchestrate/tip"
@@ -96,11 +100,34 @@ class Repository:
     async def keep_as_branch(self, commit: str, name: str) -> str:
         """Publish unlanded work as `name`, numbered if that is taken. Earlier work is never replaced."""
         branch, number = name, 1
+        tree = await self.tree_of(commit)
         while await self.checkout.has_branch(branch):
+            if await self.is_copy(branch, tree):
+                return branch
             number += 1
             branch = f"{name}-{number}"
         await self.publish(commit, branch)
         return branch
+
+    async def is_copy(self, branch: str, tree: str) -> bool:
+        """Whether a branch that `keep_as_branch` made holds just this tree."""
+        return await self.checkout.git.resolve(f"refs/heads/{branch}^{{tree}}") == tree
+
+    async def clear_debris(self, branches: Iterable[str]) -> None:
+        """Remove what killed git commands left: here, and on our own `branches`. None may be running."""
+
+        def clear() -> None:
+            for administration in self.path.glob("worktrees/*"):
+                if not (administration / MEMORY_FILE).exists():  # Half made, which would break its siblings.
+                    remove_tree(administration, within=self.path)
+            heads = self.checkout.common_dir / "refs" / "heads"
+            locks = [lock for lock in self.path.rglob("*.lock") if not lock.name.startswith("orchestrate-")]
+            for branch in branches:
+                locks += [heads / f"{branch}.lock", *(heads / branch).rglob("*.lock")]
+            for lock in filter(Path.is_file, locks):
+                lock.unlink()
+
+        await trio.to_thread.run_sync(clear)
 
     async def _allow_worktree_settings(self) -> None:
         """Each worktree has its own excludes, and `core.bare` must not reach them."""

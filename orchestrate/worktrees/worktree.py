@@ -19,7 +19,7 @@ from orchestrate.worktrees import manifests
 from orchestrate.worktrees.git import Git, Merge, changes, commit_tree, merge_into_files, merge_trees, nul_separated
 from orchestrate.worktrees.include import copy_files, included_files
 from orchestrate.worktrees.leftovers import Leftovers, ignore_rules
-from orchestrate.worktrees.repository import Repository
+from orchestrate.worktrees.repository import MEMORY_FILE, Repository
 from orchestrate.worktrees.submodules import Submodules
 
 Install = Callable[[], Awaitable[str | None]]
@@ -30,6 +30,18 @@ _GIT_STATE = (
     *("index.lock", "HEAD.lock", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG", "BISECT_START"),
     *("rebase-merge", "rebase-apply", "sequencer", "info/sparse-checkout"),
 )
+
+
+class _Move(msgspec.Struct, frozen=True):
+    """A change of the files, written down before it starts so that it can be finished after a crash."""
+
+    base: str
+    files: str
+    """A commit or a tree."""
+    work: str | None = None
+    """The agent's changes as they were, if they are being carried over. Otherwise all that is there goes."""
+    conflicts: tuple[str, ...] = ()
+    occasion: str | None = None
 
 
 class _Memory(msgspec.Struct, frozen=True):
@@ -43,6 +55,10 @@ class _Memory(msgspec.Struct, frozen=True):
     """The fingerprint of the dependency files with which set-up last succeeded."""
     installation_lasts: bool = True
     """False if set-up relied on more than its leftovers, so that it has to run again once the files move."""
+    moving: _Move | None = None
+    last_move: _Move | None = None
+    installing: tuple[str, frozenset[str]] | None = None
+    """While set-up runs: the tree and the ignored files that were there before it."""
 
 
 class Worktree:
@@ -53,12 +69,12 @@ class Worktree:
         self._index = self._git_dir / "orchestrate.index"
         # Children copy their parent's files while it works.
         self._index_lock = Mutex(repository.path / f"orchestrate-{self._git_dir.name}.index-lock")
-        self._memory_file = self._git_dir / "orchestrate.json"
+        self._memory_file = self._git_dir / MEMORY_FILE
         self._memory = self._recall()
 
     @property
     def base(self) -> str:
-        return self._memory.base
+        return (self._memory.moving or self._memory).base
 
     @property
     def conflicted(self) -> frozenset[str]:
@@ -87,13 +103,19 @@ class Worktree:
 
         Ignored files go too, unless set-up made them: a stale build product could make a broken tree pass.
         """
-        if is_new := not self.exists:
-            await self._create(commit)
-        await self._check_out(commit, base=commit, conflicted=frozenset())
-        await self._memory.leftovers.remove_all_else(self.git)
-        if is_new or not await self._memory.leftovers.are_intact(self.path):
-            await self._copy_included_files()
-        return await self.submodules.fill()
+        return await self._move(_Move(commit, commit))
+
+    async def recover(self) -> None:
+        """Finish what a crash cut off. Only for the worktree's owner, before it does anything else there."""
+        if not self.exists:
+            return
+        async with self._index_lock.held():
+            for lock in self._git_dir.glob("*.lock"):
+                lock.unlink()
+        if self._memory.moving:
+            await self._move(self._memory.moving)
+        if self._memory.installing:
+            await self._note_what_setup_left(*self._memory.installing)
 
     async def has_stale_setup(self) -> bool:
         """Whether a freshly reset worktree holds what was installed for other dependency files."""
@@ -105,8 +127,8 @@ class Worktree:
         wanted = await self._fingerprint(tree)
         if wanted == self._memory.installed_for and await self._memory.leftovers.are_intact(self.path):
             return None
-        await self._remember(installed_for=None)
         strays = (await Leftovers.scan(self.git)).paths - self._memory.leftovers.paths
+        await self._remember(installed_for=None, installing=(tree, strays))
         try:
             failure = await install()
         finally:
@@ -118,8 +140,7 @@ class Worktree:
 
     async def restore(self, base: str, snapshot: str) -> None:
         """Put a snapshot's changes back, uncommitted."""
-        await self.reset(base)
-        await self._check_out(await self._repository.tree_of(snapshot), base=base, conflicted=frozenset())
+        await self._move(_Move(base, await self._repository.tree_of(snapshot)))
 
     async def current_tree(self) -> str:
         """The files as they are, whatever the agent has staged, committed or checked out."""
@@ -142,17 +163,19 @@ class Worktree:
             return None
         return await commit_tree(self._repository.git, tree, message, self.base)
 
-    async def catch_up(self, tip: str) -> Sequence[str]:
+    async def catch_up(self, tip: str, occasion: str | None = None) -> Sequence[str]:
         """Put the agent's changes on top of `tip`, still uncommitted. Returns the paths that conflict.
 
         `ORIG_HEAD` then names the work as it was. Where a binary file conflicts, the agent's version is only there.
+        A second call for the same `occasion`, as after a crash, moves nothing and gives the same answer.
         """
+        if occasion and (last := self._memory.last_move) and last.occasion == occasion:
+            return last.conflicts
         if tip == self.base:
             return ()
         work = await self.snapshot("Work in progress") or self.base
         merge = await merge_trees(self.git, tip, work)
-        await self._check_out(merge.tree, base=tip, conflicted=self.conflicted.union(merge.conflicts))
-        await self.git.run("update-ref", "ORIG_HEAD", work)
+        await self._move(_Move(tip, merge.tree, work, merge.conflicts, occasion))
         return merge.conflicts
 
     async def ignored(self, paths: Iterable[Path]) -> list[str]:
@@ -184,12 +207,44 @@ class Worktree:
 
     async def remove(self) -> None:
         run_folder = self._repository.path.parent
-        await trio.to_thread.run_sync(lambda: remove_tree(self.path, within=run_folder))
+        await trio.to_thread.run_sync(self._remove_files, run_folder)
         async with self._repository.worktree_lock.held():
             await trio.to_thread.run_sync(lambda: remove_tree(self._git_dir, within=run_folder))
         self._memory = _Memory()
 
+    def _remove_files(self, run_folder: Path) -> None:
+        """They leave in one step, or a crash would make the half that has gone look like the agent's deletions."""
+        trash = run_folder / "tmp" / f".removed-{self._git_dir.name}"
+        remove_tree(trash, within=run_folder)
+        if self.path.is_dir() and self.path.resolve() == self.path:
+            trash.parent.mkdir(exist_ok=True)
+            self.path.rename(trash)
+        for path in (trash, self.path):
+            remove_tree(path, within=run_folder)
+
+    async def _move(self, move: _Move) -> list[Path]:
+        was_cut_off, is_new, empty_submodules = self._memory.moving is not None, not self.exists, []
+        if is_new:
+            await self._create(move.base)
+        with trio.CancelScope(shield=True):  # Only a crash needs `recover`.
+            await self._remember(moving=move)
+            if move.work is None:
+                await self._check_out(move.base, move.base)
+                await self._memory.leftovers.remove_all_else(self.git)
+                if is_new or was_cut_off or not await self._memory.leftovers.are_intact(self.path):
+                    await self._copy_included_files()
+                empty_submodules = await self.submodules.fill()
+            else:
+                await self.git.run("update-ref", "ORIG_HEAD", move.work)
+            if move.work or move.files != move.base:
+                await self._check_out(move.files, move.base)
+            conflicted = self.conflicted.union(move.conflicts) if move.work else frozenset()
+            await self._remember(moving=None, last_move=move, installing=None, base=move.base, conflicted=conflicted)
+        return empty_submodules
+
     async def _stage_files(self) -> str:
+        if self._memory.moving:
+            return await self._repository.tree_of(self._memory.moving.files)
         git, leftovers = self.git, self._memory.leftovers
         await git.run("read-tree", "--reset", self.base)
         await git.run("add", "--all")
@@ -210,25 +265,22 @@ class Worktree:
                 await git.run("worktree", "move", "--force", "--force", folder, self.path)
         await self.git.run("config", "--worktree", "core.excludesFile", self._git_dir / "installations")
 
-    async def _check_out(self, files: str, *, base: str, conflicted: frozenset[str]) -> None:
+    async def _check_out(self, files: str, base: str) -> None:
         """Give the agent these files, with HEAD and its index at `base` and no git command half done."""
         git, memory = self.git, self._memory
-        with trio.CancelScope(shield=True):  # The files and the base must move together.
-            await trio.to_thread.run_sync(self._repair_git_directory)
-            if files == base:
-                await git.run("checkout", "--quiet", "--force", "--detach", base)
-            else:
-                await git.run("read-tree", "--reset", "-u", files)
-                await git.run("update-ref", "--no-deref", "HEAD", base)
-                await git.run("read-tree", "--reset", base)
-            # With its time stamp, by which git knows which files it cannot trust to be unchanged.
-            await trio.to_thread.run_sync(shutil.copy2, self._index, self._git_dir / "index")
-            await self._remember(
-                base=base,
-                conflicted=conflicted,
-                leftovers=memory.leftovers.after_checkout(),
-                installed_for=memory.installed_for if memory.installation_lasts else None,
-            )
+        await trio.to_thread.run_sync(self._repair_git_directory)
+        if files == base:
+            await git.run("checkout", "--quiet", "--force", "--detach", base)
+        else:
+            await git.run("read-tree", "--reset", "-u", files)
+            await git.run("update-ref", "--no-deref", "HEAD", base)
+            await git.run("read-tree", "--reset", base)
+        # With its time stamp, by which git knows which files it cannot trust to be unchanged.
+        await trio.to_thread.run_sync(shutil.copy2, self._index, self._git_dir / "index")
+        await self._remember(
+            leftovers=memory.leftovers.after_checkout(),
+            installed_for=memory.installed_for if memory.installation_lasts else None,
+        )
 
     def _repair_git_directory(self) -> None:
         for name in (*_GIT_STATE, "index"):
@@ -258,7 +310,9 @@ class Worktree:
         left = [change for change in await changes(git, before) if change.path not in not_from_setup]
         await git.run("read-tree", "--reset", self.base)
         rewrote_sources = any(change.status != "A" and not manifests.is_manifest(change.path) for change in left)
-        await self._remember(leftovers=found.with_contents(left), installation_lasts=not (strays or rewrote_sources))
+        await self._remember(
+            leftovers=found.with_contents(left), installation_lasts=not (strays or rewrote_sources), installing=None
+        )
         await self.submodules.ignore_untracked()
 
     def _recall(self) -> _Memory:

@@ -127,7 +127,10 @@ def test_a_failed_task_keeps_its_branch_and_blocks_only_its_dependents(user):
     assert "looked" in bad["error"]
     assert user.show(bad["branch"], "bad.txt") == "x"
     assert user.landed(ran) == {"README.md", "other.txt"}
-    assert ran.json["reason"] == "1 task failed: bad. 1 task could not start: after."
+    assert (
+        ran.json["reason"]
+        == "1 task failed: bad. 1 task could not start: after. Task after waits for bad, which has failed."
+    )
 
 
 def test_two_tasks_that_change_one_line_conflict_and_the_second_is_repaired(user):
@@ -241,7 +244,6 @@ def test_a_teammate_can_give_up_and_its_work_is_kept(user):
 @pytest.mark.parametrize(
     ("reply", "flags", "explanation"),
     [
-        (call("TaskList"), ["--max-turns", 3], "--max-turns"),
         (read("missing.txt"), [], "stuck"),
         (Reply("No.", stop_reason="refusal"), [], "refused"),
         (Failure(400, "prompt is too long: 2 tokens > 1 maximum"), [], "context window"),

@@ -4,14 +4,17 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+import trio
 
 from orchestrate.cli.app import main
+from orchestrate.runtime.home import Home
 from tests.support.repos import files_on, git
 from tests.support.scripts import PATIENCE, agent_of, task_of
 
@@ -88,6 +91,18 @@ class User:
         command = [sys.executable, "-m", "orchestrate", *map(str, arguments)]
         self._processes.append(subprocess.Popen(command, cwd=self.cwd, **streams | popen))
         return self._processes[-1]
+
+    @contextmanager
+    def stopping(self, signal):
+        """Ask the latest run to stop, from another thread, as soon as `signal` is set."""
+
+        async def request_stop():
+            await (await Home(self.home).find(None, self.cwd)).request_stop("user", "Enough.")
+
+        thread = threading.Thread(target=lambda: signal.wait(PATIENCE) and trio.run(request_stop))
+        thread.start()
+        yield
+        thread.join()
 
     def end_processes(self):
         for process in self._processes:

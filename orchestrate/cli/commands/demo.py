@@ -16,8 +16,7 @@ import orchestrate
 from orchestrate.cli.attend import Attendant
 from orchestrate.cli.commands.swarm import attend_swarm
 from orchestrate.cli.flags import reports
-from orchestrate.cli.reports import run_report
-from orchestrate.cli.terminal import Format, plain, show, show_json
+from orchestrate.cli.terminal import Format, plain, show
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git
 
@@ -52,11 +51,10 @@ def demo(*, output: Format) -> None:
         options = {"agents": 3, "verify": f"{shlex.quote(python.name)} -m unittest", "allow": ("Bash",)}
         with ScriptedServer(scripted["script"]) as server:
             attendant = Attendant(project, {**os.environ, **server.environment, "PATH": path})
-            code, result = await attend_swarm(attendant, scripted["GOAL"], None, options, output)
+            async with attendant.launcher.swarm(scripted["GOAL"], None, options) as launch:
+                code = await attend_swarm(attendant, launch, output)
         if output is Format.TEXT:
-            show("", *run_report(result), _CLOSING.format(project=shlex.quote(str(project))))
-        else:
-            show_json(result)
+            show(_CLOSING.format(project=shlex.quote(str(project))))
         return code
 
     raise typer.Exit(trio.run(main))

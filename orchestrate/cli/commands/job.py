@@ -38,6 +38,7 @@ def exec_(
         str | None,
         typer.Option(metavar="RUN", help="Go on with a job; alone, with the latest. With no prompt, read its mail."),
     ] = None,
+    fork: Annotated[bool, typer.Option("--fork", help="Start a new job from that job's conversation.")] = False,
     json_schema: Annotated[
         str | None, typer.Option(metavar="SCHEMA", help="JSON or a file. The result will fit it.")
     ] = None,
@@ -63,12 +64,17 @@ def exec_(
         attendant = Attendant(Path.cwd())
         lines = StreamInput() if input_format == "stream-json" else None
         closed = lines.closed if lines else None
-        if resume is not None:
-            job = attendant.launcher.resumed_job(None if resume == LATEST else resume, text, chosen, closed)
+        earlier = None if resume == LATEST else resume
+        if fork:
+            job = attendant.launcher.forked_job(
+                earlier, text or (await lines.first_prompt() if lines else None), chosen, closed
+            )
+        elif resume is not None:
+            job = attendant.launcher.resumed_job(earlier, text, chosen, closed)
         else:
             job = attendant.launcher.job(text or (await lines.first_prompt() if lines else None), chosen, closed)
         async with job as launch:
-            return await _attend(attendant, launch, lines, output)
+            return await attend_job(attendant, launch, output, lines)
 
     raise typer.Exit(trio.run(main))
 
@@ -82,7 +88,7 @@ def with_bare_resume_filled_in(arguments: list[str]) -> list[str]:
     return arguments if names_run else [*arguments[:after], LATEST, *arguments[after:]]
 
 
-async def _attend(attendant: Attendant, launch: Launch, lines: StreamInput | None, output: Format) -> int:
+async def attend_job(attendant: Attendant, launch: Launch, output: Format, lines: StreamInput | None = None) -> int:
     store, observer = launch.store, Observer(launch.store)
     record = await store.record.read()
     result_is_last_line = False
@@ -104,18 +110,20 @@ async def _attend(attendant: Attendant, launch: Launch, lines: StreamInput | Non
         code = await attendant.see_through(launch)
     result = await observer.exec_result()
     if output is Format.TEXT:
-        _show_result(result, has_schema=record.options.json_schema is not None)
+        _show_result(result, has_schema=record.options.json_schema is not None, is_stopped=code not in (0, 1))
     elif code or not result_is_last_line:
         show_json(result)
     return code
 
 
-def _show_result(result: ExecResult, *, has_schema: bool) -> None:
+def _show_result(result: ExecResult, *, has_schema: bool, is_stopped: bool) -> None:
     if has_schema and not result.is_error:
         show_json(result.structured_output)
     elif result.result:
         show(result.result)
     notes = [plain(error, "red") for error in result.errors]
+    if is_stopped:
+        notes.append(plain(f"To go on: orchestrate resume {result.run_id}"))
     if result.branch:
         notes.append(plain(f"What landed is on {result.branch}. To merge it: orchestrate apply {result.run_id}"))
     notes += [plain(f"Unmerged work of {name} is on {branch}", "yellow") for name, branch in result.unmerged.items()]

@@ -57,9 +57,7 @@ def stop(
 
 
 def how_to_go_on(record: RunRecord) -> str:
-    if record.kind == "exec":
-        return f"To go on with it: orchestrate exec --resume {record.id}"
-    return "A swarm cannot be resumed yet, so nothing will take it up."
+    return f"To go on with it: orchestrate resume {record.id}"
 
 
 def _describe(outcome: steering.Stopped, record: RunRecord) -> str:
@@ -69,5 +67,4 @@ def _describe(outcome: steering.Stopped, record: RunRecord) -> str:
         return f"{outcome.agent} {'has' if outcome.stopped else 'had already'} stopped."
     if outcome.state != "stopped":
         return f"Run {record.id} {outcome.state} before it could be stopped."
-    following = how_to_go_on(record) if record.kind == "exec" else f"To see its work: orchestrate status {record.id}"
-    return f"Run {record.id} has stopped. {following}"
+    return f"Run {record.id} has stopped. {how_to_go_on(record)}"

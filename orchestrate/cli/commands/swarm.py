@@ -12,8 +12,8 @@ from orchestrate.cli.flags import SWARM_FLAGS, reports, takes_options
 from orchestrate.cli.reports import plan_report, run_report
 from orchestrate.cli.terminal import Format, show, show_json
 from orchestrate.events import Event
-from orchestrate.runtime.launch import Chosen
-from orchestrate.runtime.results import Observer, RunResult
+from orchestrate.runtime.launch import Chosen, Launch
+from orchestrate.runtime.results import Observer
 from orchestrate.store.following import following
 from orchestrate.text import well_formed
 
@@ -35,23 +35,24 @@ def run(
     """
 
     async def main() -> int:
-        code, result = await attend_swarm(Attendant(Path.cwd()), goal and well_formed(goal), plan, options, output)
-        if output is not Format.TEXT:
-            show_json(result)
-        else:
-            show(*(plan_report(result) if options.get("dry_run") and code == 0 else run_report(result)))
-        return code
+        attendant = Attendant(Path.cwd())
+        async with attendant.launcher.swarm(goal and well_formed(goal), plan, options) as launch:
+            return await attend_swarm(attendant, launch, output)
 
     raise typer.Exit(trio.run(main))
 
 
-async def attend_swarm(
-    attendant: Attendant, goal: str | None, plan: Path | None, options: Chosen, output: Format
-) -> tuple[int, RunResult]:
+async def attend_swarm(attendant: Attendant, launch: Launch, output: Format) -> int:
     async def stream(event: Event) -> None:
         show_json(event)
 
-    async with attendant.launcher.swarm(goal, plan, options) as launch:
-        async with following(launch.store.events, stream) if output is Format.STREAM_JSON else nullcontext():
-            code = await attendant.see_through(launch)
-        return code, await Observer(launch.store).run_result()
+    store = launch.store
+    _, earlier = await store.events.read() if launch.is_resumed else ((), 0)
+    async with following(store.events, stream, earlier) if output is Format.STREAM_JSON else nullcontext():
+        code = await attendant.see_through(launch)
+    result, is_dry_run = await Observer(store).run_result(), (await store.record.read()).options.dry_run
+    if output is not Format.TEXT:
+        show_json(result)
+    else:
+        show(*(plan_report(result) if is_dry_run and code == 0 else run_report(result)))
+    return code

@@ -95,6 +95,13 @@ def task_is_over(task: Task) -> str:
     return notice(f"Task {task.id} has failed or was called off, and its work is set aside. Do no more of it.")
 
 
+def task_is_paused(task: Task, calls: int) -> str:
+    return (
+        f"Task {task.id} ({task.subject}) has used up its {calls} model calls and is paused, with its work kept. "
+        "The user can resume it when the run has ended. If it is simply too big, cancel it and add smaller tasks."
+    )
+
+
 def agent_types(run: Run) -> str:
     lines = [f"- {each.name}: {one_line(each.description, 400)}" for each in run.definitions.values()]
     return reminder("\n".join(["The Agent tool knows these values of subagent_type:", *lines]))

@@ -7,7 +7,7 @@ from orchestrate.concurrency import race
 from orchestrate.mailbox.inbox import MailRefusedError
 from orchestrate.mailbox.mail import Message
 from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.roster import Roster
+from orchestrate.runtime.roster import OpenQuestion, Roster
 from orchestrate.text import listing, one_line, packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 
@@ -24,18 +24,28 @@ async def send_message(actor: Actor, arguments: SendArguments, call: Call) -> st
     recipients = _recipients(roster, actor.name, arguments.to)
     if arguments.wait:
         _check_may_wait(roster, actor.name, recipients)
+        await actor.update_roster(question=OpenQuestion(call.id, tuple(recipients)))
+    try:
+        sent = await _deliver(actor, arguments, call, recipients)
+        result = f"{sent} {await _wait_for_answer(actor, recipients)}" if arguments.wait else sent
+    except ToolError:
+        await actor.update_roster(question=None)
+        raise
+    await actor.update_roster(question=None)
+    return result
+
+
+async def _deliver(actor: Actor, arguments: SendArguments, call: Call, recipients: list[str]) -> str:
     body = Message(arguments.message, arguments.summary, awaits_reply=arguments.wait)
     refusals = []
     for recipient in recipients:
         try:
             await actor.store.deliver(actor.name, recipient, call.id, body)
-            actor.agent.owes_reply.pop(recipient, None)
         except MailRefusedError as error:
             refusals.append(f"Not sent to {recipient}: {error}")
     if refusals:
         raise ToolError("\n".join(refusals) + ("\nThe others got it." if len(refusals) < len(recipients) else ""))
-    sent = f"Sent to {listing(recipients)}."
-    return f"{sent} {await _wait_for_answer(actor, recipients)}" if arguments.wait else sent
+    return f"Sent to {listing(recipients)}."
 
 
 async def _wait_for_answer(actor: Actor, recipients: list[str]) -> str:

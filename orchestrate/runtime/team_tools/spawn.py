@@ -14,7 +14,7 @@ from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Charter
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.private_work import is_view, put_on_branch
-from orchestrate.runtime.roster import RESERVED_NAMES, Kind, Member, Roster, amend, join, wake
+from orchestrate.runtime.roster import RESERVED_NAMES, Kind, Member, Roster, join, wake
 from orchestrate.runtime.team_tools.merge import merge_unasked
 from orchestrate.text import packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
@@ -107,7 +107,8 @@ async def _enrol(actor: Actor, wanted: Member, charter: Charter) -> str:
         if member.kind == "fork":
             await _inherit_conversation(actor, member.name, charter.prompt)
         await store.charter(member.name).update(lambda _: charter)
-        await store.roster.update(partial(_activate, member.name))
+    if member.is_gone and member.phase == "wanted" and not (await store.charter(member.name).read()).announced:
+        await store.roster.update(partial(wake, name=member.name, foreground=wanted.foreground))
         await actor.run.emit(AgentSpawned(member.name, member.kind, actor.name, charter.description))
     return member.name
 
@@ -128,11 +129,6 @@ def _admit(wanted: Member, options: Options, roster: Roster) -> Roster:
     return join(
         roster, replace(wanted, name=wanted.name or roster.unused_name("fork" if wanted.kind == "fork" else "agent"))
     )
-
-
-def _activate(name: str, roster: Roster) -> Roster:
-    foreground = roster.members[name].foreground
-    return amend(wake(roster, name), name, foreground=foreground)
 
 
 async def _inherit_conversation(actor: Actor, name: str, directive: str) -> None:

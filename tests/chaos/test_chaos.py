@@ -1,0 +1,20 @@
+"""A short spell of chaos. `make chaos` is the long one."""
+
+import sys
+
+import pytest
+
+from tests.chaos.driver import SCENARIOS, storm, sweep
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it finds processes through /proc")
+
+
+def test_a_swarm_survives_a_storm_of_kills_and_faults(tmp_path):
+    figures = storm(tmp_path.resolve(), kills=10, seed=1, tasks=8)
+
+    assert figures["runs"] >= 1
+
+
+@pytest.mark.parametrize("scenario", ["job", "coordinator", "team"])
+def test_every_kind_of_run_survives_a_kill_at_a_write(tmp_path, scenario):
+    assert sweep(tmp_path.resolve(), SCENARIOS[scenario], [70])["kills: at a write"] == 1
