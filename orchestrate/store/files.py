@@ -11,7 +11,7 @@ from pathlib import Path
 
 from orchestrate.errors import OrchestrateError
 
-_OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
+OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
 
 
 class StoreError(OrchestrateError):
@@ -20,7 +20,7 @@ class StoreError(OrchestrateError):
 
 class WriteError(StoreError):
     def __init__(self, path: Path, error: OSError) -> None:
-        fixes = dict.fromkeys(_OUT_OF_SPACE, "Free some space on that disk.")
+        fixes = dict.fromkeys(OUT_OF_SPACE, "Free some space on that disk.")
         fixes[errno.EFBIG] = "Raise the limit on the size of a file (ulimit -f)."
         fixes[errno.EMFILE] = "Raise the limit on open files (ulimit -n)."
         fix = fixes.get(error.errno or 0, "Check that disk, and your permission to write there.")
@@ -34,6 +34,17 @@ def writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise WriteError(path, error) from error
+
+
+@contextmanager
+def noticing_full_disk(near: Path) -> Iterator[None]:
+    """Around other work. Its failures are its own, but a full disk is everyone's."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in OUT_OF_SPACE:
+            raise WriteError(Path(error.filename or near), error) from error
+        raise
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True, mode: int | None = None) -> None:
@@ -57,9 +68,8 @@ def write_atomically(path: Path, data: bytes, *, durable: bool = True, mode: int
     except OSError as error:
         with suppress(OSError):
             draft.unlink()
-        if error.errno in _OUT_OF_SPACE:
-            raise WriteError(path, error) from error
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        with noticing_full_disk(path):
+            raise OSError(error.errno, error.strerror, str(path)) from error
 
 
 def sync_directory(directory: Path) -> None:

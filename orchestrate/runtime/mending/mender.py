@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import trio
 from msgspec.structs import replace
 
-from orchestrate.agents.transcript import Replied
+from orchestrate.agents.transcript import Condensed, Replied
 from orchestrate.errors import UsageError
 from orchestrate.events import Warned
 from orchestrate.mailbox.mailbox import FileMailbox
@@ -59,10 +59,7 @@ class _Mender:
         self._record = _document(store.record).salvage().value
         self._roster = _document(store.roster).salvage()
         self._board_salvage = store.board.salvage()
-        self._files: list[SharedFile[Any]] = [
-            *(each for each in vars(store).values() if isinstance(each, SharedFile)),
-            *store.mailbox.files(),
-        ]
+        self._files = [*_files_of(store), *store.mailbox.files()]
         self._charters = {name: _document(store.charter(name)) for name in agents_in(store.folder / "agents", ".json")}
         self._transcripts = {
             name: _log(store.transcript(name)) for name in agents_in(store.folder / "transcripts", ".jsonl")
@@ -134,7 +131,7 @@ class _Mender:
         used: dict[tuple[str, str], Usage] = {}
         for name, transcript in self._transcripts.items():
             for reply in transcript.salvage().value:
-                if isinstance(reply, Replied):
+                if isinstance(reply, Replied | Condensed) and reply.model:
                     used[name, reply.model] = used.get((name, reply.model), Usage()) + reply.usage
         kept = [entry for entry in salvage.value if entry is not None]
         catalogue = Catalogue.load(load_settings(self._store.folder.parents[1]).models)
@@ -182,6 +179,15 @@ class _Mender:
     async def _warn(self, text: str) -> str:
         await self._store.events.append(Warned(well_formed(text)))
         return text
+
+
+def _files_of(owner: object) -> Iterator[SharedFile[Any]]:
+    """So that a file which is added to the store, or to a dataclass in it, is mended with no more ado."""
+    for part in vars(owner).values():
+        if isinstance(part, SharedFile):
+            yield part
+        elif dataclasses.is_dataclass(part):
+            yield from _files_of(part)
 
 
 def _restore(document: FileDocument[T], loss: str, stand_in: T | None = None) -> Iterator[_Repair]:
