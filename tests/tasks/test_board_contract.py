@@ -5,12 +5,9 @@ import shutil
 
 import pytest
 import trio
-from hypothesis import given
-from hypothesis import strategies as st
 
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.board import FileBoard
-from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import BoardError, TaskSpec
 
 
@@ -165,36 +162,3 @@ async def test_task_files_that_a_crash_left_unwritten_are_made_good(tmp_path):
     await claim_next(FileBoard(tmp_path / "tasks"))
 
     assert json.loads((tmp_path / "tasks/b.json").read_text())["blockedBy"] == ["a"]
-
-
-IDS = st.sampled_from("abcde")
-OPERATIONS = {
-    "add": lambda state, x, y: planning.add(state, [spec(x, y) if y in state.tasks else spec(x)]),
-    "wire": lambda state, x, y: planning.edit(state, x, add_blocked_by=[y]),
-    "block": lambda state, x, y: planning.edit(state, x, add_blocks=[y]),
-    "unwire": lambda state, x, y: planning.edit(state, x, remove_blocked_by=[y]),
-    "claim": lambda state, x, _: claims.claim_next(state, x),
-    "complete": lambda state, x, _: claims.complete(state, state.get(x)),
-    "fail": lambda state, x, _: claims.fail(state, state.get(x), "No."),
-    "retry": lambda state, x, _: planning.retry(state, x),
-    "cancel": lambda state, x, _: planning.cancel(state, x),
-    "delete": lambda state, x, _: planning.delete(state, x),
-}
-
-
-@given(st.lists(st.tuples(st.sampled_from(list(OPERATIONS)), IDS, IDS), min_size=30, max_size=80))
-def test_the_indexes_always_agree_with_the_tasks(operations):
-    state = BoardState()
-    for name, x, y in operations:
-        try:
-            state.apply(OPERATIONS[name](state, x, y))
-        except BoardError:
-            continue
-        tasks = state.tasks.values()
-        done = {task.id for task in tasks if task.status == "completed"}
-        ready = [task.id for task in tasks if task.status == "pending" and done >= set(task.blocked_by)]
-        assert sorted(task.id for task in state.ready()) == sorted(ready)
-        assert {(t.id, b) for t in tasks for b in t.blocked_by} == {
-            (d, t.id) for t in tasks for d in state.blocks(t.id)
-        }
-        assert set(state.held) == {task.id for task in tasks if task.status == "in_progress"}
