@@ -1,0 +1,6 @@
+"""Hooks: the user's own code, run at set points of a run. docs/hooks.md is their manual."""
+
+from orchestrate.policy.hooks.hook import Hook
+from orchestrate.policy.hooks.reading import read_hooks
+
+__all__ = ["Hook", "read_hooks"]

@@ -1,0 +1,80 @@
+"""A hook as it is stored with a run."""
+
+import shlex
+
+import msgspec
+
+from orchestrate.policy.hooks.events import HookEvent
+
+
+class _Handler(msgspec.Struct, frozen=True, omit_defaults=True, tag_field="type"):
+    pass
+
+
+class Command(_Handler, frozen=True, tag="command"):
+    command: str
+    args: tuple[str, ...] | None = None
+    """If given, `command` is a program and no shell reads either."""
+
+    def describe(self) -> str:
+        return f"runs {self.command if self.args is None else shlex.join([self.command, *self.args])}"
+
+
+class Http(_Handler, frozen=True, tag="http"):
+    url: str
+    headers: tuple[tuple[str, str], ...] = ()
+    variables: tuple[str, ...] = ()
+    """The environment variables that the headers may hold."""
+
+    def describe(self) -> str:
+        headers = "".join(f", with the header {name}: {value}" for name, value in self.headers)
+        variables = f", filling in {', '.join(f'${name}' for name in self.variables)}" if self.variables else ""
+        return f"posts to {self.url}{headers}{variables}"
+
+
+class Prompt(_Handler, frozen=True, tag="prompt"):
+    prompt: str
+    model: str | None = None
+    investigates: bool = False
+    """An `agent` handler: the model may read and search files before it answers."""
+
+    def describe(self) -> str:
+        who = "an agent" if self.investigates else "a model"
+        return f"asks {who}{f' ({self.model})' if self.model else ''}: {self.prompt}"
+
+
+class Function(_Handler, frozen=True, tag="function"):
+    """A Python callable. Only the process that was given it has it."""
+
+    name: str
+    position: int
+
+    def describe(self) -> str:
+        return f"calls {self.name}()"
+
+
+Handler = Command | Http | Prompt | Function
+
+
+class Hook(msgspec.Struct, frozen=True, omit_defaults=True):
+    event: HookEvent
+    matcher: str
+    """Empty if it matches everything."""
+    handler: Handler
+    source: str
+    """The file that it came from."""
+    timeout: float = 600
+    condition: str | None = None
+    """`if`: a permission rule that the call must match."""
+    in_background: bool = False
+    fails_closed: bool = False
+    """Whether a crash or a timeout counts as a refusal."""
+    status_message: str = ""
+
+    def describe(self) -> str:
+        """When it runs and what it does, on one line. Nothing is cut, since the user decides by it whom to trust."""
+        when = self.event + (f" ({self.matcher})" if self.matcher else "")
+        when += f" if {self.condition}" if self.condition else ""
+        when += ", in the background," if self.in_background else ""
+        line = f"{when} {self.handler.describe()}"
+        return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in line)

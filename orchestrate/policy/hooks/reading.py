@@ -1,0 +1,222 @@
+"""Reads the `hooks` object of a settings file or an agent definition, in Claude Code's format."""
+
+import difflib
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+from orchestrate.fields import describe_value, fold_key
+from orchestrate.policy.hooks.events import EVENTS, WITHOUT_A_FEATURE, HookEvent
+from orchestrate.policy.hooks.hook import Command, Handler, Hook, Http, Prompt
+from orchestrate.policy.hooks.matcher import check_matcher, names_in
+from orchestrate.policy.setting import BadSettingError
+from orchestrate.text import did_you_mean, one_line, well_formed
+
+_MAX_TIMEOUT = 86_400
+_COMMON_KEYS = ("type", "timeout", "if", "async", "asyncRewake", "onFailure", "statusMessage", "once")
+_KEYS_BY_TYPE = {
+    "command": ("command", "args", "shell"),
+    "http": ("url", "headers", "allowedEnvVars"),
+    "prompt": ("prompt", "model"),
+    "agent": ("prompt", "model"),
+}
+_SECONDS_BY_TYPE = {"command": 600, "http": 600, "prompt": 30, "agent": 60}
+_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+
+Where = tuple[str | int, ...]
+
+
+def read_hooks(data: object, source: str) -> tuple[tuple[Hook, ...], list[str]]:
+    """The hooks, and warnings. Raises BadSettingError for what is broken."""
+    reader = _Reader(source)
+    hooks = tuple(reader.events(data)) if data is not None else ()
+    return hooks, list(dict.fromkeys(reader.warnings))
+
+
+@dataclass(frozen=True)
+class _Object:
+    """A JSON object whose keys are found in any letter case. A null is the same as no value."""
+
+    written: dict[str, object]
+    where: Where
+
+    @classmethod
+    def of(cls, data: object, where: Where, example: str) -> "_Object":
+        if not isinstance(data, dict):
+            raise BadSettingError(f"expected an object such as {example}, found {describe_value(data)}.", *where)
+        spellings: dict[str, str] = {}
+        for key in data:
+            if (first := spellings.setdefault(fold_key(key), key)) != key:
+                raise BadSettingError(f"{first!r} and {key!r} are the same key. Keep one.", *where, key)
+        return cls(data, where)
+
+    def spelling(self, key: str) -> str:
+        return next((each for each in self.written if fold_key(each) == fold_key(key)), key)
+
+    def bad(self, key: str, problem: str) -> BadSettingError:
+        place = [self.spelling(key)] if self.spelling(key) in self.written else []
+        return BadSettingError(problem, *self.where, *place)
+
+    def get(self, key: str, kind: type | tuple[type, ...], expected: str) -> Any:
+        value = self.written.get(self.spelling(key))
+        if value is not None and (not isinstance(value, kind) or (isinstance(value, bool) and kind is not bool)):
+            raise self.bad(key, f"{key!r} must be {expected}, not {describe_value(value)}.")
+        return value
+
+    def flag(self, key: str) -> bool:
+        return bool(self.get(key, bool, "true or false"))
+
+    def text(self, key: str) -> str:
+        return self._clean(key, self.get(key, str, "text in quotes") or "").strip()
+
+    def required(self, key: str) -> str:
+        if not (text := self.text(key)):
+            raise self.bad(key, f"this hook has no {key!r}. Add one, or remove the hook.")
+        return text
+
+    def texts(self, key: str) -> tuple[str, ...] | None:
+        if (values := self.get(key, list, "a list of texts")) is None:
+            return None
+        if not all(isinstance(value, str) for value in values):
+            raise self.bad(key, f"each item of {key!r} must be text in quotes.")
+        return tuple(self._clean(key, value) for value in values)
+
+    def _clean(self, key: str, text: str) -> str:
+        if "\0" in text or well_formed(text) != text:
+            raise self.bad(key, f"{key!r} holds a NUL or half of a surrogate pair. Remove it.")
+        return text
+
+
+class _Reader:
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self.warnings: list[str] = []
+
+    def events(self, data: object) -> Iterator[Hook]:
+        by_event = _Object.of(data, (), '{"PreToolUse": [...]}')
+        self._check_keys(by_event, [*EVENTS, *WITHOUT_A_FEATURE], "event")
+        for name in WITHOUT_A_FEATURE:
+            if by_event.get(name, list, "a list"):
+                self._warn(f"{name} hooks never run here, since there are no MCP servers to ask for input.")
+        for event, traits in EVENTS.items():
+            groups = by_event.get(event, list, 'a list such as [{"matcher": "...", "hooks": [...]}]') or []
+            if groups and traits.caveat:
+                self._warn(f"{event} hooks {traits.caveat}.")
+            for position, group in enumerate(groups):
+                yield from self._group(event, group, (by_event.spelling(event), position))
+
+    def _group(self, event: HookEvent, data: object, where: Where) -> Iterator[Hook]:
+        group = _Object.of(data, where, '{"matcher": "Bash", "hooks": [...]}')
+        self._check_keys(group, ("matcher", "hooks", "description"), "key")
+        if (handlers := group.get("hooks", list, "a list of handlers")) is None:
+            raise group.bad("hooks", 'the handlers go in a list: {"hooks": [{"type": "command", "command": "..."}]}.')
+        matcher = self._matcher(event, group)
+        for position, each in enumerate(handlers):
+            entry = _Object.of(each, (*where, group.spelling("hooks"), position), '{"type": "command", "command": ...}')
+            if hook := self._hook(event, matcher, entry):
+                yield hook
+
+    def _matcher(self, event: HookEvent, group: _Object) -> str:
+        matcher = "" if (written := group.text("matcher")) == "*" else written
+        if matcher and not EVENTS[event].subject:
+            self._warn(f"{event} has nothing to match, so its hooks run whatever the matcher {matcher!r} says.")
+            return ""
+        if event == "FileChanged" and not names_in(matcher):
+            self._warn("a FileChanged hook watches only the files that a matcher names, such as .env|package.json.")
+        if problem := check_matcher(event, matcher):
+            raise group.bad("matcher", f"bad matcher {one_line(matcher)!r}: {problem}")
+        if EVENTS[event].is_about_a_call and re.fullmatch(r"[A-Z]\w+\(.*[ *:/].*\)", matcher):
+            self._warn(f"the matcher {matcher!r} is compared with the tool's name alone. A rule belongs in `if`.")
+        return matcher
+
+    def _hook(self, event: HookEvent, matcher: str, entry: _Object) -> Hook | None:
+        kind = entry.required("type").lower()
+        if kind == "mcp_tool":
+            self._warn(f"the mcp_tool hook for {event} never runs here, since there are no MCP servers.")
+            return None
+        if kind not in _KEYS_BY_TYPE:
+            hint = did_you_mean(kind, _KEYS_BY_TYPE) or f" Use one of {', '.join(_KEYS_BY_TYPE)}."
+            raise entry.bad("type", f"{one_line(kind)!r} is not a type of hook.{hint}")
+        self._check_keys(entry, (*_COMMON_KEYS, *_KEYS_BY_TYPE[kind], "description"), "key")
+        hook = Hook(
+            event,
+            matcher,
+            _handler(kind, entry),
+            self._source,
+            timeout=_timeout(entry) or min(_SECONDS_BY_TYPE[kind], EVENTS[event].seconds),
+            condition=entry.text("if") or None,
+            in_background=entry.flag("async") | entry.flag("asyncRewake"),
+            fails_closed=_fails_closed(entry),
+            status_message=entry.text("statusMessage"),
+        )
+        if hook.in_background and hook.fails_closed:
+            raise entry.bad("onFailure", "nothing waits for an async hook, so it cannot block. Remove one of the two.")
+        if hook.fails_closed and not EVENTS[event].can_block:
+            self._warn(f"{event} cannot be blocked, so `onFailure` changes nothing there.")
+        if entry.flag("asyncRewake"):
+            self._warn("`asyncRewake` counts as `async`: the hook's output waits for the agent's next step.")
+        if entry.flag("once"):
+            self._warn("`once` is for the hooks of skills. This hook runs every time.")
+        if hook.condition and not EVENTS[event].is_about_a_call:
+            self._warn(f"the {event} hook with `if` never runs, since {event} is not about a tool call.")
+            return None
+        return hook
+
+    def _check_keys(self, entry: _Object, known: Collection[str], noun: str) -> None:
+        """A misspelt key could turn a guard off without a sign, so only one that resembles none of ours may stay."""
+        by_folded = {fold_key(key): key for key in known}
+        for key in entry.written:
+            if fold_key(key) in by_folded:
+                continue
+            if near := difflib.get_close_matches(fold_key(key), by_folded, n=1, cutoff=0.85):
+                raise entry.bad(key, f"unknown {noun} {one_line(key)!r}. Did you mean {by_folded[near[0]]!r}?")
+            self._warn(f"the {noun} {one_line(key)!r} in `hooks` is not known here, and has no effect.")
+
+    def _warn(self, text: str) -> None:
+        self.warnings.append(f"{self._source}: {text}")
+
+
+def _handler(kind: str, entry: _Object) -> Handler:
+    if kind == "http":
+        return Http(_url(entry), _headers(entry), entry.texts("allowedEnvVars") or ())
+    if kind != "command":
+        return Prompt(entry.required("prompt"), entry.text("model") or None, investigates=kind == "agent")
+    if entry.text("shell").lower() not in ("", "bash"):
+        raise entry.bad("shell", "hooks run in bash. For another shell, name it in `command` and use `args`.")
+    return Command(entry.required("command"), entry.texts("args"))
+
+
+def _url(entry: _Object) -> str:
+    url = entry.required("url")
+    try:
+        parts = urlsplit(url)
+        is_valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and url.isprintable()
+    except ValueError:
+        is_valid = False
+    if not is_valid:
+        raise entry.bad("url", f"{one_line(url)!r} is not an address such as http://localhost:8080/hook.")
+    return url
+
+
+def _headers(entry: _Object) -> tuple[tuple[str, str], ...]:
+    headers = entry.get("headers", dict, "an object") or {}
+    for name, value in headers.items():
+        if not (_HEADER_NAME.fullmatch(name) and isinstance(value, str) and value.isprintable()):
+            raise entry.bad("headers", f"the header {one_line(name)!r} needs a plain name, and one line of text.")
+    return tuple(headers.items())
+
+
+def _timeout(entry: _Object) -> float | None:
+    seconds = entry.get("timeout", (int, float), "a number of seconds")
+    if seconds is not None and not seconds > 0:
+        raise entry.bad("timeout", "'timeout' must be a number of seconds above 0.")
+    return seconds and float(min(seconds, _MAX_TIMEOUT))
+
+
+def _fails_closed(entry: _Object) -> bool:
+    choice = entry.text("onFailure").lower()
+    if choice not in ("", "block", "continue"):
+        raise entry.bad("onFailure", f'\'onFailure\' must be "block" or "continue", not {one_line(choice)!r}.')
+    return choice == "block"

@@ -1,0 +1,103 @@
+"""The `hooks` object, as users write it for Claude Code."""
+
+import msgspec
+import pytest
+
+from orchestrate.policy.hooks import Hook, read_hooks
+from orchestrate.policy.setting import BadSettingError
+
+COMMAND = {"type": "command", "command": "./check.sh"}
+
+
+def one(handler=COMMAND, event="PreToolUse", **group):
+    return {event: [{**group, "hooks": [handler]}]}
+
+
+@pytest.mark.parametrize(
+    ("data", "described", "seconds"),
+    [
+        (one(matcher="*"), "PreToolUse runs ./check.sh", 600),
+        (one(event="UserPromptSubmit"), "UserPromptSubmit runs ./check.sh", 30),
+        (
+            one({**COMMAND, "args": ["a b"], "if": "Bash(git *)", "async": True, "timeout": 5}, matcher="Bash"),
+            "PreToolUse (Bash) if Bash(git *), in the background, runs ./check.sh 'a b'",
+            5,
+        ),
+        (
+            one({"type": "http", "url": "http://localhost/x", "headers": {"A": "$T"}, "allowedEnvVars": ["T"]}),
+            "PreToolUse posts to http://localhost/x, with the header A: $T, filling in $T",
+            600,
+        ),
+        (one({"type": "prompt", "prompt": "Done?", "model": "haiku"}, "Stop"), "Stop asks a model (haiku): Done?", 30),
+        (one({"Type": "Agent", "PROMPT": "Done?"}, "stop"), "Stop asks an agent: Done?", 60),
+        (
+            one({**COMMAND, "command": "true\r\x1b[2K\nrm x\u202e"}),
+            r"PreToolUse runs true\r\x1b[2K\nrm x\u202e",
+            600,
+        ),
+    ],
+)
+def test_a_hook_says_what_it_would_run_and_survives_the_store(data, described, seconds):
+    (hook,), warnings = read_hooks(data, "settings.json")
+
+    assert (hook.describe(), hook.timeout, hook.source, warnings) == (described, seconds, "settings.json", [])
+    assert msgspec.json.decode(msgspec.json.encode(hook), type=Hook) == hook
+
+
+HANDLER = ("PreToolUse", 0, "hooks", 0)
+
+
+@pytest.mark.parametrize(
+    ("data", "says", "where"),
+    [
+        ([], "expected an object", ()),
+        ({"PreToolUse": {}}, "must be a list", ("PreToolUse",)),
+        ({"PreToolUs": []}, "Did you mean 'PreToolUse'", ("PreToolUs",)),
+        ({"Stop": [], "stop": []}, "the same key", ("stop",)),
+        ({"Stop": [COMMAND]}, "go in a list", ("Stop", 0)),
+        (one(matchers="Bash"), "Did you mean 'matcher'", ("PreToolUse", 0, "matchers")),
+        (one(matcher="Edit("), "not a regular expression", ("PreToolUse", 0, "matcher")),
+        (one(matcher="((a{999}){999}){999}"), "repeats too much", ("PreToolUse", 0, "matcher")),
+        (one("./check.sh"), "expected an object", HANDLER),
+        (one({"type": "command"}), "no 'command'", HANDLER),
+        (one({**COMMAND, "type": "comand"}), "Did you mean 'command'", (*HANDLER, "type")),
+        (one({**COMMAND, "command": "a\0"}), "NUL", (*HANDLER, "command")),
+        (one({**COMMAND, "args": [1]}), "must be text", (*HANDLER, "args")),
+        (one({**COMMAND, "timeout": True}), "number of seconds", (*HANDLER, "timeout")),
+        (one({**COMMAND, "timeout": 0}), "above 0", (*HANDLER, "timeout")),
+        (one({**COMMAND, "shell": "powershell"}), "bash", (*HANDLER, "shell")),
+        (one({**COMMAND, "on_failure": "blok"}), '"block"', (*HANDLER, "on_failure")),
+        (one({**COMMAND, "onFalure": "block"}), "Did you mean 'onFailure'", (*HANDLER, "onFalure")),
+        (one({**COMMAND, "onFailure": "block", "async": True}), "cannot block", (*HANDLER, "onFailure")),
+        (one({"type": "http", "url": "file:///x"}), "not an address", (*HANDLER, "url")),
+        (one({"type": "http", "url": "http://localhost", "headers": {"A": "b\nc"}}), "line", (*HANDLER, "headers")),
+    ],
+)
+def test_what_is_broken_is_refused_with_its_place(data, says, where):
+    with pytest.raises(BadSettingError) as raised:
+        read_hooks(data, "settings.json")
+
+    assert says in str(raised.value)
+    assert raised.value.where == where
+
+
+@pytest.mark.parametrize(
+    ("data", "kept", "says"),
+    [
+        (one(event="Elicitation"), 0, "never run"),
+        (one(event="PostToolBatch"), 0, "not known here"),
+        (one({"type": "mcp_tool", "server": "s", "tool": "t"}), 0, "never runs"),
+        (one({**COMMAND, "if": "Bash"}, "Stop"), 0, "never runs"),
+        (one(event="WorktreeCreate"), 1, "do not make the worktree"),
+        (one(event="Stop", matcher="Bash"), 1, "nothing to match"),
+        (one(matcher="Bash(git *)"), 1, "belongs in `if`"),
+        (one({**COMMAND, "colour": "red"}), 1, "'colour'"),
+        (one({**COMMAND, "once": True}), 1, "every time"),
+    ],
+)
+def test_what_has_no_effect_here_earns_a_warning(data, kept, says):
+    hooks, (warning,) = read_hooks(data, "settings.json")
+
+    assert len(hooks) == kept
+    assert warning.startswith("settings.json: ")
+    assert says in warning
