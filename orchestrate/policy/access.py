@@ -1,22 +1,48 @@
 """What a tool call would do, in the terms that the permission gate judges."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 
 @dataclass(frozen=True)
 class ReadsPath:
     path: Path
+    """With links resolved."""
+    written: Path | None = None
+    """Absolute, with links as they were given."""
 
 
 @dataclass(frozen=True)
 class WritesPath:
     path: Path
+    written: Path | None = None
 
 
 @dataclass(frozen=True)
 class RunsCommand:
     command: str
+    cwd: Path
 
 
-Access = ReadsPath | WritesPath | RunsCommand
+@dataclass(frozen=True)
+class StartsAgent:
+    definition: str
+
+
+@dataclass(frozen=True)
+class ReachesDomain:
+    host: str
+
+
+Access = ReadsPath | WritesPath | RunsCommand | StartsAgent | ReachesDomain
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One tool call."""
+
+    tool: str
+    accesses: Sequence[Access] = ()
+    input: Mapping[str, object] = field(default_factory=dict)
+    id: str = ""

@@ -1,0 +1,166 @@
+"""Whether a shell command may run. Every part of it, and every file that it names, has to pass."""
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrate.policy.access import ReadsPath, RunsCommand, WritesPath
+from orchestrate.policy.commands import Analysis, Part, analyse
+from orchestrate.policy.decision import Decision, by_rule, strictest
+from orchestrate.policy.permissions import PLANNING, Permissions
+from orchestrate.policy.rules import EDITORS, READERS, Rule, command_match
+from orchestrate.policy.territory import holds_keys
+from orchestrate.text import one_line
+
+# With these the second word says what is done, so "always" may cover any further arguments.
+_WITH_SUBCOMMANDS = re.compile(
+    r"(git|npm|pnpm|yarn|cargo|go|make|mvn|gradle|dotnet) (?!run|exec|config)[a-z][\w-]*(?= |$)"
+)
+
+
+def runs_in_sandbox(permissions: Permissions, access: RunsCommand) -> bool:
+    """A command leaves it only if all of it is excluded, so that nothing else rides along."""
+    if not (permissions.is_sandboxed and permissions.excluded_commands):
+        return permissions.is_sandboxed
+    analysis = analyse(access.command, access.cwd, permissions.territory.home)
+
+    def is_excluded(part: Part) -> bool:
+        patterns = (form for each in permissions.excluded_commands for form in (each, f"{each} *"))
+        return part.plain is not None and any(command_match(pattern, part.plain) for pattern in patterns)
+
+    return bool(analysis.doubt or analysis.writes or not analysis.parts or not all(map(is_excluded, analysis.parts)))
+
+
+def judge_command(permissions: Permissions, access: RunsCommand) -> Decision:
+    """It may look at the disk, so it blocks."""
+    command = access.command
+    if command.strip() in map(str.strip, permissions.own_commands):
+        return Decision("allow", "it is the user's own check or set-up.")
+    analysis = analyse(command, access.cwd, permissions.territory.home)
+    is_sandboxed = runs_in_sandbox(permissions, access)
+    objections = [*_rules_against(permissions, command, analysis), *_paths_against(permissions, analysis, is_sandboxed)]
+    if permissions.mode == "plan" and not analysis.read_only:
+        objections.append(Decision("deny", f"{PLANNING} This command is not known to be read-only."))
+    decision = strictest(
+        objections or _grounds(permissions, analysis, is_sandboxed), Decision("allow", "it does nothing.")
+    )
+    return replace(decision, subject=command)
+
+
+def _rules_against(permissions: Permissions, command: str, analysis: Analysis) -> Iterator[Decision]:
+    whole = " ".join(command.split())
+    if rule := permissions.restriction(lambda rule: rule.matches_whole("Bash") or rule.matches_command(whole)):
+        yield by_rule(rule, command, _quoted(whole))
+    for part in analysis.parts:
+        if rule := permissions.restriction(lambda rule, part=part: any(map(rule.matches_command, part.spellings))):  # type: ignore[misc]
+            yield by_rule(rule, command, _quoted(part.text))
+        elif part.has_unknown_words and (
+            rule := permissions.restriction(lambda rule, part=part: _might_match(rule, part))
+        ):  # type: ignore[misc]
+            yield Decision(
+                "ask", f"{_quoted(part.text)} has words that are not known yet, and may match {rule}.", is_firm=True
+            )
+    if analysis.doubt and (rule := permissions.restriction(lambda rule: rule.is_about("Bash"))):
+        yield Decision(
+            "ask", f"it is not understood ({analysis.doubt}), so it may hide what matches {rule}.", is_firm=True
+        )
+
+
+def _might_match(rule: Rule, part: Part) -> bool:
+    """Whether the rule fits the command as far as its first word that is not known."""
+    if not (rule.is_about("Bash") and rule.specifier):
+        return False
+    wanted, has_more = re.split(r":?\*", rule.specifier)[0].split(), "*" in rule.specifier.rstrip("*")
+    for spelling in part.spellings:
+        known = re.split(r"\S*[$`*?\[{]", spelling)[0].split()
+        shared = min(len(known), len(wanted))
+        if known and known[:shared] == wanted[:shared] and (len(known) < len(wanted) or has_more):
+            return True
+    return False
+
+
+def _paths_against(permissions: Permissions, analysis: Analysis, is_sandboxed: bool) -> Iterator[Decision]:
+    territory = permissions.territory
+    for path in map(_real, analysis.wipes):
+        if _real(territory.home).is_relative_to(path):
+            yield Decision("deny", f"it would delete {path}, which no mode allows.")
+    changed = analysis.writes + analysis.wipes + (() if analysis.read_only else analysis.mentions)
+    accesses: list[ReadsPath | WritesPath] = [
+        WritesPath(_real(path), path) for path in analysis.writes + analysis.wipes
+    ]
+    accesses += [ReadsPath(_real(path), path) for path in (*analysis.reads, *analysis.searches, *analysis.mentions)]
+    for access in accesses:
+        if rule := permissions.path_restriction(access):
+            yield by_rule(rule, str(access.written))
+    for family, paths in ((EDITORS, analysis.writes), (READERS, analysis.reads + analysis.searches)):
+        if paths and (rule := permissions.restriction(lambda rule, tool=family[0]: rule.matches_whole(tool))):  # type: ignore[misc]
+            yield by_rule(rule, str(paths[0]))
+    if not is_sandboxed:  # Otherwise the sandbox sees to all of this, and without guessing.
+        yield from _unguarded_paths_against(permissions, analysis, changed)
+
+
+def _unguarded_paths_against(
+    permissions: Permissions, analysis: Analysis, changed: tuple[Path, ...]
+) -> Iterator[Decision]:
+    territory = permissions.territory
+    for path in filter(holds_keys, analysis.reads + analysis.mentions):
+        yield Decision("deny", f"{path} is the memory of a process, which may hold keys.")
+    for path in map(_real, analysis.writes + analysis.wipes):
+        if territory.worktree and territory.is_others(path):
+            yield Decision("deny", f"{path} is outside the files of your worktree, {territory.root}.")
+    for folder in analysis.searches:
+        if rule := permissions.restriction_below(_real(folder)):
+            yield Decision("ask", f"it reads all of {folder}, some of which matches {rule}. Use Grep.", is_firm=True)
+    for path in map(_real, changed) if permissions.mode != "bypassPermissions" else ():
+        rule = permissions.path_restriction(WritesPath(path))
+        if rule or (territory.is_protected(path) and not path.is_relative_to(territory.outputs)):
+            why = f"matches {rule}" if rule else "is protected"
+            yield Decision("ask", f"it may change {path}, which {why}.", is_firm=True)
+
+
+def _grounds(permissions: Permissions, analysis: Analysis, is_sandboxed: bool) -> Iterator[Decision]:
+    """For a command against which nothing speaks: what lets each piece of it pass, or why that needs asking."""
+    if permissions.mode == "bypassPermissions":
+        yield Decision("allow", "the mode is bypassPermissions.")
+    elif rule := permissions.first("allow", lambda rule: rule.matches_whole("Bash")):
+        yield by_rule(rule, "Bash")
+    elif is_sandboxed and permissions.trusts_sandbox:
+        yield Decision("allow", "it runs in the sandbox.")
+    elif analysis.doubt:
+        yield Decision("ask", f"it is not understood: {analysis.doubt}.")
+    else:
+        yield from (_judge_part(permissions, part) for part in analysis.parts)
+        yield from (
+            _as_question(permissions.judge_path("Edit", WritesPath(_real(each), each))) for each in analysis.writes
+        )
+        for path in analysis.reads + analysis.searches:
+            yield _as_question(permissions.judge_path("Read", ReadsPath(_real(path), path)), path)
+
+
+def _judge_part(permissions: Permissions, part: Part) -> Decision:
+    plain = part.plain
+    if plain is not None and (rule := permissions.first("allow", lambda rule: rule.matches_command(plain))):
+        return by_rule(rule, _quoted(part.text))
+    if part.read_only:
+        return Decision("allow", f"{_quoted(part.text)} is read-only.")
+    prefix = _WITH_SUBCOMMANDS.match(plain or "")
+    is_exact = plain and "*" not in plain and not part.has_unknown_words
+    suggestions = (f"Bash({prefix[0]} *)",) if prefix else (f"Bash({plain})",) if is_exact else ()
+    return Decision("ask", f"no rule allows {_quoted(part.text)}, and it is not read-only.", suggestions=suggestions)
+
+
+def _as_question(decision: Decision, read: Path | None = None) -> Decision:
+    """File tools never leave a worktree, but the user may let a command do so."""
+    if decision.behaviour != "deny":
+        return decision
+    return Decision("ask", f"it reads {read}, outside your worktree." if read else decision.reason)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _quoted(command: str) -> str:
+    return f"`{one_line(command, 200)}`"

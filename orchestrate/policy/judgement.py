@@ -1,0 +1,71 @@
+"""The decision on a whole tool call. Nothing here asks anybody."""
+
+from collections.abc import Iterator
+
+import msgspec
+
+from orchestrate.policy.access import Access, Attempt, ReachesDomain, ReadsPath, RunsCommand, StartsAgent, WritesPath
+from orchestrate.policy.command_judgement import judge_command
+from orchestrate.policy.decision import Decision, by_rule, strictest
+from orchestrate.policy.permissions import PLANNING, Permissions
+from orchestrate.policy.rules import Rule
+from orchestrate.text import one_line
+
+
+def decide(permissions: Permissions, attempt: Attempt) -> Decision:
+    """Deny beats ask beats allow. For a command this may look at the disk, and so block."""
+    decisions = [
+        *_about_tool(permissions, attempt),
+        *(_about(permissions, attempt.tool, each) for each in attempt.accesses),
+    ]
+    return strictest(decisions, Decision("allow", f"{attempt.tool} uses no file, command or network."))
+
+
+def _about_tool(permissions: Permissions, attempt: Attempt) -> Iterator[Decision]:
+    tool = attempt.tool
+
+    def matches(rule: Rule) -> bool:
+        # A command is judged as a `Bash` call whichever tool carries it, and the user's own are always allowed.
+        return (rule.matches_whole(tool) and tool != "Bash") or rule.matches_input(tool, attempt.input)
+
+    if rule := permissions.restriction(matches):
+        yield by_rule(rule, _arguments(attempt), tool)
+    elif tool.startswith("mcp__"):
+        allowed_by = permissions.first("allow", lambda rule: rule.matches_whole(tool))
+        yield _outside(permissions, allowed_by, _arguments(attempt), tool, suggestion=tool, may_change=True)
+
+
+def _about(permissions: Permissions, tool: str, access: Access) -> Decision:
+    match access:
+        case ReadsPath() | WritesPath():
+            return permissions.judge_path(tool, access)
+        case RunsCommand():
+            return judge_command(permissions, access)
+        case StartsAgent(definition=name):
+            rule = permissions.restriction(lambda rule: rule.matches_agent(name))
+            return (
+                by_rule(rule, name)
+                if rule
+                else Decision("allow", "a new agent has the same rules, and no wider a mode.")
+            )
+        case ReachesDomain(host=host):
+            if rule := permissions.restriction(lambda rule: rule.matches_domain(host)):
+                return by_rule(rule, host)
+            rule = permissions.first("allow", lambda rule: rule.matches_whole(tool) or rule.matches_domain(host))
+            return _outside(permissions, rule, host, host, suggestion=f"WebFetch(domain:{host})", may_change=False)
+
+
+def _outside(
+    permissions: Permissions, allowed_by: Rule | None, subject: str, name: str, *, suggestion: str, may_change: bool
+) -> Decision:
+    if may_change and permissions.mode == "plan":
+        return Decision("deny", PLANNING)
+    if allowed_by:
+        return by_rule(allowed_by, name)
+    if permissions.mode == "bypassPermissions":
+        return Decision("allow", "the mode is bypassPermissions.")
+    return Decision("ask", f"no rule allows {name}.", subject, suggestions=(suggestion,))
+
+
+def _arguments(attempt: Attempt) -> str:
+    return one_line(msgspec.json.encode(attempt.input).decode(), 2000)

@@ -1,0 +1,93 @@
+"""The patterns in `Read(…)` and `Edit(…)` rules, as absolute globs."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import takewhile
+from pathlib import Path
+
+from wcmatch import glob
+
+_FLAGS = glob.GLOBSTAR | glob.DOTGLOB
+_WILDCARD = re.compile(r"(?<!\\)[*?\[]")
+_INSTALLATIONS = frozenset({".git", "node_modules", ".venv", "venv", "__pycache__"})
+_DEPTH_OUTSIDE_PROJECT = 3
+
+
+@dataclass(frozen=True)
+class Anchors:
+    """Where each kind of pattern starts."""
+
+    slash: Path
+    """For `/x`. It depends on which file the rule is in."""
+    start: Path
+    """For `./x` and `x`: where the user started."""
+    project: Path
+    home: Path
+
+
+def absolute_globs(pattern: str, anchors: Anchors, *, restricts: bool) -> tuple[str, ...]:
+    """A pattern that `restricts` is read as widely as it could be meant."""
+    here = (anchors.start, anchors.project) if restricts else (anchors.start,)
+    starts = {
+        "//": (Path("/"),),
+        "~/": (anchors.home,),
+        "/": (anchors.slash,),
+        "./": here,
+        "../": (anchors.start.parent,),
+    }
+    pattern = f"{pattern}/" if pattern in ("~", ".", "..") else pattern
+    if prefix := next((each for each in starts if pattern.startswith(each)), None):
+        bases, rest = starts[prefix], pattern.removeprefix(prefix)
+    else:
+        bases, rest = here, f"**/{pattern}" if restricts or "/" not in pattern.rstrip("/") else pattern
+    if restricts and prefix == "/":  # It is so often meant as an absolute path.
+        bases = (*bases, Path("/"))
+    globs = [os.path.normpath(f"{glob.escape(str(base)).rstrip('/')}/{rest}").removesuffix("/**") for base in bases]
+    return tuple(dict.fromkeys([*globs, *map(_through_links, globs)] if restricts else globs))
+
+
+def covers(globs: tuple[str, ...], path: Path, *, restricts: bool) -> bool:
+    """A glob covers what it matches and everything below that. Letter case is no way round a restriction."""
+    return bool(_compiled(globs, restricts).match(str(path)))
+
+
+def candidates(globs: Sequence[str], trees: Sequence[Path]) -> Iterator[Path]:
+    """What exists that the globs may cover. It blocks.
+
+    Wildcards are followed through all of `trees`, apart from installed packages, but only a few levels elsewhere.
+    """
+    splits = [_split(each) for each in globs]
+    yield from (start for start, rest in splits if not rest and os.path.lexists(start))
+    for start in {start for start, rest in splits if rest and not any(map(start.is_relative_to, trees))}:
+        yield from _walk(start, _DEPTH_OUTSIDE_PROJECT)
+    for tree in trees if any(rest for _, rest in splits) else ():
+        yield from _walk(tree, None)
+
+
+@cache
+def _compiled(globs: tuple[str, ...], restricts: bool) -> glob.WcMatcher[str]:
+    flags = _FLAGS | (glob.IGNORECASE if restricts else glob.CASE)
+    return glob.compile([form for each in globs for form in (each or "/", f"{each}/**")], flags=flags)
+
+
+def _split(pattern: str) -> tuple[Path, str]:
+    """The folder that is spelt out, and the part with wildcards."""
+    parts = pattern.split("/")
+    literal = list(takewhile(lambda part: not _WILDCARD.search(part), parts))
+    return Path(re.sub(r"\\(.)", r"\1", "/".join(literal)) or "/"), "/".join(parts[len(literal) :])
+
+
+def _through_links(pattern: str) -> str:
+    start, rest = _split(pattern)
+    return f"{glob.escape(os.path.realpath(start)).rstrip('/')}/{rest}".rstrip("/")
+
+
+def _walk(top: Path, most_levels: int | None) -> Iterator[Path]:
+    for folder, subfolders, files in os.walk(top):
+        yield from (Path(folder, name) for name in (*subfolders, *files))
+        is_last = most_levels is not None and len(Path(folder).parts) - len(top.parts) + 1 >= most_levels
+        is_virtual = folder in ("/proc", "/sys", "/dev")
+        subfolders[:] = [] if is_last or is_virtual else [name for name in subfolders if name not in _INSTALLATIONS]

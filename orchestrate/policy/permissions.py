@@ -1,0 +1,129 @@
+"""All that decides what one agent may do, and the judgement of paths."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wcmatch import glob
+
+from orchestrate.policy.access import ReadsPath, WritesPath
+from orchestrate.policy.decision import Decision, by_rule
+from orchestrate.policy.modes import Mode
+from orchestrate.policy.path_patterns import candidates
+from orchestrate.policy.rules import EDITORS, READERS, Behaviour, Rule
+from orchestrate.policy.territory import Territory, holds_keys
+
+PLANNING = "you are in plan mode, which is read-only until your plan is approved."
+
+
+@dataclass(frozen=True)
+class Permissions:
+    mode: Mode
+    rules: Sequence[Rule]
+    territory: Territory
+    own_commands: Collection[str] = ()
+    """The user's `--verify` and `--setup`, and the present task's check, which are always allowed."""
+    is_sandboxed: bool = False
+    trusts_sandbox: bool = True
+    """Whether sandboxed commands pass without asking."""
+    excluded_commands: Sequence[str] = ()
+    """Patterns of commands that run outside the sandbox."""
+
+    def first(self, behaviour: Behaviour, matches: Callable[[Rule], bool]) -> Rule | None:
+        if behaviour == "ask" and self.mode == "bypassPermissions":
+            return None
+        return next((rule for rule in self.rules if rule.behaviour == behaviour and matches(rule)), None)
+
+    def restriction(self, matches: Callable[[Rule], bool]) -> Rule | None:
+        return self.first("deny", matches) or self.first("ask", matches)
+
+    def hides(self, tool: str) -> bool:
+        return self.first("deny", lambda rule: rule.matches_whole(tool)) is not None
+
+    def may_list(self, path: Path) -> bool:
+        """Whether a search of a folder may take in this file."""
+        return not (holds_keys(path) or self.path_restriction(ReadsPath(path)))
+
+    def path_restriction(self, access: ReadsPath | WritesPath) -> Rule | None:
+        """A link counts by its own name and by its target's. What may not be read may not be edited either."""
+        paths = {form for path in _names(access) for form in (path, self.territory.as_users(path))}
+
+        def matches(rule: Rule) -> bool:
+            counts = rule.tool in READERS or (rule.tool in EDITORS and isinstance(access, WritesPath))
+            return counts and any(map(rule.matches_path, paths))
+
+        return self.restriction(matches)
+
+    def denied_paths(self, family: Sequence[str]) -> list[Path]:
+        """What exists now that deny rules about `READERS` or `EDITORS` cover, as few paths as will do. It blocks."""
+        rules = [rule for rule in self.rules if rule.behaviour == "deny" and rule.tool in family and rule.globs]
+        found: set[Path] = set()
+        for path in sorted(self._existing(rules)):
+            if found.isdisjoint(path.parents):
+                found.add(path)
+        return sorted(found)
+
+    def restriction_below(self, folder: Path) -> Rule | None:
+        """For a command that reads every file in a folder. It blocks."""
+        return self.restriction(
+            lambda rule: rule.tool in READERS and any(path.is_relative_to(folder) for path in self._existing([rule]))
+        )
+
+    def judge_path(self, tool: str, access: ReadsPath | WritesPath) -> Decision:
+        path, territory, writes = access.path, self.territory, isinstance(access, WritesPath)
+        folder, rule = territory.folder_of(path, writes=writes), self.path_restriction(access)
+        if rule and rule.behaviour == "deny":
+            return by_rule(rule, str(path))
+        if holds_keys(path):
+            return Decision("deny", f"{path} is the memory of a process, which may hold keys.")
+        is_git = writes and folder is not None and ".git" in map(str.casefold, path.relative_to(folder).parts)
+        if territory.worktree and (folder is None or is_git):
+            return Decision(
+                "deny", f"{path} is outside the files of your worktree, {territory.root}. Use a path inside it."
+            )
+        if writes and self.mode == "plan":
+            return Decision("deny", PLANNING)
+        if self.mode == "bypassPermissions":
+            return Decision("allow", "the mode is bypassPermissions.")
+        if rule:
+            return by_rule(rule, str(path))
+        if writes and any(map(territory.is_protected, _names(access))):
+            return Decision(
+                "ask", f"{path} is protected, since it decides what runs or what is allowed.", str(path), is_firm=True
+            )
+        return self._judge_unrestricted_path(tool, access, folder)
+
+    def _judge_unrestricted_path(self, tool: str, access: ReadsPath | WritesPath, folder: Path | None) -> Decision:
+        path, writes = access.path, isinstance(access, WritesPath)
+        if folder and (not writes or self.mode in ("acceptEdits", "auto")):
+            return Decision(
+                "allow", f"{path} is in a working directory" + (f", and the mode is {self.mode}." if writes else ".")
+            )
+        names = [self.territory.as_users(each) for each in _names(access)]
+        family = (EDITORS if writes else READERS)[0]
+
+        def allows(rule: Rule) -> bool:
+            return (rule.is_about(tool) or rule.tool == family) and (
+                not rule.specifier or all(map(rule.matches_path, names))
+            )
+
+        if rule := self.first("allow", allows):
+            return by_rule(rule, str(path))
+        why = f"the mode {self.mode} asks before edits." if folder else f"{path} is outside the working directories."
+        scope = self.territory.as_users(folder) if folder else path
+        return Decision("ask", why, str(path), suggestions=(f"{family}(/{glob.escape(str(scope))})",))
+
+    def _existing(self, rules: Sequence[Rule]) -> Iterator[Path]:
+        territory = self.territory
+        trees = [tree for tree in (territory.project, territory.worktree) if tree]
+        globs = [each for rule in rules for each in rule.globs]
+        if territory.worktree:
+            theirs, ours = (f"{glob.escape(str(tree))}/" for tree in trees)
+            globs += [ours + each.removeprefix(theirs) for each in globs if each.startswith(theirs)]
+        for path in candidates(globs, trees):
+            if any(rule.matches_path(form) for rule in rules for form in {path, territory.as_users(path)}):
+                yield path
+
+
+def _names(access: ReadsPath | WritesPath) -> set[Path]:
+    return {access.path, access.written or access.path}

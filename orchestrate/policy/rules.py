@@ -1,0 +1,159 @@
+"""Permission rules, such as `Bash(git push *)` and `Read(./.env)`: reading them, and what each one matches."""
+
+import difflib
+import json
+import re
+from collections.abc import Collection, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from orchestrate.errors import UsageError
+from orchestrate.policy.path_patterns import Anchors, absolute_globs, covers
+from orchestrate.text import did_you_mean, one_line
+
+Behaviour = Literal["allow", "ask", "deny"]
+
+READERS = ("Read", "Glob", "Grep")
+EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
+"""A rule about the first of each family holds for all of it."""
+
+# Users' files name these, whether or not this release has them.
+_OTHER_TOOLS = (
+    *("WebFetch", "WebSearch", "Skill", "ToolSearch", "AskUserQuestion", "ListMcpResources", "ReadMcpResource"),
+    *("Bash", "Agent", "LS", "LSP", "NotebookRead", "TodoRead", "BashOutput", "KillShell", "KillBash", "SlashCommand"),
+    *("PowerShell", "Monitor", *READERS, *EDITORS),
+)
+_RULE = re.compile(r"(?P<tool>[\w*.-]+)\s*(?:\((?P<specifier>.*)\))?", re.DOTALL)
+_PARAMETER = re.compile(r"(?P<name>[A-Za-z_-]\w*):\s*(?P<value>.+)", re.DOTALL)
+_DOMAIN = re.compile(r"domain:\s*(?P<host>\*|(\*\.)?[^\s/*]+)", re.IGNORECASE)
+_SHAPE = "Write a tool's name, alone or with a pattern, such as Bash(npm test *) or Read(./.env)."
+
+
+class Rule(msgspec.Struct, frozen=True, kw_only=True):
+    behaviour: Behaviour
+    text: str
+    source: str
+    """A file and line, or a flag."""
+    tool: str
+    specifier: str | None = None
+    globs: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return f"the {self.behaviour} rule {self.text} ({self.source})"
+
+    @property
+    def restricts(self) -> bool:
+        return self.behaviour != "allow"
+
+    def is_about(self, tool: str) -> bool:
+        if self.tool.startswith("mcp__") and tool.startswith(f"{self.tool}__") and self.tool.count("__") == 1:
+            return True
+        is_of_family = any(self.tool == family[0] and tool in family for family in (READERS, EDITORS))
+        return is_of_family or fnmatchcase(tool.lower(), self.tool.lower())
+
+    def matches_whole(self, tool: str) -> bool:
+        return self.specifier is None and self.is_about(tool)
+
+    def matches_input(self, tool: str, given: Mapping[str, object]) -> bool:
+        """For `Tool(parameter:value)`, which can only restrict."""
+        found = self.restricts and self.is_about(tool) and _PARAMETER.fullmatch(self.specifier or "")
+        if not found or (value := given.get(found["name"])) is None:
+            return False
+        return wildcard_match(found["value"].lower(), (value if isinstance(value, str) else json.dumps(value)).lower())
+
+    def matches_command(self, spelling: str) -> bool:
+        return self.is_about("Bash") and self.specifier is not None and command_match(self.specifier, spelling)
+
+    def matches_path(self, path: Path) -> bool:
+        return bool(self.globs) and covers(self.globs, path, restricts=self.restricts)
+
+    def matches_agent(self, definition: str) -> bool:
+        return self.is_about("Agent") and wildcard_match((self.specifier or "").lower(), definition.lower())
+
+    def matches_domain(self, host: str) -> bool:
+        return self.domain is not None and wildcard_match(self.domain, host.lower().rstrip("."))
+
+    @property
+    def domain(self) -> str | None:
+        found = _DOMAIN.fullmatch(self.specifier or "") if self.tool == "WebFetch" else None
+        return found["host"].lower().rstrip(".") if found else None
+
+
+def parse_rule(text: str, behaviour: Behaviour, source: str, anchors: Anchors, tools: Collection[str] = ()) -> Rule:
+    """Raises `UsageError` for a rule that is malformed, or that looks misspelt and so would protect nothing."""
+    text = text.strip()
+    if not (found := _RULE.fullmatch(text)) or "\0" in text:
+        raise UsageError(f"{one_line(text)!r} is not a rule. {_SHAPE}")
+    tool, specifier = _tool_named(found["tool"], behaviour, tools), found["specifier"]
+    if specifier is not None and not (specifier := specifier.strip()):
+        raise UsageError(f"{one_line(text)!r} has an empty pattern. For the whole tool, write {tool}.")
+    rule = Rule(
+        behaviour=behaviour, text=text, source=source, tool=tool, specifier=None if specifier == "*" else specifier
+    )
+    if rule.specifier and tool in (*READERS, *EDITORS):
+        return msgspec.structs.replace(rule, globs=absolute_globs(rule.specifier, anchors, restricts=rule.restricts))
+    if rule.specifier:
+        _check_specifier(rule, rule.specifier, tools)
+    return rule
+
+
+def is_known_tool(tool: str, tools: Collection[str]) -> bool:
+    return tool in tools or tool in _OTHER_TOOLS or tool.startswith("mcp__") or "*" in tool
+
+
+def split_rules(text: str) -> list[str]:
+    """Several rules in one flag are parted by commas or spaces, outside parentheses."""
+    rules, depth = [""], 0
+    for character in re.sub(r"(?<=\w) +\(", "(", text.strip(), count=1) if re.match(r"\s*\w+ +\(", text) else text:
+        depth += {"(": 1, ")": -1}.get(character, 0)
+        if depth <= 0 and (character == "," or character.isspace()):
+            rules.append("")
+        else:
+            rules[-1] += character
+    return [rule for rule in rules if rule]
+
+
+def command_match(pattern: str, command: str) -> bool:
+    """`ls *` and `ls:*` match `ls` and `ls -l`, but not `lsof`."""
+    pattern = " ".join(re.sub(r":\*$", " *", pattern).split())
+    forms = {pattern, re.sub(r"""["']""", "", pattern)}  # A command's words are compared unquoted.
+    return any(
+        wildcard_match(form, command) or (form.endswith(" *") and wildcard_match(form[:-2], command)) for form in forms
+    )
+
+
+def wildcard_match(pattern: str, text: str) -> bool:
+    """Only `*` is special, and it spans anything."""
+    return fnmatchcase(text, re.sub(r"[?\[]", r"[\g<0>]", pattern))
+
+
+def _tool_named(written: str, behaviour: Behaviour, tools: Collection[str]) -> str:
+    known = {name.lower(): name for name in (*_OTHER_TOOLS, *tools)} | {"task": "Agent"}
+    if "*" in written and behaviour == "allow" and not re.fullmatch(r"mcp__[^*]+__.*", written):
+        raise UsageError(f"An allow rule cannot have * in the tool's name, as {written!r} does. Name each tool.")
+    if written.lower().startswith("mcp__"):
+        return f"mcp__{written[5:]}"
+    if (
+        written.lower() not in known
+        and "*" not in written
+        and difflib.get_close_matches(written.lower(), known, 1, 0.75)
+    ):
+        raise UsageError(f"There is no tool {written!r}.{did_you_mean(written, known.values())}")
+    return known.get(written.lower(), written)
+
+
+def _check_specifier(rule: Rule, specifier: str, tools: Collection[str]) -> None:
+    if rule.tool in ("Bash", "Agent") or (
+        rule.restricts and _PARAMETER.fullmatch(specifier) and rule.tool != "WebFetch"
+    ):
+        return
+    if rule.tool == "WebFetch" and rule.domain is None:
+        raise UsageError(f"{one_line(rule.text)!r} names no domain. Write it like WebFetch(domain:example.com).")
+    if rule.tool in tools or rule.tool.startswith("mcp__"):
+        hint = f", or {rule.tool}(parameter:value)" if rule.restricts else ""
+        raise UsageError(
+            f"{rule.tool} takes no pattern, so {one_line(rule.text)!r} would match nothing. Write {rule.tool}{hint}."
+        )

@@ -1,0 +1,62 @@
+"""Where an agent works, what is not its own, and what nobody's agent may touch."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+# These decide what runs and what is allowed, so an agent that could write them could outrank its user.
+_PROTECTED_FOLDERS = frozenset({".git", ".claude", ".orchestrate"})
+_PROTECTED_FILES = frozenset(
+    {".mcp.json", ".gitconfig", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile"}
+)
+_PROCESS_MEMORY = re.compile(r"/proc/[^/]+(/task/[^/]+)?/(environ|mem)")
+
+
+@dataclass(frozen=True)
+class Territory:
+    root: Path
+    state: Path
+    """The runtime's own files, which are protected except for `root`, `scratch` and `outputs`."""
+    scratch: Path
+    outputs: Path
+    home: Path
+    project: Path
+    """The top of the user's own files. Rules are written about these."""
+    worktree: Path | None = None
+    """The top of this agent's copy of `project`. File tools are kept inside, whatever the mode and the rules say."""
+    additional: tuple[Path, ...] = ()
+    """More working directories, from the settings."""
+
+    def folder_of(self, path: Path, *, writes: bool) -> Path | None:
+        """The working directory that holds a real path."""
+        for folder in (self.scratch, self.root, *(() if writes else (self.outputs,))):
+            if path.is_relative_to(folder):
+                return folder
+        if self.is_others(path):
+            return None
+        return next((folder for folder in self.additional if path.is_relative_to(folder)), None)
+
+    def is_others(self, path: Path) -> bool:
+        """Whether it is the run's state, or the user's checkout for an agent that has a copy of that."""
+        if any(path.is_relative_to(own) for own in (self.scratch, self.worktree) if own):
+            return False
+        return path.is_relative_to(self.state) or (self.worktree is not None and path.is_relative_to(self.project))
+
+    def is_protected(self, path: Path) -> bool:
+        folder = self.folder_of(path, writes=True)
+        if path.is_relative_to(self.state) and not (folder and folder.is_relative_to(self.state)):
+            return True
+        names = [part.casefold() for part in (path.relative_to(folder) if folder else path).parts]
+        is_git_config = path.is_relative_to(self.home / ".config" / "git")
+        return is_git_config or not _PROTECTED_FOLDERS.isdisjoint(names) or path.name.casefold() in _PROTECTED_FILES
+
+    def as_users(self, path: Path) -> Path:
+        """The user's file of which this one is a copy."""
+        if self.worktree and path.is_relative_to(self.worktree):
+            return self.project / path.relative_to(self.worktree)
+        return path
+
+
+def holds_keys(path: Path) -> bool:
+    """Our own process has the API key."""
+    return bool(_PROCESS_MEMORY.fullmatch(str(path)))
