@@ -7,7 +7,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from orchestrate.cli.terminal import cell, console, duration, money, plain, state_label
-from orchestrate.runtime.results import RunResult, TaskResult
+from orchestrate.runtime.results import RunResult, TaskResult, Unconfirmed
 from orchestrate.tasks.graph import depths
 from orchestrate.text import listing, plural
 
@@ -32,7 +32,22 @@ def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[Rendera
     if run.result:
         yield from ("", run.result)
     yield from ("", plain(_spending(run), "dim"))
+    yield from unconfirmed_notes(run.unconfirmed)
     yield from _next_steps(run, landed)
+
+
+def unconfirmed_notes(unconfirmed: Unconfirmed) -> Iterator[Text]:
+    if unconfirmed.interrupted_usd:
+        yield plain(f"Replies that broke off may have cost up to {money(unconfirmed.interrupted_usd)} more.", "dim")
+    if unconfirmed.lost_calls:
+        cost = f", which may have cost up to {money(unconfirmed.lost_usd)} more" if unconfirmed.lost_usd else ""
+        yield plain(f"A crash lost {plural(unconfirmed.lost_calls, 'model call')}{cost}.", "dim")
+
+
+def resume_command(run_id: str, cause: str | None, budget_usd: float | None) -> str:
+    """What to type to go on with a stopped run. A budget is a total, so the same one would stop it again."""
+    more = f" --budget {2 * budget_usd:.10g}" if cause == "budget" and budget_usd else ""
+    return f"orchestrate resume {run_id}{more}"
 
 
 def plan_report(run: RunResult) -> Iterator[RenderableType]:
@@ -115,6 +130,9 @@ def _next_steps(run: RunResult, landed: Sequence[TaskResult]) -> Iterator[Render
         steps += [("diff", "see what changed"), ("apply", "merge it into your branch")]
     if run.state != "completed":
         steps.append(("logs", "read what the agents did"))
-    for number, (command, purpose) in enumerate(steps):
-        typed = f"orchestrate {command} {run.run_id}"
-        yield Text.assemble("Next: " if number == 0 else "      ", (f"{typed:<28}", "bold"), (f"# {purpose}", "dim"))
+    commands = [(f"orchestrate {command} {run.run_id}", purpose) for command, purpose in steps]
+    if run.state == "stopped":
+        purpose = "go on, up to a higher total" if run.cause == "budget" else "go on"
+        commands.append((resume_command(run.run_id, run.cause, run.budget_usd), purpose))
+    for number, (typed, purpose) in enumerate(commands):
+        yield Text.assemble("Next: " if number == 0 else "      ", (f"{typed:<27}", "bold"), (f"  # {purpose}", "dim"))

@@ -1,7 +1,7 @@
 """The Anthropic SDK as a provider. Importing this module takes seconds, so it is imported only to call a model."""
 
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -18,7 +18,13 @@ from orchestrate.models.stream import ReplyBuilder
 
 _CONNECT_SECONDS = 5.0
 _PROBE_SECONDS = 15.0
+_WORKING = ("message_start", "content_block_start", "content_block_delta", "content_block_stop", "message_delta")
+_LAST = ("message_stop", "error")
+# A model that thinks unseen sends nothing but pings for minutes, so signs of life get more patience than silence.
+_KEEP_ALIVE_FACTOR = 10
+_CLOSE_SECONDS = 1.0
 _CHECK_ADDRESS = "Check the network, and --base-url or ANTHROPIC_BASE_URL."
+_IF_SLOW = "If the model is just slow, raise --idle-timeout."
 _CACHE = {"type": "ephemeral"}
 # A proxy cannot reach this machine's loopback address.
 _DIRECT = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
@@ -28,8 +34,9 @@ _NO_KEY = (
 
 
 class AnthropicProvider:
-    def __init__(self, client: anthropic.AsyncAnthropic) -> None:
+    def __init__(self, client: anthropic.AsyncAnthropic, idle_seconds: float) -> None:
         self._client = client
+        self._patience = idle_seconds * _KEEP_ALIVE_FACTOR
         self.endpoint = str(client.base_url.copy_with(userinfo=b"", query=None)).rstrip("/")
 
     @classmethod
@@ -61,7 +68,7 @@ class AnthropicProvider:
                 raise NoServiceError(
                     "The base URL must start with http:// or https://. Check --base-url or ANTHROPIC_BASE_URL."
                 )
-            yield cls(client)
+            yield cls(client, idle_seconds)
         finally:
             with trio.move_on_after(2, shield=True):
                 await client.close()
@@ -87,21 +94,38 @@ class AnthropicProvider:
         return "json" in response.headers.get("content-type", "") and model.encode() in response.content
 
     async def stream(self, request: Request, progress: Progress) -> Reply:
-        builder = ReplyBuilder(request.model, progress)
-        with self._translating_errors(request.model):
-            # Posting bytes skips the SDK's walk over the whole history, and keeps its authentication and errors.
-            response = await self._client.post(
-                "/v1/messages", content=_body(request), cast_to=httpx2.Response, stream=True
-            )
-            assert isinstance(response, httpx2.Response)
-            try:
-                async for event in httpx2.EventSource(response, None):
-                    if event.data and event.data != "[DONE]":
-                        builder.feed(event.data)
-            finally:
-                with trio.move_on_after(2, shield=True):
-                    await response.aclose()
+        """Silence trips the client's own timeout. The watchdog is for pings, comments and bytes that lead nowhere."""
+        builder, has_ended = ReplyBuilder(request.model, progress), False
+
+        def take(event: httpx2.ServerSentEvent) -> None:
+            nonlocal has_ended
+            builder.feed(event.data)
+            if (kind := _kind(event)) in _LAST and not has_ended:
+                has_ended, watchdog.deadline = True, trio.current_time() + _CLOSE_SECONDS
+            elif kind in _WORKING and not has_ended:
+                watchdog.deadline = trio.current_time() + self._patience
+
+        try:
+            with trio.move_on_after(self._patience) as watchdog, self._translating_errors(request.model):
+                await self._post(request, take)
+        except ModelError:
+            if not has_ended:  # A whole reply is paid for, whatever then becomes of its connection.
+                raise
+        if watchdog.cancelled_caught and not has_ended:
+            raise ModelError(Fault.TRANSIENT, f"The reply made no progress for {self._patience:g} s. {_IF_SLOW}")
         return builder.finish()
+
+    async def _post(self, request: Request, take: Callable[[httpx2.ServerSentEvent], None]) -> None:
+        # Posting bytes skips the SDK's walk over the whole history, and keeps its authentication and errors.
+        response = await self._client.post("/v1/messages", content=_body(request), cast_to=httpx2.Response, stream=True)
+        assert isinstance(response, httpx2.Response)
+        try:
+            async for event in httpx2.EventSource(response, None):
+                if event.data and event.data != "[DONE]":
+                    take(event)
+        finally:
+            with trio.move_on_after(2, shield=True):
+                await response.aclose()
 
     @contextmanager
     def _translating_errors(self, model: str) -> Iterator[None]:
@@ -125,10 +149,20 @@ class AnthropicProvider:
                 Fault.WRONG_ENDPOINT, f"{self.endpoint} does not stream the Messages API ({detail}) {_CHECK_ADDRESS}"
             )
         if isinstance(cause, httpx2.TimeoutException):
-            return ModelError(
-                Fault.TRANSIENT, "The reply went silent. If the model is just slow, raise --idle-timeout."
-            )
+            return ModelError(Fault.TRANSIENT, f"The reply went silent. {_IF_SLOW}")
         return ModelError(Fault.TRANSIENT, f"The connection to {self.endpoint} broke ({detail}).")
+
+
+class _Typed(msgspec.Struct):
+    type: str
+
+
+def _kind(event: httpx2.ServerSentEvent) -> str:
+    """Some servers name their events only inside the data."""
+    if event.event == "message":
+        with suppress(msgspec.DecodeError, RecursionError):
+            return msgspec.json.decode(event.data, type=_Typed).type
+    return event.event
 
 
 def _body(request: Request) -> bytes:

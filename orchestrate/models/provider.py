@@ -21,6 +21,8 @@ class Fault(StrEnum):
     PROMPT_TOO_LONG = auto()
     THINKING_REJECTED = auto()
     INVALID = auto()
+    BUDGET = auto()
+    UNPRICED = auto()
 
     @property
     def is_retryable(self) -> bool:
@@ -47,6 +49,11 @@ class ModelError(OrchestrateError):
         """Whether any other run, with any other model, would meet the same fault."""
         closed = (Fault.UNREACHABLE, Fault.WRONG_ENDPOINT, Fault.CREDENTIALS, Fault.SPEND_LIMIT)
         return self.is_outage or self.fault in closed
+
+    @property
+    def was_turned_away(self) -> bool:
+        """The service said no, or was never reached. After silence or a broken connection it may have done the work."""
+        return self.status is not None or self.fault.is_misconfiguration
 
 
 @dataclass

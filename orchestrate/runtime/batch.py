@@ -12,7 +12,7 @@ import trio
 from orchestrate.concurrency import task_group
 from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
 from orchestrate.runtime.batch_file import BatchJob
-from orchestrate.runtime.batch_journal import Journal
+from orchestrate.runtime.batch_journal import Journal, read_header
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.launch import Chosen, Launch, Launcher
 from orchestrate.runtime.results import ExecResult, Observer, result_without_run
@@ -29,20 +29,22 @@ class Audience(Protocol):
         """The job runs inside this block."""
 
     def finished(self, line: ResultLine, *, earlier: bool) -> None:
-        """A job has completed or failed, now or in an `earlier` sitting."""
+        """A job has completed, failed or stopped, now or in an `earlier` sitting."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Batch:
     launcher: Launcher
     journal: Journal
     chosen: Chosen
     """For every job. What a job's line sets goes before it."""
     audience: Audience
+    out_of_budget: bool = False
+    """Once a job has met the limit, no other starts. Those that run are not cancelled: their calls are paid for."""
 
     async def run(self, jobs: Sequence[BatchJob], at_once: int) -> None:
         """Cancelling this stops the running jobs in good order, and so does the `NoServiceError` that it may raise."""
-        self.launcher.check_job_options(self.chosen)
+        await self._begin(jobs, at_once)
         unfinished = []
         for job in jobs:
             if (entry := self.journal.earlier(job)) and entry.result:
@@ -55,8 +57,17 @@ class Batch:
             for _ in unfinished[:at_once]:
                 nursery.start_soon(self._work_off, queue)
 
+    async def _begin(self, jobs: Sequence[BatchJob], at_once: int) -> None:
+        if budget := (await read_header(self.journal.store)).options.get("budget"):
+            self.chosen = {"budget": budget, **self.chosen}  # Leaving the option out does not lift the limit.
+        self.launcher.check_job_options(self.chosen)
+        if "budget" in self.chosen:
+            for model in {job.options["model"] for job in jobs if job.options.get("model")}:
+                self.launcher.check_job_options({"budget": self.chosen["budget"], "model": model})
+        await self.journal.begin_sitting(self.launcher.directory, at_once, self.chosen)
+
     async def _work_off(self, queue: Iterator[BatchJob]) -> None:
-        for job in queue:
+        while not self.out_of_budget and (job := next(queue, None)):
             try:
                 line = await self._do(job)
             except NoServiceError:
@@ -69,12 +80,15 @@ class Batch:
         if not await trio.Path(job.directory).is_dir():
             raise UsageError(f"There is no directory {job.directory}. Create it, or correct the job's 'cwd'.")
         async with self._launch(job) as launch:
+            await launch.store.join_batch(self.journal.store)
             await self.journal.note(job, launch.store.id)
             async with self.audience.watching(job, launch):
                 await launch.go()
         observer = Observer(launch.store)
         if (record := await observer.record()).cause == "no_service":
             raise NoServiceError(record.reason)
+        if record.cause == "budget":
+            self.out_of_budget = True
         line = _line(job, await observer.exec_result())
         if record.state == "completed":
             await self.journal.note(job, record.id, line)

@@ -1,15 +1,11 @@
 """What a run has spent, call by call."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
-import trio
 
-from orchestrate.models.catalogue import Catalogue
-from orchestrate.models.messages import Reply, Request, Usage
-from orchestrate.models.provider import Progress, Provider
-from orchestrate.store.log import Log
+from orchestrate.models.messages import Usage
 
 
 class Charge(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,31 +45,3 @@ class Spending:
             self.by_model.setdefault(charge.model, Total()).add(charge)
             if charge.task is not None:
                 self.by_task.setdefault(charge.task, Total()).add(charge)
-
-
-@dataclass(frozen=True)
-class MeteredProvider:
-    """Sits below the retries, so that attempts which fail or are cancelled are charged too."""
-
-    provider: Provider
-    ledger: Log[Charge]
-    catalogue: Catalogue
-    agent: str
-    current_task: Callable[[], str | None]
-
-    async def stream(self, request: Request, progress: Progress) -> Reply:
-        started = trio.current_time()
-        try:
-            return await self.provider.stream(request, progress)
-        finally:
-            if progress.usage != Usage():
-                charge = Charge(
-                    agent=self.agent,
-                    task=self.current_task(),
-                    model=request.model,
-                    usage=progress.usage,
-                    cost_usd=self.catalogue.cost(request.model, progress.usage),
-                    seconds=round(trio.current_time() - started, 3),
-                )
-                with trio.move_on_after(5, shield=True):
-                    await self.ledger.append(charge)

@@ -5,20 +5,27 @@ from collections.abc import Callable
 from orchestrate.mailbox.mail import ShutdownRequest, StopCause
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
-from orchestrate.runtime.ledger import MeteredProvider
+from orchestrate.models.throttle import Throttle
+from orchestrate.runtime.budget import Limit
+from orchestrate.runtime.meter import Meter
 from orchestrate.runtime.roster import Member
 from orchestrate.runtime.run import Run
 
 
 def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> Model:
     assert run.provider, "a run connects to its provider before it starts agents"
-    metered = MeteredProvider(run.provider, run.store.ledger, run.catalogue, agent, current_task)
-    return Model(metered, run.throttle, run.options.fallback_model)
+    options, store = run.options, run.store
+    limit = None if options.budget is None else Limit(options.budget, options.model)
+    meter = Meter(run.provider, store, run.catalogue, limit, agent, current_task)
+    return Model(meter, Throttle((store.batch() or store).health), options.fallback_model)
 
 
 def halt_for(error: ModelError, run: Run, member: Member, model: str) -> ShutdownRequest | None:
     """The request that stops the run, if no agent could get past this error. Then no task is blamed for it."""
-    if error.fault is Fault.UNKNOWN_MODEL:  # One that another agent picked for this one is that agent's mistake.
+    if error.fault is Fault.BUDGET:
+        return ShutdownRequest(str(error), cause="budget")
+    if error.fault in (Fault.UNKNOWN_MODEL, Fault.UNPRICED):
+        # One that another agent picked for this one is that agent's mistake.
         halts = member.is_leader or model == run.options.model
     elif error.is_outage and not error.fault.is_misconfiguration:
         halts = member.kind in ("teammate", "lead")  # The others have someone to tell.

@@ -8,6 +8,7 @@ import msgspec
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.transcript import Replied
 from orchestrate.agents.turn import Ending
+from orchestrate.mailbox.mail import StopCause
 from orchestrate.models.messages import Usage
 from orchestrate.runtime.ledger import Spending, Total
 from orchestrate.runtime.roster import MAIN, RUNTIME, Kind, Member, State
@@ -20,6 +21,7 @@ _ERROR_SUBTYPES: dict[Ending | None, str] = {
     Ending.MAX_TURNS: "error_max_turns",
     Ending.STRUCTURED_OUTPUT: "error_max_structured_output_retries",
 }
+_SUBTYPES_OF_STOPS: dict[StopCause | None, str] = {"budget": "error_max_budget_usd", "max_turns": "error_max_turns"}
 
 
 class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
@@ -54,14 +56,27 @@ class AgentResult(msgspec.Struct, frozen=True, kw_only=True):
     cost_usd: float | None
 
 
+class Unconfirmed(msgspec.Struct, frozen=True):
+    """The most that may have been spent on top of `total_cost_usd`. It counts against the budget."""
+
+    interrupted_usd: float = 0.0
+    """For replies that broke off or were cancelled, beyond the usage that they had reported."""
+    lost_calls: int = 0
+    """Calls that were in flight when their process died."""
+    lost_usd: float = 0.0
+
+
 class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     run_id: str
     state: RunState
     reason: str | None
+    cause: StopCause | None
     base: str | None
     branch: str | None
     result: str | None
     total_cost_usd: float | None
+    unconfirmed: Unconfirmed
+    budget_usd: float | None
     usage: Usage
     tasks: list[TaskResult]
     agents: list[AgentResult]
@@ -98,6 +113,8 @@ class ExecResult(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", ta
     terminal_reason: str | None
     api_error_status: int | None
     total_cost_usd: float | None
+    unconfirmed: Unconfirmed
+    budget_usd: float | None
     usage: Usage
     model_usage: dict[str, ModelUsage] = msgspec.field(name="modelUsage")
     permission_denials: list[Denial]
@@ -129,6 +146,10 @@ class Observer:
         self._spending.add(charges)
         return self._spending
 
+    async def unconfirmed(self) -> Unconfirmed:
+        account = await self._store.purse.read()
+        return Unconfirmed(round(account.unconfirmed_usd, 10), account.lost_calls, round(account.lost_usd, 10))
+
     async def agents(self) -> list[AgentResult]:
         spending = await self.spending()
         members = (await self._store.roster.read()).members.values()
@@ -148,10 +169,13 @@ class Observer:
             run_id=record.id,
             state=record.state,
             reason=record.reason,
+            cause=record.cause,
             base=record.base,
             branch=record.branch,
             result=record.result,
             total_cost_usd=spending.total.cost_usd,
+            unconfirmed=await self.unconfirmed(),
+            budget_usd=record.options.budget,
             usage=spending.total.usage,
             tasks=[task_result(task, board, spending) for task in board.tasks.values()],
             agents=agents,
@@ -173,7 +197,7 @@ class Observer:
         # A job that stays for more input has a result each time it settles.
         succeeded = record.state == "completed" or (record.state, record.ending) == ("running", Ending.COMPLETED)
         return ExecResult(
-            subtype="success" if succeeded else _ERROR_SUBTYPES.get(record.ending, "error_during_execution"),
+            subtype="success" if succeeded else _error_subtype(record),
             is_error=not succeeded,
             result=record.result,
             errors=[record.reason] if record.reason else [],
@@ -183,11 +207,11 @@ class Observer:
             duration_api_ms=round(spending.total.seconds * 1000),
             num_turns=conversations[MAIN].replies,
             stop_reason=stop_reason,
-            terminal_reason="interrupted"
-            if record.state == "stopped" and record.ending is not Ending.MAX_TURNS
-            else record.ending,
+            terminal_reason=_terminal_reason(record),
             api_error_status=record.api_error_status,
             total_cost_usd=spending.total.cost_usd,
+            unconfirmed=await self.unconfirmed(),
+            budget_usd=record.options.budget,
             usage=spending.total.usage,
             model_usage={
                 model: ModelUsage(**msgspec.structs.asdict(total.usage), cost_usd=total.cost_usd)
@@ -218,6 +242,8 @@ def result_without_run(error: str) -> ExecResult:
         terminal_reason=None,
         api_error_status=None,
         total_cost_usd=0.0,
+        unconfirmed=Unconfirmed(),
+        budget_usd=None,
         usage=Usage(),
         model_usage={},
         permission_denials=[],
@@ -225,6 +251,16 @@ def result_without_run(error: str) -> ExecResult:
         branch=None,
         unmerged={},
     )
+
+
+def _error_subtype(record: RunRecord) -> str:
+    return _SUBTYPES_OF_STOPS.get(record.cause) or _ERROR_SUBTYPES.get(record.ending, "error_during_execution")
+
+
+def _terminal_reason(record: RunRecord) -> str | None:
+    if record.state == "stopped" and (record.cause or record.ending is not Ending.MAX_TURNS):
+        return record.cause or "interrupted"
+    return record.ending
 
 
 def _duration_ms(record: RunRecord) -> int:

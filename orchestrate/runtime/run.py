@@ -1,7 +1,7 @@
 """What one process needs to take part in a run."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -13,7 +13,6 @@ from orchestrate.errors import UsageError
 from orchestrate.events import Event, Warned
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.provider import Provider
-from orchestrate.models.retry import Throttle
 from orchestrate.policy.gate import Rules
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
@@ -44,7 +43,6 @@ class Run:
     """Added through the Python API."""
     provider: Provider | None = None
     """None until the run is known to need a model."""
-    throttle: Throttle = field(default_factory=Throttle)
     _repository: Repository | None = None
 
     @classmethod

@@ -1,21 +1,27 @@
 """Everything that is stored about one run. Actors meet here and nowhere else."""
 
 import secrets
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import trio
 
 from orchestrate.agents.definitions import Definition
 from orchestrate.agents.transcript import Record
 from orchestrate.events import Event
 from orchestrate.mailbox.mail import Body, Idle, Mail, Message, Notice, Priority, ShutdownRequest
 from orchestrate.mailbox.mailbox import FileMailbox, Mailbox
+from orchestrate.models.throttle import Health
+from orchestrate.runtime.budget import Account, Call
 from orchestrate.runtime.charter import Charter
 from orchestrate.runtime.ledger import Charge
+from orchestrate.runtime.purse import Purse
 from orchestrate.runtime.roster import RUNTIME, USER, Roster, wake
 from orchestrate.runtime.run_record import RunRecord
 from orchestrate.store.document import Document, FileDocument
+from orchestrate.store.files import StoreError, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.store.log import FileLog, Log
 from orchestrate.store.semaphore import FileSemaphore, Semaphore
@@ -29,6 +35,20 @@ class Definitions(msgspec.Struct, frozen=True):
     by_name: dict[str, Definition] = {}
 
 
+@dataclass(frozen=True)
+class BatchStore:
+    """What the jobs of one batch share."""
+
+    folder: Path
+    purse: Purse
+    health: Document[Health]
+
+    @classmethod
+    def named(cls, name: str, home: Path) -> "BatchStore":
+        folder = home / "batches" / name
+        return cls(folder, _purse(folder, home / "runs"), FileDocument(folder / "health.json", Health()))
+
+
 class RunStore:
     def __init__(self, folder: Path, record: RunRecord) -> None:
         self.id = record.id
@@ -40,6 +60,8 @@ class RunStore:
         self.mailbox: Mailbox = FileMailbox(folder / "inboxes")
         self.events: Log[Event] = FileLog(folder / "events.jsonl", Event, durable=False)
         self.ledger: Log[Charge] = FileLog(folder / "ledger.jsonl", Charge)
+        self.purse = _purse(folder, folder.parent)
+        self.health: Document[Health] = FileDocument(folder / "health.json", Health())
         self.places: Semaphore = FileSemaphore(folder / SYNC_FOLDER / "places", record.options.agents)
 
         self.repository = folder / "repo.git"
@@ -48,6 +70,7 @@ class RunStore:
         self.outputs = folder / "outputs"
         self.scratch = folder / "tmp"
         self.package_cache = folder / "cache"
+        self._batch: BatchStore | None = None
 
     def transcript(self, agent: str) -> Log[Record]:
         return FileLog(self.folder / "transcripts" / f"{agent}.jsonl", Record)
@@ -61,6 +84,23 @@ class RunStore:
     def presence(self, name: str) -> Mutex:
         """Held for as long as that agent, or the runtime, lives."""
         return Mutex(self.folder / SYNC_FOLDER / f"{name}.alive")
+
+    def calling(self, agent: str) -> Mutex:
+        """Held for the length of each model call. `presence` would not do: a restarted agent holds that again."""
+        return _calling(self.folder, agent)
+
+    def batch(self) -> BatchStore | None:
+        """The batch that this run is a job of."""
+        if self._batch is None and (link := self.folder / "batch").exists():
+            name = link.read_text("ascii", "replace").strip()
+            if not name.isalnum():
+                raise StoreError(f"{link} is damaged. It should hold the name of a folder in batches/.")
+            self._batch = BatchStore.named(name, self.folder.parents[1])
+        return self._batch
+
+    async def join_batch(self, batch: BatchStore) -> None:
+        await trio.to_thread.run_sync(write_atomically, self.folder / "batch", f"{batch.folder.name}\n".encode())
+        self._batch = batch
 
     async def amend_record(self, **facts: Any) -> RunRecord:
         return await self.record.update(lambda record: msgspec.structs.replace(record, **facts))
@@ -84,3 +124,14 @@ class RunStore:
     async def request_stop(self, sender: str, reason: str, *, agent: str | None = None) -> None:
         """Of one agent, or of the whole run."""
         await self.post(sender, RUNTIME, f"stop/{secrets.token_hex(8)}", ShutdownRequest(reason, agent))
+
+
+def _calling(run_folder: Path, agent: str) -> Mutex:
+    return Mutex(run_folder / SYNC_FOLDER / f"{agent}.calling")
+
+
+def _purse(folder: Path, runs: Path) -> Purse:
+    def is_alive(call: Call) -> bool:
+        return _calling(runs / call.run, call.agent).is_held()
+
+    return Purse(FileDocument(folder / "account.json", Account()), is_alive)

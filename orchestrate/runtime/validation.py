@@ -36,10 +36,12 @@ def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[s
     )
     if math.isnan(options.idle_timeout + options.verify_timeout + (options.timeout or 0)):
         raise UsageError("A time limit must be a number of seconds.")
+    if options.budget is not None and not 0 < options.budget < math.inf:
+        raise UsageError("--budget must be an amount of US dollars above zero, such as 5 or 0.50.")
     if not options.model:
         raise UsageError("--model is empty. Give a model's id, or sonnet, opus, haiku or fable.")
     for model in filter(None, (options.model, options.lead_model, options.fallback_model)):
-        check_effort(model, options, catalogue)
+        check_model(model, options, catalogue)
     for flag, command in (("--verify", options.verify), ("--setup", options.setup)):
         if command is not None and not command.strip():
             raise UsageError(f"{flag} is empty. Give a command, or leave the option out.")
@@ -52,9 +54,21 @@ def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[s
     return options
 
 
-def check_effort(model: str, options: Options, catalogue: Catalogue) -> None:
+def check_model(model: str, options: Options, catalogue: Catalogue) -> None:
     if options.effort and not catalogue.supports(model, options.effort):
         raise UsageError(f"{model} does not support --effort {options.effort}. Leave it out, or choose another model.")
+    if options.budget is not None and model not in catalogue.models:
+        raise UsageError(price_is_missing(model))
+
+
+check_effort = check_model
+
+
+def price_is_missing(model: str) -> str:
+    return (
+        f"The price of {model} is not known, so --budget cannot hold for it. Choose another model, or add its price "
+        'per million tokens to settings.json in ORCHESTRATE_HOME: {"models": {"ID": {"input": 2, "output": 10}}}'
+    )
 
 
 def find_definition(definitions: Mapping[str, Definition], name: str) -> Definition:

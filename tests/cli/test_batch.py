@@ -6,6 +6,9 @@ import threading
 
 import pytest
 
+from orchestrate.cli.commands.batch import resume_batch
+from orchestrate.cli.terminal import Format
+from orchestrate.errors import UsageError
 from orchestrate.testing import Failure, Reply
 from tests.support.repos import git
 from tests.support.scripts import PATIENCE, call, read, steps, write
@@ -147,6 +150,60 @@ def test_a_key_that_stops_working_leaves_the_batch_resumable(user, file, failure
     assert (list(results(ran)), ran.err.count(failure.message)) == (["a"], 1)
 
     assert results(user("batch", file, script=by_job(b=["Afresh.", "Went on."]), code=0))["b"]["result"] == "Went on."
+
+
+def test_the_budget_is_one_total_for_all_jobs_and_all_sittings(user, file):
+    def script(request):
+        return "word" * min(10_000, request.body["max_tokens"] - 50)
+
+    ran = user("batch", fill(file, *"abcdefghij"), "-j", "3", "--budget", 0.6, script=script, code=3)
+
+    assert 0.48 <= user.server.bill <= 0.6
+    assert {line["subtype"] for line in results(ran).values()} == {"success", "error_max_budget_usd"}
+    assert not any(any(line["unconfirmed"].values()) for line in results(ran).values())
+    assert "with a higher --budget" in ran.err.splitlines()[-1]
+    user("batch", file, code=3)
+    assert user.server.bill <= 0.6
+
+    lines = results(user("batch", file, "--budget", 2, code=0))
+    assert sum(line["total_cost_usd"] for line in lines.values()) == pytest.approx(user.server.bill)
+    assert len(user.server.requests) == 10
+    user("batch", fill(file, "a"), "--fresh", "--budget", 0.3, code=0)
+
+
+def test_a_job_whose_model_has_no_price_keeps_a_batch_with_a_budget_from_starting(user, file):
+    ran = user("batch", fill(file, "a", {"id": "b", "model": "mystery"}), "--budget", 1, script=by_job(), code=2)
+
+    assert "price of mystery" in ran.err
+    assert not user.server.requests
+
+
+def test_a_job_that_meets_its_own_limit_stops_alone_and_resuming_it_resumes_the_batch(user, file, monkeypatch, capfd):
+    script = by_job(long=[read("README.md"), write("long.txt")], added=[write("added.txt")])
+    flags = ("--max-turns", 1, "--allow", "Write", "--model", "haiku")
+    lines = results(user("batch", fill(file, "long", "short"), "-j", "1", *flags, script=script, code=3))
+    assert (lines["long"]["subtype"], lines["short"]["subtype"]) == ("error_max_turns", "success")
+    assert resume_batch(user.execute(steps()).json["run_id"], {}, Format.TEXT) is None
+    user.server.script = script
+    fill(file, "long", "short", "added")
+    monkeypatch.chdir(file.parent)
+    with pytest.raises(UsageError, match="take no --branch"):
+        resume_batch(lines["long"]["run_id"], {"branch": "b"}, Format.TEXT)
+
+    assert resume_batch(lines["short"]["run_id"], {"max_turns": 5}, Format.TEXT) == 0
+
+    again = {line["id"]: line for line in map(json.loads, capfd.readouterr().out.splitlines())}
+    assert again["long"]["run_id"] == lines["long"]["run_id"]
+    assert sorted(path.name for path in user.repo.glob("*.txt")) == ["added.txt", "long.txt"]
+    assert "haiku" in user.server.requests[-1].model
+
+
+def test_the_time_limit_is_for_each_job(user, file):
+    script = by_job(slow=[Reply("…", interruption="stall")])
+
+    lines = results(user("batch", fill(file, "slow", "next"), "-j", "1", "--timeout", 2, script=script, code=3))
+
+    assert (lines["slow"]["terminal_reason"], lines["next"]["subtype"]) == ("timeout", "success")
 
 
 def test_flags_reach_every_job_and_a_bad_one_starts_none(user, file):

@@ -1,9 +1,10 @@
+import msgspec
 import pytest
 import trio
 
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.errors import classify
-from orchestrate.models.messages import Usage
+from orchestrate.models.messages import Request, Usage
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model, Throttle
 
@@ -12,20 +13,22 @@ class Failing:
     """A provider that raises each error in turn, and then answers."""
 
     def __init__(self, *errors):
-        self.errors, self.times = list(errors), []
+        self.errors, self.times, self.models = list(errors), [], []
 
-    async def stream(self, _request, _progress):
+    async def stream(self, request, _progress):
+        self.models.append(request.model)
         self.times.append(trio.current_time())
         if self.errors:
             raise self.errors.pop(0)
         return "reply"
 
 
-async def ask(provider, throttle=None):
+async def ask(provider, throttle=None, fallback=None):
     async def on_retry(_error, _seconds):
         pass
 
-    return await Model(provider, throttle or Throttle()).ask(None, print, on_retry)
+    model = Model(provider, throttle or Throttle(clock=trio.current_time), fallback)
+    return await model.ask(Request("first", (), msgspec.Raw(), (), 1), print, on_retry)
 
 
 async def test_retries_back_off_and_end_after_ten_minutes(autojump_clock):
@@ -39,7 +42,11 @@ async def test_retries_back_off_and_end_after_ten_minutes(autojump_clock):
 
 
 async def test_one_rate_limit_holds_back_every_agent_for_as_long_as_it_says(autojump_clock):
-    throttle, limited, bystander = Throttle(), Failing(classify(429, {}, "m", {"retry-after": "20"})), Failing()
+    throttle, limited, bystander = (
+        Throttle(clock=trio.current_time),
+        Failing(classify(429, {}, "m", {"retry-after": "20"})),
+        Failing(),
+    )
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(ask, limited, throttle)
@@ -48,6 +55,36 @@ async def test_one_rate_limit_holds_back_every_agent_for_as_long_as_it_says(auto
 
     assert 20 <= limited.times[1] < 21
     assert 20 <= bystander.times[0] < 21
+
+
+async def test_lasting_overload_moves_everyone_to_the_fallback_for_a_while(autojump_clock):
+    throttle, overload = Throttle(clock=trio.current_time), ModelError(Fault.OVERLOADED, "Busy.")
+    unlucky, bystander = Failing(*[overload] * 9), Failing()
+
+    await ask(unlucky, throttle, "second")
+    await ask(bystander, throttle, "second")
+    await trio.sleep(300)
+    await ask(bystander, throttle, "second")
+
+    assert unlucky.models == ["first"] * 3 + ["second"] * 3 + ["first"] * 3 + ["second"]
+    assert bystander.models == ["second", "first"]
+
+
+@pytest.mark.parametrize("others_get_answers", [False, True])
+async def test_running_out_of_retries_is_an_outage_only_if_nobody_got_an_answer(autojump_clock, others_get_answers):
+    throttle = Throttle(clock=trio.current_time)
+
+    async def bystander():
+        await trio.sleep(100)
+        await ask(Failing(), throttle)
+
+    async with trio.open_nursery() as nursery:
+        if others_get_answers:
+            nursery.start_soon(bystander)
+        with pytest.raises(ModelError) as caught:
+            await ask(Failing(*[ModelError(Fault.TRANSIENT, "Cut.")] * 100), throttle)
+
+    assert caught.value.is_outage != others_get_answers
 
 
 @pytest.mark.parametrize(

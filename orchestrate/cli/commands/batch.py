@@ -15,12 +15,12 @@ from orchestrate.cli.attend import stop_signals
 from orchestrate.cli.commands.job import read_schema
 from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options
 from orchestrate.cli.progress import describe, progress_line
-from orchestrate.cli.terminal import Format, money, plain, show, show_json
+from orchestrate.cli.terminal import STYLES, Format, money, plain, show, show_json
 from orchestrate.concurrency import race
-from orchestrate.errors import NoServiceError
+from orchestrate.errors import NoServiceError, UsageError
 from orchestrate.runtime.batch import Batch, ResultLine
 from orchestrate.runtime.batch_file import BatchJob, read_batch
-from orchestrate.runtime.batch_journal import open_journal
+from orchestrate.runtime.batch_journal import open_journal, read_header
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.launch import Chosen, Launch, Launcher
 from orchestrate.runtime.options import JOB_DEFAULTS
@@ -29,6 +29,7 @@ from orchestrate.text import one_line, plural
 
 # Here -j counts jobs, and no two runs can land on one branch.
 _BATCH_FLAGS = tuple(name for name in JOB_FLAGS if name not in ("agents", "branch"))
+_RESUMABLE = ("budget", "timeout", "max_turns", "interrupted")
 
 
 @takes_options(*_BATCH_FLAGS, **JOB_DEFAULTS)
@@ -50,20 +51,46 @@ def batch(
 
     Example: orchestrate batch jobs.jsonl -j 8 --permission-mode acceptEdits > results.jsonl
     """
-    jobs = read_batch(file, Path.cwd())
     chosen = {**options, "json_schema": read_schema(json_schema)} if json_schema is not None else options
+    raise typer.Exit(_work_through(file, Path.cwd(), at_once, chosen, output, fresh=fresh))
+
+
+def resume_batch(run_id: str, chosen: Chosen, output: Format) -> int | None:
+    """Go on with the batch that this run is a job of, and return the exit code. None if it is no batch's job.
+
+    It runs an event loop of its own, so call it outside any.
+    """
+    if not (store := Home.locate(os.environ).open(run_id).batch()):
+        return None
+    if foreign := next((name for name in chosen if name not in (*_BATCH_FLAGS, "agents", "json_schema")), None):
+        raise UsageError(f"Run {run_id} is a job of a batch, and batches take no --{foreign.replace('_', '-')}.")
+    saved = trio.run(read_header, store)
+    if not saved.directory:
+        raise UsageError(f"The batch that run {run_id} was a job of is gone from {store.folder}. Start it again.")
+    options = {**saved.chosen, **chosen}
+    return _work_through(Path(saved.file), Path(saved.directory), options.pop("agents", saved.at_once), options, output)
+
+
+def _work_through(
+    file: Path, directory: Path, at_once: int, chosen: Chosen, output: Format, *, fresh: bool = False
+) -> int:
+    jobs = read_batch(file, directory)
     view = _BatchView(len(jobs), streams_events=output is Format.STREAM_JSON)
 
     async def work() -> int:
         async with open_journal(Home.locate(os.environ), file, fresh=fresh) as journal:
+            batch = Batch(Launcher(directory, dict(os.environ)), journal, chosen, view)
             try:
-                await Batch(Launcher(Path.cwd(), dict(os.environ)), journal, chosen, view).run(jobs, at_once)
+                await batch.run(jobs, at_once)
             except NoServiceError as error:
                 if not view.has_spent:
                     raise
                 show(plain(f"The batch has stopped. {error}", "red"), stderr=True)
                 return 3
-        return 1 if view.failed else 0
+        if batch.out_of_budget:
+            view.needs_budget = True
+            return 3
+        return 1 if view.failed else 3 if view.stopped else 0
 
     async def main() -> int:
         with trio.open_signal_receiver(*stop_signals()) as signals:
@@ -75,7 +102,7 @@ def batch(
 
     code = trio.run(main)
     view.summarise()
-    raise typer.Exit(code)
+    return code
 
 
 class _BatchView:
@@ -83,12 +110,15 @@ class _BatchView:
 
     def __init__(self, total: int, *, streams_events: bool) -> None:
         self.failed = 0
+        self.stopped = 0
         self.has_spent = False
+        self.needs_budget = False
         self._total = total
         self._streams_events = streams_events
         self._finished = 0
         self._earlier = 0
         self._cost: float | None = 0.0
+        self._unconfirmed = 0.0
         self._warnings: set[str] = set()
 
     @asynccontextmanager
@@ -116,24 +146,30 @@ class _BatchView:
         show_json(line)
         self._finished += 1
         self._earlier += earlier
-        self.failed += line["is_error"]
+        has_stopped = line["terminal_reason"] in _RESUMABLE
+        self.stopped += has_stopped
+        self.failed += line["is_error"] and not has_stopped
         if earlier:
             return
         cost = line["total_cost_usd"]
         self._cost = None if cost is None or self._cost is None else self._cost + cost
+        self._unconfirmed += line["unconfirmed"]["interrupted_usd"] + line["unconfirmed"]["lost_usd"]
         job = f"{one_line(line['id'])} ({self._finished:,}/{self._total:,})"
         if line["is_error"]:
-            _say("failed", "red", f"{job}: {one_line(' '.join(line['errors']), 300)}")
+            label = "stopped" if has_stopped else "failed"
+            _say(label, STYLES[label], f"{job}: {one_line(' '.join(line['errors']), 300)}")
         else:
             _say("completed", "green", job + (f" on {line['branch']}" if line["branch"] else ""))
 
     def summarise(self) -> None:
-        completed, left = self._finished - self.failed, self._total - self._finished
+        completed, left = self._finished - self.failed - self.stopped, self._total - self._finished
         parts = [f"{completed:,} of {plural(self._total, 'job')} completed"]
-        counts = {"of them earlier": self._earlier, "failed": self.failed, "unfinished": left}
+        counts = {"of them earlier": self._earlier, "failed": self.failed, "stopped": self.stopped, "unfinished": left}
         parts += [f"{count:,} {label}" for label, count in counts.items() if count]
-        again = ". Run the same command again to do the rest." if completed < self._total else ""
-        _say("batch", "bold", f"{', '.join(parts)} · {money(self._cost)}{again}")
+        how = "it again with a higher --budget" if self.needs_budget else "the same command again"
+        again = f". Run {how} to do the rest." if completed < self._total else ""
+        perhaps = f", and up to {money(self._unconfirmed)} unconfirmed" if self._unconfirmed else ""
+        _say("batch", "bold", f"{', '.join(parts)} · {money(self._cost)}{perhaps}{again}")
 
     def _is_news(self, event: events.Event) -> bool:
         if not isinstance(event, events.Warned):

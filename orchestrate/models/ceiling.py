@@ -1,0 +1,56 @@
+"""Upper bounds on a call, known before it is sent."""
+
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Self
+
+from orchestrate.models.catalogue import ModelFacts
+from orchestrate.models.messages import Reply, Request, Usage
+
+# The service adds text of its own to a prompt, such as a few hundred tokens on how to use tools.
+_UNSEEN_TOKENS = 2_000
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """A request that was answered, and what the answer said of it."""
+
+    request: Request
+    prompt_tokens: int
+    was_cut: bool
+
+    @classmethod
+    def of(cls, request: Request, reply: Reply) -> Self:
+        frozen = replace(request, messages=tuple(request.messages))  # The conversation's own list goes on growing.
+        return cls(frozen, reply.usage.prompt_tokens, reply.stop_reason == "max_tokens")
+
+    def shared_messages(self, request: Request) -> int:
+        """How many of the request's first messages were counted then, by the same tokenizer."""
+        old = self.request
+        if (old.model, old.system, old.tools) != (request.model, request.system, request.tools):
+            return 0
+        pairs = zip(old.messages, request.messages, strict=False)
+        return sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1] or pair[0] == pair[1], pairs))
+
+    def is_cut_attempt_at(self, request: Request) -> bool:
+        return self.was_cut and self.shared_messages(request) == len(request.messages)
+
+
+def most_prompt_tokens(request: Request, precedent: Precedent | None) -> int:
+    """No token is shorter than a byte. That is some four times too cautious, so what was counted once is reused."""
+    sizes = [len(message) for message in request.messages]
+    most = len(request.tools) + sum(len(part.encode()) for part in request.system) + sum(sizes)
+    if precedent and precedent.prompt_tokens and (shared := precedent.shared_messages(request)):
+        most = min(most, precedent.prompt_tokens + sum(sizes[shared:]))
+    return most + _UNSEEN_TOKENS
+
+
+def highest_prices(facts: ModelFacts, prompt_tokens: int) -> tuple[float, float]:
+    """The most that a prompt of up to this size can cost, and the most that a token of its reply can."""
+    kinds = (
+        "cache_creation_input_tokens",
+        "input_tokens",
+        "cache_read_input_tokens",
+    )  # Settings may price any highest.
+    prompt = max(facts.cost(Usage(**{kind: prompt_tokens})) for kind in kinds)
+    return prompt, facts.cost(Usage(prompt_tokens, output_tokens=1)) - facts.cost(Usage(prompt_tokens))

@@ -1,0 +1,128 @@
+"""One agent's meter. Every attempt at a call is reserved, sent, charged and settled here."""
+
+import secrets
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+
+import msgspec
+import trio
+
+from orchestrate.models.catalogue import Catalogue, ModelFacts
+from orchestrate.models.ceiling import Precedent, highest_prices, most_prompt_tokens
+from orchestrate.models.messages import Reply, Request, Usage
+from orchestrate.models.provider import Fault, ModelError, Progress, Provider
+from orchestrate.runtime.budget import Account, Call, Limit
+from orchestrate.runtime.ledger import Charge
+from orchestrate.runtime.purse import SETTLE_SECONDS, Bill, NoRoomError
+from orchestrate.runtime.run_store import RunStore
+from orchestrate.runtime.validation import price_is_missing
+
+MIN_TOKENS = 4_000
+_UNPRICED = ModelFacts(input=0, output=0)
+
+
+@dataclass
+class Meter:
+    """A provider that sits below the retries, so that attempts which fail or are cancelled count too."""
+
+    provider: Provider
+    store: RunStore
+    catalogue: Catalogue
+    limit: Limit | None
+    agent: str
+    current_task: Callable[[], str | None]
+    _precedent: Precedent | None = None
+
+    async def stream(self, request: Request, progress: Progress) -> Reply:
+        if self.limit and request.model not in self.catalogue.models:
+            raise ModelError(Fault.UNPRICED, price_is_missing(request.model))
+        request, bill = self._fitted(request), Bill()
+        async with self._reserved(self._call_for(request), bill) as call:
+            request = replace(request, max_tokens=call.max_tokens)
+            started, bill_is_known = trio.current_time(), False
+            try:
+                reply = await self.provider.stream(request, progress)
+                bill_is_known = progress.usage != Usage()  # Some servers never say.
+            except ModelError as error:
+                bill_is_known = error.was_turned_away and progress.usage == Usage()
+                raise
+            finally:
+                facts = self.catalogue.models.get(request.model, _UNPRICED)
+                bill.spent_usd = facts.cost(progress.usage)
+                if not bill_is_known:
+                    bill.unconfirmed_usd = max(0.0, _most_cost(call, progress.usage, facts) - bill.spent_usd)
+                await self._charge(request.model, progress.usage, trio.current_time() - started)
+        self._precedent = Precedent.of(request, reply)
+        return reply
+
+    def _fitted(self, request: Request) -> Request:
+        """A request that has moved to the fallback model was made for another."""
+        effort = request.effort if request.effort and self.catalogue.supports(request.model, request.effort) else None
+        max_tokens = min(request.max_tokens, self.catalogue.max_output(request.model))
+        return replace(request, effort=effort, max_tokens=max_tokens)
+
+    def _call_for(self, request: Request) -> Call:
+        facts, precedent = self.catalogue.models.get(request.model, _UNPRICED), self._precedent
+        input_usd, usd_per_token = highest_prices(facts, most_prompt_tokens(request, precedent))
+        # Asking again for a reply that was cut is worth paying for only with more room than it had.
+        too_few = precedent.request.max_tokens if precedent and precedent.is_cut_attempt_at(request) else 0
+        return Call(
+            id=secrets.token_hex(8),
+            run=self.store.id,
+            agent=self.agent,
+            input_usd=input_usd,
+            usd_per_token=usd_per_token,
+            max_tokens=request.max_tokens,
+            min_tokens=min(request.max_tokens, too_few + MIN_TOKENS),
+        )
+
+    @asynccontextmanager
+    async def _reserved(self, call: Call, bill: Bill) -> AsyncIterator[Call]:
+        """A run keeps its account even with no limit, since `resume` may set one. A job's limit is its batch's."""
+        own, batch = self.store.purse, self.store.batch()
+        async with self.store.calling(self.agent).held(), AsyncExitStack() as stack:
+            await self._restore_account()
+            try:
+                call = await stack.enter_async_context((batch.purse if batch else own).reserved(call, self.limit, bill))
+            except NoRoomError as error:
+                raise ModelError(Fault.BUDGET, self._why_refused(error.account, "batch" if batch else "run")) from None
+            if batch:
+                await stack.enter_async_context(own.reserved(call, None, bill))
+            yield call
+
+    async def _restore_account(self) -> None:
+        """An account that was deleted, or set aside as damaged, must not start again from nothing."""
+        account = self.store.purse.account
+        if not (await account.read()).calls and (charges := (await self.store.ledger.read())[0]):
+            spent = sum(charge.cost_usd or 0 for charge in charges)
+            await account.update(lambda now: now if now.calls else msgspec.structs.replace(now, spent_usd=spent))
+
+    async def _charge(self, model: str, usage: Usage, seconds: float) -> None:
+        if usage != Usage():
+            charge = Charge(
+                agent=self.agent,
+                task=self.current_task(),
+                model=model,
+                usage=usage,
+                cost_usd=self.catalogue.cost(model, usage),
+                seconds=round(seconds, 3),
+            )
+            with trio.move_on_after(SETTLE_SECONDS, shield=True):
+                await self.store.ledger.append(charge)
+
+    def _why_refused(self, account: Account, whole: str) -> str:
+        assert self.limit
+        doubtful = account.used_usd - account.spent_usd
+        held = f", up to ${doubtful:,.2f} more may be" if doubtful else ""
+        return (
+            f"The {whole} reached its budget of ${self.limit.usd:,g} (--budget): ${account.spent_usd:,.2f} is "
+            f"spent{held}, and the next call could cost more than the rest."
+        )
+
+
+def _most_cost(call: Call, reported: Usage, facts: ModelFacts) -> float:
+    """For a reply that broke off. The service may have gone on to the limit, and hidden thinking shows no size."""
+    if not reported.prompt_tokens:
+        return call.most_usd
+    return facts.cost(msgspec.structs.replace(reported, output_tokens=call.max_tokens))
