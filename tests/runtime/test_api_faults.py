@@ -1,6 +1,5 @@
 """Whole runs against a service that fails."""
 
-import random
 import threading
 import time
 from collections import Counter
@@ -9,7 +8,7 @@ from itertools import cycle
 from orchestrate.testing import Failure, Reply
 from orchestrate.testing.script import expand
 from tests.support.repos import git
-from tests.support.scripts import Signal, background, bash, reacts, read, steps, task_of, team, write
+from tests.support.scripts import Signal, background, bash, reacts, read, steps, task_of, team
 from tests.support.user import eventually
 
 FAULTS = ("429", "529", "cut", "stall", "error")
