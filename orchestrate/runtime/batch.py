@@ -12,7 +12,7 @@ import trio
 from orchestrate.concurrency import task_group
 from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
 from orchestrate.runtime.batch_file import BatchJob
-from orchestrate.runtime.batch_journal import Journal, read_header
+from orchestrate.runtime.batch_journal import Journal, saved_header
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.launch import Chosen, Launch, Launcher
 from orchestrate.runtime.results import ExecResult, Observer, result_without_run
@@ -58,7 +58,7 @@ class Batch:
                 nursery.start_soon(self._work_off, queue)
 
     async def _begin(self, jobs: Sequence[BatchJob], at_once: int) -> None:
-        if budget := (await read_header(self.journal.store)).options.get("budget"):
+        if budget := saved_header(self.journal.store).options.get("budget"):
             self.chosen = {"budget": budget, **self.chosen}  # Leaving the option out does not lift the limit.
         self.launcher.check_job_options(self.chosen)
         if "budget" in self.chosen:

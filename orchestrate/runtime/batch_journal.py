@@ -2,26 +2,30 @@
 
 import hashlib
 import os
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
+import trio
 from msgspec.structs import replace
 
 from orchestrate.errors import UsageError
 from orchestrate.runtime.batch_file import BatchJob
-from orchestrate.runtime.budget import Account
+from orchestrate.runtime.budget import Account, combined
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
-from orchestrate.runtime.run_store import BatchStore
+from orchestrate.runtime.run_store import BatchStore, account_in
+from orchestrate.store.damage import set_aside, where_kept
 from orchestrate.store.document import Document, FileDocument
 from orchestrate.store.locks import try_lock
 from orchestrate.store.log import FileLog, Log
 from orchestrate.text import well_formed
 
 FORMAT_VERSION = 1
+
+T = TypeVar("T")
 
 
 class Header(msgspec.Struct, frozen=True):
@@ -51,8 +55,11 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class Journal:
-    def __init__(self, store: BatchStore, log: Log[Entry], entries: dict[tuple[str, str], Entry]) -> None:
+    def __init__(
+        self, store: BatchStore, log: Log[Entry], entries: dict[tuple[str, str], Entry], warnings: list[str]
+    ) -> None:
         self.store = store
+        self.warnings = warnings
         self._log = log
         self._earlier = entries
 
@@ -79,21 +86,23 @@ async def open_journal(home: Home, file: Path, *, fresh: bool = False) -> AsyncI
     if (lock := try_lock(store.folder / "lock")) is None:
         raise UsageError(f"Another batch is working on {file}. Wait for it to end, or stop it.")
     try:
-        await read_header(store)
+        log: FileLog[Entry] = FileLog(store.folder / "jobs.jsonl", Entry)
+        saved_header(store)  # A newer release's files are not for this one to mend.
+        warnings = await trio.to_thread.run_sync(lambda: list(_mend(store, log, home)))
         facts = {"file": well_formed(real_path), **({"options": {}} if fresh else {})}
         await _header(store).update(lambda header: replace(header, **facts))
-        log: FileLog[Entry] = FileLog(store.folder / "jobs.jsonl", Entry)
         if fresh:
-            log.path.unlink(missing_ok=True)
+            await trio.to_thread.run_sync(log.rewrite, ())
             await store.purse.account.update(lambda _: Account())
         entries, _ = await log.read()
-        yield Journal(store, log, {(entry.id, entry.directory): entry for entry in entries})
+        yield Journal(store, log, {(entry.id, entry.directory): entry for entry in entries}, warnings)
     finally:
         os.close(lock)
 
 
-async def read_header(store: BatchStore) -> Header:
-    if (header := await _header(store).read()).format > FORMAT_VERSION:
+def saved_header(store: BatchStore) -> Header:
+    """Reads past damage, which `open_journal` mends."""
+    if (header := _header(store).salvage().value).format > FORMAT_VERSION:
         raise UsageError(
             f"The batch in {store.folder} is stored in format {header.format}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade orchestrate to go on with it."
@@ -101,5 +110,30 @@ async def read_header(store: BatchStore) -> Header:
     return header
 
 
-def _header(store: BatchStore) -> Document[Header]:
+def _header(store: BatchStore) -> FileDocument[Header]:
     return FileDocument(store.folder / "batch.json", Header(FORMAT_VERSION))
+
+
+def _mend(store: BatchStore, log: FileLog[Entry], home: Home) -> Iterator[str]:
+    """Set damaged files aside, write what can be trusted in their place, and say so."""
+
+    def restore(document: Document[T], loss: str, stand_in: Callable[[], T] | None = None) -> Iterator[str]:
+        assert isinstance(document, FileDocument)
+        if (salvage := document.salvage()).damage:
+            kept = set_aside(document.path, store.folder)
+            document.rewrite(stand_in() if salvage.has_lost and stand_in else salvage.value)
+            yield f"{salvage.damage} {loss if salvage.has_lost else 'Its spare copy is used.'}{where_kept(kept)}"
+
+    def added_up() -> Account:
+        folders = (home.runs / run_id for run_id in {entry.run_id for entry in entries})
+        return combined(account_in(folder).salvage().value for folder in folders if folder.exists())
+
+    lines = log.salvage()
+    entries = [entry for entry in lines.value if entry]
+    if lines.damage:
+        kept = set_aside(log.path, store.folder)
+        log.rewrite(entries)
+        yield f"{lines.damage} Jobs whose lines are lost may be done again.{where_kept(kept)}"
+    yield from restore(_header(store), "The saved options are lost, any budget among them.")
+    yield from restore(store.purse.account, "It was added up again from the runs of the jobs.", added_up)
+    yield from restore(store.health, "Nothing of worth is lost.")

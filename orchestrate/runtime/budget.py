@@ -5,7 +5,7 @@ calls in flight, the service's bill stays within what the account has committed.
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -101,6 +101,18 @@ def write_off(account: Account, call_ids: Collection[str]) -> Account:
         _without(account, call_ids),
         lost_calls=account.lost_calls + len(lost),
         lost_usd=account.lost_usd + sum(call.most_usd for call in lost),
+    )
+
+
+def combined(accounts: Iterable[Account]) -> Account:
+    """One account for several on which no call is being made any more."""
+    closed = [write_off(account, {call.id for call in account.open}) for account in accounts]
+    return Account(
+        calls=sum(each.calls for each in closed),
+        spent_usd=sum(each.spent_usd for each in closed),
+        unconfirmed_usd=sum(each.unconfirmed_usd for each in closed),
+        lost_calls=sum(each.lost_calls for each in closed),
+        lost_usd=sum(each.lost_usd for each in closed),
     )
 
 

@@ -92,8 +92,8 @@ class Meter:
             yield call
 
     async def _restore_account(self) -> None:
-        """An account that was deleted, or set aside as damaged, must not start again from nothing."""
-        account = self.store.purse.account
+        """An account that was lost to damage must not start again from nothing."""
+        account = self.store.account
         if not (await account.read()).calls and (charges := (await self.store.ledger.read())[0]):
             spent = sum(charge.cost_usd or 0 for charge in charges)
             await account.update(lambda now: now if now.calls else msgspec.structs.replace(now, spent_usd=spent))

@@ -46,7 +46,7 @@ class BatchStore:
     @classmethod
     def named(cls, name: str, home: Path) -> "BatchStore":
         folder = home / "batches" / name
-        return cls(folder, _purse(folder, home / "runs"), FileDocument(folder / "health.json", Health()))
+        return cls(folder, _purse(account_in(folder), home / "runs"), FileDocument(folder / "health.json", Health()))
 
 
 class RunStore:
@@ -60,7 +60,8 @@ class RunStore:
         self.mailbox: Mailbox = FileMailbox(folder / "inboxes")
         self.events: Log[Event] = FileLog(folder / "events.jsonl", Event, durable=False)
         self.ledger: Log[Charge] = FileLog(folder / "ledger.jsonl", Charge)
-        self.purse = _purse(folder, folder.parent)
+        self.account: Document[Account] = account_in(folder)
+        self.purse = _purse(self.account, folder.parent)
         self.health: Document[Health] = FileDocument(folder / "health.json", Health())
         self.places: Semaphore = FileSemaphore(folder / SYNC_FOLDER / "places", record.options.agents)
 
@@ -130,8 +131,12 @@ def _calling(run_folder: Path, agent: str) -> Mutex:
     return Mutex(run_folder / SYNC_FOLDER / f"{agent}.calling")
 
 
-def _purse(folder: Path, runs: Path) -> Purse:
+def account_in(folder: Path) -> FileDocument[Account]:
+    return FileDocument(folder / "account.json", Account())
+
+
+def _purse(account: Document[Account], runs: Path) -> Purse:
     def is_alive(call: Call) -> bool:
         return _calling(runs / call.run, call.agent).is_held()
 
-    return Purse(FileDocument(folder / "account.json", Account()), is_alive)
+    return Purse(account, is_alive)

@@ -171,6 +171,20 @@ def test_the_budget_is_one_total_for_all_jobs_and_all_sittings(user, file):
     user("batch", fill(file, "a"), "--fresh", "--budget", 0.3, code=0)
 
 
+@pytest.mark.parametrize("name", ["account.json", "batch.json", "jobs.jsonl"])
+def test_a_damaged_file_of_a_batch_is_set_aside_and_its_spending_still_counts(user, file, name):
+    user("batch", fill(file, "a"), script=lambda _: "word" * 15_000, code=0)
+    (folder,) = user.home.glob("batches/*")
+    for copy in (folder / name, folder / ".sync" / f"{name}.spare"):
+        copy.write_text("}{\n")
+
+    ran = user("batch", fill(file, "a", "b"), "--budget", 0.21, code=3)
+
+    assert f"{name} is damaged" in ran.err
+    assert (folder / "damaged" / f"{name}.1").read_text() == "}{\n"
+    assert len(user.server.requests) == 1
+
+
 def test_a_job_whose_model_has_no_price_keeps_a_batch_with_a_budget_from_starting(user, file):
     ran = user("batch", fill(file, "a", {"id": "b", "model": "mystery"}), "--budget", 1, script=by_job(), code=2)
 

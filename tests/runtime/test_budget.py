@@ -94,13 +94,14 @@ def test_near_the_limit_replies_get_less_room_and_a_higher_budget_goes_on(user):
     assert len(user.server.requests) == 7
 
 
-@pytest.mark.parametrize("account", ["kept", "deleted"])
+@pytest.mark.parametrize("account", ["kept", "lost"])
 def test_what_was_spent_before_there_was_a_budget_counts(user, account):
     ran = user.execute(steps("word" * 15_000))
-    if account == "deleted":
-        (user.folder(ran) / "account.json").unlink()
+    if account == "lost":
+        for copy in ("account.json", ".sync/account.json.spare"):
+            (user.folder(ran) / copy).write_text("")
 
-    user("exec", "--resume", ran.json["run_id"], "More", "--budget", 0.25, code=3)
+    assert "budget of $0.25" in user("exec", "--resume", ran.json["run_id"], "More", "--budget", 0.25, code=3).err
 
     assert len(user.server.requests) == 1
 
@@ -119,6 +120,17 @@ def test_a_cut_reply_is_asked_for_again_only_with_more_room(user, budget, attemp
     rooms = [request.body["max_tokens"] for request in user.server.requests]
     assert rooms == sorted(set(rooms))
     assert len(rooms) == attempts
+
+
+def test_summaries_are_paid_from_the_budget(user):
+    def script(request):
+        return "So far, words." if "summar" in request.latest.lower()[-3_000:] and request.turn else spend(3_000)
+
+    ran = user.execute(script, "--context-window", 16_000, "--budget", 0.5, code=3)
+
+    assert stopped_by_budget(user, ran, 0.5)["total_cost_usd"] == pytest.approx(user.server.bill)
+    assert ran.json["subtype"] == "error_max_budget_usd"
+    assert any("So far, words." in request.text for request in user.server.requests)
 
 
 def test_a_long_prompt_is_reserved_at_its_higher_price(user):

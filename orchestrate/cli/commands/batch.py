@@ -20,7 +20,7 @@ from orchestrate.concurrency import race
 from orchestrate.errors import NoServiceError, UsageError
 from orchestrate.runtime.batch import Batch, ResultLine
 from orchestrate.runtime.batch_file import BatchJob, read_batch
-from orchestrate.runtime.batch_journal import open_journal, read_header
+from orchestrate.runtime.batch_journal import open_journal, saved_header
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.launch import Chosen, Launch, Launcher
 from orchestrate.runtime.options import JOB_DEFAULTS
@@ -64,7 +64,7 @@ def resume_batch(run_id: str, chosen: Chosen, output: Format) -> int | None:
         return None
     if foreign := next((name for name in chosen if name not in (*_BATCH_FLAGS, "agents", "json_schema")), None):
         raise UsageError(f"Run {run_id} is a job of a batch, and batches take no --{foreign.replace('_', '-')}.")
-    saved = trio.run(read_header, store)
+    saved = saved_header(store)
     if not saved.directory:
         raise UsageError(f"The batch that run {run_id} was a job of is gone from {store.folder}. Start it again.")
     options = {**saved.chosen, **chosen}
@@ -79,6 +79,8 @@ def _work_through(
 
     async def work() -> int:
         async with open_journal(Home.locate(os.environ), file, fresh=fresh) as journal:
+            for warning in journal.warnings:
+                _say("warning", "yellow", warning)
             batch = Batch(Launcher(directory, dict(os.environ)), journal, chosen, view)
             try:
                 await batch.run(jobs, at_once)
