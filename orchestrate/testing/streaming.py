@@ -9,7 +9,7 @@ from orchestrate.testing.answer import Answer, Output
 from orchestrate.testing.request import Json
 from orchestrate.testing.schema import Text, Thinking, ToolUse
 
-_LONGEST_DELTA = 256
+_LONGEST_DELTA = 4096
 
 
 def content_events(answer: Answer) -> Iterator[Json]:

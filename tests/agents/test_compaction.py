@@ -343,6 +343,20 @@ def test_a_large_board_is_recalled_within_bounds(user):
     assert len(recalled) < 8_000
 
 
+def test_a_large_roster_is_recalled_within_bounds(user):
+    roster = user.folder(user.execute(summarising(), *SMALL)) / "team.json"
+    stored = json.loads(roster.read_text())
+    for name in (f"helper-with-a-long-name-{number}" for number in range(200)):
+        stored["members"][name] = {"name": name, "kind": "subagent", "parent": "main", "state": "stopped"}
+    roster.write_text(json.dumps(stored))
+
+    user("exec", "More", "--resume", script=summarising(TOO_LONG), code=0)
+
+    recalled = user.server.requests[-1].prompt.partition("The other agents:")[2]
+    shown, hidden = recalled.count("is stopped"), int(re.search(r"and (\d+) more", recalled)[1])
+    assert (shown > 20, shown + hidden, len(recalled) < 8_000) == (True, 200, True)
+
+
 async def look(_arguments, call):
     return f"Seen by {call.id.split('/')[1]}. " + "data " * 400
 
