@@ -1,0 +1,102 @@
+"""Which hosts a sandboxed command may reach. Nothing here touches the network."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
+from typing import Self
+
+Address = IPv4Address | IPv6Address
+
+_HOST_AND_PORT = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]|(?P<plain>[^:\[\]]+))(?::(?P<port>[0-9]{1,5}))?")
+_NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+_NAT64 = IPv6Network("64:ff9b::/96")
+
+
+def as_address(host: str) -> Address | None:
+    """An IPv4 address that is wrapped in an IPv6 one comes back bare."""
+    try:
+        address = ip_address(host)
+    except ValueError:
+        return None
+    if isinstance(address, IPv4Address):
+        return address
+    if address in _NAT64:
+        return IPv4Address(address.packed[-4:])
+    return address.ipv4_mapped or address.sixtofour or address
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A host in its one spelling. In a list, `*.example.com` is any subdomain, `*` any host, and no port any port."""
+
+    host: str
+    port: int | None = None
+
+    @classmethod
+    def parse(cls, text: str, *, wildcards: bool = False) -> Self:
+        """Raises ValueError for anything but a host with an optional port."""
+        if address := as_address(text):
+            return cls(str(address))
+        parts = _HOST_AND_PORT.fullmatch(text)
+        if not parts or (parts["port"] and not 0 < int(parts["port"]) < 65536):
+            raise ValueError(text)
+        host, port = parts["bracketed"] or parts["plain"], int(parts["port"]) if parts["port"] else None
+        if address := as_address(host):
+            return cls(str(address), port)
+        if wildcards and host == "*":
+            return cls(host, port)
+        star = "*." if wildcards and host.startswith("*.") else ""
+        name = host.removeprefix(star).removesuffix(".").encode("idna").decode().lower()
+        if not _NAME.fullmatch(name):
+            raise ValueError(text)
+        return cls(star + name, port)
+
+    def __str__(self) -> str:
+        host = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{host}:{self.port}" if self.port else host
+
+    @property
+    def is_loopback(self) -> bool:
+        address = as_address(self.host)
+        return address.is_loopback if address else self.host == "localhost"
+
+    def covers(self, other: "Endpoint") -> bool:
+        if self.port not in (None, other.port):
+            return False
+        if self.host.startswith("*"):
+            return other.host.endswith(self.host[1:])
+        return self.host == other.host or (self.host == "localhost" and other.is_loopback)
+
+
+class AllowList:
+    """Each method gives the reason for a refusal, with what the user could do about it, or None."""
+
+    def __init__(self, allowed: Iterable[str], denied: Iterable[str]) -> None:
+        self.allowed = [Endpoint.parse(each, wildcards=True) for each in allowed]
+        self._denied = [Endpoint.parse(each, wildcards=True) for each in denied]
+
+    def denies(self, target: Endpoint) -> bool:
+        return any(each.covers(target) for each in self._denied)
+
+    def refuse_name(self, target: Endpoint) -> str | None:
+        """This comes before the name is looked up, since a look-up can itself carry data out."""
+        if self.denies(target):
+            return f"{target.host} is in sandbox.network.deniedDomains."
+        if any(each.covers(target) for each in self.allowed):
+            return None
+        return f'{target} is not listed. The user can add "{target.host}" to sandbox.network.allowedDomains.'
+
+    def refuse_address(self, target: Endpoint, address: Address) -> str | None:
+        """Whoever controls a listed name chooses its address, so the name alone opens no private network."""
+        found = Endpoint(str(address), target.port)
+        if self.denies(found):
+            return f"{target.host} leads to {address}, which is in sandbox.network.deniedDomains."
+        if address.is_global and not address.is_multicast:
+            return None
+        if any(each.covers(found) for each in self.allowed if not each.host.startswith("*")):
+            return None
+        return (
+            f"{target.host} leads to {address}, which is not a public address. "
+            f'The user can add "{address}" to sandbox.network.allowedDomains.'
+        )
