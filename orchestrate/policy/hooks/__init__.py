@@ -2,5 +2,6 @@
 
 from orchestrate.policy.hooks.hook import Hook
 from orchestrate.policy.hooks.reading import read_hooks
+from orchestrate.policy.hooks.scripts import scripts_of
 
-__all__ = ["Hook", "read_hooks"]
+__all__ = ["Hook", "read_hooks", "scripts_of"]

@@ -1,0 +1,53 @@
+"""The files that hooks execute. Hooks run outside the sandbox, so whoever can write one of these can leave it."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from orchestrate.policy.hooks.hook import Command, Hook
+
+_PROJECT_VARIABLE = re.compile(r"\$CLAUDE_PROJECT_DIR\b|\$\{CLAUDE_PROJECT_DIR(:?-[^}]*)?\}")
+_SCRIPT = re.compile(r"[^*?$`]*\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|lua|jq|awk)")
+_SEPARATORS = frozenset(";&|()\n")
+
+
+def scripts_of(hooks: Iterable[Hook], project: Path) -> list[Path]:
+    """Those in `project` that a command names, whether or not they exist yet. What they run in turn is not known."""
+    commands = [hook.handler for hook in hooks if isinstance(hook.handler, Command)]
+    named = {path for command in commands for path in _named_by(command, project)}
+    paths = {Path(locate(path)) for path in named for locate in (os.path.normpath, os.path.realpath)}
+    return sorted(path for path in paths if path.is_relative_to(project) and not os.path.isdir(path))  # noqa: PTH112
+
+
+def with_project(text: str, project: Path) -> str:
+    return _PROJECT_VARIABLE.sub(lambda _: str(project), text)
+
+
+def _named_by(command: Command, project: Path) -> Iterator[Path]:
+    is_program = True
+    for word in _words(command.command) if command.args is None else [command.command, *command.args]:
+        path = project / (text := with_project(word, project))
+        if (is_program and "/" in text and "=" not in word) or _SCRIPT.fullmatch(text) or _is_script(path):
+            yield path
+        is_program = set(word) <= _SEPARATORS or (is_program and "=" in word)
+
+
+def _words(command: str) -> list[str]:
+    lexer = shlex.shlex(command, posix=True, punctuation_chars=";&|()<>\n")
+    lexer.whitespace, lexer.whitespace_split, lexer.commenters = " \t", True, ""
+    try:
+        return list(lexer)
+    except ValueError:  # An apostrophe in a comment or a heredoc.
+        return _words(re.sub(r"['\"\\]", "", command))
+
+
+def _is_script(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(2) == b"#!" or os.access(path, os.X_OK)
+    except OSError:
+        return False
