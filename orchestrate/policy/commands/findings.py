@@ -1,0 +1,69 @@
+"""What the analysis of a command reports."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Part:
+    """One simple command, wherever it hides. In a loop over known values, it is a part for each of them."""
+
+    text: str
+    """As written, for messages."""
+    spellings: tuple[str, ...]
+    """Every way that a deny or ask rule should see it."""
+    plain: str | None
+    """The one spelling that an allow rule may match, or None if no pattern may allow it."""
+    read_only: bool
+    """It changes no file, starts nothing that could, uses no network and shows no secret of the environment.
+    Its output redirects are reported apart."""
+    has_unknown_words: bool
+    """An argument is known only when the command runs, so a deny rule with arguments could miss it."""
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Paths are absolute. Links are not resolved, and so `..` is left in."""
+
+    parts: tuple[Part, ...]
+    reads: tuple[Path, ...]
+    """Input redirects, and what read-only programs read or list."""
+    searches: tuple[Path, ...]
+    """Folders whose files' contents are read, at any depth."""
+    writes: tuple[Path, ...]
+    """Output redirects."""
+    mentions: tuple[Path, ...]
+    """Every known argument of any part, taken as a path."""
+    wipes: tuple[Path, ...]
+    """What a recursive delete would remove or empty."""
+    doubt: str | None
+    """Why the command is not understood. The other fields then hold what could be found, which may not be all."""
+
+    @property
+    def read_only(self) -> bool:
+        return self.doubt is None and not self.writes and all(part.read_only for part in self.parts)
+
+
+@dataclass
+class Findings:
+    """An analysis in the making."""
+
+    parts: list[Part] = field(default_factory=list)
+    reads: list[Path] = field(default_factory=list)
+    searches: list[Path] = field(default_factory=list)
+    writes: list[Path] = field(default_factory=list)
+    mentions: list[Path] = field(default_factory=list)
+    wipes: list[Path] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+
+    def analysis(self) -> Analysis:
+        paths = (self.reads, self.searches, self.writes, self.mentions, self.wipes)
+        reads, searches, writes, mentions, wipes = (tuple(dict.fromkeys(each)) for each in paths)
+        parts = tuple(dict.fromkeys(self.parts))
+        return Analysis(parts, reads, searches, writes, mentions, wipes, next(iter(self.doubts), None))
+
+
+def quoted(text: str) -> str:
+    """A piece of a command, short enough for a doubt."""
+    line = text.strip().partition("\n")[0]
+    return f"`{line}`" if len(line) <= 60 else f"`{line[:60]}…`"

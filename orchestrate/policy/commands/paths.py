@@ -1,0 +1,130 @@
+"""The paths that a command reads, writes, names and wipes, seen from the folder that it runs in."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from orchestrate.policy.commands import disk, find, git
+from orchestrate.policy.commands.expansion import Argument, Expander
+from orchestrate.policy.commands.findings import Findings, quoted
+from orchestrate.policy.commands.limits import Effort
+from orchestrate.policy.commands.options import NotReadOnlyError, Reading
+from orchestrate.policy.commands.syntax import Computed, Redirect
+
+_SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2")
+_SOURCES = ("/dev/null", "/dev/stdin")
+_EVERYTHING_IN = re.compile(r"(^|(?<=/))\.?\*+(/\*+)*/*$")
+_RECURSIVE = re.compile(r"-[a-zA-Z]*[rR][a-zA-Z]*|--r[a-z]*")
+_LONGEST_PATH = 4096
+
+
+@dataclass(frozen=True)
+class Place:
+    folder: Path | None
+    """None if it is known only when the command runs."""
+    findings: Findings
+    effort: Effort
+
+    def locate(self, text: str) -> Path | None:
+        if text.startswith("/"):
+            return Path("/" + text.lstrip("/"))
+        return self.folder / text if self.folder else None
+
+    def _readable(self, text: str) -> Path:
+        self.effort.spend(1 + text.count("/") // 4)
+        path = self.locate(text) if len(text) < _LONGEST_PATH else None
+        if path is None or disk.shows_processes(path):
+            raise NotReadOnlyError
+        return path
+
+    def note_reading(self, reading: Reading) -> None:
+        """Raises `NotReadOnlyError` if a path cannot be known, or would show an environment."""
+        paths = [self._readable(text) for text in reading.paths if text not in _SOURCES]
+        searched = [self._readable(text) for text in reading.searched if text not in _SOURCES]
+        for folder in list(filter(disk.is_folder, searched)) if reading.follows_links else ():
+            if (links := disk.links_under(folder, self.effort)) is None:
+                raise NotReadOnlyError
+            searched += [self._readable(str(link)) for link in links]
+        folders = list(filter(disk.is_folder, searched))
+        self.findings.reads += [*paths, *searched]
+        self.findings.searches += folders
+        if any(disk.resolved(folder) == Path("/") for folder in folders):  # That holds /proc.
+            raise NotReadOnlyError
+
+    def note_git(self, words: Sequence[str], root: Path, trusts_disk: bool) -> None:
+        """A repository's config can name programs for git to run, so only the one that `root` is in is trusted."""
+        steps, reading = git.reading(words)
+        place = self
+        for step in steps:
+            place = replace(place, folder=place.locate(step))
+        top = disk.repository_of(root)
+        if place.folder is None or top is None or disk.repository_of(place.folder) != top:
+            raise NotReadOnlyError
+        if not trusts_disk and disk.resolved(place.folder) not in (top, disk.resolved(root)):
+            raise NotReadOnlyError
+        place.note_reading(reading)
+        # Given a path outside the repository, `git diff` compares any two folders.
+        if not all(disk.resolved(place.folder / path).is_relative_to(top) for path in reading.paths):
+            raise NotReadOnlyError
+
+    def note_mentions(self, arguments: Sequence[Argument]) -> None:
+        for value in (value for argument in arguments for value in argument.values or ()):
+            # A path can be attached: `--file=x`, `if=x`, `-fx`, `@x`, `HEAD:x`.
+            attached = [value.partition("=")[2], value.rpartition(":")[2], value.rpartition("@")[2]]
+            texts = {value: None, **dict.fromkeys(attached), value[2:] if re.match(r"-\w", value) else "": None}
+            usable = [text for text in texts if 0 < len(text) < _LONGEST_PATH and text not in (*_SOURCES, *_SINKS)]
+            self.effort.spend(1)
+            self.findings.mentions += filter(None, map(self.locate, usable))
+
+    def note_wipes(self, program: str, arguments: Sequence[Argument]) -> None:
+        words = [value for argument in arguments for value in argument.values or ()]
+        wiped = find.emptied(words) if program == "find" else []
+        if program == "rm" and any(map(_RECURSIVE.fullmatch, words)):
+            wiped = [word for word in words if word and not word.startswith("-")]
+            globs = [each.text for each in arguments if each.is_glob and _EVERYTHING_IN.search(each.text)]
+            wiped += [_EVERYTHING_IN.sub("", text) for text in globs]
+        self.findings.wipes += filter(None, map(self.locate, wiped))
+
+    def note_redirect(self, redirect: Redirect, expander: Expander) -> None:
+        operator, target = redirect.operator, redirect.target
+        written = quoted(f"{redirect.descriptor}{operator}{target.written}")
+        if operator.startswith("<<") or (len(target.pieces) == 1 and _is_pipe(target.pieces[0])):
+            return
+        values = [value for each in expander.arguments(target) for value in each.values or [None]]
+        text = values[0] if len(values) == 1 else None
+        # A file that is open for reading can be opened again for writing, through /dev/stdout.
+        if (operator == "<" and redirect.descriptor not in ("", "0")) or (
+            "&" in operator and re.fullmatch(r"0+-?", text or "")
+        ):
+            self.findings.doubts.append(f"the redirect {written} is unusual")
+        if text and operator in (">&", "<&") and re.fullmatch(r"[0-9]+-?|-", text):
+            return
+        if text is None or (path := self.locate(text)) is None:
+            self.findings.doubts.append(f"the file of the redirect {written} is known only when it runs")
+        elif text not in (_SOURCES if operator == "<" else _SINKS):
+            self._note_opened(path, operator, written)
+
+    def _note_opened(self, path: Path, operator: str, written: str) -> None:
+        if str(path).startswith(("/dev/tcp/", "/dev/udp/")):
+            self.findings.doubts.append(f"the redirect {written} opens a network connection")
+        elif len(str(path)) >= _LONGEST_PATH or disk.shows_processes(path):
+            self.findings.doubts.append(f"the redirect {written} is not to an ordinary file")
+        if "<" in operator:
+            self.findings.reads.append(path)
+        if ">" in operator:
+            self.findings.writes.append(path)
+
+    def after_cd(self, arguments: Sequence[Argument], home: str | None) -> Path | None:
+        words = [argument.literal for argument in arguments if argument.literal != "--"] or [home]
+        if len(words) > 1 or words[0] is None or words[0].startswith("-") or not (path := self.locate(words[0])):
+            return None
+        # cd takes `link/..` by its spelling if that exists, and otherwise as the system does.
+        spelled = Path(os.path.normpath(path))
+        self.effort.spend(len(path.parts) // 4)
+        return spelled if disk.resolved(spelled) == disk.resolved(path) else None
+
+
+def _is_pipe(piece: object) -> bool:
+    return isinstance(piece, Computed) and piece.is_pipe
