@@ -16,11 +16,11 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import Event
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.models.catalogue import Effort
-from orchestrate.policy.gate import Mode
+from orchestrate.policy.modes import Mode
 from orchestrate.runtime import steering
-from orchestrate.runtime.driver import Answer
+from orchestrate.runtime.approvals import Answer
 from orchestrate.runtime.launch import Chosen, Launch, Launcher
-from orchestrate.runtime.options import Backend, Options
+from orchestrate.runtime.options import Backend, Options, SandboxChoice
 from orchestrate.runtime.results import ExecResult, Observer, RunResult
 from orchestrate.runtime.roster import USER
 from orchestrate.runtime.run_store import RunStore
@@ -52,7 +52,11 @@ class _SharedOptions(TypedDict, total=False):
     only_tools: Sequence[str] | None
     permission_mode: Mode | None
     allow: Sequence[str]
+    ask_rules: Sequence[str]
     deny: Sequence[str]
+    sandbox: SandboxChoice | None
+    wait_for_approval: bool
+    trust: bool
     agents: int
     backend: Backend
     max_subagents: int
@@ -84,7 +88,9 @@ class Question:
     agent: str
     tool: str
     detail: str
-    """The command or the path."""
+    """The command, the path or the plan."""
+    reason: str
+    """Why it needs asking."""
 
 
 _Ask = Callable[[Question], Awaitable[bool]]
@@ -278,7 +284,7 @@ def _own_tools(tools: Iterable[FunctionTool[..., Any]]) -> list[AnyTool]:
 
 async def _put_to_caller(ask: _Ask, agent: str, request: PermissionRequest) -> Answer:
     try:
-        return Answer(allowed=await ask(Question(agent=agent, tool=request.tool, detail=request.detail)) is True)
+        return Answer(allowed=await ask(Question(agent=agent, tool=request.tool, detail=request.detail, reason=request.reason)) is True)
     except Exception as error:
         raise OrchestrateError(f"The `ask` callback raised {error!r}.") from error
 
@@ -292,7 +298,7 @@ def _chosen(function: str, given: Mapping[str, object], known: frozenset[str]) -
             raise UsageError(f"{function} has no option {name!r}.{hint}")
         if value is None:
             continue
-        field = "tools" if name == "only_tools" else name
+        field = {"only_tools": "tools", "ask_rules": "ask"}.get(name, name)
         try:
             chosen[field] = getattr(msgspec.json.decode(msgspec.json.encode({field: value}), type=Options), field)
         except (msgspec.ValidationError, TypeError, ValueError) as error:

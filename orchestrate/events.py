@@ -73,6 +73,15 @@ class ToolDenied(_Event, frozen=True, tag="tool_denied"):
     reason: str
 
 
+class PermissionAsked(_Event, frozen=True, tag="permission_asked"):
+    id: str
+    agent: str
+    tool: str
+    detail: str
+    is_attended: bool
+    """Whether the run puts it to someone itself. If not, it waits for `approve` or `deny`."""
+
+
 class CommandStarted(_Event, frozen=True, tag="command_started"):
     """A `setup` or `verify` command, in the worktree of an agent or of the merge queue."""
 
@@ -134,6 +143,7 @@ Event = (
     | Compacted
     | ToolStarted
     | ToolDenied
+    | PermissionAsked
     | CommandStarted
     | CommandFinished
     | TaskAdded

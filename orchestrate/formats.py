@@ -4,7 +4,7 @@ import json
 import math
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,7 @@ _PASTING_FIXES = (
 # The quantifiers are possessive and closing quotes optional, so that no input makes a scan backtrack.
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _JSON_TOKEN = re.compile(rf"(?P<key>(?>{_STRING}))\s*+:|{_STRING}|(?P<open>[\[{{])|(?P<close>[\]}}])")
+_JSON_STEP = re.compile(rf"{_JSON_TOKEN.pattern}|,|[\w.+-]++")
 _TOML_TEXT = re.compile(
     rf'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{{0,5}}|{_STRING}' r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*"
 )
@@ -89,6 +90,24 @@ def parse_spelled_json(text: str, source: str, *, first_line: int = 1) -> object
 def parse_yaml(text: str, source: str, *, first_line: int = 1, max_bytes: int = MB) -> object:
     """Read one YAML 1.2 document that starts on `first_line` of `source`. Aliases may expand it to `max_bytes`."""
     return plain(_parse(lambda text: _yaml(text, max_bytes), text, source, first_line))
+
+
+def json_line_of(text: str, where: Sequence[str | int]) -> int:
+    """The line of the value that these keys and positions lead to, or of the nearest one around it."""
+    path: list[str | int] = []
+    best, offset = 0, 0
+    for token in _JSON_STEP.finditer(text):
+        if token["key"]:
+            path[-1] = json.loads(token["key"])
+        elif token["close"]:
+            path.pop()
+        elif token[0] == "," and isinstance(path[-1], int):
+            path[-1] += 1
+        if token[0] not in ",]}" and len(path) > best and path == list(where[: len(path)]):
+            best, offset = len(path), token.start()
+        if token["open"]:
+            path.append(0 if token[0] == "[" else "")
+    return _line_at(text, offset)
 
 
 def plain(value: object) -> object:

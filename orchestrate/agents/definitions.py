@@ -15,7 +15,7 @@ from orchestrate.agents.front_matter import Page, folded, parse_page, resembles
 from orchestrate.errors import UsageError
 from orchestrate.formats import as_written
 from orchestrate.models.catalogue import Effort
-from orchestrate.policy.gate import Mode
+from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.text import (
     MB,
     check_agent_name,
@@ -36,15 +36,8 @@ _KEYS = {
     **{key: key for key in ("name", "model", "maxTurns", "background", "effort", "isolation", *_PROSE, *_LIMITS)},
     "allowedTools": "tools",
 }
-_MODES: dict[str, Mode | None] = {
-    **{folded(mode): mode for mode in get_args(Mode)},
-    "manual": "default",
-    "plan": "dontAsk",
-    **dict.fromkeys(("auto", "inherit", "")),
-}
 _EFFORTS: dict[str, Effort | None] = {"inherit": None, "": None} | {effort: effort for effort in get_args(Effort)}
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "": False}
-_WITHHELD_IN_PLAN_MODE = ("Write", "Edit", "Bash")
 
 _RULE = r"[\w*][\w*-]*+(?:\.[\w*-]++)*+(?: ?\((?:[^()]++|\([^()]*+\))*+\))?"
 _TOOL_LIST_PART = re.compile(rf"""(?P<rule>{_RULE})|(?P<comma>[,;\n])|[^\S\n]|[\[\]"'`“”]|-(?=\s)|(?P<junk>.)""")
@@ -214,13 +207,12 @@ class _Fields:
     def definition(self, prompt: str, source: str) -> Definition:
         if unused := [one_line(key, 40) for key in self.values if key not in _KEYS]:
             self.doubts.append(f"these fields have no effect: {listing(unused, 20)}.")
-        withheld = _WITHHELD_IN_PLAN_MODE if folded(self._text("permissionMode")) == "plan" else ()
         return Definition(
             name=check_agent_name(self._required("name")),
             description=self._required("description"),
             prompt=prompt,
             tools=self._tools("tools") if "tools" in self.values else None,
-            disallowed_tools=tuple(dict.fromkeys(self._tools("disallowedTools") + withheld)),
+            disallowed_tools=self._tools("disallowedTools"),
             model=self._model(),
             permission_mode=self._mode(),
             max_turns=self._max_turns(),
@@ -258,12 +250,10 @@ class _Fields:
         return None if model.lower() in ("", "inherit") else model
 
     def _mode(self) -> Mode | None:
-        mode, wanted = self._text("permissionMode"), f"one of {listing([*get_args(Mode), 'plan'])}"
-        if folded(mode) not in _MODES:
-            raise UsageError(f"permissionMode {one_line(mode, 40)!r} is unknown. Use {wanted}.")
-        if folded(mode) == "auto":
-            self._ignore("permissionMode", f"{wanted}. Until then the mode is inherited")
-        return _MODES[folded(mode)]
+        written = self._text("permissionMode")
+        if (mode := read_mode(written)) is None and folded(written) not in ("inherit", ""):
+            raise UsageError(f"permissionMode {one_line(written, 40)!r} is unknown. Use one of {listing(MODES)}.")
+        return mode
 
     def _max_turns(self) -> int | None:
         if re.fullmatch(r"[1-9][0-9]{0,8}", turns := self._text("maxTurns")):

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from orchestrate import __version__
-from orchestrate.cli.commands import batch, deliver, demo, hosted, job, observe, resume, steer, swarm, tasks
+from orchestrate.cli.commands import batch, deliver, demo, hosted, job, observe, permissions, resume, steer, swarm, tasks
 from orchestrate.cli.terminal import plain, show
 from orchestrate.errors import OrchestrateError
 
@@ -16,12 +16,14 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 for panel, commands in {
     "Start": (swarm.run, job.exec_, batch.batch, resume.resume, demo.demo),
     "Look": (observe.status, observe.runs, observe.logs, observe.agents, observe.doctor),
-    "Steer": (steer.send, steer.stop),
+    "Steer": (steer.send, steer.stop, permissions.approve, permissions.deny),
+    "Permissions": (permissions.trust,),
     "Finish": (deliver.diff, deliver.apply, deliver.clean),
 }.items():
     for command in commands:
         app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
 app.add_typer(tasks.app, name="task", rich_help_panel="Steer")
+app.add_typer(permissions.app, name="permissions", rich_help_panel="Permissions")
 app.command(hidden=True)(hosted.host)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 
 from orchestrate.cli.progress import Progress
-from orchestrate.cli.questions import ask_at_terminal, someone_is_there
+from orchestrate.cli.questions import ask_about_trust, ask_at_terminal, someone_is_there
 from orchestrate.concurrency import in_background
 from orchestrate.runtime.launch import Launch, Launcher
 from orchestrate.runtime.results import Observer
@@ -32,8 +32,10 @@ class Attendant:
     def __init__(self, directory: Path, environment: Mapping[str, str] = os.environ) -> None:
         self._progress = Progress()
         self._signal: int | None = None
-        ask = partial(ask_at_terminal, self._progress) if someone_is_there() else None
-        self.launcher = Launcher(directory, dict(environment), ask)
+        self.launcher = Launcher(directory, dict(environment))
+        if someone_is_there():
+            ask, ask_trust = partial(ask_at_terminal, self._progress), partial(ask_about_trust, self._progress)
+            self.launcher = Launcher(directory, dict(environment), ask, ask_trust=ask_trust)
 
     async def see_through(self, launch: Launch) -> int:
         """Returns the exit code."""

@@ -10,8 +10,8 @@ import typer
 from orchestrate.cli.terminal import Format
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Effort
-from orchestrate.policy.gate import Mode
-from orchestrate.runtime.options import MAX_SECONDS, MIN_CONTEXT_WINDOW, Backend, Options
+from orchestrate.policy.modes import Mode
+from orchestrate.runtime.options import MAX_SECONDS, MIN_CONTEXT_WINDOW, Backend, Options, SandboxChoice
 from orchestrate.text import well_formed
 
 Command = Callable[..., None]
@@ -89,9 +89,13 @@ _FLAGS = {
     "budget": _limit(float, "The most to spend, in US dollars.", metavar="DOLLARS"),
     "max_turns": _limit(int, "Model calls per task or subagent.", min=1, metavar="N"),
     "timeout": _limit(float, "Stop after this long.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"),
-    "permission_mode": _agent(Mode | None, "default, acceptEdits, dontAsk or bypassPermissions.", metavar="MODE"),
-    "allow": _agent(list[str] | None, "Let agents use a tool without asking. Repeatable.", metavar="TOOL"),
-    "deny": _agent(list[str] | None, "Take a tool away. Repeatable.", metavar="TOOL"),
+    "permission_mode": _agent(Mode | None, "default, acceptEdits, plan, dontAsk, auto or bypassPermissions.", metavar="MODE"),
+    "allow": _agent(list[str] | None, "A rule such as 'Bash(npm test *)' that passes. Repeatable.", metavar="RULE"),
+    "ask": _agent(list[str] | None, "A rule that always asks. Repeatable.", metavar="RULE"),
+    "deny": _agent(list[str] | None, "A rule that never passes. Repeatable.", metavar="RULE"),
+    "sandbox": _agent(SandboxChoice | None, "auto, on or off.", metavar="WHEN", show_default="auto"),
+    "wait_for_approval": _agent(bool, "With no terminal, let questions wait for `orchestrate approve`."),
+    "trust": _agent(bool, "Let this repository's own settings count, for this run."),
     "tools": _agent(list[str] | None, "Offer only these tools, such as Read,Write.", metavar="TOOLS"),
     "system_prompt": _agent(str | None, "Replaces the system prompt (not the lead's).", metavar="TEXT"),
     "append_system_prompt": _agent(str | None, "Is added to every system prompt.", metavar="TEXT"),

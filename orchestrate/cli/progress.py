@@ -51,6 +51,9 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
             return "ended", "green" if event.status == "completed" else "yellow", f"{event.agent}: {event.status}"
         case events.ToolDenied():
             return "denied", "yellow", f"{event.agent}: {event.tool} {event.summary}: {event.reason}"
+        case events.PermissionAsked(is_attended=False):
+            how = f"orchestrate approve {event.id}, or orchestrate deny {event.id}"
+            return "question", "magenta", f"{event.agent}: {event.tool} {one_line(event.detail, 200)} ({how})"
         case events.ModelRetried():
             return "retrying", "yellow", f"{event.agent} in {event.seconds:.1f} s: {event.error}"
         case events.Compacted():

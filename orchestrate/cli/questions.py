@@ -10,8 +10,9 @@ from rich.text import Text
 from orchestrate.cli.progress import Progress
 from orchestrate.cli.terminal import plain
 from orchestrate.mailbox.mail import PermissionRequest
-from orchestrate.runtime.driver import Answer
-from orchestrate.text import one_line, plural
+from orchestrate.runtime.approvals import Answer
+from orchestrate.runtime.trust import Offer
+from orchestrate.text import listing, one_line, plural
 
 
 def someone_is_there() -> bool:
@@ -34,9 +35,29 @@ async def ask_at_terminal(progress: Progress, agent: str, request: PermissionReq
             progress.console.print(
                 plain(f"That is {plural(len(lines), 'line')}; scroll up for all. It starts: {start}", "yellow")
             )
-        progress.console.print(f"Allow? [y]es, [a]lways for {request.tool}, [n]o, or type why not: ", end="")
-        await trio.lowlevel.wait_readable(sys.stdin)
-        typed = os.read(sys.stdin.fileno(), 4096).decode(errors="replace").strip()
+        progress.console.print(plain(f"It asks because {request.reason}", "dim"), soft_wrap=True)
+        always = f" [a]lways {listing(request.suggestions)}," if request.suggestions else ""
+        typed = await _read_line(progress, f"Allow? [y]es,{always} [n]o, or type why not: ")
     if typed.lower() in ("y", "yes", "a", "always"):
         return Answer(allowed=True, always=typed.lower().startswith("a"))
     return Answer(allowed=False, reason="" if typed.lower() in ("n", "no") else typed)
+
+
+async def ask_about_trust(progress: Progress, offer: Offer, was_trusted: bool) -> bool:
+    with progress.paused():
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+        since = " They have changed since you trusted it." if was_trusted else ""
+        progress.console.print(plain(f"{offer.project} has settings of its own.{since} They would:", "bold"), soft_wrap=True)
+        for item in offer.items:
+            progress.console.print(plain(f"  {item}", "cyan"), soft_wrap=True)
+        return (await _read_line(progress, "Trust them? [y]es, or [n]o to go on without them: ")).lower() in ("y", "yes")
+
+
+async def _read_line(progress: Progress, prompt: str) -> str:
+    progress.console.print(plain(prompt), end="", soft_wrap=True)
+    try:
+        await trio.lowlevel.wait_readable(sys.stdin)
+    except trio.Cancelled:
+        progress.console.print(plain("(no longer asked)", "dim"))
+        raise
+    return os.read(sys.stdin.fileno(), 4096).decode(errors="replace").strip()

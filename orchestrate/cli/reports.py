@@ -26,6 +26,10 @@ def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[Rendera
         yield from _what_went_wrong(task)
     if with_agents and run.agents:
         yield from ("", _agent_table(run))
+    for question in run.questions:
+        yield from ("", plain(f"{question.agent} asks to use {question.tool}: {question.reason}", "magenta"))
+        yield "  " + question.detail.replace("\n", "\n  ")
+        yield plain(f"  To answer: orchestrate approve {question.id}, or orchestrate deny {question.id}", "dim")
     if run.deleted_tests:
         yield from ("", plain("Tests that were deleted:", "yellow"))
         yield from (f"  {test}" for test in run.deleted_tests)

@@ -46,6 +46,9 @@ class ShutdownRequest(_Body, frozen=True, tag="shutdown_request"):
 class PermissionRequest(_Body, frozen=True, tag="permission_request"):
     tool: str
     detail: str
+    reason: str = ""
+    suggestions: tuple[str, ...] = ()
+    """The allow rules that would spare the question from now on."""
 
 
 class PermissionAnswer(_Body, frozen=True, tag="permission_answer"):

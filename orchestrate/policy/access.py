@@ -35,7 +35,12 @@ class ReachesDomain:
     host: str
 
 
-Access = ReadsPath | WritesPath | RunsCommand | StartsAgent | ReachesDomain
+@dataclass(frozen=True)
+class HasEffects:
+    """Of a tool that the user wrote, and that is not read-only."""
+
+
+Access = ReadsPath | WritesPath | RunsCommand | StartsAgent | ReachesDomain | HasEffects
 
 
 @dataclass(frozen=True)

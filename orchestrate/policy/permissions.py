@@ -1,6 +1,6 @@
 """All that decides what one agent may do, and the judgement of paths."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,7 +42,8 @@ class Permissions:
 
     def may_list(self, path: Path) -> bool:
         """Whether a search of a folder may take in this file."""
-        return not (holds_keys(path) or self.path_restriction(ReadsPath(path)))
+        is_restricted = any(rule.globs for rule in self.rules) and self.path_restriction(ReadsPath(path))
+        return not (is_restricted or holds_keys(path))
 
     def path_restriction(self, access: ReadsPath | WritesPath) -> Rule | None:
         """A link counts by its own name and by its target's. What may not be read may not be edited either."""

@@ -26,6 +26,7 @@ class Territory:
     """The top of this agent's copy of `project`. File tools are kept inside, whatever the mode and the rules say."""
     additional: tuple[Path, ...] = ()
     """More working directories, from the settings."""
+    hook_scripts: frozenset[Path] = frozenset()
 
     def folder_of(self, path: Path, *, writes: bool) -> Path | None:
         """The working directory that holds a real path."""
@@ -44,6 +45,8 @@ class Territory:
 
     def is_protected(self, path: Path) -> bool:
         folder = self.folder_of(path, writes=True)
+        if self.as_users(path) in self.hook_scripts:
+            return True
         if path.is_relative_to(self.state) and not (folder and folder.is_relative_to(self.state)):
             return True
         names = [part.casefold() for part in (path.relative_to(folder) if folder else path).parts]

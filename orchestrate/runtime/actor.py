@@ -3,7 +3,7 @@
 import os
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
@@ -18,8 +18,14 @@ from orchestrate.agents.definitions import Definition
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import race
 from orchestrate.mailbox.mail import Notice, PermissionAnswer, PermissionRequest, ShutdownRequest
-from orchestrate.policy.gate import Gate, Question, Refusal, Territory, narrowest
-from orchestrate.runtime import prompts
+from orchestrate.policy.access import Attempt
+from orchestrate.policy.decision import Decision
+from orchestrate.policy.gate import Gate
+from orchestrate.policy.modes import Mode, narrowest
+from orchestrate.policy.permissions import Permissions
+from orchestrate.policy.rules import Rule
+from orchestrate.policy.territory import Territory
+from orchestrate.runtime import consent, prompts
 from orchestrate.runtime.charter import Charter, Site
 from orchestrate.runtime.commands import command_environment
 from orchestrate.runtime.home import user_home
@@ -54,15 +60,21 @@ class Actor(ABC):
         self._release_place: Release | None = None
         self._resuming = trio.Lock()
         self._open_waits = 0
+        self.role: Definition | None = None
 
-        workspace, territory = self._ground()
-        self.gate = Gate(run.rules, territory, self._ask_user if run.record.can_ask else None)
+        model = model_for(run, self.name, self._task_id)
+        self.gate = Gate(
+            self._permissions(),
+            grants=self._grants,
+            classify=partial(consent.classify, run, model),
+            ask_user=self._ask_user if run.can_ask else None,
+        )
         self.agent = Agent(
             name=self.name,
             transcript=run.store.transcript(self.name),
             mailbox=run.store.mailbox,
-            toolbox=Toolbox(self.name, workspace, self.gate, run.emit),
-            model=model_for(run, self.name, self._task_id),
+            toolbox=Toolbox(self.name, self._workspace(), self.gate, run.emit),
+            model=model,
             catalogue=run.catalogue,
             emit=run.emit,
             recollect=partial(recollect, run, self.name),
@@ -90,24 +102,44 @@ class Actor(ABC):
 
     def equip(self, tools: Iterable[AnyTool], role: Definition | None) -> None:
         """Take up a role. Its tools are already chosen; its mode can narrow what was inherited, never widen it."""
-        options, rules = self.run.options, self.run.rules
-        mode = narrowest(rules.mode, self.charter.mode, role.permission_mode if role else None)
-        self.gate.rules = replace(rules, mode=mode)
+        options, self.role = self.run.options, role
+        self.review_permissions()
         self.agent.toolbox.offer(tools)
         self.agent.effort = (role.effort if role else None) or self.charter.effort or options.effort
         self.max_turns = min(options.max_turns, (role.max_turns if role else None) or options.max_turns)
+
+    @property
+    def inherited_mode(self) -> Mode:
+        return self.charter.mode or self.run.mode
+
+    def must_plan(self, role: Definition | None) -> bool:
+        return self.charter.must_plan or "plan" in (self.inherited_mode, role and role.permission_mode)
+
+    @property
+    def piece_of_work(self) -> str:
+        """What the approval of a plan holds for."""
+        return f"{self.task.id}/{self.task.fence}" if self.task else ""
+
+    def review_permissions(self) -> None:
+        """For whenever the role, the place, the task or the charter has changed."""
+        self.gate.permissions = self._permissions()
 
     def move_to(self, site: Site) -> None:
         """What the model has read stays read, since the new place is a copy of the old or the old of the new."""
         old = self.agent.toolbox.workspace
         self.site = site
-        self.agent.toolbox.workspace, self.gate.territory = self._ground()
+        self.agent.toolbox.workspace = self._workspace()
+        self.review_permissions()
         self.agent.toolbox.workspace.take_over_from(old)
 
     async def begin(self, model: str, prompt: str, first_words: str, mark: str | None = None) -> None:
         """Start a fresh conversation."""
         await self.agent.begin(model, self.system_prompt(prompt), self._task_id())
-        await self.agent.tell(f"{await self._surroundings()}\n\n{first_words}", mark)
+        await self.agent.tell(f"{await self._surroundings()}\n\n{self.with_mode(first_words)}", mark)
+
+    def with_mode(self, words: str) -> str:
+        is_planning = self.gate.permissions.mode == "plan" and self.member.kind not in ("lead", "coordinator")
+        return f"{prompts.PLAN_MODE}\n\n{words}" if is_planning else words
 
     async def tell_later(self, text: str) -> None:
         """For use in the middle of a tool call, or before the conversation has begun."""
@@ -206,14 +238,46 @@ class Actor(ABC):
             text = await surroundings(self.name, root, root, home, checkout.git if checkout else None)
         return f"{text}\n{prompts.agent_types(self.run)}" if self.agent.toolbox.offers("Agent") else text
 
-    def _ground(self) -> tuple[Workspace, Territory]:
+    @property
+    def _worktree_path(self) -> Path | None:
+        return self.store.worktrees / self.site.worktree if self.site.worktree else None
+
+    def _workspace(self) -> Workspace:
         root = Path(self.site.directory)
-        worktree = self.store.worktrees / self.site.worktree if self.site.worktree else None
-        environment = command_environment(self.run, self.name, self.member.slot, worktree)
-        scratch, outputs = self.store.scratch / self.name, self.store.outputs
-        aliases = tuple(map(Path, self.site.aliases))
-        workspace = Workspace(root, root, environment, outputs / self.name, aliases=aliases, background=self.commands)
-        return workspace, Territory(root, self.run.home.path, scratch, outputs, confined=worktree is not None)
+        return Workspace(
+            root,
+            root,
+            command_environment(self.run, self.name, self.member.slot, self._worktree_path),
+            self.store.outputs / self.name,
+            aliases=tuple(map(Path, self.site.aliases)),
+            background=self.commands,
+            may_list=lambda path: self.gate.permissions.may_list(path),
+        )
+
+    def _permissions(self) -> Permissions:
+        run = self.run
+        territory = Territory(
+            root=Path(self.site.directory),
+            state=run.home.path,
+            scratch=self.store.scratch / self.name,
+            outputs=self.store.outputs,
+            home=user_home(run.environment),
+            project=Path(run.policy.project),
+            worktree=self._worktree_path,
+        )
+        # A task's check was written by the user, or passed a gate when the task was made.
+        checks = (self.task.verify,) if self.task and self.task.verify else ()
+        return run.policy.permissions(self._mode(), territory, (*run.own_commands, *checks))
+
+    def _mode(self) -> Mode:
+        if self.must_plan(self.role) and self.charter.plan_approved_for != self.piece_of_work:
+            return "plan"
+        widest = self.run.usual_mode if self.run.mode == "plan" else self.run.mode
+        limits = (self.charter.mode, self.role.permission_mode if self.role else None)
+        return narrowest(widest, *(mode for mode in limits if mode != "plan"))
+
+    async def _grants(self) -> Sequence[Rule]:
+        return (await self.store.grants.read()).rules
 
     def _task_id(self) -> str | None:
         return self.task.id if self.task else None
@@ -242,13 +306,6 @@ class Actor(ABC):
     async def _wait_for_shutdown(self) -> None:
         await self.store.mailbox.wait(self.name, lambda mail: isinstance(mail.body, ShutdownRequest))
 
-    async def _ask_user(self, question: Question) -> Refusal | None:
-        request_id = f"permission/{question.call_id}"
+    async def _ask_user(self, attempt: Attempt, question: Decision) -> Decision:
         async with self.waiting():
-            await self.store.post(self.name, RUNTIME, request_id, PermissionRequest(question.tool, question.detail))
-            mail, *_ = await self.store.mailbox.wait(
-                self.name, lambda mail: isinstance(mail.body, PermissionAnswer) and mail.body.request_id == request_id
-            )
-            await self.store.mailbox.acknowledge(self.name, [mail.id])
-        assert isinstance(mail.body, PermissionAnswer)
-        return None if mail.body.allowed else Refusal(f"the user said no. {mail.body.reason}".strip())
+            return await consent.ask_user(self.run, self.name, attempt, question)

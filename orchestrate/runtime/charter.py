@@ -6,7 +6,7 @@ import msgspec
 
 from orchestrate.models.catalogue import Effort
 from orchestrate.models.messages import Usage
-from orchestrate.policy.gate import Mode
+from orchestrate.policy.modes import Mode
 
 
 class Site(msgspec.Struct, frozen=True):
@@ -70,6 +70,10 @@ class Charter(msgspec.Struct, frozen=True, kw_only=True):
     announced: int = 0
     """For how many lives the work has been put away and the parent told."""
     work: Work | None = None
+    must_plan: bool = False
+    """By its own choice or its parent's, as opposed to the user's."""
+    plan_approved_for: str | None = None
+    """The piece of work."""
     declared: Declaration | None = None
 
     @property

@@ -12,7 +12,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
-from orchestrate.runtime.settings import load_settings
+from orchestrate.runtime.settings_file import load_catalogue
 from orchestrate.text import well_formed
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import check_git_version
@@ -57,7 +57,7 @@ class Doctor:
     async def _home(self) -> str:
         home = Home.locate(self.environment)
         home.prepare()
-        load_settings(home.path)
+        load_catalogue(home.path)
         return str(home.path)
 
     async def _model(self) -> str:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from orchestrate.models.catalogue import Effort
-from orchestrate.policy.gate import Mode
+from orchestrate.policy.modes import Mode
 
 MAX_SECONDS = 10_000_000
 MIN_CONTEXT_WINDOW = 4_000
@@ -37,7 +37,13 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     tools: tuple[str, ...] | None = None
     permission_mode: Mode | None = None
     allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
     deny: tuple[str, ...] = ()
+    sandbox: SandboxChoice | None = None
+    """If not as the settings say."""
+    wait_for_approval: bool = False
+    trust: bool = False
+    """For this run only."""
 
     agents: Annotated[_Positive, msgspec.Meta(le=10_000)] = 4
     backend: Backend = "task"

@@ -8,6 +8,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Site, Work
 from orchestrate.runtime.commands import ProjectCommands
+from orchestrate.runtime.objections import problems_with
 from orchestrate.runtime.roster import LEAD
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import agents_branches
@@ -16,7 +17,6 @@ from orchestrate.tasks.task import HELD, Task, TaskSpec
 from orchestrate.text import listing, one_line, safe_name, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import Merge, changes
-from orchestrate.worktrees.screening import screen
 
 
 def is_view(site: Site) -> bool:
@@ -64,7 +64,7 @@ async def shelve(run: Run, name: str, *, publish: bool = True) -> None:
     work = None
     if commit := await worktree.snapshot(f"{one_line(charter.description) or f'Work of {name}'}\n"):
         files = tuple(well_formed(change.path) for change in await changes(repository.git, worktree.base, commit))
-        work = Work(base=worktree.base, commit=commit, files=files, problems=tuple(await screen(worktree, commit)))
+        work = Work(base=worktree.base, commit=commit, files=files, problems=tuple(await problems_with(run, worktree, commit)))
         if charter.work and await repository.tree_of(charter.work.commit) == await repository.tree_of(commit):
             work = charter.work
     await run.store.amend_charter(name, work=work)

@@ -1,5 +1,6 @@
 """The few things that a new sitting of a run does before its actors start. They find the rest in the store."""
 
+from orchestrate.runtime.policy import Grants
 from orchestrate.runtime.roster import Roster, amend, wake
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import agents_branches, unlanded_branches
@@ -10,6 +11,7 @@ async def recover(run: Run) -> None:
     if run.record.has_repository:
         branches = [run.record.branch, unlanded_branches(run)] if run.record.branch else []
         await (await run.open_repository()).clear_debris([*branches, agents_branches(run)])
+    await run.store.grants.update(lambda _: Grants())
     await run.store.roster.update(_recall_interrupted)
 
 

@@ -10,6 +10,7 @@ from orchestrate.agents.transcript import Replied
 from orchestrate.agents.turn import Ending
 from orchestrate.mailbox.mail import StopCause
 from orchestrate.models.messages import Usage
+from orchestrate.runtime.approvals import Pending, pending
 from orchestrate.runtime.ledger import Spending, Total
 from orchestrate.runtime.roster import MAIN, RUNTIME, Kind, Member, State
 from orchestrate.runtime.run_record import RunRecord, RunState
@@ -80,6 +81,8 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     usage: Usage
     tasks: list[TaskResult]
     agents: list[AgentResult]
+    questions: list[Pending]
+    """Those that wait for `approve` or `deny`."""
     deleted_tests: list[str]
     duration_ms: int
 
@@ -179,6 +182,7 @@ class Observer:
             usage=spending.total.usage,
             tasks=[task_result(task, board, spending) for task in board.tasks.values()],
             agents=agents,
+            questions=await pending(self._store) if record.state == "running" else [],
             deleted_tests=list(record.deleted_tests),
             duration_ms=_duration_ms(record),
         )

@@ -28,6 +28,8 @@ class OpenQuestion(msgspec.Struct, frozen=True):
 
     mail_id: str
     recipients: tuple[str, ...]
+    plan_for: str | None = None
+    """If it asks for the approval of a plan: for which piece of work."""
 
 
 class Member(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):

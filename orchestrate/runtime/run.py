@@ -13,12 +13,13 @@ from orchestrate.errors import UsageError
 from orchestrate.events import Event, Warned
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.provider import Provider
-from orchestrate.policy.gate import Rules
+from orchestrate.policy.modes import Mode
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
-from orchestrate.runtime.run_record import RunRecord
+from orchestrate.runtime.policy import Policy
+from orchestrate.runtime.run_record import RunRecord, usual_mode
 from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.settings import load_settings
+from orchestrate.runtime.settings_file import load_catalogue
 from orchestrate.runtime.validation import find_definition
 from orchestrate.store.files import remove_tree
 from orchestrate.text import well_formed
@@ -39,6 +40,7 @@ class Run:
     environment: Mapping[str, str]
     catalogue: Catalogue
     definitions: Mapping[str, Definition]
+    policy: Policy
     own_tools: Sequence[AnyTool] = ()
     """Added through the Python API."""
     provider: Provider | None = None
@@ -48,9 +50,9 @@ class Run:
     @classmethod
     async def attach(cls, store: RunStore, environment: Mapping[str, str], own_tools: Sequence[AnyTool] = ()) -> Self:
         home = Home(store.folder.parents[1])
-        catalogue = Catalogue.load(load_settings(home.path).models)
+        catalogue = load_catalogue(home.path)
         definitions = (await store.definitions.read()).by_name
-        run = cls(home, store, await store.record.read(), environment, catalogue, definitions, own_tools)
+        run = cls(home, store, await store.record.read(), environment, catalogue, definitions, await store.policy.read(), own_tools)
         if run.record.has_repository and store.repository.exists():
             await run.open_repository()
         return run
@@ -69,10 +71,25 @@ class Run:
         return self._repository
 
     @property
-    def rules(self) -> Rules:
-        options = self.options
-        mode = options.permission_mode or ("acceptEdits" if self.record.kind == "run" else "default")
-        return Rules(mode, options.allow, options.deny, tuple(filter(None, (options.verify, options.setup))))
+    def mode(self) -> Mode:
+        return self.options.permission_mode or self.usual_mode
+
+    @property
+    def usual_mode(self) -> Mode:
+        return usual_mode(self.record.kind)
+
+    @property
+    def can_ask(self) -> bool:
+        return self.record.can_ask or self.options.wait_for_approval
+
+    @property
+    def own_commands(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.options.verify, self.options.setup)))
+
+    @property
+    def lets_run_commands(self) -> bool:
+        is_denied = any(rule.behaviour == "deny" and rule.matches_whole("Bash") for rule in self.policy.rules)
+        return self.policy.lets_run_commands or (self.mode == "bypassPermissions" and not is_denied)
 
     async def open_repository(self) -> Repository:
         """The run's private repository. Whoever needs it first makes it, so an agent that works alone has none."""

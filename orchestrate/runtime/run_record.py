@@ -10,6 +10,7 @@ import msgspec
 from orchestrate.agents.turn import Ending
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import StopCause
+from orchestrate.policy.modes import Mode
 from orchestrate.runtime.options import Options
 from orchestrate.store.damage import DamagedError
 from orchestrate.store.document import spare_of
@@ -20,6 +21,10 @@ FORMAT_VERSION = 1
 
 RunKind = Literal["run", "exec"]
 RunState = Literal["running", "completed", "failed", "stopped"]
+
+
+def usual_mode(kind: RunKind) -> Mode:
+    return "acceptEdits" if kind == "run" else "default"
 
 
 class RunRecord(msgspec.Struct, frozen=True, kw_only=True):

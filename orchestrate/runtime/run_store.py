@@ -17,6 +17,7 @@ from orchestrate.models.throttle import Health
 from orchestrate.runtime.budget import Account, Call
 from orchestrate.runtime.charter import Charter
 from orchestrate.runtime.ledger import Charge
+from orchestrate.runtime.policy import Grants, Policy
 from orchestrate.runtime.purse import Purse
 from orchestrate.runtime.roster import RUNTIME, USER, Roster, wake
 from orchestrate.runtime.run_record import RunRecord
@@ -56,6 +57,8 @@ class RunStore:
         self.record: Document[RunRecord] = FileDocument(folder / "run.json", record)
         self.roster: Document[Roster] = FileDocument(folder / "team.json", Roster())
         self.definitions: Document[Definitions] = FileDocument(folder / "definitions.json", Definitions())
+        self.policy: Document[Policy] = FileDocument(folder / "policy.json", Policy())
+        self.grants: Document[Grants] = FileDocument(folder / "grants.json", Grants())
         self.board: Board = FileBoard(folder / "tasks")
         self.mailbox: Mailbox = FileMailbox(folder / "inboxes")
         self.events: Log[Event] = FileLog(folder / "events.jsonl", Event, durable=False)

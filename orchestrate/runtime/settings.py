@@ -1,25 +1,50 @@
-"""The user's settings file, `$ORCHESTRATE_HOME/settings.json`."""
+"""The settings files that apply in a directory, in their order of precedence."""
 
+import os
+import sys
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
+from orchestrate.policy.path_patterns import Anchors
+from orchestrate.runtime.home import Home, user_home
+from orchestrate.runtime.settings_file import SettingsFile, read_settings_file
 
-from orchestrate.errors import UsageError
-from orchestrate.formats import load_data
-from orchestrate.models.catalogue import ModelFacts
-from orchestrate.text import MB
+_SYSTEM_FOLDERS = (
+    ("/Library/Application Support/orchestrate", "/Library/Application Support/ClaudeCode")
+    if sys.platform == "darwin"
+    else ("/etc/orchestrate", "/etc/claude-code")
+)
 
 
-class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    models: dict[str, ModelFacts] = {}
+@dataclass(frozen=True)
+class Settings:
+    """Each list has the highest first."""
+
+    anchors: Anchors
+    """For rules that are given as flags."""
+    managed: list[SettingsFile]
+    repository: list[SettingsFile]
+    user: list[SettingsFile]
 
 
-def load_settings(home: Path) -> Settings:
-    path = home / "settings.json"
-    if not path.exists():
-        return Settings()
-    try:
-        return msgspec.convert(load_data(path, max_bytes=MB), Settings)
-    except msgspec.ValidationError as error:
-        example = '{"models": {"my-model": {"input": 0.5, "output": 2}}}'
-        raise UsageError(f"{path}: {error}. The file looks like this: {example}") from error
+def read_settings(directory: Path, project: Path, environment: Mapping[str, str], tools: Collection[str]) -> Settings:
+    home, seen = user_home(environment), set()
+
+    def read(path: Path, slash: Path, *, is_ours: bool) -> list[SettingsFile]:
+        # In the home folder, or with it as a repository, the user's files would be the project's as well.
+        if not os.path.lexists(path) or (place := path.parent.resolve() / path.name) in seen:
+            return []
+        seen.add(place)
+        return [read_settings_file(path, Anchors(slash, directory, project, home), tools, is_ours=is_ours)]
+
+    def pair(ours: Path, theirs: Path, name: str, slash: Path | None = None) -> list[SettingsFile]:
+        return read(ours / name, slash or ours, is_ours=True) + read(theirs / name, slash or theirs, is_ours=False)
+
+    chosen = environment.get("ORCHESTRATE_MANAGED_DIR")
+    ours, theirs = (Path(chosen or folder) for folder in _SYSTEM_FOLDERS)
+    managed = pair(ours, theirs, "managed-settings.json", project)
+    user = pair(Home.locate(environment).path, home / ".claude", "settings.json")
+    in_project = (project / ".orchestrate", project / ".claude")
+    repository = pair(*in_project, "settings.local.json", directory) + pair(*in_project, "settings.json", project)
+    return Settings(Anchors(directory, directory, project, home), managed, repository, user)

@@ -18,6 +18,7 @@ from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Charter, Declaration, Site
 from orchestrate.runtime.commands import ProjectCommands
+from orchestrate.runtime.objections import problems_with
 from orchestrate.runtime.roster import RUNTIME, Member
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import drop_copy_of_work, keep_unlanded_work
@@ -28,7 +29,6 @@ from orchestrate.tasks.task import Task, TaskSpec
 from orchestrate.text import listing, plural, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import GitError
-from orchestrate.worktrees.screening import screen
 
 # Besides an attempt at a task (see `_mark`), a conversation's mark is one of these.
 _ABANDONED = "abandoned"
@@ -154,7 +154,7 @@ class Teammate(Actor):
     async def _hold(self, task: Task) -> None:
         if self.task is None:
             self.task = task
-            self.gate.task_commands = [task.verify] if task.verify else []
+            self.review_permissions()
             await self.update_roster()
             await self.run.emit(TaskStarted(task.id, task.subject, self.name))
 
@@ -177,7 +177,8 @@ class Teammate(Actor):
             await self.dismiss_background_work(f"The task of its parent, {self.name}, has ended.")
             with trio.CancelScope(shield=True):  # Half of this would leave work on a branch that no task names.
                 await self._abandon(task, error)
-        self.task, self._declared, self.gate.task_commands = None, None, []
+        self.task, self._declared = None, None
+        self.review_permissions()
 
     async def _carry_out(self, task: Task, ended: TurnEnd | None) -> None:
         """Each step follows from the board and the conversation's mark, so an interrupted task goes on where it was."""
@@ -215,7 +216,7 @@ class Teammate(Actor):
         else:
             self.agent.toolbox.workspace.start_afresh()
             await self.agent.reconfigure(self._model(task), self.system_prompt(self._prompt(role)))
-            await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{brief}", _mark(task))
+            await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{self.with_mode(brief)}", _mark(task))
 
     async def _ask_for_repair(self, task: Task) -> None:
         conflicts: Sequence[str] = ()
@@ -272,7 +273,7 @@ class Teammate(Actor):
     async def _snapshot(self, task: Task) -> tuple[str | None, list[str]]:
         try:
             commit = await self.worktree.snapshot(task.subject)
-            return commit, await screen(self.worktree, commit)
+            return commit, await problems_with(self.run, self.worktree, commit)
         except GitError as error:
             return None, [f"Your worktree could not be committed. {error}"]
 

@@ -6,6 +6,7 @@ from orchestrate.runtime.team_tools.board import board_tools
 from orchestrate.runtime.team_tools.merge import merge_tools
 from orchestrate.runtime.team_tools.messages import message_tools
 from orchestrate.runtime.team_tools.oversight import oversight_tools
+from orchestrate.runtime.team_tools.plan_mode import plan_mode_tools
 from orchestrate.runtime.team_tools.spawn import spawn_tools
 from orchestrate.runtime.team_tools.team import team_tools
 from orchestrate.runtime.team_tools.worktree import worktree_tools
@@ -16,12 +17,12 @@ from orchestrate.tools.todo import TODO_WRITE
 
 _BOARD = {"TaskCreate", "TaskUpdate", "TaskGet", "TaskList"}
 _DELEGATING = {"Agent", "SendMessage", "TaskStop", "Merge"}
-_MAIN_ONLY = {"TeamCreate", "TeamDelete", "EnterWorktree", "ExitWorktree"}
+_MAIN_ONLY = {"TeamCreate", "TeamDelete", "EnterWorktree", "ExitWorktree", "EnterPlanMode"}
 _TEAMWORK = {"SendMessage", "TaskUpdate", "TaskGet", "TaskList"}
 
 
 def tools_for(actor: Actor, role: Definition | None) -> list[AnyTool]:
-    bound = (board_tools, message_tools, spawn_tools, oversight_tools, merge_tools, team_tools, worktree_tools)
+    bound = (board_tools, message_tools, spawn_tools, oversight_tools, merge_tools, team_tools, worktree_tools, plan_mode_tools)
     tools = [*FILE_TOOLS, BASH, TODO_WRITE, *actor.run.own_tools, *(tool for make in bound for tool in make(actor))]
     return [tool for tool in tools if _is_offered(tool.name, actor, role)]
 
@@ -34,6 +35,8 @@ def _is_offered(tool: str, actor: Actor, role: Definition | None) -> bool:
         return tool in _DELEGATING
     if kind == "lead":  # It changes no file and runs no command.
         return tool in {"Read", "Glob", "Grep", "TaskOutput", *_BOARD, *_DELEGATING}
+    if tool == "ExitPlanMode":  # Whoever has to plan needs it, whatever else it is offered.
+        return kind != "subagent" and (actor.must_plan(role) or _is_offered("EnterPlanMode", actor, role))
     if options.tools is not None and tool not in options.tools:
         return False
     if role and not role.offers(tool) and not (kind == "teammate" and tool in _TEAMWORK):

@@ -18,21 +18,18 @@ from orchestrate.text import did_you_mean, listing
 TOOL_NAMES = (
     *("Agent", "Bash", "Edit", "EnterWorktree", "ExitWorktree", "Glob", "Grep", "Merge", "Read", "SendMessage"),
     *("TaskCreate", "TaskGet", "TaskList", "TaskOutput", "TaskStop", "TaskUpdate", "TeamCreate", "TeamDelete"),
-    *("TodoWrite", "Write"),
+    *("TodoWrite", "Write", "EnterPlanMode", "ExitPlanMode"),
 )
 
 
 def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[str]) -> Options:
     """Return the options with aliases and spellings resolved, or refuse them."""
-    tool_names = partial(_tool_names, known=[*TOOL_NAMES, *own_tools])
     options = replace(
         options,
         model=catalogue.resolve(options.model),
         lead_model=options.lead_model and catalogue.resolve(options.lead_model),
         fallback_model=options.fallback_model and catalogue.resolve(options.fallback_model),
-        tools=None if options.tools is None else tool_names("--tools", options.tools),
-        allow=tool_names("--allow", options.allow),
-        deny=tool_names("--deny", options.deny),
+        tools=None if options.tools is None else _tool_names("--tools", options.tools, [*TOOL_NAMES, *own_tools]),
     )
     if math.isnan(options.idle_timeout + options.verify_timeout + (options.timeout or 0)):
         raise UsageError("A time limit must be a number of seconds.")
@@ -96,7 +93,7 @@ def _tool_names(flag: str, values: Iterable[str], known: Sequence[str]) -> tuple
     names = []
     for value in values:
         if "(" in value:
-            raise UsageError(f"{flag} takes whole tools, such as Bash. It cannot enforce the pattern in {value!r}.")
+            raise UsageError(f"{flag} takes whole tools, such as Bash. Put the pattern {value!r} in --allow.")
         for word in value.replace(",", " ").split():
             if word.lower() not in by_lower_case:
                 suggestion = did_you_mean(word, known) or f" The tools are: {', '.join(known)}."

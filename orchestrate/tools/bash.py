@@ -1,6 +1,7 @@
 import os
 import re
 import shlex
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -8,6 +9,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from orchestrate.policy.access import RunsCommand
+from orchestrate.policy.commands import analyse
 from orchestrate.shell import excerpt, run_shell
 from orchestrate.text import packaged_text, safe_name
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
@@ -80,11 +82,20 @@ def _follow_directory(workspace: Workspace, record: Path) -> str:
     return f"\n(The working directory stays {workspace.cwd}.)"
 
 
+def _only_reads(given: Mapping[str, object], workspace: Workspace) -> bool:
+    """`cd` changes no file, but it does change what the next call reads."""
+    command = given.get("command")
+    if not isinstance(command, str) or given.get("run_in_background") or re.search(r"\b(cd|pushd|popd|sleep)\b", command):
+        return False
+    return analyse(command, workspace.cwd, Path(workspace.environment.get("HOME", "/"))).read_only
+
+
 BASH = Tool(
     name="Bash",
     description=packaged_text(__package__, "bash.md"),
     arguments=BashArguments,
     run=run_bash,
-    access=lambda arguments, workspace: [RunsCommand(workspace.corrected(arguments.command))],
+    access=lambda arguments, workspace: [RunsCommand(workspace.corrected(arguments.command), workspace.cwd)],
+    only_reads=_only_reads,
     summary=lambda arguments: arguments.command + (f"  # {arguments.description}" if arguments.description else ""),
 )

@@ -1,6 +1,6 @@
 """What a tool is: an argument type, a description, a function, and a statement of what a call would touch."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -46,6 +46,8 @@ class Tool(Generic[A]):
     """What the call is about, for progress displays: a path, a command."""
     read_only: bool = False
     """Such calls run side by side, and may start while the reply is still streaming."""
+    only_reads: Callable[[Mapping[str, object], Workspace], bool] | None = None
+    """For a tool of which only some calls are `read_only`. It gets the input before that is validated."""
     delegates: bool = False
     """Such calls only wait for others, so any number run side by side, once the reply is whole."""
     replayable: bool = False

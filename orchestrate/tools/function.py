@@ -45,7 +45,7 @@ def tool_from(function: Callable[..., object], *, read_only: bool) -> AnyTool:
             description=description,
             arguments=_arguments_of(function),
             run=functools.partial(_run, function),
-            access=touches_nothing,
+            access=touches_nothing if read_only else lambda *_: [HasEffects()],
             summary=_summary,
             read_only=read_only,
         )

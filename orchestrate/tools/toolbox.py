@@ -10,7 +10,7 @@ import trio
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Emit, ToolDenied, ToolStarted
 from orchestrate.models.messages import ToolResult, ToolSchema, ToolUse
-from orchestrate.policy.access import ReadsPath
+from orchestrate.policy.access import Attempt, RunsCommand, WritesPath
 from orchestrate.policy.gate import Gate
 from orchestrate.store.files import StoreError
 from orchestrate.text import did_you_mean, one_line, well_formed
@@ -50,7 +50,7 @@ class Toolbox:
         self._tools = {tool.name: tool for tool in sorted(tools, key=lambda tool: tool.name)}
 
     def offers(self, name: str) -> bool:
-        return name in self._tools and name not in self.gate.rules.deny
+        return name in self._tools and not self.gate.permissions.hides(name)
 
     async def prepare_for_changes(self) -> None:
         async with self._preparing:
@@ -64,11 +64,13 @@ class Toolbox:
 
     def pace_of(self, use: ToolUse) -> Pace:
         tool = self._tools.get(use.name)
-        return Pace.READ if tool and tool.read_only else Pace.DELEGATE if tool and tool.delegates else Pace.ALONE
+        if tool and (tool.read_only or (tool.only_reads and tool.only_reads(use.input, self.workspace))):
+            return Pace.READ
+        return Pace.DELEGATE if tool and tool.delegates else Pace.ALONE
 
     def can_replay(self, use: ToolUse) -> bool:
         tool = self._tools.get(use.name)
-        return tool is None or tool.read_only or tool.replayable
+        return tool is None or tool.replayable or self.pace_of(use) is Pace.READ
 
     async def run(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
         try:
@@ -89,13 +91,13 @@ class Toolbox:
             )
         arguments = _validate(tool, use)
         if self.before_first_change and any(
-            not isinstance(each, ReadsPath) for each in tool.access(arguments, self.workspace)
+            isinstance(each, WritesPath | RunsCommand) for each in tool.access(arguments, self.workspace)
         ):
             await self.prepare_for_changes()
             call = replace(call, workspace=self.workspace)
         accesses = tool.access(arguments, self.workspace)
         summary = one_line(tool.summary(arguments), 200)
-        if refusal := await self.gate.check(call.id, tool.name, accesses):
+        if refusal := await self.gate.check(Attempt(tool.name, accesses, use.input, call.id)):
             await self._emit(ToolDenied(self._agent, tool.name, summary, well_formed(refusal.reason)))
             raise _DeniedError(f"Permission denied: {refusal.reason}")
         await self._emit(ToolStarted(self._agent, tool.name, summary))

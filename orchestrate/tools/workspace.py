@@ -3,7 +3,7 @@
 import hashlib
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -54,6 +54,8 @@ class Workspace:
     aliases: tuple[Path, ...] = ()
     """Directories that `root` is a copy of. The model has been told their paths, and means this copy by them."""
     background: BackgroundCommands | None = None
+    may_list: Callable[[Path], bool] = field(default=lambda _: True)
+    """Whether a search may take in this file."""
     _traced_cwd: Path | None = None
     _traced_seen: dict[Path, SeenFile] = field(default_factory=dict)
     _traced_commands: dict[str, str] = field(default_factory=dict)

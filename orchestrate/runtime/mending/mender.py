@@ -19,7 +19,7 @@ from orchestrate.runtime.ledger import Spending
 from orchestrate.runtime.mending import records
 from orchestrate.runtime.mending.worktrees import Worktrees
 from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.settings import load_settings
+from orchestrate.runtime.settings_file import load_catalogue
 from orchestrate.store.damage import DamagedError, set_aside, where_kept
 from orchestrate.store.document import Document, FileDocument
 from orchestrate.store.log import FileLog, Log
@@ -134,7 +134,7 @@ class _Mender:
                 if isinstance(reply, Replied | Condensed) and reply.model:
                     used[name, reply.model] = used.get((name, reply.model), Usage()) + reply.usage
         kept = [entry for entry in salvage.value if entry is not None]
-        catalogue = Catalogue.load(load_settings(self._store.folder.parents[1]).models)
+        catalogue = load_catalogue(self._store.folder.parents[1])
         kept += records.missing_charges(kept, used, catalogue)
         spending = Spending()
         spending.add(kept)

@@ -24,6 +24,10 @@ NEXT_TASK = notice("Here is your next task. Your worktree now holds all that has
 BETWEEN_TASKS = notice(
     "You hold no task now. Your worktree holds all that has landed, and what you change will land too."
 )
+PLAN_MODE = notice(
+    "You are in plan mode: you can read and search, but change nothing. Work out how you would do this. If you have "
+    "ExitPlanMode, put your plan to it for approval; otherwise give the plan as your reply."
+)
 FORK_PLACEHOLDER = "This call belongs to the agent that you were forked from."
 TEAM_DELETED = "The team was deleted."
 
@@ -40,8 +44,8 @@ def lead_brief(run: Run, board: str | None) -> str:
     )
     if run.record.tolerated_failure:
         facts.append(f"That check fails now, and gates landings from its first pass. {run.record.tolerated_failure}")
-    if not run.rules.lets_run_commands():
-        consent = "need the user's consent" if run.record.can_ask else "are not permitted"
+    if not run.lets_run_commands:
+        consent = "need the user's consent" if run.can_ask else "are not permitted"
         facts.append(f"Other commands {consent}, so leave `verify` out and have tasks add tests that the check runs.")
     if board:
         facts.append(f"The user has already planned these tasks. Add only what the goal still lacks.\n{board}")

@@ -135,11 +135,11 @@ async def list_tasks(actor: Actor, _arguments: Arguments, _call: Call) -> str:
     return describe_board(await actor.store.board.read())
 
 
-def _runs_its_check(arguments: CreateArguments | PlannerUpdateArguments, _workspace: Workspace) -> Sequence[Access]:
+def _runs_its_check(arguments: CreateArguments | PlannerUpdateArguments, workspace: Workspace) -> Sequence[Access]:
     """The runtime will run this command, so it needs the permission that running it directly would."""
     if arguments.verify and "\0" in arguments.verify:
         raise ToolError("A command cannot hold a NUL character.")
-    return [RunsCommand(arguments.verify)] if arguments.verify else []
+    return [RunsCommand(arguments.verify, workspace.root)] if arguments.verify else []
 
 
 def board_tools(actor: Actor) -> list[AnyTool]:

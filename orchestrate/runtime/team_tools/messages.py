@@ -19,15 +19,28 @@ class SendArguments(Arguments):
     wait: bool = False
 
 
+class LeaderSendArguments(SendArguments):
+    approve_plan: Annotated[bool | None, Meta(description="Only in answer to a teammate's plan")] = None
+
+
 async def send_message(actor: Actor, arguments: SendArguments, call: Call) -> str:
     roster = await actor.store.roster.read()
     recipients = _recipients(roster, actor.name, arguments.to)
-    if arguments.wait:
-        _check_may_wait(roster, actor.name, recipients)
-        await actor.update_roster(question=OpenQuestion(call.id, tuple(recipients)))
+    if isinstance(arguments, LeaderSendArguments) and arguments.approve_plan:
+        await _approve_plan(actor, roster, recipients)
+    if not arguments.wait:
+        return await _deliver(actor, recipients, Message(arguments.message, arguments.summary), call)
+    _check_may_wait(roster, actor.name, recipients)
+    return await ask_and_wait(actor, recipients, arguments.message, call, summary=arguments.summary)
+
+
+async def ask_and_wait(
+    actor: Actor, recipients: list[str], text: str, call: Call, *, summary: str = "", plan_for: str | None = None
+) -> str:
+    await actor.update_roster(question=OpenQuestion(call.id, tuple(recipients), plan_for))
     try:
-        sent = await _deliver(actor, arguments, call, recipients)
-        result = f"{sent} {await _wait_for_answer(actor, recipients)}" if arguments.wait else sent
+        sent = await _deliver(actor, recipients, Message(text, summary, awaits_reply=True), call)
+        result = f"{sent} {await _wait_for_answer(actor, recipients)}"
     except ToolError:
         await actor.update_roster(question=None)
         raise
@@ -35,8 +48,15 @@ async def send_message(actor: Actor, arguments: SendArguments, call: Call) -> st
     return result
 
 
-async def _deliver(actor: Actor, arguments: SendArguments, call: Call, recipients: list[str]) -> str:
-    body = Message(arguments.message, arguments.summary, awaits_reply=arguments.wait)
+async def _approve_plan(actor: Actor, roster: Roster, recipients: list[str]) -> None:
+    """The approval is a fact in the store, written by the runtime. No text in a message can stand in for it."""
+    question = roster.members[recipients[0]].question if len(recipients) == 1 else None
+    if not (question and question.plan_for is not None and actor.name in question.recipients):
+        raise ToolError(f"{listing(recipients)} is not waiting for you to approve a plan. Send it without approve_plan.")
+    await actor.store.amend_charter(recipients[0], plan_approved_for=question.plan_for)
+
+
+async def _deliver(actor: Actor, recipients: list[str], body: Message, call: Call) -> str:
     refusals = []
     for recipient in recipients:
         try:
@@ -91,7 +111,7 @@ def message_tools(actor: Actor) -> list[AnyTool]:
         Tool(
             name="SendMessage",
             description=packaged_text(__package__, "send_message.md"),
-            arguments=SendArguments,
+            arguments=LeaderSendArguments if actor.member.is_leader or actor.member.kind == "fork" else SendArguments,
             run=partial(send_message, actor),
             access=touches_nothing,
             summary=lambda arguments: f"to {arguments.to}: {arguments.summary or one_line(arguments.message)}",

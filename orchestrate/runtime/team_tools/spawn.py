@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from orchestrate.agents.definitions import Definition
 from orchestrate.agents.transcript import Began
 from orchestrate.events import AgentSpawned
+from orchestrate.policy.access import StartsAgent
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Charter
@@ -32,12 +33,12 @@ class SpawnArguments(Arguments, kw_only=True):
     isolation: Annotated[
         Literal["worktree"] | None, Meta(description="Keep its changes apart until you Merge them")
     ] = None
+    mode: Annotated[Literal["plan"] | None, Meta(description="Read-only; a teammate until you approve its plan")] = None
 
 
 async def spawn(actor: Actor, arguments: SpawnArguments, call: Call) -> str:
     kind = await _kind(actor, arguments)
-    default_role = "worker" if actor.member.kind == "coordinator" else "general-purpose"
-    role = None if kind == "fork" else actor.run.definition(arguments.subagent_type or default_role)
+    role = None if kind == "fork" else actor.run.definition(_type(actor, arguments))
     in_background = arguments.run_in_background or actor.member.kind == "coordinator" or bool(role and role.background)
     wanted = Member(
         name=arguments.name or "",
@@ -57,6 +58,10 @@ async def spawn(actor: Actor, arguments: SpawnArguments, call: Call) -> str:
         output = actor.store.report_file(name)
         return f"Started {name} in the background. One notice follows when it ends.\nOutput file: {output}"
     return await _wait_for_report(actor, name, call)
+
+
+def _type(actor: Actor, arguments: SpawnArguments) -> str:
+    return arguments.subagent_type or ("worker" if actor.member.kind == "coordinator" else "general-purpose")
 
 
 async def _kind(actor: Actor, arguments: SpawnArguments) -> Kind:
@@ -81,7 +86,8 @@ async def _charter(actor: Actor, arguments: SpawnArguments, member: Member, role
         description=arguments.description,
         model=agent.conversation.opening.model if model == "inherit" else actor.run.catalogue.resolve(model),
         effort=agent.effort,
-        mode=actor.gate.rules.mode,
+        mode=actor.gate.permissions.mode,
+        must_plan=arguments.mode == "plan",
         site=actor.site,
         isolation="on_write",
     )
@@ -160,7 +166,7 @@ def spawn_tools(actor: Actor) -> list[AnyTool]:
             description=packaged_text(__package__, "agent.md"),
             arguments=SpawnArguments,
             run=partial(spawn, actor),
-            access=touches_nothing,
+            access=lambda arguments, _: [StartsAgent(_type(actor, arguments))],
             summary=lambda arguments: arguments.description or arguments.prompt,
             delegates=True,
             replayable=True,

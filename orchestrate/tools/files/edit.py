@@ -9,7 +9,7 @@ from msgspec import Meta
 from orchestrate.policy.access import WritesPath
 from orchestrate.text import listing, packaged_text, plural, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
-from orchestrate.tools.files.paths import label, locate, require_existing
+from orchestrate.tools.files.paths import label, locate, require_existing, writing
 from orchestrate.tools.files.revision import revise
 from orchestrate.tools.files.splice import as_shown, keep_untouched, splice
 
@@ -103,6 +103,6 @@ EDIT = Tool(
     description=packaged_text(__package__, "edit.md"),
     arguments=EditArguments,
     run=_run,
-    access=lambda arguments, workspace: [WritesPath(locate(arguments.file_path, workspace))],
+    access=lambda arguments, workspace: writing(arguments.file_path, workspace),
     summary=lambda arguments: arguments.file_path,
 )

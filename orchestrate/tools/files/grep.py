@@ -14,7 +14,7 @@ from orchestrate.text import MB, listing, packaged_text, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
 from orchestrate.tools.files.finder import find_files
 from orchestrate.tools.files.matches import Line, match_across_lines, match_each_line, with_context
-from orchestrate.tools.files.paths import label, locate, require_existing
+from orchestrate.tools.files.paths import label, locate, require_existing, reading
 from orchestrate.tools.files.patterns import anchored, compile_globs, compile_regex, portable
 from orchestrate.tools.files.ripgrep import files_that_may_match
 from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, NotTextError, open_text_file
@@ -77,7 +77,8 @@ class _Search:
         require_existing(self._target, self._workspace)
         wanted = _name_filter(self._arguments.glob)
         if self._target.is_dir():
-            return find_files(self._target, wanted, self._workspace.environment, self._shortlist)
+            files = find_files(self._target, wanted, self._workspace.environment, self._shortlist)
+            return list(filter(self._workspace.may_list, files))
         return [self._target] if wanted(self._target.name) or wanted(self._workspace.display(self._target)) else []
 
     def _rows(self) -> Generator[str]:
@@ -139,7 +140,7 @@ GREP = Tool(
     description=packaged_text(__package__, "grep.md"),
     arguments=GrepArguments,
     run=_run,
-    access=lambda arguments, workspace: [ReadsPath(locate(arguments.path, workspace))],
+    access=lambda arguments, workspace: reading(arguments.path, workspace),
     summary=lambda arguments: arguments.pattern,
     read_only=True,
 )

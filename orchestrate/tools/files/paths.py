@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from orchestrate.policy.access import Access, ReadsPath, WritesPath
 from orchestrate.text import did_you_mean, printable
 from orchestrate.tools.contract import ToolError
 from orchestrate.tools.workspace import Workspace
@@ -13,6 +14,18 @@ def locate(path: str, workspace: Workspace) -> Path:
         return workspace.resolve(path)
     except (ValueError, RuntimeError) as error:  # A NUL, a loop of links, an unknown ~user.
         raise ToolError(f"{path!r} is not a usable path: {printable(str(error))}") from error
+
+
+def reading(path: str, workspace: Workspace) -> list[Access]:
+    return [ReadsPath(locate(path, workspace), _as_written(path, workspace))]
+
+
+def writing(path: str, workspace: Workspace) -> list[Access]:
+    return [WritesPath(locate(path, workspace), _as_written(path, workspace))]
+
+
+def _as_written(path: str, workspace: Workspace) -> Path:
+    return Path(os.path.normpath(workspace.cwd / Path(path).expanduser()))
 
 
 def label(path: Path, workspace: Workspace) -> str:

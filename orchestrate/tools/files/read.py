@@ -9,7 +9,7 @@ from msgspec import Meta
 from orchestrate.policy.access import ReadsPath
 from orchestrate.text import MB, packaged_text, plural, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
-from orchestrate.tools.files.paths import label, locate, require_existing
+from orchestrate.tools.files.paths import label, locate, require_existing, reading
 from orchestrate.tools.files.textfile import open_text_file
 from orchestrate.tools.workspace import SeenFile
 
@@ -79,7 +79,7 @@ READ = Tool(
     description=packaged_text(__package__, "read.md"),
     arguments=ReadArguments,
     run=_run,
-    access=lambda arguments, workspace: [ReadsPath(locate(arguments.file_path, workspace))],
+    access=lambda arguments, workspace: reading(arguments.file_path, workspace),
     summary=lambda arguments: arguments.file_path,
     read_only=True,
 )

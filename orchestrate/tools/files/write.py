@@ -5,7 +5,7 @@ import trio
 from orchestrate.policy.access import WritesPath
 from orchestrate.text import packaged_text, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
-from orchestrate.tools.files.paths import label, locate
+from orchestrate.tools.files.paths import label, locate, writing
 from orchestrate.tools.files.revision import revise
 from orchestrate.tools.files.splice import as_shown, splice
 
@@ -38,6 +38,6 @@ WRITE = Tool(
     description=packaged_text(__package__, "write.md"),
     arguments=WriteArguments,
     run=_run,
-    access=lambda arguments, workspace: [WritesPath(locate(arguments.file_path, workspace))],
+    access=lambda arguments, workspace: writing(arguments.file_path, workspace),
     summary=lambda arguments: arguments.file_path,
 )

@@ -1,0 +1,166 @@
+"""The commands that answer questions, trust a repository and explain decisions."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
+
+import trio
+import typer
+
+from orchestrate.cli.commands.observe import find_run
+from orchestrate.cli.flags import RunOption, reports, takes_options
+from orchestrate.cli.terminal import Format, plain, show, show_json
+from orchestrate.errors import UsageError
+from orchestrate.policy.access import Access, Attempt, ReachesDomain, ReadsPath, RunsCommand, StartsAgent, WritesPath
+from orchestrate.policy.judgement import decide
+from orchestrate.policy.path_patterns import Anchors
+from orchestrate.policy.rules import EDITORS, READERS, is_known_tool, parse_rule
+from orchestrate.policy.territory import Territory
+from orchestrate.runtime import approvals
+from orchestrate.runtime import trust as trusting
+from orchestrate.runtime.configuration import Configurator
+from orchestrate.runtime.home import Home, user_home
+from orchestrate.runtime.launch import Chosen
+from orchestrate.runtime.validation import TOOL_NAMES
+from orchestrate.text import listing, one_line, well_formed
+
+app = typer.Typer(no_args_is_help=True, help="See what agents may do here, and why.")
+
+Which = Annotated[
+    str | None, typer.Argument(metavar="QUESTION", help="Its id or its agent. Not needed if only one is open.")
+]
+_COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
+
+
+@reports
+def approve(
+    which: Which = None,
+    always: Annotated[bool, typer.Option("--always", help="And the like of it, until the run ends.")] = False,
+    run: RunOption = None,
+    *,
+    output: Format,
+) -> None:
+    """Say yes to an agent's question. `orchestrate status` shows the open ones."""
+    _answer(run, which, approvals.Answer(allowed=True, always=always), output)
+
+
+@reports
+def deny(
+    which: Which = None,
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="The agent is told this.")] = "",
+    run: RunOption = None,
+    *,
+    output: Format,
+) -> None:
+    """Say no to an agent's question."""
+    _answer(run, which, approvals.Answer(allowed=False, reason=well_formed(reason)), output)
+
+
+def _answer(run: str | None, which: str | None, given: approvals.Answer, output: Format) -> None:
+    async def main() -> approvals.Pending:
+        store = await find_run(run)
+        question = await approvals.choose(store, which)
+        if given.always and not question.always:
+            raise UsageError(f"No rule can spare this question: {question.reason} Leave out --always to allow it once.")
+        await approvals.answer(store, question, given)
+        return question
+
+    question = trio.run(main)
+    if output is not Format.TEXT:
+        show_json({"question": question, "allowed": given.allowed, "always": given.always})
+        return
+    show(f"{'Allowed' if given.allowed else 'Denied'} for {question.agent}: {question.tool} {one_line(question.detail, 200)}")
+    if given.always:
+        show(f"Until the run ends, these pass: {listing(question.always)}")
+
+
+@reports
+def trust(
+    revoke: Annotated[bool, typer.Option("--revoke", help="Take the trust back.")] = False,
+    only_show: Annotated[bool, typer.Option("--show", help="Change nothing.")] = False,
+    *,
+    output: Format,
+) -> None:
+    """Let this repository's own hooks, allow rules, mode, commands and endpoint count, until they change."""
+    if revoke and only_show:
+        raise UsageError("--show changes nothing, and --revoke does. Give one of them.")
+
+    async def main() -> tuple[trusting.Offer, bool]:
+        home = Home.locate(os.environ)
+        _, offer = await Configurator(Path.cwd(), os.environ).settings()
+        if not only_show:
+            await trusting.remember(home, offer.project, None if revoke else offer.digest)
+        return offer, await trusting.trusted_digest(home, offer.project) == offer.digest
+
+    offer, is_trusted = trio.run(main)
+    if output is not Format.TEXT:
+        show_json({"project": str(offer.project), "trusted": is_trusted, "settings": offer.items})
+    elif not offer.items:
+        show(f"{offer.project} has no settings that need trust.")
+    else:
+        show(f"{offer.project} is {'trusted. These count' if is_trusted else 'not trusted. These do not count'}:")
+        show(*(plain(f"  {item}", "cyan") for item in offer.items))
+        show(plain(f"To change that: orchestrate trust{' --revoke' if is_trusted else ''}", "dim"))
+
+
+@app.command()
+@takes_options("permission_mode", "allow", "ask", "deny", "sandbox", "trust", "verify", "setup")
+@reports
+def explain(
+    call: Annotated[str, typer.Argument(metavar="CALL", help="Such as 'Bash(git push)' or 'Edit(src/app.py)'.")],
+    *,
+    options: Chosen,
+    output: Format,
+) -> None:
+    """Show what would be decided about a call of `exec`'s main agent here, and why. Nothing is run.
+
+    Example: orchestrate permissions explain 'Bash(npm test && git push)' --sandbox off
+    """
+    directory, home = Path.cwd().resolve(), user_home(os.environ)
+    attempt = _attempt(well_formed(call), directory)
+    configuration = trio.run(Configurator(directory, os.environ).configure, options, {})
+    policy, settled, state = configuration.policy, configuration.options, Home.locate(os.environ).path
+    territory = Territory(directory, state, directory, directory, home, Path(policy.project))
+    mode = settled.permission_mode or "default"
+    decision = decide(policy.permissions(mode, territory, tuple(filter(None, (settled.verify, settled.setup)))), attempt)
+    behaviour, reason = decision.behaviour, decision.reason
+    if behaviour == "ask" and mode == "dontAsk":
+        behaviour, reason = "deny", f"{reason} The mode dontAsk denies what would be asked."
+    elif behaviour == "ask" and mode == "auto" and not decision.is_firm:
+        reason += " In the mode auto, a model answers."
+    show(*(plain(warning, "yellow") for warning in configuration.warnings), stderr=True)
+    if output is not Format.TEXT:
+        facts = {"mode": mode, "sandbox": policy.is_sandboxed, "always": decision.suggestions}
+        show_json({"decision": behaviour, "reason": reason, **facts})
+        return
+    show(plain(f"{behaviour}: ", f"bold {_COLOURS[behaviour]}") + plain(reason))
+    if decision.suggestions:
+        show(f"To let it pass, allow: {listing(decision.suggestions)}")
+    hooks = ", and hooks may decide otherwise" if policy.hooks else ""
+    show(plain(f"The mode is {mode}, the sandbox is {'on' if policy.is_sandboxed else 'off'}{hooks}.", "dim"))
+
+
+def _attempt(call: str, directory: Path) -> Attempt:
+    found = re.fullmatch(r"\s*([\w.-]+)\s*(?:\((.*)\))?\s*", call, re.DOTALL)
+    tool = parse_rule(found[1], "deny", "", Anchors(*[directory] * 4), TOOL_NAMES).tool if found else ""
+    if not (found and is_known_tool(tool, TOOL_NAMES)):
+        raise UsageError(f"{one_line(call)!r} is not a call of a tool. Write it like 'Bash(git push)' or 'Read(.env)'.")
+    if not (subject := found[2] or "") and tool in ("Bash", "Agent", "WebFetch", *READERS, *EDITORS):
+        raise UsageError(f"Say what {tool} is called on, like '{tool}(…)'.")
+    accesses: list[Access] = []
+    if tool == "Bash":
+        return Attempt(tool, [RunsCommand(subject, directory)], {"command": subject})
+    if tool in (*READERS, *EDITORS):
+        path = Path(os.path.normpath(directory / os.path.expanduser(subject)))  # noqa: PTH111
+        accesses = [(ReadsPath if tool in READERS else WritesPath)(Path(os.path.realpath(path)), path)]
+    elif tool == "Agent":
+        accesses = [StartsAgent(subject)]
+    elif tool == "WebFetch":
+        url = subject.removeprefix("domain:")
+        try:
+            accesses = [ReachesDomain(urlsplit(url if "//" in url else f"//{url}").hostname or url)]
+        except ValueError as error:
+            raise UsageError(f"{one_line(url)!r} is not a URL: {error}.") from error
+    return Attempt(tool, accesses)

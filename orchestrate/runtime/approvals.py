@@ -1,0 +1,112 @@
+"""Questions for the user. Each is mail to the runtime, so it can be asked on any host and answered from any terminal."""
+
+import hashlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import msgspec
+import trio
+
+from orchestrate.concurrency import race
+from orchestrate.errors import UsageError
+from orchestrate.mailbox.mail import Mail, PermissionAnswer, PermissionRequest
+from orchestrate.policy.path_patterns import Anchors
+from orchestrate.policy.rules import parse_rule
+from orchestrate.runtime.policy import Grants
+from orchestrate.runtime.roster import RUNTIME, USER
+from orchestrate.runtime.run_store import RunStore
+from orchestrate.text import one_line
+
+_RECHECK_SECONDS = 0.5
+
+
+@dataclass(frozen=True)
+class Answer:
+    allowed: bool
+    always: bool = False
+    """For all that the request suggests and for every agent, until the sitting ends."""
+    reason: str = ""
+
+
+AskUser = Callable[[str, PermissionRequest], Awaitable[Answer]]
+
+
+class Pending(msgspec.Struct, frozen=True):
+    id: str
+    agent: str
+    tool: str
+    detail: str
+    reason: str
+    always: tuple[str, ...]
+    """The rules that answering "always" would add."""
+
+
+def short_id(call_id: str) -> str:
+    return hashlib.sha256(call_id.encode()).hexdigest()[:6]
+
+
+async def ask(store: RunStore, agent: str, question_id: str, request: PermissionRequest) -> PermissionAnswer:
+    """A question whose asker is cancelled is taken back."""
+
+    def answers(mail: Mail) -> bool:
+        return isinstance(mail.body, PermissionAnswer) and mail.body.request_id == question_id
+
+    await store.post(agent, RUNTIME, question_id, request)
+    try:
+        mail, *_ = await store.mailbox.wait(agent, answers)
+        await store.mailbox.acknowledge(agent, [mail.id])
+    finally:
+        with trio.move_on_after(2, shield=True):
+            await store.mailbox.acknowledge(RUNTIME, [question_id])
+    assert isinstance(mail.body, PermissionAnswer)
+    return mail.body
+
+
+async def pending(store: RunStore) -> list[Pending]:
+    return [
+        Pending(mail.id, mail.sender, body.tool, body.detail, body.reason, body.suggestions)
+        for mail in await store.mailbox.unread(RUNTIME)
+        if isinstance(body := mail.body, PermissionRequest)
+    ]
+
+
+async def choose(store: RunStore, wanted: str | None) -> Pending:
+    """The one open question that has this id or is from this agent."""
+    questions = await pending(store) if store.presence(RUNTIME).is_held() else []
+    if not questions:
+        raise UsageError(f"Run {store.id} has no open question.")
+    fitting = [each for each in questions if wanted is None or wanted.lower() in (each.id, each.agent.lower())]
+    if len(fitting) == 1:
+        return fitting[0]
+    lines = [f"  {each.id}  {each.agent}: {each.tool} {one_line(each.detail)}" for each in questions]
+    raise UsageError("\n".join(["Give the id of the question that you mean:", *lines]))
+
+
+async def answer(store: RunStore, question: Pending, given: Answer) -> None:
+    answered = [question]
+    if given.allowed and given.always and question.always:
+        nowhere = Anchors(*[Path("/")] * 4)  # The paths in suggestions are absolute.
+        rules = [parse_rule(text, "allow", 'your answer "always"', nowhere) for text in question.always]
+        granted = {rule.text for rule in (await store.grants.update(lambda old: Grants((*old.rules, *rules)))).rules}
+        answered += [each for each in await pending(store) if each.always and granted.issuperset(each.always)]
+    for each in dict.fromkeys(answered):
+        await store.post(USER, each.agent, f"answer/{each.id}", PermissionAnswer(each.id, given.allowed, given.reason))
+        await store.mailbox.acknowledge(RUNTIME, [each.id])
+
+
+async def answer_questions(store: RunStore, ask_user: AskUser) -> None:
+    """One question at a time, whichever agent it comes from. The others work on meanwhile."""
+
+    async def answered_elsewhere(question: Pending) -> Answer | None:
+        while question in await pending(store):  # noqa: ASYNC110 (only while a person is being waited for)
+            await trio.sleep(_RECHECK_SECONDS)
+        return None
+
+    while True:
+        await store.mailbox.wait(RUNTIME, lambda mail: isinstance(mail.body, PermissionRequest))
+        for question in (await pending(store))[:1]:
+            request = PermissionRequest(question.tool, question.detail, question.reason, question.always)
+            if given := await race(partial(ask_user, question.agent, request), partial(answered_elsewhere, question)):
+                await answer(store, question, given)

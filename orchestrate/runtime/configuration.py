@@ -1,0 +1,150 @@
+"""From flags and settings files to a run's options and policy."""
+
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from orchestrate.errors import UsageError
+from orchestrate.policy.hooks import scripts_of
+from orchestrate.policy.path_patterns import Anchors
+from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule, split_rules
+from orchestrate.policy.sandbox import SandboxSettings, why_unavailable
+from orchestrate.runtime import trust
+from orchestrate.runtime.home import Home
+from orchestrate.runtime.options import Options
+from orchestrate.runtime.policy import Policy
+from orchestrate.runtime.settings import Settings, read_settings
+from orchestrate.runtime.settings_file import SettingsFile, load_catalogue
+from orchestrate.runtime.structured_output import check_schema
+from orchestrate.runtime.validation import TOOL_NAMES, settle_options
+from orchestrate.text import listing, plural, printable
+from orchestrate.worktrees.checkout import Checkout
+
+AskTrust = Callable[[trust.Offer, bool], Awaitable[bool]]
+"""Gets what the repository wants, and whether it was trusted before that changed."""
+
+_LIMITS = ("budget", "timeout", "max_turns", "max_subagents", "max_depth")
+
+
+@dataclass(frozen=True)
+class Configuration:
+    options: Options
+    policy: Policy
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Configurator:
+    directory: Path
+    environment: Mapping[str, str]
+    own_tools: Sequence[str] = ()
+    ask_trust: AskTrust | None = None
+
+    async def settings(self) -> tuple[Settings, trust.Offer]:
+        checkout, directory = await Checkout.around(self.directory), self.directory.resolve()
+        project = checkout.root if checkout else directory
+
+        def read() -> tuple[Settings, trust.Offer]:
+            settings = read_settings(directory, project, self.environment, self._tools)
+            return settings, trust.offer_of(project, settings.repository)
+
+        return await trio.to_thread.run_sync(read)
+
+    async def configure(
+        self, chosen: Mapping[str, Any], defaults: Mapping[str, Any], trusted_before: str | None = None
+    ) -> Configuration:
+        """Managed settings go before what was `chosen`, that before the other settings, and those before `defaults`."""
+        settings, offer = await self.settings()
+        is_trusted = bool(chosen.get("trust")) or offer.digest == trusted_before or await self._is_trusted(offer)
+        repository = settings.repository if is_trusted else list(map(trust.untrusted, settings.repository))
+        files = [*settings.managed, *repository, *settings.user]
+        warnings = [warning for file in files for warning in file.warnings]
+        if not is_trusted:
+            warnings.append(_untrusted_note(offer))
+
+        usual = {**defaults, **_options_of(settings.user)}
+        theirs = _options_of(repository) if is_trusted else _without_raised_limits(_options_of(repository), Options(**usual))
+        options = self._settle(Options(**{**usual, **theirs, **chosen, **_options_of(settings.managed)}))
+        if options.permission_mode == "bypassPermissions" and (forbidding := [f for f in files if f.forbids_bypass]):
+            raise UsageError(f"{forbidding[0].path} forbids the mode bypassPermissions. Choose another mode.")
+
+        hooks_are_off = any(file.disables_hooks for file in files)
+        hooked = [] if any(file.disables_hooks for file in settings.managed) else settings.managed if hooks_are_off else files
+        hooks = tuple(hook for file in hooked for hook in file.hooks)
+        sandbox = reduce(SandboxSettings.merged_with, (file.sandbox for file in files), SandboxSettings())
+        policy = Policy(
+            project=str(offer.project),
+            rules=(*self._flag_rules(options, settings.anchors), *(rule for file in files for rule in file.rules)),
+            directories=tuple(directory for file in files for directory in file.directories),
+            hooks=hooks,
+            hook_scripts=tuple(map(str, scripts_of(hooks, offer.project))),
+            hooks_are_off=hooks_are_off,
+            sandbox=sandbox,
+            no_sandbox_because=await self._why_no_sandbox(options, sandbox, settings.managed),
+            trusted_digest=offer.digest if is_trusted else None,
+        )
+        return Configuration(options, policy, [printable(warning) for warning in warnings])
+
+    @property
+    def _tools(self) -> list[str]:
+        return [*TOOL_NAMES, "StructuredOutput", *self.own_tools]
+
+    async def _is_trusted(self, offer: trust.Offer) -> bool:
+        home = Home.locate(self.environment)
+        if not offer.items or (known := await trust.trusted_digest(home, offer.project)) == offer.digest:
+            return True
+        if agrees := self.ask_trust is not None and await self.ask_trust(offer, known is not None):
+            await trust.remember(home, offer.project, offer.digest)
+        return agrees
+
+    def _settle(self, options: Options) -> Options:
+        if self.own_tools and options.backend != "task":
+            raise UsageError("Python tools run in this process, so they need the backend 'task'.")
+        if options.json_schema is not None:
+            check_schema(options.json_schema)
+        return settle_options(options, load_catalogue(Home.locate(self.environment).path), self.own_tools)
+
+    def _flag_rules(self, options: Options, anchors: Anchors) -> Iterator[Rule]:
+        given: dict[Behaviour, Sequence[str]] = {"deny": options.deny, "ask": options.ask, "allow": options.allow}
+        for behaviour, values in given.items():
+            for text in (text for value in values for text in split_rules(value)):
+                try:
+                    rule = parse_rule(text, behaviour, f"--{behaviour}", anchors, self._tools)
+                    if not is_known_tool(rule.tool, self._tools):
+                        raise UsageError(f"There is no tool {rule.tool!r}. The tools are: {listing(self._tools, 50)}.")
+                except UsageError as error:
+                    raise UsageError(f"--{behaviour}: {error}") from error
+                yield rule
+
+    async def _why_no_sandbox(self, options: Options, sandbox: SandboxSettings, managed: Sequence[SettingsFile]) -> str | None:
+        insisting = next((file for file in managed if file.sandbox.enabled), None)
+        if options.sandbox == "off" and insisting:
+            raise UsageError(f"{insisting.path} requires the sandbox. Leave out --sandbox off.")
+        if options.sandbox == "off" or (options.sandbox is None and sandbox.enabled is False):
+            return f"{'--sandbox off' if options.sandbox else 'A setting'} turns it off."
+        why = await why_unavailable(self.environment)
+        if why and (options.sandbox == "on" or sandbox.fail_if_unavailable):
+            raise UsageError(f"A sandbox is required, and there is none. {why}")
+        return why
+
+
+def _options_of(files: Sequence[SettingsFile]) -> dict[str, Any]:
+    return {name: value for file in reversed(files) for name, value in file.options.items()}
+
+
+def _without_raised_limits(wanted: Mapping[str, Any], usual: Options) -> dict[str, Any]:
+    def raises(name: str) -> bool:
+        return name in _LIMITS and getattr(usual, name) is not None and wanted[name] > getattr(usual, name)
+
+    return {name: value for name, value in wanted.items() if not raises(name)}
+
+
+def _untrusted_note(offer: trust.Offer) -> str:
+    return (
+        f"This repository is not trusted as it now is, so {plural(len(offer.items), 'setting')} of its own will not "
+        "count. Its deny rules do. To see them and trust it: orchestrate trust"
+    )

@@ -1,0 +1,50 @@
+"""What a run's agents may do. It is settled when a sitting starts, so that every host agrees and no agent can change it."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from orchestrate.policy.hooks import Hook
+from orchestrate.policy.modes import Mode
+from orchestrate.policy.permissions import Permissions
+from orchestrate.policy.territory import Territory
+from orchestrate.policy.rules import Rule
+from orchestrate.policy.sandbox import SandboxSettings
+
+
+class Policy(msgspec.Struct, frozen=True, kw_only=True):
+    project: str = ""
+    """The top of the user's checkout, or the directory where they started if that is in none."""
+    rules: tuple[Rule, ...] = ()
+    directories: tuple[str, ...] = ()
+    hooks: tuple[Hook, ...] = ()
+    hook_scripts: tuple[str, ...] = ()
+    hooks_are_off: bool = False
+    """Only those in `hooks` run: none from agent definitions."""
+    sandbox: SandboxSettings = msgspec.field(default_factory=SandboxSettings)
+    no_sandbox_because: str | None = "the run has no policy yet."
+    trusted_digest: str | None = None
+    """Of the repository's settings, if they count."""
+
+    def permissions(self, mode: Mode, territory: Territory, own_commands: Collection[str]) -> Permissions:
+        ground = replace(territory, additional=tuple(map(Path, self.directories)), hook_scripts=frozenset(map(Path, self.hook_scripts)))
+        sandbox = self.sandbox
+        return Permissions(mode, self.rules, ground, own_commands, self.is_sandboxed, sandbox.auto_allow is not False, sandbox.excluded_commands)
+
+    @property
+    def is_sandboxed(self) -> bool:
+        return self.no_sandbox_because is None
+
+    @property
+    def lets_run_commands(self) -> bool:
+        """Whether commands in general pass without a question, in any mode but plan."""
+        whole = {rule.behaviour for rule in self.rules if rule.matches_whole("Bash")}
+        return whole <= {"allow"} and (bool(whole) or (self.is_sandboxed and self.sandbox.auto_allow is not False))
+
+
+class Grants(msgspec.Struct, frozen=True):
+    """What the user has answered "always" to, in this sitting."""
+
+    rules: tuple[Rule, ...] = ()

@@ -1,0 +1,106 @@
+"""Whether a repository's own settings may widen anything. Anyone can have written them."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+
+from orchestrate.policy.hooks import scripts_of
+from orchestrate.runtime.home import Home
+from orchestrate.runtime.settings_file import SettingsFile
+from orchestrate.store.document import FileDocument
+from orchestrate.text import MB, one_line
+
+_NEED_TRUST = ("permission_mode", "verify", "setup", "base_url")
+_RUNS_CODE = re.compile(rb"hooks|mcp_?servers", re.IGNORECASE)
+
+
+class _Trusted(msgspec.Struct, frozen=True):
+    digests: dict[str, str] = {}
+    """By the top folder of each checkout."""
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a repository would get by being trusted."""
+
+    project: Path
+    items: list[str]
+    """In words, for the user."""
+    digest: str
+
+
+def offer_of(project: Path, files: Sequence[SettingsFile]) -> Offer:
+    """It reads files, so it blocks."""
+    hooks = [hook for file in files for hook in file.hooks]
+    agents = [
+        path
+        for folder in (".orchestrate", ".claude")
+        for path in sorted((project / folder / "agents").rglob("*.[mM][dD]"))
+        if _RUNS_CODE.search(_content(path).replace(b"\0", b"").partition(b"\n---")[0])
+    ]
+    items = [f"{file.path.relative_to(project)}: {item}" for file in files for item in _widenings(file)]
+    items += [f"{path.relative_to(project)}: the hooks of this agent" for path in agents]
+    scripts = [*scripts_of(hooks, project), *sorted((project / ".claude" / "hooks").rglob("*"))]
+    digest = hashlib.sha256(msgspec.json.encode([hooks, [file.sandbox for file in files]]) + repr(items).encode())
+    for path in (*scripts, *agents, project / ".mcp.json"):
+        if "__pycache__" not in path.parts:
+            digest.update(hashlib.sha256(_content(path)).digest())
+    return Offer(project, items, digest.hexdigest())
+
+
+def untrusted(file: SettingsFile) -> SettingsFile:
+    """All of the file that counts without trust."""
+    return replace(
+        file,
+        options={name: value for name, value in file.options.items() if name not in _NEED_TRUST},
+        rules=[rule for rule in file.rules if rule.restricts],
+        directories=[],
+        hooks=(),
+        sandbox=file.sandbox.restrictions(),
+        disables_hooks=False,
+    )
+
+
+async def trusted_digest(home: Home, project: Path) -> str | None:
+    return (await _record(home).read()).digests.get(str(project)) if (home.path / "trust.json").exists() else None
+
+
+async def remember(home: Home, project: Path, digest: str | None) -> None:
+    """None takes the trust back."""
+
+    def change(trusted: _Trusted) -> _Trusted:
+        return _Trusted({key: value for key, value in (trusted.digests | {str(project): digest}).items() if value})
+
+    home.prepare()
+    await _record(home).update(change)
+
+
+def _widenings(file: SettingsFile) -> Iterator[str]:
+    yield from (f"run the hook {hook.describe()}" for hook in file.hooks)
+    yield from (f"allow {' '.join(rule.text.split())}" for rule in file.rules if not rule.restricts)
+    yield from (f"work in {directory}" for directory in file.directories)
+    for name in _NEED_TRUST:
+        if name in file.options:
+            yield f"set --{name.replace('_', '-')} {one_line(file.options[name], MB)}"
+    if file.sandbox != (narrow := file.sandbox.restrictions()):
+        wider = {name: value for name, value in msgspec.structs.asdict(file.sandbox).items() if value != getattr(narrow, name)}
+        yield f"loosen the sandbox: {msgspec.json.encode(wider).decode()}"
+    if file.disables_hooks:
+        yield "turn your own hooks off"
+
+
+def _content(path: Path) -> bytes:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(32 * MB)
+    return b""
+
+
+def _record(home: Home) -> FileDocument[_Trusted]:
+    return FileDocument(home.path / "trust.json", _Trusted())
