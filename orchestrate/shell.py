@@ -2,16 +2,14 @@
 
 import os
 import shutil
-import signal
-import subprocess
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import trio
 
-_GRACE_SECONDS = 2.0
+from orchestrate.processes.guard import guarded, new_mark, order
+from orchestrate.processes.guardian import CUT_NOTE
 
 
 @dataclass(frozen=True)
@@ -19,49 +17,25 @@ class Finished:
     exit_code: int | None
     """None if the time ran out."""
     output: Path
-    """Standard output and standard error, as they were interleaved."""
+    """Standard output and standard error, as they were interleaved. Of a very long output, its head and tail."""
 
 
 async def run_shell(
     command: str, *, cwd: Path, environment: Mapping[str, str], output: Path, seconds: float
 ) -> Finished:
-    """Run `command` in a new process group with no input.
+    """Run `command` in a new session with no input.
 
-    However this returns, cancellation included, the whole group has been killed.
+    However this returns, cancellation included, every process that it started has ended.
     """
-    shell = shutil.which("bash") or "/bin/sh"
+    shell = str(Path(shutil.which("bash") or "/bin/sh").absolute())
     output.parent.mkdir(parents=True, exist_ok=True)
     with output.open("wb") as file:
-        process = await trio.lowlevel.open_process(
-            [shell, "-c", command],
-            cwd=cwd,
-            env={**environment, "PWD": str(cwd)},
-            stdin=subprocess.DEVNULL,
-            stdout=file,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    try:
-        with trio.move_on_after(seconds):
-            return Finished(await process.wait(), output)
-        return Finished(None, output)
-    finally:
-        await _end_group(process)
-
-
-async def _end_group(process: trio.Process) -> None:
-    if process.returncode is None:
-        _signal_group(process, signal.SIGTERM)
-        with trio.move_on_after(_GRACE_SECONDS, shield=True):
-            await process.wait()
-    _signal_group(process, signal.SIGKILL)
-    with trio.move_on_after(_GRACE_SECONDS, shield=True):
-        await process.wait()
-
-
-def _signal_group(process: trio.Process, number: signal.Signals) -> None:
-    with suppress(ProcessLookupError, PermissionError):  # macOS says the latter of a group of zombies.
-        os.killpg(process.pid, number)
+        async with new_mark() as mark:
+            given = order(mark, [shell, "-c", command], {**environment, "PWD": str(cwd)}, bounds_output=True)
+            async with guarded(mark, given, cwd=cwd, stdout=file, stderr=file) as guardian:
+                with trio.move_on_after(seconds):
+                    return Finished(await guardian.wait(), output)
+    return Finished(None, output)
 
 
 def excerpt(path: Path, limit: int, *, name_file: bool = True) -> str:
@@ -73,6 +47,9 @@ def excerpt(path: Path, limit: int, *, name_file: bool = True) -> str:
         head = file.read(limit // 4)
         file.seek(size - limit // 2)
         tail = file.read(limit // 2)
-    where = f". The whole output is in {path}" if name_file else ""
-    gap = f"\n[… {size - len(head) - len(tail):,} bytes left out{where} …]\n"
+    if tail.endswith(CUT_NOTE):  # The file is itself an excerpt, and its last line gives the true size.
+        amount, where = "much", f". More of the output is in {path}"
+    else:
+        amount, where = f"{size - len(head) - len(tail):,} bytes", f". The whole output is in {path}"
+    gap = f"\n[… {amount} left out{where if name_file else ''} …]\n"
     return head.decode(errors="replace") + gap + tail.decode(errors="replace")

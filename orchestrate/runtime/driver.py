@@ -13,10 +13,12 @@ from orchestrate.concurrency import in_background, race
 from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
 from orchestrate.mailbox.mail import PermissionAnswer, PermissionRequest, ShutdownRequest, StopCause
 from orchestrate.models.provider import ModelError
+from orchestrate.processes.guard import guarding
 from orchestrate.runtime.roster import RUNTIME
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.run_record import RunState
 from orchestrate.runtime.run_store import RunStore
+from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import well_formed
 
 
@@ -40,7 +42,15 @@ WindDown = Callable[[], Awaitable[None]]
 
 
 async def drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: WindDown, ask: AskUser | None) -> None:
-    """Do `work` until it ends or a stop is requested. Unless it never started, the run is then wound down."""
+    """Do `work` until it ends or a stop is requested. Unless it never started, the run is then wound down.
+
+    No process from an earlier sitting is left when `work` begins, and none from this one when this returns.
+    """
+    async with guarding(run.store.folder / SYNC_FOLDER / "processes"):
+        await _drive(run, work, wind_down, ask)
+
+
+async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: WindDown, ask: AskUser | None) -> None:
     verdict: Verdict | None = Verdict("stopped", "The run was cancelled.")
     try:
         async with in_background(*([lambda: _answer_questions(run.store, ask)] if ask else [])):

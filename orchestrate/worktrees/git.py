@@ -10,6 +10,7 @@ from pathlib import Path
 import trio
 
 from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.processes.guard import git_variable
 from orchestrate.text import well_formed
 
 OLDEST_VERSION = (2, 38)
@@ -119,7 +120,7 @@ class Git:
             [*command, *arguments],
             as_process=True,
             istream=subprocess.PIPE,
-            env={"GIT_TERMINAL_PROMPT": "0", **self.environment},
+            env={"GIT_TERMINAL_PROMPT": "0", **self.environment, **git_variable()},
             start_new_session=True,  # Ctrl-C is for us to handle, not for git in mid-write.
         )
         assert running.proc is not None

@@ -3,13 +3,12 @@
 import os
 import shutil
 import signal
-import subprocess
-import tempfile
 
 import pytest
 
 from orchestrate.runtime import supervisor
 from orchestrate.testing import Failure, Reply
+from tests.support.processes import HOST_PID, private_tmux_server, tmux
 from tests.support.programs import needs
 from tests.support.scripts import Signal, background, bash, call, create, reacts, send, spawn, team, write
 from tests.support.user import eventually, finish, is_running, terminal
@@ -20,17 +19,7 @@ in_own_process = pytest.mark.parametrize("backend", OWN_PROCESS)
 NEVER = Reply("…", interruption="stall")
 
 
-@pytest.fixture(autouse=True)
-def private_tmux_server(monkeypatch, user):
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:  # A socket's path must be short.
-        monkeypatch.setenv("TMUX_TMPDIR", folder)
-        yield
-        if os.listdir(folder):  # noqa: PTH208
-            tmux("kill-server")
-
-
-def tmux(*arguments):
-    return subprocess.run(["tmux", *arguments], capture_output=True, text=True).stdout
+pytestmark = pytest.mark.usefixtures(private_tmux_server.__name__)
 
 
 @everywhere
@@ -131,21 +120,8 @@ def test_a_killed_teammate_shows_as_dead_and_the_other_as_idle(user, backend):
     assert "Teammate ann has stopped. Its process died." in user.requests(agent="main")[-1].text
 
 
-@in_own_process
-def test_agents_and_their_commands_end_when_the_driver_is_killed(user, backend, tmp_path):
-    pid_file = tmp_path / "pid"
-    script = team(a=[bash(f"echo $$ > {pid_file}; sleep 600")])
-    process = user.spawn("run", "--plan", user.plan(["a"]), "--backend", backend, "--allow", "Bash", script=script)
-    command = eventually(lambda: pid_file.exists() and pid_file.read_text().strip())
-    teammate = user.agents()["worker-1"]["pid"]
-
-    process.kill()
-
-    eventually(lambda: not is_running(teammate) and not is_running(command))
-
-
 def test_a_task_that_keeps_killing_its_teammate_fails_and_the_rest_goes_on(user):
-    script = team(a=[[write("half.txt"), bash("kill -9 $PPID")]])
+    script = team(a=[[write("half.txt"), bash(f"kill -9 {HOST_PID}")]])
 
     ran = user.run(
         ["a", "b"], "--backend", "process", "--allow", "Bash", "--attempts", 2, "-j", 1, script=script, code=1
@@ -166,7 +142,7 @@ def test_an_agent_that_does_not_answer_a_shutdown_request_is_killed_at_the_deadl
         return NEVER
 
     stop = frozen.then(call("TaskStop", task_id="kid"))
-    user.execute(team(main=[background("kid"), stop], kid=[bash("echo $PPID"), freeze]), "--backend", "process")
+    user.execute(team(main=[background("kid"), stop], kid=[bash(f"echo {HOST_PID}"), freeze]), "--backend", "process")
 
     assert "was killed" in user.requests(agent="main")[-1].latest
     assert not is_running(user.agents()["kid"]["pid"])

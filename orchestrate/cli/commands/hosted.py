@@ -12,13 +12,16 @@ from orchestrate.agents.transcript import Record
 from orchestrate.cli.terminal import show
 from orchestrate.cli.transcripts import as_text
 from orchestrate.concurrency import race
+from orchestrate.processes.reaping import Mark
 from orchestrate.runtime.hosts.process import be_hosted
 from orchestrate.runtime.run_record import read_record
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.store.following import following
 
 
-def host(folder: Path, name: str, shown: Annotated[bool, typer.Option("--show")] = False) -> None:
+def host(
+    folder: Path, name: str, lifeline: Path, record: str, shown: Annotated[bool, typer.Option("--show")] = False
+) -> None:
     async def show_record(record: Record) -> None:
         show(*as_text(name, record, full=False))
 
@@ -31,6 +34,6 @@ def host(folder: Path, name: str, shown: Annotated[bool, typer.Option("--show")]
                 await anext(signals)
 
             async with following(transcript, show_record) if shown else nullcontext():
-                await race(lambda: be_hosted(folder, name), signalled)
+                await race(lambda: be_hosted(folder, name, lifeline, Mark.recorded_at(record)), signalled)
 
     trio.run(main)

@@ -12,7 +12,10 @@ __all__ = ["Host", "TaskHost", "host_for"]
 
 class Host(Protocol):
     async def run(self, name: str) -> str:
-        """Run a member of the roster until it ends, and return any last output of its process. Cancelling kills it."""
+        """Run a member of the roster until it ends, and return any last output of its process. Cancelling kills it.
+
+        However this ends, the member's commands and git calls have ended too. A process that hangs is killed.
+        """
 
 
 def host_for(run: Run) -> Host:

@@ -1,41 +1,38 @@
-"""Actors as subprocesses.
+"""Actors as subprocesses, each under a guardian and on a lifeline."""
 
-The process reads its environment from stdin, so that no key is on a command line or on disk. Stdin then stays open
-as a lifeline: when the driver dies, it closes, and the process ends itself.
-"""
-
-import json
 import os
-import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
+from subprocess import DEVNULL
 
 import trio
 
 import orchestrate
 from orchestrate.concurrency import race
+from orchestrate.processes.guard import guarded, new_mark, order, within
+from orchestrate.processes.reaping import Mark
+from orchestrate.runtime.commands import without_keys
 from orchestrate.runtime.driver import connected
+from orchestrate.runtime.hosts.lifeline import Lifeline, hold_on, open_lifeline
 from orchestrate.runtime.hosts.task import TaskHost
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.run_record import read_record
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.shell import excerpt
 
-KILL_GRACE_SECONDS = 3.0
+LEAVING_SECONDS = 3.0
 
 # Isolated mode keeps the user's project, and their PYTHONPATH, from shadowing our own modules.
 _BOOT = "import sys; sys.path[:] = sys.argv.pop(1).split(':'); from orchestrate.cli.app import main; main()"
 
 
-def host_command(run: Run, name: str) -> list[str]:
+def host_order(run: Run, name: str, mark: Mark, lifeline: Lifeline, *flags: str) -> bytes:
     search = [str(Path(orchestrate.__file__).parents[1]), *(each for each in sys.path[1:] if Path(each).is_absolute())]
-    return [sys.executable, "-I", "-c", _BOOT, ":".join(search), "host", str(run.store.folder), name]
-
-
-def greeting(run: Run) -> bytes:
-    return json.dumps(dict(run.environment)).encode() + b"\n"
+    arguments = ["host", str(run.store.folder), name, str(lifeline.path), str(mark.record), *flags]
+    command = [sys.executable, "-I", "-c", _BOOT, ":".join(search), *arguments]
+    return order(mark, command, without_keys(run.environment), bounds_output=False)
 
 
 def log_file(run: Run, name: str) -> Path:
@@ -45,54 +42,44 @@ def log_file(run: Run, name: str) -> Path:
     return path
 
 
+async def attend(run: Run, name: str, lifeline: Lifeline, exits: Callable[[], Awaitable[object]]) -> None:
+    """Returns when the host has exited or hangs. It is then for the caller to dismiss the host's guardian."""
+
+    async def hangs() -> None:
+        seconds = await lifeline.wait_for_silence(run.environment)
+        await run.warn(f"The process of {name} has not responded for {seconds:g} s, so it is being killed.")
+
+    try:
+        await race(exits, hangs)
+    except trio.Cancelled:
+        with trio.move_on_after(LEAVING_SECONDS, shield=True):
+            await lifeline.cut()
+            await exits()
+        raise
+
+
 @dataclass(frozen=True)
 class ProcessHost:
     shared: Run
 
     async def run(self, name: str) -> str:
-        log = log_file(self.shared, name)
+        run, log = self.shared, log_file(self.shared, name)
         with log.open("ab") as errors:
-            process = await trio.lowlevel.open_process(
-                host_command(self.shared, name),
-                cwd=self.shared.store.folder,
-                env=self.shared.environment,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-                start_new_session=True,  # Ctrl-C is for the driver, which then asks everyone to stop.
-            )
-        assert process.stdin
-        try:
-            with suppress(trio.BrokenResourceError):
-                await process.stdin.send_all(greeting(self.shared))
-            await process.wait()
-        finally:
-            with trio.CancelScope(shield=True):
-                await process.stdin.aclose()
-                with trio.move_on_after(KILL_GRACE_SECONDS):
-                    await process.wait()
-                process.kill()
-                await process.wait()
+            async with open_lifeline(run.store.folder) as lifeline, new_mark() as mark:
+                given = host_order(run, name, mark, lifeline)
+                async with guarded(mark, given, cwd=run.store.folder, stdout=DEVNULL, stderr=errors) as guardian:
+                    await attend(run, name, lifeline, guardian.wait)
         return excerpt(log, 2000)
 
 
-async def be_hosted(folder: Path, name: str) -> None:
+async def be_hosted(folder: Path, name: str, lifeline: Path, mark: Mark) -> None:
     """The other end: run one actor in this process."""
-    async with trio.lowlevel.FdStream(os.dup(sys.stdin.fileno())) as lifeline:
-        received = b""
-        while not received.endswith(b"\n"):
-            if not (chunk := await lifeline.receive_some()):
-                return
-            received += chunk
-        os.environ.clear()  # A tmux pane starts with the tmux server's, and git and the SDK read this one.
-        os.environ.update(json.loads(received))
 
-        async def act() -> None:
-            run = await Run.attach(RunStore(folder, read_record(folder)), dict(os.environ))
+    async def act(environment: dict[str, str]) -> None:
+        os.environ.update(environment)  # The SDK looks for its key here.
+        with within(mark):
+            run = await Run.attach(RunStore(folder, read_record(folder)), environment)
             async with connected(run, ()):
                 await TaskHost(run).run(name)
 
-        async def driver_leaves() -> None:
-            await lifeline.receive_some()
-
-        await race(act, driver_leaves)
+    await hold_on(lifeline, act)

@@ -1,28 +1,39 @@
 """Actors in tmux panes, where a person can watch each one.
 
-A pane is a process host that tmux starts. Two FIFOs stand in for the pipes that a parent would have: one is its stdin,
-and the other closes when it exits.
+A pane is a process host whose guardian tmux starts. Two FIFOs stand in for what a parent would have: one is the
+guardian's stdin, and the other closes when it exits.
 """
 
 import os
-import secrets
 import shutil
-import signal
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import trio
+from trio.lowlevel import FdStream
 
+from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.processes.guard import DISMISSAL_SECONDS, guardian_command, guardian_environment, new_mark
+from orchestrate.processes.reaping import Mark
 from orchestrate.runtime.commands import without_keys
-from orchestrate.runtime.hosts.process import KILL_GRACE_SECONDS, greeting, host_command, log_file
+from orchestrate.runtime.hosts.lifeline import new_fifo, open_fifo, open_lifeline
+from orchestrate.runtime.hosts.process import attend, host_order, log_file
 from orchestrate.runtime.run import Run
 from orchestrate.shell import excerpt
-from orchestrate.store.shared_file import SYNC_FOLDER
 
 _START_SECONDS = 30.0
-_PANE_SCRIPT = 'exec <"$1" 3>"$2" 2>>"$3"; echo $$ >&3; shift 3; exec "$@"'
+# Opening a FIFO waits for its other end. Opening it both ways first does not, in case the driver has died by now.
+_PANE_SCRIPT = 'exec 4<>"$1" 5<>"$2" <"$1" 3>"$2" 4>&- 5>&- 2>>"$3"; echo >&3; cd "$4"; shift 4; exec "$@"'
+
+
+@dataclass(frozen=True)
+class _Pane:
+    stdin: FdStream
+    exit_watch: FdStream
 
 
 def check_tmux(run: Run) -> None:
@@ -38,31 +49,33 @@ class TmuxHost:
         self._has_told_user = False
 
     async def run(self, name: str) -> str:
-        log = log_file(self._run, name)
-        with self._fifo() as stdin, self._fifo() as presence:
-            async with _open(stdin, os.O_RDWR) as lifeline, _open(presence, os.O_RDONLY) as exit_watch:
-                # Our own writer keeps the FIFO from reading as closed before the pane has opened it.
-                async with _open(presence, os.O_WRONLY):
-                    command = ["/bin/sh", "-c", _PANE_SCRIPT, "sh", str(stdin), str(presence), str(log)]
-                    await self._open_pane(name, [*command, *host_command(self._run, name), "--show"])
-                    pid = None
-                    with trio.move_on_after(_START_SECONDS):
-                        pid = int(await exit_watch.receive_some())
-                if pid is not None:
-                    await self._attend(pid, lifeline, exit_watch)
+        run, log = self._run, log_file(self._run, name)
+        async with open_lifeline(run.store.folder) as lifeline, new_mark() as mark, self._pane(name, mark, log) as pane:
+            if pane:
+                given = host_order(run, name, mark, lifeline, "--show")
+                async with in_background(partial(pane.stdin.send_all, given)):
+                    await attend(run, name, lifeline, pane.exit_watch.receive_some)
         return excerpt(log, 2000)
 
-    async def _attend(self, pid: int, lifeline: trio.lowlevel.FdStream, exit_watch: trio.lowlevel.FdStream) -> None:
-        try:
-            await lifeline.send_all(greeting(self._run))
-            await exit_watch.receive_some()
-        finally:
-            with trio.move_on_after(KILL_GRACE_SECONDS, shield=True) as grace:
-                await lifeline.aclose()
-                await exit_watch.receive_some()
-            if grace.cancelled_caught:  # It still holds the FIFO, so the pid is still its own.
-                with suppress(ProcessLookupError):
-                    os.kill(pid, signal.SIGKILL)
+    @asynccontextmanager
+    async def _pane(self, name: str, mark: Mark, log: Path) -> AsyncIterator[_Pane | None]:
+        """A guardian that waits for its order, or None if it did not start. It is dismissed when the block ends."""
+        variables = [f"{variable}={value}" for variable, value in guardian_environment(mark).items()]
+        guardian = ["/usr/bin/env", "-i", *variables, *guardian_command(mark)]  # The tmux server's may hold a key.
+        with new_fifo(self._run.store.folder) as stdin, new_fifo(self._run.store.folder) as presence:
+            async with open_fifo(stdin, os.O_RDWR) as orders, open_fifo(presence, os.O_RDONLY) as exit_watch:
+                # Our own writer keeps the FIFO from reading as closed before the pane has opened it.
+                async with open_fifo(presence, os.O_WRONLY):
+                    files = map(str, (stdin, presence, log, self._run.store.folder))
+                    await self._open_pane(name, ["/bin/sh", "-c", _PANE_SCRIPT, "sh", *files, *guardian])
+                    with trio.move_on_after(_START_SECONDS) as patience:
+                        await exit_watch.receive_some()
+                try:
+                    yield None if patience.cancelled_caught else _Pane(orders, exit_watch)
+                finally:
+                    with trio.move_on_after(DISMISSAL_SECONDS, shield=True):
+                        await orders.aclose()
+                        await exit_watch.receive_some()
 
     async def _open_pane(self, name: str, command: list[str]) -> None:
         """Beside the others while there is room, else in a new window, else in a new session."""
@@ -96,7 +109,10 @@ class TmuxHost:
             await self._run.warn(f"To watch the agents: tmux {verb} -t {self._session}")
 
     async def _tmux(self, *arguments: str) -> tuple[bool, str]:
-        """A server that this starts outlives the run and hands its environment to every shell, so it gets no key."""
+        """A server that this starts outlives the run and may come to hold the user's own sessions.
+
+        So it gets no guardian and no mark. It hands its environment to every shell, so it gets no key either.
+        """
         done = await trio.run_process(
             ["tmux", *arguments],
             env=without_keys(self._run.environment),
@@ -106,16 +122,3 @@ class TmuxHost:
             check=False,
         )
         return done.returncode == 0, (done.stderr if done.returncode else done.stdout).decode(errors="replace").strip()
-
-    @contextmanager
-    def _fifo(self) -> Iterator[Path]:
-        path = self._run.store.folder / SYNC_FOLDER / f"pane-{secrets.token_hex(6)}"
-        os.mkfifo(path, 0o600)
-        try:
-            yield path
-        finally:
-            path.unlink(missing_ok=True)
-
-
-def _open(fifo: Path, mode: int) -> trio.lowlevel.FdStream:
-    return trio.lowlevel.FdStream(os.open(fifo, mode | os.O_NONBLOCK))
