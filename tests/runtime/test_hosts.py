@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from orchestrate.runtime import supervisor
+from orchestrate.runtime import restarts, supervisor
 from orchestrate.testing import Failure, Reply
 from tests.support.processes import HOST_PID, private_tmux_server, tmux
 from tests.support.programs import needs
@@ -103,9 +103,9 @@ def test_a_killed_teammate_shows_as_dead_and_the_other_as_idle(user, backend):
 
     def states():
         status = user("status", "--json")
-        return [agent["state"] for agent in status.json["agents"][1:]] if status.code == 0 else []
+        return {agent["name"]: agent["state"] for agent in status.json["agents"][1:]} if status.code == 0 else {}
 
-    eventually(lambda: states() == ["idle", "idle"])
+    eventually(lambda: states() == {"ann": "idle", "bob": "idle"})
     if backend == "tmux":
         assert sorted(tmux("list-panes", "-a", "-F", "#{pane_title}").split()) == ["ann", "bob"]
         eventually(lambda: "says Done." in tmux("capture-pane", "-p", "-J"))
@@ -113,18 +113,19 @@ def test_a_killed_teammate_shows_as_dead_and_the_other_as_idle(user, backend):
             "list-panes", "-a", "-F", "#{pane_start_command}"
         )
     os.kill(user.agents()["ann"]["pid"], signal.SIGKILL)
-    eventually(lambda: states() == ["dead", "idle"])
+    eventually(lambda: states() == {"ann": "dead", "bob": "idle"})
+    eventually(lambda: "ann has died" in next(user.home.glob("runs/*/events.jsonl")).read_text())
     checked.set()
 
     assert finish(process).code == 0
-    assert "Teammate ann has stopped. Its process died." in user.requests(agent="main")[-1].text
 
 
-def test_a_task_that_keeps_killing_its_teammate_fails_and_the_rest_goes_on(user):
-    script = team(a=[[write("half.txt"), bash(f"kill -9 {HOST_PID}")]])
+def test_a_task_that_keeps_killing_its_teammate_fails_and_the_rest_goes_on(user, monkeypatch):
+    monkeypatch.setattr(restarts, "MAX_RESTARTS", 1)
+    script = team(a=[write("half.txt"), *[bash(f"kill -9 {HOST_PID}")] * 2])
 
     ran = user.run(
-        ["a", "b"], "--backend", "process", "--allow", "Bash", "--attempts", 2, "-j", 1, script=script, code=1
+        ["a", "b"], "--backend", "process", "--allow", "Bash", "--attempts", 1, "-j", 1, script=script, code=1
     )
 
     assert [task["status"] for task in ran.tasks.values()] == ["failed", "completed"]
