@@ -7,11 +7,13 @@ import signal
 import subprocess
 import sys
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 import trio
 
+from orchestrate.concurrency import in_background
 from orchestrate.processes import guardian, reaping
 from orchestrate.processes.guard import guarding
 from orchestrate.runtime.hosts import lifeline
@@ -166,12 +168,14 @@ def test_a_hung_check_times_out_although_its_processes_ignore_sigterm_and_detach
     assert litter.running() == []
 
 
-def test_a_command_that_times_out_gets_to_clear_up(user):
-    command = "trap 'sleep 0.1 && echo cleared; exit' TERM; sleep 600 & wait"
+async def test_a_command_that_is_stopped_gets_to_clear_up(tmp_path, litter):
+    command = f"trap 'sleep 0.1 && echo cleared; exit' TERM; {litter.command(['background'])}; wait"
+    run = partial(run_shell, command, cwd=tmp_path, environment=os.environ, output=tmp_path / "output", seconds=600)
 
-    user.execute(steps(bash(command, timeout=1500)))
+    async with in_background(run):
+        await trio.to_thread.run_sync(litter.shell)
 
-    assert user.requests()[1].latest.startswith("cleared\nTimed out")
+    assert (tmp_path / "output").read_text().endswith("cleared\n")
 
 
 def test_sighup_leaves_nothing(user, litter):
