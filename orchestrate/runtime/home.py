@@ -16,12 +16,14 @@ from orchestrate.runtime.options import Options
 from orchestrate.runtime.roster import RUNTIME
 from orchestrate.runtime.run_record import FORMAT_VERSION, RunKind, RunRecord, read_record
 from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.store_failure import stopping_on_store_failure
+from orchestrate.runtime.store_failure import StoppedByStoreError, stopping_on_store_failure
 from orchestrate.store.damage import tell_onlooker
 from orchestrate.store.document import FileDocument, spare_of
 from orchestrate.store.files import StoreError, remove_tree, writing
 from orchestrate.text import listing, well_formed
 from orchestrate.worktrees.checkout import Checkout
+
+_SIGNS_OF_WORK = ("repo.git", "transcripts")
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,12 @@ class Home:
                 async with stopping_on_store_failure(store):
                     yield store
         except (UsageError, StoreError) as error:
-            if isinstance(error, UsageError) or not _holds_run(folder):
-                with trio.CancelScope(shield=True):
-                    await trio.to_thread.run_sync(lambda: remove_tree(folder, within=self.runs))
+            if isinstance(error, StoreError) and any((folder / name).exists() for name in _SIGNS_OF_WORK):
+                raise
+            with trio.CancelScope(shield=True):
+                await trio.to_thread.run_sync(lambda: remove_tree(folder, within=self.runs))
+            if isinstance(error, StoppedByStoreError):  # There is nothing to resume: even its plan may be unwritten.
+                raise StoreError(str(error.__cause__)) from error
             raise
 
     @asynccontextmanager

@@ -10,7 +10,7 @@ from orchestrate.agents.transcript import Record
 from orchestrate.store.document import spare_of
 from orchestrate.store.log import FileLog
 from orchestrate.testing import Failure
-from tests.support.damage import DAMAGE, EDITS, alter
+from tests.support.damage import DAMAGE, EDITS, alter, files_limited_to
 from tests.support.repos import git
 from tests.support.scripts import bash, read, spawn, steps, team, write
 
@@ -171,3 +171,13 @@ def test_an_agent_whose_limits_are_lost_gets_the_narrowest(user):
 
     assert user.requests(agent="ann")[-1].results[0].is_error
     assert not list(user.home.rglob("escape.txt")) + list(user.repo.rglob("escape.txt"))
+
+
+def test_a_run_with_no_room_to_start_leaves_nothing_to_resume(user):
+    plan = user.plan(PLAN)
+    with files_limited_to(10_000):
+        refused = user("run", "--plan", plan, code=1)
+
+    assert "Cannot write" in refused.err
+    assert "resume" not in refused.err
+    assert user("runs", "--json").json == []
