@@ -11,7 +11,8 @@ from pathlib import Path
 
 from orchestrate.errors import OrchestrateError
 
-OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_NEARLY_FULL_BYTES = 1024 * 1024
 
 
 class StoreError(OrchestrateError):
@@ -20,7 +21,7 @@ class StoreError(OrchestrateError):
 
 class WriteError(StoreError):
     def __init__(self, path: Path, error: OSError) -> None:
-        fixes = dict.fromkeys(OUT_OF_SPACE, "Free some space on that disk.")
+        fixes = dict.fromkeys(_OUT_OF_SPACE, "Free some space on that disk.")
         fixes[errno.EFBIG] = "Raise the limit on the size of a file (ulimit -f)."
         fixes[errno.EMFILE] = "Raise the limit on open files (ulimit -n)."
         fix = fixes.get(error.errno or 0, "Check that disk, and your permission to write there.")
@@ -42,9 +43,19 @@ def noticing_full_disk(near: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in OUT_OF_SPACE:
+        if error.errno in _OUT_OF_SPACE:
             raise WriteError(Path(error.filename or near), error) from error
         raise
+
+
+def blame_full_disk(folder: Path, complaint: str) -> None:
+    """For a program that failed while writing in `folder`. git often says only that it could not write."""
+    for number in _OUT_OF_SPACE:
+        if os.strerror(number) in complaint:
+            raise WriteError(folder, OSError(number, os.strerror(number)))
+    with suppress(OSError):
+        if shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES:
+            raise WriteError(folder, OSError(errno.ENOSPC, f"the disk is nearly full ({complaint})"))
 
 
 def write_atomically(path: Path, data: bytes, *, durable: bool = True, mode: int | None = None) -> None:
