@@ -6,9 +6,10 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
+from orchestrate.mailbox.mail import ShutdownRequest
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.store.damage import DamagedError
-from orchestrate.store.files import StoreError, writing
+from orchestrate.store.files import StoreError, noticing_full_disk, writing
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import well_formed
 
@@ -42,3 +43,14 @@ async def stopping_on_store_failure(store: RunStore) -> AsyncIterator[None]:
     finally:
         with suppress(OSError):
             reserve.unlink()
+
+
+@asynccontextmanager
+async def passing_on_store_failure(store: RunStore, agent: str) -> AsyncIterator[None]:
+    """For an agent in a process of its own. Were it just to end, its task would be blamed for its death."""
+    try:
+        with noticing_full_disk(store.folder):
+            yield
+    except StoreError as error:
+        await store.request_stop(agent, well_formed(with_advice(error, store.id)))
+        await store.mailbox.wait(agent, lambda mail: isinstance(mail.body, ShutdownRequest))
