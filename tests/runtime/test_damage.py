@@ -17,7 +17,7 @@ from tests.support.scripts import bash, read, spawn, steps, team, write
 PLAN = ["a", {"id": "b", "blockedBy": ["a"]}, {"id": "c", "blockedBy": ["b"]}]
 MEMORY = "repo.git/worktrees/worker-1/orchestrate.json"
 LOOKED_AT = ["run.json", "team.json", "tasks.jsonl", "ledger.jsonl", "transcripts/worker-1.jsonl"]
-FILES = [*LOOKED_AT, "definitions.json", "inboxes/worker-1.json", "events.jsonl", MEMORY]
+FILES = [*LOOKED_AT, "account.json", "definitions.json", "inboxes/worker-1.json", "events.jsonl", MEMORY]
 
 
 @pytest.fixture
@@ -132,15 +132,17 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(user):
     assert (folder / "run.json").read_text() == '{"format": 99}'
 
 
-def test_a_damaged_ledger_is_made_up_and_makes_no_room_in_a_budget_unasked(user):
-    first = user.execute(steps(read("README.md")), "--budget", 50)
-    alter(user.folder(first) / "ledger.jsonl", DAMAGE["empty"])
+def test_lost_records_of_spending_are_made_up_and_make_no_room_in_a_budget_unasked(user):
+    folder = user.folder(user.execute(steps(read("README.md")), "--budget", 50))
+    alter(folder / "ledger.jsonl", DAMAGE["empty"])
+    lose(folder / "account.json")
 
     assert "ledger.jsonl is damaged" in user("exec", "--resume", "--", "More", code=2).err
 
     assert len(user.server.requests) == 2
-    assert user("status", "--json").json["total_cost_usd"] == pytest.approx(user.server.bill)
     user("exec", "--resume", "--", "More", code=0)
+    assert user("status", "--json").json["total_cost_usd"] == pytest.approx(user.server.bill)
+    assert json.loads((folder / "account.json").read_text())["spent_usd"] == pytest.approx(user.server.bill)
 
 
 @pytest.mark.parametrize("in_its_place", [[b"garbage\n"], []], ids=["spoiled", "deleted"])

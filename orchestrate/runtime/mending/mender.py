@@ -58,6 +58,7 @@ class _Mender:
         self._store, self._board = store, store.board
         self._record = _document(store.record).salvage().value
         self._roster = _document(store.roster).salvage()
+        self._account = _document(store.purse.account)
         self._board_salvage = store.board.salvage()
         self._files = [*_files_of(store), *store.mailbox.files()]
         self._charters = {name: _document(store.charter(name)) for name in agents_in(store.folder / "agents", ".json")}
@@ -85,9 +86,9 @@ class _Mender:
             if isinstance(log, FileLog):
                 await self._move_torn_line(log)
         about_ledger = [warning for file, warning in told if file is _log(store.ledger)]
-        if about_ledger and budget is not None:
+        if about_ledger and budget is not None and not self._account.salvage().value.calls:
             raise UsageError(
-                f"{about_ledger[0]}\n--budget can count only what is known. "
+                f"{about_ledger[0]}\nWith {self._account.path.name} lost too, --budget can count only that. "
                 f"To go on all the same: orchestrate resume {store.id}"
             )
 
@@ -105,7 +106,8 @@ class _Mender:
         yield from _restore(_document(store.definitions), loss, records.narrowest_definitions(self._roster.value))
         for repair in _restore(_document(store.roster), "The agents are lost, and their tasks go to new ones."):
             yield dataclasses.replace(repair, unsettles_work=self._roster.has_lost)
-        special: tuple[object, ...] = (store.events, store.ledger, store.definitions, store.roster)
+        yield from _restore(self._account, "It starts again from the ledger, which lacks calls that were cut off.")
+        special: tuple[object, ...] = (store.events, store.ledger, store.definitions, store.roster, self._account)
         for file in self._files:
             if isinstance(file, FileDocument) and file not in special:
                 yield from _restore(file, "What it held is lost.")
