@@ -21,12 +21,14 @@ from typing import IO
 import trio
 
 from orchestrate.errors import UsageError
-from orchestrate.processes import guardian, table
+from orchestrate.processes import table
 from orchestrate.processes.reaping import GRACE_SECONDS, Mark, reap
 
 DISMISSAL_SECONDS = GRACE_SECONDS + 3
 """For a guardian to finish, before its owner takes over."""
 
+# A script would be compiled every time, and a full name would load the package around it.
+_BOOT = "import sys; sys.path.append(sys.argv[1]); import guardian; guardian.main(sys.argv[2])"
 _NEEDED_BY_PYTHON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 # Tasks and threads inherit it from whoever started them, so each run in a process sees its own.
@@ -112,7 +114,7 @@ def order(mark: Mark, command: Sequence[str], environment: Mapping[str, str], *,
 
 
 def guardian_command(mark: Mark) -> list[str]:
-    return [sys.executable, "-I", "-S", guardian.__file__, str(mark.record)]
+    return [sys.executable, "-I", "-S", "-c", _BOOT, str(Path(__file__).parent), str(mark.record)]
 
 
 def guardian_environment(mark: Mark) -> dict[str, str]:

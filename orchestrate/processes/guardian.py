@@ -3,13 +3,13 @@
 Stdin is a pipe from the owner, so it closes however the owner dies. On Linux the guardian is a subreaper: whatever
 detaches beneath it becomes its child, and cannot get away.
 
-One is started for every command, so it runs as a script, with no `site`, and imports as little as it can.
+One is started for every command, so it is loaded on its own, with no `site`, and imports as little as it can.
 """
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` adds enums, and a third to our start-up.
 import marshal
 import os
 import select
-import signal
 import sys
 import time
 
@@ -101,7 +101,7 @@ class Guardian:
         while self._output_pipe is not None and time.monotonic() < deadline:
             self._attend(0.1)
         self._output.catch_up(at_once=True)
-        code = -signal.SIGKILL if self._exit_code is None else self._exit_code
+        code: int = -signal.SIGKILL if self._exit_code is None else self._exit_code
         return code if code >= 0 else 128 - code
 
     def _become(self, command: list[bytes], environment: dict[bytes, bytes], output: int | None) -> None:
@@ -170,16 +170,13 @@ def _become_subreaper() -> bool:
     return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0)
 
 
-def main() -> int:
+def main(record: str) -> None:
     """The order comes on stdin, where `ps` does not show it and Python's start-up cannot alter its environment."""
-    guardian = Guardian(sys.argv[1])
+    guardian = Guardian(record)
     try:
         command, environment, bounds_output = marshal.load(sys.stdin.buffer)
     except EOFError:  # With no order, it has only waited for its owner to go.
-        return guardian.see_out()
-    guardian.start(command, environment, bounds_output=bounds_output)
-    return guardian.see_out()
-
-
-if __name__ == "__main__":
-    os._exit(main())
+        pass
+    else:
+        guardian.start(command, environment, bounds_output=bounds_output)
+    os._exit(guardian.see_out())

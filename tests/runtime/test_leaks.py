@@ -327,7 +327,7 @@ def test_a_git_call_gets_to_finish_after_a_kill_and_the_next_sitting_waits_for_i
     with owner(tmp_path, victim, git_call(script)) as driver:
         eventually((tmp_path / "began").exists)
         guardians = [
-            pid for pid in children_of(driver.pid) if b"guardian.py" in Path(f"/proc/{pid}/cmdline").read_bytes()
+            pid for pid in children_of(driver.pid) if b"guardian.main" in Path(f"/proc/{pid}/cmdline").read_bytes()
         ]
         kill_together(driver.pid, *guardians)
 
