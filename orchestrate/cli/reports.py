@@ -46,7 +46,7 @@ def unconfirmed_notes(unconfirmed: Unconfirmed) -> Iterator[Text]:
 
 def resume_command(run_id: str, cause: str | None, budget_usd: float | None) -> str:
     """What to type to go on with a stopped run. A budget is a total, so the same one would stop it again."""
-    more = f" --budget {2 * budget_usd:.10g}" if cause == "budget" and budget_usd else ""
+    more = f" --budget {max(2 * budget_usd, 1):.10g}" if cause == "budget" and budget_usd else ""
     return f"orchestrate resume {run_id}{more}"
 
 
@@ -134,5 +134,8 @@ def _next_steps(run: RunResult, landed: Sequence[TaskResult]) -> Iterator[Render
     if run.state == "stopped":
         purpose = "go on, up to a higher total" if run.cause == "budget" else "go on"
         commands.append((resume_command(run.run_id, run.cause, run.budget_usd), purpose))
+    width = max((len(typed) for typed, _ in commands), default=0)
     for number, (typed, purpose) in enumerate(commands):
-        yield Text.assemble("Next: " if number == 0 else "      ", (f"{typed:<27}", "bold"), (f"  # {purpose}", "dim"))
+        yield Text.assemble(
+            "Next: " if number == 0 else "      ", (typed.ljust(width), "bold"), (f"  # {purpose}", "dim")
+        )

@@ -86,7 +86,8 @@ class Meter:
             try:
                 call = await stack.enter_async_context((batch.purse if batch else own).reserved(call, self.limit, bill))
             except NoRoomError as error:
-                raise ModelError(Fault.BUDGET, self._why_refused(error.account, "batch" if batch else "run")) from None
+                why = self._why_refused(call, error.account, "batch" if batch else "run")
+                raise ModelError(Fault.BUDGET, why) from None
             if batch:
                 await stack.enter_async_context(own.reserved(call, None, bill))
             yield call
@@ -111,13 +112,13 @@ class Meter:
             with trio.move_on_after(SETTLE_SECONDS, shield=True):
                 await self.store.ledger.append(charge)
 
-    def _why_refused(self, account: Account, whole: str) -> str:
+    def _why_refused(self, call: Call, account: Account, whole: str) -> str:
         assert self.limit
         doubtful = account.used_usd - account.spent_usd
         held = f", up to ${doubtful:,.2f} more may be" if doubtful else ""
         return (
             f"The {whole} reached its budget of ${self.limit.usd:,g} (--budget): ${account.spent_usd:,.2f} is "
-            f"spent{held}, and the next call could cost more than the rest."
+            f"spent{held}, and the next call could cost ${call.least_usd:,.2f} or more."
         )
 
 

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from orchestrate.testing import Failure, Reply
-from tests.support.scripts import PATIENCE, agent_of, background, call, reacts, read, spawn, steps, team
+from tests.support.scripts import PATIENCE, agent_of, background, call, reacts, read, spawn, steps, team, write
 from tests.support.user import eventually
 
 TOKEN = 10 / 1e6  # What a token of output costs on the default model.
@@ -67,6 +67,16 @@ def test_output_that_was_billed_and_never_reported_stays_within_the_budget(user)
     report = user("status").out
     assert "Replies that broke off may have cost up to $" in report
     assert f"orchestrate resume {result['run_id']} --budget 3 " in report.splitlines()[-1]
+
+
+def test_a_swarm_goes_on_with_a_higher_budget_and_no_task_is_blamed(user):
+    script = team({task: [spend(9_000), spend(9_000), write(f"{task}.txt")] for task in "ab"})
+    user.run("ab", "--budget", 0.3, script=script, code=3)
+
+    ran = user("resume", "--budget", 1, "--json", code=0)
+
+    assert [task["attempts"] for task in ran.json["tasks"]] == [1, 1]
+    assert (ran.json["cause"], ran.json["total_cost_usd"]) == (None, pytest.approx(user.server.bill))
 
 
 def test_requests_that_are_turned_away_use_none_of_it(user):
