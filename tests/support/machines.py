@@ -1,6 +1,7 @@
 """What the stateful tests share. Each handle on the files stands for a process, and replacing one for a crash."""
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import trio
 import trio.testing
 from hypothesis import Phase, settings
 from hypothesis import strategies as st
+from hypothesis.errors import Flaky
 from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 
 from orchestrate.store import locks
@@ -22,15 +24,23 @@ class Machine(RuleBasedStateMachine):
         self.folder = Path(tempfile.mkdtemp()).resolve()
 
     def teardown(self):
+        if isinstance(failure := sys.exception(), AssertionError):
+            self.failures.append(failure)
         shutil.rmtree(self.folder)
 
     @classmethod
-    def check(cls, *arguments, examples, steps):
-        """Nothing is shrunk: a race need not show twice, and the tests that expect a failure stay quick."""
+    def check(cls, *, examples, steps):
+        """A race need not show twice, so nothing is shrunk, and a failure counts even if its replay passes."""
         limits = settings(
             max_examples=examples, stateful_step_count=steps, phases=[Phase.generate], report_multiple_bugs=False
         )
-        run_state_machine_as_test(lambda: cls(*arguments), settings=limits)
+        failures = []
+        try:
+            run_state_machine_as_test(type(cls.__name__, (cls,), {"failures": failures}), settings=limits)
+        except Flaky:
+            if failures:
+                raise failures[0] from None
+            raise
 
 
 def at_once(*jobs):
