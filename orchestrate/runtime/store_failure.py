@@ -32,7 +32,8 @@ async def stopping_on_store_failure(store: RunStore) -> AsyncIterator[None]:
     try:
         with writing(reserve):
             reserve.write_bytes(bytes(_RESERVE_BYTES))
-        yield
+        with noticing_full_disk(store.folder):
+            yield
     except StoreError as error:
         reason = well_formed(with_advice(error, store.id))
         with suppress(StoreError, OSError), trio.move_on_after(5, shield=True):
