@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format
+.PHONY: demo test lint format chaos
 
 demo: .venv/.runtime
 	@$(BIN)/orchestrate demo
 
 test: lint
 	$(BIN)/pytest -q -n auto
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos.driver storm --kills 500
+	$(BIN)/python -m tests.chaos.driver storm --kills 30 --backend process
+	for scenario in swarm job coordinator team; do $(BIN)/python -m tests.chaos.driver sweep $$scenario || exit; done
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -176,7 +176,7 @@ def test_the_options_and_their_ranges_are_the_command_lines():
     assert api._AgentOptions.__optional_keys__ ^ set(JOB_FLAGS) == {"tools", "only_tools", "json_schema"}
     assert api._RunOptions.__optional_keys__ ^ set(SWARM_FLAGS) == {"tools", "only_tools"}
     for name in SWARM_FLAGS:
-        flag = _FLAGS[name](name, None)[0].__metadata__[0]
+        flag = _FLAGS[name](name, None, False)[0].__metadata__[0]
         for limit, step in ((flag.min, -1), (flag.max, 1)):
             if limit is not None:
                 open_run("Go", **{name: limit})

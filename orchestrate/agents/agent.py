@@ -21,7 +21,7 @@ from orchestrate.agents.transcript import (
 )
 from orchestrate.agents.turn import Ending, Repeats, TurnEnd, end_after
 from orchestrate.events import AgentSaid, Emit, ModelCalled, ModelRetried
-from orchestrate.mailbox.mail import Mail, Message
+from orchestrate.mailbox.mail import Mail
 from orchestrate.mailbox.mailbox import Mailbox
 from orchestrate.models.catalogue import Catalogue, Effort
 from orchestrate.models.messages import CUT_SHORT, Reply, Request, ToolResult, ToolUse
@@ -57,8 +57,6 @@ class Agent:
     calls_left: int = 0
     """Model calls before the turn is ended. Whoever gives the agent its work sets this."""
     conversation: Conversation = field(default_factory=Conversation)
-    owes_reply: dict[str, str] = field(default_factory=dict)
-    """Agents that wait for an answer, each with the id of its question."""
     has_replied: bool = False
     """Since it was loaded."""
     _last_reply: float = math.inf
@@ -178,7 +176,6 @@ class Agent:
             ids = tuple(each.id for each in mail)
             texts = [await self.toolbox.workspace.shorten(frame(each), most) for each in mail]
             await self._record(Told("\n".join(texts), ids, source=source))
-            self.owes_reply |= {m.sender: m.id for m in mail if isinstance(m.body, Message) and m.body.awaits_reply}
             await self.mailbox.acknowledge(self.name, ids)
 
     async def _unread(self) -> list[Mail]:

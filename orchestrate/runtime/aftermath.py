@@ -6,7 +6,7 @@ from functools import partial
 import trio
 from msgspec.structs import replace
 
-from orchestrate.agents.transcript import Replied
+from orchestrate.agents.transcript import Condensed, Replied
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import AgentEnded, TaskFailed
 from orchestrate.mailbox.mail import Notice
@@ -55,15 +55,19 @@ async def _conclude_child(run: Run, member: Member, why: str | None, died: bool)
     charter = await store.charter(name).read()
     if charter.announced >= charter.lives:
         return not died
-    replies = [record for record in (await store.transcript(name).read())[0] if isinstance(record, Replied)]
+    records, _ = await store.transcript(name).read()
+    replies = [record for record in records if isinstance(record, Replied)]
+    paid = [
+        (record.model, record.usage) for record in records if isinstance(record, Replied | Condensed) and record.model
+    ]
     last_words = next((text for reply in reversed(replies) if (text := text_of(reply.content))), "")
     unreported = Report(status="failed" if died else "killed", text=last_words, error=why)
     report = charter.reports[-1] if charter.has_reported else unreported
-    costs = [run.catalogue.cost(reply.model, reply.usage) for reply in replies]
+    costs = [run.catalogue.cost(model, usage) for model, usage in paid]
     report = replace(
         report,
-        calls=len(replies),
-        usage=sum((reply.usage for reply in replies), Usage()),
+        calls=len(paid),
+        usage=sum((usage for _, usage in paid), Usage()),
         cost_usd=None if None in costs else sum(filter(None, costs)),
     )
     merges_itself = charter.merges_itself and report.status == "completed"

@@ -72,9 +72,8 @@ async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: Wi
 @asynccontextmanager
 async def connected(run: Run, models: Iterable[str]) -> AsyncIterator[None]:
     """Give the run its provider, after making sure of the address, the key and the models."""
-    await trio.to_thread.run_sync(
-        import_module, "orchestrate.models.anthropic_api"
-    )  # Seconds, so not on the scheduler.
+    # The import takes seconds, so not on the scheduler.
+    await trio.to_thread.run_sync(import_module, "orchestrate.models.anthropic_api")
     from orchestrate.models.anthropic_api import AnthropicProvider
 
     async with AnthropicProvider.open(run.environment, run.options.base_url, run.options.idle_timeout) as provider:

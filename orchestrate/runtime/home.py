@@ -1,7 +1,7 @@
 """`ORCHESTRATE_HOME`: making runs in it, and finding them again."""
 
 import secrets
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +24,9 @@ from orchestrate.text import listing, well_formed
 from orchestrate.worktrees.checkout import Checkout
 
 _SIGNS_OF_WORK = ("repo.git", "transcripts")
+
+
+Fill = Callable[[RunStore], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -52,9 +55,12 @@ class Home:
 
     @asynccontextmanager
     async def new_run(
-        self, kind: RunKind, prompt: str | None, options: Options, directory: Path, *, can_ask: bool
+        self, kind: RunKind, prompt: str | None, options: Options, directory: Path, fill: Fill, *, can_ask: bool
     ) -> AsyncIterator[RunStore]:
-        """The run counts as alive inside the block. One that a `UsageError` ends never started, and is removed."""
+        """The run counts as alive inside the block. One that a `UsageError` ends never started, and is removed.
+
+        Its record is written after what `fill` writes, so a run that can be found is whole.
+        """
         self.prepare()
         record = RunRecord(
             format=FORMAT_VERSION,
@@ -74,11 +80,16 @@ class Home:
         try:
             store = RunStore(folder, record)
             async with store.presence(RUNTIME).held():
+                await fill(store)
                 await store.amend_record()
                 async with stopping_on_store_failure(store):
                     yield store
         except (UsageError, StoreError) as error:
-            if isinstance(error, StoreError) and any((folder / name).exists() for name in _SIGNS_OF_WORK):
+            if (
+                isinstance(error, StoreError)
+                and _holds_run(folder)
+                and any((folder / name).exists() for name in _SIGNS_OF_WORK)
+            ):
                 raise
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(lambda: remove_tree(folder, within=self.runs))

@@ -16,7 +16,7 @@ from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.runtime.driver import AskUser, Verdict, drive
 from orchestrate.runtime.forking import inherit_conversation
-from orchestrate.runtime.home import Home
+from orchestrate.runtime.home import Fill, Home
 from orchestrate.runtime.hosts.tmux import check_tmux
 from orchestrate.runtime.job import job
 from orchestrate.runtime.leader import Input
@@ -39,7 +39,6 @@ from orchestrate.tools.contract import AnyTool
 Chosen = Mapping[str, Any]
 """The fields of `Options` that the user gave. The rest are defaults or, on resuming, what was stored."""
 
-_Fill = Callable[[RunStore], Awaitable[None]]
 _FIXED_AT_START = ("coordinator", "agent", "branch", "isolated", "include_dirty", "setup")
 
 
@@ -175,14 +174,18 @@ class Launcher:
 
     @asynccontextmanager
     async def _new_run(
-        self, kind: RunKind, prompt: str | None, options: Options, library: Library, fill: _Fill | None = None
+        self, kind: RunKind, prompt: str | None, options: Options, library: Library, fill: Fill | None = None
     ) -> AsyncIterator[Run]:
         home = Home.locate(self.environment)
         options = self._settle(options, home)
-        async with home.new_run(kind, prompt, options, self.directory.resolve(), can_ask=self.ask is not None) as store:
+
+        async def fill_all(store: RunStore) -> None:
             await store.definitions.update(lambda _: Definitions(library.definitions))
             if fill:
                 await fill(store)
+
+        directory, can_ask = self.directory.resolve(), self.ask is not None
+        async with home.new_run(kind, prompt, options, directory, fill_all, can_ask=can_ask) as store:
             run = await Run.attach(store, self.environment, self.own_tools)
             for warning in library.warnings:
                 await run.warn(warning)

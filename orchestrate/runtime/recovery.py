@@ -7,7 +7,7 @@ from orchestrate.runtime.salvage import agents_branches, unlanded_branches
 
 async def recover(run: Run) -> None:
     """Every process of the earlier sitting must be gone."""
-    if run.record.has_repository:
+    if run.record.has_repository or run.record.base:
         branches = [run.record.branch, unlanded_branches(run)] if run.record.branch else []
         await (await run.open_repository()).clear_debris([*branches, agents_branches(run)])
     await run.store.roster.update(_recall_interrupted)

@@ -112,9 +112,8 @@ class Run:
         await check_git_version()
         if self.options.setup:
             check_setup_is_local(self.options.setup)
-        await trio.to_thread.run_sync(
-            partial(remove_tree, path, within=self.store.folder)
-        )  # A crash may have left half.
+        await self.amend(has_repository=False)  # Until it is whole: a crash may leave half of it, or have done so.
+        await trio.to_thread.run_sync(partial(remove_tree, path, within=self.store.folder))
         repository = await Repository.create(path, checkout, setup_command=self.options.setup)
         if (tip := self.record.tip) and await checkout.git.resolve(f"{tip}^{{commit}}"):  # The run had been cleaned.
             await repository.advance(await repository.tip(), tip)

@@ -21,7 +21,7 @@ from orchestrate.runtime.roster import LEAD, MAIN, RUNTIME, USER, Member, Roster
 from orchestrate.runtime.run_record import RunRecord, RunState
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.settings import load_settings
-from orchestrate.runtime.validation import check_effort, check_task
+from orchestrate.runtime.validation import check_model, check_task
 from orchestrate.tasks import planning
 from orchestrate.tasks.plan import read_task_fields
 from orchestrate.tasks.state import BoardState, Change
@@ -201,7 +201,7 @@ class BoardEditor:
         check_task(task, (await self._store.definitions.read()).by_name)
         if model := fields.get("model"):
             catalogue = Catalogue.load(load_settings(self._home.path).models)
-            check_effort(catalogue.resolve(model), record.options, catalogue)
+            check_model(catalogue.resolve(model), record.options, catalogue)
         if owner := fields.get("assignee"):
             return fields | {"assignee": await self._owner(record, owner)}
         return fields

@@ -15,7 +15,7 @@ from orchestrate.runtime.quiet import wait_until_quiet
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.staffing import keep_staffed
 from orchestrate.runtime.supervisor import supervising
-from orchestrate.runtime.validation import check_effort
+from orchestrate.runtime.validation import check_model
 from orchestrate.runtime.verdicts import out_of_turns, why_pending
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.text import listing, plural
@@ -42,10 +42,11 @@ async def swarm(run: Run) -> Verdict:
 
 def _models(run: Run, tasks: Sequence[TaskSpec]) -> list[str]:
     options = run.options
-    named = [options.model, options.lead_model, options.fallback_model, *(task.model for task in tasks)]
+    of_tasks = (task.model or (run.definition(task.agent).model if task.agent else None) for task in tasks)
+    named = [options.model, options.lead_model, options.fallback_model, *of_tasks]
     models = [run.catalogue.resolve(name) for name in dict.fromkeys(named) if name]
     for model in models:
-        check_effort(model, options, run.catalogue)
+        check_model(model, options, run.catalogue)
     return models
 
 

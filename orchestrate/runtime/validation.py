@@ -61,9 +61,6 @@ def check_model(model: str, options: Options, catalogue: Catalogue) -> None:
         raise UsageError(price_is_missing(model))
 
 
-check_effort = check_model
-
-
 def price_is_missing(model: str) -> str:
     return (
         f"The price of {model} is not known, so --budget cannot hold for it. Choose another model, or add its price "

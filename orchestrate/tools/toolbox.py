@@ -8,7 +8,7 @@ import msgspec
 import trio
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.events import Emit, ToolDenied, ToolStarted
+from orchestrate.events import Emit, ToolDenied, ToolStarted, Warned
 from orchestrate.models.messages import ToolResult, ToolSchema, ToolUse
 from orchestrate.policy.access import ReadsPath
 from orchestrate.policy.gate import Gate
@@ -79,6 +79,12 @@ class Toolbox:
         except (OrchestrateError, OSError) as error:
             result = ToolResult(use.id, well_formed(str(error)), is_error=True)
             return Outcome(result, denied=isinstance(error, _DeniedError))
+        except Exception as error:  # Or each restart would replay the call and meet the bug again.
+            if isinstance(error, ExceptionGroup) and error.subgroup(StoreError):
+                raise
+            text = well_formed(f"{use.name} met a bug in orchestrate: {one_line(repr(error), 300)}")
+            await self._emit(Warned(f"{self._agent}: {text}"))
+            return Outcome(ToolResult(use.id, text, is_error=True))
 
     async def _run(self, use: ToolUse, call: Call) -> str:
         tool = self._tools.get(use.name)

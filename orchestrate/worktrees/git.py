@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -11,10 +12,12 @@ import trio
 
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.processes.guard import git_variable
+from orchestrate.store.files import StoreError
 from orchestrate.text import well_formed
 
 OLDEST_VERSION = (2, 38)
 GITLINK_MODE = "160000"
+DEADLINE_SECONDS = 3600.0
 
 _SETTINGS = {
     "core.hooksPath": os.devnull,
@@ -124,11 +127,24 @@ class Git:
             start_new_session=True,  # Ctrl-C is for us to handle, not for git in mid-write.
         )
         assert running.proc is not None
-        stdout, stderr = running.proc.communicate(stdin)
+        name = next(word for word in arguments if not word.startswith("-") and "=" not in word)
+        stdout, stderr = _finish(running.proc, stdin, name)
         if running.proc.returncode not in ok:
-            name = next(word for word in arguments if not word.startswith("-") and "=" not in word)
             raise GitError(name, (stderr or stdout).decode(errors="replace").strip())
         return Output(running.proc.returncode, stdout)
+
+
+def _finish(process: subprocess.Popen[bytes], stdin: bytes, name: str) -> tuple[bytes, bytes]:
+    """A git that hangs or is killed is no task's fault, and leaves locks that only resuming clears."""
+    try:
+        output = process.communicate(stdin, DEADLINE_SECONDS)
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        with process:
+            raise StoreError(f"git {name} hung for {DEADLINE_SECONDS:g} s. Check the repository's filters.") from None
+    if process.returncode < 0 and process.returncode != -signal.SIGPIPE:
+        raise StoreError(f"git {name} was killed by signal {-process.returncode}. Check that memory is not short.")
+    return output
 
 
 async def check_git_version() -> str:

@@ -275,3 +275,9 @@ def test_limits_and_newer_formats_are_refused(user, file):
     (header,) = user.home.glob("batches/*/batch.json")
     header.write_text('{"format": 2}')
     assert "Upgrade orchestrate" in user("batch", file, code=2).err
+
+
+def test_resume_goes_on_with_the_whole_batch(user, file):
+    user("batch", fill(file, "a", "b"), "-j", "1", script=by_job(a=[read("README.md"), Failure(402, "empty")]), code=3)
+
+    assert list(results(user("resume", script=by_job(), code=0))) == ["a", "b"]

@@ -4,6 +4,10 @@ import pytest
 
 from orchestrate.runtime import restarts
 from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.team_tools import board
+from orchestrate.worktrees import git
+from tests.support import repos
+from tests.support.repos import commit
 from tests.support.scripts import bash, call, create, spawn, team, write
 
 
@@ -83,3 +87,29 @@ def test_a_team_with_nobody_for_a_task_ends_and_says_so(user):
     ran = user.execute(team(main=[setup], ann=["Ready."]))
 
     assert "Task a has no teammate that can do it." in ran.err
+
+
+def test_a_bug_in_a_tool_is_a_result_and_a_warning(user, monkeypatch):
+    monkeypatch.setattr(board, "describe_board", lambda _: 1 / 0)
+
+    ran = user.execute(team(main=[call("TaskList")]))
+
+    assert user.server.requests[1].results[0].is_error
+    assert "TaskList met a bug in orchestrate: ZeroDivisionError" in ran.err
+
+
+@pytest.mark.parametrize(("trouble", "message"), [("sleep 600", "hung for"), ("kill -9 $PPID", "killed by signal 9")])
+def test_a_git_that_hangs_or_is_killed_stops_the_run_and_blames_no_task(user, monkeypatch, tmp_path, trouble, message):
+    commit(user.repo, {".gitattributes": "a.txt filter=odd\n"})
+    repos.git(user.repo, "config", "filter.odd.clean", f"test -e {tmp_path}/well || {trouble}; cat")
+
+    def shorten_deadline(_request):
+        monkeypatch.setattr(git, "DEADLINE_SECONDS", 2 if "sleep" in trouble else 600)
+        return "Done."
+
+    stopped = user("run", "--plan", user.plan(["a"]), script=team(a=[write("a.txt"), shorten_deadline]), code=3)
+    monkeypatch.setattr(git, "DEADLINE_SECONDS", 600)
+    (tmp_path / "well").touch()
+
+    assert message in stopped.out + stopped.err
+    assert user("resume", "--json", code=0).tasks["a"]["attempts"] == 1

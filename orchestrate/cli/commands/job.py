@@ -12,6 +12,7 @@ import typer
 from orchestrate.agents.transcript import Record, Settled
 from orchestrate.cli.attend import Attendant
 from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options
+from orchestrate.cli.reports import resume_command, unconfirmed_notes
 from orchestrate.cli.stream_input import StreamInput
 from orchestrate.cli.terminal import Format, money, plain, show, show_json
 from orchestrate.cli.transcripts import as_stream_line
@@ -122,8 +123,9 @@ def _show_result(result: ExecResult, *, has_schema: bool, is_stopped: bool) -> N
     elif result.result:
         show(result.result)
     notes = [plain(error, "red") for error in result.errors]
-    if is_stopped:
-        notes.append(plain(f"To go on: orchestrate resume {result.run_id}"))
+    notes += unconfirmed_notes(result.unconfirmed)
+    if is_stopped and result.run_id:
+        notes.append(plain(f"To go on: {resume_command(result.run_id, result.terminal_reason, result.budget_usd)}"))
     if result.branch:
         notes.append(plain(f"What landed is on {result.branch}. To merge it: orchestrate apply {result.run_id}"))
     notes += [plain(f"Unmerged work of {name} is on {branch}", "yellow") for name, branch in result.unmerged.items()]

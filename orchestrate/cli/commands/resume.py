@@ -6,6 +6,7 @@ import trio
 import typer
 
 from orchestrate.cli.attend import Attendant
+from orchestrate.cli.commands.batch import resume_batch
 from orchestrate.cli.commands.job import attend_job
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.commands.swarm import attend_swarm
@@ -22,6 +23,8 @@ def resume(run: RunArgument = None, *, options: Chosen, output: Format) -> None:
     Example: orchestrate resume --budget 20
     """
     run_id = trio.run(find_run, run).id
+    if (code := resume_batch(run_id, options, output)) is not None:
+        raise typer.Exit(code)
 
     async def main() -> int:
         attendant = Attendant(Path.cwd())
