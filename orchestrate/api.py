@@ -234,11 +234,11 @@ async def _opened(
         handle: Handle[R] | None = None
         try:
             async with start() as launch:
-                _, earlier = await launch.store.events.read()
+                earlier = launch.store.earlier_events
                 handle = Handle(launch.store)
                 task_status.started(handle)
                 try:
-                    async with following(launch.store.events, handle._note, earlier if launch.is_resumed else 0):
+                    async with following(launch.store.events, handle._note, earlier):
                         await launch.go()
                 finally:
                     with trio.CancelScope(shield=True):

@@ -15,17 +15,19 @@ T = TypeVar("T")
 async def task_group() -> AsyncIterator[trio.Nursery]:
     """A nursery that raises a lone failure as itself, so that a plain `except` outside it works.
 
-    Of several expected failures (a full disk hits every task at once) the first stands for all.
+    Of several expected failures (a full disk hits every task at once) the first stands for all,
+    and for the cancellation that it may have met on its way out.
     """
     try:
         async with trio.open_nursery() as nursery:
             yield nursery
         return
     except BaseExceptionGroup as group:
-        _, unexpected = group.split((OrchestrateError, OSError))
-        if len(group.exceptions) > 1 and unexpected is not None:
+        expected = [each for each in group.exceptions if isinstance(each, OrchestrateError | OSError)]
+        _, unexpected = group.split((OrchestrateError, OSError, trio.Cancelled))
+        if len(group.exceptions) > 1 and (unexpected is not None or not expected):
             raise
-        failure = group.exceptions[0]
+        failure = (expected or group.exceptions)[0]
     raise failure
 
 

@@ -38,7 +38,7 @@ class Attendant:
     async def see_through(self, launch: Launch) -> int:
         """Returns the exit code."""
         store = launch.store
-        _, earlier = await store.events.read() if launch.is_resumed else ((), 0)
+        earlier = store.earlier_events
         with trio.open_signal_receiver(*stop_signals()) as signals:
             jobs = (partial(self._stop_on_signal, store, signals), partial(self._animate, store))
             try:

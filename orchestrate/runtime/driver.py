@@ -18,6 +18,8 @@ from orchestrate.runtime.roster import RUNTIME
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.run_record import RunState
 from orchestrate.runtime.run_store import RunStore
+from orchestrate.runtime.store_failure import with_advice
+from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import well_formed
 
@@ -54,10 +56,13 @@ async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: Wi
     verdict: Verdict | None = Verdict("stopped", "The run was cancelled.")
     try:
         async with in_background(*([lambda: _answer_questions(run.store, ask)] if ask else [])):
-            verdict = await race(work, lambda: _wait_for_stop(run.store), lambda: _time_out(run))
+            with noticing_full_disk(run.store.folder):
+                verdict = await race(work, lambda: _wait_for_stop(run.store), lambda: _time_out(run))
     except UsageError:
         verdict = None
         raise
+    except StoreError as error:
+        verdict = Verdict("stopped", with_advice(error, run.store.id))
     except (OrchestrateError, OSError) as error:
         verdict = Verdict("failed", str(error))
     except Exception as error:
@@ -92,7 +97,8 @@ async def connected(run: Run, models: Iterable[str]) -> AsyncIterator[None]:
 
 async def _close(run: Run, verdict: Verdict, wind_down: WindDown) -> None:
     try:
-        await wind_down()
+        with noticing_full_disk(run.store.folder):
+            await wind_down()
     finally:
         reason = verdict.reason and well_formed(verdict.reason)
         await run.store.amend_record(state=verdict.state, reason=reason, cause=verdict.cause, ended_at=time.time())

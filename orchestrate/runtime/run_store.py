@@ -59,6 +59,8 @@ class RunStore:
         self.board: Board = FileBoard(folder / "tasks")
         self.mailbox: Mailbox = FileMailbox(folder / "inboxes")
         self.events: Log[Event] = FileLog(folder / "events.jsonl", Event, durable=False)
+        self.earlier_events = 0
+        """The cursor after the events of earlier sittings."""
         self.ledger: Log[Charge] = FileLog(folder / "ledger.jsonl", Charge)
         self.account: Document[Account] = account_in(folder)
         self.purse = _purse(self.account, folder.parent)

@@ -12,7 +12,7 @@ from orchestrate.events import Emit, ToolDenied, ToolStarted, Warned
 from orchestrate.models.messages import ToolResult, ToolSchema, ToolUse
 from orchestrate.policy.access import ReadsPath
 from orchestrate.policy.gate import Gate
-from orchestrate.store.files import StoreError
+from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.text import did_you_mean, one_line, well_formed
 from orchestrate.tools.contract import AnyTool, Call, ToolError
 from orchestrate.tools.schema import schema_of
@@ -72,7 +72,8 @@ class Toolbox:
 
     async def run(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
         try:
-            text = await self._run(use, Call(call_id, self.workspace, in_context))
+            with noticing_full_disk(self.workspace.root):
+                text = await self._run(use, Call(call_id, self.workspace, in_context))
             return Outcome(ToolResult(use.id, well_formed(text)))
         except StoreError:
             raise  # Nothing that a model can mend.

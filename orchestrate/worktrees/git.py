@@ -12,7 +12,7 @@ import trio
 
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.processes.guard import git_variable
-from orchestrate.store.files import StoreError
+from orchestrate.store.files import StoreError, blame_full_disk
 from orchestrate.text import well_formed
 
 OLDEST_VERSION = (2, 38)
@@ -130,7 +130,10 @@ class Git:
         name = next(word for word in arguments if not word.startswith("-") and "=" not in word)
         stdout, stderr = _finish(running.proc, stdin, name)
         if running.proc.returncode not in ok:
-            raise GitError(name, (stderr or stdout).decode(errors="replace").strip())
+            complaint = (stderr or stdout).decode(errors="replace").strip()
+            if self.git_dir or name == "init":
+                blame_full_disk(self.git_dir or self.cwd, complaint)
+            raise GitError(name, complaint)
         return Output(running.proc.returncode, stdout)
 
 

@@ -1,7 +1,9 @@
 """A run whose files are damaged, or cannot be written: what the user is told, and what they still get."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 import trio
@@ -26,11 +28,6 @@ def stopped(user):
     ran = user.run(PLAN, "-j", 1, script=team({"b": [write("half.txt"), Failure(401)]}), code=3)
     user.server.script = team({"b": [write("b.txt")]})
     return user.folder(ran)
-
-
-def warnings(folder):
-    events = map(json.loads, (folder / "events.jsonl").read_text().splitlines())
-    return "\n".join(event["text"] for event in events if event["type"] == "warning")
 
 
 def landings(user, ran):
@@ -59,7 +56,7 @@ def test_with_every_file_damaged_the_landed_work_is_there_and_the_run_goes_on(us
     assert landings(user, resumed) == ["Do a", "Do b", "Do c"]
     assert user.show(f"orchestrate/{stopped.name}-rescued/worker-1", "half.txt") == "x"
     for name in set(FILES) - {"events.jsonl"}:
-        assert f"{stopped / name} is damaged" in warnings(stopped)
+        assert f"{stopped / name} is damaged" in resumed.err
         assert spoiled[name] is None or (stopped / "damaged" / f"{name}.1").read_bytes() == spoiled[name]
     assert user("status", code=0).err == ""
 
@@ -87,7 +84,7 @@ def test_a_worktree_that_forgot_its_base_keeps_its_edits_and_torn_files_are_name
     assert "half.txt" in user.landed(resumed)
     assert json.loads((stopped / "tasks/a.json").read_text())["status"] == "completed"
     assert (stopped / "damaged/tasks/a.json.1").exists()
-    assert "ledger.jsonl.torn" in warnings(stopped)
+    assert "ledger.jsonl.torn" in resumed.err
 
 
 def test_with_no_roster_and_only_the_plan_left_of_the_board_nothing_lands_twice(user, stopped):
@@ -183,3 +180,34 @@ def test_a_run_with_no_room_to_start_leaves_nothing_to_resume(user):
     assert "Cannot write" in refused.err
     assert "resume" not in refused.err
     assert user("runs", "--json").json == []
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's device that is always full")
+def test_a_full_disk_stops_the_run_and_costs_no_task_an_attempt(user, tmp_path):
+    def ledger():
+        return next(user.home.glob("runs/[!.]*")) / "ledger.jsonl"
+
+    def fill_the_disk(_request):
+        ledger().symlink_to("/dev/full")
+        return write("a.txt")
+
+    ran = user.run(["a"], script=team({"a": [fill_the_disk]}), code=3)
+    assert f"Cannot write {ledger()}: No space left on device" in ran.json["reason"]
+    ledger().unlink()
+
+    resumed = user("resume", "--json", script=team(), code=0)
+
+    assert (resumed.tasks["a"]["attempts"], landings(user, resumed)) == (1, ["Do a"])
+
+
+@pytest.mark.parametrize("backend", ["task", "process"])
+def test_a_live_run_stops_at_damage_and_says_what_mends_it(user, backend):
+    def spoil_the_inbox(_request):
+        (next(user.home.glob("runs/[!.]*")) / "inboxes/worker-1.json").write_text("{")
+        return write("a.txt")
+
+    ran = user("run", "--plan", user.plan(["a"]), "--backend", backend, script=team({"a": [spoil_the_inbox]}), code=3)
+
+    assert re.search(r"worker-1\.json is damaged.*orchestrate\s+resume", ran.out + ran.err, re.DOTALL)
+    resumed = user("resume", "--json", "--backend", "task", script=team({"a": [write("a.txt")] * 2}), code=0)
+    assert (resumed.tasks["a"]["attempts"], landings(user, resumed)) == (1, ["Do a"])

@@ -134,7 +134,7 @@ class _BatchView:
                 label, style, text = described
                 _say(label, style, f"{one_line(job.id)}: {text}")
 
-        _, earlier = await launch.store.events.read() if launch.is_resumed else ((), 0)
+        earlier = launch.store.earlier_events
         _, paid_for = await launch.store.ledger.read()
         try:
             async with following(launch.store.events, note, earlier):

@@ -47,7 +47,7 @@ async def attend_swarm(attendant: Attendant, launch: Launch, output: Format) -> 
         show_json(event)
 
     store = launch.store
-    _, earlier = await store.events.read() if launch.is_resumed else ((), 0)
+    earlier = store.earlier_events
     async with following(store.events, stream, earlier) if output is Format.STREAM_JSON else nullcontext():
         code = await attendant.see_through(launch)
     result, is_dry_run = await Observer(store).run_result(), (await store.record.read()).options.dry_run

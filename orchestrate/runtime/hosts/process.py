@@ -20,6 +20,7 @@ from orchestrate.runtime.hosts.task import TaskHost
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.run_record import read_record
 from orchestrate.runtime.run_store import RunStore
+from orchestrate.runtime.store_failure import passing_on_store_failure
 from orchestrate.shell import excerpt
 
 LEAVING_SECONDS = 3.0
@@ -79,7 +80,7 @@ async def be_hosted(folder: Path, name: str, lifeline: Path, mark: Mark) -> None
         os.environ.update(environment)  # The SDK looks for its key here.
         with within(mark):
             run = await Run.attach(RunStore(folder, read_record(folder)), environment)
-            async with connected(run, ()):
+            async with passing_on_store_failure(run.store, name), connected(run, ()):
                 await TaskHost(run).run(name)
 
     await hold_on(lifeline, act)

@@ -68,8 +68,10 @@ class _Mender:
 
     async def mend(self, budget: float | None) -> None:
         store = self._store
-        for repair in self._plain_log(_log(store.events)):  # First, since the warnings go there.
-            await self._make(repair)
+        about_events = [await self._make(repair) for repair in self._plain_log(_log(store.events))]
+        _, store.earlier_events = await store.events.read()  # The warnings go there, and are news.
+        for warning in about_events:
+            await self._warn(warning)
         landed: Mapping[str, str] = {}
         if worktrees := await Worktrees.of(store, self._record):
             for warning in await worktrees.mend():
@@ -80,7 +82,7 @@ class _Mender:
         if worktrees and any(repair.unsettles_work for repair in repairs):
             for warning in await worktrees.rescue():
                 await self._warn(warning)
-        told = [(repair.file, await self._make(repair)) for repair in repairs]
+        told = [(repair.file, await self._warn(await self._make(repair))) for repair in repairs]
         await self._settle_board(landed)
         for log in (*self._files, self._board.journal, *self._transcripts.values()):
             if isinstance(log, FileLog):
@@ -170,7 +172,7 @@ class _Mender:
         async with repair.file.mutex.held():
             kept = await trio.to_thread.run_sync(set_aside, repair.damage.path, self._store.folder)
             await trio.to_thread.run_sync(repair.rewrite)
-        return await self._warn(f"{repair.damage} {repair.outcome}{where_kept(kept)}")
+        return f"{repair.damage} {repair.outcome}{where_kept(kept)}"
 
     async def _move_torn_line(self, log: FileLog[Any]) -> None:
         async with log.mutex.held():
