@@ -1,12 +1,13 @@
 """Every test gets a scratch home and a bare environment: no keys, no git config, no real provider."""
 
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from orchestrate.testing import ScriptedServer
-from tests.support.repos import make_repo
+from tests.support.repos import make_repo, write_files
 from tests.support.scripts import team
 from tests.support.user import User
 
@@ -29,6 +30,7 @@ def clean_environment(tmp_path_factory, monkeypatch):
         if name not in KEPT_VARIABLES and not name.startswith("PYTEST_"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("ORCHESTRATE_MANAGED_DIR", os.environ["HOME"])
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
@@ -49,6 +51,8 @@ def scripted():
 def user(repo, scripted, monkeypatch, capfd):
     for name, value in scripted.environment.items():
         monkeypatch.setenv(name, value)
+    # Most tests reach out of their worktrees to order events, so they do without the sandbox. The rule lets `run` start.
+    write_files(Path.home(), {".claude/settings.json": '{"sandbox": {"enabled": false}, "permissions": {"allow": ["TodoWrite"]}}'})
     user = User(repo, scripted, monkeypatch, capfd)
     yield user
     user.end_processes()

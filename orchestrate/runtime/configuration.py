@@ -59,7 +59,8 @@ class Configurator:
     ) -> Configuration:
         """Managed settings go before what was `chosen`, that before the other settings, and those before `defaults`."""
         settings, offer = await self.settings()
-        is_trusted = bool(chosen.get("trust")) or offer.digest == trusted_before or await self._is_trusted(offer)
+        by_flag = bool(chosen.get("trust")) or offer.digest == trusted_before
+        is_trusted = by_flag or await self._is_trusted(offer)
         repository = settings.repository if is_trusted else list(map(trust.untrusted, settings.repository))
         files = [*settings.managed, *repository, *settings.user]
         warnings = [warning for file in files for warning in file.warnings]
@@ -85,7 +86,8 @@ class Configurator:
             hooks_are_off=hooks_are_off,
             sandbox=sandbox,
             no_sandbox_because=await self._why_no_sandbox(options, sandbox, settings.managed),
-            trusted_digest=offer.digest if is_trusted else None,
+            is_trusted=is_trusted,
+            trusted_digest=offer.digest if by_flag else None,
         )
         return Configuration(options, policy, [printable(warning) for warning in warnings])
 

@@ -13,10 +13,15 @@ from orchestrate.concurrency import in_background, race
 from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
 from orchestrate.mailbox.mail import PermissionAnswer, PermissionRequest, ShutdownRequest, StopCause
 from orchestrate.models.provider import ModelError
+from orchestrate.processes.guard import guarding
+from orchestrate.runtime.approvals import AskUser, answer_questions
 from orchestrate.runtime.roster import RUNTIME
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.run_record import RunState
 from orchestrate.runtime.run_store import RunStore
+from orchestrate.runtime.store_failure import with_advice
+from orchestrate.store.files import StoreError, noticing_full_disk
+from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import well_formed
 
 
@@ -27,27 +32,29 @@ class Verdict:
     cause: StopCause | None = None
 
 
-@dataclass(frozen=True)
-class Answer:
-    allowed: bool
-    always: bool = False
-    """For this tool and every agent, until the process ends."""
-    reason: str = ""
-
-
-AskUser = Callable[[str, PermissionRequest], Awaitable[Answer]]
 WindDown = Callable[[], Awaitable[None]]
 
 
 async def drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: WindDown, ask: AskUser | None) -> None:
-    """Do `work` until it ends or a stop is requested. Unless it never started, the run is then wound down."""
+    """Do `work` until it ends or a stop is requested. Unless it never started, the run is then wound down.
+
+    No process from an earlier sitting is left when `work` begins, and none from this one when this returns.
+    """
+    async with guarding(run.store.folder / SYNC_FOLDER / "processes"):
+        await _drive(run, work, wind_down, ask)
+
+
+async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: WindDown, ask: AskUser | None) -> None:
     verdict: Verdict | None = Verdict("stopped", "The run was cancelled.")
     try:
-        async with in_background(*([lambda: _answer_questions(run.store, ask)] if ask else [])):
-            verdict = await race(work, lambda: _wait_for_stop(run.store), lambda: _time_out(run))
+        async with in_background(*([lambda: answer_questions(run.store, ask)] if ask else [])):
+            with noticing_full_disk(run.store.folder):
+                verdict = await race(work, lambda: _wait_for_stop(run.store), lambda: _time_out(run))
     except UsageError:
         verdict = None
         raise
+    except StoreError as error:
+        verdict = Verdict("stopped", with_advice(error, run.store.id))
     except (OrchestrateError, OSError) as error:
         verdict = Verdict("failed", str(error))
     except Exception as error:
@@ -62,9 +69,8 @@ async def drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: Win
 @asynccontextmanager
 async def connected(run: Run, models: Iterable[str]) -> AsyncIterator[None]:
     """Give the run its provider, after making sure of the address, the key and the models."""
-    await trio.to_thread.run_sync(
-        import_module, "orchestrate.models.anthropic_api"
-    )  # Seconds, so not on the scheduler.
+    # The import takes seconds, so not on the scheduler.
+    await trio.to_thread.run_sync(import_module, "orchestrate.models.anthropic_api")
     from orchestrate.models.anthropic_api import AnthropicProvider
 
     async with AnthropicProvider.open(run.environment, run.options.base_url, run.options.idle_timeout) as provider:
@@ -83,7 +89,8 @@ async def connected(run: Run, models: Iterable[str]) -> AsyncIterator[None]:
 
 async def _close(run: Run, verdict: Verdict, wind_down: WindDown) -> None:
     try:
-        await wind_down()
+        with noticing_full_disk(run.store.folder):
+            await wind_down()
     finally:
         reason = verdict.reason and well_formed(verdict.reason)
         await run.store.amend_record(state=verdict.state, reason=reason, cause=verdict.cause, ended_at=time.time())
@@ -105,18 +112,3 @@ async def _wait_for_stop(store: RunStore) -> Verdict:
     if request.misconfigured and not (await store.ledger.read())[0]:
         raise (NoServiceError if request.cause == "no_service" else UsageError)(request.reason)
     return Verdict("stopped", request.reason, request.cause)
-
-
-async def _answer_questions(store: RunStore, ask: AskUser) -> None:
-    """One question at a time, whichever agent it comes from. The others work on meanwhile."""
-    always_allowed: set[str] = set()
-    while True:
-        mail, *_ = await store.mailbox.wait(RUNTIME, lambda mail: isinstance(mail.body, PermissionRequest))
-        assert isinstance(mail.body, PermissionRequest)
-        answer = Answer(allowed=True) if mail.body.tool in always_allowed else await ask(mail.sender, mail.body)
-        if answer.always:
-            always_allowed.add(mail.body.tool)
-        await store.post(
-            RUNTIME, mail.sender, f"answer/{mail.id}", PermissionAnswer(mail.id, answer.allowed, answer.reason)
-        )
-        await store.mailbox.acknowledge(RUNTIME, [mail.id])

@@ -9,29 +9,32 @@ from pathlib import Path
 from typing import Any
 
 import trio
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from orchestrate.agents.definitions import Definition, Library
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Catalogue
-from orchestrate.runtime.driver import AskUser, Verdict, drive
+from orchestrate.runtime.driver import Verdict, drive
+from orchestrate.runtime.approvals import AskUser
+from orchestrate.runtime.configuration import AskTrust, Configuration, Configurator
+from orchestrate.runtime.policy import check_can_work
 from orchestrate.runtime.forking import inherit_conversation
-from orchestrate.runtime.home import Home
+from orchestrate.runtime.home import Fill, Home
 from orchestrate.runtime.hosts.tmux import check_tmux
 from orchestrate.runtime.job import job
 from orchestrate.runtime.leader import Input
 from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import JOB_DEFAULTS, Options
 from orchestrate.runtime.recovery import recover
-from orchestrate.runtime.roster import LEAD
+from orchestrate.runtime.roster import LEAD, MAIN
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.run_record import RunKind, RunRecord
 from orchestrate.runtime.run_store import Definitions, RunStore
-from orchestrate.runtime.settings import load_settings
 from orchestrate.runtime.structured_output import check_schema
 from orchestrate.runtime.swarm import swarm
 from orchestrate.runtime.validation import check_task, find_definition, settle_options
 from orchestrate.runtime.wind_down import wind_down
+from orchestrate.store.files import StoreError
 from orchestrate.tasks import planning
 from orchestrate.tasks.plan import Plan, read_plan
 from orchestrate.tools.contract import AnyTool
@@ -39,7 +42,6 @@ from orchestrate.tools.contract import AnyTool
 Chosen = Mapping[str, Any]
 """The fields of `Options` that the user gave. The rest are defaults or, on resuming, what was stored."""
 
-_Fill = Callable[[RunStore], Awaitable[None]]
 _FIXED_AT_START = ("coordinator", "agent", "branch", "isolated", "include_dirty", "setup")
 
 
@@ -59,6 +61,7 @@ class Launcher:
     environment: Mapping[str, str]
     ask: AskUser | None = None
     own_tools: Sequence[AnyTool] = ()
+    ask_trust: AskTrust | None = None
 
     @asynccontextmanager
     async def swarm(self, goal: str | None, plan: Path | Plan | None, chosen: Chosen) -> AsyncIterator[Launch]:
@@ -71,12 +74,14 @@ class Launcher:
             raise UsageError("--lead-model needs a goal: a plan alone runs with no lead.")
         library = await find_definitions(self.directory, self.environment, self.own_tools)
         planned = _checked_plan(self.directory / plan if isinstance(plan, Path) else plan, library)
-        options = Options(**{"verify": planned.verify, "setup": planned.setup, **chosen})
+        of_plan = {name: command for name in ("verify", "setup") if (command := getattr(planned, name)) is not None}
+        configuration = await self._configurator(self.directory).configure({**of_plan, **chosen}, {})
+        check_can_work(configuration.options, configuration.policy, is_attended=self.ask is not None)
 
         async def fill(store: RunStore) -> None:
             await store.board.commit(planning.add, planned.tasks, reviewer=LEAD if goal else None)
 
-        async with self._new_run("run", goal, options, library, fill) as run:
+        async with self._new_run("run", goal, configuration, library, fill) as run:
             yield self._launch(run, partial(swarm, run))
 
     @asynccontextmanager
@@ -88,8 +93,8 @@ class Launcher:
             raise UsageError('The prompt is empty. Try: orchestrate exec "Explain this project"')
         library = await find_definitions(self.directory, self.environment, self.own_tools)
         role = find_definition(library.definitions, chosen["agent"]) if chosen.get("agent") else None
-        options = Options(**{**JOB_DEFAULTS, **_from_role(role), **chosen})
-        async with self._new_run("exec", prompt, options, library) as run:
+        configuration = await self._configurator(self.directory).configure({**_from_role(role), **chosen}, JOB_DEFAULTS)
+        async with self._new_run("exec", prompt, configuration, library) as run:
             yield self._launch(run, partial(job, run, Input(prompt, input_closed)))
 
     @asynccontextmanager
@@ -119,11 +124,11 @@ class Launcher:
             raise UsageError('A fork needs a prompt of its own. Try: orchestrate exec --fork "Try it another way"')
         record = await self._find_job(prefix)
         library = await find_definitions(self.directory, self.environment, self.own_tools)
-        options = replace(record.options, **{"branch": None, **chosen})
-        if options.agent:
-            find_definition(library.definitions, options.agent)
+        configuration = await self._configurator(self.directory).configure({**_saved(record), "branch": None, **chosen}, {})
+        if role := configuration.options.agent:
+            find_definition(library.definitions, role)
         fill = partial(inherit_conversation, Home.locate(self.environment).open(record.id), prompt)
-        async with self._new_run("exec", prompt, options, library, fill) as run:
+        async with self._new_run("exec", prompt, configuration, library, fill) as run:
             yield self._launch(run, partial(job, run, Input(None, input_closed)))
 
     async def _find_job(self, prefix: str | None) -> RunRecord:
@@ -143,11 +148,20 @@ class Launcher:
         if not await trio.Path(record.directory).is_dir():
             raise UsageError(f"Run {record.id} was started in {record.directory}, which is gone. Put it back to go on.")
         home = Home.locate(self.environment)
-        options = self._settle(replace(record.options, **chosen), home)
+        configurator, trusted_before = self._configurator(Path(record.directory)), await _trusted_before(home, record)
+        configuration = await configurator.configure({**_saved(record), **chosen}, {}, trusted_before)
+        options = configuration.options
+        if record.kind == "run":
+            check_can_work(options, configuration.policy, is_attended=self.ask is not None)
         async with home.reopen(record.id, options, can_ask=self.ask is not None) as store:
+            await store.policy.update(lambda _: configuration.policy)
+            if chosen.get("permission_mode") == "plan" and record.kind == "exec":
+                await store.amend_charter(MAIN, plan_approved_for=None)
             if options.verify != record.options.verify:
                 await store.amend_record(base_is_checked=False)
             run = await Run.attach(store, self.environment, self.own_tools)
+            for warning in configuration.warnings:
+                await run.warn(warning)
 
             async def work() -> Verdict:
                 await recover(run)
@@ -155,9 +169,9 @@ class Launcher:
 
             yield self._launch(run, work, is_resumed=True)
 
-    def check_job_options(self, chosen: Chosen) -> None:
+    async def check_job_options(self, chosen: Chosen) -> None:
         """Refuse what would fail every job of a batch."""
-        self._settle(Options(**{**JOB_DEFAULTS, **chosen}), Home.locate(self.environment))
+        await self._configurator(self.directory).configure(chosen, JOB_DEFAULTS)
 
     def _launch(self, run: Run, work: Callable[[], Awaitable[Verdict]], *, is_resumed: bool = False) -> Launch:
         if run.options.backend == "tmux":
@@ -165,28 +179,39 @@ class Launcher:
         _allow_many_open_files()
         return Launch(run.store, partial(drive, run, work, partial(wind_down, run), self.ask), is_resumed)
 
-    def _settle(self, options: Options, home: Home) -> Options:
-        if self.own_tools and options.backend != "task":
-            raise UsageError("Python tools run in this process, so they need the backend 'task'.")
-        if options.json_schema is not None:
-            check_schema(options.json_schema)
-        catalogue = Catalogue.load(load_settings(home.path).models)
-        return settle_options(options, catalogue, [tool.name for tool in self.own_tools])
+    def _configurator(self, directory: Path) -> Configurator:
+        return Configurator(directory, self.environment, [tool.name for tool in self.own_tools], self.ask_trust)
 
     @asynccontextmanager
     async def _new_run(
-        self, kind: RunKind, prompt: str | None, options: Options, library: Library, fill: _Fill | None = None
+        self, kind: RunKind, prompt: str | None, configuration: Configuration, library: Library, fill: Fill | None = None
     ) -> AsyncIterator[Run]:
         home = Home.locate(self.environment)
-        options = self._settle(options, home)
-        async with home.new_run(kind, prompt, options, self.directory.resolve(), can_ask=self.ask is not None) as store:
+        options = configuration.options
+
+        async def fill_all(store: RunStore) -> None:
             await store.definitions.update(lambda _: Definitions(library.definitions))
+            await store.policy.update(lambda _: configuration.policy)
             if fill:
                 await fill(store)
+
+        directory, can_ask = self.directory.resolve(), self.ask is not None
+        async with home.new_run(kind, prompt, options, directory, fill_all, can_ask=can_ask) as store:
             run = await Run.attach(store, self.environment, self.own_tools)
-            for warning in library.warnings:
+            for warning in (*configuration.warnings, *library.warnings):
                 await run.warn(warning)
             yield run
+
+
+def _saved(record: RunRecord) -> Chosen:
+    """`--trust` was about the repository as it then was."""
+    return {**asdict(record.options), "trust": False}
+
+
+async def _trusted_before(home: Home, record: RunRecord) -> str | None:
+    with suppress(StoreError):  # Reopening the run mends it.
+        return (await home.open(record.id).policy.read()).trusted_digest
+    return None
 
 
 def _from_role(role: Definition | None) -> dict[str, Any]:

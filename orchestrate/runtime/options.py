@@ -11,6 +11,7 @@ MAX_SECONDS = 10_000_000
 MIN_CONTEXT_WINDOW = 4_000
 
 Backend = Literal["task", "process", "tmux"]
+SandboxChoice = Literal["auto", "on", "off"]
 _Count = Annotated[int, msgspec.Meta(ge=0)]
 _Positive = Annotated[int, msgspec.Meta(ge=1)]
 _Seconds = Annotated[float, msgspec.Meta(ge=0.1, le=MAX_SECONDS)]

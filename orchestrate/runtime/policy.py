@@ -6,6 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+from orchestrate.errors import UsageError
+from orchestrate.runtime.options import Options
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.modes import Mode
 from orchestrate.policy.permissions import Permissions
@@ -25,8 +27,10 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     """Only those in `hooks` run: none from agent definitions."""
     sandbox: SandboxSettings = msgspec.field(default_factory=SandboxSettings)
     no_sandbox_because: str | None = "the run has no policy yet."
+    is_trusted: bool = False
+    """Whether the repository's own settings count."""
     trusted_digest: str | None = None
-    """Of the repository's settings, if they count."""
+    """Of those settings, if it was `--trust` that made them count."""
 
     def permissions(self, mode: Mode, territory: Territory, own_commands: Collection[str]) -> Permissions:
         ground = replace(territory, additional=tuple(map(Path, self.directories)), hook_scripts=frozenset(map(Path, self.hook_scripts)))
@@ -48,3 +52,20 @@ class Grants(msgspec.Struct, frozen=True):
     """What the user has answered "always" to, in this sitting."""
 
     rules: tuple[Rule, ...] = ()
+
+
+def check_can_work(options: Options, policy: Policy, *, is_attended: bool) -> None:
+    """Refuse a swarm whose agents would spend money on being denied."""
+    if is_attended or options.wait_for_approval or options.dry_run:
+        return
+    if options.permission_mode == "plan":
+        raise UsageError("In the mode plan you approve each plan, and there is no terminal. Add --wait-for-approval.")
+    if not (policy.is_sandboxed or options.permission_mode or any(not rule.restricts for rule in policy.rules)):
+        raise UsageError(
+            f"Agents could run no commands: there is no terminal to ask at, and no sandbox. {policy.no_sandbox_because}\n"
+            "Get a sandbox, or say what they may do:\n"
+            "  --allow 'Bash(npm test *)'       these commands; or --allow Bash for any\n"
+            "  --permission-mode acceptEdits    edits, read-only commands, --verify and --setup\n"
+            "  --permission-mode auto           what a model judges safe\n"
+            "  --wait-for-approval              what you allow with `orchestrate approve`"
+        )

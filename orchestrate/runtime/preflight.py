@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrate.agents.instructions import find_instructions
 from orchestrate.errors import UsageError
+from orchestrate.policy.rules import EDITORS
 from orchestrate.runtime.home import user_home
 from orchestrate.runtime.landing import queue_commands
 from orchestrate.runtime.run import Run
@@ -78,21 +79,18 @@ async def check_base(run: Run) -> None:
 
 
 async def _say_what_agents_may_do(run: Run) -> None:
-    rules, tools = run.rules, run.options.tools
-    will_ask = run.record.can_ask and rules.mode != "dontAsk"
-    has_shell = "Bash" not in rules.deny and (tools is None or "Bash" in tools)
-    if not has_shell:
-        await run.warn(
-            "Agents have no Bash tool, so they can run no commands. The checks still run before each landing."
-        )
-    elif not rules.lets_run_commands():
-        what = "no command but your --verify and --setup" if rules.own_commands else "no commands"
-        otherwise = "without asking you" if will_ask else "and anything else will be denied"
-        await run.warn(
-            f"Agents can run {what}{' ' if will_ask else ', '}{otherwise}. To let them run any: --allow Bash"
-        )
-    if rules.mode in ("default", "dontAsk") and not will_ask and not {"Write", "Edit"} & set(rules.allow):
-        await run.warn(f"In the mode {rules.mode}, every edit will be denied. Use --permission-mode acceptEdits.")
+    mode, rules, tools = run.mode, run.policy.rules, run.options.tools
+    will_ask = run.can_ask and mode != "dontAsk"
+    allowed = [rule for rule in rules if not rule.restricts]
+    if any(rule.behaviour == "deny" and rule.matches_whole("Bash") for rule in rules) or (tools is not None and "Bash" not in tools):
+        await run.warn("Agents have no Bash tool, so they can run no commands. The checks still run before each landing.")
+    elif not run.lets_run_commands:
+        what = ["read-only commands", *(["your --verify and --setup"] if run.own_commands else [])]
+        what += [rule.text for rule in allowed if rule.is_about("Bash")]
+        otherwise = "A model judges" if mode == "auto" else "They ask you about" if will_ask else "They are denied"
+        await run.warn(f"Agents can run {listing(what)}. {otherwise} any other. To let them run any: --allow Bash")
+    if mode in ("default", "dontAsk") and not will_ask and not any(rule.tool in EDITORS for rule in allowed):
+        await run.warn(f"In the mode {mode}, every edit will be denied. Use --permission-mode acceptEdits.")
 
 
 def _advice_on_failing_base(run: Run) -> str:

@@ -10,6 +10,7 @@ import msgspec
 import trio
 
 from orchestrate.errors import UsageError
+from orchestrate.policy.access import HasEffects
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 from orchestrate.tools.schema import schema_of
 

@@ -8,11 +8,11 @@ import msgspec
 import trio
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.events import Emit, ToolDenied, ToolStarted
+from orchestrate.events import Emit, ToolDenied, ToolStarted, Warned
 from orchestrate.models.messages import ToolResult, ToolSchema, ToolUse
 from orchestrate.policy.access import Attempt, RunsCommand, WritesPath
 from orchestrate.policy.gate import Gate
-from orchestrate.store.files import StoreError
+from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.text import did_you_mean, one_line, well_formed
 from orchestrate.tools.contract import AnyTool, Call, ToolError
 from orchestrate.tools.schema import schema_of
@@ -74,13 +74,20 @@ class Toolbox:
 
     async def run(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
         try:
-            text = await self._run(use, Call(call_id, self.workspace, in_context))
+            with noticing_full_disk(self.workspace.root):
+                text = await self._run(use, Call(call_id, self.workspace, in_context))
             return Outcome(ToolResult(use.id, well_formed(text)))
         except StoreError:
             raise  # Nothing that a model can mend.
         except (OrchestrateError, OSError) as error:
             result = ToolResult(use.id, well_formed(str(error)), is_error=True)
             return Outcome(result, denied=isinstance(error, _DeniedError))
+        except Exception as error:  # Or each restart would replay the call and meet the bug again.
+            if isinstance(error, ExceptionGroup) and error.subgroup(StoreError):
+                raise
+            text = well_formed(f"{use.name} met a bug in orchestrate: {one_line(repr(error), 300)}")
+            await self._emit(Warned(f"{self._agent}: {text}"))
+            return Outcome(ToolResult(use.id, text, is_error=True))
 
     async def _run(self, use: ToolUse, call: Call) -> str:
         tool = self._tools.get(use.name)

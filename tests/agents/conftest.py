@@ -8,7 +8,9 @@ from orchestrate.mailbox.mailbox import FileMailbox
 from orchestrate.models.anthropic_api import AnthropicProvider
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.retry import Model, Throttle
-from orchestrate.policy.gate import Gate, Rules, Territory
+from orchestrate.policy.gate import Gate
+from orchestrate.policy.permissions import Permissions
+from orchestrate.policy.territory import Territory
 from orchestrate.store.log import FileLog
 from orchestrate.tools.contract import Arguments, Tool, touches_nothing
 from orchestrate.tools.toolbox import Toolbox
@@ -27,7 +29,7 @@ async def load_agent(tmp_path, scripted):
         tools = [
             Tool(name, "A tool.", Arguments, run, touches_nothing, lambda _: "") for name, run in behaviours.items()
         ]
-        gate = Gate(Rules("default"), Territory(tmp_path, tmp_path, tmp_path, tmp_path, confined=False))
+        gate = Gate(Permissions("default", [], Territory(*[tmp_path] * 6)))
         toolbox = Toolbox("ann", Workspace(tmp_path, tmp_path, {}, tmp_path), gate, ignore)
         toolbox.offer(tools)
         transcript = FileLog(tmp_path / "ann.jsonl", Record, durable=False)

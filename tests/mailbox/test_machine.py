@@ -15,7 +15,9 @@ from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import FileMailbox
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.messages import Reply, Text, Usage
-from orchestrate.policy.gate import Gate, Rules, Territory
+from orchestrate.policy.gate import Gate
+from orchestrate.policy.permissions import Permissions
+from orchestrate.policy.territory import Territory
 from orchestrate.store.log import FileLog
 from orchestrate.tools.toolbox import Toolbox
 from orchestrate.tools.workspace import Workspace
@@ -79,7 +81,7 @@ class MailMachine(Machine):
 
     async def take_turn(self, writes_left=1000):
         folder = self.folder
-        gate = Gate(Rules("default"), Territory(folder, folder, folder, folder, confined=False))
+        gate = Gate(Permissions("default", [], Territory(*[folder] * 6)))
         toolbox = Toolbox("ann", Workspace(folder, folder, {}, folder), gate, nothing)
         agent = Agent("ann", self.transcript(), self.open(), toolbox, ScriptedModel(), CATALOGUE, nothing, nothing)
         await agent.load()

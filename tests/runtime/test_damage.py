@@ -1,7 +1,9 @@
 """A run whose files are damaged, or cannot be written: what the user is told, and what they still get."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 import trio
@@ -10,14 +12,14 @@ from orchestrate.agents.transcript import Record
 from orchestrate.store.document import spare_of
 from orchestrate.store.log import FileLog
 from orchestrate.testing import Failure
-from tests.support.damage import DAMAGE, EDITS, alter
+from tests.support.damage import DAMAGE, EDITS, alter, files_limited_to
 from tests.support.repos import git
 from tests.support.scripts import bash, read, spawn, steps, team, write
 
 PLAN = ["a", {"id": "b", "blockedBy": ["a"]}, {"id": "c", "blockedBy": ["b"]}]
 MEMORY = "repo.git/worktrees/worker-1/orchestrate.json"
 LOOKED_AT = ["run.json", "team.json", "tasks.jsonl", "ledger.jsonl", "transcripts/worker-1.jsonl"]
-FILES = [*LOOKED_AT, "definitions.json", "inboxes/worker-1.json", "events.jsonl", MEMORY]
+FILES = [*LOOKED_AT, "account.json", "definitions.json", "inboxes/worker-1.json", "events.jsonl", MEMORY]
 
 
 @pytest.fixture
@@ -26,11 +28,6 @@ def stopped(user):
     ran = user.run(PLAN, "-j", 1, script=team({"b": [write("half.txt"), Failure(401)]}), code=3)
     user.server.script = team({"b": [write("b.txt")]})
     return user.folder(ran)
-
-
-def warnings(folder):
-    events = map(json.loads, (folder / "events.jsonl").read_text().splitlines())
-    return "\n".join(event["text"] for event in events if event["type"] == "warning")
 
 
 def landings(user, ran):
@@ -59,7 +56,7 @@ def test_with_every_file_damaged_the_landed_work_is_there_and_the_run_goes_on(us
     assert landings(user, resumed) == ["Do a", "Do b", "Do c"]
     assert user.show(f"orchestrate/{stopped.name}-rescued/worker-1", "half.txt") == "x"
     for name in set(FILES) - {"events.jsonl"}:
-        assert f"{stopped / name} is damaged" in warnings(stopped)
+        assert f"{stopped / name} is damaged" in resumed.err
         assert spoiled[name] is None or (stopped / "damaged" / f"{name}.1").read_bytes() == spoiled[name]
     assert user("status", code=0).err == ""
 
@@ -87,7 +84,7 @@ def test_a_worktree_that_forgot_its_base_keeps_its_edits_and_torn_files_are_name
     assert "half.txt" in user.landed(resumed)
     assert json.loads((stopped / "tasks/a.json").read_text())["status"] == "completed"
     assert (stopped / "damaged/tasks/a.json.1").exists()
-    assert "ledger.jsonl.torn" in warnings(stopped)
+    assert "ledger.jsonl.torn" in resumed.err
 
 
 def test_with_no_roster_and_only_the_plan_left_of_the_board_nothing_lands_twice(user, stopped):
@@ -132,15 +129,17 @@ def test_a_newer_format_is_refused_and_not_taken_for_damage(user):
     assert (folder / "run.json").read_text() == '{"format": 99}'
 
 
-def test_a_damaged_ledger_is_made_up_and_makes_no_room_in_a_budget_unasked(user):
-    first = user.execute(steps(read("README.md")), "--budget", 50)
-    alter(user.folder(first) / "ledger.jsonl", DAMAGE["empty"])
+def test_lost_records_of_spending_are_made_up_and_make_no_room_in_a_budget_unasked(user):
+    folder = user.folder(user.execute(steps(read("README.md")), "--budget", 50))
+    alter(folder / "ledger.jsonl", DAMAGE["empty"])
+    lose(folder / "account.json")
 
     assert "ledger.jsonl is damaged" in user("exec", "--resume", "--", "More", code=2).err
 
     assert len(user.server.requests) == 2
-    assert user("status", "--json").json["total_cost_usd"] == pytest.approx(user.server.bill)
     user("exec", "--resume", "--", "More", code=0)
+    assert user("status", "--json").json["total_cost_usd"] == pytest.approx(user.server.bill)
+    assert json.loads((folder / "account.json").read_text())["spent_usd"] == pytest.approx(user.server.bill)
 
 
 @pytest.mark.parametrize("in_its_place", [[b"garbage\n"], []], ids=["spoiled", "deleted"])
@@ -171,3 +170,44 @@ def test_an_agent_whose_limits_are_lost_gets_the_narrowest(user):
 
     assert user.requests(agent="ann")[-1].results[0].is_error
     assert not list(user.home.rglob("escape.txt")) + list(user.repo.rglob("escape.txt"))
+
+
+def test_a_run_with_no_room_to_start_leaves_nothing_to_resume(user):
+    plan = user.plan(PLAN)
+    with files_limited_to(10_000):
+        refused = user("run", "--plan", plan, code=1)
+
+    assert "Cannot write" in refused.err
+    assert "resume" not in refused.err
+    assert user("runs", "--json").json == []
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs Linux's device that is always full")
+def test_a_full_disk_stops_the_run_and_costs_no_task_an_attempt(user, tmp_path):
+    def ledger():
+        return next(user.home.glob("runs/[!.]*")) / "ledger.jsonl"
+
+    def fill_the_disk(_request):
+        ledger().symlink_to("/dev/full")
+        return write("a.txt")
+
+    ran = user.run(["a"], script=team({"a": [fill_the_disk]}), code=3)
+    assert f"Cannot write {ledger()}: No space left on device" in ran.json["reason"]
+    ledger().unlink()
+
+    resumed = user("resume", "--json", script=team(), code=0)
+
+    assert (resumed.tasks["a"]["attempts"], landings(user, resumed)) == (1, ["Do a"])
+
+
+@pytest.mark.parametrize("backend", ["task", "process"])
+def test_a_live_run_stops_at_damage_and_says_what_mends_it(user, backend):
+    def spoil_the_inbox(_request):
+        (next(user.home.glob("runs/[!.]*")) / "inboxes/worker-1.json").write_text("{")
+        return write("a.txt")
+
+    ran = user("run", "--plan", user.plan(["a"]), "--backend", backend, script=team({"a": [spoil_the_inbox]}), code=3)
+
+    assert re.search(r"worker-1\.json is damaged.*orchestrate\s+resume", ran.out + ran.err, re.DOTALL)
+    resumed = user("resume", "--json", "--backend", "task", script=team({"a": [write("a.txt")] * 2}), code=0)
+    assert (resumed.tasks["a"]["attempts"], landings(user, resumed)) == (1, ["Do a"])

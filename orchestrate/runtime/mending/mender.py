@@ -58,6 +58,7 @@ class _Mender:
         self._store, self._board = store, store.board
         self._record = _document(store.record).salvage().value
         self._roster = _document(store.roster).salvage()
+        self._account = _document(store.purse.account)
         self._board_salvage = store.board.salvage()
         self._files = [*_files_of(store), *store.mailbox.files()]
         self._charters = {name: _document(store.charter(name)) for name in agents_in(store.folder / "agents", ".json")}
@@ -67,8 +68,10 @@ class _Mender:
 
     async def mend(self, budget: float | None) -> None:
         store = self._store
-        for repair in self._plain_log(_log(store.events)):  # First, since the warnings go there.
-            await self._make(repair)
+        about_events = [await self._make(repair) for repair in self._plain_log(_log(store.events))]
+        _, store.earlier_events = await store.events.read()  # The warnings go there, and are news.
+        for warning in about_events:
+            await self._warn(warning)
         landed: Mapping[str, str] = {}
         if worktrees := await Worktrees.of(store, self._record):
             for warning in await worktrees.mend():
@@ -79,15 +82,15 @@ class _Mender:
         if worktrees and any(repair.unsettles_work for repair in repairs):
             for warning in await worktrees.rescue():
                 await self._warn(warning)
-        told = [(repair.file, await self._make(repair)) for repair in repairs]
+        told = [(repair.file, await self._warn(await self._make(repair))) for repair in repairs]
         await self._settle_board(landed)
         for log in (*self._files, self._board.journal, *self._transcripts.values()):
             if isinstance(log, FileLog):
                 await self._move_torn_line(log)
         about_ledger = [warning for file, warning in told if file is _log(store.ledger)]
-        if about_ledger and budget is not None:
+        if about_ledger and budget is not None and not self._account.salvage().value.calls:
             raise UsageError(
-                f"{about_ledger[0]}\n--budget can count only what is known. "
+                f"{about_ledger[0]}\nWith {self._account.path.name} lost too, --budget can count only that. "
                 f"To go on all the same: orchestrate resume {store.id}"
             )
 
@@ -105,7 +108,8 @@ class _Mender:
         yield from _restore(_document(store.definitions), loss, records.narrowest_definitions(self._roster.value))
         for repair in _restore(_document(store.roster), "The agents are lost, and their tasks go to new ones."):
             yield dataclasses.replace(repair, unsettles_work=self._roster.has_lost)
-        special: tuple[object, ...] = (store.events, store.ledger, store.definitions, store.roster)
+        yield from _restore(self._account, "It starts again from the ledger, which lacks calls that were cut off.")
+        special: tuple[object, ...] = (store.events, store.ledger, store.definitions, store.roster, self._account)
         for file in self._files:
             if isinstance(file, FileDocument) and file not in special:
                 yield from _restore(file, "What it held is lost.")
@@ -168,7 +172,7 @@ class _Mender:
         async with repair.file.mutex.held():
             kept = await trio.to_thread.run_sync(set_aside, repair.damage.path, self._store.folder)
             await trio.to_thread.run_sync(repair.rewrite)
-        return await self._warn(f"{repair.damage} {repair.outcome}{where_kept(kept)}")
+        return f"{repair.damage} {repair.outcome}{where_kept(kept)}"
 
     async def _move_torn_line(self, log: FileLog[Any]) -> None:
         async with log.mutex.held():
