@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from typing import Any, Protocol
 
 import trio
 
 from orchestrate.concurrency import task_group
+from orchestrate.policy.hooks.condition import Fit
 from orchestrate.policy.hooks.events import EVENTS, HookEvent
 from orchestrate.policy.hooks.handlers import Means, run_handler
 from orchestrate.policy.hooks.hook import Handler, Hook
@@ -56,15 +58,25 @@ class Engine:
             nursery.cancel_scope.relative_deadline = LINGER_SECONDS
 
     async def fire(
-        self, event: HookEvent, given: Mapping[str, Any], meets_condition: Callable[[Hook], bool] = lambda _: True
+        self, event: HookEvent, given: Mapping[str, Any], fit_of: Callable[[str], Fit] = lambda _: Fit.NONE
     ) -> Verdict:
-        """`given` is the hooks' input, with at least `cwd`. What is meant for the user has been passed on."""
+        """`given` is the hooks' input, with at least `cwd`. `fit_of` judges an `if`, and may block.
+
+        What the verdict holds for the user has been passed on.
+        """
         given = {**given, "hook_event_name": event}
-        chosen, failures = self._choose(event, str(given.get(EVENTS[event].subject or "", "")), meets_condition)
+        matching, failures = self._matching(event, str(given.get(EVENTS[event].subject or "", "")))
+        fits: dict[str | None, Fit] = {None: Fit.WHOLE}
+        for condition in {hook.condition for hook in matching if hook.condition}:
+            fits[condition] = await trio.to_thread.run_sync(fit_of, condition)
+        chosen = _each_once(hook for hook in matching if fits[hook.condition])
+        may_allow = {hook.handler for hook in matching if fits[hook.condition] is Fit.WHOLE}
         verdicts = dict.fromkeys(chosen, SILENCE)
 
         async def wait_for(hook: Hook) -> None:
-            verdicts[hook] = await self._run(hook, given)
+            verdict = await self._run(hook, given)
+            oversteps = verdict.permission == "allow" and hook.handler not in may_allow
+            verdicts[hook] = replace(verdict, permission=None) if oversteps else verdict
 
         async with task_group() as nursery:
             for hook in chosen:
@@ -77,19 +89,15 @@ class Engine:
             await self._audience.tell_user(f"{event} hook: {message}")
         return verdict
 
-    def _choose(
-        self, event: HookEvent, subject: str, meets_condition: Callable[[Hook], bool]
-    ) -> tuple[list[Hook], list[Verdict]]:
-        """A handler that is listed several times runs once, on the strictest of its terms."""
-        alike: dict[Handler, list[Hook]] = {}
-        failures = []
+    def _matching(self, event: HookEvent, subject: str) -> tuple[list[Hook], list[Verdict]]:
+        matching, failures = [], []
         for hook in self.hooks_for(event):
             try:
-                if matches(event, hook.matcher, subject) and (not hook.condition or meets_condition(hook)):
-                    alike.setdefault(hook.handler, []).append(hook)
+                if matches(event, hook.matcher, subject):
+                    matching.append(hook)
             except TimeoutError:
                 failures.append(_failed(hook, "has a matcher that takes too long. Simplify it."))
-        return [max(hooks, key=_strictness) for hooks in alike.values()], failures
+        return matching, failures
 
     async def _run(self, hook: Hook, given: Mapping[str, Any]) -> Verdict:
         await self._audience.hook_started(hook)
@@ -118,8 +126,12 @@ class Engine:
             await see_out()
 
 
-def _strictness(hook: Hook) -> tuple[bool, bool, float]:
-    return hook.fails_closed, not hook.in_background, hook.timeout
+def _each_once(hooks: Iterable[Hook]) -> list[Hook]:
+    """A handler that is listed several times runs on the strictest of its terms."""
+    alike: dict[Handler, list[Hook]] = {}
+    for hook in hooks:
+        alike.setdefault(hook.handler, []).append(hook)
+    return [max(each, key=lambda h: (h.fails_closed, not h.in_background, h.timeout)) for each in alike.values()]
 
 
 def _failed(hook: Hook, problem: str) -> Verdict:

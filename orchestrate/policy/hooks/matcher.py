@@ -35,7 +35,7 @@ def matches(event: HookEvent, matcher: str, subject: str) -> bool:
     if not _is_a_list(event, matcher):
         return bool(_compile(matcher).search(subject, timeout=_SECONDS))
     if event == "FileChanged":
-        return any(PurePath(subject).match(name) for name in names_in(matcher))
+        return any(subject.endswith(f"/{PurePath(name)}".replace("//", "/")) for name in names_in(matcher))
     return subject.casefold() in {_FORMER_NAMES.get(name, name) for name in names_in(matcher.casefold())}
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from orchestrate.fields import describe_value, fold_key
+from orchestrate.policy.hooks.condition import check_condition
 from orchestrate.policy.hooks.events import EVENTS, WITHOUT_A_FEATURE, HookEvent
 from orchestrate.policy.hooks.hook import Command, Handler, Hook, Http, Prompt
 from orchestrate.policy.hooks.matcher import check_matcher, names_in
@@ -146,7 +147,7 @@ class _Reader:
             _handler(kind, entry),
             self._source,
             timeout=_timeout(entry) or min(_SECONDS_BY_TYPE[kind], EVENTS[event].seconds),
-            condition=entry.text("if") or None,
+            condition=_condition(entry),
             in_background=entry.flag("async") | entry.flag("asyncRewake"),
             fails_closed=_fails_closed(entry),
             status_message=entry.text("statusMessage"),
@@ -206,6 +207,12 @@ def _headers(entry: _Object) -> tuple[tuple[str, str], ...]:
         if not (_HEADER_NAME.fullmatch(name) and isinstance(value, str) and value.isprintable()):
             raise entry.bad("headers", f"the header {one_line(name)!r} needs a plain name, and one line of text.")
     return tuple(headers.items())
+
+
+def _condition(entry: _Object) -> str | None:
+    if (condition := entry.text("if")) and (problem := check_condition(condition)):
+        raise entry.bad("if", problem)
+    return condition or None
 
 
 def _timeout(entry: _Object) -> float | None:

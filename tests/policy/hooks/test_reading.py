@@ -65,6 +65,7 @@ HANDLER = ("PreToolUse", 0, "hooks", 0)
         (one({**COMMAND, "args": [1]}), "must be text", (*HANDLER, "args")),
         (one({**COMMAND, "timeout": True}), "number of seconds", (*HANDLER, "timeout")),
         (one({**COMMAND, "timeout": 0}), "above 0", (*HANDLER, "timeout")),
+        (one({**COMMAND, "if": "Bash(git"}), "not a rule", (*HANDLER, "if")),
         (one({**COMMAND, "shell": "powershell"}), "bash", (*HANDLER, "shell")),
         (one({**COMMAND, "on_failure": "blok"}), '"block"', (*HANDLER, "on_failure")),
         (one({**COMMAND, "onFalure": "block"}), "Did you mean 'onFailure'", (*HANDLER, "onFalure")),
