@@ -284,7 +284,10 @@ def _own_tools(tools: Iterable[FunctionTool[..., Any]]) -> list[AnyTool]:
 
 async def _put_to_caller(ask: _Ask, agent: str, request: PermissionRequest) -> Answer:
     try:
-        return Answer(allowed=await ask(Question(agent=agent, tool=request.tool, detail=request.detail, reason=request.reason)) is True)
+        return Answer(
+            allowed=await ask(Question(agent=agent, tool=request.tool, detail=request.detail, reason=request.reason))
+            is True
+        )
     except Exception as error:
         raise OrchestrateError(f"The `ask` callback raised {error!r}.") from error
 

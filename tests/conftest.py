@@ -51,8 +51,11 @@ def scripted():
 def user(repo, scripted, monkeypatch, capfd):
     for name, value in scripted.environment.items():
         monkeypatch.setenv(name, value)
-    # Most tests reach out of their worktrees to order events, so they do without the sandbox. The rule lets `run` start.
-    write_files(Path.home(), {".claude/settings.json": '{"sandbox": {"enabled": false}, "permissions": {"allow": ["TodoWrite"]}}'})
+    # Most tests reach out of their worktrees to order events, so they have no sandbox. The rule lets `run` start.
+    write_files(
+        Path.home(),
+        {".claude/settings.json": '{"sandbox": {"enabled": false}, "permissions": {"allow": ["TodoWrite"]}}'},
+    )
     user = User(repo, scripted, monkeypatch, capfd)
     yield user
     user.end_processes()

@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from orchestrate import __version__
-from orchestrate.cli.commands import batch, deliver, demo, hosted, job, observe, permissions, resume, steer, swarm, tasks
+from orchestrate.cli.commands import (
+    batch,
+    deliver,
+    demo,
+    hosted,
+    job,
+    observe,
+    permissions,
+    resume,
+    steer,
+    swarm,
+    tasks,
+)
 from orchestrate.cli.terminal import plain, show
 from orchestrate.errors import OrchestrateError
 

@@ -89,7 +89,9 @@ _FLAGS = {
     "budget": _limit(float, "The most to spend, in US dollars.", metavar="DOLLARS"),
     "max_turns": _limit(int, "Model calls per task or subagent.", min=1, metavar="N"),
     "timeout": _limit(float, "Stop after this long.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"),
-    "permission_mode": _agent(Mode | None, "default, acceptEdits, plan, dontAsk, auto or bypassPermissions.", metavar="MODE"),
+    "permission_mode": _agent(
+        Mode | None, "default, acceptEdits, plan, dontAsk, auto or bypassPermissions.", metavar="MODE"
+    ),
     "allow": _agent(list[str] | None, "A rule such as 'Bash(npm test *)' that passes. Repeatable.", metavar="RULE"),
     "ask": _agent(list[str] | None, "A rule that always asks. Repeatable.", metavar="RULE"),
     "deny": _agent(list[str] | None, "A rule that never passes. Repeatable.", metavar="RULE"),

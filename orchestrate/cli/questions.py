@@ -47,10 +47,15 @@ async def ask_about_trust(progress: Progress, offer: Offer, was_trusted: bool) -
     with progress.paused():
         termios.tcflush(sys.stdin, termios.TCIFLUSH)
         since = " They have changed since you trusted it." if was_trusted else ""
-        progress.console.print(plain(f"{offer.project} has settings of its own.{since} They would:", "bold"), soft_wrap=True)
+        progress.console.print(
+            plain(f"{offer.project} has settings of its own.{since} They would:", "bold"), soft_wrap=True
+        )
         for item in offer.items:
             progress.console.print(plain(f"  {item}", "cyan"), soft_wrap=True)
-        return (await _read_line(progress, "Trust them? [y]es, or [n]o to go on without them: ")).lower() in ("y", "yes")
+        return (await _read_line(progress, "Trust them? [y]es, or [n]o to go on without them: ")).lower() in (
+            "y",
+            "yes",
+        )
 
 
 async def _read_line(progress: Progress, prompt: str) -> str:

@@ -71,7 +71,7 @@ class Gate:
             return not is_inside or territory.is_protected(access.path) or bool(permissions.path_restriction(access))
 
         accesses = (WritesPath(path.parent.resolve() / path.name) for path in paths)
-        return await self.check(Attempt("Merge", list(filter(is_doubtful, accesses)), id=call_id))
+        return await self.check(Attempt("Merge", [each for each in accesses if is_doubtful(each)], id=call_id))
 
     async def _answer(self, attempt: Attempt, question: Decision) -> Decision:
         mode = self.permissions.mode

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 
 import msgspec
 
-from orchestrate.policy.access import Access, Attempt, HasEffects, ReachesDomain, ReadsPath, RunsCommand, StartsAgent, WritesPath
+from orchestrate.policy.access import (
+    Access,
+    Attempt,
+    HasEffects,
+    ReachesDomain,
+    ReadsPath,
+    RunsCommand,
+    StartsAgent,
+    WritesPath,
+)
 from orchestrate.policy.command_judgement import judge_command
 from orchestrate.policy.decision import Decision, by_rule, strictest
 from orchestrate.policy.permissions import PLANNING, Permissions
@@ -49,7 +58,11 @@ def _about(permissions: Permissions, tool: str, access: Access) -> Decision:
                 else Decision("allow", "a new agent has the same rules, and no wider a mode.")
             )
         case HasEffects():
-            return Decision("deny", PLANNING) if permissions.mode == "plan" else Decision("allow", "it is the user's own tool.")
+            return (
+                Decision("deny", PLANNING)
+                if permissions.mode == "plan"
+                else Decision("allow", "it is the user's own tool.")
+            )
         case ReachesDomain(host=host):
             if rule := permissions.restriction(lambda rule: rule.matches_domain(host)):
                 return by_rule(rule, host)

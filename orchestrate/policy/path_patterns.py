@@ -30,6 +30,7 @@ class Anchors:
 
 def absolute_globs(pattern: str, anchors: Anchors, *, restricts: bool) -> tuple[str, ...]:
     """A pattern that `restricts` is read as widely as it could be meant."""
+    bases: tuple[Path, ...]
     here = (anchors.start, anchors.project) if restricts else (anchors.start,)
     starts = {
         "//": (Path("/"),),

@@ -1,6 +1,6 @@
 """All that decides what one agent may do, and the judgement of paths."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 

@@ -5,7 +5,6 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from orchestrate.agents.briefing import surroundings
 from orchestrate.agents.definitions import Definition
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import race
-from orchestrate.mailbox.mail import Notice, PermissionAnswer, PermissionRequest, ShutdownRequest
+from orchestrate.mailbox.mail import Notice, ShutdownRequest
 from orchestrate.policy.access import Attempt
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.gate import Gate

@@ -1,4 +1,4 @@
-"""Questions for the user. Each is mail to the runtime, so it can be asked on any host and answered from any terminal."""
+"""Questions for the user. Each is mail to the runtime, so any host can ask it and any terminal answer it."""
 
 import hashlib
 from collections.abc import Awaitable, Callable

@@ -60,10 +60,10 @@ class Batch:
     async def _begin(self, jobs: Sequence[BatchJob], at_once: int) -> None:
         if budget := saved_header(self.journal.store).options.get("budget"):
             self.chosen = {"budget": budget, **self.chosen}  # Leaving the option out does not lift the limit.
-        self.launcher.check_job_options(self.chosen)
+        await self.launcher.check_job_options(self.chosen)
         if "budget" in self.chosen:
             for model in {job.options["model"] for job in jobs if job.options.get("model")}:
-                self.launcher.check_job_options({"budget": self.chosen["budget"], "model": model})
+                await self.launcher.check_job_options({"budget": self.chosen["budget"], "model": model})
         await self.journal.begin_sitting(self.launcher.directory, at_once, self.chosen)
 
     async def _work_off(self, queue: Iterator[BatchJob]) -> None:

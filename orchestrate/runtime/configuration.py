@@ -68,13 +68,21 @@ class Configurator:
             warnings.append(_untrusted_note(offer))
 
         usual = {**defaults, **_options_of(settings.user)}
-        theirs = _options_of(repository) if is_trusted else _without_raised_limits(_options_of(repository), Options(**usual))
+        theirs = (
+            _options_of(repository) if is_trusted else _without_raised_limits(_options_of(repository), Options(**usual))
+        )
         options = self._settle(Options(**{**usual, **theirs, **chosen, **_options_of(settings.managed)}))
         if options.permission_mode == "bypassPermissions" and (forbidding := [f for f in files if f.forbids_bypass]):
             raise UsageError(f"{forbidding[0].path} forbids the mode bypassPermissions. Choose another mode.")
 
         hooks_are_off = any(file.disables_hooks for file in files)
-        hooked = [] if any(file.disables_hooks for file in settings.managed) else settings.managed if hooks_are_off else files
+        hooked = (
+            []
+            if any(file.disables_hooks for file in settings.managed)
+            else settings.managed
+            if hooks_are_off
+            else files
+        )
         hooks = tuple(hook for file in hooked for hook in file.hooks)
         sandbox = reduce(SandboxSettings.merged_with, (file.sandbox for file in files), SandboxSettings())
         policy = Policy(
@@ -122,7 +130,9 @@ class Configurator:
                     raise UsageError(f"--{behaviour}: {error}") from error
                 yield rule
 
-    async def _why_no_sandbox(self, options: Options, sandbox: SandboxSettings, managed: Sequence[SettingsFile]) -> str | None:
+    async def _why_no_sandbox(
+        self, options: Options, sandbox: SandboxSettings, managed: Sequence[SettingsFile]
+    ) -> str | None:
         insisting = next((file for file in managed if file.sandbox.enabled), None)
         if options.sandbox == "off" and insisting:
             raise UsageError(f"{insisting.path} requires the sandbox. Leave out --sandbox off.")

@@ -22,7 +22,9 @@ _MAX_CHARACTERS = 20_000
 
 async def ask_user(run: Run, agent: str, attempt: Attempt, question: Decision) -> Decision:
     question_id, detail = approvals.short_id(attempt.id), well_formed(question.subject)
-    request = PermissionRequest(attempt.tool, detail, well_formed(question.reason), tuple(map(well_formed, question.suggestions)))
+    request = PermissionRequest(
+        attempt.tool, detail, well_formed(question.reason), tuple(map(well_formed, question.suggestions))
+    )
     await run.emit(PermissionAsked(question_id, agent, attempt.tool, detail, run.record.can_ask))
     answer = await approvals.ask(run.store, agent, question_id, request)
     if answer.allowed:
@@ -31,7 +33,7 @@ async def ask_user(run: Run, agent: str, attempt: Attempt, question: Decision) -
 
 
 async def classify(run: Run, model: Model, attempt: Attempt, question: Decision) -> Decision:
-    """It sees the user's words and the action, and nothing that the agent or a file has said. Only a clear yes allows."""
+    """It sees the user's words and the action, and nothing that the agent or a file has said."""
     if len(question.subject) > _MAX_CHARACTERS:
         return Decision("deny", "it is too long for the classifier to judge. Split it.")
     goal = (run.record.prompt or "Work off a list of coding tasks in this repository.")[:_MAX_CHARACTERS]
@@ -49,4 +51,5 @@ async def classify(run: Run, model: Model, attempt: Attempt, question: Decision)
         return Decision("deny", f"the classifier could not be asked. {error}")
     if reply.stop_reason == "end_turn" and reply.text.strip(" .*").upper() == "ALLOW":
         return Decision("allow", "the classifier allowed it.")
-    return Decision("deny", f"the classifier did not allow it: {one_line(reply.text.removeprefix('DENY').lstrip(' :.'), 300) or 'no reason given'}")
+    reason = one_line(reply.text.removeprefix("DENY").lstrip(" :."), 300)
+    return Decision("deny", f"the classifier did not allow it: {reason or 'no reason given'}")

@@ -11,7 +11,7 @@ import trio
 
 from orchestrate.concurrency import in_background, race
 from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
-from orchestrate.mailbox.mail import PermissionAnswer, PermissionRequest, ShutdownRequest, StopCause
+from orchestrate.mailbox.mail import ShutdownRequest, StopCause
 from orchestrate.models.provider import ModelError
 from orchestrate.processes.guard import guarding
 from orchestrate.runtime.approvals import AskUser, answer_questions

@@ -13,26 +13,24 @@ from msgspec.structs import asdict, replace
 
 from orchestrate.agents.definitions import Definition, Library
 from orchestrate.errors import UsageError
-from orchestrate.models.catalogue import Catalogue
-from orchestrate.runtime.driver import Verdict, drive
 from orchestrate.runtime.approvals import AskUser
 from orchestrate.runtime.configuration import AskTrust, Configuration, Configurator
-from orchestrate.runtime.policy import check_can_work
+from orchestrate.runtime.driver import Verdict, drive
 from orchestrate.runtime.forking import inherit_conversation
 from orchestrate.runtime.home import Fill, Home
 from orchestrate.runtime.hosts.tmux import check_tmux
 from orchestrate.runtime.job import job
 from orchestrate.runtime.leader import Input
 from orchestrate.runtime.library import find_definitions
-from orchestrate.runtime.options import JOB_DEFAULTS, Options
+from orchestrate.runtime.options import JOB_DEFAULTS
+from orchestrate.runtime.policy import check_can_work
 from orchestrate.runtime.recovery import recover
 from orchestrate.runtime.roster import LEAD, MAIN
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.run_record import RunKind, RunRecord
 from orchestrate.runtime.run_store import Definitions, RunStore
-from orchestrate.runtime.structured_output import check_schema
 from orchestrate.runtime.swarm import swarm
-from orchestrate.runtime.validation import check_task, find_definition, settle_options
+from orchestrate.runtime.validation import check_task, find_definition
 from orchestrate.runtime.wind_down import wind_down
 from orchestrate.store.files import StoreError
 from orchestrate.tasks import planning
@@ -124,7 +122,9 @@ class Launcher:
             raise UsageError('A fork needs a prompt of its own. Try: orchestrate exec --fork "Try it another way"')
         record = await self._find_job(prefix)
         library = await find_definitions(self.directory, self.environment, self.own_tools)
-        configuration = await self._configurator(self.directory).configure({**_saved(record), "branch": None, **chosen}, {})
+        configuration = await self._configurator(self.directory).configure(
+            {**_saved(record), "branch": None, **chosen}, {}
+        )
         if role := configuration.options.agent:
             find_definition(library.definitions, role)
         fill = partial(inherit_conversation, Home.locate(self.environment).open(record.id), prompt)
@@ -184,7 +184,12 @@ class Launcher:
 
     @asynccontextmanager
     async def _new_run(
-        self, kind: RunKind, prompt: str | None, configuration: Configuration, library: Library, fill: Fill | None = None
+        self,
+        kind: RunKind,
+        prompt: str | None,
+        configuration: Configuration,
+        library: Library,
+        fill: Fill | None = None,
     ) -> AsyncIterator[Run]:
         home = Home.locate(self.environment)
         options = configuration.options

@@ -13,7 +13,11 @@ from orchestrate.worktrees.worktree import Worktree
 async def problems_with(run: Run, worktree: Worktree, commit: str | None) -> list[str]:
     """Deny rules are applied once more here, since a command can make a file that no sandbox knew to guard."""
     problems = await screen(worktree, commit)
-    rules = [rule for rule in run.policy.rules if rule.behaviour == "deny" and rule.tool in (*READERS, *EDITORS) and rule.globs]
+    rules = [
+        rule
+        for rule in run.policy.rules
+        if rule.behaviour == "deny" and rule.tool in (*READERS, *EDITORS) and rule.globs
+    ]
     for change in await changes(run.repository.git, worktree.base, commit) if commit and rules else ():
         if rule := next((rule for rule in rules if rule.matches_path(Path(run.policy.project, change.path))), None):
             problems.append(well_formed(f"{change.path} matches {rule}. Undo your change to it."))

@@ -1,4 +1,4 @@
-"""What a run's agents may do. It is settled when a sitting starts, so that every host agrees and no agent can change it."""
+"""What a run's agents may do. It is settled as a sitting starts, so all hosts agree and no agent can change it."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -7,13 +7,13 @@ from pathlib import Path
 import msgspec
 
 from orchestrate.errors import UsageError
-from orchestrate.runtime.options import Options
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.modes import Mode
 from orchestrate.policy.permissions import Permissions
-from orchestrate.policy.territory import Territory
 from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings
+from orchestrate.policy.territory import Territory
+from orchestrate.runtime.options import Options
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,9 +33,21 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     """Of those settings, if it was `--trust` that made them count."""
 
     def permissions(self, mode: Mode, territory: Territory, own_commands: Collection[str]) -> Permissions:
-        ground = replace(territory, additional=tuple(map(Path, self.directories)), hook_scripts=frozenset(map(Path, self.hook_scripts)))
+        ground = replace(
+            territory,
+            additional=tuple(map(Path, self.directories)),
+            hook_scripts=frozenset(map(Path, self.hook_scripts)),
+        )
         sandbox = self.sandbox
-        return Permissions(mode, self.rules, ground, own_commands, self.is_sandboxed, sandbox.auto_allow is not False, sandbox.excluded_commands)
+        return Permissions(
+            mode,
+            self.rules,
+            ground,
+            own_commands,
+            self.is_sandboxed,
+            sandbox.auto_allow is not False,
+            sandbox.excluded_commands,
+        )
 
     @property
     def is_sandboxed(self) -> bool:
@@ -62,8 +74,8 @@ def check_can_work(options: Options, policy: Policy, *, is_attended: bool) -> No
         raise UsageError("In the mode plan you approve each plan, and there is no terminal. Add --wait-for-approval.")
     if not (policy.is_sandboxed or options.permission_mode or any(not rule.restricts for rule in policy.rules)):
         raise UsageError(
-            f"Agents could run no commands: there is no terminal to ask at, and no sandbox. {policy.no_sandbox_because}\n"
-            "Get a sandbox, or say what they may do:\n"
+            "Agents could run no commands: there is no terminal to ask at, and no sandbox. "
+            f"{policy.no_sandbox_because}\nGet a sandbox, or say what they may do:\n"
             "  --allow 'Bash(npm test *)'       these commands; or --allow Bash for any\n"
             "  --permission-mode acceptEdits    edits, read-only commands, --verify and --setup\n"
             "  --permission-mode auto           what a model judges safe\n"

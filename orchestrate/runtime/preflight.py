@@ -82,8 +82,12 @@ async def _say_what_agents_may_do(run: Run) -> None:
     mode, rules, tools = run.mode, run.policy.rules, run.options.tools
     will_ask = run.can_ask and mode != "dontAsk"
     allowed = [rule for rule in rules if not rule.restricts]
-    if any(rule.behaviour == "deny" and rule.matches_whole("Bash") for rule in rules) or (tools is not None and "Bash" not in tools):
-        await run.warn("Agents have no Bash tool, so they can run no commands. The checks still run before each landing.")
+    if any(rule.behaviour == "deny" and rule.matches_whole("Bash") for rule in rules) or (
+        tools is not None and "Bash" not in tools
+    ):
+        await run.warn(
+            "Agents have no Bash tool, so they can run no commands. The checks still run before each landing."
+        )
     elif not run.lets_run_commands:
         what = ["read-only commands", *(["your --verify and --setup"] if run.own_commands else [])]
         what += [rule.text for rule in allowed if rule.is_about("Bash")]

@@ -64,7 +64,9 @@ async def shelve(run: Run, name: str, *, publish: bool = True) -> None:
     work = None
     if commit := await worktree.snapshot(f"{one_line(charter.description) or f'Work of {name}'}\n"):
         files = tuple(well_formed(change.path) for change in await changes(repository.git, worktree.base, commit))
-        work = Work(base=worktree.base, commit=commit, files=files, problems=tuple(await problems_with(run, worktree, commit)))
+        work = Work(
+            base=worktree.base, commit=commit, files=files, problems=tuple(await problems_with(run, worktree, commit))
+        )
         if charter.work and await repository.tree_of(charter.work.commit) == await repository.tree_of(commit):
             work = charter.work
     await run.store.amend_charter(name, work=work)

@@ -52,7 +52,16 @@ class Run:
         home = Home(store.folder.parents[1])
         catalogue = load_catalogue(home.path)
         definitions = (await store.definitions.read()).by_name
-        run = cls(home, store, await store.record.read(), environment, catalogue, definitions, await store.policy.read(), own_tools)
+        run = cls(
+            home,
+            store,
+            await store.record.read(),
+            environment,
+            catalogue,
+            definitions,
+            await store.policy.read(),
+            own_tools,
+        )
         if run.record.has_repository and store.repository.exists():
             await run.open_repository()
         return run

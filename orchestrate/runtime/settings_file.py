@@ -70,7 +70,9 @@ def load_catalogue(home: Path) -> Catalogue:
             try:
                 models[name] = msgspec.convert(facts, ModelFacts)
             except msgspec.ValidationError as error:
-                raise UsageError(f'{error}. A model looks like this: "my-model": {{"input": 0.5, "output": 2}}') from error
+                raise UsageError(
+                    f'{error}. A model looks like this: "my-model": {{"input": 0.5, "output": 2}}'
+                ) from error
     return Catalogue.load(models)
 
 
@@ -109,7 +111,9 @@ class _Document:
             raise UsageError(f"{self.place(*where)}: expected a list in brackets, found {describe_value(value)}.")
         for position, item in enumerate(value):
             if not isinstance(item, str) or "\0" in item:
-                raise UsageError(f"{self.place(*where, position)}: expected text in quotes, found {describe_value(item)}.")
+                raise UsageError(
+                    f"{self.place(*where, position)}: expected text in quotes, found {describe_value(item)}."
+                )
             yield item, (*where, position)
 
 
@@ -119,8 +123,8 @@ class _Reader:
         self._document, self._anchors, self._tools, self._is_ours = _Document(path), anchors, tools, is_ours
 
     def read(self) -> None:
-        ours = {name: self._option for name in _OPTIONS.values()} | {"models": self._models}
-        shared = {
+        ours = dict.fromkeys(_OPTIONS.values(), self._option) | {"models": self._models}
+        shared: dict[str, Callable[..., None]] = {
             "permissions": self._permissions,
             "hooks": self._hooks,
             "sandbox": self._sandbox,
@@ -175,7 +179,9 @@ class _Reader:
     def _mode(self, *where: str) -> None:
         written = self._document.value_at(*where)
         if (mode := read_mode(written) if isinstance(written, str) else None) is None:
-            raise UsageError(f"{self._document.place(*where)}: {describe_value(written)} is no mode. Use one of {listing(MODES)}.")
+            raise UsageError(
+                f"{self._document.place(*where)}: {describe_value(written)} is no mode. Use one of {listing(MODES)}."
+            )
         self.settings.options["permission_mode"] = mode
 
     def _forbid_bypass(self, *where: str) -> None:
@@ -194,7 +200,9 @@ class _Reader:
     def _sandbox(self, key: str) -> None:
         anchor = self._anchors.project if self._anchors.slash == self._anchors.start else self._anchors.slash
         with self._document.at(key):
-            self.settings.sandbox, warnings = read_sandbox_settings(self._document.value_at(key), anchor, self._anchors.home)
+            self.settings.sandbox, warnings = read_sandbox_settings(
+                self._document.value_at(key), anchor, self._anchors.home
+            )
         self.settings.warnings += [f"{self.settings.path}: {warning}" for warning in warnings]
 
     def _option(self, key: str) -> None:
@@ -202,7 +210,9 @@ class _Reader:
         try:
             self.settings.options[name] = getattr(msgspec.convert({name: self._document.value_at(key)}, Options), name)
         except msgspec.ValidationError as error:
-            raise UsageError(f"{self._document.place(key)}: bad {key!r}: {str(error).partition(' - at ')[0]}.") from error
+            raise UsageError(
+                f"{self._document.place(key)}: bad {key!r}: {str(error).partition(' - at ')[0]}."
+            ) from error
 
     def _their_model(self, key: str) -> None:
         """Claude Code has names, such as `opusplan`, that no service knows."""
@@ -210,8 +220,12 @@ class _Reader:
         if catalogue.resolve(model) in catalogue.models:
             self.settings.options["model"] = model
         elif model != "default":
-            self.settings.warnings.append(f"{self._document.place(key)}: the model {one_line(model)!r} is not known here, so it is not used.")
+            self.settings.warnings.append(
+                f"{self._document.place(key)}: the model {one_line(model)!r} is not known here, so it is not used."
+            )
 
     def _models(self, key: str) -> None:
         if self._anchors.slash != self.settings.path.parent or self.settings.path.name != "settings.json":
-            self.settings.warnings.append(f"{self._document.place(key)}: prices count only in ORCHESTRATE_HOME/settings.json.")
+            self.settings.warnings.append(
+                f"{self._document.place(key)}: prices count only in ORCHESTRATE_HOME/settings.json."
+            )

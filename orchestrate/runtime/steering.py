@@ -14,7 +14,6 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import TaskAdded
 from orchestrate.mailbox.inbox import MailRefusedError
 from orchestrate.mailbox.mail import Message
-from orchestrate.models.catalogue import Catalogue
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.results import Observer, TaskResult, task_result
 from orchestrate.runtime.roster import LEAD, MAIN, RUNTIME, USER, Member, Roster, amend

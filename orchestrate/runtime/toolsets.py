@@ -22,7 +22,16 @@ _TEAMWORK = {"SendMessage", "TaskUpdate", "TaskGet", "TaskList"}
 
 
 def tools_for(actor: Actor, role: Definition | None) -> list[AnyTool]:
-    bound = (board_tools, message_tools, spawn_tools, oversight_tools, merge_tools, team_tools, worktree_tools, plan_mode_tools)
+    bound = (
+        board_tools,
+        message_tools,
+        spawn_tools,
+        oversight_tools,
+        merge_tools,
+        team_tools,
+        worktree_tools,
+        plan_mode_tools,
+    )
     tools = [*FILE_TOOLS, BASH, TODO_WRITE, *actor.run.own_tools, *(tool for make in bound for tool in make(actor))]
     return [tool for tool in tools if _is_offered(tool.name, actor, role)]
 

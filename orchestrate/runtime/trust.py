@@ -88,7 +88,11 @@ def _widenings(file: SettingsFile) -> Iterator[str]:
         if name in file.options:
             yield f"set --{name.replace('_', '-')} {one_line(file.options[name], MB)}"
     if file.sandbox != (narrow := file.sandbox.restrictions()):
-        wider = {name: value for name, value in msgspec.structs.asdict(file.sandbox).items() if value != getattr(narrow, name)}
+        wider = {
+            name: value
+            for name, value in msgspec.structs.asdict(file.sandbox).items()
+            if value != getattr(narrow, name)
+        }
         yield f"loosen the sandbox: {msgspec.json.encode(wider).decode()}"
     if file.disables_hooks:
         yield "turn your own hooks off"

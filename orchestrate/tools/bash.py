@@ -85,7 +85,11 @@ def _follow_directory(workspace: Workspace, record: Path) -> str:
 def _only_reads(given: Mapping[str, object], workspace: Workspace) -> bool:
     """`cd` changes no file, but it does change what the next call reads."""
     command = given.get("command")
-    if not isinstance(command, str) or given.get("run_in_background") or re.search(r"\b(cd|pushd|popd|sleep)\b", command):
+    if (
+        not isinstance(command, str)
+        or given.get("run_in_background")
+        or re.search(r"\b(cd|pushd|popd|sleep)\b", command)
+    ):
         return False
     return analyse(command, workspace.cwd, Path(workspace.environment.get("HOME", "/"))).read_only
 

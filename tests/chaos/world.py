@@ -52,7 +52,12 @@ class World:
         arguments = (
             ["resume"] if self._run_folder else [*self.scenario.arguments, "--permission-mode", "bypassPermissions"]
         )
-        environment = {"PATH": os.environ["PATH"], "HOME": str(self._home.path.parent), "GIT_CONFIG_NOSYSTEM": "1", "ORCHESTRATE_MANAGED_DIR": str(self.folder)}
+        environment = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self._home.path.parent),
+            "GIT_CONFIG_NOSYSTEM": "1",
+            "ORCHESTRATE_MANAGED_DIR": str(self.folder),
+        }
         process = sitting.start(
             [*arguments, "--json"], self.repo, environment | self._server.environment, self.folder / "sitting", at_write
         )

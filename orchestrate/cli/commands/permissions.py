@@ -71,7 +71,10 @@ def _answer(run: str | None, which: str | None, given: approvals.Answer, output:
     if output is not Format.TEXT:
         show_json({"question": question, "allowed": given.allowed, "always": given.always})
         return
-    show(f"{'Allowed' if given.allowed else 'Denied'} for {question.agent}: {question.tool} {one_line(question.detail, 200)}")
+    verb = "Allowed" if given.allowed else "Denied"
+    show(
+        f"{verb} for {question.agent}: {question.tool} {one_line(question.detail, 200)}"
+    )
     if given.always:
         show(f"Until the run ends, these pass: {listing(question.always)}")
 
@@ -124,7 +127,9 @@ def explain(
     policy, settled, state = configuration.policy, configuration.options, Home.locate(os.environ).path
     territory = Territory(directory, state, directory, directory, home, Path(policy.project))
     mode = settled.permission_mode or "default"
-    decision = decide(policy.permissions(mode, territory, tuple(filter(None, (settled.verify, settled.setup)))), attempt)
+    decision = decide(
+        policy.permissions(mode, territory, tuple(filter(None, (settled.verify, settled.setup)))), attempt
+    )
     behaviour, reason = decision.behaviour, decision.reason
     if behaviour == "ask" and mode == "dontAsk":
         behaviour, reason = "deny", f"{reason} The mode dontAsk denies what would be asked."

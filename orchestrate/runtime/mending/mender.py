@@ -13,7 +13,6 @@ from orchestrate.agents.transcript import Condensed, Replied
 from orchestrate.errors import UsageError
 from orchestrate.events import Warned
 from orchestrate.mailbox.mailbox import FileMailbox
-from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.messages import Usage
 from orchestrate.runtime.ledger import Spending
 from orchestrate.runtime.mending import records

@@ -52,7 +52,9 @@ async def _approve_plan(actor: Actor, roster: Roster, recipients: list[str]) -> 
     """The approval is a fact in the store, written by the runtime. No text in a message can stand in for it."""
     question = roster.members[recipients[0]].question if len(recipients) == 1 else None
     if not (question and question.plan_for is not None and actor.name in question.recipients):
-        raise ToolError(f"{listing(recipients)} is not waiting for you to approve a plan. Send it without approve_plan.")
+        raise ToolError(
+            f"{listing(recipients)} is not waiting for you to approve a plan. Send it without approve_plan."
+        )
     await actor.store.amend_charter(recipients[0], plan_approved_for=question.plan_for)
 
 

@@ -39,7 +39,9 @@ async def exit_plan_mode(actor: Actor, arguments: ExitArguments, call: Call) -> 
     if not is_users_wish and leader and leader.name != actor.name:
         return await _ask_lead(actor, leader.name, arguments.plan, call)
     if actor.gate.ask_user:
-        question = Decision("ask", "it has a plan, and changes nothing until you approve it.", arguments.plan, is_firm=True)
+        question = Decision(
+            "ask", "it has a plan, and changes nothing until you approve it.", arguments.plan, is_firm=True
+        )
         answer = await actor.gate.ask_user(Attempt("ExitPlanMode", id=call.id), question)
         if answer.behaviour != "allow":
             raise ToolError(f"You stay in plan mode: {answer.reason}")
@@ -55,7 +57,9 @@ async def _ask_lead(actor: Actor, leader: str, plan: str, call: Call) -> str:
     await ask_and_wait(actor, [leader], text, call, plan_for=actor.piece_of_work)
     await _amend(actor)
     if actor.gate.permissions.mode == "plan":
-        raise ToolError("Your plan has not been approved. Read your mail, and call ExitPlanMode again when you are ready.")
+        raise ToolError(
+            "Your plan has not been approved. Read your mail, and call ExitPlanMode again when you are ready."
+        )
     return _APPROVED
 
 

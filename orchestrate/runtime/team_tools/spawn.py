@@ -18,7 +18,7 @@ from orchestrate.runtime.private_work import is_view, put_on_branch
 from orchestrate.runtime.roster import RESERVED_NAMES, Kind, Member, Roster, join, wake
 from orchestrate.runtime.team_tools.merge import merge_unasked
 from orchestrate.text import packaged_text
-from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
+from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError
 
 
 class SpawnArguments(Arguments, kw_only=True):

@@ -6,7 +6,6 @@ from typing import Annotated
 import trio
 from msgspec import Meta
 
-from orchestrate.policy.access import WritesPath
 from orchestrate.text import listing, packaged_text, plural, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
 from orchestrate.tools.files.paths import label, locate, require_existing, writing

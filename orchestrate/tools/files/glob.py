@@ -44,7 +44,9 @@ def _glob(arguments: GlobArguments, workspace: Workspace) -> str:
     require_existing(folder, workspace)
     if not folder.is_dir():
         raise ToolError(f"{label(folder, workspace)} is not a directory. Give a folder as path.")
-    files = list(filter(workspace.may_list, find_files(folder, compile_globs([pattern]).matches, workspace.environment)))
+    files = list(
+        filter(workspace.may_list, find_files(folder, compile_globs([pattern]).matches, workspace.environment))
+    )
     if not files:
         return "No files match." + ("" if "**" in pattern else " Only **/ reaches into folders at any depth.")
     rows = [label(file, workspace) for file in files[:MAX_FILES]]

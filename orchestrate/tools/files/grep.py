@@ -9,12 +9,11 @@ from typing import Annotated, Literal
 import trio
 from msgspec import Meta, field
 
-from orchestrate.policy.access import ReadsPath
 from orchestrate.text import MB, listing, packaged_text, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
 from orchestrate.tools.files.finder import find_files
 from orchestrate.tools.files.matches import Line, match_across_lines, match_each_line, with_context
-from orchestrate.tools.files.paths import label, locate, require_existing, reading
+from orchestrate.tools.files.paths import label, locate, reading, require_existing
 from orchestrate.tools.files.patterns import anchored, compile_globs, compile_regex, portable
 from orchestrate.tools.files.ripgrep import files_that_may_match
 from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, NotTextError, open_text_file

@@ -6,10 +6,9 @@ from typing import Annotated, TextIO
 import trio
 from msgspec import Meta
 
-from orchestrate.policy.access import ReadsPath
 from orchestrate.text import MB, packaged_text, plural, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
-from orchestrate.tools.files.paths import label, locate, require_existing, reading
+from orchestrate.tools.files.paths import label, locate, reading, require_existing
 from orchestrate.tools.files.textfile import open_text_file
 from orchestrate.tools.workspace import SeenFile
 

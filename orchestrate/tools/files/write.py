@@ -2,7 +2,6 @@
 
 import trio
 
-from orchestrate.policy.access import WritesPath
 from orchestrate.text import packaged_text, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
 from orchestrate.tools.files.paths import label, locate, writing
