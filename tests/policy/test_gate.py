@@ -74,7 +74,7 @@ def test_only_the_users_exact_commands_run_and_the_run_says_so_first(user):
     results = user.server.requests[1].results
     assert [result.is_error for result in results] == [False, False, True]
     assert "`echo checked`" in results[2].text
-    assert ran.err.index("Agents can run no command but") < ran.err.index("started")
+    assert ran.err.index("Agents can run read-only commands, your --verify") < ran.err.index("started")
 
 
 def test_a_run_whose_agents_may_run_anything_gives_no_such_warning(user):

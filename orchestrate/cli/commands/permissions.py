@@ -72,9 +72,7 @@ def _answer(run: str | None, which: str | None, given: approvals.Answer, output:
         show_json({"question": question, "allowed": given.allowed, "always": given.always})
         return
     verb = "Allowed" if given.allowed else "Denied"
-    show(
-        f"{verb} for {question.agent}: {question.tool} {one_line(question.detail, 200)}"
-    )
+    show(f"{verb} for {question.agent}: {question.tool} {one_line(question.detail, 200)}")
     if given.always:
         show(f"Until the run ends, these pass: {listing(question.always)}")
 
