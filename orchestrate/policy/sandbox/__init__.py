@@ -1,6 +1,8 @@
-"""Confines commands: what they can write, what they can see, and what they can reach."""
+"""Confines commands: what they can write, what they can see, and what they can reach. Start at `sandbox.py`."""
 
 from orchestrate.policy.sandbox.availability import why_unavailable
+from orchestrate.policy.sandbox.sandbox import Enclosure, Sandbox
 from orchestrate.policy.sandbox.settings import SandboxSettings, read_sandbox_settings
+from orchestrate.policy.sandbox.view import Layout
 
-__all__ = ["SandboxSettings", "read_sandbox_settings", "why_unavailable"]
+__all__ = ["Enclosure", "Layout", "Sandbox", "SandboxSettings", "read_sandbox_settings", "why_unavailable"]

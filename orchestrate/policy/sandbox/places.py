@@ -1,0 +1,135 @@
+"""Where systems and tools keep secrets, sockets and installed programs."""
+
+import os
+import re
+import stat
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
+
+_CREDENTIALS_IN_HOME = (
+    *(".ssh", ".gnupg", ".netrc", ".git-credentials", ".git-credential-cache", ".password-store", ".Xauthority"),
+    *(".aws", ".azure", ".oci", ".kube", ".docker", ".vault-token", ".terraform.d/credentials.tfrc.json"),
+    *(".pypirc", ".gem/credentials", ".cargo/credentials", ".cargo/credentials.toml", ".pgpass", ".my.cnf"),
+    *(".claude", ".claude.json", ".claude.json.backup", ".codex", ".gemini", ".orchestrate"),
+    *(".bash_history", ".zsh_history", ".local/share/fish", ".local/share/keyrings", ".mozilla"),
+    *("Library/Keychains", "Library/Cookies", "Library/Application Support/Google/Chrome"),
+)
+_CREDENTIALS_IN_CONFIG = (
+    *("anthropic", "gh", "hub", "glab-cli", "github-copilot", "git/credentials", "gcloud", "op", "rclone"),
+    *("containers/auth.json", "sops", "pypoetry/auth.toml", "google-chrome", "chromium"),
+)
+_CREDENTIALS_OF_SYSTEM = ("/etc/shadow", "/etc/shadow-", "/etc/gshadow", "/etc/gshadow-", "/etc/ssl/private")
+_NAMING_CREDENTIALS = (
+    *("ANTHROPIC_CONFIG_DIR", "ANTHROPIC_IDENTITY_TOKEN_FILE", "CLAUDE_CONFIG_DIR", "GH_CONFIG_DIR", "GNUPGHOME"),
+    *("AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE", "GOOGLE_APPLICATION_CREDENTIALS"),
+    *("CLOUDSDK_CONFIG", "AZURE_CONFIG_DIR", "KUBECONFIG", "DOCKER_CONFIG", "NETRC", "XAUTHORITY"),
+)
+_SHELL_START_UP = (
+    *(".profile", ".bash_profile", ".bash_login", ".bashrc"),
+    *(".zshenv", ".zprofile", ".zshrc", ".config/fish/config.fish"),
+)
+# These mostly name a mirror, which an installation needs.
+_PACKAGE_SETTINGS = (
+    *(".npmrc", ".yarnrc.yml", ".bunfig.toml", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml"),
+    *(".m2/settings.xml", ".gradle/gradle.properties", ".bundle/config"),
+)
+_PASSWORD = re.compile(rb"_auth|token|password|://[^/\s]+:[^/\s]+@", re.IGNORECASE)
+_INSTALLED_IN_CACHE = ("pypoetry/virtualenvs", "ms-playwright", "puppeteer", "Cypress", "node/corepack")
+
+
+def home_of(environment: Mapping[str, str]) -> Path:
+    return real(environment.get("HOME") or Path.home())
+
+
+def real(path: str | Path) -> Path:
+    """Unlike `Path.resolve`, this does not fail on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def exists(path: Path) -> bool:
+    """Unlike `Path.exists`, this does not fail on a folder that the user may not enter."""
+    return os.access(path, os.F_OK)
+
+
+def credentials(environment: Mapping[str, str], secrets: list[str]) -> Iterator[Path]:
+    """Also the shell's start-up files, if that is where one of `secrets` is set."""
+    home = home_of(environment)
+    yield from (home / name for name in _CREDENTIALS_IN_HOME)
+    for config in (home / ".config", *_named_by(environment, "XDG_CONFIG_HOME")):
+        yield from (config / name for name in _CREDENTIALS_IN_CONFIG)
+    yield from map(Path, _CREDENTIALS_OF_SYSTEM)
+    yield from _named_by(environment, *_NAMING_CREDENTIALS)
+    yield from (home / name for name in _PACKAGE_SETTINGS if _PASSWORD.search(_start_of(home / name)))
+    for name in _SHELL_START_UP if secrets else ():
+        text = _start_of(home / name)
+        if any(os.fsencode(secret) in text for secret in secrets):
+            yield home / name
+
+
+def start_up_files(environment: Mapping[str, str]) -> Iterator[Path]:
+    """Whoever can write one of these runs a command at the user's next login or git call."""
+    paths = (home_of(environment) / name for name in (*_SHELL_START_UP, ".gitconfig", ".config"))
+    return (path for path in paths if exists(path))
+
+
+def caches(environment: Mapping[str, str]) -> Iterator[Path]:
+    for folder in (home_of(environment) / ".cache", *_named_by(environment, "XDG_CACHE_HOME")):
+        with suppress(OSError):
+            folder.mkdir(mode=0o700, exist_ok=True)  # As any tool would. A folder can be covered only if it is there.
+            yield real(folder)
+
+
+def runtime_folders(environment: Mapping[str, str]) -> Iterator[Path]:
+    """Where daemons listen."""
+    folders = (Path("/run"), Path("/var/run"), *_named_by(environment, "XDG_RUNTIME_DIR"))
+    return (real(folder) for folder in folders if exists(folder))
+
+
+def programs_we_run(environment: Mapping[str, str]) -> Iterator[Path]:
+    """This program, its interpreter, and the folders in which it looks for git and the like."""
+    folders = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2], *_named_by(environment, "PATH"))
+    return (folder for folder in folders if exists(folder))
+
+
+def installations(environment: Mapping[str, str]) -> Iterator[Path]:
+    """What ordinary work needs to see, even if it is kept in a temporary folder, a cache or /run."""
+    for folder in programs_we_run(environment):
+        yield folder.parent if folder.name == "bin" and exists(folder.parent / "lib") else folder
+    yield from _named_by(environment, "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "NODE_PATH", "GIT_CONFIG_GLOBAL")
+    yield from _named_by(environment, "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+    for cache in caches(environment):
+        yield from (cache / name for name in _INSTALLED_IN_CACHE)
+    yield real("/etc/resolv.conf")
+
+
+def listening_sockets() -> set[Path]:
+    """The sockets in the file system that processes outside every sandbox have bound. Linux only."""
+    try:
+        lines = Path("/proc/net/unix").read_bytes().split(b"\n")[1:]
+    except OSError:
+        return set()
+    names = {fields[7] for line in lines if len(fields := line.split(None, 7)) == 8 and fields[7].startswith(b"/")}
+    found = set()
+    for path in (Path(os.fsdecode(name)) for name in names):
+        with suppress(OSError):
+            # Some, like ssh, bind under one name and then rename the socket.
+            candidates = [path] if path.exists() else path.parent.iterdir()
+            found |= {real(each) for each in candidates if stat.S_ISSOCK(each.lstat().st_mode)}
+    return found
+
+
+def _named_by(environment: Mapping[str, str], *variables: str) -> Iterator[Path]:
+    entries = (entry for name in variables for entry in environment.get(name, "").split(os.pathsep))
+    return (Path(os.path.normpath(entry)) for entry in entries if entry.startswith("/"))
+
+
+def _start_of(path: Path) -> bytes:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(1 << 20)
+    return b""

@@ -1,0 +1,67 @@
+"""The sandbox on macOS: a view, turned into a Seatbelt profile. Only its text is tested."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrate.policy.sandbox.view import Sight, View
+
+PROGRAM = "/usr/bin/sandbox-exec"
+
+_BASE = """\
+(version 1)
+(deny default)
+(allow process-exec process-fork)
+(allow signal process-info* (target same-sandbox))
+(allow ipc-posix-sem ipc-posix-shm pseudo-tty)
+(allow sysctl-read)
+(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(allow mach-lookup
+  (global-name "com.apple.system.opendirectoryd.libinfo")
+  (global-name "com.apple.system.opendirectoryd.membership")
+  (global-name "com.apple.system.notification_center")
+  (global-name "com.apple.system.logger")
+  (global-name "com.apple.bsd.dirhelper")
+  (global-name "com.apple.logd"))
+(allow file-read*)
+(allow file-write-data file-ioctl
+  (literal "/dev/null") (literal "/dev/zero") (literal "/dev/ptmx")
+  (literal "/dev/dtracehelper") (subpath "/dev/fd"))"""
+_OPEN_NETWORK = """\
+(allow network-outbound (remote ip "*:*") (literal "/private/var/run/mDNSResponder"))
+(allow system-socket)
+(allow mach-lookup (global-name "com.apple.trustd.agent") (global-name "com.apple.SystemConfiguration.configd"))"""
+_RULES = {
+    Sight.WRITABLE: "(allow file-read* file-write* {0})",
+    Sight.READ_ONLY: "(allow file-read* {0})\n(deny file-write* {0})",
+    Sight.HIDDEN: "(deny file-read* file-write* {0})",
+}
+
+
+def seatbelt_prefix(
+    view: View, *, sockets: Sequence[Path], ports: Sequence[int] | None, any_local_port: bool
+) -> list[str]:
+    """The words before a command. `ports` are those of the host that it may reach; None opens the network.
+
+    Paths go in as parameters, so no file name can be read as a rule. Of two rules that match, the later one wins.
+    """
+    parameters: dict[Path, str] = {}
+
+    def named(kind: str, path: Path) -> str:
+        name = parameters.setdefault(path, f"PATH_{len(parameters)}")
+        return f'({kind} (param "{name}"))'
+
+    lines = [_BASE, *(_RULES[grant.sight].format(named("subpath", grant.path)) for grant in view.grants)]
+    shown = (grant.path for grant in view.grants if grant.sight is not Sight.HIDDEN)
+    ways_in = {folder for path in shown for folder in path.parents if view.sight(folder) is Sight.HIDDEN}
+    lines += [f"(allow file-read-metadata {named('literal', folder)})" for folder in sorted(ways_in)]
+    lines += [f"(deny file-write-unlink {named('literal', path)})" for path in (*view.pinned(), *view.reserved)]
+    lines += ["(allow system-socket (socket-domain AF_UNIX))"]
+    lines += [f"(allow network-bind network-outbound {named('subpath', path)})" for path in sockets]
+    lines += ['(allow network-bind network-inbound (local ip "localhost:*"))']
+    if ports is None:
+        lines += [_OPEN_NETWORK]
+    else:
+        reachable = ["*"] if any_local_port else [str(port) for port in ports]
+        lines += [f'(allow network-outbound (remote ip "localhost:{port}"))' for port in reachable]
+    definitions = [word for path, name in parameters.items() for word in ("-D", f"{name}={path}")]
+    return [PROGRAM, "-p", "\n".join(lines), *definitions, "--"]
