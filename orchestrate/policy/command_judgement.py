@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from orchestrate.policy.access import ReadsPath, RunsCommand, WritesPath
@@ -24,7 +25,7 @@ def runs_in_sandbox(permissions: Permissions, access: RunsCommand) -> bool:
     """A command leaves it only if all of it is excluded, so that nothing else rides along."""
     if not (permissions.is_sandboxed and permissions.excluded_commands):
         return permissions.is_sandboxed
-    analysis = analyse(access.command, access.cwd, permissions.territory.home)
+    analysis = _analyse(permissions, access)
 
     def is_excluded(part: Part) -> bool:
         patterns = (form for each in permissions.excluded_commands for form in (each, f"{each} *"))
@@ -38,7 +39,7 @@ def judge_command(permissions: Permissions, access: RunsCommand) -> Decision:
     command = access.command
     if command.strip() in map(str.strip, permissions.own_commands):
         return Decision("allow", "it is the user's own check or set-up.")
-    analysis = analyse(command, access.cwd, permissions.territory.home)
+    analysis = _analyse(permissions, access)
     is_sandboxed = runs_in_sandbox(permissions, access)
     objections = [*_rules_against(permissions, command, analysis), *_paths_against(permissions, analysis, is_sandboxed)]
     if permissions.mode == "plan" and not analysis.read_only:
@@ -49,16 +50,19 @@ def judge_command(permissions: Permissions, access: RunsCommand) -> Decision:
     return replace(decision, subject=command)
 
 
+def _analyse(permissions: Permissions, access: RunsCommand) -> Analysis:
+    territory = permissions.territory
+    return analyse(access.command, access.cwd, territory.home, root=territory.worktree or territory.project)
+
+
 def _rules_against(permissions: Permissions, command: str, analysis: Analysis) -> Iterator[Decision]:
     whole = " ".join(command.split())
     if rule := permissions.restriction(lambda rule: rule.matches_whole("Bash") or rule.matches_command(whole)):
         yield by_rule(rule, command, _quoted(whole))
     for part in analysis.parts:
-        if rule := permissions.restriction(lambda rule, part=part: any(map(rule.matches_command, part.spellings))):  # type: ignore[misc]
+        if rule := permissions.restriction(partial(_matches, part)):
             yield by_rule(rule, command, _quoted(part.text))
-        elif part.has_unknown_words and (
-            rule := permissions.restriction(lambda rule, part=part: _might_match(rule, part))
-        ):  # type: ignore[misc]
+        elif rule := permissions.restriction(partial(_might_match, part)):
             yield Decision(
                 "ask", f"{_quoted(part.text)} has words that are not known yet, and may match {rule}.", is_firm=True
             )
@@ -68,17 +72,18 @@ def _rules_against(permissions: Permissions, command: str, analysis: Analysis) -
         )
 
 
-def _might_match(rule: Rule, part: Part) -> bool:
-    """Whether the rule fits the command as far as its first word that is not known."""
+def _matches(part: Part, rule: Rule) -> bool:
+    return any(map(rule.matches_command, part.spellings))
+
+
+def _might_match(part: Part, rule: Rule) -> bool:
+    """Whether the rule fits the command as far as that is known."""
     if not (rule.is_about("Bash") and rule.specifier):
         return False
-    wanted, has_more = re.split(r":?\*", rule.specifier)[0].split(), "*" in rule.specifier.rstrip("*")
-    for spelling in part.spellings:
-        known = re.split(r"\S*[$`*?\[{]", spelling)[0].split()
-        shared = min(len(known), len(wanted))
-        if known and known[:shared] == wanted[:shared] and (len(known) < len(wanted) or has_more):
-            return True
-    return False
+    pattern = re.sub(r"""["']""", "", " ".join(re.sub(r":\*$", " *", rule.specifier).split()))
+    fixed, wildcard, _ = pattern.partition("*")
+    # An unknown word may be empty, hence the space after a pattern without a wildcard.
+    return any(f"{fixed} ".startswith(start) or (wildcard and start.startswith(fixed)) for start in part.known_starts)
 
 
 def _paths_against(permissions: Permissions, analysis: Analysis, is_sandboxed: bool) -> Iterator[Decision]:
@@ -86,7 +91,7 @@ def _paths_against(permissions: Permissions, analysis: Analysis, is_sandboxed: b
     for path in map(_real, analysis.wipes):
         if _real(territory.home).is_relative_to(path):
             yield Decision("deny", f"it would delete {path}, which no mode allows.")
-    changed = analysis.writes + analysis.wipes + (() if analysis.read_only else analysis.mentions)
+    changed = analysis.writes + analysis.wipes + analysis.mentions
     accesses: list[ReadsPath | WritesPath] = [
         WritesPath(_real(path), path) for path in analysis.writes + analysis.wipes
     ]
@@ -95,7 +100,7 @@ def _paths_against(permissions: Permissions, analysis: Analysis, is_sandboxed: b
         if rule := permissions.path_restriction(access):
             yield by_rule(rule, str(access.written))
     for family, paths in ((EDITORS, analysis.writes), (READERS, analysis.reads + analysis.searches)):
-        if paths and (rule := permissions.restriction(lambda rule, tool=family[0]: rule.matches_whole(tool))):  # type: ignore[misc]
+        if paths and (rule := permissions.restriction(partial(Rule.matches_whole, tool=family[0]))):
             yield by_rule(rule, str(paths[0]))
     if not is_sandboxed:  # Otherwise the sandbox sees to all of this, and without guessing.
         yield from _unguarded_paths_against(permissions, analysis, changed)

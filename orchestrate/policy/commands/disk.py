@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
-from orchestrate.policy.commands.limits import MAX_ENTRIES, MAX_VALUES, Effort
+from orchestrate.policy.commands.limits import MAX_ENTRIES, MAX_PATH, MAX_VALUES, Effort
 
 _PUBLIC_PROCESS_FILES = re.compile(r"/proc/(cpuinfo|meminfo|loadavg|uptime|version)")
 
@@ -30,10 +30,13 @@ def shows_processes(path: Path) -> bool:
 
 def glob(pattern: str, folder: Path, effort: Effort) -> list[str] | None:
     """What bash would match, spelled as it would spell it, or None if there is too much. The syntax is fnmatch's."""
+    if len(pattern) >= MAX_PATH:
+        return None
     found, left = [""], MAX_ENTRIES
     for index, component in enumerate(pattern.split("/")):
         prefixes = [f"{each}/" for each in found] if index else found
         if not re.search(r"[*?[]", component):
+            effort.spend(len(prefixes) // 100)
             found = [prefix + component for prefix in prefixes]
             continue
         found = []

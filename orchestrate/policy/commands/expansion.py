@@ -31,10 +31,6 @@ class Argument:
     def literal(self) -> str | None:
         return None if self.values is None or self.is_glob else self.text
 
-    @property
-    def may_glob_to_flag(self) -> bool:
-        return self.is_glob and self.text.startswith(("*", "?", "[", "-"))
-
 
 def literal(text: str) -> Argument:
     return Argument(text, (text,))
@@ -185,7 +181,7 @@ def _joined(pieces: list[_Marked]) -> _Marked:
 def _stays_single(piece: Piece) -> bool:
     if isinstance(piece, Text):
         return piece.is_quoted or not re.search(r"[*?[{]", piece.text)
-    return piece.is_quoted and not (isinstance(piece, Variable) and piece.name == "@")
+    return piece.is_quoted and not (isinstance(piece, Variable) and "@" in piece.name)
 
 
 def _choices(inside: _Marked) -> list[_Marked]:

@@ -17,8 +17,12 @@ class Part:
     read_only: bool
     """It changes no file, starts nothing that could, uses no network and shows no secret of the environment.
     Its output redirects are reported apart."""
-    has_unknown_words: bool
-    """An argument is known only when the command runs, so a deny rule with arguments could miss it."""
+    known_starts: tuple[str, ...] = ()
+    """If an argument is known only when the command runs: how each spelling begins, up to there."""
+
+    @property
+    def has_unknown_words(self) -> bool:
+        return bool(self.known_starts)
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Analysis:
     writes: tuple[Path, ...]
     """Output redirects."""
     mentions: tuple[Path, ...]
-    """Every known argument of any part, taken as a path."""
+    """What the other parts might read or change: each of their known arguments, taken as a path."""
     wipes: tuple[Path, ...]
     """What a recursive delete would remove or empty."""
     doubt: str | None
@@ -53,11 +57,15 @@ class Findings:
     searches: list[Path] = field(default_factory=list)
     writes: list[Path] = field(default_factory=list)
     mentions: list[Path] = field(default_factory=list)
+    passed_on: list[Path] = field(default_factory=list)
+    """What read-only parts mention, which matters only if it can become another part's argument."""
     wipes: list[Path] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
 
     def analysis(self) -> Analysis:
-        paths = (self.reads, self.searches, self.writes, self.mentions, self.wipes)
+        is_open = any(part.has_unknown_words and not part.read_only for part in self.parts)
+        mentioned = [*self.mentions, *(self.passed_on if is_open else ())]
+        paths = (self.reads, self.searches, self.writes, mentioned, self.wipes)
         reads, searches, writes, mentions, wipes = (tuple(dict.fromkeys(each)) for each in paths)
         parts = tuple(dict.fromkeys(self.parts))
         return Analysis(parts, reads, searches, writes, mentions, wipes, next(iter(self.doubts), None))

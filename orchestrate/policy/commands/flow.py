@@ -144,7 +144,7 @@ class _Flow:
                 self._note_opaque(word.written)
 
     def _note_opaque(self, text: str) -> None:
-        self.findings.parts.append(Part(text, (text,), plain=None, read_only=False, has_unknown_words=False))
+        self.findings.parts.append(Part(text, (text,), plain=None, read_only=False))
 
     def _prepare(self, words: Sequence[Word], redirects: Sequence[Redirect], state: State) -> list[Word]:
         """Follow substitutions and note redirects. Return the words that could show a secret of the environment."""
@@ -173,7 +173,7 @@ class _Flow:
 
     def _invoke(self, text: str, command: Layer, redirects: Sequence[Redirect], state: State, is_open: bool) -> Outcome:
         peeled = peel(command, self.effort)
-        judge = Judge(self._place(state), self.root, self.trusts_disk)
+        judge = Judge(self._place(state), self.root, state.variables.get("HOME"), self.trusts_disk)
         part = judge.part(text, peeled, may_be_read_only=is_open)
         self.findings.parts.append(part)
         outcome = judge.outcome(peeled, part, state, is_redirected=bool(redirects))

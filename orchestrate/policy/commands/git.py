@@ -83,8 +83,9 @@ def reading(words: Sequence[str]) -> tuple[list[str], Reading]:
     operands = given.operands[1:] if command == "grep" and not given.has("e") else given.operands
     # `HEAD:file` and `-L1,5:file` show a file too.
     named = [text.rpartition(":")[2] for text in (*operands, *given.values("L")) if ":" in text]
-    searched = [".", *operands] if command == "grep" and "--" not in rest else operands if command == "grep" else []
-    return start.values("C"), Reading([".", *operands, *named], searched or (["."] if command == "grep" else []))
+    if command == "grep" and any(operand.startswith(":") for operand in operands):  # `:/` is the whole repository.
+        raise NotReadOnlyError
+    return start.values("C"), Reading([".", *operands, *named], [".", *operands] if command == "grep" else [])
 
 
 def _read(command: str, words: Sequence[str]) -> Given:

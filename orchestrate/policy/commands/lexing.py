@@ -18,7 +18,13 @@ _ORDINARY_IN_QUOTES = re.compile(r'[^\\"`$]+')
 _ASSIGNMENT = re.compile(rf"({_NAME})(\+?)=")
 _REDIRECT = re.compile(r"([0-9]*)(<<<|<<-|<<|<>|<&|>>|>&|>\||<(?!\()|>(?!\())|()(&>>|&>)")
 _VARIABLE = re.compile(rf"\$({_NAME}|[0-9?$!#@*-])")
-_BRACED_VARIABLE = re.compile(rf"""\$\{{(#?)({_NAME}|[0-9]+|[?$!#@*])((?::?[-+?]|[#%/^,])[^\\'"`$(){{}}\n]*)?\}}""")
+_BRACED_VARIABLE = re.compile(
+    rf"""\$\{{(\#?)
+    ({_NAME}(?:\[(?:[0-9]+|[@*])\])?|[0-9]+|[?$!\#@*])
+    ((?::?[-+?]|[\#%/^,])[^\\'"`$(){{}}\n]*|:[0-9]+(?::[0-9]+)?)?  # A default, a pattern or a slice, all plain.
+    \}}""",
+    re.VERBOSE,
+)
 _SUM = re.compile(r"\$\(\((?:[-+*/% 0-9]|\([-+*/% 0-9]*\))*\)\)")
 _BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*+)`", re.DOTALL)
 _C_STRING = re.compile(r"\$'((?:[^'\\]|\\.)*+)'", re.DOTALL)
@@ -97,10 +103,10 @@ class Lexer(ABC):
 
     def _skip_continuation(self) -> None:
         # bash drops it before anything else, so it can stand in the middle of a name, of `$(` or of `&&`.
-        before, after = self.source[: self.position], self.source[self.position + 2 :]
-        if before[-1:] not in " \t\n" and after[:1] not in " \t":
-            raise MendedError(before + after)
-        self.position += 2
+        start, end = self.position, self.position + 2
+        if self.source[start - 1 : start] not in " \t\n" and self.source[end : end + 1] not in " \t":
+            raise MendedError(self.source[:start] + self.source[end:])
+        self.position = end
 
     def simple(self, command: Simple) -> Simple:
         """Read into `command`, which keeps what came before an error. The position ends right after its last word."""

@@ -2,6 +2,9 @@
 
 MAX_LENGTH = 100_000
 MAX_PARTS = 50
+MAX_SALVAGED = 500
+"""Commands looked for in a script that cannot be read as a whole."""
+MAX_PATH = 4096
 MAX_DEPTH = 8
 """Of scripts given to a shell within a script."""
 MAX_FOLDERS = 16
@@ -13,7 +16,7 @@ MAX_VALUES = 2_000
 MAX_ENTRIES = 20_000
 """Of folders, looked at for one glob or one search for links."""
 
-_MAX_STEPS = 30_000
+_MAX_STEPS = 15_000
 
 
 class TooComplexError(Exception):

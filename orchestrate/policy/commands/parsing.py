@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from orchestrate.policy.commands.findings import quoted
 from orchestrate.policy.commands.lexing import Lexer, MendedError, UnreadableError
-from orchestrate.policy.commands.limits import MAX_LENGTH, Effort, TooComplexError
+from orchestrate.policy.commands.limits import MAX_LENGTH, MAX_SALVAGED, Effort, TooComplexError
 from orchestrate.policy.commands.syntax import (
     Branches,
     Chain,
@@ -39,7 +39,6 @@ _CASE_ENDS = {";;", ";&", ";;&"}
 _OPERATOR = re.compile(r";;&|;;|;&|&&|\|\||\|&|&>|\(\(|[;&|()]")
 _RESERVED = re.compile(r"[!{}]|\[\[|\]\]|case|coproc|do|done|elif|else|esac|fi|for|function|if|select|then|until|while")
 _NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]")
-_SUBSTITUTION = re.compile(r"\$\(|`")
 
 
 def parse(source: str, effort: Effort) -> tuple[Statement, list[str]]:
@@ -186,28 +185,27 @@ class _Parser(Lexer):
         """Whatever looks like a simple command, so that deny rules have something to go by."""
         found: list[Statement] = []
         with suppress(TooComplexError):
-            for start in sorted({*self._command_starts(), *(m.end() for m in _SUBSTITUTION.finditer(self.source))}):
-                self.effort.spend(1)
+            for start in sorted(set(self._command_starts()))[:MAX_SALVAGED]:
                 self.position, self.open_heredocs, command = start, [], Simple()
                 with suppress(UnreadableError, MendedError, RecursionError):
                     self.skip_lines()
                     self.simple(command)
-                if command.written:
-                    found.append(Branches((command,)))
+                found += [Branches((command,))] if command.written else []
+                self.effort.spend(1 + (self.position - start) // 10)
+            for inside in self.source.split("`")[1::2]:
+                found += _Parser(inside, self.effort).salvage()
         return found
 
     def _command_starts(self) -> Iterator[int]:
-        yield 0
+        yield from (match.end() for match in re.finditer(r"^|\$\(", self.source))
         nodes = [self.root]
         while nodes:
             node = nodes.pop()
             nodes += node.children
-            if node.type in _SIMPLE:
+            if node.type in _SIMPLE or node.type in _REDIRECTS or node.type == "ERROR":
                 yield node.start_byte
             elif node.type in _JOINERS:
                 yield node.end_byte
-            elif node.type == "ERROR" or node.type in _REDIRECTS:
-                yield node.start_byte
             if node.type in ("command", "ERROR"):
                 yield from (m.end() for m in re.compile("\n").finditer(self.source, node.start_byte, node.end_byte))
 

@@ -18,23 +18,19 @@ from orchestrate.policy.commands.state import Outcome, State, merge
 class Judge:
     place: Place
     root: Path
+    home: str | None
     trusts_disk: bool
     """Whether files will be as they are now when the command gets to them, since no part of it changes any."""
 
     def part(self, text: str, peeled: Peeled, may_be_read_only: bool) -> Part:
+        doubts = [*peeled.doubts, *(doubt for layer in peeled.layers for doubt in _doubts(layer))]
+        self.place.findings.doubts += doubts
+        read_only = not doubts and self._only_reads(peeled.core) and may_be_read_only
         for layer in peeled.layers:
-            self.place.note_mentions(layer.arguments if "/" in _program(layer) else layer.arguments[1:])
+            self.place.note_mentions(layer.arguments if "/" in _program(layer) else layer.arguments[1:], read_only)
             self.place.note_wipes(layer.name, layer.arguments[1:])
-            peeled.doubts += _doubts(layer)
-        self.place.findings.doubts += peeled.doubts
-        arguments = [argument for layer in peeled.layers for argument in layer.arguments]
-        return Part(
-            text,
-            peeled.spellings(),
-            peeled.plain(),
-            read_only=not peeled.doubts and self._only_reads(peeled.core) and may_be_read_only,
-            has_unknown_words=any(each.values is None or each.may_glob_to_flag for each in arguments),
-        )
+        plain = None if doubts else peeled.plain()
+        return Part(text, peeled.spellings(), plain, read_only, peeled.known_starts(self.trusts_disk))
 
     def _only_reads(self, command: Layer) -> bool:
         names = [assigned(each)[0] for each in command.unsafe_assignments]
@@ -56,10 +52,17 @@ class Judge:
         self.place.note_reading(Reading([value for each in arguments if each.is_glob for value in each.values or ()]))
         if name == "export" and arguments and all(variables.is_safe(*assigned(each)) for each in arguments):
             return
-        if reading := shell_builtins.reading(name, arguments):
+        if name == "cd":  # Counted as read, since what follows runs there.
+            if (folder := self.place.after_cd(arguments, self.home)) is None:
+                raise NotReadOnlyError
+            self.place.note_reading(Reading([str(folder)]))
+        elif reading := shell_builtins.reading(name, arguments):
             self.place.note_reading(reading)
-            return
-        words = all_values(arguments)
+        else:
+            self._note_program(command)
+
+    def _note_program(self, command: Layer) -> None:
+        name, words = command.trusted_name, all_values(command.arguments[1:])
         if words is None or (not self.trusts_disk and name not in programs.NEVER_WRITE and _has_glob(command)):
             raise NotReadOnlyError
         if name == "git" and words != ["--version"]:
@@ -90,12 +93,12 @@ class Judge:
         command = peeled.layers[-1]
         is_plain = command.name == "cd" or (command.name == "pushd" and len(command.arguments) > 1)
         is_plain = is_plain and not command.assignments and "CDPATH" not in state.variables
-        folder = self.place.after_cd(command.arguments[1:], state.variables.get("HOME")) if is_plain else None
+        folder = self.place.after_cd(command.arguments[1:], self.home) if is_plain else None
         moved = replace(state, folders=(folder,))
         if len(peeled.layers) > 1:
             return Outcome.always(merge(state, moved))
-        is_sure = self.trusts_disk and not is_redirected and folder and disk.is_folder(folder)
-        return Outcome(moved, moved if is_sure and folder and os.access(folder, os.X_OK) else state)
+        can_enter = folder is not None and disk.is_folder(folder) and os.access(folder, os.X_OK)
+        return Outcome(moved, moved if can_enter and self.trusts_disk and not is_redirected else state)
 
 
 def _program(layer: Layer) -> str:

@@ -9,15 +9,14 @@ from pathlib import Path
 from orchestrate.policy.commands import disk, find, git
 from orchestrate.policy.commands.expansion import Argument, Expander
 from orchestrate.policy.commands.findings import Findings, quoted
-from orchestrate.policy.commands.limits import Effort
+from orchestrate.policy.commands.limits import MAX_PATH, Effort
 from orchestrate.policy.commands.options import NotReadOnlyError, Reading
 from orchestrate.policy.commands.syntax import Computed, Redirect
 
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2")
 _SOURCES = ("/dev/null", "/dev/stdin")
 _EVERYTHING_IN = re.compile(r"(^|(?<=/))\.?\*+(/\*+)*/*$")
-_RECURSIVE = re.compile(r"-[a-zA-Z]*[rR][a-zA-Z]*|--r[a-z]*")
-_LONGEST_PATH = 4096
+_RECURSIVE = re.compile(r"-[a-qs-zA-QS-Z]*[rR][a-zA-Z]*|--r[a-z]*")
 
 
 @dataclass(frozen=True)
@@ -34,7 +33,7 @@ class Place:
 
     def _readable(self, text: str) -> Path:
         self.effort.spend(1 + text.count("/") // 4)
-        path = self.locate(text) if len(text) < _LONGEST_PATH else None
+        path = self.locate(text) if len(text) < MAX_PATH else None
         if path is None or disk.shows_processes(path):
             raise NotReadOnlyError
         return path
@@ -69,22 +68,23 @@ class Place:
         if not all(disk.resolved(place.folder / path).is_relative_to(top) for path in reading.paths):
             raise NotReadOnlyError
 
-    def note_mentions(self, arguments: Sequence[Argument]) -> None:
+    def note_mentions(self, arguments: Sequence[Argument], is_read_only: bool) -> None:
+        mentions = self.findings.passed_on if is_read_only else self.findings.mentions
         for value in (value for argument in arguments for value in argument.values or ()):
             # A path can be attached: `--file=x`, `if=x`, `-fx`, `@x`, `HEAD:x`.
             attached = [value.partition("=")[2], value.rpartition(":")[2], value.rpartition("@")[2]]
             texts = {value: None, **dict.fromkeys(attached), value[2:] if re.match(r"-\w", value) else "": None}
-            usable = [text for text in texts if 0 < len(text) < _LONGEST_PATH and text not in (*_SOURCES, *_SINKS)]
+            usable = [text for text in texts if 0 < len(text) < MAX_PATH and text not in (*_SOURCES, *_SINKS)]
             self.effort.spend(1)
-            self.findings.mentions += filter(None, map(self.locate, usable))
+            mentions += filter(None, map(self.locate, usable))
 
     def note_wipes(self, program: str, arguments: Sequence[Argument]) -> None:
         words = [value for argument in arguments for value in argument.values or ()]
         wiped = find.emptied(words) if program == "find" else []
         if program == "rm" and any(map(_RECURSIVE.fullmatch, words)):
             wiped = [word for word in words if word and not word.startswith("-")]
-            globs = [each.text for each in arguments if each.is_glob and _EVERYTHING_IN.search(each.text)]
-            wiped += [_EVERYTHING_IN.sub("", text) for text in globs]
+            globs = [each.text for each in arguments if each.is_glob and len(each.text) < MAX_PATH]
+            wiped += [_EVERYTHING_IN.sub("", text) for text in globs if _EVERYTHING_IN.search(text)]
         self.findings.wipes += filter(None, map(self.locate, wiped))
 
     def note_redirect(self, redirect: Redirect, expander: Expander) -> None:
@@ -109,7 +109,7 @@ class Place:
     def _note_opened(self, path: Path, operator: str, written: str) -> None:
         if str(path).startswith(("/dev/tcp/", "/dev/udp/")):
             self.findings.doubts.append(f"the redirect {written} opens a network connection")
-        elif len(str(path)) >= _LONGEST_PATH or disk.shows_processes(path):
+        elif len(str(path)) >= MAX_PATH or disk.shows_processes(path):
             self.findings.doubts.append(f"the redirect {written} is not to an ordinary file")
         if "<" in operator:
             self.findings.reads.append(path)

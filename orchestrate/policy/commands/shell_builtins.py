@@ -52,7 +52,7 @@ def _is_harmless(name: str, words: list[str]) -> bool:
         return all(map(variables.is_local, _READ.read(words, stop_at_operand=True).operands))
     if name == "command":
         return words[:1] in (["-v"], ["-V"])
-    return name in ("cd", "pwd", "type")
+    return name in ("pwd", "type")
 
 
 def names_read(arguments: Sequence[Argument]) -> list[str]:

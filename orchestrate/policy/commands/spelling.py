@@ -51,8 +51,18 @@ class Peeled:
     def spellings(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(text for layer in self.layers for text in _spellings(layer) if text))
 
+    def known_starts(self, trusts_disk: bool) -> tuple[str, ...]:
+        starts: list[str] = []
+        for layer in self.layers:
+            for index, argument in enumerate(layer.arguments):
+                if argument.values is None or (argument.is_glob and not trusts_disk):
+                    known = re.split(r"[^\w./-]", argument.text)[0]
+                    starts += _forms([*(each.text for each in layer.arguments[:index]), known])
+                    break
+        return tuple(dict.fromkeys(starts))
+
     def plain(self) -> str | None:
-        if self.doubts or any(map(variables.chooses_code, self._names_set())):
+        if any(map(variables.chooses_code, self._names_set())):
             return None
         # Quoted where a space could make one word pass for an assignment and a program.
         assignments = [_quoted_assignment(each) for each in self.core.unsafe_assignments]
@@ -109,12 +119,14 @@ def _spellings(layer: Layer) -> Iterator[str]:
     written = [each.text for each in layer.arguments if each.text or each.values]
     matched = [value for each in layer.arguments for value in (each.values if each.is_glob else None) or [each.text]]
     yield " ".join([*(each.text for each in layer.assignments), *written])
-    for words in (written, matched):
-        if words:
-            name = words[0].rpartition("/")[2].lower()
-            yield " ".join(words).strip()
-            yield " ".join([name, *words[1:]]).strip()
-            if name == "git":
-                yield " ".join([name, *git.without_global_options(words[1:])]).strip()
-            elif name.startswith("git-"):
-                yield " ".join(["git", name.removeprefix("git-"), *words[1:]]).strip()
+    yield from (form.strip() for words in (written, matched) if words for form in _forms(words))
+
+
+def _forms(words: Sequence[str]) -> Iterator[str]:
+    name = words[0].rpartition("/")[2].lower()
+    yield " ".join(words)
+    yield " ".join([name, *words[1:]])
+    if name == "git":
+        yield " ".join([name, *git.without_global_options(words[1:])])
+    elif name.startswith("git-"):
+        yield " ".join(["git", name.removeprefix("git-"), *words[1:]])

@@ -99,7 +99,8 @@ def unwrap(program: str, arguments: Sequence[Argument]) -> Wrapped | None:
         return None
     if program == "xargs":
         marks = [mark or "{}" for mark in given.values("I", "i")]
-        command = [Argument(a.text, None) if any(mark in a.text for mark in marks) else a for a in command]
+        for mark in marks:
+            command = [Argument(each.text.replace(mark, "{}"), None) if mark in each.text else each for each in command]
         return Wrapped([[*command, Argument("", None, is_single=False)]], is_harmless=not given.options)
     return Wrapped([command], wrapper.is_harmless and all(each.values is not None for each in arguments[:start]))
 
