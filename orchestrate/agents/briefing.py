@@ -12,7 +12,7 @@ import trio
 from orchestrate.agents.framing import reminder
 from orchestrate.agents.instructions import find_instructions
 from orchestrate.text import packaged_text, well_formed
-from orchestrate.worktrees.git import Git
+from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git
 
 ENGINEER_PROMPT = packaged_text(__package__, "prompt.md")
 MAX_GIT_SUMMARY_CHARACTERS = 2000
@@ -34,7 +34,7 @@ async def surroundings(name: str, directory: Path, project: Path, user_home: Pat
 
 async def _git_summary(git: Git) -> str:
     commits = (await git.run("log", "-5", "--format=%h %<(80,trunc)%s", ok=(0, 128))).text
-    status = (await git.run("status", "--short", "--branch", ok=(0, 128))).text
+    status = (await git.run("status", "--short", "--branch", STAY_OUT_OF_SUBMODULES, ok=(0, 128))).text
     status = "" if status == "## HEAD (no branch)" else f"\ngit status:\n{status}"  # Every fresh worktree's.
     summary = "\n".join(line.rstrip() for line in f"Recent commits:\n{commits}{status}".split("\n"))
     if len(summary) <= MAX_GIT_SUMMARY_CHARACTERS:

@@ -7,11 +7,13 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 from orchestrate.errors import OrchestrateError
 
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_ONLY_TO_PASS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEARLY_FULL_BYTES = 1024 * 1024
 
 
@@ -58,38 +60,70 @@ def blame_full_disk(folder: Path, complaint: str) -> None:
             raise WriteError(folder, OSError(errno.ENOSPC, f"the disk is nearly full ({complaint})"))
 
 
-def write_atomically(path: Path, data: bytes, *, durable: bool = True, mode: int | None = None) -> None:
+def write_atomically(
+    path: Path, data: bytes, *, durable: bool = True, mode: int | None = None, folder: int | None = None
+) -> None:
     """Replace `path`, so that a reader or a crash sees the old content or the new, never a part.
 
     A durable write also survives a power cut. Without `mode`, the umask decides it.
     A full disk raises `WriteError`, whoever's file it is. Any other failure is an `OSError` that names `path`.
+    With `folder`, from `open_real_folder`, the file goes there even if the path has come to lead elsewhere.
     """
-    draft = path.with_name(f".{secrets.token_hex(6)}.tmp")
+    target = path if folder is None else Path(path.name)
+    draft = target.with_name(f".{secrets.token_hex(6)}.tmp")
     try:
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=0o666, dir_fd=folder)) as file:
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
             file.write(data)
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
-        draft.replace(path)
+        os.replace(draft, target, src_dir_fd=folder, dst_dir_fd=folder)
         if durable:
-            sync_directory(path.parent)
+            sync_directory(target.parent, folder)
     except OSError as error:
         with suppress(OSError):
-            draft.unlink()
+            os.unlink(draft, dir_fd=folder)
         with noticing_full_disk(path):
             raise OSError(error.errno, error.strerror, str(path)) from error
 
 
-def sync_directory(directory: Path) -> None:
+def sync_directory(directory: Path, within: int | None = None) -> None:
     """Make a new or renamed entry survive a power cut."""
-    descriptor = os.open(directory, os.O_RDONLY)
+    descriptor = os.open(directory, os.O_RDONLY, dir_fd=within)
     try:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def open_real_folder(path: Path, *, create: bool = False) -> Iterator[int]:
+    """A descriptor to use as `dir_fd`. It follows no link, so one that was made since `path` was resolved fails."""
+    descriptor = os.open("/", _ONLY_TO_PASS)
+    try:
+        for depth, name in enumerate(path.parts[1:], 2):
+            try:
+                if create and not os.access(name, os.F_OK, dir_fd=descriptor):
+                    with suppress(FileExistsError):
+                        os.mkdir(name, dir_fd=descriptor)
+                descriptor, outer = os.open(name, _ONLY_TO_PASS, dir_fd=descriptor), descriptor
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, str(Path(*path.parts[:depth]))) from None
+            os.close(outer)
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def open_real(path: str | Path, flags: int) -> int:
+    """An `opener` for a resolved path that an agent can tamper with. It follows no link, and waits for no pipe."""
+    with open_real_folder(Path(path).parent) as folder:
+        try:
+            return os.open(Path(path).name, flags | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 def remove_tree(path: Path, *, within: Path) -> None:

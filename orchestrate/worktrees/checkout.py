@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from orchestrate.errors import UsageError
-from orchestrate.worktrees.git import Git, GitError
+from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git, GitError
 
 _FIRST_COMMIT = "  git add -A\n  git commit --allow-empty -m 'First commit'"
 
@@ -55,7 +55,9 @@ class Checkout:
         raise UsageError(f"{self.root} has no commit yet, and a run starts from one. Type:\n{_FIRST_COMMIT}")
 
     async def uncommitted_paths(self) -> list[str]:
-        status = await self.git.run("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal")
+        status = await self.git.run(
+            "status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal", STAY_OUT_OF_SUBMODULES
+        )
         return [entry[3:] for entry in status.fields]
 
     async def identity(self) -> dict[str, str]:

@@ -17,11 +17,14 @@ from orchestrate.text import well_formed
 
 OLDEST_VERSION = (2, 38)
 GITLINK_MODE = "160000"
+STAY_OUT_OF_SUBMODULES = "--ignore-submodules=dirty"
+"""For `git status`, which otherwise runs in each nested repository, with the filters of that one's own config."""
 DEADLINE_SECONDS = 3600.0
 
 _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
+    "safe.bareRepository": "explicit",  # Or a folder with HEAD, objects, refs and a config would count as a repository.
     "core.quotePath": "false",
     "core.safecrlf": "false",
     "commit.gpgSign": "false",
@@ -159,6 +162,23 @@ async def check_git_version() -> str:
 
 def nul_separated(paths: Collection[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
+
+
+async def gitlinks(git: Git) -> dict[str, str]:
+    """The index's submodules, each with its commit."""
+    entries = (entry.split("\t", 1) for entry in (await git.run("ls-files", "-sz")).fields)
+    return {path: facts.split()[1] for facts, path in entries if facts.startswith(GITLINK_MODE)}
+
+
+async def stage_all(git: Git, *settings: str) -> None:
+    """`git add --all`, kept from running in nested repositories: an agent may have written their config."""
+    nested = nul_separated(await gitlinks(git))
+    if nested:
+        await git.run("update-index", "--assume-unchanged", "-z", "--stdin", stdin=nested)
+    await git.run(*(word for each in settings for word in ("-c", each)), "add", "--all")
+    if remaining := nested and nul_separated(await gitlinks(git)):
+        await git.run("update-index", "--no-assume-unchanged", "-z", "--stdin", stdin=remaining)
+        await git.run("update-index", "--remove", "-z", "--stdin", stdin=remaining)
 
 
 @dataclass(frozen=True)

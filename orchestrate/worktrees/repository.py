@@ -15,7 +15,7 @@ from orchestrate.store.files import remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.worktrees.borrowing import init_borrowing
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.git import Git, GitError, Merge, commit_tree, merge_into_files, nul_separated
+from orchestrate.worktrees.git import Git, GitError, Merge, commit_tree, merge_into_files, nul_separated, stage_all
 
 MEMORY_FILE = "orchestrate.json"
 """In a worktree's git directory. The worktree counts as made once this is there."""
@@ -160,7 +160,7 @@ class Repository:
                 await git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_separated(sparse))
         # Their file system may have no links or executable bits, where ours has.
         quirks = await self.checkout.git.run("config", "-z", "--get-regexp", _FILE_SYSTEM_SETTINGS, ok=(0, 1))
-        await git.run(*(word for entry in quirks.fields for word in ("-c", entry.replace("\n", "="))), "add", "--all")
+        await stage_all(git, *(entry.replace("\n", "=") for entry in quirks.fields))
         return git, await git.text("write-tree")
 
     def _copy_lfs_objects(self) -> None:

@@ -1,13 +1,14 @@
 """Submodules in a worktree: filled from the user's local objects, never from the network, and read-only."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from orchestrate.store.files import remove_tree
 from orchestrate.text import safe_name
 from orchestrate.worktrees.borrowing import init_borrowing
-from orchestrate.worktrees.git import GITLINK_MODE, Git
+from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git, gitlinks
 from orchestrate.worktrees.leftovers import ignore_rules
 
 
@@ -42,13 +43,13 @@ class Submodules:
     async def changed(self) -> list[str]:
         """Those whose files differ from their commit. No commit of the parent would hold such edits."""
         changed = []
-        for path, _ in await self._recorded():
+        for path, commit in await self._recorded():
             folder, inner = self.parent.cwd / path, self._inside(path)
             if self._git_dir(path).exists():
                 changed += [f"{path}/{nested}" for nested in await inner.changed()]
                 differs = await _is_dirty(inner.parent)
             elif (folder / ".git").exists():  # Set-up has fetched it.
-                differs = await _is_dirty(Git(folder, folder / ".git", folder))
+                differs = await self._differs_from(folder, commit)
             else:
                 differs = folder.is_dir() and any(folder.iterdir())
             if differs:
@@ -68,8 +69,18 @@ class Submodules:
     async def _recorded(self) -> list[tuple[str, str]]:
         if not (self.parent.cwd / ".gitmodules").is_file():
             return []
-        entries = (entry.split("\t", 1) for entry in (await self.parent.run("ls-files", "-sz")).fields)
-        return [(path, facts.split()[1]) for facts, path in entries if facts.startswith(GITLINK_MODE)]
+        return list((await gitlinks(self.parent)).items())
+
+    async def _differs_from(self, folder: Path, commit: str) -> bool:
+        """Takes only objects from the folder's own repository, whose config may be an agent's and name a program."""
+        where = ("rev-parse", "--path-format=absolute", "--git-path", "objects")
+        objects = (await Git(folder, folder / ".git").run(*where, ok=(0, 128))).text
+        with TemporaryDirectory() as temporary:
+            variables = {"GIT_INDEX_FILE": f"{temporary}/index", "GIT_OBJECT_DIRECTORY": objects}
+            git = replace(self.parent, cwd=folder, work_tree=folder, environment=variables)
+            if not objects or not await git.succeeds("read-tree", commit):
+                return True
+            return bool(await git.text("ls-files", "--modified", "--others", "--exclude-standard"))
 
     def _inside(self, path: str) -> "Submodules":
         folder, git_dir = self.parent.cwd / path, self._git_dir(path)
@@ -80,4 +91,4 @@ class Submodules:
 
 
 async def _is_dirty(git: Git) -> bool:
-    return bool(await git.text("status", "--porcelain", "--untracked-files=normal", "--ignore-submodules=dirty"))
+    return bool(await git.text("status", "--porcelain", "--untracked-files=normal", STAY_OUT_OF_SUBMODULES))

@@ -16,7 +16,16 @@ from orchestrate.store.files import StoreError, remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.text import safe_name
 from orchestrate.worktrees import manifests
-from orchestrate.worktrees.git import Git, Merge, changes, commit_tree, merge_into_files, merge_trees, nul_separated
+from orchestrate.worktrees.git import (
+    Git,
+    Merge,
+    changes,
+    commit_tree,
+    merge_into_files,
+    merge_trees,
+    nul_separated,
+    stage_all,
+)
 from orchestrate.worktrees.include import copy_files, included_files
 from orchestrate.worktrees.leftovers import Leftovers, ignore_rules
 from orchestrate.worktrees.repository import MEMORY_FILE, Repository
@@ -247,7 +256,7 @@ class Worktree:
             return await self._repository.tree_of(self._memory.moving.files)
         git, leftovers = self.git, self._memory.leftovers
         await git.run("read-tree", "--reset", self.base)
-        await git.run("add", "--all")
+        await stage_all(git)
         if leftovers.paths or leftovers.contents:
             undone = [f"{each.old}\t{each.path}" for each in await changes(git, self.base) if leftovers.explains(each)]
             if undone:
@@ -304,7 +313,7 @@ class Worktree:
         git, known = self.git, self._memory.leftovers
         found = (await Leftovers.scan(git)).without(strays)
         write_atomically(self._git_dir / "installations", ignore_rules(found.installations))  # Too big to stage.
-        await git.run("add", "--all")
+        await stage_all(git)
         not_from_setup = {change.path for change in await changes(git, self.base, before)}
         not_from_setup |= known.paths - known.contents.keys()  # Included or ignored: edited or not, they stay out.
         left = [change for change in await changes(git, before) if change.path not in not_from_setup]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import trio
 
-from orchestrate.store.files import write_atomically
+from orchestrate.store.files import open_real, open_real_folder, write_atomically
 from orchestrate.text import MB
 from orchestrate.tools.contract import ToolError
 from orchestrate.tools.files.paths import label
@@ -23,15 +23,14 @@ _LOCK_PAUSE_SECONDS = 0.01
 
 def revise(path: Path, workspace: Workspace, change: Callable[[str], str]) -> bool:
     """Replace the text of `path` with `change(text)`, and say whether the file is new. Blocks."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with _one_writer_in(path.parent):
+    with open_real_folder(path.parent, create=True) as folder, _one_writer_in(folder):
         is_new = not path.exists()
         if is_new:
             data = change("").encode()
-            write_atomically(path, data)
+            write_atomically(path, data, folder=folder)
         else:
             data = _revised_content(path, workspace, change)
-            _overwrite(path, data)
+            _overwrite(path, data, folder)
     workspace.seen[path] = SeenFile(digest_of(data))
     return is_new
 
@@ -60,26 +59,26 @@ def _revised_content(path: Path, workspace: Workspace, change: Callable[[str], s
         ) from error
 
 
-def _overwrite(path: Path, data: bytes) -> None:
-    before = path.stat()
+def _overwrite(path: Path, data: bytes, folder: int) -> None:
+    before = os.lstat(path.name, dir_fd=folder)
     if before.st_nlink > 1:  # A rename would part the file from its other names.
-        with path.open("r+b") as file:
+        with open(path, "r+b", opener=open_real) as file:
             file.write(data)
             file.truncate()
         return
     mode = stat.S_IMODE(before.st_mode)
-    write_atomically(path, data, mode=mode)
-    after = path.stat()
+    write_atomically(path, data, mode=mode, folder=folder)
+    after = os.lstat(path.name, dir_fd=folder)
     if (after.st_uid, after.st_gid) != (before.st_uid, before.st_gid):
-        with suppress(OSError):
-            os.chown(path, before.st_uid, before.st_gid)
-            path.chmod(mode)  # A new owner clears the set-id bits.
+        with suppress(OSError), open(path, "rb", opener=open_real) as written:
+            os.fchown(written.fileno(), before.st_uid, before.st_gid)
+            os.fchmod(written.fileno(), mode)  # A new owner clears the set-id bits.
 
 
 @contextmanager
-def _one_writer_in(folder: Path) -> Iterator[None]:
+def _one_writer_in(folder: int) -> Iterator[None]:
     """Keep two agents from both passing the check for changes. The folder is locked because the file is replaced."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    descriptor = os.open(".", os.O_RDONLY, dir_fd=folder)
     try:
         with suppress(OSError):  # Some network file systems have no such locks.
             _lock(descriptor)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
+from orchestrate.store.files import open_real
 from orchestrate.text import MB
 from orchestrate.tools.contract import ToolError
 from orchestrate.tools.files.encoding import SAMPLE_BYTES, Encoding, detect_encoding
@@ -52,9 +53,9 @@ def digest_of(data: bytes) -> str:
 
 @contextmanager
 def open_text_file(path: Path, name: str) -> Iterator[TextFile]:
-    """`name` is what errors call the file."""
+    """`path` has no link in it. `name` is what errors call the file."""
     _require_regular(path.stat(), name)  # Even opening a device can have effects.
-    with open(path, "rb", opener=lambda file, flags: os.open(file, flags | os.O_NONBLOCK)) as raw:
+    with open(path, "rb", opener=open_real) as raw:
         status = os.fstat(raw.fileno())
         _require_regular(status, name)
         encoding = detect_encoding(raw.read(SAMPLE_BYTES))
