@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,12 +18,14 @@ class Finished:
     """None if the time ran out."""
     output: Path
     """Standard output and standard error, as they were interleaved. Of a very long output, its head and tail."""
+    note: str = ""
+    """Lines to show after the output, on what the sandbox blocked."""
 
 
 async def run_shell(
-    command: str, *, cwd: Path, environment: Mapping[str, str], output: Path, seconds: float
+    command: str, *, cwd: Path, environment: Mapping[str, str], output: Path, seconds: float, prefix: Sequence[str] = ()
 ) -> Finished:
-    """Run `command` in a new session with no input.
+    """Run `command` in a new session with no input. `prefix` is a program, with arguments, that starts the shell.
 
     However this returns, cancellation included, every process that it started has ended.
     """
@@ -31,7 +33,7 @@ async def run_shell(
     output.parent.mkdir(parents=True, exist_ok=True)
     with output.open("wb") as file:
         async with new_mark() as mark:
-            given = order(mark, [shell, "-c", command], {**environment, "PWD": str(cwd)}, bounds_output=True)
+            given = order(mark, [*prefix, shell, "-c", command], {**environment, "PWD": str(cwd)}, bounds_output=True)
             async with guarded(mark, given, cwd=cwd, stdout=file, stderr=file) as guardian:
                 with trio.move_on_after(seconds):
                     return Finished(await guardian.wait(), output)

@@ -32,6 +32,7 @@ from orchestrate.runtime.metering import halt_for, model_for
 from orchestrate.runtime.recollection import recollect
 from orchestrate.runtime.roster import RUNTIME, Member, OpenQuestion, State, amend
 from orchestrate.runtime.run import Run
+from orchestrate.runtime.sandboxing import confine, new_sandbox
 from orchestrate.store.semaphore import Release
 from orchestrate.tasks import planning
 from orchestrate.tasks.task import Task
@@ -56,6 +57,7 @@ class Actor(ABC):
         self.max_turns = run.options.max_turns
         self.is_pausing = False
         self.commands = BackgroundCommands(self._notify_self)
+        self._sandbox = new_sandbox(run)
         self._release_place: Release | None = None
         self._resuming = trio.Lock()
         self._open_waits = 0
@@ -93,7 +95,7 @@ class Actor(ABC):
         async with self.store.presence(self.name).held():
             try:
                 await self.agent.load()
-                async with self.commands.running():
+                async with self._sandbox.running(), self.commands.running():
                     await race(self.work, self._wait_for_shutdown)
                 await self.update_roster(phase="pausing" if self.is_pausing else "leaving")
             finally:
@@ -250,6 +252,8 @@ class Actor(ABC):
             self.store.outputs / self.name,
             aliases=tuple(map(Path, self.site.aliases)),
             background=self.commands,
+            confinement=confine(self.run, self._sandbox, lambda: self.gate.permissions),
+            users_path=self.run.environment.get("PATH", ""),
             may_list=lambda path: self.gate.permissions.may_list(path),
         )
 

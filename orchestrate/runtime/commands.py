@@ -9,8 +9,13 @@ from pathlib import Path
 import trio
 
 from orchestrate.events import CommandFinished, CommandStarted
+from orchestrate.policy.permissions import Permissions
+from orchestrate.policy.territory import Territory
+from orchestrate.runtime.home import user_home
 from orchestrate.runtime.run import Run
-from orchestrate.shell import excerpt, run_shell
+from orchestrate.runtime.sandboxing import confine, new_sandbox
+from orchestrate.shell import Finished, excerpt
+from orchestrate.tools.confinement import run_command
 from orchestrate.worktrees.git import REPOSITORY_VARIABLES
 from orchestrate.worktrees.isolation import redirect
 from orchestrate.worktrees.worktree import Worktree
@@ -22,6 +27,7 @@ _UNATTENDED = {
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR"), "true"),
     **dict.fromkeys(("PAGER", "GIT_PAGER"), "cat"),
     "GIT_TERMINAL_PROMPT": "0",
+    "npm_config_update_notifier": "false",
 }
 _PACKAGE_CACHES = {
     "PIP_CACHE_DIR": "pip",
@@ -29,6 +35,14 @@ _PACKAGE_CACHES = {
     "POETRY_CACHE_DIR": "poetry",
     "npm_config_cache": "npm",
     "YARN_CACHE_FOLDER": "yarn",
+}
+# The user's own copies of these serve well read-only, until a --setup has to add to them.
+_PACKAGE_STORES = {
+    "CARGO_HOME": "cargo",
+    "GOMODCACHE": "go",
+    "GRADLE_USER_HOME": "gradle",
+    "BUN_INSTALL_CACHE_DIR": "bun",
+    "YARN_GLOBAL_FOLDER": "yarn-global",
 }
 
 
@@ -42,8 +56,17 @@ def command_environment(run: Run, name: str, slot: int, worktree: Path | None) -
     inherited = {key: value for key, value in without_keys(run.environment).items() if key not in REPOSITORY_VARIABLES}
     if worktree:
         inherited = redirect(inherited, run.repository.checkout.root, worktree)
-        inherited |= {variable: str(run.store.package_cache / tool) for variable, tool in _PACKAGE_CACHES.items()}
+    inherited |= {variable: str(run.store.package_cache / tool) for variable, tool in _caches(run, worktree).items()}
     return inherited | _UNATTENDED | {"ORCHESTRATE_SLOT": str(slot), "TMPDIR": str(scratch)}
+
+
+def _caches(run: Run, worktree: Path | None) -> dict[str, str]:
+    if not worktree:  # The other tools use ~/.cache, which the sandbox replaces.
+        return {"npm_config_cache": "npm"} if run.policy.is_sandboxed else {}
+    if not (run.policy.is_sandboxed and run.options.setup):
+        return _PACKAGE_CACHES
+    uses_pnpm = (run.repository.checkout.root / "pnpm-lock.yaml").exists()  # npm warns of a setting that it lacks.
+    return _PACKAGE_CACHES | _PACKAGE_STORES | ({"npm_config_store_dir": "pnpm"} if uses_pnpm else {})
 
 
 @dataclass(frozen=True)
@@ -68,17 +91,40 @@ class ProjectCommands:
 
     async def run_quietly(self, command: str) -> None:
         """For a command of our own, whose output and outcome do not matter."""
-        await run_shell(
-            command, cwd=self.worktree.path, environment=self.environment, output=Path(os.devnull), seconds=60
+        await self._execute(command, Path(os.devnull), 60)
+
+    async def _execute(self, command: str, output: Path, seconds: float, *, open_network: bool = False) -> Finished:
+        """Each has a network to itself, so a check cannot pass thanks to a server that an agent left running."""
+        sandbox = new_sandbox(self.run, open_network=open_network)
+        confinement = confine(self.run, sandbox, self._permissions)
+        async with sandbox.running():
+            return await run_command(
+                confinement,
+                command,
+                cwd=self.worktree.path,
+                environment=self.environment,
+                output=output,
+                seconds=seconds,
+            )
+
+    def _permissions(self) -> Permissions:
+        run, root = self.run, self.worktree.path
+        territory = Territory(
+            root=root,
+            state=run.home.path,
+            scratch=run.store.scratch / self.name,
+            outputs=run.store.outputs,
+            home=user_home(run.environment),
+            project=Path(run.policy.project),
+            worktree=root,
         )
+        return run.policy.permissions(run.mode, territory, run.own_commands)
 
     async def _run(self, kind: str, command: str) -> str | None:
         output = self.run.store.outputs / self.name / f"{kind}-{secrets.token_hex(4)}.txt"
         limit, started = self.run.options.verify_timeout, trio.current_time()
         await self.run.emit(CommandStarted(self.name, kind, command))
-        finished = await run_shell(
-            command, cwd=self.worktree.path, environment=self.environment, output=output, seconds=limit
-        )
+        finished = await self._execute(command, output, limit, open_network=kind == "setup")
         passed = finished.exit_code == 0
         await self.run.emit(
             CommandFinished(self.name, kind, passed, round(trio.current_time() - started, 2), str(output))
@@ -91,4 +137,4 @@ class ProjectCommands:
             else f"exited with {finished.exit_code}"
         )
         text = excerpt(output, MAX_FEEDBACK_BYTES, name_file=self.keeps_output).rstrip() or "(no output)"
-        return f"The {'check' if kind == 'verify' else 'set-up'} `{command}` {how}:\n{text}"
+        return f"The {'check' if kind == 'verify' else 'set-up'} `{command}` {how}:\n{text}{finished.note}"

@@ -10,6 +10,7 @@ import msgspec
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.models.catalogue import Catalogue
+from orchestrate.policy.sandbox import why_unavailable
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.settings_file import load_catalogue
@@ -41,6 +42,7 @@ class Doctor:
             await _finding("repository", self._repository),
             await _finding("home", self._home),
             await _finding("model", self._model),
+            await _finding("sandbox", self._sandbox),
             self._program("rg", "Searches work without it, but more slowly. Install ripgrep."),
             self._program("git-lfs", "Only repositories that use Git LFS need it."),
             self._program("tmux", "Only --backend tmux needs it."),
@@ -72,6 +74,11 @@ class Doctor:
             raise _DoubtError(
                 f"{provider.endpoint} is there, but does not confirm the key or {model} without a paid call."
             )
+
+    async def _sandbox(self) -> str:
+        if why := await why_unavailable(self.environment):
+            raise _DoubtError(f"There is none, so agents must ask before most commands. {why}")
+        return "a trial command ran inside it, and was confined"
 
     def _program(self, name: str, advice: str) -> Finding:
         path = shutil.which(name, path=self.environment.get("PATH"))

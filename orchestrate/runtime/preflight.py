@@ -10,6 +10,7 @@ from orchestrate.policy.rules import EDITORS
 from orchestrate.runtime.home import user_home
 from orchestrate.runtime.landing import queue_commands
 from orchestrate.runtime.run import Run
+from orchestrate.runtime.sandboxing import describe_sandbox
 from orchestrate.text import listing, plural
 from orchestrate.worktrees.isolation import ImportProbe
 from orchestrate.worktrees.manifests import suggest_setup
@@ -62,7 +63,7 @@ async def check_base(run: Run) -> None:
         raise UsageError(f"{failure}\n\n--setup fails in a fresh worktree, before any change.{_about_folder(run)}")
 
     has_own_checks = any(task.verify for task in (await run.store.board.read()).tasks.values())
-    probe = ImportProbe(run.store.scratch / "import-probe")
+    probe = ImportProbe(run.store.scratch / commands.name / "import-probe")
     probed = replace(commands, environment=await probe.arm(commands.worktree, root, commands.environment))
     if run.options.verify:
         failure = await probed.check(run.options.verify)
@@ -82,6 +83,7 @@ async def _say_what_agents_may_do(run: Run) -> None:
     mode, rules, tools = run.mode, run.policy.rules, run.options.tools
     will_ask = run.can_ask and mode != "dontAsk"
     allowed = [rule for rule in rules if not rule.restricts]
+    await run.warn(describe_sandbox(run.policy))
     if any(rule.behaviour == "deny" and rule.matches_whole("Bash") for rule in rules) or (
         tools is not None and "Bash" not in tools
     ):

@@ -9,6 +9,7 @@ from pathlib import Path
 import trio
 
 from orchestrate.concurrency import in_background
+from orchestrate.errors import OrchestrateError
 from orchestrate.shell import Finished, excerpt
 from orchestrate.text import one_line
 
@@ -25,6 +26,7 @@ class BackgroundCommand:
     command: str
     output: Path
     outcome: str = "is still running"
+    note: str = ""
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     ended: trio.Event = field(default_factory=trio.Event)
 
@@ -38,7 +40,7 @@ class BackgroundCommand:
 
     def describe(self) -> str:
         output = excerpt(self.output, _SHOWN_BYTES).rstrip() if self.output.exists() else ""
-        return f"Command {self.id} (`{one_line(self.command)}`) {self.outcome}.\n{output or '(no output)'}"
+        return f"Command {self.id} (`{one_line(self.command)}`) {self.outcome}.\n{output or '(no output)'}{self.note}"
 
 
 class BackgroundCommands:
@@ -92,11 +94,12 @@ class BackgroundCommands:
     async def _see_out(self, command: BackgroundCommand, run: Callable[[], Awaitable[Finished]]) -> None:
         with command.scope:
             try:
-                code = (await run()).exit_code
+                finished = await run()
+                code, command.note = finished.exit_code, finished.note
                 command.outcome = {0: "completed", None: "was killed at its timeout"}.get(
                     code, f"failed with exit code {code}"
                 )
-            except OSError as error:
+            except (OSError, OrchestrateError) as error:
                 command.outcome = f"failed to start: {error}"
             await self._notify(command.notice_id, command.describe())
         if command.scope.cancelled_caught:

@@ -2,6 +2,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -10,12 +11,15 @@ from msgspec import Meta
 
 from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.commands import analyse
-from orchestrate.shell import excerpt, run_shell
+from orchestrate.shell import excerpt
+from orchestrate.store.files import open_real
 from orchestrate.text import packaged_text, safe_name
+from orchestrate.tools.confinement import run_command
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
 from orchestrate.tools.workspace import Workspace
 
 MAX_OUTPUT_BYTES = 30_000
+_MAX_PATH_BYTES = 4097
 
 # For these, exit code 1 is an answer ("no match", "they differ"). After `&&` it could be an earlier command's failure.
 _ANSWERS_WITH_ONE = re.compile(r"\s*([ef]?grep|rg|diff|cmp|test|\[\[?|git (grep|diff))\s")
@@ -42,16 +46,24 @@ async def run_bash(arguments: BashArguments, call: Call) -> str:
     output = workspace.outputs / f"{safe_name(call.id)}.txt"
     command = workspace.corrected(arguments.command)
     seconds = (arguments.timeout or (600_000 if arguments.run_in_background else 120_000)) / 1000
-    run = partial(run_shell, cwd=workspace.cwd, environment=workspace.environment, output=output, seconds=seconds)
+    run = partial(
+        run_command,
+        workspace.confinement,
+        command,
+        cwd=workspace.cwd,
+        environment=workspace.environment,
+        output=output,
+        seconds=seconds,
+    )
     if arguments.run_in_background:
         if not workspace.background:
             raise ToolError("Commands cannot run in the background here.")
-        started = workspace.background.start(call.id, command, output, partial(run, command))
+        started = workspace.background.start(call.id, command, output, run)
         return f"Started {started} in the background. One notice follows when it ends.\nOutput file: {output}"
-    last_directory = output.with_suffix(".cwd")
+    last_directory = Path(workspace.environment.get("TMPDIR", workspace.outputs), f".{output.stem}.cwd")
     remember_directory = shlex.quote(f"pwd -P 2>/dev/null >| {shlex.quote(str(last_directory))}")
-    finished = await run(f"trap {remember_directory} EXIT; {command}")
-    text = excerpt(output, MAX_OUTPUT_BYTES).rstrip() + _follow_directory(workspace, last_directory)
+    finished = await run(preamble=f"trap {remember_directory} EXIT; ")
+    text = excerpt(output, MAX_OUTPUT_BYTES).rstrip() + finished.note + _follow_directory(workspace, last_directory)
     if output.stat().st_size <= MAX_OUTPUT_BYTES:
         output.unlink()
     if finished.exit_code is None:
@@ -71,11 +83,17 @@ def _is_an_answer(command: str) -> bool:
 
 
 def _follow_directory(workspace: Workspace, record: Path) -> str:
-    """Carry `cd` over to the next call. Returns a note if it cannot be."""
-    if not record.exists():
+    """Carry `cd` over to the next call. Returns a note if it cannot be. The command can put anything at `record`."""
+    try:
+        with open(record, "rb", opener=open_real) as file:
+            written = (file.read(_MAX_PATH_BYTES) or b"").removesuffix(b"\n")
+        directory = Path(os.path.realpath(os.fsdecode(written), strict=True)) if written.startswith(b"/") else None
+    except (OSError, ValueError):
+        directory = None
+    with suppress(OSError):
+        record.unlink()
+    if directory is None:
         return ""
-    directory = Path(os.fsdecode(record.read_bytes().removesuffix(b"\n")))
-    record.unlink()
     if directory.is_relative_to(workspace.root):
         workspace.cwd = directory
         return ""

@@ -32,6 +32,8 @@ class Call:
     workspace: Workspace
     in_context: Callable[[str], bool]
     """Whether the model can still see the result of the call with this id."""
+    accesses: Sequence[Access] = ()
+    """What the gate has approved."""
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.shell import excerpt
 from orchestrate.text import well_formed
 from orchestrate.tools.background import BackgroundCommands
+from orchestrate.tools.confinement import Confinement
 
 _LEAST_EXCERPT = 300
 
@@ -54,11 +55,19 @@ class Workspace:
     aliases: tuple[Path, ...] = ()
     """Directories that `root` is a copy of. The model has been told their paths, and means this copy by them."""
     background: BackgroundCommands | None = None
+    confinement: Confinement | None = None
+    users_path: str | None = None
+    """PATH as the user has it. The one in `environment` may lead into a worktree."""
     may_list: Callable[[Path], bool] = field(default=lambda _: True)
     """Whether a search may take in this file."""
     _traced_cwd: Path | None = None
     _traced_seen: dict[Path, SeenFile] = field(default_factory=dict)
     _traced_commands: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def helper_environment(self) -> dict[str, str]:
+        """For a program that a tool starts outside the sandbox. Nothing in it leads to a file of the agent's."""
+        return {"PATH": self.environment.get("PATH", "") if self.users_path is None else self.users_path}
 
     def resolve(self, path: str) -> Path:
         """The real location of a path that a model wrote. Tools act on this, and the gate judges this."""

@@ -1,5 +1,6 @@
 """The user's own repository. A run reads it and adds branches to it, and nothing else."""
 
+import os
 import re
 import shlex
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from orchestrate.errors import UsageError
-from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git, GitError
+from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git, GitError, gitlinks
 
 _FIRST_COMMIT = "  git add -A\n  git commit --allow-empty -m 'First commit'"
 
@@ -59,6 +60,20 @@ class Checkout:
             "status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal", STAY_OUT_OF_SUBMODULES
         )
         return [entry[3:] for entry in status.fields]
+
+    async def controlling_paths(self) -> list[Path]:
+        """Whoever can write one of these decides what runs at the user's next git command."""
+
+        async def configured(key: str) -> list[str]:
+            return (await self.git.run("config", "-z", "--path", "--get-all", key, ok=(0, 1))).fields
+
+        folders = [self.root / each for each in await configured("core.hooksPath") if each != os.devnull]
+        folders += [each.parent for each in folders if each.name == "_"]  # husky's own hooks run those beside them.
+        links = [each for each in (self.common_dir / "hooks").glob("*") if each.is_symlink()]
+        included = [self.common_dir / each for each in await configured("include.path")]
+        submodules = [self.root / path for path in await gitlinks(self.git)]
+        pointers = [each / ".git" if (each / ".git").exists() else each for each in submodules]
+        return [self.common_dir, *folders, *links, *(each.resolve() for each in included), *pointers]
 
     async def identity(self) -> dict[str, str]:
         """Variables that sign commits with the user's name, or with ours if they have set none."""

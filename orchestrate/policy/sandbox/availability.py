@@ -79,7 +79,7 @@ async def _trial(environment: Mapping[str, str]) -> None:
         root = folder / "work"
         (root / "inner").mkdir(parents=True)
         layout = Layout(root, folder / "tmp", folder / "cache", read_only=(root / "inner/.git",))
-        async with sandbox.running(), sandbox.enclose(lambda: layout, root, {}) as enclosure:
+        async with sandbox.running(), sandbox.enclose(layout, root, {}) as enclosure:
             done = await trio.run_process(
                 [*enclosure.prefix, "/bin/sh", "-c", ": > allowed && ! (: > inner/.git/refused) 2>/dev/null"],
                 cwd=enclosure.directory,

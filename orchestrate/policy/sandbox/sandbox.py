@@ -2,7 +2,7 @@
 
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,16 +74,14 @@ class Sandbox:
             self._network = self._nursery = None
 
     @asynccontextmanager
-    async def enclose(
-        self, layout: Callable[[], Layout], cwd: Path, environment: Mapping[str, str]
-    ) -> AsyncIterator[Enclosure]:
-        """The command must have ended when the block does. `layout` is called in a thread."""
+    async def enclose(self, layout: Layout, cwd: Path, environment: Mapping[str, str]) -> AsyncIterator[Enclosure]:
+        """The command must have ended when the block does."""
         with ExitStack() as cleanup:
             try:
                 await self._start()
                 refusals = cleanup.enter_context(self._network.proxy.recording()) if self._network else None
                 enclosure = await trio.to_thread.run_sync(
-                    lambda: self._prepare(layout(), cwd, self._variables(environment), refusals, cleanup)
+                    self._prepare, layout, cwd, self._variables(environment), refusals, cleanup
                 )
             except OSError as error:
                 raise OrchestrateError(

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from orchestrate.text import listing, packaged_text, plural, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
-from orchestrate.tools.files.paths import label, locate, require_existing, writing
+from orchestrate.tools.files.paths import as_judged, label, locate, require_existing, writing
 from orchestrate.tools.files.revision import revise
 from orchestrate.tools.files.splice import as_shown, keep_untouched, splice
 
@@ -25,7 +25,7 @@ class EditArguments(Arguments, kw_only=True):
 
 
 async def _run(arguments: EditArguments, call: Call) -> str:
-    path = locate(arguments.file_path, call.workspace)
+    path = as_judged(locate(arguments.file_path, call.workspace), call)
     old, new = as_shown(arguments.old_string), well_formed(arguments.new_string).replace("\r\n", "\n")
     if not old:
         raise ToolError("old_string is empty. Give the text to replace, or use Write for a new or empty file.")

@@ -11,7 +11,7 @@ from orchestrate.policy.access import ReadsPath
 from orchestrate.text import packaged_text
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
 from orchestrate.tools.files.finder import find_files
-from orchestrate.tools.files.paths import label, locate, require_existing
+from orchestrate.tools.files.paths import as_judged, label, locate, require_existing
 from orchestrate.tools.files.patterns import compile_globs
 from orchestrate.tools.workspace import Workspace
 
@@ -39,13 +39,14 @@ def _folder_and_pattern(arguments: GlobArguments, workspace: Workspace) -> tuple
     return locate(str(folder), workspace), "/".join(parts)
 
 
-def _glob(arguments: GlobArguments, workspace: Workspace) -> str:
+def _glob(arguments: GlobArguments, call: Call) -> str:
+    workspace = call.workspace
     folder, pattern = _folder_and_pattern(arguments, workspace)
-    require_existing(folder, workspace)
+    require_existing(as_judged(folder, call), workspace)
     if not folder.is_dir():
         raise ToolError(f"{label(folder, workspace)} is not a directory. Give a folder as path.")
     files = list(
-        filter(workspace.may_list, find_files(folder, compile_globs([pattern]).matches, workspace.environment))
+        filter(workspace.may_list, find_files(folder, compile_globs([pattern]).matches, workspace.helper_environment))
     )
     if not files:
         return "No files match." + ("" if "**" in pattern else " Only **/ reaches into folders at any depth.")
@@ -56,7 +57,7 @@ def _glob(arguments: GlobArguments, workspace: Workspace) -> str:
 
 
 async def _run(arguments: GlobArguments, call: Call) -> str:
-    return await trio.to_thread.run_sync(_glob, arguments, call.workspace, abandon_on_cancel=True)
+    return await trio.to_thread.run_sync(_glob, arguments, call, abandon_on_cancel=True)
 
 
 GLOB = Tool(

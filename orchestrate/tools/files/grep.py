@@ -13,11 +13,10 @@ from orchestrate.text import MB, listing, packaged_text, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
 from orchestrate.tools.files.finder import find_files
 from orchestrate.tools.files.matches import Line, match_across_lines, match_each_line, with_context
-from orchestrate.tools.files.paths import label, locate, reading, require_existing
+from orchestrate.tools.files.paths import as_judged, label, locate, reading, require_existing
 from orchestrate.tools.files.patterns import anchored, compile_globs, compile_regex, portable
 from orchestrate.tools.files.ripgrep import files_that_may_match
 from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, NotTextError, open_text_file
-from orchestrate.tools.workspace import Workspace
 
 MAX_ROWS = 100_000
 
@@ -42,10 +41,10 @@ class GrepArguments(Arguments, kw_only=True):
 class _Search:
     """Reads files in order, and only until the page is full."""
 
-    def __init__(self, arguments: GrepArguments, workspace: Workspace) -> None:
+    def __init__(self, arguments: GrepArguments, call: Call) -> None:
         self._arguments = arguments
-        self._workspace = workspace
-        self._target = locate(arguments.path, workspace)
+        self._workspace = call.workspace
+        self._target = as_judged(locate(arguments.path, call.workspace), call)
         expression, modes = (
             portable(arguments.pattern),
             {"ignore_case": arguments.ignore_case, "multiline": arguments.multiline},
@@ -76,7 +75,7 @@ class _Search:
         require_existing(self._target, self._workspace)
         wanted = _name_filter(self._arguments.glob)
         if self._target.is_dir():
-            files = find_files(self._target, wanted, self._workspace.environment, self._shortlist)
+            files = find_files(self._target, wanted, self._workspace.helper_environment, self._shortlist)
             return list(filter(self._workspace.may_list, files))
         return [self._target] if wanted(self._target.name) or wanted(self._workspace.display(self._target)) else []
 
@@ -131,7 +130,7 @@ def _name_filter(glob: str) -> Callable[[str], bool]:
 
 async def _run(arguments: GrepArguments, call: Call) -> str:
     # An abandoned search changes nothing, and stops at its next line or when its slow match times out.
-    return await trio.to_thread.run_sync(lambda: _Search(arguments, call.workspace).page(), abandon_on_cancel=True)
+    return await trio.to_thread.run_sync(lambda: _Search(arguments, call).page(), abandon_on_cancel=True)
 
 
 GREP = Tool(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from orchestrate.policy.access import Access, ReadsPath, WritesPath
 from orchestrate.text import did_you_mean, printable
-from orchestrate.tools.contract import ToolError
+from orchestrate.tools.contract import Call, ToolError
 from orchestrate.tools.workspace import Workspace
 
 
@@ -14,6 +14,14 @@ def locate(path: str, workspace: Workspace) -> Path:
         return workspace.resolve(path)
     except (ValueError, RuntimeError) as error:  # A NUL, a loop of links, an unknown ~user.
         raise ToolError(f"{path!r} is not a usable path: {printable(str(error))}") from error
+
+
+def as_judged(path: Path, call: Call) -> Path:
+    """A background command can change a link between the gate's look at it and the tool's."""
+    judged = [each.path for each in call.accesses if isinstance(each, ReadsPath | WritesPath)]
+    if judged and path not in judged:
+        raise ToolError("A link on the way to this path has just changed. Try again.")
+    return path
 
 
 def reading(path: str, workspace: Workspace) -> list[Access]:

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from orchestrate.text import MB, packaged_text, plural, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
-from orchestrate.tools.files.paths import label, locate, reading, require_existing
+from orchestrate.tools.files.paths import as_judged, label, locate, reading, require_existing
 from orchestrate.tools.files.textfile import open_text_file
 from orchestrate.tools.workspace import SeenFile
 
@@ -24,7 +24,7 @@ class ReadArguments(Arguments, kw_only=True):
 
 
 async def _run(arguments: ReadArguments, call: Call) -> str:
-    path = locate(arguments.file_path, call.workspace)
+    path = as_judged(locate(arguments.file_path, call.workspace), call)
     name = label(path, call.workspace)
     wanted = (max(arguments.offset, 1), arguments.limit)
     seen = call.workspace.seen.get(path)

@@ -4,7 +4,7 @@ import trio
 
 from orchestrate.text import packaged_text, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
-from orchestrate.tools.files.paths import label, locate, writing
+from orchestrate.tools.files.paths import as_judged, label, locate, writing
 from orchestrate.tools.files.revision import revise
 from orchestrate.tools.files.splice import as_shown, splice
 
@@ -17,7 +17,7 @@ class WriteArguments(Arguments, kw_only=True):
 async def _run(arguments: WriteArguments, call: Call) -> str:
     if arguments.file_path.endswith("/"):
         raise ToolError("file_path names a directory. Name a file; its folders are created with it.")
-    path = locate(arguments.file_path, call.workspace)
+    path = as_judged(locate(arguments.file_path, call.workspace), call)
     content = well_formed(arguments.content)
 
     def change(text: str) -> str:

@@ -33,7 +33,7 @@ class Place:
 
         async def run(command):
             environment = {**os.environ, "TMPDIR": str(self.layout.scratch)}
-            async with sandbox.enclose(lambda: replace(self.layout, **layout), self.root, environment) as inside:
+            async with sandbox.enclose(replace(self.layout, **layout), self.root, environment) as inside:
                 done = await trio.run_process(
                     [*inside.prefix, "/bin/bash", "-c", command],
                     cwd=inside.directory,

@@ -1,0 +1,105 @@
+"""What an agent's sandbox holds: the run's policy and the agent's place, in the sandbox's terms."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import trio
+from msgspec.structs import replace
+
+from orchestrate.policy.command_judgement import runs_in_sandbox
+from orchestrate.policy.permissions import Permissions
+from orchestrate.policy.rules import EDITORS, READERS
+from orchestrate.policy.sandbox import Layout, Sandbox, SandboxSettings
+from orchestrate.policy.sandbox.domains import Endpoint
+from orchestrate.runtime.policy import Policy
+from orchestrate.runtime.roster import LEAD
+from orchestrate.runtime.run import Run
+from orchestrate.text import listing
+from orchestrate.tools.confinement import Confinement
+from orchestrate.worktrees.checkout import Checkout
+
+_PROTECTED_NAMES = (".git", ".claude", ".orchestrate", ".mcp.json")
+_PRIVATE_CACHES = "+caches"
+"""Beside the agents' scratch folders. No agent can have this name."""
+
+
+def new_sandbox(run: Run, *, open_network: bool = False) -> Sandbox:
+    return Sandbox(_settings(run.policy), run.environment, open_network=open_network)
+
+
+def confine(run: Run, sandbox: Sandbox, permissions: Callable[[], Permissions]) -> Confinement | None:
+    """For one place. An agent that moves gets a new one, and keeps its sandbox."""
+    if not run.policy.is_sandboxed:
+        return None
+    return Confinement(sandbox, _Surveyor(run, permissions).layout, lambda each: runs_in_sandbox(permissions(), each))
+
+
+def describe_sandbox(policy: Policy) -> str:
+    if not policy.is_sandboxed:
+        return f"Commands run with no sandbox. {policy.no_sandbox_because}"
+    settings = _settings(policy)
+    places = listing(["their worktrees", *settings.allow_write], 4)
+    hosts = listing([*settings.allowed_domains, *(f"localhost:{port}" for port in settings.host_ports)], 6)
+    outside = f" These run outside it: {listing(settings.excluded_commands, 6)}." if settings.excluded_commands else ""
+    return f"Commands run in a sandbox. They can write to {places}, and reach {hosts or 'no network'}.{outside}"
+
+
+def _settings(policy: Policy) -> SandboxSettings:
+    """Rules about domains and further working directories hold for commands too."""
+
+    def domains(behaviour: str) -> Iterator[str]:
+        for rule in policy.rules:
+            with suppress(ValueError):  # No request could name such a host.
+                if rule.behaviour == behaviour and rule.domain:
+                    yield str(Endpoint.parse(rule.domain, wildcards=True))
+
+    own = policy.sandbox
+    return replace(
+        own,
+        allow_write=own.allow_write + policy.directories,
+        allowed_domains=(*own.allowed_domains, *domains("allow")),
+        denied_domains=(*own.denied_domains, *domains("deny")),
+    )
+
+
+class _Surveyor:
+    def __init__(self, run: Run, permissions: Callable[[], Permissions]) -> None:
+        self._run = run
+        self._permissions = permissions
+        self._of_git: tuple[list[Path], list[Path]] | None = None
+
+    async def layout(self) -> Layout:
+        """As things stand now: a file that a rule denies may have appeared since the last command."""
+        permissions = self._permissions()
+        if self._of_git is None:
+            self._of_git = await self._ask_git(permissions)
+        return await trio.to_thread.run_sync(self._look, permissions, *self._of_git)
+
+    async def _ask_git(self, permissions: Permissions) -> tuple[list[Path], list[Path]]:
+        """What git needs to see, and what it would run or obey in the working directory."""
+        territory = permissions.territory
+        if territory.worktree:
+            return [self._run.store.repository, self._run.repository.checkout.common_dir], []
+        checkout = await Checkout.around(territory.root)
+        return ([checkout.common_dir], await checkout.controlling_paths()) if checkout else ([], [])
+
+    def _look(self, permissions: Permissions, for_git: list[Path], controlling: list[Path]) -> Layout:
+        territory, store = permissions.territory, self._run.store
+        root = territory.worktree or territory.root
+        # A worktree's own settings are never read, and a change to them is judged when it lands.
+        protected = [root / name for name in ([".git"] if territory.worktree else _PROTECTED_NAMES)]
+        for folder in _settings(self._run.policy).allow_write:
+            protected += filter(Path.exists, (Path(folder, name) for name in _PROTECTED_NAMES))
+        if root == store.worktrees / LEAD:
+            protected.append(root)
+        return Layout(
+            root=root,
+            scratch=territory.scratch,
+            cache=store.scratch / _PRIVATE_CACHES / territory.scratch.name,
+            shared=(store.package_cache,),
+            original=territory.project if territory.worktree else None,
+            needed=(territory.project, territory.outputs, *for_git),
+            hidden=(territory.state, *permissions.denied_paths(READERS)),
+            read_only=(*protected, *controlling, *territory.hook_scripts, *permissions.denied_paths(EDITORS)),
+        )
