@@ -21,7 +21,7 @@ _FAULT_RATE = 0.1
 _WRITES_PER_SITTING = 150
 
 
-def storm(folder, kills, seed, tasks=40, backend="task"):
+def storm(folder, kills, seed, tasks=40, backend="task", sandbox="off"):
     """Swarms, each killed again and again until it is done, for at least this many kills in all."""
     chance, figures = random.Random(seed), Counter()
     writes = cycle(chance.sample(range(1, _WRITES_PER_SITTING + 1), _WRITES_PER_SITTING))
@@ -30,7 +30,8 @@ def storm(folder, kills, seed, tasks=40, backend="task"):
     if backend == "process":
         blows, start_up = [*blows, *["one host"] * 6], 6.0
     for number in count():
-        with World(folder / str(number), Swarm(tasks, seed + number, backend), seed + number, _FAULT_RATE) as world:
+        swarm = Swarm(tasks, seed + number, backend)
+        with World(folder / str(number), swarm, seed + number, _FAULT_RATE, sandbox) as world:
             while _kills(figures + world.figures) < kills:
                 if chance.random() < 0.2:
                     world.write_to_leader()
@@ -71,6 +72,7 @@ def main():
     stormy.add_argument("--kills", type=int, default=500)
     stormy.add_argument("--seed", type=int, default=1)
     stormy.add_argument("--backend", choices=("task", "process"), default="task")
+    stormy.add_argument("--sandbox", choices=("on", "off"), default="off")
     sweeping.add_argument("scenario", choices=SCENARIOS)
     sweeping.add_argument("--first", type=int, default=1)
     sweeping.add_argument("--step", type=int, default=1)
@@ -79,7 +81,7 @@ def main():
     folder, started = Path(tempfile.mkdtemp(prefix="orchestrate-chaos-")).resolve(), time.monotonic()
     print(f"The model is scripted. A run that fails a check is kept in {folder}", flush=True)
     if given.mode == "storm":
-        figures = storm(folder, given.kills, given.seed, backend=given.backend)
+        figures = storm(folder, given.kills, given.seed, backend=given.backend, sandbox=given.sandbox)
     else:
         figures = sweep(folder, SCENARIOS[given.scenario], count(given.first, given.step))
     folder.rmdir()

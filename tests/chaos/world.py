@@ -26,8 +26,9 @@ _KILL = "kill"
 
 
 class World:
-    def __init__(self, folder, scenario, seed=0, fault_rate=0.0):
+    def __init__(self, folder, scenario, seed=0, fault_rate=0.0, sandbox="off"):
         self.folder, self.scenario = folder, scenario
+        self._flags = ["--permission-mode", "bypassPermissions", "--sandbox", sandbox]
         self.figures = Counter()
         self.repo = make_repo(folder / "project")
         self._home = Home(folder / "home" / ".orchestrate")
@@ -49,9 +50,7 @@ class World:
     def sit(self, blow=None, *, after=0.0, at_write=None):
         """Start or resume the run. Returns whether it was interrupted before it could finish."""
         self._timeline.append(_KILL)  # Requests of the last sitting may have been on their way until now.
-        arguments = (
-            ["resume"] if self._run_folder else [*self.scenario.arguments, "--permission-mode", "bypassPermissions"]
-        )
+        arguments = ["resume"] if self._run_folder else [*self.scenario.arguments, *self._flags]
         environment = {
             "PATH": os.environ["PATH"],
             "HOME": str(self._home.path.parent),
