@@ -33,7 +33,7 @@ _C_LETTERS = dict(zip("abefnrtv\\'\"", "\a\b\x1b\f\n\r\t\v\\'\"", strict=True))
 _DELIMITER = re.compile(r"""\\?([\w.-]+)|'([\w. -]+)'|"([\w. -]+)\"""", re.ASCII)
 _LINE = re.compile(r"[^\n]*")
 _CONTINUED_LINE = re.compile(r"(?:[^\\\n]|\\.)*+", re.DOTALL)
-_TEST_OPERATOR = re.compile(r"&&|\|\||[()]|[<>](?!\()")
+_TEST_OPERATOR = re.compile(r"(?<= )(&&|\|\||[<>])(?= )")
 
 
 class UnreadableError(Exception):
@@ -134,6 +134,7 @@ class Lexer(ABC):
         return replace(value, pieces=(*earlier, *value.pieces))
 
     def double_brackets(self) -> Simple:
+        """Without parentheses, or operators that touch a word: in a pattern, bash takes those for part of the word."""
         command, start = Simple(), self.position
         while not command.words or command.words[-1].written != "]]":
             self.skip_blanks()
@@ -258,7 +259,7 @@ class Lexer(ABC):
         if code in _C_LETTERS:
             return _C_LETTERS[code]
         number = int(code, 8) if code[0] in "01234567" else int(code[1:] or "0", 16) if code[0] == "x" else 0
-        if 0 < number < 128:
+        if 1 < number < 127:
             return chr(number)
         self.doubts.append(f"the escape {quoted(escape[0])} is unusual")
         return escape[0]

@@ -2,8 +2,8 @@
 
 MAX_LENGTH = 100_000
 MAX_PARTS = 50
-MAX_SALVAGED = 500
-"""Commands looked for in a script that cannot be read as a whole."""
+MAX_SALVAGED = 10_000
+"""Characters searched for commands, in a script that cannot be read as a whole."""
 MAX_PATH = 4096
 MAX_DEPTH = 8
 """Of scripts given to a shell within a script."""
@@ -28,10 +28,10 @@ class Effort:
     def __init__(self) -> None:
         self._left = _MAX_STEPS
 
-    def spend(self, steps: int) -> None:
+    def affords(self, steps: int) -> bool:
         self._left -= steps
-        if self._left < 0:
-            raise TooComplexError
+        return self._left >= 0
 
-    def spend_on_parse(self, source: str) -> None:
-        self.spend(50 + len(source) // 25)
+    def spend(self, steps: int) -> None:
+        if not self.affords(steps):
+            raise TooComplexError

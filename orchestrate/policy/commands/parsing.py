@@ -7,7 +7,7 @@ unaccounted for. The check is needed: tree-sitter can take a whole line for more
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
@@ -25,9 +25,10 @@ from orchestrate.policy.commands.syntax import (
     Word,
     in_turn,
 )
+from orchestrate.policy.commands.tree import tree_of
 
 if TYPE_CHECKING:
-    from tree_sitter import Language, Node
+    from tree_sitter import Node
 
 _SIMPLE = {"command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments"}
 _REDIRECTS = {"file_redirect", "herestring_redirect", "heredoc_redirect"}
@@ -35,23 +36,23 @@ _REDIRECTS = {"file_redirect", "herestring_redirect", "heredoc_redirect"}
 _CHAINS = {"program", "list", "pipeline", "negated_command", "redirected_statement", "do_group"}
 _CLAUSES = {"elif_clause", "else_clause"}
 _JOINERS = {";", "&", "&&", "||", "|", "|&"}
+_BRACKETS = {"(", ")", "{", "}", "if", "then", "elif", "else", "fi", "while", "until", "do", "done"}
 _CASE_ENDS = {";;", ";&", ";;&"}
 _OPERATOR = re.compile(r";;&|;;|;&|&&|\|\||\|&|&>|\(\(|[;&|()]")
 _RESERVED = re.compile(r"[!{}]|\[\[|\]\]|case|coproc|do|done|elif|else|esac|fi|for|function|if|select|then|until|while")
-_NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]")
 
 
 def parse(source: str, effort: Effort) -> tuple[Statement, list[str]]:
     """The script and the doubts about it. Of a script that cannot be read, the simple commands that can be found."""
     try:
-        if "\0" in source:
-            raise UnreadableError("it holds a NUL character")
+        if re.search("[\0\1\x7f]", source):  # bash keeps the last two for marks of its own.
+            raise UnreadableError("it holds a control character")
         if len(source) > MAX_LENGTH:
             raise UnreadableError(f"it is longer than {MAX_LENGTH:,} characters")
         return _parse(source, effort)
     except (UnreadableError, TooComplexError, RecursionError) as error:
         doubt = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-        return in_turn(*_Parser(source[:MAX_LENGTH].replace("\0", ""), Effort()).salvage()), [doubt]
+        return in_turn(*_Parser(source[:MAX_SALVAGED].replace("\0", ""), Effort()).salvage()), [doubt]
 
 
 def _parse(source: str, effort: Effort, *, is_subshell: bool = False) -> tuple[Statement, list[str]]:
@@ -67,14 +68,6 @@ def _parse(source: str, effort: Effort, *, is_subshell: bool = False) -> tuple[S
             # With a `;` at their ends, tree-sitter no longer runs lines together.
             cuts = [0, *parser.line_ends, len(source)]
             source = ";".join(source[start:end] for start, end in pairwise(cuts))
-
-
-@cache
-def _bash() -> "Language":
-    import tree_sitter_bash
-    from tree_sitter import Language
-
-    return Language(tree_sitter_bash.language())
 
 
 def _flatten(nodes: "Iterable[Node]") -> "Iterator[Node]":
@@ -119,16 +112,13 @@ class _Parser(Lexer):
     def __init__(self, source: str, effort: Effort) -> None:
         super().__init__(source)
         self.effort = effort
+        self.command_count = 0
         self.line_ends: list[int] = []
         """Where simple commands were ended by a newline alone."""
 
     @cached_property
     def root(self) -> "Node":
-        from tree_sitter import Parser
-
-        self.effort.spend_on_parse(self.source)
-        # One byte for each character keeps the offsets alike, and hides what only tree-sitter takes for a space.
-        return Parser(_bash()).parse(_NOT_PLAIN_ASCII.sub("_", self.source).encode()).root_node
+        return tree_of(self.source, self.effort)
 
     def for_text(self, source: str) -> Lexer:
         return _Parser(source, self.effort)
@@ -172,26 +162,29 @@ class _Parser(Lexer):
         return statement
 
     def subshell(self) -> Statement:
-        """The whole text must be one, to its last character."""
+        """The inside of a substitution, in parentheses. The whole text must be one subshell."""
         if self.root.has_error or self.root.children[0].type != "subshell":
             self.program()  # For the lines to mend, or the better message.
             raise self.unreadable()
         statement = self._compound(self.root.children[0])
         if self.position < len(self.source) or self.open_heredocs:
             raise self.unreadable()
+        # bash 5.2 runs a substitution from its own printout of it, which loses the first `;` after a heredoc.
+        if self.command_count > 1 and re.search(r"(?<!<)<<(?!<)", self.source.replace("\\<", "")):
+            self.doubts.append("a substitution holds both a heredoc and other commands")
         return statement
 
     def salvage(self) -> list[Statement]:
         """Whatever looks like a simple command, so that deny rules have something to go by."""
         found: list[Statement] = []
         with suppress(TooComplexError):
-            for start in sorted(set(self._command_starts()))[:MAX_SALVAGED]:
+            for start in sorted(set(self._command_starts())):
                 self.position, self.open_heredocs, command = start, [], Simple()
                 with suppress(UnreadableError, MendedError, RecursionError):
                     self.skip_lines()
                     self.simple(command)
                 found += [Branches((command,))] if command.written else []
-                self.effort.spend(1 + (self.position - start) // 10)
+                self.effort.spend(20 + (self.position - start) // 10)
             for inside in self.source.split("`")[1::2]:
                 found += _Parser(inside, self.effort).salvage()
         return found
@@ -241,6 +234,7 @@ class _Parser(Lexer):
 
     def _command(self, node: "Node") -> Statement:
         self.effort.spend(1)
+        self.command_count += 1
         if self.source[node.start_byte : self.position].strip() or node.start_byte > self.position:
             raise self.unreadable()
         if node.type in _SIMPLE or node.type == "redirected_statement" or (node.children[:1] and self.at("[ ")):
@@ -256,7 +250,9 @@ class _Parser(Lexer):
     def _simple_command(self) -> Simple:
         start = self.position
         command = self.simple(Simple())
-        if command.words and _RESERVED.fullmatch(command.words[0].written):
+        # After `time`, bash reads a whole new command. After `name[`, it reads on to the `]`, whatever is between.
+        first = next((word.written for word in command.words if word.written not in ("time", "-p", "--")), "")
+        if _RESERVED.fullmatch(first) or re.match(r"\w+\[", first):
             self.position = start
             raise self.unreadable()
         end = self.position
@@ -290,7 +286,7 @@ class _Parser(Lexer):
 
     def _sections(self, nodes: "list[Node]") -> list[Statement]:
         """The chains between the keywords or brackets of a compound command."""
-        marks = [i for i, node in enumerate(nodes) if not node.is_named and node.type not in (*_JOINERS, "!")]
+        marks = [i for i, node in enumerate(nodes) if node.type in _BRACKETS]
         if len(marks) < 2 or marks[0] != 0 or marks[-1] != len(nodes) - 1:
             raise self.unreadable()
         sections = []

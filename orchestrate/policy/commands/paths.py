@@ -109,7 +109,7 @@ class Place:
     def _note_opened(self, path: Path, operator: str, written: str) -> None:
         if str(path).startswith(("/dev/tcp/", "/dev/udp/")):
             self.findings.doubts.append(f"the redirect {written} opens a network connection")
-        elif len(str(path)) >= MAX_PATH or disk.shows_processes(path):
+        elif len(str(path)) >= MAX_PATH or disk.shows_processes(path) or disk.is_folder(path):
             self.findings.doubts.append(f"the redirect {written} is not to an ordinary file")
         if "<" in operator:
             self.findings.reads.append(path)

@@ -1,5 +1,6 @@
 """The programs that only read, and the options with which that holds."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -55,6 +56,7 @@ _DIFF = Options(
     """brief report-identical-files context:: unified:: side-by-side width: suppress-common-lines recursive new-file
     exclude: ignore-case ignore-space-change ignore-all-space ignore-blank-lines strip-trailing-cr text color::""",
 )
+_TREE = Options("adfFhiCnpsDL:I:P:", "dirsfirst noreport gitignore prune du")
 _UNIQ = Options("cdDf:is:uw:z", "count repeated skip-fields: ignore-case skip-chars: unique check-chars:")
 _DATE = Options("ud:I::R", "utc date: iso-8601:: rfc-3339: rfc-email")
 
@@ -85,6 +87,12 @@ def _uniq(words: Sequence[str]) -> Reading:
     if len(operands) > 1:  # The second is its output.
         raise NotReadOnlyError
     return Reading(operands)
+
+
+def _tree(words: Sequence[str]) -> Reading:
+    if any(re.match(r"-\w*[LIP](?![0-9]*$)", word) for word in words):  # To tree, `-Lo 2 x` is `-L 2 -o x`.
+        raise NotReadOnlyError
+    return Reading(_TREE.read(words).operands or ["."])
 
 
 def _date(words: Sequence[str]) -> Reading:
@@ -157,7 +165,7 @@ PROGRAMS: dict[str, Judge] = {
     "tac": _Files("brs:"),
     "tail": _Files("#c:n:fFqvz", f"{_ENDS} follow::"),
     "tr": _NoFiles("cCdst", "complement delete squeeze-repeats"),
-    "tree": _Files("adfFhiCnpsDL:I:P:", "dirsfirst noreport gitignore prune du charset:", (".",)),
+    "tree": _tree,
     "uname": _NoFiles("amnoprsv", "all"),
     "uniq": _uniq,
     "wc": _Files("clLmw", "bytes chars lines max-line-length words"),

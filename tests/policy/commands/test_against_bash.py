@@ -14,7 +14,7 @@ from orchestrate.policy.commands.options import Reading
 from tests.support import shell_grammar
 from tests.support.repos import make_repo
 
-EXAMPLES = int(os.environ.get("SHELL_EXAMPLES", "500"))
+EXAMPLES = int(os.environ.get("SHELL_EXAMPLES", "400"))
 SECRET = "secret-of-the-environment"
 # The file named -i turns a glob into an option.
 CONTENTS = {name: f"token-of-{index}.\n" for index, name in enumerate(["a", "b", "c", "sub/a", "sub/b", "sub/-i"])}

@@ -51,7 +51,8 @@ def test_a_variable_that_depends_on_the_way_taken_is_unknown(look):
         ("cat <<E\n`ls`\nE", "backticks in an unquoted heredoc"),
         ("cat <<E\ntext", "heredoc"),
         ("ls )", "syntax"),
-        ("ls\0", "NUL"),
+        ("( ls;; ls )", "syntax"),
+        ("ls\0", "control character"),
     ],
 )
 def test_a_doubt_says_why(look, command, doubt):
@@ -63,6 +64,8 @@ HUGE = {
     "substitutions": "echo " + "$(" * 2000 + "ls" + ")" * 2000,
     "subshells": "( " * 3000 + "ls" + " )" * 3000,
     "chain": "ls && " * 5000 + "ls",
+    "pipes": "a|" * 40_000,
+    "brackets": ")" * 90_000,
     "braces": "echo " + "{a,b}" * 40,
     "loops": "for a in {1..99}; do " * 6 + "ls" + "; done" * 6,
     "doubling": "a=xxxxxxxx; " + "a=$a$a; " * 45,
