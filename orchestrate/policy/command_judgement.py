@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from orchestrate.policy.access import ReadsPath, RunsCommand, WritesPath
-from orchestrate.policy.commands import Analysis, Part, analyse
+from orchestrate.policy.commands import Analysis, Part, analyse, outline
 from orchestrate.policy.decision import Decision, by_rule, strictest
 from orchestrate.policy.permissions import PLANNING, Permissions
 from orchestrate.policy.rules import EDITORS, READERS, Rule, command_match
@@ -22,16 +22,15 @@ _WITH_SUBCOMMANDS = re.compile(
 
 
 def runs_in_sandbox(permissions: Permissions, access: RunsCommand) -> bool:
-    """A command leaves it only if all of it is excluded, so that nothing else rides along."""
+    """A command leaves it only if all of it is excluded, so that nothing else rides along.
+
+    This is asked again as the command starts, so the answer depends on the text alone.
+    """
     if not (permissions.is_sandboxed and permissions.excluded_commands):
         return permissions.is_sandboxed
-    analysis = _analyse(permissions, access)
-
-    def is_excluded(part: Part) -> bool:
-        patterns = (form for each in permissions.excluded_commands for form in (each, f"{each} *"))
-        return part.plain is not None and any(command_match(pattern, part.plain) for pattern in patterns)
-
-    return bool(analysis.doubt or analysis.writes or not analysis.parts or not all(map(is_excluded, analysis.parts)))
+    patterns = [form for each in permissions.excluded_commands for form in (each, f"{each} *")]
+    commands = outline(access.command)
+    return not (commands and all(any(command_match(pattern, each) for pattern in patterns) for each in commands))
 
 
 def judge_command(permissions: Permissions, access: RunsCommand) -> Decision:

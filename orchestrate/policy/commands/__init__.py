@@ -7,5 +7,6 @@ Every step works from a list of what it understands. Anything else is a doubt, o
 
 from orchestrate.policy.commands.findings import Analysis, Part
 from orchestrate.policy.commands.flow import analyse
+from orchestrate.policy.commands.outline import outline
 
-__all__ = ["Analysis", "Part", "analyse"]
+__all__ = ["Analysis", "Part", "analyse", "outline"]

@@ -94,7 +94,7 @@ class Expander:
     def arguments(self, word: Word) -> list[Argument]:
         if len(word.pieces) == 1 and isinstance(pipe := word.pieces[0], Computed) and pipe.is_pipe:
             return [Argument(word.written, ("/dev/stdin",))]  # Like it, a pipe that another part fills.
-        is_single = all(_stays_single(piece) for piece in word.pieces)
+        is_single = all(stays_single(piece) for piece in word.pieces)
         unknown = [Argument(word.written, None, is_single=is_single)]
         try:
             if (marked := self._mark(word, splits=True)) is None:
@@ -178,7 +178,7 @@ def _joined(pieces: list[_Marked]) -> _Marked:
     return _Marked("".join(piece.text for piece in pieces), "".join(piece.mask for piece in pieces))
 
 
-def _stays_single(piece: Piece) -> bool:
+def stays_single(piece: Piece) -> bool:
     if isinstance(piece, Text):
         return piece.is_quoted or not re.search(r"[*?[{]", piece.text)
     return piece.is_quoted and not (isinstance(piece, Variable) and "@" in piece.name)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrate.policy.access import Attempt, RunsCommand
+from orchestrate.policy.command_judgement import runs_in_sandbox
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.permissions import Permissions
@@ -61,3 +62,25 @@ def test_git_is_not_read_only_where_an_earlier_call_left_the_shell(territory):
     attempt = Attempt("Bash", [RunsCommand("git status", territory.root / "planted")])
 
     assert decide(Permissions("default", [], territory), attempt).behaviour == "ask"
+
+
+@pytest.mark.parametrize(
+    ("command", "leaves"),
+    [
+        ("docker ps", True),
+        ('CI=1 timeout 5 docker run -v "$PWD":/src image 2>&1 && docker rm *', True),
+        ("docker ps | sh", False),
+        ("docker ps $(touch x)", False),
+        ("docker ps > out.txt", False),
+        ("docker load < image.tar", False),
+        ("PATH=. docker ps", False),
+        ("./docker ps", False),
+        ("timeout {5,touch} docker", False),
+        ("for f in *; do docker ps; done", False),
+        ("", False),
+    ],
+)
+def test_only_a_plain_list_of_excluded_commands_leaves_the_sandbox(territory, command, leaves):
+    permissions = Permissions("default", [], territory, is_sandboxed=True, excluded_commands=["docker"])
+
+    assert runs_in_sandbox(permissions, RunsCommand(command, territory.root)) is not leaves
