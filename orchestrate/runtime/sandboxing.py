@@ -93,6 +93,8 @@ class _Surveyor:
             protected += filter(Path.exists, (Path(folder, name) for name in _PROTECTED_NAMES))
         if root == store.worktrees / LEAD:
             protected.append(root)
+        # Even for `git status`, Git LFS stores a copy of each file that it reads.
+        uses_lfs = any((folder / "lfs").is_dir() for folder in for_git)
         return Layout(
             root=root,
             scratch=territory.scratch,
@@ -102,4 +104,6 @@ class _Surveyor:
             needed=(territory.project, territory.outputs, *for_git),
             hidden=(territory.state, *permissions.denied_paths(READERS)),
             read_only=(*protected, *controlling, *territory.hook_scripts, *permissions.denied_paths(EDITORS)),
+            has_rules=any(rule.behaviour == "deny" and rule.globs for rule in permissions.rules),
+            git_settings=(("lfs.storage", str(territory.scratch / ".lfs")),) if uses_lfs else (),
         )

@@ -62,6 +62,16 @@ def test_a_swarm_builds_and_tests_with_no_prompt(user):
     assert user.show(ran.json["branch"], "test_a.py").endswith("# more")
 
 
+@needs("git-lfs")
+def test_git_can_compare_files_that_are_kept_in_lfs(user):
+    git(user.repo, "lfs", "install", "--local")
+    commit(user.repo, {".gitattributes": "*.bin filter=lfs -text\n", "a.bin": "one\n"})
+
+    user.execute(steps(bash("echo two > a.bin; git diff")), mode="default")
+
+    assert "+oid sha256:" in results(user)[0]
+
+
 @needs("curl")
 def test_a_teammate_its_child_and_its_check_all_stay_inside(user):
     home, key = Path.home(), os.environ["ANTHROPIC_API_KEY"]

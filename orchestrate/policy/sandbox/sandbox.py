@@ -136,6 +136,7 @@ class Sandbox:
         view = plan_view(layout, self._settings, self._environment, mounts=self._bubblewrap is not None)
         for path in view.reserved:
             cleanup.enter_context(reserve(path))
+        _add_git_settings(variables, layout.git_settings)
         explainer = Explainer(view, layout, cwd, places.home_of(self._environment), refusals)
         if not self._bubblewrap:
             variables["XDG_CACHE_HOME"] = str(layout.cache)
@@ -151,3 +152,10 @@ class Sandbox:
             ports=[self._network.port, *self._host_ports()] if self._network else None,
             any_local_port=bool(self._settings.allow_local_binding),
         )
+
+
+def _add_git_settings(variables: dict[str, str], settings: Sequence[tuple[str, str]]) -> None:
+    count = variables.get("GIT_CONFIG_COUNT", "")
+    for number, (key, value) in enumerate(settings, int(count) if count.isdecimal() else 0):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        variables["GIT_CONFIG_COUNT"] = str(number + 1)

@@ -1,6 +1,8 @@
 """What a sandboxed command sees of the file system. All is read-only, except where a grant says otherwise."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from glob import escape
@@ -14,6 +16,7 @@ from orchestrate.policy.sandbox.places import real
 from orchestrate.policy.sandbox.settings import SandboxSettings
 
 _MIN_SECRET_LENGTH = 8
+_TOO_BIG_TO_SEARCH = (".git", "node_modules", ".venv")
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,9 @@ class Layout:
     hidden: tuple[Path, ...] = ()
     read_only: tuple[Path, ...] = ()
     """One that does not exist cannot be made, if its folder does exist."""
+    has_rules: bool = False
+    """Whether `hidden` and `read_only` hold the results of a search, which cannot look into a closed folder."""
+    git_settings: tuple[tuple[str, str], ...] = ()
 
 
 class Sight(Enum):
@@ -121,6 +127,9 @@ def plan_view(layout: Layout, settings: SandboxSettings, environment: Mapping[st
         view.set(path, Sight.WRITABLE if _is_within(path, writable) else Sight.READ_ONLY)
     for path in (*hidden, *map(real, _matches(settings.deny_read, layout))):
         view.hide(path)
+    if layout.has_rules or settings.deny_read or settings.deny_write:
+        for path in _closed_folders(layout.root):
+            view.hide(path)
     _protect(view, layout, settings, environment)
     _drop_what_changes_nothing(view)
     return view
@@ -167,8 +176,23 @@ def _protect(view: View, layout: Layout, settings: SandboxSettings, environment:
         if view.is_exposed(name) and name.is_symlink():
             view.reserved.append(name)
         if view.sight(target) is Sight.WRITABLE and target not in (layout.root, *kept) and target.parent.is_dir():
-            view.set(target, Sight.READ_ONLY)
-            view.reserved.append(target)
+            if places.exists(target) or os.access(target.parent, os.W_OK | os.X_OK):
+                view.set(target, Sight.READ_ONLY)
+                view.reserved.append(target)
+            else:  # We cannot reserve the name, and a command could `chmod` its way to it.
+                view.set(target.parent, Sight.READ_ONLY)
+
+
+def _closed_folders(root: Path) -> Iterator[Path]:
+    """One command could close a folder to keep a denied file from being found, and the next could open it again."""
+    pending = [root]
+    while pending:
+        folder = pending.pop()
+        if not os.access(folder, os.R_OK | os.X_OK):
+            yield folder
+        elif folder.name not in _TOO_BIG_TO_SEARCH:
+            with suppress(OSError), os.scandir(folder) as entries:
+                pending += [Path(entry.path) for entry in entries if entry.is_dir(follow_symlinks=False)]
 
 
 def _drop_what_changes_nothing(view: View) -> None:

@@ -136,6 +136,18 @@ async def test_a_protected_name_cannot_be_changed_made_or_moved(place):
     assert (root / "a/b/free").exists()
 
 
+@pytest.mark.parametrize("closed", ["a", "."])
+async def test_closing_a_folder_frees_nothing_from_its_rule(place, closed):
+    """This can fail only for a user who is not root, since root's search passes any mode."""
+    put(place.root / "a/b/key.pem")
+    async with place.sandbox({"filesystem": {"denyRead": ["**/*.pem"]}}, read_only=(place.root / ".claude",)) as run:
+        await run(f"chmod 100 {closed}")
+        said = await run(f"chmod 700 {closed}; cat a/b/key.pem; mkdir -p .claude/made")
+    (place.root / closed).chmod(0o700)
+    assert "secret" not in said
+    assert not (place.root / ".claude/made").exists()
+
+
 async def test_a_missing_name_stays_protected_while_any_command_runs(place):
     async with place.sandbox(read_only=(place.root / ".claude",)) as run, trio.open_nursery() as nursery:
         nursery.start_soon(run, "touch ready; until [ -e go ]; do sleep 0.01; done; mkdir -p .claude/made")
