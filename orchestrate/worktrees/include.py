@@ -29,7 +29,9 @@ async def included_files(checkout: Checkout) -> list[str]:
     return [path for path in ignored.fields if not _is_in_virtual_environment(checkout.root, path)]
 
 
-async def copy_files(paths: Iterable[str], source: Path, target: Path) -> None:
+async def copy_files(paths: Iterable[str], source: Path, target: Path, *, follow_links: bool = True) -> None:
+    """Without `follow_links`, a link that leads elsewhere stays a link, so what a sandbox hides there stays hidden."""
+
     def copy() -> None:
         for path in paths:
             original, duplicate = source / path, target / path
@@ -38,8 +40,10 @@ async def copy_files(paths: Iterable[str], source: Path, target: Path) -> None:
             duplicate.parent.mkdir(parents=True, exist_ok=True)
             if _is_internal_link(original, source):
                 duplicate.symlink_to(original.readlink())
+            elif original.is_symlink() and not follow_links:
+                duplicate.symlink_to(os.path.realpath(original))
             elif original.is_file():  # Any other link becomes a copy, so that no write goes through it.
-                shutil.copy2(original, duplicate)
+                shutil.copy2(original, duplicate, follow_symlinks=follow_links)
 
     await trio.to_thread.run_sync(copy)
 

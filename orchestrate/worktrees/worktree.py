@@ -71,8 +71,9 @@ class _Memory(msgspec.Struct, frozen=True):
 
 
 class Worktree:
-    def __init__(self, repository: Repository, path: Path) -> None:
+    def __init__(self, repository: Repository, path: Path, *, is_sandboxed: bool = False) -> None:
         self.path = path
+        self._is_sandboxed = is_sandboxed
         self._repository = repository
         self._git_dir = repository.path / "worktrees" / safe_name(path.name)
         self._index = self._git_dir / "orchestrate.index"
@@ -304,7 +305,7 @@ class Worktree:
         checkout, known = self._repository.checkout, self._memory.leftovers
         paths = await included_files(checkout)
         if paths or known.paths:
-            await copy_files(paths, checkout.root, self.path)
+            await copy_files(paths, checkout.root, self.path, follow_links=not self._is_sandboxed)
             found = msgspec.structs.replace(await Leftovers.scan(self.git), contents=known.contents)
             await self._remember(leftovers=found.after_checkout(), installed_for=None)
 
