@@ -12,6 +12,7 @@ __all__ = [
     "ExecResult",
     "FunctionTool",
     "Handle",
+    "Hook",
     "OrchestrateError",
     "Question",
     "RunResult",
@@ -25,13 +26,13 @@ __all__ = [
 
 if TYPE_CHECKING:
     from orchestrate import events
-    from orchestrate.api import Handle, Question, open_agent, open_run, tool
+    from orchestrate.api import Handle, Hook, Question, open_agent, open_run, tool
     from orchestrate.errors import OrchestrateError, UsageError
     from orchestrate.runtime.results import ExecResult, RunResult
     from orchestrate.tools.function import FunctionTool
 else:
     _HOMES = {
-        **dict.fromkeys(("Handle", "Question", "open_agent", "open_run", "tool"), "api"),
+        **dict.fromkeys(("Handle", "Hook", "Question", "open_agent", "open_run", "tool"), "api"),
         **dict.fromkeys(("OrchestrateError", "UsageError"), "errors"),
         **dict.fromkeys(("ExecResult", "RunResult"), "runtime.results"),
         "FunctionTool": "tools.function",

@@ -3,10 +3,10 @@
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Generic, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Generic, Literal, ParamSpec, Self, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
 import trio
@@ -16,6 +16,10 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import Event
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.models.catalogue import Effort
+from orchestrate.policy.hooks import Hook as StoredHook
+from orchestrate.policy.hooks.events import HookEvent
+from orchestrate.policy.hooks.hook import Function
+from orchestrate.policy.hooks.reading import function_hook
 from orchestrate.policy.modes import Mode
 from orchestrate.runtime import steering
 from orchestrate.runtime.approvals import Answer
@@ -91,6 +95,18 @@ class Question:
     """The command, the path or the plan."""
     reason: str
     """Why it needs asking."""
+
+
+@dataclass(frozen=True)
+class Hook:
+    """A function to call at an event. It gets what a hook command reads, and may return what one prints."""
+
+    event: HookEvent
+    function: Callable[[dict[str, Any]], dict[str, Any] | Awaitable[dict[str, Any] | None] | None]
+    _: KW_ONLY
+    matcher: str | None = None
+    timeout: float | None = None
+    on_failure: Literal["block", "continue"] = "continue"
 
 
 _Ask = Callable[[Question], Awaitable[bool]]
@@ -187,6 +203,7 @@ def open_agent(
     cwd: str | os.PathLike[str] = ".",
     env: Mapping[str, str] | None = None,
     tools: Iterable[FunctionTool[..., Any]] = (),
+    hooks: Iterable[Hook] = (),
     ask: _Ask | None = None,
     **options: Unpack[_AgentOptions],
 ) -> AbstractAsyncContextManager[Handle[ExecResult]]:
@@ -197,7 +214,7 @@ def open_agent(
     Leaving the block waits for the run. An exception or a cancellation stops it in good order first.
     """
     chosen = _chosen("open_agent", options, _AgentOptions.__optional_keys__)
-    launcher, prompt = _launcher(cwd, env, tools, ask), prompt and well_formed(prompt)
+    launcher, prompt = _launcher(cwd, env, tools, list(hooks), ask), prompt and well_formed(prompt)
     if fork and resume is None:
         raise UsageError("fork=True needs a job to fork. Give its id as resume=.")
     start = launcher.job if resume is None else partial(launcher.forked_job if fork else launcher.resumed_job, resume)
@@ -212,6 +229,7 @@ def open_run(
     cwd: str | os.PathLike[str] = ".",
     env: Mapping[str, str] | None = None,
     tools: Iterable[FunctionTool[..., Any]] = (),
+    hooks: Iterable[Hook] = (),
     ask: _Ask | None = None,
     **options: Unpack[_RunOptions],
 ) -> AbstractAsyncContextManager[Handle[RunResult]]:
@@ -222,7 +240,7 @@ def open_run(
     Leaving the block waits for the run. An exception or a cancellation stops it in good order first.
     """
     chosen = _chosen("open_run", options, _RunOptions.__optional_keys__)
-    launcher, goal = _launcher(cwd, env, tools, ask), goal and well_formed(goal)
+    launcher, goal = _launcher(cwd, env, tools, list(hooks), ask), goal and well_formed(goal)
     if resume is None:
         return _opened(partial(launcher.swarm, goal, _plan(plan), chosen), Observer.run_result)
     if goal or plan is not None:
@@ -262,12 +280,32 @@ def _launcher(
     cwd: str | os.PathLike[str],
     env: Mapping[str, str] | None,
     tools: Iterable[FunctionTool[..., Any]],
+    hooks: Sequence[Hook],
     ask: _Ask | None,
 ) -> Launcher:
     if not (directory := Path(cwd).resolve()).is_dir():
         raise UsageError(f"cwd: {directory} is not a directory.")
     environment = dict(os.environ if env is None else env)
-    return Launcher(directory, environment, partial(_put_to_caller, ask) if ask else None, _own_tools(tools))
+    return Launcher(
+        directory,
+        environment,
+        partial(_put_to_caller, ask) if ask else None,
+        _own_tools(tools),
+        own_hooks=[_own_hook(hook, hooks) for hook in hooks],
+        hook_functions=[hook.function for hook in hooks],
+    )
+
+
+def _own_hook(hook: Hook, among: Sequence[Hook]) -> StoredHook:
+    if not (isinstance(hook, Hook) and callable(hook.function)):
+        raise UsageError(f"hooks: {hook!r} is not like orchestrate.Hook('PreToolUse', function).")
+    position = next(index for index, each in enumerate(among) if each.function == hook.function)  # So it runs once.
+    handler = Function(getattr(hook.function, "__name__", type(hook.function).__name__), position)
+    terms = {"matcher": hook.matcher, "timeout": hook.timeout, "on_failure": hook.on_failure}
+    try:
+        return function_hook(hook.event, handler, terms)
+    except UsageError as error:
+        raise UsageError(f"hooks: {handler.name}: {error}") from error
 
 
 def _own_tools(tools: Iterable[FunctionTool[..., Any]]) -> list[AnyTool]:

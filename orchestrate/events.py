@@ -82,6 +82,14 @@ class PermissionAsked(_Event, frozen=True, tag="permission_asked"):
     """Whether the run puts it to someone itself. If not, it waits for `approve` or `deny`."""
 
 
+class HookStarted(_Event, frozen=True, tag="hook_started"):
+    """Only for a hook that has a `statusMessage`."""
+
+    agent: str
+    event: str
+    message: str
+
+
 class CommandStarted(_Event, frozen=True, tag="command_started"):
     """A `setup` or `verify` command, in the worktree of an agent or of the merge queue."""
 
@@ -144,6 +152,7 @@ Event = (
     | ToolStarted
     | ToolDenied
     | PermissionAsked
+    | HookStarted
     | CommandStarted
     | CommandFinished
     | TaskAdded

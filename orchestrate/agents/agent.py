@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby, takewhile
+from typing import Protocol
 
-from orchestrate.agents.compaction import Compactor, Recollect
+from orchestrate.agents.compaction import Compactor, Recollect, SummaryHooks
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import GO_ON, frame, is_from_runtime, notice, one_helping, source_of
 from orchestrate.agents.transcript import (
@@ -16,12 +17,13 @@ from orchestrate.agents.transcript import (
     Record,
     Replied,
     Resulted,
+    Stopped,
     ThinkingDropped,
     Told,
 )
 from orchestrate.agents.turn import Ending, Repeats, TurnEnd, end_after
 from orchestrate.events import AgentSaid, Emit, ModelCalled, ModelRetried
-from orchestrate.mailbox.mail import Mail
+from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import Mailbox
 from orchestrate.models.catalogue import Catalogue, Effort
 from orchestrate.models.messages import CUT_SHORT, Reply, Request, ToolResult, ToolUse
@@ -38,7 +40,16 @@ _EXCERPT_CHARACTERS = 12_500
 _CONTINUE = "Your reply ran into the output limit. Go on from where it stopped, in smaller pieces."
 _INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check its effects before you repeat it."
 _STOPPED = "Not run, because the reply was stopped."
+_STOPPED_BY_HOOK = "Not run, because a hook ended the turn."
 _NEVER_BEGUN = "Not run, because a call before it was interrupted."
+
+
+class LoopHooks(SummaryHooks, Protocol):
+    async def screen(self, prompt: str) -> str | None:
+        """For the user's mail: what to put after it, or None if the model may not see it."""
+
+    def asides(self) -> Sequence[Told]:
+        """What the model should see if it is asked anyway."""
 
 
 @dataclass
@@ -60,6 +71,7 @@ class Agent:
     has_replied: bool = False
     """Since it was loaded."""
     _last_reply: float = math.inf
+    _hooks: LoopHooks | None = None
 
     def __post_init__(self) -> None:
         self._compactor = Compactor(
@@ -73,6 +85,9 @@ class Agent:
             self._record,
             self.emit,
         )
+
+    def attach(self, hooks: LoopHooks) -> None:
+        self._hooks = self._compactor.hooks = hooks
 
     async def load(self) -> None:
         """Take up the stored conversation, if there is one."""
@@ -113,6 +128,15 @@ class Agent:
         """End the present turn, as a success, after at most this many more replies."""
         self._last_reply = min(self._last_reply, self.conversation.replies + replies)
 
+    async def stop_for_hook(self, reason: str) -> None:
+        """End the present turn, as a failure, once the calls of its last reply have their results."""
+        await self._record(Stopped(reason))
+
+    @property
+    def hook_stop(self) -> TurnEnd | None:
+        reason = self.conversation.stopped_by_hook
+        return TurnEnd(Ending.HOOK_STOPPED, detail=reason) if reason else None
+
     async def has_mail(self) -> bool:
         return any(mail.wakes_model for mail in await self._unread())
 
@@ -128,6 +152,8 @@ class Agent:
         self._last_reply = math.inf
         try:
             await self._settle_open_calls()
+            if self.conversation.stopped_by_hook:
+                await self._read_mail()  # Which lifts the stop, if there is any.
             return await self._loop()
         except ModelError as error:
             too_long = error.fault is Fault.PROMPT_TOO_LONG
@@ -151,13 +177,17 @@ class Agent:
     async def _loop(self) -> TurnEnd:
         """What a reply's stop reason calls for is read from the conversation, so a crash cannot make it a success."""
         conversation, repeats, continuations = self.conversation, Repeats(), 0
-        while conversation.replies < self._last_reply and (conversation.awaits_reply or await self.has_mail()):
+        while await self._has_more_to_do():
             if not self.calls_left:
                 return TurnEnd(Ending.MAX_TURNS)
-            self.calls_left -= 1
             if advice := _CONTINUE if conversation.is_cut_short else repeats.warning:
                 await self.tell(notice(advice))
             await self._read_mail()
+            if not conversation.awaits_reply:  # A hook turned the mail away.
+                continue
+            for aside in self._hooks.asides() if self._hooks else ():
+                await self._record(aside)
+            self.calls_left -= 1
             reply = await self._step(repeats)
             continuations = continuations + 1 if reply.stop_reason in CUT_SHORT else 0
             if end := end_after(reply.stop_reason, reply.stop_detail):
@@ -166,7 +196,14 @@ class Agent:
                 return TurnEnd(Ending.STUCK)
             if continuations > _MAX_CONTINUATIONS:
                 return TurnEnd(Ending.CONTEXT_EXHAUSTED if conversation.has_overflowed else Ending.OUTPUT_LIMIT)
-        return end_after(conversation.stop_reason, conversation.stop_detail) or TurnEnd(Ending.COMPLETED)
+        end = self.hook_stop or end_after(conversation.stop_reason, conversation.stop_detail)
+        return end or TurnEnd(Ending.COMPLETED)
+
+    async def _has_more_to_do(self) -> bool:
+        conversation = self.conversation
+        if conversation.stopped_by_hook or conversation.replies >= self._last_reply:
+            return False
+        return conversation.awaits_reply or await self.has_mail()
 
     async def _read_mail(self) -> None:
         """Mail is acknowledged only once the transcript holds it. A crash in between shows it once, not twice."""
@@ -174,9 +211,15 @@ class Agent:
         for source, group in groupby(one_helping(await self._unread(), most), source_of):
             mail = list(group)
             ids = tuple(each.id for each in mail)
-            texts = [await self.toolbox.workspace.shorten(frame(each), most) for each in mail]
-            await self._record(Told("\n".join(texts), ids, source=source))
+            texts = [await self._as_shown(each, most) for each in mail]
+            await self._record(Told("\n".join(filter(None, texts)), ids, source=source))
             await self.mailbox.acknowledge(self.name, ids)
+
+    async def _as_shown(self, mail: Mail, most: int) -> str | None:
+        addition: str | None = ""
+        if self._hooks and isinstance(mail.body, Message) and source_of(mail) == "user":
+            addition = await self._hooks.screen(mail.body.text)
+        return None if addition is None else await self.toolbox.workspace.shorten(frame(mail), most) + addition
 
     async def _unread(self) -> list[Mail]:
         mail = [each for each in await self.mailbox.unread(self.name) if not each.is_control]
@@ -207,6 +250,8 @@ class Agent:
         return reply
 
     async def _run_call(self, reply_number: int, call: ToolUse) -> Outcome:
+        if self.conversation.stopped_by_hook:
+            return Outcome(ToolResult(call.id, _STOPPED_BY_HOOK, is_error=True))
         return await self.toolbox.run(call, f"{self.name}/{reply_number}/{call.id}", self._in_context)
 
     async def _record_outcome(self, _call: ToolUse, outcome: Outcome) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 
 from orchestrate.agents.framing import reminder
-from orchestrate.agents.instructions import find_instructions
+from orchestrate.agents.instructions import Instructions, find_instructions
 from orchestrate.text import packaged_text, well_formed
 from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git
 
@@ -18,8 +18,10 @@ ENGINEER_PROMPT = packaged_text(__package__, "prompt.md")
 MAX_GIT_SUMMARY_CHARACTERS = 2000
 
 
-async def surroundings(name: str, directory: Path, project: Path, user_home: Path, git: Git | None) -> str:
-    """`directory` is where the agent works: `project` itself, or a worktree that stands in for it."""
+async def surroundings(
+    name: str, directory: Path, project: Path, user_home: Path, git: Git | None
+) -> tuple[str, list[Instructions]]:
+    """The text, and the files in it. `directory` is where the agent works: `project`, or a worktree in its place."""
     copy = None if directory == project else directory
     files = await trio.to_thread.run_sync(lambda: find_instructions(project, user_home=user_home, copy=copy))
     # A path in the user's checkout would lead the model out of its worktree.
@@ -29,7 +31,7 @@ async def surroundings(name: str, directory: Path, project: Path, user_home: Pat
     facts = f"You are {name}. Your working directory is {directory}; give paths relative to it."
     facts += f" The system is {platform.system()}, and today is {date.today()}."
     parts.append(f"{facts}\n{await _git_summary(git)}" if git else facts)
-    return well_formed("\n".join(map(reminder, parts)))
+    return well_formed("\n".join(map(reminder, parts))), files
 
 
 async def _git_summary(git: Git) -> str:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Protocol
 
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import GO_ON
@@ -44,6 +45,12 @@ class _NoSummaryError(Exception):
     pass
 
 
+class SummaryHooks(Protocol):
+    async def objection_to_summary(self) -> str | None: ...
+
+    async def summarised(self, summary: str) -> None: ...
+
+
 @dataclass
 class Compactor:
     agent: str
@@ -56,6 +63,7 @@ class Compactor:
     """Asks the model, and runs no tools."""
     record: Callable[[Record], Awaitable[None]]
     emit: Emit
+    hooks: SummaryHooks | None = None
     _real_windows: dict[str, int] = field(default_factory=dict)
     """By model, as the service's errors have named them."""
 
@@ -84,9 +92,16 @@ class Compactor:
             used = conversation.size - conversation.overhead
             if await self._clear_results(used - int(_FULL_AFTER_CLEARING * min(used, self._room()))):
                 problem = None
+            elif not attempts and (objection := await self._objection()):
+                if problem:
+                    raise _exhausted(f"A PreCompact hook refused a summary. {objection}")
+                return await ask()  # There is some room above the threshold.
             else:
                 problem = await self._condense(attempts)
                 attempts += 1
+
+    async def _objection(self) -> str | None:
+        return await self.hooks.objection_to_summary() if self.hooks and self.conversation.sealed_count else None
 
     async def _clear_results(self, least_gain: int) -> bool:
         """Only if that frees enough: it voids the cache, which a summary could have read from."""
@@ -119,6 +134,8 @@ class Compactor:
         restoration = Restoration(conversation, workspace, self.window, room)
         texts, kept = await restoration.compose(summary.text, await self.recollect(room // 5), bare=attempt > 0)
         await self._rewrite(Condensed(tuple(texts), kept, summary.text, summary.model, summary.usage), "summarised")
+        if self.hooks:
+            await self.hooks.summarised(summary.text)
         return None
 
     async def _summary(self) -> Reply:

@@ -19,6 +19,7 @@ from orchestrate.agents.transcript import (
     Record,
     Replied,
     Resulted,
+    Stopped,
     ThinkingDropped,
     Told,
 )
@@ -93,7 +94,7 @@ class Conversation:
         """Whether the model can still see all that the call gave."""
         return tool_use_id in self._in_view
 
-    def apply(self, record: Record) -> None:
+    def apply(self, record: Record) -> None:  # noqa: C901 (one flat case per record)
         match record:
             case Began():
                 self._begin(record)
@@ -116,6 +117,8 @@ class Conversation:
                 self.has_overflowed = False
             case Condensed():
                 self._condense(record)
+            case Stopped():
+                self.stopped_by_hook = record.reason
 
     def bequest(self, placeholder: str, directive: str) -> Inherited:
         """For a fork that is spawned by a call of the last reply."""
@@ -141,6 +144,7 @@ class Conversation:
         self.stop_reason: str | None = None
         """Of the last reply, until the model is told something."""
         self.stop_detail = ""
+        self.stopped_by_hook: str | None = None
         self.replied_at = math.inf
         self.has_overflowed = False
         """The last reply ran into the end of the window, and no room has been made since."""
@@ -175,7 +179,7 @@ class Conversation:
             if len(alike) > _QUOTES_KEPT.get(source, math.inf):
                 self.quotes.remove(alike[0])
         self._texts.append(Text(told.text))
-        self.stop_reason = None
+        self.stop_reason = self.stopped_by_hook = None
 
     def _add_reply(self, reply: Replied) -> None:
         self._sealed += [*self._open_message(), encode(Message("assistant", reply.content))]

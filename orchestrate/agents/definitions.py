@@ -13,9 +13,12 @@ import msgspec
 
 from orchestrate.agents.front_matter import Page, folded, parse_page, resembles
 from orchestrate.errors import UsageError
-from orchestrate.formats import as_written
+from orchestrate.formats import as_written, plain
 from orchestrate.models.catalogue import Effort
+from orchestrate.policy.hooks import Hook, read_hooks
+from orchestrate.policy.hooks.events import EVENTS
 from orchestrate.policy.modes import MODES, Mode, read_mode
+from orchestrate.policy.setting import BadSettingError
 from orchestrate.text import (
     MB,
     check_agent_name,
@@ -33,7 +36,10 @@ _BUILT_INS = ("general-purpose", "worker", "Explore", "Plan", "verification")
 _PROSE = ("description", "initialPrompt")
 _LIMITS = ("tools", "disallowedTools", "permissionMode")
 _KEYS = {
-    **{key: key for key in ("name", "model", "maxTurns", "background", "effort", "isolation", *_PROSE, *_LIMITS)},
+    **{
+        key: key
+        for key in ("name", "model", "maxTurns", "background", "effort", "isolation", "hooks", *_PROSE, *_LIMITS)
+    },
     "allowedTools": "tools",
 }
 _EFFORTS: dict[str, Effort | None] = {"inherit": None, "": None} | {effort: effort for effort in get_args(Effort)}
@@ -80,6 +86,8 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
 class Library:
     definitions: dict[str, Definition]
     warnings: list[str]
+    hooks: dict[Path, tuple[Hook, ...]] = field(default_factory=dict)
+    """By file. They are settings, which count only as far as their file is trusted, so no definition holds them."""
 
 
 def load_definitions(*, project: Path, orchestrate_home: Path, user_home: Path, tool_names: Collection[str]) -> Library:
@@ -88,13 +96,14 @@ def load_definitions(*, project: Path, orchestrate_home: Path, user_home: Path, 
     found = {name.lower(): _built_in(name) for name in _BUILT_INS}
     homes = (project / ".orchestrate", project / ".claude", orchestrate_home, user_home / ".claude")
     visited: set[str] = set()
+    hooked: dict[str, tuple[Path, tuple[Hook, ...]]] = {}
     levels = [list(_markdown_files(home / "agents", visited, warnings)) for home in homes]
     for paths in reversed(levels):
         level: dict[str, Definition] = {}
         for path in paths:
             try:
                 text = read_user_file(_regular(path), max_bytes=MB)
-                definition, doubts = _read(text, printable(str(path)), tool_names)
+                definition, hooks, doubts = _read(text, printable(str(path)), tool_names)
             except UsageError as error:
                 # The file may have been there to narrow the definition beneath it.
                 hidden = [found.pop(name).name for name in _claimed_names(path) if name in found]
@@ -102,10 +111,13 @@ def load_definitions(*, project: Path, orchestrate_home: Path, user_home: Path, 
                 warnings.append(f"{error}{until}")
                 continue
             first = level.setdefault(definition.name.lower(), definition)
+            if first is definition:
+                hooked[definition.name.lower()] = (path, hooks)
             clash = f"it is skipped, since {first.source} also defines {first.name}. Rename one."
             warnings += [f"{path}: {doubt}" for doubt in (doubts if first is definition else [clash])]
         found |= level
-    return Library({each.name: each for each in found.values()}, [printable(each) for each in warnings])
+    by_file = {path: hooks for name, (path, hooks) in hooked.items() if hooks and name in found}
+    return Library({each.name: each for each in found.values()}, [printable(each) for each in warnings], by_file)
 
 
 @cache
@@ -152,12 +164,13 @@ def _tool_of(rule: str) -> str:
     return "agent" if name == "task" else name
 
 
-def _read(text: str, source: str, tool_names: Collection[str]) -> tuple[Definition, list[str]]:
+def _read(text: str, source: str, tool_names: Collection[str]) -> tuple[Definition, tuple[Hook, ...], list[str]]:
     page = parse_page(text, source, keys=_KEYS, prose=_PROSE)
     fields = _Fields(page.fields, tool_names)
     try:
         _refuse_missed_limits(page, tool_names)
-        return fields.definition(page.body, source), fields.doubts
+        definition = fields.definition(page.body, source)
+        return definition, fields.hooks(definition), fields.doubts
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from error
 
@@ -165,6 +178,8 @@ def _read(text: str, source: str, tool_names: Collection[str]) -> tuple[Definiti
 def _refuse_missed_limits(page: Page, tool_names: Collection[str]) -> None:
     """Text that looks like a limit but was not read as one would leave the agent wider than its author meant."""
     for key in page.fields:
+        if key not in _KEYS and resembles(key, ["hooks"]):
+            raise UsageError(f"{one_line(key)!r} looks like hooks but is none. Use 'hooks:', or remove it.")
         is_lookalike = key not in _KEYS and (_LIKE_A_LIMIT.search(folded(key)) or resembles(key, _LIMITS))
         if is_lookalike and ((meant := _limit_meant(key)) != "tools" or meant not in page.fields):
             raise UsageError(f"{one_line(key)!r} looks like a limit but is none. Use '{meant}:', or remove it.")
@@ -222,6 +237,16 @@ class _Fields:
             initial_prompt=self._text("initialPrompt") or None,
             source=source,
         )
+
+    def hooks(self, definition: Definition) -> tuple[Hook, ...]:
+        try:
+            hooks, warnings = read_hooks(plain(self.values.get("hooks")), definition.source)
+        except BadSettingError as error:
+            raise UsageError(f"{'.'.join(map(str, ('hooks', *error.where)))}: {error}") from error
+        self.doubts += [warning.removeprefix(f"{definition.source}: ") for warning in warnings]
+        if of_run := {hook.event for hook in hooks if EVENTS[hook.event].is_about_the_run}:
+            self.doubts.append(f"hooks for {listing(sorted(of_run))} run only from settings files.")
+        return tuple(msgspec.structs.replace(hook, agent=definition.name) for hook in hooks if hook.event not in of_run)
 
     def _text(self, key: str) -> str:
         value = self.values.get(key)

@@ -102,8 +102,26 @@ class Condensed(_Record, frozen=True, tag="condensed"):
     usage: Usage = Usage()
 
 
+class Stopped(_Record, frozen=True, tag="stopped"):
+    """A hook has ended the turn. That holds until the model is told something."""
+
+    reason: str
+
+
 class Settled(_Record, frozen=True, tag="settled"):
     """The agent has answered, and waits for the user's next message."""
 
 
-Record = Began | Told | Inherited | Reconfigured | Replied | Resulted | ThinkingDropped | Cleared | Condensed | Settled
+Record = (
+    Began
+    | Told
+    | Inherited
+    | Reconfigured
+    | Replied
+    | Resulted
+    | ThinkingDropped
+    | Cleared
+    | Condensed
+    | Stopped
+    | Settled
+)

@@ -23,6 +23,7 @@ class Ending(StrEnum):
     UNKNOWN_STOP = auto()
     ENDLESS = auto()
     STRUCTURED_OUTPUT = auto()
+    HOOK_STOPPED = auto()
 
 
 _EXPLANATIONS = {
@@ -35,6 +36,7 @@ _EXPLANATIONS = {
     Ending.UNKNOWN_STOP: "The reply stopped for a reason that is not known here, so it may be incomplete.",
     Ending.ENDLESS: "It kept adding work each time the board drained.",
     Ending.STRUCTURED_OUTPUT: "The model gave no result that fits --json-schema.",
+    Ending.HOOK_STOPPED: "The turn was stopped by a hook.",
 }
 
 

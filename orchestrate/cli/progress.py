@@ -12,7 +12,7 @@ from rich.text import Text
 from orchestrate import events
 from orchestrate.cli.terminal import STYLES, cell, console, duration, money, plain, state_label
 from orchestrate.runtime.results import AgentResult, Observer
-from orchestrate.runtime.roster import MAIN, MERGE_QUEUE
+from orchestrate.runtime.roster import MAIN, MERGE_QUEUE, RUNTIME
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task
@@ -59,6 +59,8 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
         case events.Compacted():
             sizes = f"about {event.tokens_before:,} to {event.tokens_after:,} tokens"
             return "compacted", "blue", f"{event.agent}: {_COMPACTIONS.get(event.how, event.how)}, {sizes}"
+        case events.HookStarted() if event.agent in (MAIN, RUNTIME):
+            return "hook", "dim", one_line(event.message)
         case events.ToolStarted() if event.agent == MAIN:
             return event.tool, "dim", event.summary
     return None
@@ -122,6 +124,8 @@ class Progress:
                 self._activity[event.agent] = f"thinking, after {last}" if last not in ("", "thinking") else "thinking"
             case events.ToolStarted():
                 self._activity[event.agent] = f"{event.tool} {event.summary}"
+            case events.HookStarted():
+                self._activity[event.agent] = one_line(event.message)
             case events.Summarising():
                 self._activity[event.agent] = "summarising its conversation"
             case events.TaskStarted() | events.Compacted():

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from rich.text import Text
 
-from orchestrate.agents.transcript import Began, Cleared, Condensed, Inherited, Record, Replied, Resulted, Told
+from orchestrate.agents.transcript import Began, Cleared, Condensed, Inherited, Record, Replied, Resulted, Stopped, Told
 from orchestrate.cli.terminal import plain
 from orchestrate.models import messages
 from orchestrate.runtime.run_record import RunRecord
@@ -41,6 +41,8 @@ def as_text(agent: str, record: Record, *, full: bool) -> Iterator[Text]:  # noq
                     yield entry(block.name, "cyan", msgspec.json.encode(block.input).decode())
         case Resulted(result=result):
             yield entry(*(("gets an error", "red") if result.is_error else ("gets", "dim")), result.content)
+        case Stopped():
+            yield entry("is stopped by a hook:", "red", record.reason)
         case Cleared():
             yield entry("is compacted:", "blue", f"{plural(len(record.call_ids), 'old result')} cleared")
         case Condensed():

@@ -14,8 +14,9 @@ import trio
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.briefing import surroundings
 from orchestrate.agents.definitions import Definition
+from orchestrate.agents.instructions import Instructions
 from orchestrate.agents.turn import Ending, TurnEnd
-from orchestrate.concurrency import race
+from orchestrate.concurrency import race, task_group
 from orchestrate.mailbox.mail import Notice, ShutdownRequest
 from orchestrate.policy.access import Attempt
 from orchestrate.policy.decision import Decision
@@ -28,7 +29,9 @@ from orchestrate.runtime import consent, prompts
 from orchestrate.runtime.charter import Charter, Site
 from orchestrate.runtime.commands import command_environment
 from orchestrate.runtime.home import user_home
-from orchestrate.runtime.metering import halt_for, model_for
+from orchestrate.runtime.hooks.agent import AgentHooks
+from orchestrate.runtime.hooks.calls import CallHooks
+from orchestrate.runtime.metering import halt_if_need_be, model_for
 from orchestrate.runtime.recollection import recollect
 from orchestrate.runtime.roster import RUNTIME, Member, OpenQuestion, State, amend
 from orchestrate.runtime.run import Run
@@ -81,6 +84,8 @@ class Actor(ABC):
             recollect=partial(recollect, run, self.name),
             context_window=run.options.context_window,
         )
+        self.hooks = AgentHooks(run, member, self.agent)
+        self.agent.attach(self.hooks)
 
     @abstractmethod
     async def work(self) -> None:
@@ -95,7 +100,7 @@ class Actor(ABC):
         async with self.store.presence(self.name).held():
             try:
                 await self.agent.load()
-                async with self._sandbox.running(), self.commands.running():
+                async with self.hooks.engine.running(), self._sandbox.running(), self.commands.running():
                     await race(self.work, self._wait_for_shutdown)
                 await self.update_roster(phase="pausing" if self.is_pausing else "leaving")
             finally:
@@ -105,9 +110,22 @@ class Actor(ABC):
         """Take up a role. Its tools are already chosen; its mode can narrow what was inherited, never widen it."""
         options, self.role = self.run.options, role
         self.review_permissions()
+        self.take_hooks_of(role.name if role else None)
         self.agent.toolbox.offer(tools)
         self.agent.effort = (role.effort if role else None) or self.charter.effort or options.effort
         self.max_turns = min(options.max_turns, (role.max_turns if role else None) or options.max_turns)
+
+    def take_hooks_of(self, role: str | None) -> None:
+        self.hooks.take_role(role)
+        calls = CallHooks(self.hooks)
+        self.agent.toolbox.hooks, self.gate.on_question = (
+            (calls, calls.on_question) if calls.are_needed else (None, None)
+        )
+
+    @property
+    def has_given_up(self) -> bool:
+        """Then no hook can send it back to work."""
+        return False
 
     @property
     def inherited_mode(self) -> Mode:
@@ -136,7 +154,11 @@ class Actor(ABC):
     async def begin(self, model: str, prompt: str, first_words: str, mark: str | None = None) -> None:
         """Start a fresh conversation."""
         await self.agent.begin(model, self.system_prompt(prompt), self._task_id())
-        await self.agent.tell(f"{await self._surroundings()}\n\n{self.with_mode(first_words)}", mark)
+        setting, instructions = await self._surroundings()
+        from_hooks = await self.hooks.conversation_begins(instructions)
+        setting = "\n".join([setting, *(told.text for told in from_hooks)])
+        heard = [news for told in from_hooks for news in told.mail_ids]
+        await self.agent.tell(f"{setting}\n\n{self.with_mode(first_words)}", mark, heard=heard)
 
     def with_mode(self, words: str) -> str:
         is_planning = self.gate.permissions.mode == "plan" and self.member.kind not in ("lead", "coordinator")
@@ -153,9 +175,11 @@ class Actor(ABC):
         """One turn of the model. If it meets a fault that stops the whole run, this never returns."""
         await self.resume()
         end = await self.agent.run_turn()
-        if end.error and (request := halt_for(end.error, self.run, self.member, self.agent.conversation.opening.model)):
-            await self.store.post(self.name, RUNTIME, f"halt/{self.name}", request)
-            await trio.sleep_forever()
+        while end.succeeded and not self.has_given_up and await self.hooks.object_to_stopping():
+            end = self.agent.hook_stop or await self.agent.run_turn()
+        if end.error:
+            await self.hooks.turn_failed(end.error)
+            await halt_if_need_be(end.error, self.run, self.member, self.agent.conversation.opening.model)
         if not self.is_out_of_turns(end):
             await self.close_turn(cut_short=not end.succeeded)
         return end
@@ -228,16 +252,16 @@ class Actor(ABC):
             roster = await self.store.roster.update(lambda roster: amend(roster, self.name, **facts))
             self.member = roster.members[self.name]
 
-    async def _surroundings(self) -> str:
+    async def _surroundings(self) -> tuple[str, list[Instructions]]:
         root, home = Path(self.site.directory), user_home(self.run.environment)
         if self.site.worktree:
             worktree = self.run.worktree(self.site.worktree)
             project = self.run.repository.checkout.root / root.relative_to(worktree.path)
-            text = await surroundings(self.name, root, project, home, worktree.git)
+            text, files = await surroundings(self.name, root, project, home, worktree.git)
         else:
             checkout = await Checkout.around(root)
-            text = await surroundings(self.name, root, root, home, checkout.git if checkout else None)
-        return f"{text}\n{prompts.agent_types(self.run)}" if self.agent.toolbox.offers("Agent") else text
+            text, files = await surroundings(self.name, root, root, home, checkout.git if checkout else None)
+        return f"{text}\n{prompts.agent_types(self.run)}" if self.agent.toolbox.offers("Agent") else text, files
 
     @property
     def _worktree_path(self) -> Path | None:
@@ -311,4 +335,9 @@ class Actor(ABC):
 
     async def _ask_user(self, attempt: Attempt, question: Decision) -> Decision:
         async with self.waiting():
-            return await consent.ask_user(self.run, self.name, attempt, question)
+            notify = partial(
+                self.hooks.notify, "permission_prompt", f"{self.name} needs your permission for {attempt.tool}"
+            )
+            async with task_group() as nursery:
+                nursery.start_soon(notify)
+                return await consent.ask_user(self.run, self.name, attempt, question)

@@ -39,7 +39,10 @@ class Child(Actor):
         earlier_denials = len(self.agent.conversation.denied)
         await self.resume()
         try:
+            if self.member.kind == "fork":
+                self.take_hooks_of(await self._parents_role())
             await self._settle_in()
+            await self.hooks.child_starts(self.charter.lives)
             self.agent.calls_left = self.max_turns
             end = await self.turns_until_settled()
             report = self._report(end, earlier_denials)
@@ -66,6 +69,12 @@ class Child(Actor):
             assert charter.model
             prompt = f"{(self._role and self._role.prompt) or ENGINEER_PROMPT}\n\n{prompts.CHILD_PROMPT}"
             await self.begin(charter.model, prompt, charter.prompt)
+
+    async def _parents_role(self) -> str | None:
+        """A fork has its parent's tools, so it has to have the hooks that guard them."""
+        parent = (await self.store.roster.read()).members[self.member.parent or ""]
+        task = (await self.store.board.read()).tasks.get(parent.task or "")
+        return parent.role or (task.agent if task else None)
 
     async def _isolate(self) -> None:
         if await self.run.can_have_worktrees():

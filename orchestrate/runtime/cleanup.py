@@ -1,5 +1,6 @@
 """Freeing a run's disk. Whatever might hold unlanded work stays, unless the user insists."""
 
+from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 
@@ -25,13 +26,17 @@ class Cleaned(msgspec.Struct, frozen=True):
     kept: list[Kept]
 
 
-async def remove_finished_worktrees(store: RunStore, repository: Repository) -> list[Path]:
+async def remove_finished_worktrees(
+    store: RunStore, repository: Repository, announce: Callable[[Path], Awaitable[None]] | None = None
+) -> list[Path]:
     """Returns the worktrees that were kept."""
     kept = []
     for path in sorted(store.worktrees.iterdir()) if store.worktrees.is_dir() else []:
         try:
             worktree = Worktree(repository, path)
             if path.name in (LEAD, MERGE_QUEUE) or not await worktree.holds_unlanded_work():  # Nobody writes in those.
+                if announce:
+                    await announce(path)
                 await worktree.remove()
                 continue
         except (OrchestrateError, OSError):

@@ -1,7 +1,7 @@
 """From flags and settings files to a run's options and policy."""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -9,12 +9,13 @@ from typing import Any
 import trio
 
 from orchestrate.errors import UsageError
-from orchestrate.policy.hooks import scripts_of
+from orchestrate.policy.hooks import Hook, scripts_of
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule, split_rules
 from orchestrate.policy.sandbox import SandboxSettings, why_unavailable
 from orchestrate.runtime import trust
-from orchestrate.runtime.home import Home
+from orchestrate.runtime.home import Home, user_home
+from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.settings import Settings, read_settings
@@ -43,13 +44,16 @@ class Configurator:
     environment: Mapping[str, str]
     own_tools: Sequence[str] = ()
     ask_trust: AskTrust | None = None
+    own_hooks: Sequence[Hook] = ()
 
     async def settings(self) -> tuple[Settings, trust.Offer]:
         checkout, directory = await Checkout.around(self.directory), self.directory.resolve()
         project = checkout.root if checkout else directory
 
+        of_agents = (await find_definitions(self.directory, self.environment)).hooks
+
         def read() -> tuple[Settings, trust.Offer]:
-            settings = read_settings(directory, project, self.environment, self._tools)
+            settings = self._with_hooks(read_settings(directory, project, self.environment, self._tools), of_agents)
             return settings, trust.offer_of(project, settings.repository)
 
         return await trio.to_thread.run_sync(read)
@@ -83,7 +87,7 @@ class Configurator:
             if hooks_are_off
             else files
         )
-        hooks = tuple(hook for file in hooked for hook in file.hooks)
+        hooks = (*(hook for file in hooked for hook in file.hooks), *self.own_hooks)
         sandbox = reduce(SandboxSettings.merged_with, (file.sandbox for file in files), SandboxSettings())
         policy = Policy(
             project=str(offer.project),
@@ -103,6 +107,14 @@ class Configurator:
     def _tools(self) -> list[str]:
         return [*TOOL_NAMES, "StructuredOutput", *self.own_tools]
 
+    def _with_hooks(self, settings: Settings, of_agents: Mapping[Path, tuple[Hook, ...]]) -> Settings:
+        """The hooks of an agent definition are trusted, or turned off, like those of a settings file beside it."""
+        own = (Home.locate(self.environment).path / "agents", user_home(self.environment) / ".claude" / "agents")
+        files = [SettingsFile(path, hooks=hooks) for path, hooks in of_agents.items()]
+        users = [file for file in files if any(map(file.path.is_relative_to, own))]
+        theirs = [file for file in files if file not in users]
+        return replace(settings, repository=settings.repository + theirs, user=settings.user + users)
+
     async def _is_trusted(self, offer: trust.Offer) -> bool:
         home = Home.locate(self.environment)
         if not offer.items or (known := await trust.trusted_digest(home, offer.project)) == offer.digest:
@@ -112,8 +124,8 @@ class Configurator:
         return agrees
 
     def _settle(self, options: Options) -> Options:
-        if self.own_tools and options.backend != "task":
-            raise UsageError("Python tools run in this process, so they need the backend 'task'.")
+        if (self.own_tools or self.own_hooks) and options.backend != "task":
+            raise UsageError("Python tools and hooks run in this process, so they need the backend 'task'.")
         if options.json_schema is not None:
             check_schema(options.json_schema)
         return settle_options(options, load_catalogue(Home.locate(self.environment).path), self.own_tools)

@@ -10,8 +10,11 @@ from orchestrate.models.messages import ToolResult
 from orchestrate.runtime.roster import MAIN
 from orchestrate.runtime.run_store import RunStore
 
+FORKED = "forked"
+"""The mark of a conversation whose last words, the new prompt, no hook has seen yet."""
+
 _LEFT_BEHIND = "This call stayed with the run that this one was forked from. Its outcome is unknown."
-_FORKED = notice(
+_ELSEWHERE = notice(
     "The conversation above is from another run. Its agents, tasks, worktrees and background commands are not here."
 )
 
@@ -26,7 +29,7 @@ async def inherit_conversation(old: RunStore, prompt: str, new: RunStore) -> Non
         raise UsageError(f"Run {old.id} has no conversation yet, so there is nothing to fork.")
     for call_id in conversation.unanswered:
         await transcript.append(Resulted(ToolResult(call_id, _LEFT_BEHIND, is_error=True)))
-    await transcript.append(Told(f"{_FORKED}\n\n{prompt}"))
+    await transcript.append(Told(f"{_ELSEWHERE}\n\n{prompt}", mark=FORKED))
 
 
 def _without_ties(record: Record) -> Record:

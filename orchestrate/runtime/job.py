@@ -6,6 +6,7 @@ from orchestrate.concurrency import in_background
 from orchestrate.events import RunStarted
 from orchestrate.runtime import preflight
 from orchestrate.runtime.driver import Verdict, connected
+from orchestrate.runtime.hooks.session import session
 from orchestrate.runtime.landing import land_submissions
 from orchestrate.runtime.leader import Input, lead
 from orchestrate.runtime.run import Run
@@ -21,7 +22,7 @@ async def job(run: Run, given: Input) -> Verdict:
         await preflight.open_branch(run, include_dirty=options.include_dirty)
     elif options.isolated:
         await run.open_repository()
-    async with connected(run, filter(None, (options.model, options.fallback_model))):
+    async with connected(run, filter(None, (options.model, options.fallback_model))), session(run):
         if options.coordinator:
             await preflight.check_base(run)
         await run.emit(RunStarted(run.store.id, run.record.base, run.record.branch))

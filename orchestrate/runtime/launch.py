@@ -13,6 +13,9 @@ from msgspec.structs import asdict, replace
 
 from orchestrate.agents.definitions import Definition, Library
 from orchestrate.errors import UsageError
+from orchestrate.policy.hooks import Hook
+from orchestrate.policy.hooks.handlers import HookFunction
+from orchestrate.policy.hooks.hook import Function
 from orchestrate.runtime.approvals import AskUser
 from orchestrate.runtime.configuration import AskTrust, Configuration, Configurator
 from orchestrate.runtime.driver import Verdict, drive
@@ -23,7 +26,7 @@ from orchestrate.runtime.job import job
 from orchestrate.runtime.leader import Input
 from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import JOB_DEFAULTS
-from orchestrate.runtime.policy import check_can_work
+from orchestrate.runtime.policy import Policy, check_can_work
 from orchestrate.runtime.recovery import recover
 from orchestrate.runtime.roster import LEAD, MAIN
 from orchestrate.runtime.run import Run
@@ -35,6 +38,7 @@ from orchestrate.runtime.wind_down import wind_down
 from orchestrate.store.files import StoreError
 from orchestrate.tasks import planning
 from orchestrate.tasks.plan import Plan, read_plan
+from orchestrate.text import listing
 from orchestrate.tools.contract import AnyTool
 
 Chosen = Mapping[str, Any]
@@ -60,6 +64,8 @@ class Launcher:
     ask: AskUser | None = None
     own_tools: Sequence[AnyTool] = ()
     ask_trust: AskTrust | None = None
+    own_hooks: Sequence[Hook] = ()
+    hook_functions: Sequence[HookFunction] = ()
 
     @asynccontextmanager
     async def swarm(self, goal: str | None, plan: Path | Plan | None, chosen: Chosen) -> AsyncIterator[Launch]:
@@ -154,13 +160,14 @@ class Launcher:
         if record.kind == "run":
             check_can_work(options, configuration.policy, is_attended=self.ask is not None)
         async with home.reopen(record.id, options, can_ask=self.ask is not None) as store:
+            lost = _lost_functions(await store.policy.read(), configuration.policy)
             await store.policy.update(lambda _: configuration.policy)
             if chosen.get("permission_mode") == "plan" and record.kind == "exec":
                 await store.amend_charter(MAIN, plan_approved_for=None)
             if options.verify != record.options.verify:
                 await store.amend_record(base_is_checked=False)
-            run = await Run.attach(store, self.environment, self.own_tools)
-            for warning in configuration.warnings:
+            run = await Run.attach(store, self.environment, self.own_tools, self.hook_functions)
+            for warning in (*configuration.warnings, *lost):
                 await run.warn(warning)
 
             async def work() -> Verdict:
@@ -180,7 +187,9 @@ class Launcher:
         return Launch(run.store, partial(drive, run, work, partial(wind_down, run), self.ask), is_resumed)
 
     def _configurator(self, directory: Path) -> Configurator:
-        return Configurator(directory, self.environment, [tool.name for tool in self.own_tools], self.ask_trust)
+        return Configurator(
+            directory, self.environment, [tool.name for tool in self.own_tools], self.ask_trust, self.own_hooks
+        )
 
     @asynccontextmanager
     async def _new_run(
@@ -202,10 +211,18 @@ class Launcher:
 
         directory, can_ask = self.directory.resolve(), self.ask is not None
         async with home.new_run(kind, prompt, options, directory, fill_all, can_ask=can_ask) as store:
-            run = await Run.attach(store, self.environment, self.own_tools)
+            run = await Run.attach(store, self.environment, self.own_tools, self.hook_functions)
             for warning in (*configuration.warnings, *library.warnings):
                 await run.warn(warning)
             yield run
+
+
+def _lost_functions(before: Policy, now: Policy) -> list[str]:
+    had, has = (
+        {hook.handler.name for hook in each.hooks if isinstance(hook.handler, Function)} for each in (before, now)
+    )
+    lost = listing(sorted(had - has))
+    return [f"The run goes on without the Python hooks {lost}. To keep them, pass hooks= again."] if lost else []
 
 
 def _saved(record: RunRecord) -> Chosen:

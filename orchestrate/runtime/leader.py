@@ -18,6 +18,8 @@ from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.board_text import describe_board
 from orchestrate.runtime.charter import Charter, Site
+from orchestrate.runtime.forking import FORKED
+from orchestrate.runtime.hooks.agent import PromptRefusedError
 from orchestrate.runtime.private_work import enter_own_worktree
 from orchestrate.runtime.quiet import wait_until_quiet
 from orchestrate.runtime.restarts import Deaths, describe_crash, is_crash
@@ -83,7 +85,12 @@ class Leader(Actor):
         self.equip([*tools_for(self, self._role), *([self._output.tool] if self._output else [])], self._role)
 
     async def work(self) -> None:
-        await self._take_up_conversation()
+        try:
+            await self._take_up_conversation()
+        except PromptRefusedError as error:
+            self.end = TurnEnd(Ending.HOOK_STOPPED, detail=str(error))
+            await self.run.amend(result=None, ending=self.end.ending)
+            return
         self.input = replace(self.input, prompt=None)  # The transcript has it now.
         while True:
             self.agent.calls_left = self.max_turns
@@ -97,6 +104,8 @@ class Leader(Actor):
         if self._view:
             return await super().set_status(task, status, reason)
         board = self.store.board
+        if status == "completed" != task.status and (objection := await self.hooks.objection_to("TaskCompleted", task)):
+            raise ToolError(f"Task {task.id} is not completed. {objection}")
         if task.status != "in_progress" or task.owner != self.name:
             (task,) = await board.commit(claims.claim, task.id, self.name)
         if status == "completed":
@@ -121,14 +130,19 @@ class Leader(Actor):
         }[self.member.kind]
         if self.agent.conversation.has_begun:
             await self.agent.reconfigure(model, self.system_prompt(system))
+            if self.agent.conversation.mark == FORKED:  # Its prompt came with the conversation.
+                await self.agent.tell((await self.hooks.accept_prompt(self.run.record.prompt or "")).strip(), "begun")
             if prompt:
-                await self.agent.tell(prompt)
+                await self.agent.tell(prompt + await self.hooks.accept_prompt(prompt))
             return
         prompt = "\n\n".join(filter(None, dict.fromkeys([self.run.record.prompt, prompt])))
+        addition = await self.hooks.accept_prompt(prompt) if prompt else ""
         if self.member.kind == "lead":
             state = await self.store.board.read()
             prompt = prompts.lead_brief(self.run, describe_board(state, _TASKS_SHOWN) if state.tasks else None)
-        await self.begin(model, system, "\n\n".join(filter(None, [role.initial_prompt if role else None, prompt])))
+        await self.begin(
+            model, system, "\n\n".join(filter(None, [role.initial_prompt if role else None, prompt])) + addition
+        )
 
     async def _take_turn(self) -> bool:
         if self.member.kind == "lead":  # It wakes as often as a large board fails or asks, so each waking counts apart.
@@ -204,6 +218,8 @@ class Leader(Actor):
             return False
         if self.agent.conversation.replies:
             await self.agent.transcript.append(Settled())
+            if not (self.input.closed.is_set() or await self.agent.has_mail()):
+                await self.hooks.notify("idle_prompt", f"{self.name} is waiting for your next message")
         await race(self.agent.wait_for_mail, self.input.closed.wait)
         self._rounds = 0
         if self._output:

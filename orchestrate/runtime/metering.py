@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 
+import trio
+
 from orchestrate.mailbox.mail import ShutdownRequest, StopCause
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
 from orchestrate.models.throttle import Throttle
 from orchestrate.runtime.budget import Limit
 from orchestrate.runtime.meter import Meter
-from orchestrate.runtime.roster import Member
+from orchestrate.runtime.roster import RUNTIME, Member
 from orchestrate.runtime.run import Run
 
 
@@ -20,7 +22,14 @@ def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> M
     return Model(meter, Throttle((store.batch() or store).health), options.fallback_model)
 
 
-def halt_for(error: ModelError, run: Run, member: Member, model: str) -> ShutdownRequest | None:
+async def halt_if_need_be(error: ModelError, run: Run, member: Member, model: str) -> None:
+    """If the error stops the whole run, this never returns."""
+    if request := _halt_for(error, run, member, model):
+        await run.store.post(member.name, RUNTIME, f"halt/{member.name}", request)
+        await trio.sleep_forever()
+
+
+def _halt_for(error: ModelError, run: Run, member: Member, model: str) -> ShutdownRequest | None:
     """The request that stops the run, if no agent could get past this error. Then no task is blamed for it."""
     if error.fault is Fault.BUDGET:
         return ShutdownRequest(str(error), cause="budget")

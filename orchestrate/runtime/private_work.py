@@ -8,6 +8,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Site, Work
 from orchestrate.runtime.commands import ProjectCommands
+from orchestrate.runtime.hooks.firing import RunHooks
 from orchestrate.runtime.objections import problems_with
 from orchestrate.runtime.roster import LEAD
 from orchestrate.runtime.run import Run
@@ -35,7 +36,7 @@ async def enter_own_worktree(
     repository = await run.open_repository()
     worktree = run.worktree(actor.name)
     await worktree.recover()
-    if not worktree.exists:  # If it does, a crash left it, with edits that exist nowhere else.
+    if is_new := not worktree.exists:  # If it does, a crash left it, with edits that exist nowhere else.
         if work:
             await worktree.restore(work.base, work.commit)
         else:
@@ -47,6 +48,8 @@ async def enter_own_worktree(
     directory.mkdir(parents=True, exist_ok=True)
     actor.move_to(Site(str(directory), actor.name, (source.directory, *source.aliases)))
     await actor.update_roster()
+    if is_new:
+        await actor.hooks.made_worktree(worktree.path)
     commands = ProjectCommands(run, actor.name, worktree, actor.agent.toolbox.workspace.environment)
     if not conflicts and (failure := await commands.set_up()):
         await actor.tell_later(failure)
@@ -75,6 +78,7 @@ async def shelve(run: Run, name: str, *, publish: bool = True) -> None:
     elif work:
         return
     if not await worktree.holds_unlanded_work():
+        await RunHooks(run).removing_worktree(worktree.path)
         await worktree.remove()
 
 
@@ -102,6 +106,7 @@ async def forget_merged_work(run: Run, name: str, work: Work) -> None:
     await run.repository.mark_safe(work.commit)
     await run.store.amend_charter(name, work=None)
     if not await (worktree := run.worktree(name)).holds_unlanded_work():
+        await RunHooks(run).removing_worktree(worktree.path)
         await worktree.remove()
 
 

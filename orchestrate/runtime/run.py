@@ -13,6 +13,7 @@ from orchestrate.errors import UsageError
 from orchestrate.events import Event, Warned
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.provider import Provider
+from orchestrate.policy.hooks.handlers import HookFunction
 from orchestrate.policy.modes import Mode
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
@@ -43,12 +44,20 @@ class Run:
     policy: Policy
     own_tools: Sequence[AnyTool] = ()
     """Added through the Python API."""
+    hook_functions: Sequence[HookFunction] = ()
+    """So are these. The policy's hooks name them by their position."""
     provider: Provider | None = None
     """None until the run is known to need a model."""
     _repository: Repository | None = None
 
     @classmethod
-    async def attach(cls, store: RunStore, environment: Mapping[str, str], own_tools: Sequence[AnyTool] = ()) -> Self:
+    async def attach(
+        cls,
+        store: RunStore,
+        environment: Mapping[str, str],
+        own_tools: Sequence[AnyTool] = (),
+        hook_functions: Sequence[HookFunction] = (),
+    ) -> Self:
         home = Home(store.folder.parents[1])
         catalogue = load_catalogue(home.path)
         definitions = (await store.definitions.read()).by_name
@@ -61,6 +70,7 @@ class Run:
             definitions,
             await store.policy.read(),
             own_tools,
+            hook_functions,
         )
         if run.record.has_repository and store.repository.exists():
             await run.open_repository()

@@ -49,6 +49,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """How the last turn of an `exec` ended."""
     api_error_status: int | None = None
     structured_output: Any = None
+    session_context: tuple[str, ...] | None = None
+    """What `SessionStart` hooks have had to tell the agents. None until the run has started once."""
     team: str | None = None
     teams: tuple[str, ...] = ()
     """Every name that the run's team has had."""

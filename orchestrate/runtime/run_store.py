@@ -75,11 +75,15 @@ class RunStore:
         self.worktrees = folder / "worktrees"
         self.outputs = folder / "outputs"
         self.scratch = folder / "tmp"
+        self.hook_files = folder / "hooks"
         self.package_cache = folder / "cache"
         self._batch: BatchStore | None = None
 
     def transcript(self, agent: str) -> Log[Record]:
-        return FileLog(self.folder / "transcripts" / f"{agent}.jsonl", Record)
+        return FileLog(self.transcript_file(agent), Record)
+
+    def transcript_file(self, agent: str) -> Path:
+        return self.folder / "transcripts" / f"{agent}.jsonl"
 
     def charter(self, agent: str) -> Document[Charter]:
         return FileDocument(self.folder / "agents" / f"{agent}.json", Charter())

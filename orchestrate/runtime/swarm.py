@@ -1,7 +1,6 @@
 """A swarm run: check, plan, work and land."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 
 from orchestrate.agents.turn import TurnEnd
@@ -9,6 +8,7 @@ from orchestrate.concurrency import in_background
 from orchestrate.events import RunStarted
 from orchestrate.runtime import preflight
 from orchestrate.runtime.driver import Verdict, connected
+from orchestrate.runtime.hooks.session import session
 from orchestrate.runtime.landing import land_submissions
 from orchestrate.runtime.leader import Input, lead
 from orchestrate.runtime.quiet import wait_until_quiet
@@ -28,7 +28,9 @@ async def swarm(run: Run) -> Verdict:
     tasks = (await run.store.board.read()).tasks.values()
     # Those that an agent added have no say: a model that it made up is its own mistake.
     models = _models(run, [task for task in tasks if task.creator is None and task.status == "pending"])
-    async with connected(run, models) if has_lead or not dry_run else nullcontext():
+    if dry_run and not has_lead:
+        return await _plan_only(run, has_lead)
+    async with connected(run, models), session(run):
         if dry_run:
             return await _plan_only(run, has_lead)
         await preflight.check_base(run)

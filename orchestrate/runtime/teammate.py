@@ -56,6 +56,7 @@ class Teammate(Actor):
     async def work(self) -> None:
         await self._pick_up()
         while self._calls_without_task and not self.is_pausing:
+            await self.hooks.going_idle()
             await self.rest("idle")
             await race(self.agent.wait_for_mail, self._wait_for_task)
             await self.resume()
@@ -63,6 +64,10 @@ class Teammate(Actor):
                 await self._see_through(claimed[0])
             elif await self.agent.has_mail():
                 await self._work_without_task()
+
+    @property
+    def has_given_up(self) -> bool:
+        return self._declared is not None and self._declared.status == "failed"
 
     async def set_status(self, task: Task, status: str, reason: str) -> str:
         if self.task is None and status != "failed":
@@ -111,7 +116,7 @@ class Teammate(Actor):
         await self.resume()
         conversation = self.agent.conversation
         if not (conversation.mark.startswith(_FREE) and self.worktree.exists):
-            await self.worktree.reset(await self.run.repository.tip())
+            await self._start_from_tip()
             mark = f"{_FREE} {conversation.replies}"
             if conversation.has_begun and not (self.member.pooled and conversation.mark == _ABANDONED):
                 await self.agent.tell(prompts.BETWEEN_TASKS, mark)
@@ -206,7 +211,7 @@ class Teammate(Actor):
                 await self._ask_for_repair(task)
 
     async def _brief(self, task: Task, role: Definition | None) -> None:
-        await self.worktree.reset(await self.run.repository.tip())
+        await self._start_from_tip()
         if failure := await self._commands.set_up():
             raise _TaskFailedError(failure)
         state = await self.store.board.read()
@@ -217,6 +222,12 @@ class Teammate(Actor):
             self.agent.toolbox.workspace.start_afresh()
             await self.agent.reconfigure(self._model(task), self.system_prompt(self._prompt(role)))
             await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{self.with_mode(brief)}", _mark(task))
+
+    async def _start_from_tip(self) -> None:
+        is_new = not self.worktree.exists
+        await self.worktree.reset(await self.run.repository.tip())
+        if is_new:
+            await self.hooks.made_worktree(self.worktree.path)
 
     async def _ask_for_repair(self, task: Task) -> None:
         conflicts: Sequence[str] = ()
@@ -233,8 +244,9 @@ class Teammate(Actor):
         while True:
             declared_done, ended = self._judge_turn(ended or await self._turns()), None
             await self.dismiss_background_work(f"Its parent, {self.name}, has submitted its task.")
+            objections = await self._objections_of_hooks(task, declared_done)  # First, since a hook may tidy the files.
             commit, problems = await self._snapshot(task)
-            if problems:
+            if problems := objections + problems:
                 (task,) = await self.store.board.commit(claims.send_back, task, "\n".join(problems))
                 await self.run.emit(TaskReturned(task.id, task.feedback or ""))
                 return task
@@ -269,6 +281,14 @@ class Teammate(Actor):
         if not status and not end.succeeded:
             raise _TaskFailedError(f"{end.explanation} {self._last_words_and_denials()}".strip())
         return status == "completed"
+
+    async def _objections_of_hooks(self, task: Task, declared_done: bool) -> list[str]:
+        if not (self.hooks.has("TaskCompleted") and (declared_done or await self.worktree.holds_unlanded_work())):
+            return []
+        objection = await self.hooks.objection_to("TaskCompleted", task)
+        if objection and self.agent.conversation.stopped_by_hook:
+            raise _TaskFailedError(objection)
+        return [objection] if objection else []
 
     async def _snapshot(self, task: Task) -> tuple[str | None, list[str]]:
         try:

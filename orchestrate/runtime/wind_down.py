@@ -2,6 +2,7 @@
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.runtime.cleanup import remove_finished_worktrees
+from orchestrate.runtime.hooks.firing import RunHooks
 from orchestrate.runtime.landing import publish_branch
 from orchestrate.runtime.private_work import put_on_branch, shelve
 from orchestrate.runtime.roster import MAIN
@@ -28,7 +29,7 @@ async def wind_down(run: Run) -> None:
     await _put_work_on_branches(run, state)
     # A task that is under way goes on in its worktree if the run is resumed.
     if not any(task.owner != MAIN for task in state.held.values()):
-        await remove_finished_worktrees(run.store, repository)
+        await remove_finished_worktrees(run.store, repository, RunHooks(run).removing_worktree)
     if run.record.base and run.record.tip:
         await run.amend(deleted_tests=tuple(await deleted_tests(repository.git, run.record.base, run.record.tip)))
 

@@ -1,8 +1,9 @@
-"""Runs one tool call: validate, ask the gate, run. Whatever happens, the outcome is a result for the model."""
+"""Runs one tool call: validate, ask hooks and the gate, run. Whatever happens, the model gets a result."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import Any, Protocol
 
 import msgspec
 import trio
@@ -11,6 +12,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.events import Emit, ToolDenied, ToolStarted, Warned
 from orchestrate.models.messages import ToolResult, ToolSchema, ToolUse
 from orchestrate.policy.access import Attempt, RunsCommand, WritesPath
+from orchestrate.policy.decision import Decision
 from orchestrate.policy.gate import Gate
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.text import did_you_mean, one_line, well_formed
@@ -35,6 +37,26 @@ class _DeniedError(ToolError):
     pass
 
 
+class Rewrite(Exception):  # noqa: N818 (it is no error)
+    """A hook has answered the gate's question with another input, which has to be judged afresh."""
+
+    def __init__(self, given: dict[str, Any], decision: Decision) -> None:
+        self.given = given
+        self.decision = decision
+
+
+class CallHooks(Protocol):
+    @property
+    def may_rewrite(self) -> bool: ...
+
+    async def before(self, attempt: Attempt) -> tuple[Decision | None, dict[str, Any] | None]:
+        """What the hooks make of the call, and the input that they want in its place."""
+
+    def starting(self, attempt: Attempt) -> None: ...
+
+    async def after(self, call_id: str, outcome: Outcome) -> Outcome: ...
+
+
 class Toolbox:
     def __init__(self, agent: str, workspace: Workspace, gate: Gate, emit: Emit) -> None:
         self.workspace = workspace
@@ -45,6 +67,7 @@ class Toolbox:
         self._preparing = trio.Lock()
         self.before_first_change: Callable[[], Awaitable[None]] | None = None
         """Runs once, before any call that could change a file. It may move the workspace."""
+        self.hooks: CallHooks | None = None
 
     def offer(self, tools: Iterable[AnyTool]) -> None:
         self._tools = {tool.name: tool for tool in sorted(tools, key=lambda tool: tool.name)}
@@ -64,7 +87,8 @@ class Toolbox:
 
     def pace_of(self, use: ToolUse) -> Pace:
         tool = self._tools.get(use.name)
-        if tool and (tool.read_only or (tool.only_reads and tool.only_reads(use.input, self.workspace))):
+        is_final = not (self.hooks and self.hooks.may_rewrite)
+        if tool and (tool.read_only or (is_final and tool.only_reads and tool.only_reads(use.input, self.workspace))):
             return Pace.READ
         return Pace.DELEGATE if tool and tool.delegates else Pace.ALONE
 
@@ -73,6 +97,10 @@ class Toolbox:
         return tool is None or tool.replayable or self.pace_of(use) is Pace.READ
 
     async def run(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
+        outcome = await self._outcome(use, call_id, in_context)
+        return await self.hooks.after(call_id, outcome) if self.hooks else outcome
+
+    async def _outcome(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
         try:
             with noticing_full_disk(self.workspace.root):
                 text = await self._run(use, Call(call_id, self.workspace, in_context))
@@ -96,28 +124,43 @@ class Toolbox:
             raise ToolError(
                 f"There is no tool {use.name!r}.{did_you_mean(use.name, offered)} You have: {', '.join(offered)}."
             )
-        arguments = _validate(tool, use)
+        arguments, attempt = await self._prepare(tool, use.input, call.id)
+        decision, rewritten = await self.hooks.before(attempt) if self.hooks else (None, None)
+        while True:
+            if rewritten is not None:
+                arguments, attempt = await self._prepare(tool, rewritten, call.id, "A hook gave invalid input")
+            try:
+                refusal = await self.gate.check(attempt, decision)
+                break
+            except Rewrite as rewrite:  # At most once.
+                decision, rewritten = rewrite.decision, rewrite.given
+        summary = one_line(tool.summary(arguments), 200)
+        if refusal:
+            await self._emit(ToolDenied(self._agent, tool.name, summary, well_formed(refusal.reason)))
+            raise _DeniedError(f"Permission denied: {refusal.reason}")
+        await self._emit(ToolStarted(self._agent, tool.name, summary))
+        if self.hooks:
+            self.hooks.starting(attempt)
+        return await tool.run(arguments, replace(call, workspace=self.workspace))
+
+    async def _prepare(
+        self, tool: AnyTool, given: dict[str, Any], call_id: str, label: str = "Invalid input"
+    ) -> tuple[object, Attempt]:
+        arguments = _validate(tool, given, label)
         if self.before_first_change and any(
             isinstance(each, WritesPath | RunsCommand) for each in tool.access(arguments, self.workspace)
         ):
             await self.prepare_for_changes()
-            call = replace(call, workspace=self.workspace)
-        accesses = tool.access(arguments, self.workspace)
-        summary = one_line(tool.summary(arguments), 200)
-        if refusal := await self.gate.check(Attempt(tool.name, accesses, use.input, call.id)):
-            await self._emit(ToolDenied(self._agent, tool.name, summary, well_formed(refusal.reason)))
-            raise _DeniedError(f"Permission denied: {refusal.reason}")
-        await self._emit(ToolStarted(self._agent, tool.name, summary))
-        return await tool.run(arguments, call)
+        return arguments, Attempt(tool.name, tool.access(arguments, self.workspace), given, call_id)
 
 
-def _validate(tool: AnyTool, use: ToolUse) -> object:
+def _validate(tool: AnyTool, written: dict[str, Any], label: str) -> object:
     if tool.schema is not None:
-        return use.input
-    given = {name: value for name, value in use.input.items() if value is not None}
+        return written
+    given = {name: value for name, value in written.items() if value is not None}
     try:
         arguments: object = msgspec.convert(given, tool.arguments, strict=False)
     except msgspec.ValidationError as error:
         names = ", ".join(field.encode_name for field in msgspec.structs.fields(tool.arguments)) or "none"
-        raise ToolError(f"Invalid input for {tool.name}: {error}. Its arguments are: {names}.") from error
+        raise ToolError(f"{label} for {tool.name}: {error}. Its arguments are: {names}.") from error
     return arguments

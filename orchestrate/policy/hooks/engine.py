@@ -16,7 +16,7 @@ from orchestrate.policy.hooks.matcher import matches
 from orchestrate.policy.hooks.verdict import SILENCE, HookError, Verdict, combine, refusing
 from orchestrate.text import one_line
 
-LINGER_SECONDS = 10
+LINGER_SECONDS = 3
 """How long async hooks may go on after their agent has ended."""
 _MAX_IN_BACKGROUND = 32
 

@@ -40,6 +40,8 @@ class Traits:
     """Whether anything comes of `decision: "block"`. Where nothing does, the user is shown the reason."""
     prints_context: bool = False
     """Whether output that is not JSON goes to the model."""
+    is_about_the_run: bool = False
+    """And not about one agent."""
     seconds: float = 600
     """The longest default timeout."""
     caveat: str = ""
@@ -51,9 +53,9 @@ class Traits:
 
 
 EVENTS: dict[HookEvent, Traits] = {
-    "SessionStart": Traits("source", prints_context=True),
-    "SessionEnd": Traits("reason", seconds=10),
-    "Setup": Traits("trigger", caveat="run only at the start of a run that was given --setup"),
+    "SessionStart": Traits("source", prints_context=True, is_about_the_run=True),
+    "SessionEnd": Traits("reason", is_about_the_run=True, seconds=10),
+    "Setup": Traits("trigger", is_about_the_run=True, caveat="run only at the start of a run that was given --setup"),
     "UserPromptSubmit": Traits(can_block=True, prints_context=True, seconds=30),
     "Stop": Traits(can_block=True),
     "StopFailure": Traits("error"),
@@ -73,9 +75,13 @@ EVENTS: dict[HookEvent, Traits] = {
     "InstructionsLoaded": Traits("load_reason"),
     "CwdChanged": Traits(),
     "FileChanged": Traits("file_path"),
-    "ConfigChange": Traits("source", caveat="are only told of a change: a run keeps the settings it started with"),
+    "ConfigChange": Traits(
+        "source", is_about_the_run=True, caveat="are only told of a change: a run keeps the settings it started with"
+    ),
     "WorktreeCreate": Traits(caveat="do not make the worktree: they run once it exists, and are given its path"),
-    "WorktreeRemove": Traits(caveat="do not remove the worktree: they run just before it is removed"),
+    "WorktreeRemove": Traits(
+        is_about_the_run=True, seconds=60, caveat="do not remove the worktree: they run just before it is removed"
+    ),
 }
 
 WITHOUT_A_FEATURE = ("Elicitation", "ElicitationResult")

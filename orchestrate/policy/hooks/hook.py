@@ -70,6 +70,8 @@ class Hook(msgspec.Struct, frozen=True, omit_defaults=True):
     fails_closed: bool = False
     """Whether a crash or a timeout counts as a refusal."""
     status_message: str = ""
+    agent: str | None = None
+    """The agent definition that it came from, and to whose agents it is confined."""
 
     def describe(self) -> str:
         """When it runs and what it does, on one line. Nothing is cut, since the user decides by it whom to trust."""

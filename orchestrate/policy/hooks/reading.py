@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from orchestrate.fields import describe_value, fold_key
 from orchestrate.policy.hooks.condition import check_condition
 from orchestrate.policy.hooks.events import EVENTS, WITHOUT_A_FEATURE, HookEvent
-from orchestrate.policy.hooks.hook import Command, Handler, Hook, Http, Prompt
+from orchestrate.policy.hooks.hook import Command, Function, Handler, Hook, Http, Prompt
 from orchestrate.policy.hooks.matcher import check_matcher, names_in
 from orchestrate.policy.setting import BadSettingError
 from orchestrate.text import did_you_mean, one_line, well_formed
@@ -34,6 +34,17 @@ def read_hooks(data: object, source: str) -> tuple[tuple[Hook, ...], list[str]]:
     reader = _Reader(source)
     hooks = tuple(reader.events(data)) if data is not None else ()
     return hooks, list(dict.fromkeys(reader.warnings))
+
+
+def function_hook(event: HookEvent, function: Function, terms: dict[str, object]) -> Hook:
+    """For the Python API. It is written for this program, so what earns a file a warning is an error."""
+    if event not in EVENTS:
+        raise BadSettingError(f"there is no event {event!r}.{did_you_mean(str(event), EVENTS)}")
+    reader, entry = _Reader("hooks="), _Object(terms, ())
+    matcher, seconds = reader.matcher(event, entry), _timeout(entry) or EVENTS[event].seconds
+    if reader.warnings:
+        raise BadSettingError(reader.warnings[0].removeprefix("hooks=: "))
+    return Hook(event, matcher, function, "hooks=", seconds, fails_closed=_fails_closed(entry))
 
 
 @dataclass(frozen=True)
@@ -113,16 +124,16 @@ class _Reader:
         self._check_keys(group, ("matcher", "hooks", "description"), "key")
         if (handlers := group.get("hooks", list, "a list of handlers")) is None:
             raise group.bad("hooks", 'the handlers go in a list: {"hooks": [{"type": "command", "command": "..."}]}.')
-        matcher = self._matcher(event, group)
+        matcher = self.matcher(event, group)
         for position, each in enumerate(handlers):
             entry = _Object.of(each, (*where, group.spelling("hooks"), position), '{"type": "command", "command": ...}')
             if hook := self._hook(event, matcher, entry):
                 yield hook
 
-    def _matcher(self, event: HookEvent, group: _Object) -> str:
+    def matcher(self, event: HookEvent, group: _Object) -> str:
         matcher = "" if (written := group.text("matcher")) == "*" else written
         if matcher and not EVENTS[event].subject:
-            self._warn(f"{event} has nothing to match, so its hooks run whatever the matcher {matcher!r} says.")
+            self._warn(f"{event} has nothing to match, so the matcher {matcher!r} has no effect.")
             return ""
         if event == "FileChanged" and not names_in(matcher):
             self._warn("a FileChanged hook watches only the files that a matcher names, such as .env|package.json.")
@@ -160,6 +171,11 @@ class _Reader:
             self._warn("`asyncRewake` counts as `async`: the hook's output waits for the agent's next step.")
         if entry.flag("once"):
             self._warn("`once` is for the hooks of skills. This hook runs every time.")
+        if isinstance(hook.handler, Prompt) and not EVENTS[event].can_block:
+            self._warn(
+                f"the {kind} hook for {event} never runs: a model can only refuse, and {event} takes no refusal."
+            )
+            return None
         if hook.condition and not EVENTS[event].is_about_a_call:
             self._warn(f"the {event} hook with `if` never runs, since {event} is not about a tool call.")
             return None

@@ -127,11 +127,11 @@ def _deciding(event: HookEvent, verdict: Verdict, decision: str | None, reason: 
 
 
 def _tool_output(updated: object) -> str:
-    """Hooks for `Bash` hand back the `tool_response` that they were given, changed."""
+    """A hook may hand back the `tool_response` that it was given, changed."""
     if isinstance(updated, dict) and isinstance(updated.get("stdout"), str):
         updated = "\n".join(filter(None, [updated["stdout"], str(updated.get("stderr") or "")]))
-    elif isinstance(updated, dict) and isinstance(updated.get("content"), str):
-        updated = updated["content"]
+    elif isinstance(updated, dict) and isinstance(updated.get("text"), str):
+        updated = updated["text"]
     return (updated if isinstance(updated, str) else msgspec.json.encode(updated).decode()) or "(no output)"
 
 

@@ -56,6 +56,11 @@ class GetArguments(Arguments, rename="camel"):
 async def create_task(actor: Actor, arguments: CreateArguments, call: Call) -> str:
     spec = TaskSpec(**msgspec.structs.asdict(arguments))
     check_task(spec, actor.run.definitions)
+    if actor.hooks.has("TaskCreated"):
+        state = await actor.store.board.read()
+        (to_be,) = planning.add(state, [spec], creator=actor.name, origin=call.id).tasks
+        if to_be.id not in state.tasks and (objection := await actor.hooks.objection_to("TaskCreated", to_be)):
+            raise ToolError(f"The task was not created. {objection}")
     (task,) = await actor.store.board.commit(planning.add, [spec], creator=actor.name, origin=call.id)
     await actor.run.emit(TaskAdded(task.id, task.subject, task.blocked_by))
     return f"Created task {task.id}."

@@ -1,0 +1,152 @@
+"""The events around one tool call."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from orchestrate.models.messages import ToolResult
+from orchestrate.policy.access import Attempt
+from orchestrate.policy.decision import Decision
+from orchestrate.policy.hooks.condition import fit_of
+from orchestrate.policy.hooks.events import EVENTS, HookEvent
+from orchestrate.policy.hooks.matcher import names_in
+from orchestrate.policy.hooks.verdict import SILENCE, Verdict
+from orchestrate.policy.rules import EDITORS, READERS
+from orchestrate.runtime.hooks.agent import AgentHooks
+from orchestrate.runtime.hooks.firing import Stamps, changes_since, from_hook, stamps_of
+from orchestrate.tools.toolbox import Outcome, Rewrite
+
+_AROUND_CALLS: tuple[HookEvent, ...] = (
+    *(event for event, traits in EVENTS.items() if traits.is_about_a_call),
+    *("CwdChanged", "FileChanged"),
+)
+
+
+@dataclass
+class _Call:
+    attempt: Attempt
+    notes: list[str] = field(default_factory=list)
+    """They go into the result, so that the transcript holds both or neither."""
+    may_be_rewritten: bool = True
+    started_in: Path | None = None
+    """None unless the tool has run."""
+    files: Stamps = field(default_factory=dict)
+
+
+class CallHooks:
+    def __init__(self, hooks: AgentHooks) -> None:
+        self._hooks = hooks
+        self._agent = hooks.agent
+        self._calls: dict[str, _Call] = {}
+
+    @property
+    def are_needed(self) -> bool:
+        return self._hooks.has(*_AROUND_CALLS)
+
+    @property
+    def may_rewrite(self) -> bool:
+        return self._hooks.has("PreToolUse", "PermissionRequest")
+
+    async def before(self, attempt: Attempt) -> tuple[Decision | None, dict[str, Any] | None]:
+        self._calls[attempt.id] = call = _Call(attempt)
+        verdict = await self._fire("PreToolUse", call)
+        return _decision("PreToolUse", verdict, attempt), verdict.updated_input
+
+    async def on_question(self, attempt: Attempt, question: Decision) -> Decision:
+        """A tool that is already running can ask too, as `Merge` does. Then it is too late for another input."""
+        call = self._calls.setdefault(attempt.id, _Call(attempt))
+        if not call.may_be_rewritten and not call.started_in:
+            return question  # The hooks have had their say on this call.
+        suggestions = list(map(_as_suggestion, question.suggestions))
+        verdict = await self._fire("PermissionRequest", call, permission_suggestions=suggestions)
+        decision = _decision("PermissionRequest", verdict, attempt)
+        if not decision or decision.behaviour != "allow" or verdict.updated_input is None:
+            return decision or question
+        if call.started_in:
+            return Decision("deny", "a PermissionRequest hook changed the call, which had already begun.")
+        call.may_be_rewritten = False
+        raise Rewrite(verdict.updated_input, question if question.is_firm else decision)
+
+    def starting(self, attempt: Attempt) -> None:
+        call, workspace = self._calls[attempt.id], self._agent.toolbox.workspace
+        call.attempt, call.started_in = attempt, workspace.cwd
+        watched = (name for hook in self._hooks.engine.hooks_for("FileChanged") for name in names_in(hook.matcher))
+        call.files = stamps_of(workspace.root / name for name in watched)
+
+    async def after(self, call_id: str, outcome: Outcome) -> Outcome:
+        if (call := self._calls.pop(call_id, None)) is None:
+            return outcome
+        result, verdict = outcome.result, SILENCE
+        if outcome.denied:
+            await self._fire("PermissionDenied", call, reason=result.content)
+        elif call.started_in and result.is_error:
+            await self._fire("PostToolUseFailure", call, error=result.content, is_interrupt=False)
+        elif call.started_in:
+            verdict = await self._fire("PostToolUse", call, tool_response=self._response(call.attempt, result.content))
+        if call.started_in:
+            await self._report_effects(call)
+        text = "\n\n".join([verdict.updated_output or result.content, *call.notes])
+        return replace(outcome, result=ToolResult(result.tool_use_id, text, result.is_error))
+
+    async def _report_effects(self, call: _Call) -> None:
+        if (cwd := self._agent.toolbox.workspace.cwd) != call.started_in:
+            verdict = await self._hooks.fire("CwdChanged", old_cwd=str(call.started_in), new_cwd=str(cwd))
+            await self._take("CwdChanged", verdict, call)
+        for path, how in changes_since(call.files).items():
+            await self._take("FileChanged", await self._hooks.fire("FileChanged", file_path=str(path), event=how), call)
+
+    async def _fire(self, event: HookEvent, call: _Call, **fields: Any) -> Verdict:
+        attempt = call.attempt
+        verdict = await self._hooks.fire(
+            event,
+            partial(fit_of, attempt=attempt, territory=self._agent.toolbox.gate.permissions.territory),
+            tool_name=attempt.tool,
+            tool_input=self._input(attempt),
+            tool_use_id=attempt.id.rpartition("/")[2],
+            **fields,
+        )
+        await self._take(event, verdict, call)
+        return verdict
+
+    async def _take(self, event: HookEvent, verdict: Verdict, call: _Call) -> None:
+        call.notes += _notes(event, verdict, has_run=call.started_in is not None)
+        if verdict.stop:
+            await self._agent.stop_for_hook(verdict.stop)
+
+    def _input(self, attempt: Attempt) -> dict[str, object]:
+        """Scripts expect absolute paths, and a guard is better served by the real one than by a link's name."""
+        given = {name: value for name, value in attempt.input.items() if value is not None}
+        for key in ("file_path", "path") if attempt.tool in (*READERS, *EDITORS) else ():
+            if isinstance(path := given.get(key), str):
+                given[key] = str(self._agent.toolbox.workspace.resolve(path))
+        return given
+
+    def _response(self, attempt: Attempt, text: str) -> dict[str, object]:
+        if attempt.tool == "Bash":
+            return {"stdout": text, "stderr": "", "interrupted": False}
+        path = self._input(attempt).get("file_path")
+        return {"text": text, "success": True} | ({"filePath": path} if path else {})
+
+
+def _decision(event: HookEvent, verdict: Verdict, attempt: Attempt) -> Decision | None:
+    if reason := verdict.refusal or verdict.stop:
+        return Decision("deny", f"a {event} hook of the user's refused it. {reason}")
+    if verdict.permission == "ask" and event == "PreToolUse":
+        given = verdict.updated_input or attempt.input
+        subject = str(given.get("command") or given.get("file_path") or given)
+        reason = f"a {event} hook wants the user asked. {verdict.permission_reason}".strip()
+        return Decision("ask", reason, subject, is_firm=True)
+    return Decision("allow", f"a {event} hook allowed it.") if verdict.permission == "allow" else None
+
+
+def _notes(event: HookEvent, verdict: Verdict, *, has_run: bool) -> Iterator[str]:
+    for text in filter(None, (*verdict.context, verdict.refusal if has_run else None)):
+        yield from_hook(event, text)
+
+
+def _as_suggestion(rule: str) -> dict[str, object]:
+    tool, _, rest = rule.partition("(")
+    rules = [{"toolName": tool} | ({"ruleContent": rest.removesuffix(")")} if rest else {})]
+    return {"type": "addRules", "rules": rules, "behavior": "allow", "destination": "session"}

@@ -1,0 +1,93 @@
+"""Firing an event in the name of a run."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from orchestrate.agents.framing import reminder
+from orchestrate.errors import OrchestrateError
+from orchestrate.events import HookStarted
+from orchestrate.policy.hooks import Hook
+from orchestrate.policy.hooks.condition import Fit
+from orchestrate.policy.hooks.engine import Engine
+from orchestrate.policy.hooks.events import HookEvent
+from orchestrate.policy.hooks.handlers import Means
+from orchestrate.policy.hooks.verdict import SILENCE, Verdict
+from orchestrate.runtime.commands import without_keys
+from orchestrate.runtime.roster import LEAD, MAIN, MERGE_QUEUE, RUNTIME
+from orchestrate.runtime.run import Run
+
+Stamps = dict[Path, tuple[int, int, int] | None]
+
+
+class RunHooks:
+    def __init__(self, run: Run, name: str = RUNTIME) -> None:
+        self.run = run
+        self.name = name
+        environment = without_keys(run.environment)
+        environment.pop("CLAUDE_ENV_FILE", None)  # It would be that of a Claude Code in which we were started.
+        means = Means(Path(run.policy.project), environment, run.store.hook_files, self._consult, run.hook_functions)
+        self.engine = Engine(means, self)
+        self.engine.use(hook for hook in run.policy.hooks if hook.agent is None)
+
+    def has(self, *events: HookEvent) -> bool:
+        return any(map(self.engine.hooks_for, events))
+
+    async def fire(
+        self, event: HookEvent, fit_of: Callable[[str], Fit] = lambda _: Fit.NONE, /, **fields: Any
+    ) -> Verdict:
+        return await self.engine.fire(event, self._circumstances() | fields, fit_of) if self.has(event) else SILENCE
+
+    async def removing_worktree(self, path: Path) -> None:
+        if path.name not in (LEAD, MERGE_QUEUE) and path.exists():
+            await self.fire("WorktreeRemove", name=path.name, worktree_path=str(path))
+
+    async def hook_started(self, hook: Hook) -> None:
+        if hook.status_message:
+            await self.run.emit(HookStarted(self.name, hook.event, hook.status_message))
+
+    async def tell_user(self, text: str) -> None:
+        await self.run.warn(text if self.name in (RUNTIME, MAIN) else f"{self.name}: {text}")
+
+    async def tell_model_later(self, event: HookEvent, text: str) -> None:
+        await self.run.amend(session_context=(*(self.run.record.session_context or ()), text))
+
+    def _circumstances(self) -> dict[str, Any]:
+        run = self.run
+        leader = LEAD if run.record.kind == "run" else MAIN
+        return {
+            "session_id": run.store.id,
+            "transcript_path": str(run.store.transcript_file(leader if self.name == RUNTIME else self.name)),
+            "cwd": run.record.directory,
+            "permission_mode": run.mode,
+        }
+
+    async def _consult(self, system: str, question: str, /, *, model: str | None, with_tools: bool) -> str:
+        raise OrchestrateError("Only an agent's events can be put to a model.")
+
+
+def from_hook(event: HookEvent, text: str) -> str:
+    return reminder(f"From the user's {event} hook:\n{text}")
+
+
+def stamps_of(paths: Iterable[Path]) -> Stamps:
+    def stamp(path: Path) -> tuple[int, int, int] | None:
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    return {path: stamp(path) for path in paths}
+
+
+def changes_since(earlier: Stamps) -> dict[Path, str]:
+    """Each file that has changed, and how, in the words of `FileChanged`. `earlier` is brought up to date."""
+    now = stamps_of(earlier)
+    changes = {
+        path: "unlink" if stamp is None else "add" if earlier[path] is None else "change"
+        for path, stamp in now.items()
+        if stamp != earlier[path]
+    }
+    earlier |= now
+    return changes
