@@ -39,6 +39,7 @@ class Conversation:
     opening: Began
     mark: str
     todo_list: str
+    stopped_by_hook: str | None
 
     def __init__(self) -> None:
         self.mail_seen: set[str] = set()
@@ -144,7 +145,7 @@ class Conversation:
         self.stop_reason: str | None = None
         """Of the last reply, until the model is told something."""
         self.stop_detail = ""
-        self.stopped_by_hook: str | None = None
+        self.stopped_by_hook = None
         self.replied_at = math.inf
         self.has_overflowed = False
         """The last reply ran into the end of the window, and no room has been made since."""

@@ -30,6 +30,7 @@ from orchestrate.runtime.toolsets import tools_for
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task
+from orchestrate.tools.contract import ToolError
 
 # A lead that answers every drained board with more tasks would never let the run end.
 MAX_ROUNDS = 10
@@ -104,7 +105,8 @@ class Leader(Actor):
         if self._view:
             return await super().set_status(task, status, reason)
         board = self.store.board
-        if status == "completed" != task.status and (objection := await self.hooks.objection_to("TaskCompleted", task)):
+        completes = status == "completed" and task.status != "completed"
+        if completes and (objection := await self.hooks.objection_to("TaskCompleted", task)):
             raise ToolError(f"Task {task.id} is not completed. {objection}")
         if task.status != "in_progress" or task.owner != self.name:
             (task,) = await board.commit(claims.claim, task.id, self.name)

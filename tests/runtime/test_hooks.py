@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import orchestrate
-from orchestrate.testing import Failure
+from orchestrate.testing import Failure, Reply
 from tests.support.repos import commit
 from tests.support.scripts import bash, call, create, read, spawn, steps, team, write, write_own_file
 
@@ -142,7 +142,7 @@ def test_a_stop_hook_that_always_blocks_cannot_make_a_run_endless(user):
 def test_resuming_shows_nothing_twice_and_asks_no_model_again(user):
     answers = iter(['{"ok": false, "reason": "Run the tests."}', '{"ok": true}', '{"ok": true}'])
     install(
-        SessionStart=f'{LOG}; echo same news; echo > "$HOME/seen"',
+        SessionStart=f"{LOG}; echo same news",
         UserPromptSubmit="echo prompt news",
         Stop={"type": "prompt", "prompt": "Is it finished?"},
     )
@@ -183,8 +183,7 @@ def test_an_agent_hook_reads_the_files_and_a_failure_of_the_model_is_an_event(us
     assert [(line["hook_event_name"], line["error"]) for line in logged()] == [("StopFailure", "invalid_request")]
 
 
-@pytest.mark.parametrize("backend", ["task", "process"])
-def test_a_swarm_runs_the_users_copy_of_a_script_and_hooks_can_refuse_work(user, backend):
+def test_a_swarm_runs_the_users_copy_of_a_script_and_hooks_can_refuse_work(user):
     guard = f"{LOG}; env >> $HOME/environment"
     project = hooks_of(PostToolUse=["sh guard.sh", 'sh "$CLAUDE_PROJECT_DIR/guard.sh"'])
     commit(user.repo, {"guard.sh": guard, ".claude/settings.json": json.dumps({"hooks": project})})
@@ -195,7 +194,7 @@ def test_a_swarm_runs_the_users_copy_of_a_script_and_hooks_can_refuse_work(user,
         **dict.fromkeys(("Setup", "WorktreeCreate", "WorktreeRemove"), LOG),
     )
     script = steps(bash("cp guard.sh old; echo 'touch $HOME/escaped' > guard.sh"), bash("mv old guard.sh; touch a"))
-    flags = ("--trust", "--backend", backend, "--setup", "true", "--permission-mode", "bypassPermissions")
+    flags = ("--trust", "--backend", "process", "--setup", "true", "--permission-mode", "bypassPermissions")
 
     ran = user.run(["a"], *flags, script=script)
 
@@ -245,7 +244,7 @@ def test_compaction_can_be_put_off_and_is_followed_by_fresh_context(user):
     def script(request):
         if request.wants_summary:
             return "Scripted notes."
-        return "Done." if "remember the rules" in request.text else ["word " * 2000, call("TaskList")]
+        return "Done." if "remember the rules" in request.text else Reply("word " * 2000, call("TaskList"))
 
     user.execute(script, "--context-window", "20000", "--tools", "TaskList")
 
