@@ -141,7 +141,7 @@ class Toolbox:
         await self._emit(ToolStarted(self._agent, tool.name, summary))
         if self.hooks:
             self.hooks.starting(attempt)
-        return await tool.run(arguments, replace(call, workspace=self.workspace))
+        return await tool.run(arguments, replace(call, workspace=self.workspace, accesses=attempt.accesses))
 
     async def _prepare(
         self, tool: AnyTool, given: dict[str, Any], call_id: str, label: str = "Invalid input"

@@ -240,7 +240,7 @@ def test_what_would_take_a_guess_is_refused_by_name(files, content, cause):
         ("tools: Raed", "tools", ("Raed",), "Did you mean 'Read'?"),
         ("tools: Bash(ls)", "tools", ("Bash(ls)",), "grant nothing: Bash(ls)"),
         ("disallowedTools: Bash(rm)", "disallowed_tools", ("Bash(rm)",), "withhold the whole tool"),
-        ("skills: [a]\nhooks: {}\ncolor: red\nmood: calm", "tools", None, "no effect: skills, hooks, color, mood."),
+        ("skills: [a]\ncolor: red\nmood: calm", "tools", None, "no effect: skills, color, mood."),
     ],
 )
 def test_a_doubtful_value_loads_with_one_warning(files, lines, attribute, value, warning):

@@ -234,6 +234,39 @@ def test_a_definitions_hooks_are_for_its_agents_and_need_trust(user, trust):
     assert stops == [("SubagentStop", "kid", "careful")] * 2 * len(trust)
 
 
+def test_a_fork_keeps_the_hooks_of_its_parents_definition_and_a_broken_one_is_refused(user):
+    (folder := Path.home() / ".claude" / "agents").mkdir()
+    guard = "hooks:\n  PreToolUse:\n    - matcher: Write\n      hooks:\n        - type: command\n          %s: exit 2"
+    for name, key in {"careful": "command", "broken": "comand"}.items():
+        (folder / f"{name}.md").write_text(f"---\nname: {name}\ndescription: d\n{guard % key}\n---\nWork.")
+    script = team(main=[spawn("twin", subagent_type="fork")], twin=[None, write("theirs")])
+
+    user.execute(script, "--agent", "careful")
+
+    assert "hook of the user's refused" in user.requests(agent="twin")[-1].results[0].text
+    assert "hooks.PreToolUse.0.hooks.0.comand" in user("agents").err
+
+
+def test_running_out_of_money_is_no_way_past_a_hook(user):
+    install(PreToolUse={"type": "prompt", "prompt": "long " * 100_000})
+
+    ran = user("exec", "Go", "--json", "--allow", "Write", "--budget", "0.25", script=steps(write("a")))
+
+    assert (ran.json["subtype"], len(user.server.requests)) == ("error_max_budget_usd", 1)
+    assert not (user.repo / "a").exists()
+
+
+def test_an_async_hook_is_heard_with_the_next_request_and_causes_none(user):
+    late = says({"systemMessage": "late note", "hookSpecificOutput": {"additionalContext": "late news"}})
+    install(UserPromptSubmit={"command": late, "async": True}, Stop={"command": late, "async": True})
+    waiting = bash("until grep -qs 'late note' ~/.orchestrate/runs/*/events.jsonl; do sleep 0.02; done")
+
+    ran = user("exec", "Go", "--permission-mode", "bypassPermissions", script=steps(waiting), code=0)
+
+    assert [request.text.count("late news") for request in user.server.requests[1:]] == [1]
+    assert "Stop hook: late note" in ran.err
+
+
 def test_compaction_can_be_put_off_and_is_followed_by_fresh_context(user):
     install(
         PreCompact=refuses_once("summary"),

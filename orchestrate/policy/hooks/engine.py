@@ -112,10 +112,10 @@ class Engine:
         async def see_out() -> None:
             try:
                 verdict = await self._run(hook, given)
-                for message in verdict.messages:
-                    await self._audience.tell_user(f"{hook.event} hook: {message}")
                 for text in filter(None, (*verdict.context, verdict.refusal)):
                     await self._audience.tell_model_later(hook.event, text)
+                for message in verdict.messages:
+                    await self._audience.tell_user(f"{hook.event} hook: {message}")
             finally:
                 self._places.release()
 

@@ -64,7 +64,8 @@ class AgentHooks(RunHooks):
 
     async def conversation_begins(self, instructions: Sequence[Instructions]) -> list[Told]:
         """Returns what belongs in its first message."""
-        self._late.clear()
+        if self.agent.conversation.replies:  # What is left over is about an earlier task.
+            self._late.clear()
         personal = user_home(self.run.environment) / ".claude"
         for path in (file.source for file in instructions if file.text):
             kind = "User" if path.parent == personal else "Local" if ".local." in path.name.lower() else "Project"
