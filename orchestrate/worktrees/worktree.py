@@ -16,7 +16,16 @@ from orchestrate.store.files import StoreError, remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.text import safe_name
 from orchestrate.worktrees import manifests
-from orchestrate.worktrees.git import Git, Merge, changes, commit_tree, merge_into_files, merge_trees, nul_separated
+from orchestrate.worktrees.git import (
+    Git,
+    Merge,
+    changes,
+    commit_tree,
+    merge_into_files,
+    merge_trees,
+    nul_separated,
+    stage_all,
+)
 from orchestrate.worktrees.include import copy_files, included_files
 from orchestrate.worktrees.leftovers import Leftovers, ignore_rules
 from orchestrate.worktrees.repository import MEMORY_FILE, Repository
@@ -62,8 +71,9 @@ class _Memory(msgspec.Struct, frozen=True):
 
 
 class Worktree:
-    def __init__(self, repository: Repository, path: Path) -> None:
+    def __init__(self, repository: Repository, path: Path, *, is_sandboxed: bool = False) -> None:
         self.path = path
+        self._is_sandboxed = is_sandboxed
         self._repository = repository
         self._git_dir = repository.path / "worktrees" / safe_name(path.name)
         self._index = self._git_dir / "orchestrate.index"
@@ -247,7 +257,7 @@ class Worktree:
             return await self._repository.tree_of(self._memory.moving.files)
         git, leftovers = self.git, self._memory.leftovers
         await git.run("read-tree", "--reset", self.base)
-        await git.run("add", "--all")
+        await stage_all(git)
         if leftovers.paths or leftovers.contents:
             undone = [f"{each.old}\t{each.path}" for each in await changes(git, self.base) if leftovers.explains(each)]
             if undone:
@@ -295,7 +305,7 @@ class Worktree:
         checkout, known = self._repository.checkout, self._memory.leftovers
         paths = await included_files(checkout)
         if paths or known.paths:
-            await copy_files(paths, checkout.root, self.path)
+            await copy_files(paths, checkout.root, self.path, follow_links=not self._is_sandboxed)
             found = msgspec.structs.replace(await Leftovers.scan(self.git), contents=known.contents)
             await self._remember(leftovers=found.after_checkout(), installed_for=None)
 
@@ -304,7 +314,7 @@ class Worktree:
         git, known = self.git, self._memory.leftovers
         found = (await Leftovers.scan(git)).without(strays)
         write_atomically(self._git_dir / "installations", ignore_rules(found.installations))  # Too big to stage.
-        await git.run("add", "--all")
+        await stage_all(git)
         not_from_setup = {change.path for change in await changes(git, self.base, before)}
         not_from_setup |= known.paths - known.contents.keys()  # Included or ignored: edited or not, they stay out.
         left = [change for change in await changes(git, before) if change.path not in not_from_setup]

@@ -31,10 +31,6 @@ class Argument:
     def literal(self) -> str | None:
         return None if self.values is None or self.is_glob else self.text
 
-    @property
-    def may_glob_to_flag(self) -> bool:
-        return self.is_glob and self.text.startswith(("*", "?", "[", "-"))
-
 
 def literal(text: str) -> Argument:
     return Argument(text, (text,))
@@ -98,7 +94,7 @@ class Expander:
     def arguments(self, word: Word) -> list[Argument]:
         if len(word.pieces) == 1 and isinstance(pipe := word.pieces[0], Computed) and pipe.is_pipe:
             return [Argument(word.written, ("/dev/stdin",))]  # Like it, a pipe that another part fills.
-        is_single = all(_stays_single(piece) for piece in word.pieces)
+        is_single = all(stays_single(piece) for piece in word.pieces)
         unknown = [Argument(word.written, None, is_single=is_single)]
         try:
             if (marked := self._mark(word, splits=True)) is None:
@@ -182,10 +178,10 @@ def _joined(pieces: list[_Marked]) -> _Marked:
     return _Marked("".join(piece.text for piece in pieces), "".join(piece.mask for piece in pieces))
 
 
-def _stays_single(piece: Piece) -> bool:
+def stays_single(piece: Piece) -> bool:
     if isinstance(piece, Text):
         return piece.is_quoted or not re.search(r"[*?[{]", piece.text)
-    return piece.is_quoted and not (isinstance(piece, Variable) and piece.name == "@")
+    return piece.is_quoted and not (isinstance(piece, Variable) and "@" in piece.name)
 
 
 def _choices(inside: _Marked) -> list[_Marked]:

@@ -18,7 +18,13 @@ _ORDINARY_IN_QUOTES = re.compile(r'[^\\"`$]+')
 _ASSIGNMENT = re.compile(rf"({_NAME})(\+?)=")
 _REDIRECT = re.compile(r"([0-9]*)(<<<|<<-|<<|<>|<&|>>|>&|>\||<(?!\()|>(?!\())|()(&>>|&>)")
 _VARIABLE = re.compile(rf"\$({_NAME}|[0-9?$!#@*-])")
-_BRACED_VARIABLE = re.compile(rf"""\$\{{(#?)({_NAME}|[0-9]+|[?$!#@*])((?::?[-+?]|[#%/^,])[^\\'"`$(){{}}\n]*)?\}}""")
+_BRACED_VARIABLE = re.compile(
+    rf"""\$\{{(\#?)
+    ({_NAME}(?:\[(?:[0-9]+|[@*])\])?|[0-9]+|[?$!\#@*])
+    ((?::?[-+?]|[\#%/^,])[^\\'"`$(){{}}\n]*|:[0-9]+(?::[0-9]+)?)?  # A default, a pattern or a slice, all plain.
+    \}}""",
+    re.VERBOSE,
+)
 _SUM = re.compile(r"\$\(\((?:[-+*/% 0-9]|\([-+*/% 0-9]*\))*\)\)")
 _BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*+)`", re.DOTALL)
 _C_STRING = re.compile(r"\$'((?:[^'\\]|\\.)*+)'", re.DOTALL)
@@ -27,7 +33,7 @@ _C_LETTERS = dict(zip("abefnrtv\\'\"", "\a\b\x1b\f\n\r\t\v\\'\"", strict=True))
 _DELIMITER = re.compile(r"""\\?([\w.-]+)|'([\w. -]+)'|"([\w. -]+)\"""", re.ASCII)
 _LINE = re.compile(r"[^\n]*")
 _CONTINUED_LINE = re.compile(r"(?:[^\\\n]|\\.)*+", re.DOTALL)
-_TEST_OPERATOR = re.compile(r"&&|\|\||[()]|[<>](?!\()")
+_TEST_OPERATOR = re.compile(r"(?<= )(&&|\|\||[<>])(?= )")
 
 
 class UnreadableError(Exception):
@@ -97,10 +103,10 @@ class Lexer(ABC):
 
     def _skip_continuation(self) -> None:
         # bash drops it before anything else, so it can stand in the middle of a name, of `$(` or of `&&`.
-        before, after = self.source[: self.position], self.source[self.position + 2 :]
-        if before[-1:] not in " \t\n" and after[:1] not in " \t":
-            raise MendedError(before + after)
-        self.position += 2
+        start, end = self.position, self.position + 2
+        if self.source[start - 1 : start] not in " \t\n" and self.source[end : end + 1] not in " \t":
+            raise MendedError(self.source[:start] + self.source[end:])
+        self.position = end
 
     def simple(self, command: Simple) -> Simple:
         """Read into `command`, which keeps what came before an error. The position ends right after its last word."""
@@ -128,6 +134,7 @@ class Lexer(ABC):
         return replace(value, pieces=(*earlier, *value.pieces))
 
     def double_brackets(self) -> Simple:
+        """Without parentheses, or operators that touch a word: in a pattern, bash takes those for part of the word."""
         command, start = Simple(), self.position
         while not command.words or command.words[-1].written != "]]":
             self.skip_blanks()
@@ -252,7 +259,7 @@ class Lexer(ABC):
         if code in _C_LETTERS:
             return _C_LETTERS[code]
         number = int(code, 8) if code[0] in "01234567" else int(code[1:] or "0", 16) if code[0] == "x" else 0
-        if 0 < number < 128:
+        if 1 < number < 127:
             return chr(number)
         self.doubts.append(f"the escape {quoted(escape[0])} is unusual")
         return escape[0]

@@ -16,7 +16,7 @@ from orchestrate.policy.hooks.matcher import matches
 from orchestrate.policy.hooks.verdict import SILENCE, HookError, Verdict, combine, refusing
 from orchestrate.text import one_line
 
-LINGER_SECONDS = 10
+LINGER_SECONDS = 3
 """How long async hooks may go on after their agent has ended."""
 _MAX_IN_BACKGROUND = 32
 
@@ -112,10 +112,10 @@ class Engine:
         async def see_out() -> None:
             try:
                 verdict = await self._run(hook, given)
-                for message in verdict.messages:
-                    await self._audience.tell_user(f"{hook.event} hook: {message}")
                 for text in filter(None, (*verdict.context, verdict.refusal)):
                     await self._audience.tell_model_later(hook.event, text)
+                for message in verdict.messages:
+                    await self._audience.tell_user(f"{hook.event} hook: {message}")
             finally:
                 self._places.release()
 

@@ -2,7 +2,7 @@
 
 import socket
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,16 +74,14 @@ class Sandbox:
             self._network = self._nursery = None
 
     @asynccontextmanager
-    async def enclose(
-        self, layout: Callable[[], Layout], cwd: Path, environment: Mapping[str, str]
-    ) -> AsyncIterator[Enclosure]:
-        """The command must have ended when the block does. `layout` is called in a thread."""
+    async def enclose(self, layout: Layout, cwd: Path, environment: Mapping[str, str]) -> AsyncIterator[Enclosure]:
+        """The command must have ended when the block does."""
         with ExitStack() as cleanup:
             try:
                 await self._start()
                 refusals = cleanup.enter_context(self._network.proxy.recording()) if self._network else None
                 enclosure = await trio.to_thread.run_sync(
-                    lambda: self._prepare(layout(), cwd, self._variables(environment), refusals, cleanup)
+                    self._prepare, layout, cwd, self._variables(environment), refusals, cleanup
                 )
             except OSError as error:
                 raise OrchestrateError(
@@ -138,6 +136,7 @@ class Sandbox:
         view = plan_view(layout, self._settings, self._environment, mounts=self._bubblewrap is not None)
         for path in view.reserved:
             cleanup.enter_context(reserve(path))
+        _add_git_settings(variables, layout.git_settings)
         explainer = Explainer(view, layout, cwd, places.home_of(self._environment), refusals)
         if not self._bubblewrap:
             variables["XDG_CACHE_HOME"] = str(layout.cache)
@@ -153,3 +152,10 @@ class Sandbox:
             ports=[self._network.port, *self._host_ports()] if self._network else None,
             any_local_port=bool(self._settings.allow_local_binding),
         )
+
+
+def _add_git_settings(variables: dict[str, str], settings: Sequence[tuple[str, str]]) -> None:
+    count = variables.get("GIT_CONFIG_COUNT", "")
+    for number, (key, value) in enumerate(settings, int(count) if count.isdecimal() else 0):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        variables["GIT_CONFIG_COUNT"] = str(number + 1)

@@ -33,7 +33,7 @@ class Place:
 
         async def run(command):
             environment = {**os.environ, "TMPDIR": str(self.layout.scratch)}
-            async with sandbox.enclose(lambda: replace(self.layout, **layout), self.root, environment) as inside:
+            async with sandbox.enclose(replace(self.layout, **layout), self.root, environment) as inside:
                 done = await trio.run_process(
                     [*inside.prefix, "/bin/bash", "-c", command],
                     cwd=inside.directory,
@@ -134,6 +134,18 @@ async def test_a_protected_name_cannot_be_changed_made_or_moved(place):
     assert sorted(path.name for path in root.iterdir()) == ["a", "c", "link"]
     assert (root / "link").read_text() == "old"
     assert (root / "a/b/free").exists()
+
+
+@pytest.mark.parametrize("closed", ["a", "."])
+async def test_closing_a_folder_frees_nothing_from_its_rule(place, closed):
+    """This can fail only for a user who is not root, since root's search passes any mode."""
+    put(place.root / "a/b/key.pem")
+    async with place.sandbox({"filesystem": {"denyRead": ["**/*.pem"]}}, read_only=(place.root / ".claude",)) as run:
+        await run(f"chmod 100 {closed}")
+        said = await run(f"chmod 700 {closed}; cat a/b/key.pem; mkdir -p .claude/made")
+    (place.root / closed).chmod(0o700)
+    assert "secret" not in said
+    assert not (place.root / ".claude/made").exists()
 
 
 async def test_a_missing_name_stays_protected_while_any_command_runs(place):
