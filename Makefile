@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint format chaos
+.PHONY: demo test test-full lint format chaos
 
 demo: .venv/.runtime
 	@$(BIN)/orchestrate demo
 
 test: lint
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
+
+test-full: lint
+	PYTEST_FULL=1 $(BIN)/pytest -q -n auto --dist worksteal
 
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos.driver storm --kills 500

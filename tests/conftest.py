@@ -1,5 +1,6 @@
 """Every test gets a scratch home and a bare environment: no keys, no git config, no real provider."""
 
+import gc
 import os
 
 import pytest
@@ -14,6 +15,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+gc.set_threshold(100_000)  # As the command does.
 
 KEPT_VARIABLES = ("PATH", "CI", "TMPDIR")
 

@@ -54,6 +54,8 @@ async def clean(store: RunStore, *, force: bool) -> Cleaned:
 async def _worth_keeping(store: RunStore) -> list[Kept]:
     if not store.repository.exists():
         return []
+    if store.repository.is_symlink():
+        return [Kept(str(store.repository), "it was replaced by a link")]
     record = await store.record.read()
     checkout = await Checkout.of_project(Path(record.project))
     if checkout is None:

@@ -36,6 +36,8 @@ class Repository:
 
     @classmethod
     async def open(cls, path: Path, checkout: Checkout) -> Self:
+        if path.is_symlink():
+            raise UsageError(f"{path} was replaced by a link, so it is left alone. Put the folder back.")
         return cls(path, checkout, await checkout.identity())
 
     @classmethod

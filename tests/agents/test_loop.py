@@ -154,6 +154,9 @@ def test_rejected_thinking_is_dropped_for_good(user, execute):
 def test_thinking_that_another_model_rejects_is_dropped_on_the_way_to_the_fallback_and_back(user, execute, monkeypatch):
     overloads = []
 
+    async def has_recovered(_throttle, _model):
+        return False
+
     def script(request):
         if {block.get("thinking") for m in request.messages for block in m["content"]} - {None, request.model}:
             return Failure(400, "Invalid `signature` in `thinking` block.")
@@ -161,7 +164,7 @@ def test_thinking_that_another_model_rejects_is_dropped_on_the_way_to_the_fallba
             overloads.append(request)
             return Failure(529)
         if request.turn == 2:
-            monkeypatch.setattr(Throttle, "overloaded_until", property(lambda _: {}), raising=False)
+            monkeypatch.setattr(Throttle, "is_avoided", has_recovered)
         return Reply("", call("TaskList"), thinking=request.model) if request.turn < 4 else "Done."
 
     assert execute(script, "--fallback-model", "haiku")["result"] == "Done."

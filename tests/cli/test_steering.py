@@ -27,7 +27,7 @@ def test_mail_to_a_finished_job_queues_up_and_resuming_drains_it(user, monkeypat
     run_id = user.execute(steps("First.", "Read both.")).json["run_id"]
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"Second letter.")))
 
-    assert f"orchestrate exec --resume {run_id}" in user("send", "main", "First letter.", code=0).out
+    assert f"orchestrate resume {run_id}" in user("send", "main", "First letter.", code=0).out
     assert user("send", "*", "-", "--json", code=0).json == {"run_id": run_id, "to": ["main"], "queued": True}
     assert len(user.server.requests) == 1
 
@@ -106,7 +106,7 @@ def test_user_mail_comes_before_notices_and_a_silent_teammate_can_be_stopped(use
 
     assert user("stop", "--json", code=0).json["state"] == "stopped"
     assert finish(process).code == 3
-    assert "cannot be resumed yet" in user("send", "worker-1", "Later.", code=0).out
+    assert "orchestrate resume" in user("send", "worker-1", "Later.", code=0).out
 
 
 def test_a_live_swarm_takes_up_added_retried_and_cancelled_tasks(user):

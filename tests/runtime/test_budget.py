@@ -11,11 +11,11 @@ import pytest
 
 from orchestrate.testing import Failure, Reply
 from tests.support.scripts import PATIENCE, agent_of, background, call, reacts, read, spawn, steps, team, write
+from tests.support.sizes import only_in_full
 from tests.support.user import eventually
 
 TOKEN = 10 / 1e6  # What a token of output costs on the default model.
 RESERVATION = 0.22  # 16,000 of them, and a first prompt.
-SIXTEEN_PROCESSES = pytest.mark.skipif("PYTEST_SLOW" not in os.environ, reason="takes a minute; set PYTEST_SLOW=1")
 
 
 def spend(tokens, **options):
@@ -31,7 +31,7 @@ def stopped_by_budget(user, ran, budget):
 
 @pytest.mark.parametrize(
     ("backend", "agents", "room"),
-    [("task", 16, 20), ("process", 2, 10), pytest.param("process", 16, 20, marks=SIXTEEN_PROCESSES)],
+    [("task", 16, 20), ("process", 2, 10), pytest.param("process", 16, 20, marks=only_in_full)],
 )
 def test_agents_use_most_of_the_budget_and_never_more(user, backend, agents, room):
     together, budget = threading.Barrier(agents, timeout=3 * PATIENCE), room * RESERVATION

@@ -22,6 +22,7 @@ from orchestrate.shell import run_shell
 from tests.support.processes import HOST_PID, parent_of, private_tmux_server, tmux
 from tests.support.programs import needs
 from tests.support.scripts import PATIENCE, bash, steps, team, write
+from tests.support.sizes import only_in_full
 from tests.support.user import eventually, finish, is_running
 
 pytestmark = [
@@ -29,7 +30,7 @@ pytestmark = [
     pytest.mark.usefixtures(private_tmux_server.__name__),
 ]
 
-TMUX = pytest.param("tmux", marks=needs("tmux"))
+TMUX = pytest.param("tmux", marks=[needs("tmux"), only_in_full])
 BYPASS = ("--permission-mode", "bypassPermissions")
 WAYS = {
     "background": "{} &",

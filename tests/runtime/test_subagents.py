@@ -19,6 +19,7 @@ from tests.support.scripts import (
     team,
     write,
 )
+from tests.support.sizes import size
 from tests.support.user import eventually
 
 
@@ -229,14 +230,16 @@ def test_fan_out_stops_at_the_depth_and_count_limits_and_the_model_is_told(user)
 
 
 @pytest.mark.parametrize("places", [200, 4])
-def test_two_hundred_subagents_from_one_reply_all_finish(user, places):
+def test_many_subagents_from_one_reply_all_finish(user, places):
+    count = size(quick=40, full=200)
+
     def script(request):
         name = agent_of(request)
-        return steps([spawn(f"kid-{n}") for n in range(200)])(request) if name == "main" else f"I am {name}."
+        return steps([spawn(f"kid-{n}") for n in range(count)])(request) if name == "main" else f"I am {name}."
 
     user.execute(script, "-j", places)
 
-    assert [result.text.rpartition("\n")[2] for result in results(user)] == [f"I am kid-{n}." for n in range(200)]
+    assert [result.text.rpartition("\n")[2] for result in results(user)] == [f"I am kid-{n}." for n in range(count)]
 
 
 def test_a_grandchilds_question_with_no_terminal_is_a_denial_and_it_cannot_wait_on_a_blocked_ancestor(user):

@@ -8,6 +8,7 @@ import pytest
 from orchestrate.testing import Failure, Reply
 from tests.support.repos import commit, fingerprint, git, write_files
 from tests.support.scripts import Signal, bash, call, create, read, steps, task_of, team, write
+from tests.support.sizes import size
 
 
 def test_a_goal_becomes_one_verified_branch_and_the_checkout_is_untouched(user):
@@ -43,9 +44,9 @@ def test_cost_is_the_servers_bill_by_run_agent_and_task(user):
     assert {request.model for request in user.requests(task="b")} == {"claude-opus-5-6"}
 
 
-def test_two_hundred_tasks_land_once_each_on_top_of_their_blockers(user):
-    chance = random.Random(7)
-    blockers = {f"t{n}": [f"t{m}" for m in chance.sample(range(n), min(n, chance.randint(0, 3)))] for n in range(200)}
+def test_many_tasks_land_once_each_on_top_of_their_blockers(user):
+    chance, count = random.Random(7), size(quick=48, full=200)
+    blockers = {f"t{n}": [f"t{m}" for m in chance.sample(range(n), min(n, chance.randint(0, 3)))] for n in range(count)}
 
     def script(request):
         task = task_of(request)
@@ -57,7 +58,7 @@ def test_two_hundred_tasks_land_once_each_on_top_of_their_blockers(user):
 
     trailers = git(user.repo, "log", "--format=%(trailers:key=Orchestrate-Task,valueonly)", ran.json["branch"])
     assert sorted(trailers.split()) == sorted(blockers)
-    assert len(user.server.requests) == 400
+    assert len(user.server.requests) == 2 * count
     assert 16 <= len(ran.json["agents"]) <= 32
     assert all(task["verified"] and task["attempts"] == 1 for task in ran.tasks.values())
 

@@ -26,7 +26,7 @@ from orchestrate.shell import excerpt
 LEAVING_SECONDS = 3.0
 
 # Isolated mode keeps the user's project, and their PYTHONPATH, from shadowing our own modules.
-_BOOT = "import sys; sys.path[:] = sys.argv.pop(1).split(':'); from orchestrate.cli.app import main; main()"
+_BOOT = "import sys; sys.path[:] = sys.argv.pop(1).split(':'); from orchestrate.__main__ import main; main()"
 
 
 def host_order(run: Run, name: str, mark: Mark, lifeline: Lifeline, *flags: str) -> bytes:
