@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -47,7 +48,10 @@ def absolute_globs(pattern: str, anchors: Anchors, *, restricts: bool) -> tuple[
     if restricts and prefix == "/":  # It is so often meant as an absolute path.
         bases = (*bases, Path("/"))
     globs = [os.path.normpath(f"{glob.escape(str(base)).rstrip('/')}/{rest}").removesuffix("/**") for base in bases]
-    return tuple(dict.fromkeys([*globs, *map(_through_links, globs)] if restricts else globs))
+    if restricts:
+        globs += [unicodedata.normalize(form, each) for each in globs for form in ("NFC", "NFD")]
+        globs += map(_through_links, list(globs))
+    return tuple(dict.fromkeys(globs))
 
 
 def covers(globs: tuple[str, ...], path: Path, *, restricts: bool) -> bool:

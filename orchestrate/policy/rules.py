@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
+from unicodedata import normalize
 
 import msgspec
 
@@ -127,7 +128,7 @@ def command_match(pattern: str, command: str) -> bool:
 
 def wildcard_match(pattern: str, text: str) -> bool:
     """Only `*` is special, and it spans anything."""
-    return fnmatchcase(text, re.sub(r"[?\[]", r"[\g<0>]", pattern))
+    return fnmatchcase(normalize("NFC", text), re.sub(r"[?\[]", r"[\g<0>]", normalize("NFC", pattern)))
 
 
 def _tool_named(written: str, behaviour: Behaviour, tools: Collection[str]) -> str:

@@ -35,6 +35,8 @@ def explain(user, attempt, *flags):
         ("deny", "Read(~/notes)", "Read(~/notes/a.txt)", "deny"),
         ("deny", "Read(//etc/*.conf)", "Read(/etc/x.conf)", "deny"),
         ("deny", "Read(/etc/hosts)", "Read(/etc/hosts)", "deny"),
+        ("deny", "Read(e\u0301/*)", "Read(\xe9/a)", "deny"),
+        ("deny", "Bash(ls e\u0301)", "Bash(ls \xe9)", "deny"),
         ("deny", "Edit(*.lock)", "Read(a.lock)", "allow"),
         ("deny", "Write(*.lock)", "Edit(a.lock)", "deny"),
         ("deny", "Edit", "Write(a)", "deny"),
