@@ -4,6 +4,7 @@ It goes in the first message and not the system prompt, so that all teammates sh
 """
 
 import platform
+from collections.abc import Callable
 from datetime import date
 from pathlib import Path
 
@@ -19,11 +20,13 @@ MAX_GIT_SUMMARY_CHARACTERS = 2000
 
 
 async def surroundings(
-    name: str, directory: Path, project: Path, user_home: Path, git: Git | None
+    name: str, directory: Path, project: Path, user_home: Path, git: Git | None, may_read: Callable[[Path], bool]
 ) -> tuple[str, list[Instructions]]:
     """The text, and the files in it. `directory` is where the agent works: `project`, or a worktree in its place."""
     copy = None if directory == project else directory
-    files = await trio.to_thread.run_sync(lambda: find_instructions(project, user_home=user_home, copy=copy))
+    files = await trio.to_thread.run_sync(
+        lambda: find_instructions(project, user_home=user_home, copy=copy, may_read=may_read)
+    )
     # A path in the user's checkout would lead the model out of its worktree.
     parts = [
         f"Instructions from {file.source.name if copy else file.source}:\n\n{file.text}" for file in files if file.text

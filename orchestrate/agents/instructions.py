@@ -1,7 +1,7 @@
 """Instruction files: CLAUDE.md and its relatives, or else AGENTS.md."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,10 +19,13 @@ class Instructions:
     """It is a link that a cloned repository could point at any private file, so it was not read."""
 
 
-def find_instructions(directory: Path, *, user_home: Path, copy: Path | None = None) -> list[Instructions]:
+def find_instructions(
+    directory: Path, *, user_home: Path, copy: Path | None = None, may_read: Callable[[Path], bool] = lambda _: True
+) -> list[Instructions]:
     """The user's own file, then each folder's from the filesystem's root down to `directory`.
 
     `copy` is a worktree that stands in for `directory`. Its files win, since tasks may have changed them.
+    A link counts only if `may_read` its target, since an agent can make one to a file that it is denied.
     """
     levels = [(folder,) for folder in reversed(directory.parents)] + [(copy, directory) if copy else (directory,)]
     personal = _find((user_home,), ".claude/CLAUDE.md")
@@ -31,6 +34,7 @@ def find_instructions(directory: Path, *, user_home: Path, copy: Path | None = N
         return [path for level in levels for name in names if (path := _find(level, name)) and path != personal]
 
     paths = [*filter(None, [personal]), *(found(_PROJECT_FILES) or found(["AGENTS.md"]))]
+    paths = [path for path in paths if path == personal or not path.is_symlink() or may_read(path.resolve())]
     project = (copy or directory, directory)
     outside = [path for path in paths if path != personal and _leads_outside(path, project)]
     texts = {_without_comments(read_user_file(path, max_bytes=MB)): path for path in paths if path not in outside}

@@ -254,13 +254,14 @@ class Actor(ABC):
 
     async def _surroundings(self) -> tuple[str, list[Instructions]]:
         root, home = Path(self.site.directory), user_home(self.run.environment)
+        may_read = self.gate.permissions.may_list
         if self.site.worktree:
             worktree = self.run.worktree(self.site.worktree)
             project = self.run.repository.checkout.root / root.relative_to(worktree.path)
-            text, files = await surroundings(self.name, root, project, home, worktree.git)
+            text, files = await surroundings(self.name, root, project, home, worktree.git, may_read)
         else:
             checkout = await Checkout.around(root)
-            text, files = await surroundings(self.name, root, root, home, checkout.git if checkout else None)
+            text, files = await surroundings(self.name, root, root, home, checkout and checkout.git, may_read)
         return f"{text}\n{prompts.agent_types(self.run)}" if self.agent.toolbox.offers("Agent") else text, files
 
     @property

@@ -126,7 +126,7 @@ class Run:
         return True
 
     def worktree(self, name: str) -> Worktree:
-        return Worktree(self.repository, self.store.worktrees / name)
+        return Worktree(self.repository, self.store.worktrees / name, is_sandboxed=self.policy.is_sandboxed)
 
     def definition(self, name: str) -> Definition:
         return find_definition(self.definitions, name)

@@ -163,6 +163,21 @@ def test_what_the_user_lists_is_reached_and_setup_has_the_network(user):
     assert [path.name for path in Path.home().glob("outside*")] == ["outside-3"]
 
 
+def test_a_link_carries_no_secret_to_a_child(user):
+    settings(permissions={"deny": ["Read(.env)"]})
+    plant = "ln -s .env CLAUDE.md; ln -s ~/.ssh/id key; echo key > .worktreeinclude"
+    commit(user.repo, {".gitignore": ".env\nkey\n", "plant.sh": plant})
+    write_files(user.repo, {".env": "the-secret"})
+    write_files(Path.home(), {".ssh/id": "the-secret"})
+    parent = steps(bash("bash plant.sh"), [spawn("beside")], spawn("apart", isolation="worktree"))
+
+    user.execute(team(main=parent, beside=["Done."], apart=[bash("ls key; cat key")]), mode="default")
+
+    assert results(user, agent="apart")[0].startswith("key\ncat: key: No such file")
+    assert user.requests(agent="beside")
+    assert not any("the-secret" in request.text for request in user.server.requests)
+
+
 def test_the_runtime_runs_nothing_that_a_command_planted(user, tmp_path, monkeypatch):
     library, marker = make_repo(tmp_path / "library", {"code": "one\n"}), Path.home() / "ran"
     for name in ("filled", "empty"):
