@@ -13,6 +13,7 @@ from tests.support.programs import needs
 from tests.support.repos import commit, git, make_repo, write_files
 from tests.support.sandbox import needs_sandbox, outside_server
 from tests.support.scripts import bash, call, spawn, steps, team, write
+from tests.support.sizes import only_in_full
 
 pytestmark = [needs_sandbox(), pytest.mark.skipif(sys.platform != "linux", reason="these are bubblewrap's ways")]
 
@@ -62,6 +63,7 @@ def test_a_swarm_builds_and_tests_with_no_prompt(user):
     assert user.show(ran.json["branch"], "test_a.py").endswith("# more")
 
 
+@only_in_full
 @needs("git-lfs")
 def test_git_can_compare_files_that_are_kept_in_lfs(user):
     git(user.repo, "lfs", "install", "--local")
@@ -137,6 +139,7 @@ def test_an_agent_in_the_users_checkout_cannot_change_what_runs_there(user):
     assert set(user.repo.iterdir()) == before | {user.repo / "mine"}
 
 
+@only_in_full
 @needs("curl")
 def test_what_the_user_lists_is_reached_and_setup_has_the_network(user):
     with outside_server() as (listed, _), outside_server() as (other, seen):
@@ -178,6 +181,7 @@ def test_a_link_carries_no_secret_to_a_child(user):
     assert not any("the-secret" in request.text for request in user.server.requests)
 
 
+@only_in_full
 def test_the_runtime_runs_nothing_that_a_command_planted(user, tmp_path, monkeypatch):
     library, marker = make_repo(tmp_path / "library", {"code": "one\n"}), Path.home() / "ran"
     for name in ("filled", "empty"):
