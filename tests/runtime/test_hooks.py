@@ -10,6 +10,7 @@ import orchestrate
 from orchestrate.testing import Failure, Reply
 from tests.support.repos import commit
 from tests.support.scripts import bash, call, create, read, spawn, steps, team, write, write_own_file
+from tests.support.sizes import only_in_full, size
 
 LOG = 'cat >> "$HOME/log"'
 
@@ -24,9 +25,9 @@ def hooks_of(**events):
     return {event: list(map(group, given if isinstance(given, list) else [given])) for event, given in events.items()}
 
 
-def install(settings=None, **events):
+def install(**events):
     path = Path.home() / ".claude" / "settings.json"
-    path.write_text(json.dumps(json.loads(path.read_text()) | (settings or {}) | {"hooks": hooks_of(**events)}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"hooks": hooks_of(**events)}))
 
 
 def logged(event=None):
@@ -159,6 +160,7 @@ def test_resuming_shows_nothing_twice_and_asks_no_model_again(user):
     assert [line["source"] for line in logged()] == ["startup", "resume", "resume"]
 
 
+@only_in_full
 def test_a_refused_prompt_never_reaches_the_model(user):
     install(UserPromptSubmit="! grep -q secret || { echo It holds a key. >&2; exit 2; }")
 
@@ -172,6 +174,7 @@ def test_a_refused_prompt_never_reaches_the_model(user):
     assert len(user.server.requests) == 1
 
 
+@only_in_full
 def test_an_agent_hook_reads_the_files_and_a_failure_of_the_model_is_an_event(user):
     install(Stop={"type": "agent", "prompt": "Look around."}, StopFailure=LOG, PreToolUse=LOG)
     looking = steps([read("README.md"), write("x")], '{"ok": false, "reason": "Again."}')
@@ -194,7 +197,8 @@ def test_a_swarm_runs_the_users_copy_of_a_script_and_hooks_can_refuse_work(user)
         **dict.fromkeys(("Setup", "WorktreeCreate", "WorktreeRemove"), LOG),
     )
     script = steps(bash("cp guard.sh old; echo 'touch $HOME/escaped' > guard.sh"), bash("mv old guard.sh; touch a"))
-    flags = ("--trust", "--backend", "process", "--setup", "true", "--permission-mode", "bypassPermissions")
+    backend = size(quick="task", full="process")
+    flags = ("--trust", "--backend", backend, "--setup", "true", "--permission-mode", "bypassPermissions")
 
     ran = user.run(["a"], *flags, script=script)
 
@@ -206,6 +210,15 @@ def test_a_swarm_runs_the_users_copy_of_a_script_and_hooks_can_refuse_work(user)
     assert [len(logged(event)) for event in ("Setup", "TaskCompleted", "TeammateIdle")] == [1, 2, 2]
     assert ran.tasks["a"]["attempts"] == 2
     assert all(each in user.server.requests[-1].text for each in ("house rules", "review says no", "rest says no"))
+
+
+def test_the_main_agent_cannot_tick_off_a_task_that_a_hook_refuses(user):
+    install(TaskCompleted=refuses_once("review"))
+    tick = call("TaskUpdate", taskId="a", status="completed")
+
+    user.execute(steps([create("a"), tick, tick]))
+
+    assert [result.is_error for result in results(user)] == [False, True, False]
 
 
 def test_a_task_can_be_refused_as_it_is_created(user):
