@@ -261,7 +261,7 @@ class Actor(ABC):
             text, files = await surroundings(self.name, root, project, home, worktree.git, may_read)
         else:
             checkout = await Checkout.around(root)
-            text, files = await surroundings(self.name, root, root, home, checkout and checkout.git, may_read)
+            text, files = await surroundings(self.name, root, root, home, checkout.git if checkout else None, may_read)
         return f"{text}\n{prompts.agent_types(self.run)}" if self.agent.toolbox.offers("Agent") else text, files
 
     @property
