@@ -48,22 +48,20 @@ async def lead(run: Run, given: Input) -> TurnEnd:
     kind: Kind = "lead" if run.record.kind == "run" else "coordinator" if run.options.coordinator else "main"
     newcomer = Member(name=LEAD if kind == "lead" else MAIN, kind=kind, role=run.options.agent)
     name, deaths = newcomer.name, Deaths()
-    try:
-        while True:
-            roster = await run.store.roster.update(partial(_seated, newcomer))
-            leader = Leader(run, roster.members[name], await run.store.charter(name).read(), given)
-            try:
-                await leader.live()
-                return leader.end
-            except Exception as error:
-                if not is_crash(error) or (pause := deaths.pause_after_another(None)) is None:
-                    raise
-                await run.warn(f"{name} has died, and will be restarted. {describe_crash(run, name, error)}")
+    while True:
+        roster = await run.store.roster.update(partial(_seated, newcomer))
+        leader = Leader(run, roster.members[name], await run.store.charter(name).read(), given)
+        try:
+            await leader.live()
+        except Exception as error:
+            if not is_crash(error) or (pause := deaths.pause_after_another(None)) is None:
+                raise
+            await run.warn(f"{name} has died, and will be restarted. {describe_crash(run, name, error)}")
             given = leader.input
             await trio.sleep(pause)
-    finally:
-        with trio.move_on_after(5, shield=True):
-            await run.store.roster.update(lambda r: amend(r, name, state="stopped") if name in r.members else r)
+        else:
+            await leader.update_roster(state="stopped")
+            return leader.end
 
 
 def _seated(leader: Member, roster: Roster) -> Roster:

@@ -16,6 +16,6 @@ async def recover(run: Run) -> None:
 def _recall_interrupted(roster: Roster) -> Roster:
     """Bring back whoever was left unfinished, by the run's end or by being killed."""
     for member in roster.members.values():
-        if not member.is_leader and (member.due or not member.is_gone):
+        if member.is_leader or member.due or not member.is_gone:
             roster = wake(amend(roster, member.name, state="stopped"), member.name, foreground=member.foreground)
     return roster

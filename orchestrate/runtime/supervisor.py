@@ -38,14 +38,22 @@ class _Life:
 @asynccontextmanager
 async def supervising(run: Run) -> AsyncIterator[None]:
     """However the block ends, every agent has stopped by the time this does."""
-    async with task_group() as lives:
-        supervisor = _Supervisor(run, lives, host_for(run))
-        try:
-            async with in_background(supervisor.start_members, supervisor.take_stop_requests):
-                yield
-        finally:
-            with trio.CancelScope(shield=True):
-                await supervisor.close()
+    try:
+        async with task_group() as lives:
+            supervisor = _Supervisor(run, lives, host_for(run))
+            try:
+                async with in_background(supervisor.start_members, supervisor.take_stop_requests):
+                    yield
+            finally:
+                with trio.CancelScope(shield=True):
+                    await supervisor.close()
+    finally:
+        # Only now, or an agent that is still working would take the others for gone, and act on that.
+        with trio.CancelScope(shield=True):
+            async with task_group() as nursery:
+                for member in (await run.store.roster.read()).members.values():
+                    if not member.is_gone:
+                        nursery.start_soon(set_aside, run, member.name)
 
 
 class _Supervisor:
@@ -79,9 +87,6 @@ class _Supervisor:
             life.end_soon()
         for name in list(self._lives):
             await self._store.post(RUNTIME, name, "shutdown", ShutdownRequest("The run is over."))
-        for member in (await self._store.roster.read()).members.values():
-            if not (member.is_leader or member.is_gone or member.name in self._lives):
-                await set_aside(self._run, member.name)
 
     def _startable(self, roster: Roster) -> list[Member]:
         """A child is started only when there is a place for it, so that a thousand in the queue cost nothing."""
@@ -160,12 +165,13 @@ class _Supervisor:
     async def _clear_up(self, name: str, life: _Life) -> None:
         roster = await self._store.roster.read()
         phase = roster.members[name].phase
-        if (self._closing.is_set() or phase == "pausing") and not life.stopped_because:
+        if self._closing.is_set() and not life.stopped_because:
+            return
+        if phase == "pausing" and not life.stopped_because:
             await set_aside(self._run, name)
             return
         if phase == "wanted" and life.death and not life.has_started:  # No other would fare better.
             self._closing.set()
-            await set_aside(self._run, name)
             raise OrchestrateError(f"{name} could not start on the {self._run.options.backend} backend. {life.death}")
         for child in roster.running_children(name):
             await self._stop(child.name, f"Its parent, {name}, has ended.")

@@ -4,7 +4,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.runtime.cleanup import remove_finished_worktrees
 from orchestrate.runtime.landing import publish_branch
 from orchestrate.runtime.private_work import put_on_branch, shelve
-from orchestrate.runtime.roster import MAIN
+from orchestrate.runtime.roster import MAIN, Roster, amend
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import keep_unlanded_work
 from orchestrate.tasks.state import BoardState
@@ -12,6 +12,7 @@ from orchestrate.worktrees.deleted_tests import deleted_tests
 
 
 async def wind_down(run: Run) -> None:
+    await run.store.roster.update(_stand_down)
     run.record = await run.store.record.read()
     if not (run.record.has_repository and run.store.repository.exists()):
         return
@@ -31,6 +32,14 @@ async def wind_down(run: Run) -> None:
         await remove_finished_worktrees(run.store, repository)
     if run.record.base and run.record.tip:
         await run.amend(deleted_tests=tuple(await deleted_tests(repository.git, run.record.base, run.record.tip)))
+
+
+def _stand_down(roster: Roster) -> Roster:
+    """For a run that was resumed, and stopped again before its agents had started."""
+    for member in roster.members.values():
+        if not member.is_gone:
+            roster = amend(roster, member.name, state="stopped", due=True)
+    return roster
 
 
 async def _put_work_on_branches(run: Run, state: BoardState) -> None:
