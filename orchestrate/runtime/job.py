@@ -10,6 +10,7 @@ from orchestrate.runtime.hooks.session import session
 from orchestrate.runtime.landing import land_submissions
 from orchestrate.runtime.leader import Input, lead
 from orchestrate.runtime.run import Run
+from orchestrate.runtime.sandboxing import describe_sandbox
 from orchestrate.runtime.supervisor import supervising
 from orchestrate.runtime.verdicts import out_of_turns, why_pending
 from orchestrate.text import listing, plural
@@ -22,6 +23,13 @@ async def job(run: Run, given: Input) -> Verdict:
         await preflight.open_branch(run, include_dirty=options.include_dirty)
     elif options.isolated:
         await run.open_repository()
+    if not (
+        run.policy.is_sandboxed
+        or options.coordinator
+        or options.sandbox == "off"
+        or run.policy.sandbox.enabled is False
+    ):
+        await run.warn(describe_sandbox(run.policy))
     async with connected(run, filter(None, (options.model, options.fallback_model))), session(run):
         if options.coordinator:
             await preflight.check_base(run)

@@ -26,7 +26,7 @@ from orchestrate.runtime.job import job
 from orchestrate.runtime.leader import Input
 from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import JOB_DEFAULTS
-from orchestrate.runtime.policy import Policy, check_can_work
+from orchestrate.runtime.policy import Policy, check_can_work, check_keeps_sandbox
 from orchestrate.runtime.recovery import recover
 from orchestrate.runtime.roster import LEAD, MAIN
 from orchestrate.runtime.run import Run
@@ -160,7 +160,10 @@ class Launcher:
         if record.kind == "run":
             check_can_work(options, configuration.policy, is_attended=self.ask is not None)
         async with home.reopen(record.id, options, can_ask=self.ask is not None) as store:
-            lost = _lost_functions(await store.policy.read(), configuration.policy)
+            earlier = await store.policy.read()
+            if chosen.get("sandbox") != "off":
+                check_keeps_sandbox(earlier, configuration.policy)
+            lost = _lost_functions(earlier, configuration.policy)
             await store.policy.update(lambda _: configuration.policy)
             if chosen.get("permission_mode") == "plan" and record.kind == "exec":
                 await store.amend_charter(MAIN, plan_approved_for=None)

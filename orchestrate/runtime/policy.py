@@ -81,3 +81,11 @@ def check_can_work(options: Options, policy: Policy, *, is_attended: bool) -> No
             "  --permission-mode auto           what a model judges safe\n"
             "  --wait-for-approval              what you allow with `orchestrate approve`"
         )
+
+
+def check_keeps_sandbox(earlier: Policy, now: Policy) -> None:
+    if earlier.is_sandboxed and not now.is_sandboxed:
+        raise UsageError(
+            f"The run had a sandbox, and would now have none. {now.no_sandbox_because}\n"
+            "Checks that a model wrote for its tasks would then run outside. To go on all the same, add: --sandbox off"
+        )

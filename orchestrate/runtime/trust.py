@@ -1,7 +1,6 @@
 """Whether a repository's own settings may widen anything. Anyone can have written them."""
 
 import hashlib
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -16,7 +15,6 @@ from orchestrate.store.document import FileDocument
 from orchestrate.text import MB, one_line
 
 _NEED_TRUST = ("permission_mode", "verify", "setup", "base_url")
-_RUNS_CODE = re.compile(rb"hooks|mcp_?servers", re.IGNORECASE)
 
 
 class _Trusted(msgspec.Struct, frozen=True):
@@ -37,17 +35,10 @@ class Offer:
 def offer_of(project: Path, files: Sequence[SettingsFile]) -> Offer:
     """It reads files, so it blocks."""
     hooks = [hook for file in files for hook in file.hooks]
-    agents = [
-        path
-        for folder in (".orchestrate", ".claude")
-        for path in sorted((project / folder / "agents").rglob("*.[mM][dD]"))
-        if _RUNS_CODE.search(_content(path).replace(b"\0", b"").partition(b"\n---")[0])
-    ]
     items = [f"{file.path.relative_to(project)}: {item}" for file in files for item in _widenings(file)]
-    items += [f"{path.relative_to(project)}: the hooks of this agent" for path in agents]
     scripts = [*scripts_of(hooks, project), *sorted((project / ".claude" / "hooks").rglob("*"))]
     digest = hashlib.sha256(msgspec.json.encode([hooks, [file.sandbox for file in files]]) + repr(items).encode())
-    for path in (*scripts, *agents, project / ".mcp.json"):
+    for path in (*scripts, project / ".mcp.json"):
         if "__pycache__" not in path.parts:
             digest.update(hashlib.sha256(_content(path)).digest())
     return Offer(project, items, digest.hexdigest())

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrate.testing import ScriptedServer
+from tests.support.programs import needs
 from tests.support.repos import commit, write_files
 from tests.support.scripts import bash, call, read, spawn, steps, team, write
 from tests.support.user import terminal
@@ -220,3 +221,13 @@ def test_a_swarm_that_could_run_nothing_is_refused_before_it_spends(user):
 
     assert all(option in error for option in ("--allow", "--permission-mode", "--wait-for-approval"))
     assert user.server.requests == []
+
+
+@needs("bwrap")
+def test_a_run_does_not_lose_its_sandbox_unasked(user):
+    settings(Path.home())
+    user.run(["a"])
+    ours(sandbox={"enabled": False}, permissions={"allow": ["Bash"]})
+
+    assert "--sandbox off" in user("resume", code=2).err
+    user("resume", "--sandbox", "off", code=0)
