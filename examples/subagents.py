@@ -25,7 +25,7 @@ async def ask(question: orchestrate.Question) -> bool:
 
 
 async def main(**where: Any) -> None:
-    async with orchestrate.open_agent(PROMPT, ask=ask, **where) as agent:
+    async with orchestrate.open_agent(PROMPT, ask=ask, ask_rules=["Bash"], **where) as agent:
         async for event in agent.events():
             if isinstance(event, orchestrate.events.AgentEnded):
                 print(f"{event.agent} {event.status}")

@@ -146,13 +146,7 @@ class Launcher:
 
     @asynccontextmanager
     async def _resumed(self, record: RunRecord, chosen: Chosen, given: Input) -> AsyncIterator[Launch]:
-        for name in _FIXED_AT_START:
-            if name in chosen and chosen[name] != getattr(record.options, name):
-                raise UsageError(f"--{name.replace('_', '-')} cannot be changed on resuming. Leave it out.")
-        if chosen.get("lead_model") and not (record.kind == "run" and record.prompt):
-            raise UsageError(f"Run {record.id} has no lead. Leave out --lead-model.")
-        if not await trio.Path(record.directory).is_dir():
-            raise UsageError(f"Run {record.id} was started in {record.directory}, which is gone. Put it back to go on.")
+        _check_can_resume(record, chosen)
         home = Home.locate(self.environment)
         configurator, trusted_before = self._configurator(Path(record.directory)), await _trusted_before(home, record)
         configuration = await configurator.configure({**_saved(record), **chosen}, {}, trusted_before)
@@ -226,6 +220,16 @@ def _lost_functions(before: Policy, now: Policy) -> list[str]:
     )
     lost = listing(sorted(had - has))
     return [f"The run goes on without the Python hooks {lost}. To keep them, pass hooks= again."] if lost else []
+
+
+def _check_can_resume(record: RunRecord, chosen: Chosen) -> None:
+    for name in _FIXED_AT_START:
+        if name in chosen and chosen[name] != getattr(record.options, name):
+            raise UsageError(f"--{name.replace('_', '-')} cannot be changed on resuming. Leave it out.")
+    if chosen.get("lead_model") and not (record.kind == "run" and record.prompt):
+        raise UsageError(f"Run {record.id} has no lead. Leave out --lead-model.")
+    if not Path(record.directory).is_dir():
+        raise UsageError(f"Run {record.id} was started in {record.directory}, which is gone. Put it back to go on.")
 
 
 def _saved(record: RunRecord) -> Chosen:

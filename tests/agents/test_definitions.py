@@ -148,7 +148,6 @@ def test_pipes_dead_links_and_loops_do_not_stop_the_search(files):
         ("tools:", set()),
         ("tools: []", set()),
         ("tools: *\nDisallowed_Tools: bash(rm:*), Task, G*", {"Read", "Write", "Edit", "Merge"}),
-        ("permissionMode: plan\ntools: Read, Write, Edit, Bash", {"Read"}),
         ("# tools: Read", set(TOOLS)),
     ],
 )
@@ -233,7 +232,6 @@ def test_what_would_take_a_guess_is_refused_by_name(files, content, cause):
     ("lines", "attribute", "value", "warning"),
     [
         ("model: The Big One", "model", None, "model 'The Big One' is ignored"),
-        ("permissionMode: auto", "permission_mode", None, "the mode is inherited"),
         ("maxTurns: 0", "max_turns", None, "a whole number above zero"),
         ("effort: heroic", "effort", None, "one of low, medium"),
         ("background: maybe", "background", False, "true or false"),
@@ -250,9 +248,9 @@ def test_a_doubtful_value_loads_with_one_warning(files, lines, attribute, value,
     assert warning in line
 
 
-def test_plan_mode_never_asks_and_inherit_means_none(files):
+def test_a_mode_may_be_in_any_letter_case_and_inherit_means_none(files):
     critic, warnings = files.critic(page(NAMED, "permissionMode: Plan\nmodel: Inherit"))
-    assert (critic.permission_mode, critic.model, warnings) == ("dontAsk", None, "")
+    assert (critic.permission_mode, critic.model, warnings) == ("plan", None, "")
 
 
 NOISE = st.sampled_from(
