@@ -8,20 +8,24 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrate.__main__ import main
+from tests.support.scripts import PATIENCE
+
 # Forked from a server that has imported everything, so that a sitting starts in milliseconds and not in seconds.
 _forks = multiprocessing.get_context("forkserver")
 _forks.set_forkserver_preload(["orchestrate.cli.app", "orchestrate.models.anthropic_api", "git", __name__])
 
 
 def start(arguments, directory, environment, output, die_at_write=None):
-    process = _forks.Process(target=_sit, args=(arguments, directory, environment, output, die_at_write))
-    process.start()
+    ready, tell_ready = _forks.Pipe(duplex=False)
+    process = _forks.Process(target=_sit, args=(arguments, directory, environment, output, die_at_write, tell_ready))
+    with ready, tell_ready:
+        process.start()
+        ready.poll(PATIENCE)
     return process
 
 
-def _sit(arguments, directory, environment, output, die_at_write):
-    from orchestrate.cli.app import main
-
+def _sit(arguments, directory, environment, output, die_at_write, tell_ready):
     os.setsid()
     os.chdir(directory)
     os.environ.clear()
@@ -31,6 +35,8 @@ def _sit(arguments, directory, environment, output, die_at_write):
     if die_at_write:
         _die_at(die_at_write)
     sys.argv = ["orchestrate", *map(str, arguments)]
+    with tell_ready:
+        tell_ready.send(True)
     main()
 
 
