@@ -129,7 +129,7 @@ class Launcher:
         record = await self._find_job(prefix)
         library = await find_definitions(self.directory, self.environment, self.own_tools)
         configuration = await self._configurator(self.directory).configure(
-            {**_saved(record), "branch": None, **chosen}, {}
+            _with_saved(record, {"branch": None, **chosen}), {}
         )
         if role := configuration.options.agent:
             find_definition(library.definitions, role)
@@ -149,7 +149,7 @@ class Launcher:
         _check_can_resume(record, chosen)
         home = Home.locate(self.environment)
         configurator, trusted_before = self._configurator(Path(record.directory)), await _trusted_before(home, record)
-        configuration = await configurator.configure({**_saved(record), **chosen}, {}, trusted_before)
+        configuration = await configurator.configure(_with_saved(record, chosen), {}, trusted_before)
         options = configuration.options
         if record.kind == "run":
             check_can_work(options, configuration.policy, is_attended=self.ask is not None)
@@ -232,9 +232,11 @@ def _check_can_resume(record: RunRecord, chosen: Chosen) -> None:
         raise UsageError(f"Run {record.id} was started in {record.directory}, which is gone. Put it back to go on.")
 
 
-def _saved(record: RunRecord) -> Chosen:
-    """`--trust` was about the repository as it then was."""
-    return {**asdict(record.options), "trust": False}
+def _with_saved(record: RunRecord, chosen: Chosen) -> Chosen:
+    """New restrictions add to the old ones. `--trust` was about the repository as it then was."""
+    saved = asdict(record.options)
+    restrictions = {name: tuple(dict.fromkeys((*saved[name], *chosen.get(name, ())))) for name in ("deny", "ask")}
+    return {**saved, "trust": False, **chosen, **restrictions}
 
 
 async def _trusted_before(home: Home, record: RunRecord) -> str | None:

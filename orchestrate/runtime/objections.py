@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from orchestrate.policy.rules import EDITORS, READERS
+from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.run import Run
 from orchestrate.text import well_formed
 from orchestrate.worktrees.git import changes
@@ -22,3 +23,14 @@ async def problems_with(run: Run, worktree: Worktree, commit: str | None) -> lis
         if rule := next((rule for rule in rules if rule.matches_path(Path(run.policy.project, change.path))), None):
             problems.append(well_formed(f"{change.path} matches {rule}. Undo your change to it."))
     return problems
+
+
+async def unapproved_changes(author: Actor, worktree: Worktree, commit: str | None) -> list[str]:
+    """A command can change a protected file in its worktree unasked. What file tools wrote has passed the gate."""
+    if commit is None:
+        return []
+    written = set(author.agent.toolbox.workspace.written())
+    changed = (worktree.path / change.path for change in await changes(worktree.git, worktree.base, commit))
+    paths = [path for path in changed if path not in written]
+    refusal = await author.gate.check_merge(f"{author.name}/{commit}", paths) if paths else None
+    return [well_formed(f"A change needs permission: {refusal.reason} Undo it.")] if refusal else []

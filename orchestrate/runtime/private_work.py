@@ -114,6 +114,9 @@ async def land(actor: Actor, name: str, work: Work, subject: str, result: str) -
     """Send `work` through the merge queue, as a task named after its author. Returns the task with its verdict."""
     if work.problems:
         raise ToolError(f"The work of {name} cannot land. Ask it to fix this:\n{listing(work.problems)}")
+    paths = [actor.store.worktrees / LEAD / path for path in work.files]
+    if refusal := await actor.gate.check_merge(f"{actor.name}/{work.commit}", paths):
+        raise ToolError(f"Permission denied: {refusal.reason}")
     board = actor.store.board
     state = await board.read()
     earlier = [task for task in state.tasks.values() if task.origin and task.origin.startswith(f"merge/{name}/")]

@@ -18,7 +18,7 @@ from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Charter, Declaration, Site
 from orchestrate.runtime.commands import ProjectCommands
-from orchestrate.runtime.objections import problems_with
+from orchestrate.runtime.objections import problems_with, unapproved_changes
 from orchestrate.runtime.roster import RUNTIME, Member
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import drop_copy_of_work, keep_unlanded_work
@@ -293,7 +293,8 @@ class Teammate(Actor):
     async def _snapshot(self, task: Task) -> tuple[str | None, list[str]]:
         try:
             commit = await self.worktree.snapshot(task.subject)
-            return commit, await problems_with(self.run, self.worktree, commit)
+            problems = await problems_with(self.run, self.worktree, commit)
+            return commit, problems or await unapproved_changes(self, self.worktree, commit)
         except GitError as error:
             return None, [f"Your worktree could not be committed. {error}"]
 
