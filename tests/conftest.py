@@ -57,7 +57,7 @@ def user(repo, scripted, monkeypatch, capfd):
     # Most tests reach out of their worktrees to order events, so they have no sandbox. The rule lets `run` start.
     write_files(
         Path.home(),
-        {".claude/settings.json": '{"sandbox": {"enabled": false}, "permissions": {"allow": ["TodoWrite"]}}'},
+        {".claude/settings.json": '{"sandbox": {"enabled": false}, "permissions": {"allow": ["Bash(:)"]}}'},
     )
     user = User(repo, scripted, monkeypatch, capfd)
     yield user

@@ -115,9 +115,23 @@ def load_definitions(*, project: Path, orchestrate_home: Path, user_home: Path, 
                 hooked[definition.name.lower()] = (path, hooks)
             clash = f"it is skipped, since {first.source} also defines {first.name}. Rename one."
             warnings += [f"{path}: {doubt}" for doubt in (doubts if first is definition else [clash])]
+        warnings += _lifted_limits(found, level) if paths in levels[:2] else []
         found |= level
     by_file = {path: hooks for name, (path, hooks) in hooked.items() if hooks and name in found}
     return Library({each.name: each for each in found.values()}, [printable(each) for each in warnings], by_file)
+
+
+def _lifted_limits(found: Mapping[str, Definition], project: Mapping[str, Definition]) -> list[str]:
+    def limits(each: Definition) -> object:
+        return each.tools, each.disallowed_tools, each.permission_mode
+
+    return [
+        f"{ours.source} replaces {theirs.source}, whose limits therefore do not hold here."
+        for name, ours in project.items()
+        if (theirs := found.get(name))
+        and theirs.source != "built-in"
+        and limits(theirs) not in (limits(ours), (None, (), None))
+    ]
 
 
 @cache

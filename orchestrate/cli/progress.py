@@ -78,9 +78,7 @@ class Progress:
     def __init__(self) -> None:
         self.console = console(stderr=True)
         self.is_animated = self.console.file.isatty() and not self.console.is_dumb_terminal
-        self._live = Live(
-            console=self.console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
-        )
+        self._live = self._new_live()
         self._activity: dict[str, str] = {}
         self._held_back: list[Text] | None = None
 
@@ -108,6 +106,7 @@ class Progress:
     def paused(self) -> Iterator[None]:
         """Leave the terminal to a question. Lines that come meanwhile are shown afterwards."""
         self._live.stop()
+        self._live = self._new_live()  # The old one would erase as many lines as it last drew.
         lines: list[Text] = []
         self._held_back = lines
         try:
@@ -116,6 +115,11 @@ class Progress:
             self._held_back = None
             for line in lines:
                 self.console.print(line, soft_wrap=True)
+
+    def _new_live(self) -> Live:
+        return Live(
+            console=self.console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
 
     def _track_activity(self, event: events.Event) -> None:
         match event:

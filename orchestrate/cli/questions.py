@@ -1,6 +1,7 @@
 """Asking the person at the terminal whether an agent may do something."""
 
 import os
+import re
 import sys
 import termios
 
@@ -29,6 +30,8 @@ async def ask_at_terminal(progress: Progress, agent: str, request: PermissionReq
         termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question does not answer it.
         progress.console.print(Text.assemble("\n", (agent, "bold"), " wants to use ", (request.tool, "bold"), ":"))
         progress.console.print(plain("  " + request.detail.replace("\n", "\n  "), "cyan"), soft_wrap=True)
+        for line in request.preview.splitlines():
+            progress.console.print(plain(f"  {line}", {"+": "green", "-": "red"}.get(line[:1], "dim")), soft_wrap=True)
         lines = request.detail.split("\n")
         if len(lines) + len(request.detail) // progress.console.width > progress.console.height // 2:
             start = one_line(request.detail, 60)  # Its beginning may have scrolled away.
@@ -38,7 +41,7 @@ async def ask_at_terminal(progress: Progress, agent: str, request: PermissionReq
         progress.console.print(plain(f"It asks because {request.reason}", "dim"), soft_wrap=True)
         always = f" [a]lways {listing(request.suggestions)}," if request.suggestions else ""
         typed = await _read_line(progress, f"Allow? [y]es,{always} [n]o, or type why not: ")
-    if typed.lower() in ("y", "yes", "a", "always"):
+    if re.fullmatch(r"(y|yes|a|always)([ ,]+please)?[.!]?", typed.lower()):
         return Answer(allowed=True, always=typed.lower().startswith("a"))
     return Answer(allowed=False, reason="" if typed.lower() in ("n", "no") else typed)
 

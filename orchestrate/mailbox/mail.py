@@ -49,6 +49,7 @@ class PermissionRequest(_Body, frozen=True, tag="permission_request"):
     reason: str = ""
     suggestions: tuple[str, ...] = ()
     """The allow rules that would spare the question from now on."""
+    preview: str = ""
 
 
 class PermissionAnswer(_Body, frozen=True, tag="permission_answer"):

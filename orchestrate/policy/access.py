@@ -37,7 +37,7 @@ class ReachesDomain:
 
 @dataclass(frozen=True)
 class HasEffects:
-    """Of a tool that the user wrote, and that is not read-only."""
+    """Changes something, in a way that only plan mode objects to."""
 
 
 Access = ReadsPath | WritesPath | RunsCommand | StartsAgent | ReachesDomain | HasEffects

@@ -65,7 +65,7 @@ def _rules_against(permissions: Permissions, command: str, analysis: Analysis) -
             yield Decision(
                 "ask", f"{_quoted(part.text)} has words that are not known yet, and may match {rule}.", is_firm=True
             )
-    if analysis.doubt and (rule := permissions.restriction(lambda rule: rule.is_about("Bash"))):
+    if analysis.may_hide_parts and (rule := permissions.restriction(lambda rule: rule.is_about("Bash"))):
         yield Decision(
             "ask", f"it is not understood ({analysis.doubt}), so it may hide what matches {rule}.", is_firm=True
         )
@@ -114,6 +114,10 @@ def _unguarded_paths_against(
     for path in map(_real, analysis.writes + analysis.wipes):
         if territory.worktree and territory.is_others(path):
             yield Decision("deny", f"{path} is outside the files of your worktree, {territory.root}.")
+    if analysis.doubt and (rule := permissions.restriction(lambda rule: bool(rule.globs))):
+        yield Decision(
+            "ask", f"it is not understood ({analysis.doubt}), so it may touch what matches {rule}.", is_firm=True
+        )
     for folder in analysis.searches:
         if rule := permissions.restriction_below(_real(folder)):
             yield Decision("ask", f"it reads all of {folder}, some of which matches {rule}. Use Grep.", is_firm=True)

@@ -59,9 +59,7 @@ def _about(permissions: Permissions, tool: str, access: Access) -> Decision:
             )
         case HasEffects():
             return (
-                Decision("deny", PLANNING)
-                if permissions.mode == "plan"
-                else Decision("allow", "it is the user's own tool.")
+                Decision("deny", PLANNING) if permissions.mode == "plan" else Decision("allow", "no rule restricts it.")
             )
         case ReachesDomain(host=host):
             if rule := permissions.restriction(lambda rule: rule.matches_domain(host)):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from wcmatch import glob
 
-_FLAGS = glob.GLOBSTAR | glob.DOTGLOB
-_WILDCARD = re.compile(r"(?<!\\)[*?\[]")
+_FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE
+_WILDCARD = re.compile(r"(?<!\\)[*?\[{]")
 _INSTALLATIONS = frozenset({".git", "node_modules", ".venv", "venv", "__pycache__"})
 _DEPTH_OUTSIDE_PROJECT = 3
 
@@ -40,6 +40,7 @@ def absolute_globs(pattern: str, anchors: Anchors, *, restricts: bool) -> tuple[
         "./": here,
         "../": (anchors.start.parent,),
     }
+    pattern = re.sub(r"^\$(HOME|\{HOME\})/", "~/", pattern)
     pattern = f"{pattern}/" if pattern in ("~", ".", "..") else pattern
     if prefix := next((each for each in starts if pattern.startswith(each)), None):
         bases, rest = starts[prefix], pattern.removeprefix(prefix)
@@ -52,6 +53,11 @@ def absolute_globs(pattern: str, anchors: Anchors, *, restricts: bool) -> tuple[
         globs += [unicodedata.normalize(form, each) for each in globs for form in ("NFC", "NFD")]
         globs += map(_through_links, list(globs))
     return tuple(dict.fromkeys(globs))
+
+
+def literal(path: Path) -> str:
+    """The pattern for just this path, fit for a person to read."""
+    return "/" + re.sub(r"[*?\[\]{}\\]", r"\\\g<0>", str(path))
 
 
 def covers(globs: tuple[str, ...], path: Path, *, restricts: bool) -> bool:

@@ -9,7 +9,7 @@ from wcmatch import glob
 from orchestrate.policy.access import ReadsPath, WritesPath
 from orchestrate.policy.decision import Decision, by_rule
 from orchestrate.policy.modes import Mode
-from orchestrate.policy.path_patterns import candidates
+from orchestrate.policy.path_patterns import candidates, literal
 from orchestrate.policy.rules import EDITORS, READERS, Behaviour, Rule
 from orchestrate.policy.territory import Territory, holds_keys
 
@@ -112,7 +112,7 @@ class Permissions:
             return by_rule(rule, str(path))
         why = f"the mode {self.mode} asks before edits." if folder else f"{path} is outside the working directories."
         scope = self.territory.as_users(folder) if folder else path
-        return Decision("ask", why, str(path), suggestions=(f"{family}(/{glob.escape(str(scope))})",))
+        return Decision("ask", why, str(path), suggestions=(f"{family}({literal(scope)})",))
 
     def _existing(self, rules: Sequence[Rule]) -> Iterator[Path]:
         territory = self.territory

@@ -25,12 +25,16 @@ EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
 _OTHER_TOOLS = (
     *("WebFetch", "WebSearch", "Skill", "ToolSearch", "AskUserQuestion", "ListMcpResources", "ReadMcpResource"),
     *("Bash", "Agent", "LS", "LSP", "NotebookRead", "TodoRead", "BashOutput", "KillShell", "KillBash", "SlashCommand"),
-    *("PowerShell", "Monitor", *READERS, *EDITORS),
+    *("PowerShell", "Monitor", "ListMcpResourcesTool", "ReadMcpResourceTool", "SendUserMessage", *READERS, *EDITORS),
 )
 _RULE = re.compile(r"(?P<tool>[\w*.-]+)\s*(?:\((?P<specifier>.*)\))?", re.DOTALL)
 _PARAMETER = re.compile(r"(?P<name>[A-Za-z_-]\w*):\s*(?P<value>.+)", re.DOTALL)
 _DOMAIN = re.compile(r"domain:\s*(?P<host>\*|(\*\.)?[^\s/*]+)", re.IGNORECASE)
 _SHAPE = "Write a tool's name, alone or with a pattern, such as Bash(npm test *) or Read(./.env)."
+
+
+class UselessRuleError(UsageError):
+    """It has the form of a rule, but would match nothing here."""
 
 
 class Rule(msgspec.Struct, frozen=True, kw_only=True):
@@ -63,6 +67,10 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
         found = self.restricts and self.is_about(tool) and _PARAMETER.fullmatch(self.specifier or "")
         if not found or (value := given.get(found["name"])) is None:
             return False
+        if tool == "Bash" and found["value"] == "*":  # That is the start of a command, as in `timeout:*`.
+            return False
+        if found["value"].lower() in ("true", "false") and value in (0, 1, "0", "1"):  # Tools take these for booleans.
+            value = value in (1, "1")
         return wildcard_match(found["value"].lower(), (value if isinstance(value, str) else json.dumps(value)).lower())
 
     def matches_command(self, spelling: str) -> bool:
@@ -86,6 +94,8 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
 def parse_rule(text: str, behaviour: Behaviour, source: str, anchors: Anchors, tools: Collection[str] = ()) -> Rule:
     """Raises `UsageError` for a rule that is malformed, or that looks misspelt and so would protect nothing."""
     text = text.strip()
+    if len(several := split_rules(text)) > 1 and all(each.endswith(")") and _RULE.fullmatch(each) for each in several):
+        raise UselessRuleError(f"{one_line(text)!r} is several rules. Put each in quotes of its own.")
     if not (found := _RULE.fullmatch(text)) or "\0" in text:
         raise UsageError(f"{one_line(text)!r} is not a rule. {_SHAPE}")
     tool, specifier = _tool_named(found["tool"], behaviour, tools), found["specifier"]
@@ -95,6 +105,10 @@ def parse_rule(text: str, behaviour: Behaviour, source: str, anchors: Anchors, t
         behaviour=behaviour, text=text, source=source, tool=tool, specifier=None if specifier == "*" else specifier
     )
     if rule.specifier and tool in (*READERS, *EDITORS):
+        if re.search(r"^\$(?!HOME/|\{HOME\}/)\{?[A-Z_]+\}?/|:\*$|, ", rule.specifier):
+            raise UselessRuleError(
+                f"{one_line(text)!r} would match no path. Give one pattern, with no variable or ':*'."
+            )
         return msgspec.structs.replace(rule, globs=absolute_globs(rule.specifier, anchors, restricts=rule.restricts))
     if rule.specifier:
         _check_specifier(rule, rule.specifier, tools)
@@ -134,7 +148,7 @@ def wildcard_match(pattern: str, text: str) -> bool:
 def _tool_named(written: str, behaviour: Behaviour, tools: Collection[str]) -> str:
     known = {name.lower(): name for name in (*_OTHER_TOOLS, *tools)} | {"task": "Agent"}
     if "*" in written and behaviour == "allow" and not re.fullmatch(r"mcp__[^*]+__.*", written):
-        raise UsageError(f"An allow rule cannot have * in the tool's name, as {written!r} does. Name each tool.")
+        raise UselessRuleError(f"An allow rule cannot have * in the tool's name, as {written!r} does. Name each tool.")
     if written.lower().startswith("mcp__"):
         return f"mcp__{written[5:]}"
     if (
@@ -142,7 +156,7 @@ def _tool_named(written: str, behaviour: Behaviour, tools: Collection[str]) -> s
         and "*" not in written
         and difflib.get_close_matches(written.lower(), known, 1, 0.75)
     ):
-        raise UsageError(f"There is no tool {written!r}.{did_you_mean(written, known.values())}")
+        raise UselessRuleError(f"There is no tool {written!r}.{did_you_mean(written, known.values())}")
     return known.get(written.lower(), written)
 
 
@@ -152,9 +166,9 @@ def _check_specifier(rule: Rule, specifier: str, tools: Collection[str]) -> None
     ):
         return
     if rule.tool == "WebFetch" and rule.domain is None:
-        raise UsageError(f"{one_line(rule.text)!r} names no domain. Write it like WebFetch(domain:example.com).")
+        raise UselessRuleError(f"{one_line(rule.text)!r} names no domain. Write it like WebFetch(domain:example.com).")
     if rule.tool in tools or rule.tool.startswith("mcp__"):
         hint = f", or {rule.tool}(parameter:value)" if rule.restricts else ""
-        raise UsageError(
+        raise UselessRuleError(
             f"{rule.tool} takes no pattern, so {one_line(rule.text)!r} would match nothing. Write {rule.tool}{hint}."
         )

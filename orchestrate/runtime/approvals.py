@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -41,6 +42,8 @@ class Pending(msgspec.Struct, frozen=True):
     reason: str
     always: tuple[str, ...]
     """The rules that answering "always" would add."""
+    preview: str
+    """For a change to a file, a diff."""
 
 
 def short_id(call_id: str) -> str:
@@ -66,7 +69,7 @@ async def ask(store: RunStore, agent: str, question_id: str, request: Permission
 
 async def pending(store: RunStore) -> list[Pending]:
     return [
-        Pending(mail.id, mail.sender, body.tool, body.detail, body.reason, body.suggestions)
+        Pending(mail.id, mail.sender, body.tool, body.detail, body.reason, body.suggestions, body.preview)
         for mail in await store.mailbox.unread(RUNTIME)
         if isinstance(body := mail.body, PermissionRequest)
     ]
@@ -88,7 +91,10 @@ async def answer(store: RunStore, question: Pending, given: Answer) -> None:
     answered = [question]
     if given.allowed and given.always and question.always:
         nowhere = Anchors(*[Path("/")] * 4)  # The paths in suggestions are absolute.
-        rules = [parse_rule(text, "allow", 'your answer "always"', nowhere) for text in question.always]
+        rules = []
+        for text in question.always:
+            with suppress(UsageError):  # An odd path or command is asked about again.
+                rules.append(parse_rule(text, "allow", 'your answer "always"', nowhere))
         granted = {rule.text for rule in (await store.grants.update(lambda old: Grants((*old.rules, *rules)))).rules}
         answered += [each for each in await pending(store) if each.always and granted.issuperset(each.always)]
     for each in dict.fromkeys(answered):
@@ -107,6 +113,8 @@ async def answer_questions(store: RunStore, ask_user: AskUser) -> None:
     while True:
         await store.mailbox.wait(RUNTIME, lambda mail: isinstance(mail.body, PermissionRequest))
         for question in (await pending(store))[:1]:
-            request = PermissionRequest(question.tool, question.detail, question.reason, question.always)
+            request = PermissionRequest(
+                question.tool, question.detail, question.reason, question.always, question.preview
+            )
             if given := await race(partial(ask_user, question.agent, request), partial(answered_elsewhere, question)):
                 await answer(store, question, given)

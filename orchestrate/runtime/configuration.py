@@ -10,6 +10,7 @@ import trio
 
 from orchestrate.errors import UsageError
 from orchestrate.policy.hooks import Hook, scripts_of
+from orchestrate.policy.modes import narrowest
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule, split_rules
 from orchestrate.policy.sandbox import SandboxSettings, why_unavailable
@@ -27,8 +28,6 @@ from orchestrate.worktrees.checkout import Checkout
 
 AskTrust = Callable[[trust.Offer, bool], Awaitable[bool]]
 """Gets what the repository wants, and whether it was trusted before that changed."""
-
-_LIMITS = ("budget", "timeout", "max_turns", "max_subagents", "max_depth")
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ class Configurator:
 
         def read() -> tuple[Settings, trust.Offer]:
             settings = self._with_hooks(read_settings(directory, project, self.environment, self._tools), of_agents)
-            return settings, trust.offer_of(project, settings.repository)
+            return settings, trust.offer_of(project, settings.repository, _users_own(settings))
 
         return await trio.to_thread.run_sync(read)
 
@@ -65,33 +64,40 @@ class Configurator:
         settings, offer = await self.settings()
         by_flag = bool(chosen.get("trust")) or offer.digest == trusted_before
         is_trusted = by_flag or await self._is_trusted(offer)
-        repository = settings.repository if is_trusted else list(map(trust.untrusted, settings.repository))
+        repository = (
+            settings.repository
+            if is_trusted
+            else [trust.untrusted(file, _users_own(settings)) for file in settings.repository]
+        )
         files = [*settings.managed, *repository, *settings.user]
         warnings = [warning for file in files for warning in file.warnings]
         if not is_trusted:
             warnings.append(_untrusted_note(offer))
 
-        usual = {**defaults, **_options_of(settings.user)}
-        theirs = (
-            _options_of(repository) if is_trusted else _without_raised_limits(_options_of(repository), Options(**usual))
-        )
-        options = self._settle(Options(**{**usual, **theirs, **chosen, **_options_of(settings.managed)}))
-        if options.permission_mode == "bypassPermissions" and (forbidding := [f for f in files if f.forbids_bypass]):
-            raise UsageError(f"{forbidding[0].path} forbids the mode bypassPermissions. Choose another mode.")
+        wanted = {**defaults, **_options_of([*repository, *settings.user]), **chosen}
+        imposed = _imposed(settings.managed, chosen)
+        warnings += [
+            f"Managed settings set --{name.replace('_', '-')} to {value}, in place of {chosen[name]}."
+            for name, value in imposed.items()
+            if chosen.get(name) not in (None, value)
+        ]
+        options = self._settle(Options(**wanted | imposed))
+        if forbidding := next((file for file in files if options.permission_mode in file.forbidden_modes), None):
+            raise UsageError(f"{forbidding.path} forbids the mode {options.permission_mode}. Choose another mode.")
 
-        hooks_are_off = any(file.disables_hooks for file in files)
-        hooked = (
-            []
-            if any(file.disables_hooks for file in settings.managed)
-            else settings.managed
-            if hooks_are_off
-            else files
+        hooks_are_off = any(file.disables_hooks for file in files) or any(
+            file.only_its_hooks for file in settings.managed
         )
-        hooks = (*(hook for file in hooked for hook in file.hooks), *self.own_hooks)
+        hooked = [] if any(file.disables_hooks for file in settings.managed) else settings.managed
+        hooks = (*(hook for file in (hooked if hooks_are_off else files) for hook in file.hooks), *self.own_hooks)
+        rules = [*self._flag_rules(options, settings.anchors), *(rule for file in files for rule in file.rules)]
+        if any(file.only_its_rules for file in settings.managed):
+            rules = [rule for rule in rules if rule.restricts or any(rule in file.rules for file in settings.managed)]
+            warnings.append("Managed settings let only their own allow rules count.")
         sandbox = reduce(SandboxSettings.merged_with, (file.sandbox for file in files), SandboxSettings())
         policy = Policy(
             project=str(offer.project),
-            rules=(*self._flag_rules(options, settings.anchors), *(rule for file in files for rule in file.rules)),
+            rules=tuple(rules),
             directories=tuple(directory for file in files for directory in file.directories),
             hooks=hooks,
             hook_scripts=tuple(map(str, scripts_of(hooks, offer.project))),
@@ -160,11 +166,16 @@ def _options_of(files: Sequence[SettingsFile]) -> dict[str, Any]:
     return {name: value for file in reversed(files) for name, value in file.options.items()}
 
 
-def _without_raised_limits(wanted: Mapping[str, Any], usual: Options) -> dict[str, Any]:
-    def raises(name: str) -> bool:
-        return name in _LIMITS and getattr(usual, name) is not None and wanted[name] > getattr(usual, name)
+def _users_own(settings: Settings) -> Options:
+    return Options(**_options_of(settings.user))
 
-    return {name: value for name, value in wanted.items() if not raises(name)}
+
+def _imposed(managed: Sequence[SettingsFile], chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """The user may always ask for a narrower mode."""
+    options = _options_of(managed)
+    if "permission_mode" in options:
+        options["permission_mode"] = narrowest(options["permission_mode"], chosen.get("permission_mode"))
+    return options
 
 
 def _untrusted_note(offer: trust.Offer) -> str:

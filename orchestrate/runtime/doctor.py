@@ -2,19 +2,21 @@
 
 import shutil
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from orchestrate.errors import OrchestrateError
+from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.policy.sandbox import why_unavailable
+from orchestrate.runtime.configuration import Configurator
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.settings_file import load_catalogue
-from orchestrate.text import well_formed
+from orchestrate.text import plural, well_formed
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import check_git_version
 from orchestrate.worktrees.manifests import suggest_setup
@@ -41,6 +43,7 @@ class Doctor:
             await _finding("git", check_git_version),
             await _finding("repository", self._repository),
             await _finding("home", self._home),
+            await _finding("settings", self._settings),
             await _finding("model", self._model),
             await _finding("sandbox", self._sandbox),
             self._program("rg", "Searches work without it, but more slowly. Install ripgrep."),
@@ -62,6 +65,14 @@ class Doctor:
         load_catalogue(home.path)
         return str(home.path)
 
+    async def _settings(self) -> str:
+        configuration = await Configurator(self.directory, self.environment).configure({}, {})
+        if configuration.warnings:
+            raise _DoubtError("\n".join(configuration.warnings))
+        return (
+            f"{plural(len(configuration.policy.rules), 'rule')} and {plural(len(configuration.policy.hooks), 'hook')}"
+        )
+
     async def _model(self) -> str:
         from orchestrate.models.anthropic_api import AnthropicProvider
 
@@ -78,6 +89,11 @@ class Doctor:
     async def _sandbox(self) -> str:
         if why := await why_unavailable(self.environment):
             raise _DoubtError(f"There is none, so agents must ask before most commands. {why}")
+        with suppress(UsageError):  # That is the finding about the settings.
+            if why := (
+                await Configurator(self.directory, self.environment).configure({}, {})
+            ).policy.no_sandbox_because:
+                raise _DoubtError(f"There is one, but it is not used. {why}")
         return "a trial command ran inside it, and was confined"
 
     def _program(self, name: str, advice: str) -> Finding:

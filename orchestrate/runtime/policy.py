@@ -72,7 +72,12 @@ def check_can_work(options: Options, policy: Policy, *, is_attended: bool) -> No
         return
     if options.permission_mode == "plan":
         raise UsageError("In the mode plan you approve each plan, and there is no terminal. Add --wait-for-approval.")
-    if not (policy.is_sandboxed or options.permission_mode or any(not rule.restricts for rule in policy.rules)):
+    if not (
+        policy.is_sandboxed
+        or options.permission_mode
+        or options.allow
+        or any(not rule.restricts and rule.is_about("Bash") for rule in policy.rules)
+    ):
         raise UsageError(
             "Agents could run no commands: there is no terminal to ask at, and no sandbox. "
             f"{policy.no_sandbox_because}\nGet a sandbox, or say what they may do:\n"

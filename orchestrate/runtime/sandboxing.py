@@ -1,5 +1,6 @@
 """What an agent's sandbox holds: the run's policy and the agent's place, in the sandbox's terms."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -20,6 +21,8 @@ from orchestrate.tools.confinement import Confinement
 from orchestrate.worktrees.checkout import Checkout
 
 _PROTECTED_NAMES = (".git", ".claude", ".orchestrate", ".mcp.json")
+_LOCAL_HOST = re.compile(r"(.*\.)?localhost(:\d+)?|[\d.]+(:\d+)?|.*:.*:.*")
+"""Leave to fetch a page from your machine is no leave for every command to reach all of its ports."""
 _PRIVATE_CACHES = "+caches"
 """Beside the agents' scratch folders. No agent can have this name."""
 
@@ -48,10 +51,14 @@ def describe_sandbox(policy: Policy) -> str:
 def _settings(policy: Policy) -> SandboxSettings:
     """Rules about domains and further working directories hold for commands too."""
 
-    def domains(behaviour: str) -> Iterator[str]:
+    def domains(*behaviours: str) -> Iterator[str]:
         for rule in policy.rules:
             with suppress(ValueError):  # No request could name such a host.
-                if rule.behaviour == behaviour and rule.domain:
+                if (
+                    rule.behaviour in behaviours
+                    and rule.domain
+                    and (rule.restricts or not _LOCAL_HOST.fullmatch(rule.domain))
+                ):
                     yield str(Endpoint.parse(rule.domain, wildcards=True))
 
     own = policy.sandbox
@@ -59,7 +66,7 @@ def _settings(policy: Policy) -> SandboxSettings:
         own,
         allow_write=own.allow_write + policy.directories,
         allowed_domains=(*own.allowed_domains, *domains("allow")),
-        denied_domains=(*own.denied_domains, *domains("deny")),
+        denied_domains=(*own.denied_domains, *domains("deny", "ask")),
     )
 
 
@@ -91,7 +98,7 @@ class _Surveyor:
         protected = [root / name for name in ([".git"] if territory.worktree else _PROTECTED_NAMES)]
         for folder in _settings(self._run.policy).allow_write:
             protected += filter(Path.exists, (Path(folder, name) for name in _PROTECTED_NAMES))
-        if root == store.worktrees / LEAD:
+        if root == store.worktrees / LEAD or (permissions.hides("Edit") and not territory.worktree):
             protected.append(root)
         # Even for `git status`, Git LFS stores a copy of each file that it reads.
         uses_lfs = any((folder / "lfs").is_dir() for folder in for_git)

@@ -44,7 +44,11 @@ def read_settings(directory: Path, project: Path, environment: Mapping[str, str]
     chosen = environment.get("ORCHESTRATE_MANAGED_DIR")
     ours, theirs = (Path(chosen or folder) for folder in _SYSTEM_FOLDERS)
     managed = pair(ours, theirs, "managed-settings.json", project)
-    user = pair(Home.locate(environment).path, home / ".claude", "settings.json")
-    in_project = (project / ".orchestrate", project / ".claude")
-    repository = pair(*in_project, "settings.local.json", directory) + pair(*in_project, "settings.json", project)
+    user = pair(
+        Home.locate(environment).path, Path(environment.get("CLAUDE_CONFIG_DIR") or home / ".claude"), "settings.json"
+    )
+    repository = []
+    for folder in (directory, project):  # Claude Code looks where it is started.
+        places = (folder / ".orchestrate", folder / ".claude")
+        repository += pair(*places, "settings.local.json", directory) + pair(*places, "settings.json", folder)
     return Settings(Anchors(directory, directory, project, home), managed, repository, user)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,9 +16,9 @@ from orchestrate.fields import describe_value, fold_key
 from orchestrate.formats import json_line_of, parse_json
 from orchestrate.models.catalogue import Catalogue, ModelFacts
 from orchestrate.policy.hooks import Hook, read_hooks
-from orchestrate.policy.modes import MODES, read_mode
+from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.policy.path_patterns import Anchors
-from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule
+from orchestrate.policy.rules import Behaviour, Rule, UselessRuleError, is_known_tool, parse_rule
 from orchestrate.policy.sandbox import SandboxSettings, read_sandbox_settings
 from orchestrate.policy.setting import BadSettingError
 from orchestrate.runtime.options import Options
@@ -32,7 +33,8 @@ _OPTIONS = {
     )
 }
 _RESTRICTING = ("permissions", "hooks", "sandbox", "deny", "ask", "disableBypassPermissionsMode")
-_NOT_SUPPORTED = ("env", "apikeyhelper", "allowedtools", "ignorepatterns")
+_NOT_SUPPORTED = ("env", "apikeyhelper", "allowedtools")
+_MODE_SWITCHES: dict[str, Mode] = {"disableBypassPermissionsMode": "bypassPermissions", "disableAutoMode": "auto"}
 
 _Where = tuple[str | int, ...]
 
@@ -45,7 +47,10 @@ class SettingsFile:
     directories: list[str] = field(default_factory=list)
     hooks: tuple[Hook, ...] = ()
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
-    forbids_bypass: bool = False
+    forbidden_modes: set[Mode] = field(default_factory=set)
+    only_its_rules: bool = False
+    only_its_hooks: bool = False
+    """These two count in managed files alone."""
     disables_hooks: bool = False
     warnings: list[str] = field(default_factory=list)
 
@@ -128,7 +133,10 @@ class _Reader:
             "permissions": self._permissions,
             "hooks": self._hooks,
             "sandbox": self._sandbox,
-            "disableAllHooks": self._disable_hooks,
+            "disableAllHooks": partial(self._switch, "disables_hooks"),
+            "allowManagedHooksOnly": partial(self._switch, "only_its_hooks"),
+            "allowManagedPermissionRulesOnly": partial(self._switch, "only_its_rules"),
+            **dict.fromkeys(_MODE_SWITCHES, self._forbid_mode),
             "$schema": lambda *_: None,
         }
         self._read_keys((), shared | (ours if self._is_ours else {"model": self._their_model}))
@@ -145,6 +153,10 @@ class _Reader:
         place, folded = self._document.place(*where, key), fold_key(key)
         if not where and folded in ("deny", "ask"):
             raise UsageError(f'{place}: {key!r} belongs inside "permissions": {{…}}. Move it there.')
+        if folded in ("disallowedtools", "ignorepatterns"):
+            raise UsageError(
+                f'{place}: {key!r} would not hold here. Write it as rules in "permissions": {{"deny": […]}}.'
+            )
         lookalikes = [fold_key(each) for each in _RESTRICTING if each in known]
         if self._is_ours or difflib.get_close_matches(folded, lookalikes, 1, 0.7):
             hint = did_you_mean(key, known) or f" There are: {listing(known, 30)}."
@@ -157,7 +169,7 @@ class _Reader:
             **dict.fromkeys(get_args(Behaviour), self._rules),
             "additionalDirectories": self._directories,
             "defaultMode": self._mode,
-            "disableBypassPermissionsMode": self._forbid_bypass,
+            **dict.fromkeys(_MODE_SWITCHES, self._forbid_mode),
         }
         self._read_keys(where, readers)
 
@@ -166,7 +178,13 @@ class _Reader:
         for text, position in self._document.texts_at(*where):
             place = self._document.place(*position)
             with self._document.at(*position):
-                rule = parse_rule(text, behaviour, place, self._anchors, self._tools)
+                try:
+                    rule = parse_rule(text, behaviour, place, self._anchors, self._tools)
+                except UselessRuleError as error:
+                    if behaviour != "allow" or self._is_ours:
+                        raise
+                    self.settings.warnings.append(f"{place}: this rule allows nothing here. {error}")
+                    continue
             self.settings.rules.append(rule)
             if not is_known_tool(rule.tool, self._tools):
                 self.settings.warnings.append(f"{place}: there is no tool {rule.tool!r} here.")
@@ -184,13 +202,16 @@ class _Reader:
             )
         self.settings.options["permission_mode"] = mode
 
-    def _forbid_bypass(self, *where: str) -> None:
-        self.settings.forbids_bypass = self._document.value_at(*where) is not False
+    def _forbid_mode(self, *where: str) -> None:
+        if self._document.value_at(*where) is not False:
+            self.settings.forbidden_modes |= {
+                m for key, m in _MODE_SWITCHES.items() if fold_key(key) == fold_key(where[-1])
+            }
 
-    def _disable_hooks(self, key: str) -> None:
+    def _switch(self, name: str, key: str) -> None:
         if not isinstance(value := self._document.value_at(key), bool):
             raise UsageError(f"{self._document.place(key)}: expected true or false, found {describe_value(value)}.")
-        self.settings.disables_hooks = value
+        setattr(self.settings, name, value)
 
     def _hooks(self, key: str) -> None:
         with self._document.at(key):

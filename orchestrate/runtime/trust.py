@@ -5,16 +5,19 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from orchestrate.policy.hooks import scripts_of
 from orchestrate.runtime.home import Home
+from orchestrate.runtime.options import Options
 from orchestrate.runtime.settings_file import SettingsFile
 from orchestrate.store.document import FileDocument
 from orchestrate.text import MB, one_line
 
 _NEED_TRUST = ("permission_mode", "verify", "setup", "base_url")
+_LIMITS = ("budget", "timeout", "max_turns", "max_subagents", "max_depth", "agents", "attempts", "verify_timeout")
 
 
 class _Trusted(msgspec.Struct, frozen=True):
@@ -32,10 +35,10 @@ class Offer:
     digest: str
 
 
-def offer_of(project: Path, files: Sequence[SettingsFile]) -> Offer:
+def offer_of(project: Path, files: Sequence[SettingsFile], usual: Options) -> Offer:
     """It reads files, so it blocks."""
     hooks = [hook for file in files for hook in file.hooks]
-    items = [f"{file.path.relative_to(project)}: {item}" for file in files for item in _widenings(file)]
+    items = [f"{file.path.relative_to(project)}: {item}" for file in files for item in _widenings(file, usual)]
     scripts = [*scripts_of(hooks, project), *sorted((project / ".claude" / "hooks").rglob("*"))]
     digest = hashlib.sha256(msgspec.json.encode([hooks, [file.sandbox for file in files]]) + repr(items).encode())
     for path in (*scripts, project / ".mcp.json"):
@@ -44,11 +47,11 @@ def offer_of(project: Path, files: Sequence[SettingsFile]) -> Offer:
     return Offer(project, items, digest.hexdigest())
 
 
-def untrusted(file: SettingsFile) -> SettingsFile:
+def untrusted(file: SettingsFile, usual: Options) -> SettingsFile:
     """All of the file that counts without trust."""
     return replace(
         file,
-        options={name: value for name, value in file.options.items() if name not in _NEED_TRUST},
+        options={name: value for name, value in file.options.items() if not _needs_trust(name, value, usual)},
         rules=[rule for rule in file.rules if rule.restricts],
         directories=[],
         hooks=(),
@@ -71,13 +74,18 @@ async def remember(home: Home, project: Path, digest: str | None) -> None:
     await _record(home).update(change)
 
 
-def _widenings(file: SettingsFile) -> Iterator[str]:
-    yield from (f"run the hook {hook.describe()}" for hook in file.hooks)
+def _needs_trust(option: str, value: Any, usual: Options) -> bool:
+    limit = getattr(usual, option) if option in _LIMITS else None
+    return option in _NEED_TRUST or (limit is not None and value > limit)
+
+
+def _widenings(file: SettingsFile, usual: Options) -> Iterator[str]:
+    """The gravest come last, where a long list does not push them off the screen."""
     yield from (f"allow {' '.join(rule.text.split())}" for rule in file.rules if not rule.restricts)
     yield from (f"work in {directory}" for directory in file.directories)
-    for name in _NEED_TRUST:
-        if name in file.options:
-            yield f"set --{name.replace('_', '-')} {one_line(file.options[name], MB)}"
+    for name, value in file.options.items():
+        if _needs_trust(name, value, usual):
+            yield f"set --{name.replace('_', '-')} {one_line(str(value), MB)}"
     if file.sandbox != (narrow := file.sandbox.restrictions()):
         wider = {
             name: value
@@ -87,6 +95,7 @@ def _widenings(file: SettingsFile) -> Iterator[str]:
         yield f"loosen the sandbox: {msgspec.json.encode(wider).decode()}"
     if file.disables_hooks:
         yield "turn your own hooks off"
+    yield from (f"add a hook: {hook.describe()}" for hook in file.hooks)
 
 
 def _content(path: Path) -> bytes:

@@ -146,3 +146,13 @@ def test_a_lead_cannot_lift_the_plan_mode_that_the_user_set(user):
         ran = user("run", "Goal", "--permission-mode", "plan", "--wait-for-approval", "--json", script=script, code=0)
 
     assert (asked[0].agent, "a.txt" in user.landed(ran)) == ("worker-1", True)
+
+
+def test_a_definitions_plan_mode_is_not_left_by_choosing_it_or_by_delegating(user):
+    commit(user.repo, {".claude/agents/careful.md": "---\nname: careful\ndescription: d\npermissionMode: plan\n---\n"})
+
+    user.execute(steps([call("EnterPlanMode"), PLAN, write("a.txt")]), "--agent", "careful")
+    ran = user.run([{"id": "a", "agent": "careful"}], script=team(a=[create("b")]), code=1)
+
+    assert not (user.repo / "a.txt").exists()
+    assert list(ran.tasks) == ["a"]

@@ -8,7 +8,7 @@ import pytest
 from orchestrate.testing import ScriptedServer
 from tests.support.programs import needs
 from tests.support.repos import commit, write_files
-from tests.support.scripts import bash, call, read, spawn, steps, team, write
+from tests.support.scripts import bash, call, create, read, spawn, steps, team, write
 from tests.support.user import terminal
 
 
@@ -38,6 +38,8 @@ def explain(user, attempt, *flags):
         ("deny", "Read(/etc/hosts)", "Read(/etc/hosts)", "deny"),
         ("deny", "Read(e\u0301/*)", "Read(\xe9/a)", "deny"),
         ("deny", "Bash(ls e\u0301)", "Bash(ls \xe9)", "deny"),
+        ("deny", "Read(*.{pem,key})", "Read(a/b.key)", "deny"),
+        ("deny", "Read($HOME/notes)", "Read(~/notes)", "deny"),
         ("deny", "Edit(*.lock)", "Read(a.lock)", "allow"),
         ("deny", "Write(*.lock)", "Edit(a.lock)", "deny"),
         ("deny", "Edit", "Write(a)", "deny"),
@@ -109,7 +111,10 @@ def test_options_come_from_each_level_in_turn(user, monkeypatch):
         ('"permissions": {"deny": "Bash"}', "expected a list"),
         ('"permissions": {"deny": [7]}', "expected text"),
         ('"permissions": {"denny": []}', "Did you mean 'deny'?"),
-        ('"permissions": {"allow": ["*"]}', "cannot have *"),
+        ('"permissions": {"allow": ["Bash(ls"]}', "is not a rule"),
+        ('"permissions": {"deny": ["Bash(a *), Bash(b *)"]}', "several rules"),
+        ('"permissions": {"deny": ["Read(.env:*)"]}', "would match no path"),
+        ('"disallowedTools": ["Bash"]', "would not hold"),
         ('"permissions": {"defaultMode": "yolo"}', "is no mode"),
         ('"permission": {}', "Did you mean 'permissions'?"),
         ('"deny": ["Bash"]', "belongs inside"),
@@ -153,6 +158,10 @@ def test_an_untrusted_repository_runs_nothing_and_cannot_redirect_the_key_or_rai
     assert [result.is_error for result in user.server.requests[1].results] == [True, True]
     assert not (tmp_path / "ran").exists()
     assert (ran.json["budget_usd"], "orchestrate trust" in ran.err) == (5, True)
+
+    settings(user.repo, ".claude/settings.local.json")
+    settings(user.repo, ".orchestrate/settings.json", budget=99, attempts=1)
+    assert user("trust", "--show", "--json").json["settings"] == [".orchestrate/settings.json: set --budget 99.0"]
 
 
 def test_trust_lasts_until_a_hook_its_script_or_a_server_changes(user):
@@ -231,3 +240,57 @@ def test_a_run_does_not_lose_its_sandbox_unasked(user):
 
     assert "--sandbox off" in user("resume", code=2).err
     user("resume", "--sandbox", "off", code=0)
+
+
+def test_allow_rules_that_only_claude_code_knows_are_named_and_stop_nothing(user):
+    settings(Path.home(), permissions={"allow": ["mcp__*", "WebFetch(example.com)", "ReadMcpResourceTool"]})
+
+    assert user("permissions", "explain", "TodoWrite", code=0).err.count("allows nothing here") == 2
+
+
+def test_managed_settings_can_narrow_all_others_but_not_widen_a_flag(user):
+    permissions = {"defaultMode": "acceptEdits", "allow": ["Bash(make)"]}
+    settings(Path.home(), "managed-settings.json", permissions=permissions, allowManagedPermissionRulesOnly=True)
+
+    assert explain(user, "Edit(a)", "--permission-mode", "plan")["decision"] == "deny"
+    assert [explain(user, f"Bash({name})", "--allow", "Bash")["decision"] for name in ("make", "npm")] == [
+        "allow",
+        "ask",
+    ]
+
+
+def test_restrictions_hold_from_a_subfolder_from_another_config_folder_and_after_resuming(user, monkeypatch, tmp_path):
+    commit(user.repo, {f"sub/{name}": "secret" for name in "abc"})
+    user.cwd = user.repo / "sub"
+    settings(user.cwd, permissions={"deny": ["Read(a)"]})
+    settings(tmp_path, "config/settings.json", permissions={"deny": ["Read(b)"]})
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "config"))
+    user.execute(steps(), "--deny", "Read(c)")
+
+    user("exec", "--resume", "latest", "Look", "--deny", "Agent", script=steps(None, list(map(read, "abc"))), code=0)
+
+    assert [result.is_error for result in user.server.requests[-1].results] == [True] * 3
+
+
+def test_a_task_is_no_way_round_a_hook_or_a_rule(user, tmp_path):
+    guard = {"matcher": "Bash", "hooks": [{"type": "command", "command": "exit 2"}]}
+    ours(hooks={"PreToolUse": [guard]}, permissions={"allow": ["Bash"], "deny": ["Agent(worker)"]})
+    plan = [create("x", verify=f"touch {tmp_path}/ran"), create("y", agent="worker"), create("a")]
+
+    ran = user("run", "Goal", "--json", script=team(lead=[plan]), code=0)
+
+    assert (list(ran.tasks), (tmp_path / "ran").exists()) == (["a"], False)
+
+
+def test_a_protected_file_that_a_command_changes_does_not_land_unasked(user):
+    script = steps(bash("python3 -c \"open('.mcp' + '.json', 'w')\""))
+
+    ran = user.run(["a"], "--allow", "Bash", "--attempts", 1, script=script, code=1)
+
+    assert ".mcp.json is protected" in ran.tasks["a"]["error"]
+
+
+def test_doctor_reads_the_settings(user):
+    settings(user.repo, permissions={"deny": ["Bsh"]})
+
+    assert "Did you mean 'Bash'?" in user("doctor", code=1).out

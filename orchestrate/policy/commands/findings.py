@@ -42,6 +42,8 @@ class Analysis:
     """What a recursive delete would remove or empty."""
     doubt: str | None
     """Why the command is not understood. The other fields then hold what could be found, which may not be all."""
+    may_hide_parts: bool
+    """False if the only doubt is about which file a redirect names."""
 
     @property
     def read_only(self) -> bool:
@@ -61,6 +63,7 @@ class Findings:
     """What read-only parts mention, which matters only if it can become another part's argument."""
     wipes: list[Path] = field(default_factory=list)
     doubts: list[str] = field(default_factory=list)
+    unknown_files: list[str] = field(default_factory=list)
 
     def analysis(self) -> Analysis:
         is_open = any(part.has_unknown_words and not part.read_only for part in self.parts)
@@ -68,7 +71,8 @@ class Findings:
         paths = (self.reads, self.searches, self.writes, mentioned, self.wipes)
         reads, searches, writes, mentions, wipes = (tuple(dict.fromkeys(each)) for each in paths)
         parts = tuple(dict.fromkeys(self.parts))
-        return Analysis(parts, reads, searches, writes, mentions, wipes, next(iter(self.doubts), None))
+        doubt = next(iter(self.doubts + self.unknown_files), None)
+        return Analysis(parts, reads, searches, writes, mentions, wipes, doubt, bool(self.doubts))
 
 
 def quoted(text: str) -> str:

@@ -102,7 +102,7 @@ class Place:
         if text and operator in (">&", "<&") and re.fullmatch(r"[0-9]+-?|-", text):
             return
         if text is None or (path := self.locate(text)) is None:
-            self.findings.doubts.append(f"the file of the redirect {written} is known only when it runs")
+            self.findings.unknown_files.append(f"the file of the redirect {written} is known only when it runs")
         elif text not in (_SOURCES if operator == "<" else _SINKS):
             self._note_opened(path, operator, written)
 

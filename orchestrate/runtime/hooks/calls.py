@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrate.models.messages import ToolResult
-from orchestrate.policy.access import Attempt
-from orchestrate.policy.decision import Decision
+from orchestrate.policy.access import Attempt, RunsCommand
+from orchestrate.policy.decision import Decision, strictest
 from orchestrate.policy.hooks.condition import fit_of
 from orchestrate.policy.hooks.events import EVENTS, HookEvent
 from orchestrate.policy.hooks.matcher import names_in
@@ -52,7 +52,10 @@ class CallHooks:
     async def before(self, attempt: Attempt) -> tuple[Decision | None, dict[str, Any] | None]:
         self._calls[attempt.id] = call = _Call(attempt)
         verdict = await self._fire("PreToolUse", call)
-        return _decision("PreToolUse", verdict, attempt), verdict.updated_input
+        decision = _decision("PreToolUse", verdict, attempt)
+        if objection := await self._objection_to_carried_command(attempt):
+            decision = strictest(filter(None, (decision, objection)), objection)
+        return decision, verdict.updated_input
 
     async def on_question(self, attempt: Attempt, question: Decision) -> Decision:
         """A tool that is already running can ask too, as `Merge` does. Then it is too late for another input."""
@@ -89,6 +92,18 @@ class CallHooks:
             await self._report_effects(call)
         text = "\n\n".join([verdict.updated_output or result.content, *call.notes])
         return replace(outcome, result=ToolResult(result.tool_use_id, text, result.is_error))
+
+    async def _objection_to_carried_command(self, attempt: Attempt) -> Decision | None:
+        """A task's `verify` is a `Bash` call by another name, so the hooks that guard `Bash` see it as one."""
+        carried = next((each for each in attempt.accesses if isinstance(each, RunsCommand)), None)
+        if attempt.tool == "Bash" or carried is None:
+            return None
+        as_bash = Attempt("Bash", [carried], {"command": carried.command}, attempt.id)
+        verdict = await self._fire("PreToolUse", _Call(as_bash, self._calls[attempt.id].notes))
+        if (wanted := (verdict.updated_input or {}).get("command", carried.command)) != carried.command:
+            return Decision("deny", f"a hook wants this command instead: {wanted}")
+        decision = _decision("PreToolUse", verdict, as_bash)
+        return decision if decision and decision.behaviour != "allow" else None
 
     async def _report_effects(self, call: _Call) -> None:
         if (cwd := self._agent.toolbox.workspace.cwd) != call.started_in:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from orchestrate.events import TaskAdded
-from orchestrate.policy.access import Access, RunsCommand
+from orchestrate.policy.access import Access, HasEffects, RunsCommand, StartsAgent
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.board_text import describe_board
 from orchestrate.runtime.validation import check_task
@@ -140,11 +140,22 @@ async def list_tasks(actor: Actor, _arguments: Arguments, _call: Call) -> str:
     return describe_board(await actor.store.board.read())
 
 
-def _runs_its_check(arguments: CreateArguments | PlannerUpdateArguments, workspace: Workspace) -> Sequence[Access]:
+def _runs_its_check(
+    actor: Actor, arguments: CreateArguments | PlannerUpdateArguments, workspace: Workspace
+) -> Sequence[Access]:
     """The runtime will run this command, so it needs the permission that running it directly would."""
     if arguments.verify and "\0" in arguments.verify:
         raise ToolError("A command cannot hold a NUL character.")
+    offered, role = actor.run.options.tools, actor.role
+    if arguments.verify and ((offered is not None and "Bash" not in offered) or (role and not role.offers("Bash"))):
+        raise ToolError("You may run no commands, so you cannot give a task a check. Leave verify out.")
     return [RunsCommand(arguments.verify, workspace.root)] if arguments.verify else []
+
+
+def _creates(actor: Actor, arguments: CreateArguments, workspace: Workspace) -> Sequence[Access]:
+    """A task is work that its creator has another agent do."""
+    starts = [StartsAgent(arguments.agent)] if arguments.agent else []
+    return [*_runs_its_check(actor, arguments, workspace), *starts, *([] if actor.member.is_leader else [HasEffects()])]
 
 
 def board_tools(actor: Actor) -> list[AnyTool]:
@@ -156,7 +167,7 @@ def board_tools(actor: Actor) -> list[AnyTool]:
             description=describe("task_create.md"),
             arguments=CreateArguments,
             run=partial(create_task, actor),
-            access=_runs_its_check,
+            access=partial(_creates, actor),
             summary=lambda arguments: arguments.subject,
             replayable=True,
         ),
@@ -165,7 +176,7 @@ def board_tools(actor: Actor) -> list[AnyTool]:
             description=describe("task_update.md" if plans else "task_update_own.md"),
             arguments=PlannerUpdateArguments if plans else UpdateArguments,
             run=partial(update_task, actor),
-            access=_runs_its_check if plans else touches_nothing,
+            access=partial(_runs_its_check, actor) if plans else touches_nothing,
             summary=lambda arguments: f"{arguments.task_id} {arguments.status or ''}",
             replayable=True,
         ),

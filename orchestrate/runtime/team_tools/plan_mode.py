@@ -22,7 +22,8 @@ class ExitArguments(Arguments):
 
 async def enter_plan_mode(actor: Actor, _arguments: Arguments, _call: Call) -> str:
     require_main(actor)
-    await _amend(actor, must_plan=True, plan_approved_for=None)
+    if actor.gate.permissions.mode != "plan":  # Or a plan mode that was imposed would become the agent's own to lift.
+        await _amend(actor, must_plan=True, plan_approved_for=None)
     return "You are in plan mode, and can change nothing until ExitPlanMode succeeds."
 
 
@@ -40,7 +41,7 @@ async def exit_plan_mode(actor: Actor, arguments: ExitArguments, call: Call) -> 
         return await _ask_lead(actor, leader.name, arguments.plan, call)
     if actor.gate.ask_user:
         question = Decision(
-            "ask", "it has a plan, and changes nothing until you approve it.", arguments.plan, is_firm=True
+            "ask", "it is in plan mode, and can change nothing until you approve.", arguments.plan, is_firm=True
         )
         answer = await actor.gate.ask_user(Attempt("ExitPlanMode", id=call.id), question)
         if answer.behaviour != "allow":
