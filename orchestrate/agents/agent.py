@@ -199,9 +199,13 @@ class Agent:
         end = self.hook_stop or end_after(conversation.stop_reason, conversation.stop_detail)
         return end or TurnEnd(Ending.COMPLETED)
 
+    @property
+    def _is_past_last_reply(self) -> bool:
+        return self.conversation.replies >= self._last_reply
+
     async def _has_more_to_do(self) -> bool:
         conversation = self.conversation
-        if conversation.stopped_by_hook or conversation.replies >= self._last_reply:
+        if conversation.stopped_by_hook or self._is_past_last_reply:
             return False
         return conversation.awaits_reply or await self.has_mail()
 
@@ -260,7 +264,9 @@ class Agent:
         if is_excerpt := len(result.content) > most:
             shown = await workspace.shorten(result.content, min(most, _EXCERPT_CHARACTERS))
             result = ToolResult(result.tool_use_id, shown, result.is_error)
-        await self._record(Resulted(result, outcome.denied, workspace.new_traces(), is_excerpt))
+        await self._record(
+            Resulted(result, outcome.denied, workspace.new_traces(), is_excerpt, self._is_past_last_reply)
+        )
 
     async def _ask(self, executor: Executor) -> Reply:
         """A reply that is cut at `max_tokens` is asked for once more, with more room."""

@@ -54,6 +54,8 @@ class Conversation:
 
     @property
     def awaits_reply(self) -> bool:
+        if self._is_wrapped_up:
+            return bool(self.unanswered)
         return bool(self._results or self._texts or self.unanswered or self.is_paused or self.is_cut_short)
 
     @property
@@ -152,6 +154,7 @@ class Conversation:
         self.has_thinking = False
         self.bytes_per_token = _CAUTIOUS_BYTES_PER_TOKEN
         self._counted = (0, 0)
+        self._is_wrapped_up = False
         self._sealed = []
         self._in_view: set[str] = set()
         self._results = []
@@ -181,10 +184,11 @@ class Conversation:
                 self.quotes.remove(alike[0])
         self._texts.append(Text(told.text))
         self.stop_reason = self.stopped_by_hook = None
+        self._is_wrapped_up = False
 
     def _add_reply(self, reply: Replied) -> None:
         self._sealed += [*self._open_message(), encode(Message("assistant", reply.content))]
-        self._results, self._texts = [], []
+        self._results, self._texts, self._is_wrapped_up = [], [], False
         self.note_tokens(reply.usage.prompt_tokens and reply.usage.prompt_tokens + reply.usage.output_tokens)
         self.unanswered = {block.id: block for block in reply.content if isinstance(block, ToolUse)}
         self.unusable_calls = reply.unusable_calls
@@ -199,6 +203,7 @@ class Conversation:
         result = record.result
         call = self.unanswered.pop(result.tool_use_id)
         self._results.append(result)
+        self._is_wrapped_up |= record.ends_turn and not self._texts
         self.denied += [call] if record.denied else []
         if not (result.is_error or record.is_excerpt):
             self._in_view.add(call.id)

@@ -77,6 +77,8 @@ class Resulted(_Record, frozen=True, tag="resulted"):
     traces: Traces = Traces()
     is_excerpt: bool = False
     """The whole was too long, and is in a file."""
+    ends_turn: bool = False
+    """The turn was wrapped up, so the model is not asked about this result until it is told something."""
 
 
 class ThinkingDropped(_Record, frozen=True, tag="thinking_dropped"):

@@ -1,5 +1,6 @@
 """Transcripts for people, and for programs that read the `stream-json` of other coding agents."""
 
+import re
 import uuid
 from collections.abc import Iterator
 from datetime import datetime
@@ -16,21 +17,25 @@ from orchestrate.text import plural
 
 _LINES_SHOWN = 8
 _CHARACTERS_SHOWN = 1200
+_REMINDER = re.compile(r"<reminder>\n.*?\n</reminder>\n*", re.DOTALL)
 
 
-def as_text(agent: str, record: Record, *, full: bool) -> Iterator[Text]:  # noqa: C901 (one flat case per record)
+def as_text(agent: str, record: Record, *, full: bool, for_more: str = "--full") -> Iterator[Text]:  # noqa: C901 (one flat case per record)
     def entry(label: str, style: str, text: str, *, whole: bool = False) -> Text:
-        body = (text if full or whole else _beginning(text)).replace("\n", "\n    ")
+        body = (text if full or whole else _beginning(text, for_more)).replace("\n", "\n    ")
         stamp = f"{datetime.fromtimestamp(record.at):%H:%M:%S} "
         return Text.assemble((stamp, "dim"), (agent, "bold"), " ", plain(label, style), " ", plain(body))
+
+    def told(text: str) -> str:
+        return text if full else _REMINDER.sub("", text).strip()
 
     match record:
         case Began():
             yield entry("begins", "blue", (f"task {record.task} " if record.task else "") + f"with {record.model}")
         case Inherited():
-            yield entry(f"inherits {len(record.messages)} messages and is told", "blue", record.text)
-        case Told() if record.text:
-            yield entry("is told", "blue", record.text)
+            yield entry(f"inherits {len(record.messages)} messages and is told", "blue", told(record.text))
+        case Told() if told(record.text):
+            yield entry("is told", "blue", told(record.text))
         case Replied():
             for block in record.content:
                 if isinstance(block, messages.Text):
@@ -80,6 +85,6 @@ def as_stream_line(run: RunRecord, record: Record) -> dict[str, Any] | None:
     return line | {"session_id": run.id, "uuid": str(uuid.uuid4())}
 
 
-def _beginning(text: str) -> str:
+def _beginning(text: str, for_more: str) -> str:
     start = "\n".join(text.strip().split("\n")[:_LINES_SHOWN])[:_CHARACTERS_SHOWN]
-    return start if start == text.strip() else f"{start}\n[… --full shows the rest]"
+    return start if start == text.strip() else f"{start}\n[… {for_more} shows the rest]"

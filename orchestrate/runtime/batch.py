@@ -3,20 +3,22 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
 import trio
 
-from orchestrate.concurrency import task_group
+from orchestrate.concurrency import race, task_group
 from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
+from orchestrate.mailbox.mailbox import FileMailbox
 from orchestrate.runtime.batch_file import BatchJob
 from orchestrate.runtime.batch_journal import Journal, saved_header
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.launch import Chosen, Launch, Launcher
 from orchestrate.runtime.results import ExecResult, Observer, result_without_run
-from orchestrate.runtime.roster import MAIN
+from orchestrate.runtime.roster import MAIN, USER
 from orchestrate.runtime.run_record import read_record
 from orchestrate.text import well_formed
 
@@ -41,13 +43,22 @@ class Batch:
     audience: Audience
     out_of_budget: bool = False
     """Once a job has met the limit, no other starts. Those that run are not cancelled: their calls are paid for."""
+    was_stopped: bool = False
+    """By `orchestrate stop`."""
 
     async def run(self, jobs: Sequence[BatchJob], at_once: int) -> None:
         """Cancelling this stops the running jobs in good order, and so does the `NoServiceError` that it may raise."""
         await self._begin(jobs, at_once)
+        await race(lambda: self._work_through(jobs, at_once), self._wait_for_stop)
+
+    async def _wait_for_stop(self) -> None:
+        await self.journal.wait_for_stop()
+        self.was_stopped = True
+
+    async def _work_through(self, jobs: Sequence[BatchJob], at_once: int) -> None:
         unfinished = []
         for job in jobs:
-            if (entry := self.journal.earlier(job)) and entry.result:
+            if (entry := self.journal.earlier(job)) and entry.result and not self._has_mail(entry.run_id):
                 self.audience.finished(entry.result, earlier=True)
                 await trio.lowlevel.checkpoint()
             else:
@@ -103,9 +114,18 @@ class Batch:
     def _can_go_on(self, run_id: str) -> bool:
         """A run that completed unnoticed goes on too: it gives its result again, with no model call."""
         try:
-            return read_record(Home.locate(self.launcher.environment).runs / run_id).state != "failed"
+            return read_record(self._runs / run_id).state != "failed" or self._has_mail(run_id)
         except FileNotFoundError:  # It never started, or has been deleted.
             return False
+
+    def _has_mail(self, run_id: str) -> bool:
+        """From the user, for any of the run's agents."""
+        inboxes = (file.salvage().value for file in FileMailbox(self._runs / run_id / "inboxes").files())
+        return any(mail.sender == USER and mail.wakes_model for inbox in inboxes for mail in inbox.unread)
+
+    @cached_property
+    def _runs(self) -> Path:
+        return Home.locate(self.launcher.environment).runs
 
 
 def _line(job: BatchJob, result: ExecResult) -> ResultLine:

@@ -11,19 +11,21 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from orchestrate.errors import UsageError
+from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runtime.batch_file import BatchJob
 from orchestrate.runtime.budget import Account, combined
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.run_store import BatchStore, account_in
+from orchestrate.runtime.steering import STOP_SECONDS
 from orchestrate.store.damage import set_aside, where_kept
 from orchestrate.store.document import Document, FileDocument
-from orchestrate.store.locks import try_lock
+from orchestrate.store.locks import Mutex, try_lock
 from orchestrate.store.log import FileLog, Log
 from orchestrate.text import well_formed
 
 FORMAT_VERSION = 1
+_POLL_SECONDS = 0.05
 
 T = TypeVar("T")
 
@@ -54,6 +56,10 @@ class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     result: dict[str, Any] | None = None
 
 
+class _Stop(msgspec.Struct, frozen=True):
+    is_requested: bool = False
+
+
 class Journal:
     def __init__(
         self, store: BatchStore, log: Log[Entry], entries: dict[tuple[str, str], Entry], warnings: list[str]
@@ -67,6 +73,9 @@ class Journal:
         facts = {"directory": well_formed(str(directory)), "at_once": at_once, "options": dict(chosen)}
         await _header(self.store).update(lambda header: replace(header, **facts))
         await self.store.purse.account.update(lambda account: replace(account, reached=None))  # The file may differ.
+
+    async def wait_for_stop(self) -> None:
+        await _stop(self.store).until(lambda stop: stop.is_requested)
 
     def earlier(self, job: BatchJob) -> Entry | None:
         """What an earlier sitting did about this very job: the same line, in the same directory."""
@@ -83,11 +92,12 @@ async def open_journal(home: Home, file: Path, *, fresh: bool = False) -> AsyncI
     home.prepare()
     real_path = os.path.realpath(file)
     store = BatchStore.named(hashlib.sha256(os.fsencode(real_path)).hexdigest()[:16], home.path)
-    if (lock := try_lock(store.folder / "lock")) is None:
+    if (lock := try_lock(_lock_file(store))) is None:
         raise UsageError(f"Another batch is working on {file}. Wait for it to end, or stop it.")
     try:
         log: FileLog[Entry] = FileLog(store.folder / "jobs.jsonl", Entry)
         saved_header(store)  # A newer release's files are not for this one to mend.
+        await trio.to_thread.run_sync(_stop(store).rewrite, _Stop())  # Any request was for an earlier sitting.
         warnings = await trio.to_thread.run_sync(lambda: list(_mend(store, log, home)))
         facts = {"file": well_formed(real_path), **({"options": {}} if fresh else {})}
         await _header(store).update(lambda header: replace(header, **facts))
@@ -100,6 +110,20 @@ async def open_journal(home: Home, file: Path, *, fresh: bool = False) -> AsyncI
         os.close(lock)
 
 
+def is_running(store: BatchStore) -> bool:
+    return Mutex(_lock_file(store)).is_held()
+
+
+async def stop_batch(store: BatchStore) -> None:
+    """Returns once the batch and all its jobs have stopped."""
+    with trio.move_on_after(STOP_SECONDS):
+        while is_running(store):
+            await _stop(store).update(lambda _: _Stop(is_requested=True))  # Again, since one that starts clears it.
+            await trio.sleep(_POLL_SECONDS)
+        return
+    raise OrchestrateError(f"The batch has not stopped after {STOP_SECONDS:.0f} s. The request stands.")
+
+
 def saved_header(store: BatchStore) -> Header:
     """Reads past damage, which `open_journal` mends."""
     if (header := _header(store).salvage().value).format > FORMAT_VERSION:
@@ -108,6 +132,14 @@ def saved_header(store: BatchStore) -> Header:
             f"{FORMAT_VERSION}. Upgrade orchestrate to go on with it."
         )
     return header
+
+
+def _lock_file(store: BatchStore) -> Path:
+    return store.folder / "lock"
+
+
+def _stop(store: BatchStore) -> FileDocument[_Stop]:
+    return FileDocument(store.folder / "stop.json", _Stop())
 
 
 def _header(store: BatchStore) -> FileDocument[Header]:

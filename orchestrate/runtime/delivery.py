@@ -16,6 +16,10 @@ from orchestrate.worktrees.git import Git
 from orchestrate.worktrees.repository import Repository
 
 
+def commits_are_gone(run_id: str) -> str:
+    return f"The commits of run {run_id} are gone: it was cleaned, and its branch deleted."
+
+
 class ChangedFile(msgspec.Struct, frozen=True):
     path: str
     added: int | None
@@ -45,8 +49,8 @@ class Delivery:
         if store.repository.exists():
             repository = await Repository.open(store.repository, checkout)
             return cls(record, record.base, await repository.tip(), record.branch, repository.git, repository)
-        if not await checkout.git.resolve(f"{record.tip}^{{commit}}"):
-            raise OrchestrateError(f"The commits of run {store.id} are gone: it was cleaned, and its branch deleted.")
+        if not await checkout.git.has_commit(record.tip):
+            raise OrchestrateError(commits_are_gone(store.id))
         return cls(record, record.base, record.tip, record.branch, checkout.git, None)
 
     async def patch(self, *, stat: bool = False) -> bytes:

@@ -1,19 +1,23 @@
 """Connects the board to the merge queue: submissions go in, and verdicts go back to their authors."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 
 import trio
+from msgspec.structs import replace
 
 from orchestrate.events import TaskLanded, TaskReturned
 from orchestrate.runtime.commands import ProjectCommands, command_environment
 from orchestrate.runtime.roster import MERGE_QUEUE
 from orchestrate.runtime.run import Run
 from orchestrate.tasks import claims
-from orchestrate.tasks.state import BoardState
+from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import Task
 from orchestrate.text import one_line
 from orchestrate.worktrees.git import GitError
 from orchestrate.worktrees.queue import Landed, MergeQueue, Outcome, Submission
+
+_LOST = "The submitted work was deleted before it could land, so it has to be done again."
 
 
 def queue_commands(run: Run) -> ProjectCommands:
@@ -25,23 +29,27 @@ async def land_submissions(run: Run) -> None:
     """Runs until cancelled. Whatever is submitted while one batch is being checked forms the next."""
     await run.store.board.until(_submitted)  # A job has no branch until it starts a team.
     commands = queue_commands(run)
-    assert run.record.base
-    queue = MergeQueue(
-        repository=run.repository,
-        worktree=commands.worktree,
-        run_id=run.store.id,
-        base=run.record.base,
-        check=commands.check,
-        verify=run.options.verify,
-        install=commands.install if run.options.setup else None,
-        tolerated_failure=run.record.tolerated_failure,
-    )
+    queue = _queue(run, commands)
     await _finish_cut_off_landings(run, queue, commands)
     while True:
         waiting = await run.store.board.until(_submitted)
         outcomes = await queue.land([_submission(task) for task in waiting.values()])
         with trio.CancelScope(shield=True):  # The tip has moved, so the board must follow.
             await _record(run, queue, waiting, outcomes)
+
+
+async def return_lost_submissions(run: Run) -> None:
+    """`clean --force` deletes commits that were waiting to land. Call this before their authors start."""
+    waiting = _submitted(await run.store.board.read()).values()
+    if not (lost := [task for task in waiting if not await run.repository.git.has_commit(_submission(task).commit)]):
+        return
+    landed = await _queue(run, queue_commands(run)).already_landed()
+    for task in lost:
+        if task.id not in landed:
+            assert task.owner
+            await run.store.amend_charter(task.owner, declared=None)  # It would count for the repeated attempt.
+            await run.emit(TaskReturned(task.id, _LOST))
+            await run.store.board.commit(_send_back_free, task)
 
 
 async def publish_branch(run: Run, tip: str) -> str | None:
@@ -51,6 +59,25 @@ async def publish_branch(run: Run, tip: str) -> str | None:
     except GitError as error:
         return error.stderr
     return None
+
+
+def _queue(run: Run, commands: ProjectCommands) -> MergeQueue:
+    assert run.record.base
+    return MergeQueue(
+        repository=run.repository,
+        worktree=commands.worktree,
+        run_id=run.store.id,
+        base=run.record.base,
+        check=commands.check,
+        verify=run.options.verify,
+        install=commands.install if run.options.setup else None,
+        tolerated_failure=run.record.tolerated_failure,
+    )
+
+
+def _send_back_free(state: BoardState, task: Task) -> Change:
+    (returned,) = claims.send_back(state, task, _LOST).tasks
+    return Change((replace(returned, attempts=returned.attempts - 1),))
 
 
 async def _finish_cut_off_landings(run: Run, queue: MergeQueue, commands: ProjectCommands) -> None:
@@ -76,7 +103,8 @@ async def _record(run: Run, queue: MergeQueue, tasks: Mapping[str, Task], outcom
         task = tasks[outcome.task_id]
         if isinstance(outcome, Landed):
             assert task.submission
-            await run.repository.mark_safe(task.submission)
+            with suppress(GitError):  # `clean --force` may have deleted it since it landed.
+                await run.repository.mark_safe(task.submission)
             await run.emit(TaskLanded(task.id, outcome.commit, outcome.verified))
             await run.store.board.commit(claims.complete, task, commit=outcome.commit, verified=outcome.verified)
         else:

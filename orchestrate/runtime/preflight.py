@@ -1,12 +1,15 @@
 """Everything that can be found wrong with a swarm before any money is spent on it."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+import trio
+
 from orchestrate.agents.instructions import find_instructions
 from orchestrate.errors import UsageError
-from orchestrate.policy.rules import EDITORS
+from orchestrate.policy.rules import EDITORS, READERS
 from orchestrate.runtime.home import user_home
 from orchestrate.runtime.landing import queue_commands
 from orchestrate.runtime.run import Run
@@ -48,19 +51,25 @@ async def check_instructions(run: Run, directory: Path) -> None:
 
 
 async def check_base(run: Run) -> None:
-    """Run `--setup` and `--verify` in a fresh worktree of the base, which the merge queue then keeps."""
-    if run.record.base_is_checked:
-        return
+    if not run.record.base_is_checked:
+        await check_as_base(run, await run.repository.tip())
+
+
+async def check_as_base(run: Run, commit: str) -> None:
+    """Run `--setup` and `--verify` in a fresh worktree of the commit, which the merge queue then keeps."""
     await _say_what_agents_may_do(run)
     commands = replace(queue_commands(run), keeps_output=False)
     root = run.repository.checkout.root
-    if empty := await commands.worktree.reset(await run.repository.tip()):
+    if empty := await commands.worktree.reset(commit):
         await run.warn(
             f"{plural(len(empty), 'submodule')} will be empty in worktrees: {listing(map(str, empty))}. "
             "To fill them: git submodule update --init --recursive"
         )
     if failure := await commands.set_up():
-        raise UsageError(f"{failure}\n\n--setup fails in a fresh worktree, before any change.{_about_folder(run)}")
+        hidden = await _about_hidden_paths(run, commands.worktree.path)
+        raise UsageError(
+            f"{failure}\n\n--setup fails in a fresh worktree, before any change.{hidden}{_about_folder(run)}"
+        )
 
     has_own_checks = any(task.verify for task in (await run.store.board.read()).tasks.values())
     probe = ImportProbe(run.store.scratch / commands.name / "import-probe")
@@ -71,7 +80,10 @@ async def check_base(run: Run) -> None:
         await probed.run_quietly(_ANY_PYTHON)
     probe.check()
     if failure and not run.options.allow_failing_base:
-        raise UsageError(f"{failure}\n\n{_advice_on_failing_base(run)}")
+        hidden = await _about_hidden_paths(run, commands.worktree.path)
+        raise UsageError(
+            f"{failure}\n\n--verify fails in a fresh worktree, before any change.{_advice_on_failing_base(run, hidden)}"
+        )
     await run.amend(base_is_checked=True, tolerated_failure=failure)
     if failure:
         await run.warn("--verify fails on the base. Work lands unverified until it first passes.")
@@ -99,8 +111,8 @@ async def _say_what_agents_may_do(run: Run) -> None:
         await run.warn(f"In the mode {mode}, every edit will be denied. Use --permission-mode acceptEdits.")
 
 
-def _advice_on_failing_base(run: Run) -> str:
-    advice = "--verify fails in a fresh worktree, before any change."
+def _advice_on_failing_base(run: Run, hidden: str) -> str:
+    advice = ""
     if not run.options.setup:
         suggestion = suggest_setup(run.repository.checkout.root) or "COMMAND"
         advice += (
@@ -108,7 +120,20 @@ def _advice_on_failing_base(run: Run) -> str:
             f"\n  To install dependencies, add: --setup '{suggestion}'"
             "\n  To copy in ignored files such as .env, list them in .worktreeinclude"
         )
-    return f"{advice}\n  If the goal is to make it pass, add: --allow-failing-base{_about_folder(run)}"
+    return f"{advice}{hidden}\n  If the goal is to make it pass, add: --allow-failing-base{_about_folder(run)}"
+
+
+async def _about_hidden_paths(run: Run, worktree: Path) -> str:
+    """A command that misses a hidden file seldom says which, and never why."""
+
+    def lines() -> Iterator[str]:
+        for rule in run.policy.rules:
+            if rule.behaviour == "deny" and rule.tool in READERS and rule.globs:
+                paths = (path.relative_to(worktree) for path in worktree.rglob("*"))
+                if found := next((path for path in paths if rule.matches_path(run.policy.project / path)), None):
+                    yield f"\n  The sandbox hides {found} because of {rule}. If the command needs it, narrow that rule."
+
+    return await trio.to_thread.run_sync("".join, lines()) if run.policy.is_sandboxed else ""
 
 
 def _about_folder(run: Run) -> str:

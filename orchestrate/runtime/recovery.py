@@ -1,9 +1,15 @@
 """The few things that a new sitting of a run does before its actors start. They find the rest in the store."""
 
+import shlex
+
+from orchestrate.errors import UsageError
+from orchestrate.runtime.landing import return_lost_submissions
 from orchestrate.runtime.policy import Grants
+from orchestrate.runtime.preflight import check_as_base
 from orchestrate.runtime.roster import Roster, amend, wake
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import agents_branches, unlanded_branches
+from orchestrate.text import listing, plural
 
 
 async def recover(run: Run) -> None:
@@ -11,8 +17,44 @@ async def recover(run: Run) -> None:
     if run.record.has_repository or run.record.base:
         branches = [run.record.branch, unlanded_branches(run)] if run.record.branch else []
         await (await run.open_repository()).clear_debris([*branches, agents_branches(run)])
+    if run.record.branch:
+        await _follow_branch(run, run.record.branch)
+        await return_lost_submissions(run)
     await run.store.grants.update(lambda _: Grants())
     await run.store.roster.update(_recall_interrupted)
+    if not run.store.batch():  # A batch says so itself.
+        await run.warn(await _what_goes_on(run))
+
+
+async def _follow_branch(run: Run, branch: str) -> None:
+    """Take up what the user has committed to the run's branch. One that only lags behind the tip catches up later."""
+    repository = run.repository
+    tip, head = await repository.tip(), await repository.checkout.head_of(branch)
+    if head is None:
+        return
+    if await repository.git.contains(head, tip):
+        if head != run.record.tip:  # The record is written last, so an adoption that was cut off is done again.
+            await run.warn(f"{branch} has moved on to {head[:8]}. That is checked, and the run goes on from there.")
+            await check_as_base(run, head)
+            await repository.advance(tip, head)
+            await run.amend(tip=head)
+    elif not await repository.git.contains(tip, head):
+        await repository.publish(tip, None)
+        raise UsageError(
+            f"The branch {branch} has commits that the run lacks, and lacks some that the run landed. "
+            "Do one of these, and resume again:\n"
+            f"  To keep both: git switch {shlex.quote(branch)} && git merge {tip} && git switch -\n"
+            f"  To set yours aside: git branch -m {shlex.quote(branch)} NEW-NAME"
+        )
+
+
+async def _what_goes_on(run: Run) -> str:
+    state = await run.store.board.read()
+    if not state.tasks:
+        return f"Resuming run {run.store.id}."
+    done = f"{state.counts['completed']:,} of {plural(len(state.tasks), 'task')}"
+    under_way = f"; under way: {listing(state.held)}" if state.held else ""
+    return f"Resuming run {run.store.id}: {done} {'landed' if run.record.branch else 'completed'}{under_way}."
 
 
 def _recall_interrupted(roster: Roster) -> Roster:

@@ -15,6 +15,7 @@ from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.provider import Provider
 from orchestrate.policy.hooks.handlers import HookFunction
 from orchestrate.policy.modes import Mode
+from orchestrate.runtime.delivery import commits_are_gone
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
@@ -25,9 +26,8 @@ from orchestrate.runtime.validation import find_definition
 from orchestrate.store.files import remove_tree
 from orchestrate.text import well_formed
 from orchestrate.tools.contract import AnyTool
-from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.checkout import Checkout, NoHistoryError
 from orchestrate.worktrees.git import check_git_version
-from orchestrate.worktrees.isolation import check_setup_is_local
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.worktree import Worktree
 
@@ -119,9 +119,10 @@ class Run:
         return self._repository
 
     async def can_have_worktrees(self) -> bool:
+        """Any other trouble is raised: an agent that took it for a no would write to the user's own files."""
         try:
             await self.open_repository()
-        except UsageError:
+        except NoHistoryError:
             return False
         return True
 
@@ -146,12 +147,12 @@ class Run:
         if (await self.store.record.read()).has_repository and path.exists():
             return await Repository.open(path, checkout)
         await check_git_version()
-        if self.options.setup:
-            check_setup_is_local(self.options.setup)
+        if (tip := self.record.tip) and not await checkout.git.has_commit(tip):
+            raise UsageError(f"{commits_are_gone(self.store.id)} Fetch {tip} from another clone, or start a new run.")
         await self.amend(has_repository=False)  # Until it is whole: a crash may leave half of it, or have done so.
         await trio.to_thread.run_sync(partial(remove_tree, path, within=self.store.folder))
         repository = await Repository.create(path, checkout, setup_command=self.options.setup)
-        if (tip := self.record.tip) and await checkout.git.resolve(f"{tip}^{{commit}}"):  # The run had been cleaned.
+        if tip:  # The run had been cleaned.
             await repository.advance(await repository.tip(), tip)
         await self.amend(has_repository=True)
         return repository

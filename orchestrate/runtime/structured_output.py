@@ -1,6 +1,7 @@
 """`--json-schema`: the main agent's result as data that fits the user's schema."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -62,17 +63,17 @@ class StructuredOutput:
 
     async def is_settled(self) -> bool:
         """Whether a valid result was given: by the tool or, as some models will, as plain JSON."""
-        conversation = self._actor.agent.conversation
-        if self._is_given or (
-            not self._actor.agent.has_replied and self._actor.run.record.structured_output is not None
-        ):
-            return True
-        text = re.sub(r"\A```\w*\n|\n```\Z", "", conversation.last_words)
-        try:
-            await self._accept(msgspec.json.decode(text))
-        except (msgspec.DecodeError, ToolError):
-            return False
-        return True
+        agent, run = self._actor.agent, self._actor.run
+        if not (self._is_given or agent.has_replied or run.record.structured_output is None):
+            with suppress(ToolError):  # An earlier sitting may have had another schema.
+                await self._accept(run.record.structured_output)
+        if not self._is_given:
+            text = re.sub(r"\A```\w*\n|\n```\Z", "", agent.conversation.last_words)
+            try:
+                await self._accept(msgspec.json.decode(text))
+            except (msgspec.DecodeError, ToolError):
+                await run.amend(structured_output=None)
+        return self._is_given
 
     async def ask_again(self) -> bool:
         self._tries += 1

@@ -13,6 +13,7 @@ from orchestrate.runtime.options import Options
 from orchestrate.runtime.roster import RESERVED_NAMES
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.text import did_you_mean, listing
+from orchestrate.worktrees.isolation import check_setup_is_local
 
 TOOL_NAMES = (
     *("Agent", "Bash", "Edit", "EnterWorktree", "ExitWorktree", "Glob", "Grep", "Merge", "Read", "SendMessage"),
@@ -41,6 +42,7 @@ def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[s
     for flag, command in (("--verify", options.verify), ("--setup", options.setup)):
         if command is not None and not command.strip():
             raise UsageError(f"{flag} is empty. Give a command, or leave the option out.")
+    check_setup_is_local(options.setup or "")
     if options.allow_failing_base and not options.verify:
         raise UsageError("--allow-failing-base needs a check to apply to. Add --verify COMMAND.")
     if options.coordinator and (options.agent or options.isolated or options.system_prompt):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from orchestrate.errors import OrchestrateError
 from orchestrate.text import listing
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.git import Git, GitError, commit_tree, merge_trees
+from orchestrate.worktrees.git import GitError, commit_tree, merge_trees
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,11 @@ async def apply_result(checkout: Checkout, *, base: str, tip: str, branch: str, 
     """The merge is worked out away from the files, so that it either succeeds whole or changes nothing."""
     git = replace(checkout.git, environment=await checkout.identity())
     head = await checkout.head()
-    if tip == base or await _contains(git, head, tip):
+    if tip == base or await git.contains(head, tip):
         return Applied(head, changed=False)
     # The user already has what the snapshot held, committed or not. Only what came after it is new to them.
-    skips_snapshot = (
-        base_is_snapshot and await _contains(git, head, f"{base}^") and not await _contains(git, head, base)
-    )
-    if not skips_snapshot and await _contains(git, tip, head):
+    skips_snapshot = base_is_snapshot and await git.contains(head, f"{base}^") and not await git.contains(head, base)
+    if not skips_snapshot and await git.contains(tip, head):
         target = tip
     else:
         ours = await commit_tree(git, f"{head}^{{tree}}", "Stand-in", base) if skips_snapshot else head
@@ -43,7 +41,3 @@ async def apply_result(checkout: Checkout, *, base: str, tip: str, branch: str, 
     except GitError as error:
         raise OrchestrateError(f"Nothing was changed, because git refused:\n{error.stderr}") from error
     return Applied(target, changed=True)
-
-
-async def _contains(git: Git, commit: str, ancestor: str) -> bool:
-    return await git.succeeds("merge-base", "--is-ancestor", ancestor, commit)

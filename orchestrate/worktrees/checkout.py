@@ -13,6 +13,10 @@ from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git, GitError, git
 _FIRST_COMMIT = "  git add -A\n  git commit --allow-empty -m 'First commit'"
 
 
+class NoHistoryError(UsageError):
+    """There is no repository, or no commit in it, so there is nothing to make a worktree of."""
+
+
 @dataclass(frozen=True)
 class Checkout:
     root: Path
@@ -30,7 +34,7 @@ class Checkout:
         except GitError as error:
             if "not a git repository" not in error.stderr:
                 raise UsageError(f"git cannot use {directory} as a checkout: {error.stderr}") from error
-            raise UsageError(
+            raise NoHistoryError(
                 f"{directory} is not in a git repository. To make it one, type:\n  git init\n{_FIRST_COMMIT}"
             ) from error
         root, git_dir, common_dir = (Path(line).resolve() for line in found.split("\n")[-3:])
@@ -53,7 +57,7 @@ class Checkout:
     async def head(self) -> str:
         if commit := await self.git.resolve("HEAD^{commit}"):
             return commit
-        raise UsageError(f"{self.root} has no commit yet, and a run starts from one. Type:\n{_FIRST_COMMIT}")
+        raise NoHistoryError(f"{self.root} has no commit yet, and a run starts from one. Type:\n{_FIRST_COMMIT}")
 
     async def uncommitted_paths(self) -> list[str]:
         status = await self.git.run(
@@ -99,8 +103,11 @@ class Checkout:
                     f"or rename it: git branch -m {shlex.quote(name)} NEW-NAME"
                 )
 
+    async def head_of(self, branch: str) -> str | None:
+        return await self.git.resolve(_ref(branch))
+
     async def has_branch(self, branch: str) -> bool:
-        return await self.git.resolve(_ref(branch)) is not None
+        return await self.head_of(branch) is not None
 
     async def delete_branch(self, branch: str) -> bool:
         """Returns False if the user has it checked out."""
@@ -111,7 +118,7 @@ class Checkout:
 
     async def keeps(self, commit: str) -> bool:
         """Whether some ref here reaches `commit`, so that git will not prune it."""
-        if not await self.git.resolve(f"{commit}^{{commit}}"):
+        if not await self.git.has_commit(commit):
             return False
         return bool(await self.git.text("for-each-ref", "--count=1", f"--contains={commit}"))
 

@@ -103,6 +103,12 @@ class Git:
     async def succeeds(self, *arguments: str | Path) -> bool:
         return (await self.run(*arguments, ok=range(256))).status == 0
 
+    async def has_commit(self, commit: str) -> bool:
+        return await self.resolve(f"{commit}^{{commit}}") is not None
+
+    async def contains(self, commit: str, ancestor: str) -> bool:
+        return await self.succeeds("merge-base", "--is-ancestor", ancestor, commit)
+
     async def resolve(self, revision: str) -> str | None:
         return (
             await self.run("rev-parse", "--verify", "--quiet", "--end-of-options", revision, ok=(0, 1))

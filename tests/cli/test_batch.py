@@ -6,6 +6,7 @@ import threading
 
 import pytest
 
+from orchestrate.cli.app import app
 from orchestrate.cli.commands.batch import resume_batch
 from orchestrate.cli.terminal import Format
 from orchestrate.errors import UsageError
@@ -281,3 +282,33 @@ def test_resume_goes_on_with_the_whole_batch(user, file):
     user("batch", fill(file, "a", "b"), "-j", "1", script=by_job(a=[read("README.md"), Failure(402, "empty")]), code=3)
 
     assert list(results(user("resume", script=by_job(), code=0))) == ["a", "b"]
+
+
+def test_a_job_that_has_ended_goes_on_to_read_its_mail(user, file):
+    script = by_job(a=["Did a.", "Read it."])
+    run_id = results(user("batch", fill(file, "a", "b"), script=script, code=0))["a"]["run_id"]
+    user("send", "main", "One more thing", "--run", run_id, code=0)
+
+    line = results(user("resume", code=0))["a"]
+
+    assert (line["run_id"], line["result"], len(user.server.requests)) == (run_id, "Read it.", 3)
+
+
+def test_stop_ends_the_job_that_it_names_or_else_the_whole_batch(user, file):
+    stoppers = []
+
+    def stop_from_beside(_request):
+        for stopper in stoppers:
+            stopper.join()
+        named = [] if stoppers else [path.parent.name for path in user.home.glob("runs/*/run.json")]
+        stoppers.append(threading.Thread(target=app, args=[["stop", *named]], kwargs={"standalone_mode": False}))
+        stoppers[-1].start()
+        return Reply("…", interruption="stall")
+
+    ran = user("batch", fill(file, *"abc"), "-j", 1, script=stop_from_beside, code=3)
+    stoppers[-1].join()
+
+    assert "a batch, which goes on" in ran.out
+    assert "The user stopped the batch" in ran.err
+    assert [job_of(request) for request in user.server.requests] == ["a", "b"]
+    assert len(results(user("resume", script=by_job(), code=0))) == 3

@@ -104,6 +104,12 @@ def test_logs_show_each_agents_conversation(user):
     assert "ann says Ann is done." in user("logs").out
     assert {record["agent"] for record in user("logs", "--agent", "worker-1", "--json").json} == {"worker-1"}
     assert "ann, worker-1" in user("logs", "--agent", "bob", code=2).err
+    short, full = user("logs").out, user("logs", "--full").out
+    assert ("Your task (id " in short, "<reminder>" in short, "<reminder>" in full) == (True, False, True)
+
+
+def test_agents_names_the_tools_that_a_definition_disallows(user):
+    assert "  all tools except Agent, Merge\n" in user("agents", code=0).out
 
 
 def test_text_from_a_model_or_a_plan_cannot_drive_the_terminal(user):

@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 
+from orchestrate.errors import UsageError
 from orchestrate.testing import Reply
 from tests.support.scripts import Signal, background, bash, call, create, read, spawn, steps, team, write
 from tests.support.user import eventually, finish, is_running
@@ -172,3 +173,17 @@ def test_a_model_that_never_fits_the_schema_fails(user, reply):
 )
 def test_bad_usage(user, arguments, message):
     assert message in user("exec", *arguments, code=2).err
+
+
+def test_a_child_that_cannot_get_its_worktree_stays_out_of_the_users_files(user, monkeypatch):
+    async def refuse():
+        raise UsageError("git is too old.")
+
+    script = team(main=[background("x")], x=[write("x.txt")])
+    assert "one shared Python environment" in user.execute(script, "--setup", "pip install -e .", code=2).err
+    monkeypatch.setattr("orchestrate.runtime.run.check_git_version", refuse)
+
+    user.execute(script)
+
+    assert "git is too old" in user.requests(agent="x")[-1].latest
+    assert not (user.repo / "x.txt").exists()

@@ -92,6 +92,9 @@ def _work_through(
         if batch.out_of_budget:
             view.needs_budget = True
             return 3
+        if batch.was_stopped:
+            _say("stopped", "yellow", "The user stopped the batch.")
+            return 3
         return 1 if view.failed else 3 if view.stopped else 0
 
     async def main() -> int:

@@ -23,7 +23,7 @@ def host(
     folder: Path, name: str, lifeline: Path, record: str, shown: Annotated[bool, typer.Option("--show")] = False
 ) -> None:
     async def show_record(record: Record) -> None:
-        show(*as_text(name, record, full=False))
+        show(*as_text(name, record, full=False, for_more=f"orchestrate logs {folder.name} --agent {name} --full"))
 
     async def main() -> None:
         transcript = RunStore(folder, read_record(folder)).transcript(name)

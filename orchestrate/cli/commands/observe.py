@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 import trio
 import typer
+from rich.padding import Padding
 from rich.table import Column
 
 from orchestrate.agents.transcript import Record
@@ -108,7 +109,7 @@ def logs(
     run: RunArgument = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
-    full: Annotated[bool, typer.Option("--full", help="Do not shorten long prompts and results.")] = False,
+    full: Annotated[bool, typer.Option("--full", help="Show reminders, and long prompts and results whole.")] = False,
     *,
     output: Format,
 ) -> None:
@@ -167,10 +168,11 @@ def agents(*, output: Format) -> None:
         return
     for each in definitions:
         tools = "all tools" if each.tools is None else ", ".join(each.tools) or "no tools"
+        tools += f" except {', '.join(each.disallowed_tools)}" if each.disallowed_tools else ""
         show(
             plain(each.name, "bold") + plain(f"  {each.source}", "dim"),
-            f"  {one_line(each.description, 200)}",
-            plain(f"  {tools}" + (f" · {each.model}" if each.model else ""), "dim"),
+            Padding.indent(plain(one_line(each.description, 200)), 2),
+            Padding.indent(plain(tools + (f" · {each.model}" if each.model else ""), "dim"), 2),
         )
 
 

@@ -7,9 +7,12 @@ import trio
 import typer
 
 from orchestrate.cli.commands.observe import find_run
-from orchestrate.cli.flags import RunOption, reports
+from orchestrate.cli.flags import RunArgument, RunOption, reports
 from orchestrate.cli.terminal import Format, plain, show, show_json
+from orchestrate.errors import UsageError
 from orchestrate.runtime import steering
+from orchestrate.runtime.batch_journal import is_running, saved_header, stop_batch
+from orchestrate.runtime.results import Observer
 from orchestrate.runtime.run_record import RunRecord
 from orchestrate.text import decode_user_text, listing, well_formed
 
@@ -41,17 +44,32 @@ def send(
 
 @reports
 def stop(
+    named: RunArgument = None,
     run: RunOption = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent. The run goes on.")] = None,
     *,
     output: Format,
 ) -> None:
-    """Stop a run or one of its agents, and wait until it has. The work is kept."""
+    """Stop a run or one of its agents, and wait until it has. The work is kept. With no RUN, a batch stops whole."""
+    if named is not None and run not in (None, named):
+        raise UsageError(f"Both {named} and --run {run} name a run. Give one of them.")
+    prefix = run if named is None else named
 
     async def main() -> None:
-        store = await find_run(run)
-        outcome = await steering.stop(store, agent)
-        show(_describe(outcome, await store.record.read())) if output is Format.TEXT else show_json(outcome)
+        store = await find_run(prefix)
+        batch = store.batch()
+        if batch and is_running(batch) and prefix is None and agent is None:
+            await stop_batch(batch)
+            record = await Observer(store).record()
+            outcome = steering.Stopped(store.id, None, stopped=True, state=record.state)
+            text = f"The batch of {saved_header(batch).file} has stopped. {how_to_go_on(record)}"
+        else:
+            outcome = await steering.stop(store, agent)
+            text = _describe(outcome, await store.record.read())
+        show(text) if output is Format.TEXT else show_json(outcome)
+        if batch and is_running(batch) and not outcome.agent:
+            note = "It is one job of a batch, which goes on. To stop the batch: orchestrate stop"
+            show(plain(note, "yellow"), stderr=output is not Format.TEXT)
 
     trio.run(main)
 
