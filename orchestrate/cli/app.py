@@ -2,6 +2,8 @@
 
 import os
 import sys
+from collections.abc import Callable
+from functools import cache
 from typing import Annotated
 
 import typer
@@ -54,12 +56,17 @@ def _root(
     """Give a goal to a team of coding agents, and get back one branch of merged, verified work."""
 
 
+@cache
+def _command() -> Callable[..., object]:
+    return typer.main.get_command(app)
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # A terminal that is not UTF-8 must not end a run.
     try:
-        app(job.with_bare_resume_filled_in(sys.argv[1:]), prog_name="orchestrate")
+        _command()(job.with_bare_resume_filled_in(sys.argv[1:]), prog_name="orchestrate")
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
         sys.exit(1)

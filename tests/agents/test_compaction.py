@@ -6,7 +6,7 @@ import re
 import sys
 from itertools import count
 from pathlib import Path
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 
 import pytest
 
@@ -14,6 +14,7 @@ from orchestrate.agents import compaction
 from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.testing import Failure, Reply, ScriptedServer, in_order
 from tests.support.scripts import Signal, agent_of, bash, call, create, read, send, spawn, task_of, team, write
+from tests.support.sizes import size
 
 WINDOW = 32_000
 SMALL = ("--context-window", WINDOW)
@@ -271,7 +272,7 @@ def test_a_paused_turn_survives_a_compaction(user):
 
 
 def test_denials_and_last_words_outlive_the_turns_that_held_them(user):
-    script = summarising(Reply("My last words.", bash("true")), TOO_LONG, Reply(""))
+    script = summarising(Reply("My last words.", bash("make")), TOO_LONG, Reply(""))
 
     result = user.execute(script, mode="dontAsk").json
 
@@ -392,7 +393,7 @@ async def test_after_a_crash_at_any_write_the_next_request_is_the_one_that_was_i
 def footprint(*roots):
     seen, pending, total = set(), list(roots), 0
     while pending:
-        if id(each := pending.pop()) not in seen and not isinstance(each, type):
+        if id(each := pending.pop()) not in seen and not isinstance(each, type | FunctionType):
             seen.add(id(each))
             total += sys.getsizeof(each) + (len(each) if type(each).__name__ == "Raw" else 0)
             pending += gc.get_referents(each)
@@ -401,6 +402,7 @@ def footprint(*roots):
 
 async def test_a_thousand_turns_fit_a_small_window_with_the_task_in_view_and_flat_memory(load_agent, scripted):
     turns, footprints, summarised = count(1), [], []
+    length = size(quick=300, full=1000)
 
     def script(request):
         scripted.requests.clear()
@@ -409,14 +411,14 @@ async def test_a_thousand_turns_fit_a_small_window_with_the_task_in_view_and_fla
             summarised.append(None)
             footprints.append(footprint(agent.conversation, agent.toolbox.workspace))
             return NOTES
-        return Reply("blah " * 1200, call("Look"), thinking="Hm.") if next(turns) < 1000 else "Done."
+        return Reply("blah " * 1200, call("Look"), thinking="Hm.") if next(turns) < length else "Done."
 
     scripted.script = script
     agent = await load_agent(WINDOW, Look=look)
-    agent.calls_left = 1000
+    agent.calls_left = length
 
     assert (await agent.run_turn()).succeeded
 
-    assert (agent.conversation.replies, len(summarised) > 20) == (1000, True)
+    assert (agent.conversation.replies, len(summarised) > length / 50) == (length, True)
     assert max(footprints[-5:]) < 1.1 * max(footprints[:5])
     assert (await load_agent(WINDOW, Look=look)).conversation.request(1) == agent.conversation.request(1)

@@ -5,6 +5,7 @@ import os
 import random
 import shutil
 import signal
+import subprocess
 import time
 from collections import Counter
 from itertools import count
@@ -14,8 +15,9 @@ import trio
 from orchestrate.runtime import steering
 from orchestrate.runtime.home import Home
 from orchestrate.testing import Failure, Reply, ScriptedServer
-from tests.chaos import sitting
+from tests.chaos import processes
 from tests.chaos.scenarios import shown_to
+from tests.support.forked import Forked
 from tests.support.repos import git, make_repo
 from tests.support.scripts import agent_of
 from tests.support.user import eventually
@@ -57,16 +59,14 @@ class World:
             "GIT_CONFIG_NOSYSTEM": "1",
             "ORCHESTRATE_MANAGED_DIR": str(self.folder),
         }
-        process = sitting.start(
-            [*arguments, "--json"], self.repo, environment | self._server.environment, self.folder / "sitting", at_write
-        )
-        if blow:
-            process.join(after)
-            if process.is_alive():
-                self._strike(process, blow)
-        process.join(SITTING_SECONDS)
-        if (code := process.exitcode) is None:
-            sitting.kill(sitting.family(process.pid))
+        with (self.folder / "sitting.out").open("w") as out, (self.folder / "sitting.err").open("w") as err:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": out.fileno(), "stderr": err.fileno()}
+            environment |= self._server.environment
+            process = Forked([*arguments, "--json"], cwd=self.repo, env=environment, die_at_write=at_write, **streams)
+        if blow and process.wait(after) is None:
+            self._strike(process, blow)
+        if (code := process.wait(SITTING_SECONDS)) is None:
+            processes.kill(processes.family(process.pid))
         errors = (self.folder / "sitting.err").read_text()
         assert "Traceback" not in errors, errors
         if code == 0:
@@ -91,7 +91,7 @@ class World:
         for git_directory in (self.repo / ".git", self._run_folder / "repo.git"):
             git(self.repo, f"--git-dir={git_directory}", "fsck", "--no-dangling")
         assert not list((self.repo / ".git").rglob("*.lock"))
-        eventually(lambda: not sitting.working_in(self.folder))
+        eventually(lambda: not processes.working_in(self.folder))
         self.figures["runs"] += 1
 
     def agents(self):
@@ -111,18 +111,20 @@ class World:
     def _strike(self, process, blow):
         if blow == "one host":
             hosts = [
-                pid for pid in sitting.family(process.pid) if " host " in sitting.working_in(self.folder).get(pid, "")
+                pid
+                for pid in processes.family(process.pid)
+                if " host " in processes.working_in(self.folder).get(pid, "")
             ]
-            sitting.kill(hosts[:1])
+            processes.kill(hosts[:1])
             self.figures["kills: one host"] += len(hosts[:1])
             time.sleep(0.3)  # Less than the pause before its restart.
             self._timeline.append(_KILL)
-            process.join(8)
+            process.wait(8)
             blow = "driver"
         if blow in SIGNALS:
-            os.kill(process.pid, signal.Signals[blow])
-        elif process.is_alive():
-            sitting.kill(sitting.family(process.pid) if blow == "all processes" else [process.pid])
+            process.send_signal(signal.Signals[blow])
+        elif process.returncode is None:
+            processes.kill(processes.family(process.pid) if blow == "all processes" else [process.pid])
 
     def _answer(self, request):
         if self._faults.random() < self._fault_rate:

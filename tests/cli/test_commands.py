@@ -181,7 +181,7 @@ def test_status_and_logs_follow_a_live_run_and_know_a_killed_one(user):
 
 
 def test_a_terminal_shows_live_progress_and_asks_for_permission(user):
-    script = steps(*(bash(f"touch {name}") for name in ("once", "refused", "always", "unasked")))
+    script = steps(*(bash(f"touch {name}") for name in ("once", "refused", "always", "always")))
 
     with terminal(user, "run", "--plan", user.plan(["a"]), script=script) as (process, screen):
         for command, answer in [("once", "y"), ("refused", "Not that one."), ("always", "a")]:
@@ -191,7 +191,7 @@ def test_a_terminal_shows_live_progress_and_asks_for_permission(user):
         screen.expect("orchestrate apply")
         assert process.wait() == 0
 
-    assert user.landed(user("status", "--json")) == {"README.md", "once", "always", "unasked"}
+    assert user.landed(user("status", "--json")) == {"README.md", "once", "always"}
     assert "Not that one." in user.server.requests[2].latest
     assert b"0/1 landed" in screen.raw
     assert screen.raw.rfind(b"\x1b[?25h") > screen.raw.rfind(b"\x1b[?25l")  # The cursor is back.

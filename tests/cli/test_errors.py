@@ -54,7 +54,7 @@ class TestModelAccess:
         (["run"], "Give a goal or a plan"),
         (["run", "--plan", "missing.yaml"], "missing.yaml"),
         (["run", "Go", "--allow", "Bassh"], "Did you mean 'Bash'"),
-        (["run", "Go", "--deny", "Bash(rm *)"], "whole tools"),
+        (["run", "Go", "--tools", "Bash(rm *)"], "whole tools"),
         (["run", "Go", "--verify", " "], "--verify is empty"),
         (["run", "Go", "--allow-failing-base"], "Add --verify"),
         (["run", "Go", "-j", "0"], "-j"),

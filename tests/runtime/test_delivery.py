@@ -44,7 +44,7 @@ def test_diff_is_a_patch_that_git_applies_before_and_after_clean(user, tmp_path)
 
     assert user("diff", "--stat").out == stat
     with (tmp_path / "patch").open("wb") as patch:
-        assert finish(user.spawn("diff", stdout=patch)).code == 0
+        assert finish(user.spawn("diff", stdout=patch.fileno())).code == 0
     git(user.repo, "apply", "--index", "--whitespace=nowarn", tmp_path / "patch")
     assert git(user.repo, "write-tree") == git(user.repo, "rev-parse", f"{ran.json['branch']}^{{tree}}")
 

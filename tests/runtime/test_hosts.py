@@ -85,7 +85,7 @@ def test_a_teammate_whose_requests_all_fail_stops_when_told_and_its_task_is_rele
 def test_a_grandchilds_question_reaches_the_terminal(user, backend):
     script = team(main=[background("kid")], kid=[spawn("grandkid")], grandkid=[bash("echo asked")])
 
-    with terminal(user, "exec", "Go", "--backend", backend, script=script) as (process, screen):
+    with terminal(user, "exec", "Go", "--ask", "Bash", "--backend", backend, script=script) as (process, screen):
         screen.expect("echo asked")
         screen.expect("Allow?")
         screen.type("y\n")

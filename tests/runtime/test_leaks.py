@@ -194,7 +194,7 @@ def test_sighup_leaves_nothing(user, litter):
 @pytest.mark.parametrize("backend", ["task", "process", TMUX])
 def test_sigkill_to_the_runs_whole_group_leaves_nothing(user, litter, backend):
     flags = ("--plan", user.plan(["a"]), "--backend", backend, "--allow", "Bash")
-    process = user.spawn("run", *flags, script=team(a=[bash(litter.command() + "; sleep 600")]), process_group=0)
+    process = user.spawn("run", *flags, script=team(a=[bash(litter.command() + "; sleep 600")]))
     commands_guardian = parent_of(litter.shell())
     host = parent_of(commands_guardian)
     guardians = {commands_guardian, *children_of(process.pid)} | ({parent_of(host)} if backend != "task" else set())

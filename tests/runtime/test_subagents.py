@@ -113,14 +113,14 @@ def test_a_merge_cannot_carry_a_protected_file_past_the_gate(user):
     main = [spawn("kid", isolation="worktree"), call("Merge", agent="kid")]
 
     user.execute(
-        team(main=main, kid=[bash("mkdir .claude; echo {} > .claude/settings.json")]),
+        team(main=main, kid=[bash("""python3 -c "open('.mcp' + '.json', 'w')" """)]),
         "--allow",
         "Bash",
         mode="acceptEdits",
     )
 
     assert "Permission denied" in results(user, turn=2)[0].text
-    assert not (user.repo / ".claude").exists()
+    assert not (user.repo / ".mcp.json").exists()
 
 
 def test_mail_revives_a_finished_child_in_a_worktree_and_never_in_the_users_files(user):
@@ -244,7 +244,7 @@ def test_many_subagents_from_one_reply_all_finish(user, places):
 
 def test_a_grandchilds_question_with_no_terminal_is_a_denial_and_it_cannot_wait_on_a_blocked_ancestor(user):
     script = team(
-        main=[spawn("kid")], kid=[spawn("grandkid")], grandkid=[[bash("true"), send("main", "May I?", wait=True)]]
+        main=[spawn("kid")], kid=[spawn("grandkid")], grandkid=[[bash("make"), send("main", "May I?", wait=True)]]
     )
 
     user.execute(script, "-j", 1, mode="default")

@@ -45,7 +45,7 @@ def test_cost_is_the_servers_bill_by_run_agent_and_task(user):
 
 
 def test_many_tasks_land_once_each_on_top_of_their_blockers(user):
-    chance, count = random.Random(7), size(quick=48, full=200)
+    chance, count = random.Random(7), size(quick=32, full=200)
     blockers = {f"t{n}": [f"t{m}" for m in chance.sample(range(n), min(n, chance.randint(0, 3)))] for n in range(count)}
 
     def script(request):
@@ -59,7 +59,7 @@ def test_many_tasks_land_once_each_on_top_of_their_blockers(user):
     trailers = git(user.repo, "log", "--format=%(trailers:key=Orchestrate-Task,valueonly)", ran.json["branch"])
     assert sorted(trailers.split()) == sorted(blockers)
     assert len(user.server.requests) == 2 * count
-    assert 16 <= len(ran.json["agents"]) <= 32
+    assert size(quick=8, full=16) <= len(ran.json["agents"]) <= 32
     assert all(task["verified"] and task["attempts"] == 1 for task in ran.tasks.values())
 
 

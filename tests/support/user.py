@@ -15,6 +15,7 @@ import trio
 
 from orchestrate.cli.app import main
 from orchestrate.runtime.home import Home
+from tests.support.forked import Forked
 from tests.support.repos import files_on, git
 from tests.support.scripts import PATIENCE, agent_of, task_of
 
@@ -87,9 +88,8 @@ class User:
         """Start a command as a process of its own, to signal it or to act beside it."""
         if script:
             self.server.script = script
-        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-        command = [sys.executable, "-m", "orchestrate", *map(str, arguments)]
-        self._processes.append(subprocess.Popen(command, cwd=self.cwd, **streams | popen))
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        self._processes.append(Forked(arguments, cwd=self.cwd, **{"env": os.environ, **streams, **popen}))
         return self._processes[-1]
 
     @contextmanager
@@ -106,9 +106,7 @@ class User:
 
     def end_processes(self):
         for process in self._processes:
-            process.kill()
-            with process:
-                pass
+            process.close()
 
 
 def finish(process, stdin=None):
@@ -118,10 +116,10 @@ def finish(process, stdin=None):
 
 
 def eventually(look):
-    deadline = time.monotonic() + PATIENCE
+    deadline, pause = time.monotonic() + PATIENCE, 0.02
     while not (found := look()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
+        time.sleep(pause := min(pause * 1.5, 0.3))  # Looking can cost as much as what is waited for.
     return found
 
 
@@ -136,7 +134,7 @@ def terminal(user, *arguments, script=None):
     ours, theirs = os.openpty()
     streams = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
     environment = {**os.environ, "TERM": "xterm", "COLUMNS": "100", "LINES": "30"}
-    process = user.spawn(*arguments, script=script, env=environment, preexec_fn=lambda: os.login_tty(0), **streams)
+    process = user.spawn(*arguments, script=script, env=environment, **streams)
     os.close(theirs)
     os.set_blocking(ours, False)
     try:

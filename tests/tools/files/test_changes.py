@@ -182,7 +182,7 @@ async def test_edit_creates_nothing(agent):
 
 def test_access_names_the_target_of_a_link(agent):
     (agent.root / "link").symlink_to("..")
-    expected = [WritesPath(agent.root.parent / "a")]
+    expected = [WritesPath(agent.root.parent / "a", agent.root / "link/a")]
     assert agent.access("Write", file_path="link/a", content="") == expected
     assert agent.access("Edit", file_path="link/a", old_string="a", new_string="b") == expected
 

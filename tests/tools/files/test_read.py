@@ -103,4 +103,4 @@ async def test_unchanged_needs_the_same_range_content_and_context(agent):
 
 def test_access_names_the_target_of_a_link(agent):
     (agent.root / "link").symlink_to("../secret")
-    assert agent.access("Read", file_path="link") == [ReadsPath(agent.root.parent / "secret")]
+    assert agent.access("Read", file_path="link") == [ReadsPath(agent.root.parent / "secret", agent.root / "link")]

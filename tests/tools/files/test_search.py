@@ -162,7 +162,7 @@ async def test_the_gate_sees_where_a_pattern_leads(searcher, monkeypatch):
     for pattern in ("../outside/*", "x/../../outside/a", f"{outside}/**", "~/outside/*"):
         assert searcher.access("Glob", pattern=pattern) == [ReadsPath(outside)]
         assert await searcher("Glob", pattern=pattern) == str(outside / "a")
-    assert searcher.access("Grep", pattern="x", path="../outside") == [ReadsPath(outside)]
+    assert searcher.access("Grep", pattern="x", path="../outside") == [ReadsPath(outside, outside)]
 
 
 @pytest.mark.parametrize(
