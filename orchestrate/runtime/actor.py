@@ -38,12 +38,15 @@ from orchestrate.runtime.run import Run
 from orchestrate.runtime.sandboxing import confine, new_sandbox
 from orchestrate.store.semaphore import Release
 from orchestrate.tasks import planning
+from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import Task
 from orchestrate.tools.background import BackgroundCommands
 from orchestrate.tools.contract import AnyTool, ToolError
 from orchestrate.tools.toolbox import Toolbox
 from orchestrate.tools.workspace import Workspace
 from orchestrate.worktrees.checkout import Checkout
+
+_ASK_AGAIN_SECONDS = 5.0
 
 
 class Actor(ABC):
@@ -187,7 +190,7 @@ class Actor(ABC):
     def is_out_of_turns(self, end: TurnEnd) -> bool:
         """Whether it was the user's `--max-turns` that ended the turn, so that a later sitting may go on with it."""
         is_users_limit = self.max_turns == self.run.options.max_turns
-        return end.ending is Ending.MAX_TURNS and is_users_limit and (self.member.is_leader or self.task is not None)
+        return end.ending is Ending.MAX_TURNS and is_users_limit and not self.member.is_child
 
     async def turns_until_settled(self) -> TurnEnd:
         """Go on until the model is done and has heard from everything that it started in the background."""
@@ -201,9 +204,12 @@ class Actor(ABC):
 
     async def dismiss_background_work(self, reason: str) -> None:
         self.commands.stop_all()
-        for child in (await self.store.roster.read()).running_children(self.name):
-            await self.store.request_stop(self.name, reason, agent=child.name)
-        await self._wait_for_own_background_work()
+        await self.commands.wait_for_all()
+        while children := (await self.store.roster.read()).running_children(self.name):
+            for child in children:
+                await self.store.request_stop(self.name, reason, agent=child.name)
+            with trio.move_on_after(_ASK_AGAIN_SECONDS):  # Mail may revive one that has stopped.
+                await self._wait_for_own_background_work()
 
     async def close_turn(self, *, cut_short: bool) -> None:
         """Leave nobody waiting: not for this agent's draft tasks, and not for its answer."""
@@ -217,7 +223,8 @@ class Actor(ABC):
 
     async def publish_drafts(self, *, cut_short: bool = False) -> None:
         if (await self.store.board.read()).drafts:
-            await self.store.board.commit(planning.withdraw if cut_short else planning.publish, self.name)
+            unfinished = _keep_own_drafts if self.member.is_leader else planning.withdraw
+            await self.store.board.commit(unfinished if cut_short else planning.publish, self.name)
 
     async def resume(self) -> None:
         """Take a place, waiting for one if all are in use. The agent that the user talks to needs none."""
@@ -342,3 +349,8 @@ class Actor(ABC):
             async with task_group() as nursery:
                 nursery.start_soon(notify)
                 return await consent.ask_user(self.run, self.name, attempt, question)
+
+
+def _keep_own_drafts(state: BoardState, leader: str) -> Change:
+    """A leader that was cut short goes on with them in a later sitting. The user's tasks need not wait for that."""
+    return Change(tuple(task for task in planning.publish(state, leader).tasks if task.creator != leader))

@@ -17,7 +17,7 @@ from orchestrate.runtime.private_work import shelve
 from orchestrate.runtime.restarts import MAX_RESTARTS
 from orchestrate.runtime.roster import RUNTIME, Member, amend, depart
 from orchestrate.runtime.run import Run
-from orchestrate.runtime.salvage import keep_unlanded_work
+from orchestrate.runtime.salvage import holds_loose_work, keep_unlanded_work
 from orchestrate.store.files import StoreError
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.task import Task
@@ -45,7 +45,7 @@ async def clear_up_after(run: Run, name: str, *, stopped_because: str | None, de
 async def set_aside(run: Run, name: str) -> None:
     """The run is ending under this agent. Its work is made safe, and it will go on if the run does."""
     if (await run.store.roster.read()).members[name].is_child:
-        await _shelve_or_warn(run, name, publish=True)
+        await _shelve_or_warn(run, name, goes_on=True)
     await run.store.roster.update(partial(amend, name=name, state="stopped", due=True))
 
 
@@ -86,9 +86,9 @@ async def _conclude_child(run: Run, member: Member, why: str | None, died: bool)
     return report.status == "completed"
 
 
-async def _shelve_or_warn(run: Run, name: str, *, publish: bool) -> None:
+async def _shelve_or_warn(run: Run, name: str, *, publish: bool = True, goes_on: bool = False) -> None:
     try:
-        await shelve(run, name, publish=publish)
+        await shelve(run, name, publish=publish, goes_on=goes_on)
     except StoreError:
         raise
     except OrchestrateError as error:
@@ -100,13 +100,17 @@ async def _conclude_teammate(run: Run, member: Member, why: str, died: bool) -> 
     task = (await board.read()).held_by(name)
     if task and task.status == "in_progress":
         await _hand_back(run, member, task, why, died)
+    elif await holds_loose_work(run, member):
+        await _shelve_or_warn(run, name)
+    kept = prompts.loose_work(name, await run.store.charter(name).read())
+    if kept and run.record.kind == "run":  # A job's result names it.
+        await run.warn(kept)
     await board.commit(planning.unassign, name)
     await run.emit(AgentEnded(name, "failed" if died else "killed"))
     if member.parent and (died or why != prompts.TEAM_DELETED):
         held = f" Task {task.id} {'has failed' if died else 'is back on the board'}." if task else ""
-        await run.store.post(
-            RUNTIME, member.parent, f"gone/{name}", Notice(f"Teammate {name} has stopped. {why}{held}")
-        )
+        text = f"Teammate {name} has stopped. {why}{held} {kept}".strip()
+        await run.store.post(RUNTIME, member.parent, f"gone/{name}", Notice(text))
 
 
 async def _hand_back(run: Run, member: Member, task: Task, why: str, died: bool) -> None:

@@ -70,6 +70,11 @@ class Charter(msgspec.Struct, frozen=True, kw_only=True):
     announced: int = 0
     """For how many lives the work has been put away and the parent told."""
     work: Work | None = None
+    earlier_branches: tuple[str, ...] = ()
+    """For the main agent: the unmerged work of worktrees before its latest."""
+    ignored: tuple[str, ...] = ()
+    """Files that it wrote in its worktree and that git ignores."""
+    ignored_kept_in: str | None = None
     must_plan: bool = False
     """By its own choice or its parent's, as opposed to the user's."""
     plan_approved_for: str | None = None

@@ -2,21 +2,28 @@
 
 from functools import partial
 
+import trio
+
 from orchestrate.concurrency import in_background
 from orchestrate.events import RunStarted
 from orchestrate.runtime import preflight
 from orchestrate.runtime.driver import Verdict, connected
 from orchestrate.runtime.hooks.session import session
 from orchestrate.runtime.landing import land_submissions
-from orchestrate.runtime.leader import Input, lead
+from orchestrate.runtime.leader import lead
+from orchestrate.runtime.private_work import merge_tasks
+from orchestrate.runtime.roster import MAIN
 from orchestrate.runtime.run import Run
+from orchestrate.runtime.run_record import RunRecord
 from orchestrate.runtime.sandboxing import describe_sandbox
 from orchestrate.runtime.supervisor import supervising
-from orchestrate.runtime.verdicts import out_of_turns, why_pending
+from orchestrate.runtime.verdicts import out_of_turns, why_held, why_pending
+from orchestrate.tasks.state import BoardState
+from orchestrate.tasks.task import Task
 from orchestrate.text import listing, plural
 
 
-async def job(run: Run, given: Input) -> Verdict:
+async def job(run: Run, input_closed: trio.Event | None) -> Verdict:
     options = run.options
     await preflight.check_instructions(run, run.directory)
     if options.coordinator:
@@ -35,7 +42,9 @@ async def job(run: Run, given: Input) -> Verdict:
             await preflight.check_base(run)
         await run.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
         async with in_background(partial(land_submissions, run)), supervising(run):
-            end = await lead(run, given)
+            end = await lead(run, input_closed)
+    if options.verify and not run.record.branch:
+        await run.warn("--verify never ran: it checks what a team or a coordinator lands, and this job had neither.")
     if paused := out_of_turns(end, await run.store.board.read(), await run.store.roster.read()):
         return paused
     return await _judge_branch(run) if end.succeeded else Verdict("failed", end.explanation)
@@ -43,11 +52,40 @@ async def job(run: Run, given: Input) -> Verdict:
 
 async def _judge_branch(run: Run) -> Verdict:
     """Whatever the model says at the end, work that was meant to land and did not is no success."""
-    record, state = await run.store.record.read(), await run.store.board.read()
-    if record.branch and (stuck := why_pending(state, await run.store.roster.read())):
-        await run.warn(stuck)
-    if record.branch and (failed := [task.id for task in state.tasks.values() if task.status == "failed"]):
-        return Verdict("failed", f"{plural(len(failed), 'task')} did not land: {listing(failed)}.")
-    if record.tolerated_failure:
-        return Verdict("failed", f"--verify still fails. {record.tolerated_failure}")
-    return Verdict("completed")
+    record, state, roster = await run.store.record.read(), await run.store.board.read(), await run.store.roster.read()
+    if not record.branch:
+        return Verdict("completed")
+    owed = _owed(record, state)
+    if left := why_pending((task for task in state.tasks.values() if task.id not in owed), state, roster):
+        await run.warn(left)
+    failed = [task.id for task in state.tasks.values() if task.status == "failed"]
+    reasons = [
+        f"{plural(len(failed), 'task')} did not land: {listing(failed)}." if failed else None,
+        why_held(state),
+        why_pending(owed.values(), state, roster),
+        record.tolerated_failure and f"--verify still fails. {record.tolerated_failure}",
+    ]
+    reason = " ".join(filter(None, reasons)) or await _why_nothing_landed(run, record)
+    return Verdict("failed", reason) if reason else Verdict("completed")
+
+
+def _owed(record: RunRecord, state: BoardState) -> dict[str, Task]:
+    """The tasks that are meant to land. The rest are the leader's own checklist, or it chose to leave them."""
+    if record.options.coordinator:  # It has no way to tick off any other.
+        return {task.id: task for task in merge_tasks(state)}
+    tasks = (task for task in state.tasks.values() if task.assignee != MAIN and task.id not in record.left_undone)
+    return {task.id: task for task in tasks if record.team}
+
+
+async def _why_nothing_landed(run: Run, record: RunRecord) -> str | None:
+    """A coordinator may well land nothing, if its workers were only to look."""
+    if not record.options.coordinator or record.tip != record.base:
+        return None
+    causes = []
+    for name in (await run.store.roster.read()).members:
+        charter = await run.store.charter(name).read()
+        if charter.reports and charter.reports[-1].status == "failed":
+            causes.append(f"{name} failed")
+        elif charter.work:
+            causes.append(f"the work of {name} was not merged")
+    return f"Nothing landed: {listing(causes)}." if causes else None

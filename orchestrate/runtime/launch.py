@@ -1,6 +1,8 @@
 """Where runs begin: from what a user asked for to a run that is ready to be driven."""
 
 import resource
+import secrets
+import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -23,7 +25,6 @@ from orchestrate.runtime.forking import inherit_conversation
 from orchestrate.runtime.home import Fill, Home
 from orchestrate.runtime.hosts.tmux import check_tmux
 from orchestrate.runtime.job import job
-from orchestrate.runtime.leader import Input
 from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import JOB_DEFAULTS
 from orchestrate.runtime.policy import Policy, check_can_work, check_keeps_sandbox
@@ -99,7 +100,7 @@ class Launcher:
         role = find_definition(library.definitions, chosen["agent"]) if chosen.get("agent") else None
         configuration = await self._configurator(self.directory).configure({**_from_role(role), **chosen}, JOB_DEFAULTS)
         async with self._new_run("exec", prompt, configuration, library) as run:
-            yield self._launch(run, partial(job, run, Input(prompt, input_closed)))
+            yield self._launch(run, partial(job, run, input_closed))
 
     @asynccontextmanager
     async def resumed_job(
@@ -107,16 +108,14 @@ class Launcher:
     ) -> AsyncIterator[Launch]:
         """Go on with a job's conversation. With no prompt, it reads the mail that has queued up."""
         record = await self._find_job(prefix)
-        async with self._resumed(
-            record, chosen, Input(prompt if prompt and prompt.strip() else None, input_closed)
-        ) as launch:
+        async with self._resumed(record, chosen, prompt if prompt and prompt.strip() else None, input_closed) as launch:
             yield launch
 
     @asynccontextmanager
     async def resumed(self, prefix: str | None, chosen: Chosen) -> AsyncIterator[Launch]:
         """Go on with a run of any kind."""
         store = await Home.locate(self.environment).find(prefix, self.directory)
-        async with self._resumed(await store.record.read(), chosen, Input(None)) as launch:
+        async with self._resumed(await store.record.read(), chosen) as launch:
             yield launch
 
     @asynccontextmanager
@@ -135,7 +134,7 @@ class Launcher:
             find_definition(library.definitions, role)
         fill = partial(inherit_conversation, Home.locate(self.environment).open(record.id), prompt)
         async with self._new_run("exec", prompt, configuration, library, fill) as run:
-            yield self._launch(run, partial(job, run, Input(None, input_closed)))
+            yield self._launch(run, partial(job, run, input_closed))
 
     async def _find_job(self, prefix: str | None) -> RunRecord:
         found = await Home.locate(self.environment).find(prefix, self.directory, only="exec")
@@ -145,7 +144,9 @@ class Launcher:
         return record
 
     @asynccontextmanager
-    async def _resumed(self, record: RunRecord, chosen: Chosen, given: Input) -> AsyncIterator[Launch]:
+    async def _resumed(
+        self, record: RunRecord, chosen: Chosen, prompt: str | None = None, input_closed: trio.Event | None = None
+    ) -> AsyncIterator[Launch]:
         _check_can_resume(record, chosen)
         home = Home.locate(self.environment)
         configurator, trusted_before = self._configurator(Path(record.directory)), await _trusted_before(home, record)
@@ -153,7 +154,9 @@ class Launcher:
         options = configuration.options
         if record.kind == "run":
             check_can_work(options, configuration.policy, is_attended=self.ask is not None)
-        async with home.reopen(record.id, options, can_ask=self.ask is not None) as store:
+        with_old_check = replace(options, verify=record.options.verify)
+        async with home.reopen(record.id, with_old_check, can_ask=self.ask is not None) as store:
+            await store.record.update(partial(_with_news, options.verify, prompt))
             earlier = await store.policy.read()
             if chosen.get("sandbox") != "off":
                 check_keeps_sandbox(earlier, configuration.policy)
@@ -161,15 +164,13 @@ class Launcher:
             await store.policy.update(lambda _: configuration.policy)
             if chosen.get("permission_mode") == "plan" and record.kind == "exec":
                 await store.amend_charter(MAIN, plan_approved_for=None)
-            if options.verify != record.options.verify:
-                await store.amend_record(base_is_checked=False)
             run = await Run.attach(store, self.environment, self.own_tools, self.hook_functions)
             for warning in (*configuration.warnings, *lost):
                 await run.warn(warning)
 
             async def work() -> Verdict:
                 await recover(run)
-                return await (swarm(run) if record.kind == "run" else job(run, given))
+                return await (swarm(run) if record.kind == "run" else job(run, input_closed))
 
             yield self._launch(run, work, is_resumed=True)
 
@@ -214,6 +215,15 @@ class Launcher:
             yield run
 
 
+def _with_news(verify: str | None, prompt: str | None, record: RunRecord) -> RunRecord:
+    """One write, so that no kill leaves a new check that counts as having passed."""
+    if verify != record.options.verify:
+        record = replace(record, options=replace(record.options, verify=verify), base_is_checked=False)
+    if prompt and prompt not in record.waiting_prompts.values():  # It may be the same command, typed again.
+        record = replace(record, waiting_prompts={**record.waiting_prompts, f"prompt/{secrets.token_hex(8)}": prompt})
+    return record
+
+
 def _lost_functions(before: Policy, now: Policy) -> list[str]:
     had, has = (
         {hook.handler.name for hook in each.hooks if isinstance(hook.handler, Function)} for each in (before, now)
@@ -223,6 +233,12 @@ def _lost_functions(before: Policy, now: Policy) -> list[str]:
 
 
 def _check_can_resume(record: RunRecord, chosen: Chosen) -> None:
+    if record.options.dry_run and record.state == "completed":
+        what = shlex.quote(record.prompt) if record.prompt else "--plan FILE"
+        raise UsageError(
+            f"Run {record.id} was a dry run, and has finished. To do the work, run it again without --dry-run:\n"
+            f"  orchestrate run {what}"
+        )
     for name in _FIXED_AT_START:
         if name in chosen and chosen[name] != getattr(record.options, name):
             raise UsageError(f"--{name.replace('_', '-')} cannot be changed on resuming. Leave it out.")

@@ -3,7 +3,6 @@
 It works, then sleeps until there is mail, a failed task or nothing left running. It ends when it has heard everything.
 """
 
-from dataclasses import dataclass, replace
 from functools import partial
 
 import trio
@@ -37,30 +36,20 @@ MAX_ROUNDS = 10
 _TASKS_SHOWN = 100
 
 
-@dataclass(frozen=True)
-class Input:
-    """What the user has for this sitting, apart from mail."""
-
-    prompt: str | None
-    closed: trio.Event | None = None
-    """If given, the agent stays for more mail until this is set."""
-
-
-async def lead(run: Run, given: Input) -> TurnEnd:
-    """Be the run's first agent, and return how its last turn ended."""
+async def lead(run: Run, input_closed: trio.Event | None = None) -> TurnEnd:
+    """Be the run's first agent, and return how its last turn ended. It stays for more mail until `input_closed`."""
     kind: Kind = "lead" if run.record.kind == "run" else "coordinator" if run.options.coordinator else "main"
     newcomer = Member(name=LEAD if kind == "lead" else MAIN, kind=kind, role=run.options.agent)
     name, deaths = newcomer.name, Deaths()
     while True:
         roster = await run.store.roster.update(partial(_seated, newcomer))
-        leader = Leader(run, roster.members[name], await run.store.charter(name).read(), given)
+        leader = Leader(run, roster.members[name], await run.store.charter(name).read(), input_closed)
         try:
             await leader.live()
         except Exception as error:
             if not is_crash(error) or (pause := deaths.pause_after_another(None)) is None:
                 raise
             await run.warn(f"{name} has died, and will be restarted. {describe_crash(run, name, error)}")
-            given = leader.input
             await trio.sleep(pause)
         else:
             await leader.update_roster(state="stopped")
@@ -72,25 +61,26 @@ def _seated(leader: Member, roster: Roster) -> Roster:
 
 
 class Leader(Actor):
-    def __init__(self, run: Run, member: Member, charter: Charter, given: Input) -> None:
+    def __init__(self, run: Run, member: Member, charter: Charter, input_closed: trio.Event | None) -> None:
         self._view = None if member.kind == "main" else run.worktree(LEAD)
         site = Site(str(self._view.path), LEAD) if self._view else Site(run.record.directory)
         super().__init__(run, member, charter, site)
         self.end = TurnEnd(Ending.COMPLETED)
-        self.input = given
+        self._input_closed = input_closed
         self._role = run.definition(member.role) if member.role else None
         self._output = StructuredOutput(self, run.options.json_schema) if run.options.json_schema else None
         self._rounds = 0
+        self._work_counted = 0
         self.equip([*tools_for(self, self._role), *([self._output.tool] if self._output else [])], self._role)
 
     async def work(self) -> None:
         try:
             await self._take_up_conversation()
+            await self._tell_waiting_prompts()
         except PromptRefusedError as error:
             self.end = TurnEnd(Ending.HOOK_STOPPED, detail=str(error))
             await self.run.amend(result=None, ending=self.end.ending)
             return
-        self.input = replace(self.input, prompt=None)  # The transcript has it now.
         while True:
             self.agent.calls_left = self.max_turns
             while await self._take_turn() and await self._wait_for_news():
@@ -115,11 +105,11 @@ class Leader(Actor):
         return f"Task {task.id} is {status}."
 
     async def _take_up_conversation(self) -> None:
-        options, role, prompt = self.run.options, self._role, self.input.prompt
+        options, role = self.run.options, self._role
         if self._view:
             await self._view.recover()
             await self._view.reset(await self.run.repository.tip())
-        elif self.charter.isolation == "at_once" or (options.isolated and not self.agent.conversation.has_begun):
+        elif self.charter.isolation == "at_once" or options.isolated:
             self.charter = await self.store.amend_charter(self.name, isolation="at_once")
             await enter_own_worktree(self, self.site, self.charter.work)
         model = options.lead_model or options.model
@@ -131,11 +121,10 @@ class Leader(Actor):
         if self.agent.conversation.has_begun:
             await self.agent.reconfigure(model, self.system_prompt(system))
             if self.agent.conversation.mark == FORKED:  # Its prompt came with the conversation.
-                await self.agent.tell((await self.hooks.accept_prompt(self.run.record.prompt or "")).strip(), "begun")
-            if prompt:
-                await self.agent.tell(prompt + await self.hooks.accept_prompt(prompt))
+                addition = await self.hooks.accept_prompt(self.run.record.prompt or "")
+                await self.agent.tell(prompts.forked_into(self.site.directory) + addition, "begun")
             return
-        prompt = "\n\n".join(filter(None, dict.fromkeys([self.run.record.prompt, prompt])))
+        prompt = self.run.record.prompt or ""
         addition = await self.hooks.accept_prompt(prompt) if prompt else ""
         if self.member.kind == "lead":
             state = await self.store.board.read()
@@ -144,12 +133,23 @@ class Leader(Actor):
             model, system, "\n\n".join(filter(None, [role.initial_prompt if role else None, prompt])) + addition
         )
 
+    async def _tell_waiting_prompts(self) -> None:
+        for prompt_id, prompt in self.run.record.waiting_prompts.items():
+            try:
+                if prompt_id not in self.agent.conversation.mail_seen:
+                    await self.agent.tell(prompt + await self.hooks.accept_prompt(prompt), heard=[prompt_id])
+            except PromptRefusedError:
+                await self.agent.tell("", heard=[prompt_id])  # Or it would fail every later sitting too.
+                raise
+        if self.run.record.waiting_prompts:
+            await self.run.amend(waiting_prompts={})
+
     async def _take_turn(self) -> bool:
         if self.member.kind == "lead":  # It wakes as often as a large board fails or asks, so each waking counts apart.
             self.agent.calls_left = self.max_turns
         self.end = await self.turn()
         await self._record_outcome()
-        return self.end.succeeded and not self.run.options.dry_run
+        return self.end.succeeded
 
     async def _wait_for_news(self) -> bool:
         """Returns whether there is a reason for another turn."""
@@ -170,7 +170,8 @@ class Leader(Actor):
         await self.rest("idle")
         is_quiet = await race(mail_comes, task_fails, all_rests)
         has_news = await self._pass_on_news(is_quiet)
-        self._rounds += is_quiet and has_news
+        if is_quiet and has_news:
+            await self._count_round()
         if self._rounds > MAX_ROUNDS:
             self.end = TurnEnd(Ending.ENDLESS)
         elif has_news or await self.agent.has_mail() or not is_quiet:
@@ -181,6 +182,12 @@ class Leader(Actor):
             self.end = TurnEnd(Ending.STRUCTURED_OUTPUT)
         await self._record_outcome()
         return False
+
+    async def _count_round(self) -> None:
+        """Only one in which tasks were added or tried again. Mere talk is bounded by --max-turns."""
+        work = sum(1 + task.fence for task in (await self.store.board.read()).tasks.values())
+        self._rounds += work != self._work_counted
+        self._work_counted = work
 
     async def _pass_on_news(self, is_quiet: bool) -> bool:
         state = await self.store.board.read()
@@ -214,13 +221,13 @@ class Leader(Actor):
         await self.run.amend(result=words, ending=self.end.ending, api_error_status=status)
 
     async def _wait_for_user(self) -> bool:
-        if self.input.closed is None:
+        if self._input_closed is None:
             return False
         if self.agent.conversation.replies:
             await self.agent.transcript.append(Settled())
-            if not (self.input.closed.is_set() or await self.agent.has_mail()):
+            if not (self._input_closed.is_set() or await self.agent.has_mail()):
                 await self.hooks.notify("idle_prompt", f"{self.name} is waiting for your next message")
-        await race(self.agent.wait_for_mail, self.input.closed.wait)
+        await race(self.agent.wait_for_mail, self._input_closed.wait)
         self._rounds = 0
         if self._output:
             self._output.start_over()

@@ -4,20 +4,25 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from orchestrate.errors import OrchestrateError
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Site, Work
 from orchestrate.runtime.commands import ProjectCommands
 from orchestrate.runtime.hooks.firing import RunHooks
+from orchestrate.runtime.ignored_files import keep_ignored_files
 from orchestrate.runtime.objections import problems_with
 from orchestrate.runtime.roster import LEAD
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import agents_branches
 from orchestrate.tasks import claims, planning
+from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import HELD, Task, TaskSpec
 from orchestrate.text import listing, one_line, safe_name, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import Merge, changes
+from orchestrate.worktrees.worktree import Worktree
 
 
 def is_view(site: Site) -> bool:
@@ -43,8 +48,7 @@ async def enter_own_worktree(
             await worktree.reset(await _present_files(run, source))
     conflicts = await worktree.catch_up(await repository.tip(), occasion) if occasion and is_view(source) else ()
 
-    source_root = run.store.worktrees / source.worktree if source.worktree else repository.checkout.root
-    directory = worktree.path / Path(source.directory).relative_to(source_root)
+    directory = _counterpart(run, source, worktree)
     directory.mkdir(parents=True, exist_ok=True)
     actor.move_to(Site(str(directory), actor.name, (source.directory, *source.aliases)))
     await actor.update_roster()
@@ -56,40 +60,55 @@ async def enter_own_worktree(
     return conflicts
 
 
-async def shelve(run: Run, name: str, *, publish: bool = True) -> None:
-    """Record what the agent's worktree holds in its charter, and remove the worktree if that leaves nothing behind."""
-    if not (run.store.worktrees / name).exists():
+async def shelve(run: Run, name: str, *, publish: bool = True, goes_on: bool = False) -> None:
+    """Record what the agent's worktree holds in its charter, and remove the worktree if that leaves nothing behind.
+
+    An agent that `goes_on` in a later sitting keeps its worktree, and its branch is only a copy.
+    """
+    member = (await run.store.roster.read()).members[name]
+    folder = Path(member.worktree).name if member.kind == "teammate" and member.worktree else name
+    if not (run.store.worktrees / folder).exists():
         return
-    repository = await run.open_repository()
-    worktree, charter = run.worktree(name), await run.store.charter(name).read()
+    await run.open_repository()
+    worktree, charter = run.worktree(folder), await run.store.charter(name).read()
     if not worktree.exists:
         return
-    work = None
-    if commit := await worktree.snapshot(f"{one_line(charter.description) or f'Work of {name}'}\n"):
-        files = tuple(well_formed(change.path) for change in await changes(repository.git, worktree.base, commit))
-        work = Work(
-            base=worktree.base, commit=commit, files=files, problems=tuple(await problems_with(run, worktree, commit))
-        )
-        if charter.work and await repository.tree_of(charter.work.commit) == await repository.tree_of(commit):
-            work = charter.work
+    work = await _present_work(run, worktree, one_line(charter.description) or f"Work of {name}")
+    if work and (earlier := charter.work):
+        tree = await run.repository.tree_of(work.commit)
+        if publish and earlier.branch and await run.repository.is_copy(earlier.branch, tree):
+            work = earlier
+        else:
+            await drop_branch_of(run, earlier)
     await run.store.amend_charter(name, work=work)
     if publish:
-        await put_on_branch(run, name)
-    elif work:
+        await put_on_branch(run, name, goes_on=goes_on)
+    if goes_on:
         return
-    if not await worktree.holds_unlanded_work():
+    source = Site(run.record.directory) if member.is_leader else charter.site
+    directory = _counterpart(run, source, worktree) if source and member.kind != "teammate" else worktree.path
+    await keep_ignored_files(run, name, worktree, directory)
+    if (publish or not work) and not await worktree.holds_unlanded_work():
         await RunHooks(run).removing_worktree(worktree.path)
         await worktree.remove()
 
 
-async def put_on_branch(run: Run, name: str) -> None:
-    work = (await run.store.charter(name).read()).work
-    if work and not work.branch:
-        repository = await run.open_repository()
+async def put_on_branch(run: Run, name: str, *, goes_on: bool = False) -> None:
+    if not (work := (await run.store.charter(name).read()).work):
+        return
+    repository = await run.open_repository()
+    if not work.branch:
         branch = await repository.keep_as_branch(work.commit, f"{agents_branches(run)}/{safe_name(name)}")
-        kept = Work(base=work.base, commit=work.commit, files=work.files, problems=work.problems, branch=branch)
-        await run.store.amend_charter(name, work=kept)
+        await run.store.amend_charter(name, work=replace(work, branch=branch))
+    if not goes_on and (run.store.worktrees / name).exists():  # `clean` may have taken the commit with it.
         await repository.mark_safe(work.commit)
+
+
+async def drop_branch_of(run: Run, work: Work) -> None:
+    """For work that its worktree has carried further. A branch that the user has changed or checked out stays."""
+    repository = run.repository
+    if work.branch and await repository.is_copy(work.branch, await repository.tree_of(work.commit)):
+        await repository.checkout.delete_branch(work.branch)
 
 
 async def merge_into_directory(actor: Actor, call_id: str, work: Work, *, only_if_clean: bool) -> Merge:
@@ -112,14 +131,16 @@ async def forget_merged_work(run: Run, name: str, work: Work) -> None:
 
 async def land(actor: Actor, name: str, work: Work, subject: str, result: str) -> Task:
     """Send `work` through the merge queue, as a task named after its author. Returns the task with its verdict."""
+    board = actor.store.board
+    state = await board.read()
+    earlier = merge_tasks(state, name)
+    if earlier and earlier[-1].status == "completed" and earlier[-1].submission == work.commit:
+        return earlier[-1]  # This is the same call again, after a crash.
     if work.problems:
         raise ToolError(f"The work of {name} cannot land. Ask it to fix this:\n{listing(work.problems)}")
     paths = [actor.store.worktrees / LEAD / path for path in work.files]
     if refusal := await actor.gate.check_merge(f"{actor.name}/{work.commit}", paths):
         raise ToolError(f"Permission denied: {refusal.reason}")
-    board = actor.store.board
-    state = await board.read()
-    earlier = [task for task in state.tasks.values() if task.origin and task.origin.startswith(f"merge/{name}/")]
     if earlier and earlier[-1].status != "completed":
         task = earlier[-1]
     else:
@@ -129,12 +150,33 @@ async def land(actor: Actor, name: str, work: Work, subject: str, result: str) -
         spec = TaskSpec(id=task_id, subject=subject, assignee=name)
         (task,) = await board.commit(planning.add, [spec], creator=actor.name, origin=f"merge/{name}/{len(earlier)}")
     if task.status not in HELD:  # If it is, this is the same call again, after a crash.
+        if task.attempts >= actor.run.options.attempts:
+            return task
         (task,) = await board.commit(claims.submit_for, task.id, name, work.commit, result or None)
     async with actor.waiting():
         task = await board.until(lambda state: now if (now := state.get(task.id)).status != "landing" else None)
     if task.status == "in_progress":
         (task,) = await board.commit(claims.fail, task, task.feedback or "")
     return task
+
+
+def merge_tasks(state: BoardState, name: str | None = None) -> list[Task]:
+    """The tasks that `land` has made, for one author or for all."""
+    prefix = f"merge/{name}/" if name else "merge/"
+    return [task for task in state.tasks.values() if (task.origin or "").startswith(prefix)]
+
+
+def _counterpart(run: Run, source: Site, worktree: Worktree) -> Path:
+    source_root = run.store.worktrees / source.worktree if source.worktree else run.repository.checkout.root
+    return worktree.path / Path(source.directory).relative_to(source_root)
+
+
+async def _present_work(run: Run, worktree: Worktree, subject: str) -> Work | None:
+    if not (commit := await worktree.snapshot(f"{subject}\n")):
+        return None
+    files = tuple(well_formed(change.path) for change in await changes(run.repository.git, worktree.base, commit))
+    problems = tuple(await problems_with(run, worktree, commit))
+    return Work(base=worktree.base, commit=commit, files=files, problems=problems)
 
 
 async def _present_files(run: Run, site: Site) -> str:

@@ -49,7 +49,7 @@ class Member(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     state: State = "waiting"
     phase: Literal["wanted", "present", "leaving", "pausing"] = "wanted"
-    """An actor that ends before `leaving` has died. One that is `pausing` keeps its task for a later sitting."""
+    """An actor that ends before `leaving` has died. One that is `pausing` keeps its work for a later sitting."""
     due: bool = False
     """It has something to take up: mail that came as it was ending, or work that the run's end interrupted."""
     pid: int | None = None
@@ -60,6 +60,11 @@ class Member(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def is_gone(self) -> bool:
         return self.state in ("stopped", "dead")
+
+    @property
+    def has_left(self) -> bool:
+        """One that has only paused, or that the run's end stopped, is due to come back in a later sitting."""
+        return self.is_gone and not self.due
 
     @property
     def is_leader(self) -> bool:

@@ -49,11 +49,15 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """How the last turn of an `exec` ended."""
     api_error_status: int | None = None
     structured_output: Any = None
+    waiting_prompts: dict[str, str] = {}
+    """Prompts of `exec --resume` that the conversation may not hold yet, by an id that it remembers."""
     session_context: tuple[str, ...] | None = None
     """What `SessionStart` hooks have had to tell the agents. None until the run has started once."""
     team: str | None = None
     teams: tuple[str, ...] = ()
     """Every name that the run's team has had."""
+    left_undone: tuple[str, ...] = ()
+    """The tasks that were open when the main agent chose to stop a teammate or the team."""
 
     has_repository: bool = False
     base: str | None = None

@@ -1,5 +1,6 @@
 """Work that will not land is put on a branch in the user's repository, where they can find it."""
 
+from orchestrate.runtime.roster import Member
 from orchestrate.runtime.run import Run
 from orchestrate.tasks import claims
 from orchestrate.tasks.task import Task
@@ -23,6 +24,13 @@ async def keep_unlanded_work(run: Run, worktree: Worktree, task: Task) -> str | 
         branch = await run.repository.keep_as_branch(commit, f"{unlanded_branches(run)}/{safe_name(task.id)}")
         await run.store.board.commit(claims.record_branch, task.id, branch)
     return commit
+
+
+async def holds_loose_work(run: Run, teammate: Member) -> bool:
+    """Whether it has changes that belong to no task."""
+    if teammate.task or not teammate.worktree:
+        return False
+    return await run.worktree(teammate.worktree).holds_unlanded_work()
 
 
 async def drop_copy_of_work(run: Run, worktree: Worktree, task: Task) -> None:

@@ -30,6 +30,7 @@ from orchestrate.text import did_you_mean, listing
 TEAM = "*"
 STOP_SECONDS = 60.0
 _POLL_SECONDS = 0.05  # A lock that its holder's exit frees rings no doorbell.
+_TASK_MAIL_CHARACTERS = 15_000  # It fits in a message, whatever the script.
 
 _CLEARED: dict[str, dict[str, Any]] = {
     "description": {"description": ""},
@@ -143,6 +144,7 @@ class BoardEditor:
 
         task, *_ = await self._commit(rule)
         await self._store.events.append(TaskAdded(task.id, task.subject, task.blocked_by))
+        await self._tell_leader_if_untaken(task, "added")
         return await self.task(task.id)
 
     async def update(self, task_id: str, written: Mapping[str, object], added: Edges, removed: Edges) -> TaskResult:
@@ -181,12 +183,28 @@ class BoardEditor:
                 raise BoardError(f"Task {task_id!r} is pending. Only a failed or cancelled task can be retried.")
             return planning.retry(state, task_id)
 
-        await self._commit(rule)
+        (task,) = await self._commit(rule)
+        await self._tell_leader_if_untaken(task, "reopened")
         return await self.task(task_id)
 
     async def cancel(self, task_id: str, reason: str | None = None) -> TaskResult:
         await self._commit(lambda state: planning.cancel(state, task_id, reason))
         return await self.task(task_id)
+
+    async def _tell_leader_if_untaken(self, task: Task, done: str) -> None:
+        """A swarm hires teammates for its tasks. A job has only those that its leader has spawned."""
+        members = (await self._store.roster.read()).members.values()
+        has_taker = any(each.kind == "teammate" and not each.has_left and each.may_take(task) for each in members)
+        if has_taker or (await self._store.record.read()).kind != "exec":
+            return
+        parts = [
+            f"I have {done} task {task.id}, and no teammate can take it. See that it gets done: {task.subject}",
+            f"It waits for {listing(task.blocked_by)}." if task.blocked_by else None,
+            task.description,
+            task.verify and f"It must pass `{task.verify}`.",
+            task.feedback and f"The last try failed. {task.feedback}",
+        ]
+        await send(self._store, MAIN, "\n\n".join(filter(None, parts))[:_TASK_MAIL_CHARACTERS])
 
     async def _commit(self, rule: Callable[[BoardState], Change]) -> tuple[Task, ...]:
         try:
@@ -211,7 +229,7 @@ class BoardEditor:
         if member is None and record.kind == "run":  # A swarm hires the owner when the task is ready.
             promised = (await self._store.board.read()).assignees
             return next((each for each in promised if each.lower() == name.lower()), name)
-        takers = [each.name for each in roster.members.values() if each.kind == "teammate" and not _has_left(each)]
+        takers = [each.name for each in roster.members.values() if each.kind == "teammate" and not each.has_left]
         if member and member.name in takers:
             return member.name
         why = "has left the run" if member and member.kind == "teammate" else "is no teammate in this run"
@@ -239,7 +257,7 @@ def _member(run_id: str, roster: Roster, name: str) -> Member:
 def _recipients(record: RunRecord, roster: Roster, to: str) -> list[Member]:
     def can_read(member: Member) -> bool:
         if member.kind == "teammate":
-            return not _has_left(member)
+            return not member.has_left
         return not (member.kind == "lead" and member.is_gone and record.state == "running")
 
     readers = [member for member in roster.members.values() if can_read(member)]
@@ -251,11 +269,6 @@ def _recipients(record: RunRecord, roster: Roster, to: str) -> list[Member]:
         others = f"You can write to: {listing((each.name for each in readers), 50)}." if readers else "Nobody is left."
         raise UsageError(f"{member.name} has stopped, and will read no more mail. {others}")
     return [member]
-
-
-def _has_left(member: Member) -> bool:
-    """One that only the run's end stopped is due to come back with it."""
-    return member.is_gone and not member.due
 
 
 def _get(state: BoardState, task_id: str) -> Task:

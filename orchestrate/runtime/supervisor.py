@@ -15,6 +15,7 @@ from orchestrate.runtime.hosts import Host, TaskHost, host_for
 from orchestrate.runtime.restarts import Deaths, describe_crash, is_crash
 from orchestrate.runtime.roster import RUNTIME, Member, Roster, amend
 from orchestrate.runtime.run import Run
+from orchestrate.tasks.state import BoardState
 from orchestrate.text import one_line
 
 SHUTDOWN_SECONDS = 10.0
@@ -110,7 +111,7 @@ class _Supervisor:
             life.stopped_because = life.stopped_because or reason
             life.end_soon()
             await self._store.post(RUNTIME, name, "shutdown", ShutdownRequest(reason))
-        elif not member.is_gone:
+        elif not (member.is_gone if member.is_child else member.has_left):
             self._start(member, stopped_because=reason)
 
     async def _see_out(self, member: Member, life: _Life) -> None:
@@ -169,20 +170,27 @@ class _Supervisor:
             return
         if phase == "pausing" and not life.stopped_because:
             await set_aside(self._run, name)
-            return
+            if not life.stopped_because:  # The request may have come just now.
+                return
         if phase == "wanted" and life.death and not life.has_started:  # No other would fare better.
             self._closing.set()
             raise OrchestrateError(f"{name} could not start on the {self._run.options.backend} backend. {life.death}")
         for child in roster.running_children(name):
             await self._stop(child.name, f"Its parent, {name}, has ended.")
         await race(partial(self._wait_for_verdict, name), self._closing.wait)
+        if not _has_verdict(name, await self._store.board.read()):
+            return  # It is set aside with the rest, or nobody would be there if the work came back.
         await clear_up_after(self._run, name, stopped_because=life.stopped_because, death=life.death)
 
     async def _wait_for_verdict(self, name: str) -> None:
         """Work that is in the queue may still land. If it comes back instead, someone else has to take it."""
-        await self._store.board.until(lambda state: not (held := state.held_by(name)) or held.status != "landing")
+        await self._store.board.until(partial(_has_verdict, name))
 
     async def _discard_stop_request(self, name: str) -> None:
         """One that was meant for an earlier life of this agent."""
         if any(mail.id == "shutdown" for mail in await self._store.mailbox.unread(name)):
             await self._store.mailbox.acknowledge(name, ["shutdown"])
+
+
+def _has_verdict(name: str, state: BoardState) -> bool:
+    return not (held := state.held_by(name)) or held.status != "landing"

@@ -10,13 +10,13 @@ from orchestrate.runtime import preflight
 from orchestrate.runtime.driver import Verdict, connected
 from orchestrate.runtime.hooks.session import session
 from orchestrate.runtime.landing import land_submissions
-from orchestrate.runtime.leader import Input, lead
+from orchestrate.runtime.leader import lead
 from orchestrate.runtime.quiet import wait_until_quiet
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.staffing import keep_staffed
 from orchestrate.runtime.supervisor import supervising
 from orchestrate.runtime.validation import check_model
-from orchestrate.runtime.verdicts import out_of_turns, why_pending
+from orchestrate.runtime.verdicts import out_of_turns, why_held, why_pending
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.text import listing, plural
 
@@ -37,7 +37,7 @@ async def swarm(run: Run) -> Verdict:
         await run.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
         landing, staffing = partial(land_submissions, run), partial(keep_staffed, run)
         async with in_background(landing), supervising(run), in_background(staffing):
-            end = await lead(run, Input(None)) if has_lead else None
+            end = await lead(run) if has_lead else None
             await wait_until_quiet(run)
     return await _judge(run, end)
 
@@ -55,8 +55,11 @@ def _models(run: Run, tasks: Sequence[TaskSpec]) -> list[str]:
 async def _plan_only(run: Run, has_lead: bool) -> Verdict:
     if has_lead:
         async with supervising(run):
-            if failure := _lead_failure(await lead(run, Input(None))):
-                return Verdict("failed", failure)
+            end = await lead(run)
+        if paused := out_of_turns(end, await run.store.board.read(), await run.store.roster.read()):
+            return paused
+        if failure := _lead_failure(end):
+            return Verdict("failed", failure)
     if not (await run.store.board.read()).tasks:
         return Verdict("failed", "The lead made no tasks.")
     return Verdict("completed", "This was a dry run: it stopped after planning.")
@@ -73,8 +76,7 @@ async def _judge(run: Run, end: TurnEnd | None) -> Verdict:
     reasons = [failure] if (failure := _lead_failure(end)) else []
     if failed := [task.id for task in state.tasks.values() if task.status == "failed"]:
         reasons.append(f"{plural(len(failed), 'task')} failed: {listing(failed)}.")
-    if stuck := why_pending(state, roster):
-        reasons.append(stuck)
+    reasons += filter(None, [why_held(state), why_pending(state.tasks.values(), state, roster)])
     if not reasons and not state.counts["completed"]:
         reasons.append("Every task was cancelled." if state.tasks else "The lead made no tasks.")
     if failure := (await run.store.record.read()).tolerated_failure:

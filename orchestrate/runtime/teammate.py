@@ -14,11 +14,12 @@ from orchestrate.concurrency import race
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import TaskFailed, TaskReturned, TaskStarted, TaskSubmitted
 from orchestrate.mailbox.mail import Idle, Notice
-from orchestrate.runtime import prompts
+from orchestrate.runtime import marks, prompts
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Charter, Declaration, Site
 from orchestrate.runtime.commands import ProjectCommands
 from orchestrate.runtime.objections import problems_with, unapproved_changes
+from orchestrate.runtime.private_work import drop_branch_of
 from orchestrate.runtime.roster import RUNTIME, Member
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import drop_copy_of_work, keep_unlanded_work
@@ -29,12 +30,6 @@ from orchestrate.tasks.task import Task, TaskSpec
 from orchestrate.text import listing, plural, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import GitError
-
-# Besides an attempt at a task (see `_mark`), a conversation's mark is one of these.
-_ABANDONED = "abandoned"
-_IDLE = "idle"
-_FREE = "free"
-"""Followed by a number: a turn with no task is under way, and the worktree may hold its changes."""
 
 
 class _TaskFailedError(OrchestrateError):
@@ -52,10 +47,11 @@ class Teammate(Actor):
         self._declared: Declaration | None = None
         self._take_role(None)
         self._calls_without_task = self.max_turns  # Or two idle teammates could chat for ever.
+        self._is_spent = False
 
     async def work(self) -> None:
         await self._pick_up()
-        while self._calls_without_task and not self.is_pausing:
+        while not (self._is_spent or self.is_pausing):
             await self.hooks.going_idle()
             await self.rest("idle")
             await race(self.agent.wait_for_mail, self._wait_for_task)
@@ -79,7 +75,7 @@ class Teammate(Actor):
             return f"Task {task.id} is yours, and in progress."
         if status == "failed" and not reason.strip():
             raise ToolError("Give a reason, so that the lead or the user can act on it.")
-        self._declared = Declaration(_mark(self.task), status, reason)
+        self._declared = Declaration(marks.attempt_at(self.task), status, reason)
         await self.store.amend_charter(self.name, declared=self._declared)
         self.agent.wrap_up(replies=0 if status == "failed" else 1)
         if status == "failed":
@@ -89,20 +85,23 @@ class Teammate(Actor):
     async def _pick_up(self) -> None:
         """Go on with whatever an earlier life of this teammate was doing."""
         await self.worktree.recover()
+        if self.charter.work and self.worktree.exists:  # A stop left a copy of it.
+            await drop_branch_of(self.run, self.charter.work)
+            self.charter = await self.store.amend_charter(self.name, work=None)
         state, mark = await self.store.board.read(), self.agent.conversation.mark
-        held, last = state.held_by(self.name), state.tasks.get(_task_of(mark))
-        if last and last.status != "completed" and not (held and _is_about(mark, held)):  # It was taken away.
+        held, last = state.held_by(self.name), state.tasks.get(marks.task_of(mark))
+        if last and last.status != "completed" and not (held and marks.is_about(mark, held)):  # It was taken away.
             await self._set_work_aside(last)
-            await self.agent.tell(prompts.task_is_over(last), _ABANDONED)
+            await self.agent.tell(prompts.task_is_over(last), marks.ABANDONED)
         if held:
             await drop_copy_of_work(self.run, self.worktree, held)
             await self._see_through(held, await self._recall_declaration(held))
-        elif mark.startswith(_FREE) or (self.charter.prompt and not self.agent.conversation.has_begun):
+        elif mark.startswith(marks.FREE) or (self.charter.prompt and not self.agent.conversation.has_begun):
             await self._work_without_task()
 
     async def _recall_declaration(self, task: Task) -> TurnEnd | None:
         """Returns the end of a turn in which the task had already been given up."""
-        if (declared := self.charter.declared) and declared.attempt == _mark(task):
+        if (declared := self.charter.declared) and declared.attempt == marks.attempt_at(task):
             self._declared = declared
             if declared.status == "failed":
                 return TurnEnd(Ending.COMPLETED)
@@ -115,10 +114,10 @@ class Teammate(Actor):
         """A turn on its first prompt or on mail. Whatever it changes becomes a task, and lands like any other."""
         await self.resume()
         conversation = self.agent.conversation
-        if not (conversation.mark.startswith(_FREE) and self.worktree.exists):
+        if not (conversation.mark.startswith(marks.FREE) and self.worktree.exists):
             await self._start_from_tip()
-            mark = f"{_FREE} {conversation.replies}"
-            if conversation.has_begun and not (self.member.pooled and conversation.mark == _ABANDONED):
+            mark = f"{marks.FREE} {conversation.replies}"
+            if conversation.has_begun and not (self.member.pooled and conversation.mark == marks.ABANDONED):
                 await self.agent.tell(prompts.BETWEEN_TASKS, mark)
             else:
                 welcome = prompts.joining_team(self.member, self.charter)
@@ -128,7 +127,10 @@ class Teammate(Actor):
         self.agent.calls_left = self._calls_without_task
         end = await self._turns()
         if self.task is None:
-            self._calls_without_task = self.agent.calls_left
+            if self.is_out_of_turns(end):
+                await self._pause(None)
+                return
+            self._calls_without_task, self._is_spent = self.agent.calls_left, end.ending is Ending.MAX_TURNS
         if self.task is None and await self.worktree.holds_unlanded_work():
             subject = self.charter.description or f"Changes by {self.name}"
             spec, origin = TaskSpec(subject=subject, assignee=self.name), f"{self.name}/{conversation.mark}"
@@ -142,7 +144,7 @@ class Teammate(Actor):
             await self.store.post(
                 self.name, self.member.parent, f"idle/{self.name}/{conversation.replies}", Idle(words)
             )
-        await self.agent.tell("", _IDLE)
+        await self.agent.tell("", marks.IDLE)
 
     async def _claim_by_hand(self, task: Task) -> None:
         if task.status == "pending" and not task.assignee and not self.member.may_take(task):
@@ -154,7 +156,7 @@ class Teammate(Actor):
     async def _adopt(self, task: Task) -> None:
         """What the worktree holds from a turn with no task becomes the start of this one."""
         await self.worktree.catch_up(await self.run.repository.tip())
-        await self.agent.tell("", _mark(task))
+        await self.agent.tell("", marks.attempt_at(task))
 
     async def _hold(self, task: Task) -> None:
         if self.task is None:
@@ -201,13 +203,13 @@ class Teammate(Actor):
 
     async def _bring_up_to_date(self, task: Task, role: Definition | None) -> None:
         self.task, mark = task, self.agent.conversation.mark
-        if self.worktree.exists and mark.startswith(_FREE):
+        if self.worktree.exists and mark.startswith(marks.FREE):
             await self._adopt(task)
-        elif not (self.worktree.exists and _is_about(mark, task)):
+        elif not (self.worktree.exists and marks.is_about(mark, task)):
             await self._brief(task, role)
         else:  # A later sitting may have other options.
             await self.agent.reconfigure(self._model(task), self.system_prompt(self._prompt(role)))
-            if mark != _mark(task):
+            if mark != marks.attempt_at(task):
                 await self._ask_for_repair(task)
 
     async def _brief(self, task: Task, role: Definition | None) -> None:
@@ -217,11 +219,11 @@ class Teammate(Actor):
         state = await self.store.board.read()
         brief = prompts.task_brief(self.run, task, [state.get(blocker) for blocker in task.blocked_by])
         if self.member.pooled or not self.agent.conversation.has_begun:
-            await self._begin(role, self._model(task), brief, _mark(task))
+            await self._begin(role, self._model(task), brief, marks.attempt_at(task))
         else:
             self.agent.toolbox.workspace.start_afresh()
             await self.agent.reconfigure(self._model(task), self.system_prompt(self._prompt(role)))
-            await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{self.with_mode(brief)}", _mark(task))
+            await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{self.with_mode(brief)}", marks.attempt_at(task))
 
     async def _start_from_tip(self) -> None:
         is_new = not self.worktree.exists
@@ -233,10 +235,10 @@ class Teammate(Actor):
         conflicts: Sequence[str] = ()
         setup_failure = None
         with suppress(GitError):  # The feedback already says so, if git cannot read the worktree.
-            conflicts = await self.worktree.catch_up(await self.run.repository.tip(), _mark(task))
+            conflicts = await self.worktree.catch_up(await self.run.repository.tip(), marks.attempt_at(task))
             setup_failure = None if conflicts else await self._commands.set_up()
         request = prompts.repair_request(task, self.run.options.attempts, conflicts, setup_failure)
-        await self.agent.tell(well_formed(request), _mark(task))
+        await self.agent.tell(well_formed(request), marks.attempt_at(task))
 
     async def _attempt(self, task: Task, ended: TurnEnd | None) -> Task:
         """Let the model work, unless it just has, and submit what it leaves."""
@@ -322,17 +324,21 @@ class Teammate(Actor):
             await self.store.board.commit(claims.fail, task, reason)
             await self.run.emit(TaskFailed(task.id, reason))
         if self.agent.conversation.has_begun:  # Or the next mail would set it going on the same work again.
-            await self.agent.tell(prompts.task_is_over(task), _ABANDONED)
+            await self.agent.tell(prompts.task_is_over(task), marks.ABANDONED)
 
-    async def _pause(self, task: Task) -> None:
+    async def _pause(self, task: Task | None) -> None:
         """The claim, the conversation and the worktree all wait for a later sitting."""
         await self.dismiss_background_work(f"Its parent, {self.name}, has used up its model calls.")
-        with suppress(GitError):
-            await keep_unlanded_work(self.run, self.worktree, task)
+        if task:
+            with suppress(GitError):
+                await keep_unlanded_work(self.run, self.worktree, task)
         if leader := next((each for each in (await self.store.roster.read()).members.values() if each.is_leader), None):
             mail_id = f"paused/{self.name}/{self.agent.conversation.replies}"
-            await self.store.post(RUNTIME, leader.name, mail_id, Notice(prompts.task_is_paused(task, self.max_turns)))
-        await self.run.warn(f"Task {task.id} is paused after {plural(self.max_turns, 'model call')} (--max-turns).")
+            await self.store.post(
+                RUNTIME, leader.name, mail_id, Notice(prompts.paused(self.name, task, self.max_turns))
+            )
+        what = f"Task {task.id}" if task else self.name
+        await self.run.warn(f"{what} is paused after {plural(self.max_turns, 'model call')} (--max-turns).")
         self.is_pausing = True
 
     async def _set_work_aside(self, task: Task) -> None:
@@ -381,17 +387,3 @@ class Teammate(Actor):
         denied = dict.fromkeys(call.name for call in conversation.denied)
         words = f"Its last words: {conversation.last_words}" if conversation.last_words else ""
         return words + (f"\nIt was denied permission for: {listing(denied)}. See --allow." if denied else "")
-
-
-def _mark(task: Task) -> str:
-    """Says how far a conversation has been told about a task: which claim on it, and which attempt."""
-    return f"{task.id}/{task.fence}/{task.attempts}"
-
-
-def _task_of(mark: str) -> str:
-    return mark.rsplit("/", 2)[0] if "/" in mark else ""
-
-
-def _is_about(mark: str, task: Task) -> bool:
-    """Whether the mark is of this claim on the task, at any attempt."""
-    return mark.rpartition("/")[0] == _mark(task).rpartition("/")[0]

@@ -1,10 +1,11 @@
 """Why a run that has come to rest did not succeed."""
 
+from collections.abc import Iterable
 from itertools import islice
 
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.runtime.driver import Verdict
-from orchestrate.runtime.roster import Roster
+from orchestrate.runtime.roster import MAIN, Roster
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing, plural
@@ -16,16 +17,24 @@ _DEAD_ENDS = {"failed": "has failed", "cancelled": "was cancelled"}
 def out_of_turns(end: TurnEnd | None, state: BoardState, roster: Roster) -> Verdict | None:
     if end and end.ending is Ending.MAX_TURNS:
         return Verdict("stopped", end.explanation, "max_turns")
-    if paused := [
-        task.id for task in state.held.values() if task.owner and roster.members[task.owner].phase == "pausing"
-    ]:
-        reason = f"{plural(len(paused), 'task')} used up the model calls that --max-turns allows: {listing(paused)}."
-        return Verdict("stopped", reason, "max_turns")
+    pausing = [member for member in roster.members.values() if member.phase == "pausing" and member.due]
+    paused = [f"task {task.id}" for member in pausing if (task := state.held_by(member.name))]
+    paused += [member.name for member in pausing if not member.task]
+    if paused:
+        return Verdict(
+            "stopped", f"The model calls that --max-turns allows ran out for {listing(paused)}.", "max_turns"
+        )
     return None
 
 
-def why_pending(state: BoardState, roster: Roster) -> str | None:
-    if not (pending := [task for task in state.tasks.values() if task.status == "pending"]):
+def why_held(state: BoardState) -> str | None:
+    """What the main agent holds is only on its checklist."""
+    held = [task.id for task in state.held.values() if task.owner != MAIN]
+    return f"{plural(len(held), 'task')} did not finish: {listing(held)}." if held else None
+
+
+def why_pending(tasks: Iterable[Task], state: BoardState, roster: Roster) -> str | None:
+    if not (pending := [task for task in tasks if task.status == "pending"]):
         return None
     causes = (f"Task {task.id} {cause}." for task in pending if (cause := _first_cause(task, state, roster)))
     explained = islice(causes, _TASKS_EXPLAINED)
@@ -39,6 +48,8 @@ def _first_cause(task: Task, state: BoardState, roster: Roster) -> str | None:
         return f"waits for {dead_end.id}, which {_DEAD_ENDS[dead_end.status]}" if dead_end else None
     if task.drafted_by:
         return f"is a draft that {task.drafted_by} did not finish"
+    if task.assignee and (author := roster.find(task.assignee)) and author.is_child:
+        return f"is the work of {author.name}, which was not merged again"
     if task.assignee:
         return f"is reserved for {task.assignee}, " + (
             "who has stopped" if roster.find(task.assignee) else "who never joined"

@@ -1,13 +1,14 @@
 """Whatever ended a run, the user gets all that landed, and a branch for all that did not."""
 
 from orchestrate.errors import OrchestrateError
+from orchestrate.runtime import prompts
 from orchestrate.runtime.cleanup import remove_finished_worktrees
 from orchestrate.runtime.hooks.firing import RunHooks
 from orchestrate.runtime.landing import publish_branch
 from orchestrate.runtime.private_work import put_on_branch, shelve
 from orchestrate.runtime.roster import MAIN, Roster, amend
 from orchestrate.runtime.run import Run
-from orchestrate.runtime.salvage import keep_unlanded_work
+from orchestrate.runtime.salvage import holds_loose_work, keep_unlanded_work
 from orchestrate.tasks.state import BoardState
 from orchestrate.worktrees.deleted_tests import deleted_tests
 
@@ -28,8 +29,12 @@ async def wind_down(run: Run) -> None:
         await run.amend(tip=tip)
     state = await run.store.board.read()
     await _put_work_on_branches(run, state)
-    # A task that is under way goes on in its worktree if the run is resumed.
-    if not any(task.owner != MAIN for task in state.held.values()):
+    # What is under way goes on in its worktree if the run is resumed.
+    members = (await run.store.roster.read()).members.values()
+    is_interrupted = any(
+        member.due and member.worktree and (member.is_child or member.name == MAIN) for member in members
+    )
+    if not (is_interrupted or any(task.owner != MAIN for task in state.held.values())):
         await remove_finished_worktrees(run.store, repository, RunHooks(run).removing_worktree)
     if run.record.base and run.record.tip:
         await run.amend(deleted_tests=tuple(await deleted_tests(repository.git, run.record.base, run.record.tip)))
@@ -43,14 +48,25 @@ def _stand_down(roster: Roster) -> Roster:
     return roster
 
 
+async def _shelve_main(run: Run, *, goes_on: bool) -> None:
+    if (run.store.worktrees / MAIN).exists():
+        await shelve(run, MAIN, goes_on=goes_on)
+        if not goes_on and (kept := prompts.ignored_files_kept(await run.store.charter(MAIN).read())):
+            await run.warn(kept)
+
+
 async def _put_work_on_branches(run: Run, state: BoardState) -> None:
     for member in (await run.store.roster.read()).members.values():
         try:
             if member.name == MAIN:
-                await shelve(run, MAIN)
+                await _shelve_main(run, goes_on=member.due)
             elif member.is_child:
-                await put_on_branch(run, member.name)
+                await put_on_branch(run, member.name, goes_on=member.due)
             elif member.kind == "teammate" and member.worktree and (task := state.held_by(member.name)):
                 await keep_unlanded_work(run, run.worktree(member.worktree), task)
+            elif member.kind == "teammate" and member.due and await holds_loose_work(run, member):
+                await shelve(run, member.name, goes_on=True)
+                if run.record.kind == "run":  # A job's result names it.
+                    await run.warn(prompts.loose_work(member.name, await run.store.charter(member.name).read()))
         except OrchestrateError as error:
             await run.warn(f"The work of {member.name} could not be put on a branch ({error}). See {member.worktree}")

@@ -1,7 +1,7 @@
 """When the lead wakes, what it is told, and what agents can do to each other's tasks."""
 
 from orchestrate.testing import Failure
-from tests.support.scripts import Signal, agent_of, call, create, read, send, task_of, team, write
+from tests.support.scripts import Signal, agent_of, background, call, create, reacts, read, send, task_of, team, write
 
 
 def update(task_id, **more):
@@ -171,11 +171,12 @@ def test_cancelling_a_running_task_stops_its_teammate_and_keeps_the_work(user):
     assert user.landed(ran) == {"README.md", "b.txt"}
 
 
-def test_a_lead_that_is_cut_short_starts_no_half_made_plan(user):
+def test_a_lead_that_is_cut_short_starts_no_half_made_plan_and_goes_on_with_it_later(user):
     ran = run_goal(user, team(lead=[create("a"), Failure(400, "Broken.")]), code=1)
 
-    assert ran.tasks["a"]["status"] == "cancelled"
+    assert ran.tasks["a"]["status"] == "pending"
     assert user.requests(task="a") == []
+    assert "a.txt" in user.landed(user("resume", "--json", script=team(lead=[None, "Planned."]), code=0))
 
 
 def test_a_lead_that_plans_nothing_is_no_success(user):
@@ -199,3 +200,13 @@ def test_a_dry_run_plans_with_the_lead_and_does_no_work(user):
     assert "2 tasks in 2 stages" in ran.out
     assert "(after a)" in ran.out
     assert [request.model for request in user.server.requests] == ["claude-opus-5-6"] * 2
+
+
+def test_a_dry_run_waits_for_its_explorer_pauses_at_max_turns_and_is_not_resumed_once_finished(user):
+    idle = Signal()
+    lead = reacts([create("a"), background("eye", subagent_type="Explore")], idle.fire("Waiting."), Found=create("b"))
+    script = team(lead=lead, eye=[idle.then("Found it.")])
+    run_goal(user, team(lead=[create("a")]), "--dry-run", "--max-turns", 1, code=3)
+
+    assert list(run_goal(user, script, "--dry-run").tasks) == ["a", "b"]
+    assert "orchestrate run 'The goal'" in user("resume", code=2).err

@@ -4,8 +4,9 @@ import signal
 
 import pytest
 
+from orchestrate.runtime import supervisor, swarm
 from orchestrate.testing import Reply
-from tests.support.repos import git
+from tests.support.repos import commit, git
 from tests.support.scripts import Signal, background, bash, call, create, reacts, read, send, steps, team, write
 from tests.support.user import eventually, finish
 
@@ -166,3 +167,69 @@ def test_a_fork_is_a_new_run_that_begins_with_the_old_conversation(user):
     assert old.json["total_cost_usd"] + new.json["total_cost_usd"] == pytest.approx(user.server.bill)
     assert (user.folder(old) / "transcripts/main.jsonl").read_bytes() == transcript
     assert "needs a prompt" in user("exec", "--fork", code=2).err
+
+
+def test_a_fork_of_an_isolated_job_has_a_worktree_of_its_own(user):
+    jobs = user.home.parent / "jobs.jsonl"
+    jobs.write_text('{"prompt": "Go", "isolation": "worktree"}')
+    user("batch", jobs, "--permission-mode", "acceptEdits", script=reacts(Another=write("two.txt")), code=0)
+
+    ran = user("exec", "--fork", "Another way", "--json", code=0)
+
+    assert git(user.repo, "status", "--short") == ""
+    assert user.show(ran.json["unmerged"]["main"], "two.txt") == "x"
+    assert f"You now work in {user.folder(ran)}/worktrees/main" in user.server.requests[1].latest
+
+
+def test_a_prompt_outlasts_a_sitting_that_stops_before_the_model_sees_it(user):
+    user.execute(steps("One."), "--coordinator")
+    user("exec", "--resume", "The second request", "--verify", "sleep 60", "--timeout", 0.1, code=3)
+
+    for _ in range(2):
+        user("resume", "--verify", "true", "--timeout", 600, code=0)
+
+    assert [request.text.count("The second request") for request in user.server.requests] == [0, 1]
+
+
+def test_a_teammate_that_is_stopped_while_its_work_lands_is_there_when_that_comes_back(user, monkeypatch):
+    wait = supervisor._Supervisor._wait_for_verdict
+
+    async def stop_the_run_too(self, name):
+        await self._store.request_stop("user", "Enough.")
+        await wait(self, name)
+
+    async def stop_the_author(run):
+        await run.store.board.until(lambda state: state.counts["landing"])
+        await run.store.request_stop("user", "Enough.", agent="worker-1")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(supervisor._Supervisor, "_wait_for_verdict", stop_the_run_too)
+        patch.setattr(swarm, "land_submissions", stop_the_author)
+        user.run(["a"], "--verify", "test ! -e a.txt", "--attempts", 1, code=3)
+
+    assert user("resume", "--json", code=1).tasks["a"]["status"] == "failed"
+
+
+def test_a_childs_ignored_files_outlast_a_stop_and_its_end_and_it_leaves_one_branch(user):
+    commit(user.repo, {".gitignore": "out/\n"})
+    asked = Signal()
+    kid = [[write("out/x.md"), write("a.txt")], asked.fire(NEVER)]
+    stop_when(user, asked, "exec", "Go", script=team(main=[background("kid")], kid=kid))
+
+    ran = user("resume", "--json", script=team(main=steps(), kid=[None, bash("cp out/x.md b.txt")]), code=0)
+
+    kept = user.folder(ran) / "outputs/kid/ignored"
+    assert all(words in user.requests(agent="main")[-1].latest for words in ("git ignores out/x.md", str(kept)))
+    assert (kept / "out/x.md").read_text() == "x\n"
+    assert git(user.repo, "branch", "--list", "*-agents/*").split() == [ran.json["unmerged"]["kid"]]
+    assert user.show(ran.json["unmerged"]["kid"], "b.txt") == "x"
+
+
+def test_a_second_worktree_leaves_the_branch_of_the_first_and_says_so(user):
+    enter, leave = call("EnterWorktree"), call("ExitWorktree")
+
+    ran = user.execute(steps([enter, write("a.txt"), leave, enter, write("b.txt"), leave]))
+
+    first = f"orchestrate/{ran.json['run_id']}-agents/main"
+    assert f"stays unmerged, on {first}" in ran.err
+    assert (user.show(first, "a.txt"), user.show(ran.json["unmerged"]["main"], "b.txt")) == ("x", "x")

@@ -1,10 +1,15 @@
 """Teams of named teammates, and coordinators."""
 
+import trio
+
+from orchestrate.runtime.team_tools import merge
+from orchestrate.testing import Reply
 from tests.support.repos import fingerprint, git, write_files
 from tests.support.scripts import Signal, bash, call, create, reacts, read, send, spawn, team, write
 from tests.support.user import eventually
 
 TEAM = call("TeamCreate", team_name="crew")
+NEVER = Reply("…", interruption="stall")
 
 
 def test_a_headless_team_lands_work_on_a_branch_that_starts_from_the_present_files(user):
@@ -34,8 +39,9 @@ def test_a_reviewer_claims_only_what_it_can_do_and_its_idle_words_wake_nobody_un
     look = reacts(Your_task=call("TaskUpdate", taskId="look", status="completed"))
     eye = [call("TaskUpdate", taskId="edit", status="in_progress"), "Ready to review."]
 
-    user.execute(team(main=main, eye=eye, look=look))
+    ran = user.execute(team(main=main, eye=eye, look=look), code=1)
 
+    assert "Task edit has no teammate" in ran.json["errors"][0]
     tasks = user("status", "--json").tasks
     assert [(task["status"], task["owner"]) for task in tasks.values()] == [("pending", None), ("completed", "eye")]
     assert "Write" not in user.requests(agent="eye")[0].tool_names
@@ -177,8 +183,102 @@ def test_a_coordinators_unmerged_or_unfit_work_is_kept_and_named(user):
     main = reacts(spawn("one"), completed=call("Merge", agent="one"))
 
     ran = user(
-        "exec", "Go", "--coordinator", "--allow", "Bash", script=team(main=main, one=[bash("echo x > .env")]), code=0
+        "exec", "Go", "--coordinator", "--allow", "Bash", script=team(main=main, one=[bash("echo x > .env")]), code=1
     )
 
     assert "cannot land" in user.requests(agent="main")[-1].latest
+    assert "Nothing landed: the work of one was not merged" in ran.err
     assert "Unmerged work of one is on orchestrate/" in ran.err
+
+
+def coordinator(*first, **on):
+    """Merges each worker when it reports."""
+
+    def script(request):
+        merges = [call("Merge", agent=name) for name in "vw" if f"Agent {name} completed" in request.latest]
+        return merges or reacts(*first, **on)(request)
+
+    return script
+
+
+def test_a_merge_has_its_attempts_and_a_retried_one_is_owed_until_the_coordinator_gives_it_up(user):
+    workers = {"w": [write("bad.txt")], "v": [write("good.txt")]}
+    main = coordinator(spawn("w"), Send_it_this=call("Merge", agent="w"))
+    flags = "--coordinator", "--verify", "test ! -e bad.txt", "--attempts", 2
+    user.execute(team(main=main, **workers), *flags, code=1)
+    assert "attempt 2 of 2" in user.requests(agent="main")[-1].latest
+    assert "call TaskStop on w" in user.requests(agent="main")[-1].latest
+
+    user("task", "retry", "w", code=0)
+    assert "not merged again" in user("resume", code=1).err
+    assert "I have reopened task w" in user.requests(agent="main")[-1].latest
+
+    redo = coordinator(Start_over=[call("TaskStop", task_id="w"), spawn("v")])
+    ran = user("exec", "--resume", "Start over", "--json", script=team(main=redo, **workers), code=0)
+    assert user.landed(ran) == {"README.md", "good.txt"}
+    assert list(ran.json["unmerged"]) == ["w"]
+
+
+def test_a_merge_that_is_cut_off_after_landing_is_not_doubled(user, monkeypatch):
+    forget = merge.forget_merged_work
+
+    async def stop_instead(run, *_):
+        monkeypatch.setattr(merge, "forget_merged_work", forget)
+        await run.store.request_stop("user", "Enough.")
+        await trio.sleep_forever()
+
+    monkeypatch.setattr(merge, "forget_merged_work", stop_instead)
+    user.execute(team(main=coordinator(spawn("w")), w=[write("w.txt")]), "--coordinator", code=3)
+
+    assert user("resume", "--json", code=0).json["unmerged"] == {}
+    assert list(user("status", "--json").tasks) == ["w"]
+
+
+def test_a_teammate_that_uses_up_its_turns_between_tasks_pauses_with_its_edits(user):
+    ann = [write("ann.txt"), call("TaskList"), call("Glob", pattern="*")]
+    script = team(main=[[TEAM, create("a"), spawn("ann")]], ann=ann)
+
+    stopped = user.execute(script, "--max-turns", 3, code=3)
+    assert stopped.json["subtype"] == "error_max_turns"
+    assert user.show(stopped.json["unmerged"]["ann"], "ann.txt") == "x"
+
+    ran = user("resume", "--json", code=0)
+    assert user.landed(ran) == {"README.md", "ann.txt", "a.txt"}
+    assert (ran.json["unmerged"], git(user.repo, "branch", "--list", "*-agents/*")) == ({}, "")
+
+
+def test_deleting_a_team_ends_paused_teammates_and_keeps_loose_edits_and_the_next_team_says_where_it_starts(user):
+    wrote = Signal()
+    ending = [call("TeamDelete"), write("new.txt"), call("TeamCreate", team_name="two")]
+    main = reacts([TEAM, create("a"), spawn("ann"), spawn("bob")], is_paused=ending)
+    a = [wrote.then(call("Glob", pattern=f"*{number}")) for number in range(4)]
+    script = team(main=main, a=a, bob=[write("bob.txt"), wrote.fire(NEVER)])
+
+    ran = user.execute(script, "--max-turns", 4)
+
+    deleted, _, created = user.requests(agent="main")[-1].results
+    assert all(words in deleted.text for words in ("Stopped: ", "ann", ran.json["unmerged"]["bob"]))
+    assert user.show(ran.json["unmerged"]["bob"], "bob.txt") == "x"
+    assert "will not see your version of: new.txt" in created.text
+    assert user("status", "--json").tasks["a"]["status"] == "pending"
+
+
+def test_talking_with_a_teammate_is_not_adding_work(user):
+    def main(request):
+        if request.turn == 0:
+            return [TEAM, spawn("ann")]
+        return "Waiting." if request.results or request.turn > 26 else send("ann", f"Next: {request.turn}")
+
+    user.execute(team(main=main, ann=lambda _: "Yes."))
+
+    assert len(user.requests(agent="main")) > 26
+
+
+def test_a_job_with_no_team_hears_of_added_tasks_and_says_that_its_check_never_ran(user):
+    ran = user.execute(team(main=[[TEAM, call("EnterWorktree")]]), "--verify", "false", mode="plan")
+    assert all("Permission denied" in result.text for result in user.server.requests[1].results)
+    assert "--verify never ran" in ran.err
+
+    user("task", "add", "Feed the cat", code=0)
+    user("resume", code=0)
+    assert "Feed the cat" in user.server.requests[-1].latest

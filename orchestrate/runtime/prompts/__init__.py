@@ -95,11 +95,31 @@ def ignored_files(paths: Sequence[str]) -> str:
     )
 
 
+def ignored_files_kept(charter: Charter) -> str:
+    if not charter.ignored:
+        return ""
+    return (
+        f"git ignores {listing(charter.ignored, 20)}, which no branch or merge carries. "
+        f"Copies are in {charter.ignored_kept_in}"
+    )
+
+
+def loose_work(name: str, charter: Charter) -> str:
+    if not ((work := charter.work) and work.branch):
+        return ""
+    return f"What {name} changed outside any task ({listing(work.files, 20)}) is on the branch {work.branch}."
+
+
 def task_is_over(task: Task) -> str:
     return notice(f"Task {task.id} has failed or was called off, and its work is set aside. Do no more of it.")
 
 
-def task_is_paused(task: Task, calls: int) -> str:
+def paused(name: str, task: Task | None, calls: int) -> str:
+    if not task:
+        return (
+            f"Teammate {name} has used up its {calls} model calls between tasks and is paused, with its work kept. "
+            "The user can resume it when the run has ended. To go on without it, stop it with TaskStop."
+        )
     return (
         f"Task {task.id} ({task.subject}) has used up its {calls} model calls and is paused, with its work kept. "
         "The user can resume it when the run has ended. If it is simply too big, cancel it and add smaller tasks."
@@ -130,6 +150,10 @@ def fork_directive(name: str, directive: str) -> str:
     return f"{notice(explanation)}\n\n{directive}"
 
 
+def forked_into(directory: str) -> str:
+    return notice(f"You now work in {directory}. What was changed in another run's worktree is not there.")
+
+
 def working_in(directory: str, conflicts: Sequence[str]) -> str:
     markers = (
         f" These conflict with what has landed since, and hold markers: {listing(conflicts, 100)}." if conflicts else ""
@@ -154,6 +178,7 @@ def child_report(name: str, charter: Charter, merge_outcome: str | None = None) 
         lines.append(
             f"Its changes to {listing(work.files, 20)} are not merged{where}. Merge(agent={name!r}) brings them in."
         )
+    lines.append(ignored_files_kept(charter))
     return "\n".join(filter(None, lines)) + (f"\n\nIts last reply:\n{defused(report.text)}" if report.text else "")
 
 

@@ -19,7 +19,7 @@ async def merge(actor: Actor, arguments: MergeArguments, call: Call) -> str:
     if actor.member.kind == "main" and arguments.agent in record.teams:
         return await _merge_team(actor, call)
     child = own_child(actor, await actor.store.roster.read(), arguments.agent)
-    if not child.is_child:
+    if not (child.is_child or child.has_left):
         raise ToolError(f"{child.name} is a teammate. Its work lands by itself, through the merge queue.")
     if not child.is_gone:
         await _let_it_leave(actor, child.name)
@@ -35,9 +35,15 @@ async def merge(actor: Actor, arguments: MergeArguments, call: Call) -> str:
     words = charter.reports[-1].text if charter.reports else ""
     task = await land(actor, child.name, work, charter.description or f"Work of {child.name}", words)
     if task.status != "completed":
+        attempts = actor.run.options.attempts
+        advice = (
+            "Send it this with SendMessage. It goes on with the latest code merged in; Merge again when it reports."
+            if task.attempts < attempts and child.is_child
+            else f"That was attempt {task.attempts} of {attempts}, and there will be no other."
+        )
         raise ToolError(
-            f"The work of {child.name} did not land. {task.error}\n\nSend it this with SendMessage. It will go on with "
-            "the latest code merged in; call Merge again when it reports."
+            f"The work of {child.name} did not land. {task.error}\n\n{advice} To give this work up, or to have another "
+            f"agent redo it, call TaskStop on {child.name}. Until then it counts as a failure."
         )
     await forget_merged_work(actor.run, child.name, work)
     commit = f" as {task.commit[:8]}" if task.commit else ""

@@ -1,5 +1,6 @@
 """Looking in on, and stopping, what an agent has started."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Annotated
 
@@ -8,7 +9,10 @@ from msgspec import Meta
 
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.private_work import merge_tasks
 from orchestrate.runtime.roster import Member, Roster
+from orchestrate.tasks import planning
+from orchestrate.tasks.task import HELD
 from orchestrate.text import listing, packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 
@@ -48,15 +52,45 @@ async def task_stop(actor: Actor, arguments: StopArguments, _call: Call) -> str:
         await command.stop()
         return command.describe()
     child = own_child(actor, await store.roster.read(), arguments.task_id)
+    if child.is_child:
+        return " ".join(filter(None, [await _stop_child(actor, child), await _give_up_merge(actor, child.name)]))
+    if child.has_left:
+        return f"{child.name} had already ended. {await _give_up_merge(actor, child.name)}".strip()
+    kept = await stop_teammates(actor, [child.name], f"{actor.name} stopped it.")
+    await store.mailbox.acknowledge(actor.name, [f"gone/{child.name}"])
+    held = f" Task {child.task} is back on the board." if child.task else ""
+    return f"Teammate {child.name} has stopped.{held} {kept}".strip()
+
+
+async def stop_teammates(actor: Actor, names: Sequence[str], reason: str) -> str:
+    """Paused ones too. Returns what to say of the changes that they had made outside any task."""
+    store = actor.store
+    if actor.member.kind == "main":
+        tasks = (await store.board.read()).tasks.values()
+        left = [task.id for task in tasks if task.status in ("pending", *HELD)]
+        await actor.run.amend(left_undone=tuple(left))
+    for name in names:
+        await store.request_stop(actor.name, reason, agent=name)
+    async with actor.waiting():
+        await store.roster.until(lambda roster: all(roster.members[name].has_left for name in names))
+    return " ".join(filter(None, [prompts.loose_work(name, await store.charter(name).read()) for name in names]))
+
+
+async def _stop_child(actor: Actor, child: Member) -> str:
     if child.is_gone:
         return f"{child.name} had already ended."
-    await store.request_stop(actor.name, f"{actor.name} stopped it.", agent=child.name)
+    await actor.store.request_stop(actor.name, f"{actor.name} stopped it.", agent=child.name)
     async with actor.waiting():
-        await store.roster.until(lambda roster: roster.members[child.name].is_gone)
-    if child.is_child:
-        return await _final_report(actor, child.name) or f"{child.name} has stopped."
-    await store.mailbox.acknowledge(actor.name, [f"gone/{child.name}"])
-    return f"Teammate {child.name} has stopped." + (f" Task {child.task} is back on the board." if child.task else "")
+        await actor.store.roster.until(lambda roster: roster.members[child.name].is_gone)
+    return await _final_report(actor, child.name) or f"{child.name} has stopped."
+
+
+async def _give_up_merge(actor: Actor, name: str) -> str:
+    tasks = merge_tasks(await actor.store.board.read(), name)
+    if not (tasks and tasks[-1].status in ("failed", "pending", "cancelled")):
+        return ""
+    await actor.store.board.commit(planning.cancel, tasks[-1].id)
+    return "Its merge is called off, and its work stays on its branch."
 
 
 def own_child(actor: Actor, roster: Roster, name: str) -> Member:

@@ -1,9 +1,13 @@
 from functools import partial
 
+from orchestrate.policy.access import HasEffects
 from orchestrate.runtime import preflight, prompts
 from orchestrate.runtime.actor import Actor
-from orchestrate.text import check_agent_name, listing, packaged_text
+from orchestrate.runtime.team_tools.oversight import stop_teammates
+from orchestrate.text import check_agent_name, listing, packaged_text, well_formed
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
+from orchestrate.worktrees.git import changes
+from orchestrate.worktrees.repository import Repository
 
 
 class TeamArguments(Arguments):
@@ -27,7 +31,19 @@ async def create_team(actor: Actor, arguments: TeamArguments, _call: Call) -> st
     await preflight.open_branch(run, include_dirty=True)
     await preflight.check_base(run)
     await run.amend(team=name, teams=tuple(dict.fromkeys((*record.teams, name))))
-    return f"Team {name} is ready. It lands work on {run.record.branch}; Merge(agent={name!r}) brings you that."
+    ready = f"Team {name} is ready. It lands work on {run.record.branch}; Merge(agent={name!r}) brings you that."
+    return ready + (await _how_branch_differs(run.repository) if record.base else "")
+
+
+async def _how_branch_differs(repository: Repository) -> str:
+    """A run has one branch, however many teams it has."""
+    differences = await changes(repository.git, await repository.tip(), await repository.snapshot_checkout())
+    if not (paths := [well_formed(change.path) for change in differences]):
+        return ""
+    return (
+        " That branch goes on from your earlier TeamCreate, not from your present files. "
+        f"Teammates will not see your version of: {listing(paths, 30)}."
+    )
 
 
 async def delete_team(actor: Actor, _arguments: Arguments, _call: Call) -> str:
@@ -35,11 +51,9 @@ async def delete_team(actor: Actor, _arguments: Arguments, _call: Call) -> str:
     store, record = actor.store, await actor.store.record.read()
     if not record.team:
         raise ToolError("There is no team.")
-    teammates = [member.name for member in (await store.roster.read()).living("teammate")]
-    for name in teammates:
-        await store.request_stop(actor.name, prompts.TEAM_DELETED, agent=name)
-    async with actor.waiting():
-        await store.roster.until(lambda roster: not roster.living("teammate"))
+    members = (await store.roster.read()).members.values()
+    teammates = [member.name for member in members if member.kind == "teammate" and not member.has_left]
+    kept = await stop_teammates(actor, teammates, prompts.TEAM_DELETED)
     await actor.run.amend(team=None)
     tasks = (await store.board.read()).tasks.values()
     left = [
@@ -48,7 +62,9 @@ async def delete_team(actor: Actor, _arguments: Arguments, _call: Call) -> str:
         if task.status in ("pending", "failed")
     ]
     stopped = listing(teammates) or "nobody"
-    return f"Team {record.team} has ended. Stopped: {stopped}. Unfinished tasks: {listing(left) or 'none'}."
+    return (
+        f"Team {record.team} has ended. Stopped: {stopped}. Unfinished tasks: {listing(left) or 'none'}. {kept}".strip()
+    )
 
 
 def team_tools(actor: Actor) -> list[AnyTool]:
@@ -58,7 +74,7 @@ def team_tools(actor: Actor) -> list[AnyTool]:
             description=packaged_text(__package__, "team_create.md"),
             arguments=TeamArguments,
             run=partial(create_team, actor),
-            access=touches_nothing,
+            access=lambda *_: [HasEffects()],  # It runs --setup and --verify.
             summary=lambda arguments: arguments.team_name,
             replayable=True,
         ),

@@ -1,5 +1,7 @@
 from functools import partial
 
+from orchestrate.policy.access import HasEffects
+from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Site
 from orchestrate.runtime.private_work import enter_own_worktree, shelve
@@ -17,6 +19,11 @@ async def enter_worktree(actor: Actor, _arguments: Arguments, _call: Call) -> st
     require_main(actor)
     if actor.site.worktree:
         raise ToolError(f"You are already in a worktree, {actor.site.directory}.")
+    charter = await actor.store.charter(actor.name).read()
+    if charter.work and charter.work.branch:
+        await actor.run.warn(f"The work of an earlier worktree stays unmerged, on {charter.work.branch}")
+        earlier = (*charter.earlier_branches, charter.work.branch)
+        await actor.store.amend_charter(actor.name, work=None, earlier_branches=earlier)
     await enter_own_worktree(actor, actor.site, None)
     await actor.store.amend_charter(actor.name, isolation="at_once")
     return f"You now work in {actor.site.directory}, a copy of the user's present files."
@@ -33,12 +40,15 @@ async def exit_worktree(actor: Actor, arguments: ExitArguments, call: Call) -> s
     if actor.commands.any_running or (await actor.store.roster.read()).running_children(actor.name):
         raise ToolError("Background work still uses this worktree. Wait for it, or stop it with TaskStop.")
     await shelve(actor.run, actor.name)
-    work = (await actor.store.amend_charter(actor.name, isolation="none")).work
+    charter = await actor.store.amend_charter(actor.name, isolation="none")
+    work = charter.work
     actor.move_to(Site(actor.run.record.directory))
     await actor.update_roster()
     kept = f"Your changes are on the branch {work.branch}." if work else "You had changed nothing."
     merged = await merge_unasked(actor, actor.name, work, call) if work and arguments.merge else ""
-    return f"You are back in {actor.site.directory}. {kept} {merged}".strip()
+    return " ".join(
+        filter(None, [f"You are back in {actor.site.directory}.", kept, merged, prompts.ignored_files_kept(charter)])
+    )
 
 
 def worktree_tools(actor: Actor) -> list[AnyTool]:
@@ -48,7 +58,7 @@ def worktree_tools(actor: Actor) -> list[AnyTool]:
             description=packaged_text(__package__, "enter_worktree.md"),
             arguments=Arguments,
             run=partial(enter_worktree, actor),
-            access=touches_nothing,
+            access=lambda *_: [HasEffects()],  # It runs --setup.
             summary=lambda _: "",
         ),
         Tool(
