@@ -171,7 +171,7 @@ def test_a_fork_is_a_new_run_that_begins_with_the_old_conversation(user):
 
 def test_a_fork_of_an_isolated_job_has_a_worktree_of_its_own(user):
     jobs = user.home.parent / "jobs.jsonl"
-    jobs.write_text('{"prompt": "Go", "isolation": "worktree"}')
+    jobs.write_text('{"id": "a", "prompt": "Go", "isolation": "worktree"}')
     user("batch", jobs, "--permission-mode", "acceptEdits", script=reacts(Another=write("two.txt")), code=0)
 
     ran = user("exec", "--fork", "Another way", "--json", code=0)

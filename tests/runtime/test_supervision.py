@@ -84,9 +84,9 @@ def test_the_parent_of_a_child_that_keeps_crashing_is_told_so(user, crash):
 def test_a_team_with_nobody_for_a_task_ends_and_says_so(user):
     setup = [call("TeamCreate", team_name="crew"), spawn("ann", subagent_type="Explore"), create("a")]
 
-    ran = user.execute(team(main=[setup], ann=["Ready."]))
+    ran = user.execute(team(main=[setup], ann=["Ready."]), code=1)
 
-    assert "Task a has no teammate that can do it." in ran.err
+    assert "Task a has no teammate that can do it." in ran.json["errors"][0]
 
 
 def test_a_bug_in_a_tool_is_a_result_and_a_warning(user, monkeypatch):

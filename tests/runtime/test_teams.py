@@ -236,7 +236,7 @@ def test_a_merge_that_is_cut_off_after_landing_is_not_doubled(user, monkeypatch)
 
 def test_a_teammate_that_uses_up_its_turns_between_tasks_pauses_with_its_edits(user):
     ann = [write("ann.txt"), call("TaskList"), call("Glob", pattern="*")]
-    script = team(main=[[TEAM, create("a"), spawn("ann")]], ann=ann)
+    script = team(main=[[TEAM, create("a"), spawn("ann")]], ann=ann, a=reacts(Your_task=write("a.txt")))
 
     stopped = user.execute(script, "--max-turns", 3, code=3)
     assert stopped.json["subtype"] == "error_max_turns"
