@@ -69,7 +69,7 @@ class Leader(Actor):
         self._input_closed = input_closed
         self._role = run.definition(member.role) if member.role else None
         self._output = StructuredOutput(self, run.options.json_schema) if run.options.json_schema else None
-        self._rounds = 0
+        self._rounds = self._landed = 0
         self._work_counted = 0
         self.equip([*tools_for(self, self._role), *([self._output.tool] if self._output else [])], self._role)
 
@@ -145,8 +145,10 @@ class Leader(Actor):
             await self.run.amend(waiting_prompts={})
 
     async def _take_turn(self) -> bool:
-        if self.member.kind == "lead":  # It wakes as often as a large board fails or asks, so each waking counts apart.
-            self.agent.calls_left = self.max_turns
+        # A lead wakes as often as a large board fails or asks, so it has new calls for as long as work keeps landing.
+        landed = (await self.store.board.read()).counts["completed"]
+        if self.member.kind == "lead" and landed != self._landed:
+            self.agent.calls_left, self._landed = self.max_turns, landed
         self.end = await self.turn()
         await self._record_outcome()
         return self.end.succeeded

@@ -191,13 +191,16 @@ class Observer:
         record, spending = await self.record(), await self.spending()
         members = (await self._store.roster.read()).members.values()
         conversations = {member.name: Conversation() for member in members} | {MAIN: Conversation()}
-        stop_reason, unmerged = None, {}
+        stop_reason = None
+        unmerged: dict[str, str] = {}
         for name, each in conversations.items():
             for entry in (await self._store.transcript(name).read())[0]:
                 each.apply(entry)
                 stop_reason = entry.stop_reason if name == MAIN and isinstance(entry, Replied) else stop_reason
-            if (work := (await self._store.charter(name).read()).work) and work.branch:
-                unmerged[name] = work.branch
+            charter = await self._store.charter(name).read()
+            unmerged |= {f"{name}+{number}": branch for number, branch in enumerate(charter.earlier_branches, 1)}
+            if charter.work and charter.work.branch:
+                unmerged[name] = charter.work.branch
         # A job that stays for more input has a result each time it settles.
         succeeded = record.state == "completed" or (record.state, record.ending) == ("running", Ending.COMPLETED)
         return ExecResult(

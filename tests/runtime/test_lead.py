@@ -192,6 +192,13 @@ def test_a_lead_that_never_stops_adding_work_is_stopped(user):
     assert "kept adding work" in run_goal(user, team(lead=lead), code=1).json["reason"]
 
 
+def test_a_lead_that_retries_a_failing_task_for_ever_runs_out_of_calls(user):
+    lead = reacts(create("a"), "Planned.", failed=call("TaskUpdate", taskId="a", status="pending"))
+    script = team(lead=lead, a=[call("TaskUpdate", taskId="a", status="failed", reason="No.")])
+
+    assert run_goal(user, script, "--max-turns", 6, code=3).json["cause"] == "max_turns"
+
+
 def test_a_dry_run_plans_with_the_lead_and_does_no_work(user):
     script = team(lead=[[create("a"), create("b", blockedBy=["a"])], "Planned."])
 
