@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, settings
 from orchestrate.testing import ScriptedServer
 from tests.support.repos import make_repo, write_files
 from tests.support.scripts import team
+from tests.support.sizes import IS_FULL
 from tests.support.user import User
 
 settings.register_profile(
@@ -27,6 +28,11 @@ def pytest_addoption(parser):
     parser.addoption("--model-name", default="local", help="The model to ask for there.")
 
 
+def pytest_xdist_auto_num_workers():
+    """Tests wait a good deal, for processes and for back-offs."""
+    return min(2 * (os.cpu_count() or 1), 12)
+
+
 @pytest.fixture(autouse=True)
 def clean_environment(tmp_path_factory, monkeypatch):
     for name in list(os.environ):
@@ -34,6 +40,8 @@ def clean_environment(tmp_path_factory, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.setenv("ORCHESTRATE_MANAGED_DIR", os.environ["HOME"])
+    if not IS_FULL:  # Only a power cut would show the difference.
+        monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")

@@ -1,7 +1,9 @@
 """The Anthropic SDK as a provider. Importing this module takes seconds, so it is imported only to call a model."""
 
+import ssl
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager, suppress
+from functools import cache
 from typing import Any, Self
 from urllib.parse import quote
 
@@ -52,7 +54,7 @@ class AnthropicProvider:
         base_url = base_url or environment.get("ANTHROPIC_BASE_URL") or None
         try:
             client = anthropic.AsyncAnthropic(
-                http_client=anthropic.DefaultAsyncHttpxClient(mounts=_DIRECT),
+                http_client=anthropic.DefaultAsyncHttpxClient(verify=_tls_context(), mounts=_DIRECT),
                 api_key=key,
                 auth_token=token,
                 base_url=base_url,
@@ -163,6 +165,12 @@ def _kind(event: httpx2.ServerSentEvent) -> str:
         with suppress(msgspec.DecodeError, RecursionError):
             return msgspec.json.decode(event.data, type=_Typed).type
     return event.event
+
+
+@cache
+def _tls_context() -> ssl.SSLContext:
+    """Loading the certificates costs more than all the rest of a short job, and a batch opens a client for each."""
+    return httpx2.create_ssl_context()
 
 
 def _body(request: Request) -> bytes:

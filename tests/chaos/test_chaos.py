@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it finds proces
 
 
 def test_a_swarm_survives_a_storm_of_kills_and_faults(tmp_path):
-    figures = storm(tmp_path.resolve(), kills=size(quick=8, full=40), seed=1, tasks=size(quick=5, full=20))
+    figures = storm(tmp_path.resolve(), kills=size(quick=6, full=40), seed=1, tasks=size(quick=4, full=20))
 
     assert figures["runs"] >= 1
 

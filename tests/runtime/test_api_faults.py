@@ -9,6 +9,7 @@ from orchestrate.testing import Failure, Reply
 from orchestrate.testing.script import expand
 from tests.support.repos import git
 from tests.support.scripts import Signal, background, bash, reacts, read, steps, task_of, team
+from tests.support.sizes import only_in_full
 from tests.support.user import eventually
 
 FAULTS = ("429", "529", "cut", "stall", "error")
@@ -45,6 +46,7 @@ def test_a_swarm_comes_to_the_same_result_when_a_third_of_its_requests_fail(user
     assert set(seen) == {None, *FAULTS}
 
 
+@only_in_full
 def test_a_rate_limit_and_an_overload_in_one_process_are_heeded_in_another(user):
     """The main agent meets both. The helper, in a process of its own, waits and moves to the fallback unasked."""
     helper_is_up, times = Signal(), {}

@@ -31,7 +31,11 @@ def stopped_by_budget(user, ran, budget):
 
 @pytest.mark.parametrize(
     ("backend", "agents", "room"),
-    [("task", 16, 20), ("process", 2, 10), pytest.param("process", 16, 20, marks=only_in_full)],
+    [
+        ("task", 16, 20),
+        pytest.param("process", 2, 10, marks=only_in_full),
+        pytest.param("process", 16, 20, marks=only_in_full),
+    ],
 )
 def test_agents_use_most_of_the_budget_and_never_more(user, backend, agents, room):
     together, budget = threading.Barrier(agents, timeout=3 * PATIENCE), room * RESERVATION
@@ -151,6 +155,7 @@ def test_a_long_prompt_is_reserved_at_its_higher_price(user):
     assert not user.server.requests
 
 
+@only_in_full
 def test_a_call_lost_with_its_process_keeps_its_reservation_and_nobody_waits_for_it(user):
     """The budget has room for one call at a time, so the run can go on only once the lost one is written off."""
     replies = iter([spend(15_000, interruption="stall")])

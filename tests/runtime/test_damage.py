@@ -15,6 +15,7 @@ from orchestrate.testing import Failure
 from tests.support.damage import DAMAGE, EDITS, alter, files_limited_to
 from tests.support.repos import git
 from tests.support.scripts import bash, read, spawn, steps, team, write
+from tests.support.sizes import only_in_full
 
 PLAN = ["a", {"id": "b", "blockedBy": ["a"]}, {"id": "c", "blockedBy": ["b"]}]
 MEMORY = "repo.git/worktrees/worker-1/orchestrate.json"
@@ -200,7 +201,7 @@ def test_a_full_disk_stops_the_run_and_costs_no_task_an_attempt(user, tmp_path):
     assert (resumed.tasks["a"]["attempts"], landings(user, resumed)) == (1, ["Do a"])
 
 
-@pytest.mark.parametrize("backend", ["task", "process"])
+@pytest.mark.parametrize("backend", ["task", pytest.param("process", marks=only_in_full)])
 def test_a_live_run_stops_at_damage_and_says_what_mends_it(user, backend):
     def spoil_the_inbox(_request):
         (next(user.home.glob("runs/[!.]*")) / "inboxes/worker-1.json").write_text("{")

@@ -11,10 +11,13 @@ from orchestrate.testing import Failure, Reply
 from tests.support.processes import HOST_PID, private_tmux_server, tmux
 from tests.support.programs import needs
 from tests.support.scripts import Signal, background, bash, call, create, reacts, send, spawn, team, write
+from tests.support.sizes import only_in_full
 from tests.support.user import eventually, finish, is_running, terminal
 
-OWN_PROCESS = ["process", pytest.param("tmux", marks=needs("tmux"))]
+# Each process spends seconds on importing the SDK, and a pane differs from one only in how it starts and ends.
+OWN_PROCESS = ["process", pytest.param("tmux", marks=[needs("tmux"), only_in_full])]
 everywhere = pytest.mark.parametrize("backend", ["task", *OWN_PROCESS])
+always_everywhere = pytest.mark.parametrize("backend", ["task", "process", pytest.param("tmux", marks=needs("tmux"))])
 in_own_process = pytest.mark.parametrize("backend", OWN_PROCESS)
 NEVER = Reply("…", interruption="stall")
 
@@ -22,7 +25,7 @@ NEVER = Reply("…", interruption="stall")
 pytestmark = pytest.mark.usefixtures(private_tmux_server.__name__)
 
 
-@everywhere
+@always_everywhere
 def test_a_swarm_with_mail_and_a_repair_lands(user, backend):
     b_began = Signal()
     lead = reacts([create("a"), create("b")], "Planned.", Which_name=send("*", "Use b."))
@@ -120,6 +123,7 @@ def test_a_killed_teammate_shows_as_dead_and_the_other_as_idle(user, backend):
     assert finish(process).code == 0
 
 
+@only_in_full
 def test_a_task_that_keeps_killing_its_teammate_fails_and_the_rest_goes_on(user, monkeypatch):
     monkeypatch.setattr(restarts, "MAX_RESTARTS", 1)
     script = team(a=[write("half.txt"), *[bash(f"kill -9 {HOST_PID}")] * 2])

@@ -2,6 +2,7 @@
 
 from orchestrate.testing import Failure
 from tests.support.scripts import Signal, agent_of, background, call, create, reacts, read, send, task_of, team, write
+from tests.support.sizes import size
 
 
 def update(task_id, **more):
@@ -22,9 +23,14 @@ def test_nothing_starts_until_the_leads_turn_ends(user):
 
 
 def test_teammates_going_idle_wake_no_lead(user):
-    waves = [create(f"{w}-{n}", blockedBy=[f"{w - 1}-{m}" for m in range(8) if w]) for w in range(3) for n in range(8)]
+    team_size = size(quick=3, full=8)
+    waves = [
+        create(f"{w}-{n}", blockedBy=[f"{w - 1}-{m}" for m in range(team_size) if w])
+        for w in range(3)
+        for n in range(team_size)
+    ]
 
-    run_goal(user, team(lead=[waves, "Planned."]), "-j", 8)
+    run_goal(user, team(lead=[waves, "Planned."]), "-j", team_size)
 
     assert len(user.requests(agent="lead")) == 3
 

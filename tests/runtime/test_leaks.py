@@ -191,7 +191,7 @@ def test_sighup_leaves_nothing(user, litter):
     assert not any(map(is_running, helpers))
 
 
-@pytest.mark.parametrize("backend", ["task", "process", TMUX])
+@pytest.mark.parametrize("backend", ["task", pytest.param("process", marks=only_in_full), TMUX])
 def test_sigkill_to_the_runs_whole_group_leaves_nothing(user, litter, backend):
     flags = ("--plan", user.plan(["a"]), "--backend", backend, "--allow", "Bash")
     process = user.spawn("run", *flags, script=team(a=[bash(litter.command() + "; sleep 600")]))
@@ -222,7 +222,9 @@ def test_resuming_first_ends_what_survived_the_run_and_all_its_guardians(user, l
     assert user("exec", "--resume", "--json", code=0).json["result"] == "Left: []"
 
 
-@pytest.mark.parametrize(("backend", "fault"), [("process", "KILL"), pytest.param("tmux", "STOP", marks=needs("tmux"))])
+@pytest.mark.parametrize(
+    ("backend", "fault"), [("process", "STOP"), pytest.param("tmux", "KILL", marks=[needs("tmux"), only_in_full])]
+)
 def test_a_host_that_dies_or_hangs_is_gone_with_its_commands_before_its_task_goes_on(
     user, litter, monkeypatch, tmp_path, backend, fault
 ):

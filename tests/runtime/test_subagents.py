@@ -231,7 +231,7 @@ def test_fan_out_stops_at_the_depth_and_count_limits_and_the_model_is_told(user)
 
 @pytest.mark.parametrize("places", [200, 4])
 def test_many_subagents_from_one_reply_all_finish(user, places):
-    count = size(quick=40, full=200)
+    count = size(quick=24, full=200)
 
     def script(request):
         name = agent_of(request)
@@ -252,7 +252,7 @@ def test_a_grandchilds_question_with_no_terminal_is_a_denial_and_it_cannot_wait_
     denied, refused = results(user, "grandkid")
     assert "no terminal" in denied.text
     assert "no answer could come" in refused.text
-    assert "denied permission for: Bash true" in results(user, "kid")[0].text
+    assert "denied permission for: Bash make" in results(user, "kid")[0].text
 
 
 def test_notices_that_wait_together_share_one_model_call(user):

@@ -8,7 +8,7 @@ import pytest
 from orchestrate.testing import Failure, Reply
 from tests.support.repos import commit, fingerprint, git, write_files
 from tests.support.scripts import Signal, bash, call, create, read, steps, task_of, team, write
-from tests.support.sizes import size
+from tests.support.sizes import only_in_full, size
 
 
 def test_a_goal_becomes_one_verified_branch_and_the_checkout_is_untouched(user):
@@ -45,7 +45,7 @@ def test_cost_is_the_servers_bill_by_run_agent_and_task(user):
 
 
 def test_many_tasks_land_once_each_on_top_of_their_blockers(user):
-    chance, count = random.Random(7), size(quick=32, full=200)
+    chance, count = random.Random(7), size(quick=20, full=200)
     blockers = {f"t{n}": [f"t{m}" for m in chance.sample(range(n), min(n, chance.randint(0, 3)))] for n in range(count)}
 
     def script(request):
@@ -86,6 +86,7 @@ def test_a_named_owner_keeps_its_context_and_starts_as_soon_as_its_blocker_lands
     assert "Your task (id a)" in user.requests(task="c")[0].prompt
 
 
+@only_in_full
 def test_an_author_that_waits_for_the_queue_gives_up_its_place_and_the_pool_stops_at_twice_j(user, tmp_path):
     # The check on `a` passes only after `b` has begun, which needs a's place.
     gate = tmp_path / "b-began"

@@ -11,7 +11,7 @@ from orchestrate.tasks.task import TaskSpec
 from tests.support import racer
 from tests.support.sizes import size
 
-RACERS, TASKS, MESSAGES_EACH = 8, size(quick=160, full=1000), size(quick=100, full=1250)
+RACERS, TASKS, MESSAGES_EACH = 8, size(quick=80, full=1000), size(quick=40, full=1250)
 
 
 def test_eight_processes_claim_nothing_twice_and_lose_no_mail(tmp_path):

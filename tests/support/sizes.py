@@ -1,4 +1,4 @@
-"""`make test` runs the heaviest tests at a smaller size, and `make test-full` at their whole."""
+"""`make test` shrinks or skips the heaviest tests, to stay within five minutes. `make test-full` does not."""
 
 import os
 
