@@ -10,11 +10,16 @@ from hypothesis import HealthCheck, settings
 from orchestrate.testing import ScriptedServer
 from tests.support.repos import make_repo, write_files
 from tests.support.scripts import team
-from tests.support.sizes import IS_FULL
+from tests.support.sizes import IS_FULL, size
 from tests.support.user import User
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, max_examples=50, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=size(quick=25, full=50),
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

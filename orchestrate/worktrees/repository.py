@@ -1,9 +1,11 @@
 """A run's private repository. It borrows the user's objects and shares no refs, config, stash or locks with them."""
 
 import os
+import re
 import secrets
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -22,6 +24,7 @@ MEMORY_FILE = "orchestrate.json"
 
 # Outside refs/heads, so that no worktree can check it out and move it by committing.
 _TIP = "refs/orchestrate/tip"
+_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _FILE_SYSTEM_SETTINGS = r"^core\.(filemode|symlinks|ignorecase)$"
 
 
@@ -33,6 +36,7 @@ class Repository:
         self.worktree_lock = Mutex(path / "orchestrate-worktrees.lock")
         self._checkout_lock = Mutex(path / "orchestrate-checkout.lock")
         self._publish_lock = Mutex(path / "orchestrate-publish.lock")
+        self._trees: dict[str, str] = {}
 
     @classmethod
     async def open(cls, path: Path, checkout: Checkout) -> Self:
@@ -57,6 +61,10 @@ class Repository:
         return os.fsdecode((self.path / "setup-command").read_bytes())
 
     async def tip(self) -> str:
+        with suppress(OSError):  # It is asked for all the time, and is a plain file unless an agent has packed it.
+            if _OBJECT_ID.fullmatch(loose := (self.path / _TIP).read_text("latin-1").strip()):
+                await trio.lowlevel.checkpoint()
+                return loose
         return await self.git.text("rev-parse", "--verify", _TIP)
 
     async def advance(self, old: str, new: str) -> None:
@@ -67,7 +75,11 @@ class Repository:
             raise OrchestrateError(f"Something other than the merge queue moved the run's tip. {error}") from error
 
     async def tree_of(self, commit: str) -> str:
-        return await self.git.text("rev-parse", f"{commit}^{{tree}}")
+        if not (tree := self._trees.get(commit)):
+            tree = await self.git.text("rev-parse", f"{commit}^{{tree}}")
+            if _OBJECT_ID.fullmatch(commit):
+                self._trees[commit] = tree
+        return tree
 
     async def snapshot_checkout(self) -> str:
         """A commit of the user's files as they are: their HEAD, or one on top of it."""

@@ -13,6 +13,7 @@ from orchestrate.errors import UsageError
 from orchestrate.testing import Failure, Reply
 from tests.support.repos import git
 from tests.support.scripts import PATIENCE, call, read, steps, write
+from tests.support.sizes import only_in_full
 from tests.support.user import eventually, finish
 
 GOOD = '{"id": "a", "prompt": "Job a"}\n'
@@ -115,7 +116,10 @@ def test_finished_jobs_are_done_again_only_with_fresh_or_in_another_directory(us
     assert len(user.server.requests) == 3
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("number", "code"),
+    [(signal.SIGINT, 130), pytest.param(signal.SIGTERM, 143, marks=only_in_full), (signal.SIGKILL, -9)],
+)
 def test_an_interrupted_job_goes_on_in_its_own_run(user, file, number, code):
     script = by_job(slow=[read("README.md"), Reply("…", interruption="stall")])
     process = user.spawn("batch", fill(file, "quick", "slow", "late"), "-j", "1", script=script)

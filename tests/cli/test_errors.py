@@ -13,6 +13,7 @@ import pytest
 from orchestrate.testing import Failure, ScriptedServer
 from tests.support.repos import git
 from tests.support.scripts import steps
+from tests.support.sizes import only_in_full
 
 
 def refused(user, *arguments, **more):
@@ -148,6 +149,7 @@ def test_an_endpoint_that_serves_web_pages_is_named_as_such(user):
             server.shutdown()
 
 
+@only_in_full
 def test_closed_streams_and_a_reader_that_leaves_change_no_outcome(user):
     command = (
         f"{sys.executable} -m orchestrate run --plan {user.plan(['a'])} --output-format stream-json <&- 2>&- | head -1"

@@ -11,6 +11,7 @@ from orchestrate.runtime.home import Home
 from orchestrate.testing import Failure
 from tests.support.repos import commit
 from tests.support.scripts import background, bash, call, create, reacts, send, spawn, steps, team, write
+from tests.support.sizes import size
 from tests.support.user import eventually, finish, terminal
 
 PLAN = call("ExitPlanMode", plan="Write a.txt")
@@ -40,7 +41,9 @@ def answering(user, *answers):
 def test_questions_from_any_host_wait_for_approve_and_deny(user):
     tries = [bash(f"git tag {name}") for name in ("no", "once", "always", "again")]
     script = team(main=[background("kid")], kid=[spawn("grandkid")], grandkid=tries)
-    process = user.spawn("exec", "Go", "--wait-for-approval", "--backend", "process", script=script)
+    process = user.spawn(
+        "exec", "Go", "--wait-for-approval", "--backend", size(quick="task", full="process"), script=script
+    )
 
     for name, *answer in (
         ("no", "deny", "--reason", "Not that"),

@@ -14,11 +14,11 @@ from tests.support.scripts import Signal, background, bash, call, create, reacts
 from tests.support.sizes import only_in_full
 from tests.support.user import eventually, finish, is_running, terminal
 
-# Each process spends seconds on importing the SDK, and a pane differs from one only in how it starts and ends.
-OWN_PROCESS = ["process", pytest.param("tmux", marks=[needs("tmux"), only_in_full])]
+# Each process spends seconds on importing the SDK.
+OWN_PROCESS = [pytest.param("process", marks=only_in_full), pytest.param("tmux", marks=[needs("tmux"), only_in_full])]
 everywhere = pytest.mark.parametrize("backend", ["task", *OWN_PROCESS])
 always_everywhere = pytest.mark.parametrize("backend", ["task", "process", pytest.param("tmux", marks=needs("tmux"))])
-in_own_process = pytest.mark.parametrize("backend", OWN_PROCESS)
+in_own_process = pytest.mark.parametrize("backend", ["process", OWN_PROCESS[1]])
 NEVER = Reply("…", interruption="stall")
 
 
@@ -137,6 +137,7 @@ def test_a_task_that_keeps_killing_its_teammate_fails_and_the_rest_goes_on(user,
     assert user.show(ran.tasks["a"]["branch"], "half.txt") == "x"
 
 
+@only_in_full
 def test_an_agent_that_does_not_answer_a_shutdown_request_is_killed_at_the_deadline(user, monkeypatch):
     monkeypatch.setattr(supervisor, "SHUTDOWN_SECONDS", 0.1)
     frozen = Signal()

@@ -2,7 +2,7 @@
 
 from orchestrate.testing import Failure
 from tests.support.scripts import Signal, agent_of, background, call, create, reacts, read, send, task_of, team, write
-from tests.support.sizes import size
+from tests.support.sizes import only_in_full, size
 
 
 def update(task_id, **more):
@@ -191,6 +191,7 @@ def test_a_lead_that_plans_nothing_is_no_success(user):
     assert (ran.json["reason"], ran.json["result"]) == ("The lead made no tasks.", "I would rather not.")
 
 
+@only_in_full
 def test_a_lead_that_never_stops_adding_work_is_stopped(user):
     def lead(request):
         return "Planned." if request.results else create(f"t{request.turn}")

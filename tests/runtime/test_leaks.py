@@ -160,6 +160,7 @@ def test_a_command_that_kills_its_guardian_is_ended_all_the_same(user, litter):
     assert "Left: []" in user("logs").out
 
 
+@only_in_full
 def test_a_hung_check_times_out_although_its_processes_ignore_sigterm_and_detach(user, litter):
     verify = f"trap '' TERM; {litter.command()}; echo waiting; sleep 600"
 
@@ -222,9 +223,8 @@ def test_resuming_first_ends_what_survived_the_run_and_all_its_guardians(user, l
     assert user("exec", "--resume", "--json", code=0).json["result"] == "Left: []"
 
 
-@pytest.mark.parametrize(
-    ("backend", "fault"), [("process", "STOP"), pytest.param("tmux", "KILL", marks=[needs("tmux"), only_in_full])]
-)
+@pytest.mark.parametrize(("backend", "fault"), [("process", "STOP"), pytest.param("tmux", "KILL", marks=needs("tmux"))])
+@only_in_full
 def test_a_host_that_dies_or_hangs_is_gone_with_its_commands_before_its_task_goes_on(
     user, litter, monkeypatch, tmp_path, backend, fault
 ):

@@ -8,6 +8,7 @@ from orchestrate.runtime import supervisor, swarm
 from orchestrate.testing import Reply
 from tests.support.repos import commit, git
 from tests.support.scripts import Signal, background, bash, call, create, reacts, read, send, steps, team, write
+from tests.support.sizes import only_in_full
 from tests.support.user import eventually, finish
 
 NEVER = Reply("…", interruption="stall")
@@ -20,7 +21,9 @@ def stop_when(user, signal_, *arguments, script):
         return user(*arguments, "--json", "--permission-mode", "bypassPermissions", script=script, code=3)
 
 
-@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
+@pytest.mark.parametrize(
+    ("number", "code"), [pytest.param(signal.SIGINT, 130, marks=only_in_full), (signal.SIGKILL, -9)]
+)
 def test_a_teammate_goes_on_with_its_conversation_its_edits_and_its_unread_mail(user, number, code):
     asked = Signal()
     first = team(a=[write("a.txt", "half\n"), asked.fire(NEVER)])

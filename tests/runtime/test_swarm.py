@@ -99,6 +99,7 @@ def test_an_author_that_waits_for_the_queue_gives_up_its_place_and_the_pool_stop
     assert ran.tasks["a"]["attempts"] == 1
 
 
+@only_in_full
 def test_no_more_than_j_agents_work_at_once(user, tmp_path):
     alone = f"mkdir {tmp_path}/busy && sleep 0.05 && rmdir {tmp_path}/busy && touch $RANDOM$$"
 
