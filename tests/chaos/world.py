@@ -37,7 +37,7 @@ class World:
         self._faults, self._fault_rate = random.Random(seed), fault_rate
         self._server = ScriptedServer(self._answer)
         self._numbers = count()
-        self._timeline = []
+        self._sittings = []
         self._notes = []
 
     def __enter__(self):
@@ -51,7 +51,7 @@ class World:
 
     def sit(self, blow=None, *, after=0.0, at_write=None):
         """Start or resume the run. Returns whether it was interrupted before it could finish."""
-        self._timeline.append(_KILL)  # Requests of the last sitting may have been on their way until now.
+        self._sittings.append([])
         arguments = ["resume"] if self._run_folder else [*self.scenario.arguments, *self._flags]
         environment = {
             "PATH": os.environ["PATH"],
@@ -61,7 +61,10 @@ class World:
         }
         with (self.folder / "sitting.out").open("w") as out, (self.folder / "sitting.err").open("w") as err:
             streams = {"stdin": subprocess.DEVNULL, "stdout": out.fileno(), "stderr": err.fileno()}
-            environment |= self._server.environment
+            # The server may get to a request after its sitting has died and the next has begun.
+            environment |= self._server.environment | {
+                "ANTHROPIC_CUSTOM_HEADERS": f"sitting: {len(self._sittings) - 1}"
+            }
             process = Forked([*arguments, "--json"], cwd=self.repo, env=environment, die_at_write=at_write, **streams)
         if blow and process.wait(after) is None:
             self._strike(process, blow)
@@ -118,7 +121,7 @@ class World:
             processes.kill(hosts[:1])
             self.figures["kills: one host"] += len(hosts[:1])
             time.sleep(0.3)  # Less than the pause before its restart.
-            self._timeline.append(_KILL)
+            self._sittings[-1].append(_KILL)
             process.wait(8)
             blow = "driver"
         if blow in SIGNALS:
@@ -132,7 +135,7 @@ class World:
             broken = [Reply("…", interruption=how) for how in ("cut", "error")]
             return self._faults.choice([Failure(429, retry_after=0.01), Failure(529, retry_after=0.01), *broken])
         words = f"Reply {next(self._numbers)}."
-        self._timeline.append((agent_of(request), words))
+        self._sittings[int(request.headers["sitting"])].append((agent_of(request), words))
         return Reply(words, *self.scenario.reply(request))
 
     def _check_repeated_calls(self):
@@ -140,7 +143,7 @@ class World:
         replies = (record for name in self.agents() for record in self.transcript(name) if record["type"] == "replied")
         recorded = {block.get("text") for reply in replies for block in reply["content"]}
         unrecorded = {}
-        for event in self._timeline:
+        for event in (event for sitting in self._sittings for event in (_KILL, *sitting)):
             if event == _KILL:
                 self.figures["model calls in flight at a kill, and repeated"] += len(unrecorded)
                 unrecorded = {}
