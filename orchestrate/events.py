@@ -38,6 +38,21 @@ class AgentSaid(_Event, frozen=True, tag="agent_said"):
     text: str
 
 
+class AgentSaying(_Event, frozen=True, tag="agent_saying"):
+    """The next piece of a reply that is still streaming. Only the main agent of a chat emits it."""
+
+    agent: str
+    text: str
+
+
+class MailSent(_Event, frozen=True, tag="mail_sent"):
+    """Words from an agent or the user. Notices and control mail are left out."""
+
+    sender: str
+    recipient: str
+    summary: str
+
+
 class ModelCalled(_Event, frozen=True, tag="model_called"):
     agent: str
 
@@ -145,6 +160,8 @@ Event = (
     | AgentSpawned
     | AgentEnded
     | AgentSaid
+    | AgentSaying
+    | MailSent
     | ModelCalled
     | ModelRetried
     | Summarising
