@@ -1,64 +1,81 @@
-"""The `orchestrate` command."""
+"""The `orchestrate` command. It imports a command's module only to run it, so that each starts quickly."""
 
 import os
 import sys
-from collections.abc import Callable
 from functools import cache
-from typing import Annotated
+from importlib import import_module
+from typing import NamedTuple
 
 import typer
+from typer._click import Command as AnyCommand
+from typer._click import Context
+from typer._click.exceptions import UsageError as ParsingError
 
 from orchestrate import __version__
-from orchestrate.cli.commands import (
-    batch,
-    deliver,
-    demo,
-    hosted,
-    job,
-    observe,
-    permissions,
-    resume,
-    steer,
-    swarm,
-    tasks,
-)
-from orchestrate.cli.terminal import plain, show
+from orchestrate.cli import mistakes
+from orchestrate.cli.parsing import Group, Listed, command_from
 from orchestrate.errors import OrchestrateError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-for panel, commands in {
-    "Start": (swarm.run, job.exec_, batch.batch, resume.resume, demo.demo),
-    "Look": (observe.status, observe.runs, observe.logs, observe.agents, observe.doctor),
-    "Steer": (steer.send, steer.stop, permissions.approve, permissions.deny),
-    "Permissions": (permissions.trust,),
-    "Finish": (deliver.diff, deliver.apply, deliver.clean),
-}.items():
-    for command in commands:
-        app.command(command.__name__.rstrip("_"), rich_help_panel=panel)(command)
-app.add_typer(tasks.app, name="task", rich_help_panel="Steer")
-app.add_typer(permissions.app, name="permissions", rich_help_panel="Permissions")
-app.command(hidden=True)(hosted.host)
+class Entry(NamedTuple):
+    section: str | None
+    """Where help lists it. None hides it."""
+    home: str
+    """A function or a `typer.Typer` in `cli/commands`."""
+    summary: str
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        show(f"orchestrate {__version__}")
-        raise typer.Exit
+COMMANDS = {
+    "run": Entry("Start", "swarm.run", "Give a goal to a team, and get back one verified branch"),
+    "exec": Entry("Start", "job.exec_", "Run one agent, headless, in this directory"),
+    "batch": Entry("Start", "batch.batch", "Run a file of headless jobs"),
+    "resume": Entry("Start", "resume.resume", "Go on with a run that was stopped or killed"),
+    "demo": Entry("Start", "demo.demo", "See a team at work, with a scripted model and no key"),
+    "status": Entry("Look", "observe.status", "Show a run's tasks, agents and cost"),
+    "runs": Entry("Look", "observe.runs", "List this repository's runs"),
+    "logs": Entry("Look", "observe.logs", "Read the agents' transcripts"),
+    "send": Entry("Steer", "steer.send", "Write to an agent"),
+    "stop": Entry("Steer", "steer.stop", "Stop a run or one of its agents"),
+    "approve": Entry("Steer", "permissions.approve", "Say yes to an agent's question"),
+    "deny": Entry("Steer", "permissions.deny", "Say no to an agent's question"),
+    "task": Entry("Steer", "tasks.app", "Read and edit a run's tasks"),
+    "diff": Entry("Finish", "deliver.diff", "Show what a run has landed"),
+    "apply": Entry("Finish", "deliver.apply", "Merge what a run has landed into your branch"),
+    "clean": Entry("Finish", "deliver.clean", "Free a run's disk"),
+    "doctor": Entry("Set up", "setup.doctor", "Check git, this repository, the key and the model"),
+    "agents": Entry("Set up", "setup.agents", "List the agent definitions that apply here"),
+    "trust": Entry("Set up", "permissions.trust", "Let this repository's own settings count"),
+    "permissions": Entry("Set up", "permissions.app", "See what agents may do here, and why"),
+    "host": Entry(None, "hosted.host", ""),
+}
+
+_ABOUT = """Give a goal to a team of coding agents, and get back one branch of merged, verified work.
+
+On a terminal, `orchestrate` alone starts a chat. `orchestrate COMMAND --help` explains a command, and
+`orchestrate --version` shows the version.
+
+Examples:
+  orchestrate demo
+  orchestrate run "Add CSV export" --verify "pytest -q"
+  orchestrate apply
+"""
 
 
-@app.callback(context_settings={"help_option_names": ["-h", "--help"]})
-def _root(
-    _version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Give a goal to a team of coding agents, and get back one branch of merged, verified work."""
+class _Root(Group):
+    def listing(self) -> list[Listed]:
+        return [Listed(entry.section, name, entry.summary) for name, entry in COMMANDS.items() if entry.section]
+
+    def get_command(self, ctx: Context, cmd_name: str) -> AnyCommand | None:
+        return load(cmd_name) if cmd_name in COMMANDS else None
 
 
 @cache
-def _command() -> Callable[..., object]:
-    return typer.main.get_command(app)
+def load(name: str) -> AnyCommand:
+    module, _, attribute = COMMANDS[name].home.rpartition(".")
+    return command_from(name, getattr(import_module(f"orchestrate.cli.commands.{module}"), attribute))
+
+
+app = _Root("orchestrate", _ABOUT)
 
 
 def main() -> None:
@@ -66,10 +83,32 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")  # A terminal that is not UTF-8 must not end a run.
     try:
-        _command()(job.with_bare_resume_filled_in(sys.argv[1:]), prog_name="orchestrate")
+        sys.exit(_dispatch(sys.argv[1:]))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Or the flush at exit fails again.
         sys.exit(1)
+    except typer.Abort:
+        sys.exit(1)
     except (OrchestrateError, OSError) as error:
+        from orchestrate.cli.terminal import plain, show
+
         show(plain("Error: ", "bold red") + plain(str(error)), stderr=True)
         sys.exit(error.exit_code if isinstance(error, OrchestrateError) else 1)
+
+
+def _dispatch(arguments: list[str]) -> int:
+    first = arguments[0] if arguments else ""
+    if first in ("--version", "-V"):
+        typer.echo(f"orchestrate {__version__}")
+        return 0
+    if first == "help":
+        arguments = [*arguments[1:], "--help"]
+    elif not arguments or (first.startswith("-") and first not in ("-h", "--help")):
+        can_chat = "chat" in COMMANDS and sys.stdin.isatty() and sys.stdout.isatty()
+        if mistake := mistakes.options_first(arguments, COMMANDS, can_chat=can_chat):
+            raise mistake
+        arguments = ["chat", *arguments] if can_chat else []
+    try:
+        return app.main(arguments, prog_name="orchestrate", standalone_mode=False) or 0
+    except ParsingError as error:
+        raise mistakes.explained(error) from error

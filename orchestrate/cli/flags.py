@@ -16,6 +16,9 @@ from orchestrate.text import well_formed
 
 Command = Callable[..., None]
 
+_COMMON = ("verify", "setup", "agents", "model", "budget", "permission_mode", "allow", "dry_run")
+"""Help shows these first."""
+
 RunArgument = Annotated[
     str | None,
     typer.Argument(metavar="RUN", help="A run's id or a prefix of it. By default, this repository's latest."),
@@ -37,9 +40,9 @@ def _flag(
             help=help_text,
             envvar=f"ORCHESTRATE_{name.upper()}",
             show_envvar=False,
-            rich_help_panel=panel,
+            rich_help_panel="Options" if name in _COMMON else panel,
             **{
-                "show_default": str(usual) if usual else False,
+                "show_default": str(usual).removesuffix(".0") if usual else False,
                 **settings,
                 **({"show_default": False} if saved else {}),
             },
@@ -129,11 +132,18 @@ def reports(command: Command) -> Command:
         return Format.JSON if json else output_format or Format.TEXT
 
     format_option = typer.Option(
-        "--output-format", metavar="FORMAT", help="text, json or stream-json.", show_default="text"
+        "--output-format",
+        metavar="FORMAT",
+        help="text, json or stream-json.",
+        show_default="text",
+        rich_help_panel="Output",
     )
     flags: dict[str, tuple[Any, Any]] = {
         "output_format": (Annotated[Format | None, format_option], None),
-        "json": (Annotated[bool, typer.Option("--json", help="Short for --output-format json.")], False),
+        "json": (
+            Annotated[bool, typer.Option("--json", help="Short for --output-format json.", rich_help_panel="Output")],
+            False,
+        ),
     }
     return _expand("output", flags, build)(command)
 

@@ -49,7 +49,9 @@ def batch(
 ) -> None:
     """Run a file of headless jobs, and print a JSON line for each. Run it again to do only the unfinished ones.
 
-    Example: orchestrate batch jobs.jsonl -j 8 --permission-mode acceptEdits > results.jsonl
+    Examples:
+      orchestrate batch jobs.jsonl > results.jsonl
+      orchestrate batch jobs.jsonl -j 8 --permission-mode acceptEdits --budget 20
     """
     chosen = {**options, "json_schema": read_schema(json_schema)} if json_schema is not None else options
     raise typer.Exit(_work_through(file, Path.cwd(), at_once, chosen, output, fresh=fresh))

@@ -28,7 +28,12 @@ def diff(
     *,
     output: Format,
 ) -> None:
-    """Show what a run has landed, as a patch against its base."""
+    """Show what a run has landed, as a patch against its base.
+
+    Examples:
+      orchestrate diff --stat
+      orchestrate diff 3ad8 > change.patch
+    """
 
     async def main() -> None:
         delivery = await Delivery.of(await find_run(run, with_branch=True))
@@ -52,7 +57,12 @@ def diff(
 
 @reports
 def apply(run: RunArgument = None, *, output: Format) -> None:
-    """Merge what a run has landed into your current branch."""
+    """Merge what a run has landed into your current branch.
+
+    Examples:
+      orchestrate apply
+      orchestrate apply 3ad8
+    """
 
     async def main() -> None:
         store = await find_run(run, with_branch=True)
@@ -82,7 +92,12 @@ def clean(
     *,
     output: Format,
 ) -> None:
-    """Free a run's disk. Branches, transcripts and unlanded work stay."""
+    """Free a run's disk. Branches, transcripts and unlanded work stay.
+
+    Examples:
+      orchestrate clean
+      orchestrate clean --all
+    """
     if run and every:
         raise UsageError("Give a run or --all, not both.")
 

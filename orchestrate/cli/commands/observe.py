@@ -8,24 +8,20 @@ from typing import Annotated, Any
 import msgspec
 import trio
 import typer
-from rich.padding import Padding
 from rich.table import Column
 
 from orchestrate.agents.transcript import Record
-from orchestrate.cli.flags import RunArgument, reports, takes_options
+from orchestrate.cli.flags import RunArgument, reports
 from orchestrate.cli.reports import grid, run_report
 from orchestrate.cli.terminal import Format, cell, money, plain, show, show_json, state_label
 from orchestrate.cli.transcripts import as_text
 from orchestrate.errors import UsageError
-from orchestrate.runtime.doctor import Doctor
 from orchestrate.runtime.home import Home, project_of
-from orchestrate.runtime.library import find_definitions
-from orchestrate.runtime.options import Options
 from orchestrate.runtime.results import Observer
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.store_failure import with_advice
 from orchestrate.store.damage import DamagedError, read_past_damage
-from orchestrate.text import listing, one_line
+from orchestrate.text import listing
 
 _FOLLOW_SECONDS = 1.0
 
@@ -54,7 +50,12 @@ def _warn(text: str) -> None:
 
 @reports
 def status(run: RunArgument = None, *, output: Format) -> None:
-    """Show a run's tasks, agents and cost, while it runs or afterwards."""
+    """Show a run's tasks, agents and cost, while it runs or afterwards.
+
+    Examples:
+      orchestrate status
+      orchestrate status 3ad8 --json
+    """
 
     async def main() -> None:
         result = await Observer(await find_run(run)).run_result()
@@ -67,7 +68,12 @@ def status(run: RunArgument = None, *, output: Format) -> None:
 def runs(
     everywhere: Annotated[bool, typer.Option("--all", help="Those of every project.")] = False, *, output: Format
 ) -> None:
-    """List this repository's runs, newest first."""
+    """List this repository's runs, newest first.
+
+    Examples:
+      orchestrate runs
+      orchestrate runs --all --json
+    """
 
     async def main() -> list[dict[str, Any]]:
         home, project = look_in_home(), await project_of(Path.cwd())
@@ -113,7 +119,12 @@ def logs(
     *,
     output: Format,
 ) -> None:
-    """Read the agents' transcripts."""
+    """Read the agents' transcripts.
+
+    Examples:
+      orchestrate logs --follow
+      orchestrate logs 3ad8 --agent lead --full
+    """
     collected: list[dict[str, Any]] = []
 
     def show_record(name: str, record: Record) -> None:
@@ -154,39 +165,3 @@ async def _new_records(
             records, cursors[name] = await store.transcript(name).read(cursors.get(name, 0))
             found += [(name, record) for record in records]
     return sorted(found, key=lambda pair: pair[1].at)
-
-
-@reports
-def agents(*, output: Format) -> None:
-    """List the agent definitions that apply here."""
-    library = trio.run(find_definitions, Path.cwd(), os.environ)
-    show(*(plain(warning, "yellow") for warning in library.warnings), stderr=True)
-    definitions = library.definitions.values()
-    if output is not Format.TEXT:
-        fields = ("name", "description", "tools", "model", "source")
-        show_json([{name: getattr(each, name) for name in fields} for each in definitions])
-        return
-    for each in definitions:
-        tools = "all tools" if each.tools is None else ", ".join(each.tools) or "no tools"
-        tools += f" except {', '.join(each.disallowed_tools)}" if each.disallowed_tools else ""
-        show(
-            plain(each.name, "bold") + plain(f"  {each.source}", "dim"),
-            Padding.indent(plain(one_line(each.description, 200)), 2),
-            Padding.indent(plain(tools + (f" · {each.model}" if each.model else ""), "dim"), 2),
-        )
-
-
-@takes_options("model", "base_url")
-@reports
-def doctor(*, options: dict[str, Any], output: Format) -> None:
-    """Check git, this repository, the key and the model. It costs nothing."""
-    findings = trio.run(Doctor(Path.cwd(), os.environ, Options(**options)).examine)
-    healthy = all(finding.status != "error" for finding in findings)
-    if output is Format.TEXT:
-        for finding in findings:
-            label = state_label(finding.status)
-            label.align("left", 8)
-            show(plain(f"{finding.name:<11}", "bold") + label + plain(finding.detail.replace("\n", "\n" + " " * 19)))
-    else:
-        show_json({"ok": healthy, "checks": findings})
-    raise typer.Exit(0 if healthy else 1)

@@ -25,7 +25,12 @@ def send(
     *,
     output: Format,
 ) -> None:
-    """Write to an agent. It reads the message at its next model call."""
+    """Write to an agent. It reads the message at its next model call.
+
+    Examples:
+      orchestrate send lead "Leave the public API as it is"
+      orchestrate send '*' "The tests need no network" --run 3ad8
+    """
     words = decode_user_text(sys.stdin.buffer.read(), "The message") if text == "-" else well_formed(text)
 
     async def main() -> None:
@@ -50,7 +55,12 @@ def stop(
     *,
     output: Format,
 ) -> None:
-    """Stop a run or one of its agents, and wait until it has. The work is kept. With no RUN, a batch stops whole."""
+    """Stop a run or one of its agents, and wait until it has. The work is kept. With no RUN, a batch stops whole.
+
+    Examples:
+      orchestrate stop
+      orchestrate stop 3ad8 --agent worker-2
+    """
     if named is not None and run not in (None, named):
         raise UsageError(f"Both {named} and --run {run} name a run. Give one of them.")
     prefix = run if named is None else named

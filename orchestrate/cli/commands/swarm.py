@@ -31,7 +31,10 @@ def run(
 ) -> None:
     """Give a goal or a plan to a team, and get back one verified branch.
 
-    Example: orchestrate run "Add CSV export" --verify "pytest -q"
+    Examples:
+      orchestrate run "Add CSV export" --verify "pytest -q"
+      orchestrate run "Port to ESM" --setup "npm ci" --verify "npm test" -j 8
+      orchestrate run --plan tasks.yaml --budget 10
     """
 
     async def main() -> int:

@@ -19,7 +19,14 @@ from orchestrate.runtime.results import Observer, TaskResult
 from orchestrate.runtime.steering import BoardEditor, Edges
 from orchestrate.text import listing, well_formed
 
-app = typer.Typer(no_args_is_help=True, help="Read and edit a run's tasks, also while it runs.")
+app = typer.Typer(
+    help="""Read and edit a run's tasks, also while it runs.
+
+    Examples:
+      orchestrate task list
+      orchestrate task add "Document the export" --blocked-by api
+    """
+)
 
 TaskId = Annotated[str, typer.Argument(metavar="ID", help="The task's id.")]
 Description = Annotated[str | None, typer.Option(metavar="TEXT", help="What to do, in full.")]
@@ -40,7 +47,12 @@ Blocks = Annotated[
 @app.command("list")
 @reports
 def list_(run: RunOption = None, *, output: Format) -> None:
-    """List the tasks."""
+    """List the tasks.
+
+    Examples:
+      orchestrate task list
+      orchestrate task list --run 3ad8 --json
+    """
 
     async def main() -> list[TaskResult]:
         return await BoardEditor(Home.locate(os.environ), await find_run(run)).tasks()
@@ -55,7 +67,11 @@ def list_(run: RunOption = None, *, output: Format) -> None:
 @app.command("show")
 @reports
 def show_(task_id: TaskId, run: RunOption = None, *, output: Format) -> None:
-    """Show one task in full."""
+    """Show one task in full.
+
+    Examples:
+      orchestrate task show api
+    """
 
     async def main() -> TaskResult:
         return await BoardEditor(Home.locate(os.environ), await find_run(run)).task(task_id)
@@ -82,7 +98,12 @@ def add(
     run: RunOption = None,
     output: Format,
 ) -> None:
-    """Add a task. A free teammate starts it as soon as its blockers have landed."""
+    """Add a task. A free teammate starts it as soon as its blockers have landed.
+
+    Examples:
+      orchestrate task add "Document the export" --blocked-by api
+      orchestrate task add "Fix the linter" --id lint --verify "ruff check"
+    """
     written = _written(
         files,
         id=task_id,
@@ -117,7 +138,12 @@ def update(
     run: RunOption = None,
     output: Format,
 ) -> None:
-    """Change a task that is not under way. Dependencies add up; an empty value clears any other field."""
+    """Change a task that is not under way. Dependencies add up; an empty value clears any other field.
+
+    Examples:
+      orchestrate task update docs --priority high
+      orchestrate task update docs --remove-blocked-by api
+    """
     written = _written(
         files,
         subject=subject,
@@ -135,7 +161,11 @@ def update(
 @app.command()
 @reports
 def retry(task_id: TaskId, run: RunOption = None, *, output: Format) -> None:
-    """Give a failed or cancelled task a fresh set of attempts."""
+    """Give a failed or cancelled task a fresh set of attempts.
+
+    Examples:
+      orchestrate task retry api
+    """
     _edit(run, "Reopened", output, lambda board: board.retry(task_id))
 
 
@@ -148,7 +178,11 @@ def cancel(
     *,
     output: Format,
 ) -> None:
-    """Call a task off, even if it is under way. Its work is kept on a branch."""
+    """Call a task off, even if it is under way. Its work is kept on a branch.
+
+    Examples:
+      orchestrate task cancel docs --reason "Not needed any more"
+    """
     _edit(run, "Cancelled", output, lambda board: board.cancel(task_id, reason and well_formed(reason)))
 
 
