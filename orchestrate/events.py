@@ -45,6 +45,40 @@ class AgentSaying(_Event, frozen=True, tag="agent_saying"):
     text: str
 
 
+class TurnStarted(_Event, frozen=True, tag="turn_started"):
+    """Of a chat's main agent. One `TurnEnded` follows, unless the run ends first."""
+
+
+class TurnEnded(_Event, frozen=True, tag="turn_ended"):
+    ending: str
+    """`completed`, `interrupted`, or what went wrong."""
+    explanation: str
+
+
+class PromptTaken(_Event, frozen=True, tag="prompt_taken"):
+    """A message of the user's has left a chat's queue: for the conversation, unless a hook refused it."""
+
+    id: str
+    text: str
+
+
+class ShellStarted(_Event, frozen=True, tag="shell_started"):
+    """The user's own command in a chat. A `ControlDone` with the same id says how it ended."""
+
+    id: str
+    command: str
+    output: str
+    """The file that it writes to."""
+
+
+class ControlDone(_Event, frozen=True, tag="control_done"):
+    id: str
+    control: str
+    """The type of its mail, such as `set_model`."""
+    succeeded: bool
+    text: str
+
+
 class MailSent(_Event, frozen=True, tag="mail_sent"):
     """Words from an agent or the user. Notices and control mail are left out."""
 
@@ -161,6 +195,11 @@ Event = (
     | AgentEnded
     | AgentSaid
     | AgentSaying
+    | TurnStarted
+    | TurnEnded
+    | PromptTaken
+    | ShellStarted
+    | ControlDone
     | MailSent
     | ModelCalled
     | ModelRetried

@@ -41,6 +41,8 @@ class ShutdownRequest(_Body, frozen=True, tag="shutdown_request"):
     misconfigured: bool = False
     """The key, the model or the address is wrong. If nothing has been spent yet, the run counts as never started."""
     cause: StopCause | None = None
+    is_finished: bool = False
+    """The user has left a chat, which is how one ends well."""
 
 
 class PermissionRequest(_Body, frozen=True, tag="permission_request"):
@@ -58,7 +60,48 @@ class PermissionAnswer(_Body, frozen=True, tag="permission_answer"):
     reason: str = ""
 
 
-Body = Message | Notice | Idle | ShutdownRequest | PermissionRequest | PermissionAnswer
+class Interrupt(_Body, frozen=True, tag="interrupt"):
+    pass
+
+
+class ToBackground(_Body, frozen=True, tag="to_background"):
+    pass
+
+
+class RunShell(_Body, frozen=True, tag="run_shell"):
+    command: str
+
+
+class Clear(_Body, frozen=True, tag="clear"):
+    pass
+
+
+class Compact(_Body, frozen=True, tag="compact"):
+    instructions: str = ""
+
+
+class SetModel(_Body, frozen=True, tag="set_model"):
+    model: str
+
+
+class SetMode(_Body, frozen=True, tag="set_mode"):
+    mode: str
+
+
+class SetCoordinator(_Body, frozen=True, tag="set_coordinator"):
+    is_on: bool
+
+
+class Rewind(_Body, frozen=True, tag="rewind"):
+    checkpoint: int
+    conversation: bool = True
+    files: bool = True
+
+
+ChatControl = Interrupt | ToBackground | RunShell | Clear | Compact | SetModel | SetMode | SetCoordinator | Rewind
+"""From the user to the main agent of a chat."""
+
+Body = Message | Notice | Idle | ShutdownRequest | PermissionRequest | PermissionAnswer | ChatControl
 
 
 class Mail(msgspec.Struct, frozen=True, kw_only=True):

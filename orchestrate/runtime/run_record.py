@@ -19,7 +19,8 @@ from orchestrate.store.shared_file import decode
 
 FORMAT_VERSION = 1
 
-RunKind = Literal["run", "exec"]
+RunKind = Literal["run", "exec", "chat"]
+"""A conversation can pass between `exec` and `chat`, and has the kind of its latest sitting."""
 RunState = Literal["running", "completed", "failed", "stopped"]
 
 
@@ -32,6 +33,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     kind: RunKind
     prompt: str | None
+    """Of a chat: its first words, once there are any."""
     options: Options
     directory: str
     """Where the user started it."""

@@ -1,0 +1,128 @@
+"""What a terminal can do to a chat, and ask about it. All of it goes through the store."""
+
+import secrets
+from dataclasses import dataclass
+
+from orchestrate.agents.conversation import Conversation
+from orchestrate.agents.window import Window
+from orchestrate.errors import UsageError
+from orchestrate.mailbox import mail
+from orchestrate.policy.modes import MODES, Mode, read_mode
+from orchestrate.runtime.chat.modes import users_mode
+from orchestrate.runtime.roster import MAIN, RUNTIME, USER
+from orchestrate.runtime.run_store import RunStore
+from orchestrate.runtime.settings_file import load_catalogue
+from orchestrate.text import listing, well_formed
+
+
+@dataclass(frozen=True)
+class ChatSettings:
+    model: str
+    mode: Mode
+    is_coordinator: bool
+
+
+@dataclass(frozen=True)
+class ContextUse:
+    """In tokens. The service counts only the whole, which is shared out by size."""
+
+    window: int
+    system: int
+    tools: int
+    messages: int
+    compacts_at: int
+
+    @property
+    def used(self) -> int:
+        return self.system + self.tools + self.messages
+
+    @property
+    def free(self) -> int:
+        return max(0, self.window - self.used)
+
+
+class ChatControls:
+    """Each method that sends mail returns its id, which `PromptTaken` or `ControlDone` will name.
+
+    Mail waits until the chat has started. Interrupting, backgrounding and the mode act at once. The rest keeps its
+    place among the user's messages, and acts before the next model call.
+    """
+
+    def __init__(self, store: RunStore) -> None:
+        self._store = store
+        self._catalogue = load_catalogue(store.folder.parents[1])
+        self._conversation = Conversation()
+        self._transcript = store.transcript(MAIN)
+        self._cursor = 0
+
+    async def say(self, text: str) -> str:
+        """Raises `MailRefusedError` for a text that is too long."""
+        if not text.strip():
+            raise UsageError("The message is empty.")
+        return await self._send(mail.Message(well_formed(text)))
+
+    async def interrupt(self) -> str:
+        return await self._send(mail.Interrupt())
+
+    async def to_background(self) -> str:
+        return await self._send(mail.ToBackground())
+
+    async def run_shell(self, command: str) -> str:
+        if not command.strip() or "\0" in command:
+            raise UsageError("Put a command after the !, such as: !git status")
+        return await self._send(mail.RunShell(well_formed(command)))
+
+    async def clear(self) -> str:
+        return await self._send(mail.Clear())
+
+    async def compact(self, instructions: str = "") -> str:
+        return await self._send(mail.Compact(well_formed(instructions.strip())))
+
+    async def set_model(self, model: str) -> str:
+        return await self._send(mail.SetModel(well_formed(model)))
+
+    async def set_mode(self, mode: str) -> str:
+        if not (known := read_mode(mode)):
+            raise UsageError(f"There is no mode {mode!r}. The modes are: {listing(MODES, len(MODES))}.")
+        return await self._send(mail.SetMode(known))
+
+    async def set_coordinator(self, is_on: bool) -> str:
+        return await self._send(mail.SetCoordinator(is_on))
+
+    async def rewind(self, checkpoint: int, *, conversation: bool = True, files: bool = True) -> str:
+        return await self._send(mail.Rewind(checkpoint, conversation, files))
+
+    async def leave(self) -> None:
+        """End the sitting. Whatever still runs is stopped, as at the end of any run."""
+        await self._store.post(USER, RUNTIME, "leave", mail.ShutdownRequest("The user left.", is_finished=True))
+
+    async def queued(self) -> list[str]:
+        """What the user has said that the model has yet to see."""
+        unread = await self._store.mailbox.unread(MAIN)
+        return [each.body.text for each in unread if each.sender == USER and isinstance(each.body, mail.Message)]
+
+    async def settings(self) -> ChatSettings:
+        record, charter = await self._store.record.read(), await self._store.charter(MAIN).read()
+        is_planning = charter.must_plan and charter.plan_approved_for is None
+        mode = "plan" if is_planning else users_mode(record, charter)
+        return ChatSettings(record.options.model, mode, record.options.coordinator)
+
+    async def context(self) -> ContextUse:
+        """It reads only what is new in the transcript, so a status line may ask often."""
+        options, conversation, start = (await self._store.record.read()).options, self._conversation, self._cursor
+        records, cursor = await self._transcript.read(start)
+        if start == self._cursor:  # Or another task has taken them in meanwhile.
+            self._cursor = cursor
+            for record in records:
+                conversation.apply(record)
+        tokens = options.context_window or self._catalogue.context_window(options.model)
+        threshold = Window(tokens, self._catalogue.max_output(options.model)).threshold
+        used, size = conversation.tokens if conversation.has_begun else 0, conversation.size
+        system = used * sum(len(part.encode()) for part in conversation.opening.system) // size
+        overhead = used * conversation.overhead // size
+        return ContextUse(tokens, system, overhead - system, used - overhead, threshold)
+
+    async def _send(self, body: mail.Body) -> str:
+        mail_id = f"user/{secrets.token_hex(8)}"
+        await self._store.post(USER, MAIN, mail_id, body)
+        return mail_id

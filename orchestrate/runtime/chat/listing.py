@@ -1,0 +1,54 @@
+"""The conversations that a chat can take up."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrate.errors import OrchestrateError
+from orchestrate.runtime.home import Home, project_of
+from orchestrate.runtime.ledger import Spending
+from orchestrate.runtime.roster import MAIN, RUNTIME
+from orchestrate.runtime.run_record import RunKind, RunRecord
+from orchestrate.text import one_line
+
+
+@dataclass(frozen=True)
+class Resumable:
+    id: str
+    kind: RunKind
+    active_at: float
+    """When its conversation last grew, in seconds since the epoch."""
+    first_words: str
+    cost_usd: float | None
+    """None if some price is not known."""
+    is_running: bool
+    """Then it can be forked, but not resumed."""
+
+
+async def conversations(home: Home, directory: Path, most: int = 30) -> list[Resumable]:
+    """The project's chats and jobs, without those of batches. The one that was last active comes first."""
+    project = await project_of(directory)
+    records = [each for each in home.records() if each.project == project and each.kind != "run" and each.prompt]
+    found: list[Resumable] = []
+    for record in sorted(records, key=lambda each: _active_at(home, each), reverse=True):
+        if len(found) < most and (resumable := await _describe(home, record)):
+            found.append(resumable)
+    return found
+
+
+def _active_at(home: Home, record: RunRecord) -> float:
+    try:
+        return home.open(record.id).transcript_file(MAIN).stat().st_mtime
+    except (OSError, OrchestrateError):
+        return record.started_at
+
+
+async def _describe(home: Home, record: RunRecord) -> Resumable | None:
+    store, spending = home.open(record.id), Spending()
+    try:
+        if store.batch():
+            return None
+        spending.add((await store.ledger.read())[0])
+    except OrchestrateError:  # Resuming mends it.
+        spending.total.cost_usd = None
+    words, is_running = one_line(record.prompt or "", 200), store.presence(RUNTIME).is_held()
+    return Resumable(record.id, record.kind, _active_at(home, record), words, spending.total.cost_usd, is_running)
