@@ -113,6 +113,25 @@ class ToolStarted(_Event, frozen=True, tag="tool_started"):
     agent: str
     tool: str
     summary: str
+    call: str = ""
+    """The call's id."""
+
+
+class ToolFinished(_Event, frozen=True, tag="tool_finished"):
+    """None follows a denial or an interruption. A call with invalid input finishes without having started."""
+
+    agent: str
+    call: str
+    tool: str
+    is_error: bool
+    excerpt: str = ""
+    """How the result begins, or for a command how it ends. In a swarm, and for teammates, only of an error."""
+    lines: int = 0
+    """In the whole result."""
+    diff: str = ""
+    """Of `Edit` and `Write`: unified hunks, cut short if long. Empty, like the counts, in a swarm and for teammates."""
+    added: int = 0
+    removed: int = 0
 
 
 class ToolDenied(_Event, frozen=True, tag="tool_denied"):
@@ -120,6 +139,7 @@ class ToolDenied(_Event, frozen=True, tag="tool_denied"):
     tool: str
     summary: str
     reason: str
+    call: str = ""
 
 
 class PermissionAsked(_Event, frozen=True, tag="permission_asked"):
@@ -206,6 +226,7 @@ Event = (
     | Summarising
     | Compacted
     | ToolStarted
+    | ToolFinished
     | ToolDenied
     | PermissionAsked
     | HookStarted

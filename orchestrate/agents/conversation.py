@@ -5,9 +5,14 @@ Between compactions it only grows: the service binds thinking to the exact prefi
 
 import math
 from collections.abc import Sequence
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
 
 from msgspec import Raw
+from msgspec.structs import replace
 
+from orchestrate.agents.framing import leading_reminders
 from orchestrate.agents.history import blocks_in, encode, is_thinking, with_results_replaced, without_thinking
 from orchestrate.agents.transcript import (
     Began,
@@ -19,15 +24,29 @@ from orchestrate.agents.transcript import (
     Record,
     Replied,
     Resulted,
+    Rewound,
     Stopped,
     ThinkingDropped,
     Told,
 )
 from orchestrate.models.messages import CUT_SHORT, Block, Message, Request, Text, ToolResult, ToolUse, text_of
+from orchestrate.tools.journal import CHECKPOINTS_KEPT
 from orchestrate.tools.todo import TODO_WRITE
+from orchestrate.tools.workspace import SeenFile, Traces
 
 _CAUTIOUS_BYTES_PER_TOKEN = 3.0
 _QUOTES_KEPT = {"user": 50, "agent": 3}
+_NEVER_REWOUND = ("mail_seen", "replies", "prompts", "mark", "_checkpoints")
+_LEFT_OPEN = "This call was interrupted, and its outcome is unknown."
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The moment before a message of the user's."""
+
+    number: int
+    prompt: str
+    at: float
 
 
 class Conversation:
@@ -45,6 +64,9 @@ class Conversation:
         self.mail_seen: set[str] = set()
         self.replies = 0
         """Like `mail_seen`, this runs on from one conversation of the agent to the next."""
+        self.prompts = 0
+        """So does this. A rewind takes none of the three back, so no id is used twice and no mail is shown again."""
+        self._checkpoints: dict[int, tuple[Told, dict[str, Any]]] = {}
         self._begin(Began("", (), ()))
 
     @property
@@ -65,6 +87,15 @@ class Conversation:
     @property
     def is_cut_short(self) -> bool:
         return self.stop_reason in CUT_SHORT
+
+    @property
+    def checkpoints(self) -> list[Checkpoint]:
+        return [Checkpoint(number, told.prompt or "", told.at) for number, (told, _) in self._checkpoints.items()]
+
+    @property
+    def traces(self) -> Traces:
+        """The sum of those that came with its results."""
+        return Traces(self._cwd, dict(self._seen))
 
     @property
     def sealed_count(self) -> int:
@@ -120,6 +151,8 @@ class Conversation:
                 self.has_overflowed = False
             case Condensed():
                 self._condense(record)
+            case Rewound():
+                self._rewind(record)
             case Stopped():
                 self.stopped_by_hook = record.reason
 
@@ -157,6 +190,8 @@ class Conversation:
         self._is_wrapped_up = False
         self._sealed = []
         self._in_view: set[str] = set()
+        self._cwd: str | None = None
+        self._seen: dict[str, SeenFile] = {}
         self._results = []
         self._texts = []
 
@@ -173,6 +208,8 @@ class Conversation:
         self.has_thinking = True
 
     def _add_text(self, told: Told) -> None:
+        if told.prompt:
+            self._add_checkpoint(told)
         self.mail_seen.update(told.mail_ids)
         self.mark = told.mark or self.mark
         if not told.text:
@@ -203,12 +240,45 @@ class Conversation:
         result = record.result
         call = self.unanswered.pop(result.tool_use_id)
         self._results.append(result)
+        self._cwd = record.traces.cwd or self._cwd
+        self._seen |= record.traces.seen
         self._is_wrapped_up |= record.ends_turn and not self._texts
         self.denied += [call] if record.denied else []
         if not (result.is_error or record.is_excerpt):
             self._in_view.add(call.id)
         if call.name == TODO_WRITE.name and not result.is_error:
             self.todo_list = result.content
+
+    def _add_checkpoint(self, told: Told) -> None:
+        """What the containers hold never changes, so shallow copies will do."""
+        self.prompts += 1
+        state = {
+            name: copy(value) if isinstance(value, list | dict | set) else value
+            for name, value in vars(self).items()
+            if name not in _NEVER_REWOUND
+        }
+        self._checkpoints[self.prompts] = (told, state)
+        self._checkpoints.pop(self.prompts - CHECKPOINTS_KEPT, None)
+
+    def _rewind(self, record: Rewound) -> None:
+        """The model is not asked again until it is told something."""
+        if record.checkpoint is not None:
+            self._go_back_to(record.checkpoint)
+        if self.has_begun:
+            self._add_text(Told(record.note))
+        self.stop_reason = self.stopped_by_hook = None
+        self._is_wrapped_up = True
+
+    def _go_back_to(self, number: int) -> None:
+        (told, state), present = self._checkpoints[number], self.opening
+        self._checkpoints = {earlier: kept for earlier, kept in self._checkpoints.items() if earlier < number}
+        vars(self).update(state)
+        if not self.has_begun:  # The first message also said where the agent is.
+            self._add_text(Told(leading_reminders(told.text)))
+        for call_id in list(self.unanswered):
+            self._add_result(Resulted(ToolResult(call_id, _LEFT_OPEN, is_error=True)))
+        if replace(self.opening, at=present.at) != present:
+            self.apply(Reconfigured(present.model, present.system, present.tools))
 
     def _condense(self, record: Condensed) -> None:
         texts = [Text(text) for text in record.texts]

@@ -29,6 +29,11 @@ def is_from_runtime(text: str) -> bool:
     return text.startswith(("<notice>", "<reminder>"))
 
 
+def leading_reminders(text: str) -> str:
+    found = re.match(r"(<reminder>\n.*?\n</reminder>\s*)*", text, re.DOTALL)
+    return found[0].rstrip() if found else ""
+
+
 def source_of(mail: Mail) -> Source | None:
     if not isinstance(mail.body, Message):
         return None

@@ -40,6 +40,8 @@ class Told(_Record, frozen=True, tag="told"):
     """The runtime's note to itself of how far it has got, written in one step with the text."""
     source: Source | None = None
     """None for the runtime's own words."""
+    prompt: str | None = None
+    """The user's message in the text, as it was typed. It makes the moment before this record a checkpoint."""
 
 
 class Inherited(_Record, frozen=True, tag="inherited"):
@@ -114,6 +116,15 @@ class Settled(_Record, frozen=True, tag="settled"):
     """The agent has answered, and waits for the user's next message."""
 
 
+class Rewound(_Record, frozen=True, tag="rewound"):
+    """The user has gone back. The model, the system prompt and the tools stay the present ones."""
+
+    checkpoint: int | None
+    """Which of the transcript's prompts, from 1, the conversation now ends before. None if only files went back."""
+    note: str = ""
+    """For the model to read with the next message."""
+
+
 Record = (
     Began
     | Told
@@ -125,5 +136,6 @@ Record = (
     | Cleared
     | Condensed
     | Stopped
+    | Rewound
     | Settled
 )

@@ -1,6 +1,6 @@
 """What a tool call would do, in the terms that the permission gate judges."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -51,3 +51,5 @@ class Attempt:
     accesses: Sequence[Access] = ()
     input: Mapping[str, object] = field(default_factory=dict)
     id: str = ""
+    preview: Callable[[], str] | None = field(default=None, compare=False)
+    """What the call would change, for whoever is asked about it. It blocks."""

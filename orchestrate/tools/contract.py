@@ -8,6 +8,7 @@ import msgspec
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.policy.access import Access
+from orchestrate.tools.diffs import Diff
 from orchestrate.tools.workspace import Workspace
 
 
@@ -34,6 +35,8 @@ class Call:
     """Whether the model can still see the result of the call with this id."""
     accesses: Sequence[Access] = ()
     """What the gate has approved."""
+    show_change: Callable[[str, str], None] = lambda _before, _after: None
+    """Takes a file's text, for views. It blocks."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Tool(Generic[A]):
     """Such calls only wait for others, so any number run side by side, once the reply is whole."""
     replayable: bool = False
     """Running a call again with the same id does no more than running it once, so a crash is no reason not to."""
+    preview: Callable[[A, Workspace], Diff] | None = None
+    """What the call would change, for a permission question. It blocks."""
     schema: dict[str, Any] | None = None
     """For a tool whose schema comes from elsewhere. Its `arguments` is `dict`, and it validates them itself."""
 

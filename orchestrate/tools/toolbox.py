@@ -9,7 +9,7 @@ import msgspec
 import trio
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.events import Emit, ToolDenied, ToolStarted, Warned
+from orchestrate.events import Emit, ToolDenied, ToolFinished, ToolStarted, Warned
 from orchestrate.models.messages import ToolResult, ToolSchema, ToolUse
 from orchestrate.policy.access import Attempt, RunsCommand, WritesPath
 from orchestrate.policy.decision import Decision
@@ -17,8 +17,15 @@ from orchestrate.policy.gate import Gate
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.text import did_you_mean, one_line, well_formed
 from orchestrate.tools.contract import AnyTool, Call, ToolError
+from orchestrate.tools.diffs import Diff, diff_of
 from orchestrate.tools.schema import schema_of
 from orchestrate.tools.workspace import Workspace
+
+_EXCERPT_LINES = 6
+_EXCERPT_WIDTH = 200
+# Lines, characters in a line, and characters in all.
+_DIFF_IN_EVENT = (80, 240, 6_000)
+_DIFF_IN_QUESTION = (1_000, 2_000, 60_000)
 
 
 class Pace(Enum):
@@ -68,6 +75,8 @@ class Toolbox:
         self.before_first_change: Callable[[], Awaitable[None]] | None = None
         """Runs once, before any call that could change a file. It may move the workspace."""
         self.hooks: CallHooks | None = None
+        self.shows_results = False
+        """Whether events carry excerpts and diffs. Those of a large team would only fill the disk."""
 
     def offer(self, tools: Iterable[AnyTool]) -> None:
         self._tools = {tool.name: tool for tool in sorted(tools, key=lambda tool: tool.name)}
@@ -97,13 +106,27 @@ class Toolbox:
         return tool is None or tool.replayable or self.pace_of(use) is Pace.READ
 
     async def run(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
-        outcome = await self._outcome(use, call_id, in_context)
+        diff = Diff()
+
+        def show_change(before: str, after: str) -> None:
+            nonlocal diff
+            diff = diff_of(before, after) if self.shows_results else diff
+
+        outcome = await self._outcome(use, Call(call_id, self.workspace, in_context, show_change=show_change))
+        if not outcome.denied:
+            await self._emit(self._finished(use.name, call_id, outcome.result, diff))
         return await self.hooks.after(call_id, outcome) if self.hooks else outcome
 
-    async def _outcome(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
+    def _finished(self, tool: str, call_id: str, result: ToolResult, diff: Diff) -> ToolFinished:
+        text = result.content.strip("\n")
+        excerpt = _excerpt(text, from_end=tool == "Bash") if self.shows_results or result.is_error else ""
+        change = (diff.text(*_DIFF_IN_EVENT), diff.count("+"), diff.count("-"))
+        return ToolFinished(self._agent, call_id, tool, result.is_error, excerpt, text.count("\n") + 1, *change)
+
+    async def _outcome(self, use: ToolUse, call: Call) -> Outcome:
         try:
             with noticing_full_disk(self.workspace.root):
-                text = await self._run(use, Call(call_id, self.workspace, in_context))
+                text = await self._run(use, call)
             return Outcome(ToolResult(use.id, well_formed(text)))
         except StoreError:
             raise  # Nothing that a model can mend.
@@ -136,9 +159,9 @@ class Toolbox:
                 decision, rewritten = rewrite.decision, rewrite.given
         summary = one_line(tool.summary(arguments), 200)
         if refusal:
-            await self._emit(ToolDenied(self._agent, tool.name, summary, well_formed(refusal.reason)))
+            await self._emit(ToolDenied(self._agent, tool.name, summary, well_formed(refusal.reason), call.id))
             raise _DeniedError(f"Permission denied: {refusal.reason}")
-        await self._emit(ToolStarted(self._agent, tool.name, summary))
+        await self._emit(ToolStarted(self._agent, tool.name, summary, call.id))
         if self.hooks:
             self.hooks.starting(attempt)
         return await tool.run(arguments, replace(call, workspace=self.workspace, accesses=attempt.accesses))
@@ -151,7 +174,17 @@ class Toolbox:
             isinstance(each, WritesPath | RunsCommand) for each in tool.access(arguments, self.workspace)
         ):
             await self.prepare_for_changes()
-        return arguments, Attempt(tool.name, tool.access(arguments, self.workspace), given, call_id)
+
+        def preview() -> str:
+            return tool.preview(arguments, self.workspace).text(*_DIFF_IN_QUESTION) if tool.preview else ""
+
+        return arguments, Attempt(tool.name, tool.access(arguments, self.workspace), given, call_id, preview)
+
+
+def _excerpt(text: str, *, from_end: bool) -> str:
+    lines = text.split("\n")
+    chosen = lines[-_EXCERPT_LINES:] if from_end else lines[:_EXCERPT_LINES]
+    return "\n".join(line if len(line) <= _EXCERPT_WIDTH else f"{line[:_EXCERPT_WIDTH]}…" for line in chosen)
 
 
 def _validate(tool: AnyTool, written: dict[str, Any], label: str) -> object:

@@ -12,9 +12,10 @@ import trio
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.shell import excerpt
-from orchestrate.text import well_formed
+from orchestrate.text import safe_name, well_formed
 from orchestrate.tools.background import BackgroundCommands
 from orchestrate.tools.confinement import Confinement
+from orchestrate.tools.journal import Journal
 
 _LEAST_EXCERPT = 300
 
@@ -41,6 +42,11 @@ class Traces(msgspec.Struct, frozen=True, omit_defaults=True):
     """All that run in the background, by id."""
 
 
+def output_file(outputs: Path, call_id: str) -> Path:
+    """Where a command's output goes while it runs. Views look there too."""
+    return outputs / f"{safe_name(call_id)}.txt"
+
+
 @dataclass
 class Workspace:
     root: Path
@@ -60,6 +66,8 @@ class Workspace:
     """PATH as the user has it. The one in `environment` may lead into a worktree."""
     may_list: Callable[[Path], bool] = field(default=lambda _: True)
     """Whether a search may take in this file."""
+    journal: Journal | None = None
+    """Where files are copied before they change, if they can be rewound."""
     _traced_cwd: Path | None = None
     _traced_seen: dict[Path, SeenFile] = field(default_factory=dict)
     _traced_commands: dict[str, str] = field(default_factory=dict)
@@ -119,6 +127,10 @@ class Workspace:
     def start_afresh(self) -> None:
         self.cwd = self.root
         self.seen.clear()
+        self._traced_cwd, self._traced_seen = None, {}
+
+    def output_of(self, call_id: str) -> Path:
+        return output_file(self.outputs, call_id)
 
     def new_traces(self) -> Traces:
         """What has changed since the last call of this."""

@@ -8,9 +8,11 @@ from msgspec import Meta
 
 from orchestrate.text import listing, packaged_text, plural, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
+from orchestrate.tools.diffs import Diff
 from orchestrate.tools.files.paths import as_judged, label, locate, require_existing, writing
-from orchestrate.tools.files.revision import revise
+from orchestrate.tools.files.revision import foresee, revise
 from orchestrate.tools.files.splice import as_shown, keep_untouched, splice
+from orchestrate.tools.workspace import Workspace
 
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 _LINE_NUMBER = re.compile(r"^ *\d+\t", re.MULTILINE)
@@ -26,30 +28,46 @@ class EditArguments(Arguments, kw_only=True):
 
 async def _run(arguments: EditArguments, call: Call) -> str:
     path = as_judged(locate(arguments.file_path, call.workspace), call)
+    _texts(arguments)  # What is wrong with the call itself is said first.
+    places = ""
+
+    def change(text: str) -> str:
+        nonlocal places
+        changed, places = _edited(arguments, text)
+        return changed
+
+    def edit() -> None:
+        require_existing(path, call.workspace)
+        revise(path, call, change)
+
+    await trio.to_thread.run_sync(edit)
+    return f"Edited {label(path, call.workspace)}: replaced {places}."
+
+
+def _preview(arguments: EditArguments, workspace: Workspace) -> Diff:
+    given = (arguments.old_string, arguments.new_string)
+    diff = foresee(arguments.file_path, workspace, lambda text: _edited(arguments, text)[0], given)
+    return Diff(["\\ Every occurrence is replaced", *diff.lines]) if arguments.replace_all else diff
+
+
+def _texts(arguments: EditArguments) -> tuple[str, str]:
     old, new = as_shown(arguments.old_string), well_formed(arguments.new_string).replace("\r\n", "\n")
     if not old:
         raise ToolError("old_string is empty. Give the text to replace, or use Write for a new or empty file.")
     if old == new:
         raise ToolError("old_string and new_string are the same, so there is nothing to change.")
-    places = ""
+    return old, new
 
-    def change(text: str) -> str:
-        nonlocal places
-        shown = as_shown(text)
-        starts = _find(shown, old, every=arguments.replace_all)
-        places = _describe(shown, starts)
-        spans = ((start, start + len(old)) for start in starts)
-        changed = splice(text, ((start, end, _requote(old, new, shown[start:end])) for start, end in spans))
-        if changed == text:
-            raise ToolError("That would change nothing. To change quotes, copy them into old_string exactly.")
-        return changed
 
-    def edit() -> None:
-        require_existing(path, call.workspace)
-        revise(path, call.workspace, change)
-
-    await trio.to_thread.run_sync(edit)
-    return f"Edited {label(path, call.workspace)}: replaced {places}."
+def _edited(arguments: EditArguments, text: str) -> tuple[str, str]:
+    """The new text, and where it differs, in words."""
+    (old, new), shown = _texts(arguments), as_shown(text)
+    starts = _find(shown, old, every=arguments.replace_all)
+    spans = ((start, start + len(old)) for start in starts)
+    changed = splice(text, ((start, end, _requote(old, new, shown[start:end])) for start, end in spans))
+    if changed == text:
+        raise ToolError("That would change nothing. To change quotes, copy them into old_string exactly.")
+    return changed, _describe(shown, starts)
 
 
 def _find(text: str, old: str, *, every: bool) -> list[int]:
@@ -104,4 +122,5 @@ EDIT = Tool(
     run=_run,
     access=lambda arguments, workspace: writing(arguments.file_path, workspace),
     summary=lambda arguments: arguments.file_path,
+    preview=_preview,
 )

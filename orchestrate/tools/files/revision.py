@@ -11,47 +11,83 @@ from pathlib import Path
 import trio
 
 from orchestrate.store.files import open_real, open_real_folder, write_atomically
-from orchestrate.text import MB
-from orchestrate.tools.contract import ToolError
-from orchestrate.tools.files.paths import label
+from orchestrate.text import MB, one_line
+from orchestrate.tools.contract import Call, ToolError
+from orchestrate.tools.diffs import Diff, diff_of
+from orchestrate.tools.files.encoding import Encoding
+from orchestrate.tools.files.paths import label, locate
 from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, digest_of, open_text_file
+from orchestrate.tools.journal import Content, missing_folder
 from orchestrate.tools.workspace import SeenFile, Workspace
 
 _LOCK_ATTEMPTS = 500
 _LOCK_PAUSE_SECONDS = 0.01
 
 
-def revise(path: Path, workspace: Workspace, change: Callable[[str], str]) -> bool:
-    """Replace the text of `path` with `change(text)`, and say whether the file is new. Blocks."""
+def revise(path: Path, call: Call, change: Callable[[str], str]) -> bool:
+    """Replace the text of `path` with `change(text)`, and say whether the file is new. For a trio worker thread."""
+    workspace, new_folder = call.workspace, missing_folder(path)
     with open_real_folder(path.parent, create=True) as folder, _one_writer_in(folder):
-        is_new = not path.exists()
-        if is_new:
-            data = change("").encode()
-            write_atomically(path, data, folder=folder)
+        before, encoding = _as_last_seen(path, workspace) if path.exists() else (None, Encoding())
+        with _explaining_encoding(label(path, workspace), encoding):
+            old = encoding.decode(before.data) if before else ""
+            new = change(old)
+            data = encoding.encode(new) if before else new.encode()
+        if workspace.journal:
+            after = Content(data, before.mode if before else None)
+            trio.from_thread.run(workspace.journal.note, path, before, after, new_folder)
+        if before:
+            overwrite(path, data, folder)
         else:
-            data = _revised_content(path, workspace, change)
-            _overwrite(path, data, folder)
+            write_atomically(path, data, folder=folder)
     workspace.seen[path] = SeenFile(digest_of(data))
-    return is_new
+    call.show_change(old, new)
+    return before is None
 
 
-def _revised_content(path: Path, workspace: Workspace, change: Callable[[str], str]) -> bytes:
-    name = label(path, workspace)
+def foresee(file_path: str, workspace: Workspace, change: Callable[[str], str], given: tuple[str, str]) -> Diff:
+    """What `revise` would do. Where that cannot be known, it says why and shows the `given` old and new text."""
+    try:
+        path = locate(file_path, workspace)
+        if not path.exists():
+            return diff_of("", change(""))
+        if not workspace.may_list(path):
+            raise ToolError("A rule restricts reading it.")
+        content, encoding = _load(path, name := label(path, workspace))
+        with _explaining_encoding(name, encoding):
+            text = encoding.decode(content.data)
+        return diff_of(text, change(text))
+    except (ToolError, OSError) as error:
+        why = f"… Only the call's own text is shown, not the file's. {one_line(str(error), 300)}"
+        sides = zip("-+", given, strict=True)
+        return Diff([why, *(sign + line for sign, text in sides if text for line in text.split("\n"))])
+
+
+def _load(path: Path, name: str) -> tuple[Content, Encoding]:
     with open_text_file(path, name) as file:
         if file.is_huge:
             raise ToolError(f"{name} is over the limit of {MAX_LOADED_BYTES // MB} MB. Change it with a shell command.")
         file.raw.seek(0)
-        data = file.raw.read()
+        return Content(file.raw.read(), file.status.st_mode), file.encoding
+
+
+def _as_last_seen(path: Path, workspace: Workspace) -> tuple[Content, Encoding]:
+    content, encoding = _load(path, name := label(path, workspace))
     if path not in workspace.seen:
         raise ToolError(f"{name} exists and you have not read it. Read it first.")
-    if workspace.seen[path].digest != digest_of(data):
+    if workspace.seen[path].digest != digest_of(content.data):
         raise ToolError(f"{name} has changed since you last saw it. Read it again, then redo your change.")
     if not os.access(path, os.W_OK):  # A rename would get around the permission.
         raise ToolError(f"{name} is read-only.")
+    return content, encoding
+
+
+@contextmanager
+def _explaining_encoding(name: str, encoding: Encoding) -> Iterator[None]:
     try:
-        return file.encoding.encode(change(file.encoding.decode(data)))
+        yield
     except UnicodeDecodeError as error:
-        raise ToolError(f"{name} is damaged {file.encoding.codec}. Repair it with a shell command.") from error
+        raise ToolError(f"{name} is damaged {encoding.codec}. Repair it with a shell command.") from error
     except UnicodeEncodeError as error:
         raise ToolError(
             f"{name} is in a legacy 8-bit encoding that cannot hold {error.object[error.start]!r}. "
@@ -59,7 +95,7 @@ def _revised_content(path: Path, workspace: Workspace, change: Callable[[str], s
         ) from error
 
 
-def _overwrite(path: Path, data: bytes, folder: int) -> None:
+def overwrite(path: Path, data: bytes, folder: int) -> None:
     before = os.lstat(path.name, dir_fd=folder)
     if before.st_nlink > 1:  # A rename would part the file from its other names.
         with open(path, "r+b", opener=open_real) as file:

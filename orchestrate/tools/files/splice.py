@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from difflib import SequenceMatcher
 
 from orchestrate.text import well_formed
+from orchestrate.tools.diffs import shared_length
 
 _ENDING = re.compile(r"\r\n|\r|\n")
 _TOKEN = re.compile(r"\w+|\W")
@@ -57,16 +58,11 @@ def _in_form_of(original: str, new: str, last_ending: str) -> str:
 def _origins(old: list[str], new: list[str]) -> Iterator[int]:
     """For each new item, the index of the old one that it repeats, replaces or follows."""
     # The shared ends are settled first: difflib is slow on them, and may pair their repeated items wrongly.
-    head = _shared_length(old, new)
-    tail = _shared_length(old[head:][::-1], new[head:][::-1])
+    head = shared_length(old, new)
+    tail = shared_length(old[head:][::-1], new[head:][::-1])
     yield from range(head)
     changes = SequenceMatcher(None, old[head : len(old) - tail], new[head : len(new) - tail]).get_opcodes()
     for _, old_start, old_end, new_start, new_end in changes:
         for step in range(new_end - new_start):
             yield max(head + min(old_start + step, old_end - 1), 0)
     yield from range(len(old) - tail, len(old))
-
-
-def _shared_length(old: list[str], new: list[str]) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(old), len(new)))
