@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby, takewhile
 from typing import Protocol
 
+import trio
+
 from orchestrate.agents.compaction import Compactor, Recollect, SummaryHooks
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import GO_ON, frame, is_from_runtime, notice, one_helping, source_of
+from orchestrate.agents.narrator import Narrator
 from orchestrate.agents.transcript import (
     Began,
     Inherited,
@@ -23,10 +27,11 @@ from orchestrate.agents.transcript import (
 )
 from orchestrate.agents.turn import Ending, Repeats, TurnEnd, end_after
 from orchestrate.events import AgentSaid, Emit, ModelCalled, ModelRetried
+from orchestrate.mailbox.inbox import held_back
 from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import Mailbox
 from orchestrate.models.catalogue import Catalogue, Effort
-from orchestrate.models.messages import CUT_SHORT, Reply, Request, ToolResult, ToolUse
+from orchestrate.models.messages import CUT_SHORT, Reply, Request, Text, ToolResult, ToolUse, Usage
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
 from orchestrate.store.log import Log
@@ -52,6 +57,15 @@ class LoopHooks(SummaryHooks, Protocol):
         """What the model should see if it is asked anyway."""
 
 
+class Attendant(Protocol):
+    """For an agent whose user is there."""
+
+    async def between_steps(self) -> None:
+        """Every call has its result, and the model is about to be asked."""
+
+    async def heard_user(self, mail_id: str, text: str, *, is_accepted: bool) -> None: ...
+
+
 @dataclass
 class Agent:
     name: str
@@ -70,11 +84,15 @@ class Agent:
     conversation: Conversation = field(default_factory=Conversation)
     has_replied: bool = False
     """Since it was loaded."""
+    narrator: Narrator | None = None
+    attendant: Attendant | None = None
+    _begun: dict[str, Outcome | None] = field(default_factory=dict)
+    """The calls of the present step, with the outcomes of those that have ended."""
     _last_reply: float = math.inf
     _hooks: LoopHooks | None = None
 
     def __post_init__(self) -> None:
-        self._compactor = Compactor(
+        self.compactor = Compactor(
             self.name,
             self.conversation,
             self.toolbox,
@@ -87,7 +105,7 @@ class Agent:
         )
 
     def attach(self, hooks: LoopHooks) -> None:
-        self._hooks = self._compactor.hooks = hooks
+        self._hooks = self.compactor.hooks = hooks
 
     async def load(self) -> None:
         """Take up the stored conversation, if there is one."""
@@ -142,7 +160,8 @@ class Agent:
 
     async def wait_for_mail(self) -> None:
         while not await self.has_mail():
-            await self.mailbox.wait(self.name, lambda mail: mail.wakes_model)
+            held = held_back(await self.mailbox.unread(self.name))
+            await self.mailbox.wait(self.name, partial(_wakes_unless, held))
 
     async def run_turn(self) -> TurnEnd:
         """Work until the model has nothing more to do and no mail is unread.
@@ -153,7 +172,7 @@ class Agent:
         try:
             await self._settle_open_calls()
             if self.conversation.stopped_by_hook:
-                await self._read_mail()  # Which lifts the stop, if there is any.
+                await self.read_mail()  # Which lifts the stop, if there is any.
             return await self._loop()
         except ModelError as error:
             too_long = error.fault is Fault.PROMPT_TOO_LONG
@@ -162,6 +181,22 @@ class Agent:
     async def give_up_open_calls(self) -> None:
         """For a turn that was cancelled because its work is no longer wanted."""
         await self._answer_open_calls(_INTERRUPTED)
+
+    async def keep_interrupted_reply(self) -> None:
+        """After a cancelled turn. The user has read what was streamed, so the model should know that it said it."""
+        if self.narrator and (text := self.narrator.text):
+            await self.narrator.catch_up()
+            await self._record(Replied(self.conversation.opening.model, (Text(text),), "interrupted", Usage()))
+            self.narrator.forget()
+            await self.emit(AgentSaid(self.name, text))
+
+    async def close_open_calls(self) -> None:
+        """Run nothing again. A call that had ended keeps its outcome, and one that never began says so."""
+        is_known = bool(self._begun)  # Not after a restart.
+        for call in list(self.conversation.unanswered.values()):
+            text = _NEVER_BEGUN if is_known and call.id not in self._begun else _INTERRUPTED
+            outcome = self._begun.get(call.id) or Outcome(ToolResult(call.id, text, is_error=True))
+            await self._record_outcome(call, outcome)
 
     async def _settle_open_calls(self) -> None:
         """Run again what is safe to. The first call that is not may have had its effect, and the rest never began."""
@@ -180,9 +215,11 @@ class Agent:
         while await self._has_more_to_do():
             if not self.calls_left:
                 return TurnEnd(Ending.MAX_TURNS)
+            if self.attendant:
+                await self.attendant.between_steps()
             if advice := _CONTINUE if conversation.is_cut_short else repeats.warning:
                 await self.tell(notice(advice))
-            await self._read_mail()
+            await self.read_mail()
             if not conversation.awaits_reply:  # A hook turned the mail away.
                 continue
             for aside in self._hooks.asides() if self._hooks else ():
@@ -209,14 +246,19 @@ class Agent:
             return False
         return conversation.awaits_reply or await self.has_mail()
 
-    async def _read_mail(self) -> None:
+    async def read_mail(self, *, only_notices: bool = False) -> None:
         """Mail is acknowledged only once the transcript holds it. A crash in between shows it once, not twice."""
-        most = self._compactor.window.message_characters
-        for source, group in groupby(one_helping(await self._unread(), most), source_of):
+        most = self.compactor.window.message_characters
+        unread = [mail for mail in await self._unread() if not (only_notices and source_of(mail) == "user")]
+        for source, group in groupby(one_helping(unread, most), source_of):
             mail = list(group)
             ids = tuple(each.id for each in mail)
             texts = [await self._as_shown(each, most) for each in mail]
             await self._record(Told("\n".join(filter(None, texts)), ids, source=source))
+            with trio.move_on_after(5, shield=True):
+                for each, text in zip(mail, texts, strict=True):
+                    if self.attendant and source == "user" and isinstance(each.body, Message):
+                        await self.attendant.heard_user(each.id, each.body.text, is_accepted=text is not None)
             await self.mailbox.acknowledge(self.name, ids)
 
     async def _as_shown(self, mail: Mail, most: int) -> str | None:
@@ -226,7 +268,9 @@ class Agent:
         return None if addition is None else await self.toolbox.workspace.shorten(frame(mail), most) + addition
 
     async def _unread(self) -> list[Mail]:
-        mail = [each for each in await self.mailbox.unread(self.name) if not each.is_control]
+        unread = await self.mailbox.unread(self.name)
+        held = held_back(unread)
+        mail = [each for each in unread if not each.is_control and each.id not in held]
         if redelivered := {each.id for each in mail} & self.conversation.mail_seen:
             await self.mailbox.acknowledge(self.name, redelivered)
         return [each for each in mail if each.id not in redelivered]
@@ -234,19 +278,22 @@ class Agent:
     async def _step(self, repeats: Repeats) -> Reply:
         """One model call, and the tools that it asks for."""
         results: list[ToolResult] = []
+        self._begun = {}
 
         async def record(call: ToolUse, outcome: Outcome) -> None:
             results.append(outcome.result)
             await self._record_outcome(call, outcome)
 
         async with open_executor(partial(self._run_call, self.conversation.replies), self.toolbox.pace_of) as executor:
-            reply = await self._compactor.with_room(partial(self._ask, executor))
+            reply = await self.compactor.with_room(partial(self._ask, executor))
             self.has_replied = True
             stopped = end_after(reply.stop_reason, reply.stop_detail)
             unusable = {call.id: _STOPPED for call in reply.calls} if stopped else dict(reply.unusable_calls)
             await self._record(
                 Replied(reply.model, reply.content, reply.stop_reason, reply.usage, unusable, reply.stop_detail)
             )
+            if self.narrator:
+                self.narrator.forget()
             if reply.text:
                 await self.emit(AgentSaid(self.name, reply.text))
             await executor.run_all(reply.calls, unusable, record)
@@ -256,11 +303,14 @@ class Agent:
     async def _run_call(self, reply_number: int, call: ToolUse) -> Outcome:
         if self.conversation.stopped_by_hook:
             return Outcome(ToolResult(call.id, _STOPPED_BY_HOOK, is_error=True))
-        return await self.toolbox.run(call, f"{self.name}/{reply_number}/{call.id}", self._in_context)
+        self._begun[call.id] = None
+        outcome = await self.toolbox.run(call, f"{self.name}/{reply_number}/{call.id}", self._in_context)
+        self._begun[call.id] = outcome
+        return outcome
 
     async def _record_outcome(self, _call: ToolUse, outcome: Outcome) -> None:
         workspace, result = self.toolbox.workspace, outcome.result
-        most = self._compactor.window.result_characters(self.conversation.unread_characters)
+        most = self.compactor.window.result_characters(self.conversation.unread_characters)
         if is_excerpt := len(result.content) > most:
             shown = await workspace.shorten(result.content, min(most, _EXCERPT_CHARACTERS))
             result = ToolResult(result.tool_use_id, shown, result.is_error)
@@ -270,28 +320,34 @@ class Agent:
 
     async def _ask(self, executor: Executor) -> Reply:
         """A reply that is cut at `max_tokens` is asked for once more, with more room."""
-        conversation, window = self.conversation, self._compactor.window
-        await self.emit(ModelCalled(self.name))
+        conversation, window = self.conversation, self.compactor.window
+        await self.emit(ModelCalled(self.name, conversation.tokens, window.tokens))
         reply = await self._send(partial(conversation.request, window.max_tokens), executor)
         more_room = window.raised_max_tokens(conversation.tokens)
         if reply.stop_reason != "max_tokens" or more_room <= window.max_tokens:
             return reply
+        if self.narrator:  # Which voids what it has passed on.
+            await self.emit(ModelCalled(self.name, conversation.tokens, window.tokens))
         return await self._send(partial(conversation.request, more_room), executor)
 
     async def _send(self, build: Callable[[], Request], executor: Executor | None = None) -> Reply:
         """Ask until there is a reply that may be kept. Without an executor, none of its calls starts."""
         discard = executor.discard if executor else lambda: None
         on_call = executor.call_streamed if executor else lambda _: None
+        narrator = self.narrator if executor else None
 
         async def on_retry(error: ModelError, seconds: float) -> None:
             discard()
+            if narrator:
+                narrator.forget()
             await self.emit(ModelRetried(self.name, str(error), round(seconds, 2)))
 
         misfit = ModelError(Fault.INVALID, "The service could not make the reply fit its schema.")
         for _ in range(_MAX_MISFITS):
             discard()
             try:
-                reply = await self.model.ask(self._with_effort(build()), on_call, on_retry)
+                async with narrator.narrating() if narrator else nullcontext() as on_text:
+                    reply = await self.model.ask(self._with_effort(build()), on_call, on_retry, on_text)
             except ModelError as error:
                 if error.fault is not Fault.THINKING_REJECTED or not self.conversation.has_thinking:
                     raise
@@ -318,3 +374,7 @@ class Agent:
         """The transcript comes first: memory never holds what a crash would lose."""
         await self.transcript.append(record)
         self.conversation.apply(record)
+
+
+def _wakes_unless(held: set[str], mail: Mail) -> bool:
+    return mail.wakes_model and mail.id not in held

@@ -15,6 +15,7 @@ from orchestrate.agents.history import abridged, blocks_in, encode, size_of
 from orchestrate.agents.restoration import Restoration, fitted
 from orchestrate.agents.transcript import Cleared, Condensed, Record, Told
 from orchestrate.agents.window import Window, sizes_in
+from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import Compacted, Emit, Summarising, Warned
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.messages import Message, Reply, Request, Text, ToolResult, ToolUse
@@ -46,9 +47,11 @@ class _NoSummaryError(Exception):
 
 
 class SummaryHooks(Protocol):
-    async def objection_to_summary(self) -> str | None: ...
+    """`instructions` is None unless the user asked for the summary."""
 
-    async def summarised(self, summary: str) -> None: ...
+    async def objection_to_summary(self, instructions: str | None) -> str | None: ...
+
+    async def summarised(self, summary: str, instructions: str | None) -> None: ...
 
 
 @dataclass
@@ -100,8 +103,19 @@ class Compactor:
                 problem = await self._condense(attempts)
                 attempts += 1
 
-    async def _objection(self) -> str | None:
-        return await self.hooks.objection_to_summary() if self.hooks and self.conversation.sealed_count else None
+    async def summarise(self, instructions: str) -> None:
+        """Because the user asks for it, however much room there is."""
+        if not self.conversation.sealed_count:
+            raise UsageError("There is nothing to compact yet.")
+        if objection := await self._objection(instructions):
+            raise UsageError(f"A PreCompact hook refused a summary. {objection}")
+        if problem := await self._condense(0, instructions):
+            raise OrchestrateError(f"The conversation stays as it was. {problem}")
+
+    async def _objection(self, instructions: str | None = None) -> str | None:
+        if not (self.hooks and self.conversation.sealed_count):
+            return None
+        return await self.hooks.objection_to_summary(instructions)
 
     async def _clear_results(self, least_gain: int) -> bool:
         """Only if that frees enough: it voids the cache, which a summary could have read from."""
@@ -111,7 +125,7 @@ class Compactor:
         await self._rewrite(Cleared(tuple(gains), _CLEARED), "cleared")
         return True
 
-    async def _condense(self, attempt: int) -> str | None:
+    async def _condense(self, attempt: int, instructions: str | None = None) -> str | None:
         """Returns what went wrong, if anything. Each attempt keeps less than the one before."""
         conversation, workspace = self.conversation, self.toolbox.workspace
         if self._room() < _LEAST_ROOM_BYTES:
@@ -126,7 +140,7 @@ class Compactor:
                 await self._rewrite(Condensed(tuple(shorter)), "cut")
             return None
         try:
-            summary = await self._summary()
+            summary = await self._summary(instructions)
         except _NoSummaryError as error:
             await self.emit(Warned(f"The conversation of {self.agent} could not be summarised. {error}"))
             return str(error)
@@ -135,16 +149,16 @@ class Compactor:
         texts, kept = await restoration.compose(summary.text, await self.recollect(room // 5), bare=attempt > 0)
         await self._rewrite(Condensed(tuple(texts), kept, summary.text, summary.model, summary.usage), "summarised")
         if self.hooks:
-            await self.hooks.summarised(summary.text)
+            await self.hooks.summarised(summary.text, instructions)
         return None
 
-    async def _summary(self) -> Reply:
+    async def _summary(self, instructions: str | None) -> Reply:
         await self.emit(Summarising(self.agent))
         conversation = self.conversation
         most = conversation.size if self._tokens_left() >= self.window.reserve // 2 else self._room()
         for _ in range(1 + _MAX_TRIMS):
             try:
-                reply = await self.send(partial(self._summary_request, most))
+                reply = await self.send(partial(self._summary_request, most, instructions))
             except ModelError as error:
                 problem = self._learn_from(error)
             else:
@@ -154,14 +168,15 @@ class Compactor:
             most = min(self._room(), min(most, conversation.size - conversation.overhead) // 2)
         raise _NoSummaryError(problem)
 
-    def _summary_request(self, most: int) -> Request:
+    def _summary_request(self, most: int, instructions: str | None) -> Request:
         """It comes at the end of the same conversation, so that it reads from the cache; unless that is too long."""
         conversation, window = self.conversation, self.window
         words = min(window.max_tokens // 2, self._room() // 40, 4_000)
         messages, max_tokens = conversation.messages(), min(window.reserve, self._tokens_left())
         if sum(map(len, messages)) > most or max_tokens < window.reserve // 2:
             messages, max_tokens = abridged(messages, max(most, _LEAST_ROOM_BYTES)), window.reserve
-        question = encode(Message("user", (Text(_SUMMARY_REQUEST.format(words=f"{words:,}")),)))
+        wish = f"\n\nThe user asks this of the summary: {instructions}" if instructions else ""
+        question = encode(Message("user", (Text(_SUMMARY_REQUEST.format(words=f"{words:,}") + wish),)))
         return conversation.request(max_tokens, [*messages, question])
 
     async def _rewrite(self, record: Cleared | Condensed, how: str) -> None:

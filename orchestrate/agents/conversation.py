@@ -81,6 +81,11 @@ class Conversation:
         return bool(self._results or self._texts or self.unanswered or self.is_paused or self.is_cut_short)
 
     @property
+    def is_in_mid_turn(self) -> bool:
+        """The model has made calls, and has been told nothing since but their results."""
+        return bool(self.unanswered or self._results) and not self._texts
+
+    @property
     def is_paused(self) -> bool:
         return self.stop_reason == "pause_turn" and not self.last_calls
 

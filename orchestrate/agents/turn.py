@@ -24,6 +24,7 @@ class Ending(StrEnum):
     ENDLESS = auto()
     STRUCTURED_OUTPUT = auto()
     HOOK_STOPPED = auto()
+    INTERRUPTED = auto()
 
 
 _EXPLANATIONS = {
@@ -37,6 +38,7 @@ _EXPLANATIONS = {
     Ending.ENDLESS: "It kept adding work each time the board drained.",
     Ending.STRUCTURED_OUTPUT: "The model gave no result that fits --json-schema.",
     Ending.HOOK_STOPPED: "The turn was stopped by a hook.",
+    Ending.INTERRUPTED: "The turn was interrupted.",
 }
 
 

@@ -1,12 +1,13 @@
 """One agent's unread mail, and the pure functions that change it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from itertools import dropwhile
 from typing import get_args
 
 import msgspec
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.mailbox.mail import Mail, Message, Priority
+from orchestrate.mailbox.mail import Mail, Message, Priority, SetMode
 
 MAX_MESSAGE_BYTES = 64 * 1024
 MAX_UNREAD_BYTES = 4 * 1024 * 1024
@@ -33,6 +34,12 @@ def deliver(inbox: Inbox, mail: Mail) -> Inbox:
 
 def acknowledge(inbox: Inbox, ids: Collection[str]) -> Inbox:
     return Inbox(tuple(mail for mail in inbox.unread if mail.id not in ids))
+
+
+def held_back(unread: Sequence[Mail]) -> set[str]:
+    """The ids of messages that the user sent after a control that is not done yet."""
+    later = dropwhile(lambda mail: not (mail.keeps_its_place or isinstance(mail.body, SetMode)), unread)
+    return {mail.id for mail in later if mail.priority == "now" and isinstance(mail.body, Message)}
 
 
 def _check_limits(inbox: Inbox, size: int) -> None:

@@ -119,5 +119,14 @@ class Mail(msgspec.Struct, frozen=True, kw_only=True):
         return not isinstance(self.body, Message | Notice | Idle)
 
     @property
+    def acts_at_once(self) -> bool:
+        return isinstance(self.body, ToBackground | SetMode)
+
+    @property
+    def keeps_its_place(self) -> bool:
+        """Whatever the user says after such a control waits until it is done."""
+        return isinstance(self.body, ChatControl) and not self.acts_at_once
+
+    @property
     def wakes_model(self) -> bool:
         return isinstance(self.body, Message | Notice)

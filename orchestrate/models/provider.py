@@ -62,8 +62,14 @@ class Progress:
 
     on_call: Callable[[ToolUse], None]
     usage: Usage = field(default_factory=Usage)
+    on_text: Callable[[str], None] | None = None
 
 
 class Provider(Protocol):
     async def stream(self, request: Request, progress: Progress) -> Reply:
         """Make one attempt. Every failure of the service is a `ModelError`."""
+
+
+class Service(Provider, Protocol):
+    async def probe(self, model: str) -> bool:
+        """Raises `ModelError` for a wrong address, key or model, at no cost. Returns whether the answer was clear."""

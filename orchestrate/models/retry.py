@@ -27,28 +27,31 @@ class Model:
     provider: Provider
     throttle: Throttle
     fallback: str | None = None
+    patience: float = math.inf
+    """For an agent that should give up sooner than after `PATIENCE_SECONDS`."""
 
     async def ask(
         self,
         request: Request,
         on_call: Callable[[ToolUse], None],
         on_retry: Callable[[ModelError, float], Awaitable[None]],
+        on_text: Callable[[str], None] | None = None,
     ) -> Reply:
-        """`on_call` hears of each tool call as it streams in. After `on_retry`, those calls are void."""
+        """`on_call` hears of each tool call as it streams in. After `on_retry`, those calls and any text are void."""
         throttle, first_failure_at, overloads = self.throttle, math.inf, 0
         for attempt in count(1):
             await throttle.wait()
             falls_back = bool(self.fallback) and await throttle.is_avoided(request.model)
             sent = replace(request, model=self.fallback) if self.fallback and falls_back else request
             try:
-                reply = await self.provider.stream(sent, Progress(on_call))
+                reply = await self.provider.stream(sent, Progress(on_call, on_text=on_text))
             except ModelError as error:
                 if not error.fault.is_retryable:
                     raise
                 now, pause = throttle.clock(), _pause(error, attempt)
                 first_failure_at = min(first_failure_at, now)
                 waited = now - first_failure_at if attempt >= _MIN_ATTEMPTS else 0
-                if waited + pause > PATIENCE_SECONDS:
+                if waited + pause > min(self.patience, PATIENCE_SECONDS):
                     error.is_outage = not await throttle.has_answered_since(first_failure_at)
                     raise
                 await throttle.note_failure(hold_for=pause if error.fault is Fault.RATE_LIMITED else 0)

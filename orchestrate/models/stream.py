@@ -42,6 +42,7 @@ class ReplyBuilder:
         self._progress = progress
         self._drafts: dict[int, _Draft] = {}
         self._announced = 0
+        self._has_text = False
         self._call_ids: set[str] = set()
         self._unusable: dict[str, str] = {}
         self._stop_reason: str | None = None
@@ -73,8 +74,12 @@ class ReplyBuilder:
                 self._note_usage(event["message"].get("usage"))
             case "content_block_start":
                 self._drafts[event["index"]] = _Draft(event["content_block"])
+                if event["content_block"].get("type") == "text":
+                    self._pass_on("\n\n" * self._has_text + (event["content_block"].get("text") or ""))
             case "content_block_delta" if name := _DELTA_FIELDS.get(event["delta"]["type"]):
                 self._drafts[event["index"]].pieces.setdefault(name, []).append(event["delta"][name])
+                if name == "text":
+                    self._pass_on(event["delta"][name])
             case "content_block_stop":
                 self._close(self._drafts[event["index"]])
                 self._announce_calls()
@@ -84,6 +89,11 @@ class ReplyBuilder:
                 self._stop_detail = _describe(event["delta"].get("stop_details")) or self._stop_detail
             case "error":
                 self._error = classify(None, event, self._model)
+
+    def _pass_on(self, text: str) -> None:
+        if self._progress.on_text and text and isinstance(text, str):
+            self._has_text = True
+            self._progress.on_text(text)
 
     def _note_usage(self, usage: dict[str, Any] | None) -> None:
         """Counts are cumulative, so they replace what came before."""

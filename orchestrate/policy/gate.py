@@ -39,6 +39,8 @@ class Gate:
     classify: Consult | None = None
     ask_user: Consult | None = None
     """None when there is nobody to ask."""
+    refresh: Callable[[], Awaitable[None]] | None = None
+    """Brings `permissions` up to date, where the user can change them from outside."""
     _denials: int = 0
 
     def change(self, **facts: Any) -> None:
@@ -46,6 +48,8 @@ class Gate:
 
     async def check(self, attempt: Attempt, hook: Decision | None = None) -> Refusal | None:
         """What a `hook` said of the call can forbid it, or spare a question that no rule asked for."""
+        if self.refresh:
+            await self.refresh()
         decision = await _decided(self.permissions, attempt)
         if decision.suggestions and self.grants and (granted := await self.grants()):
             decision = await _decided(replace(self.permissions, rules=[*self.permissions.rules, *granted]), attempt)
@@ -62,6 +66,8 @@ class Gate:
         """The edits passed a gate no wider than this one when they were made. But a command can write anywhere in its
         worktree, so whatever is protected, restricted or outside this agent's directory is judged again.
         """
+        if self.refresh:
+            await self.refresh()
         permissions, territory = self.permissions, self.permissions.territory
         if permissions.mode == "plan":
             return Refusal(PLANNING)

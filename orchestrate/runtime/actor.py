@@ -27,13 +27,14 @@ from orchestrate.policy.rules import Rule
 from orchestrate.policy.territory import Territory
 from orchestrate.runtime import consent, prompts
 from orchestrate.runtime.charter import Charter, Site
+from orchestrate.runtime.chat.modes import users_mode
 from orchestrate.runtime.commands import command_environment
 from orchestrate.runtime.home import user_home
 from orchestrate.runtime.hooks.agent import AgentHooks
 from orchestrate.runtime.hooks.calls import CallHooks
 from orchestrate.runtime.metering import halt_if_need_be, model_for
 from orchestrate.runtime.recollection import recollect
-from orchestrate.runtime.roster import RUNTIME, Member, OpenQuestion, State, amend
+from orchestrate.runtime.roster import MAIN, RUNTIME, Member, OpenQuestion, State, amend
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.sandboxing import confine, new_sandbox
 from orchestrate.store.semaphore import Release
@@ -68,6 +69,7 @@ class Actor(ABC):
         self._resuming = trio.Lock()
         self._open_waits = 0
         self.role: Definition | None = None
+        self._users_mode: Mode | None = None
 
         model = model_for(run, self.name, self._task_id)
         self.gate = Gate(
@@ -75,6 +77,7 @@ class Actor(ABC):
             grants=self._grants,
             classify=partial(consent.classify, run, model),
             ask_user=self._ask_user if run.can_ask else None,
+            refresh=self._heed_users_mode if run.record.kind == "chat" and not member.is_leader else None,
         )
         self.agent = Agent(
             name=self.name,
@@ -309,7 +312,14 @@ class Actor(ABC):
             return "plan"
         widest = self.run.usual_mode if self.run.mode == "plan" else self.run.mode
         limits = (self.charter.mode, self.role.permission_mode if self.role else None)
-        return narrowest(widest, *(mode for mode in limits if mode != "plan"))
+        return narrowest(widest, self._users_mode, *(mode for mode in limits if mode != "plan"))
+
+    async def _heed_users_mode(self) -> None:
+        """From the store, since this agent may be in another process than the one that was told."""
+        mode = users_mode(await self.store.record.read(), await self.store.charter(MAIN).read())
+        if mode != self._users_mode:
+            self._users_mode = mode
+            self.review_permissions()
 
     async def _grants(self) -> Sequence[Rule]:
         return (await self.store.grants.read()).rules

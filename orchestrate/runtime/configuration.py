@@ -82,8 +82,7 @@ class Configurator:
             if chosen.get(name) not in (None, value)
         ]
         options = self._settle(Options(**wanted | imposed))
-        if forbidding := next((file for file in files if options.permission_mode in file.forbidden_modes), None):
-            raise UsageError(f"{forbidding.path} forbids the mode {options.permission_mode}. Choose another mode.")
+        _check_mode_is_allowed(options.permission_mode, files)
 
         hooks_are_off = any(file.disables_hooks for file in files) or any(
             file.only_its_hooks for file in settings.managed
@@ -108,6 +107,15 @@ class Configurator:
             trusted_digest=offer.digest if by_flag else None,
         )
         return Configuration(options, policy, [printable(warning) for warning in warnings])
+
+    async def check_change(self, name: str, value: str) -> None:
+        """Refuse a model or a mode, chosen while a run goes on, that it could not have been started with."""
+        settings, _ = await self.settings()
+        if name == "permission_mode":
+            _check_mode_is_allowed(value, [*settings.managed, *settings.repository, *settings.user])
+        imposed = _imposed(settings.managed, {name: value}).get(name, value)
+        if load_catalogue(Home.locate(self.environment).path).resolve(imposed) != value:
+            raise UsageError(f"Managed settings set --{name.replace('_', '-')} to {imposed}, so it cannot be {value}.")
 
     @property
     def _tools(self) -> list[str]:
@@ -160,6 +168,11 @@ class Configurator:
         if why and (options.sandbox == "on" or sandbox.fail_if_unavailable):
             raise UsageError(f"A sandbox is required, and there is none. {why}")
         return why
+
+
+def _check_mode_is_allowed(mode: str | None, files: Sequence[SettingsFile]) -> None:
+    if forbidding := next((file for file in files if mode in file.forbidden_modes), None):
+        raise UsageError(f"{forbidding.path} forbids the mode {mode}. Choose another mode.")
 
 
 def _options_of(files: Sequence[SettingsFile]) -> dict[str, Any]:

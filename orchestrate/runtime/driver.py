@@ -70,21 +70,31 @@ async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: Wi
 async def connected(run: Run, models: Iterable[str]) -> AsyncIterator[None]:
     """Give the run its provider, after making sure of the address, the key and the models."""
     # The import takes seconds, so not on the scheduler.
-    await trio.to_thread.run_sync(import_module, "orchestrate.models.anthropic_api")
+    await trio.to_thread.run_sync(import_module, "orchestrate.models.anthropic_api", abandon_on_cancel=True)
     from orchestrate.models.anthropic_api import AnthropicProvider
 
     async with AnthropicProvider.open(run.environment, run.options.base_url, run.options.idle_timeout) as provider:
+        run.provider = provider
         for model in dict.fromkeys(models):
             try:
-                await provider.probe(model)
-            except ModelError as error:
-                raise (NoServiceError if error.closes_service else UsageError)(str(error)) from error
-            if model not in run.catalogue.models:
-                await run.warn(
-                    f"The price of {model} is not known. To count its cost, add it to {run.home.path}/settings.json."
-                )
-        run.provider = provider
+                await check_model_is_there(run, model)
+            except UsageError as error:
+                if run.record.kind != "chat":  # A chat can wait for the network, or be given another model.
+                    raise
+                await run.warn(str(error))
         yield
+
+
+async def check_model_is_there(run: Run, model: str) -> None:
+    assert run.provider
+    try:
+        await run.provider.probe(model)
+    except ModelError as error:
+        raise (NoServiceError if error.closes_service else UsageError)(str(error)) from error
+    if model not in run.catalogue.models:
+        await run.warn(
+            f"The price of {model} is not known. To count its cost, add it to {run.home.path}/settings.json."
+        )
 
 
 async def _close(run: Run, verdict: Verdict, wind_down: WindDown) -> None:
@@ -109,6 +119,8 @@ async def _wait_for_stop(store: RunStore) -> Verdict:
     await store.mailbox.acknowledge(RUNTIME, [each.id for each in mail])
     request = mail[0].body
     assert isinstance(request, ShutdownRequest)
+    if request.is_finished:
+        return Verdict("completed")
     if request.misconfigured and not (await store.ledger.read())[0]:
         raise (NoServiceError if request.cause == "no_service" else UsageError)(request.reason)
     return Verdict("stopped", request.reason, request.cause)

@@ -19,7 +19,7 @@ _ELSEWHERE = notice(
 )
 
 
-async def inherit_conversation(old: RunStore, prompt: str, new: RunStore) -> None:
+async def inherit_conversation(old: RunStore, prompt: str | None, new: RunStore) -> None:
     """The messages stay byte for byte the same, so the cache and the thinking still hold."""
     conversation, transcript = Conversation(), new.transcript(MAIN)
     for record in (await old.transcript(MAIN).read())[0]:
@@ -29,7 +29,7 @@ async def inherit_conversation(old: RunStore, prompt: str, new: RunStore) -> Non
         raise UsageError(f"Run {old.id} has no conversation yet, so there is nothing to fork.")
     for call_id in conversation.unanswered:
         await transcript.append(Resulted(ToolResult(call_id, _LEFT_BEHIND, is_error=True)))
-    await transcript.append(Told(f"{_ELSEWHERE}\n\n{prompt}", mark=FORKED))
+    await transcript.append(Told(f"{_ELSEWHERE}\n\n{prompt}" if prompt else _ELSEWHERE, mark=FORKED))
 
 
 def _without_ties(record: Record) -> Record:

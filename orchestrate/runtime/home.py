@@ -11,9 +11,10 @@ import trio
 from msgspec.structs import replace
 
 from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.mailbox.mail import Clear, Mail, Message, SetMode, SetModel
 from orchestrate.runtime.mending.mender import mend
 from orchestrate.runtime.options import Options
-from orchestrate.runtime.roster import RUNTIME
+from orchestrate.runtime.roster import MAIN, RUNTIME
 from orchestrate.runtime.run_record import FORMAT_VERSION, RunKind, RunRecord, read_record
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.store_failure import StoppedByStoreError, stopping_on_store_failure
@@ -84,6 +85,8 @@ class Home:
                 await store.amend_record()
                 async with stopping_on_store_failure(store):
                     yield store
+                if kind == "chat" and await _is_blank(store):
+                    await self._remove(folder)
         except (UsageError, StoreError) as error:
             if (
                 isinstance(error, StoreError)
@@ -91,14 +94,13 @@ class Home:
                 and any((folder / name).exists() for name in _SIGNS_OF_WORK)
             ):
                 raise
-            with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(lambda: remove_tree(folder, within=self.runs))
+            await self._remove(folder)
             if isinstance(error, StoppedByStoreError):  # There is nothing to resume: even its plan may be unwritten.
                 raise StoreError(str(error.__cause__)) from error
             raise
 
     @asynccontextmanager
-    async def reopen(self, run_id: str, options: Options, *, can_ask: bool) -> AsyncIterator[RunStore]:
+    async def reopen(self, run_id: str, options: Options, kind: RunKind, *, can_ask: bool) -> AsyncIterator[RunStore]:
         """The run counts as alive again inside the block, with any damaged file mended.
 
         A `UsageError` puts its record back as it was.
@@ -118,10 +120,20 @@ class Home:
             await mend(store, options.budget)
             before = await store.record.read()
             for name in (RUNTIME, *(await store.roster.read()).members):  # It was meant for an earlier sitting.
-                if control := [mail.id for mail in await store.mailbox.unread(name) if mail.is_control]:
-                    await store.mailbox.acknowledge(name, control)
+                control = [mail for mail in await store.mailbox.unread(name) if mail.is_control]
+                if stale := [
+                    mail.id for mail in control if not (kind == "chat" and _still_holds(mail, before, options))
+                ]:
+                    await store.mailbox.acknowledge(name, stale)
             await store.amend_record(
-                options=options, can_ask=can_ask, state="running", reason=None, cause=None, ended_at=None, ending=None
+                kind=kind,
+                options=options,
+                can_ask=can_ask,
+                state="running",
+                reason=None,
+                cause=None,
+                ended_at=None,
+                ending=None,
             )
             try:
                 yield store
@@ -138,7 +150,7 @@ class Home:
                 records.append(read_record(self.runs / run_id))
             except OrchestrateError as error:
                 on_unreadable(run_id, error)
-        return sorted(records, key=lambda record: record.started_at, reverse=True)
+        return sorted(filter(self._is_worth_listing, records), key=lambda record: record.started_at, reverse=True)
 
     def open(self, run_id: str) -> RunStore:
         record = read_record(self.runs / run_id)
@@ -147,7 +159,7 @@ class Home:
         return store
 
     async def find(
-        self, prefix: str | None, directory: Path, *, only: Literal["branch", "exec"] | None = None
+        self, prefix: str | None, directory: Path, *, only: Literal["branch", "exec", "chat"] | None = None
     ) -> RunStore:
         """The run with this id or unique prefix; by default the project's latest."""
         if prefix is None:
@@ -157,7 +169,9 @@ class Home:
                 record
                 for record in self.records(unreadable.__setitem__)
                 if record.project == project
-                and {None: True, "branch": record.branch, "exec": record.kind == "exec"}[only]
+                and {None: True, "branch": record.branch, "exec": record.kind == "exec", "chat": record.kind == "chat"}[
+                    only
+                ]
             )
             latest = next(fitting, None)
             for run_id, error in unreadable.items():
@@ -165,7 +179,7 @@ class Home:
                     raise UsageError(f"{error}\nThat may be the latest run here. If you mean another, give its id.")
             if latest:
                 return self.open(latest.id)
-            what = {None: "run", "branch": "run with a branch", "exec": "exec job"}[only]
+            what = {None: "run", "branch": "run with a branch", "exec": "exec job", "chat": "chat"}[only]
             raise UsageError(f"There is no {what} for {directory} yet. To list every project's: orchestrate runs --all")
         matches = [run_id for run_id in self._ids() if prefix and run_id.startswith(prefix.lower())]
         if len(matches) > 1:
@@ -173,6 +187,17 @@ class Home:
         if not matches:
             raise UsageError(f"There is no run {prefix!r}. To list the runs: orchestrate runs --all")
         return self.open(matches[0])
+
+    def _is_worth_listing(self, record: RunRecord) -> bool:
+        """Not a chat that was killed before anything was said."""
+        if record.kind != "chat" or record.prompt:
+            return True
+        store = RunStore(self.runs / record.id, record)
+        return record.state != "running" or store.presence(RUNTIME).is_held()
+
+    async def _remove(self, folder: Path) -> None:
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(lambda: remove_tree(folder, within=self.runs))
 
     def _ids(self) -> list[str]:
         return sorted(folder.name for folder in self.runs.glob("*") if _holds_run(folder))
@@ -186,6 +211,24 @@ class _ForgivingRecord(FileDocument[RunRecord]):
         salvage = self.salvage()
         tell_onlooker(salvage.damage)
         return salvage.value
+
+
+async def _is_blank(chat: RunStore) -> bool:
+    """If the user spoke but left before the model heard, the chat gets its first words here."""
+    record, unread = await chat.record.read(), await chat.mailbox.unread(MAIN)
+    if not record.prompt and (said := [mail.body.text for mail in unread if isinstance(mail.body, Message)]):
+        record = await chat.amend_record(prompt=said[0][:4000])
+    return not record.prompt
+
+
+def _still_holds(control: Mail, before: RunRecord, options: Options) -> bool:
+    """Messages that wait behind it count on it. But an option that is given anew is the user's later word."""
+    match control.body:
+        case SetMode():
+            return options.permission_mode == before.options.permission_mode
+        case SetModel():
+            return options.model == before.options.model
+    return isinstance(control.body, Clear)
 
 
 def _holds_run(folder: Path) -> bool:

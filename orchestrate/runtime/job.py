@@ -1,4 +1,4 @@
-"""A headless job: one main agent and whatever it spawns. It ends when nothing runs and nothing is unread."""
+"""One main agent and whatever it spawns. A job ends when nothing runs and nothing is unread; a chat, when told to."""
 
 from functools import partial
 
@@ -7,10 +7,11 @@ import trio
 from orchestrate.concurrency import in_background
 from orchestrate.events import RunStarted
 from orchestrate.runtime import preflight
+from orchestrate.runtime.chat.leader import ChatLeader
 from orchestrate.runtime.driver import Verdict, connected
 from orchestrate.runtime.hooks.session import session
 from orchestrate.runtime.landing import land_submissions
-from orchestrate.runtime.leader import lead
+from orchestrate.runtime.leader import Leader, lead
 from orchestrate.runtime.private_work import merge_tasks
 from orchestrate.runtime.roster import MAIN
 from orchestrate.runtime.run import Run
@@ -42,7 +43,9 @@ async def job(run: Run, input_closed: trio.Event | None) -> Verdict:
             await preflight.check_base(run)
         await run.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
         async with in_background(partial(land_submissions, run)), supervising(run):
-            end = await lead(run, input_closed)
+            end = await lead(
+                run, ChatLeader if run.record.kind == "chat" else partial(Leader, input_closed=input_closed)
+            )
     if options.verify and not run.record.branch:
         await run.warn("--verify never ran: it checks what a team or a coordinator lands, and this job had neither.")
     if paused := out_of_turns(end, await run.store.board.read(), await run.store.roster.read()):

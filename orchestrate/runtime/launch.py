@@ -96,10 +96,32 @@ class Launcher:
         """With `input_closed`, the job waits for mail from the user until that is set, and needs no prompt."""
         if not (prompt and prompt.strip()) and input_closed is None:
             raise UsageError('The prompt is empty. Try: orchestrate exec "Explain this project"')
+        async with self._new_job("exec", prompt, chosen, input_closed) as launch:
+            yield launch
+
+    @asynccontextmanager
+    async def chat(self, chosen: Chosen, resume: str | None = None, *, fork: bool = False) -> AsyncIterator[Launch]:
+        """It goes on until `ChatControls.leave`. `resume` names the chat or job to go on with, or to `fork`."""
+        if resume is None and not fork:
+            opening = self._new_job("chat", None, chosen)
+        else:
+            record = await self._find_job(resume or await self.latest_chat())
+            chosen = {**chosen, "json_schema": None}
+            opening = self._forked("chat", record, None, chosen) if fork else self._resumed("chat", record, chosen)
+        async with opening as launch:
+            yield launch
+
+    async def latest_chat(self) -> str:
+        return (await Home.locate(self.environment).find(None, self.directory, only="chat")).id
+
+    @asynccontextmanager
+    async def _new_job(
+        self, kind: RunKind, prompt: str | None, chosen: Chosen, input_closed: trio.Event | None = None
+    ) -> AsyncIterator[Launch]:
         library = await find_definitions(self.directory, self.environment, self.own_tools)
         role = find_definition(library.definitions, chosen["agent"]) if chosen.get("agent") else None
         configuration = await self._configurator(self.directory).configure({**_from_role(role), **chosen}, JOB_DEFAULTS)
-        async with self._new_run("exec", prompt, configuration, library) as run:
+        async with self._new_run(kind, prompt, configuration, library) as run:
             yield self._launch(run, partial(job, run, input_closed))
 
     @asynccontextmanager
@@ -108,14 +130,21 @@ class Launcher:
     ) -> AsyncIterator[Launch]:
         """Go on with a job's conversation. With no prompt, it reads the mail that has queued up."""
         record = await self._find_job(prefix)
-        async with self._resumed(record, chosen, prompt if prompt and prompt.strip() else None, input_closed) as launch:
+        async with self._resumed(
+            "exec", record, chosen, prompt if prompt and prompt.strip() else None, input_closed
+        ) as launch:
             yield launch
 
     @asynccontextmanager
     async def resumed(self, prefix: str | None, chosen: Chosen) -> AsyncIterator[Launch]:
-        """Go on with a run of any kind."""
-        store = await Home.locate(self.environment).find(prefix, self.directory)
-        async with self._resumed(await store.record.read(), chosen) as launch:
+        """Go on with a swarm or a job."""
+        record = await (await Home.locate(self.environment).find(prefix, self.directory)).record.read()
+        if record.kind == "chat":
+            raise UsageError(
+                f"Run {record.id} is a chat.\n  To go on at a terminal: orchestrate chat --resume {record.id}\n"
+                f'  To go on without one: orchestrate exec --resume {record.id} "PROMPT"'
+            )
+        async with self._resumed(record.kind, record, chosen) as launch:
             yield launch
 
     @asynccontextmanager
@@ -125,7 +154,18 @@ class Launcher:
         """A new job that starts with an old one's conversation and options. The old one is not changed."""
         if not (prompt and prompt.strip()):
             raise UsageError('A fork needs a prompt of its own. Try: orchestrate exec --fork "Try it another way"')
-        record = await self._find_job(prefix)
+        async with self._forked("exec", await self._find_job(prefix), prompt, chosen, input_closed) as launch:
+            yield launch
+
+    @asynccontextmanager
+    async def _forked(
+        self,
+        kind: RunKind,
+        record: RunRecord,
+        prompt: str | None,
+        chosen: Chosen,
+        input_closed: trio.Event | None = None,
+    ) -> AsyncIterator[Launch]:
         library = await find_definitions(self.directory, self.environment, self.own_tools)
         configuration = await self._configurator(self.directory).configure(
             _with_saved(record, {"branch": None, **chosen}), {}
@@ -133,19 +173,24 @@ class Launcher:
         if role := configuration.options.agent:
             find_definition(library.definitions, role)
         fill = partial(inherit_conversation, Home.locate(self.environment).open(record.id), prompt)
-        async with self._new_run("exec", prompt, configuration, library, fill) as run:
+        async with self._new_run(kind, prompt, configuration, library, fill) as run:
             yield self._launch(run, partial(job, run, input_closed))
 
     async def _find_job(self, prefix: str | None) -> RunRecord:
         found = await Home.locate(self.environment).find(prefix, self.directory, only="exec")
         record = await found.record.read()
-        if record.kind != "exec":
+        if record.kind == "run":
             raise UsageError(f"Run {record.id} is a swarm, not a job. To go on with it: orchestrate resume {record.id}")
         return record
 
     @asynccontextmanager
     async def _resumed(
-        self, record: RunRecord, chosen: Chosen, prompt: str | None = None, input_closed: trio.Event | None = None
+        self,
+        kind: RunKind,
+        record: RunRecord,
+        chosen: Chosen,
+        prompt: str | None = None,
+        input_closed: trio.Event | None = None,
     ) -> AsyncIterator[Launch]:
         _check_can_resume(record, chosen)
         home = Home.locate(self.environment)
@@ -155,14 +200,14 @@ class Launcher:
         if record.kind == "run":
             check_can_work(options, configuration.policy, is_attended=self.ask is not None)
         with_old_check = replace(options, verify=record.options.verify)
-        async with home.reopen(record.id, with_old_check, can_ask=self.ask is not None) as store:
+        async with home.reopen(record.id, with_old_check, kind, can_ask=self.ask is not None) as store:
             await store.record.update(partial(_with_news, options.verify, prompt))
             earlier = await store.policy.read()
             if chosen.get("sandbox") != "off":
                 check_keeps_sandbox(earlier, configuration.policy)
             lost = _lost_functions(earlier, configuration.policy)
             await store.policy.update(lambda _: configuration.policy)
-            if chosen.get("permission_mode") == "plan" and record.kind == "exec":
+            if chosen.get("permission_mode") == "plan" and kind != "run":
                 await store.amend_charter(MAIN, plan_approved_for=None)
             run = await Run.attach(store, self.environment, self.own_tools, self.hook_functions)
             for warning in (*configuration.warnings, *lost):

@@ -3,6 +3,7 @@
 It works, then sleeps until there is mail, a failed task or nothing left running. It ends when it has heard everything.
 """
 
+from collections.abc import Callable
 from functools import partial
 
 import trio
@@ -36,16 +37,21 @@ MAX_ROUNDS = 10
 _TASKS_SHOWN = 100
 
 
-async def lead(run: Run, input_closed: trio.Event | None = None) -> TurnEnd:
-    """Be the run's first agent, and return how its last turn ended. It stays for more mail until `input_closed`."""
-    kind: Kind = "lead" if run.record.kind == "run" else "coordinator" if run.options.coordinator else "main"
-    newcomer = Member(name=LEAD if kind == "lead" else MAIN, kind=kind, role=run.options.agent)
-    name, deaths = newcomer.name, Deaths()
+class ReseatedError(Exception):
+    """The first agent has become a coordinator or has ceased to be one, and has to start again as that."""
+
+
+async def lead(run: Run, make: Callable[[Run, Member, Charter], "Leader"] | None = None) -> TurnEnd:
+    """Be the run's first agent, and return how its last turn ended."""
+    name, deaths = LEAD if run.record.kind == "run" else MAIN, Deaths()
     while True:
-        roster = await run.store.roster.update(partial(_seated, newcomer))
-        leader = Leader(run, roster.members[name], await run.store.charter(name).read(), input_closed)
+        kind: Kind = "lead" if name == LEAD else "coordinator" if run.options.coordinator else "main"
+        roster = await run.store.roster.update(partial(_seated, Member(name=name, kind=kind, role=run.options.agent)))
+        leader = (make or Leader)(run, roster.members[name], await run.store.charter(name).read())
         try:
             await leader.live()
+        except ReseatedError:
+            continue
         except Exception as error:
             if not is_crash(error) or (pause := deaths.pause_after_another(None)) is None:
                 raise
@@ -57,11 +63,14 @@ async def lead(run: Run, input_closed: trio.Event | None = None) -> TurnEnd:
 
 
 def _seated(leader: Member, roster: Roster) -> Roster:
-    return amend(roster, leader.name, state="waiting") if leader.name in roster.members else join(roster, leader)
+    if leader.name in roster.members:
+        return amend(roster, leader.name, state="waiting", kind=leader.kind)
+    return join(roster, leader)
 
 
 class Leader(Actor):
-    def __init__(self, run: Run, member: Member, charter: Charter, input_closed: trio.Event | None) -> None:
+    def __init__(self, run: Run, member: Member, charter: Charter, input_closed: trio.Event | None = None) -> None:
+        """With `input_closed`, it stays for more mail until that is set."""
         self._view = None if member.kind == "main" else run.worktree(LEAD)
         site = Site(str(self._view.path), LEAD) if self._view else Site(run.record.directory)
         super().__init__(run, member, charter, site)
@@ -71,7 +80,25 @@ class Leader(Actor):
         self._output = StructuredOutput(self, run.options.json_schema) if run.options.json_schema else None
         self._rounds = self._landed = 0
         self._work_counted = 0
-        self.equip([*tools_for(self, self._role), *([self._output.tool] if self._output else [])], self._role)
+        self._equip()
+
+    @property
+    def first_prompt(self) -> str:
+        return self.run.record.prompt or ""
+
+    async def refit(self) -> None:
+        """Go on with the run's present model, and the prompt and tools that go with its options."""
+        self._equip()
+        await self.agent.reconfigure(self._model, self.system_prompt(self._prompt))
+
+    async def begin_afresh(self) -> None:
+        prompt = self.first_prompt
+        addition = await self.hooks.accept_prompt(prompt) if prompt else ""
+        if self.member.kind == "lead":
+            state = await self.store.board.read()
+            prompt = prompts.lead_brief(self.run, describe_board(state, _TASKS_SHOWN) if state.tasks else None)
+        words = "\n\n".join(filter(None, [self._role.initial_prompt if self._role else None, prompt]))
+        await self.begin(self._model, self._prompt, words + addition)
 
     async def work(self) -> None:
         try:
@@ -105,33 +132,32 @@ class Leader(Actor):
         return f"Task {task.id} is {status}."
 
     async def _take_up_conversation(self) -> None:
-        options, role = self.run.options, self._role
         if self._view:
             await self._view.recover()
             await self._view.reset(await self.run.repository.tip())
-        elif self.charter.isolation == "at_once" or options.isolated:
+        elif self.charter.isolation == "at_once" or self.run.options.isolated:
             self.charter = await self.store.amend_charter(self.name, isolation="at_once")
             await enter_own_worktree(self, self.site, self.charter.work)
-        model = options.lead_model or options.model
-        system = {
-            "lead": prompts.LEAD_PROMPT,
-            "coordinator": prompts.COORDINATOR_PROMPT,
-            "main": (role and role.prompt) or options.system_prompt or ENGINEER_PROMPT,
-        }[self.member.kind]
-        if self.agent.conversation.has_begun:
-            await self.agent.reconfigure(model, self.system_prompt(system))
-            if self.agent.conversation.mark == FORKED:  # Its prompt came with the conversation.
-                addition = await self.hooks.accept_prompt(self.run.record.prompt or "")
-                await self.agent.tell(prompts.forked_into(self.site.directory) + addition, "begun")
+        if not self.agent.conversation.has_begun:
+            await self.begin_afresh()
             return
-        prompt = self.run.record.prompt or ""
-        addition = await self.hooks.accept_prompt(prompt) if prompt else ""
-        if self.member.kind == "lead":
-            state = await self.store.board.read()
-            prompt = prompts.lead_brief(self.run, describe_board(state, _TASKS_SHOWN) if state.tasks else None)
-        await self.begin(
-            model, system, "\n\n".join(filter(None, [role.initial_prompt if role else None, prompt])) + addition
-        )
+        await self.refit()
+        if self.agent.conversation.mark == FORKED:  # Its prompt came with the conversation.
+            addition = await self.hooks.accept_prompt(self.first_prompt) if self.first_prompt else ""
+            await self.agent.tell(prompts.forked_into(self.site.directory) + addition, "begun")
+
+    def _equip(self) -> None:
+        self.equip([*tools_for(self, self._role), *([self._output.tool] if self._output else [])], self._role)
+
+    @property
+    def _model(self) -> str:
+        return self.run.options.lead_model or self.run.options.model
+
+    @property
+    def _prompt(self) -> str:
+        if self.member.kind == "main":
+            return (self._role and self._role.prompt) or self.run.options.system_prompt or ENGINEER_PROMPT
+        return prompts.LEAD_PROMPT if self.member.kind == "lead" else prompts.COORDINATOR_PROMPT
 
     async def _tell_waiting_prompts(self) -> None:
         for prompt_id, prompt in self.run.record.waiting_prompts.items():

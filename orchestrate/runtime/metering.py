@@ -1,5 +1,6 @@
 """An agent's way to the model: metered, throttled, and able to stop the whole run."""
 
+import math
 from collections.abc import Callable
 
 import trio
@@ -10,8 +11,10 @@ from orchestrate.models.retry import Model
 from orchestrate.models.throttle import Throttle
 from orchestrate.runtime.budget import Limit
 from orchestrate.runtime.meter import Meter
-from orchestrate.runtime.roster import RUNTIME, Member
+from orchestrate.runtime.roster import MAIN, RUNTIME, Member
 from orchestrate.runtime.run import Run
+
+_PATIENCE_IN_CHAT = 90.0  # Someone is waiting, and can simply ask again.
 
 
 def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> Model:
@@ -19,7 +22,8 @@ def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> M
     options, store = run.options, run.store
     limit = None if options.budget is None else Limit(options.budget, options.model)
     meter = Meter(run.provider, store, run.catalogue, limit, agent, current_task)
-    return Model(meter, Throttle((store.batch() or store).health), options.fallback_model)
+    patience = _PATIENCE_IN_CHAT if run.record.kind == "chat" and agent == MAIN else math.inf
+    return Model(meter, Throttle((store.batch() or store).health), options.fallback_model, patience)
 
 
 async def halt_if_need_be(error: ModelError, run: Run, member: Member, model: str) -> None:
@@ -33,6 +37,8 @@ def _halt_for(error: ModelError, run: Run, member: Member, model: str) -> Shutdo
     """The request that stops the run, if no agent could get past this error. Then no task is blamed for it."""
     if error.fault is Fault.BUDGET:
         return ShutdownRequest(str(error), cause="budget")
+    if run.record.kind == "chat":  # The user is there to see to it.
+        return None
     if error.fault in (Fault.UNKNOWN_MODEL, Fault.UNPRICED):
         # One that another agent picked for this one is that agent's mistake.
         halts = member.is_leader or model == run.options.model

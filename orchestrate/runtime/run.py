@@ -12,7 +12,7 @@ from orchestrate.agents.definitions import Definition
 from orchestrate.errors import UsageError
 from orchestrate.events import Event, Warned
 from orchestrate.models.catalogue import Catalogue
-from orchestrate.models.provider import Provider
+from orchestrate.models.provider import Service
 from orchestrate.policy.hooks.handlers import HookFunction
 from orchestrate.policy.modes import Mode
 from orchestrate.runtime.delivery import commits_are_gone
@@ -46,7 +46,7 @@ class Run:
     """Added through the Python API."""
     hook_functions: Sequence[HookFunction] = ()
     """So are these. The policy's hooks name them by their position."""
-    provider: Provider | None = None
+    provider: Service | None = None
     """None until the run is known to need a model."""
     _repository: Repository | None = None
 

@@ -53,6 +53,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     structured_output: Any = None
     waiting_prompts: dict[str, str] = {}
     """Prompts of `exec --resume` that the conversation may not hold yet, by an id that it remembers."""
+    requests: tuple[str, ...] = ()
+    """The user's latest messages in a chat, by which the mode `auto` judges."""
     session_context: tuple[str, ...] | None = None
     """What `SessionStart` hooks have had to tell the agents. None until the run has started once."""
     team: str | None = None

@@ -195,7 +195,7 @@ class BoardEditor:
         """A swarm hires teammates for its tasks. A job has only those that its leader has spawned."""
         members = (await self._store.roster.read()).members.values()
         has_taker = any(each.kind == "teammate" and not each.has_left and each.may_take(task) for each in members)
-        if has_taker or (await self._store.record.read()).kind != "exec":
+        if has_taker or (await self._store.record.read()).kind == "run":
             return
         parts = [
             f"I have {done} task {task.id}, and no teammate can take it. See that it gets done: {task.subject}",
@@ -240,7 +240,7 @@ class BoardEditor:
 async def _roster_with_leader(store: RunStore) -> Roster:
     """The first agent joins only after the run's checks, and can be written to before that."""
     record, roster = await store.record.read(), await store.roster.read()
-    if record.kind == "exec":
+    if record.kind != "run":
         return Roster({MAIN: Member(name=MAIN, kind="main"), **roster.members})
     return Roster({LEAD: Member(name=LEAD, kind="lead"), **roster.members}) if record.prompt else roster
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import trio
 
-from orchestrate.concurrency import in_background
+from orchestrate.concurrency import in_background, race
 from orchestrate.errors import OrchestrateError
 from orchestrate.shell import Finished, excerpt
 from orchestrate.text import one_line
@@ -25,6 +25,9 @@ class BackgroundCommand:
     id: str
     command: str
     output: Path
+    is_attended: bool = False
+    """Its call still waits for it, and takes its `result` in place of a notice."""
+    result: Finished | OSError | OrchestrateError | None = None
     outcome: str = "is still running"
     note: str = ""
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
@@ -49,6 +52,9 @@ class BackgroundCommands:
         self._notify = notify
         self._commands: dict[str, BackgroundCommand] = {}
         self._nursery: trio.Nursery | None = None
+        self._sent_away = trio.Event()
+        self.takes_over = False
+        """Whether a command that runs in the foreground can move here."""
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -77,11 +83,43 @@ class BackgroundCommands:
         return self._commands.get(command_id)
 
     def start(self, call_id: str, command: str, output: Path, run: Callable[[], Awaitable[Finished]]) -> str:
-        assert self._nursery, "commands start only inside `running`"
-        started = BackgroundCommand(f"bash-{sha256(call_id.encode()).hexdigest()[:6]}", command, output)
+        started = self._launch(call_id, command, output, run)
         self._commands[started.id] = started
-        self._nursery.start_soon(self._see_out, started, run)
         return started.id
+
+    async def attend(
+        self, call_id: str, command: str, output: Path, run: Callable[[], Awaitable[Finished]], seconds: float
+    ) -> Finished | str:
+        """Wait for a command, or return its id if it is sent to the background or outlasts `seconds`.
+
+        Cancellation kills it.
+        """
+        started = self._launch(call_id, command, output, run)
+        started.is_attended = True
+        try:
+            with trio.move_on_after(seconds):
+                await race(started.ended.wait, self.wait_until_sent_to_background)
+        except BaseException:
+            with trio.CancelScope(shield=True):
+                await started.stop()
+            raise
+        if isinstance(started.result, Exception):
+            raise started.result
+        if started.result:
+            return started.result
+        started.is_attended = False
+        self._commands[started.id] = started
+        return started.id
+
+    def send_to_background(self) -> bool:
+        """Release every call that waits for a command or an agent. Returns whether there was one."""
+        event, self._sent_away = self._sent_away, trio.Event()
+        is_awaited = event.statistics().tasks_waiting > 0
+        event.set()
+        return is_awaited
+
+    async def wait_until_sent_to_background(self) -> None:
+        await self._sent_away.wait()
 
     def stop_all(self) -> None:
         for command in self._commands.values():
@@ -91,17 +129,26 @@ class BackgroundCommands:
         for command in list(self._commands.values()):
             await command.ended.wait()
 
+    def _launch(
+        self, call_id: str, command: str, output: Path, run: Callable[[], Awaitable[Finished]]
+    ) -> BackgroundCommand:
+        assert self._nursery, "commands start only inside `running`"
+        started = BackgroundCommand(f"bash-{sha256(call_id.encode()).hexdigest()[:6]}", command, output)
+        self._nursery.start_soon(self._see_out, started, run)
+        return started
+
     async def _see_out(self, command: BackgroundCommand, run: Callable[[], Awaitable[Finished]]) -> None:
         with command.scope:
             try:
-                finished = await run()
+                command.result = finished = await run()
                 code, command.note = finished.exit_code, finished.note
                 command.outcome = {0: "completed", None: "was killed at its timeout"}.get(
                     code, f"failed with exit code {code}"
                 )
             except (OSError, OrchestrateError) as error:
-                command.outcome = f"failed to start: {error}"
-            await self._notify(command.notice_id, command.describe())
+                command.result, command.outcome = error, f"failed to start: {error}"
+            if not command.is_attended:
+                await self._notify(command.notice_id, command.describe())
         if command.scope.cancelled_caught:
             command.outcome = "was killed"
         command.ended.set()

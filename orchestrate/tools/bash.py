@@ -1,3 +1,4 @@
+import math
 import os
 import re
 import shlex
@@ -11,7 +12,7 @@ from msgspec import Meta
 
 from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.commands import analyse
-from orchestrate.shell import excerpt
+from orchestrate.shell import Finished, excerpt
 from orchestrate.store.files import open_real
 from orchestrate.text import packaged_text, safe_name
 from orchestrate.tools.confinement import run_command
@@ -62,16 +63,29 @@ async def run_bash(arguments: BashArguments, call: Call) -> str:
         return f"Started {started} in the background. One notice follows when it ends.\nOutput file: {output}"
     last_directory = Path(workspace.environment.get("TMPDIR", workspace.outputs), f".{output.stem}.cwd")
     remember_directory = shlex.quote(f"pwd -P 2>/dev/null >| {shlex.quote(str(last_directory))}")
-    finished = await run(preamble=f"trap {remember_directory} EXIT; ")
+    run = partial(run, preamble=f"trap {remember_directory} EXIT; ")
+    if workspace.background and workspace.background.takes_over:
+        finished = await workspace.background.attend(call.id, command, output, partial(run, seconds=math.inf), seconds)
+    else:
+        finished = await run()
+    if isinstance(finished, str):
+        return (
+            f"It reached its timeout or the user moved it, and runs on in the background as {finished}. "
+            f"One notice follows when it ends.\nOutput file: {output}"
+        )
     text = excerpt(output, MAX_OUTPUT_BYTES).rstrip() + finished.note + _follow_directory(workspace, last_directory)
     if output.stat().st_size <= MAX_OUTPUT_BYTES:
         output.unlink()
+    return _judged(arguments.command, finished, text, seconds)
+
+
+def _judged(command: str, finished: Finished, text: str, seconds: float) -> str:
     if finished.exit_code is None:
         raise ToolError(f"{text}\nTimed out after {seconds:g} s, and was killed.".lstrip())
     if finished.exit_code == 0:
         return text or "(no output)"
     text = f"{text}\nExit code {finished.exit_code}".lstrip()
-    if finished.exit_code == 1 and _is_an_answer(arguments.command):
+    if finished.exit_code == 1 and _is_an_answer(command):
         return text
     raise ToolError(text)
 

@@ -150,12 +150,13 @@ class AgentHooks(RunHooks):
         self._late += [Told(from_hook(event, text)) for text in verdict.context]
         return f"A {event} hook of the user's refused it. {why}" if (why := verdict.refusal or verdict.stop) else None
 
-    async def objection_to_summary(self) -> str | None:
-        verdict = await self.fire("PreCompact", trigger="auto", custom_instructions="")
+    async def objection_to_summary(self, instructions: str | None) -> str | None:
+        verdict = await self.fire("PreCompact", trigger=_trigger(instructions), custom_instructions=instructions or "")
         return verdict.refusal or verdict.stop
 
-    async def summarised(self, summary: str) -> None:
-        await self._pass_on("PostCompact", await self.fire("PostCompact", trigger="auto", compact_summary=summary))
+    async def summarised(self, summary: str, instructions: str | None) -> None:
+        verdict = await self.fire("PostCompact", trigger=_trigger(instructions), compact_summary=summary)
+        await self._pass_on("PostCompact", verdict)
         if not self._member.is_child:
             model = self.agent.conversation.opening.model
             await self._pass_on("SessionStart", await self.fire("SessionStart", source="compact", model=model))
@@ -216,6 +217,10 @@ class AgentHooks(RunHooks):
 
     async def _team(self) -> dict[str, str]:
         return {"teammate_name": self.name, "team_name": (await self.run.store.record.read()).team or self.run.store.id}
+
+
+def _trigger(instructions: str | None) -> str:
+    return "auto" if instructions is None else "manual"
 
 
 def _news(event: HookEvent, replies: int) -> str:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from orchestrate.agents.definitions import Definition
 from orchestrate.agents.transcript import Began
+from orchestrate.concurrency import race
 from orchestrate.events import AgentSpawned
 from orchestrate.policy.access import StartsAgent
 from orchestrate.runtime import prompts
@@ -15,7 +16,7 @@ from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Charter
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.private_work import is_view, put_on_branch
-from orchestrate.runtime.roster import RESERVED_NAMES, Kind, Member, Roster, join, wake
+from orchestrate.runtime.roster import RESERVED_NAMES, Kind, Member, Roster, amend, join, wake
 from orchestrate.runtime.team_tools.merge import merge_unasked
 from orchestrate.text import packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError
@@ -55,9 +56,17 @@ async def spawn(actor: Actor, arguments: SpawnArguments, call: Call) -> str:
     if kind == "teammate":
         return f"Teammate {name} has joined. It takes tasks from the board, and you can reach it with SendMessage."
     if not wanted.foreground:
-        output = actor.store.report_file(name)
-        return f"Started {name} in the background. One notice follows when it ends.\nOutput file: {output}"
-    return await _wait_for_report(actor, name, call)
+        return f"Started {name} in the background. {_notice_follows(actor, name)}"
+    async with actor.waiting():
+        is_sent_away = await race(partial(_reports, actor, name), partial(_is_sent_away, actor))
+    if is_sent_away and await _move_to_background(actor, name):
+        shares = " It works in your files: keep out of its way." if charter.isolation == "none" else ""
+        return f"The user moved {name} to the background.{shares} {_notice_follows(actor, name)}"
+    return await _take_report(actor, name, call)
+
+
+def _notice_follows(actor: Actor, name: str) -> str:
+    return f"One notice follows when it ends.\nOutput file: {actor.store.report_file(name)}"
 
 
 def _type(actor: Actor, arguments: SpawnArguments) -> str:
@@ -145,9 +154,33 @@ async def _inherit_conversation(actor: Actor, name: str, directive: str) -> None
     await transcript.append(conversation.bequest(prompts.FORK_PLACEHOLDER, prompts.fork_directive(name, directive)))
 
 
-async def _wait_for_report(actor: Actor, name: str, call: Call) -> str:
-    async with actor.waiting():
-        charter = await actor.store.charter(name).until(lambda charter: charter if charter.announced else None)
+async def _reports(actor: Actor, name: str) -> bool:
+    await actor.store.charter(name).until(lambda charter: charter.announced)
+    return False
+
+
+async def _is_sent_away(actor: Actor) -> bool:
+    await actor.commands.wait_until_sent_to_background()
+    return True
+
+
+async def _move_to_background(actor: Actor, name: str) -> bool:
+    """Not a child that is already leaving: it may have been decided that no notice is sent."""
+    has_moved = False
+
+    def moved(roster: Roster) -> Roster:
+        nonlocal has_moved
+        has_moved = not roster.members[name].is_gone and roster.members[name].phase in ("wanted", "present")
+        return amend(roster, name, foreground=False) if has_moved else roster
+
+    await actor.store.roster.update(moved)
+    if has_moved:
+        await actor.store.amend_charter(name, merges_itself=False)
+    return has_moved
+
+
+async def _take_report(actor: Actor, name: str, call: Call) -> str:
+    charter = await actor.store.charter(name).until(lambda charter: charter if charter.announced else None)
     outcome = None
     if charter.merges_itself and charter.work and charter.reports[0].status == "completed":
         outcome = await merge_unasked(actor, name, charter.work, call)

@@ -1,0 +1,191 @@
+"""What each of the user's controls does. Each returns what to tell the user, or raises why it cannot be done."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import trio
+from msgspec.structs import replace
+
+from orchestrate.agents.framing import notice
+from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.events import ShellStarted
+from orchestrate.mailbox.mail import (
+    Clear,
+    Compact,
+    Interrupt,
+    Mail,
+    Rewind,
+    RunShell,
+    SetCoordinator,
+    SetMode,
+    SetModel,
+    ToBackground,
+)
+from orchestrate.policy.modes import read_mode
+from orchestrate.runtime import preflight
+from orchestrate.runtime.commands import without_keys
+from orchestrate.runtime.configuration import Configurator
+from orchestrate.runtime.driver import check_model_is_there
+from orchestrate.runtime.private_work import is_view
+from orchestrate.runtime.run import Run
+from orchestrate.runtime.validation import settle_options
+from orchestrate.shell import excerpt, run_shell
+from orchestrate.text import listing, safe_name, well_formed
+from orchestrate.tools.bash import MAX_OUTPUT_BYTES
+
+if TYPE_CHECKING:
+    from orchestrate.runtime.chat.leader import ChatLeader
+
+SLOW = (RunShell, Compact, SetModel, SetCoordinator)
+"""An interrupt calls these off."""
+END_TURN = (Interrupt, Clear, Rewind)
+_WORKERS = "workers"
+
+
+async def carry_out(chat: "ChatLeader", mail: Mail) -> str:
+    match mail.body:
+        case ToBackground():
+            doing = _to_background(chat)
+        case RunShell(command):
+            doing = _run_shell(chat, mail.id, command)
+        case Clear():
+            doing = _clear(chat)
+        case Compact(instructions):
+            doing = _compact(chat, instructions)
+        case SetModel(model):
+            doing = _set_model(chat, model)
+        case SetMode(mode):
+            doing = _set_mode(chat, mode)
+        case SetCoordinator(is_on):
+            doing = _become_coordinator(chat) if is_on else _stop_coordinating(chat)
+        case Rewind():
+            doing = _rewind(chat, mail.body)
+        case _:
+            raise UsageError("There is nothing to interrupt.")
+    return await doing
+
+
+async def _to_background(chat: "ChatLeader") -> str:
+    if not chat.commands.send_to_background():
+        raise UsageError("No agent or command runs in the foreground.")
+    return "It goes on in the background."
+
+
+async def _run_shell(chat: "ChatLeader", mail_id: str, command: str) -> str:
+    """It is the user's own, so there is no question and no sandbox. It is noted first, so that it never runs twice."""
+    if mail_id in chat.agent.conversation.mail_seen:
+        raise OrchestrateError("The command was cut off, and is not run again.")
+    workspace, run = chat.agent.toolbox.workspace, chat.run
+    await chat.agent.tell("", heard=[mail_id])
+    await run.amend(prompt=run.record.prompt or f"!{command}")
+    output = workspace.outputs / f"{safe_name(mail_id)}.txt"
+    output.parent.mkdir(parents=True, exist_ok=True)
+    output.touch()
+    await run.emit(ShellStarted(mail_id, command, str(output)))
+    cwd = run.directory if is_view(chat.site) or not workspace.cwd.is_dir() else workspace.cwd
+    code, ending = None, "It was interrupted."
+    try:
+        environment = without_keys(run.environment)
+        code = (await run_shell(command, cwd=cwd, environment=environment, output=output, seconds=math.inf)).exit_code
+        ending = f"Exit code {code}"
+    finally:
+        with trio.move_on_after(5, shield=True):
+            await _tell_of_command(chat, command, output, ending)
+    if code:
+        raise OrchestrateError(ending)
+    return ending
+
+
+async def _tell_of_command(chat: "ChatLeader", command: str, output: Path, ending: str) -> None:
+    shown = excerpt(output, MAX_OUTPUT_BYTES).rstrip() if output.exists() else ""
+    text = f"The user ran a command. It needs no answer.\n$ {command}\n{shown or '(no output)'}\n{ending}"
+    await chat.agent.tell(notice(well_formed(text)))
+
+
+async def _clear(chat: "ChatLeader") -> str:
+    await chat.hooks.fire("SessionEnd", reason="clear")
+    verdict = await chat.hooks.fire("SessionStart", source="clear", model=chat.run.options.model)
+    await chat.run.amend(requests=(), session_context=tuple(verdict.context) or chat.run.record.session_context)
+    await chat.begin_afresh()
+    return "The conversation is cleared."
+
+
+async def _compact(chat: "ChatLeader", instructions: str) -> str:
+    before = chat.agent.conversation.tokens
+    await chat.agent.compactor.summarise(instructions)
+    return f"Compacted from about {before:,} tokens to {chat.agent.conversation.tokens:,}."
+
+
+async def _set_model(chat: "ChatLeader", name: str) -> str:
+    run = chat.run
+    model = settle_options(replace(run.options, model=name), run.catalogue, _own_tools(run)).model
+    await _configurator(run).check_change("model", model)
+    await check_model_is_there(run, model)
+    await _amend_options(run, model=model)
+    await chat.refit()
+    return f"The model is {model}."
+
+
+async def _set_mode(chat: "ChatLeader", name: str) -> str:
+    """The writes are in the order in which a kill between them leaves the narrower mode."""
+    if not (mode := read_mode(name)):
+        raise UsageError(f"There is no mode {name!r}.")
+    await _configurator(chat.run).check_change("permission_mode", mode)
+    was_planning = chat.gate.permissions.mode == "plan"
+    if mode == "plan":
+        await chat.store.amend_charter(chat.name, plan_approved_for=None)
+    await _amend_options(chat.run, permission_mode=mode)
+    chat.charter = await chat.store.amend_charter(chat.name, must_plan=False)
+    chat.review_permissions()
+    chat.mode_has_changed |= was_planning != (chat.gate.permissions.mode == "plan")
+    return f"The mode is {chat.gate.permissions.mode}."
+
+
+async def _become_coordinator(chat: "ChatLeader") -> str:
+    run = chat.run
+    if not run.options.coordinator:
+        settle_options(replace(run.options, coordinator=True), run.catalogue, _own_tools(run))
+        if chat.site.worktree or (await chat.store.record.read()).team:
+            raise UsageError("The agent is in a worktree or leads a team. Ask it to finish with that first.")
+        await _check_nothing_runs(chat)
+        await preflight.open_branch(run, include_dirty=True)
+        await preflight.check_base(run)
+        await _amend_options(run, coordinator=True)
+    return f"The agent now only delegates. Its workers' changes land on {run.record.branch}."
+
+
+async def _stop_coordinating(chat: "ChatLeader") -> str:
+    run, text = chat.run, "The agent works in your files."
+    if run.options.coordinator:
+        await _check_nothing_runs(chat)
+        record = await chat.store.record.read()
+        if record.tip != (record.merged_tip or record.base):
+            await run.amend(teams=tuple(dict.fromkeys((*record.teams, _WORKERS))))
+            landed = f"What landed is on {record.branch}, not in your files."
+            await chat.agent.tell(notice(f"{landed} Merge(agent={_WORKERS!r}) brings it there, if the user wants it."))
+            text += f" {landed} Ask the agent to merge it."
+        await _amend_options(run, coordinator=False)
+    return text
+
+
+async def _rewind(chat: "ChatLeader", order: Rewind) -> str:
+    raise UsageError("Rewinding is not available.")
+
+
+async def _check_nothing_runs(chat: "ChatLeader") -> None:
+    children = (await chat.store.roster.read()).running_children(chat.name)
+    if running := [*(child.name for child in children), *chat.commands.still_running()]:
+        raise UsageError(f"Still running: {listing(running)}. Wait for that, or have it stopped, and try again.")
+
+
+async def _amend_options(run: Run, **facts: object) -> None:
+    run.record = await run.store.record.update(lambda now: replace(now, options=replace(now.options, **facts)))
+
+
+def _own_tools(run: Run) -> list[str]:
+    return [tool.name for tool in run.own_tools]
+
+
+def _configurator(run: Run) -> Configurator:
+    return Configurator(run.directory, run.environment, _own_tools(run))
