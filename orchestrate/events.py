@@ -89,6 +89,10 @@ class MailSent(_Event, frozen=True, tag="mail_sent"):
 
 class ModelCalled(_Event, frozen=True, tag="model_called"):
     agent: str
+    tokens: int = 0
+    """About how large its conversation is."""
+    window: int = 0
+    """How large it can get. Zero if that was not recorded."""
 
 
 class ModelRetried(_Event, frozen=True, tag="model_retried"):

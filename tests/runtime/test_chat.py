@@ -1,0 +1,309 @@
+"""A chat's runtime, through its launcher and controls, with no terminal."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import pytest
+import trio
+
+from orchestrate.concurrency import task_group
+from orchestrate.errors import UsageError
+from orchestrate.events import (
+    AgentEnded,
+    AgentSaying,
+    ControlDone,
+    ModelCalled,
+    PromptTaken,
+    ShellStarted,
+    TurnEnded,
+    Warned,
+)
+from orchestrate.runtime.chat.controls import ChatControls
+from orchestrate.runtime.chat.listing import conversations
+from orchestrate.runtime.home import Home
+from orchestrate.runtime.launch import Launcher
+from orchestrate.testing import Failure, Reply, in_order
+from tests.support.scripts import PATIENCE, Signal, agent_of, background, bash, call, spawn, team, write
+from tests.support.user import is_running
+
+BYPASS = {"permission_mode": "bypassPermissions"}
+
+
+class Chat(ChatControls):
+    def __init__(self, store):
+        super().__init__(store)
+        self.store = store
+        self.events = []
+        self._read, self._taken = store.earlier_events, set()
+
+    async def next(self, kind, **facts):
+        """The first such event that has not been asked for yet."""
+        while True:
+            for index, event in enumerate(self.events):
+                fits = isinstance(event, kind) and all(getattr(event, name) == facts[name] for name in facts)
+                if fits and index not in self._taken:
+                    self._taken.add(index)
+                    return event
+            events, self._read = await self.store.events.wait(self._read)
+            self.events += events
+
+    async def turn(self, text):
+        await self.say(text)
+        return await self.next(TurnEnded)
+
+    async def done(self, sending, *, succeeds=True):
+        event = await self.next(ControlDone, id=await sending)
+        assert event.succeeded == succeeds, event.text
+        return event.text
+
+
+@asynccontextmanager
+async def chatting(user, script, options=BYPASS, **how):
+    user.server.script = script
+    with trio.fail_after(PATIENCE):
+        async with Launcher(user.repo, dict(os.environ)).chat(options, **how) as launch, task_group() as nursery:
+            nursery.start_soon(launch.go)
+            chat = Chat(launch.store)
+            yield chat
+            await chat.leave()
+
+
+async def text_in(path):
+    while not (path.exists() and path.read_text().endswith("\n")):  # noqa: ASYNC110
+        await trio.sleep(0.02)
+    return path.read_text().strip()
+
+
+def add_settings(path, **settings):
+    path.write_text(json.dumps((json.loads(path.read_text()) if path.exists() else {}) | settings))
+
+
+async def test_a_chat_outlives_whatever_ends_a_job_but_its_budget(user):
+    refuse = "if grep -q secret; then echo 'No secrets.' >&2; exit 2; fi"
+    hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": refuse}]}]}
+    add_settings(Path.home() / ".claude/settings.json", hooks=hooks)
+    look = call("Glob", pattern="*")
+    script = in_order(Failure(401), Reply("No.", stop_reason="refusal"), look, look, "Still here.")
+    async with chatting(user, script, {"max_turns": 2}) as chat:
+        endings = [(await chat.turn(text)).ending for text in ("one", "a secret", "two", "three", "four")]
+        assert endings == ["model_error", "hook_stopped", "refusal", "max_turns", "completed"]
+    assert "a secret" not in user.server.requests[-1].text
+    assert any("No secrets." in event.text for event in chat.events if isinstance(event, Warned))
+    assert "".join(event.text for event in chat.events if isinstance(event, AgentSaying)) == "No.Still here."
+    assert (await chat.store.record.read()).state == "completed"
+
+    async with chatting(user, script, {"budget": 0.0001}, resume=chat.store.id) as chat:
+        await chat.say("five")
+        await chat.store.record.until(lambda record: record.cause == "budget")
+    assert len(user.server.requests) == 5
+
+
+async def test_an_interrupt_ends_the_turn_and_leaves_the_rest(user):
+    go, pid = Signal(), user.repo / "pid"
+    main = in_order(
+        Reply("Half a thought", interruption="stall"),
+        [background("far"), bash("echo $$ > pid; sleep 600"), write("never.txt")],
+        spawn("near"),
+        "As you say.",
+        "Far is done.",
+    )
+    async with chatting(user, team(main=main, far=[go.then("Far's report.")], near=[Reply(delay=600)])) as chat:
+        await chat.done(chat.interrupt(), succeeds=False)
+        await chat.say("Think.")
+        await chat.next(AgentSaying)
+        await chat.done(chat.interrupt())
+        assert (await chat.next(TurnEnded)).ending == "interrupted"
+        assert len((await chat.store.ledger.read())[0]) == 1
+
+        await chat.say("Work.")
+        running = await text_in(pid)
+        queued = await chat.say("Do this instead.")
+        assert await chat.queued() == ["Do this instead."]
+        await chat.interrupt()
+        assert (await chat.next(TurnEnded)).ending == "interrupted"
+        assert not is_running(running)
+
+        await chat.next(PromptTaken, id=queued)
+        await chat.next(ModelCalled, agent="near")
+        await chat.interrupt()
+        assert (await chat.next(TurnEnded)).ending == "interrupted"
+        assert (await chat.next(AgentEnded, agent="near")).status == "killed"
+        assert (await chat.turn("Just wait.")).ending == "completed"
+        go.set()
+        assert (await chat.next(TurnEnded)).ending == "completed"
+
+    _, second, third, fourth, fifth = user.requests(agent="main")
+    assert "Half a thought" in second.text
+    assert all(words in second.latest for words in ("The user interrupted", "Work."))
+    assert [result.is_error for result in third.results] == [False, True, True]
+    assert all(words in third.latest for words in ("outcome is unknown", "Not run", "Do this instead."))
+    assert "That stopped near" in fourth.latest
+    assert "Far's report." in fifth.latest
+    assert not (user.repo / "never.txt").exists()
+
+
+async def test_commands_and_agents_move_to_the_background_and_each_sends_one_notice(user):
+    go, until_told = Signal(), "until [ -e go ]; do sleep 0.05; done"
+    main = in_order(
+        bash("echo quick"),
+        bash(f"{until_told}; echo late", timeout=1),
+        bash(f"echo > begun; {until_told}; echo moved"),
+        spawn("ann"),
+        *["Noted."] * 4,
+    )
+    async with chatting(user, team(main=main, ann=[go.then("Ann's report.")])) as chat:
+        await chat.done(chat.to_background(), succeeds=False)
+        await chat.say("Go")
+        await text_in(user.repo / "begun")
+        await chat.done(chat.to_background())
+        await chat.next(ModelCalled, agent="ann")
+        await chat.done(chat.to_background())
+        await chat.next(TurnEnded)
+        go.set()
+        (user.repo / "go").touch()
+        while (text := user.requests(agent="main")[-1].text).count(") completed.") < 2 or "Ann's" not in text:
+            await chat.next(TurnEnded)
+    assert user.server.requests[1].latest == "quick"
+    assert [text.count(words) for words in ("completed.\nlate", "completed.\nmoved", "Ann's report.")] == [1, 1, 1]
+
+
+async def test_controls_keep_their_place_among_messages(user):
+    log = Path.home() / "hooks.log"
+    handler = [{"hooks": [{"type": "command", "command": f"(cat; echo) >> {log}"}]}]
+    add_settings(Path.home() / ".claude/settings.json", hooks=dict.fromkeys(("SessionStart", "PreCompact"), handler))
+    async with chatting(user, lambda request: "A summary." if request.wants_summary else "Fine.", {}) as chat:
+        shell = await chat.run_shell("echo $((6 * 7)) | tee mine.txt; exit 3")
+        await chat.say("First")
+        assert Path((await chat.next(ShellStarted)).output).parent.is_dir()
+        assert (await chat.next(ControlDone, id=shell)).text == "Exit code 3"
+        await chat.next(TurnEnded)
+        use = await chat.context()
+        assert min(use.system, use.tools, use.messages) > 0
+        assert use.used + use.free == use.window
+
+        await chat.done(chat.compact("Keep the numbers."))
+        await chat.done(chat.set_model(" "), succeeds=False)
+        await chat.set_model("opus")
+        await chat.clear()
+        await chat.turn("Second")
+
+        await chat.run_shell("echo $$ > pid; sleep 600")
+        running = await text_in(user.repo / "pid")
+        await chat.done(chat.interrupt())
+        assert not is_running(running)
+        assert (await chat.settings()).model == user.server.requests[-1].model
+    first, summary, second = user.server.requests
+    assert "42\nExit code 3" in first.latest
+    assert "Keep the numbers." in summary.latest
+    assert ("opus" in second.model, second.turn, "First" in second.text) == (True, 0, False)
+    fired = [json.loads(line) for line in log.read_text().splitlines() if line]
+    assert [each.get("source") or each["trigger"] for each in fired] == ["startup", "manual", "compact", "clear"]
+
+
+async def test_a_change_of_mode_binds_running_agents_and_is_bound_by_managed_settings(user):
+    add_settings(Path.home() / "managed-settings.json", permissions={"disableBypassPermissionsMode": "disable"})
+    go = Signal()
+    main = in_order(background("ann"), "Started.", write("a.txt"), "Denied.", write("b.txt"), "Written.")
+    script = team(main=main, ann=[go.then(write("ann.txt"))])
+    async with chatting(user, script, {"permission_mode": "acceptEdits"}) as chat:
+        await chat.turn("Go")
+        assert "forbids" in await chat.done(chat.set_mode("bypassPermissions"), succeeds=False)
+        await chat.done(chat.set_mode("plan"))
+        go.set()
+        await chat.next(TurnEnded)
+        await chat.set_mode("accept-edits")
+        await chat.turn("Now write.")
+        await chat.done(chat.set_mode("plan"))
+    assert user.requests(agent="ann")[-1].results[0].is_error
+    assert "You are in plan mode" in user.requests(agent="main")[2].latest
+    assert [path.name for path in user.repo.glob("?.txt")] == ["b.txt"]
+    async with chatting(user, script, {}, resume=chat.store.id) as chat:
+        assert (await chat.settings()).mode == "plan"
+
+
+async def test_the_agent_becomes_a_coordinator_and_itself_again(user):
+    main = in_order(
+        spawn("ann"),
+        "Waiting.",
+        call("Merge", agent="ann"),
+        "Landed.",
+        call("Merge", agent="workers"),
+        "Merged.",
+    )
+    go = Signal()
+    async with chatting(user, team(main=main, ann=[go.then(write("ann.txt"))])) as chat:
+        await chat.set_coordinator(True)
+        await chat.turn("Delegate.")
+        assert "ann" in await chat.done(chat.set_coordinator(False), succeeds=False)
+        go.set()
+        await chat.next(TurnEnded)
+        assert not (user.repo / "ann.txt").exists()
+        assert "not in your files" in await chat.done(chat.set_coordinator(False))
+        await chat.turn("Bring it here.")
+    assert ["Bash" in request.tool_names for request in user.requests(agent="main")] == [False] * 4 + [True] * 2
+    assert (user.repo / "ann.txt").exists()
+
+
+async def test_chats_and_jobs_take_up_each_others_conversations_and_a_blank_chat_leaves_nothing(user):
+    home, launcher = Home(user.home), Launcher(user.repo, dict(os.environ))
+    async with chatting(user, in_order()) as chat:
+        await chat.done(chat.set_mode("plan"))
+    assert not list(home.runs.glob("*/"))
+
+    async with launcher.job("From a job", {}) as job:
+        user.server.script = lambda _: "Fine."
+        await job.go()
+    async with chatting(user, user.server.script, resume=job.store.id) as chat:
+        await chat.turn("From a chat")
+    with pytest.raises(UsageError, match=f"chat --resume {job.store.id}"):
+        await launcher.resumed(None, {}).__aenter__()
+    async with chatting(user, user.server.script, fork=True) as fork:
+        await fork.turn("From a fork")
+    async with launcher.resumed_job(fork.store.id, "From a job again", {}) as again:
+        await again.go()
+
+    assert [request.turn for request in user.server.requests] == [0, 1, 2, 3]
+    listed = await conversations(home, user.repo)
+    assert [(each.id, each.first_words) for each in listed] == [
+        (fork.store.id, "From a fork"),
+        (job.store.id, "From a job"),
+    ]
+    assert all(each.cost_usd > 0 for each in listed)
+
+
+KILLED_CHAT = """
+import os, pathlib, trio
+from orchestrate.runtime.chat.controls import ChatControls
+from orchestrate.runtime.launch import Launcher
+
+async def main():
+    async with Launcher(pathlib.Path.cwd(), dict(os.environ)).chat({"permission_mode": "acceptEdits"}) as launch:
+        controls = ChatControls(launch.store)
+        await controls.say("Remember me.")
+        await controls.run_shell(f"echo ran >> count; kill -9 {os.getpid()}; sleep 600")
+        await controls.set_model("opus")
+        await controls.say("After the kill.")
+        await launch.go()
+
+trio.run(main)
+"""
+
+
+async def test_a_kill_in_the_middle_of_a_control_repeats_no_command_and_loses_no_words(user):
+    user.server.script = script = lambda _: "Fine."
+    killed = await trio.run_process(
+        [sys.executable, "-c", KILLED_CHAT], cwd=user.repo, check=False, stdin=subprocess.DEVNULL
+    )
+    assert killed.returncode == -signal.SIGKILL
+    (listed,) = await conversations(Home(user.home), user.repo)
+    async with chatting(user, script, {}, resume=listed.id) as chat:
+        assert (await chat.next(TurnEnded)).ending == "completed"
+    last = user.server.requests[-1]
+    assert (agent_of(last), "opus" in last.model) == ("main", True)
+    assert [last.text.count(words) for words in ("Remember me.", "After the kill.")] == [1, 1]
+    assert (user.repo / "count").read_text() == "ran\n"
