@@ -293,6 +293,7 @@ def _launcher(
         _own_tools(tools),
         own_hooks=[_own_hook(hook, hooks) for hook in hooks],
         hook_functions=[hook.function for hook in hooks],
+        ask_is_yes_or_no=ask is not None,
     )
 
 

@@ -1,13 +1,14 @@
 """The loop that every kind of agent runs: take mail, ask the model, run tools, record."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby, takewhile
 from typing import Protocol
 
+import msgspec
 import trio
 
 from orchestrate.agents.compaction import Compactor, Recollect, SummaryHooks
@@ -21,6 +22,7 @@ from orchestrate.agents.transcript import (
     Record,
     Replied,
     Resulted,
+    Rewound,
     Stopped,
     ThinkingDropped,
     Told,
@@ -86,6 +88,8 @@ class Agent:
     """Since it was loaded."""
     narrator: Narrator | None = None
     attendant: Attendant | None = None
+    on_checkpoint: Callable[[int], Awaitable[None]] | None = None
+    """Gets the number of each message of the user's, just before that is recorded."""
     _begun: dict[str, Outcome | None] = field(default_factory=dict)
     """The calls of the present step, with the outcomes of those that have ended."""
     _last_reply: float = math.inf
@@ -119,6 +123,8 @@ class Agent:
                 workspace.seen |= seen_by_parent
             elif isinstance(record, Resulted):
                 workspace.retrace(record.traces)
+            elif isinstance(record, Rewound):
+                self._retrace_conversation()
         await workspace.report_lost_commands()
 
     async def begin(self, model: str, system: Sequence[str], task: str | None = None) -> None:
@@ -134,9 +140,23 @@ class Agent:
                 await self.tell(GO_ON)
             await self._record(Reconfigured(*wanted))
 
-    async def tell(self, text: str, mark: str | None = None, *, heard: Sequence[str] = ()) -> None:
+    async def tell(
+        self, text: str, mark: str | None = None, *, heard: Sequence[str] = (), prompt: str | None = None
+    ) -> None:
         """Text that is not framed as the runtime's is taken for the user's, and is repeated after a summary."""
-        await self._record(Told(text, tuple(heard), mark, None if is_from_runtime(text) or not text else "user"))
+        await self._record(
+            Told(text, tuple(heard), mark, None if is_from_runtime(text) or not text else "user", prompt)
+        )
+
+    async def rewind(self, checkpoint: int | None, note: str) -> None:
+        """Between turns."""
+        await self._record(Rewound(checkpoint, note))
+        self._retrace_conversation()
+
+    def _retrace_conversation(self) -> None:
+        """A file counts as read only if the conversation, as it now stands, has read it."""
+        self.toolbox.workspace.start_afresh()
+        self.toolbox.workspace.retrace(self.conversation.traces)
 
     @property
     def has_wrapped_up(self) -> bool:
@@ -254,7 +274,9 @@ class Agent:
             mail = list(group)
             ids = tuple(each.id for each in mail)
             texts = [await self._as_shown(each, most) for each in mail]
-            await self._record(Told("\n".join(filter(None, texts)), ids, source=source))
+            shown = (each.body for each, text in zip(mail, texts, strict=True) if text and source == "user")
+            prompt = "\n\n".join(body.text for body in shown if isinstance(body, Message)) or None
+            await self._record(Told("\n".join(filter(None, texts)), ids, source=source, prompt=prompt))
             with trio.move_on_after(5, shield=True):
                 for each, text in zip(mail, texts, strict=True):
                     if self.attendant and source == "user" and isinstance(each.body, Message):
@@ -372,6 +394,9 @@ class Agent:
 
     async def _record(self, record: Record) -> None:
         """The transcript comes first: memory never holds what a crash would lose."""
+        if self.on_checkpoint and isinstance(record, Told) and record.prompt:
+            await self.on_checkpoint(number := self.conversation.prompts + 1)
+            record = msgspec.structs.replace(record, checkpoint=number)
         await self.transcript.append(record)
         self.conversation.apply(record)
 

@@ -213,8 +213,8 @@ class Conversation:
         self.has_thinking = True
 
     def _add_text(self, told: Told) -> None:
-        if told.prompt:
-            self._add_checkpoint(told)
+        if told.checkpoint:
+            self._add_checkpoint(told.checkpoint, told)
         self.mail_seen.update(told.mail_ids)
         self.mark = told.mark or self.mark
         if not told.text:
@@ -254,16 +254,16 @@ class Conversation:
         if call.name == TODO_WRITE.name and not result.is_error:
             self.todo_list = result.content
 
-    def _add_checkpoint(self, told: Told) -> None:
+    def _add_checkpoint(self, number: int, told: Told) -> None:
         """What the containers hold never changes, so shallow copies will do."""
-        self.prompts += 1
+        self.prompts = number
         state = {
             name: copy(value) if isinstance(value, list | dict | set) else value
             for name, value in vars(self).items()
             if name not in _NEVER_REWOUND
         }
-        self._checkpoints[self.prompts] = (told, state)
-        self._checkpoints.pop(self.prompts - CHECKPOINTS_KEPT, None)
+        self._checkpoints[number] = (told, state)
+        self._checkpoints.pop(number - CHECKPOINTS_KEPT, None)
 
     def _rewind(self, record: Rewound) -> None:
         """The model is not asked again until it is told something."""

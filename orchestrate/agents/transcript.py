@@ -41,7 +41,9 @@ class Told(_Record, frozen=True, tag="told"):
     source: Source | None = None
     """None for the runtime's own words."""
     prompt: str | None = None
-    """The user's message in the text, as it was typed. It makes the moment before this record a checkpoint."""
+    """The user's message in the text, as it was typed."""
+    checkpoint: int | None = None
+    """The number by which the user can go back to the moment before this record."""
 
 
 class Inherited(_Record, frozen=True, tag="inherited"):
@@ -120,7 +122,7 @@ class Rewound(_Record, frozen=True, tag="rewound"):
     """The user has gone back. The model, the system prompt and the tools stay the present ones."""
 
     checkpoint: int | None
-    """Which of the transcript's prompts, from 1, the conversation now ends before. None if only files went back."""
+    """The conversation now ends before the message that has this number. None if only files went back."""
     note: str = ""
     """For the model to read with the next message."""
 

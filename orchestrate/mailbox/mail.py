@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from orchestrate.mailbox.questions import Question
+
 Priority = Literal["now", "next", "later"]
 StopCause = Literal["budget", "timeout", "max_turns", "no_service"]
 """Why a run stopped by itself. With `no_service`, the model service is closed to every run, whatever its model."""
@@ -52,12 +54,15 @@ class PermissionRequest(_Body, frozen=True, tag="permission_request"):
     suggestions: tuple[str, ...] = ()
     """The allow rules that would spare the question from now on."""
     preview: str = ""
+    questions: tuple[Question, ...] = ()
+    """If there are any, it asks for their answers and not for a permission."""
 
 
 class PermissionAnswer(_Body, frozen=True, tag="permission_answer"):
     request_id: str
     allowed: bool
     reason: str = ""
+    answers: tuple[str, ...] = ()
 
 
 class Interrupt(_Body, frozen=True, tag="interrupt"):

@@ -90,6 +90,7 @@ class Actor(ABC):
             recollect=partial(recollect, run, self.name),
             context_window=run.options.context_window,
         )
+        self.agent.toolbox.shows_results = run.record.kind != "run" and member.kind != "teammate"
         self.hooks = AgentHooks(run, member, self.agent)
         self.agent.attach(self.hooks)
 
@@ -157,14 +158,16 @@ class Actor(ABC):
         self.review_permissions()
         self.agent.toolbox.workspace.take_over_from(old)
 
-    async def begin(self, model: str, prompt: str, first_words: str, mark: str | None = None) -> None:
-        """Start a fresh conversation."""
+    async def begin(
+        self, model: str, prompt: str, first_words: str, mark: str | None = None, *, typed: str | None = None
+    ) -> None:
+        """Start a fresh conversation. `typed` is the part of `first_words` that is the user's message."""
         await self.agent.begin(model, self.system_prompt(prompt), self._task_id())
         setting, instructions = await self._surroundings()
         from_hooks = await self.hooks.conversation_begins(instructions)
         setting = "\n".join([setting, *(told.text for told in from_hooks)])
         heard = [news for told in from_hooks for news in told.mail_ids]
-        await self.agent.tell(f"{setting}\n\n{self.with_mode(first_words)}", mark, heard=heard)
+        await self.agent.tell(f"{setting}\n\n{self.with_mode(first_words)}", mark, heard=heard, prompt=typed)
 
     def with_mode(self, words: str) -> str:
         is_planning = self.gate.permissions.mode == "plan" and self.member.kind not in ("lead", "coordinator")
@@ -255,6 +258,12 @@ class Actor(ABC):
         if not self._open_waits:
             await self.resume()
 
+    @asynccontextmanager
+    async def waiting_for_user(self, notification: str) -> AsyncIterator[None]:
+        async with self.waiting(), task_group() as nursery:
+            nursery.start_soon(self.hooks.notify, "permission_prompt", notification)
+            yield
+
     async def update_roster(self, **facts: Any) -> None:
         worktree = self.site.worktree and str(self.store.worktrees / self.site.worktree)
         facts |= {"task": self._task_id(), "worktree": worktree, "pid": os.getpid()}
@@ -290,6 +299,7 @@ class Actor(ABC):
             confinement=confine(self.run, self._sandbox, lambda: self.gate.permissions),
             users_path=self.run.environment.get("PATH", ""),
             may_list=lambda path: self.gate.permissions.may_list(path),
+            journal=None if self.site.worktree else self.store.journal,
         )
 
     def _permissions(self) -> Permissions:
@@ -352,13 +362,8 @@ class Actor(ABC):
         await self.store.mailbox.wait(self.name, lambda mail: isinstance(mail.body, ShutdownRequest))
 
     async def _ask_user(self, attempt: Attempt, question: Decision) -> Decision:
-        async with self.waiting():
-            notify = partial(
-                self.hooks.notify, "permission_prompt", f"{self.name} needs your permission for {attempt.tool}"
-            )
-            async with task_group() as nursery:
-                nursery.start_soon(notify)
-                return await consent.ask_user(self.run, self.name, attempt, question)
+        async with self.waiting_for_user(f"{self.name} needs your permission for {attempt.tool}"):
+            return await consent.ask_user(self.run, self.name, attempt, question)
 
 
 def _keep_own_drafts(state: BoardState, leader: str) -> Change:

@@ -13,6 +13,7 @@ import trio
 from orchestrate.concurrency import race
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import Mail, PermissionAnswer, PermissionRequest
+from orchestrate.mailbox.questions import Question
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import parse_rule
 from orchestrate.runtime.policy import Grants
@@ -29,6 +30,8 @@ class Answer:
     always: bool = False
     """For all that the request suggests and for every agent, until the sitting ends."""
     reason: str = ""
+    answers: tuple[str, ...] = ()
+    """One for each of the request's `questions`: the chosen labels, or the user's own words."""
 
 
 AskUser = Callable[[str, PermissionRequest], Awaitable[Answer]]
@@ -44,6 +47,13 @@ class Pending(msgspec.Struct, frozen=True):
     """The rules that answering "always" would add."""
     preview: str
     """For a change to a file, a diff."""
+    questions: tuple[Question, ...] = ()
+    """Those of `AskUserQuestion`."""
+
+
+def as_pending(agent: str, request: PermissionRequest, question_id: str = "") -> Pending:
+    shown = (request.tool, request.detail, request.reason, request.suggestions, request.preview, request.questions)
+    return Pending(question_id, agent, *shown)
 
 
 def short_id(call_id: str) -> str:
@@ -69,7 +79,7 @@ async def ask(store: RunStore, agent: str, question_id: str, request: Permission
 
 async def pending(store: RunStore) -> list[Pending]:
     return [
-        Pending(mail.id, mail.sender, body.tool, body.detail, body.reason, body.suggestions, body.preview)
+        as_pending(mail.sender, body, mail.id)
         for mail in await store.mailbox.unread(RUNTIME)
         if isinstance(body := mail.body, PermissionRequest)
     ]
@@ -98,7 +108,8 @@ async def answer(store: RunStore, question: Pending, given: Answer) -> None:
         granted = {rule.text for rule in (await store.grants.update(lambda old: Grants((*old.rules, *rules)))).rules}
         answered += [each for each in await pending(store) if each.always and granted.issuperset(each.always)]
     for each in dict.fromkeys(answered):
-        await store.post(USER, each.agent, f"answer/{each.id}", PermissionAnswer(each.id, given.allowed, given.reason))
+        body = PermissionAnswer(each.id, given.allowed, given.reason, given.answers)
+        await store.post(USER, each.agent, f"answer/{each.id}", body)
         await store.mailbox.acknowledge(RUNTIME, [each.id])
 
 
@@ -114,7 +125,7 @@ async def answer_questions(store: RunStore, ask_user: AskUser) -> None:
         await store.mailbox.wait(RUNTIME, lambda mail: isinstance(mail.body, PermissionRequest))
         for question in (await pending(store))[:1]:
             request = PermissionRequest(
-                question.tool, question.detail, question.reason, question.always, question.preview
+                question.tool, question.detail, question.reason, question.always, question.preview, question.questions
             )
             if given := await race(partial(ask_user, question.agent, request), partial(answered_elsewhere, question)):
                 await answer(store, question, given)

@@ -50,7 +50,12 @@ async def clean(store: RunStore, *, force: bool) -> Cleaned:
     if store.presence(RUNTIME).is_held():
         raise UsageError(f"Run {store.id} is still running, so nothing was removed. Clean it when it has ended.")
     kept = [] if force else await _worth_keeping(store)
-    doomed = [store.scratch, store.package_cache, *([] if kept else [store.worktrees, store.repository])]
+    doomed = [
+        store.scratch,
+        store.package_cache,
+        store.journal.folder,
+        *([] if kept else [store.worktrees, store.repository]),
+    ]
     for path in doomed:
         await trio.to_thread.run_sync(partial(remove_tree, path, within=store.folder))
     return Cleaned(store.id, kept)

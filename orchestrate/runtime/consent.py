@@ -3,36 +3,39 @@
 import html
 
 import msgspec
+import trio
 
 from orchestrate.events import PermissionAsked
-from orchestrate.mailbox.mail import PermissionRequest
+from orchestrate.mailbox.mail import PermissionAnswer, PermissionRequest
 from orchestrate.models.messages import Message, Request, Text
 from orchestrate.models.provider import ModelError
 from orchestrate.models.retry import Model
 from orchestrate.policy.access import Attempt
 from orchestrate.policy.decision import Decision
-from orchestrate.policy.rules import EDITORS
 from orchestrate.runtime import approvals
 from orchestrate.runtime.run import Run
 from orchestrate.text import one_line, packaged_text, well_formed
 
 _CLASSIFIER_PROMPT = packaged_text(__package__, "classifier.md")
 _MAX_TOKENS = 4000
-_PREVIEW_LINES = 40
 _MAX_CHARACTERS = 20_000
 
 
+async def put_to_user(run: Run, agent: str, call_id: str, request: PermissionRequest) -> PermissionAnswer:
+    question_id = approvals.short_id(call_id)
+    await run.emit(PermissionAsked(question_id, agent, request.tool, request.detail, run.record.can_ask))
+    return await approvals.ask(run.store, agent, question_id, request)
+
+
 async def ask_user(run: Run, agent: str, attempt: Attempt, question: Decision) -> Decision:
-    question_id, detail = approvals.short_id(attempt.id), well_formed(question.subject)
     request = PermissionRequest(
         attempt.tool,
-        detail,
+        well_formed(question.subject),
         well_formed(question.reason),
         tuple(map(well_formed, question.suggestions)),
-        well_formed(_preview(attempt)),
+        await trio.to_thread.run_sync(attempt.preview) if attempt.preview else "",
     )
-    await run.emit(PermissionAsked(question_id, agent, attempt.tool, detail, run.record.can_ask))
-    answer = await approvals.ask(run.store, agent, question_id, request)
+    answer = await put_to_user(run, agent, attempt.id, request)
     if answer.allowed:
         return Decision("allow", "the user said yes.")
     return Decision("deny", f"the user said no. {answer.reason}".strip())
@@ -59,11 +62,3 @@ async def classify(run: Run, model: Model, attempt: Attempt, question: Decision)
         return Decision("allow", "the classifier allowed it.")
     reason = one_line(reply.text.removeprefix("DENY").lstrip(" :."), 300)
     return Decision("deny", f"the classifier did not allow it: {reason or 'no reason given'}")
-
-
-def _preview(attempt: Attempt) -> str:
-    given = attempt.input if attempt.tool in EDITORS else {}
-    sides = (("-", given.get("old_string")), ("+", given.get("new_string") or given.get("content")))
-    lines = [f"{sign} {line}" for sign, text in sides if isinstance(text, str) for line in text.splitlines()]
-    rest = [f"… and {len(lines) - _PREVIEW_LINES:,} more lines"] if len(lines) > _PREVIEW_LINES else []
-    return "\n".join([*(line if len(line) <= 300 else f"{line[:300]}…" for line in lines[:_PREVIEW_LINES]), *rest])

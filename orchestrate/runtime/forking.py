@@ -29,7 +29,10 @@ async def inherit_conversation(old: RunStore, prompt: str | None, new: RunStore)
         raise UsageError(f"Run {old.id} has no conversation yet, so there is nothing to fork.")
     for call_id in conversation.unanswered:
         await transcript.append(Resulted(ToolResult(call_id, _LEFT_BEHIND, is_error=True)))
-    await transcript.append(Told(f"{_ELSEWHERE}\n\n{prompt}" if prompt else _ELSEWHERE, mark=FORKED))
+    await transcript.append(Told(_ELSEWHERE, mark=FORKED))
+    if prompt:
+        await new.journal.mark(number := conversation.prompts + 1)
+        await transcript.append(Told(prompt, prompt=prompt, checkpoint=number))
 
 
 def _without_ties(record: Record) -> Record:

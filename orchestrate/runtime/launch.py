@@ -67,6 +67,7 @@ class Launcher:
     ask_trust: AskTrust | None = None
     own_hooks: Sequence[Hook] = ()
     hook_functions: Sequence[HookFunction] = ()
+    ask_is_yes_or_no: bool = False
 
     @asynccontextmanager
     async def swarm(self, goal: str | None, plan: Path | Plan | None, chosen: Chosen) -> AsyncIterator[Launch]:
@@ -227,6 +228,7 @@ class Launcher:
         if run.options.backend == "tmux":
             check_tmux(run)
         _allow_many_open_files()
+        run.hears_only_yes_or_no = self.ask_is_yes_or_no
         return Launch(run.store, partial(drive, run, work, partial(wind_down, run), self.ask), is_resumed)
 
     def _configurator(self, directory: Path) -> Configurator:

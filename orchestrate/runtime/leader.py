@@ -80,6 +80,8 @@ class Leader(Actor):
         self._output = StructuredOutput(self, run.options.json_schema) if run.options.json_schema else None
         self._rounds = self._landed = 0
         self._work_counted = 0
+        if member.kind != "lead":
+            self.agent.on_checkpoint = run.store.journal.mark
         self._equip()
 
     @property
@@ -98,7 +100,7 @@ class Leader(Actor):
             state = await self.store.board.read()
             prompt = prompts.lead_brief(self.run, describe_board(state, _TASKS_SHOWN) if state.tasks else None)
         words = "\n\n".join(filter(None, [self._role.initial_prompt if self._role else None, prompt]))
-        await self.begin(self._model, self._prompt, words + addition)
+        await self.begin(self._model, self._prompt, words + addition, typed=self.first_prompt or None)
 
     async def work(self) -> None:
         try:
@@ -163,7 +165,9 @@ class Leader(Actor):
         for prompt_id, prompt in self.run.record.waiting_prompts.items():
             try:
                 if prompt_id not in self.agent.conversation.mail_seen:
-                    await self.agent.tell(prompt + await self.hooks.accept_prompt(prompt), heard=[prompt_id])
+                    await self.agent.tell(
+                        prompt + await self.hooks.accept_prompt(prompt), heard=[prompt_id], prompt=prompt
+                    )
             except PromptRefusedError:
                 await self.agent.tell("", heard=[prompt_id])  # Or it would fail every later sitting too.
                 raise

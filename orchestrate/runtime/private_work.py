@@ -1,7 +1,7 @@
 """An agent's own worktree: entering it, putting what it holds on a branch, and merging that back."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -116,9 +116,12 @@ async def merge_into_directory(actor: Actor, call_id: str, work: Work, *, only_i
     repository = await actor.run.open_repository()
     target = actor.run.worktree(actor.site.worktree) if actor.site.worktree else repository
     root = actor.store.worktrees / actor.site.worktree if actor.site.worktree else repository.checkout.root
-    if refusal := await actor.gate.check_merge(call_id, [root / path for path in work.files]):
+    paths = [root / path for path in work.files]
+    if refusal := await actor.gate.check_merge(call_id, paths):
         raise ToolError(f"Permission denied: {refusal.reason}")
-    return await target.merge_into_files(work.base, work.commit, only_if_clean=only_if_clean)
+    journal = actor.agent.toolbox.workspace.journal
+    async with journal.around(paths) if journal else nullcontext():
+        return await target.merge_into_files(work.base, work.commit, only_if_clean=only_if_clean)
 
 
 async def forget_merged_work(run: Run, name: str, work: Work) -> None:

@@ -48,6 +48,8 @@ class Run:
     """So are these. The policy's hooks name them by their position."""
     provider: Service | None = None
     """None until the run is known to need a model."""
+    hears_only_yes_or_no: bool = False
+    """Whoever answers can allow or deny, and no more."""
     _repository: Repository | None = None
 
     @classmethod

@@ -28,6 +28,7 @@ from orchestrate.store.log import FileLog, Log
 from orchestrate.store.semaphore import FileSemaphore, Semaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.tasks.board import Board, FileBoard
+from orchestrate.tools.journal import Journal
 
 
 class Definitions(msgspec.Struct, frozen=True):
@@ -77,6 +78,8 @@ class RunStore:
         self.scratch = folder / "tmp"
         self.hook_files = folder / "hooks"
         self.package_cache = folder / "cache"
+        self.journal = Journal(folder / "checkpoints")
+        self.set_aside = folder / "set-aside"
         self._batch: BatchStore | None = None
 
     def transcript(self, agent: str) -> Log[Record]:

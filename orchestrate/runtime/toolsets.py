@@ -2,6 +2,7 @@
 
 from orchestrate.agents.definitions import Definition
 from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.team_tools.ask import ASK_USER_QUESTION, ask_tools
 from orchestrate.runtime.team_tools.board import board_tools
 from orchestrate.runtime.team_tools.merge import merge_tools
 from orchestrate.runtime.team_tools.messages import message_tools
@@ -31,6 +32,7 @@ def tools_for(actor: Actor, role: Definition | None) -> list[AnyTool]:
         team_tools,
         worktree_tools,
         plan_mode_tools,
+        ask_tools,
     )
     tools = [*FILE_TOOLS, BASH, TODO_WRITE, *actor.run.own_tools, *(tool for make in bound for tool in make(actor))]
     return [tool for tool in tools if _is_offered(tool.name, actor, role)]
@@ -41,9 +43,9 @@ def _is_offered(tool: str, actor: Actor, role: Definition | None) -> bool:
     if kind == "fork":
         return tool in (actor.charter.tools or ())
     if kind == "coordinator":
-        return tool in _DELEGATING
+        return tool in {ASK_USER_QUESTION, *_DELEGATING}
     if kind == "lead":  # It changes no file and runs no command.
-        return tool in {"Read", "Glob", "Grep", "TaskOutput", *_BOARD, *_DELEGATING}
+        return tool in {"Read", "Glob", "Grep", "TaskOutput", ASK_USER_QUESTION, *_BOARD, *_DELEGATING}
     if tool == "ExitPlanMode":  # Whoever has to plan needs it, whatever else it is offered.
         return kind != "subagent" and (actor.must_plan(role) or _is_offered("EnterPlanMode", actor, role))
     if options.tools is not None and tool not in options.tools:

@@ -14,7 +14,7 @@ from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.commands import analyse
 from orchestrate.shell import Finished, excerpt
 from orchestrate.store.files import open_real
-from orchestrate.text import packaged_text, safe_name
+from orchestrate.text import packaged_text
 from orchestrate.tools.confinement import run_command
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
 from orchestrate.tools.workspace import Workspace
@@ -44,7 +44,7 @@ async def run_bash(arguments: BashArguments, call: Call) -> str:
     workspace = call.workspace
     if not workspace.cwd.is_dir():
         workspace.cwd = workspace.root
-    output = workspace.outputs / f"{safe_name(call.id)}.txt"
+    output = workspace.output_of(call.id)
     command = workspace.corrected(arguments.command)
     seconds = (arguments.timeout or (600_000 if arguments.run_in_background else 120_000)) / 1000
     run = partial(

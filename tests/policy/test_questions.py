@@ -1,16 +1,19 @@
 """Who answers what needs asking: another terminal, a classifier, or a lead."""
 
+import json
+import re
 import threading
 from contextlib import contextmanager
 
 import pytest
 import trio
 
+import orchestrate
 from orchestrate.runtime import approvals
 from orchestrate.runtime.home import Home
 from orchestrate.testing import Failure
 from tests.support.repos import commit
-from tests.support.scripts import background, bash, call, create, reacts, send, spawn, steps, team, write
+from tests.support.scripts import background, bash, call, create, reacts, read, send, spawn, steps, team, write
 from tests.support.sizes import size
 from tests.support.user import eventually, finish, terminal
 
@@ -159,3 +162,72 @@ def test_a_definitions_plan_mode_is_not_left_by_choosing_it_or_by_delegating(use
 
     assert not (user.repo / "a.txt").exists()
     assert list(ran.tasks) == ["a"]
+
+
+def test_a_question_and_an_event_show_what_an_edit_really_changes(user):
+    commit(user.repo, {"a.txt": "".join(f"line {n}\n" for n in range(1, 21)), "b.txt": "precious\n", "c.txt": "hush\n"})
+    edit = call("Edit", file_path="a.txt", old_string="e 10", new_string="e ten")
+    calls = [read("a.txt"), edit, write("b.txt"), write("c.txt"), write("d.txt")]
+    rules = ("--ask", "Read(c.txt)", "--deny", "Read(d.txt)")
+
+    with answering(user, approvals.Answer(True), *[approvals.Answer(False)] * 2) as asked:
+        ran = user.execute(steps(calls), "--wait-for-approval", *rules, mode="default")
+
+    diff = "@@ -7,7 +7,7 @@\n line 7\n line 8\n line 9\n-line 10\n+line ten\n line 11\n line 12\n line 13"
+    assert [each.preview for each in asked[:2]] == [diff, "@@ -1,1 +1,1 @@\n-precious\n+x"]
+    assert re.fullmatch(r"… Only the call's own text.*restricts reading it.\n\+x", asked[2].preview)
+    events = [json.loads(line) for line in (user.folder(ran) / "events.jsonl").read_text().splitlines()]
+    started, finished = ([each for each in events if each["type"] == f"tool_{end}"] for end in ("started", "finished"))
+    assert [each["call"] for each in finished] == [each["call"] for each in started]
+    assert [(each["lines"], each["diff"], each["added"]) for each in finished] == [(20, "", 0), (1, diff, 1)]
+
+
+def choice(header, *labels, **more):
+    options = [{"label": label, "description": f"About {label}"} for label in labels]
+    return {"question": f"Which {header}?", "header": header, "options": options, **more}
+
+
+ASK = call(
+    "AskUserQuestion", questions=[choice("db", "pg", "lite"), choice("os", "mac", "bsd", "nt", multiSelect=True)]
+)
+
+
+def test_an_agents_questions_outlive_a_kill_and_are_answered_here_or_elsewhere(user):
+    with terminal(user, "exec", "Go", script=steps(ASK, ASK, ASK)) as (process, screen):
+        screen.expect("About lite")
+        process.kill()
+        process.wait()
+    with terminal(user, "resume") as (process, screen):
+        screen.expect("Type a number")
+        assert len(user.server.requests) == 1
+        screen.type("2\n")
+        screen.expect("Type numbers")
+        screen.type("3, 1\n")
+        screen.expect("Type a number")
+        assert "2. bsd  About bsd" in user("approve", code=2).err
+        user("approve", "--answer", "1 2", "--answer", "Any", code=0)
+        screen.expect("no longer asked")
+        screen.expect("Type a number")
+        user("deny", "--reason", "You choose", code=0)
+        assert process.wait() == 0
+
+    results = [request.results[0].text for request in user.server.requests[1:]]
+    assert [re.findall("answers: (.*)", text) for text in results] == [["lite", "nt, mac"], ["1 2", "Any"], []]
+    assert "You choose" in results[2]
+
+
+def test_only_an_agent_that_someone_can_answer_may_ask(user):
+    async def yes(_question):
+        return True
+
+    async def through_the_api():
+        async with orchestrate.open_agent("Go", cwd=user.repo, ask=yes) as agent:
+            async for _ in agent.events():
+                pass
+
+    user.execute(team(main=[spawn("kid")], kid=["Done."]), "--wait-for-approval")
+    user.execute(steps())
+    trio.run(through_the_api)
+
+    offered = ["AskUserQuestion" in request.tool_names for request in user.server.requests]
+    assert offered == [True, False, True, False, False]

@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
@@ -11,6 +13,7 @@ import typer
 
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunOption, reports, takes_options
+from orchestrate.cli.questions import question_lines, read_answer
 from orchestrate.cli.terminal import Format, plain, show, show_json
 from orchestrate.errors import UsageError
 from orchestrate.policy.access import Access, Attempt, ReachesDomain, ReadsPath, RunsCommand, StartsAgent, WritesPath
@@ -20,13 +23,20 @@ from orchestrate.policy.rules import EDITORS, READERS, is_known_tool, parse_rule
 from orchestrate.policy.territory import Territory
 from orchestrate.runtime import approvals
 from orchestrate.runtime import trust as trusting
+from orchestrate.runtime.approvals import Answer, Pending
 from orchestrate.runtime.configuration import Configurator
 from orchestrate.runtime.home import Home, user_home
 from orchestrate.runtime.launch import Chosen
 from orchestrate.runtime.validation import TOOL_NAMES
 from orchestrate.text import listing, one_line, well_formed
 
-app = typer.Typer(no_args_is_help=True, help="See what agents may do here, and why.")
+_HELP = """See what agents may do here, and why.
+
+Examples:
+  orchestrate permissions explain 'Bash(git push)'
+"""
+
+app = typer.Typer(no_args_is_help=True, help=_HELP)
 
 Which = Annotated[
     str | None, typer.Argument(metavar="QUESTION", help="Its id or its agent. Not needed if only one is open.")
@@ -38,12 +48,22 @@ _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 def approve(
     which: Which = None,
     always: Annotated[bool, typer.Option("--always", help="And the like of it, until the run ends.")] = False,
+    answer: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="For AskUserQuestion: an option's number, or words. One for each question."),
+    ] = None,
     run: RunOption = None,
     *,
     output: Format,
 ) -> None:
-    """Say yes to an agent's question. `orchestrate status` shows the open ones."""
-    _answer(run, which, approvals.Answer(allowed=True, always=always), output)
+    """Say yes to an agent's question, or answer it. `orchestrate status` shows the open ones.
+
+    Examples:
+      orchestrate approve
+      orchestrate approve worker-1 --always
+      orchestrate approve --answer 2 --answer "Keep the old name"
+    """
+    _answer(run, which, partial(_approval, always=always, typed=answer or []), output)
 
 
 @reports
@@ -54,27 +74,46 @@ def deny(
     *,
     output: Format,
 ) -> None:
-    """Say no to an agent's question."""
-    _answer(run, which, approvals.Answer(allowed=False, reason=well_formed(reason)), output)
+    """Say no to an agent's question.
+
+    Examples:
+      orchestrate deny worker-1 --reason "Do not push"
+    """
+    _answer(run, which, lambda _: Answer(allowed=False, reason=well_formed(reason)), output)
 
 
-def _answer(run: str | None, which: str | None, given: approvals.Answer, output: Format) -> None:
-    async def main() -> approvals.Pending:
+def _approval(question: Pending, *, always: bool, typed: Sequence[str]) -> Answer:
+    if not question.questions:
+        if typed:
+            raise UsageError(f"{question.agent} asks for permission to use {question.tool}. Leave out --answer.")
+        if always and not question.always:
+            raise UsageError(f"No rule can spare this question: {question.reason} Leave out --always to allow it once.")
+        return Answer(allowed=True, always=always)
+    count = len(question.questions)
+    if always or len(typed) != count:
+        lines = [line.plain for number in range(count) for line in question_lines(question, number)]
+        how = f"To answer, with numbers or words: orchestrate approve {question.id}{' --answer TEXT' * count}"
+        raise UsageError("\n".join([*lines, how]))
+    return read_answer(question, typed)
+
+
+def _answer(run: str | None, which: str | None, answer_to: Callable[[Pending], Answer], output: Format) -> None:
+    async def main() -> tuple[Pending, Answer]:
         store = await find_run(run)
         question = await approvals.choose(store, which)
-        if given.always and not question.always:
-            raise UsageError(f"No rule can spare this question: {question.reason} Leave out --always to allow it once.")
-        await approvals.answer(store, question, given)
-        return question
+        await approvals.answer(store, question, given := answer_to(question))
+        return question, given
 
-    question = trio.run(main)
+    question, given = trio.run(main)
     if output is not Format.TEXT:
-        show_json({"question": question, "allowed": given.allowed, "always": given.always})
-        return
-    verb = "Allowed" if given.allowed else "Denied"
-    show(f"{verb} for {question.agent}: {question.tool} {one_line(question.detail, 200)}")
-    if given.always:
-        show(f"Until the run ends, these pass: {listing(question.always)}")
+        show_json({"question": question, "allowed": given.allowed, "always": given.always, "answers": given.answers})
+    elif given.allowed and given.answers:
+        show(f"Answered {question.agent}: {'; '.join(given.answers)}")
+    else:
+        verb = "Allowed" if given.allowed else "Denied"
+        show(f"{verb} for {question.agent}: {question.tool} {one_line(question.detail, 200)}")
+        if given.always:
+            show(f"Until the run ends, these pass: {listing(question.always)}")
 
 
 @reports
@@ -84,7 +123,13 @@ def trust(
     *,
     output: Format,
 ) -> None:
-    """Let this repository's own hooks, allow rules, mode, commands and endpoint count, until they change."""
+    """Let this repository's own hooks, allow rules, mode, commands and endpoint count, until they change.
+
+    Examples:
+      orchestrate trust --show
+      orchestrate trust
+      orchestrate trust --revoke
+    """
     if revoke and only_show:
         raise UsageError("--show changes nothing, and --revoke does. Give one of them.")
 
@@ -117,7 +162,9 @@ def explain(
 ) -> None:
     """Show what would be decided about a call of `exec`'s main agent here, and why. Nothing is run.
 
-    Example: orchestrate permissions explain 'Bash(npm test && git push)' --sandbox off
+    Examples:
+      orchestrate permissions explain 'Bash(npm test && git push)'
+      orchestrate permissions explain 'Edit(src/app.py)' --sandbox off
     """
     directory, home = Path.cwd().resolve(), user_home(os.environ)
     attempt = _attempt(well_formed(call), directory)

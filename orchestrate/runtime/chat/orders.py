@@ -28,6 +28,7 @@ from orchestrate.runtime.commands import without_keys
 from orchestrate.runtime.configuration import Configurator
 from orchestrate.runtime.driver import check_model_is_there
 from orchestrate.runtime.private_work import is_view
+from orchestrate.runtime.rewinding import rewind
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.validation import settle_options
 from orchestrate.shell import excerpt, run_shell
@@ -170,7 +171,13 @@ async def _stop_coordinating(chat: "ChatLeader") -> str:
 
 
 async def _rewind(chat: "ChatLeader", order: Rewind) -> str:
-    raise UsageError("Rewinding is not available.")
+    later = [each.prompt for each in chat.agent.conversation.checkpoints if each.number >= order.checkpoint]
+    report = await rewind(chat.store, chat.agent, order.checkpoint, conversation=order.conversation, files=order.files)
+    if order.conversation:  # What was taken back no longer counts as the user's wish in the mode `auto`.
+        requests = (await chat.store.record.read()).requests
+        await chat.run.amend(requests=tuple(each for each in requests if not any(each in text for text in later)))
+        chat.mode_has_changed |= chat.gate.permissions.mode == "plan"
+    return report
 
 
 async def _check_nothing_runs(chat: "ChatLeader") -> None:

@@ -60,7 +60,9 @@ def foresee(file_path: str, workspace: Workspace, change: Callable[[str], str], 
     except (ToolError, OSError) as error:
         why = f"… Only the call's own text is shown, not the file's. {one_line(str(error), 300)}"
         sides = zip("-+", given, strict=True)
-        return Diff([why, *(sign + line for sign, text in sides if text for line in text.split("\n"))])
+        return Diff(
+            [why, *(sign + line for sign, text in sides if text for line in text.removesuffix("\n").split("\n"))]
+        )
 
 
 def _load(path: Path, name: str) -> tuple[Content, Encoding]:

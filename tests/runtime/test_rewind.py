@@ -1,0 +1,225 @@
+"""Going back in a chat. The scripted server refuses a call with no result, and thinking whose prefix has changed."""
+
+import os
+import random
+import re
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+
+import pytest
+import trio
+
+from orchestrate import events
+from orchestrate.agents.conversation import Conversation
+from orchestrate.agents.transcript import Told
+from orchestrate.concurrency import task_group
+from orchestrate.runtime import rewinding
+from orchestrate.runtime.chat.controls import ChatControls
+from orchestrate.runtime.cleanup import clean
+from orchestrate.runtime.launch import Launcher
+from orchestrate.testing import Reply, in_order
+from orchestrate.tools.journal import Content, Journal
+from tests.support.repos import commit
+from tests.support.scripts import PATIENCE, agent_of, bash, call, read, spawn, steps, write
+from tests.support.sizes import size
+from tests.support.user import finish
+
+
+class Chat:
+    def __init__(self, store):
+        self.store, self.controls, self._cursor = store, ChatControls(store), store.earlier_events
+
+    async def _next(self, kind):
+        with trio.fail_after(PATIENCE):
+            while True:
+                news, self._cursor = await self.store.events.wait(self._cursor)
+                if found := [event for event in news if isinstance(event, kind)]:
+                    return found[0]
+
+    async def say(self, text):
+        await self.controls.say(text)
+        assert (await self._next(events.TurnEnded)).ending == "completed"
+
+    async def order(self, control, *arguments, succeeds=True, **options):
+        await getattr(self.controls, control)(*arguments, **options)
+        done = await self._next(events.ControlDone)
+        assert done.succeeded == succeeds, done.text
+        return done
+
+    async def prompts(self):
+        return [each.prompt for each in await rewinding.checkpoints(self.store)]
+
+
+@asynccontextmanager
+async def chatting(user, resume=None, **more):
+    launcher = Launcher(user.repo, dict(os.environ))
+    chosen = {"permission_mode": "bypassPermissions"}
+    async with launcher.chat(chosen, resume=resume, **more) as launch, task_group() as nursery:
+        nursery.start_soon(launch.go)
+        yield (chat := Chat(launch.store))
+        await chat.controls.leave()
+
+
+def edit(path, old, new):
+    return call("Edit", file_path=path, old_string=old, new_string=new)
+
+
+def files_in(folder):
+    paths = (path for path in folder.rglob("*") if ".git" not in path.parts)
+    return {
+        str(path.relative_to(folder)): (path.lstat().st_mode, path.is_file() and path.read_bytes()) for path in paths
+    }
+
+
+async def test_a_rewind_undoes_what_any_agent_wrote_or_merged_and_keeps_what_others_did(user):
+    commit(user.repo, dict.fromkeys(("run.sh", "both.txt", "between.txt", "doomed.txt"), "one\r\n"))
+    (user.repo / "run.sh").chmod(0o750)
+    before = files_in(user.repo)
+    names = ("run.sh", "both.txt", "between.txt")
+    main = in_order(
+        "Hello.",
+        [step for name in names for step in (read(name), edit(name, "one", "two"))],
+        [bash("echo mine >> between.txt; touch by-command"), read("between.txt"), edit("between.txt", "two", "3")],
+        [spawn("near"), spawn("far", isolation="worktree")],
+        call("Merge", agent="far"),
+        "Done.",
+        edit("run.sh", "one", "blind"),
+        "Done.",
+    )
+    children = {"near": steps(write("new/deep/a.txt")), "far": steps(bash("rm doomed.txt; ln -s run.sh link"))}
+    user.server.script = lambda request: children.get(agent_of(request), main)(request)
+
+    async with chatting(user) as chat:
+        await chat.say("Hi")
+        await chat.say("Change <notice> things")
+        assert [os.path.lexists(user.repo / name) for name in ("doomed.txt", "link", "new")] == [False, True, True]
+        (user.repo / "both.txt").write_text("my own work")
+        planned = {each.path.name: (each.action, each.is_foreign) for each in await rewinding.preview(chat.store, 2)}
+    async with chatting(user, chat.store.id) as chat:
+        assert await chat.prompts() == ["Hi", "Change <notice> things"]
+        done = await chat.order("rewind", 2)
+        await chat.say("Again")
+
+    assert planned == {
+        **dict.fromkeys(("run.sh", "doomed.txt"), ("restore", False)),
+        **dict.fromkeys(("a.txt", "link"), ("remove", False)),
+        **dict.fromkeys(("both.txt", "between.txt"), ("restore", True)),
+    }
+    after = files_in(user.repo)
+    assert after.pop("by-command")
+    assert after == before
+    assert [Path(path).read_bytes() for path in re.findall(r"is kept: (.+)", done.text)] == [
+        b"3\r\nmine\n",
+        b"my own work",
+    ]
+    assert "What commands changed is not restored" in done.text
+    last = user.server.requests[-1]
+    assert "things" not in last.text
+    assert "you have not read it" in last.results[0].text
+
+
+async def test_a_job_goes_back_to_before_its_prompt_until_its_copies_are_cleaned(user):
+    script = in_order(write("a.txt"), "Done.", write("b.txt"), "Done.", "Fine.")
+    run = (await trio.to_thread.run_sync(partial(finished, user, script))).json["run_id"]
+
+    async with chatting(user, run) as chat:
+        assert await chat.prompts() == ["Go"]
+        await chat.order("rewind", 1)
+        assert not (user.repo / "a.txt").exists()
+        assert "cannot be gone back to" in (await chat.order("rewind", 1, succeeds=False)).text
+        await chat.say("Other")
+    await clean(chat.store, force=False)
+    async with chatting(user, run) as chat:
+        assert "no copies" in (await chat.order("rewind", 2, succeeds=False)).text
+        await chat.order("rewind", 2, files=False)
+        await chat.say("Last")
+
+    last = user.server.requests[-1]
+    assert (agent_of(last), last.turn, re.findall(r"\b(?:Go|Other|Last)$", last.text, re.M)) == ("main", 0, ["Last"])
+    assert (user.repo / "b.txt").exists()
+
+
+def finished(user, script):
+    return finish(user.spawn("exec", "Go", "--json", "--permission-mode", "acceptEdits", script=script))
+
+
+async def test_a_link_that_is_put_in_the_way_is_not_followed(user, tmp_path):
+    commit(user.repo, {"sub/a.txt": "old"})
+    user.server.script = steps([read("sub/a.txt"), write("sub/a.txt", "new")])
+
+    async with chatting(user) as chat:
+        await chat.say("Go")
+        (user.repo / "sub").rename(tmp_path / "moved")
+        (user.repo / "sub").symlink_to(tmp_path / "moved")
+        done = await chat.order("rewind", 1)
+
+    assert "sub/a.txt is left as it is" in done.text
+    assert (tmp_path / "moved/a.txt").read_text() == "new"
+
+
+async def test_only_the_last_hundred_checkpoints_and_their_copies_are_kept(tmp_path):
+    kept, conversation = Journal(tmp_path), Conversation()
+    for number in range(1, 104):
+        await kept.mark(number)
+        conversation.apply(Told("words", prompt="words", checkpoint=number))
+        if number < 6:
+            await kept.note(tmp_path / "file", Content(b"%d" % number), None, None)
+
+    assert [each.number for each in conversation.checkpoints] == list(range(4, 104))
+    assert sorted(copy.read_text() for copy in (tmp_path / "copies").iterdir()) == ["4", "5"]
+
+
+def changes_a_file(request):
+    """Each message names a file, which gets that message's number."""
+    if request.wants_summary:
+        return "Scripted notes on " + " ".join(said_in(request))
+    if request.results:
+        return Reply("Done.", thinking="So.")
+    said = said_in(request)[-1]
+    return Reply("", read(f"{said[-1]}.txt"), write(f"{said[-1]}.txt", f"turn {said[5:]}"), thinking="Hm.")
+
+
+def said_in(request):
+    return sorted(set(re.findall(r"said-\d+-\w", request.text)))
+
+
+@pytest.mark.parametrize("seed", range(size(quick=2, full=20)))
+async def test_any_mix_of_rewinds_leaves_a_conversation_that_the_service_takes(user, seed):
+    chance, run = random.Random(seed), None
+    user.server.script = changes_a_file
+    heard, checkpoints, count, model = [], {}, 0, "sonnet"
+
+    for _sitting in range(3):
+        async with chatting(user, run) as chat:
+            run = chat.store.id
+            for move in chance.sample(["say", "say", "say", "rewind", "rewind", "compact", "model", "clear"], 8):
+                if move == "say" or not checkpoints:
+                    text = f"said-{(count := count + 1):03}-{chance.choice('ab')}"
+                    checkpoints[count] = (text, heard, files_in(user.repo))
+                    heard = [*heard, text]
+                    await chat.say(text)
+                    assert said_in(user.server.requests[-1]) == heard
+                    assert (user.repo / f"{text[-1]}.txt").read_text() == f"turn {text[5:]}"
+                elif move == "rewind":
+                    number = chance.choice(list(checkpoints))
+                    conversation, files = chance.choice([(True, True), (True, False), (False, True)])
+                    _, heard_then, files_then = checkpoints[number]
+                    expected = files_then if files else files_in(user.repo)
+                    done = await chat.order("rewind", number, conversation=conversation, files=files)
+                    assert files_in(user.repo) == expected
+                    assert "also been changed" not in done.text
+                    if conversation:
+                        heard, checkpoints = heard_then, {n: each for n, each in checkpoints.items() if n < number}
+                elif move == "model":
+                    await chat.order("set_model", model := "opus" if model == "sonnet" else "sonnet")
+                elif move == "clear":
+                    heard = []
+                    await chat.order("clear")
+                elif heard:
+                    await chat.order("compact")
+            assert await chat.prompts() == [text for text, *_ in checkpoints.values()]
+
+    calls = [event.call for event in (await chat.store.events.read())[0] if isinstance(event, events.ToolStarted)]
+    assert len({each.split("/")[1] for each in calls}) == count
+    assert user.server.rejections == []
