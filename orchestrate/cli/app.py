@@ -46,6 +46,8 @@ COMMANDS = {
     "agents": Entry("Set up", "setup.agents", "List the agent definitions that apply here"),
     "trust": Entry("Set up", "permissions.trust", "Let this repository's own settings count"),
     "permissions": Entry("Set up", "permissions.app", "See what agents may do here, and why"),
+    "completion": Entry("Set up", "completion.completion", "Print the script for Tab completion in your shell"),
+    "complete": Entry(None, "completion.complete", ""),
     "host": Entry(None, "hosted.host", ""),
 }
 

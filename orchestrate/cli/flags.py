@@ -16,7 +16,7 @@ from orchestrate.text import well_formed
 
 Command = Callable[..., None]
 
-_COMMON = ("verify", "setup", "agents", "model", "budget", "permission_mode", "allow", "dry_run")
+_COMMON = ("verify", "setup", "agents", "model", "budget", "permission_mode", "allow", "yes", "dry_run")
 """Help shows these first."""
 
 RunArgument = Annotated[
@@ -73,6 +73,7 @@ _FLAGS = {
     ),
     "include_dirty": _swarm(bool, "Start from a snapshot of your uncommitted changes."),
     "allow_failing_base": _swarm(bool, "Start although --verify fails. It must pass by the end."),
+    "yes": _swarm(bool, "Start work without asking whether the lead's plan will do.", "-y"),
     "dry_run": _swarm(bool, "Stop after planning, and show the tasks."),
     "model": _model(str, "An id, or sonnet, opus, haiku or fable.", metavar="MODEL"),
     "lead_model": _model(str | None, "The lead's model.", metavar="MODEL", show_default="--model"),
@@ -107,7 +108,7 @@ _FLAGS = {
 }
 SWARM_FLAGS = tuple(name for name in _FLAGS if name not in ("coordinator", "agent"))
 RESUME_FLAGS = tuple(name for name in SWARM_FLAGS if name not in ("branch", "setup", "include_dirty", "dry_run"))
-JOB_FLAGS = tuple(name for name in _FLAGS if name not in ("lead_model", "dry_run"))
+JOB_FLAGS = tuple(name for name in _FLAGS if name not in ("lead_model", "yes", "dry_run"))
 
 
 def takes_options(*names: str, saved: bool = False, **defaults: Any) -> Callable[[Command], Command]:

@@ -87,10 +87,10 @@ def command_from(name: str, source: Callable[..., None] | typer.Typer) -> AnyCom
 def _convert_if_needed(
     parameter: TyperArgument | TyperOption, convert: Callable[[Context, Any], Any], ctx: Context, value: Any
 ) -> Any:
-    """typer loads pydantic to convert even a value that is absent or stays text, which takes a quarter of a second."""
+    """typer loads pydantic to convert even a value that is absent or stays as it is, which takes 0.2 s."""
     if value is None and not parameter.required:
         return None
-    if isinstance(value, str) and parameter.type_descriptor.annotation is str:
+    if type(value) is parameter.type_descriptor.annotation and isinstance(value, str | bool):
         return value
     return convert(ctx, value)
 

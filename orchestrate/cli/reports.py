@@ -1,8 +1,10 @@
 """Runs as text: the closing summary, `status`, and a plan's graph."""
 
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 
 from rich.console import RenderableType
+from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -55,21 +57,26 @@ def resume_command(run_id: str, cause: str | None, budget_usd: float | None) -> 
 
 
 def plan_report(run: RunResult) -> Iterator[RenderableType]:
+    yield from plan_lines(run)
+    yield from ("", "This was a dry run. To do the work, leave out --dry-run.")
+
+
+def plan_lines(run: RunResult, *, in_full: bool = False) -> Iterator[RenderableType]:
     """Tasks by stage: each stage waits only for earlier ones, so its tasks can run side by side."""
     stage_of = depths({task.id: task.blocked_by for task in run.tasks})
-    yield plain(
-        f"Plan: {plural(len(run.tasks), 'task')} in {plural(max(stage_of.values(), default=0), 'stage')}", "bold"
-    )
-    stage = 0
-    for task in sorted(run.tasks, key=lambda task: stage_of[task.id]):
-        if stage_of[task.id] != stage:
-            stage = stage_of[task.id]
-            yield from ("", plain(f"Stage {stage}", "dim"))
-        after = f"  (after {listing(task.blocked_by)})" if task.blocked_by else ""
-        yield Text.assemble("  ", cell(task.id, "bold"), "  ", cell(task.subject), plain(after, "dim"))
+    tasks = sorted((task for task in run.tasks if task.status != "cancelled"), key=lambda task: stage_of[task.id])
+    stages = [list(together) for _, together in groupby(tasks, lambda task: stage_of[task.id])]
+    yield plain(f"Plan: {plural(len(tasks), 'task')} in {plural(len(stages), 'stage')}", "bold")
+    for number, stage in enumerate(stages, 1):
+        yield from ("", plain(f"Stage {number}", "dim"))
+        for task in stage:
+            after = f"  (after {listing(task.blocked_by)})" if task.blocked_by else ""
+            yield Text.assemble("  ", cell(task.id, "bold"), "  ", cell(task.subject), plain(after, "dim"))
+            details = [task.description, task.files and f"Files: {', '.join(task.files)}"] if in_full else []
+            for text in filter(None, [*details, task.verify and f"Check: {task.verify}"]):
+                yield Padding.indent(plain(str(text), "dim"), 6)
     if run.result:
         yield from ("", run.result, "", plain(_spending(run), "dim"))
-    yield from ("", "This was a dry run. To do the work, leave out --dry-run.")
 
 
 def grid(*columns: Column) -> Table:

@@ -22,6 +22,7 @@ from orchestrate.runtime.approvals import AskUser
 from orchestrate.runtime.configuration import AskTrust, Configuration, Configurator
 from orchestrate.runtime.driver import Verdict, drive
 from orchestrate.runtime.forking import inherit_conversation
+from orchestrate.runtime.go_ahead import GoAhead, will_ask, with_offered_checks
 from orchestrate.runtime.home import Fill, Home
 from orchestrate.runtime.hosts.tmux import check_tmux
 from orchestrate.runtime.job import job
@@ -68,6 +69,7 @@ class Launcher:
     own_hooks: Sequence[Hook] = ()
     hook_functions: Sequence[HookFunction] = ()
     ask_is_yes_or_no: bool = False
+    go_ahead: GoAhead | None = None
 
     @asynccontextmanager
     async def swarm(self, goal: str | None, plan: Path | Plan | None, chosen: Chosen) -> AsyncIterator[Launch]:
@@ -83,12 +85,17 @@ class Launcher:
         of_plan = {name: command for name in ("verify", "setup") if (command := getattr(planned, name)) is not None}
         configuration = await self._configurator(self.directory).configure({**of_plan, **chosen}, {})
         check_can_work(configuration.options, configuration.policy, is_attended=self.ask is not None)
+        if not any(task.verify for task in planned.tasks):
+            options = await with_offered_checks(configuration.options, self.directory, self.go_ahead)
+            configuration = Configuration(options, configuration.policy, configuration.warnings)
 
         async def fill(store: RunStore) -> None:
             await store.board.commit(planning.add, planned.tasks, reviewer=LEAD if goal else None)
+            if goal and will_ask(self.go_ahead, configuration.options):
+                await store.amend_record(plan_awaits_approval=True)
 
         async with self._new_run("run", goal, configuration, library, fill) as run:
-            yield self._launch(run, partial(swarm, run))
+            yield self._launch(run, partial(swarm, run, self.go_ahead))
 
     @asynccontextmanager
     async def job(
@@ -216,7 +223,7 @@ class Launcher:
 
             async def work() -> Verdict:
                 await recover(run)
-                return await (swarm(run) if record.kind == "run" else job(run, input_closed))
+                return await (swarm(run, self.go_ahead) if record.kind == "run" else job(run, input_closed))
 
             yield self._launch(run, work, is_resumed=True)
 

@@ -64,3 +64,5 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     include_dirty: bool = False
     allow_failing_base: bool = False
     dry_run: bool = False
+    yes: bool = False
+    """The lead's plan needs no approval."""

@@ -16,7 +16,7 @@ from orchestrate.runtime.run import Run
 from orchestrate.runtime.sandboxing import describe_sandbox
 from orchestrate.text import listing, plural
 from orchestrate.worktrees.isolation import ImportProbe
-from orchestrate.worktrees.manifests import suggest_setup
+from orchestrate.worktrees.manifests import suggest_checks, suggest_setup
 
 # With no check for the whole run, this shows where the tasks' own checks would import from.
 _ANY_PYTHON = "if [ -x .venv/bin/python ]; then .venv/bin/python -c ''; else python3 -c ''; fi"
@@ -88,7 +88,9 @@ async def check_as_base(run: Run, commit: str) -> None:
     if failure:
         await run.warn("--verify fails on the base. Work lands unverified until it first passes.")
     elif not run.options.verify and not has_own_checks:
-        await run.warn("There is no --verify, so work will land unchecked.")
+        found = suggest_checks(root, has_setup=bool(run.options.setup))
+        advice = f" This repository seems to have a check. To use it, add: {found.as_options}" if found else ""
+        await run.warn(f"There is no --verify, so work will land unchecked.{advice}")
 
 
 async def _say_what_agents_may_do(run: Run) -> None:

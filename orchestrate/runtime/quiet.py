@@ -21,9 +21,8 @@ async def wait_until_quiet(run: Run) -> None:
 
 def has_taker(run: Run, task: Task, roster: Roster) -> bool:
     """Whether some teammate could claim the task, counting those that a swarm would start for it."""
-    will_be_hired = (
-        run.record.kind == "run" and not run.options.dry_run and not (task.assignee and roster.find(task.assignee))
-    )
+    is_hiring = run.record.kind == "run" and not (run.options.dry_run or run.record.plan_awaits_approval)
+    will_be_hired = is_hiring and not (task.assignee and roster.find(task.assignee))
     return will_be_hired or any(member.may_take(task) for member in roster.living("teammate"))
 
 

@@ -55,6 +55,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """Prompts of `exec --resume` that the conversation may not hold yet, by an id that it remembers."""
     requests: tuple[str, ...] = ()
     """The user's latest messages in a chat, by which the mode `auto` judges."""
+    plan_awaits_approval: bool = False
+    """While it does, only the lead and agents that read may work."""
     session_context: tuple[str, ...] | None = None
     """What `SessionStart` hooks have had to tell the agents. None until the run has started once."""
     team: str | None = None

@@ -1,4 +1,4 @@
-"""A swarm run: check, plan, work and land."""
+"""A swarm run: check, plan, ask, work and land."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,6 +8,7 @@ from orchestrate.concurrency import in_background
 from orchestrate.events import RunStarted
 from orchestrate.runtime import preflight
 from orchestrate.runtime.driver import Verdict, connected
+from orchestrate.runtime.go_ahead import GoAhead, agree_on_plan, check_can_be_approved
 from orchestrate.runtime.hooks.session import session
 from orchestrate.runtime.landing import land_submissions
 from orchestrate.runtime.leader import lead
@@ -21,7 +22,8 @@ from orchestrate.tasks.task import TaskSpec
 from orchestrate.text import listing, plural
 
 
-async def swarm(run: Run) -> Verdict:
+async def swarm(run: Run, user: GoAhead | None = None) -> Verdict:
+    await check_can_be_approved(run, user)
     has_lead, dry_run = run.record.prompt is not None, run.options.dry_run
     await preflight.open_branch(run, include_dirty=run.options.include_dirty)
     await preflight.check_instructions(run, run.repository.checkout.root)
@@ -35,11 +37,13 @@ async def swarm(run: Run) -> Verdict:
             return await _plan_only(run, has_lead)
         await preflight.check_base(run)
         await run.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
-        landing, staffing = partial(land_submissions, run), partial(keep_staffed, run)
-        async with in_background(landing), supervising(run), in_background(staffing):
-            end = await lead(run) if has_lead else None
-            await wait_until_quiet(run)
-    return await _judge(run, end)
+        async with in_background(partial(land_submissions, run)), supervising(run):
+            end = await agree_on_plan(run, user) if user and run.record.plan_awaits_approval else None
+            if end is None:
+                async with in_background(partial(keep_staffed, run)):
+                    end = await lead(run) if has_lead else None
+                    await wait_until_quiet(run)
+    return end if isinstance(end, Verdict) else await _judge(run, end)
 
 
 def _models(run: Run, tasks: Sequence[TaskSpec]) -> list[str]:

@@ -3,6 +3,9 @@
 import hashlib
 import os
 import re
+import shlex
+from contextlib import suppress
+from dataclasses import dataclass
 from fnmatch import translate
 from pathlib import Path
 
@@ -44,6 +47,39 @@ _SETUP_COMMANDS = (
     {"composer.lock": "composer install"},
 )
 
+_HAS_TEST_SCRIPT = ("package.json", r'"scripts"\s*:\s*\{(?:[^}"]|"(?:[^"\\]|\\.)*")*?"test"\s*:\s*"(?!echo |")')
+_PYTEST_SIGNS = (
+    *((name, r"\bpytest\b") for name in ("pyproject.toml", "setup.cfg", "tox.ini", "requirements.txt")),
+    *((name, "") for name in ("pytest.ini", "conftest.py", "tests/conftest.py")),
+    ("requirements-dev.txt", r"\bpytest\b"),
+)
+# For each ecosystem: the files that show it has tests, with a pattern to find in each, and then the commands as above.
+_CHECK_COMMANDS = (
+    (_PYTEST_SIGNS, {"uv.lock": "uv run pytest -q", "poetry.lock": "poetry run pytest -q", ".": "python3 -m pytest -q"}),
+    (
+        [_HAS_TEST_SCRIPT],
+        {"pnpm-lock.yaml": "pnpm test", "yarn.lock": "yarn test", "bun.lock": "bun run test", ".": "npm test"},
+    ),
+    ([("Cargo.toml", "")], {".": "cargo test"}),
+    ([("go.mod", "")], {".": "go test ./..."}),
+    ([("Gemfile.lock", r"\brspec\b")], {".": "bundle exec rspec"}),
+    ([("composer.lock", "phpunit/phpunit")], {".": "vendor/bin/phpunit"}),
+    ([("mix.exs", "")], {".": "mix deps.get && mix test"}),
+    ([("pom.xml", "")], {"mvnw": "./mvnw -q test", ".": "mvn -q test"}),
+    ([("build.gradle", ""), ("build.gradle.kts", "")], {"gradlew": "./gradlew test", ".": "gradle test"}),
+)
+_MAX_CHARACTERS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Checks:
+    verify: str
+    setup: str | None
+
+    @property
+    def as_options(self) -> str:
+        return shlex.join([*(["--setup", self.setup] if self.setup else []), "--verify", self.verify])
+
 
 def is_manifest(path: str) -> bool:
     return _MANIFEST.match(f"/{path}") is not None
@@ -68,8 +104,33 @@ def _digest(entries: list[str], setup_command: str) -> str:
 
 
 def suggest_setup(root: Path) -> str | None:
-    found = (
-        next((command for name, command in ecosystem.items() if (root / name).is_file()), None)
-        for ecosystem in _SETUP_COMMANDS
-    )
-    return " && ".join(filter(None, found)) or None
+    return " && ".join(_setup_commands(root)) or None
+
+
+def suggest_checks(root: Path, *, has_setup: bool) -> Checks | None:
+    """No text of the repository's gets into a command. A Makefile's target stands for all of its ecosystems."""
+    makefile = next((name for name in ("GNUmakefile", "makefile", "Makefile") if (root / name).is_file()), "")
+    of_make = [f"make {target}" for target in ("test", "check") if _holds(root / makefile, rf"(?m)^{target} *:(?!=)")]
+    found = of_make[:1] or [
+        command
+        for signs, commands in _CHECK_COMMANDS
+        if any(_holds(root / name, pattern) for name, pattern in signs) and (command := _most_specific(root, commands))
+    ]
+    # A new virtual environment may well lack the test runner, so plain Python is checked with the user's own.
+    setup = [command for command in _setup_commands(root) if not (has_setup or command.startswith(_VENV))]
+    return Checks(" && ".join(found), " && ".join(setup) or None) if found else None
+
+
+def _setup_commands(root: Path) -> list[str]:
+    return [command for ecosystem in _SETUP_COMMANDS if (command := _most_specific(root, ecosystem))]
+
+
+def _most_specific(root: Path, commands: dict[str, str]) -> str | None:
+    return next((command for name, command in commands.items() if (root / name).exists()), None)
+
+
+def _holds(path: Path, pattern: str) -> bool:
+    if path.is_file():
+        with suppress(OSError), path.open(encoding="utf-8-sig", errors="replace") as file:
+            return re.search(pattern, file.read(_MAX_CHARACTERS)) is not None
+    return False

@@ -31,6 +31,8 @@ def run(
 ) -> None:
     """Give a goal or a plan to a team, and get back one verified branch.
 
+    On a terminal, you see the lead's plan, and can have it changed, before any work starts.
+
     Examples:
       orchestrate run "Add CSV export" --verify "pytest -q"
       orchestrate run "Port to ESM" --setup "npm ci" --verify "npm test" -j 8

@@ -28,6 +28,10 @@ PLAN_MODE = notice(
     "You are in plan mode: you can read and search, but change nothing. Work out how you would do this. If you have "
     "ExitPlanMode, put your plan to it for approval; otherwise give the plan as your reply."
 )
+NOT_BEFORE_APPROVAL = (
+    "The user has not approved the plan yet, so only subagents that cannot edit may start, such as Explore. "
+    "Make this a task. If you give it an owner, a teammate of that name joins for it."
+)
 FORK_PLACEHOLDER = "This call belongs to the agent that you were forked from."
 TEAM_DELETED = "The team was deleted."
 
@@ -47,6 +51,11 @@ def lead_brief(run: Run, board: str | None) -> str:
     if not run.lets_run_commands:
         consent = "need the user's consent" if run.can_ask else "are not permitted"
         facts.append(f"Other commands {consent}, so leave `verify` out and have tasks add tests that the check runs.")
+    if run.record.plan_awaits_approval:
+        facts.append(
+            "The user is still here, and reads your tasks and your reply before any work starts. If they ask for "
+            "changes, update, cancel or add tasks, and end your turn again. Until they approve, spawn only readers."
+        )
     if board:
         facts.append(f"The user has already planned these tasks. Add only what the goal still lacks.\n{board}")
     return "\n\n".join([notice("\n".join([*facts, *_started_in(run)])), f"The goal:\n{run.record.prompt}"])

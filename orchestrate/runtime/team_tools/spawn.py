@@ -51,6 +51,10 @@ async def spawn(actor: Actor, arguments: SpawnArguments, call: Call) -> str:
         foreground=kind == "subagent" and not in_background,
         state="stopped",  # Until its charter is written.
     )
+    if (await actor.store.record.read()).plan_awaits_approval:
+        if kind == "teammate" or wanted.can_edit:
+            raise ToolError(prompts.NOT_BEFORE_APPROVAL)
+        arguments = replace(arguments, mode="plan")  # Or it could still write by a command.
     charter = await _charter(actor, arguments, wanted, role)
     name = await _enrol(actor, wanted, charter)
     if kind == "teammate":

@@ -1,0 +1,75 @@
+"""What someone at a terminal decides before a swarm's work starts: its check, and whether the lead's plan will do."""
+
+import secrets
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrate.agents.turn import TurnEnd
+from orchestrate.errors import UsageError
+from orchestrate.mailbox.mail import Message
+from orchestrate.runtime.driver import Verdict
+from orchestrate.runtime.leader import lead
+from orchestrate.runtime.options import Options
+from orchestrate.runtime.roster import LEAD, USER
+from orchestrate.runtime.run import Run
+from orchestrate.runtime.run_store import RunStore
+from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.manifests import Checks, suggest_checks
+
+
+@dataclass(frozen=True)
+class PlanAnswer:
+    starts: bool
+    changes: str = ""
+    """For the lead. With neither, the run stops."""
+
+
+@dataclass(frozen=True)
+class GoAhead:
+    accepts_checks: Callable[[Checks], Awaitable[bool]]
+    judge_plan: Callable[[RunStore], Awaitable[PlanAnswer]]
+
+
+def will_ask(user: GoAhead | None, options: Options) -> bool:
+    return user is not None and not (options.yes or options.dry_run)
+
+
+async def with_offered_checks(options: Options, directory: Path, user: GoAhead | None) -> Options:
+    """The commands run the repository's code, so only a yes to them counts, and `--yes` does not."""
+    if not (user and will_ask(user, options)) or options.verify:
+        return options
+    checkout = await Checkout.around(directory)
+    checks = suggest_checks(checkout.root, has_setup=bool(options.setup)) if checkout else None
+    if not (checks and await user.accepts_checks(checks)):
+        return options
+    return replace(options, verify=checks.verify, setup=options.setup or checks.setup)
+
+
+async def check_can_be_approved(run: Run, user: GoAhead | None) -> None:
+    if run.record.plan_awaits_approval and run.options.yes:
+        await run.amend(plan_awaits_approval=False)
+    elif run.record.plan_awaits_approval and user is None:
+        raise UsageError(
+            f"The plan of run {run.store.id} was never approved, and there is no terminal to ask at.\n"
+            f"  To see it: orchestrate status {run.store.id}\n"
+            f"  To start the work: orchestrate resume {run.store.id} --yes"
+        )
+
+
+async def agree_on_plan(run: Run, user: GoAhead) -> Verdict | TurnEnd | None:
+    """None once the plan is approved. Otherwise the user stopped the run, or the lead ended with no plan to show.
+
+    Until then the stored record says that the plan awaits approval, and so no sitting hires or spawns a writer.
+    """
+    while (end := await lead(run)).succeeded and (await run.store.board.read()).counts["pending"]:
+        answer = await user.judge_plan(run.store)
+        if answer.starts:
+            await run.amend(plan_awaits_approval=False)
+            return None
+        if not answer.changes:
+            return Verdict("stopped", "The plan was not approved, so no work has started.")
+        await run.store.post(USER, LEAD, f"plan/{secrets.token_hex(8)}", Message(answer.changes))
+    return end
