@@ -9,6 +9,7 @@ from pathlib import Path
 
 import trio
 
+from orchestrate.cli.go_ahead import at_terminal
 from orchestrate.cli.progress import Progress
 from orchestrate.cli.questions import ask_about_trust, ask_at_terminal, someone_is_there
 from orchestrate.concurrency import in_background
@@ -35,7 +36,9 @@ class Attendant:
         self.launcher = Launcher(directory, dict(environment))
         if someone_is_there():
             ask, ask_trust = partial(ask_at_terminal, self._progress), partial(ask_about_trust, self._progress)
-            self.launcher = Launcher(directory, dict(environment), ask, ask_trust=ask_trust)
+            self.launcher = Launcher(
+                directory, dict(environment), ask, ask_trust=ask_trust, go_ahead=at_terminal(self._progress)
+            )
 
     async def see_through(self, launch: Launch) -> int:
         """Returns the exit code."""

@@ -85,7 +85,7 @@ async def ask_at_terminal(progress: Progress, agent: str, request: PermissionReq
                 size = plural(len(request.detail.split("\n")) + len(diff_lines(request.preview)), "line")
                 start = one_line(request.detail, 60)  # Its beginning may have scrolled away.
                 console.print(plain(f"That is {size}; scroll up for all. It starts: {start}", "yellow"))
-            typed.append(await _read_line(progress, question_prompt(pending, number)))
+            typed.append(await read_line(progress, question_prompt(pending, number)))
     return read_answer(pending, typed)
 
 
@@ -98,13 +98,13 @@ async def ask_about_trust(progress: Progress, offer: Offer, was_trusted: bool) -
         )
         for item in offer.items:
             progress.console.print(plain(f"  {item}", "cyan"), soft_wrap=True)
-        return (await _read_line(progress, "Trust them? [y]es, or [n]o to go on without them: ")).lower() in (
+        return (await read_line(progress, "Trust them? [y]es, or [n]o to go on without them: ")).lower() in (
             "y",
             "yes",
         )
 
 
-async def _read_line(progress: Progress, prompt: str) -> str:
+async def read_line(progress: Progress, prompt: str) -> str:
     progress.console.print(plain(prompt), end="", soft_wrap=True)
     try:
         await trio.lowlevel.wait_readable(sys.stdin)

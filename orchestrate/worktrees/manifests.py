@@ -55,7 +55,10 @@ _PYTEST_SIGNS = (
 )
 # For each ecosystem: the files that show it has tests, with a pattern to find in each, and then the commands as above.
 _CHECK_COMMANDS = (
-    (_PYTEST_SIGNS, {"uv.lock": "uv run pytest -q", "poetry.lock": "poetry run pytest -q", ".": "python3 -m pytest -q"}),
+    (
+        _PYTEST_SIGNS,
+        {"uv.lock": "uv run pytest -q", "poetry.lock": "poetry run pytest -q", ".": "python3 -m pytest -q"},
+    ),
     (
         [_HAS_TEST_SCRIPT],
         {"pnpm-lock.yaml": "pnpm test", "yarn.lock": "yarn test", "bun.lock": "bun run test", ".": "npm test"},

@@ -48,7 +48,7 @@ def demo(*, output: Format) -> None:
         # The same interpreter, by a short name that reads well in the output.
         python = Path(sys.executable)
         path = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
-        options = {"agents": 3, "verify": f"{shlex.quote(python.name)} -m unittest", "allow": ("Bash",)}
+        options = {"agents": 3, "yes": True, "verify": f"{shlex.quote(python.name)} -m unittest", "allow": ("Bash",)}
         with ScriptedServer(scripted["script"]) as server:
             attendant = Attendant(project, {**os.environ, **server.environment, "PATH": path})
             async with attendant.launcher.swarm(scripted["GOAL"], None, options) as launch:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 from orchestrate.errors import UsageError
 from orchestrate.policy.access import Access, Attempt, ReachesDomain, ReadsPath, RunsCommand, StartsAgent, WritesPath
-from orchestrate.policy.commands import analyse
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Rule, parse_rule
 from orchestrate.policy.territory import Territory
@@ -54,6 +53,8 @@ def _fits(rule: Rule, tool: str, access: Access, territory: Territory) -> Iterat
 
 
 def _command_fits(rule: Rule, access: RunsCommand, home: Path) -> Iterator[Fit]:
+    from orchestrate.policy.commands import analyse  # Late: commands that only look at runs come by this module.
+
     analysis = analyse(access.command, access.cwd, home)
     if analysis.doubt:
         yield Fit.PERHAPS

@@ -3,10 +3,12 @@
 import math
 import re
 from pathlib import PurePath
-
-import regex
+from typing import TYPE_CHECKING
 
 from orchestrate.policy.hooks.events import HookEvent
+
+if TYPE_CHECKING:
+    import regex
 
 _SECONDS = 0.25
 _MAX_REPEATS = 10_000
@@ -21,6 +23,8 @@ def check_matcher(event: HookEvent, matcher: str) -> str | None:
     # The compiler unrolls counted repeats, and has no timeout.
     if math.prod(max(int(count[:9]), 1) for count in re.findall(r"\{0*(\d+)", matcher)) > _MAX_REPEATS:
         return "it repeats too much. Use * or + in place of large counts."
+    import regex
+
     try:
         _compile(matcher)
     except (regex.error, RecursionError, OverflowError) as error:
@@ -47,5 +51,7 @@ def _is_a_list(event: HookEvent, matcher: str) -> bool:
     return event == "FileChanged" or bool(_NAMES.fullmatch(matcher))
 
 
-def _compile(matcher: str) -> regex.Pattern[str]:
+def _compile(matcher: str) -> "regex.Pattern[str]":
+    import regex  # Late: every command that reads a run's policy comes by this module.
+
     return regex.compile(matcher.replace(r"\k<", r"\g<").replace("[^]", r"[\s\S]"), regex.ASCII)
