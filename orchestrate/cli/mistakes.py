@@ -93,7 +93,8 @@ def explained(error: ParsingError) -> UsageError:
             return _with_example(ctx, f"{name} is missing. {parameter.help or ''}".strip())
         is_inherited = ctx.get_parameter_source(parameter.name) is ParameterSource.ENVIRONMENT
         source = f"{name}, which {parameter.envvar} sets" if is_inherited else name
-        return UsageError(f"Invalid value for {source}: {error.message.rstrip('.')}.\n{_more(ctx)}")
+        why = error.message.removeprefix("Value error, ").replace("Input should", "it should").partition(", unable")[0]
+        return UsageError(f"Invalid value for {source}: {why.rstrip('.')}.\n{_more(ctx)}")
     if isinstance(error, BadOptionUsage):
         option = next((each for each in ctx.command.params if error.option_name in each.opts), None)
         if isinstance(option, TyperOption) and not option.is_flag:

@@ -25,7 +25,14 @@ class Listed(NamedTuple):
     summary: str
 
 
-class Command(TyperCommand):
+class _QuickHelpOption(AnyCommand):
+    def get_help_option(self, ctx: Context) -> TyperOption | None:
+        if option := super().get_help_option(ctx):
+            option.default = False  # None would be converted. See `_convert_if_needed`.
+        return option
+
+
+class Command(_QuickHelpOption, TyperCommand):
     allow_extra_args = True  # In order to refuse them with better advice.
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
@@ -50,7 +57,7 @@ class Command(TyperCommand):
         formatter.write(help_pages.of_command(ctx))
 
 
-class Group(TyperGroup):
+class Group(_QuickHelpOption, TyperGroup):
     def __init__(self, name: str, about: str, commands: dict[str, AnyCommand] | None = None) -> None:
         super().__init__(name=name, help=about, commands=commands, context_settings=_SETTINGS)
 

@@ -180,7 +180,12 @@ class Home:
             if latest:
                 return self.open(latest.id)
             what = {None: "run", "branch": "run with a branch", "exec": "exec job", "chat": "chat"}[only]
-            raise UsageError(f"There is no {what} for {directory} yet. To list every project's: orchestrate runs --all")
+            start = {"exec": 'exec "PROMPT"', "chat": "chat"}.get(only or "", 'run "GOAL"')
+            raise UsageError(
+                f"There is no {what} for {directory} yet.\n"
+                f"  To start one: orchestrate {start}\n"
+                "  To list every project's: orchestrate runs --all"
+            )
         matches = [run_id for run_id in self._ids() if prefix and run_id.startswith(prefix.lower())]
         if len(matches) > 1:
             raise UsageError(f"{prefix!r} fits several runs: {listing(matches)}. Type more of the id.")

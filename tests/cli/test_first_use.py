@@ -61,6 +61,8 @@ MISTAKES = {
     "send lead use blue": "orchestrate send lead 'use blue'",
     "run Go --verfy x": "Did you mean --verify?",
     "exec Go --allowedTools Bash": "Did you mean --allow?",
+    "run tasks.yaml": "orchestrate run --plan tasks.yaml",
+    "run Go --effort hi": "--effort: 'hi' is not one of 'low'",
     "run Go --budget": "--budget DOLLARS",
     "send lead": "For example: orchestrate send lead",
     "task list 3ad8": "--run 3ad8",
@@ -86,7 +88,7 @@ def test_what_is_completed(user):
         return [each.split("\t")[0] for each in user("complete", "--", *line.split(" "), code=0).out.splitlines()]
 
     assert offered("task show ") == []
-    run_id = user.run(["api", "docs"], "-j", 1, script=team()).json["run_id"]
+    run_id = user.run(["api", {"id": "docs", "blockedBy": ["api"]}], script=team()).json["run_id"]
 
     expected = {
         "sta": ["status"],
@@ -101,8 +103,8 @@ def test_what_is_completed(user):
         "exec --resume ": [run_id],
         "task retry ": ["api", "docs"],
         f"task add x --run {run_id} --blocked-by d": ["docs"],
-        "send w": ["worker-1"],
-        "logs --agent w": ["worker-1"],
+        "send worker-1": ["worker-1"],
+        "logs --agent worker-1": ["worker-1"],
         "exec --agent Ex": ["Explore"],
     }
     assert {line: offered(line) for line in expected} == expected

@@ -19,7 +19,11 @@ def add_makefile(user):
 
 
 def test_no_work_starts_before_the_yes_even_across_a_kill(user):
-    too_early = [spawn("ann"), call("Agent", prompt="Write."), call("Agent", prompt="Look.", subagent_type="Explore")]
+    too_early = [
+        spawn("ann"),
+        call("Agent", prompt="Write."),
+        call("Agent", prompt="Look.", subagent_type="verification"),
+    ]
     change = [call("TaskUpdate", taskId="a", status="cancelled"), create("b", description="In [b]lue\x1b[2J")]
     script = team(
         lead=[too_early, create("a"), "Planned.", change, "Changed."], **{"agent-1": [bash("touch early"), "Seen."]}

@@ -36,7 +36,11 @@ To do the same with a real model, in a repository of your own:
 
 @reports
 def demo(*, output: Format) -> None:
-    """Watch a team build a small project. The model is scripted, so it needs no key."""
+    """Watch a team build a small project. The model is scripted, so it needs no key.
+
+    Examples:
+      orchestrate demo
+    """
     from orchestrate.testing import ScriptedServer
 
     example = _example_folder()

@@ -1,5 +1,7 @@
 """`orchestrate run`."""
 
+import re
+import shlex
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +13,7 @@ from orchestrate.cli.attend import Attendant
 from orchestrate.cli.flags import SWARM_FLAGS, reports, takes_options
 from orchestrate.cli.reports import plan_report, run_report
 from orchestrate.cli.terminal import Format, show, show_json
+from orchestrate.errors import UsageError
 from orchestrate.events import Event
 from orchestrate.runtime.launch import Chosen, Launch
 from orchestrate.runtime.results import Observer
@@ -38,6 +41,8 @@ def run(
       orchestrate run "Port to ESM" --setup "npm ci" --verify "npm test" -j 8
       orchestrate run --plan tasks.yaml --budget 10
     """
+    if goal and not plan and re.fullmatch(r"\S+\.(json|ya?ml|toml)", goal, re.IGNORECASE):
+        raise UsageError(f"{goal} looks like a plan, not a goal. Try:\n  orchestrate run --plan {shlex.quote(goal)}")
 
     async def main() -> int:
         attendant = Attendant(Path.cwd())
