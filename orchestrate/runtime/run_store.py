@@ -1,6 +1,7 @@
 """Everything that is stored about one run. Actors meet here and nowhere else."""
 
 import secrets
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import trio
 
 from orchestrate.agents.definitions import Definition
 from orchestrate.agents.transcript import Record
-from orchestrate.events import Event
+from orchestrate.events import Event, MailSent
 from orchestrate.mailbox.mail import Body, Idle, Mail, Message, Notice, Priority, ShutdownRequest
 from orchestrate.mailbox.mailbox import FileMailbox, Mailbox
 from orchestrate.models.throttle import Health
@@ -29,6 +30,7 @@ from orchestrate.store.semaphore import FileSemaphore, Semaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.tasks.board import Board, FileBoard
 from orchestrate.tools.journal import Journal
+from orchestrate.text import one_line
 
 
 class Definitions(msgspec.Struct, frozen=True):
@@ -127,6 +129,9 @@ class RunStore:
         if isinstance(body, Message) and sender != USER:
             priority = "next"
         await self.mailbox.send(recipient, Mail(id=mail_id, sender=sender, body=body, priority=priority))
+        if isinstance(body, Message):
+            with suppress(StoreError):  # The mail has gone, and its sender must not be told otherwise.
+                await self.events.append(MailSent(sender, recipient, one_line(body.summary or body.text, 300)))
 
     async def deliver(self, sender: str, recipient: str, mail_id: str, body: Body, *, revive: bool = True) -> None:
         """Post mail, and have a finished subagent or fork started again to read it."""

@@ -14,7 +14,7 @@ from orchestrate import events
 from orchestrate.cli.attend import stop_signals
 from orchestrate.cli.commands.job import read_schema
 from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options
-from orchestrate.cli.progress import describe, progress_line
+from orchestrate.cli.notable import describe, progress_line
 from orchestrate.cli.terminal import STYLES, Format, money, plain, show, show_json
 from orchestrate.concurrency import race
 from orchestrate.errors import NoServiceError, UsageError

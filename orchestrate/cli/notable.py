@@ -1,0 +1,79 @@
+"""The events that deserve a line of their own."""
+
+from dataclasses import dataclass
+
+from rich.text import Text
+
+from orchestrate import events
+from orchestrate.cli.terminal import plain
+from orchestrate.runtime.roster import MAIN, RUNTIME
+from orchestrate.text import listing, one_line
+
+_COMPACTIONS = {
+    "cleared": "old results cleared",
+    "summarised": "old turns summarised",
+    "cut": "a message too long for the window moved to a file",
+}
+
+
+@dataclass(frozen=True)
+class Notable:
+    at: float
+    label: str
+    style: str
+    text: str
+
+
+def notable(event: events.Event) -> Notable | None:
+    described = describe(event)
+    return Notable(event.at, *described) if described else None
+
+
+def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 (one flat case per event)
+    """A label, its style and a text; or None for an event that is too minor for a line of its own."""
+    match event:
+        case events.RunStarted(branch=str(), base=str()):
+            return "run", "bold", f"{event.run_id} from {(event.base or '')[:8]}, landing on {event.branch}"
+        case events.Warned():
+            return "note", "yellow", event.text
+        case events.TaskAdded():
+            after = f" (after {listing(event.blocked_by)})" if event.blocked_by else ""
+            return "planned", "blue", f"{event.task}: {one_line(event.subject)}{after}"
+        case events.TaskStarted():
+            return "started", "cyan", f"{event.task}: {one_line(event.subject)} ({event.agent})"
+        case events.TaskReturned():
+            return "returned", "yellow", f"{event.task}: {_headline(event.reason)}"
+        case events.TaskLanded():
+            what = f"as {event.commit[:8]}" if event.commit else "with no changes"
+            return "landed", "green", f"{event.task} {what}, {'verified' if event.verified else 'unverified'}"
+        case events.TaskFailed():
+            return "failed", "red", f"{event.task}: {_headline(event.error)}"
+        case events.AgentSpawned():
+            return "spawned", "blue", f"{event.agent} ({event.kind} of {event.parent}): {one_line(event.description)}"
+        case events.AgentEnded():
+            return "ended", "green" if event.status == "completed" else "yellow", f"{event.agent}: {event.status}"
+        case events.ToolDenied():
+            return "denied", "yellow", f"{event.agent}: {event.tool} {event.summary}: {event.reason}"
+        case events.PermissionAsked(is_attended=False):
+            how = f"orchestrate approve {event.id}, or orchestrate deny {event.id}"
+            return "question", "magenta", f"{event.agent}: {event.tool} {one_line(event.detail, 200)} ({how})"
+        case events.ModelRetried():
+            return "retrying", "yellow", f"{event.agent} in {event.seconds:.1f} s: {event.error}"
+        case events.Compacted():
+            sizes = f"about {event.tokens_before:,} to {event.tokens_after:,} tokens"
+            return "compacted", "blue", f"{event.agent}: {_COMPACTIONS.get(event.how, event.how)}, {sizes}"
+        case events.HookStarted() if event.agent in (MAIN, RUNTIME):
+            return "hook", "dim", one_line(event.message)
+        case events.ToolStarted() if event.agent == MAIN:
+            return event.tool, "dim", event.summary
+    return None
+
+
+def progress_line(label: str, style: str, text: str) -> Text:
+    return Text.assemble(plain(f"{label:>9} ", style), plain(text))
+
+
+def _headline(text: str) -> str:
+    return one_line(text.strip().partition("\n")[0].removesuffix(":"), 200)
+
+
