@@ -75,5 +75,3 @@ def progress_line(label: str, style: str, text: str) -> Text:
 
 def _headline(text: str) -> str:
     return one_line(text.strip().partition("\n")[0].removesuffix(":"), 200)
-
-

@@ -11,9 +11,9 @@ from rich.text import Text
 
 from orchestrate import events
 from orchestrate.cli.notable import describe, progress_line
-from orchestrate.cli.terminal import STYLES, cell, console, duration, money, plain, state_label
+from orchestrate.cli.terminal import STYLES, cell, console, duration, money, state_label
 from orchestrate.runtime.results import AgentResult, Observer
-from orchestrate.runtime.roster import MAIN, MERGE_QUEUE, RUNTIME
+from orchestrate.runtime.roster import MERGE_QUEUE
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task

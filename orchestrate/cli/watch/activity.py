@@ -57,7 +57,7 @@ class Activity:
             case events.MailSent():
                 self._note_mail(event)
 
-    def _note_doing(self, event: events.Event) -> None:  # noqa: C901 (one flat case per event)
+    def _note_doing(self, event: events.Event) -> None:
         match event:
             case events.RunStarted():
                 self.doing.clear()  # A sitting that was killed left some.
