@@ -29,8 +29,8 @@ from orchestrate.store.log import FileLog, Log
 from orchestrate.store.semaphore import FileSemaphore, Semaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.tasks.board import Board, FileBoard
-from orchestrate.tools.journal import Journal
 from orchestrate.text import one_line
+from orchestrate.tools.journal import Journal
 
 
 class Definitions(msgspec.Struct, frozen=True):
