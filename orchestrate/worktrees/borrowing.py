@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrate.errors import UsageError
 from orchestrate.store.files import write_atomically
+from orchestrate.worktrees.config_file import add_settings
 from orchestrate.worktrees.git import Git
 
 # The settings that decide how a blob becomes a file and how files merge.
@@ -38,8 +39,7 @@ async def init_borrowing(path: Path, lender: Git) -> None:
     (path / "info").mkdir(exist_ok=True)
     write_atomically(path / "info/exclude", ignore_rules)
     write_atomically(path / "info/attributes", _contents(common_dir / "info/attributes"))
-    for key, value in settings.items():
-        await Git(path, path).run("config", "--", key, value)
+    add_settings(path / "config", settings)
 
 
 async def _settings(lender: Git, common_dir: Path) -> dict[str, str]:

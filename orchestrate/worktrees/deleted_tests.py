@@ -13,6 +13,8 @@ _TEST_CASE = re.compile(
 
 async def deleted_tests(git: Git, base: str, tip: str) -> list[str]:
     """Test files that are gone, then `file::name` for each case that was removed and not added anywhere else."""
+    if tip == base:
+        return []
     changes = (await git.run("diff-tree", "-r", "-z", "-M", "--name-only", "--diff-filter=D", base, tip)).fields
     files = [path for path in changes if _TEST_FILE.search(path)]
     patch = await git.text("diff-tree", "-r", "-M", "-U0", "--no-prefix", r"-G[Tt]est|it[ (]", base, tip)

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from orchestrate.text import listing, well_formed
-from orchestrate.worktrees.git import GitError, commit_tree, merge_trees
+from orchestrate.worktrees.git import GitError, merge_trees
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.worktree import Install, Worktree
 
@@ -109,7 +109,7 @@ class MergeQueue:
             if merge.clean:
                 is_empty = merge.tree == top_tree
                 if not is_empty:
-                    top, top_tree = await commit_tree(git, merge.tree, self._message(submission), top), merge.tree
+                    top, top_tree = await self.repository.commit(merge.tree, self._message(submission), top), merge.tree
                 layers.append(_Layer(submission, top, is_empty))
             elif top == tip:  # Otherwise the other side may yet fail its checks, so this one waits a round.
                 reason = f"It conflicts with work that landed first, in {listing(merge.conflicts)}."

@@ -17,6 +17,7 @@ from orchestrate.store.files import remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.worktrees.borrowing import init_borrowing
 from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.config_file import add_settings
 from orchestrate.worktrees.git import Git, GitError, Merge, commit_tree, merge_into_files, nul_separated, stage_all
 
 MEMORY_FILE = "orchestrate.json"
@@ -37,6 +38,7 @@ class Repository:
         self._checkout_lock = Mutex(path / "orchestrate-checkout.lock")
         self._publish_lock = Mutex(path / "orchestrate-publish.lock")
         self._trees: dict[str, str] = {}
+        self._published: dict[str, str] = {}
 
     @classmethod
     async def open(cls, path: Path, checkout: Checkout) -> Self:
@@ -81,6 +83,11 @@ class Repository:
                 self._trees[commit] = tree
         return tree
 
+    async def commit(self, tree: str, message: str, parent: str) -> str:
+        commit = await commit_tree(self.git, tree, message, parent)
+        self._trees[commit] = tree
+        return commit
+
     async def snapshot_checkout(self) -> str:
         """A commit of the user's files as they are: their HEAD, or one on top of it."""
         async with self._checkout_lock.held():
@@ -88,7 +95,7 @@ class Repository:
             _, tree = await self._stage_checkout(head)
         if tree == await self.tree_of(head):
             return head
-        return await commit_tree(self.git, tree, "Snapshot of uncommitted changes", head)
+        return await self.commit(tree, "Snapshot of uncommitted changes", head)
 
     async def merge_into_files(self, base: str, theirs: str, *, only_if_clean: bool) -> Merge:
         """For an agent that works in the user's own files. Their index and HEAD stay as they are."""
@@ -109,7 +116,12 @@ class Repository:
         """Copy a commit to the user's repository, as `branch` if given. Raises `GitError` if that is checked out."""
         async with self._publish_lock.held():
             await trio.to_thread.run_sync(self._copy_lfs_objects)
+            # A fetch is five processes, and a run's last one nearly always has nothing to bring.
+            if branch and self._published.get(branch) == commit and await self.checkout.head_of(branch) == commit:
+                return
             await self.checkout.fetch(self.path, commit, branch)
+            if branch:
+                self._published[branch] = commit
 
     async def keep_as_branch(self, commit: str, name: str) -> str:
         """Publish unlanded work as `name`, numbered if that is taken. Earlier work is never replaced."""
@@ -145,10 +157,9 @@ class Repository:
 
     async def _allow_worktree_settings(self) -> None:
         """Each worktree has its own excludes, and `core.bare` must not reach them."""
-        await self.git.run("config", "core.repositoryFormatVersion", "1")
-        await self.git.run("config", "extensions.worktreeConfig", "true")
         await self.git.run("config", "--unset", "core.bare")
-        await self.git.run("config", "--worktree", "core.bare", "true")
+        add_settings(self.path / "config", {"core.repositoryFormatVersion": "1", "extensions.worktreeConfig": "true"})
+        add_settings(self.path / "config.worktree", {"core.bare": "true"})
 
     async def _check_has_files_of(self, commit: str) -> None:
         if "\n?" in await self.git.text("rev-list", "--objects", "--no-object-names", "--missing=print", "-1", commit):

@@ -16,11 +16,11 @@ from orchestrate.store.files import StoreError, remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.text import safe_name
 from orchestrate.worktrees import manifests
+from orchestrate.worktrees.config_file import add_settings
 from orchestrate.worktrees.git import (
     Git,
     Merge,
     changes,
-    commit_tree,
     merge_into_files,
     merge_trees,
     nul_separated,
@@ -171,7 +171,7 @@ class Worktree:
         tree = await self.current_tree()
         if tree == await self._repository.tree_of(self.base):
             return None
-        return await commit_tree(self._repository.git, tree, message, self.base)
+        return await self._repository.commit(tree, message, self.base)
 
     async def catch_up(self, tip: str, occasion: str | None = None) -> Sequence[str]:
         """Put the agent's changes on top of `tip`, still uncommitted. Returns the paths that conflict.
@@ -208,7 +208,8 @@ class Worktree:
             return any(entry.name != ".git" for entry in self.path.iterdir())
         try:
             tree = await self.current_tree()
-            work = await changes(self.git, self.base, tree)
+            is_untouched = tree == await self._repository.tree_of(self.base)
+            work = [] if is_untouched else await changes(self.git, self.base, tree)
             if any(change.is_gitlink for change in work):  # A commit only points to what a nested repository holds.
                 return True
             return (bool(work) and not self._repository.is_safe(tree)) or bool(await self.submodules.changed())
@@ -273,7 +274,7 @@ class Worktree:
             await git.run("worktree", "add", "--quiet", "--detach", "--no-checkout", "--lock", folder, commit)
             if folder != self.path:
                 await git.run("worktree", "move", "--force", "--force", folder, self.path)
-        await self.git.run("config", "--worktree", "core.excludesFile", self._git_dir / "installations")
+        add_settings(self._git_dir / "config.worktree", {"core.excludesFile": str(self._git_dir / "installations")})
 
     async def _check_out(self, files: str, base: str) -> None:
         """Give the agent these files, with HEAD and its index at `base` and no git command half done."""

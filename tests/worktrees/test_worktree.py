@@ -144,3 +144,12 @@ async def test_many_worktrees_are_made_at_once_while_the_user_commits(bench):
     assert len(git(bench.repo, "branch", "--list", "work/*").split()) == 32
     assert git(bench.repo, "rev-list", f"{bench.base}..main").split() == commits[::-1]
     assert git(bench.repo, "status", "--short") == ""
+
+
+async def test_settings_reach_the_private_repository_whatever_characters_they_hold(bench):
+    key, value = 'filter.a "b".c\\d.clean', ' sed "s/\\t/#;/"\n\tcat '
+    git(bench.repo, "config", key, value)
+
+    worktree = await bench.start()
+
+    assert (await worktree.git.run("config", "-z", key)).fields == [value]
