@@ -5,6 +5,7 @@ import difflib
 import hashlib
 import re
 from collections.abc import Iterable
+from functools import cache
 from importlib import resources
 from pathlib import Path
 
@@ -56,6 +57,7 @@ def _decode(data: bytes) -> str:
         return data.decode("cp1252")
 
 
+@cache
 def packaged_text(package: str | None, name: str) -> str:
     """A prompt or tool description that is kept as a file beside its code."""
     return resources.files(package or "orchestrate").joinpath(name).read_text("utf-8").strip()

@@ -1,5 +1,6 @@
 """Instruction files: CLAUDE.md and its relatives, or else AGENTS.md."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -51,9 +52,9 @@ def _leads_outside(path: Path, project: Iterable[Path]) -> bool:
 def _find(folders: Iterable[Path], name: str) -> Path | None:
     """The file in the first folder that has it, in any letter case."""
     for folder in folders:
-        wanted = folder / name
-        try:
-            spellings = sorted(each for each in wanted.parent.iterdir() if each.name.lower() == wanted.name.lower())
+        parent, wanted = (folder / name).parent, Path(name).name.lower()
+        try:  # A folder above the project can be huge, and making a `Path` of each entry is slow.
+            spellings = [parent / each for each in sorted(os.listdir(parent)) if each.lower() == wanted]  # noqa: PTH208
         except OSError:
             continue
         if match := next((each for each in spellings if each.is_file()), None):

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from io import FileIO
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,7 +48,8 @@ def identity() -> str:
 
 def _read(path: str) -> bytes:
     try:
-        return Path(path).read_bytes()
+        with FileIO(path) as file:  # Once for every process of the machine, so without a `Path` or a buffer.
+            return file.read()
     except OSError:
         return b""
 

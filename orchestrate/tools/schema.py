@@ -1,5 +1,6 @@
 """The JSON Schema that a model is shown for a tool. Every request pays for it, so it is kept small."""
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -11,8 +12,14 @@ from orchestrate.tools.contract import AnyTool
 def schema_of(tool: AnyTool) -> ToolSchema:
     if tool.schema is not None:
         return ToolSchema(tool.name, tool.description, tool.schema)
-    (root,), definitions = msgspec.json.schema_components([tool.arguments], ref_template="{name}")
-    return ToolSchema(tool.name, tool.description, _compact(root, definitions))
+    arguments: type = tool.arguments
+    return ToolSchema(tool.name, tool.description, _schema_of_type(arguments))
+
+
+@lru_cache
+def _schema_of_type(arguments: type) -> dict[str, Any]:
+    (root,), definitions = msgspec.json.schema_components([arguments], ref_template="{name}")
+    return _compact(root, definitions)
 
 
 def _compact(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:
