@@ -2,6 +2,8 @@
 
 import gc
 import os
+import shutil
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -10,7 +12,7 @@ from hypothesis import HealthCheck, settings
 from orchestrate.testing import ScriptedServer
 from tests.support.repos import make_repo, write_files
 from tests.support.scripts import team
-from tests.support.sizes import IS_FULL, size
+from tests.support.sizes import SKIPS_FSYNC, size
 from tests.support.user import User
 
 settings.register_profile(
@@ -38,23 +40,41 @@ def pytest_xdist_auto_num_workers():
     return min(2 * (os.cpu_count() or 1), 12)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # No later collection has to look through the modules again.
+
+
+@pytest.fixture(scope="session")
+def homes(tmp_path_factory):
+    """Apart from the tests' folders, since pytest lists all of those to name the next."""
+    return tmp_path_factory.mktemp("homes")
+
+
 @pytest.fixture(autouse=True)
-def clean_environment(tmp_path_factory, monkeypatch):
+def clean_environment(homes, monkeypatch):
     for name in list(os.environ):
         if name not in KEPT_VARIABLES and not name.startswith("PYTEST_"):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("HOME", tempfile.mkdtemp(dir=homes))
     monkeypatch.setenv("ORCHESTRATE_MANAGED_DIR", os.environ["HOME"])
-    if not IS_FULL:  # Only a power cut would show the difference.
+    if SKIPS_FSYNC:
         monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
 
 
+@pytest.fixture(scope="session")
+def first_repo(tmp_path_factory):
+    return tmp_path_factory.mktemp("first") / "project"
+
+
 @pytest.fixture
-def repo(tmp_path, clean_environment):
-    return make_repo(tmp_path.resolve() / "project")
+def repo(tmp_path, first_repo, clean_environment):
+    if not first_repo.exists():  # Made here, where the environment is clean.
+        for sample in make_repo(first_repo).glob(".git/hooks/*.sample"):
+            sample.unlink()
+    return shutil.copytree(first_repo, tmp_path.resolve() / "project", copy_function=shutil.copy)
 
 
 @pytest.fixture

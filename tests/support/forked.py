@@ -12,9 +12,10 @@ from multiprocessing.connection import Connection
 
 from orchestrate.__main__ import main
 from tests.support.scripts import PATIENCE
+from tests.support.sizes import SKIPS_FSYNC
 
 _forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["orchestrate.cli.app", "orchestrate.models.anthropic_api", "git", __name__])
+_forks.set_forkserver_preload(["tests.support.preloaded", __name__])
 
 
 class Forked:
@@ -90,6 +91,8 @@ def _be_the_command(arguments, cwd, environment, streams, tell_ready, die_at_wri
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(environment)
+    if SKIPS_FSYNC:
+        os.fsync = lambda _: None
     if die_at_write:
         _die_at(die_at_write)
     sys.argv = ["orchestrate", *arguments]

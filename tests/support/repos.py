@@ -3,10 +3,12 @@ import os
 import subprocess
 
 IDENTITY = ("-c", "user.name=Test", "-c", "user.email=test@example.invalid")
+_NO_MAINTENANCE = ("-c", "maintenance.auto=false")
 
 
 def git(folder, *arguments):
-    done = subprocess.run(["git", *IDENTITY, *map(str, arguments)], cwd=folder, capture_output=True, text=True)
+    command = ["git", *IDENTITY, *_NO_MAINTENANCE, *map(str, arguments)]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
 

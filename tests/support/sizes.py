@@ -5,6 +5,8 @@ import os
 import pytest
 
 IS_FULL = "PYTEST_FULL" in os.environ
+SKIPS_FSYNC = "PYTEST_VERSION" in os.environ and not IS_FULL
+"""Only a power cut would show the difference."""
 
 only_in_full = pytest.mark.skipif(not IS_FULL, reason="run by `make test-full`")
 
