@@ -1,16 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-full lint format chaos
+.PHONY: demo test test-full pytest lint format chaos
 
 demo: .venv/.runtime
 	@$(BIN)/orchestrate demo
 
-test: lint
-	$(BIN)/pytest -q -n auto --dist worksteal
+# Side by side, since mypy keeps only one core busy.
+test: .venv/.dev
+	@$(MAKE) --no-print-directory -j2 lint pytest
 
-test-full: lint
-	PYTEST_FULL=1 $(BIN)/pytest -q -n auto --dist worksteal
+test-full:
+	@PYTEST_FULL=1 $(MAKE) --no-print-directory test
+
+pytest: .venv/.dev
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos.driver storm --kills 500
