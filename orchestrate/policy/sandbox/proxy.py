@@ -4,7 +4,6 @@ import base64
 import re
 import socket
 import ssl
-import urllib.request
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -179,6 +178,8 @@ class Proxy:
         url = variables.get("https_proxy" if request.method == "CONNECT" else "http_proxy") or variables.get(
             "all_proxy"
         )
+        import urllib.request  # Late: commands that only look at runs come by this module.
+
         bypass = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
         return None if not url or bypass(str(request.target), {"no": variables.get("no_proxy", "")}) else url
 
