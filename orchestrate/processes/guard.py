@@ -7,6 +7,7 @@ that they leave let the next owner do it.
 import marshal
 import os
 import secrets
+import shlex
 import signal
 import subprocess
 import sys
@@ -54,7 +55,7 @@ async def guarding(folder: Path) -> AsyncIterator[None]:
         async with new_mark() as mark:
             # Commands have guardians of their own. This one is for git calls, which are too many to have one each.
             with trio.CancelScope(shield=True):  # So that the block is entered, and can record its own cancellation.
-                watcher = await _start_guardian(mark, Path("/"), subprocess.DEVNULL, subprocess.DEVNULL)
+                watcher = await _start(_dormant_guardian(mark), mark, Path("/"), subprocess.DEVNULL, subprocess.DEVNULL)
             try:
                 with within(mark):
                     yield
@@ -95,7 +96,7 @@ async def guarded(
     mark: Mark, given: bytes, *, cwd: Path, stdout: IO[bytes] | int, stderr: IO[bytes]
 ) -> AsyncIterator[trio.Process]:
     """Carry out an `order`. Yields the guardian, which exits with the command's code once nothing is left of it."""
-    process = await _start_guardian(mark, cwd, stdout, stderr)
+    process = await _start(guardian_command(mark), mark, cwd, stdout, stderr)
     assert process.stdin
     try:
         with suppress(trio.BrokenResourceError):
@@ -121,9 +122,18 @@ def guardian_environment(mark: Mark) -> dict[str, str]:
     return {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ} | mark.variable("guardian")
 
 
-async def _start_guardian(mark: Mark, cwd: Path, stdout: IO[bytes] | int, stderr: IO[bytes] | int) -> trio.Process:
+def _dormant_guardian(mark: Mark) -> list[str]:
+    """With no command, a guardian has nothing to do until its owner dies. A shell waits for that far more cheaply."""
+    variables = shlex.join(map("=".join, guardian_environment(mark).items()))  # macOS keeps library paths from a shell.
+    script = f'trap "" HUP INT TERM; read -r _; export {variables}; exec "$@"'
+    return ["/bin/sh", "-c", script, "sh", *guardian_command(mark)]
+
+
+async def _start(
+    guardian: Sequence[str], mark: Mark, cwd: Path, stdout: IO[bytes] | int, stderr: IO[bytes] | int
+) -> trio.Process:
     return await trio.lowlevel.open_process(
-        guardian_command(mark),
+        guardian,
         cwd=cwd,
         env=guardian_environment(mark),
         stdin=subprocess.PIPE,
