@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
 from orchestrate.text import listing, well_formed
-from orchestrate.worktrees.git import GitError, merge_trees
+from orchestrate.worktrees.git import GitError, Merge, merge_trees
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.worktree import Install, Worktree
 
@@ -85,7 +85,9 @@ class MergeQueue:
 
     async def already_landed(self) -> dict[str, str]:
         """Task ids and their commits. A crash can fall between moving the tip and telling the board."""
-        span = f"{self.base}..{await self.repository.tip()}"
+        if (tip := await self.repository.tip()) == self.base:
+            return {}
+        span = f"{self.base}..{tip}"
         log = (await self.repository.git.run("log", "-z", "--format=%H%x00%B", span, "--")).fields
         # Not git's trailer parser: a model's text can make it stop early, at lines of the model's choosing.
         endings = (message.rpartition(self._trailers_start) for message in log[1::2])
@@ -100,12 +102,11 @@ class MergeQueue:
     async def _stack(self, tip: str, waiting: Sequence[Submission]) -> tuple[list[_Layer], list[Outcome]]:
         if self.worktree.base != tip or not self.worktree.exists:
             await self.worktree.reset(tip)  # Its `.gitattributes` say how files merge.
-        git = self.worktree.git
         layers: list[_Layer] = []
         conflicts: list[Outcome] = []
         top, top_tree = tip, await self.repository.tree_of(tip)
         for submission in waiting:
-            merge = await merge_trees(git, top, submission.commit)
+            merge = await self._merge(top, submission.commit)
             if merge.clean:
                 is_empty = merge.tree == top_tree
                 if not is_empty:
@@ -115,6 +116,11 @@ class MergeQueue:
                 reason = f"It conflicts with work that landed first, in {listing(merge.conflicts)}."
                 conflicts.append(Returned(submission.task_id, well_formed(reason)))
         return layers, conflicts
+
+    async def _merge(self, top: str, commit: str) -> Merge:
+        if self.repository.is_known_child(commit, top):
+            return Merge(await self.repository.tree_of(commit), conflicts=(), clean=True)
+        return await merge_trees(self.worktree.git, top, commit)
 
     async def _longest_passing_prefix(self, layers: list[_Layer]) -> tuple[list[_Layer], _Verdict, str | None]:
         """The layers that may land, their verdict, and why the next layer may not."""

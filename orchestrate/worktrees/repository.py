@@ -38,6 +38,7 @@ class Repository:
         self._checkout_lock = Mutex(path / "orchestrate-checkout.lock")
         self._publish_lock = Mutex(path / "orchestrate-publish.lock")
         self._trees: dict[str, str] = {}
+        self._parents: dict[str, str] = {}
         self._published: dict[str, str] = {}
 
     @classmethod
@@ -53,7 +54,7 @@ class Repository:
         await init_borrowing(path, checkout.git)
         write_atomically(path / "setup-command", os.fsencode(setup_command or ""))
         repository = await cls.open(path, checkout)
-        await repository._allow_worktree_settings()
+        repository._allow_worktree_settings()
         await repository._check_has_files_of(head)
         await repository.git.run("update-ref", _TIP, head)
         return repository
@@ -71,6 +72,8 @@ class Repository:
 
     async def advance(self, old: str, new: str) -> None:
         """Move the tip by compare-and-swap."""
+        if old == new == await self.tip():
+            return
         try:
             await self.git.run("update-ref", _TIP, new, old)
         except GitError as error:
@@ -85,8 +88,12 @@ class Repository:
 
     async def commit(self, tree: str, message: str, parent: str) -> str:
         commit = await commit_tree(self.git, tree, message, parent)
-        self._trees[commit] = tree
+        self._trees[commit], self._parents[commit] = tree, parent
         return commit
+
+    def is_known_child(self, commit: str, parent: str) -> bool:
+        """Whether this process made `commit` on `parent`. A no says nothing."""
+        return self._parents.get(commit) == parent
 
     async def snapshot_checkout(self) -> str:
         """A commit of the user's files as they are: their HEAD, or one on top of it."""
@@ -155,10 +162,10 @@ class Repository:
 
         await trio.to_thread.run_sync(clear)
 
-    async def _allow_worktree_settings(self) -> None:
+    def _allow_worktree_settings(self) -> None:
         """Each worktree has its own excludes, and `core.bare` must not reach them."""
-        await self.git.run("config", "--unset", "core.bare")
-        add_settings(self.path / "config", {"core.repositoryFormatVersion": "1", "extensions.worktreeConfig": "true"})
+        shared = {"core.repositoryFormatVersion": "1", "extensions.worktreeConfig": "true", "core.bare": "false"}
+        add_settings(self.path / "config", shared)
         add_settings(self.path / "config.worktree", {"core.bare": "true"})
 
     async def _check_has_files_of(self, commit: str) -> None:

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from orchestrate.store.files import remove_tree
 from orchestrate.text import safe_name
 from orchestrate.worktrees.borrowing import init_borrowing
+from orchestrate.worktrees.config_file import add_settings
 from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git, gitlinks
 from orchestrate.worktrees.leftovers import ignore_rules
 
@@ -32,7 +33,7 @@ class Submodules:
             git_dir = self._git_dir(path)
             if not git_dir.exists():
                 await init_borrowing(git_dir, lender)
-                await inner.parent.run("config", "core.bare", "false")
+                add_settings(git_dir / "config", {"core.bare": "false"})
             remove_tree(inner.parent.cwd / ".git", within=self.parent.cwd)
             (inner.parent.cwd / ".git").write_bytes(b"gitdir: " + os.fsencode(git_dir) + b"\n")
             await inner.parent.run("checkout", "--quiet", "--force", "--detach", commit)
