@@ -32,6 +32,7 @@ COMMANDS = {
     "resume": Entry("Start", "resume.resume", "Go on with a run that was stopped or killed"),
     "demo": Entry("Start", "demo.demo", "See a team at work, with a scripted model and no key"),
     "status": Entry("Look", "observe.status", "Show a run's tasks, agents and cost"),
+    "watch": Entry("Look", "watch.watch", "See a run live, and steer it"),
     "runs": Entry("Look", "observe.runs", "List this repository's runs"),
     "logs": Entry("Look", "observe.logs", "Read the agents' transcripts"),
     "send": Entry("Steer", "steer.send", "Write to an agent"),

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import stat
+import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -13,14 +15,14 @@ from orchestrate.cli.go_ahead import at_terminal
 from orchestrate.cli.progress import Progress
 from orchestrate.cli.questions import ask_about_trust, ask_at_terminal, someone_is_there
 from orchestrate.concurrency import in_background
+from orchestrate.mailbox.mail import PermissionRequest
+from orchestrate.runtime.approvals import Answer
 from orchestrate.runtime.launch import Launch, Launcher
-from orchestrate.runtime.results import Observer
 from orchestrate.runtime.roster import USER
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.store.following import following
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3}
-_REDRAW_SECONDS = 0.2
 
 
 def stop_signals() -> list[signal.Signals]:
@@ -30,18 +32,22 @@ def stop_signals() -> list[signal.Signals]:
 
 
 class Attendant:
-    def __init__(self, directory: Path, environment: Mapping[str, str] = os.environ) -> None:
+    def __init__(self, directory: Path, environment: Mapping[str, str] = os.environ, *, label: str = "") -> None:
+        """The live view shows `label` beside the run's name."""
+        self._label = label
+        self._has_view = False
         self._progress = Progress()
         self._signal: int | None = None
         self.launcher = Launcher(directory, dict(environment))
         if someone_is_there():
-            ask, ask_trust = partial(ask_at_terminal, self._progress), partial(ask_about_trust, self._progress)
+            ask, ask_trust = self._ask, partial(ask_about_trust, self._progress)
             self.launcher = Launcher(
                 directory, dict(environment), ask, ask_trust=ask_trust, go_ahead=at_terminal(self._progress)
             )
 
-    async def see_through(self, launch: Launch) -> int:
-        """Returns the exit code."""
+    async def see_through(self, launch: Launch, *, with_view: bool = False) -> int:
+        """Returns the exit code. `with_view` takes the whole terminal, if nothing else has a claim to it."""
+        self._has_view = with_view and self._progress.is_animated and someone_is_there() and not _feeds_a_pipe()
         store = launch.store
         earlier = store.earlier_events
         with trio.open_signal_receiver(*stop_signals()) as signals:
@@ -61,8 +67,17 @@ class Attendant:
             await store.request_stop(USER, f"It was interrupted by {signal.Signals(number).name}.")
 
     async def _animate(self, store: RunStore) -> None:
-        observer, started = Observer(store), trio.current_time()
-        with suppress(OSError):
-            while self._progress.is_animated:
-                await self._progress.redraw(store, observer, trio.current_time() - started)
-                await trio.sleep(_REDRAW_SECONDS)
+        if self._has_view:
+            await self._progress.show_view(store, self._label)
+        elif self._progress.is_animated:
+            await self._progress.show_strip(store)
+
+    async def _ask(self, agent: str, request: PermissionRequest) -> Answer:
+        if self._has_view:
+            await trio.sleep_forever()  # The view finds the question in the store, and answers it there.
+        return await ask_at_terminal(self._progress, agent, request)
+
+
+def _feeds_a_pipe() -> bool:
+    """Its reader may be a pager, which wants the keyboard too."""
+    return stat.S_ISFIFO(os.fstat(sys.stdout.fileno()).st_mode)

@@ -9,7 +9,18 @@ from typing import Any
 import msgspec
 from rich.text import Text
 
-from orchestrate.agents.transcript import Began, Cleared, Condensed, Inherited, Record, Replied, Resulted, Stopped, Told
+from orchestrate.agents.transcript import (
+    Began,
+    Cleared,
+    Condensed,
+    Inherited,
+    Record,
+    Replied,
+    Resulted,
+    Rewound,
+    Stopped,
+    Told,
+)
 from orchestrate.cli.terminal import plain
 from orchestrate.models import messages
 from orchestrate.runtime.run_record import RunRecord
@@ -48,6 +59,10 @@ def as_text(agent: str, record: Record, *, full: bool, for_more: str = "--full")
             yield entry(*(("gets an error", "red") if result.is_error else ("gets", "dim")), result.content)
         case Stopped():
             yield entry("is stopped by a hook:", "red", record.reason)
+        case Rewound():
+            yield entry(
+                "is rewound", "blue", "in its files only" if record.checkpoint is None else "to an earlier message"
+            )
         case Cleared():
             yield entry("is compacted:", "blue", f"{plural(len(record.call_ids), 'old result')} cleared")
         case Condensed():

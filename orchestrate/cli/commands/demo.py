@@ -54,7 +54,7 @@ def demo(*, output: Format) -> None:
         path = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
         options = {"agents": 3, "yes": True, "verify": f"{shlex.quote(python.name)} -m unittest", "allow": ("Bash",)}
         with ScriptedServer(scripted["script"]) as server:
-            attendant = Attendant(project, {**os.environ, **server.environment, "PATH": path})
+            attendant = Attendant(project, {**os.environ, **server.environment, "PATH": path}, label="scripted model")
             async with attendant.launcher.swarm(scripted["GOAL"], None, options) as launch:
                 code = await attend_swarm(attendant, launch, output)
         if output is Format.TEXT:

@@ -59,7 +59,7 @@ async def attend_swarm(attendant: Attendant, launch: Launch, output: Format) -> 
     store = launch.store
     earlier = store.earlier_events
     async with following(store.events, stream, earlier) if output is Format.STREAM_JSON else nullcontext():
-        code = await attendant.see_through(launch)
+        code = await attendant.see_through(launch, with_view=output is not Format.STREAM_JSON)
     result, is_dry_run = await Observer(store).run_result(), (await store.record.read()).options.dry_run
     if output is not Format.TEXT:
         show_json(result)

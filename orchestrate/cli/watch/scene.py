@@ -51,6 +51,11 @@ class Scene:
         return max(0.0, end - self.record.started_at)
 
 
+def rest_after(seconds: float) -> float:
+    """How long to leave the run alone after a frame that took this long to draw."""
+    return max(0.2, 20 * seconds)
+
+
 class Viewer:
     """Looks at a run from any process. Looking again reads only what is new."""
 
