@@ -26,6 +26,7 @@ class Entry(NamedTuple):
 
 
 COMMANDS = {
+    "chat": Entry("Start", "chat.chat", "Talk with an agent in this directory"),
     "run": Entry("Start", "swarm.run", "Give a goal to a team, and get back one verified branch"),
     "exec": Entry("Start", "job.exec_", "Run one agent, headless, in this directory"),
     "batch": Entry("Start", "batch.batch", "Run a file of headless jobs"),

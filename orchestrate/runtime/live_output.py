@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
 from orchestrate.events import ToolStarted
 from orchestrate.runtime.run_store import RunStore
@@ -13,8 +14,11 @@ _TAIL_BYTES = 8192
 
 def last_lines(store: RunStore, started: ToolStarted, most: int) -> list[str]:
     """Empty for a call that is no command, or that has ended. A line that redraws itself is given as it stands."""
+    return last_lines_of(output_file(store.outputs.resolve() / started.agent, started.call), most)
+
+
+def last_lines_of(path: Path, most: int) -> list[str]:
     tail = b""
-    path = output_file(store.outputs.resolve() / started.agent, started.call)
     with suppress(OSError), open(path, "rb", opener=open_real) as file:
         file.seek(max(os.fstat(file.fileno()).st_size - _TAIL_BYTES, 0))
         tail = file.read(_TAIL_BYTES) or b""

@@ -2,7 +2,9 @@
 
 import os
 import select
+import subprocess
 import termios
+import threading
 import time
 from contextlib import contextmanager
 
@@ -37,6 +39,22 @@ def on_screen(user, *arguments, script=None, columns=100, rows=30, env=None):
     finally:
         os.close(theirs)
         os.close(ours)
+
+
+@contextmanager
+def shell_on_screen(script):
+    """A script of `sh` with job control, which Ctrl-Z needs."""
+    ours, theirs = os.openpty()
+    screen, environment = Screen(ours, 100, 30), {**os.environ, "TERM": "xterm-256color"}
+    screen.process = subprocess.Popen(["sh", "-mc", script], env=environment, preexec_fn=lambda: os.login_tty(theirs))
+    waiter = threading.Thread(target=screen.process.wait)  # It sets `returncode`.
+    waiter.start()
+    try:
+        yield screen
+    finally:
+        os.close(theirs)
+        os.close(ours)  # That hangs up on whatever still runs.
+        waiter.join(PATIENCE)
 
 
 class _Emulator(pyte.Screen):

@@ -12,6 +12,7 @@ import typer
 from orchestrate.agents.transcript import Record, Settled
 from orchestrate.cli.attend import Attendant
 from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options
+from orchestrate.cli.parsing import LATEST
 from orchestrate.cli.reports import resume_command, unconfirmed_notes
 from orchestrate.cli.stream_input import StreamInput
 from orchestrate.cli.terminal import Format, money, plain, show, show_json
@@ -25,8 +26,6 @@ from orchestrate.runtime.results import ExecResult, Observer
 from orchestrate.runtime.roster import MAIN
 from orchestrate.store.following import following
 from orchestrate.text import MB, decode_user_text, well_formed
-
-LATEST = "latest"
 
 
 @takes_options(*JOB_FLAGS, **JOB_DEFAULTS)
@@ -52,7 +51,9 @@ def exec_(
 ) -> None:
     """Run one agent, headless, in this directory. It exits when nothing runs and nothing is unread.
 
-    Example: orchestrate exec "Fix the typo in README.md" --permission-mode acceptEdits
+    Examples:
+      orchestrate exec "Fix the typo in README.md" --permission-mode acceptEdits
+      orchestrate exec --resume "Now add a test"
     """
     if input_format == "stream-json" and output is not Format.STREAM_JSON:
         raise UsageError("--input-format stream-json gives a result per message, so add --output-format stream-json.")
@@ -78,15 +79,6 @@ def exec_(
             return await attend_job(attendant, launch, output, lines)
 
     raise typer.Exit(trio.run(main))
-
-
-def with_bare_resume_filled_in(arguments: list[str]) -> list[str]:
-    """typer has no option whose value may be left out. What follows `--resume` is a run if it is one word."""
-    if arguments[:1] != ["exec"] or "--resume" not in arguments:
-        return arguments
-    after = arguments.index("--resume") + 1
-    names_run = after < len(arguments) and len(arguments[after].split()) == 1 and not arguments[after].startswith("-")
-    return arguments if names_run else [*arguments[:after], LATEST, *arguments[after:]]
 
 
 async def attend_job(attendant: Attendant, launch: Launch, output: Format, lines: StreamInput | None = None) -> int:

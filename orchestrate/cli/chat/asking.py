@@ -1,0 +1,74 @@
+"""The run's questions for the user, as menus: permissions, plans, an agent's own questions, and trust."""
+
+from rich.text import Text
+
+from orchestrate.cli.chat.frame import Chose, Menu, Option
+from orchestrate.cli.chat.markdown import Markdown
+from orchestrate.cli.chat.page import Hanging
+from orchestrate.cli.chat.view import View
+from orchestrate.cli.questions import question_lines, read_answer
+from orchestrate.cli.terminal import plain
+from orchestrate.runtime.approvals import Answer, Pending
+from orchestrate.runtime.chat.controls import ChatControls
+from orchestrate.runtime.roster import MAIN
+from orchestrate.runtime.trust import Offer
+from orchestrate.text import listing, one_line
+
+
+async def ask(view: View, controls: ChatControls, pending: Pending) -> Answer:
+    if pending.questions:
+        return await _ask_questions(view, controls, pending)
+    if pending.tool == "ExitPlanMode":
+        return await _ask_about_plan(view, controls, pending)
+    replies = {"yes": "Yes", "always": f"Yes, and until I leave allow {listing(pending.always)}", "no": "No"}
+    if not pending.always:
+        del replies["always"]
+    menu = Menu("Allow this?", tuple(map(Option, replies.values())), "Or type what to do instead", is_unbidden=True)
+    choice = await view.choose(menu, question_lines(pending))
+    await _interrupt_if_backed_out(controls, pending, choice)
+    return read_answer(pending, [list(replies)[choice.options[0]] if choice.options else choice.words])
+
+
+async def ask_about_trust(view: View, offer: Offer, was_trusted: bool) -> bool:
+    since = " They have changed since you trusted it." if was_trusted else ""
+    subject = [plain(f"{offer.project} has settings of its own.{since} They would:")]
+    subject += [plain(f"  {item}", "cyan") for item in offer.items]
+    menu = Menu("Trust them?", (Option("Yes"), Option("No, go on without them")), is_unbidden=True, selected=1)
+    return (await view.choose(menu, subject)).options == (0,)
+
+
+async def _ask_about_plan(view: View, controls: ChatControls, pending: Pending) -> Answer:
+    is_mains = pending.agent == MAIN
+    title = plain("The plan" if is_mains else f"The plan of {pending.agent}", "bold cyan")
+    view.add(Text(), Hanging("● ", title, "cyan"), Text(), Hanging("  ", Markdown(pending.detail)))
+    yes, yes_to_edits, no = Option("Yes"), Option("Yes, and accept its edits without asking"), Option("No, plan on")
+    options = (yes, yes_to_edits, no) if is_mains else (yes, no)
+    choice = await view.choose(Menu("Carry out this plan?", options, "Or type what to change", is_unbidden=True))
+    await _interrupt_if_backed_out(controls, pending, choice)
+    if not choice.options:
+        return read_answer(pending, [choice.words])
+    if (chosen := options[choice.options[0]]) is yes_to_edits:
+        await controls.set_mode("acceptEdits")
+    return Answer(allowed=chosen is not no)
+
+
+async def _ask_questions(view: View, controls: ChatControls, pending: Pending) -> Answer:
+    answers = []
+    for number, question in enumerate(pending.questions):
+        options = tuple(Option(one_line(each.label), one_line(each.description, 300)) for each in question.options)
+        menu = Menu(
+            question.question, options, "Or type your own answer", question.multi_select, is_unbidden=not number
+        )
+        choice = await view.choose(menu, question_lines(pending, number)[:1])
+        if await _interrupt_if_backed_out(controls, pending, choice):
+            return Answer(allowed=False)
+        answers.append(choice.words or ", ".join(question.options[each].label for each in choice.options))
+    return Answer(allowed=True, answers=tuple(answers))
+
+
+async def _interrupt_if_backed_out(controls: ChatControls, pending: Pending, choice: Chose) -> bool:
+    """Esc means "stop" everywhere. A background agent's question is no reason to stop the main one, though."""
+    has_backed_out = not (choice.options or choice.words)
+    if has_backed_out and pending.agent == MAIN:
+        await controls.interrupt()
+    return has_backed_out

@@ -1,0 +1,73 @@
+"""How a tool call looks: one line for the call, and under it the little of its result that is worth reading."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from orchestrate.cli.chat.page import Hanging
+from orchestrate.cli.diffs import diff_lines
+from orchestrate.cli.terminal import plain
+from orchestrate.events import ToolFinished
+from orchestrate.text import one_line, plural
+
+OUTPUT_LINES = 5
+_DIFF_LINES = 40
+_COUNTED = ("Read", "Glob", "Grep")
+_SAID_IN_A_LINE = ("Agent", "ExitPlanMode", "EnterPlanMode", "SendMessage")
+_TODO_LOOKS = {"[x]": ("✔", "dim strike"), "[>]": ("▸", "bold"), "[ ]": ("○", "")}
+
+
+def clipped(text: str, style: str = "") -> Text:
+    line = plain(text.expandtabs(4), style)
+    line.no_wrap, line.overflow = True, "ellipsis"
+    return line
+
+
+def heading(tool: str, summary: str, directory: Path, style: str, mark: str = "●") -> Hanging:
+    said = "" if tool == "ExitPlanMode" else one_line(summary.removeprefix(f"{directory}/"), 300)
+    line = clipped(f"{tool} {said}")
+    line.stylize("bold", 0, len(tool))
+    return Hanging(f"{mark} ", line, style)
+
+
+def below(lines: Sequence[RenderableType]) -> Hanging:
+    return Hanging("  └ ", Group(*lines), "dim")
+
+
+def output_lines(lines: Sequence[str], style: str = "dim") -> list[Text]:
+    return [clipped(line, style) for line in lines]
+
+
+def outcome(done: ToolFinished) -> list[Text]:
+    lines = done.excerpt.rstrip().split("\n") if done.excerpt.strip() else []
+    if done.diff and not done.is_error:
+        return list(_change(done))
+    if done.tool == "TodoWrite" and not done.is_error:
+        return todo_lines(done.excerpt)
+    if done.tool in _COUNTED and not done.is_error and (done.lines > 1 or done.tool == "Read"):
+        return [plain(plural(done.lines, "line"), "dim")]
+    if done.tool in _SAID_IN_A_LINE and not done.is_error:
+        return output_lines(lines[:1])
+    if done.tool == "AskUserQuestion" and not done.is_error:
+        return [plain(line, "dim") for line in lines if line]
+    is_command = done.tool == "Bash"
+    shown = lines[-OUTPUT_LINES:] if is_command else lines[: OUTPUT_LINES if done.is_error else 2]
+    drawn = [plain(line, "red") for line in shown] if done.is_error else output_lines(shown)
+    hidden = done.lines - len(shown)
+    more = [plain(f"… {plural(hidden, 'more line')} (Ctrl-O)", "dim")] if hidden > 0 and shown else []
+    return [*more, *drawn] if is_command else [*drawn, *more]
+
+
+def todo_lines(listed: str) -> list[Text]:
+    looks = ((_TODO_LOOKS.get(line[:3]), line) for line in listed.split("\n"))
+    return [Text.assemble(f"{look[0]} ", plain(line[4:], look[1])) if look else plain(line) for look, line in looks]
+
+
+def _change(done: ToolFinished) -> Iterator[Text]:
+    yield Text.assemble((f"+{done.added:,}", "green"), " ", (f"-{done.removed:,}", "red"))
+    lines = diff_lines(done.diff)
+    yield from lines[:_DIFF_LINES]
+    if len(lines) > _DIFF_LINES:
+        yield plain("… and more", "dim")

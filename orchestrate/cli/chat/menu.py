@@ -1,0 +1,97 @@
+"""A menu that is open: what is highlighted, what has been typed, and whether keys count yet."""
+
+import re
+import time
+
+from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.formatted_text import StyleAndTextTuples
+from prompt_toolkit.utils import get_cwidth
+
+from orchestrate.cli.chat.frame import Chose, Menu
+from orchestrate.text import printable
+
+QUIET_SECONDS = 0.6
+"""An unbidden menu takes no key until it has been in view, and the keyboard still, for this long."""
+
+
+class OpenMenu:
+    def __init__(self, menu: Menu, field: Buffer, *, has_draft: bool) -> None:
+        self.menu = menu
+        self._field = field
+        self._ticked: set[int] = set()
+        # Someone with half a message may look up late, and press Enter to send it.
+        self._highlighted = None if menu.is_unbidden and has_draft else menu.selected
+        self._quiet_since = time.monotonic()
+        self.is_armed = not menu.is_unbidden
+
+    def note_key(self) -> None:
+        self._quiet_since = time.monotonic()
+
+    def arm_if_quiet(self) -> None:
+        self.is_armed = self.is_armed or time.monotonic() - self._quiet_since >= QUIET_SECONDS
+
+    def move(self, step: int) -> None:
+        if self._numbers():
+            self._field.reset()
+        if offered := self._offered():
+            current = self._current()
+            self._highlighted = offered[0 if current is None else (offered.index(current) + step) % len(offered)]
+
+    def tick(self) -> None:
+        if (current := self._current()) is not None:
+            self._ticked ^= {current}
+
+    def answer(self) -> Chose | None:
+        """What Enter means now."""
+        if numbers := self._numbers():
+            return Chose(self.menu, numbers)
+        if words := self._words():
+            return Chose(self.menu, words=words)
+        current = self._current()
+        chosen = tuple(sorted(self._ticked)) or (() if current is None else (current,))
+        return Chose(self.menu, chosen) if chosen else None
+
+    def draw(self, most: int) -> StyleAndTextTuples:
+        offered, current = self._offered(), self._current()
+        marked = self._numbers() or (() if self._words() else (current,))
+        start = max(0, min((offered.index(current) if current is not None else 0) - most // 2, len(offered) - most))
+        labels = {number: printable(self.menu.options[number].label) for number in offered[start : start + most]}
+        width = min(max(map(get_cwidth, labels.values()), default=0), 40)
+        drawn: StyleAndTextTuples = [("bold", printable(self.menu.title))]
+        for number, label in labels.items():
+            is_marked = self.is_armed and number in marked
+            style = "class:accent bold" if is_marked else "" if self.is_armed else "dim"
+            box = ("[x] " if number in self._ticked else "[ ] ") if self.menu.takes_several else ""
+            drawn.append((style, f"\n{'▸' if is_marked else ' '} {number + 1}. {box}{label}"))
+            if hint := self.menu.options[number].hint:
+                drawn.append(("dim", " " * max(0, width - get_cwidth(label)) + f"  {printable(hint)}"))
+        if len(offered) != len(labels) or not offered:
+            drawn.append(("dim", f"\n  and {len(offered) - len(labels):,} more" if offered else "\n  Nothing fits."))
+        return drawn
+
+    @property
+    def help(self) -> str:
+        if not self.is_armed:
+            return "Stop typing for a moment to answer"
+        return f"↑↓ or a number · {'Space ticks · ' if self.menu.takes_several else ''}Enter confirms · Esc cancels"
+
+    def _numbers(self) -> tuple[int, ...]:
+        parts = re.split(r"[ ,]+", self._field.text.strip())
+        known = {str(number + 1): number for number in range(len(self.menu.options))}
+        fits = all(part in known for part in parts) and (len(parts) == 1 or self.menu.takes_several)
+        return tuple(dict.fromkeys(known[part] for part in parts)) if fits else ()
+
+    def _words(self) -> str:
+        return self._field.text.strip() if self.menu.own_words else ""
+
+    def _offered(self) -> list[int]:
+        wanted = "" if self.menu.own_words or self._numbers() else self._field.text.strip().lower()
+        return [n for n, each in enumerate(self.menu.options) if wanted in f"{each.label} {each.hint}".lower()]
+
+    def _current(self) -> int | None:
+        if numbers := self._numbers():
+            return numbers[-1]
+        offered = self._offered()
+        if self._highlighted is None or self._highlighted in offered:
+            return self._highlighted
+        return offered[0] if offered else None

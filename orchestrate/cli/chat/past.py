@@ -1,0 +1,128 @@
+"""Going back: to an earlier conversation, to an earlier message, or to a result that was shown in brief."""
+
+import time
+from pathlib import Path
+
+from rich.console import Group
+from rich.text import Text
+
+from orchestrate.agents.transcript import Replied, Resulted, Rewound, Told
+from orchestrate.cli.chat import calls
+from orchestrate.cli.chat.frame import Menu, Option
+from orchestrate.cli.chat.markdown import Markdown
+from orchestrate.cli.chat.page import Hanging
+from orchestrate.cli.chat.sitting import Opening, Sitting
+from orchestrate.cli.chat.view import View, users_words
+from orchestrate.cli.terminal import money, plain
+from orchestrate.errors import UsageError
+from orchestrate.models import messages
+from orchestrate.runtime import rewinding
+from orchestrate.runtime.chat.listing import Resumable, conversations
+from orchestrate.runtime.home import Home
+from orchestrate.runtime.roster import MAIN
+from orchestrate.text import one_line, plural
+
+_EXCHANGES_RECAPPED = 3
+_FILES_LISTED = 10
+_WAYS_BACK = {
+    "The conversation and the files": (True, True),
+    "Only the conversation": (True, False),
+    "Only the files": (False, True),
+}
+
+
+async def pick_conversation(view: View, home: Home, directory: Path, *, but: str | None = None) -> Resumable | None:
+    found = [each for each in await conversations(home, directory) if each.id != but]
+    if not found:
+        raise UsageError(f"There is no {'other' if but else 'earlier'} conversation in this project.")
+
+    def option(each: Resumable) -> Option:
+        running = " · open elsewhere, so you get a copy" if each.is_running else ""
+        about = f"{_ago(each.active_at)} · {money(each.cost_usd)} · {each.id}{running}"
+        return Option(one_line(each.first_words, 40), about)
+
+    choice = await view.choose(Menu("Go on with which conversation?", tuple(map(option, found))))
+    return found[choice.options[0]] if choice.options else None
+
+
+async def resume(sitting: Sitting, run: str) -> None:
+    if run and sitting.store.id.startswith(run.lower()):
+        raise UsageError("That is this conversation.")
+    if run:
+        await sitting.leave(Opening({}, (await sitting.home.find(run, sitting.directory)).id))
+    elif picked := await pick_conversation(sitting.view, sitting.home, sitting.directory, but=sitting.store.id):
+        await sitting.leave(Opening({}, picked.id, fork=picked.is_running))
+
+
+async def recap(sitting: Sitting) -> None:
+    """The last few of the user's messages, each with the model's last words about it."""
+    checkpoints = await rewinding.checkpoints(sitting.store)
+    answers: dict[int, str] = {}
+    number, is_taken_back = 0, False
+    for record in (await sitting.store.transcript(MAIN).read())[0]:
+        if isinstance(record, Told) and record.checkpoint:
+            number, is_taken_back = record.checkpoint, False
+        elif isinstance(record, Rewound):
+            is_taken_back = is_taken_back or record.checkpoint is not None
+        elif isinstance(record, Replied) and not is_taken_back:
+            words = "\n\n".join(block.text for block in record.content if isinstance(block, messages.Text))
+            answers[number] = words or answers.get(number, "")
+    if (earlier := len(checkpoints) - _EXCHANGES_RECAPPED) > 0:
+        sitting.view.tell(f"For the {plural(earlier, 'message')} before these: orchestrate logs {sitting.store.id}")
+    for checkpoint in checkpoints[-_EXCHANGES_RECAPPED:]:
+        sitting.view.add(Text(), users_words(checkpoint.prompt))
+        if answer := answers.get(checkpoint.number):
+            sitting.view.add(Text(), Hanging("● ", Markdown(answer)))
+
+
+async def rewind(sitting: Sitting, _arguments: str) -> None:
+    if sitting.story.turn_began_at:
+        raise UsageError("A turn is under way. Press Esc to interrupt it, and then rewind.")
+    view, checkpoints = sitting.view, (await rewinding.checkpoints(sitting.store))[::-1]
+    if not checkpoints:
+        raise UsageError("There is no message to go back to yet.")
+    options = tuple(Option(one_line(each.prompt, 60), _ago(each.at)) for each in checkpoints)
+    if not (choice := await view.choose(Menu("Go back to before which message?", options))).options:
+        return
+    checkpoint = checkpoints[choice.options[0]]
+    changes, has_files = await _file_changes(sitting, checkpoint.number)
+    ways = [way for way, (_, files) in _WAYS_BACK.items() if has_files or not files]
+    subject = [Group(users_words(one_line(checkpoint.prompt, 200)), *changes)]
+    if not (choice := await view.choose(Menu("What goes back?", tuple(map(Option, ways))), subject)).options:
+        return
+    conversation, files = _WAYS_BACK[ways[choice.options[0]]]
+    control = await sitting.controls.rewind(checkpoint.number, conversation=conversation, files=files)
+    if await sitting.succeeds(control) and conversation:
+        view.bridge.put_back(checkpoint.prompt)
+
+
+async def show_last_result(sitting: Sitting) -> None:
+    records, _ = await sitting.store.transcript(MAIN).read()
+    if last := next((each for each in reversed(records) if isinstance(each, Resulted)), None):
+        sitting.view.tell("The latest result, as the model got it:")
+        sitting.view.add(calls.below([plain(last.result.content)]))
+    else:
+        sitting.view.bridge.hint("No tool has given a result yet")
+
+
+async def _file_changes(sitting: Sitting, checkpoint: int) -> tuple[list[Text], bool]:
+    """What rewinding the files would do, and whether that is anything."""
+    try:
+        steps = await rewinding.preview(sitting.store, checkpoint)
+    except UsageError as error:
+        return [plain(f"  {error}", "yellow")], False
+    lines = []
+    for step in steps[:_FILES_LISTED]:
+        name = str(step.path).removeprefix(f"{sitting.directory}/")
+        warning = step.problem or ("you or a command changed it too" if step.is_foreign else "")
+        lines.append(Text.assemble(plain(f"  {step.action} {name}"), plain(f"  {warning}", "yellow")))
+    if len(steps) > _FILES_LISTED:
+        lines.append(plain(f"  and {plural(len(steps) - _FILES_LISTED, 'more file')}"))
+    nothing = "" if steps else "No edit has changed a file since. "
+    return [*lines, plain(f"  {nothing}{rewinding.COMMANDS_STAY}", "dim")], bool(steps)
+
+
+def _ago(moment: float) -> str:
+    seconds = time.time() - moment
+    units = (("day", 86_400), ("hour", 3600), ("minute", 60))
+    return next((f"{plural(int(seconds // size), unit)} ago" for unit, size in units if seconds >= size), "just now")

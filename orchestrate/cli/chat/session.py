@@ -1,0 +1,235 @@
+"""A chat from its first prompt to its last line: it opens runs, and passes the user's actions on to them."""
+
+import math
+import os
+import signal
+from collections import deque
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import trio
+from rich.text import Text
+
+from orchestrate import __version__
+from orchestrate.cli.chat import asking, live, past, slash
+from orchestrate.cli.chat.bridge import Bridge
+from orchestrate.cli.chat.frame import Broke, Chose, Entered, Frame, Key, Left
+from orchestrate.cli.chat.history import History
+from orchestrate.cli.chat.sitting import Opening, Sitting
+from orchestrate.cli.chat.view import View
+from orchestrate.cli.parsing import LATEST
+from orchestrate.cli.reports import resume_command
+from orchestrate.cli.terminal import money, plain
+from orchestrate.concurrency import in_background
+from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.mailbox.mail import PermissionRequest
+from orchestrate.runtime.approvals import Answer, as_pending
+from orchestrate.runtime.home import Home, project_of, user_home
+from orchestrate.runtime.launch import Launch, Launcher
+from orchestrate.runtime.roster import USER
+from orchestrate.store.following import following
+from orchestrate.text import listing, well_formed
+
+_EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3}
+
+
+class Session:
+    _history: History
+
+    def __init__(self, bridge: Bridge, directory: Path) -> None:
+        self._bridge, self._directory = bridge, directory.resolve()
+        self._view, self._home = View(bridge), Home.locate(os.environ)
+        ask_trust = partial(asking.ask_about_trust, self._view)
+        self._launcher = Launcher(directory, dict(os.environ), self._ask, ask_trust=ask_trust)
+        self._sitting: Sitting | None = None
+        self._entered: deque[str] = deque()
+        """What no run has been given yet."""
+        self._has_input = trio.Event()
+        self._tell_key, self._keys = trio.open_memory_channel[Key](math.inf)
+        self._between_sittings = trio.CancelScope()
+        self._left: Left | None = None
+        self._exit_code = 0
+
+    async def run(self, opening: Opening) -> int:
+        """Returns the exit code."""
+        self._history = History(self._home.path, await project_of(self._directory))
+        self._bridge.recall(self._history.read())
+        self._bridge.offer({name: command.summary for name, command in slash.COMMANDS.items()})
+        self._view.draw_frame = self._draw
+        self._greet()
+        try:
+            async with in_background(self._view.keep_painting, self._take_actions, self._obey_keys):
+                with self._between_sittings:
+                    await self._converse(await self._settled(opening))
+        finally:
+            if draft := well_formed(self._bridge.draft).strip():
+                self._history.add(draft)
+            if draft or self._entered:
+                self._view.tell("What you had typed is in the history: ↑ in the next chat here brings it back.")
+            self._view.draw_frame = Frame
+            self._view.paint()
+        return (self._left and self._left.exit_code) or self._exit_code
+
+    def _greet(self) -> None:
+        home = user_home(os.environ)
+        place = (
+            Path("~") / self._directory.relative_to(home) if self._directory.is_relative_to(home) else self._directory
+        )
+        self._view.add(Text.assemble(("orchestrate", "bold cyan"), plain(f" {__version__} · {place} · /help", "dim")))
+
+    async def _settled(self, opening: Opening) -> Opening | None:
+        """With the run that a bare `--resume` or `--fork` stands for. None if the user picks none."""
+        if opening.resume == LATEST:
+            picked = await past.pick_conversation(self._view, self._home, self._directory)
+            return replace(opening, resume=picked.id, fork=opening.fork or picked.is_running) if picked else None
+        if opening.fork and opening.resume is None:
+            return replace(opening, resume=await self._launcher.latest_chat())
+        return opening
+
+    async def _converse(self, opening: Opening | None) -> None:
+        way_back: Opening | None = None
+        while opening and not self._left:
+            sitting = None
+            try:
+                async with self._launcher.chat(opening.options, resume=opening.resume, fork=opening.fork) as launch:
+                    sitting = Sitting(self._view, launch.store, self._home, self._directory)
+                    await self._sit(sitting, launch, opening)
+            except UsageError as error:
+                if sitting:
+                    await self._wait_to_try_again(sitting, error)
+                elif way_back:  # /resume named a run that cannot be opened.
+                    self._view.tell(str(error), style="red")
+                    opening, way_back = way_back, None
+                else:
+                    raise
+            else:
+                way_back = replace(opening, resume=sitting.store.id, fork=False) if _has_begun(sitting) else opening
+                opening = sitting.successor
+
+    async def _sit(self, sitting: Sitting, launch: Launch, opening: Opening) -> None:
+        store = launch.store
+        await sitting.look()
+        if opening.resume:
+            self._view.tell(f"This is a copy of {opening.resume}." if opening.fork else f"Going on with {store.id}.")
+            await past.recap(sitting)
+        self._sitting = sitting
+        try:
+            async with (
+                following(store.events, sitting.note, store.earlier_events),
+                in_background(sitting.keep_looking, partial(self._pass_on_input, sitting)),
+            ):
+                await launch.go()
+        finally:
+            self._sitting = None
+            sitting.story.close()
+        with trio.CancelScope(shield=True):
+            await self._say_goodbye(sitting)
+
+    async def _wait_to_try_again(self, sitting: Sitting, error: UsageError) -> None:
+        """Leaving now would hand the rest of what is being typed to the shell."""
+        self._exit_code = error.exit_code
+        self._view.tell(str(error), style="red")
+        self._view.tell(
+            "Nothing was sent. Enter tries again, and Ctrl-D leaves; what you type stays in the history (↑)."
+        )
+        unsent = [*(() if sitting.store.folder.exists() else sitting.facts.queued), *self._entered]
+        self._entered.clear()
+        self._bridge.put_back("\n".join(unsent))
+        if not self._left:
+            await self._wait_for_input()
+
+    async def _say_goodbye(self, sitting: Sitting) -> None:
+        scene = (await sitting.look()).scene
+        record, run_id = scene.record, sitting.store.id
+        self._exit_code = _EXIT_CODES.get(record.state, 0)
+        if record.state != "completed" and record.reason:
+            self._view.tell(record.reason, style="red" if record.state == "failed" else "yellow")
+        if not _has_begun(sitting):
+            return
+        notes = [f"Chat {run_id} · {money(scene.spending.total.cost_usd)}"]
+        if sitting.left_running:
+            notes.append(f"Stopped for now: {listing(sitting.left_running)}. Resuming takes their work up again.")
+        notes.append("Nothing runs on in the background.")
+        if record.branch and record.tip != record.base:
+            notes.append(f"What landed is on {record.branch}. To merge it: orchestrate apply {run_id}")
+        again = resume_command(run_id, record.cause, record.options.budget).replace(" resume", " chat --resume", 1)
+        self._view.tell(*notes, Text.assemble(("To go on: ", "dim"), (again, "bold")))
+
+    def _draw(self) -> Frame:
+        if self._sitting:
+            return self._sitting.draw()
+        waiting = list(live.queue_lines(list(self._entered), ""))
+        return Frame(tuple(self._view.page.draw(Text(), *waiting)) if waiting else ())
+
+    async def _ask(self, agent: str, request: PermissionRequest) -> Answer:
+        assert self._sitting
+        return await asking.ask(self._view, self._sitting.controls, as_pending(agent, request))
+
+    async def _take_actions(self) -> None:
+        """Nothing here waits for the user or the model, so that leaving always works."""
+        while True:
+            match action := await trio.to_thread.run_sync(self._bridge.actions.get, abandon_on_cancel=True):
+                case Entered() if slash.is_exit(action.text):
+                    await self._leave(Left())
+                case Entered():
+                    self._history.add(action.text)
+                    self._entered.append(action.text)
+                    self._has_input.set()
+                case Chose():
+                    self._view.note_choice(action)
+                case Left():
+                    await self._leave(action)
+                case Broke():
+                    raise action.error
+                case Key():
+                    self._tell_key.send_nowait(action)
+            self._view.refresh()
+
+    async def _leave(self, left: Left) -> None:
+        self._left = self._left or left
+        if not (sitting := self._sitting):
+            self._between_sittings.cancel()
+        elif left.exit_code:
+            sitting.note_who_is_running()
+            name = signal.Signals(left.exit_code - 128).name
+            await sitting.store.request_stop(USER, f"It was interrupted by {name}.")
+        else:
+            await sitting.leave()
+
+    async def _wait_for_input(self) -> None:
+        while not self._entered:
+            self._has_input = trio.Event()
+            await self._has_input.wait()
+
+    async def _pass_on_input(self, sitting: Sitting) -> None:
+        """In order. What follows a /resume is for the next run."""
+        while not sitting.successor:
+            await self._wait_for_input()
+            try:
+                await slash.carry_out(sitting, self._entered[0])
+            except OrchestrateError as error:
+                self._view.tell(str(error), style="red")
+            except trio.Cancelled:
+                if self._left or sitting.successor:
+                    self._entered.popleft()
+                raise
+            self._entered.popleft()
+            with trio.CancelScope(shield=True):
+                await sitting.look()
+
+    async def _obey_keys(self) -> None:
+        async for key in self._keys:
+            match self._sitting, key:
+                case Sitting() as sitting, Key.INTERRUPT if sitting.draw().is_busy:
+                    await sitting.controls.interrupt()
+                case Sitting() as sitting, Key.TO_BACKGROUND:
+                    await sitting.controls.to_background()
+                case Sitting() as sitting, Key.NEXT_MODE:
+                    await sitting.cycle_mode()
+                case Sitting() as sitting, Key.SHOW_MORE:
+                    await past.show_last_result(sitting)
+
+
+def _has_begun(sitting: Sitting) -> bool:
+    return bool(sitting.facts.scene.record.prompt or sitting.facts.queued)

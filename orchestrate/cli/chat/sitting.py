@@ -1,0 +1,93 @@
+"""One run while it is on the screen. A session has several of them in a row if the user types /resume."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from orchestrate import events
+from orchestrate.cli.chat.frame import Frame
+from orchestrate.cli.chat.live import Facts, draw_frame
+from orchestrate.cli.chat.story import Story
+from orchestrate.cli.chat.view import View
+from orchestrate.cli.watch.scene import Viewer
+from orchestrate.runtime.chat.controls import ChatControls
+from orchestrate.runtime.home import Home
+from orchestrate.runtime.run_store import RunStore
+
+_LOOK_SECONDS = 0.15
+_CYCLE = ("default", "acceptEdits", "plan")
+
+
+@dataclass(frozen=True)
+class Opening:
+    options: Mapping[str, Any]
+    resume: str | None = None
+    fork: bool = False
+
+
+class Sitting:
+    facts: Facts
+    """There from the first `look`."""
+
+    def __init__(self, view: View, store: RunStore, home: Home, directory: Path) -> None:
+        self.view, self.store, self.home, self.directory = view, store, home, directory
+        self.controls = ChatControls(store)
+        self.story = Story(view, directory)
+        self.successor: Opening | None = None
+        self.left_running: list[str] = []
+        self._viewer = Viewer(store)
+        self._looking = trio.Lock()
+        self._outcomes: dict[str, bool] = {}
+        self._has_news = trio.Event()
+        self._asked_mode = ("", "")
+
+    async def note(self, event: events.Event) -> None:
+        self.story.note(event)
+        if isinstance(event, events.ControlDone):
+            self._outcomes[event.id] = event.succeeded
+            self._has_news.set()
+        elif isinstance(event, events.PromptTaken) and event.text in self.facts.queued:
+            self.facts.queued.remove(event.text)  # Or it would show twice until the next look.
+
+    async def succeeds(self, control_id: str) -> bool:
+        """Wait for a control to take effect. The story tells the user how it went."""
+        while control_id not in self._outcomes:
+            self._has_news = trio.Event() if self._has_news.is_set() else self._has_news
+            await self._has_news.wait()
+        return self._outcomes.pop(control_id)
+
+    async def look(self) -> Facts:
+        async with self._looking:
+            controls = self.controls
+            scene, settings, context = await self._viewer.look(), await controls.settings(), await controls.context()
+            self.facts = Facts(scene, settings, context, await controls.queued())
+        self.view.refresh()
+        return self.facts
+
+    async def keep_looking(self) -> None:
+        while True:
+            await trio.sleep(_LOOK_SECONDS)
+            await self._viewer.changed()
+            await self.look()
+
+    async def cycle_mode(self) -> None:
+        """Presses may come faster than they take effect, so each counts from the one before."""
+        control, mode = self._asked_mode
+        if not control or control in self._outcomes:
+            mode = (await self.controls.settings()).mode
+        mode = _CYCLE[(_CYCLE.index(mode) + 1) % len(_CYCLE)] if mode in _CYCLE else _CYCLE[0]
+        self._asked_mode = await self.controls.set_mode(mode), mode
+
+    def draw(self) -> Frame:
+        return draw_frame(self.view.page, self.store, self.story, self.facts)
+
+    async def leave(self, successor: Opening | None = None) -> None:
+        self.successor = successor
+        self.note_who_is_running()
+        await self.controls.leave()
+
+    def note_who_is_running(self) -> None:
+        self.left_running = [agent.name for agent in self.facts.busy_agents]

@@ -1,0 +1,63 @@
+"""`orchestrate chat`."""
+
+import os
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from orchestrate.cli.flags import JOB_FLAGS, takes_options
+from orchestrate.errors import UsageError
+from orchestrate.runtime.options import JOB_DEFAULTS
+from orchestrate.text import well_formed
+
+CHAT_FLAGS = tuple(name for name in JOB_FLAGS if name != "wait_for_approval")
+
+
+@takes_options(*CHAT_FLAGS, **JOB_DEFAULTS)
+def chat(
+    prompt: Annotated[str | None, typer.Argument(metavar="PROMPT", help="A first message.")] = None,
+    resume: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Go on with a conversation; alone, choose it from a list.")
+    ] = None,
+    fork: Annotated[
+        bool, typer.Option("--fork", help="Go on in a copy of that conversation, or of the latest.")
+    ] = False,
+    *,
+    options: Mapping[str, Any],
+) -> None:
+    """Talk with an agent in this directory. It can spawn others. /help lists the commands and keys.
+
+    Examples:
+      orchestrate chat
+      orchestrate chat "Why does the build fail?" --model opus
+      orchestrate chat --resume
+    """
+    raise typer.Exit(open_chat(well_formed(prompt or "").strip(), resume, options, fork=fork))
+
+
+def can_chat() -> bool:
+    return sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def open_chat(prompt: str, resume: str | None, options: Mapping[str, Any], *, fork: bool = False) -> int:
+    """Returns the exit code."""
+    if not can_chat():
+        raise UsageError('A chat needs a terminal. Without one, use: orchestrate exec "Your prompt"')
+    from orchestrate.cli.chat.bridge import Bridge
+    from orchestrate.cli.chat.frame import Entered
+
+    directory = Path.cwd()
+    bridge = Bridge(directory)
+    if prompt:
+        bridge.actions.put(Entered(prompt))
+    with bridge.opened():
+        # The prompt takes input by now, and the slow imports happen behind it.
+        import trio
+
+        from orchestrate.cli.chat.session import Session
+        from orchestrate.cli.chat.sitting import Opening
+
+        return trio.run(Session(bridge, directory).run, Opening(options, resume, fork))
