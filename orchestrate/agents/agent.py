@@ -9,7 +9,6 @@ from itertools import groupby, takewhile
 from typing import Protocol
 
 import msgspec
-import trio
 
 from orchestrate.agents.compaction import Compactor, Recollect, SummaryHooks
 from orchestrate.agents.conversation import Conversation
@@ -66,6 +65,9 @@ class Attendant(Protocol):
         """Every call has its result, and the model is about to be asked."""
 
     async def heard_user(self, mail_id: str, text: str, *, is_accepted: bool) -> None: ...
+
+    async def attachments(self, text: str) -> str:
+        """What belongs with a message of the user's."""
 
 
 @dataclass
@@ -277,10 +279,11 @@ class Agent:
             shown = (each.body for each, text in zip(mail, texts, strict=True) if text and source == "user")
             prompt = "\n\n".join(body.text for body in shown if isinstance(body, Message)) or None
             await self._record(Told("\n".join(filter(None, texts)), ids, source=source, prompt=prompt))
-            with trio.move_on_after(5, shield=True):
-                for each, text in zip(mail, texts, strict=True):
-                    if self.attendant and source == "user" and isinstance(each.body, Message):
-                        await self.attendant.heard_user(each.id, each.body.text, is_accepted=text is not None)
+            for each, text in zip(mail, texts, strict=True):
+                if self.attendant and source == "user" and isinstance(each.body, Message):
+                    await self.attendant.heard_user(each.id, each.body.text, is_accepted=text is not None)
+                    if text and (attached := await self.attendant.attachments(each.body.text)):
+                        await self.tell(attached)
             await self.mailbox.acknowledge(self.name, ids)
 
     async def _as_shown(self, mail: Mail, most: int) -> str | None:

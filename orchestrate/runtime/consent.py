@@ -46,6 +46,8 @@ async def classify(run: Run, model: Model, attempt: Attempt, question: Decision)
     if len(question.subject) > _MAX_CHARACTERS:
         return Decision("deny", "it is too long for the classifier to judge. Split it.")
     goal = (run.record.prompt or "Work off a list of coding tasks in this repository.")[:_MAX_CHARACTERS]
+    if run.record.kind == "chat":
+        goal = "\n\n".join((await run.store.record.read()).requests) or "(The user has asked for nothing.)"
     facts = {"user-request": goal, "project": run.policy.project, "tool": attempt.tool, "action": question.subject}
     text = "\n".join(f"<{tag}>{html.escape(well_formed(value), quote=False)}</{tag}>" for tag, value in facts.items())
     message = msgspec.Raw(msgspec.json.encode(Message("user", (Text(text),))))

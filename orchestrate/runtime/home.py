@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -83,10 +83,8 @@ class Home:
             async with store.presence(RUNTIME).held():
                 await fill(store)
                 await store.amend_record()
-                async with stopping_on_store_failure(store):
+                async with self._removed_if_blank(store), stopping_on_store_failure(store):
                     yield store
-                if kind == "chat" and await _is_blank(store):
-                    await self._remove(folder)
         except (UsageError, StoreError) as error:
             if (
                 isinstance(error, StoreError)
@@ -195,10 +193,18 @@ class Home:
 
     def _is_worth_listing(self, record: RunRecord) -> bool:
         """Not a chat that was killed before anything was said."""
-        if record.kind != "chat" or record.prompt:
-            return True
-        store = RunStore(self.runs / record.id, record)
-        return record.state != "running" or store.presence(RUNTIME).is_held()
+        is_blank = record.kind == "chat" and not record.prompt
+        return not is_blank or RunStore(self.runs / record.id, record).presence(RUNTIME).is_held()
+
+    @asynccontextmanager
+    async def _removed_if_blank(self, store: RunStore) -> AsyncIterator[None]:
+        is_chat = (await store.record.read()).kind == "chat"
+        try:
+            yield
+        finally:
+            with trio.CancelScope(shield=True), suppress(StoreError):
+                if is_chat and await _is_blank(store):
+                    await self._remove(store.folder)
 
     async def _remove(self, folder: Path) -> None:
         with trio.CancelScope(shield=True):

@@ -59,6 +59,8 @@ async def run_bash(arguments: BashArguments, call: Call) -> str:
     if arguments.run_in_background:
         if not workspace.background:
             raise ToolError("Commands cannot run in the background here.")
+        if workspace.background.takes_over and not arguments.timeout:  # Someone is there to stop a server.
+            run = partial(run, seconds=math.inf)
         started = workspace.background.start(call.id, command, output, run)
         return f"Started {started} in the background. One notice follows when it ends.\nOutput file: {output}"
     last_directory = Path(workspace.environment.get("TMPDIR", workspace.outputs), f".{output.stem}.cwd")

@@ -18,6 +18,7 @@ from orchestrate.events import (
     AgentSaying,
     ControlDone,
     ModelCalled,
+    ModelRetried,
     PromptTaken,
     ShellStarted,
     TurnEnded,
@@ -27,7 +28,8 @@ from orchestrate.runtime.chat.controls import ChatControls
 from orchestrate.runtime.chat.listing import conversations
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.launch import Launcher
-from orchestrate.testing import Failure, Reply, in_order
+from orchestrate.testing import Failure, Reply, ScriptedServer, in_order
+from tests.support.repos import write_files
 from tests.support.scripts import PATIENCE, Signal, agent_of, background, bash, call, spawn, team, write
 from tests.support.user import is_running
 
@@ -224,6 +226,42 @@ async def test_a_change_of_mode_binds_running_agents_and_is_bound_by_managed_set
     assert [path.name for path in user.repo.glob("?.txt")] == ["b.txt"]
     async with chatting(user, script, {}, resume=chat.store.id) as chat:
         assert (await chat.settings()).mode == "plan"
+
+
+async def test_mentioned_files_are_attached_under_the_rules_and_auto_judges_by_the_latest_words(user):
+    write_files(user.repo, {"a b.txt": "alpha\n", "c.txt": "gamma\n", "key.txt": "hidden\n"})
+    edit = call("Edit", file_path="c.txt", old_string="gamma", new_string="delta")
+    script = in_order(edit, "Edited.", bash("make clean"), "DENY: no", "Denied.")
+    async with chatting(user, script, {"permission_mode": "auto", "deny": ("Read(key.txt)",)}) as chat:
+        await chat.turn('Compare @"a b.txt", @key.txt and @c.txt. Ask @nobody, me@c.txt or @~nobody/x')
+        await chat.turn("Tidy up.")
+    first = user.server.requests[0].latest
+    assert [first.count(words) for words in ("alpha", "gamma", "hidden", "not attached")] == [1, 1, 0, 1]
+    assert (user.repo / "c.txt").read_text() == "delta\n"
+    assert "Tidy up.</user-request>" in user.server.requests[3].text
+
+
+async def test_leaving_in_mid_turn_starts_nothing_on_resuming_and_an_absent_service_is_only_a_warning(user):
+    main = in_order([bash("sleep 600", run_in_background=True), spawn("ann")], "Back.")
+    script = team(main=main, ann=lambda _: Reply(delay=600))
+    async with chatting(user, script) as chat:
+        await chat.say("Go")
+        await chat.next(ModelCalled, agent="ann")
+    async with chatting(user, script, resume=chat.store.id) as chat:
+        await chat.done(chat.run_shell("true"))
+        assert (await chat.turn("Hello again.")).ending == "completed"
+    _, second = user.requests(agent="main")
+    assert all(
+        words in second.latest for words in ("chat was closed", "That stopped ann", "killed by an", "Hello again")
+    )
+
+    with ScriptedServer(script) as stopped:
+        address = stopped.environment["ANTHROPIC_BASE_URL"]
+    async with chatting(user, script, {"base_url": address}) as chat:
+        await chat.say("Anyone?")
+        assert "Cannot reach" in (await chat.next(ModelRetried)).error
+        await chat.done(chat.clear())
+        assert (await chat.next(TurnEnded)).ending == "interrupted"
 
 
 async def test_the_agent_becomes_a_coordinator_and_itself_again(user):

@@ -15,7 +15,7 @@ from orchestrate.events import ControlDone, PromptTaken, TurnEnded, TurnStarted
 from orchestrate.mailbox.mail import Clear, Idle, Interrupt, Mail, Message, Rewind, SetCoordinator
 from orchestrate.runtime import prompts
 from orchestrate.runtime.charter import Charter
-from orchestrate.runtime.chat import orders
+from orchestrate.runtime.chat import mentions, orders
 from orchestrate.runtime.leader import Leader, ReseatedError
 from orchestrate.runtime.quiet import wait_until_quiet
 from orchestrate.runtime.roster import USER, Member, Roster
@@ -25,6 +25,7 @@ from orchestrate.text import listing, well_formed
 
 T = TypeVar("T")
 
+_SHIELD_SECONDS = 5
 _REQUESTS_KEPT = 5
 _REQUEST_CHARACTERS = 4000
 _BY_USER = "The user interrupted your turn."
@@ -41,24 +42,27 @@ class ChatLeader(Leader):
         self.commands.takes_over = True
         self.mode_has_changed = False
         """Into plan mode or out of it, and the model has not been told."""
+        self._urgent = trio.Lock()
 
     @property
     def first_prompt(self) -> str:
         return ""
 
     async def work(self) -> None:
+        goes_on = self.agent.conversation.has_begun
         await self.agent.close_open_calls()
-        await self._tidy_up_after_exit()
         await self._take_up_conversation()
+        if goes_on:
+            await self._tidy_up_after_exit()
         self.agent.calls_left = self.max_turns
         async with in_background(self._obey_at_once):
             has_ended_turn = False
             while True:
                 if order := await self._next_order():
                     await self._unless_interrupted(partial(self._obey, order), order)
-                elif await self._has_news() or await self._idle(notify=has_ended_turn):
+                    has_ended_turn = False
+                elif has_ended_turn := await self._has_news() or await self._idle(notify=has_ended_turn):
                     await self._converse()
-                    has_ended_turn = True
 
     async def between_steps(self) -> None:
         while (order := await self._next_order()) and not isinstance(order.body, (*orders.END_TURN, SetCoordinator)):
@@ -69,11 +73,15 @@ class ChatLeader(Leader):
 
     async def heard_user(self, mail_id: str, text: str, *, is_accepted: bool) -> None:
         self.agent.calls_left = self.max_turns
-        if is_accepted:
-            record = await self.store.record.read()
-            requests = (*record.requests, text[:_REQUEST_CHARACTERS])[-_REQUESTS_KEPT:]
-            await self.run.amend(prompt=record.prompt or requests[-1], requests=requests)
-        await self.run.emit(PromptTaken(mail_id, text))
+        with trio.move_on_after(_SHIELD_SECONDS, shield=True):
+            if is_accepted:
+                record = await self.store.record.read()
+                requests = (*record.requests, text[:_REQUEST_CHARACTERS])[-_REQUESTS_KEPT:]
+                await self.run.amend(prompt=record.prompt or requests[-1], requests=requests)
+            await self.run.emit(PromptTaken(mail_id, text))
+
+    async def attachments(self, text: str) -> str:
+        return await mentions.attachments(text, self.agent.toolbox, self.agent.compactor.window.message_characters // 2)
 
     async def _converse(self) -> None:
         await self.run.emit(TurnStarted())
@@ -95,12 +103,11 @@ class ChatLeader(Leader):
         await self.run.emit(TurnEnded(self.end.ending, well_formed(self.end.explanation)))
 
     async def _tidy_up_after_exit(self) -> None:
-        conversation = self.agent.conversation
-        if conversation.is_in_mid_turn:
+        if self.agent.conversation.is_in_mid_turn:
             await self._leave_off(_BY_EXIT)
-        elif conversation.has_begun:
+        else:
             await self.agent.read_mail(only_notices=True)
-        self.mode_has_changed = conversation.has_begun and self.gate.permissions.mode == "plan"
+        self.mode_has_changed = self.gate.permissions.mode == "plan"
 
     async def _leave_off(self, why: str) -> None:
         """Stop the turn's own agents. News that is already here joins the conversation, or it would start a turn."""
@@ -150,6 +157,7 @@ class ChatLeader(Leader):
 
     async def _next_order(self) -> Mail | None:
         """Unless a message of the user's came before it."""
+        await self._obey_urgent_orders()  # A change of mode holds up the messages behind it.
         unread, seen = await self.store.mailbox.unread(self.name), self.agent.conversation.mail_seen
         for mail in unread:
             if mail.keeps_its_place:
@@ -177,12 +185,17 @@ class ChatLeader(Leader):
 
     async def _obey_at_once(self) -> None:
         while True:
-            for mail in await self.store.mailbox.wait(self.name, lambda mail: mail.acts_at_once):
-                await self._obey(mail)
+            await self.store.mailbox.wait(self.name, lambda mail: mail.acts_at_once)
+            await self._obey_urgent_orders()
+
+    async def _obey_urgent_orders(self) -> None:
+        async with self._urgent:
+            for mail in await self.store.mailbox.unread(self.name):
+                if mail.acts_at_once:
+                    await self._obey(mail)
 
     async def _obey(self, mail: Mail) -> None:
         """An order leaves the inbox only when it is done, so each can be done twice."""
-        kind = self.member.kind
         try:
             text, succeeded = await orders.carry_out(self, mail), True
         except StoreError:
@@ -197,11 +210,13 @@ class ChatLeader(Leader):
                 await self._answer(mail, "It was interrupted.", succeeded=False)
             raise
         await self._answer(mail, text, succeeded=succeeded)
-        if self.run.options.coordinator != (kind == "coordinator") and isinstance(mail.body, SetCoordinator):
+        if isinstance(mail.body, SetCoordinator) and self.run.options.coordinator != (
+            self.member.kind == "coordinator"
+        ):
             raise ReseatedError
 
     async def _answer(self, mail: Mail, text: str, *, succeeded: bool) -> None:
-        with trio.move_on_after(5, shield=True):
+        with trio.move_on_after(_SHIELD_SECONDS, shield=True):
             await self.store.mailbox.acknowledge(self.name, [mail.id])
             control = str(mail.body.__struct_config__.tag)
             await self.run.emit(ControlDone(mail.id, control, succeeded, well_formed(text)))

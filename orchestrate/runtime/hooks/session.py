@@ -27,7 +27,7 @@ async def session(run: Run) -> AsyncIterator[None]:
             await _report_changes(hooks, settings)
     finally:
         with trio.CancelScope(shield=True):  # Each hook has its timeout.
-            await hooks.fire("SessionEnd", reason="other")
+            await hooks.fire("SessionEnd", reason="prompt_input_exit" if run.record.kind == "chat" else "other")
 
 
 async def _start(hooks: RunHooks) -> None:

@@ -1,0 +1,42 @@
+"""The files that a user's message names with `@`."""
+
+import re
+import secrets
+
+from orchestrate.agents.framing import reminder
+from orchestrate.models.messages import ToolUse
+from orchestrate.policy.access import Attempt
+from orchestrate.policy.judgement import decide
+from orchestrate.tools.files.paths import reading
+from orchestrate.tools.toolbox import Toolbox
+from orchestrate.tools.workspace import Workspace
+
+_MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|(\S+))')
+_MOST_FILES = 10
+
+
+async def attachments(text: str, toolbox: Toolbox, characters: int) -> str:
+    """Each file as `Read` shows it, under the same rules and hooks. One that needs consent is left to the model."""
+    workspace, parts = toolbox.workspace, []
+    found = (_file_named(quoted or bare, workspace) for quoted, bare in _MENTION.findall(text))
+    names = list(dict.fromkeys(filter(None, found)))[:_MOST_FILES] if toolbox.offers("Read") else []
+    for name in names:
+        if decide(toolbox.gate.permissions, Attempt("Read", reading(name, workspace))).behaviour != "allow":
+            parts.append(reminder(f"The user mentioned {name}, which is not attached. Use Read if you need it."))
+            continue
+        call_id = f"mention_{secrets.token_hex(8)}"
+        outcome = await toolbox.run(ToolUse(call_id, "Read", {"file_path": name}), call_id, lambda _: False)
+        shown = await workspace.shorten(outcome.result.content, characters // len(names))
+        parts.append(reminder(f"The user mentioned {name}. Read gives:\n{shown}"))
+    return "\n".join(parts)
+
+
+def _file_named(word: str, workspace: Workspace) -> str | None:
+    """A sentence may put its punctuation right after the name."""
+    for name in (word, word.rstrip(".,;:!?)'\"")):
+        try:
+            if name and workspace.resolve(name).is_file():
+                return name
+        except (OSError, RuntimeError, ValueError):  # It is no path at all.
+            continue
+    return None
