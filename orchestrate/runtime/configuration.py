@@ -16,7 +16,7 @@ from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule,
 from orchestrate.policy.sandbox import SandboxSettings, why_unavailable
 from orchestrate.runtime import trust
 from orchestrate.runtime.home import Home, user_home
-from orchestrate.runtime.library import find_definitions
+from orchestrate.runtime.library import definitions_of
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.settings import Settings, read_settings
@@ -49,7 +49,7 @@ class Configurator:
         checkout, directory = await Checkout.around(self.directory), self.directory.resolve()
         project = checkout.root if checkout else directory
 
-        of_agents = (await find_definitions(self.directory, self.environment)).hooks
+        of_agents = (await definitions_of(checkout.root if checkout else self.directory, self.environment)).hooks
 
         def read() -> tuple[Settings, trust.Offer]:
             settings = self._with_hooks(read_settings(directory, project, self.environment, self._tools), of_agents)

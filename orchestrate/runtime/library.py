@@ -17,9 +17,13 @@ async def find_definitions(
     directory: Path, environment: Mapping[str, str], own_tools: Sequence[AnyTool] = ()
 ) -> Library:
     checkout = await Checkout.around(directory)
+    return await definitions_of(checkout.root if checkout else directory, environment, own_tools)
+
+
+async def definitions_of(project: Path, environment: Mapping[str, str], own_tools: Sequence[AnyTool] = ()) -> Library:
     load = partial(
         load_definitions,
-        project=checkout.root if checkout else directory,
+        project=project,
         orchestrate_home=Home.locate(environment).path,
         user_home=user_home(environment),
         tool_names=[*TOOL_NAMES, *(tool.name for tool in own_tools)],

@@ -6,7 +6,6 @@ from orchestrate.policy.rules import EDITORS, READERS
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.run import Run
 from orchestrate.text import well_formed
-from orchestrate.worktrees.git import changes
 from orchestrate.worktrees.screening import screen
 from orchestrate.worktrees.worktree import Worktree
 
@@ -19,7 +18,7 @@ async def problems_with(run: Run, worktree: Worktree, commit: str | None) -> lis
         for rule in run.policy.rules
         if rule.behaviour == "deny" and rule.tool in (*READERS, *EDITORS) and rule.globs
     ]
-    for change in await changes(run.repository.git, worktree.base, commit) if commit and rules else ():
+    for change in await worktree.changes_in(commit) if commit and rules else ():
         if rule := next((rule for rule in rules if rule.matches_path(Path(run.policy.project, change.path))), None):
             problems.append(well_formed(f"{change.path} matches {rule}. Undo your change to it."))
     return problems
@@ -30,7 +29,7 @@ async def unapproved_changes(author: Actor, worktree: Worktree, commit: str | No
     if commit is None:
         return []
     written = set(author.agent.toolbox.workspace.written())
-    changed = (worktree.path / change.path for change in await changes(worktree.git, worktree.base, commit))
+    changed = (worktree.path / change.path for change in await worktree.changes_in(commit))
     paths = [path for path in changed if path not in written]
     refusal = await author.gate.check_merge(f"{author.name}/{commit}", paths) if paths else None
     return [well_formed(f"A change needs permission: {refusal.reason} Undo it.")] if refusal else []

@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,17 @@ from orchestrate.store.locks import Mutex
 from orchestrate.worktrees.borrowing import init_borrowing
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.config_file import add_settings
-from orchestrate.worktrees.git import Git, GitError, Merge, commit_tree, merge_into_files, nul_separated, stage_all
+from orchestrate.worktrees.git import (
+    Change,
+    Git,
+    GitError,
+    Merge,
+    changes,
+    commit_tree,
+    merge_into_files,
+    nul_separated,
+    stage_all,
+)
 
 MEMORY_FILE = "orchestrate.json"
 """In a worktree's git directory. The worktree counts as made once this is there."""
@@ -39,6 +49,7 @@ class Repository:
         self._publish_lock = Mutex(path / "orchestrate-publish.lock")
         self._trees: dict[str, str] = {}
         self._parents: dict[str, str] = {}
+        self._latest_changes: tuple[str, str, Sequence[Change]] = ("", "", ())
         self._published: dict[str, str] = {}
 
     @classmethod
@@ -94,6 +105,14 @@ class Repository:
     def is_known_child(self, commit: str, parent: str) -> bool:
         """Whether this process made `commit` on `parent`. A no says nothing."""
         return self._parents.get(commit) == parent
+
+    async def changes(self, base: str, tree: str) -> Sequence[Change]:
+        """Takes object ids. Each check of a snapshot asks in turn, so the latest answer is kept."""
+        if tree == await self.tree_of(base):
+            return ()
+        if self._latest_changes[:2] != (base, tree):
+            self._latest_changes = base, tree, await changes(self.git, base, tree)
+        return self._latest_changes[2]
 
     async def snapshot_checkout(self) -> str:
         """A commit of the user's files as they are: their HEAD, or one on top of it."""

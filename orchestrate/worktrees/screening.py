@@ -1,11 +1,11 @@
 """What never lands, whatever the checks say: conflict markers, keys, huge files and changes to submodules."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePosixPath
 
 from orchestrate.text import MB, well_formed
-from orchestrate.worktrees.git import Git, changes
+from orchestrate.worktrees.git import Change, Git
 from orchestrate.worktrees.worktree import Worktree
 
 MAX_FILE_BYTES = 10 * MB
@@ -26,7 +26,7 @@ async def screen(worktree: Worktree, commit: str | None) -> list[str]:
     """What the author has to fix before `commit`, a snapshot of `worktree`, may join the queue."""
     problems = [_submodule_problem(path) for path in await worktree.submodules.changed()]
     if commit:
-        problems += await _file_problems(worktree.git, worktree.base, commit)
+        problems += await _file_problems(worktree.git, await worktree.changes_in(commit))
     if commit and not problems:  # Reading the lines of a huge file would be huge too.
         # As text, because lock files are often marked binary to keep them out of diffs.
         patch = await worktree.git.run("diff-tree", "-r", "-M", "-U1", "--text", "--no-prefix", worktree.base, commit)
@@ -38,8 +38,7 @@ def _submodule_problem(path: str) -> str:
     return f"{path} is a submodule or a nested repository, and those are read-only here. Undo your changes to it."
 
 
-async def _file_problems(git: Git, base: str, commit: str) -> list[str]:
-    changed = await changes(git, base, commit)
+async def _file_problems(git: Git, changed: Sequence[Change]) -> list[str]:
     blobs = "".join(f"{side.split()[1]}\n" for change in changed for side in (change.old, change.new))
     answers = (await git.text("cat-file", "--batch-check=%(objectsize)", stdin=blobs.encode())).splitlines()
     sizes = [int(answer) if answer.isdigit() else 0 for answer in answers]

@@ -18,6 +18,7 @@ from orchestrate.text import safe_name
 from orchestrate.worktrees import manifests
 from orchestrate.worktrees.config_file import add_settings
 from orchestrate.worktrees.git import (
+    Change,
     Git,
     Merge,
     changes,
@@ -173,6 +174,9 @@ class Worktree:
             return None
         return await self._repository.commit(tree, message, self.base)
 
+    async def changes_in(self, snapshot: str) -> Sequence[Change]:
+        return await self._repository.changes(self.base, await self._repository.tree_of(snapshot))
+
     async def catch_up(self, tip: str, occasion: str | None = None) -> Sequence[str]:
         """Put the agent's changes on top of `tip`, still uncommitted. Returns the paths that conflict.
 
@@ -208,8 +212,7 @@ class Worktree:
             return any(entry.name != ".git" for entry in self.path.iterdir())
         try:
             tree = await self.current_tree()
-            is_untouched = tree == await self._repository.tree_of(self.base)
-            work = [] if is_untouched else await changes(self.git, self.base, tree)
+            work = await self._repository.changes(self.base, tree)
             if any(change.is_gitlink for change in work):  # A commit only points to what a nested repository holds.
                 return True
             return (bool(work) and not self._repository.is_safe(tree)) or bool(await self.submodules.changed())
