@@ -20,6 +20,7 @@ from orchestrate.runtime.approvals import Answer
 from orchestrate.runtime.launch import Launch, Launcher
 from orchestrate.runtime.roster import USER
 from orchestrate.runtime.run_store import RunStore
+from orchestrate.store.files import StoreError
 from orchestrate.store.following import following
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3}
@@ -36,6 +37,7 @@ class Attendant:
         """The live view shows `label` beside the run's name."""
         self._label = label
         self._has_view = False
+        self._view_ended = trio.Event()
         self._progress = Progress()
         self._signal: int | None = None
         self.launcher = Launcher(directory, dict(environment))
@@ -67,14 +69,16 @@ class Attendant:
             await store.request_stop(USER, f"It was interrupted by {signal.Signals(number).name}.")
 
     async def _animate(self, store: RunStore) -> None:
-        if self._has_view:
-            await self._progress.show_view(store, self._label)
-        elif self._progress.is_animated:
-            await self._progress.show_strip(store)
+        with suppress(OSError, StoreError):  # The run meets a damaged store itself, and says what to do.
+            if self._has_view:
+                await self._progress.show_view(store, self._label)
+            elif self._progress.is_animated:
+                await self._progress.show_strip(store)
+        self._view_ended.set()
 
     async def _ask(self, agent: str, request: PermissionRequest) -> Answer:
         if self._has_view:
-            await trio.sleep_forever()  # The view finds the question in the store, and answers it there.
+            await self._view_ended.wait()  # The view finds the question in the store, and answers it there.
         return await ask_at_terminal(self._progress, agent, request)
 
 

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import trio
@@ -47,15 +47,14 @@ class Progress:
 
     async def show_strip(self, store: RunStore) -> None:
         viewer = Viewer(store)
-        with suppress(OSError):
-            while True:
-                scene, started = await viewer.look(), time.thread_time()
-                if not self._is_paused:
-                    self._live.update(Group(*strip(scene, self.console.width, max(2, self.console.height // 3))))
-                    self._live.start()
-                    self._live.refresh()
-                await trio.sleep(rest_after(time.thread_time() - started))
-                await viewer.changed()
+        while True:
+            scene, started = await viewer.look(), time.thread_time()
+            if not self._is_paused:
+                self._live.update(Group(*strip(scene, self.console.width, max(2, self.console.height // 3))))
+                self._live.start()
+                self._live.refresh()
+            await trio.sleep(rest_after(time.thread_time() - started))
+            await viewer.changed()
 
     def close(self) -> None:
         self._live.stop()

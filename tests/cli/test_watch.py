@@ -11,7 +11,7 @@ from rich.console import Console
 from orchestrate.cli.watch.layout import Frame
 from orchestrate.cli.watch.scene import Viewer
 from orchestrate.runtime.home import Home
-from tests.support.screen import ENTER, ESCAPE, TAB, control, on_screen, pasted
+from tests.support.screen import DOWN, ENTER, ESCAPE, TAB, control, on_screen, pasted
 from tests.support.scripts import Signal, bash, call, steps, team, write
 from tests.support.user import eventually, finish
 
@@ -67,11 +67,15 @@ def test_watch_shows_and_steers_a_run_from_another_terminal(user):
 
 def test_inside_run_questions_open_by_themselves_and_the_lines_end_up_in_the_scrollback(user):
     held = Signal()
-    script = team({"a": [write("a.txt", "a new line\n")], "b": [held.then("Done.")]})
+    script = team(
+        {"a": [write("a.txt", "a new line\n" + "more\n" * 30 + "the last line\n")], "b": [held.then("Done.")]}
+    )
     plan = user.plan(["a", {"id": "b", "blockedBy": ["a"]}])
 
     with on_screen(user, "run", "--plan", plan, "--ask", "Write", script=script) as screen:
-        screen.expect("+ a new line", "Allow?")
+        screen.expect("+ a new line", "There is more", "Allow?")
+        screen.type(DOWN * 20)
+        screen.expect("+ the last line", "It asks because")
         screen.type(ESCAPE)
         screen.expect("Questions", "^C stop run")
         screen.type("a")

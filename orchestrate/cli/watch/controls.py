@@ -68,6 +68,11 @@ class Controls:
             body = self._overview.lines(self.scene, width, room)
         return [*top, *body, *[Text()] * (room - len(body)), *bottom][-height:]
 
+    def note_painted(self) -> None:
+        """A question's quiet time counts from when it could first be seen."""
+        if self.deaf_until == math.inf:
+            self.deaf_until = trio.current_time() + QUIET_SECONDS
+
     async def press(self, key: str, text: str) -> None:
         self.notice = ""
         try:
@@ -76,7 +81,7 @@ class Controls:
             elif key in _MOVES and self._pages:
                 self._pages[-1].move(_MOVES[key])
             elif self._question and trio.current_time() < self.deaf_until:
-                self.deaf_until = trio.current_time() + QUIET_SECONDS
+                self.deaf_until = max(self.deaf_until, trio.current_time() + QUIET_SECONDS)
             elif self._field and key in _ENTER:
                 await self._field.submit(self._field.buffer.text)
             elif self._field:
@@ -226,4 +231,4 @@ class Controls:
 
         self._pages.append(page)
         self._field = Field(question_prompt(page.pending, len(page.typed)), submit)
-        self.deaf_until = trio.current_time() + QUIET_SECONDS
+        self.deaf_until = math.inf

@@ -40,6 +40,7 @@ class Page:
 
     agent: str | None = None
     """Whom the keys act on while this is open."""
+    _must_be_read = False
 
     def __init__(self, title: str, paragraphs: Sequence[Text] = ()) -> None:
         self.title = title
@@ -65,7 +66,10 @@ class Page:
         top = min(last_top, window.moved(min(self.top or last_top, last_top), self._scroll))
         self.top, self._scroll = None if top == last_top and self._can_follow else top, 0
         state = "↓ more below" if top < last_top else "following" if self._can_follow else ""
-        return [rule(cell(self.title, "bold cyan"), "", state, width), *window.lines_from(top, height - 1)]
+        lines = window.lines_from(top, height - 1)
+        if top < last_top and self._must_be_read and len(lines) > 1:
+            lines[-1] = Text("↓ There is more. Scroll with ↓ or PgDn before you answer.", "bold yellow")
+        return [rule(cell(self.title, "bold cyan"), "", state, width), *lines]
 
     def wrapped(self, index: int, console: Console, width: int) -> Sequence[Text]:
         paragraph, known = self.paragraphs[index], self._wrapped.get(index)
@@ -166,6 +170,8 @@ class TaskPage(Page):
 
 
 class QuestionPage(Page):
+    _must_be_read = True
+
     def __init__(self, pending: Pending, typed: Sequence[str] = ()) -> None:
         """`typed` answers the parts before this one."""
         super().__init__("Question", question_lines(pending, len(typed)))

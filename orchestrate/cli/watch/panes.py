@@ -33,6 +33,7 @@ STANDINGS = {
 _BUSIEST_FIRST = ("working", "waiting", "dead", "idle", "stopped")
 _WORTH_TIMING_SECONDS = 5
 _NEARLY_FULL = 0.8
+_ROOMY = 60
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def tasks_pane(scene: Scene) -> Pane:
         groups[standing(scene, task)].append(task)
     return Pane(
         "Tasks",
-        " · ".join(f"{len(group):,} {name}" for name, group in groups.items() if group),
+        " · ".join(f"{len(group):,} {name}" for name, group in groups.items() if group and name != "landed"),
         [task for group in groups.values() for task in group],
         partial(_task_row, scene, min(24, max(map(len, scene.board.tasks), default=0))),
         lambda task: f"{task.id} {standing(scene, task)} {task.subject} {task.owner or ''}",
@@ -126,11 +127,11 @@ def _agent_row(scene: Scene, widths: tuple[int, int], agent: AgentResult, width:
     else:
         doing = cell(_doing(scene, agent.name) if agent.state == "working" else "")
     columns = [(cell(agent.name, "bold"), min(widths[0], width // 4)), (cell(agent.state, STYLES[agent.state]), 7)]
-    columns.append((cell(agent.task), min(widths[1], width // 6)))
+    columns.append((cell(agent.task), min(widths[1], width // 6) if width >= _ROOMY else 0))
     context = scene.activity.context.get(agent.name)
     used = f"{context.tokens / 1000:.0f}k {context.share:>3.0%}" if context else ""
     figures = Text.assemble(
-        (f"{used:>9}", "yellow" if context and context.share >= _NEARLY_FULL else "dim") if width >= 60 else "",
+        (f"{used:>9}", "yellow" if context and context.share >= _NEARLY_FULL else "dim") if width >= _ROOMY else "",
         f" {'$?' if agent.cost_usd is None else money(agent.cost_usd):>8}",
     )
     return _row(width, columns, doing, figures)

@@ -1,6 +1,5 @@
 """The full-screen view at work: it draws when the run changes or a key is pressed, and otherwise sleeps."""
 
-import math
 import signal
 import sys
 import time
@@ -73,8 +72,11 @@ class View:
         started, drawn_at, size = time.thread_time(), trio.current_time(), self.screen.size()
         changes = self.screen.changes(controls.lines(self.screen.console, *size, self._label), size)
         rest = rest_after(time.thread_time() - started)
-        self._waiting = trio.CancelScope(deadline=controls.deaf_until if controls.deaf_until > drawn_at else math.inf)
+        self._waiting = trio.CancelScope()
         await self.screen.paint(changes)
+        controls.note_painted()
+        if controls.deaf_until > drawn_at:
+            self._waiting.deadline = controls.deaf_until
         presses: list[Press] = []
         with self._waiting:
             await race(partial(self._read_keys, presses), partial(self._run_changes, rest), self._woken.wait)
