@@ -108,7 +108,7 @@ def _dispatch(arguments: list[str]) -> int:
     if first == "help":
         arguments = [*arguments[1:], "--help"]
     elif not arguments or (first.startswith("-") and first not in ("-h", "--help")):
-        can_chat = "chat" in COMMANDS and sys.stdin.isatty() and sys.stdout.isatty()
+        can_chat = sys.stdin.isatty() and sys.stdout.isatty()
         if mistake := mistakes.options_first(arguments, COMMANDS, can_chat=can_chat):
             raise mistake
         arguments = ["chat", *arguments] if can_chat else []

@@ -12,6 +12,7 @@ import pytest
 from orchestrate.cli import help_pages
 from orchestrate.cli.app import app, load
 from orchestrate.cli.parsing import Group
+from tests.support.screen import on_screen
 from tests.support.scripts import team
 
 
@@ -81,6 +82,11 @@ def test_a_mistake_is_answered_with_what_to_type(user, monkeypatch):
     assert user("help", "run", code=0).out == user("run", "-h").out
     monkeypatch.setenv("ORCHESTRATE_BUDGET", "lots")
     assert "ORCHESTRATE_BUDGET" in user("run", "Go", code=2).err
+
+
+def test_with_no_command_a_terminal_gets_a_chat(user):
+    with on_screen(user, "--model", "haiku") as screen:
+        screen.expect("/help", "haiku")
 
 
 def test_what_is_completed(user):

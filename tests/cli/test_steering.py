@@ -182,7 +182,8 @@ def test_a_bad_edit_changes_nothing(user, arguments, message):
 
 def test_agents_lists_definitions_and_warns_on_stderr(user):
     files = {
-        "reviewer.md": "---\nname: reviewer\ndescription: Finds [bold]bugs\ntools: Read, Grep\nmodel: haiku\n---\nGo.",
+        "reviewer.md": "---\nname: reviewer\ndescription: Finds [bold]bugs\ntools: Read, Grep\nmodel: haiku\n"
+        "disallowedTools: Bash\n---\nGo.",
         "free.md": "---\nname: free\ndescription: Anything\n---\nGo.",
         "broken.md": "---\nname: ../broken\ndescription: No\n---\nGo.",
     }
@@ -195,6 +196,7 @@ def test_agents_lists_definitions_and_warns_on_stderr(user):
         "name": "reviewer",
         "description": "Finds [bold]bugs",
         "tools": ["Read", "Grep"],
+        "disallowed_tools": ["Bash"],
         "model": "haiku",
         "source": str(user.repo / ".claude/agents/reviewer.md"),
     }
