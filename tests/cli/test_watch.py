@@ -11,6 +11,7 @@ from rich.console import Console
 from orchestrate.cli.watch.layout import Frame
 from orchestrate.cli.watch.scene import Viewer
 from orchestrate.runtime.home import Home
+from orchestrate.store.damage import read_past_damage
 from tests.support.screen import DOWN, ENTER, ESCAPE, TAB, control, on_screen, pasted
 from tests.support.scripts import Signal, bash, call, steps, team, write
 from tests.support.user import eventually, finish
@@ -117,10 +118,13 @@ def test_an_agents_own_questions_are_answered_in_watch(user):
 
 def test_a_finished_run_fits_any_window_and_looking_changes_nothing(user):
     ran = user.run([{"id": "a", "subject": HOSTILE * 5}])
+    with (user.folder(ran) / "ledger.jsonl").open("a") as ledger:
+        ledger.write("garbage\n")
     files = list(user.folder(ran).glob("*.json*"))
     before = [path.read_bytes() for path in files]
 
     async def look():
+        read_past_damage(lambda _: None)
         return await Viewer(await Home(user.home).find(None, user.cwd)).look()
 
     scene = trio.run(look)
@@ -133,7 +137,7 @@ def test_a_finished_run_fits_any_window_and_looking_changes_nothing(user):
     assert user("watch", "--json", code=0).json["state"] == "completed"
     assert json.loads(user("watch", "--output-format", "stream-json").out.splitlines()[0])["type"]
     with on_screen(user, "watch") as screen:
-        screen.expect("1/1 landed")
+        screen.expect("1/1 landed", "damaged", "q leave")
         screen.type(control("z"))
         screen.until(lambda: b"\x1b[?1049l" in screen.raw)
         screen.process.send_signal(signal.SIGCONT)

@@ -17,6 +17,7 @@ from orchestrate.concurrency import race
 from orchestrate.events import Event
 from orchestrate.runtime.results import Observer
 from orchestrate.runtime.run_store import RunStore
+from orchestrate.store.damage import read_past_damage
 from orchestrate.store.following import following
 
 _LOOK_SECONDS = 1.0  # A run that is killed rings no doorbell.
@@ -51,7 +52,9 @@ async def _signalled(signals: AsyncIterator[int]) -> int:
 async def _view(store: RunStore) -> int:
     from orchestrate.cli.watch.view import View
 
-    await View(store, console(), is_inside=False).show()
+    view = View(store, console(), is_inside=False)
+    read_past_damage(view.tell_of)
+    await view.show()
     if (await Observer(store).record()).state == "running":
         show(f"Run {store.id} goes on. To stop it: orchestrate stop {store.id}")
     return 0

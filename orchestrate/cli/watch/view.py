@@ -17,6 +17,8 @@ from orchestrate.cli.watch.screen import Press, Screen
 from orchestrate.concurrency import in_background, race
 from orchestrate.errors import OrchestrateError
 from orchestrate.runtime.run_store import RunStore
+from orchestrate.runtime.store_failure import with_advice
+from orchestrate.store.damage import DamagedError
 
 _BACKGROUND_SECONDS = 0.5  # A job that is already running is told nothing when it comes to the foreground.
 
@@ -27,6 +29,7 @@ class View:
         self._store, self._viewer = store, Viewer(store)
         self._is_inside, self._label = is_inside, label
         self._is_lent = False
+        self._damage = ""
         self._woken = trio.Event()
         self._waiting = trio.CancelScope()
 
@@ -41,6 +44,10 @@ class View:
     def take_back(self) -> None:
         self._is_lent = False
         self._woken.set()
+
+    def tell_of(self, damage: DamagedError) -> None:
+        """For `read_past_damage`, since a warning on stderr would be drawn over."""
+        self._damage = with_advice(damage, self._store.id)
 
     async def show(self) -> None:
         """Until the user leaves or the terminal goes. However this ends, the terminal is as it was."""
@@ -67,6 +74,7 @@ class View:
         await controls.update(await self._viewer.look())
         if self._is_lent:
             return
+        controls.notice = controls.notice or self._damage
         if not self.screen.is_taken:
             self.screen.take()
         started, drawn_at, size = time.thread_time(), trio.current_time(), self.screen.size()
