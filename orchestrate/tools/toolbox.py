@@ -22,6 +22,8 @@ from orchestrate.tools.schema import schema_of
 from orchestrate.tools.workspace import Workspace
 
 _EXCERPT_LINES = 6
+_LIST_LINES = 30
+_GIVE_LISTS = ("TodoWrite", "AskUserQuestion")
 _EXCERPT_WIDTH = 200
 # Lines, characters in a line, and characters in all.
 _DIFF_IN_EVENT = (80, 240, 6_000)
@@ -119,7 +121,7 @@ class Toolbox:
 
     def _finished(self, tool: str, call_id: str, result: ToolResult, diff: Diff) -> ToolFinished:
         text = result.content.strip("\n")
-        excerpt = _excerpt(text, from_end=tool == "Bash") if self.shows_results or result.is_error else ""
+        excerpt = _excerpt(text, tool) if self.shows_results or result.is_error else ""
         change = (diff.text(*_DIFF_IN_EVENT), diff.count("+"), diff.count("-"))
         return ToolFinished(self._agent, call_id, tool, result.is_error, excerpt, text.count("\n") + 1, *change)
 
@@ -181,9 +183,9 @@ class Toolbox:
         return arguments, Attempt(tool.name, tool.access(arguments, self.workspace), given, call_id, preview)
 
 
-def _excerpt(text: str, *, from_end: bool) -> str:
-    lines = text.split("\n")
-    chosen = lines[-_EXCERPT_LINES:] if from_end else lines[:_EXCERPT_LINES]
+def _excerpt(text: str, tool: str) -> str:
+    lines, most = text.split("\n"), _LIST_LINES if tool in _GIVE_LISTS else _EXCERPT_LINES
+    chosen = lines[-most:] if tool == "Bash" else lines[:most]
     return "\n".join(line if len(line) <= _EXCERPT_WIDTH else f"{line[:_EXCERPT_WIDTH]}…" for line in chosen)
 
 

@@ -117,8 +117,12 @@ def test_interrupting_queueing_and_the_background(user):
 def test_plans_questions_and_commands(user):
     options = [{"label": name, "description": "A store"} for name in ("Postgres", "SQLite")]
     question = {"question": "Which one?", "header": "Database", "options": options, "multiSelect": False}
+    todos = [{"content": f"Step {number}", "status": "pending"} for number in range(8)]
     script = in_order(
-        call("AskUserQuestion", questions=[question]), call("ExitPlanMode", plan="1. Use *SQLite*"), "On it."
+        call("AskUserQuestion", questions=[question]),
+        call("ExitPlanMode", plan="1. Use *SQLite*"),
+        call("TodoWrite", todos=todos),
+        "On it.",
     )
     with on_screen(user, "chat", "/plan Add a database", script=script, rows=100) as screen:
         screen.expect("Which one?", ARMED)
@@ -126,12 +130,13 @@ def test_plans_questions_and_commands(user):
         screen.expect("Use SQLite", "Carry out this plan?", ARMED)
         assert "SQLite" in user.server.requests[-1].latest
         screen.type("2", ENTER)
-        settle(screen, "On it.", "acceptEdits mode")
+        settle(screen, "○ Step 7", "On it.", "acceptEdits mode")
         commands = ("help", "context", "cost", "agents", "tasks", "team", "permissions", "model haiku")
         screen.type(*(f"/{command}{ENTER}" for command in commands))
         screen.expect("The model is claude-haiku")
-        for shown in ("Shift-Tab", "System prompt", "from cache", "Explore", "no tasks", "no team", "Bash(:)"):
+        for shown in ("Shift-Tab", "System prompt", "from cache", "Explore", "no team", "Bash(:)"):
             assert shown in screen.everything
+        assert screen.everything.count("○ Step 7") == 2
         screen.type("/exit", ENTER)
         assert screen.wait() == 0
 
@@ -205,6 +210,21 @@ def test_the_trust_question(user):
         screen.expect("Trust them?", "▸ 2. No")
         screen.type("1", ENTER)
         screen.expect("acceptEdits mode")
+
+
+@only_in_full
+def test_switching_to_a_job_keeps_deny_rules_and_forking_leaves_it_alone(user):
+    job = user.execute(in_order("Job done.")).json["run_id"]
+    script = in_order(bash("touch made"), "Refused.", "In the copy.")
+    with on_screen(user, "chat", "--deny", "Bash(touch *)", script=script) as screen:
+        screen.expect(READY)
+        screen.type(f"/resume {job}", ENTER, "Touch it", ENTER)
+        settle(screen, "Job done.", "Denied", "Refused.")
+        screen.type(control("d"))
+        assert screen.wait() == 0
+    with on_screen(user, "chat", "--fork", "Go on") as screen:
+        settle(screen, f"a copy of {job}", "In the copy.")
+    assert "In the copy." not in user("logs", job).out
 
 
 def test_without_a_terminal_it_names_exec(user):

@@ -48,6 +48,10 @@ class _Output(Vt100_Output):
             self.write_raw(_END_UPDATE)
             self.flush()
 
+    def erase_down(self) -> None:
+        """From the first column. Asked to do that in its top corner, tmux would copy the prompt to the scrollback."""
+        self.write_raw("\x1b[K\x1b[C\x1b[J\r")
+
     def flush(self) -> None:
         if not self._is_holding:
             with suppress(OSError):  # The window has been closed.
@@ -57,9 +61,11 @@ class _Output(Vt100_Output):
 class Bridge:
     """Its methods are for the main thread, and return at once."""
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, first_input: str = "") -> None:
         self.actions: SimpleQueue[Action] = SimpleQueue()
         self._prompt = Prompt(directory, self.actions.put)
+        if first_input:
+            self._prompt.submit(first_input)
         self._output = _Output(
             sys.stdout, window_size, os.environ.get("TERM"), ColorDepth.from_env(), enable_bell=False, enable_cpr=False
         )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from prompt_toolkit.filters import Condition, Filter, has_focus
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
-from orchestrate.cli.chat.frame import Chose, Entered, Key, Left
+from orchestrate.cli.chat.frame import Chose, Key, Left
 from orchestrate.cli.chat.prompt import Prompt
 from orchestrate.text import well_formed
 
@@ -33,6 +33,7 @@ def key_bindings(prompt: Prompt, suspend: Callable[[], None]) -> KeyBindings:
         ("c-g", typing, lambda _: prompt.draft.open_in_editor()),
         ("tab", typing, lambda _: prompt.draft.start_completion()),
         ("tab", completing, lambda _: _complete(prompt)),
+        ("backspace", completing, lambda _: _rub_out(prompt)),
         ("up", completing, lambda _: _move_in_completions(prompt, -1)),
         ("down", completing, lambda _: _move_in_completions(prompt, 1)),
         ("escape", completing, lambda _: prompt.draft.cancel_completion()),
@@ -65,7 +66,7 @@ def _enter(prompt: Prompt) -> None:
     elif text := draft.text.strip():
         draft.text = text
         draft.reset(append_to_history=True)
-        prompt.act(Entered(well_formed(text)))
+        prompt.submit(well_formed(text))
 
 
 def _control_c(prompt: Prompt) -> None:
@@ -84,6 +85,11 @@ def _control_c(prompt: Prompt) -> None:
 
 def _complete(prompt: Prompt) -> None:
     prompt.draft.apply_completion(prompt.completions[prompt.highlighted_completion])
+
+
+def _rub_out(prompt: Prompt) -> None:
+    prompt.draft.delete_before_cursor()
+    prompt.draft.start_completion()
 
 
 def _move_in_completions(prompt: Prompt, step: int) -> None:

@@ -82,6 +82,8 @@ def _waiting(story: Story, facts: Facts) -> Iterator[RenderableType]:
     elif _main_is_summarising(facts):
         parts.append(spinning("Summarising", "Esc interrupts"))
     is_under_way, agents = bool(parts), facts.busy_agents
+    if facts.queued and not story.has_started:
+        parts.append(spinning("Connecting"))
     for agent in agents[:_MOST_LISTED]:
         doing = facts.scene.activity.doing.get(agent.name)
         line = calls.clipped(f"{agent.name}  ", "bold").append(

@@ -57,12 +57,15 @@ class OpenMenu:
         start = max(0, min((offered.index(current) if current is not None else 0) - most // 2, len(offered) - most))
         labels = {number: printable(self.menu.options[number].label) for number in offered[start : start + most]}
         width = min(max(map(get_cwidth, labels.values()), default=0), 40)
+        digits = len(str(len(self.menu.options)))
         drawn: StyleAndTextTuples = [("bold", printable(self.menu.title))]
         for number, label in labels.items():
             is_marked = self.is_armed and number in marked
             style = "class:accent bold" if is_marked else "" if self.is_armed else "dim"
             box = ("[x] " if number in self._ticked else "[ ] ") if self.menu.takes_several else ""
-            drawn.append((style, f"\n{'▸' if is_marked else ' '} {number + 1}. {box}{label}"))
+            # In a window that is too short for the menu, the cursor's line is the one that stays in view.
+            drawn += [("", "\n"), ("[SetCursorPosition]" if number == current else "", "")]
+            drawn.append((style, f"{'▸' if is_marked else ' '} {number + 1:>{digits}}. {box}{label}"))
             if hint := self.menu.options[number].hint:
                 drawn.append(("dim", " " * max(0, width - get_cwidth(label)) + f"  {printable(hint)}"))
         if len(offered) != len(labels) or not offered:

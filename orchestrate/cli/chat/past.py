@@ -11,7 +11,7 @@ from orchestrate.cli.chat import calls
 from orchestrate.cli.chat.frame import Menu, Option
 from orchestrate.cli.chat.markdown import Markdown
 from orchestrate.cli.chat.page import Hanging
-from orchestrate.cli.chat.sitting import Opening, Sitting
+from orchestrate.cli.chat.sitting import Sitting
 from orchestrate.cli.chat.view import View, users_words
 from orchestrate.cli.terminal import money, plain
 from orchestrate.errors import UsageError
@@ -49,9 +49,9 @@ async def resume(sitting: Sitting, run: str) -> None:
     if run and sitting.store.id.startswith(run.lower()):
         raise UsageError("That is this conversation.")
     if run:
-        await sitting.leave(Opening({}, (await sitting.home.find(run, sitting.directory)).id))
+        await sitting.leave(sitting.opening.moved_to((await sitting.home.find(run, sitting.directory)).id))
     elif picked := await pick_conversation(sitting.view, sitting.home, sitting.directory, but=sitting.store.id):
-        await sitting.leave(Opening({}, picked.id, fork=picked.is_running))
+        await sitting.leave(sitting.opening.moved_to(picked.id, fork=picked.is_running))
 
 
 async def recap(sitting: Sitting) -> None:

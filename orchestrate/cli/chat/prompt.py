@@ -26,8 +26,9 @@ from prompt_toolkit.layout.processors import AfterInput, BeforeInput, Conditiona
 from prompt_toolkit.styles import Style
 
 from orchestrate.cli.chat.completion import ChatCompleter
-from orchestrate.cli.chat.frame import Action, Chose, Frame, Menu
+from orchestrate.cli.chat.frame import Action, Chose, Entered, Frame, Menu
 from orchestrate.cli.chat.menu import OpenMenu
+from orchestrate.text import one_line, printable
 
 STYLE = Style.from_dict({"accent": "ansicyan", "shell": "ansimagenta bold", "hint": "ansiyellow"})
 MARK = "❯"  # noqa: RUF001
@@ -50,12 +51,13 @@ class Prompt:
         self.highlighted_completion = 0
         self.draft.on_text_changed += self._highlight_first
         self.is_choosing = Condition(lambda: self.menu is not None and self.menu.is_armed)
+        self._has_frames = False
         self._answered: Menu | None = None
         self._hint, self._hint_until = "", 0.0
         self.layout = self._lay_out()
 
     def show(self, frame: Frame) -> None:
-        self.frame = frame
+        self.frame, self._has_frames = frame, True
         wanted = None if frame.menu is self._answered else frame.menu
         if wanted is not (self.menu and self.menu.menu):
             self.field.reset()
@@ -69,6 +71,11 @@ class Prompt:
             self.layout.focus(self.field)
         elif self.layout.has_focus(self.field):
             self.layout.focus(self.draft)
+
+    def submit(self, text: str) -> None:
+        if not self._has_frames:  # The other half is still loading, and the text must not just vanish.
+            self.frame = Frame((*self.frame.unfinished, f"{MARK} {printable(one_line(text))}"))
+        self.act(Entered(text))
 
     def answer(self, choice: Chose) -> None:
         self._answered = choice.menu  # Frames that are on their way still hold it.

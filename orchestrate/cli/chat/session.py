@@ -93,8 +93,8 @@ class Session:
             sitting = None
             try:
                 async with self._launcher.chat(opening.options, resume=opening.resume, fork=opening.fork) as launch:
-                    sitting = Sitting(self._view, launch.store, self._home, self._directory)
-                    await self._sit(sitting, launch, opening)
+                    sitting = Sitting(opening, self._view, launch.store, self._home, self._directory)
+                    await self._sit(sitting, launch)
             except UsageError as error:
                 if sitting:
                     await self._wait_to_try_again(sitting, error)
@@ -104,15 +104,16 @@ class Session:
                 else:
                     raise
             else:
-                way_back = replace(opening, resume=sitting.store.id, fork=False) if _has_begun(sitting) else opening
+                way_back = opening.moved_to(sitting.store.id) if _has_begun(sitting) else opening
                 opening = sitting.successor
 
-    async def _sit(self, sitting: Sitting, launch: Launch, opening: Opening) -> None:
-        store = launch.store
+    async def _sit(self, sitting: Sitting, launch: Launch) -> None:
+        store, opening = launch.store, sitting.opening
         await sitting.look()
         if opening.resume:
-            self._view.tell(f"This is a copy of {opening.resume}." if opening.fork else f"Going on with {store.id}.")
             await past.recap(sitting)
+        if opening.fork:
+            self._view.tell(f"This is a copy of {opening.resume}, which stays as it is.")
         self._sitting = sitting
         try:
             async with (
@@ -149,8 +150,8 @@ class Session:
             return
         notes = [f"Chat {run_id} · {money(scene.spending.total.cost_usd)}"]
         if sitting.left_running:
-            notes.append(f"Stopped for now: {listing(sitting.left_running)}. Resuming takes their work up again.")
-        notes.append("Nothing runs on in the background.")
+            notes.append(f"Stopped: {listing(sitting.left_running)}.")
+        notes.append("Background commands end now. Background agents pause until you resume.")
         if record.branch and record.tip != record.base:
             notes.append(f"What landed is on {record.branch}. To merge it: orchestrate apply {run_id}")
         again = resume_command(run_id, record.cause, record.options.budget).replace(" resume", " chat --resume", 1)

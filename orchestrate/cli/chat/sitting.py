@@ -18,6 +18,7 @@ from orchestrate.runtime.home import Home
 from orchestrate.runtime.run_store import RunStore
 
 _LOOK_SECONDS = 0.15
+_GO_ALONG = ("deny", "ask", "tools", "sandbox", "budget", "base_url")
 _CYCLE = ("default", "acceptEdits", "plan")
 
 
@@ -27,13 +28,18 @@ class Opening:
     resume: str | None = None
     fork: bool = False
 
+    def moved_to(self, run_id: str, *, fork: bool = False) -> "Opening":
+        """That run keeps its own model and mode. The limits that the user typed go along."""
+        return Opening({name: self.options[name] for name in _GO_ALONG if name in self.options}, run_id, fork)
+
 
 class Sitting:
     facts: Facts
     """There from the first `look`."""
 
-    def __init__(self, view: View, store: RunStore, home: Home, directory: Path) -> None:
+    def __init__(self, opening: Opening, view: View, store: RunStore, home: Home, directory: Path) -> None:
         self.view, self.store, self.home, self.directory = view, store, home, directory
+        self.opening = opening
         self.controls = ChatControls(store)
         self.story = Story(view, directory)
         self.successor: Opening | None = None

@@ -17,7 +17,7 @@ from orchestrate.runtime.roster import MAIN
 from orchestrate.text import one_line
 
 _SHELL_LINES = 100
-_SHOWN_ELSEWHERE = ("set_mode", "interrupt")
+_SHOWN_ELSEWHERE = ("set_mode", "interrupt", "compact")
 
 
 class Reply:
@@ -60,6 +60,7 @@ class Story:
     def __init__(self, view: View, directory: Path) -> None:
         self._view, self._directory = view, directory
         self.reply = Reply(view)
+        self.has_started = False
         self.turn_began_at: float | None = None
         self.running: dict[str, events.ToolStarted] = {}
         self.shell: events.ShellStarted | None = None
@@ -68,6 +69,7 @@ class Story:
         """Whether the screen shows why a turn would start."""
 
     def note(self, event: events.Event) -> None:
+        self.has_started |= isinstance(event, events.RunStarted)
         is_mains = getattr(event, "agent", MAIN) == MAIN
         if is_mains and isinstance(event, events.ModelCalled) and self.turn_began_at and not self._has_cause:
             self._add_news(plain("There is news from the background"), "cyan")

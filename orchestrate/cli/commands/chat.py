@@ -47,12 +47,9 @@ def open_chat(prompt: str, resume: str | None, options: Mapping[str, Any], *, fo
     if not can_chat():
         raise UsageError('A chat needs a terminal. Without one, use: orchestrate exec "Your prompt"')
     from orchestrate.cli.chat.bridge import Bridge
-    from orchestrate.cli.chat.frame import Entered
 
     directory = Path.cwd()
-    bridge = Bridge(directory)
-    if prompt:
-        bridge.actions.put(Entered(prompt))
+    bridge = Bridge(directory, prompt)
     with bridge.opened():
         # The prompt takes input by now, and the slow imports happen behind it.
         import trio
