@@ -1,7 +1,5 @@
 import json
-import subprocess
-import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 
 import trio
 
@@ -9,9 +7,21 @@ from orchestrate.tasks import planning
 from orchestrate.tasks.board import FileBoard
 from orchestrate.tasks.task import TaskSpec
 from tests.support import racer
+from tests.support.forked import forks
 from tests.support.sizes import size
 
 RACERS, TASKS, MESSAGES_EACH = 8, size(quick=80, full=1000), size(quick=40, full=1250)
+
+
+@contextmanager
+def racing(folder, me):
+    ours, theirs = forks.Pipe()
+    process = forks.Process(target=racer.take_part, args=(theirs, folder, me, RACERS, MESSAGES_EACH))
+    with theirs:
+        process.start()
+    with ours:
+        yield ours
+    process.join()
 
 
 def test_eight_processes_claim_nothing_twice_and_lose_no_mail(tmp_path):
@@ -19,15 +29,11 @@ def test_eight_processes_claim_nothing_twice_and_lose_no_mail(tmp_path):
     trio.run(FileBoard(tmp_path / "tasks").commit, planning.add, specs)
 
     with ExitStack() as stack:
-        commands = (
-            [sys.executable, racer.__file__, tmp_path, str(me), str(RACERS), str(MESSAGES_EACH)] for me in range(RACERS)
-        )
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        processes = [stack.enter_context(subprocess.Popen(command, **pipes)) for command in commands]
-        assert all(process.stdout.readline() for process in processes)
-        for process in processes:
-            process.stdin.close()
-        reports = [json.loads(process.stdout.read()) for process in processes]
+        lines = [stack.enter_context(racing(tmp_path, me)) for me in range(RACERS)]
+        assert all(line.recv() for line in lines)
+        for line in lines:
+            line.send("go")
+        reports = [line.recv() for line in lines]
 
     assert sorted(int(task) for report in reports for task in report["claimed"]) == list(range(TASKS))
     assert sum(bool(report["claimed"]) for report in reports) > 1

@@ -14,8 +14,8 @@ from orchestrate.__main__ import main
 from tests.support.scripts import PATIENCE
 from tests.support.sizes import SKIPS_FSYNC
 
-_forks = multiprocessing.get_context("forkserver")
-_forks.set_forkserver_preload(["tests.support.preloaded", __name__])
+forks = multiprocessing.get_context("forkserver")
+forks.set_forkserver_preload(["tests.support.preloaded", __name__])
 
 
 class Forked:
@@ -24,9 +24,9 @@ class Forked:
     def __init__(self, arguments, *, cwd, env, stdin, stdout, stderr, die_at_write=None):
         streams = [_connect(how, is_input=number == 0) for number, how in enumerate((stdin, stdout, stderr))]
         (self.stdin, self.stdout, self.stderr), theirs = zip(*streams, strict=True)
-        ready, tell_ready = _forks.Pipe(duplex=False)
+        ready, tell_ready = forks.Pipe(duplex=False)
         work = (list(map(str, arguments)), cwd, dict(env), theirs, tell_ready, die_at_write)
-        self._process = _forks.Process(target=_be_the_command, args=work)
+        self._process = forks.Process(target=_be_the_command, args=work)
         self._process.start()
         for end in (*theirs, tell_ready):
             end.close()

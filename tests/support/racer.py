@@ -1,8 +1,4 @@
-"""One of several processes that claim tasks and mail each other at the same time. It prints what it got."""
-
-import json
-import sys
-from pathlib import Path
+"""One of several processes that claim tasks and mail each other at the same time. It sends back what it got."""
 
 import trio
 
@@ -12,7 +8,11 @@ from orchestrate.tasks import claims
 from orchestrate.tasks.board import FileBoard
 
 
-async def race(folder, me, racers, messages):
+def take_part(*arguments):
+    trio.run(race, *arguments)
+
+
+async def race(starter, folder, me, racers, messages):
     board, mailbox = FileBoard(folder / "tasks"), FileMailbox(folder / "inboxes")
     claimed, received = [], []
 
@@ -32,14 +32,10 @@ async def race(folder, me, racers, messages):
             received.extend(ids)
             await mailbox.acknowledge(f"p{me}", ids)
 
-    print("ready", flush=True)
-    sys.stdin.readline()
+    starter.send("ready")
+    starter.recv()
     with trio.fail_after(200):
         async with trio.open_nursery() as nursery:
             for job in (claim, send, receive):
                 nursery.start_soon(job)
-    print(json.dumps({"claimed": claimed, "received": received}))
-
-
-if __name__ == "__main__":
-    trio.run(race, Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    starter.send({"claimed": claimed, "received": received})
