@@ -3,8 +3,6 @@
 import json
 import os
 import signal
-import subprocess
-import sys
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -29,6 +27,7 @@ from orchestrate.runtime.chat.listing import conversations
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.launch import Launcher
 from orchestrate.testing import Failure, Reply, ScriptedServer, in_order
+from tests.support.forked import forks
 from tests.support.repos import write_files
 from tests.support.scripts import PATIENCE, Signal, agent_of, background, bash, call, spawn, team, write
 from tests.support.user import is_running
@@ -314,30 +313,27 @@ async def test_chats_and_jobs_take_up_each_others_conversations_and_a_blank_chat
     assert all(each.cost_usd > 0 for each in listed)
 
 
-KILLED_CHAT = """
-import os, pathlib, trio
-from orchestrate.runtime.chat.controls import ChatControls
-from orchestrate.runtime.launch import Launcher
+def chat_until_killed(repo, environment):
+    async def main():
+        async with Launcher(repo, environment).chat({"permission_mode": "acceptEdits"}) as launch:
+            controls = ChatControls(launch.store)
+            await controls.say("Remember me.")
+            await controls.run_shell(f"echo ran >> count; kill -9 {os.getpid()}; sleep 600")
+            await controls.set_model("opus")
+            await controls.say("After the kill.")
+            await launch.go()
 
-async def main():
-    async with Launcher(pathlib.Path.cwd(), dict(os.environ)).chat({"permission_mode": "acceptEdits"}) as launch:
-        controls = ChatControls(launch.store)
-        await controls.say("Remember me.")
-        await controls.run_shell(f"echo ran >> count; kill -9 {os.getpid()}; sleep 600")
-        await controls.set_model("opus")
-        await controls.say("After the kill.")
-        await launch.go()
-
-trio.run(main)
-"""
+    os.environ.clear()
+    os.environ.update(environment)
+    trio.run(main)
 
 
 async def test_a_kill_in_the_middle_of_a_control_repeats_no_command_and_loses_no_words(user):
     user.server.script = script = lambda _: "Fine."
-    killed = await trio.run_process(
-        [sys.executable, "-c", KILLED_CHAT], cwd=user.repo, check=False, stdin=subprocess.DEVNULL
-    )
-    assert killed.returncode == -signal.SIGKILL
+    killed = forks.Process(target=chat_until_killed, args=(user.repo, dict(os.environ)), daemon=True)
+    killed.start()
+    await trio.to_thread.run_sync(killed.join, PATIENCE)
+    assert killed.exitcode == -signal.SIGKILL
     (listed,) = await conversations(Home(user.home), user.repo)
     async with chatting(user, script, {}, resume=listed.id) as chat:
         assert (await chat.next(TurnEnded)).ending == "completed"
