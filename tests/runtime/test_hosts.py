@@ -17,7 +17,11 @@ from tests.support.user import eventually, finish, is_running, terminal
 # Each process spends seconds on importing the SDK.
 OWN_PROCESS = [pytest.param("process", marks=only_in_full), pytest.param("tmux", marks=[needs("tmux"), only_in_full])]
 everywhere = pytest.mark.parametrize("backend", ["task", *OWN_PROCESS])
-always_everywhere = pytest.mark.parametrize("backend", ["task", "process", pytest.param("tmux", marks=needs("tmux"))])
+# A pane runs the same host as the process backend, which `in_own_process` always starts.
+_UNLESS_A_PANE_DOES = OWN_PROCESS[0] if shutil.which("tmux") else "process"
+in_task_and_host = pytest.mark.parametrize(
+    "backend", ["task", _UNLESS_A_PANE_DOES, pytest.param("tmux", marks=needs("tmux"))]
+)
 in_own_process = pytest.mark.parametrize("backend", ["process", OWN_PROCESS[1]])
 NEVER = Reply("…", interruption="stall")
 
@@ -25,7 +29,7 @@ NEVER = Reply("…", interruption="stall")
 pytestmark = pytest.mark.usefixtures(private_tmux_server.__name__)
 
 
-@always_everywhere
+@in_task_and_host
 def test_a_swarm_with_mail_and_a_repair_lands(user, backend):
     b_began = Signal()
     lead = reacts([create("a"), create("b")], "Planned.", Which_name=send("*", "Use b."))
