@@ -138,17 +138,19 @@ class BackgroundCommands:
         return started
 
     async def _see_out(self, command: BackgroundCommand, run: Callable[[], Awaitable[Finished]]) -> None:
-        with command.scope:
-            try:
-                command.result = finished = await run()
-                code, command.note = finished.exit_code, finished.note
-                command.outcome = {0: "completed", None: "was killed at its timeout"}.get(
-                    code, f"failed with exit code {code}"
-                )
-            except (OSError, OrchestrateError) as error:
-                command.result, command.outcome = error, f"failed to start: {error}"
-            if not command.is_attended:
-                await self._notify(command.notice_id, command.describe())
-        if command.scope.cancelled_caught:
-            command.outcome = "was killed"
-        command.ended.set()
+        try:
+            with command.scope:
+                try:
+                    command.result = finished = await run()
+                    code, command.note = finished.exit_code, finished.note
+                    command.outcome = {0: "completed", None: "was killed at its timeout"}.get(
+                        code, f"failed with exit code {code}"
+                    )
+                except (OSError, OrchestrateError) as error:
+                    command.result, command.outcome = error, f"failed to start: {error}"
+                if not command.is_attended:
+                    await self._notify(command.notice_id, command.describe())
+            if command.scope.cancelled_caught:
+                command.outcome = "was killed"
+        finally:  # Also when the whole agent is cancelled: `attend` waits for this behind a shield.
+            command.ended.set()

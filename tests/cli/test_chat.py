@@ -85,6 +85,7 @@ def test_interrupting_queueing_and_the_background(user):
         bash(until_there("second")),
         "It runs on.",
         "The notice woke me.",
+        bash(until_there("never")),
     )
     with on_screen(user, "chat", "Wait", "--allow", "Bash", script=script, rows=50) as screen:
         screen.expect("waiting for 42")
@@ -109,6 +110,8 @@ def test_interrupting_queueing_and_the_background(user):
 
         screen.type("!echo $((7 * 11))", ENTER, SHIFT_TAB)
         screen.expect("└ 77", "acceptEdits mode")
+        screen.type("Wait for ever", ENTER)
+        screen.until(lambda: "waiting for 42" in screen.text.partition("Wait for ever")[2])
         screen.process.send_signal(signal.SIGTERM)
         assert screen.wait() == 143
         assert "orchestrate chat --resume" in screen.text
