@@ -53,9 +53,13 @@ class _Output(Vt100_Output):
         self.write_raw("\x1b[K\x1b[C\x1b[J\r")
 
     def flush(self) -> None:
-        if not self._is_holding:
-            with suppress(OSError):  # The window has been closed.
-                super().flush()
+        if self._is_holding:
+            return
+        try:
+            super().flush()
+        except OSError:  # The window has been closed. Python's own flush at exit would fail too.
+            with Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self.fileno())
 
 
 class Bridge:
