@@ -180,7 +180,8 @@ def test_the_options_and_their_ranges_are_the_command_lines():
         "ask_rules",
         "json_schema",
     }
-    assert api._RunOptions.__optional_keys__ ^ set(SWARM_FLAGS) == {"tools", "only_tools", "ask", "ask_rules"}
+    # A program is never asked for a go-ahead, so it has no `yes` to give.
+    assert api._RunOptions.__optional_keys__ ^ set(SWARM_FLAGS) == {"tools", "only_tools", "ask", "ask_rules", "yes"}
     for name in SWARM_FLAGS:
         flag = _FLAGS[name](name, None, False)[0].__metadata__[0]
         for limit, step in ((flag.min, -1), (flag.max, 1)):
