@@ -5,15 +5,16 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby, takewhile
-from typing import Protocol
+from itertools import takewhile
 
 import msgspec
 
-from orchestrate.agents.compaction import Compactor, Recollect, SummaryHooks
+from orchestrate.agents.compaction import Compactor, Recollect
 from orchestrate.agents.conversation import Conversation
-from orchestrate.agents.framing import GO_ON, frame, is_from_runtime, notice, one_helping, source_of
+from orchestrate.agents.framing import GO_ON, is_from_runtime, notice
+from orchestrate.agents.mail_reader import MailReader
 from orchestrate.agents.narrator import Narrator
+from orchestrate.agents.seams import Attendant, LoopHooks
 from orchestrate.agents.transcript import (
     Began,
     Inherited,
@@ -28,8 +29,6 @@ from orchestrate.agents.transcript import (
 )
 from orchestrate.agents.turn import Ending, Repeats, TurnEnd, end_after
 from orchestrate.events import AgentSaid, Emit, ModelCalled, ModelRetried
-from orchestrate.mailbox.inbox import held_back
-from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import Mailbox
 from orchestrate.models.catalogue import Catalogue, Effort
 from orchestrate.models.messages import CUT_SHORT, Reply, Request, Text, ToolResult, ToolUse, Usage
@@ -48,26 +47,6 @@ _INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check its
 _STOPPED = "Not run, because the reply was stopped."
 _STOPPED_BY_HOOK = "Not run, because a hook ended the turn."
 _NEVER_BEGUN = "Not run, because a call before it was interrupted."
-
-
-class LoopHooks(SummaryHooks, Protocol):
-    async def screen(self, prompt: str) -> str | None:
-        """For the user's mail: what to put after it, or None if the model may not see it."""
-
-    def asides(self) -> Sequence[Told]:
-        """What the model should see if it is asked anyway."""
-
-
-class Attendant(Protocol):
-    """For an agent whose user is there."""
-
-    async def between_steps(self) -> None:
-        """Every call has its result, and the model is about to be asked."""
-
-    async def heard_user(self, mail_id: str, text: str, *, is_accepted: bool) -> None: ...
-
-    async def attachments(self, text: str) -> str:
-        """What belongs with a message of the user's."""
 
 
 @dataclass
@@ -89,15 +68,16 @@ class Agent:
     has_replied: bool = False
     """Since it was loaded."""
     narrator: Narrator | None = None
-    attendant: Attendant | None = None
     on_checkpoint: Callable[[int], Awaitable[None]] | None = None
     """Gets the number of each message of the user's, just before that is recorded."""
     _begun: dict[str, Outcome | None] = field(default_factory=dict)
     """The calls of the present step, with the outcomes of those that have ended."""
     _last_reply: float = math.inf
+    _attendant: Attendant | None = None
     _hooks: LoopHooks | None = None
 
     def __post_init__(self) -> None:
+        self._reader = MailReader(self.name, self.mailbox, self.conversation, self.toolbox, self._record)
         self.compactor = Compactor(
             self.name,
             self.conversation,
@@ -111,7 +91,11 @@ class Agent:
         )
 
     def attach(self, hooks: LoopHooks) -> None:
-        self._hooks = self.compactor.hooks = hooks
+        self._hooks = self.compactor.hooks = self._reader.hooks = hooks
+
+    def be_attended(self, attendant: Attendant) -> None:
+        self._attendant = self._reader.attendant = attendant
+        self.narrator = Narrator(self.name, self.emit)
 
     async def load(self) -> None:
         """Take up the stored conversation, if there is one."""
@@ -178,12 +162,14 @@ class Agent:
         return TurnEnd(Ending.HOOK_STOPPED, detail=reason) if reason else None
 
     async def has_mail(self) -> bool:
-        return any(mail.wakes_model for mail in await self._unread())
+        return await self._reader.has_mail()
 
     async def wait_for_mail(self) -> None:
-        while not await self.has_mail():
-            held = held_back(await self.mailbox.unread(self.name))
-            await self.mailbox.wait(self.name, partial(_wakes_unless, held))
+        await self._reader.wait_for_mail()
+
+    async def read_mail(self, *, only_notices: bool = False) -> None:
+        """`only_notices` leaves the user's messages unread."""
+        await self._reader.read(self.compactor.window.message_characters, only_notices=only_notices)
 
     async def run_turn(self) -> TurnEnd:
         """Work until the model has nothing more to do and no mail is unread.
@@ -237,8 +223,8 @@ class Agent:
         while await self._has_more_to_do():
             if not self.calls_left:
                 return TurnEnd(Ending.MAX_TURNS)
-            if self.attendant:
-                await self.attendant.between_steps()
+            if self._attendant:
+                await self._attendant.between_steps()
             if advice := _CONTINUE if conversation.is_cut_short else repeats.warning:
                 await self.tell(notice(advice))
             await self.read_mail()
@@ -267,38 +253,6 @@ class Agent:
         if conversation.stopped_by_hook or self._is_past_last_reply:
             return False
         return conversation.awaits_reply or await self.has_mail()
-
-    async def read_mail(self, *, only_notices: bool = False) -> None:
-        """Mail is acknowledged only once the transcript holds it. A crash in between shows it once, not twice."""
-        most = self.compactor.window.message_characters
-        unread = [mail for mail in await self._unread() if not (only_notices and source_of(mail) == "user")]
-        for source, group in groupby(one_helping(unread, most), source_of):
-            mail = list(group)
-            ids = tuple(each.id for each in mail)
-            texts = [await self._as_shown(each, most) for each in mail]
-            shown = (each.body for each, text in zip(mail, texts, strict=True) if text and source == "user")
-            prompt = "\n\n".join(body.text for body in shown if isinstance(body, Message)) or None
-            await self._record(Told("\n".join(filter(None, texts)), ids, source=source, prompt=prompt))
-            for each, text in zip(mail, texts, strict=True):
-                if self.attendant and source == "user" and isinstance(each.body, Message):
-                    await self.attendant.heard_user(each.id, each.body.text, is_accepted=text is not None)
-                    if text and (attached := await self.attendant.attachments(each.body.text)):
-                        await self.tell(attached)
-            await self.mailbox.acknowledge(self.name, ids)
-
-    async def _as_shown(self, mail: Mail, most: int) -> str | None:
-        addition: str | None = ""
-        if self._hooks and isinstance(mail.body, Message) and source_of(mail) == "user":
-            addition = await self._hooks.screen(mail.body.text)
-        return None if addition is None else await self.toolbox.workspace.shorten(frame(mail), most) + addition
-
-    async def _unread(self) -> list[Mail]:
-        unread = await self.mailbox.unread(self.name)
-        held = held_back(unread)
-        mail = [each for each in unread if not each.is_control and each.id not in held]
-        if redelivered := {each.id for each in mail} & self.conversation.mail_seen:
-            await self.mailbox.acknowledge(self.name, redelivered)
-        return [each for each in mail if each.id not in redelivered]
 
     async def _step(self, repeats: Repeats) -> Reply:
         """One model call, and the tools that it asks for."""
@@ -402,7 +356,3 @@ class Agent:
             record = msgspec.structs.replace(record, checkpoint=number)
         await self.transcript.append(record)
         self.conversation.apply(record)
-
-
-def _wakes_unless(held: set[str], mail: Mail) -> bool:
-    return mail.wakes_model and mail.id not in held

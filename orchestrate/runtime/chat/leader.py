@@ -7,7 +7,6 @@ from typing import TypeVar
 import trio
 
 from orchestrate.agents.framing import notice
-from orchestrate.agents.narrator import Narrator
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import in_background, race
 from orchestrate.errors import OrchestrateError
@@ -37,8 +36,7 @@ _PLANNING_IS_OVER = notice("The user has ended plan mode. You may make changes a
 class ChatLeader(Leader):
     def __init__(self, run: Run, member: Member, charter: Charter) -> None:
         super().__init__(run, member, charter)
-        self.agent.narrator = Narrator(self.name, run.emit)
-        self.agent.attendant = self
+        self.agent.be_attended(self)
         self.commands.takes_over = True
         self.mode_has_changed = False
         """Into plan mode or out of it, and the model has not been told."""
