@@ -169,6 +169,8 @@ class CommandStarted(_Event, frozen=True, tag="command_started"):
     worktree: str
     kind: str
     command: str
+    tasks: tuple[str, ...] = ()
+    """In the merge queue: the submissions that the tree holds."""
 
 
 class CommandFinished(_Event, frozen=True, tag="command_finished"):

@@ -36,6 +36,7 @@ COMMANDS = {
     "watch": Entry("Look", "watch.watch", "See a run live, and steer it"),
     "runs": Entry("Look", "observe.runs", "List this repository's runs"),
     "logs": Entry("Look", "observe.logs", "Read the agents' transcripts"),
+    "report": Entry("Look", "report.report", "Write a run's graph, timeline, costs and diffs as HTML"),
     "send": Entry("Steer", "steer.send", "Write to an agent"),
     "stop": Entry("Steer", "steer.stop", "Stop a run or one of its agents"),
     "approve": Entry("Steer", "permissions.approve", "Say yes to an agent's question"),

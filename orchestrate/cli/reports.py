@@ -141,6 +141,8 @@ def _next_steps(run: RunResult, landed: Sequence[TaskResult]) -> Iterator[Render
         steps += [("diff", "see what changed"), ("apply", "merge it into your branch")]
     if run.state != "completed":
         steps.append(("logs", "read what the agents did"))
+    if run.tasks:
+        steps.append(("report", "see where the time and money went"))
     commands = [(f"orchestrate {command} {run.run_id}", purpose) for command, purpose in steps]
     if run.state == "stopped":
         purpose = "go on, up to a higher total" if run.cause == "budget" else "go on"

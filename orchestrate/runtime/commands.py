@@ -78,6 +78,8 @@ class ProjectCommands:
     worktree: Worktree
     environment: Mapping[str, str]
     keeps_output: bool = True
+    tasks: tuple[str, ...] = ()
+    """Those whose submissions the commands judge."""
 
     async def set_up(self) -> str | None:
         """Install the worktree's dependencies, if they may have changed."""
@@ -123,7 +125,7 @@ class ProjectCommands:
     async def _run(self, kind: str, command: str) -> str | None:
         output = self.run.store.outputs / self.name / f"{kind}-{secrets.token_hex(4)}.txt"
         limit, started = self.run.options.verify_timeout, trio.current_time()
-        await self.run.emit(CommandStarted(self.name, kind, command))
+        await self.run.emit(CommandStarted(self.name, kind, command, self.tasks))
         finished = await self._execute(command, output, limit, open_network=kind == "setup")
         passed = finished.exit_code == 0
         await self.run.emit(

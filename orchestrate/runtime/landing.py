@@ -1,5 +1,6 @@
 """Connects the board to the merge queue: submissions go in, and verdicts go back to their authors."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
@@ -63,16 +64,21 @@ async def publish_branch(run: Run, tip: str) -> str | None:
 
 def _queue(run: Run, commands: ProjectCommands) -> MergeQueue:
     assert run.record.base
-    return MergeQueue(
+
+    def for_batch() -> ProjectCommands:
+        return dataclasses.replace(commands, tasks=queue.judging)
+
+    queue = MergeQueue(
         repository=run.repository,
         worktree=commands.worktree,
         run_id=run.store.id,
         base=run.record.base,
-        check=commands.check,
+        check=lambda command: for_batch().check(command),
         verify=run.options.verify,
-        install=commands.install if run.options.setup else None,
+        install=(lambda: for_batch().install()) if run.options.setup else None,
         tolerated_failure=run.record.tolerated_failure,
     )
+    return queue
 
 
 def _send_back_free(state: BoardState, task: Task) -> Change:

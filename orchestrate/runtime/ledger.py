@@ -15,6 +15,8 @@ class Charge(msgspec.Struct, frozen=True, kw_only=True):
     usage: Usage
     cost_usd: float | None
     seconds: float
+    ended_at: float | None = None
+    """None if that was not recorded."""
 
 
 @dataclass

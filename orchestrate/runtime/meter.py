@@ -1,6 +1,7 @@
 """One agent's meter. Every attempt at a call is reserved, sent, charged and settled here."""
 
 import secrets
+import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -108,6 +109,7 @@ class Meter:
                 usage=usage,
                 cost_usd=self.catalogue.cost(model, usage),
                 seconds=round(seconds, 3),
+                ended_at=time.time(),
             )
             with trio.move_on_after(SETTLE_SECONDS, shield=True):
                 await self.store.ledger.append(charge)

@@ -41,6 +41,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """What groups runs: the repository's git directory, or `directory` outside a repository."""
     can_ask: bool
     """Whether someone is there to answer a permission question."""
+    is_demo: bool = False
+    """Its model was scripted, which a report has to say."""
     started_at: float = msgspec.field(default_factory=time.time)
     ended_at: float | None = None
     state: RunState = "running"

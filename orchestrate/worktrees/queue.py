@@ -63,6 +63,8 @@ class MergeQueue:
     install: Install | None = None
     tolerated_failure: str | None = None
     """Why `verify` fails on the tip, while it has never passed. From its first pass it gates every landing."""
+    judging: tuple[str, ...] = ()
+    """The tasks in the tree that `install` and `check` are being run on."""
 
     async def land(self, waiting: Sequence[Submission]) -> list[Outcome]:
         """Land as many as pass together, and return the first that does not.
@@ -140,6 +142,7 @@ class MergeQueue:
         return (layers[:good], verdict, rerun.failure) if rerun.failure else (layers[:bad], rerun, None)
 
     async def _judge(self, layers: list[_Layer]) -> _Verdict:
+        self.judging = tuple(layer.submission.task_id for layer in layers)
         own_checks = dict.fromkeys(layer.submission.verify for layer in layers if layer.submission.verify)
         if not (self.verify or own_checks or self.install):
             return _Verdict()

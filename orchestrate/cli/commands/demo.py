@@ -25,7 +25,7 @@ _OPENING = (
     "The rest is real: the SDK, the worktrees, the merges and the tests."
 )
 _CLOSING = """
-The model was scripted, so nothing was spent. The two commands above work after:
+The model was scripted, so nothing was spent. The commands above work after:
   cd {project}
 
 To do the same with a real model, in a repository of your own:
@@ -56,6 +56,7 @@ def demo(*, output: Format) -> None:
         with ScriptedServer(scripted["script"]) as server:
             attendant = Attendant(project, {**os.environ, **server.environment, "PATH": path}, label="scripted model")
             async with attendant.launcher.swarm(scripted["GOAL"], None, options) as launch:
+                await launch.store.amend_record(is_demo=True)
                 code = await attend_swarm(attendant, launch, output)
         if output is Format.TEXT:
             show(_CLOSING.format(project=shlex.quote(str(project))))

@@ -1,0 +1,66 @@
+"""`orchestrate report`: a run as one HTML file."""
+
+from pathlib import Path
+from typing import Annotated
+
+import trio
+import typer
+
+from orchestrate.cli.commands.observe import find_run
+from orchestrate.cli.flags import RunArgument, reports
+from orchestrate.cli.terminal import Format, show, show_json
+from orchestrate.errors import UsageError
+from orchestrate.runtime.retrospect.facts import Retrospect, look_back
+from orchestrate.text import well_formed
+
+
+@reports
+def report(
+    run: RunArgument = None,
+    out: Annotated[
+        Path | None,
+        typer.Option("--out", metavar="FILE", help="Where to write it.", show_default="reports/RUN.html, beside runs/"),
+    ] = None,
+    *,
+    output: Format,
+) -> None:
+    """Write a run as one HTML file, and print its path.
+
+    It has the task graph, a timeline with the critical path, the costs, and each task's diff, attempts and checks.
+
+    Examples:
+      orchestrate report
+      orchestrate report 3f2a --out run.html
+    """
+    from orchestrate.cli.report.page import render
+
+    async def main() -> Retrospect:
+        return await look_back(await find_run(run))
+
+    facts = trio.run(main)
+    path = _write(render(facts), out, facts.folder)
+    if output is Format.TEXT:
+        show(str(path))
+        return
+    legs = [
+        {"agent": leg.lane, "tasks": leg.tasks, "start_ms": round(leg.start * 1000), "end_ms": round(leg.end * 1000)}
+        for leg in facts.path
+    ]
+    show_json({"run_id": facts.record.id, "path": well_formed(str(path)), "critical_path": legs})
+
+
+def _write(page: str, out: Path | None, run_folder: Path) -> Path:
+    runs, name = run_folder.parent, f"{run_folder.name}.html"
+    path = out.absolute() if out else runs.parent / "reports" / name
+    try:
+        if path.is_dir():
+            path /= name
+        if path.resolve().is_relative_to(runs):
+            raise UsageError(f"{path} is among the runs' own files. Give --out a file elsewhere.")
+        if not out:
+            path.parent.mkdir(mode=0o700, exist_ok=True)
+            (path.parent / ".gitignore").write_text("*\n")  # Some people's home folder is a repository.
+        path.write_text(page, "utf-8")
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}. Give --out a file that you can write.") from error
+    return path
