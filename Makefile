@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-full pytest lint format chaos
+.PHONY: demo pictures test test-full pytest lint format chaos
 
 demo: .venv/.runtime
 	@$(BIN)/orchestrate demo
+
+pictures: .venv/.runtime
+	$(BIN)/python -m docs.pictures
 
 # Side by side, since mypy keeps only one core busy.
 test: .venv/.dev

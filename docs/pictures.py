@@ -27,7 +27,7 @@ TERMINAL = (
 async def frame_in_mid_run(home: Home) -> str:
     """Taken while one task is in the merge queue and an agent works on another."""
     with trio.fail_after(120):
-        while not (records := home.records()):
+        while not (records := home.records()):  # noqa: ASYNC110 (another process makes it)
             await trio.sleep(0.1)
         viewer = Viewer(home.open(records[0].id))
         while (scene := await viewer.look()).is_running:

@@ -1,7 +1,7 @@
 """The chain of work that set a run's length.
 
 It is found backwards from the last work done. Wherever a lane took up work after a rest, the chain passes to
-whatever ended that rest. So it follows a wait for a free teammate or a busy merge queue as it does a dependency.
+whatever ended that rest. So it follows a wait for a busy merge queue as it does a dependency.
 """
 
 from bisect import bisect_left, bisect_right
