@@ -84,3 +84,29 @@ async def test_a_crash_just_after_an_unfinished_reply_is_no_success(
     end = await (await load_agent()).run_turn()
 
     assert (end.ending, len(scripted.requests)) == (ending, requests)
+
+
+async def test_going_back_to_the_middle_of_a_turn_repeats_no_call_and_starts_no_turn(load_agent, scripted):
+    async def hang(_arguments, _call):
+        scope.cancel()
+        await trio.sleep_forever()
+
+    async def mark(_number):
+        pass
+
+    scripted.script = steps(Reply("", call("Hang"), thinking="Hm."))
+    agent = await load_agent(Hang=hang)
+    agent.on_checkpoint = mark
+    with trio.CancelScope() as scope:
+        await agent.run_turn()
+    await agent.tell("Regretted", prompt="Regretted")
+    await agent.run_turn()
+    await agent.rewind(1, "")
+
+    agent = await load_agent(Hang=hang)
+    assert (await agent.run_turn()).succeeded
+    assert len(scripted.requests) == 2
+    await agent.tell("Better")
+    assert (await agent.run_turn()).succeeded
+    assert scripted.requests[2].messages[:2] == scripted.requests[1].messages[:2]
+    assert scripted.requests[2].latest.endswith("outcome is unknown.\nBetter")

@@ -4,12 +4,12 @@ import os
 import random
 import re
 from contextlib import asynccontextmanager
-from functools import partial
 from pathlib import Path
 
 import pytest
 import trio
 
+import orchestrate
 from orchestrate import events
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.transcript import Told
@@ -19,11 +19,11 @@ from orchestrate.runtime.chat.controls import ChatControls
 from orchestrate.runtime.cleanup import clean
 from orchestrate.runtime.launch import Launcher
 from orchestrate.testing import Reply, in_order
+from orchestrate.tools.files import undoing
 from orchestrate.tools.journal import Content, Journal
 from tests.support.repos import commit
 from tests.support.scripts import PATIENCE, agent_of, bash, call, read, spawn, steps, write
 from tests.support.sizes import size
-from tests.support.user import finish
 
 
 class Chat:
@@ -121,7 +121,10 @@ async def test_a_rewind_undoes_what_any_agent_wrote_or_merged_and_keeps_what_oth
 
 async def test_a_job_goes_back_to_before_its_prompt_until_its_copies_are_cleaned(user):
     script = in_order(write("a.txt"), "Done.", write("b.txt"), "Done.", "Fine.")
-    run = (await trio.to_thread.run_sync(partial(finished, user, script))).json["run_id"]
+    user.server.script = script
+    async with orchestrate.open_agent("Go", cwd=user.repo, permission_mode="acceptEdits") as job:
+        pass
+    run = (await job.result()).session_id
 
     async with chatting(user, run) as chat:
         assert await chat.prompts() == ["Go"]
@@ -140,10 +143,6 @@ async def test_a_job_goes_back_to_before_its_prompt_until_its_copies_are_cleaned
     assert (user.repo / "b.txt").exists()
 
 
-def finished(user, script):
-    return finish(user.spawn("exec", "Go", "--json", "--permission-mode", "acceptEdits", script=script))
-
-
 async def test_a_link_that_is_put_in_the_way_is_not_followed(user, tmp_path):
     commit(user.repo, {"sub/a.txt": "old"})
     user.server.script = steps([read("sub/a.txt"), write("sub/a.txt", "new")])
@@ -156,6 +155,21 @@ async def test_a_link_that_is_put_in_the_way_is_not_followed(user, tmp_path):
 
     assert "sub/a.txt is left as it is" in done.text
     assert (tmp_path / "moved/a.txt").read_text() == "new"
+
+
+async def test_a_kill_between_the_journal_and_the_file_loses_nothing(tmp_path):
+    kept, path = Journal(tmp_path), tmp_path.resolve() / "file"
+    await kept.mark(1)
+    path.write_text("first")
+    first, second = (Content(data, path.stat().st_mode) for data in (b"first", b"second"))
+
+    await kept.note(path, first, second, None)  # An edit that was never made,
+    assert await undoing.plan(kept, await kept.changes_since(1)) == []
+    path.write_text("second")
+    await kept.note(path, second, first, None)  # and then a rewind that was not.
+    (step,) = await undoing.undo(kept, await kept.changes_since(1), tmp_path / "aside")
+
+    assert (path.read_text(), step.problem) == ("first", None)
 
 
 async def test_only_the_last_hundred_checkpoints_and_their_copies_are_kept(tmp_path):
