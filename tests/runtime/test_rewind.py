@@ -52,10 +52,10 @@ class Chat:
 
 
 @asynccontextmanager
-async def chatting(user, resume=None, **more):
+async def chatting(user, resume=None, **options):
     launcher = Launcher(user.repo, dict(os.environ))
-    chosen = {"permission_mode": "bypassPermissions"}
-    async with launcher.chat(chosen, resume=resume, **more) as launch, task_group() as nursery:
+    chosen = {"permission_mode": "bypassPermissions", **options}
+    async with launcher.chat(chosen, resume=resume) as launch, task_group() as nursery:
         nursery.start_soon(launch.go)
         yield (chat := Chat(launch.store))
         await chat.controls.leave()
@@ -78,7 +78,7 @@ async def test_a_rewind_undoes_what_any_agent_wrote_or_merged_and_keeps_what_oth
     before = files_in(user.repo)
     names = ("run.sh", "both.txt", "between.txt")
     main = in_order(
-        "Hello.",
+        Reply("Hello.", thinking="Bound to the first system prompt."),
         [step for name in names for step in (read(name), edit(name, "one", "two"))],
         [bash("echo mine >> between.txt; touch by-command"), read("between.txt"), edit("between.txt", "two", "3")],
         [spawn("near"), spawn("far", isolation="worktree")],
@@ -96,7 +96,7 @@ async def test_a_rewind_undoes_what_any_agent_wrote_or_merged_and_keeps_what_oth
         assert [os.path.lexists(user.repo / name) for name in ("doomed.txt", "link", "new")] == [False, True, True]
         (user.repo / "both.txt").write_text("my own work")
         planned = {each.path.name: (each.action, each.is_foreign) for each in await rewinding.preview(chat.store, 2)}
-    async with chatting(user, chat.store.id) as chat:
+    async with chatting(user, chat.store.id, append_system_prompt="Another.") as chat:
         assert await chat.prompts() == ["Hi", "Change <notice> things"]
         done = await chat.order("rewind", 2)
         await chat.say("Again")
@@ -204,8 +204,8 @@ async def test_any_mix_of_rewinds_leaves_a_conversation_that_the_service_takes(u
     user.server.script = changes_a_file
     heard, checkpoints, count, model = [], {}, 0, "sonnet"
 
-    for _sitting in range(3):
-        async with chatting(user, run) as chat:
+    for sitting in range(3):
+        async with chatting(user, run, append_system_prompt=f"Sitting {sitting}.") as chat:
             run = chat.store.id
             for move in chance.sample(["say", "say", "say", "rewind", "rewind", "compact", "model", "clear"], 8):
                 if move == "say" or not checkpoints:
