@@ -61,6 +61,8 @@ class Tool(Generic[A]):
     """What the call would change, for a permission question. It blocks."""
     schema: dict[str, Any] | None = None
     """For a tool whose schema comes from elsewhere. Its `arguments` is `dict`, and it validates them itself."""
+    deferred: bool = False
+    """The model sees only its name, until it loads it with `ToolSearch`."""
 
 
 AnyTool = Tool[Any]
