@@ -1,23 +1,19 @@
 """Who answers an agent's questions: in the mode `auto` a model, and otherwise the user."""
 
-import html
-
-import msgspec
 import trio
 
 from orchestrate.events import PermissionAsked
 from orchestrate.mailbox.mail import PermissionAnswer, PermissionRequest
-from orchestrate.models.messages import Message, Request, Text
 from orchestrate.models.provider import ModelError
 from orchestrate.models.retry import Model
 from orchestrate.policy.access import Attempt
 from orchestrate.policy.decision import Decision
 from orchestrate.runtime import approvals
 from orchestrate.runtime.run import Run
+from orchestrate.runtime.side_request import ask_aside
 from orchestrate.text import one_line, packaged_text, well_formed
 
 _CLASSIFIER_PROMPT = packaged_text(__package__, "classifier.md")
-_MAX_TOKENS = 4000
 _MAX_CHARACTERS = 20_000
 
 
@@ -49,15 +45,8 @@ async def classify(run: Run, model: Model, attempt: Attempt, question: Decision)
     if run.record.kind == "chat":
         goal = "\n\n".join((await run.store.record.read()).requests) or "(The user has asked for nothing.)"
     facts = {"user-request": goal, "project": run.policy.project, "tool": attempt.tool, "action": question.subject}
-    text = "\n".join(f"<{tag}>{html.escape(well_formed(value), quote=False)}</{tag}>" for tag, value in facts.items())
-    message = msgspec.Raw(msgspec.json.encode(Message("user", (Text(text),))))
-
-    async def keep_waiting(_error: ModelError, _seconds: float) -> None:
-        pass
-
     try:
-        request = Request(run.options.model, [_CLASSIFIER_PROMPT], msgspec.Raw(b"[]"), [message], _MAX_TOKENS)
-        reply = await model.ask(request, lambda _: None, keep_waiting)
+        reply = await ask_aside(model, run.options.model, _CLASSIFIER_PROMPT, facts)
     except ModelError as error:
         return Decision("deny", f"the classifier could not be asked. {error}")
     if reply.stop_reason == "end_turn" and reply.text.strip(" .*").upper() == "ALLOW":
