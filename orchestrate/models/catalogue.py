@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self, get_args
 
 import msgspec
 
+from orchestrate.models.abilities import Abilities
 from orchestrate.models.messages import Usage
 from orchestrate.text import packaged_text
 
@@ -65,3 +66,8 @@ class Catalogue(msgspec.Struct, frozen=True):
 
     def supports(self, model: str, effort: str) -> bool:
         return model not in self.models or effort in self.models[model].efforts
+
+    def abilities(self, model: str) -> Abilities:
+        """A server that only imitates the Messages API lacks the service's own features."""
+        is_claude = "claude" in model.lower()
+        return Abilities(deferred_tools=is_claude, web_search=is_claude, documents=is_claude)
