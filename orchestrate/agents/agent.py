@@ -9,6 +9,7 @@ from itertools import takewhile
 
 import msgspec
 
+from orchestrate.agents.asides import Asides
 from orchestrate.agents.compaction import Compactor, Recollect
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import GO_ON, is_from_runtime, notice
@@ -78,6 +79,7 @@ class Agent:
 
     def __post_init__(self) -> None:
         self._reader = MailReader(self.name, self.mailbox, self.conversation, self.toolbox, self._record)
+        self.asides = Asides(self.conversation, self.toolbox, self._record)
         self.compactor = Compactor(
             self.name,
             self.conversation,
@@ -300,6 +302,7 @@ class Agent:
     async def _ask(self, executor: Executor) -> Reply:
         """A reply that is cut at `max_tokens` is asked for once more, with more room."""
         conversation, window = self.conversation, self.compactor.window
+        await self.asides.show(window)  # Here, since making room may just have dropped some.
         await self.emit(ModelCalled(self.name, conversation.tokens, window.tokens))
         reply = await self._send(partial(conversation.request, window.max_tokens), executor)
         more_room = window.raised_max_tokens(conversation.tokens)

@@ -164,7 +164,7 @@ class Conversation:
     def bequest(self, placeholder: str, directive: str) -> Inherited:
         """For a fork that is spawned by a call of the last reply."""
         results = tuple(ToolResult(call.id, placeholder) for call in self.last_calls)
-        return Inherited(tuple(self._sealed), results, directive, tuple(self.quotes), self._counted[1])
+        return Inherited(tuple(self._sealed), results, directive, tuple(self.quotes), self._counted[1], {**self.asides})
 
     def messages(self) -> list[Raw]:
         return [*self._sealed, *self._open_message()]
@@ -181,6 +181,8 @@ class Conversation:
         self.last_words = ""
         self.mark = ""
         self.quotes: list[Quote] = []
+        self.asides: dict[str, str] = {}
+        """Those that the model can still see, by key."""
         self.todo_list = ""
         self.stop_reason: str | None = None
         """Of the last reply, until the model is told something."""
@@ -209,6 +211,7 @@ class Conversation:
         self._sealed = [message.copy() for message in record.messages]
         self.note_tokens(record.tokens)
         self._results, self._texts = list(record.results), [Text(record.text)]
+        self.asides = dict(record.asides)
         self.quotes = [*record.quotes, Quote(record.text, "brief")]
         self.has_thinking = True
 
@@ -217,6 +220,8 @@ class Conversation:
             self._add_checkpoint(told.checkpoint, told)
         self.mail_seen.update(told.mail_ids)
         self.mark = told.mark or self.mark
+        if told.key:
+            self.asides[told.key] = told.text
         if not told.text:
             return
         if source := told.source if self.has_begun else "brief":
@@ -293,6 +298,8 @@ class Conversation:
         else:
             self._results, self._texts = [], texts
             self._rewrite([])
+        kept = {block.text for block in blocks_in(self.messages()) if isinstance(block, Text)}
+        self.asides = {key: text for key, text in self.asides.items() if text in kept}
         self._in_view &= {block.tool_use_id for block in blocks_in(self.messages()) if isinstance(block, ToolResult)}
         self.has_overflowed = False
 

@@ -44,6 +44,8 @@ class Told(_Record, frozen=True, tag="told"):
     """The user's message in the text, as it was typed."""
     checkpoint: int | None = None
     """The number by which the user can go back to the moment before this record."""
+    key: str | None = None
+    """Of an aside, which is not shown again while the conversation holds it."""
 
 
 class Inherited(_Record, frozen=True, tag="inherited"):
@@ -55,6 +57,7 @@ class Inherited(_Record, frozen=True, tag="inherited"):
     quotes: tuple[Quote, ...] = ()
     tokens: int = 0
     """What the service counted in the messages."""
+    asides: dict[str, str] = {}
 
 
 class Reconfigured(_Record, frozen=True, tag="reconfigured"):
