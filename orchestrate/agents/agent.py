@@ -292,9 +292,8 @@ class Agent:
     async def _record_outcome(self, _call: ToolUse, outcome: Outcome) -> None:
         workspace, result = self.toolbox.workspace, outcome.result
         most = self.compactor.window.result_characters(self.conversation.unread_characters)
-        if is_excerpt := len(result.content) > most:
-            shown = await workspace.shorten(result.content, min(most, _EXCERPT_CHARACTERS))
-            result = ToolResult(result.tool_use_id, shown, result.is_error)
+        if is_excerpt := len(result.text) > most:
+            result = result.with_text(await workspace.shorten(result.text, min(most, _EXCERPT_CHARACTERS)))
         await self._record(
             Resulted(result, outcome.denied, workspace.new_traces(), is_excerpt, self._is_past_last_reply)
         )

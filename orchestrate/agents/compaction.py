@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import GO_ON
 from orchestrate.agents.history import abridged, blocks_in, encode, size_of
@@ -18,6 +20,7 @@ from orchestrate.agents.window import Window, sizes_in
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import Compacted, Emit, Summarising, Warned
 from orchestrate.models.catalogue import Catalogue
+from orchestrate.models.media import weight, weight_of_block
 from orchestrate.models.messages import Message, Reply, Request, Text, ToolResult, ToolUse
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.text import packaged_text
@@ -173,7 +176,7 @@ class Compactor:
         conversation, window = self.conversation, self.window
         words = min(window.max_tokens // 2, self._room() // 40, 4_000)
         messages, max_tokens = conversation.messages(), min(window.reserve, self._tokens_left())
-        if sum(map(len, messages)) > most or max_tokens < window.reserve // 2:
+        if sum(map(weight, messages)) > most or max_tokens < window.reserve // 2:
             messages, max_tokens = abridged(messages, max(most, _LEAST_ROOM_BYTES)), window.reserve
         wish = f"\n\nThe user asks this of the summary: {instructions}" if instructions else ""
         question = encode(Message("user", (Text(_SUMMARY_REQUEST.format(words=f"{words:,}") + wish),)))
@@ -217,7 +220,10 @@ def _clearable_results(conversation: Conversation) -> dict[str, int]:
     spared = {block.id for block in blocks if isinstance(block, ToolUse) and block.name in _NEVER_CLEARED}
     spared |= {call.id for call in conversation.last_calls}
     old = [block for block in blocks if isinstance(block, ToolResult)][:-_RESULTS_KEPT]
-    gains = {result.tool_use_id: size_of(result.content) - size_of(_CLEARED) for result in old}
+    gains = {
+        result.tool_use_id: weight_of_block(result) - weight_of_block(replace(result, content=_CLEARED))
+        for result in old
+    }
     return {call_id: gain for call_id, gain in gains.items() if gain > len(_CLEARED) and call_id not in spared}
 
 

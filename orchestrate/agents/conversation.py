@@ -13,12 +13,20 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from orchestrate.agents.framing import leading_reminders
-from orchestrate.agents.history import blocks_in, encode, is_thinking, with_results_replaced, without_thinking
+from orchestrate.agents.history import (
+    blocks_in,
+    encode,
+    is_thinking,
+    with_results_replaced,
+    without_media,
+    without_thinking,
+)
 from orchestrate.agents.transcript import (
     Began,
     Cleared,
     Condensed,
     Inherited,
+    MediaDropped,
     Quote,
     Reconfigured,
     Record,
@@ -29,7 +37,8 @@ from orchestrate.agents.transcript import (
     ThinkingDropped,
     Told,
 )
-from orchestrate.models.messages import CUT_SHORT, Block, Message, Request, Text, ToolResult, ToolUse, text_of
+from orchestrate.models.media import weight
+from orchestrate.models.messages import CUT_SHORT, Block, Media, Message, Request, Text, ToolResult, ToolUse, text_of
 from orchestrate.tools.journal import CHECKPOINTS_KEPT
 from orchestrate.tools.todo import TODO_WRITE
 from orchestrate.tools.workspace import SeenFile, Traces
@@ -52,7 +61,7 @@ class Checkpoint:
 class Conversation:
     _sealed: list[Raw]
     _results: list[ToolResult]
-    _texts: list[Text]
+    _texts: list[Text | Media]
     _counted: tuple[int, int]
     """The size in bytes and in tokens, when the latter was last known."""
     opening: Began
@@ -110,12 +119,12 @@ class Conversation:
     @property
     def unread_characters(self) -> int:
         """Of the results since the last reply."""
-        return sum(len(result.content) for result in self._results)
+        return sum(len(result.text) for result in self._results)
 
     @property
     def size(self) -> int:
-        """In bytes, as is `overhead`: that of the system prompt and the tools."""
-        return self.overhead + sum(map(len, self.messages()))
+        """In bytes (see `weight`), as is `overhead`: that of the system prompt and the tools."""
+        return self.overhead + sum(map(weight, self.messages()))
 
     @property
     def tokens(self) -> int:
@@ -154,6 +163,8 @@ class Conversation:
                 self._in_view -= set(record.call_ids)
                 self._rewrite(list(with_results_replaced(self._sealed, set(record.call_ids), record.text)))
                 self.has_overflowed = False
+            case MediaDropped():
+                self._drop_media(record)
             case Condensed():
                 self._condense(record)
             case Rewound():
@@ -229,7 +240,7 @@ class Conversation:
             alike = [quote for quote in self.quotes if quote.source == source]
             if len(alike) > _QUOTES_KEPT.get(source, math.inf):
                 self.quotes.remove(alike[0])
-        self._texts.append(Text(told.text))
+        self._texts += [Text(told.text), *told.attachments]
         self.stop_reason = self.stopped_by_hook = None
         self._is_wrapped_up = False
 
@@ -257,7 +268,7 @@ class Conversation:
         if not (result.is_error or record.is_excerpt):
             self._in_view.add(call.id)
         if call.name == TODO_WRITE.name and not result.is_error:
-            self.todo_list = result.content
+            self.todo_list = result.text
 
     def _add_checkpoint(self, number: int, told: Told) -> None:
         """What the containers hold never changes, so shallow copies will do."""
@@ -296,12 +307,19 @@ class Conversation:
             tail = map(without_thinking, self._sealed[-record.kept :])
             self._rewrite([encode(Message("user", tuple(texts))), *tail])
         else:
-            self._results, self._texts = [], texts
+            self._results, self._texts = [], [*texts]
             self._rewrite([])
         kept = {block.text for block in blocks_in(self.messages()) if isinstance(block, Text)}
         self.asides = {key: text for key, text in self.asides.items() if text in kept}
         self._in_view &= {block.tool_use_id for block in blocks_in(self.messages()) if isinstance(block, ToolResult)}
         self.has_overflowed = False
+
+    def _drop_media(self, record: MediaDropped) -> None:
+        messages = without_media(self.messages(), record.count, record.text)
+        unread = list(blocks_in(messages[len(self._sealed) :]))
+        self._results = [block for block in unread if isinstance(block, ToolResult)]
+        self._texts = [block for block in unread if isinstance(block, Text | Media)]
+        self._rewrite(messages[: len(self._sealed)])
 
     def _rewrite(self, sealed: list[Raw]) -> None:
         self._sealed = sealed

@@ -1,5 +1,6 @@
 """Pure functions on encoded messages. None of them parts a call from its result."""
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import msgspec
@@ -7,7 +8,8 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from orchestrate.agents.framing import notice
-from orchestrate.models.messages import Block, Message, RedactedThinking, Text, Thinking, ToolResult, ToolUse
+from orchestrate.models.media import weight, with_media_replaced
+from orchestrate.models.messages import Block, Media, Message, RedactedThinking, Text, Thinking, ToolResult, ToolUse
 from orchestrate.text import plural
 
 _decode = msgspec.json.Decoder(Message).decode
@@ -52,11 +54,24 @@ def with_results_replaced(messages: Iterable[Raw], call_ids: Collection[str], te
         yield encode(Message(message.role, content)) if has_changed else encoded
 
 
+def without_media(messages: Iterable[Raw], count: int, text: str) -> list[Raw]:
+    """The first `count` images and PDFs give way to a placeholder and `text`. All thinking is dropped."""
+    numbers = itertools.count()
+
+    def dropped(media: Media) -> Media | Text:
+        return Text(f"{media.placeholder} {text}") if next(numbers) < count else media
+
+    return [
+        encode(Message(message.role, tuple(with_media_replaced(block, dropped) for block in message.content)))
+        for message in map(_decode, map(without_thinking, messages))
+    ]
+
+
 def latest_turns(messages: Sequence[Raw]) -> Iterator[tuple[int, int]]:
     """The index of each reply, newest first, with the size of the tail that would start there."""
     size = 0
     for index in reversed(range(len(messages))):
-        size += len(messages[index])
+        size += weight(messages[index])
         if _decode(messages[index]).role == "assistant":
             yield index, size
 
@@ -64,7 +79,7 @@ def latest_turns(messages: Sequence[Raw]) -> Iterator[tuple[int, int]]:
 def abridged(messages: Sequence[Raw], most: int) -> list[Raw]:
     """The first message and the latest turns, in about `most` bytes. No one block may crowd out the rest."""
     first, *rest = (_with_blocks_cut(without_thinking(message), most // 4) for message in messages)
-    start = min((index for index, size in latest_turns(rest) if size <= most - len(first)), default=len(rest))
+    start = min((index for index, size in latest_turns(rest) if size <= most - weight(first)), default=len(rest))
     if not start:
         return [first, *rest]
     gap = Text(notice(f"Left out here, for lack of room: {plural(start, 'message')}."))
@@ -83,10 +98,11 @@ def _with_blocks_cut(encoded: Raw, most: int) -> Raw:
             case Text():
                 return Text(cut(block.text))
             case ToolResult():
-                return replace(block, content=cut(block.content))
+                return block.with_text(cut(block.text))
             case ToolUse() if len(arguments := msgspec.json.encode(block.input)) > most:
                 return replace(block, input={"abridged": cut(arguments.decode())})
         return block
 
     message = _decode(encoded)
-    return encode(Message(message.role, tuple(map(shortened, message.content))))
+    blocks = (with_media_replaced(block, lambda media: Text(media.placeholder)) for block in message.content)
+    return encode(Message(message.role, tuple(map(shortened, blocks))))

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from orchestrate.models.messages import Block, ToolResult, ToolSchema, Usage
+from orchestrate.models.messages import Block, Media, ToolResult, ToolSchema, Usage
 from orchestrate.tools.workspace import Traces
 
 Source = Literal["brief", "user", "agent"]
@@ -46,6 +46,7 @@ class Told(_Record, frozen=True, tag="told"):
     """The number by which the user can go back to the moment before this record."""
     key: str | None = None
     """Of an aside, which is not shown again while the conversation holds it."""
+    attachments: tuple[Media, ...] = ()
 
 
 class Inherited(_Record, frozen=True, tag="inherited"):
@@ -99,6 +100,13 @@ class Cleared(_Record, frozen=True, tag="cleared"):
     text: str
 
 
+class MediaDropped(_Record, frozen=True, tag="media_dropped"):
+    """So many of the oldest images and PDFs now read as a placeholder and `text`, which voids all thinking."""
+
+    count: int
+    text: str
+
+
 class Condensed(_Record, frozen=True, tag="condensed"):
     """One message takes the place of the oldest ones, which voids all thinking."""
 
@@ -139,6 +147,7 @@ Record = (
     | Resulted
     | ThinkingDropped
     | Cleared
+    | MediaDropped
     | Condensed
     | Stopped
     | Rewound

@@ -46,7 +46,7 @@ def as_text(agent: str, record: Record, *, full: bool, for_more: str = "--full")
         case Inherited():
             yield entry(f"inherits {len(record.messages)} messages and is told", "blue", told(record.text))
         case Told() if told(record.text):
-            yield entry("is told", "blue", told(record.text))
+            yield entry("is told", "blue", "\n".join([told(record.text), *(a.placeholder for a in record.attachments)]))
         case Replied():
             for block in record.content:
                 if isinstance(block, messages.Text):
@@ -56,7 +56,7 @@ def as_text(agent: str, record: Record, *, full: bool, for_more: str = "--full")
                 elif isinstance(block, messages.ToolUse):
                     yield entry(block.name, "cyan", msgspec.json.encode(block.input).decode())
         case Resulted(result=result):
-            yield entry(*(("gets an error", "red") if result.is_error else ("gets", "dim")), result.content)
+            yield entry(*(("gets an error", "red") if result.is_error else ("gets", "dim")), result.shown)
         case Stopped():
             yield entry("is stopped by a hook:", "red", record.reason)
         case Rewound():
@@ -91,8 +91,8 @@ def as_stream_line(run: RunRecord, record: Record) -> dict[str, Any] | None:
                 "parent_tool_use_id": None,
             }
         case Resulted(result=result):
-            message = {"role": "user", "content": [result]}
-            line = {"type": "user", "message": message, "parent_tool_use_id": None, "tool_use_result": result.content}
+            message = {"role": "user", "content": [msgspec.structs.replace(result, content=result.shown)]}
+            line = {"type": "user", "message": message, "parent_tool_use_id": None, "tool_use_result": result.shown}
         case Condensed():
             line = {"type": "system", "subtype": "compact_boundary", "compact_metadata": {"trigger": "auto"}}
         case _:

@@ -14,6 +14,7 @@ import trio
 
 from orchestrate.errors import NoServiceError
 from orchestrate.models.errors import classify
+from orchestrate.models.media import sendable
 from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import Fault, ModelError, Progress
 from orchestrate.models.stream import ReplyBuilder
@@ -186,6 +187,6 @@ def _body(request: Request) -> bytes:
         "output_config": request.effort and {"effort": request.effort},
         "tools": request.tools if len(request.tools) > len("[]") else None,
         "system": system,
-        "messages": request.messages,
+        "messages": sendable(request.messages),
     }
     return msgspec.json.encode({name: value for name, value in body.items() if value})

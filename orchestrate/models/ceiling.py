@@ -5,6 +5,7 @@ from itertools import takewhile
 from typing import Self
 
 from orchestrate.models.catalogue import ModelFacts
+from orchestrate.models.media import weight
 from orchestrate.models.messages import Reply, Request, Usage
 
 # The service adds text of its own to a prompt, such as a few hundred tokens on how to use tools.
@@ -38,7 +39,7 @@ class Precedent:
 
 def most_prompt_tokens(request: Request, precedent: Precedent | None) -> int:
     """No token is shorter than a byte. That is some four times too cautious, so what was counted once is reused."""
-    sizes = [len(message) for message in request.messages]
+    sizes = [weight(message) for message in request.messages]
     most = len(request.tools) + sum(len(part.encode()) for part in request.system) + sum(sizes)
     if precedent and precedent.prompt_tokens and (shared := precedent.shared_messages(request)):
         most = min(most, precedent.prompt_tokens + sum(sizes[shared:]))

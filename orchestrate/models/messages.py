@@ -1,10 +1,12 @@
 """What is sent to a model and what comes back, in the shapes of the Messages API."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import msgspec
+
+from orchestrate.text import plural
 
 CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
 """The stop reasons of a reply that the model had not finished."""
@@ -33,24 +35,98 @@ class ToolUse(_Block, frozen=True, tag="tool_use"):
     input: dict[str, Any]
 
 
+class Base64(_Block, frozen=True, tag="base64"):
+    media_type: str
+    data: str
+
+
+class Image(_Block, frozen=True, tag="image"):
+    """Of this and of a `Document`, the service is sent only the source: see `media.sendable`."""
+
+    source: Base64
+    width: int
+    height: int
+
+    @property
+    def placeholder(self) -> str:
+        return f"[Image, {self.width}x{self.height}]"
+
+
+class Document(_Block, frozen=True, tag="document"):
+    source: Base64
+    pages: int
+    text: str
+    """For a model that takes no PDF."""
+
+    @property
+    def placeholder(self) -> str:
+        return f"[PDF, {plural(self.pages, 'page')}]"
+
+
+class ToolReference(_Block, frozen=True, tag="tool_reference"):
+    """Loads a tool that is declared with `defer_loading`."""
+
+    tool_name: str
+
+    @property
+    def placeholder(self) -> str:
+        return f"[Tool {self.tool_name}]"
+
+
+Media = Image | Document
+Attachment = Media | ToolReference
+Content = str | tuple[Text | Attachment, ...]
+"""What a tool gives."""
+
+
 class ToolResult(_Block, frozen=True, tag="tool_result"):
     tool_use_id: str
-    content: str
+    content: Content
     is_error: bool = False
 
+    @property
+    def text(self) -> str:
+        if isinstance(self.content, str):
+            return self.content
+        return "\n".join(part.text for part in self.content if isinstance(part, Text))
 
-Block = Text | Thinking | RedactedThinking | ToolUse | ToolResult
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return () if isinstance(self.content, str) else tuple(p for p in self.content if not isinstance(p, Text))
+
+    @property
+    def shown(self) -> str:
+        """For people: the text, with a placeholder for each attachment."""
+        if isinstance(self.content, str):
+            return self.content
+        return "\n".join(part.text if isinstance(part, Text) else part.placeholder for part in self.content)
+
+    def with_text(self, text: str) -> Self:
+        """The attachments stay."""
+        if text == self.text:
+            return self
+        words = (Text(text),) if text.strip() else ()
+        return msgspec.structs.replace(self, content=(*words, *self.attachments) if self.attachments else text)
 
 
-class Message(msgspec.Struct, frozen=True):
+Block = Text | Thinking | RedactedThinking | ToolUse | ToolResult | Image | Document
+
+
+class Message(msgspec.Struct, frozen=True, omit_defaults=True):
     role: Literal["user", "assistant"]
     content: tuple[Block, ...]
+    has_media: bool = False
+    """It follows from the content. It comes last, so that an encoded message shows it without being read."""
+
+    def __post_init__(self) -> None:
+        msgspec.structs.force_setattr(self, "has_media", any(media_in(self.content)))
 
 
-class ToolSchema(msgspec.Struct, frozen=True):
+class ToolSchema(msgspec.Struct, frozen=True, omit_defaults=True):
     name: str
     description: str
     input_schema: dict[str, Any]
+    defer_loading: bool = False
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -73,7 +149,7 @@ class Request:
     system: Sequence[str]
     tools: msgspec.Raw
     messages: Sequence[msgspec.Raw]
-    """Already encoded, so a long conversation costs a copy per call and not a walk."""
+    """Already encoded, so a long conversation costs a copy per call and not a walk. See `media.sendable`."""
     max_tokens: int
     effort: str | None = None
 
@@ -97,6 +173,13 @@ class Reply:
     @property
     def calls(self) -> list[ToolUse]:
         return [block for block in self.content if isinstance(block, ToolUse)]
+
+
+def media_in(blocks: Iterable[Block]) -> Iterator[Media]:
+    for block in blocks:
+        for part in block.attachments if isinstance(block, ToolResult) else (block,):
+            if isinstance(part, Media):
+                yield part
 
 
 def text_of(content: Sequence[Block]) -> str:

@@ -123,5 +123,5 @@ def _prefixes(body: CountBody, prompt: Prompt, model: Model) -> Iterator[_Prefix
             position += 1
         previous_kind = kind
         digest = part.extend(digest)
-        size += len(part.encoded)
+        size += part.size
         yield _Prefix(digest + settings if part.in_messages else digest, tokens_in(size), position)

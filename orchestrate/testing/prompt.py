@@ -1,17 +1,20 @@
 """A request as the model reads it: one flat run of tools, system text and message blocks.
 
 Key order, `cache_control`, the boundaries between same-role messages, and the choice between a string and one text
-block all vanish here, so neither signatures nor the cache can depend on them.
+block all vanish here, so neither signatures nor the cache can depend on them. A deferred tool is not among
+the tools: it is read where a `tool_reference` names it.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from orchestrate.testing.schema import Block, Cacheable, CountBody, Image, Tool, ToolResult
+from orchestrate.testing.errors import InvalidRequestError
+from orchestrate.testing.media import measure
+from orchestrate.testing.schema import Block, Cacheable, CountBody, Document, Image, Tool, ToolReference, ToolResult
 
 BYTES_PER_TOKEN = 4
 
@@ -24,10 +27,23 @@ class Part(NamedTuple):
     path: str
     item: Tool | Block
     encoded: bytes
+    size: int
+    """Its bytes, with each image and PDF counted as the text that would cost as much."""
 
     @classmethod
-    def of(cls, owner: str, path: str, item: Tool | Block) -> "Part":
-        return cls(owner, path, item, _canonical_json(_normalised(item)))
+    def of(cls, owner: str, path: str, item: Tool | Block, tools: Mapping[str, Tool] | None = None) -> "Part":
+        encoded, correction = _canonical_json(_normalised(item)), 0
+        for block in unnest(item):
+            if isinstance(block, Image | Document):
+                cost = measure(block, path)
+                correction += cost.tokens * BYTES_PER_TOKEN + cost.text_bytes - len(block.source.data) * 4 // 3
+            elif isinstance(block, ToolReference):
+                if not (tools and block.tool_name in tools):
+                    raise InvalidRequestError(
+                        f"{path}: Tool reference {block.tool_name!r} not found in available tools"
+                    )
+                encoded += _canonical_json(_normalised(tools[block.tool_name]))
+        return cls(owner, path, item, encoded, len(encoded) + correction)
 
     @property
     def in_messages(self) -> bool:
@@ -41,15 +57,21 @@ class Part(NamedTuple):
 class Prompt:
     def __init__(self, body: CountBody) -> None:
         self.parts = list(_parts(body))
-        self.tokens = tokens_in(sum(len(part.encoded) for part in self.parts))
-        self.image_count = sum(isinstance(item, Image) for part in self.parts for item in unnest(part.item))
+        self.tokens = tokens_in(sum(part.size for part in self.parts))
+        self.media = [
+            measure(item, part.path)
+            for part in self.parts
+            for item in unnest(part.item)
+            if isinstance(item, Image | Document)
+        ]
+        self.image_count = sum(not each.pages for each in self.media)
 
 
 def tokens_in(size: int) -> int:
     return -(-size // BYTES_PER_TOKEN)
 
 
-def unnest(item: Tool | Block) -> tuple[Tool | Block, ...]:
+def unnest(item: Tool | Block) -> tuple[Tool | Block | ToolReference, ...]:
     """Return the blocks inside an item, then the item."""
     if isinstance(item, ToolResult) and isinstance(item.content, list):
         return (*item.content, item)
@@ -57,13 +79,15 @@ def unnest(item: Tool | Block) -> tuple[Tool | Block, ...]:
 
 
 def _parts(body: CountBody) -> Iterator[Part]:
+    tools = {tool.name: tool for tool in body.tools}
     for index, tool in enumerate(body.tools):
-        yield Part.of("tools", f"tools.{index}", tool)
+        if not tool.defer_loading:
+            yield Part.of("tools", f"tools.{index}", tool)
     for index, text in enumerate(body.system_blocks):
         yield Part.of("instructions", f"system.{index}", text)
     for number, message in enumerate(body.messages):
         for index, block in enumerate(message.blocks):
-            yield Part.of(message.role, f"messages.{number}.content.{index}", block)
+            yield Part.of(message.role, f"messages.{number}.content.{index}", block, tools)
 
 
 def _normalised(item: Tool | Block) -> Tool | Block:

@@ -17,6 +17,8 @@ _SUMMARY_REQUEST = '<notice kind="summary-request">'
 class ToolResult:
     text: str
     is_error: bool
+    attachments: tuple[Json, ...] = ()
+    """Its images, documents and tool references."""
 
 
 class Request:
@@ -77,10 +79,19 @@ class Request:
     def results(self) -> list[ToolResult]:
         """The tool results since the last assistant message, in the order sent."""
         return [
-            ToolResult(_text_of([block]), block.get("is_error", False) or block.get("status") == "failed")
+            ToolResult(
+                _text_of([block]),
+                block.get("is_error", False) or block.get("status") == "failed",
+                tuple(_attachments_in([block])),
+            )
             for block in self._latest_blocks()
             if block["type"] == "tool_result"
         ]
+
+    @property
+    def attachments(self) -> list[Json]:
+        """The images, documents and tool references of all messages."""
+        return list(_attachments_in(_blocks_in(self.messages)))
 
     @property
     def wants_summary(self) -> bool:
@@ -97,6 +108,14 @@ def _blocks_in(messages: Iterable[Json]) -> Iterator[Json]:
     for message in messages:
         content = message["content"]
         yield from [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _attachments_in(blocks: Iterable[Json]) -> Iterator[Json]:
+    for block in blocks:
+        if block["type"] in ("image", "document", "tool_reference"):
+            yield block
+        elif block["type"] == "tool_result" and isinstance(block.get("content"), list):
+            yield from _attachments_in(block["content"])
 
 
 def _text_of(content: str | Iterable[Json]) -> str:

@@ -20,7 +20,6 @@ _UNMODELLED_FIELDS = frozenset(
         "compaction",
         "container",
         "context_management",
-        "defer_loading",
         "diagnostics",
         "format",
         "inference_geo",
@@ -61,6 +60,25 @@ class Image(Cacheable, tag="image"):
     source: ImageSource
 
 
+class DocumentSource(Shape):
+    type: Literal["base64"]
+    media_type: Literal["application/pdf"]
+    data: Annotated[bytes, Meta(min_length=1)]
+
+
+class Document(Cacheable, tag="document"):
+    source: DocumentSource
+    title: str | None = None
+    context: str | None = None
+
+
+class ToolReference(Cacheable, tag="tool_reference"):
+    tool_name: ToolName
+
+
+ResultBlock: TypeAlias = Text | Image | Document | ToolReference
+
+
 class Thinking(Shape, tag="thinking"):
     thinking: str
     signature: str
@@ -76,18 +94,40 @@ class ToolUse(Cacheable, tag="tool_use"):
 
 class ToolResult(Cacheable, tag="tool_result"):
     tool_use_id: CallId
-    content: str | list[Text | Image] = ""
+    content: str | list[ResultBlock] = ""
     is_error: bool | UnsetType = UNSET
     status: Literal["running", "completed", "failed"] | UnsetType = UNSET
 
     @property
-    def blocks(self) -> list[Text | Image]:
+    def blocks(self) -> list[ResultBlock]:
         if isinstance(self.content, str):
             return [Text(self.content)] if self.content else []
         return self.content
 
 
-Block: TypeAlias = Text | Image | Thinking | ToolUse | ToolResult
+class ServerToolUse(Cacheable, tag="server_tool_use"):
+    id: Annotated[str, Meta(pattern=r"^srvtoolu_[a-zA-Z0-9_]+\Z")]
+    name: Literal["web_search"]
+    input: dict[str, Any]
+
+
+class SearchHit(Shape, tag="web_search_result"):
+    url: str
+    title: str
+    encrypted_content: str
+    page_age: str | None = None
+
+
+class SearchError(Shape, tag="web_search_tool_result_error"):
+    error_code: str
+
+
+class SearchResult(Cacheable, tag="web_search_tool_result"):
+    tool_use_id: CallId
+    content: list[SearchHit] | SearchError
+
+
+Block: TypeAlias = Text | Image | Document | Thinking | ToolUse | ToolResult | ServerToolUse | SearchResult
 
 
 class Message(Shape):
@@ -100,12 +140,22 @@ class Message(Shape):
 
 
 class Tool(Cacheable):
+    """The client's own tool, or the web search. `validation` knows which fields go with which."""
+
     name: ToolName
-    input_schema: dict[str, Any]
+    input_schema: dict[str, Any] | UnsetType = UNSET
     description: str = ""
-    type: Literal["custom"] | None = None
+    type: Literal["custom", "web_search_20250305"] | None = None
+    defer_loading: bool = False
+    max_uses: Annotated[int, Meta(gt=0)] | None = None
+    allowed_domains: list[str] | None = None
+    blocked_domains: list[str] | None = None
     eager_input_streaming: bool | None = None
     input_examples: list[dict[str, Any]] | UnsetType = UNSET
+
+    @property
+    def is_search(self) -> bool:
+        return self.type == "web_search_20250305"
 
 
 class ToolChoice(Shape):

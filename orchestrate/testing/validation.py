@@ -8,11 +8,28 @@ from msgspec import UNSET
 from orchestrate.testing.errors import NOT_MODELLED, InvalidRequestError
 from orchestrate.testing.models import Model
 from orchestrate.testing.prompt import Part, Prompt, unnest
-from orchestrate.testing.schema import CountBody, CreateBody, Image, Message, Text, Thinking, Tool, ToolResult, ToolUse
+from orchestrate.testing.schema import (
+    CountBody,
+    CreateBody,
+    Document,
+    Image,
+    Message,
+    SearchResult,
+    ServerToolUse,
+    Text,
+    Thinking,
+    Tool,
+    ToolResult,
+    ToolUse,
+)
 
 _CURRENT_VERSION = "2026-10-21"
 _VERSIONS = (_CURRENT_VERSION, "2023-06-01")
-_BLOCKS_BY_ROLE = {"user": (Text, Image, ToolResult), "assistant": (Text, Thinking, ToolUse), "system": (Text,)}
+_BLOCKS_BY_ROLE = {
+    "user": (Text, Image, Document, ToolResult),
+    "assistant": (Text, Thinking, ToolUse, ServerToolUse, SearchResult),
+    "system": (Text,),
+}
 
 
 def check_headers(headers: Mapping[str, str]) -> None:
@@ -35,9 +52,7 @@ def check_input(body: CountBody, prompt: Prompt, model: Model) -> None:
     for part in prompt.parts:
         _check_part(part)
     _check_pairing(part for part in prompt.parts if part.in_messages)
-    image_limit = 600 if model.rules.context_window > 200_000 else 100
-    if prompt.image_count > image_limit:
-        raise InvalidRequestError(f"messages: too many images: {prompt.image_count} > {image_limit} maximum")
+    _check_media(prompt, model)
 
 
 def check_generation(body: CreateBody, prompt: Prompt, model: Model, version: str) -> None:
@@ -70,16 +85,48 @@ def _check_sampling(body: CreateBody, model: Model, version: str) -> None:
             raise InvalidRequestError(f"{name}: not supported for this model")
 
 
+def _check_media(prompt: Prompt, model: Model) -> None:
+    limit = 600 if model.rules.context_window > 200_000 else 100
+    if prompt.image_count > limit:
+        raise InvalidRequestError(f"messages: too many images: {prompt.image_count} > {limit} maximum")
+    if sum(each.pages for each in prompt.media) > limit:
+        raise InvalidRequestError(f"messages: A maximum of {limit} PDF pages may be provided.")
+    pixels = 2_000 if prompt.image_count > 20 else 8_000
+    if any(each.longest_side > pixels for each in prompt.media):
+        raise InvalidRequestError(f"messages: image dimensions exceed max allowed size: {pixels} pixels")
+
+
 def _check_tools(tools: list[Tool]) -> None:
     if len({tool.name for tool in tools}) < len(tools):
         raise InvalidRequestError("tools: Tool names must be unique")
+    if tools and all(tool.defer_loading for tool in tools):
+        raise InvalidRequestError("tools: At least one tool must have defer_loading=false")
     for index, tool in enumerate(tools):
-        if tool.input_schema.get("type") != "object":
-            raise InvalidRequestError(f"tools.{index}.input_schema.type: Input should be 'object'")
-        if tool.input_schema.keys() & {"oneOf", "allOf", "anyOf"}:
-            raise InvalidRequestError(
-                f"tools.{index}.input_schema: oneOf, allOf and anyOf are not supported at the top level"
-            )
+        if tool.defer_loading and tool.cache_control:
+            raise InvalidRequestError(f"tools.{index}: a deferred tool cannot have cache_control")
+        (_check_search_tool if tool.is_search else _check_own_tool)(tool, f"tools.{index}")
+
+
+def _check_own_tool(tool: Tool, path: str) -> None:
+    if (tool.max_uses, tool.allowed_domains, tool.blocked_domains) != (None, None, None):
+        raise InvalidRequestError(f"{path}: Extra inputs are not permitted")
+    if tool.input_schema is UNSET:
+        raise InvalidRequestError(f"{path}.input_schema: Field required")
+    if tool.input_schema.get("type") != "object":
+        raise InvalidRequestError(f"{path}.input_schema.type: Input should be 'object'")
+    if tool.input_schema.keys() & {"oneOf", "allOf", "anyOf"}:
+        raise InvalidRequestError(f"{path}.input_schema: oneOf, allOf and anyOf are not supported at the top level")
+
+
+def _check_search_tool(tool: Tool, path: str) -> None:
+    if tool.name != "web_search":
+        raise InvalidRequestError(f"{path}.name: Input should be 'web_search'")
+    if tool.description or tool.input_schema is not UNSET:
+        raise InvalidRequestError(f"{path}: Extra inputs are not permitted")
+    if tool.allowed_domains is not None and tool.blocked_domains is not None:
+        raise InvalidRequestError(f"{path}: `allowed_domains` and `blocked_domains` cannot both be set")
+    if any("://" in domain for domain in tool.allowed_domains or tool.blocked_domains or ()):
+        raise InvalidRequestError(f"{path}: a domain must not include a scheme")
 
 
 def _check_tool_choice(body: CountBody, model: Model) -> None:

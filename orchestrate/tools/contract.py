@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from orchestrate.errors import OrchestrateError
+from orchestrate.models.messages import Content
 from orchestrate.policy.access import Access
 from orchestrate.tools.diffs import Diff
 from orchestrate.tools.workspace import Workspace
@@ -44,7 +45,7 @@ class Tool(Generic[A]):
     name: str
     description: str
     arguments: type[A]
-    run: Callable[[A, Call], Awaitable[str]]
+    run: Callable[[A, Call], Awaitable[Content]]
     access: Callable[[A, Workspace], Sequence[Access]]
     """Everything that the gate must approve. It has no default, so no tool skips the gate by omission."""
     summary: Callable[[A], str]

@@ -10,7 +10,7 @@ import trio
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Emit, ToolDenied, ToolFinished, ToolStarted, Warned
-from orchestrate.models.messages import ToolResult, ToolSchema, ToolUse
+from orchestrate.models.messages import Content, Text, ToolResult, ToolSchema, ToolUse
 from orchestrate.policy.access import Attempt, RunsCommand, WritesPath
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.gate import Gate
@@ -120,7 +120,7 @@ class Toolbox:
         return await self.hooks.after(call_id, outcome) if self.hooks else outcome
 
     def _finished(self, tool: str, call_id: str, result: ToolResult, diff: Diff) -> ToolFinished:
-        text = result.content.strip("\n")
+        text = result.shown.strip("\n")
         excerpt = _excerpt(text, tool) if self.shows_results or result.is_error else ""
         change = (diff.text(*_DIFF_IN_EVENT), diff.count("+"), diff.count("-"))
         return ToolFinished(self._agent, call_id, tool, result.is_error, excerpt, text.count("\n") + 1, *change)
@@ -128,8 +128,8 @@ class Toolbox:
     async def _outcome(self, use: ToolUse, call: Call) -> Outcome:
         try:
             with noticing_full_disk(self.workspace.root):
-                text = await self._run(use, call)
-            return Outcome(ToolResult(use.id, well_formed(text)))
+                content = await self._run(use, call)
+            return Outcome(ToolResult(use.id, _acceptable(content)))
         except StoreError:
             raise  # Nothing that a model can mend.
         except (OrchestrateError, OSError) as error:
@@ -142,7 +142,7 @@ class Toolbox:
             await self._emit(Warned(f"{self._agent}: {text}"))
             return Outcome(ToolResult(use.id, text, is_error=True))
 
-    async def _run(self, use: ToolUse, call: Call) -> str:
+    async def _run(self, use: ToolUse, call: Call) -> Content:
         tool = self._tools.get(use.name)
         if tool is None:
             offered = [schema.name for schema in self.schemas()]
@@ -181,6 +181,14 @@ class Toolbox:
             return tool.preview(arguments, self.workspace).text(*_DIFF_IN_QUESTION) if tool.preview else ""
 
         return arguments, Attempt(tool.name, tool.access(arguments, self.workspace), given, call_id, preview)
+
+
+def _acceptable(content: Content) -> Content:
+    """The service refuses lone surrogates and blank blocks."""
+    if isinstance(content, str):
+        return well_formed(content)
+    parts = (Text(well_formed(part.text)) if isinstance(part, Text) else part for part in content)
+    return tuple(part for part in parts if not isinstance(part, Text) or part.text.strip()) or ""
 
 
 def _excerpt(text: str, tool: str) -> str:

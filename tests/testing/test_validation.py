@@ -1,17 +1,21 @@
 import pytest
 
 from orchestrate.testing import Reply, ScriptedServer, in_order
+from tests.support.media import pdf
 from tests.testing.wire import (
     FIVE_MINUTES,
     ONE_HOUR,
+    SEARCH,
     TOOL,
     ask,
     assistant,
     body,
     call,
+    document,
     image,
     message,
     post,
+    reference,
     result,
     text,
     user,
@@ -98,9 +102,20 @@ REFUSED = {
     "image format": (body(user(image(media_type="image/bmp"))), "media_type"),
     "image not in base64": (body(user(image(data="%"))), "source.data"),
     "too many images": (body(user(*[image()] * 101), model=OLD_HAIKU), "too many images"),
-    "server tool": (body(tools=[{"type": "web_search_20250305", "name": "web_search"}]), UNMODELLED),
-    "deferred tool": (body(tools=[TOOL | {"defer_loading": True}]), UNMODELLED),
-    "document": (body(user({"type": "document"})), UNMODELLED),
+    "broken image": (body(user(image(data="AAAA"))), "Could not process image"),
+    "image of another type": (body(user(image(media_type="image/gif"))), "Could not process image"),
+    "wide image": (body(user(image((8001, 1)))), "8000 pixels"),
+    "wide image among many": (body(user(image((2001, 1)), *[image()] * 20)), "2000 pixels"),
+    "broken PDF": (body(user(document(b"%PDF-1.4"))), "PDF specified was not valid"),
+    "too many pages": (body(user(document(pdf(*["a"] * 101))), model=OLD_HAIKU), "100 PDF pages"),
+    "server tool": (body(tools=[{"type": "web_fetch_20250910", "name": "web_fetch"}]), UNMODELLED),
+    "both lists of domains": (body(tools=[SEARCH | {"allowed_domains": ["a"], "blocked_domains": ["b"]}]), "both"),
+    "all tools deferred": (body(tools=[TOOL | {"defer_loading": True}]), "At least one tool"),
+    "cached deferred tool": (
+        body(tools=[SEARCH, TOOL | {"defer_loading": True, "cache_control": FIVE_MINUTES}]),
+        "deferred",
+    ),
+    "reference to no tool": (body(*CALLED, user(result("a", [reference("Lost")]))), "not found"),
     "context editing": (body(context_management={}), UNMODELLED),
     "structured output": (body(output_config={"format": {}}), UNMODELLED),
 }

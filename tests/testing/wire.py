@@ -1,10 +1,14 @@
 """Request builders and a bare HTTP client, for saying things that the SDK would not."""
 
+import base64
 import json
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
 from typing import NamedTuple
 
+from tests.support.media import picture
+
+SEARCH = {"type": "web_search_20250305", "name": "web_search"}
 MODEL = "claude-opus-5-6"
 TOOL = {"name": "Read", "input_schema": {"type": "object"}}
 FIVE_MINUTES = {"type": "ephemeral"}
@@ -15,8 +19,18 @@ def text(words, **extra):
     return {"type": "text", "text": words, **extra}
 
 
-def image(**source):
-    return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA", **source}}
+def image(size=(1, 1), **source):
+    data = base64.b64encode(picture(size)).decode()
+    return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data, **source}}
+
+
+def document(data):
+    source = {"type": "base64", "media_type": "application/pdf", "data": base64.b64encode(data).decode()}
+    return {"type": "document", "source": source}
+
+
+def reference(name):
+    return {"type": "tool_reference", "tool_name": name}
 
 
 def call(call_id, **extra):

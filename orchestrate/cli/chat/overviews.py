@@ -122,5 +122,5 @@ async def _latest_todos(sitting: Sitting) -> str:
         if isinstance(record, Replied):
             call_ids |= {each.id for each in record.content if isinstance(each, ToolUse) and each.name == "TodoWrite"}
         elif isinstance(record, Resulted) and record.result.tool_use_id in call_ids and not record.result.is_error:
-            latest = record.result.content
+            latest = record.result.text
     return latest

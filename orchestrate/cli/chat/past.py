@@ -100,7 +100,7 @@ async def show_last_result(sitting: Sitting) -> None:
     records, _ = await sitting.store.transcript(MAIN).read()
     if last := next((each for each in reversed(records) if isinstance(each, Resulted)), None):
         sitting.view.tell("The latest result, as the model got it:")
-        sitting.view.add(calls.below([plain(last.result.content)]))
+        sitting.view.add(calls.below([plain(last.result.shown)]))
     else:
         sitting.view.bridge.hint("No tool has given a result yet")
 

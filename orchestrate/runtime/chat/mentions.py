@@ -26,7 +26,7 @@ async def attachments(text: str, toolbox: Toolbox, characters: int) -> str:
             continue
         call_id = f"mention_{secrets.token_hex(8)}"
         outcome = await toolbox.run(ToolUse(call_id, "Read", {"file_path": name}), call_id, lambda _: False)
-        shown = await workspace.shorten(outcome.result.content, characters // len(names))
+        shown = await workspace.shorten(outcome.result.text, characters // len(names))
         parts.append(reminder(f"The user mentioned {name}. Read gives:\n{shown}"))
     return "\n".join(parts)
 

@@ -83,15 +83,16 @@ class CallHooks:
             return outcome
         result, verdict = outcome.result, SILENCE
         if outcome.denied:
-            await self._fire("PermissionDenied", call, reason=result.content)
+            await self._fire("PermissionDenied", call, reason=result.shown)
         elif call.started_in and result.is_error:
-            await self._fire("PostToolUseFailure", call, error=result.content, is_interrupt=False)
+            await self._fire("PostToolUseFailure", call, error=result.shown, is_interrupt=False)
         elif call.started_in:
-            verdict = await self._fire("PostToolUse", call, tool_response=self._response(call.attempt, result.content))
+            verdict = await self._fire("PostToolUse", call, tool_response=self._response(call.attempt, result.shown))
         if call.started_in:
             await self._report_effects(call)
-        text = "\n\n".join([verdict.updated_output or result.content, *call.notes])
-        return replace(outcome, result=ToolResult(result.tool_use_id, text, result.is_error))
+        if verdict.updated_output:  # It replaces images too: the hook may be there to withhold them.
+            result = ToolResult(result.tool_use_id, verdict.updated_output, result.is_error)
+        return replace(outcome, result=result.with_text("\n\n".join([result.text, *call.notes])))
 
     async def _objection_to_carried_command(self, attempt: Attempt) -> Decision | None:
         """A task's `verify` is a `Bash` call by another name, so the hooks that guard `Bash` see it as one."""
