@@ -7,7 +7,8 @@ from pathlib import Path
 from tests.stored.test_stored_runs import unpack
 from tests.support.browser import chromium
 from tests.support.programs import needs
-from tests.support.scripts import send, steps, team, write
+from tests.support.scripts import PATIENCE, Signal, call, send, steps, team, write
+from tests.support.user import eventually
 
 
 def page_of(user):
@@ -54,6 +55,25 @@ def test_the_path_passes_through_the_merge_queue_and_a_cleaned_run_keeps_its_dif
 
     user.execute(steps(write("note.txt", "edited words\n")))
     assert "+edited words" in page_of(user)
+
+
+def test_a_run_is_reported_while_it_runs_after_a_kill_and_when_it_has_failed(user):
+    at_work, killed = Signal(), Signal()
+    give_up = call("TaskUpdate", taskId="a", status="failed", reason="No way through.")
+    script = team(a=[write("half.txt"), at_work.fire(killed.then(give_up))])
+    process = user.spawn("run", "--plan", user.plan(["a"]), "--permission-mode", "acceptEdits", script=script)
+    assert at_work.wait(PATIENCE)
+    assert "was still running" in page_of(user)
+
+    process.kill()
+    process.wait()
+    killed.set()
+    eventually(lambda: ">killed<" in page_of(user))
+
+    user("resume", code=1)
+    page = page_of(user)
+    for expected in ("No way through.", "half.txt", "2 sittings"):
+        assert expected in page
 
 
 def test_a_stored_run_before_and_after_it_is_resumed(user, tmp_path, monkeypatch):
