@@ -8,6 +8,7 @@ from typing import Any
 
 import trio
 
+from orchestrate.agents.definitions import Library
 from orchestrate.errors import UsageError
 from orchestrate.policy.hooks import Hook, scripts_of
 from orchestrate.policy.modes import narrowest
@@ -15,8 +16,8 @@ from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule, split_rules
 from orchestrate.policy.sandbox import SandboxSettings, why_unavailable
 from orchestrate.runtime import trust
-from orchestrate.runtime.home import Home, user_home
-from orchestrate.runtime.library import definitions_of
+from orchestrate.runtime.home import Home
+from orchestrate.runtime.library import definitions_of, origins_of
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.settings import Settings, read_settings
@@ -45,14 +46,14 @@ class Configurator:
     ask_trust: AskTrust | None = None
     own_hooks: Sequence[Hook] = ()
 
-    async def settings(self) -> tuple[Settings, trust.Offer]:
+    async def settings(self, plugin_dirs: Sequence[str] = ()) -> tuple[Settings, trust.Offer]:
         checkout, directory = await Checkout.around(self.directory), self.directory.resolve()
         project = checkout.root if checkout else directory
 
-        of_agents = (await definitions_of(checkout.root if checkout else self.directory, self.environment)).hooks
-
         def read() -> tuple[Settings, trust.Offer]:
-            settings = self._with_hooks(read_settings(directory, project, self.environment, self._tools), of_agents)
+            origins = origins_of(project, self.environment, [directory / each for each in plugin_dirs])
+            settings = replace(read_settings(directory, project, self.environment, self._tools), origins=origins)
+            settings = _with_hooks(settings, definitions_of(origins))
             return settings, trust.offer_of(project, settings.repository, _users_own(settings))
 
         return await trio.to_thread.run_sync(read)
@@ -61,7 +62,7 @@ class Configurator:
         self, chosen: Mapping[str, Any], defaults: Mapping[str, Any], trusted_before: str | None = None
     ) -> Configuration:
         """Managed settings go before what was `chosen`, that before the other settings, and those before `defaults`."""
-        settings, offer = await self.settings()
+        settings, offer = await self.settings(chosen.get("plugin_dir", ()))
         by_flag = bool(chosen.get("trust")) or offer.digest == trusted_before
         is_trusted = by_flag or await self._is_trusted(offer)
         repository = (
@@ -121,14 +122,6 @@ class Configurator:
     def _tools(self) -> list[str]:
         return [*TOOL_NAMES, "StructuredOutput", *self.own_tools]
 
-    def _with_hooks(self, settings: Settings, of_agents: Mapping[Path, tuple[Hook, ...]]) -> Settings:
-        """The hooks of an agent definition are trusted, or turned off, like those of a settings file beside it."""
-        own = (Home.locate(self.environment).path / "agents", user_home(self.environment) / ".claude" / "agents")
-        files = [SettingsFile(path, hooks=hooks) for path, hooks in of_agents.items()]
-        users = [file for file in files if any(map(file.path.is_relative_to, own))]
-        theirs = [file for file in files if file not in users]
-        return replace(settings, repository=settings.repository + theirs, user=settings.user + users)
-
     async def _is_trusted(self, offer: trust.Offer) -> bool:
         home = Home.locate(self.environment)
         if not offer.items or (known := await trust.trusted_digest(home, offer.project)) == offer.digest:
@@ -168,6 +161,15 @@ class Configurator:
         if why and (options.sandbox == "on" or sandbox.fail_if_unavailable):
             raise UsageError(f"A sandbox is required, and there is none. {why}")
         return why
+
+
+def _with_hooks(settings: Settings, library: Library) -> Settings:
+    """The hooks of an agent definition are trusted, or turned off, like those of a settings file beside it."""
+    own = [origin.folder / "agents" for origin in settings.origins if not origin.is_repository]
+    files = [SettingsFile(path, hooks=hooks) for path, hooks in library.hooks.items()]
+    users = [file for file in files if any(map(file.path.is_relative_to, own))]
+    theirs = [file for file in files if file not in users]
+    return replace(settings, repository=settings.repository + theirs, user=settings.user + users)
 
 
 def _check_mode_is_allowed(mode: str | None, files: Sequence[SettingsFile]) -> None:

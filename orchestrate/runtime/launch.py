@@ -80,7 +80,7 @@ class Launcher:
             )
         if chosen.get("lead_model") and goal is None:
             raise UsageError("--lead-model needs a goal: a plan alone runs with no lead.")
-        library = await find_definitions(self.directory, self.environment, self.own_tools)
+        library = await self._library(chosen)
         planned = _checked_plan(self.directory / plan if isinstance(plan, Path) else plan, library)
         of_plan = {name: command for name in ("verify", "setup") if (command := getattr(planned, name)) is not None}
         configuration = await self._configurator(self.directory).configure({**of_plan, **chosen}, {})
@@ -126,7 +126,7 @@ class Launcher:
     async def _new_job(
         self, kind: RunKind, prompt: str | None, chosen: Chosen, input_closed: trio.Event | None = None
     ) -> AsyncIterator[Launch]:
-        library = await find_definitions(self.directory, self.environment, self.own_tools)
+        library = await self._library(chosen)
         role = find_definition(library.definitions, chosen["agent"]) if chosen.get("agent") else None
         configuration = await self._configurator(self.directory).configure({**_from_role(role), **chosen}, JOB_DEFAULTS)
         async with self._new_run(kind, prompt, configuration, library) as run:
@@ -174,7 +174,7 @@ class Launcher:
         chosen: Chosen,
         input_closed: trio.Event | None = None,
     ) -> AsyncIterator[Launch]:
-        library = await find_definitions(self.directory, self.environment, self.own_tools)
+        library = await self._library(_with_saved(record, chosen))
         configuration = await self._configurator(self.directory).configure(
             _with_saved(record, {"branch": None, **chosen}), {}
         )
@@ -237,6 +237,9 @@ class Launcher:
         _allow_many_open_files()
         run.hears_only_yes_or_no = self.ask_is_yes_or_no
         return Launch(run.store, partial(drive, run, work, partial(wind_down, run), self.ask), is_resumed)
+
+    async def _library(self, chosen: Chosen) -> Library:
+        return await find_definitions(self.directory, self.environment, self.own_tools, chosen.get("plugin_dir", ()))
 
     def _configurator(self, directory: Path) -> Configurator:
         return Configurator(

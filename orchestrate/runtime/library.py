@@ -1,31 +1,35 @@
-"""The agent definitions that apply in a directory."""
+"""Where extensions come from in a directory, and the agent definitions among them."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 
 import trio
 
 from orchestrate.agents.definitions import Library, load_definitions
+from orchestrate.agents.origins import Origin, find_origins
 from orchestrate.runtime.home import Home, user_home
 from orchestrate.runtime.validation import TOOL_NAMES
 from orchestrate.tools.contract import AnyTool
 from orchestrate.worktrees.checkout import Checkout
 
 
-async def find_definitions(
-    directory: Path, environment: Mapping[str, str], own_tools: Sequence[AnyTool] = ()
-) -> Library:
-    checkout = await Checkout.around(directory)
-    return await definitions_of(checkout.root if checkout else directory, environment, own_tools)
-
-
-async def definitions_of(project: Path, environment: Mapping[str, str], own_tools: Sequence[AnyTool] = ()) -> Library:
-    load = partial(
-        load_definitions,
+def origins_of(project: Path, environment: Mapping[str, str], plugin_folders: Sequence[Path] = ()) -> list[Origin]:
+    """It reads the manifests of plugins, so it blocks."""
+    return find_origins(
         project=project,
         orchestrate_home=Home.locate(environment).path,
-        user_home=user_home(environment),
-        tool_names=[*TOOL_NAMES, *(tool.name for tool in own_tools)],
+        claude_home=Path(environment.get("CLAUDE_CONFIG_DIR") or user_home(environment) / ".claude"),
+        plugin_folders=plugin_folders,
     )
-    return await trio.to_thread.run_sync(load)
+
+
+def definitions_of(origins: Sequence[Origin], own_tools: Sequence[AnyTool] = ()) -> Library:
+    return load_definitions(origins, [*TOOL_NAMES, *(tool.name for tool in own_tools)])
+
+
+async def find_definitions(
+    directory: Path, environment: Mapping[str, str], own_tools: Sequence[AnyTool] = (), plugin_dirs: Sequence[str] = ()
+) -> Library:
+    checkout = await Checkout.around(directory)
+    project, plugins = checkout.root if checkout else directory, [directory / each for each in plugin_dirs]
+    return await trio.to_thread.run_sync(lambda: definitions_of(origins_of(project, environment, plugins), own_tools))

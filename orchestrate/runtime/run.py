@@ -1,7 +1,7 @@
 """What one process needs to take part in a run."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -31,6 +31,9 @@ from orchestrate.worktrees.git import check_git_version
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.worktree import Worktree
 
+Expand = Callable[[str], Awaitable[str]]
+"""From what follows a command's name to the text for the model. Raises `OrchestrateError`."""
+
 
 @dataclass
 class Run:
@@ -50,6 +53,8 @@ class Run:
     """None until the run is known to need a model."""
     hears_only_yes_or_no: bool = False
     """Whoever answers can allow or deny, and no more."""
+    slash_commands: dict[str, Expand] = field(default_factory=dict)
+    """Those that are no skills, by name in lower case. See `slash.offer`."""
     _repository: Repository | None = None
 
     @classmethod

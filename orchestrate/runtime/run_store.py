@@ -39,6 +39,18 @@ class Definitions(msgspec.Struct, frozen=True):
     by_name: dict[str, Definition] = {}
 
 
+class SlashCommand(msgspec.Struct, frozen=True):
+    summary: str
+    hint: str = ""
+    """Its arguments, as help shows them."""
+
+
+class SlashCommands(msgspec.Struct, frozen=True):
+    """Those that are no skills, for a chat to list."""
+
+    by_name: dict[str, SlashCommand] = {}
+
+
 @dataclass(frozen=True)
 class BatchStore:
     """What the jobs of one batch share."""
@@ -60,6 +72,7 @@ class RunStore:
         self.record: Document[RunRecord] = FileDocument(folder / "run.json", record)
         self.roster: Document[Roster] = FileDocument(folder / "team.json", Roster())
         self.definitions: Document[Definitions] = FileDocument(folder / "definitions.json", Definitions())
+        self.slash_commands: Document[SlashCommands] = FileDocument(folder / "commands.json", SlashCommands())
         self.policy: Document[Policy] = FileDocument(folder / "policy.json", Policy())
         self.grants: Document[Grants] = FileDocument(folder / "grants.json", Grants())
         self.board: Board = FileBoard(folder / "tasks")

@@ -2,10 +2,11 @@
 
 import os
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrate.agents.origins import Origin
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.runtime.home import Home, user_home
 from orchestrate.runtime.settings_file import SettingsFile, read_settings_file
@@ -26,6 +27,7 @@ class Settings:
     managed: list[SettingsFile]
     repository: list[SettingsFile]
     user: list[SettingsFile]
+    origins: Sequence[Origin] = ()
 
 
 def read_settings(directory: Path, project: Path, environment: Mapping[str, str], tools: Collection[str]) -> Settings:

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrate.agents.definitions import Definition, load_definitions
+from orchestrate.agents.origins import find_origins
 from orchestrate.text import MB
 
 TOOLS = ("Read", "Glob", "Grep", "Write", "Edit", "Bash", "Agent", "Merge")
@@ -36,7 +37,9 @@ class Files:
 
     def load(self):
         project, state, home = (self.root / name for name in ("project", "state", "home"))
-        return load_definitions(project=project, orchestrate_home=state, user_home=home, tool_names=TOOLS)
+        return load_definitions(
+            find_origins(project=project, orchestrate_home=state, claude_home=home / ".claude"), TOOLS
+        )
 
     def critic(self, content):
         self.write(content)
@@ -82,6 +85,7 @@ def test_every_field_is_read_and_survives_json(files, start, description):
         isolated=True,
         initial_prompt="Go.",
         source=str(path),
+        is_repository=True,
     )
     assert msgspec.json.decode(msgspec.json.encode(critic), type=Definition) == critic
 
@@ -238,7 +242,7 @@ def test_what_would_take_a_guess_is_refused_by_name(files, content, cause):
         ("tools: Raed", "tools", ("Raed",), "Did you mean 'Read'?"),
         ("tools: Bash(ls)", "tools", ("Bash(ls)",), "grant nothing: Bash(ls)"),
         ("disallowedTools: Bash(rm)", "disallowed_tools", ("Bash(rm)",), "withhold the whole tool"),
-        ("skills: [a]\ncolor: red\nmood: calm", "tools", None, "no effect: skills, color, mood."),
+        ("color: red\nmood: calm", "tools", None, "no effect: color, mood."),
     ],
 )
 def test_a_doubtful_value_loads_with_one_warning(files, lines, attribute, value, warning):
