@@ -108,7 +108,7 @@ class Summarising(_Event, frozen=True, tag="summarising"):
 class Compacted(_Event, frozen=True, tag="compacted"):
     agent: str
     how: str
-    """Old results were `cleared`, old turns were `summarised`, or a first message was `cut`."""
+    """Old results were `cleared`, images were `thinned`, old turns were `summarised`, or a first message was `cut`."""
     tokens_before: int
     tokens_after: int
 

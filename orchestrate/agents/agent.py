@@ -290,7 +290,7 @@ class Agent:
         return outcome
 
     async def _record_outcome(self, _call: ToolUse, outcome: Outcome) -> None:
-        workspace, result = self.toolbox.workspace, outcome.result
+        workspace, result = self.toolbox.workspace, self.compactor.admit(outcome.result)
         most = self.compactor.window.result_characters(self.conversation.unread_characters)
         if is_excerpt := len(result.text) > most:
             result = result.with_text(await workspace.shorten(result.text, min(most, _EXCERPT_CHARACTERS)))
@@ -330,9 +330,10 @@ class Agent:
                 async with narrator.narrating() if narrator else nullcontext() as on_text:
                     reply = await self.model.ask(self._with_effort(build()), on_call, on_retry, on_text)
             except ModelError as error:
-                if error.fault is not Fault.THINKING_REJECTED or not self.conversation.has_thinking:
+                if error.fault is Fault.THINKING_REJECTED and self.conversation.has_thinking:
+                    await self._record(ThinkingDropped())
+                elif not await self.compactor.drop_media_after(error):
                     raise
-                await self._record(ThinkingDropped())
                 return await self._send(build, executor)
             if reply.stop_reason != "schema_enforcement_failed":
                 return reply

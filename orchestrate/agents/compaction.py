@@ -11,17 +11,18 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from orchestrate.agents.attachments import admitted, surplus
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import GO_ON
 from orchestrate.agents.history import abridged, blocks_in, encode, size_of
 from orchestrate.agents.restoration import Restoration, fitted
-from orchestrate.agents.transcript import Cleared, Condensed, Record, Told
+from orchestrate.agents.transcript import Cleared, Condensed, MediaDropped, Record, Told
 from orchestrate.agents.window import Window, sizes_in
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import Compacted, Emit, Summarising, Warned
 from orchestrate.models.catalogue import Catalogue
-from orchestrate.models.media import weight, weight_of_block
-from orchestrate.models.messages import Message, Reply, Request, Text, ToolResult, ToolUse
+from orchestrate.models.media import all_media, weight, weight_of_block
+from orchestrate.models.messages import Media, Message, Reply, Request, Text, ToolResult, ToolUse
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.text import packaged_text
 from orchestrate.tools.toolbox import Toolbox
@@ -35,6 +36,7 @@ _RESULTS_KEPT = 5
 _CACHE_SECONDS = 300
 _WORTH_CLEARING_TOKENS = 10_000
 _LEAST_ROOM_BYTES = 2_000
+_REQUEST_TOO_LARGE = 413
 # A compaction that left more than these shares of the room in use would soon be followed by another.
 _FULL_AFTER_CLEARING = 0.6
 _FULL_AFTER_SUMMARY = 0.75
@@ -43,6 +45,8 @@ _NEVER_CLEARED = ("Agent", "SendMessage", "TaskOutput")
 
 _SUMMARY_REQUEST = packaged_text(__package__, "summary_request.md")
 _CLEARED = "[This old result was cleared to make room.]"
+_DROPPED = "It was removed, because a request can hold only so many."
+_REFUSED = "It was removed, because the service refused a request that held it."
 
 
 class _NoSummaryError(Exception):
@@ -82,6 +86,8 @@ class Compactor:
     async def with_room(self, ask: Callable[[], Awaitable[Reply]]) -> Reply:
         """Call `ask` once the conversation fits, and again if the service says that it does not."""
         conversation = self.conversation
+        if count := surplus(all_media(conversation.messages())):
+            await self._rewrite(MediaDropped(count, _DROPPED), "thinned")
         if time.time() - conversation.replied_at > _CACHE_SECONDS:  # So a rewrite costs nothing more.
             await self._clear_results(int(self.window.scaled(_WORTH_CLEARING_TOKENS) * conversation.bytes_per_token))
         problem = "The reply ran into the end of the window." if conversation.has_overflowed else None
@@ -105,6 +111,22 @@ class Compactor:
             else:
                 problem = await self._condense(attempts)
                 attempts += 1
+
+    def admit(self, result: ToolResult, beside: Sequence[Media] = ()) -> ToolResult:
+        """With only those of its images and PDFs that the next request can take."""
+        if not result.attachments:
+            return result
+        abilities = self.catalogue.abilities(self.conversation.opening.model)
+        return admitted(result, [*self.conversation.unread_media, *beside], abilities, self.window)
+
+    async def drop_media_after(self, error: ModelError) -> bool:
+        """A refusal that an image or a PDF has caused would otherwise meet every later request too."""
+        could_be_cause = error.fault is Fault.INVALID or error.status == _REQUEST_TOO_LARGE
+        if not (could_be_cause and (count := len(all_media(self.conversation.messages())))):
+            return False
+        await self.emit(Warned(f"{self.agent} goes on without its images and PDFs. {error}"))
+        await self._rewrite(MediaDropped(count, _REFUSED), "thinned")
+        return True
 
     async def summarise(self, instructions: str) -> None:
         """Because the user asks for it, however much room there is."""
@@ -182,7 +204,7 @@ class Compactor:
         question = encode(Message("user", (Text(_SUMMARY_REQUEST.format(words=f"{words:,}") + wish),)))
         return conversation.request(max_tokens, [*messages, question])
 
-    async def _rewrite(self, record: Cleared | Condensed, how: str) -> None:
+    async def _rewrite(self, record: Cleared | MediaDropped | Condensed, how: str) -> None:
         if self.conversation.is_paused:  # Only the very same conversation can be taken up in mid-reply.
             await self.record(Told(GO_ON))
         before = self.conversation.tokens

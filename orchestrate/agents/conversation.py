@@ -38,7 +38,18 @@ from orchestrate.agents.transcript import (
     Told,
 )
 from orchestrate.models.media import weight
-from orchestrate.models.messages import CUT_SHORT, Block, Media, Message, Request, Text, ToolResult, ToolUse, text_of
+from orchestrate.models.messages import (
+    CUT_SHORT,
+    Block,
+    Media,
+    Message,
+    Request,
+    Text,
+    ToolResult,
+    ToolUse,
+    media_in,
+    text_of,
+)
 from orchestrate.tools.journal import CHECKPOINTS_KEPT
 from orchestrate.tools.todo import TODO_WRITE
 from orchestrate.tools.workspace import SeenFile, Traces
@@ -120,6 +131,10 @@ class Conversation:
     def unread_characters(self) -> int:
         """Of the results since the last reply."""
         return sum(len(result.text) for result in self._results)
+
+    @property
+    def unread_media(self) -> list[Media]:
+        return list(media_in([*self._results, *self._texts]))
 
     @property
     def size(self) -> int:

@@ -47,7 +47,7 @@ class MailReader:
                 if self.attendant and source == "user" and isinstance(each.body, Message):
                     await self.attendant.heard_user(each.id, each.body.text, is_accepted=text is not None)
                     if text and (attached := await self.attendant.attachments(each.body.text)):
-                        await self.record(Told(attached))
+                        await self.record(attached)
             await self.mailbox.acknowledge(self.name, ids)
 
     async def _as_shown(self, mail: Mail, most: int) -> str | None:

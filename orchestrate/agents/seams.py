@@ -23,5 +23,5 @@ class Attendant(Protocol):
 
     async def heard_user(self, mail_id: str, text: str, *, is_accepted: bool) -> None: ...
 
-    async def attachments(self, text: str) -> str:
+    async def attachments(self, text: str) -> Told | None:
         """What belongs with a message of the user's."""

@@ -11,6 +11,7 @@ from orchestrate.text import listing, one_line
 
 _COMPACTIONS = {
     "cleared": "old results cleared",
+    "thinned": "images and PDFs removed",
     "summarised": "old turns summarised",
     "cut": "a message too long for the window moved to a file",
 }

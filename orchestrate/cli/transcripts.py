@@ -14,6 +14,7 @@ from orchestrate.agents.transcript import (
     Cleared,
     Condensed,
     Inherited,
+    MediaDropped,
     Record,
     Replied,
     Resulted,
@@ -65,6 +66,8 @@ def as_text(agent: str, record: Record, *, full: bool, for_more: str = "--full")
             )
         case Cleared():
             yield entry("is compacted:", "blue", f"{plural(len(record.call_ids), 'old result')} cleared")
+        case MediaDropped():
+            yield entry("is compacted:", "blue", f"{plural(record.count, 'attachment')} removed")
         case Condensed():
             label = f"is compacted, keeps {plural(record.kept, 'message')} and is told"
             yield entry(label, "blue", "\n".join(record.texts) if full or not record.summary else record.summary)

@@ -41,11 +41,10 @@ def with_media_replaced(block: Block, change: Callable[[Media], Media | Text]) -
     return change(block) if isinstance(block, Media) else block
 
 
-def stand_in(media: Media) -> Text:
-    """For a model that cannot take it."""
+def stand_in(media: Media, why: str = "this model cannot take it") -> Text:
     if isinstance(media, Image):
-        return Text(f"{media.placeholder} It is left out, because this model takes no images.")
-    return Text(f"{media.placeholder} This model takes no PDF, so here is only its text.\n{media.text}")
+        return Text(f"{media.placeholder} It is left out, because {why}.")
+    return Text(f"{media.placeholder} Only its text is shown, because {why}.\n{media.text}")
 
 
 def sendable(messages: Sequence[Raw], *, images: bool = True, documents: bool = True) -> list[Raw]:

@@ -28,6 +28,7 @@ from orchestrate.runtime.home import Home
 from orchestrate.runtime.launch import Launcher
 from orchestrate.testing import Failure, Reply, ScriptedServer, in_order
 from tests.support.forked import forks
+from tests.support.media import picture
 from tests.support.repos import write_files
 from tests.support.scripts import PATIENCE, Signal, agent_of, background, bash, call, spawn, team, write
 from tests.support.user import is_running
@@ -229,13 +230,15 @@ async def test_a_change_of_mode_binds_running_agents_and_is_bound_by_managed_set
 
 async def test_mentioned_files_are_attached_under_the_rules_and_auto_judges_by_the_latest_words(user):
     write_files(user.repo, {"a b.txt": "alpha\n", "c.txt": "gamma\n", "key.txt": "hidden\n"})
+    (user.repo / "d.png").write_bytes(picture())
     edit = call("Edit", file_path="c.txt", old_string="gamma", new_string="delta")
     script = in_order(edit, "Edited.", bash("make clean"), "DENY: no", "Denied.")
     async with chatting(user, script, {"permission_mode": "auto", "deny": ("Read(key.txt)",)}) as chat:
-        await chat.turn('Compare @"a b.txt", @key.txt and @c.txt. Ask @nobody, me@c.txt or @~nobody/x')
+        await chat.turn('Compare @"a b.txt", @key.txt, @d.png and @c.txt. Ask @nobody, me@c.txt or @~nobody/x')
         await chat.turn("Tidy up.")
     first = user.server.requests[0].latest
     assert [first.count(words) for words in ("alpha", "gamma", "hidden", "not attached")] == [1, 1, 0, 1]
+    assert [each["type"] for each in user.server.requests[0].attachments] == ["image"]
     assert (user.repo / "c.txt").read_text() == "delta\n"
     assert "Tidy up.</user-request>" in user.server.requests[3].text
 

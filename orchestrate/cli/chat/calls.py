@@ -47,6 +47,8 @@ def outcome(done: ToolFinished) -> list[Text]:
     if done.tool == "TodoWrite" and not done.is_error:
         rest = [plain("… and more (/tasks)", "dim")] if done.lines > len(lines) else []
         return [*todo_lines(done.excerpt), *rest]
+    if done.tool == "Read" and lines and lines[-1].startswith(("[Image, ", "[PDF, ")):
+        return output_lines(lines[-1:])
     if done.tool in _COUNTED and not done.is_error and (done.lines > 1 or done.tool == "Read"):
         return [plain(plural(done.lines, "line"), "dim")]
     if done.tool in _SAID_IN_A_LINE and not done.is_error:

@@ -7,6 +7,7 @@ from typing import TypeVar
 import trio
 
 from orchestrate.agents.framing import notice
+from orchestrate.agents.transcript import Told
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import in_background, race
 from orchestrate.errors import OrchestrateError
@@ -78,8 +79,8 @@ class ChatLeader(Leader):
                 await self.run.amend(prompt=record.prompt or requests[-1], requests=requests)
             await self.run.emit(PromptTaken(mail_id, text))
 
-    async def attachments(self, text: str) -> str:
-        return await mentions.attachments(text, self.agent.toolbox, self.agent.compactor.window.message_characters // 2)
+    async def attachments(self, text: str) -> Told | None:
+        return await mentions.attachments(text, self.agent)
 
     async def _converse(self) -> None:
         await self.run.emit(TurnStarted())

@@ -3,21 +3,23 @@
 import re
 import secrets
 
+from orchestrate.agents.agent import Agent
 from orchestrate.agents.framing import reminder
-from orchestrate.models.messages import ToolUse
+from orchestrate.agents.transcript import Told
+from orchestrate.models.messages import Media, ToolUse, media_in
 from orchestrate.policy.access import Attempt
 from orchestrate.policy.judgement import decide
 from orchestrate.tools.files.paths import reading
-from orchestrate.tools.toolbox import Toolbox
 from orchestrate.tools.workspace import Workspace
 
 _MENTION = re.compile(r'(?<![^\s(])@(?:"([^"\n]+)"|(\S+))')
 _MOST_FILES = 10
 
 
-async def attachments(text: str, toolbox: Toolbox, characters: int) -> str:
+async def attachments(text: str, agent: Agent) -> Told | None:
     """Each file as `Read` shows it, under the same rules and hooks. One that needs consent is left to the model."""
-    workspace, parts = toolbox.workspace, []
+    toolbox, characters = agent.toolbox, agent.compactor.window.message_characters // 2
+    workspace, parts, media = toolbox.workspace, [], list[Media]()
     found = (_file_named(quoted or bare, workspace) for quoted, bare in _MENTION.findall(text))
     names = list(dict.fromkeys(filter(None, found)))[:_MOST_FILES] if toolbox.offers("Read") else []
     for name in names:
@@ -26,9 +28,11 @@ async def attachments(text: str, toolbox: Toolbox, characters: int) -> str:
             continue
         call_id = f"mention_{secrets.token_hex(8)}"
         outcome = await toolbox.run(ToolUse(call_id, "Read", {"file_path": name}), call_id, lambda _: False)
-        shown = await workspace.shorten(outcome.result.text, characters // len(names))
+        result = agent.compactor.admit(outcome.result, media)
+        media += media_in([result])
+        shown = await workspace.shorten(result.shown, characters // len(names))
         parts.append(reminder(f"The user mentioned {name}. Read gives:\n{shown}"))
-    return "\n".join(parts)
+    return Told("\n".join(parts), attachments=tuple(media)) if parts else None
 
 
 def _file_named(word: str, workspace: Workspace) -> str | None:

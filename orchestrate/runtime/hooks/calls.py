@@ -134,7 +134,7 @@ class CallHooks:
     def _input(self, attempt: Attempt) -> dict[str, object]:
         """Scripts expect absolute paths, and a guard is better served by the real one than by a link's name."""
         given = {name: value for name, value in attempt.input.items() if value is not None}
-        for key in ("file_path", "path") if attempt.tool in (*READERS, *EDITORS) else ():
+        for key in ("file_path", "notebook_path", "path") if attempt.tool in (*READERS, *EDITORS) else ():
             if isinstance(path := given.get(key), str):
                 given[key] = str(self._agent.toolbox.workspace.resolve(path))
         return given

@@ -47,7 +47,7 @@ async def spawn(actor: Actor, arguments: SpawnArguments, call: Call) -> str:
         parent=actor.name,
         origin=call.id,
         role=role.name if role else None,
-        can_edit=role is None or role.offers("Write") or role.offers("Edit"),
+        can_edit=role is None or any(map(role.offers, ("Write", "Edit", "NotebookEdit"))),
         foreground=kind == "subagent" and not in_background,
         state="stopped",  # Until its charter is written.
     )

@@ -52,16 +52,25 @@ def digest_of(data: bytes) -> str:
 
 
 @contextmanager
-def open_text_file(path: Path, name: str) -> Iterator[TextFile]:
+def open_regular_file(path: Path, name: str) -> Iterator[io.BufferedReader]:
     """`path` has no link in it. `name` is what errors call the file."""
     _require_regular(path.stat(), name)  # Even opening a device can have effects.
     with open(path, "rb", opener=open_real) as raw:
-        status = os.fstat(raw.fileno())
-        _require_regular(status, name)
-        encoding = detect_encoding(raw.read(SAMPLE_BYTES))
-        if encoding is None:
-            raise NotTextError(f"{name} is a binary file, and this tool handles only text. Use a shell command.")
-        yield TextFile(raw, status, encoding)
+        _require_regular(os.fstat(raw.fileno()), name)
+        yield raw
+
+
+@contextmanager
+def open_text_file(path: Path, name: str) -> Iterator[TextFile]:
+    with open_regular_file(path, name) as raw:
+        yield as_text_file(raw, name)
+
+
+def as_text_file(raw: io.BufferedReader, name: str) -> TextFile:
+    raw.seek(0)
+    if (encoding := detect_encoding(raw.read(SAMPLE_BYTES))) is None:
+        raise NotTextError(f"{name} is a binary file of a kind that this tool cannot handle. Use a shell command.")
+    return TextFile(raw, os.fstat(raw.fileno()), encoding)
 
 
 def _require_regular(status: os.stat_result, name: str) -> None:

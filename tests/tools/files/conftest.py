@@ -28,7 +28,7 @@ class Agent:
         tool = TOOLS[name]
         call = Call(f"call-{next(self._ids)}", self.workspace, self.context.__contains__)
         result = await tool.run(msgspec.convert(arguments, tool.arguments), call)
-        result.encode()  # Fails on a lone surrogate.
+        msgspec.json.encode(result)  # Fails on a lone surrogate.
         self.context.add(call.id)
         return result
 
