@@ -225,6 +225,7 @@ def open_run(
     goal: str | None = None,
     *,
     plan: str | os.PathLike[str] | Sequence[Mapping[str, Any]] | None = None,
+    tag: str | None = None,
     resume: str | None = None,
     cwd: str | os.PathLike[str] = ".",
     env: Mapping[str, str] | None = None,
@@ -235,15 +236,15 @@ def open_run(
 ) -> AbstractAsyncContextManager[Handle[RunResult]]:
     """Give a goal or a plan to a swarm, as `orchestrate run` does. `plan` is a file, or a list of tasks.
 
-    With `resume`, an earlier run goes on instead.
+    `tag` picks a part of Task Master's file. With `resume`, an earlier run goes on instead.
 
     Leaving the block waits for the run. An exception or a cancellation stops it in good order first.
     """
     chosen = _chosen("open_run", options, _RunOptions.__optional_keys__)
     launcher, goal = _launcher(cwd, env, tools, list(hooks), ask), goal and well_formed(goal)
     if resume is None:
-        return _opened(partial(launcher.swarm, goal, _plan(plan), chosen), Observer.run_result)
-    if goal or plan is not None:
+        return _opened(partial(launcher.swarm, goal, _plan(plan), chosen, tag), Observer.run_result)
+    if goal or plan is not None or tag is not None:
         raise UsageError("A run that is resumed has its goal and its tasks already. Leave them out.")
     return _opened(partial(launcher.resumed, resume, chosen), Observer.run_result)
 

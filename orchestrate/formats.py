@@ -19,6 +19,7 @@ _TOO_DEEP = f"the nesting is deeper than the limit of {MAX_DEPTH} levels. Flatte
 _QUOTE_IT = "Put text that holds ': ' or starts with punctuation in quotes."
 _PASTING_FIXES = (
     (r"^\s*```", "Remove the Markdown fence (```) around the content."),
+    (r"(?m)^(?:<{7}|={7}$|>{7})", "Resolve git's conflict there."),
     ("\xa0", "Replace each no-break space (U+00A0) with an ordinary one."),
     ("[\u201c\u201d]", "Replace curly quotes around text with straight ones."),
 )
@@ -63,12 +64,11 @@ class _ContentError(Exception):
 
 def load_data(path: Path, *, max_bytes: int) -> object:
     """Read a JSON, YAML or TOML file. Its extension tells which; failing that, its content does."""
-    return plain(load_spelled(path, max_bytes=max_bytes))
+    return plain(parse_spelled(read_user_file(path, max_bytes=max_bytes), path, max_bytes=max_bytes))
 
 
-def load_spelled(path: Path, *, max_bytes: int) -> object:
+def parse_spelled(text: str, path: Path, *, max_bytes: int) -> object:
     """Like `load_data`, for callers that need text as written. Pass each part to `as_written` or `plain`."""
-    text = read_user_file(path, max_bytes=max_bytes)
     parsers: dict[str, Callable[[str], object]] = {
         ".json": _json,
         ".toml": _toml,
@@ -79,12 +79,20 @@ def load_spelled(path: Path, *, max_bytes: int) -> object:
 
 def parse_json(text: str, source: str, *, first_line: int = 1) -> object:
     """Read one JSON value that starts on `first_line` of the file `source`."""
-    return plain(parse_spelled_json(text, source, first_line=first_line))
+    return plain(_parse(_json, text, source, first_line))
 
 
-def parse_spelled_json(text: str, source: str, *, first_line: int = 1) -> object:
-    """Is to `parse_json` as `load_spelled` is to `load_data`."""
-    return _parse(_json, text, source, first_line)
+def json_lines(text: str, source: str, *, most: int, noun: str, shape: str = "") -> Iterator[tuple[int, object]]:
+    """The number and the spelled value of each line that is not blank. `shape` is added to a syntax error."""
+    lines = text.split("\n")
+    if (count := sum(1 for line in lines if line.strip())) > most:
+        raise UsageError(f"{source}: {count:,} {noun} are more than the limit of {most:,}. Split the file.")
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():  # Files that were joined with `cat` keep a byte order mark each.
+                yield number, _parse(_json, line.removeprefix("\ufeff"), source, number)
+        except UsageError as error:
+            raise UsageError(f"{error} {shape}".rstrip()) from error
 
 
 def parse_yaml(text: str, source: str, *, first_line: int = 1, max_bytes: int = MB) -> object:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrate.errors import UsageError
-from orchestrate.formats import as_written, load_data, load_spelled, parse_json, parse_yaml
+from orchestrate.formats import as_written, load_data, parse_json, parse_spelled, parse_yaml
 from orchestrate.text import MB
 
 DATA = {"name": "café", "items": [{"size": 1.5, "on": True}]}
@@ -151,8 +151,8 @@ def test_results_hold_only_what_json_can_carry(load):
 
 
 def test_spelling_can_be_kept(tmp_path):
-    (path := tmp_path / "a.yaml").write_text("[1.10, 007, True, 5, -0, text, ~, []]")
-    texts = [as_written(value) for value in load_spelled(path, max_bytes=MB)]
+    values = parse_spelled("[1.10, 007, True, 5, -0, text, ~, []]", tmp_path / "a.yaml", max_bytes=MB)
+    texts = [as_written(value) for value in values]
     assert texts == ["1.10", "007", "True", "5", "-0", "text", None, None]
 
 

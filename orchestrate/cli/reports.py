@@ -17,13 +17,15 @@ _ERROR_LINES = 12
 
 
 def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[RenderableType]:
-    landed = [task for task in run.tasks if task.status == "completed"]
-    tally = f": {len(landed):,} of {plural(len(run.tasks), 'task')} landed on {run.branch}" if run.branch else ""
+    own = [task for task in run.tasks if not task.already_done]
+    landed = [task for task in own if task.status == "completed"]
+    tally = f": {len(landed):,} of {plural(len(own), 'task')} landed on {run.branch}" if run.branch else ""
     yield Text.assemble((f"Run {run.run_id} ", "bold"), state_label(run.state), plain(tally))
     if run.reason:
         yield plain(_shortened(run.reason))
-    if run.tasks:
-        yield from ("", task_table(run.tasks))
+    if own:
+        yield from ("", task_table(run.tasks, with_already_done=False))
+    yield from _rest_of_backlog(run)
     for task in run.tasks:
         yield from _what_went_wrong(task)
     if with_agents and run.agents:
@@ -63,27 +65,37 @@ def plan_report(run: RunResult) -> Iterator[RenderableType]:
 
 def plan_lines(run: RunResult, *, in_full: bool = False) -> Iterator[RenderableType]:
     """Tasks by stage: each stage waits only for earlier ones, so its tasks can run side by side."""
-    stage_of = depths({task.id: task.blocked_by for task in run.tasks})
-    tasks = sorted((task for task in run.tasks if task.status != "cancelled"), key=lambda task: stage_of[task.id])
+    own = {task.id: task for task in run.tasks if not task.already_done}
+    blockers = {task.id: [each for each in task.blocked_by if each in own] for task in own.values()}
+    stage_of = depths(blockers)
+    tasks = sorted((task for task in own.values() if task.status != "cancelled"), key=lambda task: stage_of[task.id])
     stages = [list(together) for _, together in groupby(tasks, lambda task: stage_of[task.id])]
     yield plain(f"Plan: {plural(len(tasks), 'task')} in {plural(len(stages), 'stage')}", "bold")
     for number, stage in enumerate(stages, 1):
         yield from ("", plain(f"Stage {number}", "dim"))
         for task in stage:
-            after = f"  (after {listing(task.blocked_by)})" if task.blocked_by else ""
+            after = f"  (after {listing(blockers[task.id])})" if blockers[task.id] else ""
             yield Text.assemble("  ", cell(task.id, "bold"), "  ", cell(task.subject), plain(after, "dim"))
             details = [task.description, task.files and f"Files: {', '.join(task.files)}"] if in_full else []
             for text in filter(None, [*details, task.verify and f"Check: {task.verify}"]):
                 yield Padding.indent(plain(str(text), "dim"), 6)
+    yield from _rest_of_backlog(run)
     if run.result:
         yield from ("", run.result, "", plain(_spending(run), "dim"))
+
+
+def _rest_of_backlog(run: RunResult) -> Iterator[RenderableType]:
+    parts = {"Already done": [task.id for task in run.tasks if task.already_done], "Left out": list(run.left_out)}
+    if lines := [plain(f"{label} ({len(ids):,}): {listing(ids)}", "dim") for label, ids in parts.items() if ids]:
+        yield ""
+        yield from lines
 
 
 def grid(*columns: Column) -> Table:
     return Table(*columns, box=None, show_header=any(column.header for column in columns), header_style="dim")
 
 
-def task_table(tasks: Sequence[TaskResult]) -> Table:
+def task_table(tasks: Sequence[TaskResult], *, with_already_done: bool = True) -> Table:
     done = {task.id for task in tasks if task.status == "completed"}
     table = grid(
         Column(no_wrap=True, max_width=30), Column(no_wrap=True), Column(ratio=1), Column(style="dim", no_wrap=True)
@@ -91,7 +103,11 @@ def task_table(tasks: Sequence[TaskResult]) -> Table:
     table.expand = console().is_terminal  # So that a long subject gives way to the notes.
     for task in tasks:
         notes = []
-        if task.status == "completed":
+        if task.already_done:
+            if not with_already_done:
+                continue
+            notes.append("before this run")
+        elif task.status == "completed":
             notes += [task.commit[:8] if task.commit else "no changes", "verified" if task.verified else "unverified"]
         elif waits := [blocker for blocker in task.blocked_by if blocker not in done]:
             notes.append(f"waits for {listing(waits, 3)}")

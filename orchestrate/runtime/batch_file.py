@@ -10,7 +10,7 @@ import msgspec
 
 from orchestrate.errors import UsageError
 from orchestrate.fields import Keys, describe_value, read_system_text, read_trimmed
-from orchestrate.formats import parse_spelled_json
+from orchestrate.formats import json_lines
 from orchestrate.text import MB, one_line, read_user_file
 
 MAX_BATCH_BYTES = 32 * MB
@@ -39,18 +39,14 @@ class BatchJob(msgspec.Struct, frozen=True):
 
 def read_batch(path: Path, directory: Path) -> list[BatchJob]:
     """A `cwd` is relative to `directory`. Any fault is a `UsageError` that names the line."""
-    lines = read_user_file(path, max_bytes=MAX_BATCH_BYTES).split("\n")
-    if (count := sum(1 for line in lines if line.strip())) > MAX_JOBS:
-        raise UsageError(f"{path}: {count:,} jobs are more than the limit of {MAX_JOBS:,}. Split the file.")
-    if not count:
+    text = read_user_file(path, max_bytes=MAX_BATCH_BYTES)
+    if not text.strip():
         raise UsageError(f"{path} has no jobs. {_SHAPE}")
     locate = cache(partial(_locate, directory))
     jobs: list[BatchJob] = []
     line_of: dict[str, int] = {}
-    for number, line in enumerate(lines, 1):
-        if not line.strip():
-            continue
-        fields = _read_line(line, path, number)
+    for number, written in json_lines(text, str(path), most=MAX_JOBS, noun="jobs", shape=_SHAPE):
+        fields = _read_job(written, path, number)
         if (first := line_of.setdefault(fields["id"], number)) != number:
             raise UsageError(
                 f"{path}, line {number}: the id {one_line(fields['id'])!r} is repeated from line {first}. "
@@ -62,12 +58,7 @@ def read_batch(path: Path, directory: Path) -> list[BatchJob]:
     return jobs
 
 
-def _read_line(line: str, path: Path, number: int) -> dict[str, Any]:
-    try:
-        # Files that were joined with `cat` keep a byte order mark each.
-        written = parse_spelled_json(line.removeprefix("\ufeff"), str(path), first_line=number)
-    except UsageError as error:
-        raise UsageError(f"{error} {_SHAPE}") from error
+def _read_job(written: object, path: Path, number: int) -> dict[str, Any]:
     try:
         if not isinstance(written, dict):
             raise UsageError(f"found {'null' if written is None else describe_value(written)}. {_SHAPE}")

@@ -39,7 +39,8 @@ from orchestrate.runtime.validation import check_task, find_definition
 from orchestrate.runtime.wind_down import wind_down
 from orchestrate.store.files import StoreError
 from orchestrate.tasks import planning
-from orchestrate.tasks.plan import Plan, read_plan
+from orchestrate.tasks.plan import Plan
+from orchestrate.tasks.plan_file import read_plan
 from orchestrate.text import listing
 from orchestrate.tools.contract import AnyTool
 
@@ -72,7 +73,9 @@ class Launcher:
     go_ahead: GoAhead | None = None
 
     @asynccontextmanager
-    async def swarm(self, goal: str | None, plan: Path | Plan | None, chosen: Chosen) -> AsyncIterator[Launch]:
+    async def swarm(
+        self, goal: str | None, plan: Path | Plan | None, chosen: Chosen, tag: str | None = None
+    ) -> AsyncIterator[Launch]:
         goal = goal if goal and goal.strip() else None
         if goal is None and plan is None:
             raise UsageError(
@@ -80,8 +83,10 @@ class Launcher:
             )
         if chosen.get("lead_model") and goal is None:
             raise UsageError("--lead-model needs a goal: a plan alone runs with no lead.")
+        if tag is not None and not isinstance(plan, Path):
+            raise UsageError("--tag picks a part of Task Master's tasks.json. Give that file as the plan.")
         library = await self._library(chosen)
-        planned = _checked_plan(self.directory / plan if isinstance(plan, Path) else plan, library)
+        planned = _checked_plan(self.directory / plan if isinstance(plan, Path) else plan, tag, library)
         of_plan = {name: command for name in ("verify", "setup") if (command := getattr(planned, name)) is not None}
         configuration = await self._configurator(self.directory).configure({**of_plan, **chosen}, {})
         check_can_work(configuration.options, configuration.policy, is_attended=self.ask is not None)
@@ -91,10 +96,14 @@ class Launcher:
 
         async def fill(store: RunStore) -> None:
             await store.board.commit(planning.add, planned.tasks, reviewer=LEAD if goal else None)
+            if planned.left_out:
+                await store.amend_record(left_out=planned.left_out)
             if goal and will_ask(self.go_ahead, configuration.options):
                 await store.amend_record(plan_awaits_approval=True)
 
         async with self._new_run("run", goal, configuration, library, fill) as run:
+            for note in planned.notes:
+                await run.warn(note)
             yield self._launch(run, partial(swarm, run, self.go_ahead))
 
     @asynccontextmanager
@@ -324,8 +333,8 @@ def _from_role(role: Definition | None) -> dict[str, Any]:
     return {"isolated": role.isolated} | ({"model": role.model} if role.model else {})
 
 
-def _checked_plan(source: Path | Plan | None, library: Library) -> Plan:
-    plan = read_plan(source) if isinstance(source, Path) else source or Plan(tasks=(), verify=None, setup=None)
+def _checked_plan(source: Path | Plan | None, tag: str | None, library: Library) -> Plan:
+    plan = read_plan(source, tag) if isinstance(source, Path) else source or Plan(tasks=(), verify=None, setup=None)
     for task in plan.tasks:
         try:
             check_task(task, library.definitions)
@@ -334,7 +343,7 @@ def _checked_plan(source: Path | Plan | None, library: Library) -> Plan:
     # Names are unique whatever their letter case, so `Ann` and `ann` are one teammate.
     owners: dict[str, str] = {}
     tasks = (replace(t, assignee=t.assignee and owners.setdefault(t.assignee.lower(), t.assignee)) for t in plan.tasks)
-    return Plan(tasks=tuple(tasks), verify=plan.verify, setup=plan.setup)
+    return replace(plan, tasks=tuple(tasks))
 
 
 def _allow_many_open_files() -> None:

@@ -39,6 +39,8 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     attempts: int
     commit: str | None
     verified: bool
+    already_done: bool
+    """The backlog said so. It is completed, though this run neither landed nor verified it."""
     branch: str | None
     result: str | None
     error: str | None
@@ -80,6 +82,8 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     budget_usd: float | None
     usage: Usage
     tasks: list[TaskResult]
+    left_out: dict[str, str]
+    """The items of the backlog that did not become tasks, each with the reason."""
     agents: list[AgentResult]
     questions: list[Pending]
     """Those that wait for `approve` or `deny`."""
@@ -181,6 +185,7 @@ class Observer:
             budget_usd=record.options.budget,
             usage=spending.total.usage,
             tasks=[task_result(task, board, spending) for task in board.tasks.values()],
+            left_out=record.left_out,
             agents=agents,
             questions=await pending(self._store) if record.state == "running" else [],
             deleted_tests=list(record.deleted_tests),
@@ -291,6 +296,7 @@ def task_result(task: Task, board: BoardState, spending: Spending) -> TaskResult
         attempts=task.attempts,
         commit=task.commit,
         verified=task.verified,
+        already_done=task.already_done,
         branch=task.branch,
         result=task.result,
         error=task.error,

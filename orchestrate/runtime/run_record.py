@@ -64,6 +64,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     team: str | None = None
     teams: tuple[str, ...] = ()
     """Every name that the run's team has had."""
+    left_out: dict[str, str] = {}
+    """The items of the backlog that did not become tasks, each with the reason."""
     left_undone: tuple[str, ...] = ()
     """The tasks that were open when the main agent chose to stop a teammate or the team."""
 

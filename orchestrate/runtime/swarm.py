@@ -81,7 +81,8 @@ async def _judge(run: Run, end: TurnEnd | None) -> Verdict:
     if failed := [task.id for task in state.tasks.values() if task.status == "failed"]:
         reasons.append(f"{plural(len(failed), 'task')} failed: {listing(failed)}.")
     reasons += filter(None, [why_held(state), why_pending(state.tasks.values(), state, roster)])
-    if not reasons and not state.counts["completed"]:
+    had_nothing_to_do = state.tasks and not state.counts.total()
+    if not (reasons or state.counts["completed"] or had_nothing_to_do):
         reasons.append("Every task was cancelled." if state.tasks else "The lead made no tasks.")
     if failure := (await run.store.record.read()).tolerated_failure:
         reasons.append(f"--verify still fails. {failure}")

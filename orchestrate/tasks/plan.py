@@ -1,8 +1,7 @@
-"""Plan files: a user's backlog, turned into tasks whose ids and dependencies are sound."""
+"""Plans in our own format, turned into tasks whose ids and dependencies are sound."""
 
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,13 +9,12 @@ from msgspec.structs import replace
 
 from orchestrate.errors import UsageError
 from orchestrate.fields import Keys, describe_value, fold_key, read_system_text, read_text, read_trimmed
-from orchestrate.formats import as_written, load_spelled, plain
+from orchestrate.formats import as_written, plain
 from orchestrate.tasks.graph import describe_cycle, find_cycle
+from orchestrate.tasks.limits import check_task_count
 from orchestrate.tasks.task import TaskSpec, check_id
-from orchestrate.text import MB, check_agent_name, did_you_mean, listing, one_line
+from orchestrate.text import check_agent_name, did_you_mean, listing, one_line
 
-MAX_PLAN_BYTES = 32 * MB
-MAX_TASKS = 100_000
 PRIORITIES = {"high": 1, "medium": 0, "low": -1}
 
 _MOST_IDS_TO_SUGGEST_FROM = 2_000
@@ -33,6 +31,9 @@ class Plan(msgspec.Struct, frozen=True):
     tasks: tuple[TaskSpec, ...]
     verify: str | None = None
     setup: str | None = None
+    left_out: dict[str, str] = {}
+    """Of another tool's backlog: the ids that did not become tasks, each with the reason."""
+    notes: tuple[str, ...] = ()
 
 
 class _Entry(NamedTuple):
@@ -43,15 +44,10 @@ class _Entry(NamedTuple):
     blocks: tuple[str, ...]
 
 
-def read_plan(path: Path) -> Plan:
-    """Every task comes back with an id and all its blockers. Any fault is a `UsageError` that names the file."""
-    return plan_from(load_spelled(path, max_bytes=MAX_PLAN_BYTES), str(path))
-
-
 def plan_from(data: object, source: str) -> Plan:
     try:
         plan = _convert(data)
-        _check_acyclic(plan.tasks)
+        check_acyclic(plan.tasks)
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from error
     return plan
@@ -67,8 +63,7 @@ def _convert(data: object) -> Plan:
         raise UsageError(f"found only {describe_value(data)}. {_PLAN_SHAPE}")
     fields = _PLAN_KEYS.read(data if isinstance(data, dict) else {"tasks": data})
     items = fields.pop("tasks", [])
-    if len(items) > MAX_TASKS:
-        raise UsageError(f"{len(items):,} tasks are more than the limit of {MAX_TASKS:,}. Split the plan.")
+    check_task_count(len(items))
     entries = [_entry(position, item) for position, item in enumerate(items, 1) if item is not None]
     if not entries:
         raise UsageError(f"the plan has no tasks. Add at least one. {_PLAN_SHAPE}")
@@ -134,7 +129,7 @@ def _check_references(task_id: str, key: str, others: tuple[str, ...], known: Ma
         raise UsageError(f"task {task_id!r} has an unknown id in {key!r}: {names}.{hint or ' Add or remove it.'}")
 
 
-def _check_acyclic(tasks: tuple[TaskSpec, ...]) -> None:
+def check_acyclic(tasks: tuple[TaskSpec, ...]) -> None:
     blockers = {task.id: task.blocked_by for task in tasks}
     if cycle := find_cycle(blockers, blockers.__getitem__):
         raise UsageError(f"the tasks form a cycle: {describe_cycle(cycle)}. Remove one of these dependencies.")

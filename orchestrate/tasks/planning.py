@@ -33,7 +33,8 @@ def add(
         if state.was_used(task_id) or task_id in added:
             raise BoardError(f"The id {task_id!r} is taken, and ids are never reused. Choose another.")
         fields = asdict(replace(spec, id=task_id, blocked_by=tuple(dict.fromkeys(spec.blocked_by))))
-        added[task_id] = Task(**fields, creator=creator, origin=origin, drafted_by=creator or reviewer)
+        start = {"status": "completed"} if spec.already_done else {"drafted_by": creator or reviewer}
+        added[task_id] = Task(**(fields | start), creator=creator, origin=origin)
     dependents = (_editable(state, each) for each in blocks)
     return _wired(state, added | {task.id: replace(task, blocked_by=(*task.blocked_by, *added)) for task in dependents})
 

@@ -28,6 +28,7 @@ class BoardState:
         self.held: dict[str, Task] = {}
         self.drafts: dict[str, Task] = {}
         self.counts: Counter[Status] = Counter()
+        """Of the run's own work, so without the tasks that were already done."""
         self.assignees: set[str] = set()
         self._position: dict[str, int] = {}  # Of every id ever used, deleted ones too.
         self._blocks: dict[str, set[str]] = {}
@@ -48,6 +49,14 @@ class BoardState:
 
     def open_blockers(self, task: Task) -> list[str]:
         return [blocker for blocker in task.blocked_by if self.tasks[blocker].status != "completed"]
+
+    def own_work(self) -> dict[str, Task]:
+        """The graph without the tasks that were already done."""
+        own = {task.id: task for task in self.tasks.values() if not task.already_done}
+        return {
+            task.id: msgspec.structs.replace(task, blocked_by=tuple(each for each in task.blocked_by if each in own))
+            for task in own.values()
+        }
 
     def held_by(self, agent: str) -> Task | None:
         return next((task for task in self.held.values() if task.owner == agent), None)
@@ -81,14 +90,14 @@ class BoardState:
             for blocker in new.blocked_by if new else ():
                 self._blocks.setdefault(blocker, set()).add(task_id)
         if old:
-            self.counts[old.status] -= 1
+            self.counts[old.status] -= not old.already_done
             self.held.pop(task_id, None)
             self.drafts.pop(task_id, None)
         if not new:
             del self.tasks[task_id]
             return
         self.tasks[task_id] = new
-        self.counts[new.status] += 1
+        self.counts[new.status] += not new.already_done
         if new.status in HELD:
             self.held[task_id] = new
         if new.assignee:

@@ -33,6 +33,8 @@ class TaskSpec(msgspec.Struct, frozen=True, kw_only=True, rename={"blocked_by": 
     """Higher goes first."""
     active_form: str | None = None
     metadata: dict[str, Any] = {}
+    already_done: bool = False
+    """The backlog said so. It is completed from the start, though this run neither landed nor verified it."""
 
 
 class Task(TaskSpec, frozen=True, kw_only=True):

@@ -7,7 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrate.errors import UsageError
-from orchestrate.tasks.plan import MAX_PLAN_BYTES, MAX_TASKS, Plan, read_plan
+from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS
+from orchestrate.tasks.plan import Plan
+from orchestrate.tasks.plan_file import read_plan
 from orchestrate.tasks.task import TaskSpec
 
 

@@ -104,7 +104,7 @@ async def _listed(store: RunStore) -> dict[str, Any]:
         "run_id": record.id,
         **{name: getattr(record, name) for name in ("kind", "state", "prompt", "directory", "branch")},
         "started_at": datetime.fromtimestamp(record.started_at, UTC),
-        "tasks": len(board.tasks),
+        "tasks": board.counts.total(),
         "completed": board.counts["completed"],
         "total_cost_usd": (await observer.spending()).total.cost_usd,
     }

@@ -27,7 +27,16 @@ def run(
     goal: Annotated[
         str | None, typer.Argument(metavar="GOAL", help="What to build. A lead turns it into tasks.")
     ] = None,
-    plan: Annotated[Path | None, typer.Option(metavar="FILE", help="Tasks in JSON, YAML or TOML.")] = None,
+    plan: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Tasks in JSON, YAML or TOML; a Markdown checklist; or a backlog of Beads or Task Master.",
+        ),
+    ] = None,
+    tag: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Task Master's tag to work on, if not master.")
+    ] = None,
     *,
     options: Chosen,
     output: Format,
@@ -40,13 +49,14 @@ def run(
       orchestrate run "Add CSV export" --verify "pytest -q"
       orchestrate run "Port to ESM" --setup "npm ci" --verify "npm test" -j 8
       orchestrate run --plan tasks.yaml --budget 10
+      orchestrate run --plan specs/001-export/tasks.md --dry-run
     """
-    if goal and not plan and re.fullmatch(r"\S+\.(json|ya?ml|toml)", goal, re.IGNORECASE):
+    if goal and not plan and re.fullmatch(r"\S+\.(jsonl?|ya?ml|toml|md)", goal, re.IGNORECASE):
         raise UsageError(f"{goal} looks like a plan, not a goal. Try:\n  orchestrate run --plan {shlex.quote(goal)}")
 
     async def main() -> int:
         attendant = Attendant(Path.cwd())
-        async with attendant.launcher.swarm(goal and well_formed(goal), plan, options) as launch:
+        async with attendant.launcher.swarm(goal and well_formed(goal), plan, options, tag) as launch:
             return await attend_swarm(attendant, launch, output)
 
     raise typer.Exit(trio.run(main))

@@ -218,6 +218,7 @@ def _details(task: TaskResult) -> Iterator[RenderableType]:
         "verify": task.verify,
         "attempts": task.attempts,
         "commit": task.commit and f"{task.commit}, {'verified' if task.verified else 'unverified'}",
+        "done": task.already_done and "before this run",
         "branch": task.branch,
         "result": task.result,
         "error": task.error,

@@ -28,6 +28,7 @@ STANDINGS = {
     "draft": "dim",
     "landed": "green",
     "cancelled": "dim",
+    "done before": "dim",
 }
 """A task's status, with `pending` told apart by what it waits for. In the order of the board."""
 _BUSIEST_FIRST = ("working", "waiting", "dead", "idle", "stopped")
@@ -80,6 +81,8 @@ def fitted(text: Text, width: int) -> Text:
 
 
 def standing(scene: Scene, task: Task) -> str:
+    if task.already_done:
+        return "done before"
     if task.status != "pending":
         return "landed" if task.status == "completed" else task.status.replace("_", " ")
     return "draft" if task.drafted_by else "blocked" if scene.board.open_blockers(task) else "ready"

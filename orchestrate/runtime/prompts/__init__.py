@@ -215,7 +215,7 @@ def results_report(tasks: Sequence[Task]) -> str:
 def _results(tasks: Sequence[Task]) -> str:
     lines = []
     for task in tasks[:_MAX_RESULTS_SHOWN]:
-        result = task.result or "(no report)"
+        result = task.result or ("(done before this run)" if task.already_done else "(no report)")
         rest = " … (TaskGet has the rest)" if len(result) > _MAX_RESULT_CHARACTERS else ""
         lines.append(defused(f"- {task.id} ({task.subject}): {result[:_MAX_RESULT_CHARACTERS]}{rest}"))
     if more := [task.id for task in tasks[_MAX_RESULTS_SHOWN:]]:

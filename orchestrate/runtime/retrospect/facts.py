@@ -85,7 +85,7 @@ async def look_back(store: RunStore) -> Retrospect:
     observer = Observer(store)
     record, agents = await observer.record(), await observer.agents()
     (log, _), (charges, _) = await store.events.read(), await store.ledger.read()
-    tasks, roster = dict((await store.board.read()).tasks), await store.roster.read()
+    tasks, roster = (await store.board.read()).own_work(), await store.roster.read()
     spending = await observer.spending()
 
     ended_at = time.time() if record.state == "running" else record.ended_at

@@ -1,0 +1,82 @@
+"""Beads' `issues.jsonl`: an issue per line."""
+
+import re
+from collections.abc import Iterable
+
+from orchestrate.errors import UsageError
+from orchestrate.tasks.backlogs.backlog import Backlog, Item, Record, State
+from orchestrate.text import listing, one_line, plural
+
+_SECTIONS = {"design": "Design", "acceptance_criteria": "Acceptance criteria", "notes": "Notes"}
+_GROUPS = ("epic", "molecule", "milestone")
+_NOT_WORK = ("message", "event", "agent", "role", "rig", "slot", "convoy", "merge-request")
+_USUAL_PRIORITY = 2
+
+
+def is_issue(data: object) -> bool:
+    return isinstance(data, dict) and (record := Record(data)).has("issue_type") and not record.has("subject")
+
+
+def read_beads(entries: Iterable[tuple[str, object]]) -> Backlog:
+    """`entries` holds each record with its place in the file."""
+    items: dict[str, Item] = {}
+    updated_at: dict[str, str] = {}
+    repeated: dict[str, None] = {}
+    others = 0
+    for place, written in entries:
+        try:
+            record = Record(written)
+            if record.has("_schema") or (record.has("_type") and not record.has("title")):
+                others += 1
+                continue
+            item = _item(record)
+        except UsageError as error:
+            raise UsageError(f"{place}, read as an issue of Beads: {error}") from error
+        if item.id in items:  # A merge in git leaves both sides' lines.
+            repeated[item.id] = None
+        if (time := record.text("updated_at")) >= updated_at.get(item.id, ""):
+            items[item.id], updated_at[item.id] = item, time
+    notes = [f"Left out (no issue, such as a memory): {plural(others, 'line')}."] if others else []
+    if repeated:
+        notes.append(f"Of issues that are there more than once, the latest is used: {listing(repeated)}.")
+    return Backlog(list(items.values()), notes)
+
+
+def _item(record: Record) -> Item:
+    subject, kind = record.required("title"), record.text("issue_type").lower()
+    edges = [_edge(each) for each in record.several("dependencies")]
+    priority = re.fullmatch("[Pp]?([0-9])", record.text("priority"))
+    metadata = {"type": kind, "labels": [each for each in record.several("labels") if isinstance(each, str)]}
+    return Item(
+        id=record.required("id"),
+        subject=subject,
+        state=_state(record, kind),
+        description=record.description(_SECTIONS),
+        waits_for=[other for relation, other in edges if relation == "blocks"],
+        parent=next((other for relation, other in edges if relation == "parent-child"), None),
+        is_group=kind in _GROUPS,
+        priority=_USUAL_PRIORITY - int(priority[1]) if priority else 0,
+        metadata={key: value for key, value in metadata.items() if value},
+    )
+
+
+def _edge(written: object) -> tuple[str, str]:
+    if isinstance(written, str):
+        return "blocks", written.strip()
+    edge = Record(written)
+    return edge.text("type").lower().replace("_", "-") or "blocks", edge.required("depends_on_id")
+
+
+def _state(record: Record, kind: str) -> State:
+    state = record.state()
+    if record.is_set("is_template"):
+        return State("held", "a template")
+    if kind in _NOT_WORK:
+        return State("dropped", f"the type {one_line(kind)!r} is not work")
+    if state.standing in ("done", "dropped"):
+        return state
+    if kind == "gate":
+        return State("held", "a gate that is still shut")
+    if record.is_set("ephemeral") or record.is_set("pinned") or record.text("status").lower() == "pinned":
+        return State("dropped", "pinned or ephemeral")
+    return state

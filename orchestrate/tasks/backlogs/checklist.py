@@ -1,0 +1,193 @@
+"""Markdown checklists, such as spec-kit's `tasks.md`: what the items say, and the order that they imply."""
+
+import heapq
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from orchestrate.tasks.backlogs.backlog import Backlog, Item, State, paragraphs
+from orchestrate.tasks.backlogs.markdown import Box, find_boxes, unticked_in
+from orchestrate.tasks.limits import Expansion
+from orchestrate.text import listing
+
+_ID = r"(?:[a-z]{1,10}+-?[0-9]{1,9}+[a-z]?|[0-9]{1,9}+(?=\.))(?:\.[0-9]{1,9}+){0,9}+(?!\w)"
+_LEADING_ID = re.compile(rf"[*_`\[]*+(?P<id>{_ID})[*_`\]]*+[.:)]?[*_`]*+(?: [-\u2013\u2014])?(?: |$)", re.IGNORECASE)
+_LEADING_LABEL = re.compile(r"[*`]*+\[(?P<label>P|US[0-9]{1,9})\](?!\()[*`]*+ ?", re.IGNORECASE)
+_PARALLEL = re.compile(r" [*`]*+\[P\][*`]*+$", re.IGNORECASE)
+_SPEC_KIT_ID = re.compile(r"T-?[0-9]", re.IGNORECASE)
+_DEPENDS = re.compile(r"\b(?:depends(?: on)?|dependenc(?:y|ies)|blocked by|requires|after)\b", re.IGNORECASE)
+_NAMED = re.compile(
+    rf"(?:[ *`:,&+/]|and |tasks? )*+(?P<first>{_ID})(?: ?(?:[-\u2013\u2014]|\.\.|to|through) ?(?P<last>{_ID}))?",
+    re.IGNORECASE,
+)
+_PATH = re.compile(r"(?<![^\s`(])[\w.-]++(?:/[\w.-]++)++")
+_REVIEW_HEADING = re.compile("checklist|criteria|definition of done", re.IGNORECASE)
+
+
+@dataclass
+class _Entry:
+    box: Box
+    id: str
+    subject: str
+    is_parallel: bool
+    stories: list[str]
+    state: State
+    waits_for: list[str] = field(default_factory=list)
+
+
+def read_checklist(text: str) -> Backlog:
+    boxes, lookalikes = find_boxes(text)
+    families = _id_families(boxes)
+    entries = [_entry(box, families) for box in boxes]
+    _drop_reviews(entries)
+    renamed = _give_ids(entries)
+    expansion = Expansion()
+    _read_dependencies(entries, expansion)
+    _chain(_in_workable_order(entries), expansion)
+
+    half_done = [each.id for each in entries if each.state.standing == "done" and unticked_in(each.box.details)]
+    findings = {
+        "Left out (a checkbox that is no item of a list, as in code or a comment)": [
+            f"line {number}" for number in lookalikes
+        ],
+        "Repeated ids have been told apart": renamed,
+        "These are ticked, so they count as done, though not all of their steps are": half_done,
+    }
+    notes = [f"{finding}: {listing(which)}." for finding, which in findings.items() if which]
+    return Backlog([_item(entry) for entry in entries], notes)
+
+
+def _labels(text: str) -> tuple[list[str], str]:
+    labels, end = [], 0
+    while found := _LEADING_LABEL.match(text, end):
+        labels.append(found["label"].upper())
+        end = found.end()
+    return labels, text[end:]
+
+
+def _family(item_id: str) -> str:
+    return re.split("[0-9]", item_id, maxsplit=1)[0].upper()
+
+
+def _id_families(boxes: Sequence[Box]) -> set[str]:
+    """`API-1` is an id where there is an `API-2`. `S3` and `UTF-8` are mere words."""
+    ids = {found["id"].upper() for box in boxes if (found := _LEADING_ID.match(_labels(box.text)[1]))}
+    return {"T", "T-", *(family for family, count in Counter(map(_family, ids)).items() if count > 1)}
+
+
+def _entry(box: Box, families: set[str]) -> _Entry:
+    labels, text = _labels(box.text)
+    item_id = ""
+    if (found := _LEADING_ID.match(text)) and _family(found["id"]) in families:
+        item_id, (more, text) = found["id"], _labels(text[found.end() :])
+        labels += more
+    text, is_marked_last = _PARALLEL.subn("", text)
+    stories = [label for label in labels if label != "P"]
+    return _Entry(box, item_id, text or box.text, "P" in labels or bool(is_marked_last), stories, _state(box.mark))
+
+
+def _state(mark: str) -> State:
+    if mark in ("", "/"):
+        return State("open")
+    return State("done") if mark in "xX✓✔" else State("held", f"marked [{mark}]")
+
+
+def _drop_reviews(entries: Sequence[_Entry]) -> None:
+    """Spec-kit's files end with lists for checking the tasks, which have no ids."""
+    if any(_SPEC_KIT_ID.match(entry.id) for entry in entries):
+        for _, group in groupby(entries, lambda entry: entry.box.section):
+            section = list(group)
+            if _REVIEW_HEADING.search(section[0].box.heading) and not any(entry.id for entry in section):
+                for entry in section:
+                    entry.state = State("dropped", f"no task id, under {section[0].box.heading[:60]!r}")
+
+
+def _give_ids(entries: Sequence[_Entry]) -> list[str]:
+    """An item with no id gets its position. Returns the ids that were made because of a repeat."""
+    written = {entry.id.upper() for entry in entries}
+    uses: Counter[str] = Counter()
+    renamed = []
+    for position, entry in enumerate(entries, 1):
+        if not entry.id:
+            entry.id = f"item-{position}" if str(position) in written else str(position)
+        uses[entry.id.upper()] += 1
+        if (count := uses[entry.id.upper()]) > 1:
+            entry.id += f"~{count}"
+            renamed.append(entry.id)
+    return renamed
+
+
+def _read_dependencies(entries: Sequence[_Entry], expansion: Expansion) -> None:
+    positions = {entry.id.upper(): position for position, entry in enumerate(entries)}
+    for entry in entries:
+        for first, last in _named_in(f"{entry.subject}\n{entry.box.details}"):
+            start, end = positions.get(first.upper()), positions.get(last.upper())
+            if start is not None and end is not None:
+                named = [each.id for each in entries[min(start, end) : max(start, end) + 1]]
+            else:  # "After 1.5 seconds" names no task, but a T999 that is not there deserves a warning.
+                named = [each for each in (first, last) if _SPEC_KIT_ID.match(each)]
+            expansion.add(dependencies=len(named))
+            entry.waits_for += [each for each in named if each != entry.id]
+
+
+def _named_in(text: str) -> Iterator[tuple[str, str]]:
+    """The first and the last id of each range that follows "depends on" or the like. One id is a range too."""
+    for found in _DEPENDS.finditer(text):
+        end = found.end()
+        while named := _NAMED.match(text, end):
+            yield named["first"], named["last"] or named["first"]
+            end = named.end()
+
+
+def _in_workable_order(entries: Sequence[_Entry]) -> list[_Entry]:
+    """As written, except that an item which names a later one moves down to just after it."""
+    positions = {entry.id: position for position, entry in enumerate(entries)}
+    unmet = [0] * len(entries)
+    dependents: dict[int, list[int]] = defaultdict(list)
+    for position, entry in enumerate(entries):
+        for blocker in positions.keys() & entry.waits_for if entry.state.standing == "open" else ():
+            dependents[positions[blocker]].append(position)
+            unmet[position] += 1
+    free, ordered = [position for position, count in enumerate(unmet) if not count], []
+    while free:
+        ordered.append(entries[position := heapq.heappop(free)])
+        for dependent in dependents[position]:
+            unmet[dependent] -= 1
+            if not unmet[dependent]:
+                heapq.heappush(free, dependent)
+    return ordered  # Those in a cycle are missing. They keep what they name, by which the cycle is reported.
+
+
+def _chain(entries: Sequence[_Entry], expansion: Expansion) -> None:
+    """Each step waits for the one before. A step is an item or a row of [P] items; with no [P] at all, a section."""
+    has_marks = any(entry.is_parallel for entry in entries)
+
+    def step_of(entry: _Entry) -> tuple[int, str]:
+        return entry.box.section, entry.id if has_marks and not entry.is_parallel else ""
+
+    latest_open: list[str] = []
+    latest_done: list[str] = []
+    for _, group in groupby((entry for entry in entries if entry.state.standing in ("open", "done")), step_of):
+        step = list(group)
+        still_open = [entry for entry in step if entry.state.standing == "open"]
+        expansion.add(dependencies=len(still_open) * (len(latest_open) + len(latest_done)))
+        for entry in still_open:
+            entry.waits_for[:0] = [*latest_done, *latest_open]
+        latest_open = [entry.id for entry in still_open] or latest_open  # The order holds across what is done.
+        latest_done = [entry.id for entry in step if entry.state.standing == "done"]
+
+
+def _item(entry: _Entry) -> Item:
+    paths = (path.rstrip(".") for path in _PATH.findall(entry.subject))
+    stories = ", ".join(entry.stories)
+    return Item(
+        id=entry.id,
+        subject=entry.subject,
+        state=entry.state,
+        description=paragraphs(entry.box.details, stories and f"User story: {stories}", entry.box.context),
+        waits_for=entry.waits_for,
+        files=tuple(dict.fromkeys(path for path in paths if "." in path.rpartition("/")[2])),
+        metadata={"story": stories} if stories else {},
+    )

@@ -1,0 +1,65 @@
+"""Reading a plan file, whose content tells whether it is one of ours or another tool's backlog."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from orchestrate.errors import UsageError
+from orchestrate.formats import json_lines, parse_spelled
+from orchestrate.tasks.backlogs.backlog import Backlog
+from orchestrate.tasks.backlogs.beads import is_issue, read_beads
+from orchestrate.tasks.backlogs.checklist import read_checklist
+from orchestrate.tasks.backlogs.markdown import is_checklist
+from orchestrate.tasks.backlogs.resolution import resolve
+from orchestrate.tasks.backlogs.task_master import read_task_master, tags_of
+from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS
+from orchestrate.tasks.plan import Plan, check_acyclic, plan_from
+from orchestrate.text import read_user_file
+
+# A whole object on the first line, and then another one or git's conflict marker.
+_JSON_LINES = re.compile(r'\s*+(?:<{7}.*+\n)?\{[ \t]*+".*\}[ \t]*+\n\s*+\ufeff?(?:\{|[<=]{7})')
+_CHECKLIST_SHAPE = "In Markdown, each task is a line like '- [ ] Add a test'."
+
+
+def read_plan(path: Path, tag: str | None = None) -> Plan:
+    """Every task comes back with an id and all its blockers. Any fault is a `UsageError` that names the file."""
+    text = read_user_file(path, max_bytes=MAX_PLAN_BYTES)
+    if _JSON_LINES.match(text):
+        lines = json_lines(text, str(path), most=MAX_TASKS, noun="issues")
+        return _imported(path, tag, partial(read_beads, [(f"line {number}", each) for number, each in lines]))
+    if is_checklist(text):
+        return _imported(path, tag, partial(read_checklist, text))
+    try:
+        return _from_data(parse_spelled(text, path, max_bytes=MAX_PLAN_BYTES), path, tag)
+    except UsageError as error:
+        if path.suffix.lower() in (".md", ".markdown") and not text.lstrip().startswith("{"):
+            raise UsageError(f"{path} has no checklist. {_CHECKLIST_SHAPE}\nNor is it a plan: {error}") from error
+        raise
+
+
+def _from_data(data: object, path: Path, tag: str | None) -> Plan:
+    if tags := tags_of(data):
+        return _imported(path, None, partial(read_task_master, tags, tag))
+    records = data if isinstance(data, list) else [data]
+    if records and is_issue(records[0]):
+        return _imported(path, tag, partial(read_beads, ((f"entry {n}", each) for n, each in enumerate(records, 1))))
+    _refuse_tag(path, tag)
+    return plan_from(data, str(path))
+
+
+def _imported(path: Path, unused_tag: str | None, read: Callable[[], Backlog]) -> Plan:
+    _refuse_tag(path, unused_tag)
+    try:
+        tasks, left_out, notes = resolve(read())
+        if not tasks:
+            raise UsageError(" ".join(["the backlog has no task that can be done.", *notes]))
+        check_acyclic(tasks)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+    return Plan(tasks, left_out=left_out, notes=tuple(f"{path.name}: {note}" for note in notes))
+
+
+def _refuse_tag(path: Path, tag: str | None) -> None:
+    if tag is not None:
+        raise UsageError(f"{path} is not a file of Task Master's, so it has no tags. Leave out --tag.")
