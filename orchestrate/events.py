@@ -71,6 +71,19 @@ class ShellStarted(_Event, frozen=True, tag="shell_started"):
     """The file that it writes to."""
 
 
+class BackgroundStarted(_Event, frozen=True, tag="background_started"):
+    """A command of a chat's main agent goes on after its call has returned."""
+
+    call: str
+    command: str
+
+
+class BackgroundEnded(_Event, frozen=True, tag="background_ended"):
+    call: str
+    outcome: str
+    """Such as `completed`, `failed with exit code 2` or `was killed`."""
+
+
 class ControlDone(_Event, frozen=True, tag="control_done"):
     id: str
     control: str
@@ -225,6 +238,8 @@ Event = (
     | TurnEnded
     | PromptTaken
     | ShellStarted
+    | BackgroundStarted
+    | BackgroundEnded
     | ControlDone
     | MailSent
     | ModelCalled

@@ -109,6 +109,22 @@ ChatControl = Interrupt | ToBackground | RunShell | Clear | Compact | SetModel |
 Body = Message | Notice | Idle | ShutdownRequest | PermissionRequest | PermissionAnswer | ChatControl
 
 
+def as_typed(body: Body) -> str | None:
+    """What the user of a chat types to send this. None for a key, and for what no user sends."""
+    match body:
+        case Message(text):
+            return text
+        case RunShell(command):
+            return f"!{command}"
+        case Compact(instructions):
+            return f"/compact {instructions}".rstrip()
+        case SetModel(model):
+            return f"/model {model}"
+        case SetCoordinator(is_on):
+            return f"/coordinator {'on' if is_on else 'off'}"
+    return "/clear" if isinstance(body, Clear) else "/rewind" if isinstance(body, Rewind) else None
+
+
 class Mail(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     """Derived from whatever caused the mail, so that sending it again is harmless."""

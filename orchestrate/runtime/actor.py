@@ -27,6 +27,7 @@ from orchestrate.policy.rules import Rule
 from orchestrate.policy.territory import Territory
 from orchestrate.runtime import consent, prompts
 from orchestrate.runtime.charter import Charter, Site
+from orchestrate.runtime.chat import outages
 from orchestrate.runtime.chat.modes import users_mode
 from orchestrate.runtime.commands import command_environment
 from orchestrate.runtime.home import user_home
@@ -189,6 +190,10 @@ class Actor(ABC):
         if end.error:
             await self.hooks.turn_failed(end.error)
             await halt_if_need_be(end.error, self.run, self.member, self.agent.conversation.opening.model)
+            if outages.pauses(end.error, self.run, self.member):
+                await self.rest("waiting")
+                await outages.wait_for_service(self.run, self.name, end.error)
+                return await self.turn()
         if not self.is_out_of_turns(end):
             await self.close_turn(cut_short=not end.succeeded)
         return end
@@ -326,7 +331,7 @@ class Actor(ABC):
 
     async def _heed_users_mode(self) -> None:
         """From the store, since this agent may be in another process than the one that was told."""
-        mode = users_mode(await self.store.record.read(), await self.store.charter(MAIN).read())
+        mode = users_mode(await self.store.record.read(), await self.store.charter(MAIN).read(), self.run.policy)
         if mode != self._users_mode:
             self._users_mode = mode
             self.review_permissions()

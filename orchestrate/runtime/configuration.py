@@ -105,6 +105,7 @@ class Configurator:
             sandbox=sandbox,
             no_sandbox_because=await self._why_no_sandbox(options, sandbox, settings.managed),
             is_trusted=is_trusted,
+            managed_mode=_options_of(settings.managed).get("permission_mode"),
             trusted_digest=offer.digest if by_flag else None,
         )
         return Configuration(options, policy, [printable(warning) for warning in warnings])

@@ -11,7 +11,8 @@ import trio
 from msgspec.structs import replace
 
 from orchestrate.errors import OrchestrateError, UsageError
-from orchestrate.mailbox.mail import Clear, Mail, Message, SetMode, SetModel
+from orchestrate.events import Warned
+from orchestrate.mailbox.mail import Clear, Mail, Message, SetMode, SetModel, as_typed
 from orchestrate.runtime.mending.mender import mend
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.roster import MAIN, RUNTIME
@@ -21,7 +22,7 @@ from orchestrate.runtime.store_failure import StoppedByStoreError, stopping_on_s
 from orchestrate.store.damage import tell_onlooker
 from orchestrate.store.document import FileDocument, spare_of
 from orchestrate.store.files import StoreError, remove_tree, writing
-from orchestrate.text import listing, well_formed
+from orchestrate.text import listing, one_line, well_formed
 from orchestrate.worktrees.checkout import Checkout
 
 _SIGNS_OF_WORK = ("repo.git", "transcripts")
@@ -119,10 +120,8 @@ class Home:
             before = await store.record.read()
             for name in (RUNTIME, *(await store.roster.read()).members):  # It was meant for an earlier sitting.
                 control = [mail for mail in await store.mailbox.unread(name) if mail.is_control]
-                if stale := [
-                    mail.id for mail in control if not (kind == "chat" and _still_holds(mail, before, options))
-                ]:
-                    await store.mailbox.acknowledge(name, stale)
+                if stale := [mail for mail in control if not (kind == "chat" and _still_holds(mail, before, options))]:
+                    await _drop(store, name, stale)
             await store.amend_record(
                 kind=kind,
                 options=options,
@@ -230,6 +229,12 @@ async def _is_blank(chat: RunStore) -> bool:
     if not record.prompt and (said := [mail.body.text for mail in unread if isinstance(mail.body, Message)]):
         record = await chat.amend_record(prompt=said[0][:4000])
     return not record.prompt
+
+
+async def _drop(store: RunStore, name: str, controls: list[Mail]) -> None:
+    for typed in filter(None, (as_typed(mail.body) for mail in controls)):
+        await store.events.append(Warned(f"The chat ended before this was done, so it is dropped: {one_line(typed)}"))
+    await store.mailbox.acknowledge(name, [mail.id for mail in controls])
 
 
 def _still_holds(control: Mail, before: RunRecord, options: Options) -> bool:

@@ -8,7 +8,7 @@ import msgspec
 
 from orchestrate.errors import UsageError
 from orchestrate.policy.hooks import Hook
-from orchestrate.policy.modes import Mode
+from orchestrate.policy.modes import Mode, narrowest
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings
@@ -31,6 +31,12 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     """Whether the repository's own settings count."""
     trusted_digest: str | None = None
     """Of those settings, if it was `--trust` that made them count."""
+    managed_mode: Mode | None = None
+    """The widest that managed settings allow."""
+
+    def capped(self, mode: Mode) -> Mode:
+        """For the mode that follows plan mode, which no flag or setting has chosen."""
+        return mode if self.managed_mode == "plan" else narrowest(mode, self.managed_mode)
 
     def permissions(self, mode: Mode, territory: Territory, own_commands: Collection[str]) -> Permissions:
         ground = replace(

@@ -102,7 +102,7 @@ class Run:
 
     @property
     def usual_mode(self) -> Mode:
-        return usual_mode(self.record.kind)
+        return self.policy.capped(usual_mode(self.record.kind))
 
     @property
     def can_ask(self) -> bool:

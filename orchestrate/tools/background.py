@@ -10,8 +10,11 @@ import trio
 
 from orchestrate.concurrency import in_background, race
 from orchestrate.errors import OrchestrateError
+from orchestrate.events import BackgroundEnded, BackgroundStarted, Emit, Event
 from orchestrate.shell import Finished, excerpt
 from orchestrate.text import one_line
+
+KILLED = "was killed"
 
 _SHOWN_BYTES = 8000
 
@@ -23,6 +26,7 @@ def _notice_id(command_id: str) -> str:
 @dataclass
 class BackgroundCommand:
     id: str
+    call_id: str
     command: str
     output: Path
     is_attended: bool = False
@@ -53,8 +57,17 @@ class BackgroundCommands:
         self._commands: dict[str, BackgroundCommand] = {}
         self._nursery: trio.Nursery | None = None
         self._sent_away = trio.Event()
-        self.takes_over = False
+        self._announcing = trio.StrictFIFOLock()
+        self._emit: Emit | None = None
+
+    def be_attended(self, emit: Emit) -> None:
+        """A user is watching, who hears what runs here and can have it stopped."""
+        self._emit = emit
+
+    @property
+    def takes_over(self) -> bool:
         """Whether a command that runs in the foreground can move here."""
+        return self._emit is not None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -82,10 +95,8 @@ class BackgroundCommands:
     def find(self, command_id: str) -> BackgroundCommand | None:
         return self._commands.get(command_id)
 
-    def start(self, call_id: str, command: str, output: Path, run: Callable[[], Awaitable[Finished]]) -> str:
-        started = self._launch(call_id, command, output, run)
-        self._commands[started.id] = started
-        return started.id
+    async def start(self, call_id: str, command: str, output: Path, run: Callable[[], Awaitable[Finished]]) -> str:
+        return await self._keep(self._launch(call_id, command, output, run))
 
     async def attend(
         self, call_id: str, command: str, output: Path, run: Callable[[], Awaitable[Finished]], seconds: float
@@ -108,8 +119,7 @@ class BackgroundCommands:
         if started.result:
             return started.result
         started.is_attended = False
-        self._commands[started.id] = started
-        return started.id
+        return await self._keep(started)
 
     def send_to_background(self) -> bool:
         """Release every call that waits for a command or an agent. Returns whether there was one."""
@@ -129,11 +139,22 @@ class BackgroundCommands:
         for command in list(self._commands.values()):
             await command.ended.wait()
 
+    async def _keep(self, command: BackgroundCommand) -> str:
+        self._commands[command.id] = command
+        await self._announce(BackgroundStarted(command.call_id, one_line(command.command)))
+        return command.id
+
+    async def _announce(self, event: Event) -> None:
+        if self._emit:
+            with trio.move_on_after(5, shield=True):
+                async with self._announcing:  # A quick command's end must not overtake its start.
+                    await self._emit(event)
+
     def _launch(
         self, call_id: str, command: str, output: Path, run: Callable[[], Awaitable[Finished]]
     ) -> BackgroundCommand:
         assert self._nursery, "commands start only inside `running`"
-        started = BackgroundCommand(f"bash-{sha256(call_id.encode()).hexdigest()[:6]}", command, output)
+        started = BackgroundCommand(f"bash-{sha256(call_id.encode()).hexdigest()[:6]}", call_id, command, output)
         self._nursery.start_soon(self._see_out, started, run)
         return started
 
@@ -149,8 +170,11 @@ class BackgroundCommands:
                 except (OSError, OrchestrateError) as error:
                     command.result, command.outcome = error, f"failed to start: {error}"
                 if not command.is_attended:
+                    await self._announce(BackgroundEnded(command.call_id, command.outcome))
                     await self._notify(command.notice_id, command.describe())
-            if command.scope.cancelled_caught:
-                command.outcome = "was killed"
         finally:  # Also when the whole agent is cancelled: `attend` waits for this behind a shield.
             command.ended.set()
+            if command.result is None:
+                command.outcome = KILLED
+                if not command.is_attended:
+                    await self._announce(BackgroundEnded(command.call_id, KILLED))

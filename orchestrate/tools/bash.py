@@ -21,6 +21,7 @@ from orchestrate.tools.workspace import Workspace
 
 MAX_OUTPUT_BYTES = 30_000
 _MAX_PATH_BYTES = 4097
+_ABOUT_TIMEOUT = "In milliseconds. By default 2 minutes. In the background 10, or none for a chat's main agent"
 
 # For these, exit code 1 is an answer ("no match", "they differ"). After `&&` it could be an earlier command's failure.
 _ANSWERS_WITH_ONE = re.compile(r"\s*([ef]?grep|rg|diff|cmp|test|\[\[?|git (grep|diff))\s")
@@ -28,12 +29,7 @@ _ANSWERS_WITH_ONE = re.compile(r"\s*([ef]?grep|rg|diff|cmp|test|\[\[?|git (grep|
 
 class BashArguments(Arguments):
     command: Annotated[str, Meta(min_length=1)]
-    timeout: (
-        Annotated[
-            int, Meta(gt=0, le=600_000, description="In milliseconds. By default 2 minutes, or 10 in the background")
-        ]
-        | None
-    ) = None
+    timeout: Annotated[int, Meta(gt=0, le=600_000, description=_ABOUT_TIMEOUT)] | None = None
     description: Annotated[str, Meta(description="What the command is for, in a few words")] = ""
     run_in_background: bool = False
 
@@ -61,7 +57,7 @@ async def run_bash(arguments: BashArguments, call: Call) -> str:
             raise ToolError("Commands cannot run in the background here.")
         if workspace.background.takes_over and not arguments.timeout:  # Someone is there to stop a server.
             run = partial(run, seconds=math.inf)
-        started = workspace.background.start(call.id, command, output, run)
+        started = await workspace.background.start(call.id, command, output, run)
         return f"Started {started} in the background. One notice follows when it ends.\nOutput file: {output}"
     last_directory = Path(workspace.environment.get("TMPDIR", workspace.outputs), f".{output.stem}.cwd")
     remember_directory = shlex.quote(f"pwd -P 2>/dev/null >| {shlex.quote(str(last_directory))}")

@@ -4,11 +4,16 @@ import re
 import shlex
 import signal
 import sys
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
+from prompt_toolkit.buffer import Buffer
 
 from orchestrate.cli.chat.completion import FileIndex
+from orchestrate.cli.chat.frame import Chose, Menu, Option
 from orchestrate.cli.chat.markdown import Markdown, finished_part
+from orchestrate.cli.chat.menu import OpenMenu
 from orchestrate.cli.chat.page import Page
 from orchestrate.testing import Reply, in_order
 from tests.support.repos import write_files
@@ -94,8 +99,8 @@ def test_interrupting_queueing_and_the_background(user):
 
         screen.type("/usr/bin is slow", ENTER)
         screen.expect("waiting for 42")
-        screen.type(pasted("one\rtwo"), ENTER)
-        screen.expect("queued: one two")
+        screen.type("!true", ENTER, pasted("one\rtwo"), ENTER)
+        screen.expect("queued: !true", "queued: one two")
         (user.repo / "first").touch()
         settle(screen, f"{MARK} one\n  two", "Got both.")
         assert "queued" not in screen.text
@@ -104,9 +109,10 @@ def test_interrupting_queueing_and_the_background(user):
         screen.type("Once more", ENTER)
         screen.until(lambda: "Ctrl-B" in screen.text and screen.text.count("waiting for 42") == 2)
         screen.type(control("b"))
-        settle(screen, "It runs on.")
+        settle(screen, "It runs in the background.", "It runs on.", "1 command running")
         (user.repo / "second").touch()
-        settle(screen, "news from the background", "The notice woke me.")
+        settle(screen, "done completed", "The notice woke me.")
+        assert "command running" not in screen.text
 
         screen.type("!echo $((7 * 11))", ENTER, SHIFT_TAB)
         screen.expect("└ 77", "acceptEdits mode")
@@ -126,6 +132,7 @@ def test_plans_questions_and_commands(user):
         call("ExitPlanMode", plan="1. Use *SQLite*"),
         call("TodoWrite", todos=todos),
         "On it.",
+        Reply(delay=600),
     )
     with on_screen(user, "chat", "/plan Add a database", script=script, rows=100) as screen:
         screen.expect("Which one?", ARMED)
@@ -140,8 +147,34 @@ def test_plans_questions_and_commands(user):
         for shown in ("Shift-Tab", "System prompt", "from cache", "Explore", "no team", "Bash(:)"):
             assert shown in screen.everything
         assert screen.everything.count("○ Step 7") == 2
+        screen.type(control("o"), "/compact", ENTER)
+        screen.expect("[ ] Step 7", "Summarising")
+        screen.type(ESCAPE)
+        settle(screen, "It was interrupted.")
         screen.type("/exit", ENTER)
         assert screen.wait() == 0
+
+
+def test_a_question_is_not_answered_by_keys_meant_for_a_message_or_an_editor(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("orchestrate.cli.chat.menu.time", SimpleNamespace(monotonic=lambda: now[0]))
+    question = Menu("Allow this?", (Option("Yes"), Option("No")), is_unbidden=True)
+    menu = OpenMenu(question, Buffer())
+    for has_draft, answer in ((True, None), (False, Chose(question, (0,))), (True, None)):
+        menu.note_absence()
+        menu.arm_if_quiet(has_draft=has_draft)
+        assert not menu.is_armed
+        now[0] += 1
+        menu.arm_if_quiet(has_draft=has_draft)
+        assert (menu.is_armed, menu.answer()) == (True, answer)
+
+
+def test_a_command_that_a_tall_menu_would_push_out_of_view_goes_to_the_scrollback(user):
+    command = "\n".join(f"step{number}-of-a-long-and-winding-script-abcde" for number in range(5))
+    with on_screen(user, "chat", "Go", script=in_order(bash(command)), columns=45, rows=20) as screen:
+        screen.expect("Allow this?", "Enter confirms")
+        assert all(f"\n  {line}\n" in screen.everything for line in command.split("\n"))
+        assert "main wants to use Bash" in screen.everything
 
 
 def test_hostile_text_stays_text_in_a_narrow_window_with_no_colour(user):
@@ -188,19 +221,24 @@ def test_an_error_restores_the_terminal(user):
 
 def test_the_terminal_is_restored_while_suspended_and_after_a_bug():
     program = """
+import os, signal
 from pathlib import Path
 from orchestrate.cli.chat.bridge import Bridge
 bridge = Bridge(Path.cwd())
 with bridge.opened():
+    bridge.actions.get()
+    os.kill(os.getpid(), signal.SIGTSTP)
     raise RuntimeError(bridge.actions.get().text)
 """
-    with shell_on_screen(f"{shlex.join([sys.executable, '-c', program])}; echo shell; read _; fg >/dev/null") as screen:
+    twice = "for by in signal key; do echo $by; read _; fg >/dev/null; done"
+    with shell_on_screen(f"{shlex.join([sys.executable, '-c', program])}; {twice}") as screen:
         screen.expect("Ask anything")
-        screen.type("half", control("z"))
-        screen.until(lambda: "shell" in screen.lines)
-        screen.assert_restored()
-        screen.type(ENTER)
-        screen.expect(f"{MARK} half")
+        for keys, by in ((f"stop{ENTER}half", "signal"), (control("z"), "key")):
+            screen.type(keys)
+            screen.until(partial(lambda by: by in screen.lines, by))
+            screen.assert_restored()
+            screen.type(ENTER)
+            screen.expect(f"{MARK} half")
         screen.type(" and half", ENTER)
         assert screen.wait() == 1
         assert "RuntimeError: half and half" in screen.text

@@ -14,14 +14,18 @@ from orchestrate.errors import UsageError
 from orchestrate.events import (
     AgentEnded,
     AgentSaying,
+    BackgroundEnded,
+    BackgroundStarted,
     ControlDone,
     ModelCalled,
     ModelRetried,
     PromptTaken,
     ShellStarted,
+    TaskFailed,
     TurnEnded,
     Warned,
 )
+from orchestrate.runtime.approvals import Answer
 from orchestrate.runtime.chat.controls import ChatControls
 from orchestrate.runtime.chat.listing import conversations
 from orchestrate.runtime.home import Home
@@ -30,7 +34,20 @@ from orchestrate.testing import Failure, Reply, ScriptedServer, in_order
 from tests.support.forked import forks
 from tests.support.media import picture
 from tests.support.repos import write_files
-from tests.support.scripts import PATIENCE, Signal, agent_of, background, bash, call, spawn, team, write
+from tests.support.scripts import (
+    PATIENCE,
+    Signal,
+    agent_of,
+    background,
+    bash,
+    call,
+    create,
+    spawn,
+    team,
+    write,
+    write_own_file,
+)
+from tests.support.sizes import only_in_full
 from tests.support.user import is_running
 
 BYPASS = {"permission_mode": "bypassPermissions"}
@@ -65,10 +82,10 @@ class Chat(ChatControls):
 
 
 @asynccontextmanager
-async def chatting(user, script, options=BYPASS, **how):
+async def chatting(user, script, options=BYPASS, ask=None, **how):
     user.server.script = script
     with trio.fail_after(PATIENCE):
-        async with Launcher(user.repo, dict(os.environ)).chat(options, **how) as launch, task_group() as nursery:
+        async with Launcher(user.repo, dict(os.environ), ask).chat(options, **how) as launch, task_group() as nursery:
             nursery.start_soon(launch.go)
             chat = Chat(launch.store)
             yield chat
@@ -125,13 +142,14 @@ async def test_an_interrupt_ends_the_turn_and_leaves_the_rest(user):
         await chat.say("Work.")
         running = await text_in(pid)
         queued = await chat.say("Do this instead.")
-        assert await chat.queued() == ["Do this instead."]
+        assert [each.text for each in await chat.queued()] == ["Do this instead."]
         await chat.interrupt()
         assert (await chat.next(TurnEnded)).ending == "interrupted"
         assert not is_running(running)
 
         await chat.next(PromptTaken, id=queued)
         await chat.next(ModelCalled, agent="near")
+        assert await chat.is_part_of_turn("near")
         await chat.interrupt()
         assert (await chat.next(TurnEnded)).ending == "interrupted"
         assert (await chat.next(AgentEnded, agent="near")).status == "killed"
@@ -171,6 +189,9 @@ async def test_commands_and_agents_move_to_the_background_and_each_sends_one_not
         while (text := user.requests(agent="main")[-1].text).count(") completed.") < 2 or "Ann's" not in text:
             await chat.next(TurnEnded)
     assert user.server.requests[1].latest == "quick"
+    started = [event.call for event in chat.events if isinstance(event, BackgroundStarted)]
+    ended = {event.call: event.outcome for event in chat.events if isinstance(event, BackgroundEnded)}
+    assert (len(started), ended) == (2, dict.fromkeys(started, "completed"))
     assert [text.count(words) for words in ("completed.\nlate", "completed.\nmoved", "Ann's report.")] == [1, 1, 1]
 
 
@@ -207,13 +228,15 @@ async def test_controls_keep_their_place_among_messages(user):
     assert [each.get("source") or each["trigger"] for each in fired] == ["startup", "manual", "compact", "clear"]
 
 
-async def test_a_change_of_mode_binds_running_agents_and_is_bound_by_managed_settings(user):
+@pytest.mark.parametrize("backend", ["task", pytest.param("process", marks=only_in_full)])
+async def test_a_change_of_mode_binds_running_agents_and_is_bound_by_managed_settings(user, backend):
     add_settings(Path.home() / "managed-settings.json", permissions={"disableBypassPermissionsMode": "disable"})
     go = Signal()
     main = in_order(background("ann"), "Started.", write("a.txt"), "Denied.", write("b.txt"), "Written.")
     script = team(main=main, ann=[go.then(write("ann.txt"))])
-    async with chatting(user, script, {"permission_mode": "acceptEdits"}) as chat:
+    async with chatting(user, script, {"permission_mode": "acceptEdits", "backend": backend}) as chat:
         await chat.turn("Go")
+        assert not await chat.is_part_of_turn("ann")
         assert "forbids" in await chat.done(chat.set_mode("bypassPermissions"), succeeds=False)
         await chat.done(chat.set_mode("plan"))
         go.set()
@@ -239,6 +262,7 @@ async def test_mentioned_files_are_attached_under_the_rules_and_auto_judges_by_t
     first = user.server.requests[0].latest
     assert [first.count(words) for words in ("alpha", "gamma", "hidden", "not attached")] == [1, 1, 0, 1]
     assert [each["type"] for each in user.server.requests[0].attachments] == ["image"]
+    assert any("key.txt is not attached" in event.text for event in chat.events if isinstance(event, Warned))
     assert (user.repo / "c.txt").read_text() == "delta\n"
     assert "Tidy up.</user-request>" in user.server.requests[3].text
 
@@ -264,6 +288,59 @@ async def test_leaving_in_mid_turn_starts_nothing_on_resuming_and_an_absent_serv
         assert "Cannot reach" in (await chat.next(ModelRetried)).error
         await chat.done(chat.clear())
         assert (await chat.next(TurnEnded)).ending == "interrupted"
+
+
+async def test_a_stuck_turn_an_unpriced_model_and_leaving_in_mid_reply(user):
+    log = Path.home() / "hooks.log"
+    handler = [{"hooks": [{"type": "command", "command": f"(cat; echo) >> {log}"}]}]
+    add_settings(Path.home() / ".claude/settings.json", hooks=dict.fromkeys(("Notification", "SessionEnd"), handler))
+    script = in_order(*[call("Read", file_path="nowhere")] * 6, Reply("Half a thought", interruption="stall"), "Back.")
+    async with chatting(user, script, {"budget": 50}) as chat:
+        assert (await chat.turn("Read it.")).ending == "stuck"
+        assert "idle_prompt" in await text_in(log)
+        assert "price" in await chat.done(chat.set_model("unheard-of"), succeeds=False)
+        await chat.say("Think.")
+        await chat.next(AgentSaying)
+    assert "prompt_input_exit" in log.read_text()
+    async with chatting(user, script, {}, resume=chat.store.id) as chat:
+        await chat.turn("Hello again.")
+    assert "Half a thought" in user.server.requests[-1].text
+    assert "chat was closed" in user.server.requests[-1].latest
+
+
+async def test_a_teammate_sits_out_an_outage_and_the_finished_team_wakes_the_chat(user):
+    main = in_order([call("TeamCreate", team_name="crew"), create("one"), spawn("ann")], "Started.", "Here.", "Over.")
+    is_back, is_idle = Signal(), Signal()
+
+    def work(request):
+        return write_own_file(request) if is_back.is_set() else is_idle.then(Failure(401))(request)
+
+    async with chatting(user, team({"one": work}, main=main, ann=["Ready."])) as chat:
+        await chat.turn("Go")
+        is_idle.set()
+        while "ann has paused" not in (await chat.next(Warned)).text:
+            pass
+        is_back.set()
+        await chat.turn("Is it back?")
+        await chat.next(TurnEnded)
+    assert not any(isinstance(event, TaskFailed) for event in chat.events)
+    assert (await chat.store.board.read()).counts["completed"] == 1
+    assert len(user.requests(agent="main")) == 4
+
+
+async def test_an_approved_plan_leads_to_no_wider_mode_than_managed_settings_allow(user):
+    add_settings(Path.home() / "managed-settings.json", permissions={"defaultMode": "dontAsk"})
+    asked = []
+
+    async def say_yes(_agent, request):
+        asked.append(request.tool)
+        return Answer(allowed=True)
+
+    script = in_order(call("ExitPlanMode", plan="Write."), write("a.txt"), "Denied.")
+    async with chatting(user, script, {}, ask=say_yes) as chat:
+        await chat.done(chat.set_mode("plan"))
+        await chat.turn("Go")
+        assert (asked, (await chat.settings()).mode) == (["ExitPlanMode"], "dontAsk")
 
 
 async def test_the_agent_becomes_a_coordinator_and_itself_again(user):
@@ -323,6 +400,7 @@ def chat_until_killed(repo, environment):
             await controls.say("Remember me.")
             await controls.run_shell(f"echo ran >> count; kill -9 {os.getpid()}; sleep 600")
             await controls.set_model("opus")
+            await controls.compact("the numbers")
             await controls.say("After the kill.")
             await launch.go()
 
@@ -340,6 +418,8 @@ async def test_a_kill_in_the_middle_of_a_control_repeats_no_command_and_loses_no
     (listed,) = await conversations(Home(user.home), user.repo)
     async with chatting(user, script, {}, resume=listed.id) as chat:
         assert (await chat.next(TurnEnded)).ending == "completed"
+    dropped = [each.text for each in chat.events if isinstance(each, Warned) and "dropped" in each.text]
+    assert [text.partition(": ")[2][:9] for text in dropped] == ["!echo ran", "/compact "]
     last = user.server.requests[-1]
     assert (agent_of(last), "opus" in last.model) == ("main", True)
     assert [last.text.count(words) for words in ("Remember me.", "After the kill.")] == [1, 1]

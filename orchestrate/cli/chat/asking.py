@@ -12,7 +12,7 @@ from orchestrate.runtime.approvals import Answer, Pending
 from orchestrate.runtime.chat.controls import ChatControls
 from orchestrate.runtime.roster import MAIN
 from orchestrate.runtime.trust import Offer
-from orchestrate.text import listing, one_line
+from orchestrate.text import one_line
 
 
 async def ask(view: View, controls: ChatControls, pending: Pending) -> Answer:
@@ -20,7 +20,7 @@ async def ask(view: View, controls: ChatControls, pending: Pending) -> Answer:
         return await _ask_questions(view, controls, pending)
     if pending.tool == "ExitPlanMode":
         return await _ask_about_plan(view, controls, pending)
-    replies = {"yes": "Yes", "always": f"Yes, and until I leave allow {listing(pending.always)}", "no": "No"}
+    replies = {"yes": "Yes", "always": f"Yes, and until I leave allow {', '.join(pending.always)}", "no": "No"}
     if not pending.always:
         del replies["always"]
     menu = Menu("Allow this?", tuple(map(Option, replies.values())), "Or type what to do instead", is_unbidden=True)
@@ -56,10 +56,9 @@ async def _ask_questions(view: View, controls: ChatControls, pending: Pending) -
     answers = []
     for number, question in enumerate(pending.questions):
         options = tuple(Option(one_line(each.label), one_line(each.description, 300)) for each in question.options)
-        menu = Menu(
-            question.question, options, "Or type your own answer", question.multi_select, is_unbidden=not number
-        )
-        choice = await view.choose(menu, question_lines(pending, number)[:1])
+        title = "Choose any" if question.multi_select else "Choose one"
+        menu = Menu(title, options, "Or type your own answer", question.multi_select, is_unbidden=not number)
+        choice = await view.choose(menu, question_lines(pending, number)[: -len(options)])
         if await _interrupt_if_backed_out(controls, pending, choice):
             return Answer(allowed=False)
         answers.append(choice.words or ", ".join(question.options[each].label for each in choice.options))
@@ -69,6 +68,6 @@ async def _ask_questions(view: View, controls: ChatControls, pending: Pending) -
 async def _interrupt_if_backed_out(controls: ChatControls, pending: Pending, choice: Chose) -> bool:
     """Esc means "stop" everywhere. A background agent's question is no reason to stop the main one, though."""
     has_backed_out = not (choice.options or choice.words)
-    if has_backed_out and pending.agent == MAIN:
+    if has_backed_out and await controls.is_part_of_turn(pending.agent):
         await controls.interrupt()
     return has_backed_out

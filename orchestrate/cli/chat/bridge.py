@@ -24,6 +24,9 @@ from orchestrate.cli.chat.prompt import STYLE, Prompt
 _BEGIN_UPDATE, _END_UPDATE = "\x1b[?2026h", "\x1b[?2026l"
 _HUNG_UP = 128 + signal.SIGHUP
 _PATIENCE_SECONDS = 5
+_SET_BY_TERMINALS_THAT_REWRAP = (
+    "TMUX", "TERM_PROGRAM", "VTE_VERSION", "KONSOLE_VERSION", "KITTY_WINDOW_ID", "ALACRITTY_WINDOW_ID", "WT_SESSION"
+)  # fmt: skip
 
 
 def window_size() -> Size:
@@ -31,6 +34,11 @@ def window_size() -> Size:
         columns, rows = os.get_terminal_size(sys.stdout.fileno())
         return Size(rows or 24, columns or 80)
     return Size(24, 80)
+
+
+def _rewraps() -> bool:
+    """No terminal can be asked. Where it is not known, some litter is better than an erased reply."""
+    return any(name in os.environ for name in _SET_BY_TERMINALS_THAT_REWRAP)
 
 
 class _Output(Vt100_Output):
@@ -77,9 +85,9 @@ class Bridge:
             self._prompt.layout,
             STYLE,
             include_default_pygments_style=False,
-            key_bindings=key_bindings(self._prompt, self._suspend),
+            key_bindings=key_bindings(self._prompt),
             erase_when_done=True,
-            before_render=lambda _: self._prompt.settle_focus(),
+            before_render=self._before_render,
             after_render=self._after_render,
             terminal_size_polling_interval=None,
             output=self._output,
@@ -89,7 +97,8 @@ class Bridge:
         self._modes_at_first = termios.tcgetattr(sys.stdin)
         self._unprinted = ""
         self._is_redraw_due = False
-        self._is_up, self._is_continued = threading.Event(), threading.Event()
+        self._last_absence: object = None
+        self._is_up = threading.Event()
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -171,9 +180,31 @@ class Bridge:
         if self._unprinted and not self._app._running_in_terminal:
             text, self._unprinted = self._unprinted, ""
             with self._output.as_one_update():
-                self._app.renderer.erase()
+                self._erase()
                 self._output.write_raw(text)
                 self._app._redraw()
+
+    def _erase(self) -> None:
+        self._output.cursor_up(self._rows_gained())
+        self._app.renderer.erase()
+
+    def _rows_gained(self) -> int:
+        """Above the cursor, because the window has been narrowed and the terminal has wrapped what was drawn."""
+        renderer, columns = self._app.renderer, window_size().columns
+        drawn, size, cursor = renderer.last_rendered_screen, renderer._last_size, renderer._cursor_pos
+        if not (drawn and size and columns < size.columns and _rewraps()):
+            return 0
+        rows = (drawn.data_buffer[row].items() for row in range(cursor.y))
+        ends = (max((column for column, cell in row if cell.char != " "), default=0) for row in rows)
+        return sum(end // columns for end in (*ends, cursor.x))
+
+    def _before_render(self, _app: object) -> None:
+        if self._rows_gained():
+            self._erase()
+        absence, self._last_absence = self._last_absence, self._app._running_in_terminal_f
+        if self._prompt.menu and absence is not self._last_absence:
+            self._prompt.menu.note_absence()
+        self._prompt.settle_focus()
 
     def _after_render(self, _app: object) -> None:
         self._is_up.set()
@@ -194,20 +225,28 @@ class Bridge:
             self._prompt.menu.note_key()
 
     def _suspend(self) -> None:
-        def stop() -> None:
-            self._restore_modes()  # prompt_toolkit puts back only some.
-            self._is_continued.clear()
-            os.kill(0, signal.SIGTSTP)
-            self._is_continued.wait(1)  # The signal goes to another thread, so this one runs on for a moment.
+        """In the main thread, which alone can give the signal its usual effect. Returns when the job is continued."""
+        has_let_go, is_continued = threading.Event(), threading.Event()
 
-        run_in_terminal(stop)
+        def stand_by() -> None:
+            self._restore_modes()  # prompt_toolkit puts back only some.
+            has_let_go.set()
+            is_continued.wait()
+
+        if not self._app._running_in_terminal:  # An editor sees to the terminal itself.
+            self._call(lambda: run_in_terminal(stand_by))
+            has_let_go.wait(_PATIENCE_SECONDS)
+        handler = signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGTSTP)
+        signal.signal(signal.SIGTSTP, handler)
+        is_continued.set()
 
     def _restore_modes(self) -> None:
         with suppress(termios.error):
             termios.tcsetattr(sys.stdin, termios.TCSANOW, self._modes_at_first)
 
     def _resized(self) -> None:
-        self._call(lambda: None if self._app._running_in_terminal else self._app._on_resize())
+        self._call(lambda: None)  # Which redraws.
         self.actions.put(Key.RESIZED)
 
     @contextmanager
@@ -218,7 +257,7 @@ class Bridge:
         handlers: dict[signal.Signals, Callable[[int, Any], object]] = {
             **dict.fromkeys((signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT), leave),
             signal.SIGWINCH: lambda *_: self._resized(),
-            signal.SIGCONT: lambda *_: self._is_continued.set(),
+            signal.SIGTSTP: lambda *_: self._suspend(),
         }
         with ExitStack() as stack:
             for number, handler in handlers.items():

@@ -1,5 +1,6 @@
 """How a tool call looks: one line for the call, and under it the little of its result that is worth reading."""
 
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -15,7 +16,9 @@ from orchestrate.text import one_line, plural
 OUTPUT_LINES = 5
 _DIFF_LINES = 40
 _COUNTED = ("Read", "Glob", "Grep")
-_SAID_IN_A_LINE = ("Agent", "ExitPlanMode", "EnterPlanMode", "SendMessage")
+_SAID_IN_A_SENTENCE = ("Agent", "SendMessage", "TeamCreate")
+"""The rest of their results is advice for the model."""
+_IN_OUR_WORDS = {"EnterPlanMode": "Nothing changes until you approve a plan.", "ExitPlanMode": "Plan mode is over."}
 _TODO_LOOKS = {"[x]": ("✔", "dim strike"), "[>]": ("▸", "bold"), "[ ]": ("○", "")}
 
 
@@ -51,8 +54,10 @@ def outcome(done: ToolFinished) -> list[Text]:
         return output_lines(lines[-1:])
     if done.tool in _COUNTED and not done.is_error and (done.lines > 1 or done.tool == "Read"):
         return [plain(plural(done.lines, "line"), "dim")]
-    if done.tool in _SAID_IN_A_LINE and not done.is_error:
-        return output_lines(lines[:1])
+    if done.tool in _IN_OUR_WORDS and not done.is_error:
+        return output_lines([_IN_OUR_WORDS[done.tool]])
+    if done.tool in _SAID_IN_A_SENTENCE and not done.is_error:
+        return output_lines([re.split(r"(?<=\.) ", line)[0].replace("The user ", "You ", 1) for line in lines[:1]])
     if done.tool == "AskUserQuestion" and not done.is_error:
         return [plain(line, "dim") for line in lines if line]
     is_command = done.tool == "Bash"
@@ -61,6 +66,12 @@ def outcome(done: ToolFinished) -> list[Text]:
     hidden = done.lines - len(shown)
     more = [plain(f"… {plural(hidden, 'more line')} (Ctrl-O)", "dim")] if hidden > 0 and shown else []
     return [*more, *drawn] if is_command else [*drawn, *more]
+
+
+def denial(reason: str) -> Text:
+    """Without the advice to the model that may follow it."""
+    why = re.sub(r"\nThat makes \d+ denials in a row.*", "", reason).replace("the user said", "you said", 1)
+    return plain(f"Denied: {why}", "yellow")
 
 
 def todo_lines(listed: str) -> list[Text]:

@@ -1,5 +1,7 @@
 """What each key does. prompt_toolkit's own Emacs keys, with Ctrl-R, come on top of these."""
 
+import os
+import signal
 from collections.abc import Callable
 
 from prompt_toolkit.filters import Condition, Filter, has_focus
@@ -14,7 +16,7 @@ _LEAVE_HINT = "Press Ctrl-C again to leave"
 Handler = Callable[[KeyPressEvent], object]
 
 
-def key_bindings(prompt: Prompt, suspend: Callable[[], None]) -> KeyBindings:
+def key_bindings(prompt: Prompt) -> KeyBindings:
     keys = KeyBindings()
     typing, choosing = has_focus(prompt.draft), has_focus(prompt.field)
     completing = typing & Condition(lambda: bool(prompt.completions))
@@ -44,7 +46,7 @@ def key_bindings(prompt: Prompt, suspend: Callable[[], None]) -> KeyBindings:
         ("escape", choosing, lambda _: _back_out(prompt)),
         ("c-c", choosing, lambda _: _back_out(prompt)),
         ("c-d", choosing & has_no_words, lambda _: prompt.act(Left())),
-        ("c-z", typing | choosing, lambda _: suspend()),
+        ("c-z", typing | choosing, lambda _: os.kill(0, signal.SIGTSTP)),
     ]
     for sequence, when, handler in table:  # Of two that fit, the later one counts.
         keys.add(*sequence.split(), filter=when)(handler)

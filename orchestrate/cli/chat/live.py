@@ -15,7 +15,7 @@ from orchestrate.cli.chat.prompt import MARK
 from orchestrate.cli.chat.story import Story
 from orchestrate.cli.terminal import duration, money, plain
 from orchestrate.cli.watch.scene import Scene
-from orchestrate.runtime.chat.controls import ChatSettings, ContextUse
+from orchestrate.runtime.chat.controls import ChatSettings, ContextUse, Queued
 from orchestrate.runtime.live_output import last_lines, last_lines_of
 from orchestrate.runtime.results import AgentResult
 from orchestrate.runtime.roster import MAIN
@@ -35,7 +35,7 @@ class Facts:
     scene: Scene
     settings: ChatSettings
     context: ContextUse
-    queued: list[str]
+    queued: list[Queued]
 
     @property
     def busy_agents(self) -> list[AgentResult]:
@@ -45,9 +45,9 @@ class Facts:
 def draw_frame(page: Page, store: RunStore, story: Story, facts: Facts) -> Frame:
     parts = [*_running(store, story, Path(facts.scene.record.directory)), *_waiting(story, facts)]
     lines = [*story.reply.unfinished(), *page.draw(*parts)]
-    is_busy = bool(story.turn_began_at or story.shell or facts.queued or _main_is_summarising(facts))
+    is_busy = bool(story.turn_began_at or story.shell or _queued(story, facts))
     in_view = lines[-max(1, page.rows - _ROWS_FOR_INPUT) :]
-    return Frame(tuple(in_view), page.draw(_status(facts, page.columns))[0], is_busy=is_busy)
+    return Frame(tuple(in_view), page.draw(_status(story, facts, page.columns))[0], is_busy=is_busy)
 
 
 def queue_lines(texts: Sequence[str], label: str) -> Iterator[RenderableType]:
@@ -75,48 +75,52 @@ def _running(store: RunStore, story: Story, directory: Path) -> Iterator[Rendera
 
 def _waiting(story: Story, facts: Facts) -> Iterator[RenderableType]:
     parts: list[RenderableType] = []
+    queued = _queued(story, facts)
     if began := story.turn_began_at or (story.shell and story.shell.at):
         can_detach = any(each.tool in ("Bash", "Agent") for each in story.running.values())
         keys = "Esc interrupts" + (" · Ctrl-B runs it in the background" if can_detach else "")
-        parts.append(spinning(_verb(story, facts), f"{duration(time.time() - began)} · {keys}"))
-    elif _main_is_summarising(facts):
-        parts.append(spinning("Summarising", "Esc interrupts"))
+        parts.append(spinning(_verb(story), f"{duration(time.time() - began)} · {keys}"))
+    elif story.has_started and queued and queued[0].is_control:
+        control = queued.pop(0)
+        parts.append(spinning("Summarising" if story.is_summarising else one_line(control.text), "Esc interrupts"))
     is_under_way, agents = bool(parts), facts.busy_agents
-    if facts.queued and not story.has_started:
+    if queued and not story.has_started:
         parts.append(spinning("Connecting"))
     for agent in agents[:_MOST_LISTED]:
-        doing = facts.scene.activity.doing.get(agent.name)
+        doing = facts.scene.activity.doing.get(agent.name) if agent.state == "working" else None
         line = calls.clipped(f"{agent.name}  ", "bold").append(
             plain(doing.text if doing else agent.state, "not bold dim")
         )
         parts.append(Hanging("◇ ", line, "cyan"))
     if len(agents) > _MOST_LISTED:
         parts.append(plain(f"  and {len(agents) - _MOST_LISTED:,} more (/agents)", "dim"))
-    parts += queue_lines(facts.queued, "queued: " if is_under_way else "")
+    parts += queue_lines([each.text for each in queued], "queued: " if is_under_way else "")
     yield from [Text(), *parts] if parts else []
 
 
-def _verb(story: Story, facts: Facts) -> str:
+def _verb(story: Story) -> str:
     if story.running or story.shell:
         return "Running"
-    return "Writing" if story.reply.text else "Summarising" if _main_is_summarising(facts) else "Thinking"
+    return "Writing" if story.reply.text else "Summarising" if story.is_summarising else "Thinking"
 
 
-def _main_is_summarising(facts: Facts) -> bool:
-    doing = facts.scene.activity.doing.get(MAIN)
-    return bool(doing and doing.text.startswith("summarising"))
+def _queued(story: Story, facts: Facts) -> list[Queued]:
+    """Events are ahead of the last look."""
+    return [each for each in facts.queued if each.id not in story.taken_up]
 
 
-def _status(facts: Facts, columns: int) -> Text:
+def _status(story: Story, facts: Facts, columns: int) -> Text:
     """In a narrow window the model goes first. The mode stays longest."""
-    settings, context, agents = facts.settings, facts.context, len(facts.busy_agents)
+    settings, context = facts.settings, facts.context
+    counts = {"agent": len(facts.busy_agents), "command": len(story.in_background)}
+    running = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
     is_nearly_full = context.used > 0.85 * context.compacts_at
     model = plain(settings.model + (" as coordinator" if settings.is_coordinator else ""), "dim")
     parts = [
         plain(f"{settings.mode} mode", _MODE_STYLES.get(settings.mode, "dim")),
         plain(f"context {context.used / context.window:.0%}", "yellow" if is_nearly_full else "dim"),
         plain(money(facts.scene.spending.total.cost_usd), "dim"),
-        *([plain(f"{plural(agents, 'agent')} running", "cyan")] if agents else []),
+        *([plain(f"{running} running", "cyan")] if running else []),
     ]
     choices = ([model, *parts], parts, [parts[0], *parts[2:]], parts[:1])
     lines = (Text("  ") + Text.assemble((" · ", "dim")).join(choice) for choice in choices)

@@ -15,20 +15,27 @@ QUIET_SECONDS = 0.6
 
 
 class OpenMenu:
-    def __init__(self, menu: Menu, field: Buffer, *, has_draft: bool) -> None:
+    def __init__(self, menu: Menu, field: Buffer) -> None:
         self.menu = menu
         self._field = field
         self._ticked: set[int] = set()
-        # Someone with half a message may look up late, and press Enter to send it.
-        self._highlighted = None if menu.is_unbidden and has_draft else menu.selected
+        self._highlighted = None if menu.is_unbidden else menu.selected
         self._quiet_since = time.monotonic()
         self.is_armed = not menu.is_unbidden
 
     def note_key(self) -> None:
         self._quiet_since = time.monotonic()
 
-    def arm_if_quiet(self) -> None:
-        self.is_armed = self.is_armed or time.monotonic() - self._quiet_since >= QUIET_SECONDS
+    def note_absence(self) -> None:
+        """An editor or the shell has had the terminal, and keys that were meant for that may still come."""
+        self.note_key()
+        self.is_armed = not self.menu.is_unbidden
+
+    def arm_if_quiet(self, *, has_draft: bool) -> None:
+        if not self.is_armed and time.monotonic() - self._quiet_since >= QUIET_SECONDS:
+            self.is_armed = True
+            # Someone with half a message may look up late, and press Enter to send it.
+            self._highlighted = None if has_draft else self.menu.selected
 
     def move(self, step: int) -> None:
         if self._numbers():

@@ -32,6 +32,7 @@ from orchestrate.text import one_line, printable
 
 STYLE = Style.from_dict({"accent": "ansicyan", "shell": "ansimagenta bold", "hint": "ansiyellow"})
 MARK = "❯"  # noqa: RUF001
+ROWS_TO_TYPE_IN_MENU = 3
 
 _PLACEHOLDER = "Ask anything · / commands · @ files · ! shell"
 _HINT_SECONDS = 2
@@ -61,12 +62,12 @@ class Prompt:
         wanted = None if frame.menu is self._answered else frame.menu
         if wanted is not (self.menu and self.menu.menu):
             self.field.reset()
-            self.menu = OpenMenu(wanted, self.field, has_draft=bool(self.draft.text)) if wanted else None
+            self.menu = OpenMenu(wanted, self.field) if wanted else None
         self.settle_focus()
 
     def settle_focus(self) -> None:
         if self.menu and not is_searching():
-            self.menu.arm_if_quiet()
+            self.menu.arm_if_quiet(has_draft=bool(self.draft.text))
         if self.is_choosing():
             self.layout.focus(self.field)
         elif self.layout.has_focus(self.field):
@@ -114,13 +115,14 @@ class Prompt:
                 search_buffer_control=search,
                 preview_search=True,
             ),
-            height=lambda: Dimension(min=1, max=max(1, _rows() // 2)),
+            height=lambda: Dimension(min=1, max=ROWS_TO_TYPE_IN_MENU if self.menu else max(1, _rows() // 2)),
             get_line_prefix=self._margin,
             wrap_lines=True,
             dont_extend_height=True,
         )
         field = Window(
             BufferControl(self.field, input_processors=[_placeholder(self.field, self._invitation)]),
+            height=Dimension(min=1, max=ROWS_TO_TYPE_IN_MENU),
             get_line_prefix=lambda *_: "  ",
             wrap_lines=True,
             dont_extend_height=True,

@@ -23,13 +23,14 @@ from orchestrate.cli.reports import resume_command
 from orchestrate.cli.terminal import money, plain
 from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.mailbox.inbox import MailRefusedError
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.runtime.approvals import Answer, as_pending
 from orchestrate.runtime.home import Home, project_of, user_home
 from orchestrate.runtime.launch import Launch, Launcher
 from orchestrate.runtime.roster import USER
 from orchestrate.store.following import following
-from orchestrate.text import listing, well_formed
+from orchestrate.text import plural, well_formed
 
 _EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3}
 
@@ -114,6 +115,8 @@ class Session:
             await past.recap(sitting)
         if opening.fork:
             self._view.tell(f"This is a copy of {opening.resume}, which stays as it is.")
+        if (directory := sitting.facts.scene.record.directory) != str(self._directory):
+            self._view.tell(f"This conversation works in {directory}, where it began.", style="yellow")
         self._sitting = sitting
         try:
             async with (
@@ -134,9 +137,11 @@ class Session:
         self._view.tell(
             "Nothing was sent. Enter tries again, and Ctrl-D leaves; what you type stays in the history (↑)."
         )
-        unsent = [*(() if sitting.store.folder.exists() else sitting.facts.queued), *self._entered]
+        queued = () if sitting.store.folder.exists() else sitting.facts.queued
+        unsent = [*(each.text for each in queued), *self._entered]
         self._entered.clear()
-        self._bridge.put_back("\n".join(unsent))
+        messages = [text for text in unsent if not text.startswith(("!", "/"))]
+        self._bridge.put_back("\n".join(messages or unsent[-1:]))  # After a !command they would run as part of it.
         if not self._left:
             await self._wait_for_input()
 
@@ -148,10 +153,9 @@ class Session:
             self._view.tell(record.reason, style="red" if record.state == "failed" else "yellow")
         if not _has_begun(sitting):
             return
-        notes = [f"Chat {run_id} · {money(scene.spending.total.cost_usd)}"]
-        if sitting.left_running:
-            notes.append(f"Stopped: {listing(sitting.left_running)}.")
-        notes.append("Background commands end now. Background agents pause until you resume.")
+        notes = [f"Chat {run_id} · {money(scene.spending.total.cost_usd)}", *sitting.at_leaving]
+        if waiting := sum(not each.is_control for each in sitting.facts.queued):
+            notes.append(f"Sent when you resume: {plural(waiting, 'queued message')}")
         if record.branch and record.tip != record.base:
             notes.append(f"What landed is on {record.branch}. To merge it: orchestrate apply {run_id}")
         again = resume_command(run_id, record.cause, record.options.budget).replace(" resume", " chat --resume", 1)
@@ -211,6 +215,8 @@ class Session:
                 await slash.carry_out(sitting, self._entered[0])
             except OrchestrateError as error:
                 self._view.tell(str(error), style="red")
+                if isinstance(error, MailRefusedError):
+                    self._bridge.put_back(self._entered[0])
             except trio.Cancelled:
                 if self._left or sitting.successor:
                     self._entered.popleft()

@@ -16,6 +16,7 @@ from orchestrate.cli.watch.scene import Viewer
 from orchestrate.runtime.chat.controls import ChatControls
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.run_store import RunStore
+from orchestrate.text import listing
 
 _LOOK_SECONDS = 0.15
 _GO_ALONG = ("deny", "ask", "tools", "sandbox", "budget", "base_url")
@@ -43,7 +44,8 @@ class Sitting:
         self.controls = ChatControls(store)
         self.story = Story(view, directory)
         self.successor: Opening | None = None
-        self.left_running: list[str] = []
+        self.at_leaving: list[str] = []
+        """What leaving did to the work that was under way."""
         self._viewer = Viewer(store)
         self._looking = trio.Lock()
         self._outcomes: dict[str, bool] = {}
@@ -55,8 +57,6 @@ class Sitting:
         if isinstance(event, events.ControlDone):
             self._outcomes[event.id] = event.succeeded
             self._has_news.set()
-        elif isinstance(event, events.PromptTaken) and event.text in self.facts.queued:
-            self.facts.queued.remove(event.text)  # Or it would show twice until the next look.
 
     async def succeeds(self, control_id: str) -> bool:
         """Wait for a control to take effect. The story tells the user how it went."""
@@ -80,9 +80,9 @@ class Sitting:
             await self.look()
 
     async def cycle_mode(self) -> None:
-        """Presses may come faster than they take effect, so each counts from the one before."""
+        """Presses may come faster than they take effect, or be refused, so each counts from the one before."""
         control, mode = self._asked_mode
-        if not control or control in self._outcomes:
+        if not control or self._outcomes.pop(control, False):
             mode = (await self.controls.settings()).mode
         mode = _CYCLE[(_CYCLE.index(mode) + 1) % len(_CYCLE)] if mode in _CYCLE else _CYCLE[0]
         self._asked_mode = await self.controls.set_mode(mode), mode
@@ -96,4 +96,8 @@ class Sitting:
         await self.controls.leave()
 
     def note_who_is_running(self) -> None:
-        self.left_running = [agent.name for agent in self.facts.busy_agents]
+        fates = {
+            "Paused until you resume": [agent.name for agent in self.facts.busy_agents],
+            "Ended": list(self.story.in_background.values()),
+        }
+        self.at_leaving = [f"{fate}: {listing(names)}" for fate, names in fates.items() if names]

@@ -15,9 +15,11 @@ from orchestrate.cli.terminal import plain
 from orchestrate.runtime.live_output import last_lines_of
 from orchestrate.runtime.roster import MAIN
 from orchestrate.text import one_line
+from orchestrate.tools.background import KILLED
 
 _SHELL_LINES = 100
-_SHOWN_ELSEWHERE = ("set_mode", "interrupt", "compact")
+_SHOWN_ELSEWHERE = ("set_mode", "compact", "to_background")
+_AFTER_SUMMARISING = events.Compacted | events.ModelCalled | events.TurnEnded | events.ControlDone
 
 
 class Reply:
@@ -64,13 +66,23 @@ class Story:
         self.turn_began_at: float | None = None
         self.running: dict[str, events.ToolStarted] = {}
         self.shell: events.ShellStarted | None = None
+        self.in_background: dict[str, str] = {}
+        """The commands that run there, by their calls."""
+        self.is_summarising = False
+        self.taken_up: set[str] = set()
+        """The ids of the user's messages and controls that wait no longer."""
         self._held_back: list[RenderableType] = []
+        self._told_calls: set[str] = set()
         self._has_cause = False
         """Whether the screen shows why a turn would start."""
 
     def note(self, event: events.Event) -> None:
         self.has_started |= isinstance(event, events.RunStarted)
+        if isinstance(event, events.PromptTaken | events.ShellStarted | events.ControlDone):
+            self.taken_up.add(event.id)
         is_mains = getattr(event, "agent", MAIN) == MAIN
+        if is_mains and isinstance(event, events.Summarising | _AFTER_SUMMARISING):
+            self.is_summarising = isinstance(event, events.Summarising)
         if is_mains and isinstance(event, events.ModelCalled) and self.turn_began_at and not self._has_cause:
             self._add_news(plain("There is news from the background"), "cyan")
         if not (is_mains and (self._note_reply(event) or self._note_call(event) or self._note_turn(event))):
@@ -108,13 +120,23 @@ class Story:
         match event:
             case events.ToolStarted():
                 self.running[event.call] = event
-            case events.ToolFinished():
+            case events.BackgroundStarted():
+                self.in_background[event.call] = event.command
+                if started := self.running.pop(event.call, None):
+                    self._add_call(started.tool, started.summary, "cyan", [plain("It runs in the background.", "dim")])
+                self._told_calls.add(event.call)
+            case events.BackgroundEnded():
+                command = self.in_background.pop(event.call, "A command")
+                if event.outcome != KILLED:  # The call that stopped it has a line, or the chat is over.
+                    style = "green" if event.outcome == "completed" else "yellow"
+                    self._add_news(Text.assemble(plain(command, "bold"), plain(f" {event.outcome}")), style)
+            case events.ToolFinished() if event.call not in self._told_calls:
                 started = self.running.pop(event.call, None)
                 style = "red" if event.is_error else "green"
                 self._add_call(event.tool, started.summary if started else "", style, calls.outcome(event))
             case events.ToolDenied():
                 self.running.pop(event.call, None)
-                self._add_call(event.tool, event.summary, "yellow", [plain(f"Denied: {event.reason}", "yellow")])
+                self._add_call(event.tool, event.summary, "yellow", [calls.denial(event.reason)])
             case _:
                 return False
         return True
@@ -139,7 +161,9 @@ class Story:
             case events.ControlDone() if self.shell and event.id == self.shell.id:
                 self._end_shell(self.shell, event)
             case events.ControlDone():
-                if event.text and not (event.succeeded and event.control in _SHOWN_ELSEWHERE):
+                # An interrupt that finds nothing is a second press, or came just too late.
+                is_shown = event.control == "interrupt" or (event.succeeded and event.control in _SHOWN_ELSEWHERE)
+                if event.text and not is_shown:
                     self._view.tell(event.text, style="dim" if event.succeeded else "red")
             case _:
                 return False
@@ -150,6 +174,10 @@ class Story:
         match event:
             case events.AgentSpawned() if event.parent == MAIN and self.running:
                 pass  # The call that spawned it has a line.
+            case events.TaskAdded() if any(each.tool == "TaskCreate" for each in self.running.values()):
+                pass
+            case events.ModelRetried():
+                pass
             case events.AgentEnded():
                 how = {"completed": "has finished", "failed": "has failed"}.get(event.status, "was stopped")
                 style = "green" if event.status == "completed" else "yellow"

@@ -23,6 +23,14 @@ class ChatSettings:
 
 
 @dataclass(frozen=True)
+class Queued:
+    id: str
+    text: str
+    """As it was typed."""
+    is_control: bool
+
+
+@dataclass(frozen=True)
 class ContextUse:
     """In tokens. The service counts only the whole, which is shared out by size."""
 
@@ -96,15 +104,20 @@ class ChatControls:
         """End the sitting. Whatever still runs is stopped, as at the end of any run."""
         await self._store.post(USER, RUNTIME, "leave", mail.ShutdownRequest("The user left.", is_finished=True))
 
-    async def queued(self) -> list[str]:
-        """What the user has said that the model has yet to see."""
-        unread = await self._store.mailbox.unread(MAIN)
-        return [each.body.text for each in unread if each.sender == USER and isinstance(each.body, mail.Message)]
+    async def queued(self) -> list[Queued]:
+        """The messages that the model has yet to see, and the controls that are not done, in their order."""
+        unread = (each for each in await self._store.mailbox.unread(MAIN) if each.sender == USER)
+        return [Queued(each.id, text, each.is_control) for each in unread if (text := mail.as_typed(each.body))]
+
+    async def is_part_of_turn(self, agent: str) -> bool:
+        """The main agent is, and so is each agent that it waits for."""
+        *children, first = (await self._store.roster.read()).lineage(agent)
+        return first.name == MAIN and all(child.foreground for child in children)
 
     async def settings(self) -> ChatSettings:
         record, charter = await self._store.record.read(), await self._store.charter(MAIN).read()
         is_planning = charter.must_plan and charter.plan_approved_for is None
-        mode = "plan" if is_planning else users_mode(record, charter)
+        mode = "plan" if is_planning else users_mode(record, charter, await self._store.policy.read())
         return ChatSettings(record.options.model, mode, record.options.coordinator)
 
     async def context(self) -> ContextUse:

@@ -38,7 +38,7 @@ class ChatLeader(Leader):
     def __init__(self, run: Run, member: Member, charter: Charter) -> None:
         super().__init__(run, member, charter)
         self.agent.be_attended(self)
-        self.commands.takes_over = True
+        self.commands.be_attended(run.emit)
         self.mode_has_changed = False
         """Into plan mode or out of it, and the model has not been told."""
         self._urgent = trio.Lock()
@@ -91,18 +91,26 @@ class ChatLeader(Leader):
         await self.agent.read_mail()  # Out of an interrupt's reach, which would leave it queued to start a turn again.
         if had_mail and conversation.size == size:
             self.end = TurnEnd(Ending.HOOK_STOPPED, detail="It refused the prompt.")
-        elif end := await self._unless_interrupted(self.turn):
+        elif end := await self._unless_interrupted(self._turn_that_keeps_its_words):
             self.end = end
         else:
             self.end = TurnEnd(Ending.INTERRUPTED)
-            await self.agent.keep_interrupted_reply()
             await self.agent.close_open_calls()
             await self._leave_off(_BY_USER)
         await self._record_outcome()
         await self.run.emit(TurnEnded(self.end.ending, well_formed(self.end.explanation)))
 
+    async def _turn_that_keeps_its_words(self) -> TurnEnd:
+        """Whether it is an interrupt that cuts a reply off, or the end of the chat."""
+        try:
+            return await self.turn()
+        finally:
+            with trio.move_on_after(_SHIELD_SECONDS, shield=True):
+                await self.agent.keep_interrupted_reply()
+
     async def _tidy_up_after_exit(self) -> None:
-        if self.agent.conversation.is_in_mid_turn:
+        conversation = self.agent.conversation
+        if conversation.is_in_mid_turn or (conversation.stop_reason == "interrupted" and not conversation.awaits_reply):
             await self._leave_off(_BY_EXIT)
         else:
             await self.agent.read_mail(only_notices=True)
@@ -204,7 +212,7 @@ class ChatLeader(Leader):
         except Exception as error:  # Or each restart would meet it again.
             await self._answer(mail, f"It met a bug in orchestrate: {error!r}", succeeded=False)
             raise
-        except trio.Cancelled:
+        except BaseException:  # A cancellation, which may come as a group.
             if isinstance(mail.body, orders.SLOW):
                 await self._answer(mail, "It was interrupted.", succeeded=False)
             raise

@@ -6,9 +6,11 @@ import secrets
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.framing import reminder
 from orchestrate.agents.transcript import Told
+from orchestrate.events import Warned
 from orchestrate.models.messages import Media, ToolUse, media_in
 from orchestrate.policy.access import Attempt
 from orchestrate.policy.judgement import decide
+from orchestrate.text import listing
 from orchestrate.tools.files.paths import reading
 from orchestrate.tools.workspace import Workspace
 
@@ -21,9 +23,14 @@ async def attachments(text: str, agent: Agent) -> Told | None:
     toolbox, characters = agent.toolbox, agent.compactor.window.message_characters // 2
     workspace, parts, media = toolbox.workspace, [], list[Media]()
     found = (_file_named(quoted or bare, workspace) for quoted, bare in _MENTION.findall(text))
-    names = list(dict.fromkeys(filter(None, found)))[:_MOST_FILES] if toolbox.offers("Read") else []
+    mentioned = list(dict.fromkeys(filter(None, found))) if toolbox.offers("Read") else []
+    names = mentioned[:_MOST_FILES]
+    if rest := mentioned[_MOST_FILES:]:
+        await agent.emit(Warned(f"A message can have {_MOST_FILES} files attached, so these are not: {listing(rest)}"))
     for name in names:
-        if decide(toolbox.gate.permissions, Attempt("Read", reading(name, workspace))).behaviour != "allow":
+        decision = decide(toolbox.gate.permissions, Attempt("Read", reading(name, workspace)))
+        if decision.behaviour != "allow":
+            await agent.emit(Warned(f"{name} is not attached: {decision.reason}"))
             parts.append(reminder(f"The user mentioned {name}, which is not attached. Use Read if you need it."))
             continue
         call_id = f"mention_{secrets.token_hex(8)}"

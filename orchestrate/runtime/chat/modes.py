@@ -2,11 +2,12 @@
 
 from orchestrate.policy.modes import Mode
 from orchestrate.runtime.charter import Charter
+from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.run_record import RunRecord, usual_mode
 
 
-def users_mode(record: RunRecord, main: Charter) -> Mode:
+def users_mode(record: RunRecord, main: Charter, policy: Policy) -> Mode:
     """No agent of the chat may exceed it. Plan mode lasts until the user approves the main agent's plan."""
     chosen = record.options.permission_mode
     is_lifted = chosen == "plan" and main.plan_approved_for is not None
-    return chosen if chosen and not is_lifted else usual_mode(record.kind)
+    return chosen if chosen and not is_lifted else policy.capped(usual_mode(record.kind))
