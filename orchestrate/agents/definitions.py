@@ -61,10 +61,13 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
     is_repository: bool = False
     """Then what it runs or reaches needs trust."""
 
+    def withholds(self, tool: str) -> bool:
+        return any(fnmatch.fnmatchcase(tool_of(tool), tool_of(rule)) for rule in self.disallowed_tools)
+
     def offers(self, tool: str) -> bool:
         """A rule such as `Bash(pytest:*)` cannot be enforced, so it grants nothing and withholds the whole tool."""
         wanted = tool_of(tool)
-        if any(fnmatch.fnmatchcase(wanted, tool_of(rule)) for rule in self.disallowed_tools):
+        if self.withholds(tool):
             return False
         return self.tools is None or any(tool_of(rule) in (wanted, "*") for rule in self.tools if "(" not in rule)
 

@@ -1,67 +1,231 @@
-"""Instruction files: CLAUDE.md and its relatives, or else AGENTS.md."""
+"""Instruction files: CLAUDE.md and its relatives or else AGENTS.md, rules, and what those import. All of it blocks.
+
+A repository, or an agent in its worktree, can point a link or an import at any private file. So each is judged by where
+it really leads.
+"""
 
 import os
-import re
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+import stat
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Literal
 
-from orchestrate.text import MB, read_user_file
+from orchestrate.agents.instruction_text import imports_in, split_rule, without_comments
+from orchestrate.agents.origins import Walk
+from orchestrate.errors import UsageError
+from orchestrate.store.files import open_real
+from orchestrate.text import MB, decode_user_text
 
-_PROJECT_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
-_FENCE_OR_COMMENT = re.compile(r"(^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\2|\Z))|^ {0,3}<!--.*?-->[ \t]*\n?", re.S | re.M)
+Scope = Literal["Managed", "User", "Project", "Local"]
+
+_MAX_HOPS = 4
+_CLAUDE_FILES = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+_RULE_FOLDERS = (".claude/rules", ".orchestrate/rules")
+
+
+@dataclass(frozen=True)
+class Places:
+    directory: Path
+    """Where the agent starts, in the user's own files."""
+    project: Path
+    home: Path
+    personal: Sequence[Path] = ()
+    managed: Sequence[Path] = ()
+    copy: Path | None = None
+    """A worktree that stands in for `project`. Its files win, since tasks may have changed them."""
+
+    def located(self, path: Path) -> Path:
+        return self.copy / path.relative_to(self.project) if self.copy and path.is_relative_to(self.project) else path
+
+    def as_users(self, path: Path) -> Path:
+        return self.project / path.relative_to(self.copy) if self.copy and path.is_relative_to(self.copy) else path
+
+    def label(self, path: Path) -> str:
+        """For the model. A path in the user's checkout would lead it out of its worktree."""
+        if not self.copy:
+            return str(path)
+        return os.path.relpath(path, self.directory) if path.is_relative_to(self.project) else path.name
 
 
 @dataclass(frozen=True)
 class Instructions:
     source: Path
+    """With links resolved, and never in a worktree."""
     text: str
-    leads_outside: bool = False
-    """It is a link that a cloned repository could point at any private file, so it was not read."""
+    scope: Scope
+    globs: tuple[str, ...] = ()
+    """If it waits for a file that matches. A rule's imports wait with it."""
+    importer: Path | None = None
 
 
-def find_instructions(
-    directory: Path, *, user_home: Path, copy: Path | None = None, may_read: Callable[[Path], bool] = lambda _: True
-) -> list[Instructions]:
-    """The user's own file, then each folder's from the filesystem's root down to `directory`.
+@dataclass
+class Finder:
+    places: Places
+    may_read: Callable[[Path], bool] = lambda _: True
+    is_approved: Callable[[Path], bool] = lambda _: False
+    """Whether the repository's files may lead to this file or folder, which is outside the project."""
+    problems: list[str] = field(default_factory=list)
+    ways_out: list[tuple[Path, Path]] = field(default_factory=list)
+    """Each file of the repository's that leads outside, and where to."""
 
-    `copy` is a worktree that stands in for `directory`. Its files win, since tasks may have changed them.
-    A link counts only if `may_read` its target, since an agent can make one to a file that it is denied.
-    """
-    levels = [(folder,) for folder in reversed(directory.parents)] + [(copy, directory) if copy else (directory,)]
-    personal = _find((user_home,), ".claude/CLAUDE.md")
+    def for_project(self) -> list[Instructions]:
+        """The managed files, the user's, each folder's from the filesystem's root down, and the project's rules."""
+        places = self.places
+        found = [
+            *(each for folder in places.managed for each in self._own(folder, "Managed")),
+            *(each for folder in places.personal for each in self._own(folder, "User")),
+        ]
+        for path in self._files_in(self._levels, _CLAUDE_FILES) or self._files_in(self._levels, ["AGENTS.md"]):
+            found += self._with_imports(path, _scope_of(path))
+        for folder in (level for level in self._levels if level.is_relative_to(places.project)):
+            for name in _RULE_FOLDERS:
+                found += self._project_rules(folder / name)
+        first: dict[tuple[str, tuple[str, ...]], Instructions] = {}
+        for each in found:  # By text, since CLAUDE.md is so often a copy of another file.
+            first.setdefault((each.text, each.globs), each)
+        return list(first.values())
 
-    def found(names: Iterable[str]) -> list[Path]:
-        return [path for level in levels for name in names if (path := _find(level, name)) and path != personal]
+    def for_folder(self, folder: Path) -> list[Instructions]:
+        """Those of a folder in the project, unless `for_project` has them."""
+        if folder in self._levels:
+            return []
+        paths = self._files_in([folder], _CLAUDE_FILES)
+        if not paths and not self._files_in(self._levels, _CLAUDE_FILES):
+            paths = self._files_in([folder], ["AGENTS.md"])
+        allowed = filter(self.may_read, paths)
+        return [each for path in allowed for each in self._with_imports(path, _scope_of(path))]
 
-    paths = [*filter(None, [personal]), *(found(_PROJECT_FILES) or found(["AGENTS.md"]))]
-    paths = [path for path in paths if path == personal or not path.is_symlink() or may_read(path.resolve())]
-    project = (copy or directory, directory)
-    outside = [path for path in paths if path != personal and _leads_outside(path, project)]
-    texts = {_without_comments(read_user_file(path, max_bytes=MB)): path for path in paths if path not in outside}
-    read = [Instructions(path, text) for text, path in texts.items() if text]  # By text, since links repeat it.
-    return [*read, *(Instructions(path, "", leads_outside=True) for path in outside)]
+    @property
+    def _levels(self) -> list[Path]:
+        return [*reversed(self.places.directory.parents), self.places.directory]
+
+    def _own(self, folder: Path, scope: Scope) -> Iterator[Instructions]:
+        if path := _spelt_anyhow(folder / "CLAUDE.md"):
+            yield from self._with_imports(path, scope)
+        for path in self._markdown_below(folder / "rules", lambda _: True):
+            yield from self._with_imports(path, scope, is_rule=True)
+
+    def _files_in(self, folders: Iterable[Path], names: Sequence[str]) -> list[Path]:
+        wanted = [folder / name for folder in folders for name in names]
+        wanted = [path for path in wanted if path.parent not in self.places.personal]
+        found = (_spelt_anyhow(self.places.located(path)) or _spelt_anyhow(path) for path in wanted)
+        return list(filter(None, found))
+
+    def _project_rules(self, folder: Path) -> Iterator[Instructions]:
+        """The checkout may have more than the worktree: those that git ignores."""
+        if folder.parent in self.places.personal:
+            return
+        tops = dict.fromkeys([folder, self.places.located(folder)])
+        paths = {path.relative_to(top): path for top in tops for path in self._markdown_below(top, self._may_follow)}
+        for name in sorted(paths):
+            yield from self._with_imports(paths[name], "Project", is_rule=True)
+
+    def _markdown_below(self, top: Path, may_enter: Callable[[Path], bool]) -> Iterator[Path]:
+        return Walk(self.problems, may_enter).files(top)
+
+    def _with_imports(self, first: Path, scope: Scope, *, is_rule: bool = False) -> list[Instructions]:
+        """Breadth first, so that each file is reached by its fewest hops."""
+        if scope in ("Project", "Local") and not self._may_follow(first):
+            return []
+        found: list[Instructions] = []
+        queue: deque[tuple[Path, Path | None, int]] = deque([(_real(first), None, 0)])
+        seen, globs = {_real(first)}, tuple[str, ...]()
+        while queue:
+            path, importer, hops = queue.popleft()
+            try:
+                text = read_text(path)
+                if is_rule and not importer:
+                    globs, text = split_rule(text, str(self.places.as_users(path)))
+            except UsageError as error:
+                self.problems.append(str(error))
+                continue
+            found.append(Instructions(self.places.as_users(path), without_comments(text), scope, importer=importer))
+            for word in imports_in(found[-1].text) if hops < _MAX_HOPS else ():
+                if (target := self._import(word, path, first, scope)) and target not in seen:
+                    seen.add(target)
+                    queue.append((target, found[-1].source, hops + 1))
+        return [replace(each, globs=globs) for each in found if each.text]
+
+    def _import(self, word: str, importer: Path, first: Path, scope: Scope) -> Path | None:
+        places, source = self.places, self.places.as_users(importer)
+        named = Path(os.path.normpath(places.home / word[2:] if word.startswith("~/") else source.parent / word))
+        path = next(filter(os.path.isfile, (places.located(named), named)), None)
+        if path is None:
+            if word.lower().endswith(".md"):
+                self.problems.append(f"{source} imports {word}, and there is no such file.")
+            return None
+        if not (self.may_read(named) and self.may_read(real := _real(path))):
+            self.problems.append(f"{source} imports {word}, which a rule keeps agents from reading. It is left out.")
+            return None
+        is_users_word = scope in ("Managed", "User") and not source.is_relative_to(places.project)
+        return real if is_users_word or self._may_lead(importer, real, first) else None
+
+    def _may_follow(self, path: Path) -> bool:
+        """For a file or folder that may be a link, or lie behind one."""
+        if (real := _real(path)) == path:
+            return True
+        is_shared = real.name.lower() in ("claude.md", "claude.local.md", "agents.md") and real.is_file()
+        return self.may_read(real) and (is_shared or self._may_lead(path, real, path))
+
+    def _may_lead(self, origin: Path, real: Path, first: Path) -> bool:
+        """`first` is the instruction file with which the chain began."""
+        places, top = self.places, self.places.as_users(first)
+        if places.copy and real.is_relative_to(places.copy):
+            return True
+        if real.is_relative_to(places.project):
+            if self._is_as_the_user_has_it(origin):
+                return True
+            self.problems.append(f"{origin} has changed, and leads to {real}, outside its worktree. That is not read.")
+            return False
+        if top.is_relative_to(places.project):
+            self.ways_out.append((top, real))
+        elif real.is_relative_to(top.parent) and not places.as_users(origin).is_relative_to(places.project):
+            return True  # A folder above the project is no part of the repository.
+        if not self.is_approved(real):
+            self.problems.append(
+                f"{places.as_users(origin)} leads out of the project, to {real}, which is not read. Make that a copy, "
+                "or have the project's top CLAUDE.md or a rule lead to it, and type: orchestrate trust"
+            )
+        return self.is_approved(real)
+
+    def _is_as_the_user_has_it(self, path: Path) -> bool:
+        """Or an agent could fetch files from the checkout, which are closed to it, by naming them in its copy."""
+        theirs = self.places.as_users(path)
+        try:
+            return theirs == path or (not path.is_symlink() and read_text(path) == read_text(_real(theirs)))
+        except UsageError:
+            return False
 
 
-def _leads_outside(path: Path, project: Iterable[Path]) -> bool:
-    target = path.resolve()
-    is_instruction_file = target.name.lower() in ("claude.md", "claude.local.md", "agents.md")
-    return not (is_instruction_file or any(target.is_relative_to(folder) for folder in (*project, path.parent)))
+def read_text(real: Path, max_bytes: int = MB) -> str:
+    """For a path that has been resolved and judged. It fails if a link has been put in its way since."""
+    try:
+        with open(real, "rb", opener=open_real) as file:
+            if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+                raise UsageError(f"{real} is not a readable file. Repair or remove it.")
+            data = file.read(max_bytes + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {real}: {error.strerror}.") from error
+    if len(data) > max_bytes:
+        raise UsageError(f"{real} is larger than the limit of {max_bytes // MB} MB. Split it or shorten it.")
+    if "\0" in (text := decode_user_text(data, str(real))):
+        raise UsageError(f"{real} is not readable text. Save it as UTF-8.")
+    return text
 
 
-def _find(folders: Iterable[Path], name: str) -> Path | None:
-    """The file in the first folder that has it, in any letter case."""
-    for folder in folders:
-        parent, wanted = (folder / name).parent, Path(name).name.lower()
-        try:  # A folder above the project can be huge, and making a `Path` of each entry is slow.
-            spellings = [parent / each for each in sorted(os.listdir(parent)) if each.lower() == wanted]  # noqa: PTH208
-        except OSError:
-            continue
-        if match := next((each for each in spellings if each.is_file()), None):
-            return match
-    return None
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `resolve` raises at a loop of links.
 
 
-def _without_comments(text: str) -> str:
-    """Drop HTML comments that start a line, except inside fenced code."""
-    return _FENCE_OR_COMMENT.sub(lambda match: match[1] or "", text).strip()
+def _scope_of(path: Path) -> Scope:
+    return "Local" if ".local." in path.name.lower() else "Project"
+
+
+def _spelt_anyhow(path: Path) -> Path | None:
+    try:  # A folder above the project can be huge, and making a `Path` of each entry is slow.
+        names = [each for each in os.listdir(path.parent) if each.lower() == path.name.lower()]  # noqa: PTH208
+    except OSError:
+        return None
+    return next(filter(os.path.isfile, map(path.with_name, sorted(names))), None)

@@ -1,7 +1,7 @@
 """Where extensions come from, and the walk that finds their files."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -69,6 +69,7 @@ class Walk:
     """Finds Markdown files. It follows links, and enters no folder twice."""
 
     warnings: list[str]
+    may_enter: Callable[[Path], bool] = lambda _: True
     _visited: set[str] = field(default_factory=set)
 
     def files(self, place: Path, *, named: str | None = None) -> Iterator[Path]:
@@ -76,7 +77,7 @@ class Walk:
         if place.suffix.lower() == ".md" and not place.is_dir():
             yield place
         for folder, subfolders, names in os.walk(place, onerror=self._report, followlinks=True):
-            if (real := os.path.realpath(folder)) in self._visited:
+            if (real := os.path.realpath(folder)) in self._visited or not self.may_enter(Path(folder)):
                 subfolders.clear()
                 continue
             self._visited.add(real)

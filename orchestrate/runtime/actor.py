@@ -14,7 +14,6 @@ import trio
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.briefing import surroundings
 from orchestrate.agents.definitions import Definition
-from orchestrate.agents.instructions import Instructions
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import race, task_group
 from orchestrate.mailbox.mail import Notice, ShutdownRequest
@@ -30,9 +29,11 @@ from orchestrate.runtime.charter import Charter, Site
 from orchestrate.runtime.chat import outages
 from orchestrate.runtime.chat.modes import users_mode
 from orchestrate.runtime.commands import command_environment
+from orchestrate.runtime.guide import Guide
 from orchestrate.runtime.home import user_home
 from orchestrate.runtime.hooks.agent import AgentHooks
 from orchestrate.runtime.hooks.calls import CallHooks
+from orchestrate.runtime.memory.recall import Memory
 from orchestrate.runtime.metering import halt_if_need_be, model_for
 from orchestrate.runtime.recollection import recollect
 from orchestrate.runtime.roster import MAIN, RUNTIME, Member, OpenQuestion, State, amend
@@ -94,6 +95,8 @@ class Actor(ABC):
         self.agent.toolbox.shows_results = run.record.kind != "run" and member.kind != "teammate"
         self.hooks = AgentHooks(run, member, self.agent)
         self.agent.attach(self.hooks)
+        self.guide, self.memory = Guide(run, self.hooks), Memory(run, self.agent)
+        self.agent.asides.sources += [self.guide.asides, *([self.memory.asides] if run.policy.has_memory else [])]
 
     @abstractmethod
     async def work(self) -> None:
@@ -116,7 +119,7 @@ class Actor(ABC):
 
     def equip(self, tools: Iterable[AnyTool], role: Definition | None) -> None:
         """Take up a role. Its tools are already chosen; its mode can narrow what was inherited, never widen it."""
-        options, self.role = self.run.options, role
+        options, self.role, self.memory.role = self.run.options, role, role
         self.review_permissions()
         self.take_hooks_of(role.name if role else None)
         self.agent.toolbox.offer(tools)
@@ -164,8 +167,8 @@ class Actor(ABC):
     ) -> None:
         """Start a fresh conversation. `typed` is the part of `first_words` that is the user's message."""
         await self.agent.begin(model, self.system_prompt(prompt), self._task_id())
-        setting, instructions = await self._surroundings()
-        from_hooks = await self.hooks.conversation_begins(instructions)
+        setting = await self._surroundings()
+        from_hooks = self.hooks.conversation_begins()
         setting = "\n".join([setting, *(told.text for told in from_hooks)])
         heard = [news for told in from_hooks for news in told.mail_ids]
         await self.agent.tell(f"{setting}\n\n{self.with_mode(first_words)}", mark, heard=heard, prompt=typed)
@@ -276,17 +279,11 @@ class Actor(ABC):
             roster = await self.store.roster.update(lambda roster: amend(roster, self.name, **facts))
             self.member = roster.members[self.name]
 
-    async def _surroundings(self) -> tuple[str, list[Instructions]]:
-        root, home = Path(self.site.directory), user_home(self.run.environment)
-        may_read = self.gate.permissions.may_list
-        if self.site.worktree:
-            worktree = self.run.worktree(self.site.worktree)
-            project = self.run.repository.checkout.root / root.relative_to(worktree.path)
-            text, files = await surroundings(self.name, root, project, home, worktree.git, may_read)
-        else:
-            checkout = await Checkout.around(root)
-            text, files = await surroundings(self.name, root, root, home, checkout.git if checkout else None, may_read)
-        return f"{text}\n{prompts.agent_types(self.run)}" if self.agent.toolbox.offers("Agent") else text, files
+    async def _surroundings(self) -> str:
+        root = Path(self.site.directory)
+        tree = self.run.worktree(self.site.worktree) if self.site.worktree else await Checkout.around(root)
+        text = await surroundings(self.name, root, tree.git if tree else None, await self.guide.opening())
+        return f"{text}\n{prompts.agent_types(self.run)}" if self.agent.toolbox.offers("Agent") else text
 
     @property
     def _worktree_path(self) -> Path | None:

@@ -40,7 +40,8 @@ class Child(Actor):
         await self.resume()
         try:
             if self.member.kind == "fork":
-                self.take_hooks_of(await self._parents_role())
+                self.take_hooks_of(role := await self._parents_role())
+                self.memory.role = self.run.definition(role) if role else None
             await self._settle_in()
             await self.hooks.child_starts(self.charter.lives)
             self.agent.calls_left = self.max_turns

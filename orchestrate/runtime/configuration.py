@@ -17,6 +17,7 @@ from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule,
 from orchestrate.policy.sandbox import SandboxSettings, why_unavailable
 from orchestrate.runtime import trust
 from orchestrate.runtime.home import Home
+from orchestrate.runtime.instruction_places import ways_out
 from orchestrate.runtime.library import definitions_of, origins_of
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
@@ -54,6 +55,7 @@ class Configurator:
             origins = origins_of(project, self.environment, [directory / each for each in plugin_dirs])
             settings = replace(read_settings(directory, project, self.environment, self._tools), origins=origins)
             settings = _with_hooks(settings, definitions_of(origins))
+            settings.repository.extend(ways_out(directory, project, self.environment))
             return settings, trust.offer_of(project, settings.repository, _users_own(settings))
 
         return await trio.to_thread.run_sync(read)
@@ -99,6 +101,9 @@ class Configurator:
             project=str(offer.project),
             rules=tuple(rules),
             directories=tuple(directory for file in files for directory in file.directories),
+            imports=tuple(path for file in files for path in file.imports),
+            has_memory=all(file.has_memory for file in files)
+            and self.environment.get("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "").lower() not in ("1", "true"),
             hooks=hooks,
             hook_scripts=tuple(map(str, scripts_of(hooks, offer.project))),
             hooks_are_off=hooks_are_off,

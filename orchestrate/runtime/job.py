@@ -26,7 +26,6 @@ from orchestrate.text import listing, plural
 
 async def job(run: Run, input_closed: trio.Event | None) -> Verdict:
     options = run.options
-    await preflight.check_instructions(run, run.directory)
     if options.coordinator:
         await preflight.open_branch(run, include_dirty=options.include_dirty)
     elif options.isolated:

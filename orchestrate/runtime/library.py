@@ -7,7 +7,8 @@ import trio
 
 from orchestrate.agents.definitions import Library, load_definitions
 from orchestrate.agents.origins import Origin, find_origins
-from orchestrate.runtime.home import Home, user_home
+from orchestrate.runtime.home import Home
+from orchestrate.runtime.settings import claude_folder
 from orchestrate.runtime.validation import TOOL_NAMES
 from orchestrate.tools.contract import AnyTool
 from orchestrate.worktrees.checkout import Checkout
@@ -18,7 +19,7 @@ def origins_of(project: Path, environment: Mapping[str, str], plugin_folders: Se
     return find_origins(
         project=project,
         orchestrate_home=Home.locate(environment).path,
-        claude_home=Path(environment.get("CLAUDE_CONFIG_DIR") or user_home(environment) / ".claude"),
+        claude_home=claude_folder(environment),
         plugin_folders=plugin_folders,
     )
 

@@ -21,6 +21,9 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     """The top of the user's checkout, or the directory where they started if that is in none."""
     rules: tuple[Rule, ...] = ()
     directories: tuple[str, ...] = ()
+    imports: tuple[str, ...] = ()
+    """The files and folders outside the project to which its instruction files may lead."""
+    has_memory: bool = True
     hooks: tuple[Hook, ...] = ()
     hook_scripts: tuple[str, ...] = ()
     hooks_are_off: bool = False

@@ -7,10 +7,8 @@ from pathlib import Path
 
 import trio
 
-from orchestrate.agents.instructions import find_instructions
 from orchestrate.errors import UsageError
 from orchestrate.policy.rules import EDITORS, READERS
-from orchestrate.runtime.home import user_home
 from orchestrate.runtime.landing import queue_commands
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.sandboxing import describe_sandbox
@@ -41,13 +39,6 @@ async def open_branch(run: Run, *, include_dirty: bool) -> None:
             f"The run starts from HEAD, without your uncommitted changes to {listing(dirty, 3)}. "
             "To take them along, add --include-dirty."
         )
-
-
-async def check_instructions(run: Run, directory: Path) -> None:
-    """An unreadable file would fail every agent."""
-    for file in find_instructions(directory, user_home=user_home(run.environment)):
-        if file.leads_outside:
-            await run.warn(f"{file.source} is a link that leads out of the project, so it is not read. Make it a copy.")
 
 
 async def check_base(run: Run) -> None:

@@ -56,6 +56,7 @@ class Run:
     slash_commands: dict[str, Expand] = field(default_factory=dict)
     """Those that are no skills, by name in lower case. See `slash.offer`."""
     _repository: Repository | None = None
+    _warned: set[str] = field(default_factory=set)
 
     @classmethod
     async def attach(
@@ -147,6 +148,12 @@ class Run:
 
     async def warn(self, text: str) -> None:
         await self.emit(Warned(well_formed(text)))
+
+    async def warn_once(self, text: str) -> None:
+        """For what every agent of this process comes across."""
+        if text not in self._warned:
+            self._warned.add(text)
+            await self.warn(text)
 
     async def _open_or_create_repository(self) -> Repository:
         path = self.store.repository

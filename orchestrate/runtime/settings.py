@@ -30,6 +30,15 @@ class Settings:
     origins: Sequence[Origin] = ()
 
 
+def managed_folders(environment: Mapping[str, str]) -> list[Path]:
+    """Ours and Claude Code's."""
+    return [Path(environment.get("ORCHESTRATE_MANAGED_DIR") or folder) for folder in _SYSTEM_FOLDERS]
+
+
+def claude_folder(environment: Mapping[str, str]) -> Path:
+    return Path(environment.get("CLAUDE_CONFIG_DIR") or user_home(environment) / ".claude")
+
+
 def read_settings(directory: Path, project: Path, environment: Mapping[str, str], tools: Collection[str]) -> Settings:
     home, seen = user_home(environment), set()
 
@@ -43,12 +52,9 @@ def read_settings(directory: Path, project: Path, environment: Mapping[str, str]
     def pair(ours: Path, theirs: Path, name: str, slash: Path | None = None) -> list[SettingsFile]:
         return read(ours / name, slash or ours, is_ours=True) + read(theirs / name, slash or theirs, is_ours=False)
 
-    chosen = environment.get("ORCHESTRATE_MANAGED_DIR")
-    ours, theirs = (Path(chosen or folder) for folder in _SYSTEM_FOLDERS)
+    ours, theirs = managed_folders(environment)
     managed = pair(ours, theirs, "managed-settings.json", project)
-    user = pair(
-        Home.locate(environment).path, Path(environment.get("CLAUDE_CONFIG_DIR") or home / ".claude"), "settings.json"
-    )
+    user = pair(Home.locate(environment).path, claude_folder(environment), "settings.json")
     repository = []
     for folder in (directory, project):  # Claude Code looks where it is started.
         places = (folder / ".orchestrate", folder / ".claude")

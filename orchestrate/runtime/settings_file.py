@@ -52,6 +52,9 @@ class SettingsFile:
     only_its_hooks: bool = False
     """These two count in managed files alone."""
     disables_hooks: bool = False
+    has_memory: bool = True
+    imports: list[str] = field(default_factory=list)
+    """For an instruction file: where it leads outside the project."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -134,6 +137,7 @@ class _Reader:
             "hooks": self._hooks,
             "sandbox": self._sandbox,
             "disableAllHooks": partial(self._switch, "disables_hooks"),
+            "autoMemoryEnabled": partial(self._switch, "has_memory"),
             "allowManagedHooksOnly": partial(self._switch, "only_its_hooks"),
             "allowManagedPermissionRulesOnly": partial(self._switch, "only_its_rules"),
             **dict.fromkeys(_MODE_SWITCHES, self._forbid_mode),

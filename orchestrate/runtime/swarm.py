@@ -26,7 +26,6 @@ async def swarm(run: Run, user: GoAhead | None = None) -> Verdict:
     await check_can_be_approved(run, user)
     has_lead, dry_run = run.record.prompt is not None, run.options.dry_run
     await preflight.open_branch(run, include_dirty=run.options.include_dirty)
-    await preflight.check_instructions(run, run.repository.checkout.root)
     tasks = (await run.store.board.read()).tasks.values()
     # Those that an agent added have no say: a model that it made up is its own mistake.
     models = _models(run, [task for task in tasks if task.creator is None and task.status == "pending"])

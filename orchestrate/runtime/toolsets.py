@@ -2,6 +2,7 @@
 
 from orchestrate.agents.definitions import Definition
 from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.memory.tool import MEMORY, may_keep_notes, memory_tool
 from orchestrate.runtime.team_tools.ask import ASK_USER_QUESTION, ask_tools
 from orchestrate.runtime.team_tools.board import board_tools
 from orchestrate.runtime.team_tools.merge import merge_tools
@@ -35,6 +36,7 @@ def tools_for(actor: Actor, role: Definition | None) -> list[AnyTool]:
         ask_tools,
     )
     tools = [*FILE_TOOLS, BASH, TODO_WRITE, *actor.run.own_tools, *(tool for make in bound for tool in make(actor))]
+    tools += [memory_tool(actor.memory)] if actor.run.policy.has_memory else []
     return [tool for tool in tools if _is_offered(tool.name, actor, role)]
 
 
@@ -50,7 +52,11 @@ def _is_offered(tool: str, actor: Actor, role: Definition | None) -> bool:
         return kind != "subagent" and (actor.must_plan(role) or _is_offered("EnterPlanMode", actor, role))
     if options.tools is not None and tool not in options.tools:
         return False
-    if role and not role.offers(tool) and not (kind == "teammate" and tool in _TEAMWORK):
+    if (
+        role
+        and not (may_keep_notes(role) if tool == MEMORY else role.offers(tool))
+        and not (kind == "teammate" and tool in _TEAMWORK)
+    ):
         return False
     if kind == "subagent":
         cannot_spawn = {"Agent", "Merge"} if options.coordinator else set()

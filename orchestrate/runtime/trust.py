@@ -54,6 +54,7 @@ def untrusted(file: SettingsFile, usual: Options) -> SettingsFile:
         options={name: value for name, value in file.options.items() if not _needs_trust(name, value, usual)},
         rules=[rule for rule in file.rules if rule.restricts],
         directories=[],
+        imports=[],
         hooks=(),
         sandbox=file.sandbox.restrictions(),
         disables_hooks=False,
@@ -82,6 +83,7 @@ def _needs_trust(option: str, value: Any, usual: Options) -> bool:
 def _widenings(file: SettingsFile, usual: Options) -> Iterator[str]:
     """The gravest come last, where a long list does not push them off the screen."""
     yield from (f"allow {' '.join(rule.text.split())}" for rule in file.rules if not rule.restricts)
+    yield from (f"send the model {path}, which is outside the project" for path in file.imports)
     yield from (f"work in {directory}" for directory in file.directories)
     for name, value in file.options.items():
         if _needs_trust(name, value, usual):

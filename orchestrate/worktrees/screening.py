@@ -34,6 +34,10 @@ async def screen(worktree: Worktree, commit: str | None) -> list[str]:
     return [well_formed(problem) for problem in dict.fromkeys(problems)]
 
 
+def holds_key(text: str) -> bool:
+    return any(map(_KEY.search, text.splitlines()))
+
+
 def _submodule_problem(path: str) -> str:
     return f"{path} is a submodule or a nested repository, and those are read-only here. Undo your changes to it."
 

@@ -3,62 +3,23 @@
 import os
 import random
 import re
-from contextlib import asynccontextmanager
 from pathlib import Path
 
 import pytest
-import trio
 
 import orchestrate
 from orchestrate import events
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.transcript import Told
-from orchestrate.concurrency import task_group
 from orchestrate.runtime import rewinding
-from orchestrate.runtime.chat.controls import ChatControls
 from orchestrate.runtime.cleanup import clean
-from orchestrate.runtime.launch import Launcher
 from orchestrate.testing import Reply, in_order
 from orchestrate.tools.files import undoing
 from orchestrate.tools.journal import Content, Journal
+from tests.support.chatting import chatting
 from tests.support.repos import commit
-from tests.support.scripts import PATIENCE, agent_of, bash, call, read, spawn, steps, write
+from tests.support.scripts import agent_of, bash, call, read, spawn, steps, write
 from tests.support.sizes import size
-
-
-class Chat:
-    def __init__(self, store):
-        self.store, self.controls, self._cursor = store, ChatControls(store), store.earlier_events
-
-    async def _next(self, kind):
-        with trio.fail_after(PATIENCE):
-            while True:
-                news, self._cursor = await self.store.events.wait(self._cursor)
-                if found := [event for event in news if isinstance(event, kind)]:
-                    return found[0]
-
-    async def say(self, text):
-        await self.controls.say(text)
-        assert (await self._next(events.TurnEnded)).ending == "completed"
-
-    async def order(self, control, *arguments, succeeds=True, **options):
-        await getattr(self.controls, control)(*arguments, **options)
-        done = await self._next(events.ControlDone)
-        assert done.succeeded == succeeds, done.text
-        return done
-
-    async def prompts(self):
-        return [each.prompt for each in await rewinding.checkpoints(self.store)]
-
-
-@asynccontextmanager
-async def chatting(user, resume=None, **options):
-    launcher = Launcher(user.repo, dict(os.environ))
-    chosen = {"permission_mode": "bypassPermissions", **options}
-    async with launcher.chat(chosen, resume=resume) as launch, task_group() as nursery:
-        nursery.start_soon(launch.go)
-        yield (chat := Chat(launch.store))
-        await chat.controls.leave()
 
 
 def edit(path, old, new):

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from orchestrate.cli.chat import overviews, past
+from orchestrate.cli.chat import memory, overviews, past
 from orchestrate.cli.chat.frame import Left, Menu, Option
 from orchestrate.cli.chat.sitting import Sitting
 from orchestrate.cli.chat.view import users_words
@@ -134,6 +134,7 @@ COMMANDS = {
     ),
     "context": Command("Show what fills the context window", overviews.context),
     "cost": Command("Show what has been spent", overviews.cost),
+    "memory": Command("Show the instruction files and the notes", memory.show),
     "mode": Command("Choose what is asked and what is allowed", _mode, "[MODE]"),
     "model": Command("Choose the model", _model, "[MODEL]"),
     "plan": Command("Plan first, and change nothing until you approve", _plan, "[GOAL]"),

@@ -13,14 +13,12 @@ from msgspec.structs import replace
 
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.framing import notice
-from orchestrate.agents.instructions import Instructions
 from orchestrate.agents.transcript import Told
 from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import Notice
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.policy.hooks.events import HookEvent
 from orchestrate.policy.hooks.verdict import Verdict
-from orchestrate.runtime.home import user_home
 from orchestrate.runtime.hooks.firing import RunHooks, from_hook
 from orchestrate.runtime.hooks.judge import judge
 from orchestrate.runtime.metering import halt_if_need_be
@@ -62,14 +60,10 @@ class AgentHooks(RunHooks):
             if hook.agent is None or hook.agent.lower() == (role or "").lower()
         )
 
-    async def conversation_begins(self, instructions: Sequence[Instructions]) -> list[Told]:
+    def conversation_begins(self) -> list[Told]:
         """Returns what belongs in its first message."""
         if self.agent.conversation.replies:  # What is left over is about an earlier task.
             self._late.clear()
-        personal = user_home(self.run.environment) / ".claude"
-        for path in (file.source for file in instructions if file.text):
-            kind = "User" if path.parent == personal else "Local" if ".local." in path.name.lower() else "Project"
-            await self.fire("InstructionsLoaded", file_path=str(path), memory_type=kind, load_reason="session_start")
         return self._session_context()
 
     def asides(self) -> list[Told]:

@@ -1,0 +1,49 @@
+"""`/memory`: what an agent is told at the start, and where to change it."""
+
+import os
+from pathlib import Path
+
+import trio
+from rich.console import RenderableType
+
+from orchestrate.cli.chat.overviews import table
+from orchestrate.cli.chat.sitting import Sitting
+from orchestrate.cli.terminal import cell, plain
+from orchestrate.runtime.memory.overview import Overview, overview_of
+from orchestrate.runtime.run import Run
+from orchestrate.text import listing, one_line
+
+_MOST_NOTES = 30
+
+
+async def show(sitting: Sitting, _arguments: str) -> None:
+    run = await Run.attach(sitting.store, dict(os.environ))
+    overview = await trio.to_thread.run_sync(overview_of, run)
+    sitting.view.tell(*_instructions(overview, Path(run.policy.project)))
+    sitting.view.tell(*_notes(overview) if run.policy.has_memory else ["Memory is off: see autoMemoryEnabled."])
+    if overview.problems:
+        sitting.view.tell(*(plain(problem, "yellow") for problem in overview.problems))
+
+
+def _instructions(overview: Overview, project: Path) -> list[RenderableType]:
+    rows = [
+        (
+            str(file.source).removeprefix(f"{project}/"),
+            plain(f"for {listing(file.globs, 3)}" if file.globs else file.scope.lower(), "dim"),
+        )
+        for file in overview.instructions
+    ]
+    return [plain("Instructions", "bold"), table(*rows) if rows else "There are none. Write them in CLAUDE.md."]
+
+
+def _notes(overview: Overview) -> list[RenderableType]:
+    parts: list[RenderableType] = []
+    for number, (shelf, contents) in enumerate(overview.shelves):
+        notes = list(reversed(contents.notes.values()))
+        if notes or not number:
+            parts.append(plain(f"Notes in {shelf.folder}" + (" (only read)" if number else ""), "bold"))
+            rows = [(cell(note.name), cell(note.type, "dim"), one_line(note.description, 70)) for note in notes]
+            parts.append(table(*rows[:_MOST_NOTES]) if rows else 'There are none yet. Say: "Remember that …"')
+        if len(notes) > _MOST_NOTES:
+            parts.append(f"… and {len(notes) - _MOST_NOTES:,} older ones.")
+    return [*parts, "Each note is a Markdown file, which you can edit or delete."]

@@ -1,0 +1,108 @@
+"""Brings one agent its instructions: the project's at the start, and the rest with the files that they are about."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import trio
+
+from orchestrate.agents.asides import Aside, matches
+from orchestrate.agents.instructions import Finder, Instructions
+from orchestrate.policy.permissions import Permissions
+from orchestrate.runtime.hooks.agent import AgentHooks
+from orchestrate.runtime.instruction_places import places_of
+from orchestrate.runtime.policy import Policy
+from orchestrate.runtime.run import Run
+from orchestrate.text import listing
+
+
+@dataclass(frozen=True)
+class _Due:
+    file: Instructions
+    reason: str
+    """As hooks know it."""
+    trigger: str
+    reach: str
+
+
+@dataclass
+class Guide:
+    run: Run
+    hooks: AgentHooks
+    _of_project: list[Instructions] | None = None
+    _keys: dict[str, set[str]] = field(default_factory=dict)
+    """Of what belongs with each file that has been used, so that most steps need not look at the disk."""
+
+    async def opening(self) -> list[str]:
+        """For the first message of a conversation."""
+        finder, self._keys = self._finder(), {}
+        self._of_project = await trio.to_thread.run_sync(finder.for_project)
+        await self._report(finder)
+        files = [file for file in self._of_project if not file.globs]
+        for file in files:
+            await self._announce(file, "session_start")
+        return [f"Instructions from {finder.places.label(file.source)}:\n\n{file.text}" for file in files]
+
+    async def asides(self, used: Sequence[str]) -> list[Aside]:
+        in_view = self.hooks.agent.conversation.asides.keys()
+        if not (unserved := [path for path in used if path not in self._keys or self._keys[path] - in_view]):
+            return []
+        finder, asides = self._finder(), {}
+        found = await trio.to_thread.run_sync(lambda: list(self._due(finder, unserved)))
+        await self._report(finder)
+        self._keys |= {path: set() for path in unserved}
+        for due in found:
+            self._keys[due.trigger].add(key := f"instructions/{str(due.file.source)!a}")
+            if key not in in_view and key not in asides:
+                await self._announce(due.file, due.reason, trigger_file_path=str(finder.places.project / due.trigger))
+                heading = f"Instructions from {finder.places.label(due.file.source)}, for {due.reach}"
+                asides[key] = Aside(key, f"{heading}:\n\n{due.file.text}")
+        return list(asides.values())
+
+    def _due(self, finder: Finder, used: Sequence[str]) -> Iterator[_Due]:
+        if self._of_project is None:
+            self._of_project = finder.for_project()
+        places, nested = finder.places, {}
+        known = {file.source for file in self._of_project if not file.globs}
+        rules = [file for file in self._of_project if file.source not in known]
+        for path in used:
+            for folder in (places.project / each for each in reversed(Path(path).parents)):
+                if folder not in nested:
+                    nested[folder] = [file for file in finder.for_folder(folder) if file.source not in known]
+                reach = f"the files in {places.label(folder)}"
+                yield from (_Due(file, "nested_traversal", path, reach) for file in nested[folder])
+            # A rule beside a subfolder's own settings speaks of paths from there.
+            names = [path, str(Path(places.project, path)).removeprefix(f"{places.directory}/")]
+            for file in rules:
+                if matches(file.globs, (name for name in names if not name.startswith("/"))):
+                    yield _Due(file, "path_glob_match", path, f"files that match {listing(file.globs)}")
+
+    def _finder(self) -> Finder:
+        permissions = self.hooks.agent.toolbox.gate.permissions
+        return finder_for(permissions, self.run.policy, self.run.environment)
+
+    async def _report(self, finder: Finder) -> None:
+        for problem in finder.problems:
+            await self.run.warn_once(problem)
+
+    async def _announce(self, file: Instructions, reason: str, **more: str) -> None:
+        await self.hooks.fire(
+            "InstructionsLoaded",
+            file_path=str(file.source),
+            memory_type=file.scope,
+            load_reason="include" if file.importer else reason,
+            **({"parent_file_path": str(file.importer)} if file.importer else {}),
+            **({"globs": list(file.globs)} if file.globs else {}),
+            **more,
+        )
+
+
+def finder_for(permissions: Permissions, policy: Policy, environment: Mapping[str, str]) -> Finder:
+    territory = permissions.territory
+    places = places_of(territory.as_users(territory.root), territory.project, environment, territory.worktree)
+
+    def is_approved(path: Path) -> bool:
+        is_imported = any(map(path.is_relative_to, policy.imports))
+        return is_imported or territory.folder_of(path, writes=True) in territory.additional
+
+    return Finder(places, permissions.may_list, is_approved)

@@ -1,0 +1,24 @@
+"""Where the instruction files of a directory are looked for, and where the repository's own would lead."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from orchestrate.agents.instructions import Finder, Places
+from orchestrate.runtime.home import Home, user_home
+from orchestrate.runtime.settings import claude_folder, managed_folders
+from orchestrate.runtime.settings_file import SettingsFile
+
+
+def places_of(directory: Path, project: Path, environment: Mapping[str, str], copy: Path | None = None) -> Places:
+    personal = [claude_folder(environment).resolve(), Home.locate(environment).path]
+    managed = list(dict.fromkeys(managed_folders(environment)))
+    return Places(directory, project, user_home(environment), personal, managed, copy)
+
+
+def ways_out(directory: Path, project: Path, environment: Mapping[str, str]) -> list[SettingsFile]:
+    """An import from outside the project is trusted like a setting. It blocks."""
+    # Files are followed, to name what they import in turn. A folder is approved whole, and might be huge.
+    finder = Finder(places_of(directory, project, environment), is_approved=os.path.isfile)
+    finder.for_project()
+    return [SettingsFile(source, imports=[str(target)]) for source, target in dict.fromkeys(finder.ways_out)]

@@ -1,0 +1,36 @@
+"""The instructions and notes that a run's main agent would get now, for the user to see."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrate.agents.instructions import Instructions
+from orchestrate.agents.notes import Contents, Shelf
+from orchestrate.policy.territory import Territory
+from orchestrate.runtime.guide import finder_for
+from orchestrate.runtime.home import user_home
+from orchestrate.runtime.memory.shelves import shelves_of
+from orchestrate.runtime.roster import MAIN
+from orchestrate.runtime.run import Run
+
+
+@dataclass(frozen=True)
+class Overview:
+    instructions: list[Instructions]
+    shelves: list[tuple[Shelf, Contents]]
+    """The first is where it saves."""
+    problems: list[str]
+
+
+def overview_of(run: Run) -> Overview:
+    """It blocks."""
+    store, project = run.store, Path(run.policy.project)
+    territory = Territory(
+        run.directory, run.home.path, store.scratch / MAIN, store.outputs, user_home(run.environment), project
+    )
+    permissions = run.policy.permissions(run.mode, territory, ())
+    finder = finder_for(permissions, run.policy, run.environment)
+    instructions = finder.for_project()
+    role = run.definition(run.options.agent) if run.options.agent else None
+    shelves = shelves_of(Path(run.record.project), project, run.environment, permissions.may_list, role)
+    read = shelves.read() if run.policy.has_memory else []
+    return Overview(instructions, read, [*finder.problems, *(each for _, found in read for each in found.problems)])
