@@ -68,6 +68,8 @@ class _SharedOptions(TypedDict, total=False):
     verify: str | None
     setup: str | None
     verify_timeout: float
+    work_timeout: float
+    guest_wait: float
     branch: str | None
     attempts: int
     include_dirty: bool

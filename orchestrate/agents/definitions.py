@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+import shlex
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -15,7 +16,7 @@ from orchestrate.agents.front_matter import folded, parse_page
 from orchestrate.agents.missed_limits import LIMITS, refuse_missed_limits
 from orchestrate.agents.origins import Origin, Walk, check_regular
 from orchestrate.errors import UsageError
-from orchestrate.formats import plain
+from orchestrate.formats import as_written, plain
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.modes import MODES, Mode, read_mode
@@ -178,11 +179,20 @@ class _Fields(FieldValues):
             skills=self.names("skills"),
             mcp_servers=self._servers(),
             memory=self.choice("memory", _SCOPES, "user, project or local"),
-            command=self.text("command") or None,
+            command=self._command(),
             provider=self.text("provider").lower() or None,
             source=source,
             is_repository=origin.is_repository,
         )
+
+    def _command(self) -> str | None:
+        if not isinstance(words := self.values.get("command"), list):
+            return self.text("command") or None
+        # Without quotes, YAML takes {prompt} for a mapping.
+        texts = ["{prompt}" if word == {"prompt": None} else as_written(word) for word in words]
+        if None in texts:
+            raise UsageError("command is not a list of words. Put each word in quotes.")
+        return shlex.join(map(str, texts)) or None
 
     def _servers(self) -> tuple[str | dict[str, Any], ...]:
         items = [plain(item) for item in self.items("mcpServers")]

@@ -125,6 +125,12 @@ class Stopped(_Record, frozen=True, tag="stopped"):
     reason: str
 
 
+class Printed(_Record, frozen=True, tag="printed"):
+    """Output of an agent that is a program. It is for people, and no part of the conversation."""
+
+    text: str
+
+
 class Settled(_Record, frozen=True, tag="settled"):
     """The agent has answered, and waits for the user's next message."""
 
@@ -152,4 +158,5 @@ Record = (
     | Stopped
     | Rewound
     | Settled
+    | Printed
 )

@@ -71,6 +71,12 @@ _FLAGS = {
     "verify_timeout": _swarm(
         float, "Time for one run of a check or of the set-up.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"
     ),
+    "work_timeout": _swarm(
+        float, "Time for one attempt by a program or a guest.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"
+    ),
+    "guest_wait": _swarm(
+        float, "How long a task that is kept for guests waits for one.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"
+    ),
     "include_dirty": _swarm(bool, "Start from a snapshot of your uncommitted changes."),
     "allow_failing_base": _swarm(bool, "Start although --verify fails. It must pass by the end."),
     "yes": _swarm(bool, "Start work without asking whether the lead's plan will do.", "-y"),
@@ -108,7 +114,7 @@ _FLAGS = {
 }
 SWARM_FLAGS = tuple(name for name in _FLAGS if name not in ("coordinator", "agent"))
 RESUME_FLAGS = tuple(name for name in SWARM_FLAGS if name not in ("branch", "setup", "include_dirty", "dry_run"))
-JOB_FLAGS = tuple(name for name in _FLAGS if name not in ("lead_model", "yes", "dry_run"))
+JOB_FLAGS = tuple(name for name in _FLAGS if name not in ("lead_model", "yes", "dry_run", "guest_wait"))
 
 
 def takes_options(*names: str, saved: bool = False, **defaults: Any) -> Callable[[Command], Command]:

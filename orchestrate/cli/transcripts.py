@@ -15,6 +15,7 @@ from orchestrate.agents.transcript import (
     Condensed,
     Inherited,
     MediaDropped,
+    Printed,
     Record,
     Replied,
     Resulted,
@@ -58,6 +59,8 @@ def as_text(agent: str, record: Record, *, full: bool, for_more: str = "--full")
                     yield entry(block.name, "cyan", msgspec.json.encode(block.input).decode())
         case Resulted(result=result):
             yield entry(*(("gets an error", "red") if result.is_error else ("gets", "dim")), result.shown)
+        case Printed():
+            yield entry("prints", "dim", record.text)
         case Stopped():
             yield entry("is stopped by a hook:", "red", record.reason)
         case Rewound():

@@ -11,6 +11,7 @@ from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Charter, Report
 from orchestrate.runtime.private_work import enter_own_worktree
+from orchestrate.runtime.programs import check_is_no_program
 from orchestrate.runtime.roster import Member
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.toolsets import tools_for
@@ -39,6 +40,7 @@ class Child(Actor):
         earlier_denials = len(self.agent.conversation.denied)
         await self.resume()
         try:
+            check_is_no_program(self._role)
             if self.member.kind == "fork":
                 self.take_hooks_of(role := await self._parents_role())
                 self.memory.role = self.run.definition(role) if role else None

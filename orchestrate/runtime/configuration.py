@@ -105,7 +105,8 @@ class Configurator:
             has_memory=all(file.has_memory for file in files)
             and self.environment.get("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "").lower() not in ("1", "true"),
             hooks=hooks,
-            hook_scripts=tuple(map(str, scripts_of(hooks, offer.project))),
+            hook_scripts=tuple(map(str, scripts_of(hooks, offer.project, trust.programs_in(files)))),
+            programs=trust.programs_in(files),
             hooks_are_off=hooks_are_off,
             sandbox=sandbox,
             no_sandbox_because=await self._why_no_sandbox(options, sandbox, settings.managed),
@@ -170,11 +171,13 @@ class Configurator:
 
 
 def _with_hooks(settings: Settings, library: Library) -> Settings:
-    """The hooks of an agent definition are trusted, or turned off, like those of a settings file beside it."""
+    """The hooks and the command of an agent definition are trusted like those of a settings file beside it."""
     own = [origin.folder / "agents" for origin in settings.origins if not origin.is_repository]
     files = [SettingsFile(path, hooks=hooks) for path, hooks in library.hooks.items()]
     users = [file for file in files if any(map(file.path.is_relative_to, own))]
     theirs = [file for file in files if file not in users]
+    for each in (each for each in library.definitions.values() if each.command):
+        (theirs if each.is_repository else users).append(SettingsFile(Path(each.source), program=each))
     return replace(settings, repository=settings.repository + theirs, user=settings.user + users)
 
 

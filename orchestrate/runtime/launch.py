@@ -29,6 +29,7 @@ from orchestrate.runtime.job import job
 from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import JOB_DEFAULTS
 from orchestrate.runtime.policy import Policy, check_can_work, check_keeps_sandbox
+from orchestrate.runtime.programs import check_is_no_program
 from orchestrate.runtime.recovery import recover
 from orchestrate.runtime.roster import LEAD, MAIN
 from orchestrate.runtime.run import Run
@@ -41,6 +42,7 @@ from orchestrate.store.files import StoreError
 from orchestrate.tasks import planning
 from orchestrate.tasks.plan import Plan
 from orchestrate.tasks.plan_file import read_plan
+from orchestrate.tasks.task import ANY_GUEST
 from orchestrate.text import listing
 from orchestrate.tools.contract import AnyTool
 
@@ -330,6 +332,7 @@ async def _trusted_before(home: Home, record: RunRecord) -> str | None:
 def _from_role(role: Definition | None) -> dict[str, Any]:
     if role is None:
         return {}
+    check_is_no_program(role)
     return {"isolated": role.isolated} | ({"model": role.model} if role.model else {})
 
 
@@ -341,7 +344,7 @@ def _checked_plan(source: Path | Plan | None, tag: str | None, library: Library)
         except UsageError as error:
             raise UsageError(f"{source}: {error}" if isinstance(source, Path) else str(error)) from error
     # Names are unique whatever their letter case, so `Ann` and `ann` are one teammate.
-    owners: dict[str, str] = {}
+    owners = {ANY_GUEST: ANY_GUEST}
     tasks = (replace(t, assignee=t.assignee and owners.setdefault(t.assignee.lower(), t.assignee)) for t in plan.tasks)
     return replace(plan, tasks=tuple(tasks))
 

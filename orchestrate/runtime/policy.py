@@ -26,6 +26,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     has_memory: bool = True
     hooks: tuple[Hook, ...] = ()
     hook_scripts: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()
+    """The commands of agent definitions that count."""
     hooks_are_off: bool = False
     """Only those in `hooks` run: none from agent definitions."""
     sandbox: SandboxSettings = msgspec.field(default_factory=SandboxSettings)

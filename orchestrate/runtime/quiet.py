@@ -26,17 +26,24 @@ def has_taker(run: Run, task: Task, roster: Roster) -> bool:
     return will_be_hired or any(member.may_take(task) for member in roster.living("teammate"))
 
 
+def held_by_guests(state: BoardState, roster: Roster) -> bool:
+    guests = {member.name for member in roster.living("teammate") if member.is_guest}
+    return any(task.owner in guests for task in state.held.values())
+
+
 def _all_at_rest(roster: Roster) -> bool:
     return all(member.is_leader or member.is_gone or member.state == "idle" for member in roster.members.values())
 
 
 def _board_rests(run: Run, state: BoardState, roster: Roster) -> bool:
-    return not state.counts["landing"] and not any(has_taker(run, task, roster) for task in state.ready())
+    if state.counts["landing"] or held_by_guests(state, roster):  # A guest claims before its seat wakes.
+        return False
+    return not any(has_taker(run, task, roster) for task in state.ready())
 
 
 async def _mail_waits(run: Run, roster: Roster) -> bool:
     for member in roster.living("teammate"):
-        if any(mail.wakes_model for mail in await run.store.mailbox.unread(member.name)):
+        if not member.is_guest and any(mail.wakes_model for mail in await run.store.mailbox.unread(member.name)):
             return True
     return False
 

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.tasks.task import Task
+from orchestrate.tasks.task import ANY_GUEST, Task
 from orchestrate.text import check_agent_name
 
 Kind = Literal["main", "lead", "coordinator", "teammate", "subagent", "fork"]
@@ -43,6 +43,8 @@ class Member(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     can_edit: bool = True
     pooled: bool = False
     """Takes any task, and starts each with a fresh context."""
+    is_guest: bool = False
+    """An MCP client does its work, and chooses its tasks."""
     foreground: bool = False
     """Its parent is blocked until it ends."""
     slot: int = 0
@@ -77,7 +79,9 @@ class Member(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     def may_take(self, task: Task) -> bool:
         """A teammate claims only what is meant for it and what its tools can do."""
         if task.assignee:
-            return task.assignee == self.name
+            return task.assignee == self.name or (self.is_guest and task.assignee == ANY_GUEST)
+        if self.is_guest:
+            return not task.agent
         if self.pooled:
             return True
         if self.role is None:  # The owner that a plan names does its own tasks only.

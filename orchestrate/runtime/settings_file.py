@@ -11,6 +11,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from orchestrate.agents.definitions import Definition
 from orchestrate.errors import UsageError
 from orchestrate.fields import describe_value, fold_key
 from orchestrate.formats import json_line_of, parse_json
@@ -29,7 +30,7 @@ _OPTIONS = {
     for name in (
         *("model", "lead_model", "fallback_model", "effort", "base_url", "idle_timeout", "context_window"),
         *("budget", "max_turns", "timeout", "agents", "backend", "max_subagents", "max_depth"),
-        *("verify", "setup", "verify_timeout", "attempts"),
+        *("verify", "setup", "verify_timeout", "work_timeout", "guest_wait", "attempts"),
     )
 }
 _RESTRICTING = ("permissions", "hooks", "sandbox", "deny", "ask", "disableBypassPermissionsMode")
@@ -46,6 +47,8 @@ class SettingsFile:
     rules: list[Rule] = field(default_factory=list)
     directories: list[str] = field(default_factory=list)
     hooks: tuple[Hook, ...] = ()
+    program: Definition | None = None
+    """If the file is an agent definition with a `command`."""
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     forbidden_modes: set[Mode] = field(default_factory=set)
     only_its_rules: bool = False

@@ -1,21 +1,60 @@
-"""Hires a swarm's teammates as its board calls for them."""
+"""Hires a swarm's teammates as its board calls for them, and gives up on guests that do not come."""
 
+from collections.abc import Callable
 from functools import partial
 from itertools import islice
 
-from orchestrate.concurrency import race
+import trio
+from msgspec.structs import replace
+
+from orchestrate.concurrency import in_background, race
+from orchestrate.events import TaskFailed
+from orchestrate.runtime.quiet import held_by_guests
 from orchestrate.runtime.roster import Member, Roster, join
 from orchestrate.runtime.run import Run
-from orchestrate.tasks.state import BoardState
+from orchestrate.tasks.state import BoardState, Change
+from orchestrate.tasks.task import ANY_GUEST, Task
 
 
 async def keep_staffed(run: Run) -> None:
     """Runs until cancelled. It only adds to the roster; the supervisor starts whoever is on it."""
     store = run.store
+    async with in_background(partial(_await_guests, run)):
+        while True:
+            state = await store.board.read()
+            roster = await store.roster.update(partial(_staffed, state, run.options.agents))
+            await _wait_for(run, roster, partial(_next_hire, places=run.options.agents))
+
+
+async def _await_guests(run: Run) -> None:
+    """Tasks that only a guest may take fail once they have been ready for `--guest-wait` with no guest at work."""
+    board, seconds = run.store.board, run.options.guest_wait
+    error = f"No guest claimed it in {seconds:g} s (--guest-wait)."
+
+    async def until(*, is_awaited: bool) -> None:
+        def has_come(state: BoardState, roster: Roster) -> bool:
+            return bool(_unclaimed(state, roster)) == is_awaited
+
+        while not has_come(await board.read(), roster := await run.store.roster.read()):
+            await _wait_for(run, roster, has_come)
+
+    def fail(state: BoardState, roster: Roster) -> Change:
+        return Change(tuple(replace(task, status="failed", error=error) for task in _unclaimed(state, roster)))
+
     while True:
-        state = await store.board.read()
-        roster = await store.roster.update(partial(_staffed, state, run.options.agents))
-        await _wait_for_vacancy(run, roster)
+        await board.until(lambda state: state.assignees)
+        await until(is_awaited=True)
+        with trio.move_on_after(seconds) as patience:
+            await until(is_awaited=False)
+        for task in await board.commit(fail, await run.store.roster.read()) if patience.cancelled_caught else ():
+            await run.emit(TaskFailed(task.id, error))
+
+
+def _unclaimed(state: BoardState, roster: Roster) -> list[Task]:
+    guests = state.assignees & {ANY_GUEST, *(member.name for member in roster.members.values() if member.is_guest)}
+    if not guests or held_by_guests(state, roster):
+        return []
+    return [task for task in state.ready() if task.assignee in guests]
 
 
 def _staffed(state: BoardState, places: int, roster: Roster) -> Roster:
@@ -24,9 +63,11 @@ def _staffed(state: BoardState, places: int, roster: Roster) -> Roster:
     return roster
 
 
-async def _wait_for_vacancy(run: Run, roster: Roster) -> None:
+async def _wait_for(run: Run, roster: Roster, condition: Callable[[BoardState, Roster], object]) -> None:
+    """Or for another roster."""
+
     async def board_calls() -> None:
-        await run.store.board.until(lambda state: _next_hire(state, roster, run.options.agents))
+        await run.store.board.until(lambda state: condition(state, roster))
 
     async def team_changes() -> None:
         await run.store.roster.until(lambda present: present.version != roster.version)
@@ -39,7 +80,7 @@ def _next_hire(state: BoardState, roster: Roster, places: int) -> Member | None:
 
     The pool grows to `places`, and past that only to stand in for members that wait, up to twice as many.
     """
-    absent = {name for name in state.assignees if not roster.find(name)}
+    absent = {name for name in state.assignees if name != ANY_GUEST and not roster.find(name)}
     if absent and (owner := next((task.assignee for task in state.ready() if task.assignee in absent), None)):
         return Member(name=owner, kind="teammate")
     pool = [member for member in roster.living("teammate") if member.pooled]

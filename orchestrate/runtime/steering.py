@@ -24,7 +24,7 @@ from orchestrate.runtime.validation import check_model, check_task
 from orchestrate.tasks import planning
 from orchestrate.tasks.plan import read_task_fields
 from orchestrate.tasks.state import BoardState, Change
-from orchestrate.tasks.task import BoardError, Task, TaskSpec
+from orchestrate.tasks.task import ANY_GUEST, BoardError, Task, TaskSpec
 from orchestrate.text import did_you_mean, listing
 
 TEAM = "*"
@@ -87,7 +87,7 @@ async def send(store: RunStore, to: str, text: str) -> Sent:
     return Sent(store.id, [member.name for member in recipients], queued=not is_running)
 
 
-async def stop(store: RunStore, name: str | None = None) -> Stopped:
+async def stop(store: RunStore, name: str | None = None, *, by: str = USER) -> Stopped:
     """Stop an agent or the whole run, and return once that has happened."""
     observer = Observer(store)
     member = None if name is None else _member(store.id, await _roster_with_leader(store), name)
@@ -105,7 +105,7 @@ async def stop(store: RunStore, name: str | None = None) -> Stopped:
         # Mail may revive a child between two looks.
         return (await store.roster.read()).members[agent].is_gone or (await store.charter(agent).read()).lives > life
 
-    await store.request_stop(USER, "The user stopped it.", agent=agent)
+    await store.request_stop(by, f"{'The user' if by == USER else 'An MCP client'} stopped it.", agent=agent)
     with trio.move_on_after(STOP_SECONDS):
         while not await has_happened():  # noqa: ASYNC110
             await trio.sleep(_POLL_SECONDS)
@@ -131,8 +131,8 @@ class BoardEditor:
         spending, state = await Observer(self._store).spending(), await self._store.board.read()
         return task_result(_get(state, task_id), state, spending)
 
-    async def add(self, written: Mapping[str, object], edges: Edges) -> TaskResult:
-        """`written` has the keys of a task in a plan file."""
+    async def add(self, written: Mapping[str, object], edges: Edges, *, creator: str | None = None) -> TaskResult:
+        """`written` has the keys of a task in a plan file. A `creator` is someone other than the user."""
         fields = read_task_fields(dict(written))
         if "subject" not in fields:
             raise UsageError("The subject is blank. Say in a line what the task is.")
@@ -140,7 +140,8 @@ class BoardEditor:
 
         def rule(state: BoardState) -> Change:
             spec = TaskSpec(**fields, blocked_by=_ids(state, edges.blocked_by))
-            return planning.add(state, [spec], blocks=_ids(state, edges.blocks))
+            added, *blocked = planning.add(state, [spec], blocks=_ids(state, edges.blocks)).tasks
+            return Change((replace(added, creator=creator), *blocked))
 
         task, *_ = await self._commit(rule)
         await self._store.events.append(TaskAdded(task.id, task.subject, task.blocked_by))
@@ -224,6 +225,8 @@ class BoardEditor:
         return fields
 
     async def _owner(self, record: RunRecord, name: str) -> str:
+        if name.lower() == ANY_GUEST and record.kind == "run":
+            return ANY_GUEST
         roster = await self._store.roster.read()
         member = roster.find(name)
         if member is None and record.kind == "run":  # A swarm hires the owner when the task is ready.

@@ -16,7 +16,7 @@ from orchestrate.runtime.restarts import Deaths, describe_crash, is_crash
 from orchestrate.runtime.roster import RUNTIME, Member, Roster, amend
 from orchestrate.runtime.run import Run
 from orchestrate.tasks.state import BoardState
-from orchestrate.text import one_line
+from orchestrate.text import listing, one_line
 
 SHUTDOWN_SECONDS = 10.0
 
@@ -39,6 +39,9 @@ class _Life:
 @asynccontextmanager
 async def supervising(run: Run) -> AsyncIterator[None]:
     """However the block ends, every agent has stopped by the time this does."""
+    programs = [each.name for each in run.definitions.values() if each.command]
+    if programs and run.options.budget is not None:
+        await run.warn(f"--budget does not cover what agents that are programs spend: {listing(programs)}.")
     try:
         async with task_group() as lives:
             supervisor = _Supervisor(run, lives, host_for(run))
@@ -119,8 +122,9 @@ class _Supervisor:
         with life.scope:
             await self._discard_stop_request(name)
             if not (life.stopped_because or self._closing.is_set()):
-                # A foreground child's parent does nothing meanwhile, so a process of its own would buy nothing.
-                await self._keep_alive(name, life, TaskHost(self._run) if member.foreground else self._host)
+                # A foreground child's parent does nothing meanwhile, and a guest has its own process already.
+                stays_here = member.foreground or member.is_guest
+                await self._keep_alive(name, life, TaskHost(self._run) if stays_here else self._host)
         with trio.CancelScope(shield=True):
             await self._clear_up(name, life)
             del self._lives[name]
@@ -160,7 +164,7 @@ class _Supervisor:
             await self._store.board.until(lambda state: any(map(member.may_take, state.ready())))
 
         await trio.sleep(pause)
-        if member.state == "idle":
+        if member.state == "idle" and not member.is_guest:
             await race(mail_comes, task_comes)
 
     async def _clear_up(self, name: str, life: _Life) -> None:

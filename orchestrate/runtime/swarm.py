@@ -12,6 +12,7 @@ from orchestrate.runtime.go_ahead import GoAhead, agree_on_plan, check_can_be_ap
 from orchestrate.runtime.hooks.session import session
 from orchestrate.runtime.landing import land_submissions
 from orchestrate.runtime.leader import lead
+from orchestrate.runtime.programs import check_programs, needs_model
 from orchestrate.runtime.quiet import wait_until_quiet
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.staffing import keep_staffed
@@ -29,6 +30,10 @@ async def swarm(run: Run, user: GoAhead | None = None) -> Verdict:
     tasks = (await run.store.board.read()).tasks.values()
     # Those that an agent added have no say: a model that it made up is its own mistake.
     models = _models(run, [task for task in tasks if task.creator is None and task.status == "pending"])
+    if not dry_run:
+        check_programs(run, (task for task in tasks if task.creator is None and task.status == "pending"))
+    if not (has_lead or any(needs_model(task, run.definitions) for task in tasks)):
+        models = []
     if dry_run and not has_lead:
         return await _plan_only(run, has_lead)
     async with connected(run, models), session(run):

@@ -1,4 +1,7 @@
-"""A teammate: claims a task, works on it in its own worktree, submits it, and repairs it until it lands."""
+"""A teammate: claims a task, works on it in its own worktree, submits it, and repairs it until it lands.
+
+This is the life cycle of a task. The work itself is done by one of the `workers`.
+"""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -7,63 +10,54 @@ from pathlib import Path
 
 import trio
 
-from orchestrate.agents.briefing import ENGINEER_PROMPT
-from orchestrate.agents.definitions import Definition
-from orchestrate.agents.turn import Ending, TurnEnd
+from orchestrate.agents.turn import Ending
 from orchestrate.concurrency import race
 from orchestrate.errors import OrchestrateError
-from orchestrate.events import TaskFailed, TaskReturned, TaskStarted, TaskSubmitted
+from orchestrate.events import TaskFailed, TaskStarted
 from orchestrate.mailbox.mail import Idle, Notice
 from orchestrate.runtime import marks, prompts
 from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.attempt import OutOfTurnsError, TaskAttempt, declaration_of
 from orchestrate.runtime.charter import Charter, Declaration, Site
 from orchestrate.runtime.commands import ProjectCommands
-from orchestrate.runtime.objections import problems_with, unapproved_changes
 from orchestrate.runtime.private_work import drop_branch_of
 from orchestrate.runtime.roster import RUNTIME, Member
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import drop_copy_of_work, keep_unlanded_work
-from orchestrate.runtime.toolsets import tools_for
+from orchestrate.runtime.workers.model import ModelWorker
+from orchestrate.runtime.workers.program import ProgramWorker
+from orchestrate.runtime.workers.worker import Handover, TaskFailedError, Worker
 from orchestrate.store.files import StoreError
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.task import Task, TaskSpec
-from orchestrate.text import listing, plural, well_formed
+from orchestrate.text import plural, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import GitError
-
-
-class _TaskFailedError(OrchestrateError):
-    pass
-
-
-class _OutOfTurnsError(Exception):
-    pass
 
 
 class Teammate(Actor):
     def __init__(self, run: Run, member: Member, charter: Charter) -> None:
         self.worktree = run.worktree(Path(member.worktree).name if member.worktree else member.name)
         super().__init__(run, member, charter, Site(str(self.worktree.path), self.worktree.path.name))
-        self._declared: Declaration | None = None
-        self._take_role(None)
+        self._take_worker(None)
         self._calls_without_task = self.max_turns  # Or two idle teammates could chat for ever.
         self._is_spent = False
 
     async def work(self) -> None:
-        await self._pick_up()
+        await self.pick_up()
         while not (self._is_spent or self.is_pausing):
             await self.hooks.going_idle()
             await self.rest("idle")
             await race(self.agent.wait_for_mail, self._wait_for_task)
             await self.resume()
             if claimed := await self.store.board.commit(claims.claim_next, self.name, self.member.may_take):
-                await self._see_through(claimed[0])
+                await self.see_through(claimed[0])
             elif await self.agent.has_mail():
                 await self._work_without_task()
 
     @property
     def has_given_up(self) -> bool:
-        return self._declared is not None and self._declared.status == "failed"
+        return (declared := declaration_of(self)) is not None and declared.status == "failed"
 
     async def set_status(self, task: Task, status: str, reason: str) -> str:
         if self.task is None and status != "failed":
@@ -75,14 +69,20 @@ class Teammate(Actor):
             return f"Task {task.id} is yours, and in progress."
         if status == "failed" and not reason.strip():
             raise ToolError("Give a reason, so that the lead or the user can act on it.")
-        self._declared = Declaration(marks.attempt_at(self.task), status, reason)
-        await self.store.amend_charter(self.name, declared=self._declared)
+        declared = Declaration(marks.attempt_at(self.task), status, reason)
+        self.charter = await self.store.amend_charter(self.name, declared=declared)
         self.agent.wrap_up(replies=0 if status == "failed" else 1)
         if status == "failed":
             return f"Task {task.id} is given up."
         return f"Task {task.id} goes to the merge queue. Reply now with a short account of it, and no tool call."
 
-    async def _pick_up(self) -> None:
+    def worker_for(self, task: Task | None) -> Worker:
+        """A teammate with no role of its own takes the one that its task asks for."""
+        name = self.member.role or (task.agent if task else None)
+        role = self.run.definition(name) if name else None
+        return ProgramWorker(self, role, task) if role and role.command else ModelWorker(self, role, task)
+
+    async def pick_up(self) -> None:
         """Go on with whatever an earlier life of this teammate was doing."""
         await self.worktree.recover()
         if self.charter.work and self.worktree.exists:  # A stop left a copy of it.
@@ -95,17 +95,10 @@ class Teammate(Actor):
             await self.agent.tell(prompts.task_is_over(last), marks.ABANDONED)
         if held:
             await drop_copy_of_work(self.run, self.worktree, held)
-            await self._see_through(held, await self._recall_declaration(held))
+            await self._hold(held)
+            await self.see_through(held, Handover() if self.has_given_up else None)
         elif mark.startswith(marks.FREE) or (self.charter.prompt and not self.agent.conversation.has_begun):
             await self._work_without_task()
-
-    async def _recall_declaration(self, task: Task) -> TurnEnd | None:
-        """Returns the end of a turn in which the task had already been given up."""
-        if (declared := self.charter.declared) and declared.attempt == marks.attempt_at(task):
-            self._declared = declared
-            if declared.status == "failed":
-                return TurnEnd(Ending.COMPLETED)
-        return None
 
     async def _wait_for_task(self) -> None:
         await self.store.board.until(lambda state: any(map(self.member.may_take, state.ready())))
@@ -114,18 +107,15 @@ class Teammate(Actor):
         """A turn on its first prompt or on mail. Whatever it changes becomes a task, and lands like any other."""
         await self.resume()
         conversation = self.agent.conversation
-        if not (conversation.mark.startswith(marks.FREE) and self.worktree.exists):
-            await self._start_from_tip()
-            mark = f"{marks.FREE} {conversation.replies}"
-            if conversation.has_begun and not (self.member.pooled and conversation.mark == marks.ABANDONED):
-                await self.agent.tell(prompts.BETWEEN_TASKS, mark)
-            else:
-                welcome = prompts.joining_team(self.member, self.charter)
-                await self._begin(self._take_role(None), self._model(None), welcome, mark)
+        await self._prepare_free_turn()
         if self.member.can_edit and (failure := await self._commands.set_up()):
             await self.tell_later(failure)
         self.agent.calls_left = self._calls_without_task
-        end = await self._turns()
+        try:
+            handover = await self._worker.work()
+        except TaskFailedError as error:
+            handover = Handover(fault=str(error))
+        end = handover.end
         if self.task is None:
             if self.is_out_of_turns(end):
                 await self._pause(None)
@@ -137,14 +127,29 @@ class Teammate(Actor):
             (task,) = await self.store.board.commit(planning.add, [spec], creator=self.name, origin=origin)
             await self._claim_by_hand(task)
         if self.task:
-            await self._see_through(self.task, end)
+            await self.see_through(self.task, handover)
             return
         if self.member.parent:
-            words = conversation.last_words if end.succeeded else end.explanation
+            words = handover.fault or (conversation.last_words if end.succeeded else end.explanation)
             await self.store.post(
                 self.name, self.member.parent, f"idle/{self.name}/{conversation.replies}", Idle(words)
             )
         await self.agent.tell("", marks.IDLE)
+
+    async def _prepare_free_turn(self) -> None:
+        conversation = self.agent.conversation
+        if not isinstance(self._worker, ModelWorker):  # It was the last task that called for a program.
+            self._take_worker(None)
+        if not (conversation.mark.startswith(marks.FREE) and self.worktree.exists):
+            await self._start_from_tip()
+            mark = f"{marks.FREE} {conversation.replies}"
+            if self._worker.can_go_on and not (self.member.pooled and conversation.mark == marks.ABANDONED):
+                await self.agent.tell(prompts.BETWEEN_TASKS, mark)
+            else:
+                welcome = (
+                    prompts.BETWEEN_TASKS if conversation.has_begun else prompts.joining_team(self.member, self.charter)
+                )
+                await self._take_worker(None).begin(welcome, mark)
 
     async def _claim_by_hand(self, task: Task) -> None:
         if task.status == "pending" and not task.assignee and not self.member.may_take(task):
@@ -165,7 +170,7 @@ class Teammate(Actor):
             await self.update_roster()
             await self.run.emit(TaskStarted(task.id, task.subject, self.name))
 
-    async def _see_through(self, task: Task, ended: TurnEnd | None = None) -> None:
+    async def see_through(self, task: Task, ended: Handover | None = None) -> None:
         """When this returns, the task has landed, failed or been taken away, and no work is stranded."""
 
         async def lose_claim() -> None:
@@ -177,52 +182,53 @@ class Teammate(Actor):
             await race(lambda: self._carry_out(task, ended), lose_claim)
         except StoreError:
             raise
-        except _OutOfTurnsError:
+        except OutOfTurnsError:
             await self._pause(task)
             return
         except OrchestrateError as error:
             await self.dismiss_background_work(f"The task of its parent, {self.name}, has ended.")
             with trio.CancelScope(shield=True):  # Half of this would leave work on a branch that no task names.
                 await self._abandon(task, error)
-        self.task, self._declared = None, None
+        self.task = None
         self.review_permissions()
 
-    async def _carry_out(self, task: Task, ended: TurnEnd | None) -> None:
+    async def _carry_out(self, task: Task, ended: Handover | None) -> None:
         """Each step follows from the board and the conversation's mark, so an interrupted task goes on where it was."""
-        role = self._take_role(task)
+        self._take_worker(task)
         self.agent.calls_left = self.max_turns
         while task.status != "completed":
             if task.status == "landing":
                 task = await self._verdict(task)
                 continue
             if task.attempts >= self.run.options.attempts:
-                raise _TaskFailedError(f"It did not land in {plural(task.attempts, 'attempt')}. {task.feedback}")
+                raise TaskFailedError(f"It did not land in {plural(task.attempts, 'attempt')}. {task.feedback}")
             await self.resume()
-            await self._bring_up_to_date(task, role)
-            task, ended = await self._attempt(task, ended), None
+            await self._bring_up_to_date(task)
+            task, ended = await TaskAttempt(self, self._worker, self.worktree, task).make(ended), None
 
-    async def _bring_up_to_date(self, task: Task, role: Definition | None) -> None:
+    async def _bring_up_to_date(self, task: Task) -> None:
         self.task, mark = task, self.agent.conversation.mark
         if self.worktree.exists and mark.startswith(marks.FREE):
             await self._adopt(task)
         elif not (self.worktree.exists and marks.is_about(mark, task)):
-            await self._brief(task, role)
+            await self._brief(task)
         else:  # A later sitting may have other options.
-            await self.agent.reconfigure(self._model(task), self.system_prompt(self._prompt(role)))
+            await self._worker.refit()
             if mark != marks.attempt_at(task):
                 await self._ask_for_repair(task)
 
-    async def _brief(self, task: Task, role: Definition | None) -> None:
+    async def _brief(self, task: Task) -> None:
         await self._start_from_tip()
         if failure := await self._commands.set_up():
-            raise _TaskFailedError(failure)
+            raise TaskFailedError(failure)
         state = await self.store.board.read()
         brief = prompts.task_brief(self.run, task, [state.get(blocker) for blocker in task.blocked_by])
-        if self.member.pooled or not self.agent.conversation.has_begun:
-            await self._begin(role, self._model(task), brief, marks.attempt_at(task))
+        brief += f"\n\n{self._worker.closing}"
+        if self.member.pooled or not self._worker.can_go_on:
+            await self._worker.begin(brief, marks.attempt_at(task))
         else:
             self.agent.toolbox.workspace.start_afresh()
-            await self.agent.reconfigure(self._model(task), self.system_prompt(self._prompt(role)))
+            await self._worker.refit()
             await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{self.with_mode(brief)}", marks.attempt_at(task))
 
     async def _start_from_tip(self) -> None:
@@ -239,73 +245,6 @@ class Teammate(Actor):
             setup_failure = None if conflicts else await self._commands.set_up()
         request = prompts.repair_request(task, self.run.options.attempts, conflicts, setup_failure)
         await self.agent.tell(well_formed(request), marks.attempt_at(task))
-
-    async def _attempt(self, task: Task, ended: TurnEnd | None) -> Task:
-        """Let the model work, unless it just has, and submit what it leaves."""
-        reminders_given: set[str] = set()
-        while True:
-            declared_done, ended = self._judge_turn(ended or await self._turns()), None
-            await self.dismiss_background_work(f"Its parent, {self.name}, has submitted its task.")
-            objections = await self._objections_of_hooks(task, declared_done)  # First, since a hook may tidy the files.
-            commit, problems = await self._snapshot(task)
-            if problems := objections + problems:
-                (task,) = await self.store.board.commit(claims.send_back, task, "\n".join(problems))
-                await self.run.emit(TaskReturned(task.id, task.feedback or ""))
-                return task
-            ignored = await self.worktree.ignored(self.agent.toolbox.workspace.written())
-            if ignored and "ignored" not in reminders_given:
-                reminders_given.add("ignored")
-                await self.agent.tell(prompts.ignored_files(ignored))
-            elif commit or declared_done:
-                if ignored:
-                    await self.run.warn(
-                        f"Task {task.id} wrote files that git ignores, which will not land: {listing(ignored)}"
-                    )
-                return await self._submit(task, commit or self.worktree.base)
-            elif "no changes" not in reminders_given:
-                reminders_given.add("no changes")
-                await self.agent.tell(prompts.NO_CHANGES)
-            else:
-                raise _TaskFailedError(f"{self.name} changed nothing. {self._last_words_and_denials()}")
-
-    async def _turns(self) -> TurnEnd:
-        if self._declared and self._declared.attempt != self.agent.conversation.mark:
-            self._declared = None
-        return await self.turns_until_settled()
-
-    def _judge_turn(self, end: TurnEnd) -> bool:
-        """Returns whether the model itself declared the task completed."""
-        status = self._declared.status if self._declared else None
-        if self._declared and status == "failed":
-            raise _TaskFailedError(self._declared.reason)
-        if not status and self.is_out_of_turns(end):
-            raise _OutOfTurnsError
-        if not status and not end.succeeded:
-            raise _TaskFailedError(f"{end.explanation} {self._last_words_and_denials()}".strip())
-        return status == "completed"
-
-    async def _objections_of_hooks(self, task: Task, declared_done: bool) -> list[str]:
-        if not (self.hooks.has("TaskCompleted") and (declared_done or await self.worktree.holds_unlanded_work())):
-            return []
-        objection = await self.hooks.objection_to("TaskCompleted", task)
-        if objection and self.agent.conversation.stopped_by_hook:
-            raise _TaskFailedError(objection)
-        return [objection] if objection else []
-
-    async def _snapshot(self, task: Task) -> tuple[str | None, list[str]]:
-        try:
-            commit = await self.worktree.snapshot(task.subject)
-            problems = await problems_with(self.run, self.worktree, commit)
-            return commit, problems or await unapproved_changes(self, self.worktree, commit)
-        except GitError as error:
-            return None, [f"Your worktree could not be committed. {error}"]
-
-    async def _submit(self, task: Task, commit: str) -> Task:
-        reason = self._declared.reason if self._declared else None
-        result = "\n\n".join(filter(None, [reason, self.agent.conversation.last_words]))
-        await self.run.emit(TaskSubmitted(task.id, task.attempts + 1))
-        (submitted,) = await self.store.board.commit(claims.submit, task, commit, result or None)
-        return submitted
 
     async def _verdict(self, task: Task) -> Task:
         await self.rest("waiting")
@@ -358,32 +297,11 @@ class Teammate(Actor):
         self.worktree = self.run.worktree(name)
         self.move_to(Site(str(self.worktree.path), name))
 
-    def _take_role(self, task: Task | None) -> Definition | None:
-        """A teammate with no role of its own takes the one that its task asks for."""
-        name = self.member.role or (task.agent if task else None)
-        role = self.run.definition(name) if name else None
-        self.equip(tools_for(self, role), role)
-        return role
-
-    def _model(self, task: Task | None) -> str:
-        role = self.run.definition(task.agent) if task and task.agent and not self.member.role else None
-        named = (task.model if task else None) or self.charter.model or (role.model if role else None)
-        return self.run.catalogue.resolve(named or self.run.options.model)
-
-    def _prompt(self, role: Definition | None) -> str:
-        if role and role.prompt:
-            return f"{role.prompt}\n\n{prompts.TEAMMATE_PROMPT}"
-        return self.run.options.system_prompt or f"{ENGINEER_PROMPT}\n\n{prompts.TEAMMATE_PROMPT}"
-
-    async def _begin(self, role: Definition | None, model: str, first_words: str, mark: str | None = None) -> None:
-        await self.begin(model, self._prompt(role), first_words, mark)
+    def _take_worker(self, task: Task | None) -> Worker:
+        self._worker = self.worker_for(task)
+        self._worker.equip()
+        return self._worker
 
     @property
     def _commands(self) -> ProjectCommands:
         return ProjectCommands(self.run, self.name, self.worktree, self.agent.toolbox.workspace.environment)
-
-    def _last_words_and_denials(self) -> str:
-        conversation = self.agent.conversation
-        denied = dict.fromkeys(call.name for call in conversation.denied)
-        words = f"Its last words: {conversation.last_words}" if conversation.last_words else ""
-        return words + (f"\nIt was denied permission for: {listing(denied)}. See --allow." if denied else "")

@@ -17,7 +17,18 @@ from orchestrate.store.document import FileDocument
 from orchestrate.text import MB, one_line
 
 _NEED_TRUST = ("permission_mode", "verify", "setup", "base_url")
-_LIMITS = ("budget", "timeout", "max_turns", "max_subagents", "max_depth", "agents", "attempts", "verify_timeout")
+_LIMITS = (
+    "budget",
+    "timeout",
+    "max_turns",
+    "max_subagents",
+    "max_depth",
+    "agents",
+    "attempts",
+    "verify_timeout",
+    "work_timeout",
+    "guest_wait",
+)
 
 
 class _Trusted(msgspec.Struct, frozen=True):
@@ -39,12 +50,17 @@ def offer_of(project: Path, files: Sequence[SettingsFile], usual: Options) -> Of
     """It reads files, so it blocks."""
     hooks = [hook for file in files for hook in file.hooks]
     items = [f"{file.path.relative_to(project)}: {item}" for file in files for item in _widenings(file, usual)]
-    scripts = [*scripts_of(hooks, project), *sorted((project / ".claude" / "hooks").rglob("*"))]
+    scripts = [*scripts_of(hooks, project, programs_in(files)), *sorted((project / ".claude" / "hooks").rglob("*"))]
     digest = hashlib.sha256(msgspec.json.encode([hooks, [file.sandbox for file in files]]) + repr(items).encode())
+    digest.update("".join(file.program.prompt for file in files if file.program).encode(errors="replace"))
     for path in (*scripts, project / ".mcp.json"):
         if "__pycache__" not in path.parts:
             digest.update(hashlib.sha256(_content(path)).digest())
     return Offer(project, items, digest.hexdigest())
+
+
+def programs_in(files: Sequence[SettingsFile]) -> tuple[str, ...]:
+    return tuple(file.program.command for file in files if file.program and file.program.command)
 
 
 def untrusted(file: SettingsFile, usual: Options) -> SettingsFile:
@@ -56,6 +72,7 @@ def untrusted(file: SettingsFile, usual: Options) -> SettingsFile:
         directories=[],
         imports=[],
         hooks=(),
+        program=None,
         sandbox=file.sandbox.restrictions(),
         disables_hooks=False,
     )
@@ -98,6 +115,8 @@ def _widenings(file: SettingsFile, usual: Options) -> Iterator[str]:
     if file.disables_hooks:
         yield "turn your own hooks off"
     yield from (f"add a hook: {hook.describe()}" for hook in file.hooks)
+    if file.program:
+        yield f"run as the agent {file.program.name}, with no sandbox: {one_line(file.program.command or '', MB)}"
 
 
 def _content(path: Path) -> bytes:

@@ -31,7 +31,13 @@ def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[s
         fallback_model=options.fallback_model and catalogue.resolve(options.fallback_model),
         tools=None if options.tools is None else _tool_names("--tools", options.tools, [*TOOL_NAMES, *own_tools]),
     )
-    if math.isnan(options.idle_timeout + options.verify_timeout + (options.timeout or 0)):
+    if math.isnan(
+        options.idle_timeout
+        + options.verify_timeout
+        + options.work_timeout
+        + options.guest_wait
+        + (options.timeout or 0)
+    ):
         raise UsageError("A time limit must be a number of seconds.")
     if options.budget is not None and not 0 < options.budget < math.inf:
         raise UsageError("--budget must be an amount of US dollars above zero, such as 5 or 0.50.")

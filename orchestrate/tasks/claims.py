@@ -20,20 +20,23 @@ class ClaimLostError(BoardError):
     """The task was cancelled or given to someone else."""
 
 
-def claim_next(state: BoardState, agent: str, may_take: Callable[[Task], bool] = lambda _: True) -> Change:
+def claim_next(
+    state: BoardState, agent: str, may_take: Callable[[Task], bool] = lambda _: True, group: str | None = None
+) -> Change:
     """Claim the best ready task that the agent may take. The change is empty if there is none."""
-    fitting = (task for task in state.ready() if task.assignee in (None, agent) and may_take(task))
+    fitting = (task for task in state.ready() if task.assignee in (None, agent, group) and may_take(task))
     candidates = list(islice(fitting, _LOOK_AHEAD))
     if not candidates:
         return Change()
     busy = [path for task in state.held.values() for path in task.files]
     best = next((task for task in candidates if not _overlap(task.files, busy)), candidates[0])
-    return claim(state, best.id, agent)
+    return claim(state, best.id, agent, group)
 
 
-def claim(state: BoardState, task_id: str, agent: str) -> Change:
+def claim(state: BoardState, task_id: str, agent: str, group: str | None = None) -> Change:
+    """What is assigned to the agent's `group` is open to it too."""
     task = state.get(task_id)
-    if task.status in HELD or task.assignee not in (None, agent):
+    if task.status in HELD or task.assignee not in (None, agent, group):
         raise BoardError(f"Task {task_id!r} is already claimed by {task.owner or task.assignee}.")
     if task.status != "pending":
         raise BoardError(f"Task {task_id!r} is already resolved: it is {task.status}.")

@@ -10,6 +10,8 @@ Status = Literal["pending", "in_progress", "landing", "completed", "failed", "ca
 HELD: tuple[Status, ...] = ("in_progress", "landing")
 
 MAX_ID_LENGTH = 200
+ANY_GUEST = "guest"
+"""The assignee of a task that is kept for whichever guest claims it."""
 
 
 class BoardError(OrchestrateError):

@@ -1,4 +1,4 @@
-"""The files that hooks execute. Hooks run outside the sandbox, so whoever can write one of these can leave it."""
+"""The files that hooks and agents' commands execute. Those run outside the sandbox, so writing one is a way out."""
 
 import os
 import re
@@ -13,9 +13,10 @@ _SCRIPT = re.compile(r"[^*?$`]*\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|lua|jq|awk
 _SEPARATORS = frozenset(";&|()\n")
 
 
-def scripts_of(hooks: Iterable[Hook], project: Path) -> list[Path]:
+def scripts_of(hooks: Iterable[Hook], project: Path, programs: Iterable[str] = ()) -> list[Path]:
     """Those in `project` that a command names, whether or not they exist yet. What they run in turn is not known."""
     commands = [hook.handler for hook in hooks if isinstance(hook.handler, Command)]
+    commands += [Command(command=text) for text in programs]
     named = {path for command in commands for path in _named_by(command, project)}
     paths = {Path(locate(path)) for path in named for locate in (os.path.normpath, os.path.realpath)}
     return sorted(path for path in paths if path.is_relative_to(project) and not os.path.isdir(path))  # noqa: PTH112

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from orchestrate.runtime.child import Child
+from orchestrate.runtime.guest import Guest
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.teammate import Teammate
 
@@ -16,5 +17,5 @@ class TaskHost:
         member, charter = (await store.roster.read()).members[name], await store.charter(name).read()
         if not member.is_child or (charter.site and charter.site.worktree):
             await run.open_repository()
-        await (Child if member.is_child else Teammate)(run, member, charter).live()
+        await (Child if member.is_child else Guest if member.is_guest else Teammate)(run, member, charter).live()
         return ""

@@ -35,6 +35,7 @@ NOT_BEFORE_APPROVAL = (
 FORK_PLACEHOLDER = "This call belongs to the agent that you were forked from."
 TEAM_DELETED = "The team was deleted."
 
+_ONLY_FOR_TASKS = " (A program: only as the agent of a task, or as a named teammate.)"
 _MAX_RESULT_CHARACTERS = 4000
 _MAX_RESULTS_SHOWN = 30
 _MAX_REPORT_CHARACTERS = 30_000
@@ -79,7 +80,7 @@ def task_brief(run: Run, task: Task, blockers: Sequence[Task]) -> str:
     if task.feedback:
         kept = f" Its work is on the branch {task.branch} of the user's repository." if task.branch else ""
         parts.append(notice(f"An earlier try at this task failed, and you start afresh.{kept}\n{task.feedback}"))
-    return "\n\n".join([*parts, *_started_in(run), "When the task is complete, reply with no tool call."])
+    return "\n\n".join([*parts, *_started_in(run)])
 
 
 def repair_request(task: Task, attempts: int, conflicts: Sequence[str], setup_failure: str | None) -> str:
@@ -136,7 +137,10 @@ def paused(name: str, task: Task | None, calls: int) -> str:
 
 
 def agent_types(run: Run) -> str:
-    lines = [f"- {each.name}: {one_line(each.description, 400)}" for each in run.definitions.values()]
+    lines = [
+        f"- {each.name}: {one_line(each.description, 400)}{_ONLY_FOR_TASKS if each.command else ''}"
+        for each in run.definitions.values()
+    ]
     return reminder("\n".join(["The Agent tool knows these values of subagent_type:", *lines]))
 
 

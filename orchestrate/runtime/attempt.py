@@ -1,0 +1,109 @@
+"""One attempt at a task: the worker works, and what it leaves is screened and submitted, or sent back."""
+
+from dataclasses import dataclass
+
+from orchestrate.events import TaskReturned, TaskSubmitted
+from orchestrate.runtime import marks, prompts
+from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.charter import Declaration
+from orchestrate.runtime.objections import problems_with, unapproved_changes
+from orchestrate.runtime.workers.worker import Handover, TaskFailedError, Worker
+from orchestrate.tasks import claims
+from orchestrate.tasks.task import Task
+from orchestrate.text import listing
+from orchestrate.worktrees.git import GitError
+from orchestrate.worktrees.worktree import Worktree
+
+
+class OutOfTurnsError(Exception):
+    pass
+
+
+def declaration_of(author: Actor) -> Declaration | None:
+    """Its word on the present attempt."""
+    declared, task = author.charter.declared, author.task
+    return declared if declared and task and declared.attempt == marks.attempt_at(task) else None
+
+
+@dataclass(frozen=True)
+class TaskAttempt:
+    author: Actor
+    worker: Worker
+    worktree: Worktree
+    task: Task
+
+    async def make(self, ended: Handover | None) -> Task:
+        """With `ended`, the worker has just worked. Returns the task as it then stands."""
+        author, agent, task = self.author, self.author.agent, self.task
+        reminders_given: set[str] = set()
+        while True:
+            handover, ended = ended or await self.worker.work(), None
+            declared_done = self._judge(handover)
+            await author.dismiss_background_work(f"Its parent, {author.name}, has submitted its task.")
+            commit, problems = (None, [handover.fault]) if handover.fault else await self._screen(declared_done)
+            if problems:
+                return await self._send_back(problems)
+            ignored = await self.worktree.ignored(agent.toolbox.workspace.written())
+            if ignored and "ignored" not in reminders_given:
+                reminders_given.add("ignored")
+                await agent.tell(prompts.ignored_files(ignored))
+            elif commit or declared_done:
+                if ignored:
+                    await author.run.warn(
+                        f"Task {task.id} wrote files that git ignores, which will not land: {listing(ignored)}"
+                    )
+                return await self._submit(commit or self.worktree.base)
+            elif self.worker.no_changes and "no changes" not in reminders_given:
+                reminders_given.add("no changes")
+                await agent.tell(self.worker.no_changes)
+            else:
+                raise TaskFailedError(f"{author.name} changed nothing. {self._last_words_and_denials()}")
+
+    def _judge(self, handover: Handover) -> bool:
+        """Returns whether the worker itself declared the task completed."""
+        end, declared = handover.end, declaration_of(self.author)
+        if declared and declared.status == "failed":
+            raise TaskFailedError(declared.reason)
+        if not declared and self.author.is_out_of_turns(end):
+            raise OutOfTurnsError
+        if not declared and not end.succeeded:
+            raise TaskFailedError(f"{end.explanation} {self._last_words_and_denials()}".strip())
+        return declared is not None and declared.status == "completed"
+
+    async def _screen(self, declared_done: bool) -> tuple[str | None, list[str]]:
+        """A commit of the worktree's changes, if there are any, and why it may not be submitted."""
+        objections = await self._objections_of_hooks(declared_done)  # First, since a hook may tidy the files.
+        try:
+            commit = await self.worktree.snapshot(self.task.subject)
+            problems = await problems_with(self.author.run, self.worktree, commit)
+            return commit, objections + (problems or await unapproved_changes(self.author, self.worktree, commit))
+        except GitError as error:
+            return None, [*objections, f"Your worktree could not be committed. {error}"]
+
+    async def _objections_of_hooks(self, declared_done: bool) -> list[str]:
+        hooks = self.author.hooks
+        if not (hooks.has("TaskCompleted") and (declared_done or await self.worktree.holds_unlanded_work())):
+            return []
+        objection = await hooks.objection_to("TaskCompleted", self.task)
+        if objection and self.author.agent.conversation.stopped_by_hook:
+            raise TaskFailedError(objection)
+        return [objection] if objection else []
+
+    async def _send_back(self, problems: list[str]) -> Task:
+        (returned,) = await self.author.store.board.commit(claims.send_back, self.task, "\n".join(problems))
+        await self.author.run.emit(TaskReturned(returned.id, returned.feedback or ""))
+        return returned
+
+    async def _submit(self, commit: str) -> Task:
+        author, task = self.author, self.task
+        reason = declared.reason if (declared := declaration_of(author)) else None
+        result = "\n\n".join(dict.fromkeys(filter(None, [reason, author.agent.conversation.last_words])))
+        await author.run.emit(TaskSubmitted(task.id, task.attempts + 1))
+        (submitted,) = await author.store.board.commit(claims.submit, task, commit, result or None)
+        return submitted
+
+    def _last_words_and_denials(self) -> str:
+        conversation = self.author.agent.conversation
+        denied = dict.fromkeys(call.name for call in conversation.denied)
+        words = f"Its last words: {conversation.last_words}" if conversation.last_words else ""
+        return words + (f"\nIt was denied permission for: {listing(denied)}. See --allow." if denied else "")

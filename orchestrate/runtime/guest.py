@@ -1,0 +1,24 @@
+"""A guest's seat in the run: a teammate that takes no task by itself, and leaves its mail to its client."""
+
+from orchestrate.runtime.teammate import Teammate
+from orchestrate.runtime.workers.guest import GuestWorker, wait_for_guest
+from orchestrate.runtime.workers.worker import Worker
+from orchestrate.tasks.task import Task
+
+
+class Guest(Teammate):
+    async def work(self) -> None:
+        await self.pick_up()
+        while True:
+            await self.rest("idle")
+            await self.see_through(await wait_for_guest(self, self._wait_for_claim))
+
+    async def resume(self) -> None:
+        """It brings its own model, so it takes none of the `-j` places."""
+        await self.update_roster(state="working", phase="present")
+
+    def worker_for(self, task: Task | None) -> Worker:
+        return GuestWorker(self, None, task)
+
+    async def _wait_for_claim(self) -> Task:
+        return await self.store.board.until(lambda state: state.held_by(self.name))

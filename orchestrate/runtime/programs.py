@@ -1,0 +1,97 @@
+"""Agents that are commands: where one may be used, who may choose it, and how it gets its prompt."""
+
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from orchestrate.agents.definitions import Definition
+from orchestrate.errors import UsageError
+from orchestrate.policy.decision import Decision, by_rule
+from orchestrate.policy.permissions import Permissions
+from orchestrate.policy.rules import EDITORS, READERS, Rule
+from orchestrate.runtime.policy import Policy
+from orchestrate.runtime.run import Run
+from orchestrate.tasks.task import ANY_GUEST, TaskSpec
+
+_PLACEHOLDER = "{prompt}"
+_AS_ARGUMENT = re.compile(r"(--?[\w-]+=)?\{prompt\}")
+_AS_WRITTEN = re.compile(r"""(?<!\S)(["']?)(--?[\w-]+=)?(["']?)\{prompt\}\3\1(?![^\s;&|)<>])""")
+_UNENFORCEABLE = ("Bash", "WebFetch", *READERS, *EDITORS)
+
+
+def needs_model(task: TaskSpec, definitions: Mapping[str, Definition]) -> bool:
+    name = (task.agent or "").lower()
+    is_program = any(each.command for each in definitions.values() if each.name.lower() == name)
+    return not is_program and task.assignee != ANY_GUEST
+
+
+def check_is_no_program(role: Definition | None) -> None:
+    if role and role.command:
+        raise UsageError(
+            f"The agent type {role.name!r} is a program, which works only as a teammate. "
+            "Name it as the agent of a task, or spawn it with a name in a team."
+        )
+
+
+def script_for(role: Definition, prompt_file: Path) -> str:
+    """The prompt reaches the shell only as a variable's value or as input, so none of it is ever read as code."""
+    command, file = role.command or "", shlex.quote(str(prompt_file))
+    if _PLACEHOLDER not in command:
+        return f"exec <{file}\n{command}"
+    return f"orchestrate_prompt=$(cat {file})\n" + _AS_WRITTEN.sub(r'\2"$orchestrate_prompt"', command)
+
+
+def why_unusable(role: Definition, policy: Policy) -> str | None:
+    command = role.command or ""
+    if command and role.is_repository and command not in policy.programs:
+        return (
+            f"The agent type {role.name!r} runs a command that this repository supplies ({role.source}), which is "
+            "not trusted. To see it and trust it: orchestrate trust"
+        )
+    is_argument = all(_AS_ARGUMENT.fullmatch(word) for word in _words_with_prompt(command))
+    if _PLACEHOLDER in command and (_PLACEHOLDER in _AS_WRITTEN.sub("", command) or not is_argument):
+        return (
+            f"{role.source}: {_PLACEHOLDER} must be an argument of its own, or the value of --option={_PLACEHOLDER}. "
+            "Put other words below the front matter, and they come first in the prompt."
+        )
+    return None
+
+
+def check_programs(run: Run, tasks: Iterable[TaskSpec]) -> None:
+    for name in dict.fromkeys(task.agent for task in tasks):
+        if name and (problem := why_unusable(run.definition(name), run.policy)):
+            raise UsageError(problem)
+
+
+def objection_to(role: Definition, permissions: Permissions, *, is_users_choice: bool) -> Decision | None:
+    """No sandbox and no rule reaches inside a program. So where those limit our agents, it takes the user's word."""
+    command = " ".join((role.command or "").split())
+    if rule := permissions.restriction(lambda rule: bool(rule.specifier) and rule.matches_command(command)):
+        return by_rule(rule, command)
+    if permissions.first("allow", lambda rule: bool(rule.specifier) and rule.matches_agent(role.name)):
+        return None
+
+    def limits(rule: Rule) -> bool:
+        return any(map(rule.is_about, _UNENFORCEABLE)) and not (is_users_choice and rule.specifier)
+
+    mode = permissions.mode
+    if rule := permissions.restriction(limits):
+        limit = str(rule)
+    elif is_users_choice or mode == "bypassPermissions":
+        return None
+    elif permissions.is_sandboxed or mode in ("default", "dontAsk"):
+        limit = "the sandbox" if permissions.is_sandboxed else f"the mode {mode}"
+    else:
+        return None
+    reason = f"{role.name} is a program, which {limit} cannot hold. To let it run: --allow 'Agent({role.name})'."
+    return Decision("ask", reason, command, is_firm=True)
+
+
+def _words_with_prompt(command: str) -> list[str]:
+    lexer = shlex.shlex(command, posix=True, punctuation_chars=True)
+    lexer.whitespace_split = True
+    try:
+        return [word for word in lexer if _PLACEHOLDER in word]
+    except ValueError:  # With an open quote, nobody can tell where it stands.
+        return [command]

@@ -1,0 +1,78 @@
+"""An MCP client as a teammate's worker. It reads what it is told in the transcript, and answers in the charter."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+import trio
+
+from orchestrate.agents.framing import notice
+from orchestrate.concurrency import race
+from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.charter import Charter
+from orchestrate.runtime.roster import RUNTIME
+from orchestrate.runtime.run_store import RunStore
+from orchestrate.runtime.workers.worker import Handover, Outsider
+from orchestrate.store.locks import Mutex
+
+T = TypeVar("T")
+
+SUBMITTED = "submitted"
+"""A declaration that the worktree is ready, which holds for one handover. `completed` vouches for no change too."""
+
+_LOOK_SECONDS = 0.5  # A lock that its holder's exit frees rings no doorbell.
+
+
+def connection(store: RunStore, guest: str) -> Mutex:
+    """Held by the guest's `mcp serve`, for as long as the guest is there."""
+    return store.presence(f"{guest}+client")
+
+
+async def wait_for_release(lock: Mutex) -> None:
+    while lock.is_held():  # noqa: ASYNC110
+        await trio.sleep(_LOOK_SECONDS)
+
+
+async def wait_for_guest(actor: Actor, acts: Callable[[], Awaitable[T]]) -> T:
+    """One that has gone or stays silent is stopped like any teammate, which keeps its work and frees its task."""
+
+    async def see_out() -> T:
+        seconds = actor.run.options.work_timeout
+        with trio.move_on_after(seconds) as patience:
+            await trio.sleep(_LOOK_SECONDS)  # What it did before it went still counts.
+            await wait_for_release(connection(actor.store, actor.name))
+        is_silent = patience.cancelled_caught
+        why = f"It handed nothing in for {seconds:g} s (--work-timeout)." if is_silent else "Its client has gone."
+        await actor.run.warn(f"The guest {actor.name} is dismissed. {why}")
+        await actor.store.request_stop(RUNTIME, why, agent=actor.name)
+        while True:
+            await trio.sleep_forever()
+
+    return await race(acts, see_out)
+
+
+class GuestWorker(Outsider):
+    closing = "When the task is complete, call submit_task."
+    no_changes = notice(
+        "No file in your worktree has changed, so nothing was submitted. Make sure that you work there, and not in "
+        "your usual directory. If the task needs no change, submit with needs_no_change; if you cannot do it, give up."
+    )
+
+    @property
+    def label(self) -> str:
+        return "an MCP client"
+
+    async def work(self) -> Handover:
+        """The answer is recorded before the declaration is cleared, so the client never takes this for its turn."""
+        actor = self.actor
+        conversation, stored = actor.agent.conversation, actor.store.charter(actor.name)
+
+        def has_declared(charter: Charter) -> Charter | None:
+            return charter if charter.declared and charter.declared.attempt == conversation.mark else None
+
+        if conversation.awaits_reply:
+            actor.charter = await wait_for_guest(actor, lambda: stored.until(has_declared))
+            assert actor.charter.declared
+            await self.record_answer(actor.charter.declared.reason)
+        if actor.charter.declared and actor.charter.declared.status == SUBMITTED:
+            actor.charter = await actor.store.amend_charter(actor.name, declared=None)
+        return Handover()

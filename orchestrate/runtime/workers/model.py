@@ -1,0 +1,41 @@
+"""Our own model, with tools, as a teammate's worker."""
+
+from orchestrate.agents.briefing import ENGINEER_PROMPT
+from orchestrate.runtime import prompts
+from orchestrate.runtime.toolsets import tools_for
+from orchestrate.runtime.workers.worker import Handover, Worker
+
+
+class ModelWorker(Worker):
+    closing = "When the task is complete, reply with no tool call."
+    no_changes = prompts.NO_CHANGES
+
+    @property
+    def can_go_on(self) -> bool:
+        conversation = self.actor.agent.conversation
+        return conversation.has_begun and bool(conversation.opening.system)  # A program's has no system prompt.
+
+    def equip(self) -> None:
+        self.actor.equip(tools_for(self.actor, self.role), self.role)
+
+    async def begin(self, first_words: str, mark: str) -> None:
+        await self.actor.begin(self._model, self._prompt, first_words, mark)
+
+    async def refit(self) -> None:
+        await self.actor.agent.reconfigure(self._model, self.actor.system_prompt(self._prompt))
+
+    async def work(self) -> Handover:
+        return Handover(await self.actor.turns_until_settled())
+
+    @property
+    def _model(self) -> str:
+        actor, task = self.actor, self.task
+        role = None if actor.member.role else self.role  # A member's own role has had its say in the charter.
+        named = (task.model if task else None) or actor.charter.model or (role.model if role else None)
+        return actor.run.catalogue.resolve(named or actor.run.options.model)
+
+    @property
+    def _prompt(self) -> str:
+        if self.role and self.role.prompt:
+            return f"{self.role.prompt}\n\n{prompts.TEAMMATE_PROMPT}"
+        return self.actor.run.options.system_prompt or f"{ENGINEER_PROMPT}\n\n{prompts.TEAMMATE_PROMPT}"
