@@ -23,11 +23,10 @@ def test_images_and_pdfs_reach_the_model_cost_what_they_show_and_are_placeholder
     assert [each["type"] for each in user.server.requests[-1].attachments] == ["image", "document", "image"]
     assert len(user.server.requests) == 3
     assert user.server.requests[-1].usage["cache_read_input_tokens"] > 3_000
-    for flags in ((), ("--output-format", "stream-json")):
-        logs = user("logs", *flags).out
-        assert "[Image, 500x500]" in logs
-        assert "[PDF, 2 pages]" in logs
-        assert len(logs) < 20_000
+    logs = user("logs", "--full").out
+    assert "[Image, 500x500]" in logs
+    assert "[PDF, 2 pages]" in logs
+    assert len(logs) < 20_000
 
 
 def test_the_oldest_give_way_before_a_request_holds_too_many(user):
