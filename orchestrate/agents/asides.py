@@ -11,7 +11,7 @@ from wcmatch import glob
 from wcmatch._wcparse import PatternLimitException
 
 from orchestrate.agents.conversation import Conversation
-from orchestrate.agents.framing import reminder
+from orchestrate.agents.framing import quoted, reminder
 from orchestrate.agents.transcript import Record, Told
 from orchestrate.agents.window import Window
 from orchestrate.text import well_formed
@@ -26,6 +26,8 @@ class Aside:
     key: str
     text: str
     """Not yet framed. If empty, only the key is kept: to tell that something has been seen to."""
+    quotation: str = ""
+    """Words that are neither the user's nor the runtime's. `text` introduces them."""
 
 
 Source = Callable[[Sequence[str]], Awaitable[Sequence[Aside]]]
@@ -48,8 +50,12 @@ class Asides:
             for aside in await source(used):
                 if aside.key not in self.conversation.asides:
                     room = window.tokens // 3 - sum(map(len, self.conversation.asides.values()))
-                    text = await self.toolbox.workspace.shorten(well_formed(aside.text), max(room, _LEAST_CHARACTERS))
-                    await self.record(Told(text and reminder(text), key=aside.key))
+                    await self.record(Told(await self._framed(aside, max(room, _LEAST_CHARACTERS)), key=aside.key))
+
+    async def _framed(self, aside: Aside, room: int) -> str:
+        """A quotation is cut first and marked then, or its tail would begin unmarked."""
+        text = await self.toolbox.workspace.shorten(well_formed(aside.quotation or aside.text), room)
+        return text and reminder(f"{aside.text}\n{quoted(text)}" if aside.quotation else text)
 
     def _files_used(self) -> list[str]:
         territory = self.toolbox.gate.permissions.territory
@@ -66,5 +72,5 @@ def matches(globs: Sequence[str], paths: Iterable[str]) -> bool:
         patterns += [sign + pattern, f"{sign}{pattern}/**"]
     try:
         return bool(glob.globfilter(list(paths), patterns, flags=_FLAGS))
-    except PatternLimitException:  # Its braces spell out more than a thousand patterns.
+    except (PatternLimitException, RecursionError):  # Its braces are too many, or too deep.
         return False

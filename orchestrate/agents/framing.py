@@ -22,6 +22,11 @@ def reminder(text: str) -> str:
     return f"<reminder>\n{defused(text)}\n</reminder>"
 
 
+def quoted(text: str) -> str:
+    """Line by line, so that there is no end of the quotation for the text to forge."""
+    return "\n".join(f"> {line}" for line in defused(text).splitlines())
+
+
 GO_ON = notice("Go on from where you paused.")
 
 

@@ -32,6 +32,7 @@ class Places:
     project: Path
     home: Path
     personal: Sequence[Path] = ()
+    """With links resolved, like `directory` and `project`."""
     managed: Sequence[Path] = ()
     copy: Path | None = None
     """A worktree that stands in for `project`. Its files win, since tasks may have changed them."""
@@ -109,13 +110,13 @@ class Finder:
 
     def _files_in(self, folders: Iterable[Path], names: Sequence[str]) -> list[Path]:
         wanted = [folder / name for folder in folders for name in names]
-        wanted = [path for path in wanted if path.parent not in self.places.personal]
+        wanted = [path for path in wanted if _real(path.parent) not in self.places.personal]
         found = (_spelt_anyhow(self.places.located(path)) or _spelt_anyhow(path) for path in wanted)
         return list(filter(None, found))
 
     def _project_rules(self, folder: Path) -> Iterator[Instructions]:
         """The checkout may have more than the worktree: those that git ignores."""
-        if folder.parent in self.places.personal:
+        if _real(folder.parent) in self.places.personal:
             return
         tops = dict.fromkeys([folder, self.places.located(folder)])
         paths = {path.relative_to(top): path for top in tops for path in self._markdown_below(top, self._may_follow)}

@@ -13,7 +13,7 @@ from orchestrate.runtime.settings_file import SettingsFile
 def places_of(directory: Path, project: Path, environment: Mapping[str, str], copy: Path | None = None) -> Places:
     personal = [claude_folder(environment).resolve(), Home.locate(environment).path]
     managed = list(dict.fromkeys(managed_folders(environment)))
-    return Places(directory, project, user_home(environment), personal, managed, copy)
+    return Places(directory.resolve(), project, user_home(environment), personal, managed, copy)
 
 
 def ways_out(directory: Path, project: Path, environment: Mapping[str, str]) -> list[SettingsFile]:

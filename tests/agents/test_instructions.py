@@ -43,6 +43,13 @@ def test_agents_md_is_read_when_the_project_has_no_claude_md(tmp_path):
     assert [each.text for each in finder(tmp_path, {}).for_folder(tmp_path / "up/project/a")] == ["nested"]
 
 
+def test_the_users_folder_is_not_taken_for_the_projects_when_it_is_a_link(tmp_path):
+    write_files(tmp_path, {"up/project/AGENTS.md": "agents", "home/.claude/CLAUDE.md": "user"})
+    (tmp_path / "up/.claude").symlink_to(tmp_path / "home/.claude")
+
+    assert texts(tmp_path, {}) == ["user", "agents"]
+
+
 def test_a_worktrees_own_files_win_and_only_the_users_words_reach_into_the_checkout(tmp_path):
     files = {"up/project/CLAUDE.md": "@ignored", "up/project/ignored": "mine", "up/project/.env": "hunter2"}
     copy = tmp_path / "copy"

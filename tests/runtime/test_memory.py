@@ -8,6 +8,7 @@ from orchestrate.testing import Failure
 from tests.support.forked import forks
 from tests.support.note_taker import take_notes
 from tests.support.repos import commit, fingerprint, git, write_files
+from tests.support.screen import ENTER, on_screen
 from tests.support.scripts import PATIENCE, call, spawn, steps, team, write
 from tests.support.sizes import only_in_full
 
@@ -98,6 +99,29 @@ def test_a_failed_recall_fails_nothing_and_plan_mode_and_settings_hold(user):
     user.execute(steps())
     assert "Memory" not in user.server.requests[-1].tool_names
     assert "BODY" not in user.server.requests[-1].text
+
+
+def test_notes_that_outgrow_a_small_window_are_cut_and_stay_quoted(user):
+    notes = {f"n{n}.md": "Title\n" + "word " * 1500 for n in range(5)}
+    claude_notes(user, notes)
+
+    user.execute(recalling("\n".join(notes), steps()), "--context-window", 16_000, "--tools", "Read")
+
+    lines = user.server.requests[-1].text.split("\n")
+    assert sum(line.startswith("A note from your memory") for line in lines) == 5
+    assert {line[0] for line in lines if "word word" in line} == {">"}
+    assert sum(map(len, lines)) < 16_000
+
+
+@only_in_full
+def test_the_chat_lists_instructions_and_notes(user):
+    claude_notes(user, {"tabs.md": "Likes [bold]tabs\x1b[2J"})
+    write_files(user.repo, {"CLAUDE.md": "@gone.md", ".claude/rules/py.md": "---\npaths: '*.py'\n---\nRule."})
+
+    with on_screen(user, "chat") as screen:
+        screen.expect("default mode")
+        screen.type("/memory", ENTER)
+        screen.expect(".claude/rules/py.md  for *.py", "There are none yet", "Likes [bold]tabs", "gone.md")
 
 
 def test_agents_keep_their_own_notes_outside_the_checkout_and_read_only_ones_keep_none(user):

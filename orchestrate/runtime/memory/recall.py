@@ -61,15 +61,15 @@ class Memory:
         if (served := f"memory/request/{hashlib.sha256(request.text.encode()).hexdigest()[:16]}") in in_view:
             return []
         read = await self.read()
-        if not (indexes := [quoted(contents.shown_index()) for _, contents in read if contents.index]):
+        if not (indexes := [contents.shown_index() for _, contents in read if contents.index]):
             self._served = request
             return []
         unseen = [note for note in notes_in(read).values() if _key_of(note) not in in_view][:_MOST_CANDIDATES]
         words = request.text.removeprefix(leading_reminders(request.text)).strip()
         chosen = await self._choose(words, unseen) if unseen and words else []
         return [
-            Aside("memory/index", "\n\n".join([f"The index of your memory. {_CAUTION}", *indexes])),
-            *(Aside(_key_of(note), shown(note)) for note in chosen),
+            Aside("memory/index", f"The index of your memory. {_CAUTION}", "\n\n".join(indexes)),
+            *map(aside_of, chosen),
             Aside(served, ""),
         ]
 
@@ -91,15 +91,10 @@ class Memory:
         return []
 
 
-def shown(note: Note) -> str:
+def aside_of(note: Note) -> Aside:
     cut = "\n(The note is longer, and is cut here.)" if len(note.body) > NOTE_CHARACTERS else ""
-    text = quoted(f"{note.name} ({note.type}): {note.description}\n\n{note.body[:NOTE_CHARACTERS]}")
-    return f"A note from your memory, in version {note.version}. {_CAUTION}\n{text}{cut}"
-
-
-def quoted(text: str) -> str:
-    """Line by line, so that there is no end of the quotation for the text to forge."""
-    return "\n".join(f"> {line}" for line in text.splitlines())
+    words = f"{note.name} ({note.type}): {note.description}\n\n{note.body[:NOTE_CHARACTERS]}{cut}"
+    return Aside(_key_of(note), f"A note from your memory, in version {note.version}. {_CAUTION}", words)
 
 
 def _key_of(note: Note) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from orchestrate.agents.definitions import Definition
-from orchestrate.agents.framing import defused
-from orchestrate.agents.notes import ConflictError, NoteType, new_note
+from orchestrate.agents.framing import quoted
+from orchestrate.agents.notes import ConflictError, Note, NoteType, new_note
 from orchestrate.policy.access import Access, HasEffects
-from orchestrate.runtime.memory.recall import NOTE_CHARACTERS, Memory, shown
+from orchestrate.runtime.memory.recall import NOTE_CHARACTERS, Memory, aside_of
 from orchestrate.runtime.memory.shelves import notes_in
 from orchestrate.text import did_you_mean, one_line, packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError
@@ -41,7 +41,7 @@ def memory_tool(memory: Memory) -> AnyTool:
             return await (_save(memory, name, arguments) if _writes(arguments) else _look_up(memory, name))
         except ConflictError as error:
             advice = "Call again with its version, and keep what still holds of it; or choose another name."
-            raise ToolError(f"{error} {advice}\n{defused(shown(error.present))}") from error
+            raise ToolError(f"{error} {advice}\n{_shown(error.present)}") from error
 
     description = packaged_text(__package__, "tool.md")
     return Tool(MEMORY, description, MemoryArguments, run, _access, _summary, replayable=True)
@@ -51,7 +51,7 @@ async def _look_up(memory: Memory, name: str) -> str:
     notes = notes_in(await memory.read())
     if name.lower() not in notes:
         raise ToolError(f"There is no note {one_line(name)!r}.{did_you_mean(name[:100], notes)}")
-    return defused(shown(notes[name.lower()]))
+    return _shown(notes[name.lower()])
 
 
 async def _save(memory: Memory, name: str, arguments: MemoryArguments) -> str:
@@ -69,6 +69,11 @@ async def _forget(memory: Memory, name: str, version: str) -> str:
     if name.lower() in notes_in(await memory.read()):
         raise ToolError(f"A note {name} remains, which is not yours to delete. Save one of that name to supersede it.")
     return f"There is no note {name} now."
+
+
+def _shown(note: Note) -> str:
+    aside = aside_of(note)
+    return f"{aside.text}\n{quoted(aside.quotation)}"
 
 
 def _writes(arguments: MemoryArguments) -> bool:
