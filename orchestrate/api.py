@@ -45,6 +45,7 @@ class _SharedOptions(TypedDict, total=False):
     model: str
     fallback_model: str | None
     effort: Effort | None
+    provider: str
     base_url: str | None
     idle_timeout: float
     context_window: int | None

@@ -31,7 +31,9 @@ KEPT_VARIABLES = ("PATH", "CI", "TMPDIR")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--model-url", help="Also run the test that needs a real model, at this Messages API base URL.")
+    parser.addoption(
+        "--model-url", help="Also run the test that needs a real model, at this server's address (with no /v1)."
+    )
     parser.addoption("--model-name", default="local", help="The model to ask for there.")
 
 
@@ -61,6 +63,8 @@ def clean_environment(homes, monkeypatch):
         monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setenv("LANG", "C.UTF-8")
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+    for name in ("AWS_EC2_METADATA_DISABLED", "NO_GCE_CHECK"):  # No search for credentials may leave this machine.
+        monkeypatch.setenv(name, "true")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
 
 

@@ -3,14 +3,16 @@
 import pytest
 
 
-def test_a_real_model_creates_a_file_that_passes_its_check_and_lands(user, request):
+@pytest.mark.parametrize(("provider", "path"), [("anthropic", ""), ("openai", "/v1")])
+def test_a_real_model_creates_a_file_that_passes_its_check_and_lands(user, request, provider, path):
     url = request.config.getoption("--model-url") or pytest.skip("needs --model-url")
     # A small model never ends its turn by itself, so it is told to submit.
     subject = (
         "Make two calls. First call Write to create hello.txt with the content hello. "
         "Then call TaskUpdate with status completed."
     )
-    model = ("--base-url", url, "--model", request.config.getoption("--model-name"), "--idle-timeout", 300)
+    server = ("--provider", provider, "--base-url", url + path)
+    model = (*server, "--model", request.config.getoption("--model-name"), "--idle-timeout", 300)
     small = ("--tools", "Write,TaskUpdate", "--system-prompt", "You do the task with the tools.", "--max-turns", 4)
     check = ("--verify", "grep -i hello hello.txt", "--allow-failing-base")
 

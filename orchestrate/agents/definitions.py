@@ -65,6 +65,13 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
     def withholds(self, tool: str) -> bool:
         return any(fnmatch.fnmatchcase(tool_of(tool), tool_of(rule)) for rule in self.disallowed_tools)
 
+    @property
+    def named_model(self) -> str | None:
+        """With its provider, as a flag would name it."""
+        if not self.provider or (self.model or "").lower().startswith(f"{self.provider}:"):
+            return self.model
+        return f"{self.provider}:{self.model or 'sonnet'}"
+
     def offers(self, tool: str) -> bool:
         """A rule such as `Bash(pytest:*)` cannot be enforced, so it grants nothing and withholds the whole tool."""
         wanted = tool_of(tool)

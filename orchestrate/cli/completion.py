@@ -82,7 +82,7 @@ async def _stored(ctx: Context, parameter: TyperArgument | TyperOption) -> Candi
             return [(each.id, each.prompt or "from a plan") for each in home.records() if each.project == project]
         case "MODEL":
             catalogue = load_catalogue(home.path)
-            return [*catalogue.aliases.items(), *((model, "") for model in catalogue.models)]
+            return [*catalogue.aliases.items(), *((model, "") for model in catalogue.choices)]
         case "ID" | "IDS":
             return [(task.id, task.subject) for task in (await (await run()).board.read()).tasks.values()]
         case "QUESTION":

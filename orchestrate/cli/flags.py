@@ -81,11 +81,12 @@ _FLAGS = {
     "allow_failing_base": _swarm(bool, "Start although --verify fails. It must pass by the end."),
     "yes": _swarm(bool, "Start work without asking whether the lead's plan will do.", "-y"),
     "dry_run": _swarm(bool, "Stop after planning, and show the tasks."),
-    "model": _model(str, "An id, or sonnet, opus, haiku or fable.", metavar="MODEL"),
+    "model": _model(str, "An id, PROVIDER:ID, or sonnet, opus, haiku or fable.", metavar="MODEL"),
     "lead_model": _model(str | None, "The lead's model.", metavar="MODEL", show_default="--model"),
     "fallback_model": _model(str | None, "Used while the model is overloaded.", metavar="MODEL"),
     "effort": _model(Effort | None, "How hard the model thinks: low, medium, high, xhigh or max.", metavar="LEVEL"),
-    "base_url": _model(str | None, "A Messages API endpoint.", metavar="URL", show_default="ANTHROPIC_BASE_URL"),
+    "provider": _model(str, "anthropic, bedrock, vertex, foundry, openai, or one from your settings.", metavar="NAME"),
+    "base_url": _model(str | None, "The provider's address.", metavar="URL", show_default="its SDK's variable"),
     "idle_timeout": _model(
         float, "Silence after which a reply is asked for again.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"
     ),

@@ -35,12 +35,14 @@ class Fault(StrEnum):
 
 class ModelError(OrchestrateError):
     def __init__(
-        self, fault: Fault, message: str, *, status: int | None = None, retry_after: float | None = None
+        self, fault: Fault, message: str, *, status: int | None = None, retry_after: float | None = None, said: str = ""
     ) -> None:
         super().__init__(message)
         self.fault = fault
         self.status = status
         self.retry_after = retry_after
+        self.said = said
+        """The service's own words."""
         self.is_outage = False
         """Retries ran out, and meanwhile no other agent got an answer either."""
 
@@ -68,8 +70,3 @@ class Progress:
 class Provider(Protocol):
     async def stream(self, request: Request, progress: Progress) -> Reply:
         """Make one attempt. Every failure of the service is a `ModelError`."""
-
-
-class Service(Provider, Protocol):
-    async def probe(self, model: str) -> bool:
-        """Raises `ModelError` for a wrong address, key or model, at no cost. Returns whether the answer was clear."""

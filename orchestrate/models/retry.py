@@ -29,6 +29,7 @@ class Model:
     fallback: str | None = None
     patience: float = math.inf
     """For an agent that should give up sooner than after `PATIENCE_SECONDS`."""
+    provider_of: Callable[[str], str] = lambda _: "anthropic"
 
     async def ask(
         self,
@@ -38,11 +39,12 @@ class Model:
         on_text: Callable[[str], None] | None = None,
     ) -> Reply:
         """`on_call` hears of each tool call as it streams in. After `on_retry`, those calls and any text are void."""
-        throttle, first_failure_at, overloads = self.throttle, math.inf, 0
+        first_failure_at, overloads = math.inf, 0
         for attempt in count(1):
-            await throttle.wait()
-            falls_back = bool(self.fallback) and await throttle.is_avoided(request.model)
+            falls_back = bool(self.fallback) and await self.throttle.is_avoided(request.model)
             sent = replace(request, model=self.fallback) if self.fallback and falls_back else request
+            throttle = self.throttle.of(self.provider_of(sent.model))
+            await throttle.wait()
             try:
                 reply = await self.provider.stream(sent, Progress(on_call, on_text=on_text))
             except ModelError as error:
@@ -58,7 +60,7 @@ class Model:
                 overloads = overloads + 1 if error.fault is Fault.OVERLOADED else 0
                 if self.fallback and overloads == _OVERLOADS_BEFORE_FALLBACK:
                     # If it is the fallback that is overloaded, the first model gets another chance.
-                    await throttle.avoid(request.model, 0 if falls_back else _FALLBACK_SECONDS)
+                    await self.throttle.avoid(request.model, 0 if falls_back else _FALLBACK_SECONDS)
                     overloads = 0
                 await on_retry(error, pause)
                 await trio.sleep(pause)

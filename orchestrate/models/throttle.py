@@ -21,6 +21,8 @@ class Health(msgspec.Struct, frozen=True):
     answered_at: float = 0.0
     """The first answer after the last failure. A healthy service causes no writes."""
     avoided_until: dict[str, float] = {}
+    of_others: dict[str, "Health"] = {}
+    """The same for each provider but Anthropic."""
 
 
 class SharedHealth(Protocol):
@@ -44,9 +46,30 @@ class _InMemory:
 
 
 @dataclass(frozen=True)
+class _Part:
+    whole: SharedHealth
+    provider: str
+
+    async def read(self) -> Health:
+        return self._of(await self.whole.read())
+
+    async def update(self, change: Callable[[Health], Health]) -> Health:
+        def change_part(old: Health) -> Health:
+            return replace(old, of_others={**old.of_others, self.provider: change(self._of(old))})
+
+        return self._of(await self.whole.update(change_part))
+
+    def _of(self, whole: Health) -> Health:
+        return whole.of_others.get(self.provider, Health())
+
+
+@dataclass(frozen=True)
 class Throttle:
     health: SharedHealth = field(default_factory=_InMemory)
     clock: Callable[[], float] = time.time
+
+    def of(self, provider: str) -> "Throttle":
+        return self if provider == "anthropic" else Throttle(_Part(self.health, provider), self.clock)
 
     async def wait(self) -> None:
         """Sleep out the present hold, and any that was added meanwhile."""

@@ -9,6 +9,7 @@ from pathlib import Path
 import trio
 
 from orchestrate.events import CommandFinished, CommandStarted
+from orchestrate.models.endpoints import without_credentials
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.territory import Territory
 from orchestrate.runtime.home import user_home
@@ -22,7 +23,6 @@ from orchestrate.worktrees.worktree import Worktree
 
 MAX_FEEDBACK_BYTES = 12_000
 
-_PROVIDER_KEYS = ("ANTHROPIC_", "OPENAI_API_KEY", "AWS_BEARER_TOKEN_BEDROCK", "CLAUDE_CODE_OAUTH_TOKEN")
 _UNATTENDED = {
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR"), "true"),
     **dict.fromkeys(("PAGER", "GIT_PAGER"), "cat"),
@@ -46,14 +46,14 @@ _PACKAGE_STORES = {
 }
 
 
-def without_keys(environment: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environment.items() if not name.startswith(_PROVIDER_KEYS)}
+def without_keys(run: Run) -> dict[str, str]:
+    return without_credentials(run.environment, run.options.providers.values())
 
 
 def command_environment(run: Run, name: str, slot: int, worktree: Path | None) -> dict[str, str]:
     scratch = run.store.scratch / name
     scratch.mkdir(parents=True, exist_ok=True)
-    inherited = {key: value for key, value in without_keys(run.environment).items() if key not in REPOSITORY_VARIABLES}
+    inherited = {key: value for key, value in without_keys(run).items() if key not in REPOSITORY_VARIABLES}
     if worktree:
         inherited = redirect(inherited, run.repository.checkout.root, worktree)
     inherited |= {variable: str(run.store.package_cache / tool) for variable, tool in _caches(run, worktree).items()}

@@ -10,6 +10,7 @@ import trio
 
 from orchestrate.agents.definitions import Library
 from orchestrate.errors import UsageError
+from orchestrate.models.catalogue import Catalogue
 from orchestrate.policy.hooks import Hook, scripts_of
 from orchestrate.policy.modes import narrowest
 from orchestrate.policy.path_patterns import Anchors
@@ -21,8 +22,9 @@ from orchestrate.runtime.instruction_places import ways_out
 from orchestrate.runtime.library import definitions_of, origins_of
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
+from orchestrate.runtime.provider_choice import allowed_by, built_in_provider_of, layered
 from orchestrate.runtime.settings import Settings, read_settings
-from orchestrate.runtime.settings_file import SettingsFile, load_catalogue
+from orchestrate.runtime.settings_file import SettingsFile, catalogue_for
 from orchestrate.runtime.structured_output import check_schema
 from orchestrate.runtime.validation import TOOL_NAMES, settle_options
 from orchestrate.text import listing, plural, printable
@@ -77,14 +79,16 @@ class Configurator:
         if not is_trusted:
             warnings.append(_untrusted_note(offer))
 
-        wanted = {**defaults, **_options_of([*repository, *settings.user]), **chosen}
+        wanted = layered(defaults, _options_of([*repository, *settings.user]), chosen)
         imposed = _imposed(settings.managed, chosen)
         warnings += [
             f"Managed settings set --{name.replace('_', '-')} to {value}, in place of {chosen[name]}."
             for name, value in imposed.items()
-            if chosen.get(name) not in (None, value)
+            if chosen.get(name) not in (None, value) and name != "providers"
         ]
-        options = self._settle(Options(**wanted | imposed))
+        # A run that is resumed keeps the providers that it had, at the addresses that settings now give them.
+        providers = {**chosen.get("providers", {}), **_options_of(files).get("providers", {})}
+        options = self._settle(Options(**layered(wanted, imposed, {"providers": providers})))
         _check_mode_is_allowed(options.permission_mode, files)
 
         hooks_are_off = any(file.disables_hooks for file in files) or any(
@@ -110,6 +114,7 @@ class Configurator:
             hooks_are_off=hooks_are_off,
             sandbox=sandbox,
             no_sandbox_because=await self._why_no_sandbox(options, sandbox, settings.managed),
+            only_providers=allowed_by(imposed),
             is_trusted=is_trusted,
             managed_mode=_options_of(settings.managed).get("permission_mode"),
             trusted_digest=offer.digest if by_flag else None,
@@ -122,7 +127,8 @@ class Configurator:
         if name == "permission_mode":
             _check_mode_is_allowed(value, [*settings.managed, *settings.repository, *settings.user])
         imposed = _imposed(settings.managed, {name: value}).get(name, value)
-        if load_catalogue(Home.locate(self.environment).path).resolve(imposed) != value:
+        options = Options(**_options_of([*settings.managed, *settings.user]))
+        if imposed != value and self._catalogue(options).resolve(imposed) != value:
             raise UsageError(f"Managed settings set --{name.replace('_', '-')} to {imposed}, so it cannot be {value}.")
 
     @property
@@ -142,7 +148,10 @@ class Configurator:
             raise UsageError("Python tools and hooks run in this process, so they need the backend 'task'.")
         if options.json_schema is not None:
             check_schema(options.json_schema)
-        return settle_options(options, load_catalogue(Home.locate(self.environment).path), self.own_tools)
+        return settle_options(options, self._catalogue(options), self.own_tools)
+
+    def _catalogue(self, options: Options) -> Catalogue:
+        return catalogue_for(Home.locate(self.environment).path, options, self.environment)
 
     def _flag_rules(self, options: Options, anchors: Anchors) -> Iterator[Rule]:
         given: dict[Behaviour, Sequence[str]] = {"deny": options.deny, "ask": options.ask, "allow": options.allow}
@@ -178,6 +187,11 @@ def _with_hooks(settings: Settings, library: Library) -> Settings:
     theirs = [file for file in files if file not in users]
     for each in (each for each in library.definitions.values() if each.command):
         (theirs if each.is_repository else users).append(SettingsFile(Path(each.source), program=each))
+    theirs += [
+        SettingsFile(Path(role.source), reaches=provider)
+        for role in library.definitions.values()
+        if role.is_repository and (provider := built_in_provider_of(role.named_model))
+    ]
     return replace(settings, repository=settings.repository + theirs, user=settings.user + users)
 
 
@@ -187,7 +201,9 @@ def _check_mode_is_allowed(mode: str | None, files: Sequence[SettingsFile]) -> N
 
 
 def _options_of(files: Sequence[SettingsFile]) -> dict[str, Any]:
-    return {name: value for file in reversed(files) for name, value in file.options.items()}
+    options = layered(*(file.options for file in reversed(files)))
+    providers = {name: each for file in reversed(files) for name, each in file.options.get("providers", {}).items()}
+    return options | ({"providers": providers} if providers else {})
 
 
 def _users_own(settings: Settings) -> Options:
@@ -197,6 +213,8 @@ def _users_own(settings: Settings) -> Options:
 def _imposed(managed: Sequence[SettingsFile], chosen: Mapping[str, Any]) -> dict[str, Any]:
     """The user may always ask for a narrower mode."""
     options = _options_of(managed)
+    if "base_url" in options:
+        options.setdefault("provider", "anthropic")
     if "permission_mode" in options:
         options["permission_mode"] = narrowest(options["permission_mode"], chosen.get("permission_mode"))
     return options

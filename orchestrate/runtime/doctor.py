@@ -4,18 +4,20 @@ import shutil
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from orchestrate.errors import OrchestrateError, UsageError
-from orchestrate.models.catalogue import Catalogue
+from orchestrate.models.provider import Fault, ModelError
+from orchestrate.models.switchboard import Switchboard
 from orchestrate.policy.sandbox import why_unavailable
 from orchestrate.runtime.configuration import Configurator
 from orchestrate.runtime.home import Home
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.settings_file import load_catalogue
+from orchestrate.runtime.provider_choice import MODEL_OPTIONS
+from orchestrate.runtime.settings_file import catalogue_for, load_catalogue
 from orchestrate.text import plural, well_formed
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import check_git_version
@@ -36,7 +38,7 @@ class _DoubtError(OrchestrateError):
 class Doctor:
     directory: Path
     environment: Mapping[str, str]
-    options: Options
+    chosen: Mapping[str, Any]
 
     async def examine(self) -> list[Finding]:
         return [
@@ -44,7 +46,7 @@ class Doctor:
             await _finding("repository", self._repository),
             await _finding("home", self._home),
             await _finding("settings", self._settings),
-            await _finding("model", self._model),
+            *await self._providers(),
             await _finding("sandbox", self._sandbox),
             self._program("rg", "Searches work without it, but more slowly. Install ripgrep."),
             self._program("git-lfs", "Only repositories that use Git LFS need it."),
@@ -73,18 +75,19 @@ class Doctor:
             f"{plural(len(configuration.policy.rules), 'rule')} and {plural(len(configuration.policy.hooks), 'hook')}"
         )
 
-    async def _model(self) -> str:
-        from orchestrate.models.anthropic_api import AnthropicProvider
-
-        model = Catalogue.load({}).resolve(self.options.model)
-        async with AnthropicProvider.open(
-            self.environment, self.options.base_url, self.options.idle_timeout
-        ) as provider:
-            if await provider.probe(model):
-                return f"{provider.endpoint} accepts the key and knows {model}"
-            raise _DoubtError(
-                f"{provider.endpoint} is there, but does not confirm the key or {model} without a paid call."
-            )
+    async def _providers(self) -> list[Finding]:
+        """The models that a run here would begin with, and then each named provider, which it may never need."""
+        try:
+            configuration = await Configurator(self.directory, self.environment).configure(self.chosen, {})
+        except UsageError as error:
+            return [Finding("model", "error", well_formed(str(error)))]
+        options, only = configuration.options, configuration.policy.only_providers
+        catalogue = catalogue_for(Home.locate(self.environment).path, options, self.environment)
+        models = dict.fromkeys(filter(None, (getattr(options, name) for name in MODEL_OPTIONS)))
+        others = [name for name in options.providers if name not in map(catalogue.provider_of, models)]
+        async with Switchboard(catalogue, self.environment, options.base_url, options.idle_timeout, only) as board:
+            findings = [await _finding("model", partial(_model, board, model)) for model in models]
+            return findings + [await _finding("provider", partial(_provider, board, name)) for name in others]
 
     async def _sandbox(self) -> str:
         if why := await why_unavailable(self.environment):
@@ -99,6 +102,25 @@ class Doctor:
     def _program(self, name: str, advice: str) -> Finding:
         path = shutil.which(name, path=self.environment.get("PATH"))
         return Finding(name, "ok", path) if path else Finding(name, "warning", f"Not found. {advice}")
+
+
+async def _model(switchboard: Switchboard, model: str) -> str:
+    endpoint = (await switchboard.open(switchboard.catalogue.provider_of(model))).endpoint
+    served = switchboard.catalogue.served_id(model)
+    if await switchboard.probe(model):
+        return f"{endpoint} accepts the key and knows {served}"
+    raise _DoubtError(f"{endpoint} is there, but does not confirm the key or {served} without a paid call.")
+
+
+async def _provider(switchboard: Switchboard, name: str) -> str:
+    try:
+        provider = await switchboard.open(name)
+        is_openai = switchboard.catalogue.kind(name) == "openai"
+        await (provider.probe("") if is_openai else switchboard.probe(switchboard.catalogue.resolve(f"{name}:sonnet")))
+    except OrchestrateError as error:
+        if not (isinstance(error, ModelError) and error.fault is Fault.UNKNOWN_MODEL):
+            raise _DoubtError(f"{name}: {error}") from error
+    return f"{name}: {provider.endpoint} answers"
 
 
 async def _finding(name: str, check: Callable[[], Awaitable[str]]) -> Finding:

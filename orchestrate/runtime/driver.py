@@ -5,7 +5,6 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from importlib import import_module
 
 import trio
 
@@ -13,6 +12,7 @@ from orchestrate.concurrency import in_background, race
 from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
 from orchestrate.mailbox.mail import ShutdownRequest, StopCause
 from orchestrate.models.provider import ModelError
+from orchestrate.models.switchboard import Switchboard
 from orchestrate.processes.guard import guarding
 from orchestrate.runtime.approvals import AskUser, answer_questions
 from orchestrate.runtime.roster import RUNTIME
@@ -68,14 +68,12 @@ async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: Wi
 
 @asynccontextmanager
 async def connected(run: Run, models: Iterable[str]) -> AsyncIterator[None]:
-    """Give the run its provider, after making sure of the address, the key and the models."""
-    # The import takes seconds, so not on the scheduler.
-    await trio.to_thread.run_sync(import_module, "orchestrate.models.anthropic_api", abandon_on_cancel=True)
-    from orchestrate.models.anthropic_api import AnthropicProvider
-
-    async with AnthropicProvider.open(run.environment, run.options.base_url, run.options.idle_timeout) as provider:
-        run.provider = provider
+    """Give the run its providers, after making sure of the addresses, the keys and these models."""
+    options, only = run.options, run.policy.only_providers
+    async with Switchboard(run.catalogue, run.environment, options.base_url, options.idle_timeout, only) as switchboard:
+        run.switchboard = switchboard
         for model in dict.fromkeys(models):
+            await switchboard.open(run.catalogue.provider_of(model))
             try:
                 await check_model_is_there(run, model)
             except UsageError as error:
@@ -86,12 +84,12 @@ async def connected(run: Run, models: Iterable[str]) -> AsyncIterator[None]:
 
 
 async def check_model_is_there(run: Run, model: str) -> None:
-    assert run.provider
+    assert run.switchboard
     try:
-        await run.provider.probe(model)
+        await run.switchboard.probe(model)
     except ModelError as error:
         raise (NoServiceError if error.closes_service else UsageError)(str(error)) from error
-    if model not in run.catalogue.models:
+    if run.catalogue.facts(model) is None:
         await run.warn(
             f"The price of {model} is not known. To count its cost, add it to {run.home.path}/settings.json."
         )

@@ -30,6 +30,7 @@ from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import JOB_DEFAULTS
 from orchestrate.runtime.policy import Policy, check_can_work, check_keeps_sandbox
 from orchestrate.runtime.programs import check_is_no_program
+from orchestrate.runtime.provider_choice import layered
 from orchestrate.runtime.recovery import recover
 from orchestrate.runtime.roster import LEAD, MAIN
 from orchestrate.runtime.run import Run
@@ -320,7 +321,7 @@ def _with_saved(record: RunRecord, chosen: Chosen) -> Chosen:
     """New restrictions add to the old ones. `--trust` was about the repository as it then was."""
     saved = asdict(record.options)
     restrictions = {name: tuple(dict.fromkeys((*saved[name], *chosen.get(name, ())))) for name in ("deny", "ask")}
-    return {**saved, "trust": False, **chosen, **restrictions}
+    return {"base_url": None} | layered(saved, {"trust": False}, chosen, restrictions)
 
 
 async def _trusted_before(home: Home, record: RunRecord) -> str | None:
@@ -333,7 +334,7 @@ def _from_role(role: Definition | None) -> dict[str, Any]:
     if role is None:
         return {}
     check_is_no_program(role)
-    return {"isolated": role.isolated} | ({"model": role.model} if role.model else {})
+    return {"isolated": role.isolated} | ({"model": role.named_model} if role.named_model else {})
 
 
 def _checked_plan(source: Path | Plan | None, tag: str | None, library: Library) -> Plan:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import msgspec
 import trio
 
-from orchestrate.models.catalogue import Catalogue, ModelFacts
+from orchestrate.models.catalogue import UNPRICED, Catalogue, ModelFacts
 from orchestrate.models.ceiling import Precedent, highest_prices, most_prompt_tokens
 from orchestrate.models.messages import Reply, Request, Usage
 from orchestrate.models.provider import Fault, ModelError, Progress, Provider
@@ -20,7 +20,6 @@ from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.validation import price_is_missing
 
 MIN_TOKENS = 4_000
-_UNPRICED = ModelFacts(input=0, output=0)
 
 
 @dataclass
@@ -36,7 +35,7 @@ class Meter:
     _precedent: Precedent | None = None
 
     async def stream(self, request: Request, progress: Progress) -> Reply:
-        if self.limit and request.model not in self.catalogue.models:
+        if self.limit and self.catalogue.facts(request.model) is None:
             raise ModelError(Fault.UNPRICED, price_is_missing(request.model))
         request, bill = self._fitted(request), Bill()
         async with self._reserved(self._call_for(request), bill) as call:
@@ -49,7 +48,7 @@ class Meter:
                 bill_is_known = error.was_turned_away and progress.usage == Usage()
                 raise
             finally:
-                facts = self.catalogue.models.get(request.model, _UNPRICED)
+                facts = self.catalogue.facts(request.model) or UNPRICED
                 bill.spent_usd = facts.cost(progress.usage)
                 if not bill_is_known:
                     bill.unconfirmed_usd = max(0.0, _most_cost(call, progress.usage, facts) - bill.spent_usd)
@@ -64,7 +63,7 @@ class Meter:
         return replace(request, effort=effort, max_tokens=max_tokens)
 
     def _call_for(self, request: Request) -> Call:
-        facts, precedent = self.catalogue.models.get(request.model, _UNPRICED), self._precedent
+        facts, precedent = self.catalogue.facts(request.model) or UNPRICED, self._precedent
         input_usd, usd_per_token = highest_prices(facts, most_prompt_tokens(request, precedent))
         # Asking again for a reply that was cut is worth paying for only with more room than it had.
         too_few = precedent.request.max_tokens if precedent and precedent.is_cut_attempt_at(request) else 0

@@ -18,12 +18,13 @@ _PATIENCE_IN_CHAT = 90.0  # Someone is waiting, and can simply ask again.
 
 
 def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> Model:
-    assert run.provider, "a run connects to its provider before it starts agents"
+    assert run.switchboard, "a run connects to its providers before it starts agents"
     options, store = run.options, run.store
     limit = None if options.budget is None else Limit(options.budget, options.model)
-    meter = Meter(run.provider, store, run.catalogue, limit, agent, current_task)
+    meter = Meter(run.switchboard, store, run.catalogue, limit, agent, current_task)
     patience = _PATIENCE_IN_CHAT if run.record.kind == "chat" and agent == MAIN else math.inf
-    return Model(meter, Throttle((store.batch() or store).health), options.fallback_model, patience)
+    throttle = Throttle((store.batch() or store).health)
+    return Model(meter, throttle, options.fallback_model, patience, run.catalogue.provider_of)
 
 
 async def halt_if_need_be(error: ModelError, run: Run, member: Member, model: str) -> None:
@@ -42,6 +43,8 @@ def _halt_for(error: ModelError, run: Run, member: Member, model: str) -> Shutdo
     if error.fault in (Fault.UNKNOWN_MODEL, Fault.UNPRICED):
         # One that another agent picked for this one is that agent's mistake.
         halts = member.is_leader or model == run.options.model
+    elif member.is_child and run.catalogue.provider_of(model) != run.catalogue.provider_of(run.options.model):
+        halts = False  # Its parent can go on without that provider.
     elif error.is_outage and not error.fault.is_misconfiguration:
         halts = member.kind in ("teammate", "lead")  # The others have someone to tell.
     else:

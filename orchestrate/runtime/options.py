@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from orchestrate.models.catalogue import Effort
+from orchestrate.models.endpoints import Endpoint
 from orchestrate.policy.modes import Mode
 
 MAX_SECONDS = 10_000_000
@@ -25,6 +26,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     lead_model: str | None = None
     fallback_model: str | None = None
     effort: Effort | None = None
+    provider: str = "anthropic"
+    """That of every model whose name has no prefix."""
+    providers: dict[str, Endpoint] = {}
+    """Those that settings name."""
     base_url: str | None = None
     idle_timeout: _Seconds = 90.0
     context_window: Annotated[int, msgspec.Meta(ge=MIN_CONTEXT_WINDOW)] | None = None

@@ -32,6 +32,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     """Only those in `hooks` run: none from agent definitions."""
     sandbox: SandboxSettings = msgspec.field(default_factory=SandboxSettings)
     no_sandbox_because: str | None = "the run has no policy yet."
+    only_providers: tuple[str, ...] = ()
+    """If managed settings do not allow them all."""
     is_trusted: bool = False
     """Whether the repository's own settings count."""
     trusted_digest: str | None = None

@@ -12,16 +12,17 @@ from orchestrate.agents.definitions import Definition
 from orchestrate.errors import UsageError
 from orchestrate.events import Event, Warned
 from orchestrate.models.catalogue import Catalogue
-from orchestrate.models.provider import Service
+from orchestrate.models.switchboard import Switchboard
 from orchestrate.policy.hooks.handlers import HookFunction
 from orchestrate.policy.modes import Mode
 from orchestrate.runtime.delivery import commits_are_gone
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
+from orchestrate.runtime.provider_choice import check_definition
 from orchestrate.runtime.run_record import RunRecord, usual_mode
 from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.settings_file import load_catalogue
+from orchestrate.runtime.settings_file import catalogue_for
 from orchestrate.runtime.validation import find_definition
 from orchestrate.store.files import remove_tree
 from orchestrate.text import well_formed
@@ -49,7 +50,7 @@ class Run:
     """Added through the Python API."""
     hook_functions: Sequence[HookFunction] = ()
     """So are these. The policy's hooks name them by their position."""
-    provider: Service | None = None
+    switchboard: Switchboard | None = None
     """None until the run is known to need a model."""
     hears_only_yes_or_no: bool = False
     """Whoever answers can allow or deny, and no more."""
@@ -67,12 +68,13 @@ class Run:
         hook_functions: Sequence[HookFunction] = (),
     ) -> Self:
         home = Home(store.folder.parents[1])
-        catalogue = load_catalogue(home.path)
+        record = await store.record.read()
+        catalogue = catalogue_for(home.path, record.options, environment)
         definitions = (await store.definitions.read()).by_name
         run = cls(
             home,
             store,
-            await store.record.read(),
+            record,
             environment,
             catalogue,
             definitions,
@@ -138,7 +140,9 @@ class Run:
         return Worktree(self.repository, self.store.worktrees / name, is_sandboxed=self.policy.is_sandboxed)
 
     def definition(self, name: str) -> Definition:
-        return find_definition(self.definitions, name)
+        role = find_definition(self.definitions, name)
+        check_definition(role, self.options, self.catalogue, is_trusted=self.policy.is_trusted)
+        return role
 
     async def amend(self, **facts: Any) -> None:
         self.record = await self.store.amend_record(**facts)

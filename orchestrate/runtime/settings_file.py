@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,6 +16,7 @@ from orchestrate.errors import UsageError
 from orchestrate.fields import describe_value, fold_key
 from orchestrate.formats import json_line_of, parse_json
 from orchestrate.models.catalogue import Catalogue, ModelFacts
+from orchestrate.models.endpoints import read_endpoint
 from orchestrate.policy.hooks import Hook, read_hooks
 from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.policy.path_patterns import Anchors
@@ -28,7 +29,8 @@ from orchestrate.text import MB, did_you_mean, listing, one_line, read_user_file
 _OPTIONS = {
     fold_key(name): name
     for name in (
-        *("model", "lead_model", "fallback_model", "effort", "base_url", "idle_timeout", "context_window"),
+        *("model", "lead_model", "fallback_model", "effort", "idle_timeout", "context_window"),
+        *("provider", "base_url"),
         *("budget", "max_turns", "timeout", "agents", "backend", "max_subagents", "max_depth"),
         *("verify", "setup", "verify_timeout", "work_timeout", "guest_wait", "attempts"),
     )
@@ -58,6 +60,8 @@ class SettingsFile:
     has_memory: bool = True
     imports: list[str] = field(default_factory=list)
     """For an instruction file: where it leads outside the project."""
+    reaches: str | None = None
+    """The provider that an agent definition names."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -66,6 +70,11 @@ def read_settings_file(path: Path, anchors: Anchors, tools: Collection[str], *, 
     reader = _Reader(path, anchors, tools, is_ours)
     reader.read()
     return reader.settings
+
+
+def catalogue_for(home: Path, options: Options, environment: Mapping[str, str] | None = None) -> Catalogue:
+    region = (environment or {}).get("CLOUD_ML_REGION")
+    return load_catalogue(home).serving(options.provider.strip().lower(), options.model, options.providers, region)
 
 
 def load_catalogue(home: Path) -> Catalogue:
@@ -79,7 +88,7 @@ def load_catalogue(home: Path) -> Catalogue:
     for name, facts in document.object_at(key).items():
         with document.at(key, name):
             try:
-                models[name] = msgspec.convert(facts, ModelFacts)
+                models[name.strip()] = msgspec.convert(facts, ModelFacts)
             except msgspec.ValidationError as error:
                 raise UsageError(
                     f'{error}. A model looks like this: "my-model": {{"input": 0.5, "output": 2}}'
@@ -134,7 +143,7 @@ class _Reader:
         self._document, self._anchors, self._tools, self._is_ours = _Document(path), anchors, tools, is_ours
 
     def read(self) -> None:
-        ours = dict.fromkeys(_OPTIONS.values(), self._option) | {"models": self._models}
+        ours = dict.fromkeys(_OPTIONS.values(), self._option) | {"models": self._models, "providers": self._providers}
         shared: dict[str, Callable[..., None]] = {
             "permissions": self._permissions,
             "hooks": self._hooks,
@@ -251,6 +260,12 @@ class _Reader:
             self.settings.warnings.append(
                 f"{self._document.place(key)}: the model {one_line(model)!r} is not known here, so it is not used."
             )
+
+    def _providers(self, key: str) -> None:
+        endpoints = self.settings.options["providers"] = {}
+        for name, written in self._document.object_at(key).items():
+            with self._document.at(key, name):
+                endpoints[name.lower()] = read_endpoint(name.lower(), written)
 
     def _models(self, key: str) -> None:
         if self._anchors.slash != self.settings.path.parent or self.settings.path.name != "settings.json":

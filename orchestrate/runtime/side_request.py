@@ -28,9 +28,9 @@ async def ask_cheaply(agent: Agent, system: str, facts: Mapping[str, str], max_t
     """On the smallest model of the agent's family if the service has it, and else on the agent's own."""
     model = replace(agent.model, patience=min(agent.model.patience, _PATIENCE_SECONDS), fallback=None)
     own = agent.conversation.opening.model
-    if own.startswith("claude-") and own in agent.catalogue.models and "haiku" not in own:
+    if smallest := agent.catalogue.smaller_than(own):
         try:
-            return await ask_aside(model, agent.catalogue.resolve("haiku"), system, facts, max_tokens)
+            return await ask_aside(model, smallest, system, facts, max_tokens)
         except ModelError as error:
             if error.fault not in (Fault.UNKNOWN_MODEL, Fault.CREDENTIALS):  # A gateway may offer only some models.
                 raise

@@ -19,7 +19,7 @@ from orchestrate.runtime.results import Observer, TaskResult, task_result
 from orchestrate.runtime.roster import LEAD, MAIN, RUNTIME, USER, Member, Roster, amend
 from orchestrate.runtime.run_record import RunRecord, RunState
 from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.settings_file import load_catalogue
+from orchestrate.runtime.settings_file import catalogue_for
 from orchestrate.runtime.validation import check_model, check_task
 from orchestrate.tasks import planning
 from orchestrate.tasks.plan import read_task_fields
@@ -218,7 +218,7 @@ class BoardEditor:
         record = await self._store.record.read()
         check_task(task, (await self._store.definitions.read()).by_name)
         if model := fields.get("model"):
-            catalogue = load_catalogue(self._home.path)
+            catalogue = catalogue_for(self._home.path, record.options)
             check_model(catalogue.resolve(model), record.options, catalogue)
         if owner := fields.get("assignee"):
             return fields | {"assignee": await self._owner(record, owner)}

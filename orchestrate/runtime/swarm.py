@@ -52,7 +52,7 @@ async def swarm(run: Run, user: GoAhead | None = None) -> Verdict:
 
 def _models(run: Run, tasks: Sequence[TaskSpec]) -> list[str]:
     options = run.options
-    of_tasks = (task.model or (run.definition(task.agent).model if task.agent else None) for task in tasks)
+    of_tasks = (task.model or (run.definition(task.agent).named_model if task.agent else None) for task in tasks)
     named = [options.model, options.lead_model, options.fallback_model, *of_tasks]
     models = [run.catalogue.resolve(name) for name in dict.fromkeys(named) if name]
     for model in models:

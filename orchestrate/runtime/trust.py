@@ -12,11 +12,12 @@ import msgspec
 from orchestrate.policy.hooks import scripts_of
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
+from orchestrate.runtime.provider_choice import MODEL_OPTIONS, built_in_provider_of
 from orchestrate.runtime.settings_file import SettingsFile
 from orchestrate.store.document import FileDocument
 from orchestrate.text import MB, one_line
 
-_NEED_TRUST = ("permission_mode", "verify", "setup", "base_url")
+_NEED_TRUST = ("permission_mode", "verify", "setup", "base_url", "provider", "providers")
 _LIMITS = (
     "budget",
     "timeout",
@@ -93,6 +94,8 @@ async def remember(home: Home, project: Path, digest: str | None) -> None:
 
 
 def _needs_trust(option: str, value: Any, usual: Options) -> bool:
+    if option in MODEL_OPTIONS:
+        return built_in_provider_of(value) not in (None, usual.provider)
     limit = getattr(usual, option) if option in _LIMITS else None
     return option in _NEED_TRUST or (limit is not None and value > limit)
 
@@ -103,7 +106,9 @@ def _widenings(file: SettingsFile, usual: Options) -> Iterator[str]:
     yield from (f"send the model {path}, which is outside the project" for path in file.imports)
     yield from (f"work in {directory}" for directory in file.directories)
     for name, value in file.options.items():
-        if _needs_trust(name, value, usual):
+        if name == "providers":
+            yield from (f"add the provider {key}, which sends {each.describe()}" for key, each in value.items())
+        elif _needs_trust(name, value, usual):
             yield f"set --{name.replace('_', '-')} {one_line(str(value), MB)}"
     if file.sandbox != (narrow := file.sandbox.restrictions()):
         wider = {
@@ -112,6 +117,8 @@ def _widenings(file: SettingsFile, usual: Options) -> Iterator[str]:
             if value != getattr(narrow, name)
         }
         yield f"loosen the sandbox: {msgspec.json.encode(wider).decode()}"
+    if file.reaches not in (None, usual.provider):
+        yield f"use the provider {file.reaches}"
     if file.disables_hooks:
         yield "turn your own hooks off"
     yield from (f"add a hook: {hook.describe()}" for hook in file.hooks)

@@ -1,5 +1,6 @@
 """Checks on options and tasks that need no repository and no model. What they refuse costs nothing."""
 
+import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ from orchestrate.agents.definitions import Definition
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.runtime.options import Options
+from orchestrate.runtime.provider_choice import MODEL_OPTIONS
 from orchestrate.runtime.roster import RESERVED_NAMES
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.text import did_you_mean, listing
@@ -24,8 +26,10 @@ TOOL_NAMES = (
 
 def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[str]) -> Options:
     """Return the options with aliases and spellings resolved, or refuse them."""
+    _check_aliases_have_meaning(options, catalogue)
     options = replace(
         options,
+        provider=catalogue.provider,
         model=catalogue.resolve(options.model),
         lead_model=options.lead_model and catalogue.resolve(options.lead_model),
         fallback_model=options.fallback_model and catalogue.resolve(options.fallback_model),
@@ -54,21 +58,36 @@ def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[s
     if options.coordinator and (options.agent or options.isolated or options.system_prompt):
         raise UsageError("--coordinator has its own prompt and worktree. Leave out --agent and --system-prompt.")
     if options.base_url and re.match(r"[^/]*//[^/]*@", options.base_url):
-        raise UsageError("--base-url is stored with the run, so it cannot hold a password. Use ANTHROPIC_BASE_URL.")
+        raise UsageError(
+            "--base-url is stored with the run, so it cannot hold a password. "
+            "Use the provider's variable, such as ANTHROPIC_BASE_URL."
+        )
     return options
+
+
+def _check_aliases_have_meaning(options: Options, catalogue: Catalogue) -> None:
+    if catalogue.kind(catalogue.provider) != "openai":
+        return
+    for name in MODEL_OPTIONS:
+        if (alias := (getattr(options, name) or "").strip().lower()) in catalogue.aliases:
+            raise UsageError(
+                f"The provider {catalogue.provider} has no {alias}. Give --{name.replace('_', '-')} the id of one of "
+                f"its models, or write anthropic:{alias}."
+            )
 
 
 def check_model(model: str, options: Options, catalogue: Catalogue) -> None:
     if options.effort and not catalogue.supports(model, options.effort):
         raise UsageError(f"{model} does not support --effort {options.effort}. Leave it out, or choose another model.")
-    if options.budget is not None and model not in catalogue.models:
+    if options.budget is not None and catalogue.facts(model) is None:
         raise UsageError(price_is_missing(model))
 
 
 def price_is_missing(model: str) -> str:
     return (
         f"The price of {model} is not known, so --budget cannot hold for it. Choose another model, or add its price "
-        'per million tokens to settings.json in ORCHESTRATE_HOME: {"models": {"ID": {"input": 2, "output": 10}}}'
+        "per million tokens (0 for a local one) to settings.json in ORCHESTRATE_HOME: "
+        + json.dumps({"models": {model: {"input": 2, "output": 10}}})
     )
 
 

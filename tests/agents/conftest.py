@@ -5,9 +5,9 @@ import pytest
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.transcript import Record
 from orchestrate.mailbox.mailbox import FileMailbox
-from orchestrate.models.anthropic_api import AnthropicProvider
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.retry import Model, Throttle
+from orchestrate.models.switchboard import Switchboard
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.territory import Territory
@@ -52,6 +52,6 @@ async def load_agent(tmp_path, scripted):
             await agent.tell("Go.")
         return agent
 
-    async with AnthropicProvider.open(scripted.environment, None, 90) as provider:
+    async with Switchboard(Catalogue.load({}), scripted.environment, None, 90) as provider:
         yield load
     assert scripted.rejections == []

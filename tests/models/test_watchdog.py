@@ -9,9 +9,10 @@ import msgspec
 import pytest
 import trio
 
-from orchestrate.models.anthropic_api import AnthropicProvider
+from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.messages import Request
 from orchestrate.models.provider import Fault, ModelError, Progress
+from orchestrate.models.switchboard import Switchboard
 
 IDLE = 0.1
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n"
@@ -40,7 +41,7 @@ async def ask(nursery, pieces, idle=IDLE):
 
     (listener,) = await nursery.start(partial(trio.serve_tcp, serve, 0, host="127.0.0.1"))
     url = f"http://127.0.0.1:{listener.socket.getsockname()[1]}"
-    async with AnthropicProvider.open({"ANTHROPIC_API_KEY": "dummy"}, url, idle) as provider:
+    async with Switchboard(Catalogue.load({}), {"ANTHROPIC_API_KEY": "dummy"}, url, idle) as provider:
         return await provider.stream(Request("model", [], msgspec.Raw(b"[]"), [], 100), Progress(print))
 
 

@@ -13,7 +13,6 @@ from orchestrate.cli.chat.sitting import Sitting
 from orchestrate.cli.chat.view import users_words
 from orchestrate.cli.terminal import plain
 from orchestrate.errors import UsageError
-from orchestrate.runtime.settings_file import load_catalogue
 from orchestrate.text import did_you_mean
 
 _CALL = re.compile(r"/(?P<name>[\w:-]*)(?:\s+(?P<arguments>.*))?", re.DOTALL)
@@ -93,10 +92,9 @@ async def _pick(sitting: Sitting, title: str, hints: dict[str, str], current: st
 
 
 async def _model(sitting: Sitting, name: str) -> None:
-    catalogue = load_catalogue(sitting.home.path)
     hints = {
         model: f"${facts.input:g} in, ${facts.output:g} out per million tokens"
-        for model, facts in catalogue.models.items()
+        for model, facts in (await sitting.controls.models()).items()
     }
     if chosen := name or await _pick(sitting, "Which model?", hints, sitting.facts.settings.model):
         await sitting.controls.set_model(chosen)

@@ -12,7 +12,6 @@ from orchestrate.cli.flags import reports, takes_options
 from orchestrate.cli.terminal import Format, plain, show, show_json, state_label
 from orchestrate.runtime.doctor import Doctor
 from orchestrate.runtime.library import find_definitions
-from orchestrate.runtime.options import Options
 from orchestrate.text import one_line
 
 
@@ -41,16 +40,16 @@ def agents(*, output: Format) -> None:
         )
 
 
-@takes_options("model", "base_url")
+@takes_options("model", "provider", "base_url")
 @reports
 def doctor(*, options: dict[str, Any], output: Format) -> None:
     """Check git, this repository, the key and the model. It costs nothing.
 
     Examples:
       orchestrate doctor
-      orchestrate doctor --model my-model --base-url http://localhost:8080
+      orchestrate doctor --provider openai --model qwen3:8b --base-url http://localhost:11434/v1
     """
-    findings = trio.run(Doctor(Path.cwd(), os.environ, Options(**options)).examine)
+    findings = trio.run(Doctor(Path.cwd(), os.environ, options).examine)
     healthy = all(finding.status != "error" for finding in findings)
     if output is Format.TEXT:
         for finding in findings:

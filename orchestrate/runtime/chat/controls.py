@@ -7,6 +7,7 @@ from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.window import Window
 from orchestrate.errors import UsageError
 from orchestrate.mailbox import mail
+from orchestrate.models.catalogue import ModelFacts
 from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.runtime.chat.modes import users_mode
 from orchestrate.runtime.roster import MAIN, RUNTIME, USER
@@ -120,6 +121,11 @@ class ChatControls:
         mode = "plan" if is_planning else users_mode(record, charter, await self._store.policy.read())
         return ChatSettings(record.options.model, mode, record.options.coordinator)
 
+    async def models(self) -> dict[str, ModelFacts]:
+        """Those with a price, by the names that `set_model` takes."""
+        options = (await self._store.record.read()).options
+        return self._catalogue.serving(options.provider, options.model, options.providers).choices
+
     async def context(self) -> ContextUse:
         """It reads only what is new in the transcript, so a status line may ask often."""
         options, conversation, start = (await self._store.record.read()).options, self._conversation, self._cursor
@@ -128,8 +134,9 @@ class ChatControls:
             self._cursor = cursor
             for record in records:
                 conversation.apply(record)
-        tokens = options.context_window or self._catalogue.context_window(options.model)
-        threshold = Window(tokens, self._catalogue.max_output(options.model)).threshold
+        catalogue = self._catalogue.serving(options.provider, options.model, options.providers)
+        tokens = options.context_window or catalogue.context_window(options.model)
+        threshold = Window(tokens, catalogue.max_output(options.model)).threshold
         used, size = conversation.tokens if conversation.has_begun else 0, conversation.size
         system = used * sum(len(part.encode()) for part in conversation.opening.system) // size
         overhead = used * conversation.overhead // size

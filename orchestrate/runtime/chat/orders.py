@@ -87,7 +87,7 @@ async def _run_shell(chat: "ChatLeader", mail_id: str, command: str) -> str:
     cwd = run.directory if is_view(chat.site) or not workspace.cwd.is_dir() else workspace.cwd
     code, ending = None, "It was interrupted."
     try:
-        environment = without_keys(run.environment)
+        environment = without_keys(run)
         code = (await run_shell(command, cwd=cwd, environment=environment, output=output, seconds=math.inf)).exit_code
         ending = f"Exit code {code}"
     finally:

@@ -24,7 +24,7 @@ class RunHooks:
     def __init__(self, run: Run, name: str = RUNTIME) -> None:
         self.run = run
         self.name = name
-        environment = without_keys(run.environment)
+        environment = without_keys(run)
         environment.pop("CLAUDE_ENV_FILE", None)  # It would be that of a Claude Code in which we were started.
         means = Means(Path(run.policy.project), environment, run.store.hook_files, self._consult, run.hook_functions)
         self.engine = Engine(means, self)

@@ -33,7 +33,7 @@ def host_order(run: Run, name: str, mark: Mark, lifeline: Lifeline, *flags: str)
     search = [str(Path(orchestrate.__file__).parents[1]), *(each for each in sys.path[1:] if Path(each).is_absolute())]
     arguments = ["host", str(run.store.folder), name, str(lifeline.path), str(mark.record), *flags]
     command = [sys.executable, "-I", "-c", _BOOT, ":".join(search), *arguments]
-    return order(mark, command, without_keys(run.environment), bounds_output=False)
+    return order(mark, command, without_keys(run), bounds_output=False)
 
 
 def log_file(run: Run, name: str) -> Path:

@@ -115,7 +115,7 @@ class TmuxHost:
         """
         done = await trio.run_process(
             ["tmux", *arguments],
-            env=without_keys(self._run.environment),
+            env=without_keys(self._run),
             cwd="/",
             capture_stdout=True,
             capture_stderr=True,

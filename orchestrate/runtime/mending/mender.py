@@ -18,7 +18,7 @@ from orchestrate.runtime.ledger import Spending
 from orchestrate.runtime.mending import records
 from orchestrate.runtime.mending.worktrees import Worktrees
 from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.settings_file import load_catalogue
+from orchestrate.runtime.settings_file import catalogue_for
 from orchestrate.store.damage import DamagedError, set_aside, where_kept
 from orchestrate.store.document import Document, FileDocument
 from orchestrate.store.log import FileLog, Log
@@ -137,7 +137,7 @@ class _Mender:
                 if isinstance(reply, Replied | Condensed) and reply.model:
                     used[name, reply.model] = used.get((name, reply.model), Usage()) + reply.usage
         kept = [entry for entry in salvage.value if entry is not None]
-        catalogue = load_catalogue(self._store.folder.parents[1])
+        catalogue = catalogue_for(self._store.folder.parents[1], self._record.options)
         kept += records.missing_charges(kept, used, catalogue)
         spending = Spending()
         spending.add(kept)

@@ -16,6 +16,7 @@ from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Charter
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.private_work import is_view, put_on_branch
+from orchestrate.runtime.provider_choice import check_user_brought_in
 from orchestrate.runtime.roster import RESERVED_NAMES, Kind, Member, Roster, amend, join, wake
 from orchestrate.runtime.team_tools.merge import merge_unasked
 from orchestrate.text import packaged_text
@@ -93,7 +94,9 @@ async def _kind(actor: Actor, arguments: SpawnArguments) -> Kind:
 
 async def _charter(actor: Actor, arguments: SpawnArguments, member: Member, role: Definition | None) -> Charter:
     agent = actor.agent
-    model = arguments.model or (role.model if role else None) or "inherit"
+    model = arguments.model or (role.named_model if role else None) or "inherit"
+    if arguments.model not in (None, "inherit"):
+        check_user_brought_in(model, actor.run.options, actor.run.catalogue, [agent.conversation.opening.model])
     charter = Charter(
         prompt=arguments.prompt,
         description=arguments.description,

@@ -31,7 +31,7 @@ class ModelWorker(Worker):
     def _model(self) -> str:
         actor, task = self.actor, self.task
         role = None if actor.member.role else self.role  # A member's own role has had its say in the charter.
-        named = (task.model if task else None) or actor.charter.model or (role.model if role else None)
+        named = (task.model if task else None) or actor.charter.model or (role.named_model if role else None)
         return actor.run.catalogue.resolve(named or actor.run.options.model)
 
     @property

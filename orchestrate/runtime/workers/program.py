@@ -112,7 +112,7 @@ class ProgramWorker(Outsider):
     def _environment(self) -> dict[str, str]:
         """Of the keys that our own commands never see, it gets those that its command names."""
         actor, run = self.actor, self.actor.run
-        withheld = run.environment.keys() - without_keys(run.environment).keys()
+        withheld = run.environment.keys() - without_keys(run).keys()
         named = withheld.intersection(re.findall(r"\w+", self.role.command or ""))
         return {
             **actor.agent.toolbox.workspace.environment,

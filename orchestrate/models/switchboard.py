@@ -1,0 +1,87 @@
+"""Sends each request to its model's provider, which is opened when it is first needed."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from importlib import import_module
+from typing import TYPE_CHECKING, Self
+
+import trio
+
+from orchestrate.errors import NoServiceError
+from orchestrate.extras import require_extra
+from orchestrate.models.catalogue import Catalogue
+from orchestrate.models.endpoints import Kind
+from orchestrate.models.media import sendable
+from orchestrate.models.messages import Reply, Request
+from orchestrate.models.provider import Fault, ModelError, Progress
+
+if TYPE_CHECKING:
+    from orchestrate.models.connection import StreamingProvider
+
+_MODULES: dict[Kind, str] = {
+    "anthropic": "anthropic_api",
+    "bedrock": "clouds",
+    "vertex": "clouds",
+    "foundry": "clouds",
+    "openai": "openai_api",
+}
+_NEEDS = {"bedrock": ("boto3",), "vertex": ("google.auth", "requests"), "openai": ("openai",)}
+"""The modules of the extra that has the kind's name."""
+
+
+@dataclass
+class Switchboard:
+    """One for all of a process's agents. A model's name picks among providers, and can never give an address."""
+
+    catalogue: Catalogue
+    environment: Mapping[str, str] = field(repr=False)
+    base_url: str | None
+    idle_seconds: float
+    only: Collection[str] = ()
+    """The providers that managed settings allow, if they do not allow all."""
+    _open: dict[str, "StreamingProvider"] = field(default_factory=dict)
+    _locks: dict[str, trio.Lock] = field(default_factory=lambda: defaultdict(trio.Lock))
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with trio.move_on_after(2, shield=True):
+            for provider in self._open.values():
+                await provider.close()
+
+    async def open(self, name: str) -> "StreamingProvider":
+        """Raises `NoServiceError` if it is not set up."""
+        async with self._locks[name]:
+            if name not in self._open:  # The import takes seconds, so not on the scheduler.
+                self._open[name] = await trio.to_thread.run_sync(self._connect, name, abandon_on_cancel=True)
+        return self._open[name]
+
+    async def probe(self, model: str) -> bool:
+        """Raises `ModelError` for a wrong address, key or model, at no cost. Returns whether the answer was clear."""
+        provider = await self.open(self.catalogue.provider_of(model))
+        return await provider.probe(self.catalogue.served_id(model))
+
+    async def stream(self, request: Request, progress: Progress) -> Reply:
+        try:
+            provider = await self.open(self.catalogue.provider_of(request.model))
+        except NoServiceError as error:  # The user's own choices were opened at the start, so an agent chose this.
+            raise ModelError(Fault.UNKNOWN_MODEL, f"{request.model} cannot be used. {error}") from error
+        able = self.catalogue.abilities(request.model)
+        messages = sendable(request.messages, images=able.images, documents=able.documents)
+        sent = replace(request, model=self.catalogue.served_id(request.model), messages=messages)
+        reply = await provider.stream(sent, progress)
+        return replace(reply, model=request.model)
+
+    def _connect(self, name: str) -> "StreamingProvider":
+        from orchestrate.models.connection import Setup
+
+        if self.only and name not in self.only:
+            raise NoServiceError(f"Managed settings do not allow the provider {name}, only {', '.join(self.only)}.")
+        kind = self.catalogue.kind(name)
+        require_extra(kind, _NEEDS.get(kind, ()), f"The provider {name}", NoServiceError)
+        base_url = self.base_url if name == self.catalogue.provider else None
+        setup = Setup(name, kind, self.catalogue.endpoints.get(name), base_url, self.idle_seconds, self.environment)
+        provider: StreamingProvider = import_module(f"{__package__}.{_MODULES[kind]}").connect(setup)
+        return provider
