@@ -54,6 +54,8 @@ class _SharedOptions(TypedDict, total=False):
     timeout: float | None
     system_prompt: str | None
     append_system_prompt: str | None
+    output_style: str | None
+    plugin_dir: Sequence[str]
     only_tools: Sequence[str] | None
     permission_mode: Mode | None
     allow: Sequence[str]

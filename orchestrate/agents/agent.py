@@ -27,6 +27,7 @@ from orchestrate.agents.transcript import (
     Stopped,
     ThinkingDropped,
     Told,
+    UsedSkill,
 )
 from orchestrate.agents.turn import Ending, Repeats, TurnEnd, end_after
 from orchestrate.events import AgentSaid, Emit, ModelCalled, ModelRetried
@@ -71,6 +72,8 @@ class Agent:
     narrator: Narrator | None = None
     on_checkpoint: Callable[[int], Awaitable[None]] | None = None
     """Gets the number of each message of the user's, just before that is recorded."""
+    before_step: list[Callable[[], Awaitable[TurnEnd | None]]] = field(default_factory=list)
+    """Run when the model is about to be asked. One that gives an end ends the turn."""
     _begun: dict[str, Outcome | None] = field(default_factory=dict)
     """The calls of the present step, with the outcomes of those that have ended."""
     _last_reply: float = math.inf
@@ -135,6 +138,9 @@ class Agent:
         await self._record(
             Told(text, tuple(heard), mark, None if is_from_runtime(text) or not text else "user", prompt)
         )
+
+    async def record(self, record: Told | UsedSkill) -> None:
+        await self._record(record)
 
     async def rewind(self, checkpoint: int | None, note: str) -> None:
         """Between turns."""
@@ -232,8 +238,8 @@ class Agent:
             await self.read_mail()
             if not conversation.awaits_reply:  # A hook turned the mail away.
                 continue
-            for aside in self._hooks.asides() if self._hooks else ():
-                await self._record(aside)
+            if end := await self._prepare_step():
+                return end
             self.calls_left -= 1
             reply = await self._step(repeats)
             continuations = continuations + 1 if reply.stop_reason in CUT_SHORT else 0
@@ -245,6 +251,14 @@ class Agent:
                 return TurnEnd(Ending.CONTEXT_EXHAUSTED if conversation.has_overflowed else Ending.OUTPUT_LIMIT)
         end = self.hook_stop or end_after(conversation.stop_reason, conversation.stop_detail)
         return end or TurnEnd(Ending.COMPLETED)
+
+    async def _prepare_step(self) -> TurnEnd | None:
+        for prepare in self.before_step:
+            if end := await prepare() or self.hook_stop:
+                return end
+        for aside in self._hooks.asides() if self._hooks else ():
+            await self._record(aside)
+        return None
 
     @property
     def _is_past_last_reply(self) -> bool:

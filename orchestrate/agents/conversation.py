@@ -21,6 +21,7 @@ from orchestrate.agents.history import (
     without_media,
     without_thinking,
 )
+from orchestrate.agents.skills.trail import Trail
 from orchestrate.agents.transcript import (
     Began,
     Cleared,
@@ -78,6 +79,7 @@ class Conversation:
     opening: Began
     mark: str
     todo_list: str
+    skills: Trail
     stopped_by_hook: str | None
 
     def __init__(self) -> None:
@@ -186,6 +188,7 @@ class Conversation:
                 self._rewind(record)
             case Stopped():
                 self.stopped_by_hook = record.reason
+        self.skills = self.skills.after(record)
 
     def bequest(self, placeholder: str, directive: str) -> Inherited:
         """For a fork that is spawned by a call of the last reply."""
@@ -210,6 +213,7 @@ class Conversation:
         self.asides: dict[str, str] = {}
         """Those that the model can still see, by key."""
         self.todo_list = ""
+        self.skills = Trail()
         self.stop_reason: str | None = None
         """Of the last reply, until the model is told something."""
         self.stop_detail = ""

@@ -14,6 +14,10 @@ _RULE = re.compile(r"-{3,}\s*")
 _KEY = re.compile(r"""["']?(?P<key>[A-Za-z][\w-]*+(?: [A-Za-z]++)?)["']?\s*+:(?P<rest>.*)""")
 _TAG = re.compile(r"<(/?)(?:example|commentary)s?>", re.I)
 _COMMENT = re.compile(r"(?<!\S)#.*")
+_MOST_TITLE_LINES = 3
+_PLAIN_FIELD = re.compile(
+    r"""([A-Za-z][\w-]{0,99}): ++(?:"([^"\\]*+)"|(?!(?:null|Null|NULL) *+$)([A-Za-z](?:[^:#]|:(?=\S))*+))"""
+)
 _START_OF_BODY = re.compile(r"\n\n(?:You |#+ )")
 
 
@@ -36,14 +40,19 @@ def resembles(key: str, known: Collection[str]) -> bool:
     return bool(difflib.get_close_matches(folded(key)[:100], [folded(each) for each in known], n=1, cutoff=0.8))
 
 
-def parse_page(text: str, source: str, *, keys: Mapping[str, str], prose: Collection[str]) -> Page:
+def parse_page(
+    text: str, source: str, *, keys: Mapping[str, str], prose: Collection[str], optional: bool = False
+) -> Page:
     """Split a file into fields and body, or raise `UsageError` if that would take a guess.
 
     `keys` maps each known key to its usual spelling. The fields in `prose` hold free text, which may run on unindented.
+    If the fields are `optional`, a file without them is all body.
     """
     lines = text.split("\n")
     start = next((index for index, line in enumerate(lines) if _RULE.fullmatch(line.lstrip("\ufeff \t"))), None)
     spellings = {folded(key): usual for key, usual in keys.items()}
+    if optional and not _has_fields(lines, start, spellings):
+        return Page({}, "", "", text.strip())
     if start is None or any(_known_key(line.strip(), spellings) for line in lines[:start]):
         raise UsageError(f"{source} does not start with front matter. Put its fields between two '---' lines.")
     margin = lines[start][: len(lines[start]) - len(lines[start].lstrip())]
@@ -58,6 +67,19 @@ def parse_page(text: str, source: str, *, keys: Mapping[str, str], prose: Collec
             raise UsageError(f"{source}: {key} is set twice. Keep one, and indent any that is part of an example.")
         fields[key] = value
     return Page(fields, "\n".join(lines[:start]), header, "\n".join(lines[end + 1 :]).strip())
+
+
+def _has_fields(lines: list[str], start: int | None, spellings: Mapping[str, str]) -> bool:
+    """A '---' can also be a rule in the text, or underline its title."""
+    above = [line.strip() for line in lines[:start] if line.strip()]
+    if above and above[0][0].islower() and _known_key(above[0], spellings):  # It has lost its first '---'.
+        return True
+    if start is None or not above:
+        return start is not None
+    below = next((line.strip() for line in lines[start + 1 :] if line.strip()), "")
+    is_title = len(above) <= _MOST_TITLE_LINES and not any(line.startswith("```") for line in above)
+    is_closed = any(_RULE.fullmatch(line.strip()) for line in lines[start + 1 :])
+    return is_title and is_closed and _known_key(below, spellings) is not None
 
 
 def _known_key(line: str, spellings: Mapping[str, str]) -> str | None:
@@ -82,6 +104,11 @@ def _pairs(
 
 
 def _yaml_fields(text: str) -> dict[str, object] | None:
+    # Most files hold only plain text, and the parser would take a second over some hundreds of them.
+    found = [line.isprintable() and _PLAIN_FIELD.fullmatch(line) for line in text.split("\n")]
+    fields: dict[str, object] = {each[1]: each[3].rstrip() if each[3] else each[2] for each in found if each}
+    if len(fields) == len(found):
+        return fields
     try:
         value = parse_yaml(text, "front matter")
     except UsageError:

@@ -8,7 +8,7 @@ from itertools import groupby
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import frame, one_helping, source_of
 from orchestrate.agents.seams import Attendant, LoopHooks
-from orchestrate.agents.transcript import Record, Told
+from orchestrate.agents.transcript import Record, Source, Told
 from orchestrate.mailbox.inbox import held_back
 from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import Mailbox
@@ -36,7 +36,7 @@ class MailReader:
     async def read(self, most: int, *, only_notices: bool) -> None:
         """Mail is acknowledged only once the transcript holds it. A crash in between shows it once, not twice."""
         unread = [mail for mail in await self._unread() if not (only_notices and source_of(mail) == "user")]
-        for source, group in groupby(one_helping(unread, most), source_of):
+        for (source, _), group in groupby(one_helping(unread, most), _grouping):
             mail = list(group)
             ids = tuple(each.id for each in mail)
             texts = [await self._as_shown(each, most) for each in mail]
@@ -63,6 +63,12 @@ class MailReader:
         if redelivered := {each.id for each in mail} & self.conversation.mail_seen:
             await self.mailbox.acknowledge(self.name, redelivered)
         return [each for each in mail if each.id not in redelivered]
+
+
+def _grouping(mail: Mail) -> tuple[Source | None, str | None]:
+    """A slash command stays a message of its own."""
+    is_command = isinstance(mail.body, Message) and mail.body.text.startswith("/")
+    return source_of(mail), mail.id if is_command else None
 
 
 def _wakes_unless(held: set[str], mail: Mail) -> bool:

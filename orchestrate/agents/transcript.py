@@ -119,6 +119,17 @@ class Condensed(_Record, frozen=True, tag="condensed"):
     usage: Usage = Usage()
 
 
+class UsedSkill(_Record, frozen=True, tag="used_skill"):
+    """The model is shown the text by a result or a `Told`. It is kept here to be shown again after a summary."""
+
+    name: str
+    text: str
+    call_id: str = ""
+    """Of the call that asked for it, if one did."""
+    is_preloaded: bool = False
+    """By the agent's definition, which takes the text alone."""
+
+
 class Stopped(_Record, frozen=True, tag="stopped"):
     """A hook has ended the turn. That holds until the model is told something."""
 
@@ -156,6 +167,7 @@ Record = (
     | MediaDropped
     | Condensed
     | Stopped
+    | UsedSkill
     | Rewound
     | Settled
     | Printed

@@ -25,6 +25,7 @@ class Ending(StrEnum):
     STRUCTURED_OUTPUT = auto()
     HOOK_STOPPED = auto()
     INTERRUPTED = auto()
+    COMMAND_FAILED = auto()
 
 
 _EXPLANATIONS = {
@@ -39,6 +40,7 @@ _EXPLANATIONS = {
     Ending.STRUCTURED_OUTPUT: "The model gave no result that fits --json-schema.",
     Ending.HOOK_STOPPED: "The turn was stopped by a hook.",
     Ending.INTERRUPTED: "The turn was interrupted.",
+    Ending.COMMAND_FAILED: "The command failed.",
 }
 
 

@@ -47,6 +47,7 @@ COMMANDS = {
     "clean": Entry("Finish", "deliver.clean", "Free a run's disk"),
     "doctor": Entry("Set up", "setup.doctor", "Check git, this repository, the key and the model"),
     "agents": Entry("Set up", "setup.agents", "List the agent definitions that apply here"),
+    "skills": Entry("Set up", "setup.skills", "List the skills and commands that apply here"),
     "mcp": Entry("Set up", "mcp.app", "List your MCP servers, or be one"),
     "trust": Entry("Set up", "permissions.trust", "Let this repository's own settings count"),
     "permissions": Entry("Set up", "permissions.app", "See what agents may do here, and why"),

@@ -2,7 +2,9 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -112,6 +114,8 @@ _FLAGS = {
     "tools": _agent(list[str] | None, "Offer only these tools, such as Read,Write.", metavar="TOOLS"),
     "system_prompt": _agent(str | None, "Replaces the system prompt (not the lead's).", metavar="TEXT"),
     "append_system_prompt": _agent(str | None, "Is added to every system prompt.", metavar="TEXT"),
+    "output_style": _agent(str | None, "How the first agent talks to you, such as Explanatory.", metavar="NAME"),
+    "plugin_dir": _agent(list[Path] | None, "Use the plugin in this folder. Repeatable.", metavar="FOLDER"),
 }
 SWARM_FLAGS = tuple(name for name in _FLAGS if name not in ("coordinator", "agent"))
 RESUME_FLAGS = tuple(name for name in SWARM_FLAGS if name not in ("branch", "setup", "include_dirty", "dry_run"))
@@ -179,5 +183,7 @@ def _expand(target: str, flags: dict[str, tuple[Any, Any]], build: Callable[...,
 
 def _clean(value: object) -> object:
     if isinstance(value, list):
-        return tuple(map(well_formed, value))
+        return tuple(map(_clean, value))
+    if isinstance(value, Path):  # A job of a batch, or a later sitting, may start elsewhere.
+        return well_formed(os.path.realpath(value))
     return well_formed(value) if isinstance(value, str) else value

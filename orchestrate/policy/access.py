@@ -31,6 +31,12 @@ class StartsAgent:
 
 
 @dataclass(frozen=True)
+class UsesSkill:
+    names: tuple[str, ...]
+    """All that it answers to, its full one first."""
+
+
+@dataclass(frozen=True)
 class ReachesDomain:
     host: str
 
@@ -40,7 +46,7 @@ class HasEffects:
     """Changes something, in a way that only plan mode objects to."""
 
 
-Access = ReadsPath | WritesPath | RunsCommand | StartsAgent | ReachesDomain | HasEffects
+Access = ReadsPath | WritesPath | RunsCommand | StartsAgent | UsesSkill | ReachesDomain | HasEffects
 
 
 @dataclass(frozen=True)

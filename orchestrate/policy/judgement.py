@@ -12,6 +12,7 @@ from orchestrate.policy.access import (
     ReadsPath,
     RunsCommand,
     StartsAgent,
+    UsesSkill,
     WritesPath,
 )
 from orchestrate.policy.command_judgement import judge_command
@@ -57,6 +58,9 @@ def _about(permissions: Permissions, tool: str, access: Access) -> Decision:
                 if rule
                 else Decision("allow", "a new agent has the same rules, and no wider a mode.")
             )
+        case UsesSkill(names=names):
+            rule = permissions.restriction(lambda rule: rule.matches_skill(names))
+            return by_rule(rule, names[0]) if rule else Decision("allow", "no rule restricts it.")
         case HasEffects():
             return (
                 Decision("deny", PLANNING) if permissions.mode == "plan" else Decision("allow", "no rule restricts it.")

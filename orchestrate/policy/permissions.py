@@ -38,7 +38,7 @@ class Permissions:
         return self.first("deny", matches) or self.first("ask", matches)
 
     def hides(self, tool: str) -> bool:
-        return self.first("deny", lambda rule: rule.matches_whole(tool)) is not None
+        return self.first("deny", lambda rule: rule.matches_whole(tool) and not rule.is_passing) is not None
 
     def may_list(self, path: Path) -> bool:
         """Whether a search of a folder may take in this file."""

@@ -45,6 +45,8 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
     tool: str
     specifier: str | None = None
     globs: tuple[str, ...] = ()
+    is_passing: bool = False
+    """It holds for one turn, so it hides no tool: the tools of a conversation are fixed."""
 
     def __str__(self) -> str:
         return f"the {self.behaviour} rule {self.text} ({self.source})"
@@ -81,6 +83,12 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
 
     def matches_agent(self, definition: str) -> bool:
         return self.is_about("Agent") and wildcard_match((self.specifier or "").lower(), definition.lower())
+
+    def matches_skill(self, names: Collection[str]) -> bool:
+        """`Skill(review *)` is another way to write `Skill(review)`."""
+        pattern = re.sub(r" +\*$", "", (self.specifier or "*").lower()).removeprefix("/")
+        forms = (pattern, pattern.removesuffix(":*"))
+        return self.is_about("Skill") and any(wildcard_match(form, name) for form in forms for name in names)
 
     def matches_domain(self, host: str) -> bool:
         return self.domain is not None and wildcard_match(self.domain, host.lower().rstrip("."))
@@ -161,6 +169,10 @@ def _tool_named(written: str, behaviour: Behaviour, tools: Collection[str]) -> s
 
 
 def _check_specifier(rule: Rule, specifier: str, tools: Collection[str]) -> None:
+    if rule.tool == "Skill" and re.fullmatch(r"\S+( +\*)?", specifier):
+        return
+    if rule.tool == "Skill" and not _PARAMETER.fullmatch(specifier):
+        raise UselessRuleError(f"{one_line(rule.text)!r} would match nothing. Give only a name, as in Skill(deploy).")
     if rule.tool in ("Bash", "Agent") or (
         rule.restricts and _PARAMETER.fullmatch(specifier) and rule.tool != "WebFetch"
     ):

@@ -27,10 +27,13 @@ class Territory:
     additional: tuple[Path, ...] = ()
     """More working directories, from the settings."""
     hook_scripts: frozenset[Path] = frozenset()
+    """And the folders of plugins, from which hooks are read."""
+    readable: tuple[Path, ...] = ()
+    """The folders of skills and plugins, wherever they are."""
 
     def folder_of(self, path: Path, *, writes: bool) -> Path | None:
         """The working directory that holds a real path."""
-        for folder in (self.scratch, self.root, *(() if writes else (self.outputs,))):
+        for folder in (self.scratch, self.root, *(() if writes else (self.outputs, *self.readable))):
             if path.is_relative_to(folder):
                 return folder
         if self.is_others(path):
@@ -45,7 +48,7 @@ class Territory:
 
     def is_protected(self, path: Path) -> bool:
         folder = self.folder_of(path, writes=True)
-        if self.as_users(path) in self.hook_scripts:
+        if not self.hook_scripts.isdisjoint((users := self.as_users(path), *users.parents)):
             return True
         if path.is_relative_to(self.state) and not (folder and folder.is_relative_to(self.state)):
             return True

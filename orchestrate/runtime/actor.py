@@ -39,6 +39,7 @@ from orchestrate.runtime.recollection import recollect
 from orchestrate.runtime.roster import MAIN, RUNTIME, Member, OpenQuestion, State, amend
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.sandboxing import confine, new_sandbox
+from orchestrate.runtime.skills.repertoire import Repertoire
 from orchestrate.store.semaphore import Release
 from orchestrate.tasks import planning
 from orchestrate.tasks.state import BoardState, Change
@@ -72,6 +73,7 @@ class Actor(ABC):
         self._open_waits = 0
         self.role: Definition | None = None
         self._users_mode: Mode | None = None
+        self.skills = Repertoire(self)
 
         model = model_for(run, self.name, self._task_id)
         self.gate = Gate(
@@ -111,6 +113,7 @@ class Actor(ABC):
         async with self.store.presence(self.name).held():
             try:
                 await self.agent.load()
+                self.skills.start()
                 async with self.hooks.engine.running(), self._sandbox.running(), self.commands.running():
                     await race(self.work, self._wait_for_shutdown)
                 await self.update_roster(phase="pausing" if self.is_pausing else "leaving")
@@ -123,11 +126,15 @@ class Actor(ABC):
         self.review_permissions()
         self.take_hooks_of(role.name if role else None)
         self.agent.toolbox.offer(tools)
-        self.agent.effort = (role.effort if role else None) or self.charter.effort or options.effort
+        self.review_effort()
         self.max_turns = min(options.max_turns, (role.max_turns if role else None) or options.max_turns)
 
+    def review_effort(self) -> None:
+        of_role = self.role.effort if self.role else None
+        self.agent.effort = self.skills.effort or of_role or self.charter.effort or self.run.options.effort
+
     def take_hooks_of(self, role: str | None) -> None:
-        self.hooks.take_role(role)
+        self.hooks.take_role(role, self.skills.hook_scopes)
         calls = CallHooks(self.hooks)
         self.agent.toolbox.hooks, self.gate.on_question = (
             (calls, calls.on_question) if calls.are_needed else (None, None)
@@ -182,7 +189,8 @@ class Actor(ABC):
         await self._notify_self(f"note/{secrets.token_hex(8)}", text)
 
     def system_prompt(self, prompt: str) -> list[str]:
-        return [part for part in (prompt, self.run.options.append_system_prompt) if part and part.strip()]
+        style = self.run.policy.extensions.style if self.member.is_leader else None
+        return [part for part in (prompt, style, self.run.options.append_system_prompt) if part and part.strip()]
 
     async def turn(self) -> TurnEnd:
         """One turn of the model. If it meets a fault that stops the whole run, this never returns."""
@@ -297,6 +305,7 @@ class Actor(ABC):
             command_environment(self.run, self.name, self.member.slot, self._worktree_path),
             self.store.outputs / self.name,
             aliases=tuple(map(Path, self.site.aliases)),
+            originals=tuple(map(Path, self.run.policy.extensions.folders)),
             background=self.commands,
             confinement=confine(self.run, self._sandbox, lambda: self.gate.permissions),
             users_path=self.run.environment.get("PATH", ""),
@@ -317,7 +326,7 @@ class Actor(ABC):
         )
         # A task's check was written by the user, or passed a gate when the task was made.
         checks = (self.task.verify,) if self.task and self.task.verify else ()
-        return run.policy.permissions(self._mode(), territory, (*run.own_commands, *checks))
+        return run.policy.permissions(self._mode(), territory, (*run.own_commands, *checks), self.skills.rules)
 
     def _mode(self) -> Mode:
         if self.must_plan(self.role) and self.charter.plan_approved_for != self.piece_of_work:

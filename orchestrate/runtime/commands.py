@@ -57,6 +57,8 @@ def command_environment(run: Run, name: str, slot: int, worktree: Path | None) -
     if worktree:
         inherited = redirect(inherited, run.repository.checkout.root, worktree)
     inherited |= {variable: str(run.store.package_cache / tool) for variable, tool in _caches(run, worktree).items()}
+    if programs := run.policy.extensions.programs:  # Last, so that none takes the place of an allowed command.
+        inherited["PATH"] = os.pathsep.join([inherited.get("PATH") or os.defpath, *programs])
     return inherited | _UNATTENDED | {"ORCHESTRATE_SLOT": str(slot), "TMPDIR": str(scratch)}
 
 

@@ -6,6 +6,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import trio
 
 from orchestrate.agents.definitions import Library
@@ -17,6 +18,7 @@ from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule, split_rules
 from orchestrate.policy.sandbox import SandboxSettings, why_unavailable
 from orchestrate.runtime import trust
+from orchestrate.runtime.extensions import Extensions, find_extensions
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.instruction_places import ways_out
 from orchestrate.runtime.library import definitions_of, origins_of
@@ -57,6 +59,7 @@ class Configurator:
             origins = origins_of(project, self.environment, [directory / each for each in plugin_dirs])
             settings = replace(read_settings(directory, project, self.environment, self._tools), origins=origins)
             settings = _with_hooks(settings, definitions_of(origins))
+            settings = _with_extensions(settings, self._tools)
             settings.repository.extend(ways_out(directory, project, self.environment))
             return settings, trust.offer_of(project, settings.repository, _users_own(settings))
 
@@ -100,6 +103,8 @@ class Configurator:
         if any(file.only_its_rules for file in settings.managed):
             rules = [rule for rule in rules if rule.restricts or any(rule in file.rules for file in settings.managed)]
             warnings.append("Managed settings let only their own allow rules count.")
+        extensions, style, doubts = await trio.to_thread.run_sync(_extensions, settings, options, chosen, is_trusted)
+        options, warnings = msgspec.structs.replace(options, output_style=style), [*warnings, *doubts]
         sandbox = reduce(SandboxSettings.merged_with, (file.sandbox for file in files), SandboxSettings())
         policy = Policy(
             project=str(offer.project),
@@ -115,6 +120,7 @@ class Configurator:
             sandbox=sandbox,
             no_sandbox_because=await self._why_no_sandbox(options, sandbox, settings.managed),
             only_providers=allowed_by(imposed),
+            extensions=extensions,
             is_trusted=is_trusted,
             managed_mode=_options_of(settings.managed).get("permission_mode"),
             trusted_digest=offer.digest if by_flag else None,
@@ -146,6 +152,8 @@ class Configurator:
     def _settle(self, options: Options) -> Options:
         if (self.own_tools or self.own_hooks) and options.backend != "task":
             raise UsageError("Python tools and hooks run in this process, so they need the backend 'task'.")
+        plugins = tuple(str((self.directory / each).resolve()) for each in options.plugin_dir)
+        options = msgspec.structs.replace(options, plugin_dir=plugins)
         if options.json_schema is not None:
             check_schema(options.json_schema)
         return settle_options(options, self._catalogue(options), self.own_tools)
@@ -193,6 +201,23 @@ def _with_hooks(settings: Settings, library: Library) -> Settings:
         if role.is_repository and (provider := built_in_provider_of(role.named_model))
     ]
     return replace(settings, repository=settings.repository + theirs, user=settings.user + users)
+
+
+def _with_extensions(settings: Settings, tools: Sequence[str]) -> Settings:
+    found = find_extensions(settings.origins, settings.anchors, tools)
+    return replace(
+        settings, repository=settings.repository + found.repository, user=settings.user + found.user, extensions=found
+    )
+
+
+def _extensions(
+    settings: Settings, options: Options, chosen: Mapping[str, Any], is_trusted: bool
+) -> tuple[Extensions, str | None, list[str]]:
+    """Also the style's name, and warnings. A settings file may name a style that only another program has."""
+    found, may_allow = settings.extensions, not any(file.only_its_rules for file in settings.managed)
+    text, doubts = found.style(options.output_style, is_required=bool(chosen.get("output_style")))
+    extensions = found.settle(settings.anchors, text or "", is_trusted=is_trusted, may_allow=may_allow)
+    return extensions, None if text is None else options.output_style, [*found.first_warnings, *doubts]
 
 
 def _check_mode_is_allowed(mode: str | None, files: Sequence[SettingsFile]) -> None:

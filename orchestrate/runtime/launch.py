@@ -36,6 +36,7 @@ from orchestrate.runtime.roster import LEAD, MAIN
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.run_record import RunKind, RunRecord
 from orchestrate.runtime.run_store import Definitions, RunStore
+from orchestrate.runtime.skills.typed import check_prompt, missing_skills
 from orchestrate.runtime.swarm import swarm
 from orchestrate.runtime.validation import check_task, find_definition
 from orchestrate.runtime.wind_down import wind_down
@@ -50,7 +51,7 @@ from orchestrate.tools.contract import AnyTool
 Chosen = Mapping[str, Any]
 """The fields of `Options` that the user gave. The rest are defaults or, on resuming, what was stored."""
 
-_FIXED_AT_START = ("coordinator", "agent", "branch", "isolated", "include_dirty", "setup")
+_FIXED_AT_START = ("coordinator", "agent", "branch", "isolated", "include_dirty", "setup", "plugin_dir")
 
 
 @dataclass(frozen=True)
@@ -219,6 +220,7 @@ class Launcher:
         options = configuration.options
         if record.kind == "run":
             check_can_work(options, configuration.policy, is_attended=self.ask is not None)
+        check_prompt(prompt, configuration.policy.extensions.skills, configuration.warnings)
         with_old_check = replace(options, verify=record.options.verify)
         async with home.reopen(record.id, with_old_check, kind, can_ask=self.ask is not None) as store:
             await store.record.update(partial(_with_news, options.verify, prompt))
@@ -268,7 +270,8 @@ class Launcher:
         fill: Fill | None = None,
     ) -> AsyncIterator[Run]:
         home = Home.locate(self.environment)
-        options = configuration.options
+        options, skills = configuration.options, configuration.policy.extensions.skills
+        check_prompt(prompt, skills, configuration.warnings)
 
         async def fill_all(store: RunStore) -> None:
             await store.definitions.update(lambda _: Definitions(library.definitions))
@@ -279,7 +282,11 @@ class Launcher:
         directory, can_ask = self.directory.resolve(), self.ask is not None
         async with home.new_run(kind, prompt, options, directory, fill_all, can_ask=can_ask) as store:
             run = await Run.attach(store, self.environment, self.own_tools, self.hook_functions)
-            for warning in (*configuration.warnings, *library.warnings):
+            for warning in (
+                *configuration.warnings,
+                *library.warnings,
+                *missing_skills(library.definitions.values(), skills),
+            ):
                 await run.warn(warning)
             yield run
 

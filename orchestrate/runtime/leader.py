@@ -25,6 +25,7 @@ from orchestrate.runtime.quiet import wait_until_quiet
 from orchestrate.runtime.restarts import Deaths, describe_crash, is_crash
 from orchestrate.runtime.roster import LEAD, MAIN, Kind, Member, Roster, amend, join
 from orchestrate.runtime.run import Run
+from orchestrate.runtime.skills.typed import take_commands
 from orchestrate.runtime.structured_output import StructuredOutput
 from orchestrate.runtime.toolsets import tools_for
 from orchestrate.tasks import claims
@@ -82,6 +83,7 @@ class Leader(Actor):
         self._work_counted = 0
         if member.kind != "lead":
             self.agent.on_checkpoint = run.store.journal.mark
+        self.agent.before_step.append(partial(take_commands, self))
         self._equip()
 
     @property

@@ -40,6 +40,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 
     system_prompt: str | None = None
     append_system_prompt: str | None = None
+    output_style: str | None = None
     plugin_dir: tuple[str, ...] = ()
     tools: tuple[str, ...] | None = None
     permission_mode: Mode | None = None

@@ -1,6 +1,6 @@
 """What a run's agents may do. It is settled as a sitting starts, so all hosts agree and no agent can change it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings
 from orchestrate.policy.territory import Territory
+from orchestrate.runtime.extensions import Extensions
 from orchestrate.runtime.options import Options
 
 
@@ -34,6 +35,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     no_sandbox_because: str | None = "the run has no policy yet."
     only_providers: tuple[str, ...] = ()
     """If managed settings do not allow them all."""
+    extensions: Extensions = msgspec.field(default_factory=Extensions)
     is_trusted: bool = False
     """Whether the repository's own settings count."""
     trusted_digest: str | None = None
@@ -45,16 +47,19 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         """For the mode that follows plan mode, which no flag or setting has chosen."""
         return mode if self.managed_mode == "plan" else narrowest(mode, self.managed_mode)
 
-    def permissions(self, mode: Mode, territory: Territory, own_commands: Collection[str]) -> Permissions:
+    def permissions(
+        self, mode: Mode, territory: Territory, own_commands: Collection[str], of_skills: Sequence[Rule] = ()
+    ) -> Permissions:
         ground = replace(
             territory,
             additional=tuple(map(Path, self.directories)),
-            hook_scripts=frozenset(map(Path, self.hook_scripts)),
+            hook_scripts=frozenset(map(Path, (*self.hook_scripts, *self.extensions.protected))),
+            readable=tuple(map(Path, self.extensions.folders)),
         )
         sandbox = self.sandbox
         return Permissions(
             mode,
-            self.rules,
+            (*self.rules, *of_skills),
             ground,
             own_commands,
             self.is_sandboxed,

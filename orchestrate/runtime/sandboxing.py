@@ -108,7 +108,7 @@ class _Surveyor:
             cache=store.scratch / _PRIVATE_CACHES / territory.scratch.name,
             shared=(store.package_cache,),
             original=territory.project if territory.worktree else None,
-            needed=(territory.project, territory.outputs, *for_git),
+            needed=(territory.project, territory.outputs, *for_git, *filter(permissions.may_list, territory.readable)),
             hidden=(territory.state, *permissions.denied_paths(READERS)),
             read_only=(*protected, *controlling, *territory.hook_scripts, *permissions.denied_paths(EDITORS)),
             has_rules=any(rule.behaviour == "deny" and rule.globs for rule in permissions.rules),

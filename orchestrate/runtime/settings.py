@@ -3,11 +3,12 @@
 import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrate.agents.origins import Origin
 from orchestrate.policy.path_patterns import Anchors
+from orchestrate.runtime.extensions import Found
 from orchestrate.runtime.home import Home, user_home
 from orchestrate.runtime.settings_file import SettingsFile, read_settings_file
 
@@ -28,6 +29,7 @@ class Settings:
     repository: list[SettingsFile]
     user: list[SettingsFile]
     origins: Sequence[Origin] = ()
+    extensions: Found = field(default_factory=Found)
 
 
 def managed_folders(environment: Mapping[str, str]) -> list[Path]:

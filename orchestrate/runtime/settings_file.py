@@ -32,7 +32,7 @@ _OPTIONS = {
         *("model", "lead_model", "fallback_model", "effort", "idle_timeout", "context_window"),
         *("provider", "base_url"),
         *("budget", "max_turns", "timeout", "agents", "backend", "max_subagents", "max_depth"),
-        *("verify", "setup", "verify_timeout", "work_timeout", "guest_wait", "attempts"),
+        *("verify", "setup", "verify_timeout", "work_timeout", "guest_wait", "attempts", "output_style"),
     )
 }
 _RESTRICTING = ("permissions", "hooks", "sandbox", "deny", "ask", "disableBypassPermissionsMode")
@@ -57,6 +57,8 @@ class SettingsFile:
     only_its_hooks: bool = False
     """These two count in managed files alone."""
     disables_hooks: bool = False
+    wishes: list[str] = field(default_factory=list)
+    """For a skill: what else of it needs trust, in words."""
     has_memory: bool = True
     imports: list[str] = field(default_factory=list)
     """For an instruction file: where it leads outside the project."""
@@ -153,6 +155,7 @@ class _Reader:
             "allowManagedHooksOnly": partial(self._switch, "only_its_hooks"),
             "allowManagedPermissionRulesOnly": partial(self._switch, "only_its_rules"),
             **dict.fromkeys(_MODE_SWITCHES, self._forbid_mode),
+            "outputStyle": self._option,
             "$schema": lambda *_: None,
         }
         self._read_keys((), shared | (ours if self._is_ours else {"model": self._their_model}))

@@ -5,6 +5,9 @@ from collections.abc import Mapping
 from orchestrate.runtime.run import Expand, Run
 from orchestrate.runtime.run_store import SlashCommand, SlashCommands
 
+OF_SERVERS = "mcp__"
+"""How the names of the commands that are no skills begin."""
+
 
 async def offer(run: Run, commands: Mapping[str, tuple[SlashCommand, Expand]]) -> None:
     """Add commands for the run's first agent. What one expands to is only text: nothing in it is run or filled in."""

@@ -3,6 +3,7 @@
 from orchestrate.agents.definitions import Definition
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.memory.tool import MEMORY, may_keep_notes, memory_tool
+from orchestrate.runtime.skills.tool import skill_tools
 from orchestrate.runtime.team_tools.ask import ASK_USER_QUESTION, ask_tools
 from orchestrate.runtime.team_tools.board import board_tools
 from orchestrate.runtime.team_tools.merge import merge_tools
@@ -34,6 +35,7 @@ def tools_for(actor: Actor, role: Definition | None) -> list[AnyTool]:
         worktree_tools,
         plan_mode_tools,
         ask_tools,
+        skill_tools,
     )
     tools = [*FILE_TOOLS, BASH, TODO_WRITE, *actor.run.own_tools, *(tool for make in bound for tool in make(actor))]
     tools += [memory_tool(actor.memory)] if actor.run.policy.has_memory else []
@@ -47,7 +49,7 @@ def _is_offered(tool: str, actor: Actor, role: Definition | None) -> bool:
     if kind == "coordinator":
         return tool in {ASK_USER_QUESTION, *_DELEGATING}
     if kind == "lead":  # It changes no file and runs no command.
-        return tool in {"Read", "Glob", "Grep", "TaskOutput", ASK_USER_QUESTION, *_BOARD, *_DELEGATING}
+        return tool in {"Read", "Glob", "Grep", "Skill", "TaskOutput", ASK_USER_QUESTION, *_BOARD, *_DELEGATING}
     if tool == "ExitPlanMode":  # Whoever has to plan needs it, whatever else it is offered.
         return kind != "subagent" and (actor.must_plan(role) or _is_offered("EnterPlanMode", actor, role))
     if options.tools is not None and tool not in options.tools:

@@ -119,6 +119,7 @@ def _widenings(file: SettingsFile, usual: Options) -> Iterator[str]:
         yield f"loosen the sandbox: {msgspec.json.encode(wider).decode()}"
     if file.reaches not in (None, usual.provider):
         yield f"use the provider {file.reaches}"
+    yield from file.wishes
     if file.disables_hooks:
         yield "turn your own hooks off"
     yield from (f"add a hook: {hook.describe()}" for hook in file.hooks)

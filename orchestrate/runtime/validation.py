@@ -20,7 +20,7 @@ from orchestrate.worktrees.isolation import check_setup_is_local
 TOOL_NAMES = (
     *("Agent", "Bash", "Edit", "EnterWorktree", "ExitWorktree", "Glob", "Grep", "Merge", "Read", "SendMessage"),
     *("TaskCreate", "TaskGet", "TaskList", "TaskOutput", "TaskStop", "TaskUpdate", "TeamCreate", "TeamDelete"),
-    *("TodoWrite", "Write", "EnterPlanMode", "ExitPlanMode", "AskUserQuestion", "NotebookEdit", "Memory"),
+    *("Skill", "TodoWrite", "Write", "EnterPlanMode", "ExitPlanMode", "AskUserQuestion", "NotebookEdit", "Memory"),
 )
 
 

@@ -60,6 +60,8 @@ class Workspace:
     """The most recently used come last."""
     aliases: tuple[Path, ...] = ()
     """Directories that `root` is a copy of. The model has been told their paths, and means this copy by them."""
+    originals: tuple[Path, ...] = ()
+    """Folders that are meant as they are named, even inside an alias: a copy lacks the skills that git ignores."""
     background: BackgroundCommands | None = None
     confinement: Confinement | None = None
     users_path: str | None = None
@@ -80,7 +82,7 @@ class Workspace:
     def resolve(self, path: str) -> Path:
         """The real location of a path that a model wrote. Tools act on this, and the gate judges this."""
         real = (self.cwd / Path(path).expanduser()).resolve()
-        if not (real.is_relative_to(self.root) or real.is_relative_to(self.outputs.parent)):
+        if not any(map(real.is_relative_to, (self.root, self.outputs.parent, *self.originals))):
             for alias in self.aliases:
                 if real.is_relative_to(alias):
                     return (self.root / real.relative_to(alias)).resolve()
@@ -90,7 +92,7 @@ class Workspace:
         """The command with each mention of an alias turned to `root`."""
         if not self.aliases:
             return command
-        ours = [str(self.root), str(self.outputs.parent)]
+        ours = list(map(str, (self.root, self.outputs.parent, *self.originals)))
         named = sorted([*ours, *map(str, self.aliases)], key=len, reverse=True)
 
         def correct(match: re.Match[str]) -> str:

@@ -32,9 +32,9 @@ class ChatCompleter(Completer):
 
     def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
         typed = document.text_before_cursor
-        if re.fullmatch(r"/[\w:-]*", typed):
+        if re.fullmatch(r"/[\w.:-]*", typed):
             for name, summary in self.commands.items():
-                if name.startswith(typed[1:].lower()):
+                if f":{typed[1:].lower()}" in f":{name.lower()}":  # The start of its name, or of a part of it.
                     yield Completion(f"/{name} ", -len(typed), display=f"/{name}", display_meta=summary)
         elif mention := _MENTION.search(typed[-1000:]):
             for path in self._files.matching(mention[1].removeprefix('"')):

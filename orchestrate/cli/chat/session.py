@@ -56,7 +56,7 @@ class Session:
         """Returns the exit code."""
         self._history = History(self._home.path, await project_of(self._directory))
         self._bridge.recall(self._history.read())
-        self._bridge.offer({name: command.summary for name, command in slash.COMMANDS.items()})
+        self._bridge.offer(await slash.summaries(None))
         self._view.draw_frame = self._draw
         self._greet()
         try:
@@ -121,7 +121,9 @@ class Session:
         try:
             async with (
                 following(store.events, sitting.note, store.earlier_events),
-                in_background(sitting.keep_looking, partial(self._pass_on_input, sitting)),
+                in_background(
+                    sitting.keep_looking, partial(self._pass_on_input, sitting), partial(self._offer, sitting)
+                ),
             ):
                 await launch.go()
         finally:
@@ -129,6 +131,13 @@ class Session:
             sitting.story.close()
         with trio.CancelScope(shield=True):
             await self._say_goodbye(sitting)
+
+    async def _offer(self, sitting: Sitting) -> None:
+        """Keeps completion up to date: servers add their commands as they connect."""
+        while True:
+            known = await sitting.store.slash_commands.read()
+            self._bridge.offer(await slash.summaries(sitting))
+            await sitting.store.slash_commands.until(known.__ne__)
 
     async def _wait_to_try_again(self, sitting: Sitting, error: UsageError) -> None:
         """Leaving now would hand the rest of what is being typed to the shell."""

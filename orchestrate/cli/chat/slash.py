@@ -1,21 +1,22 @@
 """What a line of input means, and the one table of slash commands, from which help and completion are made too."""
 
 import os
-import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from rich.text import Text
 
+from orchestrate.agents.skills.skill import COMMAND
 from orchestrate.cli.chat import memory, overviews, past
 from orchestrate.cli.chat.frame import Left, Menu, Option
 from orchestrate.cli.chat.sitting import Sitting
 from orchestrate.cli.chat.view import users_words
 from orchestrate.cli.terminal import plain
 from orchestrate.errors import UsageError
-from orchestrate.text import did_you_mean
+from orchestrate.runtime.run_store import SlashCommand
+from orchestrate.text import did_you_mean, one_line, printable
 
-_CALL = re.compile(r"/(?P<name>[\w:-]*)(?:\s+(?P<arguments>.*))?", re.DOTALL)
+_MOST_IN_HELP = 40
 _ALIASES = {"quit": "exit", "new": "clear", "todos": "tasks"}
 _MODES = {
     "default": "Asks before edits, and before commands that no rule or sandbox covers",
@@ -52,10 +53,22 @@ async def carry_out(sitting: Sitting, text: str) -> None:
     """Raises `OrchestrateError` for input that cannot be used."""
     if text.startswith("!"):
         await sitting.controls.run_shell(text[1:].strip())
-    elif call := _CALL.fullmatch(text):
+    elif call := COMMAND.fullmatch(text):
         await _call(sitting, text, call["name"], call["arguments"] or "")
     else:
         await sitting.controls.say(text)
+
+
+async def summaries(sitting: Sitting | None) -> dict[str, str]:
+    """For completion. A skill that has the name of a built-in command cannot be typed."""
+    own = {name: command.summary for name, command in COMMANDS.items()}
+    added = await _added(sitting) if sitting else {}
+    return own | {name: printable(one_line(f"{each.hint} {each.summary}")) for name, each in added.items()}
+
+
+async def _added(sitting: Sitting) -> dict[str, SlashCommand]:
+    offered = await sitting.controls.commands()
+    return {name: each for name, each in offered.items() if name.lower() not in (*COMMANDS, *_ALIASES)}
 
 
 def is_exit(text: str) -> bool:
@@ -64,12 +77,13 @@ def is_exit(text: str) -> bool:
 
 async def _call(sitting: Sitting, text: str, name: str, arguments: str) -> None:
     command = COMMANDS.get(_ALIASES.get(name.lower(), name.lower() or "help"))
-    if command is None and os.path.lexists(f"/{name}"):  # As in "/tmp is full".
+    is_path = os.path.lexists(f"/{name}")  # As in "/tmp is full".
+    if command is None and (is_path or await sitting.controls.is_command(name)):
         await sitting.controls.say(text)
         return
     sitting.view.add(Text(), users_words(text))
     if command is None:
-        suggestion = did_you_mean(f"/{name}", (f"/{known}" for known in COMMANDS))
+        suggestion = did_you_mean(f"/{name}", (f"/{known}" for known in await summaries(sitting)))
         raise UsageError(f"There is no command /{name}.{suggestion or ' /help lists them.'}")
     if arguments and not command.arguments:
         raise UsageError(f"/{name} takes nothing after it.")
@@ -80,6 +94,13 @@ async def _help(sitting: Sitting, _arguments: str) -> None:
     rows = [
         (Text.assemble((f"/{name} ", "cyan"), (each.arguments, "dim")), each.summary) for name, each in COMMANDS.items()
     ]
+    if added := list((await _added(sitting)).items()):
+        rows.append((Text(), ""))
+    for name, offered in added[:_MOST_IN_HELP]:
+        label = plain(f"/{name} ", "cyan") + plain(one_line(offered.hint, 24), "dim")
+        rows.append((label, printable(one_line(offered.summary))))
+    if len(added) > _MOST_IN_HELP:
+        rows.append((Text("…"), f"and {len(added) - _MOST_IN_HELP:,} more, which Tab completes"))
     keys = [(plain(key, "cyan"), meaning) for key, meaning in _KEYS.items()]
     sitting.view.tell(overviews.table(*rows, ("", ""), *keys))
 

@@ -8,22 +8,25 @@ import trio
 import typer
 from rich.padding import Padding
 
+from orchestrate.agents.skills.skill import Skill
 from orchestrate.cli.flags import reports, takes_options
 from orchestrate.cli.terminal import Format, plain, show, show_json, state_label
+from orchestrate.runtime.configuration import Configurator
 from orchestrate.runtime.doctor import Doctor
 from orchestrate.runtime.library import find_definitions
 from orchestrate.text import one_line
 
 
+@takes_options("plugin_dir")
 @reports
-def agents(*, output: Format) -> None:
+def agents(*, options: dict[str, Any], output: Format) -> None:
     """List the agent definitions that apply here.
 
     Examples:
       orchestrate agents
       orchestrate agents --json
     """
-    library = trio.run(find_definitions, Path.cwd(), os.environ)
+    library = trio.run(find_definitions, Path.cwd(), os.environ, (), options.get("plugin_dir", ()))
     show(*(plain(warning, "yellow") for warning in library.warnings), stderr=True)
     definitions = library.definitions.values()
     if output is not Format.TEXT:
@@ -38,6 +41,50 @@ def agents(*, output: Format) -> None:
             Padding.indent(plain(one_line(each.description, 200)), 2),
             Padding.indent(plain(tools + (f" · {each.model}" if each.model else ""), "dim"), 2),
         )
+
+
+@takes_options("plugin_dir")
+@reports
+def skills(*, options: dict[str, Any], output: Format) -> None:
+    """List the skills and commands that apply here.
+
+    Examples:
+      orchestrate skills
+      orchestrate skills --plugin-dir ../my-plugin --json
+    """
+    settings, _ = trio.run(Configurator(Path.cwd(), os.environ).settings, options.get("plugin_dir", ()))
+    show(*(plain(warning, "yellow") for warning in settings.extensions.warnings), stderr=True)
+    found = [skill for _, skill in sorted(settings.extensions.shelf.skills.items())]
+    if output is not Format.TEXT:
+        show_json([_facts(skill) for skill in found])
+        return
+    if not found:
+        show("There are no skills here. Write one as .orchestrate/skills/NAME/SKILL.md, or give --plugin-dir.")
+    for each in found:
+        terms = (
+            not each.is_for_model and "not for the model",
+            not each.is_for_user and "not a slash command",
+            each.agent and f"in a subagent ({each.agent})",
+            each.paths and f"for {', '.join(each.paths)}",
+            each.model,
+            *(f"{rule.behaviour} {rule.text}" for rule in each.rules),
+        )
+        lines = (plain(one_line(each.description, 200)), plain(" · ".join(map(str, filter(None, terms))), "dim"))
+        show(
+            plain(f"/{each.name}", "bold") + plain(f"{each.hint and ' '}{each.hint}  {each.source}", "dim"),
+            *(Padding.indent(line, 2) for line in lines if line),
+        )
+
+
+def _facts(skill: Skill) -> dict[str, object]:
+    return {
+        **{name: getattr(skill, name) for name in ("name", "description", "source", "model", "agent", "paths")},
+        "argument_hint": skill.hint or None,
+        "user_invocable": skill.is_for_user,
+        "model_invocable": skill.is_for_model,
+        "allowed_tools": [rule.text for rule in skill.rules if not rule.restricts],
+        "disallowed_tools": [rule.text for rule in skill.rules if rule.restricts],
+    }
 
 
 @takes_options("model", "provider", "base_url")

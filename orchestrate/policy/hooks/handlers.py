@@ -18,7 +18,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.policy.hooks.events import EVENTS
 from orchestrate.policy.hooks.hook import Command, Function, Hook, Http, Prompt
 from orchestrate.policy.hooks.process import MAX_OUTPUT_BYTES, run_command
-from orchestrate.policy.hooks.scripts import with_project
+from orchestrate.policy.hooks.scripts import filled_in
 from orchestrate.policy.hooks.verdict import SILENCE, HookError, Verdict, clipped, read_output, refusing
 from orchestrate.text import MB, one_line, packaged_text
 
@@ -65,8 +65,9 @@ async def run_handler(hook: Hook, given: Mapping[str, Any], means: Means) -> Ver
 async def _run_command(hook: Hook, command: Command, given: Mapping[str, Any], means: Means) -> Verdict:
     script = command.command
     if command.args is not None:
-        script = f"exec {shlex.join(with_project(word, means.project) for word in (script, *command.args))}"
+        script = f"exec {shlex.join(filled_in(word, command, means.project) for word in (script, *command.args))}"
     places = {"CLAUDE_PROJECT_DIR": str(means.project), "ORCHESTRATE_AGENT_DIR": str(given["cwd"])}
+    places |= command.variables
     try:
         exited = await run_command(
             script, _encode(given), cwd=means.project, environment={**means.environment, **places}, folder=means.folder

@@ -1,6 +1,7 @@
 """A hook as it is stored with a run."""
 
 import shlex
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
@@ -15,6 +16,8 @@ class Command(_Handler, frozen=True, tag="command"):
     command: str
     args: tuple[str, ...] | None = None
     """If given, `command` is a program and no shell reads either."""
+    variables: tuple[tuple[str, str], ...] = ()
+    """For its environment: the folders of its skill and its plugin."""
 
     def describe(self) -> str:
         return f"runs {self.command if self.args is None else shlex.join([self.command, *self.args])}"
@@ -71,7 +74,7 @@ class Hook(msgspec.Struct, frozen=True, omit_defaults=True):
     """Whether a crash or a timeout counts as a refusal."""
     status_message: str = ""
     agent: str | None = None
-    """The agent definition that it came from, and to whose agents it is confined."""
+    """The agent definition that it came from, and to whose agents it is confined. Or `/name`, for a skill's."""
 
     def describe(self) -> str:
         """When it runs and what it does, on one line. Nothing is cut, since the user decides by it whom to trust."""
@@ -80,3 +83,13 @@ class Hook(msgspec.Struct, frozen=True, omit_defaults=True):
         when += ", in the background," if self.in_background else ""
         line = f"{when} {self.handler.describe()}"
         return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in line)
+
+
+def with_variables(hooks: Iterable[Hook], variables: Mapping[str, str]) -> tuple[Hook, ...]:
+    replace = msgspec.structs.replace
+    return tuple(
+        replace(hook, handler=replace(hook.handler, variables=tuple(variables.items())))
+        if isinstance(hook.handler, Command)
+        else hook
+        for hook in hooks
+    )

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrate.policy.hooks.hook import Command, Hook
 
-_PROJECT_VARIABLE = re.compile(r"\$CLAUDE_PROJECT_DIR\b|\$\{CLAUDE_PROJECT_DIR(:?-[^}]*)?\}")
+_VARIABLE = re.compile(r"\$(CLAUDE_\w+)|\$\{(CLAUDE_\w+)(?::?-[^}]*)?\}")
 _SCRIPT = re.compile(r"[^*?$`]*\.(sh|bash|zsh|py|[cm]?[jt]s|rb|pl|php|lua|jq|awk)")
 _SEPARATORS = frozenset(";&|()\n")
 
@@ -22,14 +22,15 @@ def scripts_of(hooks: Iterable[Hook], project: Path, programs: Iterable[str] = (
     return sorted(path for path in paths if path.is_relative_to(project) and not os.path.isdir(path))  # noqa: PTH112
 
 
-def with_project(text: str, project: Path) -> str:
-    return _PROJECT_VARIABLE.sub(lambda _: str(project), text)
+def filled_in(word: str, command: Command, project: Path) -> str:
+    folders = {"CLAUDE_PROJECT_DIR": str(project), **dict(command.variables)}
+    return _VARIABLE.sub(lambda match: folders.get(match[1] or match[2], match[0]), word)
 
 
 def _named_by(command: Command, project: Path) -> Iterator[Path]:
     is_program = True
     for word in _words(command.command) if command.args is None else [command.command, *command.args]:
-        path = project / (text := with_project(word, project))
+        path = project / (text := filled_in(word, command, project))
         if (is_program and "/" in text and "=" not in word) or _SCRIPT.fullmatch(text) or _is_script(path):
             yield path
         is_program = set(word) <= _SEPARATORS or (is_program and "=" in word)

@@ -4,6 +4,7 @@ import secrets
 from dataclasses import dataclass
 
 from orchestrate.agents.conversation import Conversation
+from orchestrate.agents.skills.skill import find_skill
 from orchestrate.agents.window import Window
 from orchestrate.errors import UsageError
 from orchestrate.mailbox import mail
@@ -11,8 +12,9 @@ from orchestrate.models.catalogue import ModelFacts
 from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.runtime.chat.modes import users_mode
 from orchestrate.runtime.roster import MAIN, RUNTIME, USER
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runtime.run_store import RunStore, SlashCommand
 from orchestrate.runtime.settings_file import load_catalogue
+from orchestrate.runtime.slash import OF_SERVERS
 from orchestrate.text import listing, well_formed
 
 
@@ -125,6 +127,17 @@ class ChatControls:
         """Those with a price, by the names that `set_model` takes."""
         options = (await self._store.record.read()).options
         return self._catalogue.serving(options.provider, options.model, options.providers).choices
+
+    async def commands(self) -> dict[str, SlashCommand]:
+        """The skills that the user can start, and the other commands that the run has offered."""
+        skills = sorted((await self._store.policy.read()).extensions.skills.items())
+        listed = {each.name: SlashCommand(each.description, each.hint) for _, each in skills if each.is_for_user}
+        return listed | (await self._store.slash_commands.read()).by_name
+
+    async def is_command(self, name: str) -> bool:
+        """Whether it is for the agent to carry out. A server's prompts may be yet to come."""
+        skills = (await self._store.policy.read()).extensions.skills
+        return find_skill(skills, name) is not None or name.startswith(OF_SERVERS)
 
     async def context(self) -> ContextUse:
         """It reads only what is new in the transcript, so a status line may ask often."""

@@ -20,6 +20,7 @@ from orchestrate.runtime.leader import Leader, ReseatedError
 from orchestrate.runtime.quiet import wait_until_quiet
 from orchestrate.runtime.roster import USER, Member, Roster
 from orchestrate.runtime.run import Run
+from orchestrate.runtime.skills.typed import drop_commands
 from orchestrate.store.files import StoreError
 from orchestrate.text import listing, well_formed
 
@@ -127,6 +128,7 @@ class ChatLeader(Leader):
             await self.store.request_stop(USER, why, agent=name)
         await self.store.roster.until(lambda roster: not in_foreground(roster))
         await self.close_turn(cut_short=True)
+        await drop_commands(self)
         stopped = f" That stopped {listing(names)}: SendMessage revives an agent, with its work." if names else ""
         await self.agent.tell(notice(f"{why}{stopped} {_DO_NOT_GO_ON}"))
         await self._pass_on_news(is_quiet=False)

@@ -47,17 +47,17 @@ class AgentHooks(RunHooks):
         super().__init__(run, member.name)
         self.agent = agent
         self._member = member
-        self._role: str | None = None
+        self.role: str | None = None
         self._stop_event: HookEvent = "SubagentStop" if member.is_child else "Stop"
         self._late: list[Told] = []
 
-    def take_role(self, role: str | None) -> None:
+    def take_role(self, role: str | None, skills: Sequence[str]) -> None:
         """A definition's own `Stop` hooks are for the end of its work, whichever kind of agent does it."""
-        self._role = role
+        self.role = role
         self.engine.use(
             replace(hook, event=self._stop_event) if hook.agent and hook.event == "Stop" else hook
             for hook in self.run.policy.hooks
-            if hook.agent is None or hook.agent.lower() == (role or "").lower()
+            if hook.agent in (None, *skills) or (hook.agent or "").lower() == (role or "").lower()
         )
 
     def conversation_begins(self) -> list[Told]:
@@ -162,7 +162,7 @@ class AgentHooks(RunHooks):
         await self.fire("WorktreeCreate", name=path.name, worktree_path=str(path))
 
     def _circumstances(self) -> dict[str, Any]:
-        toolbox, role = self.agent.toolbox, self._role
+        toolbox, role = self.agent.toolbox, self.role
         own = {"cwd": str(toolbox.workspace.cwd), "permission_mode": toolbox.gate.permissions.mode}
         if not self._member.is_leader:
             own |= {"agent_id": self.name, "agent_type": self._member.kind}

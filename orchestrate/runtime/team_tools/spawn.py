@@ -38,7 +38,7 @@ class SpawnArguments(Arguments, kw_only=True):
     mode: Annotated[Literal["plan"] | None, Meta(description="Read-only; a teammate until you approve its plan")] = None
 
 
-async def spawn(actor: Actor, arguments: SpawnArguments, call: Call) -> str:
+async def spawn(actor: Actor, arguments: SpawnArguments, call: Call, *skills: str) -> str:
     kind = await _kind(actor, arguments)
     role = None if kind == "fork" else actor.run.definition(_type(actor, arguments))
     in_background = arguments.run_in_background or actor.member.kind == "coordinator" or bool(role and role.background)
@@ -57,6 +57,8 @@ async def spawn(actor: Actor, arguments: SpawnArguments, call: Call) -> str:
             raise ToolError(prompts.NOT_BEFORE_APPROVAL)
         arguments = replace(arguments, mode="plan")  # Or it could still write by a command.
     charter = await _charter(actor, arguments, wanted, role)
+    if kind != "teammate":  # It outlives the turn.
+        charter = replace(charter, skills=(*(skill.name for skill in actor.skills.in_force), *skills))
     name = await _enrol(actor, wanted, charter)
     if kind == "teammate":
         return f"Teammate {name} has joined. It takes tasks from the board, and you can reach it with SendMessage."
@@ -115,7 +117,7 @@ async def _charter(actor: Actor, arguments: SpawnArguments, member: Member, role
         return replace(charter, isolation="at_once")
     if not member.foreground or is_view(actor.site):
         return charter
-    is_alone = sum(call.name == "Agent" for call in agent.conversation.last_calls) == 1
+    is_alone = sum(call.name == "Agent" for call in agent.conversation.last_calls) <= 1
     # A parent that has not yet left its own parent's files has none to lend.
     has_own_files = agent.toolbox.before_first_change is None
     return replace(charter, isolation="none") if is_alone and has_own_files else replace(charter, merges_itself=True)

@@ -1,0 +1,1 @@
+"""Skills and commands: instructions in Markdown files, which reach a conversation only when they are used."""

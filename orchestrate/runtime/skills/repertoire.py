@@ -1,0 +1,170 @@
+"""One agent's skills: those that it may use, and the terms of those that it has used."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from orchestrate.agents.asides import Aside, matches
+from orchestrate.agents.framing import reminder
+from orchestrate.agents.skills.listing import listing_of
+from orchestrate.agents.skills.skill import Skill, find_skill
+from orchestrate.agents.transcript import Told, UsedSkill
+from orchestrate.models.catalogue import Effort
+from orchestrate.policy.rules import Rule
+from orchestrate.runtime.skills.expansion import Expansion
+
+if TYPE_CHECKING:
+    from orchestrate.runtime.actor import Actor
+
+_MOST_RESTORED = 5
+_RESTORED_CHARACTERS = 15_000
+_LISTING = "You can load these skills with Skill."
+_BY_PATH = "These skills are about files that you have used. You can load them with Skill."
+
+
+class Repertoire:
+    def __init__(self, actor: "Actor") -> None:
+        self._actor = actor
+        self.all = actor.run.policy.extensions.skills
+        self.in_force: list[Skill] = []
+        """Those whose rules hold: its parent's at the time of spawning, and its own of this turn."""
+        self._hooked: list[Skill] = []
+        self._by_path: dict[str, list[Skill]] = {}
+        self._listing: Aside | None = None
+        self._switch: tuple[str, str] | None = None
+        """From which model a skill has switched, and to which."""
+
+    @property
+    def rules(self) -> list[Rule]:
+        return [rule for skill in self.in_force for rule in skill.rules]
+
+    @property
+    def hook_scopes(self) -> list[str]:
+        return [skill.hook_scope for skill in self._hooked]
+
+    @property
+    def effort(self) -> Effort | None:
+        """A parent's inline skill only passes its effort on as any parent does."""
+        own = (
+            skill for skill in reversed(self.in_force) if skill.agent or skill.name not in self._actor.charter.skills
+        )
+        return next((skill.effort for skill in own if skill.effort), None)
+
+    def usable(self) -> list[Skill]:
+        """By the model. One with `paths` is among them once it has been announced."""
+        in_view = self._actor.agent.conversation.asides
+        return [each for each in self.all.values() if self._is_open(each) and (not each.paths or _key(each) in in_view)]
+
+    def start(self) -> None:
+        """Once the conversation has been loaded."""
+        if self.all:
+            self._actor.agent.before_step.append(self._prepare)
+            self._actor.agent.asides.sources += [self._listings, self._restored]
+            self._enforce()
+
+    @contextmanager
+    def under(self, skill: Skill) -> Iterator[None]:
+        self._review_rules(skill)
+        try:
+            yield
+        finally:
+            self._review_rules()
+
+    async def note_use(self, use: UsedSkill) -> None:
+        await self._actor.agent.record(use)
+        self._review_rules()
+
+    async def show(self, use: UsedSkill, files: Told | None, heard: Sequence[str] = ()) -> None:
+        """For a use that no call has asked for."""
+        agent = self._actor.agent
+        await self.note_use(use)
+        text = await agent.toolbox.workspace.shorten(use.text, agent.compactor.window.message_characters // 2)
+        await agent.record(Told(reminder(text), tuple(heard), key=_key_of_text(use.text)))
+        if files:
+            await agent.record(files)
+
+    async def _prepare(self) -> None:
+        if not self._actor.agent.conversation.is_paused:
+            await self._preload()
+            await self._choose_model()
+        self._enforce()
+
+    def _enforce(self) -> None:
+        """Only between calls, since it replaces their hooks."""
+        used = (each.name for each in self._actor.agent.conversation.skills.used if not each.is_preloaded)
+        hooked = self._named([*self._actor.charter.skills, *used])
+        if hooked != self._hooked:
+            self._hooked = hooked
+            self._actor.take_hooks_of(self._actor.hooks.role)
+        self._review_rules()
+        self._actor.review_effort()
+
+    def _review_rules(self, *more: Skill) -> None:
+        actor = self._actor
+        in_force = [*self._named([*actor.charter.skills, *actor.agent.conversation.skills.in_turn]), *more]
+        if in_force != self.in_force:
+            self.in_force = in_force
+            actor.review_permissions()
+
+    def _named(self, names: Sequence[str]) -> list[Skill]:
+        return [self.all[name.lower()] for name in dict.fromkeys(names) if name.lower() in self.all]
+
+    async def _choose_model(self) -> None:
+        agent = self._actor.agent
+        opening, in_turn = agent.conversation.opening, self._named(agent.conversation.skills.in_turn)
+        usual = self._switch[0] if self._switch and self._switch[1] == opening.model else opening.model
+        asked = next((skill.model for skill in reversed(in_turn) if skill.model), None)
+        wanted = agent.catalogue.resolve(asked) if asked else usual
+        self._switch = (usual, wanted) if asked else None
+        if wanted != opening.model:
+            await agent.reconfigure(wanted, opening.system)
+
+    async def _preload(self) -> None:
+        actor, conversation = self._actor, self._actor.agent.conversation
+        for name in actor.role.skills if actor.role else ():
+            skill = find_skill(self.all, name)
+            if skill and self._is_open(skill) and all(use.name != skill.name for use in conversation.skills.used):
+                made = await Expansion(actor, skill, "", f"{actor.name}/{conversation.replies}/{skill.name}").expand()
+                await self.show(UsedSkill(skill.name, made.text, is_preloaded=True), made.files)
+
+    def _is_open(self, skill: Skill) -> bool:
+        permissions = self._actor.gate.permissions
+        return skill.is_for_model and not permissions.first("deny", lambda rule: rule.matches_skill(skill.names))
+
+    async def _listings(self, used: Sequence[str]) -> list[Aside]:
+        agent = self._actor.agent
+        if not agent.toolbox.offers("Skill"):
+            return []
+        window = agent.compactor.window.tokens
+        if self._listing is None:
+            always = [skill for skill in self.usable() if not skill.paths]
+            text = listing_of(_LISTING, always, window) if always else ""
+            self._listing = Aside(_key_of_text(text), text)
+        for path in set(used) - self._by_path.keys():
+            self._by_path[path] = [each for each in self.all.values() if each.paths and matches(each.paths, [path])]
+        due = {_key(skill): skill for path in used for skill in self._by_path[path] if self._is_open(skill)}
+        new = {key: skill for key, skill in due.items() if key not in agent.conversation.asides}
+        text = listing_of(_BY_PATH, list(new.values()), window)
+        return [self._listing, *(Aside(key, "" if number else text) for number, key in enumerate(new))]
+
+    async def _restored(self, _used: Sequence[str]) -> list[Aside]:
+        """The text of the skills that making room has taken away."""
+        agent = self._actor.agent
+        conversation, trail = agent.conversation, agent.conversation.skills
+        most, asides = agent.compactor.window.scaled(_RESTORED_CHARACTERS), []
+        for use in trail.used:
+            is_wanted = use not in trail.fresh and (use.is_preloaded or use in trail.used[-_MOST_RESTORED:])
+            key = _key_of_text(use.text)
+            if is_wanted and key not in conversation.asides and not conversation.has_result_of(use.call_id):
+                text = await agent.toolbox.workspace.shorten(use.text, most)
+                asides.append(Aside(key, f"You loaded this earlier. Do not redo what you have done of it.\n{text}"))
+        return asides
+
+
+def _key(skill: Skill) -> str:
+    return f"skill/{skill.name}"
+
+
+def _key_of_text(text: str) -> str:
+    return f"skills/{hashlib.sha256(text.encode()).hexdigest()[:16]}"
