@@ -53,6 +53,7 @@ COMMANDS = {
     "permissions": Entry("Set up", "permissions.app", "See what agents may do here, and why"),
     "completion": Entry("Set up", "completion.completion", "Print the script for Tab completion in your shell"),
     "complete": Entry(None, "completion.complete", ""),
+    "detached": Entry(None, "detached.detached", ""),
     "host": Entry(None, "hosted.host", ""),
 }
 

@@ -15,10 +15,10 @@ from orchestrate.models.provider import ModelError
 from orchestrate.models.switchboard import Switchboard
 from orchestrate.processes.guard import guarding
 from orchestrate.runtime.approvals import AskUser, answer_questions
+from orchestrate.runtime.programs import has_outsiders_work
 from orchestrate.runtime.roster import RUNTIME
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.run_record import RunState
-from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.store_failure import with_advice
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.store.shared_file import SYNC_FOLDER
@@ -49,7 +49,7 @@ async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: Wi
     try:
         async with in_background(*([lambda: answer_questions(run.store, ask)] if ask else [])):
             with noticing_full_disk(run.store.folder):
-                verdict = await race(work, lambda: _wait_for_stop(run.store), lambda: _time_out(run))
+                verdict = await race(work, lambda: _wait_for_stop(run), lambda: _time_out(run))
     except UsageError:
         verdict = None
         raise
@@ -110,7 +110,8 @@ async def _time_out(run: Run) -> Verdict:
     return Verdict("stopped", f"It reached its time limit of {seconds:g} s (--timeout).", "timeout")
 
 
-async def _wait_for_stop(store: RunStore) -> Verdict:
+async def _wait_for_stop(run: Run) -> Verdict:
+    store = run.store
     mail = await store.mailbox.wait(
         RUNTIME, lambda mail: isinstance(mail.body, ShutdownRequest) and not mail.body.agent
     )
@@ -119,6 +120,6 @@ async def _wait_for_stop(store: RunStore) -> Verdict:
     assert isinstance(request, ShutdownRequest)
     if request.is_finished:
         return Verdict("completed")
-    if request.misconfigured and not (await store.ledger.read())[0]:
+    if request.misconfigured and not ((await store.ledger.read())[0] or await has_outsiders_work(run)):
         raise (NoServiceError if request.cause == "no_service" else UsageError)(request.reason)
     return Verdict("stopped", request.reason, request.cause)

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 
 from orchestrate.agents.definitions import Definition
@@ -12,7 +12,7 @@ from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import EDITORS, READERS, Rule
 from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.run import Run
-from orchestrate.tasks.task import ANY_GUEST, TaskSpec
+from orchestrate.tasks.task import ANY_GUEST, Task, TaskSpec
 
 _PLACEHOLDER = "{prompt}"
 _AS_ARGUMENT = re.compile(r"(--?[\w-]+=)?\{prompt\}")
@@ -20,10 +20,17 @@ _AS_WRITTEN = re.compile(r"""(?<!\S)(["']?)(--?[\w-]+=)?(["']?)\{prompt\}\3\1(?!
 _UNENFORCEABLE = ("Bash", "WebFetch", *READERS, *EDITORS)
 
 
-def needs_model(task: TaskSpec, definitions: Mapping[str, Definition]) -> bool:
-    name = (task.agent or "").lower()
-    is_program = any(each.command for each in definitions.values() if each.name.lower() == name)
-    return not is_program and task.assignee != ANY_GUEST
+def uses_model(run: Run, tasks: Iterable[Task]) -> bool:
+    """Not if the run is a plan whose work is all for programs and guests."""
+    has_leader = run.record.kind != "run" or run.record.prompt is not None
+    return has_leader or not all(_is_for_outsider(run, task) for task in tasks if not task.already_done)
+
+
+async def has_outsiders_work(run: Run) -> bool:
+    """Such work leaves no trace in the ledger."""
+    has_guests = any(member.is_guest for member in (await run.store.roster.read()).members.values())
+    tasks = (await run.store.board.read()).tasks.values()
+    return has_guests or any(task.fence and _is_for_outsider(run, task) for task in tasks)
 
 
 def check_is_no_program(role: Definition | None) -> None:
@@ -86,6 +93,10 @@ def objection_to(role: Definition, permissions: Permissions, *, is_users_choice:
         return None
     reason = f"{role.name} is a program, which {limit} cannot hold. To let it run: --allow 'Agent({role.name})'."
     return Decision("ask", reason, command, is_firm=True)
+
+
+def _is_for_outsider(run: Run, task: Task) -> bool:
+    return task.assignee == ANY_GUEST or bool(task.agent and run.definition(task.agent).command)
 
 
 def _words_with_prompt(command: str) -> list[str]:

@@ -64,16 +64,16 @@ class Edges:
     blocks: Sequence[str] = ()
 
 
-async def send(store: RunStore, to: str, text: str) -> Sent:
+async def send(store: RunStore, to: str, text: str, *, sender: str = USER) -> Sent:
     if not text.strip():
         raise UsageError("The message is empty. Give the text, or - to read it from stdin.")
     record, roster = await Observer(store).record(), await _roster_with_leader(store)
     is_running = record.state == "running"
-    recipients = _recipients(record, roster, to)
-    mail_id, refusals = f"user/{secrets.token_hex(8)}", {}
+    recipients = _recipients(record, roster, to, sender)
+    mail_id, refusals = f"{sender}/{secrets.token_hex(8)}", {}
     for member in recipients:
         try:
-            await store.deliver(USER, member.name, mail_id, Message(text), revive=member.is_child and is_running)
+            await store.deliver(sender, member.name, mail_id, Message(text), revive=member.is_child and is_running)
         except MailRefusedError as error:
             refusals[member.name] = error
             continue
@@ -257,7 +257,7 @@ def _member(run_id: str, roster: Roster, name: str) -> Member:
     )
 
 
-def _recipients(record: RunRecord, roster: Roster, to: str) -> list[Member]:
+def _recipients(record: RunRecord, roster: Roster, to: str, sender: str) -> list[Member]:
     def can_read(member: Member) -> bool:
         if member.kind == "teammate":
             return not member.has_left
@@ -265,7 +265,7 @@ def _recipients(record: RunRecord, roster: Roster, to: str) -> list[Member]:
 
     readers = [member for member in roster.members.values() if can_read(member)]
     if to == TEAM:
-        if team := [member for member in readers if not member.is_child]:
+        if team := [member for member in readers if not member.is_child and member.name != sender]:
             return team
         raise UsageError(f"Run {record.id} has no team to write to. To see its agents: orchestrate status {record.id}")
     if (member := _member(record.id, roster, to)) not in readers:

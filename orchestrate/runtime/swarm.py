@@ -12,7 +12,7 @@ from orchestrate.runtime.go_ahead import GoAhead, agree_on_plan, check_can_be_ap
 from orchestrate.runtime.hooks.session import session
 from orchestrate.runtime.landing import land_submissions
 from orchestrate.runtime.leader import lead
-from orchestrate.runtime.programs import check_programs, needs_model
+from orchestrate.runtime.programs import check_programs, uses_model
 from orchestrate.runtime.quiet import wait_until_quiet
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.staffing import keep_staffed
@@ -32,7 +32,7 @@ async def swarm(run: Run, user: GoAhead | None = None) -> Verdict:
     models = _models(run, [task for task in tasks if task.creator is None and task.status == "pending"])
     if not dry_run:
         check_programs(run, (task for task in tasks if task.creator is None and task.status == "pending"))
-    if not (has_lead or any(needs_model(task, run.definitions) for task in tasks)):
+    if not uses_model(run, tasks):
         models = []
     if dry_run and not has_lead:
         return await _plan_only(run, has_lead)

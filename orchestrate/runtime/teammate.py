@@ -21,6 +21,7 @@ from orchestrate.runtime.attempt import OutOfTurnsError, TaskAttempt, declaratio
 from orchestrate.runtime.charter import Charter, Declaration, Site
 from orchestrate.runtime.commands import ProjectCommands
 from orchestrate.runtime.private_work import drop_branch_of
+from orchestrate.runtime.programs import uses_model
 from orchestrate.runtime.roster import RUNTIME, Member
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import drop_copy_of_work, keep_unlanded_work
@@ -53,7 +54,7 @@ class Teammate(Actor):
             if claimed := await self.store.board.commit(claims.claim_next, self.name, self.member.may_take):
                 await self.see_through(claimed[0])
             elif await self.agent.has_mail():
-                await self._work_without_task()
+                await self._answer_mail()
 
     @property
     def has_given_up(self) -> bool:
@@ -103,6 +104,14 @@ class Teammate(Actor):
     async def _wait_for_task(self) -> None:
         await self.store.board.until(lambda state: any(map(self.member.may_take, state.ready())))
 
+    async def _answer_mail(self) -> None:
+        if uses_model(self.run, (await self.store.board.read()).tasks.values()):
+            await self._work_without_task()
+            return
+        unread = [mail for mail in await self.store.mailbox.unread(self.name) if not mail.is_control]
+        await self.run.warn(f"{self.name} is between tasks, and this run has no model to read its mail.")
+        await self.store.mailbox.acknowledge(self.name, [mail.id for mail in unread])
+
     async def _work_without_task(self) -> None:
         """A turn on its first prompt or on mail. Whatever it changes becomes a task, and lands like any other."""
         await self.resume()
@@ -115,6 +124,7 @@ class Teammate(Actor):
             handover = await self._worker.work()
         except TaskFailedError as error:
             handover = Handover(fault=str(error))
+            await self.close_turn(cut_short=True)
         end = handover.end
         if self.task is None:
             if self.is_out_of_turns(end):

@@ -13,11 +13,11 @@ def schema_of(tool: AnyTool) -> ToolSchema:
     if tool.schema is not None:
         return ToolSchema(tool.name, tool.description, tool.schema)
     arguments: type = tool.arguments
-    return ToolSchema(tool.name, tool.description, _schema_of_type(arguments))
+    return ToolSchema(tool.name, tool.description, schema_of_type(arguments))
 
 
 @lru_cache
-def _schema_of_type(arguments: type) -> dict[str, Any]:
+def schema_of_type(arguments: type) -> dict[str, Any]:
     (root,), definitions = msgspec.json.schema_components([arguments], ref_template="{name}")
     return _compact(root, definitions)
 

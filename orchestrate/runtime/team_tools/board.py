@@ -12,7 +12,7 @@ from orchestrate.runtime.board_text import describe_board
 from orchestrate.runtime.validation import check_task
 from orchestrate.store.shared_file import readable_json
 from orchestrate.tasks import planning
-from orchestrate.tasks.task import Task, TaskSpec
+from orchestrate.tasks.task import ANY_GUEST, Task, TaskSpec
 from orchestrate.text import listing, packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 from orchestrate.tools.workspace import Workspace
@@ -113,6 +113,8 @@ async def _edit(actor: Actor, task: Task, arguments: PlannerUpdateArguments) -> 
 
 
 async def _teammate_named(actor: Actor, name: str) -> str:
+    if name == ANY_GUEST and actor.run.record.kind == "run":
+        return name
     members = (await actor.store.roster.read()).members.values()
     takers = [member.name for member in members if member.kind in ("teammate", "main") and not member.is_gone]
     if name not in takers:

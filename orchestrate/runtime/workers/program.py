@@ -53,6 +53,7 @@ class ProgramWorker(Outsider):
             await self._check_permission()
             agent.calls_left -= 1
             await self._run()
+            await self.actor.close_turn(cut_short=False)
         return Handover(fault=agent.conversation.stop_detail or None)
 
     async def _check_permission(self) -> None:

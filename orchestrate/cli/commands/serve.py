@@ -1,0 +1,28 @@
+"""`orchestrate mcp serve`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from orchestrate.cli.flags import SWARM_FLAGS, takes_options
+
+# The client could change the repository's settings between two runs, so only `orchestrate trust` makes them count.
+_FLAGS = tuple(name for name in SWARM_FLAGS if name not in ("trust", "branch", "yes", "dry_run"))
+
+
+@takes_options(*_FLAGS)
+def serve(*, options: Mapping[str, Any]) -> None:
+    """Let an MCP client start, watch and join this repository's runs.
+
+    It speaks MCP on stdin and stdout. The options are those of every run that the client starts, and it cannot widen
+    them.
+
+    Examples:
+      orchestrate mcp serve --budget 10 --verify "pytest -q"
+    """
+    from orchestrate.cli.mcp_server.server import serve_stdio
+
+    trio.run(serve_stdio, Path.cwd(), dict(os.environ), options)

@@ -1,0 +1,1 @@
+"""What `mcp serve` does for its client, which is a model and not the user."""

@@ -1,0 +1,99 @@
+"""How far a client may go: no further than the user's flags and settings let an agent go unasked."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import trio
+
+from orchestrate.agents.definitions import Definition
+from orchestrate.errors import UsageError
+from orchestrate.policy.access import Access, Attempt, ReadsPath, RunsCommand, StartsAgent
+from orchestrate.policy.decision import Decision
+from orchestrate.policy.judgement import decide
+from orchestrate.policy.permissions import Permissions
+from orchestrate.policy.territory import Territory
+from orchestrate.runtime.home import Home, user_home
+from orchestrate.runtime.options import Options
+from orchestrate.runtime.policy import Policy
+from orchestrate.runtime.programs import objection_to, why_unusable
+from orchestrate.runtime.run_record import usual_mode
+from orchestrate.runtime.validation import find_definition
+from orchestrate.tasks.task import TaskSpec
+
+_ONLY_THE_USER = "Only the user can allow it, in the settings or with an option of `orchestrate mcp serve`."
+
+
+@dataclass(frozen=True)
+class Mandate:
+    """Each check raises `UsageError`. Nobody is there to answer a question, so a question is a refusal."""
+
+    options: Options
+    policy: Policy
+    definitions: Mapping[str, Definition]
+    environment: Mapping[str, str]
+
+    async def check_options(self, wanted: Mapping[str, Any]) -> None:
+        for name in ("budget", "agents"):
+            if name in wanted and (most := getattr(self.options, name)) is not None and wanted[name] > most:
+                raise UsageError(f"{name} can be {most:g} at most. {_ONLY_THE_USER}")
+        for name in ("verify", "setup"):
+            own = getattr(self.options, name)
+            if name in wanted and own and wanted[name] != own:
+                raise UsageError(f"The user has set {name} to `{own}`, and that stays. Leave {name} out.")
+            if name in wanted:
+                # The sandbox is no reason to allow a set-up, which has the whole network.
+                await self.check_command(wanted[name], is_confined=name == "verify")
+
+    async def check_tasks(self, tasks: Iterable[TaskSpec]) -> None:
+        pairs = dict.fromkeys((task.verify, task.agent) for task in tasks)
+        for command, agent in pairs:
+            if command:
+                await self.check_command(command)
+            if agent:
+                await self.check_agent(agent)
+
+    async def check_command(self, command: str, *, is_confined: bool = True) -> None:
+        permissions = self._permissions
+        if "\0" in command:
+            raise UsageError("A command cannot hold a NUL character.")
+        if command not in permissions.own_commands and not (self.options.tools is None or "Bash" in self.options.tools):
+            raise UsageError(f"--tools leaves out Bash, so you cannot give a command. {_ONLY_THE_USER}")
+        permissions = permissions if is_confined else replace(permissions, is_sandboxed=False)
+        await _check(permissions, "Bash", RunsCommand(command, permissions.territory.root), f"`{command}`")
+
+    async def check_agent(self, name: str) -> None:
+        role = find_definition(self.definitions, name)
+        await _check(self._permissions, "Agent", StartsAgent(role.name), f"The agent type {role.name}")
+        if problem := why_unusable(role, self.policy):
+            raise UsageError(problem)
+        if role.command and (objection := objection_to(role, self._permissions, is_users_choice=False)):
+            raise _refusal(f"The agent type {role.name}", objection)
+
+    async def check_reading(self, path: Path) -> None:
+        await _check(self._permissions, "Read", ReadsPath(Path(await trio.Path(path).resolve()), path), str(path))
+
+    @property
+    def _permissions(self) -> Permissions:
+        project, options = Path(self.policy.project), self.options
+        territory = Territory(
+            root=project,
+            state=Home.locate(self.environment).path,
+            scratch=project,
+            outputs=project,
+            home=user_home(self.environment),
+            project=project,
+        )
+        own_commands = tuple(filter(None, (options.verify, options.setup)))
+        return self.policy.permissions(options.permission_mode or usual_mode("run"), territory, own_commands)
+
+
+async def _check(permissions: Permissions, tool: str, access: Access, what: str) -> None:
+    decision = await trio.to_thread.run_sync(decide, permissions, Attempt(tool, [access]))
+    if decision.behaviour != "allow":
+        raise _refusal(what, decision)
+
+
+def _refusal(what: str, decision: Decision) -> UsageError:
+    return UsageError(f"{what} is not permitted: {decision.reason} {_ONLY_THE_USER}")

@@ -1,0 +1,155 @@
+"""One client's dealings with a repository's runs."""
+
+import subprocess
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import trio
+
+from orchestrate.errors import UsageError
+from orchestrate.events import Warned
+from orchestrate.runtime.configuration import Configurator
+from orchestrate.runtime.home import Home, project_of
+from orchestrate.runtime.library import find_definitions
+from orchestrate.runtime.run_record import RunRecord
+from orchestrate.runtime.run_store import RunStore
+from orchestrate.runtime.serving.mandate import Mandate
+from orchestrate.runtime.serving.seat import Seat
+from orchestrate.tasks.plan import Plan
+from orchestrate.tasks.task import ANY_GUEST
+
+CLIENT = "mcp-client"
+"""The creator of a client's tasks, which therefore never count as the user's."""
+
+_START_SECONDS = 40.0
+
+
+class Order(msgspec.Struct, frozen=True):
+    """For the process that drives a new run. It answers with a `Progress` per line, and closes once work begins."""
+
+    goal: str | None
+    plan: Plan | None
+    chosen: dict[str, Any]
+
+
+class Progress(msgspec.Struct, frozen=True):
+    run_id: str | None = None
+    error: str | None = None
+
+
+@dataclass
+class _Start:
+    run_id: str | None = None
+    error: str | None = None
+    is_settled: trio.Event = field(default_factory=trio.Event)
+
+
+class Office:
+    def __init__(
+        self, directory: Path, environment: Mapping[str, str], chosen: Mapping[str, Any], nursery: trio.Nursery
+    ) -> None:
+        """`chosen` holds the options that the user gave to `mcp serve`."""
+        self.directory = directory
+        self.home = Home.locate(environment)
+        self._environment = environment
+        self._chosen = chosen
+        self._nursery = nursery
+        self._starts: list[_Start] = []
+        self._stores: dict[str, RunStore] = {}
+        self._seats: dict[str, Seat] = {}
+        self._seating = trio.Lock()
+        self._latest: str | None = None
+
+    async def mandate(self) -> Mandate:
+        configuration = await Configurator(self.directory, self._environment).configure(self._chosen, {})
+        library = await find_definitions(self.directory, self._environment, (), self._chosen.get("plugin_dir", ()))
+        return Mandate(configuration.options, configuration.policy, library.definitions, self._environment)
+
+    async def mandates_in(self, store: RunStore) -> tuple[Mandate, Mandate]:
+        """Both must hold: the run may have been started with other options than the server."""
+        options, definitions = (await store.record.read()).options, (await store.definitions.read()).by_name
+        own = await self.mandate()
+        return (
+            Mandate(own.options, own.policy, definitions, self._environment),
+            Mandate(options, await store.policy.read(), definitions, self._environment),
+        )
+
+    async def records(self) -> list[RunRecord]:
+        """Only this repository's swarms. A chat or a job is the user's own conversation."""
+        project = await project_of(self.directory)
+        return [record for record in self.home.records() if record.project == project and record.kind == "run"]
+
+    async def find(self, run_id: str | None) -> RunStore:
+        """By default, the run that this client last started or joined, or else the latest."""
+        run_id = run_id or self._latest
+        if error := next((each.error for each in self._starts if run_id and each.run_id == run_id), None):
+            raise UsageError(f"Run {run_id} could not start. {error}")
+        if run_id not in self._stores:
+            found = [record.id for record in await self.records() if record.id.startswith((run_id or "").lower())]
+            if not found or (run_id and len(found) > 1):
+                what = f"no single run {run_id!r}" if run_id else "no run yet"
+                raise UsageError(f"This repository has {what}. See list_runs and start_run.")
+            run_id = found[0]
+            self._stores.setdefault(run_id, self.home.open(run_id))
+        assert run_id
+        return self._stores[run_id]
+
+    async def start(self, goal: str | None, plan: Plan | None, wanted: Mapping[str, Any]) -> RunStore:
+        """Returns when the run has passed its checks, or when those take long."""
+        mandate = await self.mandate()
+        of_plan = {name: command for name in ("verify", "setup") if plan and (command := getattr(plan, name))}
+        wanted = {**of_plan, **wanted}
+        await mandate.check_options(wanted)
+        await mandate.check_tasks(plan.tasks if plan else ())
+        self._starts.append(start := _Start())
+        self._nursery.start_soon(self._launch, Order(goal, plan, {**self._chosen, **wanted}), start)
+        with trio.move_on_after(_START_SECONDS):
+            await start.is_settled.wait()
+        if start.error or not start.run_id:
+            raise UsageError(start.error or "The run has not started. To see whether it does, call list_runs.")
+        self._latest = start.run_id
+        return await self.find(start.run_id)
+
+    def seat_in(self, store: RunStore) -> Seat | None:
+        return self._seats.get(store.id)
+
+    async def join(self, store: RunStore, stem: str = ANY_GUEST) -> Seat:
+        """The seat that the client has, if it still has one."""
+        async with self._seating:
+            seat = self.seat_in(store)
+            if seat is None or await seat.has_left():
+                self._seats[store.id] = seat = await Seat.take(store, stem, self._nursery)
+                is_first = sum(each.is_guest for each in (await store.roster.read()).members.values()) == 1
+                if is_first and (await store.record.read()).options.budget is not None:
+                    await store.events.append(Warned("--budget does not cover what guests spend."))
+            self._latest = store.id
+            return seat
+
+    async def _launch(self, order: Order, start: _Start) -> None:
+        """In a session of its own, so that it outlives the client. Cancelling this leaves it running."""
+        process = await trio.lowlevel.open_process(
+            [sys.executable, "-P", "-m", "orchestrate", "detached"],
+            cwd=self.directory,
+            env=self._environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        assert process.stdin
+        assert process.stdout
+        async with process.stdin, process.stdout:
+            with suppress(trio.BrokenResourceError):
+                await process.stdin.send_all(msgspec.json.encode(order) + b"\n")
+            received = b""
+            async for chunk in process.stdout:
+                *lines, received = (received + chunk).split(b"\n")
+                for news in (msgspec.json.decode(line, type=Progress) for line in lines):
+                    start.run_id, start.error = news.run_id or start.run_id, news.error
+        start.is_settled.set()
+        await process.wait()
