@@ -284,7 +284,9 @@ def test_a_streamed_reply_is_cut_only_between_blocks(step):
 
 def test_markdown_hides_nothing():
     text = "<!-- a -->\n\n![alt](http://x.example/i.png) &#x202e;\n\n[ref]: http://y.example"
+    text += "\n\n| a | b |\n|---|---|\n| `x || y` | kept |\n| c | d | surplus |\n|\ne | f | more"
     drawn = "\n".join(Page().draw(Markdown(text)))
+    assert all(cell in drawn for cell in ("x || y", "kept", "d | surplus", "f | more"))
     for shown in ("<!-- a -->", "http://x.example/i.png", r"\u202e", "http://y.example"):
         assert shown in drawn
 

@@ -59,7 +59,7 @@ def outcome(done: ToolFinished) -> list[Text]:
     if done.tool in _SAID_IN_A_SENTENCE and not done.is_error:
         return output_lines([re.split(r"(?<=\.) ", line)[0].replace("The user ", "You ", 1) for line in lines[:1]])
     if done.tool == "AskUserQuestion" and not done.is_error:
-        return [plain(line, "dim") for line in lines if line]
+        return [plain(re.sub("^The user answers", "You answered", line), "dim") for line in lines if line]
     is_command = done.tool == "Bash"
     shown = lines[-OUTPUT_LINES:] if is_command else lines[: OUTPUT_LINES if done.is_error else 2]
     drawn = [plain(line, "red") for line in shown] if done.is_error else output_lines(shown)

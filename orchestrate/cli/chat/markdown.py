@@ -1,5 +1,6 @@
 """A model's Markdown, drawn so that all of it shows and none of it acts: HTML is text, and a link shows its address."""
 
+import re
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -14,6 +15,7 @@ from rich.table import Table
 from orchestrate.text import printable
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"]).disable(["image", "reference"])
+_BORDER = re.compile(r"(?<!\\)\|")
 
 
 class _Heading(markdown.Heading):
@@ -47,8 +49,26 @@ class Markdown(markdown.Markdown):
 
     def __init__(self, text: str) -> None:
         super().__init__("", code_theme="ansi_dark", hyperlinks=False)  # That theme uses the terminal's own colours.
-        self.parsed = _PARSER.parse(printable(text))
+        self.parsed = _PARSER.parse(_with_every_cell(printable(text)))
         _make_plain(self.parsed)
+
+
+def _with_every_cell(text: str) -> str:
+    """A table drops the cells that it has no column for, and models leave the bars in `a || b` unescaped."""
+    lines, columns = text.split("\n"), 0
+    for token in _PARSER.parse(text) if "|" in text else ():
+        columns = 0 if token.type == "table_open" else columns + (token.type == "th_open")
+        if token.type == "tr_open" and columns and token.map:
+            lines[token.map[0]] = _fitted_row(lines[token.map[0]], columns)
+    return "\n".join(lines)
+
+
+def _fitted_row(row: str, columns: int) -> str:
+    cells = _BORDER.split(re.sub(r"`[^`]*`", lambda code: _BORDER.sub(r"\\|", code[0]), row))
+    if not cells[-1].strip():
+        cells.pop()
+    last = columns if not cells[0].strip(" \t>") else columns - 1
+    return "|".join([*cells[:last], "\\|".join(cells[last:])]) + "|"
 
 
 def _make_plain(tokens: Iterable[Token]) -> None:

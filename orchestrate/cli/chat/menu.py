@@ -1,7 +1,10 @@
 """A menu that is open: what is highlighted, what has been typed, and whether keys count yet."""
 
 import re
+import textwrap
 import time
+from collections.abc import Iterable
+from functools import partial
 
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.formatted_text import StyleAndTextTuples
@@ -12,6 +15,35 @@ from orchestrate.text import printable
 
 QUIET_SECONDS = 0.6
 """An unbidden menu takes no key until it has been in view, and the keyboard still, for this long."""
+_LEAST_ROOM_FOR_HINT = 24
+
+
+def rows_of(menu: Menu, columns: int) -> int:
+    """How tall it is with all its options in view."""
+    options = _laid_out(menu, range(len(menu.options)), columns).values()
+    widths = [_indent(menu) + get_cwidth(label + hint) for lines in options for label, hint in lines]
+    return sum(1 + width // columns for width in (get_cwidth(printable(menu.title)), *widths))
+
+
+def _indent(menu: Menu) -> int:
+    return len(f"  {len(menu.options)}. {'[ ] ' if menu.takes_several else ''}")
+
+
+def _laid_out(menu: Menu, numbers: Iterable[int], columns: int) -> dict[int, list[tuple[str, str]]]:
+    """Each option's lines, as their parts of its label and its hint. In a narrow window the hint goes below."""
+    room = max(1, columns - _indent(menu) - 1)
+    wrap = partial(textwrap.wrap, break_on_hyphens=False)
+    texts = {n: (printable(menu.options[n].label), printable(menu.options[n].hint)) for n in numbers}
+    width = min(max((get_cwidth(label) for label, _ in texts.values()), default=0), 40)
+
+    def lines(label: str, hint: str) -> list[tuple[str, str]]:
+        column = max(width, get_cwidth(label)) + 2
+        if hint.strip() and room - column >= _LEAST_ROOM_FOR_HINT:
+            first, *rest = wrap(hint, room - column)
+            return [(label, " " * (column - get_cwidth(label)) + first), *(("", " " * column + line) for line in rest)]
+        return [*((line, "") for line in wrap(label, room) or [""]), *(("", line) for line in wrap(hint, room))]
+
+    return {number: lines(*text) for number, text in texts.items()}
 
 
 class OpenMenu:
@@ -58,25 +90,25 @@ class OpenMenu:
         chosen = tuple(sorted(self._ticked)) or (() if current is None else (current,))
         return Chose(self.menu, chosen) if chosen else None
 
-    def draw(self, most: int) -> StyleAndTextTuples:
+    def draw(self, most: int, columns: int) -> StyleAndTextTuples:
         offered, current = self._offered(), self._current()
         marked = self._numbers() or (() if self._words() else (current,))
         start = max(0, min((offered.index(current) if current is not None else 0) - most // 2, len(offered) - most))
-        labels = {number: printable(self.menu.options[number].label) for number in offered[start : start + most]}
-        width = min(max(map(get_cwidth, labels.values()), default=0), 40)
+        shown = _laid_out(self.menu, offered[start : start + most], columns)
         digits = len(str(len(self.menu.options)))
         drawn: StyleAndTextTuples = [("bold", printable(self.menu.title))]
-        for number, label in labels.items():
+        for number, lines in shown.items():
             is_marked = self.is_armed and number in marked
             style = "class:accent bold" if is_marked else "" if self.is_armed else "dim"
             box = ("[x] " if number in self._ticked else "[ ] ") if self.menu.takes_several else ""
             # In a window that is too short for the menu, the cursor's line is the one that stays in view.
             drawn += [("", "\n"), ("[SetCursorPosition]" if number == current else "", "")]
-            drawn.append((style, f"{'▸' if is_marked else ' '} {number + 1:>{digits}}. {box}{label}"))
-            if hint := self.menu.options[number].hint:
-                drawn.append(("dim", " " * max(0, width - get_cwidth(label)) + f"  {printable(hint)}"))
-        if len(offered) != len(labels) or not offered:
-            drawn.append(("dim", f"\n  and {len(offered) - len(labels):,} more" if offered else "\n  Nothing fits."))
+            margin = f"{'▸' if is_marked else ' '} {number + 1:>{digits}}. {box}"
+            for label, hint in lines:
+                drawn += [(style, margin + label), ("dim", hint)]
+                margin = "\n" + " " * _indent(self.menu)
+        if len(offered) != len(shown) or not offered:
+            drawn.append(("dim", f"\n  and {len(offered) - len(shown):,} more" if offered else "\n  Nothing fits."))
         return drawn
 
     @property

@@ -39,7 +39,7 @@ async def pick_conversation(view: View, home: Home, directory: Path, *, but: str
     def option(each: Resumable) -> Option:
         running = " · open elsewhere, so you get a copy" if each.is_running else ""
         about = f"{_ago(each.active_at)} · {money(each.cost_usd)} · {each.id}{running}"
-        return Option(one_line(each.first_words, 40), about)
+        return Option(one_line(each.first_words, 32), about)
 
     choice = await view.choose(Menu("Go on with which conversation?", tuple(map(option, found))))
     return found[choice.options[0]] if choice.options else None

@@ -152,7 +152,8 @@ class Prompt:
         return [("", "  ")] if line or wraps else [(style, f"{MARK} ")]
 
     def _menu(self) -> StyleAndTextTuples:
-        return self.menu.draw(max(2, min(_OPTIONS_SHOWN, _rows() - 8))) if self.menu else []
+        rows, columns = get_app().output.get_size()
+        return self.menu.draw(max(2, min(_OPTIONS_SHOWN, rows - 8)), columns) if self.menu else []
 
     def _invitation(self) -> str:
         return (self.menu and self.menu.menu.own_words) or "Type to narrow the list"

@@ -225,6 +225,7 @@ class Session:
             except OrchestrateError as error:
                 self._view.tell(str(error), style="red")
                 if isinstance(error, MailRefusedError):
+                    self._view.tell("It is back in the input box. A long text can go in a file, given as @file.")
                     self._bridge.put_back(self._entered[0])
             except trio.Cancelled:
                 if self._left or sitting.successor:

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from orchestrate.cli.chat.bridge import Bridge
 from orchestrate.cli.chat.frame import Chose, Frame, Menu
+from orchestrate.cli.chat.menu import rows_of
 from orchestrate.cli.chat.page import Hanging, Page
 from orchestrate.cli.chat.prompt import MARK, ROWS_TO_TYPE_IN_MENU
 from orchestrate.cli.terminal import plain
@@ -17,7 +18,6 @@ from orchestrate.text import plural
 _FRAME_SECONDS = 0.04
 _SPINNER_SECONDS = 0.1
 _ROWS_AROUND_MENU = ROWS_TO_TYPE_IN_MENU + 3
-_ROOM_BEFORE_LABEL = " " * len("> 10. [x] ")
 
 
 def users_words(text: str, style: str = "bold") -> Hanging:
@@ -82,14 +82,8 @@ class View:
 
     def _draw_subject(self, menu: Menu) -> tuple[str, ...]:
         lines = self.page.draw(Text(), *self._subject) if self._subject else []
-        if lines and len(lines) > self.page.rows - self._rows_of(menu):
+        if lines and len(lines) > self.page.rows - rows_of(menu, self.page.columns) - _ROWS_AROUND_MENU:
             self.page.add_apart(*self._subject)
             self.page.add(plain(f"That is {plural(len(lines) - 1, 'line')}. Scroll up to read it all.", "yellow"))
             self._subject, lines = (), []
         return tuple(lines)
-
-    def _rows_of(self, menu: Menu) -> int:
-        """At most. A long label wraps, and would push the start of the subject out of view."""
-        options = (f"{_ROOM_BEFORE_LABEL}{each.label}  {each.hint}" for each in menu.options)
-        lines = plain("\n".join([menu.title, *options])).split()
-        return _ROWS_AROUND_MENU + sum(1 + line.cell_len // self.page.columns for line in lines)
