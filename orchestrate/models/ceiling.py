@@ -10,6 +10,9 @@ from orchestrate.models.messages import Reply, Request, Usage
 
 # The service adds text of its own to a prompt, such as a few hundred tokens on how to use tools.
 _UNSEEN_TOKENS = 2_000
+# An allowance and no bound: the service does not say how much of the pages that it finds the model may be given.
+_TOKENS_PER_SEARCH = 50_000
+SEARCH_USD = 0.01
 
 
 @dataclass(frozen=True)
@@ -43,7 +46,9 @@ def most_prompt_tokens(request: Request, precedent: Precedent | None) -> int:
     most = len(request.tools) + sum(len(part.encode()) for part in request.system) + sum(sizes)
     if precedent and precedent.prompt_tokens and (shared := precedent.shared_messages(request)):
         most = min(most, precedent.prompt_tokens + sum(sizes[shared:]))
-    return most + _UNSEEN_TOKENS
+    # After each search, the model reads all that came before once more.
+    growth = _TOKENS_PER_SEARCH + request.max_tokens
+    return sum(most + _UNSEEN_TOKENS + searches * growth for searches in range(request.most_searches + 1))
 
 
 def highest_prices(facts: ModelFacts, prompt_tokens: int) -> tuple[float, float]:

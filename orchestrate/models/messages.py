@@ -152,6 +152,10 @@ class Request:
     """Already encoded, so a long conversation costs a copy per call and not a walk. See `media.sendable`."""
     max_tokens: int
     effort: str | None = None
+    most_searches: int = 0
+    """If `tools` holds the service's web search, the limit that is set there."""
+    is_dispensable: bool = False
+    """If the budget has no room for it, the run goes on without."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +169,8 @@ class Reply:
     """Ids of calls that must not run, each with the reason."""
     stop_detail: str = ""
     """What the service adds to the stop reason, such as the category of a refusal."""
+    whole: tuple[Block | dict[str, Any], ...] = ()
+    """The content, with the calls and results of the service's own tools in their places."""
 
     @property
     def text(self) -> str:

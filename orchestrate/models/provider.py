@@ -65,6 +65,7 @@ class Progress:
     on_call: Callable[[ToolUse], None]
     usage: Usage = field(default_factory=Usage)
     on_text: Callable[[str], None] | None = None
+    searches: int = 0
 
 
 class Provider(Protocol):

@@ -66,7 +66,9 @@ class ReplyBuilder:
         if self._stop_reason in CUT_SHORT and drafts and isinstance(last := drafts[-1].block, ToolUse):
             self._unusable[last.id] = _CUT
         content = tuple(draft.block for draft in drafts if draft.block)
-        return Reply(self._model, content, self._stop_reason, self._progress.usage, self._unusable, self._stop_detail)
+        whole = tuple(block for draft in drafts if (block := draft.block or _server_block(draft)))
+        usage = self._progress.usage
+        return Reply(self._model, content, self._stop_reason, usage, self._unusable, self._stop_detail, whole)
 
     def _handle(self, event: dict[str, Any]) -> None:
         match event.get("type"):
@@ -99,6 +101,8 @@ class ReplyBuilder:
         """Counts are cumulative, so they replace what came before."""
         counts = {name: int(usage[name]) for name in Usage.__struct_fields__ if usage and usage.get(name) is not None}
         self._progress.usage = msgspec.structs.replace(self._progress.usage, **counts)
+        if searches := ((usage or {}).get("server_tool_use") or {}).get("web_search_requests"):
+            self._progress.searches = int(searches)
 
     def _announce_calls(self) -> None:
         """Strictly in order, so that no call starts ahead of an earlier one."""
@@ -135,6 +139,15 @@ class ReplyBuilder:
             arguments = {}
             self._unusable[call_id] = _MALFORMED
         return ToolUse(call_id, draft.joined("name"), arguments)
+
+
+def _server_block(draft: _Draft) -> dict[str, Any] | None:
+    if draft.start.get("type") not in ("server_tool_use", "web_search_tool_result"):
+        return None
+    try:
+        return draft.start | {"input": _parse(draft.joined("partial_json"))}
+    except ValueError:  # A result comes whole.
+        return draft.start
 
 
 def _describe(details: object) -> str:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrate.policy.domains import Endpoint
+
 
 @dataclass(frozen=True)
 class ReadsPath:
@@ -38,7 +40,8 @@ class UsesSkill:
 
 @dataclass(frozen=True)
 class ReachesDomain:
-    host: str
+    endpoint: Endpoint
+    url: str
 
 
 @dataclass(frozen=True)

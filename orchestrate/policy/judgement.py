@@ -17,6 +17,7 @@ from orchestrate.policy.access import (
 )
 from orchestrate.policy.command_judgement import judge_command
 from orchestrate.policy.decision import Decision, by_rule, strictest
+from orchestrate.policy.domains import as_address
 from orchestrate.policy.permissions import PLANNING, Permissions
 from orchestrate.policy.rules import Rule
 from orchestrate.text import one_line
@@ -40,9 +41,11 @@ def _about_tool(permissions: Permissions, attempt: Attempt) -> Iterator[Decision
 
     if rule := permissions.restriction(matches):
         yield by_rule(rule, _arguments(attempt), tool)
-    elif tool.startswith("mcp__"):
+    elif tool.startswith("mcp__") or tool == "WebSearch":
         allowed_by = permissions.first("allow", lambda rule: rule.matches_whole(tool))
-        yield _outside(permissions, allowed_by, _arguments(attempt), tool, suggestion=tool, may_change=True)
+        yield _outside(
+            permissions, allowed_by, _arguments(attempt), tool, suggestion=tool, may_change=tool != "WebSearch"
+        )
 
 
 def _about(permissions: Permissions, tool: str, access: Access) -> Decision:
@@ -65,11 +68,22 @@ def _about(permissions: Permissions, tool: str, access: Access) -> Decision:
             return (
                 Decision("deny", PLANNING) if permissions.mode == "plan" else Decision("allow", "no rule restricts it.")
             )
-        case ReachesDomain(host=host):
-            if rule := permissions.restriction(lambda rule: rule.matches_domain(host)):
-                return by_rule(rule, host)
-            rule = permissions.first("allow", lambda rule: rule.matches_whole(tool) or rule.matches_domain(host))
-            return _outside(permissions, rule, host, host, suggestion=f"WebFetch(domain:{host})", may_change=False)
+        case ReachesDomain():
+            return _about_domain(permissions, tool, access)
+
+
+def _about_domain(permissions: Permissions, tool: str, access: ReachesDomain) -> Decision:
+    """A name's address is judged when it is looked up. One that needs no look-up is refused before anyone is asked."""
+    target, host = access.endpoint, access.endpoint.host
+    if rule := permissions.first("deny", lambda rule: rule.matches_domain(target)):
+        return by_rule(rule, access.url, host)
+    address = as_address("127.0.0.1" if host == "localhost" else host)
+    if address and (reason := permissions.domains().refuse_address(target, address)):
+        return Decision("deny", reason)
+    if rule := permissions.first("ask", lambda rule: rule.matches_domain(target)):
+        return by_rule(rule, access.url, host)
+    rule = permissions.first("allow", lambda rule: rule.matches_whole(tool) or rule.matches_domain(target))
+    return _outside(permissions, rule, access.url, host, suggestion=f"WebFetch(domain:{host})", may_change=False)
 
 
 def _outside(

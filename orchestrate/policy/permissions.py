@@ -8,6 +8,7 @@ from wcmatch import glob
 
 from orchestrate.policy.access import ReadsPath, WritesPath
 from orchestrate.policy.decision import Decision, by_rule
+from orchestrate.policy.domains import RuledList
 from orchestrate.policy.modes import Mode
 from orchestrate.policy.path_patterns import candidates, literal
 from orchestrate.policy.rules import EDITORS, READERS, Behaviour, Rule
@@ -39,6 +40,14 @@ class Permissions:
 
     def hides(self, tool: str) -> bool:
         return self.first("deny", lambda rule: rule.matches_whole(tool) and not rule.is_passing) is not None
+
+    def domains(self) -> RuledList:
+        """What the rules say of the addresses to which a fetch leads. No mode changes that."""
+        allowed, denied = (
+            [str(rule.domain) for rule in self.rules if rule.domain and rule.behaviour == behaviour]
+            for behaviour in ("allow", "deny")
+        )
+        return RuledList(allowed, denied)
 
     def may_list(self, path: Path) -> bool:
         """Whether a search of a folder may take in this file."""

@@ -12,6 +12,7 @@ from unicodedata import normalize
 import msgspec
 
 from orchestrate.errors import UsageError
+from orchestrate.policy.domains import Endpoint
 from orchestrate.policy.path_patterns import Anchors, absolute_globs, covers
 from orchestrate.text import did_you_mean, one_line
 
@@ -90,13 +91,16 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
         forms = (pattern, pattern.removesuffix(":*"))
         return self.is_about("Skill") and any(wildcard_match(form, name) for form in forms for name in names)
 
-    def matches_domain(self, host: str) -> bool:
-        return self.domain is not None and wildcard_match(self.domain, host.lower().rstrip("."))
+    def matches_domain(self, target: Endpoint) -> bool:
+        return self.domain is not None and self.domain.covers(target)
 
     @property
-    def domain(self) -> str | None:
+    def domain(self) -> Endpoint | None:
         found = _DOMAIN.fullmatch(self.specifier or "") if self.tool == "WebFetch" else None
-        return found["host"].lower().rstrip(".") if found else None
+        try:
+            return Endpoint.parse(found["host"], wildcards=True) if found else None
+        except ValueError:
+            return None
 
 
 def parse_rule(text: str, behaviour: Behaviour, source: str, anchors: Anchors, tools: Collection[str] = ()) -> Rule:
@@ -173,11 +177,13 @@ def _check_specifier(rule: Rule, specifier: str, tools: Collection[str]) -> None
         return
     if rule.tool == "Skill" and not _PARAMETER.fullmatch(specifier):
         raise UselessRuleError(f"{one_line(rule.text)!r} would match nothing. Give only a name, as in Skill(deploy).")
-    if rule.tool in ("Bash", "Agent") or (
-        rule.restricts and _PARAMETER.fullmatch(specifier) and rule.tool != "WebFetch"
+    if (
+        rule.tool in ("Bash", "Agent")
+        or rule.domain
+        or (rule.restricts and _PARAMETER.fullmatch(specifier) and rule.tool != "WebFetch")
     ):
         return
-    if rule.tool == "WebFetch" and rule.domain is None:
+    if rule.tool == "WebFetch":
         raise UselessRuleError(f"{one_line(rule.text)!r} names no domain. Write it like WebFetch(domain:example.com).")
     if rule.tool in tools or rule.tool.startswith("mcp__"):
         hint = f", or {rule.tool}(parameter:value)" if rule.restricts else ""

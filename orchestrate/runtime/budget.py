@@ -27,6 +27,8 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     max_tokens: int
     min_tokens: int
     """With less room than this for the reply, the call is not worth making."""
+    is_dispensable: bool = False
+    """Its agent can go on without it, so refusing it does not stop the run."""
 
     @property
     def most_usd(self) -> float:
@@ -80,7 +82,7 @@ def reserve(account: Account, call: Call, limit: Limit | None) -> Account:
     if call.least_usd <= free:
         affordable = math.floor((free - call.input_usd) / call.usd_per_token)
         return _open(account, replace(call, max_tokens=max(affordable, call.min_tokens)))
-    return replace(_without(account, {call.id}), reached=limit)
+    return replace(_without(account, {call.id}), reached=account.reached if call.is_dispensable else limit)
 
 
 def settle(account: Account, call_id: str, spent_usd: float, unconfirmed_usd: float) -> Account:

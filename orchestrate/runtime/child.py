@@ -26,7 +26,7 @@ class Child(Actor):
         super().__init__(run, member, charter, charter.site)
         self._source = charter.site
         self._role = run.definition(member.role) if member.role else None
-        self.equip(tools_for(self, self._role), self._role)
+        self.equip(tools_for(self, self._role, charter.model or run.options.model), self._role)
         self.agent.toolbox.workspace.seen.update(
             {Path(path): SeenFile(digest) for path, digest in charter.seen.items()}
         )

@@ -151,7 +151,9 @@ class Leader(Actor):
             await self.agent.tell(prompts.forked_into(self.site.directory) + addition, "begun")
 
     def _equip(self) -> None:
-        self.equip([*tools_for(self, self._role), *([self._output.tool] if self._output else [])], self._role)
+        self.equip(
+            [*tools_for(self, self._role, self._model), *([self._output.tool] if self._output else [])], self._role
+        )
 
     @property
     def _model(self) -> str:

@@ -17,6 +17,8 @@ class Charge(msgspec.Struct, frozen=True, kw_only=True):
     seconds: float
     ended_at: float | None = None
     """None if that was not recorded."""
+    searches: int = 0
+    """Of the web. Their fee is part of the cost."""
 
 
 @dataclass

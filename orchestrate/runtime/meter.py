@@ -4,13 +4,13 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import msgspec
 import trio
 
 from orchestrate.models.catalogue import UNPRICED, Catalogue, ModelFacts
-from orchestrate.models.ceiling import Precedent, highest_prices, most_prompt_tokens
+from orchestrate.models.ceiling import SEARCH_USD, Precedent, highest_prices, most_prompt_tokens
 from orchestrate.models.messages import Reply, Request, Usage
 from orchestrate.models.provider import Fault, ModelError, Progress, Provider
 from orchestrate.runtime.budget import Account, Call, Limit
@@ -32,7 +32,8 @@ class Meter:
     limit: Limit | None
     agent: str
     current_task: Callable[[], str | None]
-    _precedent: Precedent | None = None
+    _precedents: dict[tuple[str, ...], Precedent] = field(default_factory=dict)
+    """By system prompt, so that a side request does not displace the conversation's."""
 
     async def stream(self, request: Request, progress: Progress) -> Reply:
         if self.limit and self.catalogue.facts(request.model) is None:
@@ -49,11 +50,12 @@ class Meter:
                 raise
             finally:
                 facts = self.catalogue.facts(request.model) or UNPRICED
-                bill.spent_usd = facts.cost(progress.usage)
-                if not bill_is_known:
-                    bill.unconfirmed_usd = max(0.0, _most_cost(call, progress.usage, facts) - bill.spent_usd)
-                await self._charge(request.model, progress.usage, trio.current_time() - started)
-        self._precedent = Precedent.of(request, reply)
+                bill.spent_usd = facts.cost(progress.usage) + progress.searches * SEARCH_USD
+                if not bill_is_known:  # Searches make the prompt grow after its size was first reported.
+                    most = call.most_usd if request.most_searches else _most_cost(call, progress.usage, facts)
+                    bill.unconfirmed_usd = max(0.0, most - bill.spent_usd)
+                await self._charge(request.model, progress, trio.current_time() - started)
+        self._precedents[tuple(request.system)] = Precedent.of(request, reply)
         return reply
 
     def _fitted(self, request: Request) -> Request:
@@ -63,7 +65,8 @@ class Meter:
         return replace(request, effort=effort, max_tokens=max_tokens)
 
     def _call_for(self, request: Request) -> Call:
-        facts, precedent = self.catalogue.facts(request.model) or UNPRICED, self._precedent
+        facts = self.catalogue.facts(request.model) or UNPRICED
+        precedent = self._precedents.get(tuple(request.system))
         input_usd, usd_per_token = highest_prices(facts, most_prompt_tokens(request, precedent))
         # Asking again for a reply that was cut is worth paying for only with more room than it had.
         too_few = precedent.request.max_tokens if precedent and precedent.is_cut_attempt_at(request) else 0
@@ -71,10 +74,11 @@ class Meter:
             id=secrets.token_hex(8),
             run=self.store.id,
             agent=self.agent,
-            input_usd=input_usd,
+            input_usd=input_usd + request.most_searches * SEARCH_USD,
             usd_per_token=usd_per_token,
             max_tokens=request.max_tokens,
             min_tokens=min(request.max_tokens, too_few + MIN_TOKENS),
+            is_dispensable=request.is_dispensable,
         )
 
     @asynccontextmanager
@@ -99,14 +103,16 @@ class Meter:
             spent = sum(charge.cost_usd or 0 for charge in charges)
             await account.update(lambda now: now if now.calls else msgspec.structs.replace(now, spent_usd=spent))
 
-    async def _charge(self, model: str, usage: Usage, seconds: float) -> None:
-        if usage != Usage():
+    async def _charge(self, model: str, progress: Progress, seconds: float) -> None:
+        if (usage := progress.usage) != Usage():
+            cost = self.catalogue.cost(model, usage)
             charge = Charge(
                 agent=self.agent,
                 task=self.current_task(),
                 model=model,
                 usage=usage,
-                cost_usd=self.catalogue.cost(model, usage),
+                cost_usd=None if cost is None else cost + progress.searches * SEARCH_USD,
+                searches=progress.searches,
                 seconds=round(seconds, 3),
                 ended_at=time.time(),
             )
@@ -115,6 +121,8 @@ class Meter:
 
     def _why_refused(self, call: Call, account: Account, whole: str) -> str:
         assert self.limit
+        if call.is_dispensable:
+            return f"It could cost ${call.least_usd:,.2f} or more, which is over what is left of the budget."
         doubtful = account.used_usd - account.spent_usd
         held = f", up to ${doubtful:,.2f} more may be" if doubtful else ""
         return (

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -12,7 +11,6 @@ from orchestrate.policy.command_judgement import runs_in_sandbox
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import EDITORS, READERS
 from orchestrate.policy.sandbox import Layout, Sandbox, SandboxSettings
-from orchestrate.policy.sandbox.domains import Endpoint
 from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.roster import LEAD
 from orchestrate.runtime.run import Run
@@ -53,13 +51,9 @@ def _settings(policy: Policy) -> SandboxSettings:
 
     def domains(*behaviours: str) -> Iterator[str]:
         for rule in policy.rules:
-            with suppress(ValueError):  # No request could name such a host.
-                if (
-                    rule.behaviour in behaviours
-                    and rule.domain
-                    and (rule.restricts or not _LOCAL_HOST.fullmatch(rule.domain))
-                ):
-                    yield str(Endpoint.parse(rule.domain, wildcards=True))
+            domain = rule.domain if rule.behaviour in behaviours else None
+            if domain and (rule.restricts or not _LOCAL_HOST.fullmatch(str(domain))):
+                yield str(domain)
 
     own = policy.sandbox
     return replace(

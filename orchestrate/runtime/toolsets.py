@@ -13,18 +13,20 @@ from orchestrate.runtime.team_tools.plan_mode import plan_mode_tools
 from orchestrate.runtime.team_tools.spawn import spawn_tools
 from orchestrate.runtime.team_tools.team import team_tools
 from orchestrate.runtime.team_tools.worktree import worktree_tools
+from orchestrate.runtime.web import web_tools
 from orchestrate.tools.bash import BASH
 from orchestrate.tools.contract import AnyTool
 from orchestrate.tools.files import FILE_TOOLS
 from orchestrate.tools.todo import TODO_WRITE
 
+_LOOKING = {"Read", "Glob", "Grep", "WebFetch", "WebSearch"}
 _BOARD = {"TaskCreate", "TaskUpdate", "TaskGet", "TaskList"}
 _DELEGATING = {"Agent", "SendMessage", "TaskStop", "Merge"}
 _MAIN_ONLY = {"TeamCreate", "TeamDelete", "EnterWorktree", "ExitWorktree", "EnterPlanMode"}
 _TEAMWORK = {"SendMessage", "TaskUpdate", "TaskGet", "TaskList"}
 
 
-def tools_for(actor: Actor, role: Definition | None) -> list[AnyTool]:
+def tools_for(actor: Actor, role: Definition | None, model: str) -> list[AnyTool]:
     bound = (
         board_tools,
         message_tools,
@@ -38,6 +40,7 @@ def tools_for(actor: Actor, role: Definition | None) -> list[AnyTool]:
         skill_tools,
     )
     tools = [*FILE_TOOLS, BASH, TODO_WRITE, *actor.run.own_tools, *(tool for make in bound for tool in make(actor))]
+    tools += web_tools(actor, model)
     tools += [memory_tool(actor.memory)] if actor.run.policy.has_memory else []
     return [tool for tool in tools if _is_offered(tool.name, actor, role)]
 
@@ -49,7 +52,7 @@ def _is_offered(tool: str, actor: Actor, role: Definition | None) -> bool:
     if kind == "coordinator":
         return tool in {ASK_USER_QUESTION, *_DELEGATING}
     if kind == "lead":  # It changes no file and runs no command.
-        return tool in {"Read", "Glob", "Grep", "Skill", "TaskOutput", ASK_USER_QUESTION, *_BOARD, *_DELEGATING}
+        return tool in {*_LOOKING, "Skill", "TaskOutput", ASK_USER_QUESTION, *_BOARD, *_DELEGATING}
     if tool == "ExitPlanMode":  # Whoever has to plan needs it, whatever else it is offered.
         return kind != "subagent" and (actor.must_plan(role) or _is_offered("EnterPlanMode", actor, role))
     if options.tools is not None and tool not in options.tools:

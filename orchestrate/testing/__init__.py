@@ -4,7 +4,7 @@ It imports neither the SDK nor the rest of `orchestrate`, so that it cannot shar
 """
 
 from orchestrate.testing.request import Request
-from orchestrate.testing.script import Failure, Reply, Script, ToolCall, in_order
+from orchestrate.testing.script import Failure, Reply, Script, Search, ToolCall, in_order
 from orchestrate.testing.server import ScriptedServer
 
-__all__ = ["Failure", "Reply", "Request", "Script", "ScriptedServer", "ToolCall", "in_order"]
+__all__ = ["Failure", "Reply", "Request", "Script", "ScriptedServer", "Search", "ToolCall", "in_order"]

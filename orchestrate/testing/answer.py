@@ -10,13 +10,14 @@ import msgspec
 from orchestrate.testing.models import Model, Usage
 from orchestrate.testing.prompt import BYTES_PER_TOKEN, tokens_in
 from orchestrate.testing.request import Json
-from orchestrate.testing.schema import CreateBody, Text, Thinking, ToolUse
+from orchestrate.testing.schema import CreateBody, SearchResult, ServerToolUse, Text, Thinking, ToolUse
 from orchestrate.testing.script import Reply
+from orchestrate.testing.search import TOKENS_PER_HIT, result_of
 from orchestrate.testing.signatures import Binding
 
 
 class Output(NamedTuple):
-    block: Thinking | Text | ToolUse
+    block: Thinking | Text | ToolUse | ServerToolUse | SearchResult
     source: str
     """What the model wrote. For a call this is JSON, which may be cut or malformed."""
 
@@ -53,6 +54,8 @@ class Answer:
 
     def reported_usage(self) -> Json:
         usage: Json = self.usage.counts()
+        if self.usage.searches:
+            usage["server_tool_use"] = {"web_search_requests": self.usage.searches}
         if self.reply.interleave:
             del usage["cache_creation_input_tokens"]
         else:
@@ -80,7 +83,19 @@ def compose(reply: Reply, body: CreateBody, model: Model, binding: Binding, usag
     if reply.interleave:
         # llama.cpp has no count for cache writes: they are plain input.
         usage = Usage(usage.uncached + usage.written, usage.read, output=usage.output)
-    return Answer(reply, model, [Output(_block(draft, binding), draft.source) for draft in kept], stop_reason, usage)
+    outputs = [Output(_block(draft, binding), draft.source) for draft in kept]
+    thoughts, searches = sum(draft.kind is Thinking for draft in kept), list(_searches(reply, body))
+    outputs[thoughts:thoughts] = searches
+    found = [each.content for each, _ in searches if isinstance(each, SearchResult) and isinstance(each.content, list)]
+    usage = replace(usage, uncached=usage.uncached + TOKENS_PER_HIT * sum(map(len, found)), searches=len(found))
+    return Answer(reply, model, outputs, stop_reason, usage)
+
+
+def _searches(reply: Reply, body: CreateBody) -> Iterator[Output]:
+    for number, search in enumerate(reply.searches, 1):
+        call = ServerToolUse(new_id("srvtoolu"), "web_search", {"query": search.query})
+        yield Output(call, msgspec.json.encode(call.input).decode())
+        yield Output(result_of(search, call.id, number, body.tools), "")
 
 
 def _drafts(reply: Reply, *, thinks: bool) -> Iterator[_Draft]:

@@ -10,6 +10,7 @@ from orchestrate.testing.script import Failure
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _THINKING_TYPES = ("adaptive", "between_tools", "disabled", "enabled")
 _LONG_PROMPT_TOKENS = 100_000
+_SEARCH_USD = 0.01
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Usage:
     written_5m: int = 0
     written_1h: int = 0
     output: int = 0
+    searches: int = 0
 
     @property
     def written(self) -> int:
@@ -48,7 +50,7 @@ class Prices:
         input_cost = self.input * (usage.uncached + 1.25 * usage.written_5m + 2 * usage.written_1h)
         cost = (input_cost + self.read * usage.read + self.output * usage.output) / 1_000_000
         is_long = usage.uncached + usage.written + usage.read > _LONG_PROMPT_TOKENS
-        return cost * self.long_prompt_factor if is_long else cost
+        return cost * (self.long_prompt_factor if is_long else 1) + usage.searches * _SEARCH_USD
 
 
 @dataclass(frozen=True)
@@ -157,10 +159,10 @@ def describe(model: Model) -> Json:
 
 def _capabilities(rules: Rules) -> Json:
     """Report what this server accepts, which is less than the service does."""
-    unmodelled = ("async_tools", "batch", "citations", "code_execution", "context_management", "pdf_input")
+    unmodelled = ("async_tools", "batch", "citations", "code_execution", "context_management", "structured_outputs")
     return {
-        **_support((*unmodelled, "structured_outputs", "image_input"), ("image_input",)),
-        "server_tools": {"supported": False, **_support(("code_execution", "web_search"), ())},
+        **_support((*unmodelled, "pdf_input", "image_input"), ("pdf_input", "image_input")),
+        "server_tools": {"supported": True, **_support(("code_execution", "web_search"), ("web_search",))},
         "effort": {"supported": bool(rules.efforts), **_support(_EFFORTS, rules.efforts)},
         "thinking": {"supported": True, "types": _support(_THINKING_TYPES, rules.thinking_types)},
     }

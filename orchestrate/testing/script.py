@@ -1,7 +1,7 @@
 """What a script can tell the server to send."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Literal, TypeAlias, get_args
 
@@ -19,12 +19,22 @@ class ToolCall:
     raw_json: str | None = None
 
 
+@dataclass(frozen=True)
+class Search:
+    """A web search that the service makes. `results` are titles by URL; `error` is a code that replaces them."""
+
+    query: str
+    results: Mapping[str, str] = field(default_factory=dict)
+    error: str | None = None
+
+
 class Reply:
     """An assistant message, and how it is delivered.
 
     Args:
         text: Sent before the calls, unless empty.
         thinking: The text of the thinking block that opens the reply.
+        searches: Made before the text. The request must declare the web search, and allow so many.
         stop_reason: Defaults to "tool_use" or "end_turn". "max_tokens" also cuts the last block half-way.
         category: Sent in `stop_details` when the stop reason is "refusal".
         delay: Seconds before the response begins.
@@ -38,6 +48,7 @@ class Reply:
         text: str = "",
         *calls: ToolCall,
         thinking: str = "",
+        searches: Sequence[Search] = (),
         stop_reason: str | None = None,
         category: str | None = None,
         delay: float = 0.0,
@@ -51,6 +62,7 @@ class Reply:
         self.text = text
         self.calls = calls
         self.thinking = thinking
+        self.searches = searches
         self.stop_reason = stop_reason or ("tool_use" if calls else "end_turn")
         self.category = category
         self.delay = delay

@@ -7,7 +7,7 @@ import msgspec
 
 from orchestrate.testing.answer import Answer, Output
 from orchestrate.testing.request import Json
-from orchestrate.testing.schema import Text, Thinking, ToolUse
+from orchestrate.testing.schema import SearchResult, ServerToolUse, Text, Thinking, ToolUse
 
 _LONGEST_DELTA = 4096
 
@@ -16,6 +16,7 @@ def content_events(answer: Answer) -> Iterator[Json]:
     """Yield everything up to the end of the last block, which is where an interruption strikes."""
     message: Json = answer.message() | dict.fromkeys(answer.ending()) | {"content": []}
     message["usage"]["output_tokens"] = min(answer.usage.output, 1)
+    message["usage"].pop("server_tool_use", None)
     yield {"type": "message_start", "message": message}
     yield {"type": "ping"}
     interleaved: list[Iterator[Json]] = []
@@ -49,8 +50,10 @@ def _block_events(index: int, output: Output, *, omit_input: bool) -> Iterator[J
         case Text():
             start = {"type": "text", "text": ""}
             deltas = [{"type": "text_delta", "text": piece} for piece in _pieces(source)]
-        case ToolUse():
-            start = {"type": "tool_use", "id": block.id, "name": block.name}
+        case SearchResult():
+            start, deltas = msgspec.to_builtins(block), []
+        case ToolUse() | ServerToolUse():
+            start = {"type": block.__struct_config__.tag, "id": block.id, "name": block.name}
             if not omit_input:
                 start["input"] = {}
             # The service opens with an empty delta, and sends no other for a call without arguments.

@@ -22,6 +22,7 @@ from orchestrate.testing.schema import (
     ToolResult,
     ToolUse,
 )
+from orchestrate.testing.search import seal
 
 _CURRENT_VERSION = "2026-10-21"
 _VERSIONS = (_CURRENT_VERSION, "2023-06-01")
@@ -195,6 +196,9 @@ def _check_part(part: Part) -> None:
         if isinstance(block, Text) and not block.text.strip():
             rule = "must contain non-whitespace text" if block.text else "must be non-empty"
             raise InvalidRequestError(f"{part.path}: text content blocks {rule}")
+    hits = item.content if isinstance(item, SearchResult) and isinstance(item.content, list) else ()
+    if any(hit.encrypted_content != seal(hit.url) for hit in hits):
+        raise InvalidRequestError(f"{part.path}: Invalid `encrypted_content` in `search_result` block")
     if isinstance(item, ToolResult) and item.status:
         if item.is_error is not UNSET:
             raise InvalidRequestError(f"{part.path}: `status` and `is_error` cannot both be set")

@@ -58,7 +58,7 @@ def explain(user, attempt, *flags):
         ("allow", "Read", "Read(/proc/self/environ)", "deny"),
         ("allow", "WebFetch(domain:*.example.com)", "WebFetch(https://A.example.com/x)", "allow"),
         ("allow", "WebFetch(domain:*.example.com)", "WebFetch(https://example.com)", "ask"),
-        ("allow", "WebFetch(domain:example.com)", "WebFetch(https://example.com@example.net)", "ask"),
+        ("allow", "WebFetch(domain:example.com)", "WebFetch(https://example.com.example.net)", "ask"),
         ("allow", "mcp__db", "mcp__db__query", "allow"),
         ("allow", "mcp__db__*", "mcp__dbx__query", "ask"),
     ],

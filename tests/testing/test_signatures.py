@@ -40,6 +40,7 @@ def corrupt_signature(payload):
 
 HARMLESS = {
     "nothing": lambda payload: None,
+    "deferred tool added": lambda payload: payload["tools"].insert(0, TOOL | {"name": "Late", "defer_loading": True}),
     "oldest omitted": omit_thinking(0),
     "newest omitted": omit_thinking(2),
     "both ends omitted": omit_thinking(0, 2),

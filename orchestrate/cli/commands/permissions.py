@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Annotated
-from urllib.parse import urlsplit
 
 import trio
 import typer
@@ -16,7 +15,7 @@ from orchestrate.cli.flags import RunOption, reports, takes_options
 from orchestrate.cli.questions import question_lines, read_answer
 from orchestrate.cli.terminal import Format, plain, show, show_json
 from orchestrate.errors import UsageError
-from orchestrate.policy.access import Access, Attempt, ReachesDomain, ReadsPath, RunsCommand, StartsAgent, WritesPath
+from orchestrate.policy.access import Access, Attempt, ReadsPath, RunsCommand, StartsAgent, WritesPath
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import EDITORS, READERS, is_known_tool, parse_rule
@@ -29,6 +28,8 @@ from orchestrate.runtime.home import Home, user_home
 from orchestrate.runtime.launch import Chosen
 from orchestrate.runtime.validation import TOOL_NAMES
 from orchestrate.text import listing, one_line, well_formed
+from orchestrate.tools.contract import ToolError
+from orchestrate.tools.web.url import Url
 
 _HELP = """See what agents may do here, and why.
 
@@ -208,9 +209,8 @@ def _attempt(call: str, directory: Path) -> Attempt:
     elif tool == "Agent":
         accesses = [StartsAgent(subject)]
     elif tool == "WebFetch":
-        url = subject.removeprefix("domain:")
         try:
-            accesses = [ReachesDomain(urlsplit(url if "//" in url else f"//{url}").hostname or url)]
-        except ValueError as error:
-            raise UsageError(f"{one_line(url)!r} is not a URL: {error}.") from error
+            accesses = [Url.parse(subject.removeprefix("domain:")).access]
+        except ToolError as error:
+            raise UsageError(str(error)) from error
     return Attempt(tool, accesses)

@@ -47,7 +47,7 @@ def _fits(rule: Rule, tool: str, access: Access, territory: Territory) -> Iterat
         case StartsAgent():
             yield _whole_if(rule.matches_agent(access.definition))
         case ReachesDomain():
-            yield _whole_if(rule.matches_domain(access.host))
+            yield _whole_if(rule.matches_domain(access.endpoint))
         case _:
             yield Fit.NONE
 

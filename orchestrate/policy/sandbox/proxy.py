@@ -13,7 +13,8 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import trio
 
-from orchestrate.policy.sandbox.domains import Address, AllowList, Endpoint, as_address
+from orchestrate.policy.domains import AllowList, Endpoint
+from orchestrate.policy.routes import NoRouteError, Route, route_to
 
 Connect = Callable[[str, int], Awaitable[trio.SocketStream]]
 
@@ -77,7 +78,7 @@ class Proxy:
     def __init__(self, allow_list: AllowList, environment: Mapping[str, str], inside: Connect | None = None) -> None:
         """`environment` may name the user's own proxy. `inside` reaches the agent's own loopback."""
         self._allow_list = allow_list
-        self._variables = {name.lower(): value for name, value in sorted(environment.items()) if value}
+        self._environment = environment
         self._inside = inside
         self._records: dict[object, list[str]] = {}
         self._connections = trio.Semaphore(_MAX_CONNECTIONS)
@@ -141,11 +142,10 @@ class Proxy:
     async def _carry_out(self, request: _Request, client: trio.SocketStream, early: bytes) -> None:
         server = await self._own_server(request)
         if not server:
-            upstream = self._upstream_for(request)
-            addresses = await self._judge(request, may_be_unknown=upstream is not None)
-            if upstream and not any(address.is_loopback for address in addresses):
-                return await _pass_upstream(upstream, request, client, early)
-            server = await _connect_to_any([*map(str, addresses)], request.target, request.port)
+            route = await self._judge(request)
+            if route.proxy:
+                return await _pass_upstream(route.proxy, request, client, early)
+            server = await _connect_to_any([*map(str, route.addresses)], request.target, request.port)
         if request.method == "CONNECT":
             return await _relay(client, server, to_client=b"HTTP/1.1 200 OK\r\n\r\n", to_server=early)
         return await _relay(client, server, to_server=request.head(for_proxy=False, extra=[]) + early)
@@ -156,32 +156,16 @@ class Proxy:
                 return await self._inside("127.0.0.1", request.port)
         return None
 
-    async def _judge(self, request: _Request, *, may_be_unknown: bool) -> list[Address]:
-        """The connection goes to these very addresses, so a second look-up cannot change the answer."""
-        target = request.target
-        if reason := self._allow_list.refuse_name(target):
+    async def _judge(self, request: _Request) -> Route:
+        if reason := self._allow_list.refuse_name(request.target):
             raise _RefusedError(HTTPStatus.FORBIDDEN, reason)
         try:
-            found = await trio.socket.getaddrinfo(target.host, request.port, type=socket.SOCK_STREAM)
-        except (OSError, UnicodeError):
-            if may_be_unknown:  # Behind a company's proxy, often only that can look names up.
-                return []
-            raise _RefusedError(HTTPStatus.BAD_GATEWAY, f"{target.host} is listed, but has no address.") from None
-        addresses = dict.fromkeys(filter(None, (as_address(str(each[4][0])) for each in found)))
-        reasons = {address: self._allow_list.refuse_address(target, address) for address in addresses}
-        if all(reasons.values()):
-            raise _RefusedError(HTTPStatus.FORBIDDEN, next(filter(None, reasons.values()), "It has no address."))
-        return [address for address, reason in reasons.items() if not reason]
-
-    def _upstream_for(self, request: _Request) -> str | None:
-        variables = self._variables
-        url = variables.get("https_proxy" if request.method == "CONNECT" else "http_proxy") or variables.get(
-            "all_proxy"
-        )
-        import urllib.request  # Late: commands that only look at runs come by this module.
-
-        bypass = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
-        return None if not url or bypass(str(request.target), {"no": variables.get("no_proxy", "")}) else url
+            is_tunnel = request.method == "CONNECT"
+            return await route_to(request.target, self._allow_list, self._environment, is_tunnel=is_tunnel)
+        except NoRouteError as error:
+            raise _RefusedError(
+                HTTPStatus.FORBIDDEN if error.is_forbidden else HTTPStatus.BAD_GATEWAY, str(error)
+            ) from None
 
     def _record(self, reason: str) -> None:
         for record in self._records.values():
@@ -236,7 +220,7 @@ async def _pass_upstream(proxy: str, request: _Request, client: trio.SocketStrea
 
 def _parse_upstream(proxy: str) -> tuple[SplitResult, int]:
     with suppress(ValueError):
-        url = urlsplit(proxy if "://" in proxy else f"http://{proxy}")
+        url = urlsplit(proxy)
         if url.scheme in ("http", "https") and url.hostname:
             return url, url.port or (443 if url.scheme == "https" else 80)
     raise _RefusedError(HTTPStatus.BAD_GATEWAY, "The user's own proxy is not an http:// or https:// address.")

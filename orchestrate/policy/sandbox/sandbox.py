@@ -11,9 +11,9 @@ import trio
 
 from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError
+from orchestrate.policy.domains import AllowList
 from orchestrate.policy.sandbox import places
 from orchestrate.policy.sandbox.bubblewrap import Bubblewrap
-from orchestrate.policy.sandbox.domains import AllowList
 from orchestrate.policy.sandbox.explanation import Explainer
 from orchestrate.policy.sandbox.namespace import Namespace
 from orchestrate.policy.sandbox.proxy import Proxy

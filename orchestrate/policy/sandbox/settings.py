@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 
 from orchestrate.fields import fold_key
-from orchestrate.policy.sandbox.domains import Endpoint
+from orchestrate.policy.domains import Endpoint
 from orchestrate.policy.setting import BadSettingError
 from orchestrate.text import did_you_mean, one_line
 

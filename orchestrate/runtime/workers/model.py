@@ -16,7 +16,7 @@ class ModelWorker(Worker):
         return conversation.has_begun and bool(conversation.opening.system)  # A program's has no system prompt.
 
     def equip(self) -> None:
-        self.actor.equip(tools_for(self.actor, self.role), self.role)
+        self.actor.equip(tools_for(self.actor, self.role, self._model), self.role)
 
     async def begin(self, first_words: str, mark: str) -> None:
         await self.actor.begin(self._model, self._prompt, first_words, mark)

@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from orchestrate.concurrency import in_background
-from orchestrate.policy.sandbox.domains import AllowList, Endpoint, as_address
+from orchestrate.policy.domains import AllowList, Endpoint, as_address
 from orchestrate.policy.sandbox.proxy import Proxy
 from tests.support.sandbox import outside_server
 

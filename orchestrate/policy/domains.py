@@ -1,6 +1,7 @@
-"""Which hosts a sandboxed command may reach. Nothing here touches the network."""
+"""Which hosts a sandboxed command or a fetch may reach. Nothing here touches the network."""
 
 import re
+import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
@@ -10,6 +11,7 @@ Address = IPv4Address | IPv6Address
 
 _HOST_AND_PORT = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]|(?P<plain>[^:\[\]]+))(?::(?P<port>[0-9]{1,5}))?")
 _NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
+_ENDS_IN_A_NUMBER = re.compile(r"(.*\.)?([0-9]+|0x[0-9a-f]*)")
 _NAT64 = IPv6Network("64:ff9b::/96")
 
 
@@ -24,6 +26,11 @@ def as_address(host: str) -> Address | None:
     if address in _NAT64:
         return IPv4Address(address.packed[-4:])
     return address.ipv4_mapped or address.sixtofour or address
+
+
+def is_public(address: Address) -> bool:
+    is_site_local = isinstance(address, IPv6Address) and address.is_site_local
+    return address.is_global and not (address.is_multicast or address.is_reserved or is_site_local)
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,11 @@ class Endpoint:
         name = host.removeprefix(star).removesuffix(".").encode("idna").decode().lower()
         if not _NAME.fullmatch(name):
             raise ValueError(text)
+        if not star and _ENDS_IN_A_NUMBER.fullmatch(name):  # A look-up reads 127.1 and 0x7f000001 as addresses.
+            try:
+                name = socket.inet_ntoa(socket.inet_aton(name))
+            except OSError:
+                raise ValueError(text) from None
         return cls(star + name, port)
 
     def __str__(self) -> str:
@@ -72,6 +84,9 @@ class Endpoint:
 class AllowList:
     """Each method gives the reason for a refusal, with what the user could do about it, or None."""
 
+    _DENIED = "is in sandbox.network.deniedDomains"
+    _REMEDY = 'The user can add "{}" to sandbox.network.allowedDomains.'
+
     def __init__(self, allowed: Iterable[str], denied: Iterable[str]) -> None:
         self.allowed = [Endpoint.parse(each, wildcards=True) for each in allowed]
         self._denied = [Endpoint.parse(each, wildcards=True) for each in denied]
@@ -82,21 +97,25 @@ class AllowList:
     def refuse_name(self, target: Endpoint) -> str | None:
         """This comes before the name is looked up, since a look-up can itself carry data out."""
         if self.denies(target):
-            return f"{target.host} is in sandbox.network.deniedDomains."
+            return f"{target.host} {self._DENIED}."
         if any(each.covers(target) for each in self.allowed):
             return None
-        return f'{target} is not listed. The user can add "{target.host}" to sandbox.network.allowedDomains.'
+        return f"{target} is not listed. {self._REMEDY.format(target.host)}"
 
     def refuse_address(self, target: Endpoint, address: Address) -> str | None:
         """Whoever controls a listed name chooses its address, so the name alone opens no private network."""
         found = Endpoint(str(address), target.port)
-        if self.denies(found):
-            return f"{target.host} leads to {address}, which is in sandbox.network.deniedDomains."
-        if address.is_global and not address.is_multicast:
+        if self.denies(found) or self.denies(target):
+            return f"{target.host} leads to {address}, which {self._DENIED}."
+        if is_public(address):
             return None
         if any(each.covers(found) for each in self.allowed if not each.host.startswith("*")):
             return None
-        return (
-            f"{target.host} leads to {address}, which is not a public address. "
-            f'The user can add "{address}" to sandbox.network.allowedDomains.'
-        )
+        return f"{target.host} leads to {address}, which is not a public address. {self._REMEDY.format(address)}"
+
+
+class RuledList(AllowList):
+    """For a list that comes from `WebFetch(domain:…)` rules."""
+
+    _DENIED = "a deny rule covers"
+    _REMEDY = "Only the allow rule WebFetch(domain:{}) opens it, and only the user can add that."

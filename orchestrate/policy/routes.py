@@ -1,0 +1,53 @@
+"""The way to a host: which of its addresses may be used, and whether the user's own proxy is to be asked."""
+
+import socket
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import trio
+
+from orchestrate.policy.domains import Address, AllowList, Endpoint, as_address
+
+
+class NoRouteError(Exception):
+    def __init__(self, reason: str, *, is_forbidden: bool) -> None:
+        super().__init__(reason)
+        self.is_forbidden = is_forbidden
+
+
+@dataclass(frozen=True)
+class Route:
+    addresses: tuple[Address, ...]
+    """The connection must go to these very addresses, so that a second look-up cannot change the answer."""
+    proxy: str | None = None
+    """If set, the connection goes there instead, and names the host."""
+
+
+async def route_to(
+    target: Endpoint, allow_list: AllowList, environment: Mapping[str, str], *, is_tunnel: bool
+) -> Route:
+    """The name must have been allowed already, since a look-up can itself carry data out."""
+    proxy = _users_proxy(target, environment, "https_proxy" if is_tunnel else "http_proxy")
+    try:
+        found = await trio.socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        if proxy:  # Behind a company's proxy, often only that can look names up.
+            return Route((), proxy)
+        raise NoRouteError(f"{target.host} is allowed, but has no address.", is_forbidden=False) from None
+    addresses = dict.fromkeys(filter(None, (as_address(str(each[4][0])) for each in found)))
+    reasons = {address: allow_list.refuse_address(target, address) for address in addresses}
+    if all(reasons.values()):
+        raise NoRouteError(next(filter(None, reasons.values()), "It has no address."), is_forbidden=True)
+    allowed = tuple(address for address, reason in reasons.items() if not reason)
+    return Route(allowed, None if any(address.is_loopback for address in allowed) else proxy)
+
+
+def _users_proxy(target: Endpoint, environment: Mapping[str, str], variable: str) -> str | None:
+    import urllib.request  # Late: commands that only look at runs come by this module.
+
+    variables = {name.lower(): value for name, value in sorted(environment.items()) if value}
+    url = variables.get(variable) or variables.get("all_proxy")
+    bypass = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
+    if not url or bypass(str(target), {"no": variables.get("no_proxy", "")}):
+        return None
+    return url if "://" in url else f"http://{url}"

@@ -1,0 +1,97 @@
+"""What a server sent, as text. These functions are for a trio worker thread, and stop when it is cancelled."""
+
+import codecs
+import re
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urljoin
+
+import trio
+from bs4 import BeautifulSoup, ParserRejectedMarkup, ProcessingInstruction, Tag
+from bs4.dammit import EncodingDetector
+from markdownify import ATX, MarkdownConverter
+
+from orchestrate.text import BYTE_ORDER_MARKS, one_line, well_formed
+from orchestrate.tools.contract import ToolError
+from orchestrate.tools.pdf import is_pdf, text_of_pdf
+from orchestrate.tools.web.download import Download
+
+_PDF_PAGES = 100
+_MOST_TAGS = 200_000  # Each takes about a kilobyte of memory.
+_LOOKS_LIKE_HTML = re.compile(r"\s*<(!doctype html|html|head|body)\b", re.IGNORECASE)
+_UNSEEN = ("script", "style", "template", "svg", "iframe", "object")
+# Controls, and the tag characters, which a model reads and a person cannot see.
+_INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\U000e0000-\U000e007f]")
+
+
+def text_of(page: Download) -> str:
+    if is_pdf(page.body):
+        text = text_of_pdf(page.body, str(page.url), _PDF_PAGES)
+    else:
+        text = _decoded(page)
+        if "\0" in text[:8_000]:
+            raise ToolError(f"{page.url} is binary ({one_line(page.media_type, 60) or 'of no stated type'}).")
+        if "html" in page.media_type or (not page.media_type and _LOOKS_LIKE_HTML.match(text)):
+            text = _markdown(text, str(page.url))
+    return _INVISIBLE.sub("", well_formed(text))
+
+
+def _decoded(page: Download) -> str:
+    """In a browser's order: the byte order mark, the header, the page's own word, and then a guess."""
+    for mark, codec in BYTE_ORDER_MARKS:
+        if page.body.startswith(mark):
+            return page.body[len(mark) :].decode(codec, "replace")
+    declared = EncodingDetector.find_declared_encoding(page.body[:4_096], is_html="html" in page.media_type)
+    for label in filter(None, (page.charset, declared)):
+        with suppress(LookupError, ValueError):
+            codec = codecs.lookup(label).name
+            if codec not in ("punycode", "unicode-escape", "raw-unicode-escape"):  # Python's own, and no charsets.
+                return page.body.decode("cp1252" if codec in ("ascii", "iso8859-1") else codec, "replace")
+    try:
+        return page.body.decode()
+    except UnicodeDecodeError:
+        return page.body.decode("cp1252", "replace")
+
+
+def _markdown(html: str, url: str) -> str:
+    try:
+        soup = _Soup(f"<html>{html}", "html.parser")  # Or it warns of text that resembles XML or a file's name.
+    except ParserRejectedMarkup:
+        return html
+    for unseen in (*soup(_UNSEEN), *(each for each in soup.descendants if isinstance(each, ProcessingInstruction))):
+        unseen.extract()
+    for element in soup(("a", "img")):
+        _make_absolute(element, "href" if element.name == "a" else "src", url)
+    for title in soup("title", limit=1):
+        title.name = "h1"
+    try:
+        return (
+            _Converter(heading_style=ATX, escape_asterisks=False, escape_underscores=False).convert_soup(soup).strip()
+        )
+    except RecursionError:  # Tags that are never closed nest without end.
+        return soup.get_text("\n", strip=True)
+
+
+def _make_absolute(element: Tag, attribute: str, url: str) -> None:
+    """So that the model can fetch it. Inline data would only fill its window."""
+    address = ""
+    with suppress(ValueError, KeyError):
+        address = urljoin(url, str(element[attribute]))
+    element[attribute] = address if address.startswith(("http:", "https:", "mailto:")) else ""
+
+
+class _Soup(BeautifulSoup):
+    _tags = 0
+
+    def handle_starttag(self, *arguments: Any, **options: Any) -> Tag | None:
+        trio.from_thread.check_cancelled()
+        self._tags += 1
+        if self._tags > _MOST_TAGS:
+            raise ToolError(f"The page has over {_MOST_TAGS:,} elements, which is too many to read.")
+        return super().handle_starttag(*arguments, **options)
+
+
+class _Converter(MarkdownConverter):
+    def process_tag(self, *arguments: Any, **options: Any) -> Any:
+        trio.from_thread.check_cancelled()
+        return super().process_tag(*arguments, **options)  # type: ignore[misc]
