@@ -10,13 +10,13 @@ pictures: .venv/.runtime
 	$(BIN)/python -m docs.pictures
 
 # Side by side, since mypy keeps only one core busy.
-test: .venv/.dev
+test: .venv/.dev .venv/.peers
 	@$(MAKE) --no-print-directory -j2 lint pytest
 
 test-full:
 	@PYTEST_FULL=1 $(MAKE) --no-print-directory test
 
-pytest: .venv/.dev
+pytest: .venv/.dev .venv/.peers
 	$(BIN)/pytest -q -n auto --dist worksteal
 
 chaos: .venv/.dev
@@ -45,3 +45,9 @@ $(BIN)/pip:
 .venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev,bedrock,vertex,openai,otel]'
 	@touch $@ .venv/.runtime
+
+# A third party's MCP server for the tests, with dependencies of its own.
+.venv/.peers: tests/support/peers.txt | $(BIN)/pip
+	$(PYTHON) -m venv --without-pip .venv/peers
+	$(BIN)/pip --python .venv/peers/bin/python install -q -r $<
+	@touch $@

@@ -56,6 +56,7 @@ class _SharedOptions(TypedDict, total=False):
     append_system_prompt: str | None
     output_style: str | None
     plugin_dir: Sequence[str]
+    mcp_config: Sequence[str]
     only_tools: Sequence[str] | None
     permission_mode: Mode | None
     allow: Sequence[str]

@@ -20,6 +20,15 @@ class Warned(_Event, frozen=True, tag="warning"):
     text: str
 
 
+class McpServerChanged(_Event, frozen=True, tag="mcp_server_changed"):
+    server: str
+    status: str
+    """`connected` or `failed`."""
+    tools: int = 0
+    prompts: int = 0
+    problem: str = ""
+
+
 class AgentSpawned(_Event, frozen=True, tag="agent_spawned"):
     agent: str
     kind: str
@@ -166,6 +175,7 @@ class PermissionAsked(_Event, frozen=True, tag="permission_asked"):
     detail: str
     is_attended: bool
     """Whether the run puts it to someone itself. If not, it waits for `approve` or `deny`."""
+    wants_answers: bool = False
 
 
 class HookStarted(_Event, frozen=True, tag="hook_started"):
@@ -230,6 +240,7 @@ class TaskFailed(_Event, frozen=True, tag="task_failed"):
 Event = (
     RunStarted
     | Warned
+    | McpServerChanged
     | AgentSpawned
     | AgentEnded
     | AgentSaid

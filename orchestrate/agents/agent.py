@@ -16,6 +16,7 @@ from orchestrate.agents.framing import GO_ON, is_from_runtime, notice
 from orchestrate.agents.mail_reader import MailReader
 from orchestrate.agents.narrator import Narrator
 from orchestrate.agents.seams import Attendant, LoopHooks
+from orchestrate.agents.tool_search import ToolLoader
 from orchestrate.agents.transcript import (
     Began,
     Inherited,
@@ -83,6 +84,7 @@ class Agent:
     def __post_init__(self) -> None:
         self._reader = MailReader(self.name, self.mailbox, self.conversation, self.toolbox, self._record)
         self.asides = Asides(self.conversation, self.toolbox, self._record)
+        self.loader = ToolLoader(self.conversation, self.toolbox, self.catalogue, self._record)
         self.compactor = Compactor(
             self.name,
             self.conversation,
@@ -121,15 +123,16 @@ class Agent:
     async def begin(self, model: str, system: Sequence[str], task: str | None = None) -> None:
         """Start a fresh conversation."""
         self.toolbox.workspace.start_afresh()
-        await self._record(Began(model, tuple(system), self.toolbox.schemas(), task))
+        tools = await self.loader.for_fresh_start(self.compactor.window_of(model).tokens)
+        await self._record(Began(model, tuple(system), tools, task))
 
     async def reconfigure(self, model: str, system: Sequence[str]) -> None:
         """Go on with this model, this prompt and the toolbox's present tools. It costs nothing if they are the same."""
-        opening, wanted = self.conversation.opening, (model, tuple(system), self.toolbox.schemas())
-        if wanted != (opening.model, opening.system, opening.tools):
+        opening, tools_after = self.conversation.opening, self.loader.for_going_on
+        if (model, tuple(system), tools_after(opening.tools)) != (opening.model, opening.system, opening.tools):
             if self.conversation.is_paused:  # Only the very same conversation can be taken up in mid-reply.
                 await self.tell(GO_ON)
-            await self._record(Reconfigured(*wanted))
+            await self._record(Reconfigured(model, tuple(system), tools_after(self.conversation.tools)))
 
     async def tell(
         self, text: str, mark: str | None = None, *, heard: Sequence[str] = (), prompt: str | None = None

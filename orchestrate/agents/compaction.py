@@ -41,7 +41,7 @@ _REQUEST_TOO_LARGE = 413
 _FULL_AFTER_CLEARING = 0.6
 _FULL_AFTER_SUMMARY = 0.75
 # What other agents said cannot be had again by repeating the call.
-_NEVER_CLEARED = ("Agent", "SendMessage", "TaskOutput")
+_NEVER_CLEARED = ("Agent", "SendMessage", "TaskOutput", "ToolSearch")
 
 _SUMMARY_REQUEST = packaged_text(__package__, "summary_request.md")
 _CLEARED = "[This old result was cleared to make room.]"
@@ -79,7 +79,9 @@ class Compactor:
 
     @property
     def window(self) -> Window:
-        model = self.conversation.opening.model
+        return self.window_of(self.conversation.opening.model)
+
+    def window_of(self, model: str) -> Window:
         tokens = self.context_window or self.catalogue.context_window(model)
         return Window(min(tokens, self._real_windows.get(model, tokens)), self.catalogue.max_output(model))
 

@@ -17,8 +17,10 @@ from orchestrate.agents.history import (
     blocks_in,
     encode,
     is_thinking,
+    unbound,
     with_results_replaced,
     without_media,
+    without_references,
     without_thinking,
 )
 from orchestrate.agents.skills.trail import Trail
@@ -27,6 +29,7 @@ from orchestrate.agents.transcript import (
     Cleared,
     Condensed,
     Inherited,
+    Loaded,
     MediaDropped,
     Quote,
     Reconfigured,
@@ -47,6 +50,7 @@ from orchestrate.models.messages import (
     Request,
     Text,
     ToolResult,
+    ToolSchema,
     ToolUse,
     media_in,
     text_of,
@@ -125,6 +129,11 @@ class Conversation:
         return Traces(self._cwd, dict(self._seen))
 
     @property
+    def tools(self) -> tuple[ToolSchema, ...]:
+        """Those of its opening, and those that were loaded since."""
+        return (*self.opening.tools, *self._loaded)
+
+    @property
     def sealed_count(self) -> int:
         """The messages up to and including the last reply."""
         return len(self._sealed)
@@ -169,7 +178,11 @@ class Conversation:
                 self._inherit(record)
             case Reconfigured():
                 self._configure(Began(record.model, record.system, record.tools, self.opening.task))
-                self._rewrite([without_thinking(message) for message in self._sealed])
+                self._rewrite_all()
+            case Loaded():
+                self._declare((*self._loaded, *record.tools))
+                if not all(tool.defer_loading for tool in record.tools):
+                    self._rewrite_all()
             case Replied():
                 self._add_reply(record)
             case Resulted():
@@ -193,7 +206,8 @@ class Conversation:
     def bequest(self, placeholder: str, directive: str) -> Inherited:
         """For a fork that is spawned by a call of the last reply."""
         results = tuple(ToolResult(call.id, placeholder) for call in self.last_calls)
-        return Inherited(tuple(self._sealed), results, directive, tuple(self.quotes), self._counted[1], {**self.asides})
+        tokens, asides = self._counted[1], dict(self.asides)
+        return Inherited(tuple(self._sealed), results, directive, tuple(self.quotes), tokens, asides, self._loaded)
 
     def messages(self) -> list[Raw]:
         return [*self._sealed, *self._open_message()]
@@ -234,11 +248,16 @@ class Conversation:
 
     def _configure(self, opening: Began) -> None:
         self.opening = opening
-        self._tools = encode(opening.tools)
-        self.overhead = len(self._tools) + len(encode(opening.system))
+        self._declare(())
+
+    def _declare(self, loaded: tuple[ToolSchema, ...]) -> None:
+        self._loaded = loaded
+        self._tools = encode(self.tools)
+        self.overhead = len(self._tools) + len(encode(self.opening.system))
 
     def _inherit(self, record: Inherited) -> None:
         self._sealed = [message.copy() for message in record.messages]
+        self._declare(record.loaded)
         self.note_tokens(record.tokens)
         self._results, self._texts = list(record.results), [Text(record.text)]
         self.asides = dict(record.asides)
@@ -321,6 +340,8 @@ class Conversation:
             self.apply(Reconfigured(present.model, present.system, present.tools))
 
     def _condense(self, record: Condensed) -> None:
+        if self._loaded:  # The results that refer to them may go.
+            self._rewrite_all()
         texts = [Text(text) for text in record.texts]
         if record.kept:
             tail = map(without_thinking, self._sealed[-record.kept :])
@@ -339,6 +360,12 @@ class Conversation:
         self._results = [block for block in unread if isinstance(block, ToolResult)]
         self._texts = [block for block in unread if isinstance(block, Text | Media)]
         self._rewrite(messages[: len(self._sealed)])
+
+    def _rewrite_all(self) -> None:
+        """With no thinking left to keep valid, loaded tools are declared like any other, and need no reference."""
+        self._declare(tuple(replace(tool, defer_loading=False) for tool in self._loaded))
+        self._results = list(map(without_references, self._results))
+        self._rewrite(list(map(unbound, self._sealed)))
 
     def _rewrite(self, sealed: list[Raw]) -> None:
         self._sealed = sealed

@@ -20,6 +20,7 @@ from orchestrate.formats import as_written, plain
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.modes import MODES, Mode, read_mode
+from orchestrate.policy.rules import covers_tool
 from orchestrate.text import MB, check_agent_name, did_you_mean, listing, one_line, packaged_text, printable
 
 MemoryScope = Literal["user", "project", "local"]
@@ -62,9 +63,6 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
     is_repository: bool = False
     """Then what it runs or reaches needs trust."""
 
-    def withholds(self, tool: str) -> bool:
-        return any(fnmatch.fnmatchcase(tool_of(tool), tool_of(rule)) for rule in self.disallowed_tools)
-
     @property
     def named_model(self) -> str | None:
         """With its provider, as a flag would name it."""
@@ -74,10 +72,12 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
 
     def offers(self, tool: str) -> bool:
         """A rule such as `Bash(pytest:*)` cannot be enforced, so it grants nothing and withholds the whole tool."""
-        wanted = tool_of(tool)
-        if self.withholds(tool):
-            return False
-        return self.tools is None or any(tool_of(rule) in (wanted, "*") for rule in self.tools if "(" not in rule)
+        whole = (tool_of(rule) for rule in self.tools or () if "(" not in rule)
+        patterns = (each for each in whole if "*" not in each or each == "*" or each.startswith("mcp__"))
+        return not self.withholds(tool) and (self.tools is None or any(covers_tool(each, tool) for each in patterns))
+
+    def withholds(self, tool: str) -> bool:
+        return any(covers_tool(tool_of(rule), tool_of(tool)) for rule in self.disallowed_tools)
 
 
 @dataclass(frozen=True)
@@ -231,7 +231,8 @@ class _Fields(FieldValues):
         if patterns := [one_line(rule, 60) for rule in rules if "(" in rule]:
             outcome = "grant nothing" if key == "tools" else "withhold the whole tool"
             self.doubts.append(f"patterns in {key} cannot be enforced, so these {outcome}: {listing(patterns)}.")
-        if unknown := [one_line(rule, 60) for rule in rules if not fnmatch.filter(known, tool_of(rule))]:
+        built_in = (rule for rule in rules if not tool_of(rule).startswith("mcp__"))
+        if unknown := [one_line(rule, 60) for rule in built_in if not fnmatch.filter(known, tool_of(rule))]:
             hint = did_you_mean(unknown[0], self.tool_names) if len(unknown) == 1 else ""
             self.doubts.append(f"{key} names tools that do not exist here: {listing(unknown)}.{hint}")
         return rules

@@ -9,7 +9,17 @@ from msgspec.structs import replace
 
 from orchestrate.agents.framing import notice
 from orchestrate.models.media import weight, with_media_replaced
-from orchestrate.models.messages import Block, Media, Message, RedactedThinking, Text, Thinking, ToolResult, ToolUse
+from orchestrate.models.messages import (
+    Block,
+    Media,
+    Message,
+    RedactedThinking,
+    Text,
+    Thinking,
+    ToolReference,
+    ToolResult,
+    ToolUse,
+)
 from orchestrate.text import plural
 
 _decode = msgspec.json.Decoder(Message).decode
@@ -36,6 +46,19 @@ def is_thinking(block: Block) -> bool:
 def without_thinking(encoded: Raw) -> Raw:
     message = _decode(encoded)
     return encode(Message(message.role, tuple(block for block in message.content if not is_thinking(block))))
+
+
+def without_references(result: ToolResult) -> ToolResult:
+    """A result that loads tools holds nothing else."""
+    has_any = any(isinstance(each, ToolReference) for each in result.attachments)
+    return replace(result, content=result.shown) if has_any else result
+
+
+def unbound(encoded: Raw) -> Raw:
+    """Without all that ties a message to the request's tools: thinking, and references to deferred tools."""
+    message = _decode(encoded)
+    blocks = (without_references(block) if isinstance(block, ToolResult) else block for block in message.content)
+    return encode(Message(message.role, tuple(block for block in blocks if not is_thinking(block))))
 
 
 def with_results_replaced(messages: Iterable[Raw], call_ids: Collection[str], text: str) -> Iterator[Raw]:

@@ -59,6 +59,7 @@ class Inherited(_Record, frozen=True, tag="inherited"):
     tokens: int = 0
     """What the service counted in the messages."""
     asides: dict[str, str] = {}
+    loaded: tuple[ToolSchema, ...] = ()
 
 
 class Reconfigured(_Record, frozen=True, tag="reconfigured"):
@@ -66,6 +67,12 @@ class Reconfigured(_Record, frozen=True, tag="reconfigured"):
 
     model: str
     system: tuple[str, ...]
+    tools: tuple[ToolSchema, ...]
+
+
+class Loaded(_Record, frozen=True, tag="loaded"):
+    """More tools are declared. Unless they have `defer_loading`, that voids the thinking so far."""
+
     tools: tuple[ToolSchema, ...]
 
 
@@ -160,6 +167,7 @@ Record = (
     | Told
     | Inherited
     | Reconfigured
+    | Loaded
     | Replied
     | Resulted
     | ThinkingDropped

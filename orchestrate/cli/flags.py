@@ -112,6 +112,7 @@ _FLAGS = {
     "wait_for_approval": _agent(bool, "With no terminal, let questions wait for `orchestrate approve`."),
     "trust": _agent(bool, "Let this repository's own settings count, for this run."),
     "tools": _agent(list[str] | None, "Offer only these tools, such as Read,Write.", metavar="TOOLS"),
+    "mcp_config": _agent(list[str] | None, "More MCP servers: a file like .mcp.json, or JSON.", metavar="FILE"),
     "system_prompt": _agent(str | None, "Replaces the system prompt (not the lead's).", metavar="TEXT"),
     "append_system_prompt": _agent(str | None, "Is added to every system prompt.", metavar="TEXT"),
     "output_style": _agent(str | None, "How the first agent talks to you, such as Explanatory.", metavar="NAME"),

@@ -55,7 +55,7 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
             return "ended", "green" if event.status == "completed" else "yellow", f"{event.agent}: {event.status}"
         case events.ToolDenied():
             return "denied", "yellow", f"{event.agent}: {event.tool} {event.summary}: {event.reason}"
-        case events.PermissionAsked(is_attended=False, tool="AskUserQuestion"):
+        case events.PermissionAsked(is_attended=False) if event.tool == "AskUserQuestion" or event.wants_answers:
             how = f"orchestrate approve {event.id} --answer TEXT"
             return "question", "magenta", f"{event.agent}: {one_line(event.detail, 200)} ({how})"
         case events.PermissionAsked(is_attended=False):

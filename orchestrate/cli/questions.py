@@ -48,6 +48,8 @@ def question_lines(pending: Pending, number: int = 0) -> list[Text]:
 
 
 def question_prompt(pending: Pending, number: int = 0) -> str:
+    if pending.questions and not pending.questions[number].options:
+        return "Type your answer: "
     if pending.questions:
         choice = "numbers, such as 1,2" if pending.questions[number].multi_select else "a number"
         return f"Type {choice}, or your own answer: "

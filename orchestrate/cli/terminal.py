@@ -13,9 +13,9 @@ from rich.text import Text
 from orchestrate.text import one_line, printable
 
 STYLES = {
-    **dict.fromkeys(("completed", "ok"), "green"),
+    **dict.fromkeys(("completed", "ok", "connected"), "green"),
     **dict.fromkeys(("running", "in_progress", "working"), "cyan"),
-    **dict.fromkeys(("landing", "waiting", "stopped", "warning"), "yellow"),
+    **dict.fromkeys(("landing", "waiting", "stopped", "warning", "untrusted"), "yellow"),
     **dict.fromkeys(("failed", "dead", "error"), "red"),
     **dict.fromkeys(("pending", "cancelled", "idle"), "dim"),
 }

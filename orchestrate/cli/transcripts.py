@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -24,6 +24,7 @@ from orchestrate.agents.transcript import (
     Told,
 )
 from orchestrate.cli.terminal import plain
+from orchestrate.events import McpServerChanged
 from orchestrate.models import messages
 from orchestrate.runtime.run_record import RunRecord
 from orchestrate.text import plural
@@ -76,7 +77,7 @@ def as_text(agent: str, record: Record, *, full: bool, for_more: str = "--full")
             yield entry(label, "blue", "\n".join(record.texts) if full or not record.summary else record.summary)
 
 
-def as_stream_line(run: RunRecord, record: Record) -> dict[str, Any] | None:
+def as_stream_line(run: RunRecord, record: Record, servers: Iterable[McpServerChanged]) -> dict[str, Any] | None:
     line: dict[str, Any]
     match record:
         case Began():
@@ -86,7 +87,7 @@ def as_stream_line(run: RunRecord, record: Record) -> dict[str, Any] | None:
                 "cwd": run.directory,
                 "model": record.model,
                 "tools": [tool.name for tool in record.tools],
-                "mcp_servers": [],
+                "mcp_servers": [{"name": each.server, "status": each.status} for each in servers],
                 "permissionMode": run.options.permission_mode or "default",
             }
         case Replied():

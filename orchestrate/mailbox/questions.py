@@ -1,4 +1,4 @@
-"""What an agent can ask the user to choose between. These types are also the schema of `AskUserQuestion`."""
+"""What the user can be asked to choose between. `AgentsQuestion` is also the schema of `AskUserQuestion`."""
 
 from typing import Annotated
 
@@ -14,5 +14,10 @@ class Option(msgspec.Struct, frozen=True):
 class Question(msgspec.Struct, frozen=True, rename="camel"):
     question: Annotated[str, Meta(pattern=r"\S", max_length=2000)]
     header: Annotated[str, Meta(max_length=40, description="The topic, in a word or two")]
-    options: Annotated[tuple[Option, ...], Meta(min_length=2, max_length=4)]
+    options: tuple[Option, ...]
+    """With none, the user can only answer in their own words."""
     multi_select: Annotated[bool, Meta(description="Whether several options may be chosen")] = False
+
+
+class AgentsQuestion(Question, frozen=True):
+    options: Annotated[tuple[Option, ...], Meta(min_length=2, max_length=4)]

@@ -57,10 +57,8 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
         return self.behaviour != "allow"
 
     def is_about(self, tool: str) -> bool:
-        if self.tool.startswith("mcp__") and tool.startswith(f"{self.tool}__") and self.tool.count("__") == 1:
-            return True
         is_of_family = any(self.tool == family[0] and tool in family for family in (READERS, EDITORS))
-        return is_of_family or fnmatchcase(tool.lower(), self.tool.lower())
+        return is_of_family or covers_tool(self.tool, tool)
 
     def matches_whole(self, tool: str) -> bool:
         return self.specifier is None and self.is_about(tool)
@@ -125,6 +123,14 @@ def parse_rule(text: str, behaviour: Behaviour, source: str, anchors: Anchors, t
     if rule.specifier:
         _check_specifier(rule, rule.specifier, tools)
     return rule
+
+
+def covers_tool(pattern: str, tool: str) -> bool:
+    """`mcp__server` stands for all of that server's tools. A dot in a name is spelt `_` there."""
+    pattern, tool = pattern.lower(), tool.lower()
+    if pattern.startswith("mcp__"):
+        pattern = pattern.replace(".", "_") + ("__*" if pattern.count("__") == 1 else "")
+    return fnmatchcase(tool, pattern)
 
 
 def is_known_tool(tool: str, tools: Collection[str]) -> bool:

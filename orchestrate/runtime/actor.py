@@ -33,6 +33,8 @@ from orchestrate.runtime.guide import Guide
 from orchestrate.runtime.home import user_home
 from orchestrate.runtime.hooks.agent import AgentHooks
 from orchestrate.runtime.hooks.calls import CallHooks
+from orchestrate.runtime.mcp.agent import AgentServers
+from orchestrate.runtime.mcp.elicitation import Elicitor
 from orchestrate.runtime.memory.recall import Memory
 from orchestrate.runtime.metering import halt_if_need_be, model_for
 from orchestrate.runtime.recollection import recollect
@@ -99,6 +101,7 @@ class Actor(ABC):
         self.agent.attach(self.hooks)
         self.guide, self.memory = Guide(run, self.hooks), Memory(run, self.agent)
         self.agent.asides.sources += [self.guide.asides, *([self.memory.asides] if run.policy.has_memory else [])]
+        self.servers = AgentServers(run, member.kind, self.agent, Elicitor(self.hooks, self.waiting_for_user))
 
     @abstractmethod
     async def work(self) -> None:
@@ -135,6 +138,7 @@ class Actor(ABC):
 
     def take_hooks_of(self, role: str | None) -> None:
         self.hooks.take_role(role, self.skills.hook_scopes)
+        self.servers.take_role(self.run.definition(role) if role else None)
         calls = CallHooks(self.hooks)
         self.agent.toolbox.hooks, self.gate.on_question = (
             (calls, calls.on_question) if calls.are_needed else (None, None)

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +22,7 @@ from orchestrate.runtime.extensions import Extensions, find_extensions
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.instruction_places import ways_out
 from orchestrate.runtime.library import definitions_of, origins_of
+from orchestrate.runtime.mcp.sources import commands_of, find_servers
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.provider_choice import allowed_by, built_in_provider_of, layered
@@ -58,8 +59,9 @@ class Configurator:
         def read() -> tuple[Settings, trust.Offer]:
             origins = origins_of(project, self.environment, [directory / each for each in plugin_dirs])
             settings = replace(read_settings(directory, project, self.environment, self._tools), origins=origins)
-            settings = _with_hooks(settings, definitions_of(origins))
-            settings = _with_extensions(settings, self._tools)
+            library = definitions_of(origins)
+            settings = _with_extensions(_with_hooks(settings, library), self._tools)
+            settings = _with_servers(settings, library, self.environment)
             settings.repository.extend(ways_out(directory, project, self.environment))
             return settings, trust.offer_of(project, settings.repository, _users_own(settings))
 
@@ -106,6 +108,10 @@ class Configurator:
         extensions, style, doubts = await trio.to_thread.run_sync(_extensions, settings, options, chosen, is_trusted)
         options, warnings = msgspec.structs.replace(options, output_style=style), [*warnings, *doubts]
         sandbox = reduce(SandboxSettings.merged_with, (file.sandbox for file in files), SandboxSettings())
+        choose = partial(settings.mcp.chosen, options.mcp_config, self.directory.resolve(), is_trusted=is_trusted)
+        mcp = await trio.to_thread.run_sync(choose)
+        warnings += mcp.warnings
+        scripts = scripts_of(hooks, offer.project, [*trust.programs_in(files), *commands_of(mcp.servers)])
         policy = Policy(
             project=str(offer.project),
             rules=tuple(rules),
@@ -114,9 +120,10 @@ class Configurator:
             has_memory=all(file.has_memory for file in files)
             and self.environment.get("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "").lower() not in ("1", "true"),
             hooks=hooks,
-            hook_scripts=tuple(map(str, scripts_of(hooks, offer.project, trust.programs_in(files)))),
+            hook_scripts=tuple(map(str, scripts)),
             programs=trust.programs_in(files),
             hooks_are_off=hooks_are_off,
+            mcp_servers=tuple(server.for_store() for server in mcp.servers),
             sandbox=sandbox,
             no_sandbox_because=await self._why_no_sandbox(options, sandbox, settings.managed),
             only_providers=allowed_by(imposed),
@@ -218,6 +225,14 @@ def _extensions(
     text, doubts = found.style(options.output_style, is_required=bool(chosen.get("output_style")))
     extensions = found.settle(settings.anchors, text or "", is_trusted=is_trusted, may_allow=may_allow)
     return extensions, None if text is None else options.output_style, [*found.first_warnings, *doubts]
+
+
+def _with_servers(settings: Settings, library: Library, environment: Mapping[str, str]) -> Settings:
+    """The repository's MCP servers are trusted like its settings."""
+    off = [name for file in (*settings.managed, *settings.repository, *settings.user) for name in file.servers_off]
+    mcp = find_servers(settings.anchors.project, environment, settings.origins, library.definitions.values(), off)
+    files = [SettingsFile(Path(server.source), servers=(server,)) for server in mcp.of_repository]
+    return replace(settings, repository=settings.repository + files, mcp=mcp)
 
 
 def _check_mode_is_allowed(mode: str | None, files: Sequence[SettingsFile]) -> None:

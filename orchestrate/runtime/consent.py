@@ -19,7 +19,8 @@ _MAX_CHARACTERS = 20_000
 
 async def put_to_user(run: Run, agent: str, call_id: str, request: PermissionRequest) -> PermissionAnswer:
     question_id = approvals.short_id(call_id)
-    await run.emit(PermissionAsked(question_id, agent, request.tool, request.detail, run.record.can_ask))
+    facts = (request.tool, request.detail, run.record.can_ask, bool(request.questions))
+    await run.emit(PermissionAsked(question_id, agent, *facts))
     return await approvals.ask(run.store, agent, question_id, request)
 
 

@@ -12,6 +12,7 @@ from orchestrate.runtime.driver import Verdict, connected
 from orchestrate.runtime.hooks.session import session
 from orchestrate.runtime.landing import land_submissions
 from orchestrate.runtime.leader import Leader, lead
+from orchestrate.runtime.mcp.serving import using_servers
 from orchestrate.runtime.private_work import merge_tasks
 from orchestrate.runtime.roster import MAIN
 from orchestrate.runtime.run import Run
@@ -37,7 +38,8 @@ async def job(run: Run, input_closed: trio.Event | None) -> Verdict:
         or run.policy.sandbox.enabled is False
     ):
         await run.warn(describe_sandbox(run.policy))
-    async with connected(run, filter(None, (options.model, options.fallback_model))), session(run):
+    models = filter(None, (options.model, options.fallback_model))
+    async with using_servers(run, has_main_agent=True), connected(run, models), session(run):
         if options.coordinator:
             await preflight.check_base(run)
         await run.emit(RunStarted(run.store.id, run.record.base, run.record.branch))

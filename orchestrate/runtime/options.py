@@ -42,6 +42,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     append_system_prompt: str | None = None
     output_style: str | None = None
     plugin_dir: tuple[str, ...] = ()
+    mcp_config: tuple[str, ...] = ()
     tools: tuple[str, ...] | None = None
     permission_mode: Mode | None = None
     allow: tuple[str, ...] = ()

@@ -15,6 +15,7 @@ from orchestrate.policy.sandbox import SandboxSettings
 from orchestrate.policy.territory import Territory
 from orchestrate.runtime.extensions import Extensions
 from orchestrate.runtime.options import Options
+from orchestrate.tools.mcp.server import Server
 
 
 class Policy(msgspec.Struct, frozen=True, kw_only=True):
@@ -31,6 +32,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     """The commands of agent definitions that count."""
     hooks_are_off: bool = False
     """Only those in `hooks` run: none from agent definitions."""
+    mcp_servers: tuple[Server, ...] = ()
     sandbox: SandboxSettings = msgspec.field(default_factory=SandboxSettings)
     no_sandbox_because: str | None = "the run has no policy yet."
     only_providers: tuple[str, ...] = ()

@@ -27,6 +27,7 @@ from orchestrate.runtime.validation import find_definition
 from orchestrate.store.files import remove_tree
 from orchestrate.text import well_formed
 from orchestrate.tools.contract import AnyTool
+from orchestrate.tools.mcp.pool import Pool
 from orchestrate.worktrees.checkout import Checkout, NoHistoryError
 from orchestrate.worktrees.git import check_git_version
 from orchestrate.worktrees.repository import Repository
@@ -56,6 +57,8 @@ class Run:
     """Whoever answers can allow or deny, and no more."""
     slash_commands: dict[str, Expand] = field(default_factory=dict)
     """Those that are no skills, by name in lower case. See `slash.offer`."""
+    mcp: Pool | None = None
+    """None unless this process is at work on the run."""
     _repository: Repository | None = None
     _warned: set[str] = field(default_factory=set)
 

@@ -10,6 +10,7 @@ from orchestrate.agents.origins import Origin
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.runtime.extensions import Found
 from orchestrate.runtime.home import Home, user_home
+from orchestrate.runtime.mcp.sources import Sources
 from orchestrate.runtime.settings_file import SettingsFile, read_settings_file
 
 _SYSTEM_FOLDERS = (
@@ -30,6 +31,7 @@ class Settings:
     user: list[SettingsFile]
     origins: Sequence[Origin] = ()
     extensions: Found = field(default_factory=Found)
+    mcp: Sources = field(default_factory=Sources)
 
 
 def managed_folders(environment: Mapping[str, str]) -> list[Path]:

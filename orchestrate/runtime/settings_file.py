@@ -25,6 +25,7 @@ from orchestrate.policy.sandbox import SandboxSettings, read_sandbox_settings
 from orchestrate.policy.setting import BadSettingError
 from orchestrate.runtime.options import Options
 from orchestrate.text import MB, did_you_mean, listing, one_line, read_user_file
+from orchestrate.tools.mcp.server import Server
 
 _OPTIONS = {
     fold_key(name): name
@@ -64,6 +65,9 @@ class SettingsFile:
     """For an instruction file: where it leads outside the project."""
     reaches: str | None = None
     """The provider that an agent definition names."""
+    servers: tuple[Server, ...] = ()
+    servers_off: list[str] = field(default_factory=list)
+    """Names in the repository's `.mcp.json`."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -156,6 +160,7 @@ class _Reader:
             "allowManagedPermissionRulesOnly": partial(self._switch, "only_its_rules"),
             **dict.fromkeys(_MODE_SWITCHES, self._forbid_mode),
             "outputStyle": self._option,
+            "disabledMcpjsonServers": self._servers_off,
             "$schema": lambda *_: None,
         }
         self._read_keys((), shared | (ours if self._is_ours else {"model": self._their_model}))
@@ -236,6 +241,9 @@ class _Reader:
         with self._document.at(key):
             self.settings.hooks, warnings = read_hooks(self._document.value_at(key), str(self.settings.path))
         self.settings.warnings += warnings
+
+    def _servers_off(self, key: str) -> None:
+        self.settings.servers_off = [name for name, _ in self._document.texts_at(key)]
 
     def _sandbox(self, key: str) -> None:
         anchor = self._anchors.project if self._anchors.slash == self._anchors.start else self._anchors.slash

@@ -12,6 +12,7 @@ from orchestrate.runtime.go_ahead import GoAhead, agree_on_plan, check_can_be_ap
 from orchestrate.runtime.hooks.session import session
 from orchestrate.runtime.landing import land_submissions
 from orchestrate.runtime.leader import lead
+from orchestrate.runtime.mcp.serving import using_servers
 from orchestrate.runtime.programs import check_programs, uses_model
 from orchestrate.runtime.quiet import wait_until_quiet
 from orchestrate.runtime.run import Run
@@ -36,7 +37,7 @@ async def swarm(run: Run, user: GoAhead | None = None) -> Verdict:
         models = []
     if dry_run and not has_lead:
         return await _plan_only(run, has_lead)
-    async with connected(run, models), session(run):
+    async with using_servers(run), connected(run, models), session(run):
         if dry_run:
             return await _plan_only(run, has_lead)
         await preflight.check_base(run)

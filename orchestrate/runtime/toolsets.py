@@ -1,7 +1,11 @@
 """Which tools each kind of agent is offered."""
 
+from dataclasses import replace
+
 from orchestrate.agents.definitions import Definition
+from orchestrate.agents.tool_search import TOOL_SEARCH
 from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.mcp.reach import Reach
 from orchestrate.runtime.memory.tool import MEMORY, may_keep_notes, memory_tool
 from orchestrate.runtime.skills.tool import skill_tools
 from orchestrate.runtime.team_tools.ask import ASK_USER_QUESTION, ask_tools
@@ -42,7 +46,20 @@ def tools_for(actor: Actor, role: Definition | None, model: str) -> list[AnyTool
     tools = [*FILE_TOOLS, BASH, TODO_WRITE, *actor.run.own_tools, *(tool for make in bound for tool in make(actor))]
     tools += web_tools(actor, model)
     tools += [memory_tool(actor.memory)] if actor.run.policy.has_memory else []
-    return [tool for tool in tools if _is_offered(tool.name, actor, role)]
+    return _with_search([tool for tool in tools if _is_offered(tool.name, actor, role)], actor, role)
+
+
+def _with_search(tools: list[AnyTool], actor: Actor, role: Definition | None) -> list[AnyTool]:
+    """`ToolSearch` comes with whatever there is to load. A tool that was asked for by name is not deferred."""
+    named = (*(actor.run.options.tools or ()), *((role.tools or ()) if role else ()))
+    tools = [replace(tool, deferred=False) if tool.name in named else tool for tool in tools]
+    deferred = [tool.name for tool in tools if tool.deferred and not actor.gate.permissions.hides(tool.name)]
+    if actor.member.kind == "fork":
+        is_needed = _is_offered(TOOL_SEARCH, actor, role)
+    else:
+        has_more = deferred or Reach(actor.run, actor.member.kind, role).servers()
+        is_needed = bool(has_more) and not (role and role.withholds(TOOL_SEARCH))
+    return [*tools, actor.agent.loader.search_tool(deferred)] if is_needed else tools
 
 
 def _is_offered(tool: str, actor: Actor, role: Definition | None) -> bool:

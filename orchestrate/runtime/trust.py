@@ -11,6 +11,7 @@ import msgspec
 
 from orchestrate.policy.hooks import scripts_of
 from orchestrate.runtime.home import Home
+from orchestrate.runtime.mcp.sources import commands_of
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.provider_choice import MODEL_OPTIONS, built_in_provider_of
 from orchestrate.runtime.settings_file import SettingsFile
@@ -51,7 +52,8 @@ def offer_of(project: Path, files: Sequence[SettingsFile], usual: Options) -> Of
     """It reads files, so it blocks."""
     hooks = [hook for file in files for hook in file.hooks]
     items = [f"{file.path.relative_to(project)}: {item}" for file in files for item in _widenings(file, usual)]
-    scripts = [*scripts_of(hooks, project, programs_in(files)), *sorted((project / ".claude" / "hooks").rglob("*"))]
+    programs = [*programs_in(files), *commands_of(server for file in files for server in file.servers)]
+    scripts = [*scripts_of(hooks, project, programs), *sorted((project / ".claude" / "hooks").rglob("*"))]
     digest = hashlib.sha256(msgspec.json.encode([hooks, [file.sandbox for file in files]]) + repr(items).encode())
     digest.update("".join(file.program.prompt for file in files if file.program).encode(errors="replace"))
     for path in (*scripts, project / ".mcp.json"):
@@ -74,6 +76,7 @@ def untrusted(file: SettingsFile, usual: Options) -> SettingsFile:
         imports=[],
         hooks=(),
         program=None,
+        servers=(),
         sandbox=file.sandbox.restrictions(),
         disables_hooks=False,
     )
@@ -122,6 +125,9 @@ def _widenings(file: SettingsFile, usual: Options) -> Iterator[str]:
     yield from file.wishes
     if file.disables_hooks:
         yield "turn your own hooks off"
+    yield from (
+        f"add the MCP server {each.name}, which {each.endpoint.describe()}" for each in file.servers if each.endpoint
+    )
     yield from (f"add a hook: {hook.describe()}" for hook in file.hooks)
     if file.program:
         yield f"run as the agent {file.program.name}, with no sandbox: {one_line(file.program.command or '', MB)}"

@@ -21,7 +21,7 @@ TOOL_NAMES = (
     *("Agent", "Bash", "Edit", "EnterWorktree", "ExitWorktree", "Glob", "Grep", "Merge", "Read", "SendMessage"),
     *("TaskCreate", "TaskGet", "TaskList", "TaskOutput", "TaskStop", "TaskUpdate", "TeamCreate", "TeamDelete"),
     *("Skill", "TodoWrite", "Write", "EnterPlanMode", "ExitPlanMode", "AskUserQuestion", "NotebookEdit", "Memory"),
-    *("WebFetch", "WebSearch"),
+    *("WebFetch", "WebSearch", "ToolSearch", "ListMcpResources", "ReadMcpResource"),
 )
 
 
@@ -119,6 +119,8 @@ def _tool_names(flag: str, values: Iterable[str], known: Sequence[str]) -> tuple
         if "(" in value:
             raise UsageError(f"{flag} takes whole tools, such as Bash. Put the pattern {value!r} in --allow.")
         for word in value.replace(",", " ").split():
+            if word.lower().startswith("mcp__"):
+                by_lower_case[word.lower()] = f"mcp__{word[5:]}"
             if word.lower() not in by_lower_case:
                 suggestion = did_you_mean(word, known) or f" The tools are: {', '.join(known)}."
                 raise UsageError(f"{flag}: there is no tool {word!r}.{suggestion}")

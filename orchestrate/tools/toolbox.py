@@ -10,15 +10,14 @@ import trio
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Emit, ToolDenied, ToolFinished, ToolStarted, Warned
-from orchestrate.models.messages import Content, Text, ToolResult, ToolSchema, ToolUse
+from orchestrate.models.messages import Content, Text, ToolResult, ToolUse
 from orchestrate.policy.access import Attempt, RunsCommand, WritesPath
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.gate import Gate
 from orchestrate.store.files import StoreError, noticing_full_disk
-from orchestrate.text import did_you_mean, one_line, well_formed
+from orchestrate.text import did_you_mean, listing, one_line, well_formed
 from orchestrate.tools.contract import AnyTool, Call, ToolError
 from orchestrate.tools.diffs import Diff, diff_of
-from orchestrate.tools.schema import schema_of
 from orchestrate.tools.workspace import Workspace
 
 _EXCERPT_LINES = 6
@@ -66,6 +65,16 @@ class CallHooks(Protocol):
     async def after(self, call_id: str, outcome: Outcome) -> Outcome: ...
 
 
+class Remote(Protocol):
+    """The tools of servers, which come and go while a conversation goes on."""
+
+    def allows(self, tool: str) -> bool:
+        """Whether the agent would have a tool of this name, if a server offered one."""
+
+    async def tools(self, wanted: str | None) -> Iterable[AnyTool]:
+        """With `wanted`, it waits for any server that may have that tool. If that one has failed, it raises."""
+
+
 class Toolbox:
     def __init__(self, agent: str, workspace: Workspace, gate: Gate, emit: Emit) -> None:
         self.workspace = workspace
@@ -73,6 +82,8 @@ class Toolbox:
         self._agent = agent
         self._emit = emit
         self._tools: dict[str, AnyTool] = {}
+        self._remote_tools: dict[str, AnyTool] = {}
+        self.remote: Remote | None = None
         self._preparing = trio.Lock()
         self.before_first_change: Callable[[], Awaitable[None]] | None = None
         """Runs once, before any call that could change a file. It may move the workspace."""
@@ -84,7 +95,24 @@ class Toolbox:
         self._tools = {tool.name: tool for tool in sorted(tools, key=lambda tool: tool.name)}
 
     def offers(self, name: str) -> bool:
-        return name in self._tools and not self.gate.permissions.hides(name)
+        """A tool that is wholly denied is not offered."""
+        return self._find(name) is not None and not self.gate.permissions.hides(name)
+
+    def own(self) -> list[AnyTool]:
+        return [tool for tool in self._tools.values() if self.offers(tool.name)]
+
+    def offered(self) -> list[AnyTool]:
+        return [*self.own(), *(tool for tool in self._remote_tools.values() if self.offers(tool.name))]
+
+    def allows_remote(self, name: str) -> bool:
+        return bool(self.remote and self.remote.allows(name)) and not self.gate.permissions.hides(name)
+
+    async def refresh(self, wanted: str | None = None) -> None:
+        if self.remote:
+            self._remote_tools = {tool.name: tool for tool in await self.remote.tools(wanted)}
+
+    def _find(self, name: str) -> AnyTool | None:
+        return self._tools.get(name) or self._remote_tools.get(name)
 
     async def prepare_for_changes(self) -> None:
         async with self._preparing:
@@ -92,20 +120,17 @@ class Toolbox:
                 await self.before_first_change()
                 self.before_first_change = None
 
-    def schemas(self) -> tuple[ToolSchema, ...]:
-        """A tool that is wholly denied is not offered."""
-        return tuple(schema_of(tool) for tool in self._tools.values() if self.offers(tool.name))
-
     def pace_of(self, use: ToolUse) -> Pace:
-        tool = self._tools.get(use.name)
+        tool = self._find(use.name)
         is_final = not (self.hooks and self.hooks.may_rewrite)
         if tool and (tool.read_only or (is_final and tool.only_reads and tool.only_reads(use.input, self.workspace))):
             return Pace.READ
         return Pace.DELEGATE if tool and tool.delegates else Pace.ALONE
 
     def can_replay(self, use: ToolUse) -> bool:
-        tool = self._tools.get(use.name)
-        return tool is None or tool.replayable or self.pace_of(use) is Pace.READ
+        if (tool := self._find(use.name)) is None:  # Its server may only have yet to start.
+            return not self.allows_remote(use.name)
+        return tool.replayable or self.pace_of(use) is Pace.READ
 
     async def run(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
         diff = Diff()
@@ -143,11 +168,12 @@ class Toolbox:
             return Outcome(ToolResult(use.id, text, is_error=True))
 
     async def _run(self, use: ToolUse, call: Call) -> Content:
-        tool = self._tools.get(use.name)
-        if tool is None:
-            offered = [schema.name for schema in self.schemas()]
+        if self._find(use.name) is None:
+            await self.refresh(use.name)
+        if (tool := self._find(use.name)) is None:
+            offered = [each.name for each in self.offered()]
             raise ToolError(
-                f"There is no tool {use.name!r}.{did_you_mean(use.name, offered)} You have: {', '.join(offered)}."
+                f"There is no tool {use.name!r}.{did_you_mean(use.name, offered)} You have: {listing(offered, 60)}."
             )
         arguments, attempt = await self._prepare(tool, use.input, call.id)
         decision, rewritten = await self.hooks.before(attempt) if self.hooks else (None, None)

@@ -56,9 +56,10 @@ async def _ask_questions(view: View, controls: ChatControls, pending: Pending) -
     answers = []
     for number, question in enumerate(pending.questions):
         options = tuple(Option(one_line(each.label), one_line(each.description, 300)) for each in question.options)
-        title = "Choose any" if question.multi_select else "Choose one"
-        menu = Menu(title, options, "Or type your own answer", question.multi_select, is_unbidden=not number)
-        choice = await view.choose(menu, question_lines(pending, number)[: -len(options)])
+        title = ("Choose any" if question.multi_select else "Choose one") if options else "Your answer"
+        hint, lines = "Or type your own answer" if options else "Type it", question_lines(pending, number)
+        menu = Menu(title, options, hint, question.multi_select, is_unbidden=not number)
+        choice = await view.choose(menu, lines[: len(lines) - len(options)])
         if await _interrupt_if_backed_out(controls, pending, choice):
             return Answer(allowed=False)
         answers.append(choice.words or ", ".join(question.options[each].label for each in choice.options))

@@ -107,7 +107,7 @@ class OpenMenu:
             for label, hint in lines:
                 drawn += [(style, margin + label), ("dim", hint)]
                 margin = "\n" + " " * _indent(self.menu)
-        if len(offered) != len(shown) or not offered:
+        if len(offered) != len(shown) or (self.menu.options and not offered):
             drawn.append(("dim", f"\n  and {len(offered) - len(shown):,} more" if offered else "\n  Nothing fits."))
         return drawn
 
@@ -115,6 +115,8 @@ class OpenMenu:
     def help(self) -> str:
         if not self.is_armed:
             return "Stop typing for a moment to answer"
+        if not self.menu.options:
+            return "Enter confirms · Esc cancels"
         return f"↑↓ or a number · {'Space ticks · ' if self.menu.takes_several else ''}Enter confirms · Esc cancels"
 
     def _numbers(self) -> tuple[int, ...]:

@@ -10,9 +10,10 @@ from orchestrate.cli.chat.sitting import Sitting
 from orchestrate.cli.terminal import cell, money, plain, state_label
 from orchestrate.cli.watch.scene import Scene
 from orchestrate.models.messages import ToolUse
+from orchestrate.runtime.mcp.serving import latest_statuses
 from orchestrate.runtime.results import AgentResult
 from orchestrate.runtime.roster import MAIN
-from orchestrate.text import listing, one_line
+from orchestrate.text import listing, one_line, plural
 
 _BAR_CELLS = 30
 _RULE_STYLES = {"deny": "red", "ask": "yellow", "allow": "green"}
@@ -104,6 +105,14 @@ async def permissions(sitting: Sitting, _arguments: str) -> None:
         table(*rows) if rows else "There are no rules.",
         "Rules go in .orchestrate/settings.json. To try one: orchestrate permissions explain 'Bash(git push)'",
     )
+
+
+async def mcp(sitting: Sitting, _arguments: str) -> None:
+    rows = []
+    for each in await latest_statuses(sitting.store):
+        offer = f"{plural(each.tools, 'tool')}, {plural(each.prompts, 'prompt')}" if each.status == "connected" else ""
+        rows.append((cell(each.server, "bold"), state_label(each.status), each.problem or offer))
+    sitting.view.tell(table(*rows) if rows else "There are no MCP servers. They go in .mcp.json.")
 
 
 def _agent_table(scene: Scene, shown: list[AgentResult]) -> Table:

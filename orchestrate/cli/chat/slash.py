@@ -162,6 +162,7 @@ COMMANDS = {
     "team": Command("Show the team and its progress", overviews.team),
     "coordinator": Command("Have the agent only delegate, or stop that", _coordinator, "[on|off]"),
     "permissions": Command("Show the mode, the sandbox and the rules", overviews.permissions),
+    "mcp": Command("Show the MCP servers, and how they fare", overviews.mcp),
     "rewind": Command("Take back the conversation, the files or both", past.rewind),
     "resume": Command("Switch to another conversation", past.resume, "[RUN]"),
     "exit": Command("Leave", _exit),

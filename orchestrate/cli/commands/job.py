@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import trio
 import typer
 
-from orchestrate.agents.transcript import Record, Settled
+from orchestrate.agents.transcript import Began, Record, Settled
 from orchestrate.cli.attend import Attendant
 from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options
 from orchestrate.cli.parsing import LATEST
@@ -21,6 +21,7 @@ from orchestrate.concurrency import in_background
 from orchestrate.errors import UsageError
 from orchestrate.formats import load_data, parse_json
 from orchestrate.runtime.launch import Chosen, Launch
+from orchestrate.runtime.mcp.serving import latest_statuses
 from orchestrate.runtime.options import JOB_DEFAULTS
 from orchestrate.runtime.results import ExecResult, Observer
 from orchestrate.runtime.roster import MAIN
@@ -88,7 +89,9 @@ async def attend_job(attendant: Attendant, launch: Launch, output: Format, lines
 
     async def stream(entry: Record) -> None:
         nonlocal result_is_last_line
-        if line := await observer.exec_result() if isinstance(entry, Settled) else as_stream_line(record, entry):
+        servers = await latest_statuses(store) if isinstance(entry, Began) else []
+        line = await observer.exec_result() if isinstance(entry, Settled) else as_stream_line(record, entry, servers)
+        if line:
             show_json(line)
             result_is_last_line = isinstance(entry, Settled)
 

@@ -1,8 +1,18 @@
 """`orchestrate mcp`: the Model Context Protocol, in both directions."""
 
+import os
+from pathlib import Path
+from typing import Any
+
+import trio
 import typer
+from rich.padding import Padding
 
 from orchestrate.cli.commands.serve import serve
+from orchestrate.cli.flags import reports, takes_options
+from orchestrate.cli.terminal import Format, plain, show, show_json, state_label
+from orchestrate.runtime.mcp.survey import survey
+from orchestrate.text import listing, plural
 
 _HELP = """Work with MCP servers and clients.
 
@@ -12,4 +22,33 @@ Examples:
 """
 
 app = typer.Typer(no_args_is_help=True, help=_HELP)
+
+
+@app.command("list")
+@takes_options("mcp_config", "plugin_dir", "trust")
+@reports
+def list_(*, options: dict[str, Any], output: Format) -> None:
+    """Start the MCP servers that apply here, and show what each offers.
+
+    It exits with 1 if one fails.
+
+    Examples:
+      orchestrate mcp list
+      orchestrate mcp list --mcp-config servers.json --json
+    """
+    servers, warnings = trio.run(survey, Path.cwd(), os.environ, options)
+    show(*(plain(warning, "yellow") for warning in warnings), stderr=True)
+    if output is not Format.TEXT:
+        show_json(servers)
+    elif not servers:
+        show("There are no MCP servers here. They go in .mcp.json, or in mcp.json in ORCHESTRATE_HOME.")
+    for each in servers if output is Format.TEXT else ():
+        origin = f"  {each.transport} · {each.source}" + (f" · only for {each.agent}" if each.agent else "")
+        show(plain(f"{each.name}  ", "bold") + state_label(each.status) + plain(origin, "dim"))
+        offers = {"tool": each.tools, "prompt": [f"/{name}" for name in each.prompts]}
+        lines = [f"{plural(len(names), noun)}: {listing(names, 12)}" for noun, names in offers.items() if names]
+        show(*(Padding.indent(plain(line), 2) for line in (*lines, each.error) if line))
+    raise typer.Exit(1 if any(each.status == "failed" for each in servers) else 0)
+
+
 app.command()(serve)

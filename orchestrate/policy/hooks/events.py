@@ -29,6 +29,8 @@ HookEvent = Literal[
     "ConfigChange",
     "WorktreeCreate",
     "WorktreeRemove",
+    "Elicitation",
+    "ElicitationResult",
 ]
 
 
@@ -82,7 +84,6 @@ EVENTS: dict[HookEvent, Traits] = {
     "WorktreeRemove": Traits(
         is_about_the_run=True, seconds=60, caveat="do not remove the worktree: they run just before it is removed"
     ),
+    "Elicitation": Traits("mcp_server_name", can_block=True),
+    "ElicitationResult": Traits("mcp_server_name", can_block=True),
 }
-
-WITHOUT_A_FEATURE = ("Elicitation", "ElicitationResult")
-"""Events of Claude Code that nothing here gives rise to."""

@@ -1,10 +1,10 @@
-"""The four ways to run a hook. Each gives a verdict, or raises HookError."""
+"""The ways to run a hook. Each gives a verdict, or raises HookError."""
 
 import inspect
 import json
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -16,7 +16,7 @@ import trio
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.policy.hooks.events import EVENTS
-from orchestrate.policy.hooks.hook import Command, Function, Hook, Http, Prompt
+from orchestrate.policy.hooks.hook import Command, Function, Hook, Http, McpTool, Prompt
 from orchestrate.policy.hooks.process import MAX_OUTPUT_BYTES, run_command
 from orchestrate.policy.hooks.scripts import filled_in
 from orchestrate.policy.hooks.verdict import SILENCE, HookError, Verdict, clipped, read_output, refusing
@@ -25,6 +25,7 @@ from orchestrate.text import MB, one_line, packaged_text
 _BLOCKING_EXIT_CODE = 2
 _JUDGE_PROMPT = packaged_text(__package__, "judge.md")
 _VARIABLE = re.compile(r"\$(\w+)|\$\{(\w+)\}")
+_FIELD = re.compile(r"\$\{([\w.]+)\}")
 _ANSWER_START = re.compile(r'\{\s*"(ok|reason)"')
 
 HookFunction = Callable[[dict[str, Any]], object]
@@ -34,6 +35,10 @@ class Consult(Protocol):
     """A metered way to the model. Returns its last words, or raises OrchestrateError."""
 
     async def __call__(self, system: str, question: str, /, *, model: str | None, with_tools: bool) -> str: ...
+
+
+async def _no_server(server: str, _tool: str, _arguments: dict[str, Any]) -> str:
+    raise OrchestrateError(f"No MCP server {server!r} is running here.")
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ class Means:
     """For the input and output of commands."""
     consult: Consult
     functions: Sequence[HookFunction] = ()
+    call_tool: Callable[[str, str, dict[str, Any]], Awaitable[str]] = _no_server
+    """Takes an MCP server, one of its tools and the input. Raises OrchestrateError."""
 
 
 async def run_handler(hook: Hook, given: Mapping[str, Any], means: Means) -> Verdict:
@@ -58,6 +65,8 @@ async def run_handler(hook: Hook, given: Mapping[str, Any], means: Means) -> Ver
             return _read_text(hook, await _post(http, _encode(given), means.environment))
         case Prompt() as prompt:
             return await _ask_model(hook, prompt, given, means.consult)
+        case McpTool() as tool:
+            return _read_text(hook, await _call_tool(tool, given, means))
         case Function() as function:
             return await _call(hook, function, given, means.functions)
 
@@ -112,6 +121,34 @@ async def _post(http: Http, body: bytes, environment: Mapping[str, str]) -> byte
     if not response.is_success:
         raise HookError(f"got the status {response.status_code}.")
     return bytes(answer)
+
+
+async def _call_tool(tool: McpTool, given: Mapping[str, Any], means: Means) -> bytes:
+    arguments = _with_fields(json.loads(tool.input), json.loads(_encode(given)))
+    try:
+        return (await means.call_tool(tool.server, tool.tool, arguments)).encode(errors="replace")
+    except OrchestrateError as error:
+        raise HookError(f"got no answer. {one_line(str(error), 500)}") from error
+
+
+def _with_fields(value: Any, given: Mapping[str, Any]) -> Any:
+    """`${tool_input.file_path}` stands for that part of the hook's input. Alone in a string, it keeps its type."""
+
+    def field(match: re.Match[str]) -> Any:
+        found: Any = given
+        for step in match[1].split("."):
+            found = found.get(step, "") if isinstance(found, dict) else ""
+        return found
+
+    if isinstance(value, dict):
+        return {name: _with_fields(each, given) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_with_fields(each, given) for each in value]
+    if not isinstance(value, str):
+        return value
+    if whole := _FIELD.fullmatch(value):
+        return field(whole)
+    return _FIELD.sub(lambda match: found if isinstance(found := field(match), str) else json.dumps(found), value)
 
 
 async def _ask_model(hook: Hook, prompt: Prompt, given: Mapping[str, Any], consult: Consult) -> Verdict:

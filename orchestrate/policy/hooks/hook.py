@@ -46,6 +46,16 @@ class Prompt(_Handler, frozen=True, tag="prompt"):
         return f"asks {who}{f' ({self.model})' if self.model else ''}: {self.prompt}"
 
 
+class McpTool(_Handler, frozen=True, tag="mcp_tool"):
+    server: str
+    tool: str
+    input: str = "{}"
+    """As JSON, so that the handler can be hashed."""
+
+    def describe(self) -> str:
+        return f"calls {self.tool} of the MCP server {self.server} with {self.input}"
+
+
 class Function(_Handler, frozen=True, tag="function"):
     """A Python callable. Only the process that was given it has it."""
 
@@ -56,7 +66,7 @@ class Function(_Handler, frozen=True, tag="function"):
         return f"calls {self.name}()"
 
 
-Handler = Command | Http | Prompt | Function
+Handler = Command | Http | Prompt | McpTool | Function
 
 
 class Hook(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -1,6 +1,7 @@
 """Reads the `hooks` object of a settings file or an agent definition, in Claude Code's format."""
 
 import difflib
+import json
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -9,8 +10,8 @@ from urllib.parse import urlsplit
 
 from orchestrate.fields import describe_value, fold_key
 from orchestrate.policy.hooks.condition import check_condition
-from orchestrate.policy.hooks.events import EVENTS, WITHOUT_A_FEATURE, HookEvent
-from orchestrate.policy.hooks.hook import Command, Function, Handler, Hook, Http, Prompt
+from orchestrate.policy.hooks.events import EVENTS, HookEvent
+from orchestrate.policy.hooks.hook import Command, Function, Handler, Hook, Http, McpTool, Prompt
 from orchestrate.policy.hooks.matcher import check_matcher, names_in
 from orchestrate.policy.setting import BadSettingError
 from orchestrate.text import did_you_mean, one_line, well_formed
@@ -22,8 +23,9 @@ _KEYS_BY_TYPE = {
     "http": ("url", "headers", "allowedEnvVars"),
     "prompt": ("prompt", "model"),
     "agent": ("prompt", "model"),
+    "mcp_tool": ("server", "tool", "input"),
 }
-_SECONDS_BY_TYPE = {"command": 600, "http": 600, "prompt": 30, "agent": 60}
+_SECONDS_BY_TYPE = {"command": 600, "http": 600, "prompt": 30, "agent": 60, "mcp_tool": 60}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 Where = tuple[str | int, ...]
@@ -108,10 +110,7 @@ class _Reader:
 
     def events(self, data: object) -> Iterator[Hook]:
         by_event = _Object.of(data, (), '{"PreToolUse": [...]}')
-        self._check_keys(by_event, [*EVENTS, *WITHOUT_A_FEATURE], "event")
-        for name in WITHOUT_A_FEATURE:
-            if by_event.get(name, list, "a list"):
-                self._warn(f"{name} hooks never run here, since there are no MCP servers to ask for input.")
+        self._check_keys(by_event, EVENTS, "event")
         for event, traits in EVENTS.items():
             groups = by_event.get(event, list, 'a list such as [{"matcher": "...", "hooks": [...]}]') or []
             if groups and traits.caveat:
@@ -145,9 +144,6 @@ class _Reader:
 
     def _hook(self, event: HookEvent, matcher: str, entry: _Object) -> Hook | None:
         kind = entry.required("type").lower()
-        if kind == "mcp_tool":
-            self._warn(f"the mcp_tool hook for {event} never runs here, since there are no MCP servers.")
-            return None
         if kind not in _KEYS_BY_TYPE:
             hint = did_you_mean(kind, _KEYS_BY_TYPE) or f" Use one of {', '.join(_KEYS_BY_TYPE)}."
             raise entry.bad("type", f"{one_line(kind)!r} is not a type of hook.{hint}")
@@ -198,6 +194,9 @@ class _Reader:
 def _handler(kind: str, entry: _Object) -> Handler:
     if kind == "http":
         return Http(_url(entry), _headers(entry), entry.texts("allowedEnvVars") or ())
+    if kind == "mcp_tool":
+        given = json.dumps(entry.get("input", dict, "an object") or {})
+        return McpTool(entry.required("server"), entry.required("tool"), given)
     if kind != "command":
         return Prompt(entry.required("prompt"), entry.text("model") or None, investigates=kind == "agent")
     if entry.text("shell").lower() not in ("", "bash"):

@@ -32,6 +32,9 @@ class Verdict:
     """For the user."""
     updated_input: dict[str, Any] | None = None
     updated_output: str | None = None
+    action: Literal["accept", "decline", "cancel"] | None = None
+    content: dict[str, Any] | None = None
+    """These two answer an MCP server's question."""
 
 
 SILENCE = Verdict()
@@ -58,6 +61,8 @@ def read_output(event: HookEvent, output: Mapping[str, Any]) -> Verdict:
         verdict = _in_place_of_user(verdict, _object(specific.get("decision")))
     elif event == "PostToolUse" and (updated := specific.get("updatedToolOutput")) is not None:
         verdict = replace(verdict, updated_output=_tool_output(updated))
+    elif event in ("Elicitation", "ElicitationResult"):
+        verdict = _answering_server(event, verdict, specific)
     if _word(output.get("decision")) in ("block", "deny"):
         return refusing(event, _text(output.get("reason")), verdict)
     return verdict
@@ -76,6 +81,8 @@ def combine(verdicts: Sequence[Verdict]) -> Verdict:
     messages = [message for each in verdicts for message in each.messages]
     if any(each != rewrites[0] for rewrites in (inputs, outputs) for each in rewrites):
         messages.append("Several hooks rewrote the same call. Only the first rewrite counts.")
+    answers = sorted((each for each in verdicts if each.action), key=lambda each: each.action == "accept")
+    answer = next(iter(answers), SILENCE)
     return Verdict(
         refusal=refusal,
         permission=deciding.permission,
@@ -85,6 +92,8 @@ def combine(verdicts: Sequence[Verdict]) -> Verdict:
         messages=tuple(messages),
         updated_input=updated_input,
         updated_output=outputs[0] if outputs else None,
+        action=answer.action,
+        content=answer.content,
     )
 
 
@@ -110,6 +119,17 @@ def _in_place_of_user(verdict: Verdict, decision: Mapping[str, Any]) -> Verdict:
     if decision.get("updatedPermissions"):
         verdict = replace(verdict, messages=(*verdict.messages, "`updatedPermissions` is not applied to the run."))
     return _deciding("PermissionRequest", verdict, behavior, reason, decision.get("updatedInput"))
+
+
+def _answering_server(event: HookEvent, verdict: Verdict, specific: Mapping[str, Any]) -> Verdict:
+    action, content = _word(specific.get("action")), specific.get("content")
+    if not isinstance(content, dict | None):
+        return refusing(event, "Its `content` is not an object.", verdict)
+    if action in ("decline", "cancel"):
+        return replace(verdict, action="decline" if action == "decline" else "cancel")
+    if action not in (None, "accept"):
+        return refusing(event, f"Its action, {one_line(action or '')!r}, is not accept, decline or cancel.", verdict)
+    return replace(verdict, action="accept", content=content) if action else verdict
 
 
 def _deciding(event: HookEvent, verdict: Verdict, decision: str | None, reason: str, updated: object) -> Verdict:

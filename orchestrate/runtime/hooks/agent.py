@@ -47,7 +47,6 @@ class AgentHooks(RunHooks):
         super().__init__(run, member.name)
         self.agent = agent
         self._member = member
-        self.role: str | None = None
         self._stop_event: HookEvent = "SubagentStop" if member.is_child else "Stop"
         self._late: list[Told] = []
 

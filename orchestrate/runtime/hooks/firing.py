@@ -16,6 +16,7 @@ from orchestrate.policy.hooks.verdict import SILENCE, Verdict
 from orchestrate.runtime.commands import without_keys
 from orchestrate.runtime.roster import LEAD, MAIN, MERGE_QUEUE, RUNTIME
 from orchestrate.runtime.run import Run
+from orchestrate.tools.mcp.tools import asked, only_text
 
 Stamps = dict[Path, tuple[int, int, int] | None]
 
@@ -24,9 +25,17 @@ class RunHooks:
     def __init__(self, run: Run, name: str = RUNTIME) -> None:
         self.run = run
         self.name = name
+        self.role: str | None = None
         environment = without_keys(run)
         environment.pop("CLAUDE_ENV_FILE", None)  # It would be that of a Claude Code in which we were started.
-        means = Means(Path(run.policy.project), environment, run.store.hook_files, self._consult, run.hook_functions)
+        means = Means(
+            Path(run.policy.project),
+            environment,
+            run.store.hook_files,
+            self._consult,
+            run.hook_functions,
+            self._call_tool,
+        )
         self.engine = Engine(means, self)
         self.engine.use(hook for hook in run.policy.hooks if hook.agent is None)
 
@@ -64,6 +73,16 @@ class RunHooks:
 
     async def _consult(self, system: str, question: str, /, *, model: str | None, with_tools: bool) -> str:
         raise OrchestrateError("Only an agent's events can be put to a model.")
+
+    async def _call_tool(self, name: str, tool: str, arguments: dict[str, Any]) -> str:
+        """A hook is the user's own, so no rule or role limits it. The agent's own server comes first."""
+        servers = {each.agent: each for each in self.run.policy.mcp_servers if each.name == name}
+        if (server := servers.get(self.role) or servers.get(None)) is None or self.run.mcp is None:
+            raise OrchestrateError(f"No MCP server {name!r} is running here.")
+        pieces, is_error = await asked(self.run.mcp.start(server), lambda session: session.call_tool(tool, arguments))
+        if is_error:
+            raise OrchestrateError(only_text(pieces))
+        return only_text(pieces)
 
 
 def from_hook(event: HookEvent, text: str) -> str:

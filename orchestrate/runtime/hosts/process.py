@@ -17,6 +17,7 @@ from orchestrate.runtime.commands import without_keys
 from orchestrate.runtime.driver import connected
 from orchestrate.runtime.hosts.lifeline import Lifeline, hold_on, open_lifeline
 from orchestrate.runtime.hosts.task import TaskHost
+from orchestrate.runtime.mcp.serving import using_servers
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.run_record import read_record
 from orchestrate.runtime.run_store import RunStore
@@ -80,7 +81,7 @@ async def be_hosted(folder: Path, name: str, lifeline: Path, mark: Mark) -> None
         os.environ.update(environment)  # The SDK looks for its key here.
         with within(mark):
             run = await Run.attach(RunStore(folder, read_record(folder)), environment)
-            async with passing_on_store_failure(run.store, name), connected(run, ()):
+            async with passing_on_store_failure(run.store, name), using_servers(run), connected(run, ()):
                 await TaskHost(run).run(name)
 
     await hold_on(lifeline, act)

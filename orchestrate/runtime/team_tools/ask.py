@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from orchestrate.mailbox.mail import PermissionRequest
-from orchestrate.mailbox.questions import Question
+from orchestrate.mailbox.questions import AgentsQuestion
 from orchestrate.runtime import consent
 from orchestrate.runtime.actor import Actor
 from orchestrate.text import packaged_text
@@ -16,7 +16,7 @@ ASK_USER_QUESTION = "AskUserQuestion"
 
 
 class AskArguments(Arguments):
-    questions: Annotated[tuple[Question, ...], Meta(min_length=1, max_length=4)]
+    questions: Annotated[tuple[AgentsQuestion, ...], Meta(min_length=1, max_length=4)]
 
 
 async def ask(actor: Actor, arguments: AskArguments, call: Call) -> str:

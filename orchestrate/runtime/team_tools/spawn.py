@@ -111,7 +111,7 @@ async def _charter(actor: Actor, arguments: SpawnArguments, member: Member, role
     )
     if member.kind == "fork":
         seen = {str(path): file.digest for path, file in agent.toolbox.workspace.seen.items()}
-        charter = replace(charter, tools=tuple(tool.name for tool in agent.conversation.opening.tools), seen=seen)
+        charter = replace(charter, tools=tuple(tool.name for tool in agent.toolbox.own()), seen=seen)
     if arguments.isolation or (role and role.isolated):
         await actor.run.open_repository()  # Outside a repository, this says why not.
         return replace(charter, isolation="at_once")

@@ -85,9 +85,7 @@ def test_what_is_broken_is_refused_with_its_place(data, says, where):
 @pytest.mark.parametrize(
     ("data", "kept", "says"),
     [
-        (one(event="Elicitation"), 0, "never run"),
         (one(event="PostToolBatch"), 0, "not known here"),
-        (one({"type": "mcp_tool", "server": "s", "tool": "t"}), 0, "never runs"),
         (one({**COMMAND, "if": "Bash"}, "Stop"), 0, "never runs"),
         (one(event="WorktreeCreate"), 1, "do not make the worktree"),
         (one(event="Stop", matcher="Bash"), 1, "nothing to match"),

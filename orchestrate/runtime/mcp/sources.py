@@ -1,0 +1,125 @@
+"""Finds the MCP servers that apply in a directory."""
+
+import os
+import shlex
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from orchestrate.agents.definitions import Definition
+from orchestrate.agents.origins import Origin
+from orchestrate.errors import UsageError
+from orchestrate.runtime.home import Home, user_home
+from orchestrate.tools.mcp.offers import prefix_of
+from orchestrate.tools.mcp.reading import STATE_FILE, Found, load_json, parse_object, read_servers, table_in, value_in
+from orchestrate.tools.mcp.server import Server
+
+FLAG = "--mcp-config"
+
+
+@dataclass
+class Sources:
+    servers: list[Server] = field(default_factory=list)
+    """Highest precedence first."""
+    warnings: list[str] = field(default_factory=list)
+    wanted: dict[str, str] = field(default_factory=dict)
+    """The names that agent definitions refer to, each with one such file."""
+
+    @property
+    def of_repository(self) -> list[Server]:
+        return [server for server in self.servers if server.is_repository]
+
+    def chosen(self, by_flag: Iterable[str], directory: Path, *, is_trusted: bool) -> "Sources":
+        """One server for each name: entries are never merged. It may read files, and so block."""
+        given, by_name = _given_by_flag(by_flag, directory), dict[tuple[str, str | None], Server]()
+        for server in (*given.servers, *self.servers):
+            if is_trusted or not server.is_repository:
+                first = by_name.setdefault((prefix_of(server.name).lower(), server.agent), server)
+                if first.name != server.name:
+                    clash = f"the MCP server {server.name!r} is left out, since {first.name!r} is too like it."
+                    given.warnings.append(f"{server.source}: {clash} Rename one.")
+        unknown = self.wanted.keys() - {server.name for server in (*given.servers, *self.servers)}
+        given.warnings += (f"{self.wanted[name]}: there is no MCP server {name!r} here." for name in sorted(unknown))
+        return Sources(list(by_name.values()), [*given.warnings, *self.warnings])
+
+    def add(self, found: Found, *, prefix: str = "", **facts: object) -> None:
+        self.warnings += [*found.problems, *found.doubts]
+        for server in found.servers:
+            self.servers.append(replace(server, name=prefix + server.name, **facts))
+
+
+def find_servers(
+    project: Path,
+    environment: Mapping[str, str],
+    origins: Iterable[Origin],
+    definitions: Iterable[Definition],
+    turned_off: Collection[str],
+) -> Sources:
+    """A broken file is a warning. It reads files, so it blocks."""
+    sources = Sources()
+
+    def loaded(path: Path) -> dict[str, object]:
+        try:
+            return load_json(path) if os.path.lexists(path) else {}
+        except UsageError as error:
+            sources.warnings.append(f"{error} Until then its MCP servers are left out.")
+            return {}
+
+    def add_file(path: Path, *, prefix: str = "", **facts: object) -> None:
+        sources.add(read_servers(table_in(loaded(path)), str(path)), prefix=prefix, **facts)
+
+    state_file = Path(environment.get("CLAUDE_CONFIG_DIR") or user_home(environment), STATE_FILE)
+    state = loaded(state_file)
+    projects = value_in(state, "projects")
+    local = projects.get(str(project)) if isinstance(projects, dict) else None
+    sources.add(read_servers(value_in(local, "mcpServers"), str(state_file)))
+    add_file(project / ".mcp.json", is_repository=True)
+    add_file(Home.locate(environment).path / "mcp.json")
+    sources.add(read_servers(value_in(state, "mcpServers"), str(state_file)))
+    for plugin in (origin.plugin for origin in origins if origin.plugin):
+        prefix = f"plugin:{plugin.name}:"
+        if inline := plugin.inline.get("mcpServers"):
+            found = read_servers(table_in(inline), str(plugin.root), is_stored=True)
+            sources.add(found, prefix=prefix, variables=plugin.variables)
+        for path in plugin.places["mcpServers"]:
+            add_file(path, prefix=prefix, variables=plugin.variables)
+    _leave_out(sources, lambda server: server.name in _names(local, "disabledMcpServers"))
+    off = {*turned_off, *_names(local, "disabledMcpjsonServers")}
+    _leave_out(sources, lambda server: server.is_repository and server.name in off)
+    for role in definitions:
+        for table in (each for each in role.mcp_servers if isinstance(each, dict)):
+            found = read_servers(table, role.source, is_stored=True)
+            sources.add(found, agent=role.name, is_repository=role.is_repository)
+        for name in (each for each in role.mcp_servers if isinstance(each, str)):
+            sources.wanted.setdefault(name, role.source)
+    return sources
+
+
+def _given_by_flag(values: Iterable[str], directory: Path) -> Sources:
+    """Each is a file or JSON, and the last has precedence. The user has just named these, so a fault is an error."""
+    sources = Sources()
+    for value in reversed(list(values)):
+        is_json = value.lstrip().startswith("{")
+        source = FLAG if is_json else str(directory / value)
+        data = parse_object(value, FLAG) if is_json else load_json(directory / value)
+        found = read_servers(table_in(data), source, is_stored=is_json)
+        if found.problems:
+            raise UsageError(found.problems[0].replace(" is left out.", " cannot be used."))
+        sources.add(found)
+    return sources
+
+
+def commands_of(servers: Iterable[Server]) -> list[str]:
+    """Like a hook's, they run outside the sandbox."""
+    return [shlex.join(server.endpoint.command) for server in servers if server.endpoint and server.endpoint.command]
+
+
+def _names(data: object, key: str) -> list[str]:
+    names = value_in(data, key)
+    return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
+
+
+def _leave_out(sources: Sources, is_off: Callable[[Server], bool]) -> None:
+    sources.servers = [server for server in sources.servers if not is_off(server)]

@@ -1,0 +1,91 @@
+"""An MCP server as the user describes it, and as it is stored with a run."""
+
+import hashlib
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Literal, Self
+
+import msgspec
+from msgspec.structs import replace
+
+from orchestrate.errors import OrchestrateError
+from orchestrate.text import printable
+
+Transport = Literal["stdio", "http", "sse"]
+
+_VARIABLE = re.compile(r"\$\{(?P<name>[A-Za-z_]\w*)(?::-(?P<default>[^}]*))?\}", re.ASCII)
+
+
+class McpError(OrchestrateError):
+    """The message goes on from "the server"."""
+
+
+class Endpoint(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    transport: Transport
+    command: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    url: str = ""
+    headers: dict[str, str] = {}
+    call_seconds: float | None = None
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(msgspec.json.encode(self, order="deterministic")).hexdigest()
+
+    def expanded(self, variables: Mapping[str, str]) -> tuple[Self, list[str]]:
+        """With `${VAR}` and `${VAR:-default}` filled in. Also returns the names that are unset, and stay as written."""
+        unset: set[str] = set()
+
+        def value_of(match: re.Match[str]) -> str:
+            value, default = variables.get(match["name"]), match["default"]
+            if value is None and default is None:
+                unset.add(match["name"])
+                return match[0]
+            return value or default or ""
+
+        def fill(text: str) -> str:
+            return _VARIABLE.sub(value_of, text)
+
+        filled = replace(
+            self,
+            command=tuple(map(fill, self.command)),
+            env={name: fill(value) for name, value in self.env.items()},
+            url=fill(self.url),
+            headers={name: fill(value).strip() for name, value in self.headers.items()},
+        )
+        return filled, sorted(unset)
+
+    def describe(self) -> str:
+        """On one line. Nothing is cut, since the user decides by it whom to trust."""
+        if self.transport == "stdio":
+            line = f"runs {shlex.join([*map('='.join, self.env.items()), *self.command])}"
+        else:
+            line = f"connects to {self.url}" + "".join(f", with the header {n}: {v}" for n, v in self.headers.items())
+        return printable(line).replace("\n", "\\n")
+
+
+class Server(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    source: str
+    """The file that it came from, or a flag."""
+    transport: Transport
+    digest: str
+    endpoint: Endpoint | None = None
+    """Left out of the store if `source` is a JSON file, where tokens are often written out. Each process then reads
+    it from there, and knows it by the digest."""
+    agent: str | None = None
+    """The agent definition that it came from, and to whose agents it is confined."""
+    variables: dict[str, str] = {}
+    """Those that say where a plugin is."""
+    is_repository: bool = False
+    is_stored: bool = False
+    """Whether the store may hold its endpoint."""
+
+    def for_store(self) -> Self:
+        return self if self.is_stored else replace(self, endpoint=None)
+
+    @property
+    def key(self) -> str:
+        """Unique in a run."""
+        return f"{self.name} ({self.agent})" if self.agent else self.name
