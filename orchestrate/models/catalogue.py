@@ -76,7 +76,8 @@ class Catalogue(msgspec.Struct, frozen=True):
 
     def serving(self, provider: str, model: str, endpoints: Mapping[str, Endpoint], region: str | None = None) -> Self:
         """For a run with this `--provider` and this `--model`."""
-        return replace(self, provider=provider, own_model=model, endpoints=dict(endpoints), vertex_region=region)
+        served = replace(self, provider=provider, own_model=model, endpoints=dict(endpoints), vertex_region=region)
+        return replace(served, from_settings={served._spelt(name): facts for name, facts in self.from_settings.items()})
 
     @property
     def providers(self) -> list[str]:
@@ -109,13 +110,12 @@ class Catalogue(msgspec.Struct, frozen=True):
 
     def resolve(self, name: str) -> str:
         """Where the run's provider has no Claude, an alias means the run's own model: agent files are full of them."""
-        provider, plain = self.split(name := name.strip())
-        prefix = "" if plain == name else f"{provider}:"
-        if (plain := plain.strip()).lower() not in self.aliases:
-            return prefix + plain
+        provider, plain = self.split(name := self._spelt(name))
+        if plain.lower() not in self.aliases:
+            return name
         if self.kind(provider) != "openai":
-            return prefix + self.aliases[plain.lower()]
-        return prefix + plain if prefix else self.own_model
+            return name.removesuffix(plain) + self.aliases[plain.lower()]
+        return self.own_model if name == plain else name
 
     def served_id(self, model: str) -> str:
         """What its provider calls it."""
@@ -171,6 +171,10 @@ class Catalogue(msgspec.Struct, frozen=True):
             images=(self.facts(model) or UNPRICED).images,
             documents=is_claude,
         )
+
+    def _spelt(self, name: str) -> str:
+        provider, plain = self.split(name := name.strip())
+        return name if plain == name else f"{provider}:{plain.strip()}"
 
     def _built_in(self, kind: Kind, served_id: str) -> ModelFacts | None:
         if kind == "bedrock":

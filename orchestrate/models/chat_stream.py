@@ -114,8 +114,8 @@ class ChatReader:
         if usage := chunk.get("usage"):
             self._usage = _usage(usage)
         if reason := choice.get("finish_reason"):
-            self._finish_reason, self.is_whole = self._finish_reason or reason.lower(), True
-            if reason.lower() not in ("stop", "tool_calls"):
+            self.is_whole = True
+            if self._finish_reason in ("", "stop", "tool_calls"):  # Some give one with each call.
                 self._finish_reason = reason.lower()
         return has_moved
 

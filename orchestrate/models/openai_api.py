@@ -31,7 +31,7 @@ _NO_KEY = (
 _REFUSALS: dict[Feature, str] = {
     "max_tokens": r"max_tokens.*not supported|unsupported.*max_tokens",
     "stream_options": r"stream_options",
-    "image": r"image|multimodal|vision",
+    "image": r"\bimage|multimodal|\bvision",
 }
 
 

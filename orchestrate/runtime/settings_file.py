@@ -94,7 +94,7 @@ def load_catalogue(home: Path) -> Catalogue:
     for name, facts in document.object_at(key).items():
         with document.at(key, name):
             try:
-                models[name.strip()] = msgspec.convert(facts, ModelFacts)
+                models[name] = msgspec.convert(facts, ModelFacts)
             except msgspec.ValidationError as error:
                 raise UsageError(
                     f'{error}. A model looks like this: "my-model": {{"input": 0.5, "output": 2}}'

@@ -16,6 +16,7 @@ from orchestrate.testing import Failure, ScriptedServer
 from tests.support.dialects import KEY, Canned, Front, chunk
 from tests.support.repos import write_files
 from tests.support.scripts import bash, create, read, spawn, steps, team, write
+from tests.support.sizes import size
 
 QWEN = "org/qwen3:8b"
 FREE = {"input": 0, "output": 0, "context_window": 64_000}
@@ -27,7 +28,7 @@ def local(user, monkeypatch):
     with ScriptedServer(team(), extra_models=[QWEN]) as scripted, Front("openai", scripted) as front:
         monkeypatch.setenv("LOCAL_KEY", KEY)
         endpoint = {"kind": "openai", "base_url": front.url, "key_env": "LOCAL_KEY"}
-        set_up(user, providers={"local": endpoint}, models={"local:*": FREE})
+        set_up(user, providers={"local": endpoint}, models={"Local:*": FREE})
         yield front
     assert scripted.rejections == []
 
@@ -41,7 +42,7 @@ def test_a_lead_directs_local_teammates_that_cost_nothing_and_see_no_key(user, l
     local.scripted.script = team({"a": [[bash("env"), write("a.txt")]]})
     flags = ("--lead-model", "opus", "--model", f"Local:{QWEN}", "--budget", 5, "--allow", "Bash", "--json")
 
-    ran = user("run", "Go", *flags, "--backend", "process", script=steps(create("a")), code=0)
+    ran = user("run", "Go", *flags, "--backend", size(quick="task", full="process"), script=steps(create("a")), code=0)
 
     assert "a.txt" in user.landed(ran)
     assert {request.model for request in user.server.requests} == {"claude-opus-5-6"}
@@ -113,7 +114,8 @@ def test_a_repositorys_providers_need_trust(user, local):
     user.execute(steps(spawn("a", subagent_type="far")))
     assert local.seen == []
     assert "has not chosen the provider vertex" in user.server.requests[-1].results[0].text
-    offer = " ".join((lambda ran: ran.out + ran.err)(user("trust")).split())
+    assert "has not chosen the provider vertex" in " ".join(user("exec", "Go", "--agent", "far", code=2).err.split())
+    offer = " ".join(user("trust", "--show").out.split())
     assert f"sends conversations and $LOCAL_KEY to {local.url}" in offer
     assert "use the provider vertex" in offer
     assert user.execute(None, "--trust", "--model", QWEN).json["result"] == "Theirs."
