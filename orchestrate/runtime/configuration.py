@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 import trio
 
-from orchestrate.agents.definitions import Library
+from orchestrate.agents.definitions import Definition, Library
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.policy.hooks import Hook, scripts_of
@@ -25,7 +25,7 @@ from orchestrate.runtime.library import definitions_of, origins_of
 from orchestrate.runtime.mcp.sources import commands_of, find_servers
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.provider_choice import allowed_by, built_in_provider_of, layered
+from orchestrate.runtime.provider_choice import allowed_by, built_in_provider_of, check_definition, layered
 from orchestrate.runtime.settings import Settings, read_settings
 from orchestrate.runtime.settings_file import SettingsFile, catalogue_for
 from orchestrate.runtime.structured_output import check_schema
@@ -143,6 +143,11 @@ class Configurator:
         options = Options(**_options_of([*settings.managed, *settings.user]))
         if imposed != value and self._catalogue(options).resolve(imposed) != value:
             raise UsageError(f"Managed settings set --{name.replace('_', '-')} to {imposed}, so it cannot be {value}.")
+
+    def check_main_role(self, role: Definition, configuration: Configuration, chosen: Mapping[str, Any]) -> None:
+        """The model that it has put among the options is not the user's choice of provider."""
+        options = msgspec.structs.replace(configuration.options, model=chosen.get("model", ""))
+        check_definition(role, options, self._catalogue(options), is_trusted=configuration.policy.is_trusted)
 
     @property
     def _tools(self) -> list[str]:

@@ -142,6 +142,8 @@ class Launcher:
         library = await self._library(chosen)
         role = find_definition(library.definitions, chosen["agent"]) if chosen.get("agent") else None
         configuration = await self._configurator(self.directory).configure({**_from_role(role), **chosen}, JOB_DEFAULTS)
+        if role:
+            self._configurator(self.directory).check_main_role(role, configuration, chosen)
         async with self._new_run(kind, prompt, configuration, library) as run:
             yield self._launch(run, partial(job, run, input_closed))
 

@@ -10,8 +10,10 @@ from orchestrate.agents.framing import reminder
 from orchestrate.agents.skills.listing import listing_of
 from orchestrate.agents.skills.skill import Skill, find_skill
 from orchestrate.agents.transcript import Told, UsedSkill
+from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.rules import Rule
+from orchestrate.runtime.provider_choice import check_user_brought_in
 from orchestrate.runtime.skills.expansion import Expansion
 
 if TYPE_CHECKING:
@@ -115,6 +117,11 @@ class Repertoire:
         opening, in_turn = agent.conversation.opening, self._named(agent.conversation.skills.in_turn)
         usual = self._switch[0] if self._switch and self._switch[1] == opening.model else opening.model
         asked = next((skill.model for skill in reversed(in_turn) if skill.model), None)
+        try:
+            check_user_brought_in(asked or usual, self._actor.run.options, agent.catalogue, [usual])
+        except UsageError as error:
+            await self._actor.run.warn_once(f"A skill's model, {asked}, is not used. {error}")
+            asked = None
         wanted = agent.catalogue.resolve(asked) if asked else usual
         self._switch = (usual, wanted) if asked else None
         if wanted != opening.model:
