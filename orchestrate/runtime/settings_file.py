@@ -94,12 +94,17 @@ def load_catalogue(home: Path) -> Catalogue:
     for name, facts in document.object_at(key).items():
         with document.at(key, name):
             try:
-                models[name] = msgspec.convert(facts, ModelFacts)
+                models[name] = msgspec.convert(_with_usual_keys(facts), ModelFacts)
             except msgspec.ValidationError as error:
                 raise UsageError(
                     f'{error}. A model looks like this: "my-model": {{"input": 0.5, "output": 2}}'
                 ) from error
     return Catalogue.load(models)
+
+
+def _with_usual_keys(facts: object) -> object:
+    usual = {fold_key(name): name for name in ModelFacts.__struct_fields__}
+    return {usual.get(fold_key(key), key): value for key, value in facts.items()} if isinstance(facts, dict) else facts
 
 
 class _Document:

@@ -19,7 +19,7 @@ from tests.support.scripts import bash, create, read, spawn, steps, team, write
 from tests.support.sizes import size
 
 QWEN = "org/qwen3:8b"
-FREE = {"input": 0, "output": 0, "context_window": 64_000}
+FREE = {"input": 0, "output": 0, "contextWindow": 64_000}
 
 
 @pytest.fixture
