@@ -12,7 +12,7 @@ def test_a_real_model_creates_a_file_that_passes_its_check_and_lands(user, reque
         "Then call TaskUpdate with status completed."
     )
     server = ("--provider", provider, "--base-url", url + path)
-    model = (*server, "--model", request.config.getoption("--model-name"), "--idle-timeout", 300)
+    model = (*server, "--model", request.config.getoption("--model-name"), "--idle-timeout", 900)
     small = ("--tools", "Write,TaskUpdate", "--system-prompt", "You do the task with the tools.", "--max-turns", 4)
     check = ("--verify", "grep -i hello hello.txt", "--allow-failing-base")
 
