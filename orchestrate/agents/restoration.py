@@ -14,6 +14,7 @@ from orchestrate.agents.transcript import Quote
 from orchestrate.agents.window import Window
 from orchestrate.models.messages import Text, ToolResult
 from orchestrate.tools.contract import ToolError
+from orchestrate.tools.files.notebook import is_notebook
 from orchestrate.tools.files.paths import label
 from orchestrate.tools.files.textfile import open_text_file
 from orchestrate.tools.workspace import SeenFile, Workspace
@@ -85,7 +86,7 @@ class Restoration:
         texts = []
         for path, seen in islice(reversed(list(self.workspace.seen.items())), _FILES):
             is_in_tail = seen.shown_by and seen.shown_by.rpartition("/")[2] in shown
-            text = None if is_in_tail else self._file(path, seen)
+            text = None if is_in_tail or is_notebook(path) else self._file(path, seen)
             if text and size_of(text) <= room:
                 room -= size_of(text)
                 texts.append(text)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from typing import TYPE_CHECKING
 
 from orchestrate.models.messages import Base64, Image
@@ -17,6 +18,9 @@ _MOST_BYTES = 1_000_000  # Every later request carries it.
 # Pillow knows many more, and some of those it hands to other programs.
 _FORMATS = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF")
 _SIGNATURES = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a", b"II*\0", b"MM\0*")
+
+# What is wrong with a file is told to the model, and would otherwise be printed across the user's screen too.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def is_picture(head: bytes) -> bool:
