@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 import trio
 
 from tests.support.scripts import PATIENCE, send, team, write
+from tests.support.sizes import only_in_full
 from tests.support.user import eventually, finish
 
 
@@ -127,3 +128,31 @@ def test_the_work_of_a_guest_that_vanishes_is_kept_and_the_run_goes_on(user):
     assert finish(process).code == 3
     ran = user("resume", "--json", "--guest-wait", "0.2", code=1)
     assert "No guest claimed it in 0.2 s" in ran.tasks["kept"]["error"]
+
+
+@only_in_full
+def test_a_guest_goes_on_after_resume_leaves_and_is_dismissed_when_silent(user):
+    async def be_client():
+        async with serving(user, "--backend", "process") as tools:
+            assert "is not defined" in await tools.refused("start_run", tasks=[{"subject": "x", "agent": "nobody"}])
+            await tools("start_run", tasks=[{"id": each, "subject": each, "owner": "guest"} for each in "ab"])
+            await trio.Path((await tools("claim_task", task_id="a"))["worktree"], "a.txt").write_text("a\n")
+            assert (await tools("stop_run"))["state"] == "stopped"
+            assert "The run has stopped" in await tools.refused("submit_task", summary="Done.")
+            resumed = user.spawn("resume", "--json", "--work-timeout", "8", "--guest-wait", "8")
+            with trio.fail_after(PATIENCE):
+                while (await tools("my_task"))["status"] == "paused":  # noqa: ASYNC110
+                    await trio.sleep(0.1)
+            assert (await tools("submit_task", summary="Done."))["status"] == "landed"
+
+            await tools("claim_task")
+            assert (await tools("leave_run"))["left"] == "guest-1"
+            assert (await tools("claim_task"))["task"] == "b"
+            await tools.hear(lambda news: any("guest-2 is dismissed" in line for line in news["news"]))
+            await tools.hear(lambda news: news["state"] == "failed")
+            assert (await tools("my_task"))["status"] == "lost"
+            assert [each["state"] for each in (await tools("list_runs"))["runs"]] == ["failed"]
+        return resumed
+
+    assert "a.txt" in user.landed(finish(trio.run(be_client)))
+    user("report", "--out", user.home / "report.html", code=0)

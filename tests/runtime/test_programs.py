@@ -1,6 +1,7 @@
 """Agents that are commands. Every program here is a script of the test's own."""
 
 import signal
+import sys
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ def define(folder, **commands):
 
 
 def test_a_plan_of_programs_is_checked_repaired_and_landed_with_no_model(user, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
     monkeypatch.setenv("OPENAI_API_KEY", "dummy")
     define(
         Path.home(),
@@ -127,3 +129,12 @@ def test_a_program_has_a_time_limit_and_bounded_output(user):
     ran = user.run([{"id": "a", "agent": "endless"}], "--work-timeout", "1", "--attempts", "1", code=1)
     assert "was killed after 1 s (--work-timeout)" in ran.tasks["a"]["error"]
     assert (user.folder(ran) / "transcripts" / "worker-1.jsonl").stat().st_size < 500_000
+
+
+def test_what_programs_did_is_kept_when_a_later_task_finds_no_key(user, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    add = f'{sys.executable} -m orchestrate task add "For a model" --blocked-by a'
+    define(Path.home(), adder=f'touch made.txt; cd "$CLAUDE_PROJECT_DIR"; {add}')
+    ran = user.run([{"id": "a", "agent": "adder"}], code=3)
+    assert "API key" in ran.json["reason"]
+    assert "made.txt" in user.landed(ran)
