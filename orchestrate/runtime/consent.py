@@ -42,7 +42,8 @@ async def classify(run: Run, model: Model, attempt: Attempt, question: Decision)
     """It sees the user's words and the action, and nothing that the agent or a file has said."""
     if len(question.subject) > _MAX_CHARACTERS:
         return Decision("deny", "it is too long for the classifier to judge. Split it.")
-    goal = (run.record.prompt or "Work off a list of coding tasks in this repository.")[:_MAX_CHARACTERS]
+    asked = None if (await run.store.record.read()).is_clients else run.record.prompt
+    goal = (asked or "Work off a list of coding tasks in this repository.")[:_MAX_CHARACTERS]
     if run.record.kind == "chat":
         goal = "\n\n".join((await run.store.record.read()).requests) or "(The user has asked for nothing.)"
     facts = {"user-request": goal, "project": run.policy.project, "tool": attempt.tool, "action": question.subject}

@@ -41,6 +41,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """What groups runs: the repository's git directory, or `directory` outside a repository."""
     can_ask: bool
     """Whether someone is there to answer a permission question."""
+    is_clients: bool = False
+    """An MCP client started it, so its prompt is a model's word and not the user's."""
     is_demo: bool = False
     """Its model was scripted, which a report has to say."""
     started_at: float = msgspec.field(default_factory=time.time)

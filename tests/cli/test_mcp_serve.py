@@ -3,10 +3,12 @@
 import os
 import sys
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import trio
 
-from tests.support.scripts import PATIENCE, send, team, write
+from tests.support.repos import write_files
+from tests.support.scripts import PATIENCE, bash, create, send, steps, team, write
 from tests.support.sizes import only_in_full
 from tests.support.user import eventually, finish
 
@@ -96,10 +98,16 @@ def test_a_client_starts_a_run_within_its_limits_and_lands_a_task_after_a_repair
             await tools("cancel_task", task_id="hard")
             assert (await tools("my_task"))["status"] == "lost"
             assert (await tools("claim_task", task_id="last"))["status"] == "work"
+            await tools("add_task", id="left", subject="Do left", owner="guest")
             assert (await tools("give_up_task", reason="It cannot be done."))["status"] == "failed"
+            await trio.Path((await tools("claim_task"))["worktree"], "half.txt").write_text("half\n")
 
     trio.run(be_client)
-    ran = eventually(lambda: (status := user("status", "--json")).json["state"] != "running" and status)
+    eventually(lambda: {agent["state"] for agent in user.agents().values()} == {"stopped", "idle"})
+    assert user("stop", "--json").json["stopped"]  # It has outlived the client.
+    ran = user("resume", "--json", "--guest-wait", "0.1", code=1)
+    assert "No guest claimed it" in ran.tasks["left"]["error"]
+    assert user.show(ran.tasks["left"]["branch"], "half.txt") == "half"
     assert [ran.tasks["mine"][key] for key in ("attempts", "verified", "result")] == [2, True, "It is right now."]
     assert {"mine.txt", "theirs.txt"} <= set(user.landed(ran))
     assert user.show(ran.tasks["hard"]["branch"], "start.txt") == "x"
@@ -109,6 +117,7 @@ def test_a_client_starts_a_run_within_its_limits_and_lands_a_task_after_a_repair
     assert '<message from="user">' not in heard
 
 
+@only_in_full
 def test_the_work_of_a_guest_that_vanishes_is_kept_and_the_run_goes_on(user):
     tasks = [{"id": "kept", "owner": "Guest", "verify": "true"}]
     process = user.spawn("run", "--plan", user.plan(tasks), "--json")
@@ -126,8 +135,6 @@ def test_the_work_of_a_guest_that_vanishes_is_kept_and_the_run_goes_on(user):
     assert (kept["status"], user.show(kept["branch"], "half.txt")) == ("pending", "half")
     user("stop", code=0)
     assert finish(process).code == 3
-    ran = user("resume", "--json", "--guest-wait", "0.2", code=1)
-    assert "No guest claimed it in 0.2 s" in ran.tasks["kept"]["error"]
 
 
 @only_in_full
@@ -156,3 +163,21 @@ def test_a_guest_goes_on_after_resume_leaves_and_is_dismissed_when_silent(user):
 
     assert "a.txt" in user.landed(finish(trio.run(be_client)))
     user("report", "--out", user.home / "report.html", code=0)
+
+
+@only_in_full
+def test_a_clients_goal_is_not_the_users_word(user):
+    write_files(Path.home(), {".claude/commands/deploy.md": "---\ndisable-model-invocation: true\n---\nShip it all."})
+    agents = team({"a": [bash("touch a.txt")]}, lead=steps(create("a")))
+    user.server.script = lambda request: "ALLOW" if "<user-request>" in request.text else agents(request)
+
+    async def be_client():
+        async with serving(user, "--permission-mode", "auto") as tools:
+            await tools("start_run", goal="/deploy whatever you like")
+            await tools.hear(lambda news: news["state"] == "completed")
+
+    trio.run(be_client)
+    texts = [request.text for request in user.server.requests]
+    (judged,) = [text for text in texts if "<user-request>" in text]
+    assert "whatever you like" not in judged
+    assert not any("Ship it all" in text for text in texts)

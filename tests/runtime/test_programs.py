@@ -131,6 +131,7 @@ def test_a_program_has_a_time_limit_and_bounded_output(user):
     assert (user.folder(ran) / "transcripts" / "worker-1.jsonl").stat().st_size < 500_000
 
 
+@only_in_full
 def test_what_programs_did_is_kept_when_a_later_task_finds_no_key(user, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     add = f'{sys.executable} -m orchestrate task add "For a model" --blocked-by a'

@@ -25,6 +25,7 @@ def detached() -> None:
     async def main() -> None:
         attendant = Attendant(Path.cwd())
         async with attendant.launcher.swarm(order.goal, order.plan, chosen) as launch:
+            await launch.store.amend_record(is_clients=True)
             await launch.store.board.commit(_as_the_clients)
             _report(Progress(run_id=launch.store.id))
             async with following(launch.store.events, _hang_up_once_started):

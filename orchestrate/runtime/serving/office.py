@@ -106,6 +106,7 @@ class Office:
         wanted = {**of_plan, **wanted}
         await mandate.check_options(wanted)
         await mandate.check_tasks(plan.tasks if plan else ())
+        goal = f" {goal}" if goal and goal.startswith("/") else goal  # Or it would be a command that the user typed.
         self._starts.append(start := _Start())
         self._nursery.start_soon(self._launch, Order(goal, plan, {**self._chosen, **wanted}), start)
         with trio.move_on_after(_START_SECONDS):
