@@ -55,8 +55,8 @@ class _SharedOptions(TypedDict, total=False):
     system_prompt: str | None
     append_system_prompt: str | None
     output_style: str | None
-    plugin_dir: Sequence[str]
     mcp_config: Sequence[str]
+    plugin_dir: Sequence[str | Path]
     only_tools: Sequence[str] | None
     permission_mode: Mode | None
     allow: Sequence[str]
@@ -349,7 +349,9 @@ def _chosen(function: str, given: Mapping[str, object], known: frozenset[str]) -
             continue
         field = {"only_tools": "tools", "ask_rules": "ask"}.get(name, name)
         try:
-            chosen[field] = getattr(msgspec.json.decode(msgspec.json.encode({field: value}), type=Options), field)
+            chosen[field] = getattr(
+                msgspec.json.decode(msgspec.json.encode({field: value}, enc_hook=os.fspath), type=Options), field
+            )
         except (msgspec.ValidationError, TypeError, ValueError) as error:
             raise UsageError(f"{name}={value!r} is not valid: {str(error).partition(' - at ')[0]}.") from error
     return chosen

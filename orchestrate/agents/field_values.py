@@ -92,7 +92,7 @@ class FieldValues:
         return rules
 
     def hooks(self, source: str, scope: str) -> tuple[Hook, ...]:
-        if lookalike := next((key for key in self.values if key != "hooks" and resembles(key, ["hooks"])), None):
+        if lookalike := next((key for key in self.values if key != "hooks" and resembles(key, ("hooks",))), None):
             raise UsageError(f"{one_line(lookalike)!r} looks like hooks but is none. Use 'hooks:', or remove it.")
         try:
             hooks, warnings = read_hooks(plain(self.values.get("hooks")), source)

@@ -5,6 +5,7 @@ import re
 import textwrap
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from orchestrate.errors import UsageError
 from orchestrate.formats import parse_yaml
@@ -30,12 +31,14 @@ class Page:
     body: str
 
 
+@lru_cache(maxsize=1024)
 def folded(word: str) -> str:
     """The same for `maxTurns`, `max-turns` and `Max Turns`."""
     return re.sub(r"[\s_-]", "", word).casefold()
 
 
-def resembles(key: str, known: Collection[str]) -> bool:
+@lru_cache(maxsize=1024)
+def resembles(key: str, known: tuple[str, ...]) -> bool:
     """Whether `key` is at most a slip of the finger away from one of `known`."""
     return bool(difflib.get_close_matches(folded(key)[:100], [folded(each) for each in known], n=1, cutoff=0.8))
 
@@ -148,7 +151,7 @@ def _entries(
 
 def _carries_on(key: str, known: Collection[str]) -> bool:
     """Whether a line such as `Context: ...` or `user: ...` is more of the free text above it."""
-    return key in ("user", "assistant") or ((key[0].isupper() or " " in key) and not resembles(key, known))
+    return key in ("user", "assistant") or ((key[0].isupper() or " " in key) and not resembles(key, tuple(known)))
 
 
 def _value(text: str, *, is_prose: bool) -> object:

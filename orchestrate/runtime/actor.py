@@ -137,7 +137,7 @@ class Actor(ABC):
         self.agent.effort = self.skills.effort or of_role or self.charter.effort or self.run.options.effort
 
     def take_hooks_of(self, role: str | None) -> None:
-        self.hooks.take_role(role, self.skills.hook_scopes)
+        self.hooks.take_role(role, self.skills.hooks)
         self.servers.take_role(self.run.definition(role) if role else None)
         calls = CallHooks(self.hooks)
         self.agent.toolbox.hooks, self.gate.on_question = (

@@ -60,7 +60,9 @@ class Charter(msgspec.Struct, frozen=True, kw_only=True):
     seen: dict[str, str] = {}
     """For a fork, the digests of the files that its parent had read."""
     skills: tuple[str, ...] = ()
-    """Those whose rules and hooks held for its parent, and the one that it carries out."""
+    """Those whose rules and hooks held for its parent."""
+    own_skill: str | None = None
+    """The one that it carries out."""
     site: Site | None = None
     """Its parent's."""
     isolation: Literal["none", "on_write", "at_once"] = "none"

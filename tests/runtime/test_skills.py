@@ -4,9 +4,13 @@ import json
 from pathlib import Path
 
 from orchestrate.testing import Reply
+from tests.support.mcp_server import entry
 from tests.support.repos import write_files
+from tests.support.sandbox import needs_sandbox
 from tests.support.scripts import bash, call, read, spawn, steps, team, write
+from tests.support.sizes import only_in_full
 from tests.support.skills import install, page
+from tests.support.user import eventually
 
 
 def skill(name, args=""):
@@ -46,7 +50,7 @@ def test_a_typed_skill_has_its_terms_for_one_turn(user):
 
 
 def test_a_repositorys_skill_widens_nothing_until_trusted_and_never_plan_mode(user):
-    fields = "allowed-tools: Bash(touch *)", f"hooks: {hooks('Stop', 'touch hooked')}"
+    fields = "allowed-tools: Bash(touch *)\nmodel: openai:elsewhere", f"hooks: {hooks('Stop', 'touch hooked')}"
     install(user.repo, make=page(*fields, body="Make. !`touch inserted`"))
     script = skill("make", "!`touch argued`"), bash("touch allowed")
 
@@ -56,6 +60,7 @@ def test_a_repositorys_skill_widens_nothing_until_trusted_and_never_plan_mode(us
     ran, requests = execute(user, "Go", *script)
     assert (made(), "not trusted" in ran.err) == (set(), True)
     assert "Make. [`touch inserted` was not run" in requests[1].latest
+    assert "has not chosen the provider openai" in ran.err
     offer = "\n".join(user("trust", "--json").json["settings"])
     assert all(each in offer for each in ("Bash(touch *)", "touch inserted", "touch hooked"))
     execute(user, "Go", *script, flags=["--permission-mode", "plan"])
@@ -183,7 +188,7 @@ def test_a_swarm_takes_a_command_as_its_goal(user):
     assert "Build walls." in user.server.requests[0].text
 
 
-def test_five_hundred_skills_cost_little_and_can_all_be_found(user):
+def test_500_skills_and_300_mcp_tools_cost_little_and_every_skill_can_be_found(user):
     _, [bare] = execute(user, "Go")
     install(user.repo, **{f"kind-of-work-{n}": page(f"description: {'Words. ' * 60}topic{n}x") for n in range(500)})
 
@@ -193,3 +198,42 @@ def test_five_hundred_skills_cost_little_and_can_all_be_found(user):
     assert (len(first.raw) - len(bare.raw)) / 4 < 2500
     assert ("kind-of-work-99" in first.text, found.latest.startswith("- kind-of-work-499: ")) == (False, True)
     assert "Do it." in loaded.latest
+
+    write_files(user.repo, {".mcp.json": json.dumps({"mcpServers": {"s": entry("many")}})})
+    _, (both, found) = execute(user, "Go", call("ToolSearch", query="temperature tomorrow"), flags=["--trust"])
+    assert (len(both.raw) - len(bare.raw)) / 4 < 5000
+    assert any(name.startswith("mcp__s__") for name in found.tool_names)
+
+
+@needs_sandbox()
+def test_files_beside_a_skill_serve_in_a_worktree_in_the_sandbox(user):
+    (Path.home() / ".claude/settings.json").unlink()
+    body = "Got !`${CLAUDE_SKILL_DIR}/run.sh`. Then !`touch ${CLAUDE_SKILL_DIR}/mark`."
+    folders = [Path.home().resolve() / ".claude/skills/mine", user.repo / ".claude/skills/ignored"]
+    for folder in folders:
+        write_files(folder, {"SKILL.md": body, "run.sh": f"#!/bin/sh\necho {folder.name} output"})
+        (folder / "run.sh").chmod(0o755)
+    write_files(user.repo, {".git/info/exclude": ".claude"})
+    calls = [*(skill(each.name) for each in folders), *(read(each / "run.sh") for each in folders)]
+
+    user.execute(team(main=[spawn("w", isolation="worktree")], w=[calls]), "--trust", mode="default")
+
+    results = user.requests(agent="w")[1].results
+    assert [each.is_error for each in results] == [False] * 4
+    for folder, result in zip(folders, results, strict=False):
+        assert (f"Got {folder.name} output." in result.text, (folder / "mark").exists()) == (True, False)
+
+
+@only_in_full
+def test_a_kill_repeats_no_insertion_and_teammates_in_processes_have_skills(user):
+    install(Path.home(), slow=page(body="Was !`echo x >> count; sleep 60`."), tip=page(body="A !`echo good` tip."))
+    process = user.spawn("exec", "/slow", "--allow", "Bash", script=steps())
+    eventually((user.repo / "count").exists)
+    process.kill()
+    process.wait()
+    user("resume", code=0)
+    assert ((user.repo / "count").read_text(), "interrupted earlier" in user.server.requests[0].text) == ("x\n", True)
+
+    (user.repo / "count").unlink()
+    user.run(["a"], "--backend", "process", script=team({"a": [skill("tip"), write("a.txt")]}))
+    assert "A good tip." in user.requests(task="a")[1].latest

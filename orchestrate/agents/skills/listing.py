@@ -22,7 +22,7 @@ def listing_of(heading: str, skills: Sequence[Skill], window_tokens: int) -> str
     lines = [f"{heading} Not all {len(skills):,} fit here: search them."]
     room -= size_of(lines[0])
     for line in (line_of(skill, 0) for skill in skills):
-        if (room := room - size_of(line)) < 0:
+        if (room := room - len(f"{line}\\n".encode())) < 0:
             break
         lines.append(line)
     return "\n".join(lines)

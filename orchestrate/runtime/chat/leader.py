@@ -7,6 +7,7 @@ from typing import TypeVar
 import trio
 
 from orchestrate.agents.framing import notice
+from orchestrate.agents.skills.skill import COMMAND, find_skill
 from orchestrate.agents.transcript import Told
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import in_background, race
@@ -81,6 +82,8 @@ class ChatLeader(Leader):
             await self.run.emit(PromptTaken(mail_id, text))
 
     async def attachments(self, text: str) -> Told | None:
+        if (command := COMMAND.fullmatch(text)) and find_skill(self.skills.all, command["name"]):
+            return None  # They come with the skill's text.
         return await mentions.attachments(text, self.agent)
 
     async def _converse(self) -> None:

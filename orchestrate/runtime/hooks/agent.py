@@ -17,6 +17,7 @@ from orchestrate.agents.transcript import Told
 from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import Notice
 from orchestrate.models.provider import Fault, ModelError
+from orchestrate.policy.hooks import Hook
 from orchestrate.policy.hooks.events import HookEvent
 from orchestrate.policy.hooks.verdict import Verdict
 from orchestrate.runtime.hooks.firing import RunHooks, from_hook
@@ -50,13 +51,13 @@ class AgentHooks(RunHooks):
         self._stop_event: HookEvent = "SubagentStop" if member.is_child else "Stop"
         self._late: list[Told] = []
 
-    def take_role(self, role: str | None, skills: Sequence[str]) -> None:
+    def take_role(self, role: str | None, of_skills: Sequence[Hook]) -> None:
         """A definition's own `Stop` hooks are for the end of its work, whichever kind of agent does it."""
         self.role = role
         self.engine.use(
             replace(hook, event=self._stop_event) if hook.agent and hook.event == "Stop" else hook
             for hook in self.run.policy.hooks
-            if hook.agent in (None, *skills) or (hook.agent or "").lower() == (role or "").lower()
+            if hook.agent is None or hook in of_skills or hook.agent.lower() == (role or "").lower()
         )
 
     def conversation_begins(self) -> list[Told]:

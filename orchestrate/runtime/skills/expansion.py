@@ -47,7 +47,8 @@ class Expansion:
                     prose.append(values.in_prose(piece.text))
                     parts.append(prose[-1])
             if self.arguments and not values.are_used_in(skill.body):
-                parts.append(f"\n\nARGUMENTS: {self.arguments}")
+                prose.append(f"\n\nARGUMENTS: {self.arguments}")
+                parts.append(prose[-1])
             files = await mentions.attachments("\n".join(prose), agent)
         heading = f"The skill {skill.name}, whose own files are in {skill.variables['CLAUDE_SKILL_DIR']}:"
         return Expanded(well_formed(f"{heading}\n\n{''.join(parts)}"), files)

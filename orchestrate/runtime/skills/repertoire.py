@@ -1,7 +1,7 @@
 """One agent's skills: those that it may use, and the terms of those that it has used."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -12,9 +12,11 @@ from orchestrate.agents.skills.skill import Skill, find_skill
 from orchestrate.agents.transcript import Told, UsedSkill
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Effort
+from orchestrate.policy.hooks import Hook
 from orchestrate.policy.rules import Rule
 from orchestrate.runtime.provider_choice import check_user_brought_in
 from orchestrate.runtime.skills.expansion import Expansion
+from orchestrate.runtime.validation import price_is_missing
 
 if TYPE_CHECKING:
     from orchestrate.runtime.actor import Actor
@@ -42,16 +44,15 @@ class Repertoire:
         return [rule for skill in self.in_force for rule in skill.rules]
 
     @property
-    def hook_scopes(self) -> list[str]:
-        return [skill.hook_scope for skill in self._hooked]
+    def hooks(self) -> list[Hook]:
+        """A parent's guard this agent too, but have no say in when it stops."""
+        every, own = ({skill.hook_scope for skill in each} for each in (self._hooked, self._own(self._hooked)))
+        hooks = self._actor.run.policy.hooks
+        return [hook for hook in hooks if hook.agent in (own if hook.event == "Stop" else every)]
 
     @property
     def effort(self) -> Effort | None:
-        """A parent's inline skill only passes its effort on as any parent does."""
-        own = (
-            skill for skill in reversed(self.in_force) if skill.agent or skill.name not in self._actor.charter.skills
-        )
-        return next((skill.effort for skill in own if skill.effort), None)
+        return next((skill.effort for skill in reversed(self._own(self.in_force)) if skill.effort), None)
 
     def usable(self) -> list[Skill]:
         """By the model. One with `paths` is among them once it has been announced."""
@@ -72,6 +73,21 @@ class Repertoire:
             yield
         finally:
             self._review_rules()
+
+    async def model_of(self, skill: Skill) -> str | None:
+        """A model chooses its skills, so one cannot take a conversation to a provider that the user has not named."""
+        run = self._actor.run
+        if skill.model is None:
+            return None
+        try:
+            model = run.catalogue.resolve(skill.model)
+            check_user_brought_in(model, run.options, run.catalogue, [self._actor.agent.conversation.opening.model])
+            if run.options.budget is not None and run.catalogue.facts(model) is None:
+                raise UsageError(price_is_missing(model))
+        except UsageError as error:
+            await run.warn_once(f"The skill {skill.name} goes on without its model, {skill.model}. {error}")
+            return None
+        return model
 
     async def note_use(self, use: UsedSkill) -> None:
         await self._actor.agent.record(use)
@@ -94,8 +110,8 @@ class Repertoire:
 
     def _enforce(self) -> None:
         """Only between calls, since it replaces their hooks."""
-        used = (each.name for each in self._actor.agent.conversation.skills.used if not each.is_preloaded)
-        hooked = self._named([*self._actor.charter.skills, *used])
+        used = [each.name for each in self._actor.agent.conversation.skills.used if not each.is_preloaded]
+        hooked = [*self._given(), *self._named(used)]
         if hooked != self._hooked:
             self._hooked = hooked
             self._actor.take_hooks_of(self._actor.hooks.role)
@@ -104,26 +120,28 @@ class Repertoire:
 
     def _review_rules(self, *more: Skill) -> None:
         actor = self._actor
-        in_force = [*self._named([*actor.charter.skills, *actor.agent.conversation.skills.in_turn]), *more]
+        in_force = [*self._given(), *self._named(actor.agent.conversation.skills.in_turn), *more]
         if in_force != self.in_force:
             self.in_force = in_force
             actor.review_permissions()
 
-    def _named(self, names: Sequence[str]) -> list[Skill]:
+    def _given(self) -> list[Skill]:
+        charter = self._actor.charter
+        return self._named(filter(None, (*charter.skills, charter.own_skill)))
+
+    def _own(self, skills: Sequence[Skill]) -> list[Skill]:
+        return [skill for skill in skills if skill.name not in self._actor.charter.skills]
+
+    def _named(self, names: Iterable[str]) -> list[Skill]:
         return [self.all[name.lower()] for name in dict.fromkeys(names) if name.lower() in self.all]
 
     async def _choose_model(self) -> None:
         agent = self._actor.agent
         opening, in_turn = agent.conversation.opening, self._named(agent.conversation.skills.in_turn)
         usual = self._switch[0] if self._switch and self._switch[1] == opening.model else opening.model
-        asked = next((skill.model for skill in reversed(in_turn) if skill.model), None)
-        try:
-            check_user_brought_in(asked or usual, self._actor.run.options, agent.catalogue, [usual])
-        except UsageError as error:
-            await self._actor.run.warn_once(f"A skill's model, {asked}, is not used. {error}")
-            asked = None
-        wanted = agent.catalogue.resolve(asked) if asked else usual
-        self._switch = (usual, wanted) if asked else None
+        asking = next((skill for skill in reversed(in_turn) if skill.model), None)
+        wanted = (asking and await self.model_of(asking)) or usual
+        self._switch = (usual, wanted)
         if wanted != opening.model:
             await agent.reconfigure(wanted, opening.system)
 

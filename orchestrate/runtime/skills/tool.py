@@ -52,15 +52,24 @@ async def delegate(expansion: Expansion, call: Call) -> str:
     """Returns the subagent's report, or that it runs in the background."""
     actor, skill = expansion.actor, expansion.skill
     actor.run.definition(skill.agent or "")  # Before any of its commands runs for nothing.
-    made = await expansion.expand()
     arguments = SpawnArguments(
         description=one_line(f"/{skill.name} {expansion.arguments}", 80),
-        prompt=f"{made.text}\n\n{made.files.text}" if made.files else made.text,
+        prompt=await _prompt(expansion, call),
         subagent_type=skill.agent,
-        model=skill.model,
+        model=await actor.skills.model_of(skill),
         run_in_background=skill.background,
     )
     return await spawn(actor, arguments, call, skill.name)
+
+
+async def _prompt(expansion: Expansion, call: Call) -> str:
+    """After a crash, the subagent may have its prompt already."""
+    store = expansion.actor.store
+    for member in (await store.roster.read()).members.values():
+        if member.origin == call.id and (prompt := (await store.charter(member.name).read()).prompt):
+            return prompt
+    made = await expansion.expand()
+    return f"{made.text}\n\n{made.files.text}" if made.files else made.text
 
 
 def _access(actor: Actor, name: str) -> Sequence[Access]:

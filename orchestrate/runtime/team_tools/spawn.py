@@ -38,7 +38,7 @@ class SpawnArguments(Arguments, kw_only=True):
     mode: Annotated[Literal["plan"] | None, Meta(description="Read-only; a teammate until you approve its plan")] = None
 
 
-async def spawn(actor: Actor, arguments: SpawnArguments, call: Call, *skills: str) -> str:
+async def spawn(actor: Actor, arguments: SpawnArguments, call: Call, skill: str | None = None) -> str:
     kind = await _kind(actor, arguments)
     role = None if kind == "fork" else actor.run.definition(_type(actor, arguments))
     in_background = arguments.run_in_background or actor.member.kind == "coordinator" or bool(role and role.background)
@@ -58,7 +58,7 @@ async def spawn(actor: Actor, arguments: SpawnArguments, call: Call, *skills: st
         arguments = replace(arguments, mode="plan")  # Or it could still write by a command.
     charter = await _charter(actor, arguments, wanted, role)
     if kind != "teammate":  # It outlives the turn.
-        charter = replace(charter, skills=(*(skill.name for skill in actor.skills.in_force), *skills))
+        charter = replace(charter, skills=tuple(each.name for each in actor.skills.in_force), own_skill=skill)
     name = await _enrol(actor, wanted, charter)
     if kind == "teammate":
         return f"Teammate {name} has joined. It takes tasks from the board, and you can reach it with SendMessage."
