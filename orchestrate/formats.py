@@ -6,6 +6,7 @@ import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,7 @@ _TOML_TEXT = re.compile(
 _TOML_LONG_KEY = re.compile(rf"\.(?:[\w \t-]*+\.){{{MAX_DEPTH - 1}}}")
 _TOML_START = re.compile(r"""(?:\s++|#.*+|\[[\w\[\]."' \t-]++)*+(?:[\w.-]++|"[\w .-]*+"|'[\w .-]*+')[ \t]*+=""")
 _JSON_START = re.compile(r'\s*+[\[{][\s\[{]*+["\]}\d/]')
+_FILLED_LINE = re.compile(r"\S.*+")
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
 _INTEGER = re.compile(r"[-+]?[0-9]+|(?P<prefixed>0x[0-9a-fA-F]+|0o[0-7]+)")
 
@@ -84,10 +86,9 @@ def parse_json(text: str, source: str, *, first_line: int = 1) -> object:
 
 def json_lines(text: str, source: str, *, most: int, noun: str, shape: str = "") -> Iterator[tuple[int, object]]:
     """The number and the spelled value of each line that is not blank. `shape` is added to a syntax error."""
-    lines = text.split("\n")
-    if (count := sum(1 for line in lines if line.strip())) > most:
-        raise UsageError(f"{source}: {count:,} {noun} are more than the limit of {most:,}. Split the file.")
-    for number, line in enumerate(lines, 1):
+    if any(islice(_FILLED_LINE.finditer(text), most, None)):
+        raise UsageError(f"{source}: it has more {noun} than the limit of {most:,}. Split the file.")
+    for number, line in enumerate(text.split("\n"), 1):
         try:
             if line.strip():  # Files that were joined with `cat` keep a byte order mark each.
                 yield number, _parse(_json, line.removeprefix("\ufeff"), source, number)

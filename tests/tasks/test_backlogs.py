@@ -183,6 +183,7 @@ def test_beads(read):
     base, part = plan.tasks[2], plan.tasks[4]
     assert (base.priority, base.assignee, base.description) == (2, None, "Design:\nKeep it flat")
     assert "Café menus" in part.description
+    assert "sooner" in read(beads(issue("a", dependencies=[{"depends_on_id": "b", "type": "waits-for"}]))).notes[0]
     assert graph(read(beads(issue("a")))) == graph(read(json.dumps([issue("a")], indent=1))) == {"a": ""}
 
 
@@ -223,6 +224,7 @@ def test_neither_the_name_nor_the_way_of_saving_matters(read, text):
         (beads(issue("a", parent="b"), issue("b", parent="a")), None, "'a' is its own parent"),
         (beads(issue("a"), {"id": "b"}), None, "line 2, read as an issue of Beads: 'title' is missing"),
         (beads(issue("a")) + "<<<<<<< HEAD\n", None, "line 2: .*Resolve git's conflict"),
+        ("My issues\n\n" + BEADS, None, "line 1: invalid JSON"),
         (beads(issue("a\nb")), None, "cannot be a task id"),
         (beads(issue("a", status="deferred")), None, "no task that can be done.*'deferred'"),
         (json.dumps({"tasks": [master(1), master("1")]}), None, "the id '1' is repeated"),

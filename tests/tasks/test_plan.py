@@ -170,8 +170,16 @@ def test_a_long_chain(read):
 
 
 def test_limits(read, tmp_path):
-    with pytest.raises(UsageError, match="100,001 tasks are more than the limit of 100,000"):
-        read(json.dumps(["a"] * (MAX_TASKS + 1)), "json")
+    too_many = ["a"] * (MAX_TASKS + 1)
+    # The last two end in a syntax error, which shows that they are refused before they are parsed.
+    for kind, text in [
+        ("json", json.dumps(too_many)),
+        ("json", json.dumps({"TASKS": too_many})),
+        ("yaml", "verify: a\ntasks:\n  # all\n" + "  - a\n" * len(too_many) + "]"),
+        ("toml", '\n[[tasks]]\nsubject = "a"' * len(too_many) + "]"),
+    ]:
+        with pytest.raises(UsageError, match=f"plan.{kind}: it has more tasks than the limit of 100,000"):
+            read(text, kind)
     with (tmp_path / "big.json").open("wb") as file:
         file.truncate(MAX_PLAN_BYTES + 1)
     with pytest.raises(UsageError, match=r"big\.json is larger than the limit of 32 MB"):

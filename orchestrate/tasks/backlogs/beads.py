@@ -10,6 +10,7 @@ from orchestrate.text import listing, one_line, plural
 _SECTIONS = {"design": "Design", "acceptance_criteria": "Acceptance criteria", "notes": "Notes"}
 _GROUPS = ("epic", "molecule", "milestone")
 _NOT_WORK = ("message", "event", "agent", "role", "rig", "slot", "convoy", "merge-request")
+_CONDITIONAL_EDGES = ("waits-for", "conditional-blocks")
 _USUAL_PRIORITY = 2
 
 
@@ -22,6 +23,7 @@ def read_beads(entries: Iterable[tuple[str, object]]) -> Backlog:
     items: dict[str, Item] = {}
     updated_at: dict[str, str] = {}
     repeated: dict[str, None] = {}
+    conditional: dict[str, None] = {}
     others = 0
     for place, written in entries:
         try:
@@ -29,9 +31,12 @@ def read_beads(entries: Iterable[tuple[str, object]]) -> Backlog:
             if record.has("_schema") or (record.has("_type") and not record.has("title")):
                 others += 1
                 continue
-            item = _item(record)
+            edges = [_edge(each) for each in record.several("dependencies")]
+            item = _item(record, edges)
         except UsageError as error:
             raise UsageError(f"{place}, read as an issue of Beads: {error}") from error
+        if item.state.standing == "open" and any(relation in _CONDITIONAL_EDGES for relation, _ in edges):
+            conditional[item.id] = None
         if item.id in items:  # A merge in git leaves both sides' lines.
             repeated[item.id] = None
         if (time := record.text("updated_at")) >= updated_at.get(item.id, ""):
@@ -39,13 +44,16 @@ def read_beads(entries: Iterable[tuple[str, object]]) -> Backlog:
     notes = [f"Left out (no issue, such as a memory): {plural(others, 'line')}."] if others else []
     if repeated:
         notes.append(f"Of issues that are there more than once, the latest is used: {listing(repeated)}.")
+    if conditional:
+        notes.append(
+            f"Only 'blocks' edges block here, so these may start sooner than in Beads: {listing(conditional)}."
+        )
     return Backlog(list(items.values()), notes)
 
 
-def _item(record: Record) -> Item:
+def _item(record: Record, edges: list[tuple[str, str]]) -> Item:
     subject, kind = record.required("title"), record.text("issue_type").lower()
-    edges = [_edge(each) for each in record.several("dependencies")]
-    priority = re.fullmatch("[Pp]?([0-9])", record.text("priority"))
+    priority = re.fullmatch(r"[Pp]?([0-9])(?:\.0)?", record.text("priority"))
     metadata = {"type": kind, "labels": [each for each in record.several("labels") if isinstance(each, str)]}
     return Item(
         id=record.required("id"),

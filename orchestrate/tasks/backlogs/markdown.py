@@ -4,12 +4,13 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from orchestrate.errors import UsageError
 from orchestrate.formats import MAX_DEPTH
 from orchestrate.tasks.backlogs.backlog import paragraphs
-from orchestrate.tasks.limits import Expansion, check_task_count
+from orchestrate.tasks.limits import MAX_TASKS, Expansion, check_task_count
 
 if TYPE_CHECKING:
     from markdown_it.token import Token
@@ -20,6 +21,7 @@ _ITEM_LINE = re.compile(rf"^(?P<indent>[ \t\xa0>]*+)(?:[-*+]|[0-9]{{1,9}}[.)])[ 
 _LOOKALIKE = re.compile(rf"[ \t>*+\d.)-]*+{_BOX}")
 _FRONT_MATTER = re.compile(r"\A\s*+---[ \t]*+\n(?=[\w-]++:).*?\n---[ \t]*+$", re.DOTALL | re.MULTILINE)
 _SUBJECT_KEY = re.compile(r"""^[ \t{"'-]*+subject["']?[ \t]*+[:=]""", re.IGNORECASE | re.MULTILINE)
+_TOO_MANY_BULLETS = re.compile(rf"^[ \t>]*+(?:[-*][ \t]++){{{MAX_DEPTH + 1}}}", re.MULTILINE)
 _MOST_LEVELS = 2 * MAX_DEPTH  # A list and its item are a level each.
 
 
@@ -60,7 +62,7 @@ def unticked_in(text: str) -> bool:
 def find_boxes(text: str) -> tuple[list[Box], list[int]]:
     """The items, and the numbers of the other lines that look like one, as in a code block or a comment."""
     text = _without_front_matter(text).replace("\xa0", " ")
-    indents = [indent for indent, _ in _ITEM_LINE.findall(text)]
+    indents = [found["indent"] for found in islice(_ITEM_LINE.finditer(text), MAX_TASKS + 1)]
     check_task_count(len(indents))
     margin = min(indents, key=len, default="")
     lines = [line.removeprefix(margin) for line in text.split("\n")]  # Or an indented list would be read as code.
@@ -76,13 +78,17 @@ def _without_front_matter(text: str) -> str:
 def _parse(text: str) -> list["Token"]:
     from markdown_it import MarkdownIt
 
+    if bullets := _TOO_MANY_BULLETS.search(text):  # The parser would scan that line again at every level.
+        raise _too_deep(text.count("\n", 0, bullets.start()))
     parser = MarkdownIt("commonmark", {"maxNesting": _MOST_LEVELS + 2}).disable(["inline", "reference"])
     tokens = parser.parse(text)
     if deep := next((token for token in tokens if token.nesting == 1 and token.level > _MOST_LEVELS), None):
-        raise UsageError(
-            f"line {_span(deep)[0] + 1} is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it."
-        )
+        raise _too_deep(_span(deep)[0])
     return tokens
+
+
+def _too_deep(index: int) -> UsageError:
+    return UsageError(f"line {index + 1} is nested deeper than the limit of {MAX_DEPTH} levels. Flatten it.")
 
 
 def _boxes(tokens: Sequence["Token"], lines: Sequence[str]) -> Iterator[Box]:
