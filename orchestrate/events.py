@@ -117,6 +117,18 @@ class ModelCalled(_Event, frozen=True, tag="model_called"):
     """How large it can get. Zero if that was not recorded."""
 
 
+class ModelAnswered(_Event, frozen=True, tag="model_answered"):
+    """The end of one attempt, only in a run that is traced. With no `stop_reason` and no `fault`, it was cancelled."""
+
+    agent: str
+    model: str
+    started_at: float
+    max_tokens: int
+    usage: dict[str, int]
+    stop_reason: str | None
+    fault: str | None
+
+
 class ModelRetried(_Event, frozen=True, tag="model_retried"):
     agent: str
     error: str
@@ -254,6 +266,7 @@ Event = (
     | ControlDone
     | MailSent
     | ModelCalled
+    | ModelAnswered
     | ModelRetried
     | Summarising
     | Compacted

@@ -38,6 +38,7 @@ from orchestrate.runtime.run_record import RunKind, RunRecord
 from orchestrate.runtime.run_store import Definitions, RunStore
 from orchestrate.runtime.skills.typed import check_prompt, missing_skills
 from orchestrate.runtime.swarm import swarm
+from orchestrate.runtime.tracing.switch import traced
 from orchestrate.runtime.validation import check_task, find_definition
 from orchestrate.runtime.wind_down import wind_down
 from orchestrate.store.files import StoreError
@@ -252,7 +253,8 @@ class Launcher:
             check_tmux(run)
         _allow_many_open_files()
         run.hears_only_yes_or_no = self.ask_is_yes_or_no
-        return Launch(run.store, partial(drive, run, work, partial(wind_down, run), self.ask), is_resumed)
+        go = partial(drive, run, work, partial(wind_down, run), self.ask)
+        return Launch(run.store, partial(traced, run, go), is_resumed)
 
     async def _library(self, chosen: Chosen) -> Library:
         return await find_definitions(self.directory, self.environment, self.own_tools, chosen.get("plugin_dir", ()))

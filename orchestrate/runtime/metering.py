@@ -13,6 +13,7 @@ from orchestrate.runtime.budget import Limit
 from orchestrate.runtime.meter import Meter
 from orchestrate.runtime.roster import MAIN, RUNTIME, Member
 from orchestrate.runtime.run import Run
+from orchestrate.runtime.tracing.timing import timed_if_traced
 
 _PATIENCE_IN_CHAT = 90.0  # Someone is waiting, and can simply ask again.
 
@@ -21,7 +22,7 @@ def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> M
     assert run.switchboard, "a run connects to its providers before it starts agents"
     options, store = run.options, run.store
     limit = None if options.budget is None else Limit(options.budget, options.model)
-    meter = Meter(run.switchboard, store, run.catalogue, limit, agent, current_task)
+    meter = Meter(timed_if_traced(run.switchboard, run, agent), store, run.catalogue, limit, agent, current_task)
     patience = _PATIENCE_IN_CHAT if run.record.kind == "chat" and agent == MAIN else math.inf
     throttle = Throttle((store.batch() or store).health)
     return Model(meter, throttle, options.fallback_model, patience, run.catalogue.provider_of)

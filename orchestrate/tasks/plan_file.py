@@ -18,7 +18,7 @@ from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS, glance_at_task_c
 from orchestrate.tasks.plan import Plan, check_acyclic, plan_from
 from orchestrate.text import read_user_file
 
-# A whole object on a line, and then another one or git's conflict marker. A stray line on top is for the parser to name.
+# A whole object on a line, and then another one or git's conflict marker. A title on top is an error later.
 _JSON_LINES = re.compile(r'\s*+(?:[^{\[].*+\n\s*+)?\{[ \t]*+".*\}[ \t]*+\n\s*+\ufeff?(?:\{|[<=]{7})')
 _CHECKLIST_SHAPE = "In Markdown, each task is a line like '- [ ] Add a test'."
 
