@@ -35,6 +35,7 @@ _TOML_TEXT = re.compile(
 _TOML_LONG_KEY = re.compile(rf"\.(?:[\w \t-]*+\.){{{MAX_DEPTH - 1}}}")
 _TOML_START = re.compile(r"""(?:\s++|#.*+|\[[\w\[\]."' \t-]++)*+(?:[\w.-]++|"[\w .-]*+"|'[\w .-]*+')[ \t]*+=""")
 _JSON_START = re.compile(r'\s*+[\[{][\s\[{]*+["\]}\d/]')
+_TITLE = re.compile(r"\s*+(?P<title>[^\W\d][^\n:=\[{]*+)$", re.MULTILINE)
 _FILLED_LINE = re.compile(r"\S.*+")
 _DECIMAL = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][-+]?[0-9]++)?")
 _INTEGER = re.compile(r"[-+]?[0-9]+|(?P<prefixed>0x[0-9a-fA-F]+|0o[0-7]+)")
@@ -204,6 +205,9 @@ def _line_at(text: str, offset: int) -> int:
 
 def _syntax_error(text: str, line: int, cause: str, usual_fix: str) -> _ContentError:
     """Parsers describe the marks of pasted text badly, so look for those where the parser stopped."""
+    if found := _TITLE.match(text):
+        problem = f"{one_line(found['title'], 40)!r} reads as a title, which this format does not have. Remove it."
+        return _ContentError(f"{one_line(cause, 200)}. {problem}", _line_at(text, found.start("title")))
     nearby = "\n".join(text.split("\n", line)[max(line - 2, 0) : line])
     fixes = [fix for mark, fix in _PASTING_FIXES if re.search(mark, nearby)]
     return _ContentError(f"{one_line(cause, 200)}. {' '.join([*fixes, usual_fix])}", line)

@@ -59,6 +59,9 @@ def test_content_that_resembles_another_format(load, text, expected):
     [
         ("a.JSON", "a: 1", "line 1: invalid JSON"),
         ("a.json", "", "empty"),
+        ("a.json", "My settings\n{}", "line 1.*'My settings' reads as a title"),
+        ("a.yaml", "\nMy plan\n\na: 1", "line 2.*reads as a title"),
+        ("a.toml", "My plan\na = 1", "line 1.*reads as a title"),
         ("a.json", '{"a": 1,\n}', "Remove the comma"),
         ("a.json", '{\n// note\n"a": 1}', "line 2.*Remove the comment"),
         ("a", '{"a": [1,\n2', "line 2.*ends too early"),
