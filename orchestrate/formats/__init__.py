@@ -1,0 +1,221 @@
+"""JSON, YAML and TOML from users, read within limits into values that JSON can carry."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from orchestrate.errors import UsageError
+from orchestrate.formats.content import (
+    MAX_DEPTH,
+    MAX_DIGITS,
+    TOO_DEEP,
+    ContentError,
+    Spelled,
+    as_written,
+    line_at,
+    number_from,
+    repeated_key,
+    syntax_error,
+)
+from orchestrate.formats.yaml import read_yaml
+from orchestrate.text import MB, read_user_file
+
+__all__ = [
+    "MAX_DEPTH",
+    "Spelled",
+    "as_written",
+    "json_line_of",
+    "json_lines",
+    "load_data",
+    "parse_json",
+    "parse_spelled",
+    "parse_yaml",
+    "plain",
+]
+
+
+# The quantifiers are possessive and closing quotes optional, so that no input makes a scan backtrack.
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_JSON_TOKEN = re.compile(rf"(?P<key>(?>{_STRING}))\s*+:|{_STRING}|(?P<open>[\[{{])|(?P<close>[\]}}])")
+_JSON_STEP = re.compile(rf"{_JSON_TOKEN.pattern}|,|[\w.+-]++")
+_TOML_TEXT = re.compile(
+    rf'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{{0,5}}|{_STRING}' r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*"
+)
+_TOML_LONG_KEY = re.compile(rf"\.(?:[\w \t-]*+\.){{{MAX_DEPTH - 1}}}")
+_TOML_START = re.compile(r"""(?:\s++|#.*+|\[[\w\[\]."' \t-]++)*+(?:[\w.-]++|"[\w .-]*+"|'[\w .-]*+')[ \t]*+=""")
+_JSON_START = re.compile(r'\s*+[\[{][\s\[{]*+["\]}\d/]')
+_FILLED_LINE = re.compile(r"\S.*+")
+
+
+def load_data(path: Path, *, max_bytes: int) -> object:
+    """Read a JSON, YAML or TOML file. Its extension tells which; failing that, its content does."""
+    return plain(parse_spelled(read_user_file(path, max_bytes=max_bytes), path, max_bytes=max_bytes))
+
+
+def parse_spelled(text: str, path: Path, *, max_bytes: int) -> object:
+    """Like `load_data`, for callers that need text as written. Pass each part to `as_written` or `plain`."""
+    parsers: dict[str, Callable[[str], object]] = {
+        ".json": _json,
+        ".toml": _toml,
+        **dict.fromkeys((".yaml", ".yml"), lambda text: read_yaml(text, max_bytes)),
+    }
+    return _parse(parsers.get(path.suffix.lower()) or parsers[_guess_suffix(text)], text, str(path))
+
+
+def parse_json(text: str, source: str, *, first_line: int = 1) -> object:
+    """Read one JSON value that starts on `first_line` of the file `source`."""
+    return plain(_parse(_json, text, source, first_line))
+
+
+def json_lines(text: str, source: str, *, most: int, noun: str, shape: str = "") -> Iterator[tuple[int, object]]:
+    """The number and the spelled value of each line that is not blank. `shape` is added to a syntax error."""
+    if any(islice(_FILLED_LINE.finditer(text), most, None)):
+        raise UsageError(f"{source}: it has more {noun} than the limit of {most:,}. Split the file.")
+    for number, line in enumerate(text.split("\n"), 1):
+        try:
+            if line.strip():  # Files that were joined with `cat` keep a byte order mark each.
+                yield number, _parse(_json, line.removeprefix("\ufeff"), source, number)
+        except UsageError as error:
+            raise UsageError(f"{error} {shape}".rstrip()) from error
+
+
+def parse_yaml(text: str, source: str, *, first_line: int = 1, max_bytes: int = MB) -> object:
+    """Read one YAML 1.2 document that starts on `first_line` of `source`. Aliases may expand it to `max_bytes`."""
+    return plain(_parse(lambda text: read_yaml(text, max_bytes), text, source, first_line))
+
+
+def json_line_of(text: str, where: Sequence[str | int]) -> int:
+    """The line of the value that these keys and positions lead to, or of the nearest one around it."""
+    path: list[str | int] = []
+    best, offset = 0, 0
+    for token in _JSON_STEP.finditer(text):
+        if token["key"]:
+            path[-1] = json.loads(token["key"])
+        elif token["close"]:
+            path.pop()
+        elif token[0] == "," and isinstance(path[-1], int):
+            path[-1] += 1
+        if token[0] not in ",]}" and len(path) > best and path == list(where[: len(path)]):
+            best, offset = len(path), token.start()
+        if token["open"]:
+            path.append(0 if token[0] == "[" else "")
+    return line_at(text, offset)
+
+
+def plain(value: object) -> object:
+    """A copy with each `Spelled` replaced by its value."""
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [plain(item) for item in value]
+    return value.value if isinstance(value, Spelled) else value
+
+
+def _guess_suffix(text: str) -> str:
+    if _TOML_START.match(text):
+        return ".toml"
+    return ".json" if _JSON_START.match(text) else ".yaml"
+
+
+def _parse(parser: Callable[[str], object], text: str, source: str, first_line: int = 1) -> object:
+    try:
+        return _portable(parser(text), depth=0)
+    except ContentError as error:
+        place = source if error.line is None else f"{source}, line {first_line + error.line - 1}"
+        raise UsageError(f"{place}: {error.problem}") from error
+
+
+def _portable(value: Any, depth: int) -> object:
+    """Check the depth and replace what JSON cannot carry. Lists change in place, since they can be huge."""
+    if isinstance(value, str):
+        return _whole_characters(value)
+    if isinstance(value, dict | list) and depth == MAX_DEPTH:
+        raise ContentError(TOO_DEEP)
+    if isinstance(value, dict):
+        return _mapping([(_whole_characters(key), _portable(item, depth + 1)) for key, item in value.items()])
+    if isinstance(value, list):
+        for index, item in enumerate(value):
+            value[index] = _portable(item, depth + 1)
+        return value
+    if isinstance(value, int) and value.bit_length() > 4 * MAX_DIGITS:
+        return hex(value)  # Python refuses to print the longest numbers in decimal.
+    return value.isoformat() if hasattr(value, "isoformat") else value
+
+
+def _whole_characters(text: str) -> str:
+    """Join escaped surrogate pairs, which YAML leaves apart, and replace lone ones."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _mapping(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
+    mapping: dict[str, object] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ContentError(repeated_key(key))
+        mapping[key] = value
+    return mapping
+
+
+def _json(text: str) -> object:
+    try:
+        return json.loads(
+            text, object_pairs_hook=_mapping, parse_int=number_from, parse_float=number_from, parse_constant=str
+        )
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        fix = _json_fix(text, error.pos)
+        raise syntax_error(text, error.lineno, f"invalid JSON at column {error.colno}: {cause}", fix) from error
+    except RecursionError:
+        raise _locate_json_error(text) or ContentError(TOO_DEEP) from None
+    except ContentError as error:
+        raise _locate_json_error(text) or error from None
+
+
+def _json_fix(text: str, offset: int) -> str:
+    before, after = text[:offset].rstrip(), text[offset:].strip()
+    if not after:
+        return "It ends too early: add what is missing." if before else "It is empty: add the content."
+    if re.match(r".?,\s*[\]}]", before[-1:] + after):
+        return "Remove the comma before the closing bracket."
+    if after.startswith(("//", "/*", "#")):
+        return "Remove the comment: JSON has none."
+    return "Check the commas, brackets, backslashes and double quotes there."
+
+
+def _locate_json_error(text: str) -> ContentError | None:
+    """The first repeated key or level too many, with the line that the parser does not report."""
+    levels: list[set[str]] = []
+    for token in _JSON_TOKEN.finditer(text):
+        if token["open"]:
+            levels.append(set())
+            if len(levels) > MAX_DEPTH:
+                return ContentError(TOO_DEEP, line_at(text, token.start()))
+        elif token["close"]:
+            levels.pop()
+        elif token["key"]:
+            if (key := json.loads(token["key"])) in levels[-1]:
+                return ContentError(repeated_key(key), line_at(text, token.start()))
+            levels[-1].add(key)
+    return None
+
+
+def _toml(text: str) -> object:
+    # The parser takes quadratic time and memory on a long dotted key, so that is refused first.
+    bare = _TOML_TEXT.sub(lambda match: "\n" * match[0].count("\n"), text)
+    if long_key := _TOML_LONG_KEY.search(bare):
+        raise ContentError(TOO_DEEP, line_at(bare, long_key.start()))
+    try:
+        return tomllib.loads(text, parse_float=lambda written: number_from(written.replace("_", "")))
+    except RecursionError:
+        raise ContentError(TOO_DEEP) from None
+    except tomllib.TOMLDecodeError as error:
+        cause, _, place = str(error).rpartition(" (at ")
+        line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else line_at(text, len(text.rstrip()))
+        fix = "Put text in quotes, close every bracket and give each key once."
+        raise syntax_error(text, line, f"invalid TOML: {cause}", fix) from error
+    except ValueError as error:
+        raise ContentError("a number has too many digits. Put it in quotes.") from error
