@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from orchestrate.testing import Reply
+from orchestrate.testing import Reply, ScriptedServer
 from tests.support.mcp_server import entry
 from tests.support.repos import write_files
 from tests.support.scripts import call, spawn, steps, team
@@ -43,6 +43,7 @@ def test_300_tools_cost_little_and_load_without_a_rewrite_also_for_forks_and_aft
     user("exec", "--resume", "latest", "Go on", code=0)
 
     bare, first, missed, loaded, called, *later = user.requests()
+    print("SIZES", len(bare.raw) / 4, len(first.raw) / 4, len(json.dumps([bare.body["tools"], bare.body["system"]], separators=(",", ":")))/4)
     assert (len(first.raw) - len(bare.raw)) / 4 < 2400
     assert "310 tools to load" in first.text
     assert missed.results[0].is_error
@@ -76,3 +77,15 @@ def test_a_changed_list_of_tools_rewrites_nothing(user):
     assert used.results[0].text == "sprout was called"
     assert (resumed.body["tools"], thoughts(resumed) >= 3) == (used.body["tools"], True)
     assert "either" in resumed.latest
+
+
+def test_a_model_without_deferred_loading_gets_plain_tools(user):
+    script = steps(thinking(call("ToolSearch", query="notebook")), thinking(call("ToolSearch", query="NotebookEdit")))
+    with ScriptedServer(script, extra_models=["local"]) as server:
+        user.execute(None, "--model", "local", "--base-url", server.environment["ANTHROPIC_BASE_URL"])
+    first, loaded, again = server.requests
+    assert server.rejections == []
+    assert declared(first, "NotebookEdit") is None
+    assert loaded.results[0].text == "You can now call: NotebookEdit."
+    assert b"defer_loading" not in again.raw
+    assert (declared(again, "NotebookEdit") is not None, thoughts(again)) == (True, 1)

@@ -112,6 +112,7 @@ class Connection:
             except McpError as error:
                 self.problem = self._trouble or str(error)
             was_connected, self.state, self._needed = self.state == "connected", "failed", trio.Event()
+            self._unsettle()  # Nobody may ask for another try until this one has been reported.
             outlook = " It will be connected again when it is needed." if was_connected else ""
             await self._setting.warn(f"The MCP server {self.server.name} {self.problem}{outlook}")
             await self._setting.on_change(self)
@@ -131,10 +132,11 @@ class Connection:
 
     async def connect(self) -> "Session":
         """Tries once more if it has failed."""
-        await self._settled.wait()
         if self._session and self._session.ended.is_set():
-            await self._wait_for_failure()
-        if self.state == "failed" and self._settled.is_set():
+            self._unsettle()
+        is_being_tried = self.state == "pending"
+        await self._settled.wait()
+        if not is_being_tried and self.state == "failed" and self._settled.is_set():
             self.state, self._settled = "pending", trio.Event()
             self._needed.set()
         await self._settled.wait()
@@ -168,10 +170,9 @@ class Connection:
             request.ended.set()
         raise McpError(f"gave no answer in {request.seconds:g} s (MCP_TOOL_TIMEOUT). {_UNKNOWN_OUTCOME}")
 
-    async def _wait_for_failure(self) -> None:
+    def _unsettle(self) -> None:
         if self._settled.is_set():
             self._settled = trio.Event()
-        await self._settled.wait()
 
     async def _stay_connected(self) -> None:
         from orchestrate.tools.mcp.client import Session
