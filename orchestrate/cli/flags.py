@@ -131,6 +131,8 @@ def takes_options(*names: str, saved: bool = False, **defaults: Any) -> Callable
     usual = Options(**defaults)
 
     def build(**given: Any) -> dict[str, Any]:
+        if sources := given.get("mcp_config"):
+            given["mcp_config"] = [each if each.lstrip().startswith("{") else Path(each) for each in sources]
         return {name: _clean(value) for name, value in given.items() if value is not None and value is not False}
 
     return _expand("options", {name: _FLAGS[name](name, getattr(usual, name), saved) for name in names}, build)

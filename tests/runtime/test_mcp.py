@@ -10,6 +10,7 @@ import pytest
 from tests.support.mcp_server import entry, notes, pids
 from tests.support.programs import needs
 from tests.support.repos import git, write_files
+from tests.support.screen import ENTER, on_screen
 from tests.support.scripts import call, spawn, steps, team, write
 from tests.support.sizes import only_in_full
 from tests.support.user import eventually, finish, is_running
@@ -213,6 +214,25 @@ def test_a_prompt_is_a_command_whose_text_runs_nothing(user):
     assert "Review the 'last' commit. !`touch ran`" in user.requests()[0].text
     assert not (user.repo / "ran").exists()
     assert "needs more" in user("exec", "--resume", "latest", "/mcp__plugin_kit_s__review", code=1).err
+
+
+@only_in_full
+def test_a_chat_shows_servers_takes_a_prompt_and_fills_in_a_form(user):
+    own_servers(s=entry(), gone={"command": "no-such-program"})
+    with on_screen(user, "chat", "--allow", "mcp__s", script=steps(call("mcp__s__order"))) as screen:
+        screen.expect("default mode")
+        screen.type("/mcp__s__review this", ENTER)
+        screen.expect("Which shirt?", "Enter confirms")
+        screen.type("2", ENTER)
+        screen.expect("5. pink", "Enter confirms")
+        screen.type("2", ENTER)
+        screen.expect("(3 of 3)", "Enter confirms")
+        screen.type("1", ENTER)
+        screen.expect("Done.")
+        screen.type("/mcp ", ENTER)
+        screen.expect("9 tools, 1 prompt", "failed")
+    assert "Review this." in user.requests()[0].text
+    assert json.loads(results(user)[0].text)["content"] == {"size": 2, "colour": "green", "gift": True}
 
 
 @needs(str(GIT_SERVER))

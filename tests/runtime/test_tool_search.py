@@ -43,7 +43,6 @@ def test_300_tools_cost_little_and_load_without_a_rewrite_also_for_forks_and_aft
     user("exec", "--resume", "latest", "Go on", code=0)
 
     bare, first, missed, loaded, called, *later = user.requests()
-    print("SIZES", len(bare.raw) / 4, len(first.raw) / 4, len(json.dumps([bare.body["tools"], bare.body["system"]], separators=(",", ":")))/4)
     assert (len(first.raw) - len(bare.raw)) / 4 < 2400
     assert "310 tools to load" in first.text
     assert missed.results[0].is_error
