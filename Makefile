@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo pictures test test-full pytest lint format chaos
+.PHONY: demo pictures test test-full pytest lint format chaos bench
 
 demo: .venv/.runtime
 	@$(BIN)/orchestrate demo
@@ -23,6 +23,16 @@ chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos.driver storm --kills 500
 	$(BIN)/python -m tests.chaos.driver storm --kills 30 --backend process
 	for scenario in swarm job coordinator team; do $(BIN)/python -m tests.chaos.driver sweep $$scenario || exit; done
+
+bench: .venv/.runtime .venv/peers/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# A peer that cannot be installed is skipped by name.
+.venv/peers/.installed: | $(BIN)/pip
+	-npm install --silent --no-audit --no-fund --prefix $(@D) @mariozechner/pi-coding-agent@0.73.1
+	-npm install --silent --no-audit --no-fund --prefix $(@D) @anthropic-ai/claude-code@2.1.358
+	-$(PYTHON) -m venv $(@D)/python && $(@D)/python/bin/pip install -q 'pydantic-ai-slim[anthropic]==2.82.0'
+	@touch $@
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -16,7 +16,7 @@ from orchestrate.testing.handler import Handler
 from orchestrate.testing.models import Catalogue
 from orchestrate.testing.request import Request
 from orchestrate.testing.script import Script
-from orchestrate.testing.service import Service
+from orchestrate.testing.service import LenientService, Service
 
 _HOST = "127.0.0.1"
 
@@ -34,6 +34,7 @@ class ScriptedServer:
         port: The port on loopback; 0 takes a free one.
         context_window: Replaces the context window of every model.
         clock: The time in seconds, by which cache entries expire.
+        lenient: For benchmarks and other clients: check only the key and the model, cache nothing, keep no request.
     """
 
     def __init__(
@@ -45,8 +46,10 @@ class ScriptedServer:
         port: int = 0,
         context_window: int | None = None,
         clock: Callable[[], float] = time.monotonic,
+        lenient: bool = False,
     ) -> None:
-        self._service = Service(script, api_key, Catalogue(extra_models, context_window), clock)
+        service = LenientService if lenient else Service
+        self._service = service(script, api_key, Catalogue(extra_models, context_window), clock)
         self._port = port
 
     def __enter__(self) -> Self:

@@ -1,0 +1,1 @@
+"""Each workload takes a `Bench` and returns its figures for one round."""
