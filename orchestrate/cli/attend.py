@@ -23,6 +23,7 @@ from orchestrate.runtime.run_store import RunStore
 from orchestrate.store.files import StoreError
 from orchestrate.store.following import following
 
+_LINES_SECONDS = 0.1
 _EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3}
 
 
@@ -55,7 +56,10 @@ class Attendant:
         with trio.open_signal_receiver(*stop_signals()) as signals:
             jobs = (partial(self._stop_on_signal, store, signals), partial(self._animate, store))
             try:
-                async with following(store.events, self._progress.note, earlier), in_background(*jobs):
+                async with (
+                    following(store.events, self._progress.note, earlier, every=_LINES_SECONDS),
+                    in_background(*jobs),
+                ):
                     await launch.go()
             finally:
                 with suppress(OSError):

@@ -1,16 +1,19 @@
 """One shared value that is replaced whole: an inbox, the roster, the record of a run."""
 
+import os
 from codecs import BOM_UTF8
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import msgspec
 import trio
 
 from orchestrate.store.damage import DamagedError, Salvage, is_onlooker, tell_onlooker
-from orchestrate.store.files import write_atomically, writing
+from orchestrate.store.files import opened, read_from, write_all, write_atomically, writing
+from orchestrate.store.group_commit import GroupCommit
 from orchestrate.store.shared_file import SYNC_FOLDER, SharedFile, readable_json
 
 T = TypeVar("T")
@@ -27,6 +30,13 @@ class Document(Protocol[T]):
         """Sleep until `condition` gives a true value."""
 
 
+@dataclass
+class _Update(Generic[T]):
+    change: Callable[[T], T]
+    value: T
+    error: Exception | None = None
+
+
 class FileDocument(SharedFile[T]):
     """A JSON file, and a spare copy to mend it from. The spare may be missing or torn, but is never out of date."""
 
@@ -35,6 +45,7 @@ class FileDocument(SharedFile[T]):
         self._spare = spare_of(path)
         self._initial = self._last_value = initial
         self._last_data: bytes | None = None
+        self._updates = GroupCommit(self.mutex, self._apply)
 
     async def read(self) -> T:
         await trio.lowlevel.checkpoint()
@@ -45,12 +56,10 @@ class FileDocument(SharedFile[T]):
         return salvage.value
 
     async def update(self, change: Callable[[T], T]) -> T:
-        async with self.mutex.held():
-            before = self._load()
-            after = change(before)
-            if after != before or not self.path.exists():
-                await trio.to_thread.run_sync(self.rewrite, after)
-            return after
+        await self._updates.submit(update := _Update(change, self._initial))
+        if update.error:
+            raise update.error
+        return update.value
 
     async def until(self, condition: Callable[[T], R | None]) -> R:
         async def look() -> R | None:
@@ -69,17 +78,30 @@ class FileDocument(SharedFile[T]):
 
     def rewrite(self, value: T) -> None:
         """The blocking part of `update`, for a caller that holds `mutex`."""
-        data = readable_json(value)
+        self._replace(readable_json(value))
+
+    async def _apply(self, updates: Sequence[_Update[T]]) -> None:
+        before = value = self._load()
+        for update in updates:
+            try:
+                update.value = value = update.change(value)
+            except Exception as error:
+                update.error = error
+        if value != before or not (self.path.exists() or all(update.error for update in updates)):
+            await trio.to_thread.run_sync(self._replace, readable_json(value))
+
+    def _replace(self, data: bytes) -> None:
         with writing(self.path):
             self._spare.unlink(missing_ok=True)
             write_atomically(self.path, data)
         self.doorbell.ring()
-        with suppress(OSError):  # The change has been made.
-            self._spare.write_bytes(data)
+        # The change has been made, whatever becomes of this.
+        with suppress(OSError), opened(self._spare, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as descriptor:
+            write_all(descriptor, data)
 
     def _load(self) -> T:
         try:
-            data = self.path.read_bytes()
+            data = read_from(self.path)
         except FileNotFoundError:
             if self._spare.exists() and not self.path.exists():  # In this order, since a first write may be under way.
                 raise DamagedError(self.path, "it is missing") from None

@@ -19,23 +19,27 @@ FALLBACK_SECONDS = 5.0
 
 
 class Doorbell:
-    """A folder with one FIFO per sleeper. Ringing writes a byte to each."""
+    """A folder with one FIFO per process that has sleepers. Ringing writes a byte to each."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._sleepers = 0
+        self._fifo: tuple[str, int] | None = None
+        self._ear = trio.Lock()  # Its holder listens for all.
+        self._rings = 0
 
     def ring(self) -> None:
         """Never blocks, and may be called from any thread."""
         try:
-            sleepers = [entry for entry in self._folder.iterdir() if not entry.name.startswith(".")]
+            names = os.listdir(self._folder)  # noqa: PTH208 (pathlib would cost more than the rest of a write)
         except FileNotFoundError:
             return
-        for fifo in sleepers:
+        for fifo in (f"{self._folder}/{name}" for name in names if not name.startswith(".")):
             try:
                 descriptor = os.open(fifo, os.O_WRONLY | os.O_NONBLOCK)
             except OSError as error:
                 if error.errno == errno.ENXIO:  # No reader: its process was killed.
-                    fifo.unlink(missing_ok=True)
+                    Path(fifo).unlink(missing_ok=True)
                 continue
             with suppress(BlockingIOError, BrokenPipeError):  # Already rung, or just leaving.
                 os.write(descriptor, b"!")
@@ -46,24 +50,41 @@ class Doorbell:
         if found := await look():
             return found
         with self._listening() as descriptor:
-            while not (found := await look()):  # Looking after listening starts means that no ring is missed.
+            while True:
+                heard = self._rings
+                if found := await look():  # Looking after listening starts means that no ring is missed.
+                    return found
+                if heard == self._rings:
+                    await self._wait_for_ring(descriptor, heard)
+
+    async def _wait_for_ring(self, descriptor: int, heard: int) -> None:
+        async with self._ear:
+            if heard == self._rings:
                 with trio.move_on_after(FALLBACK_SECONDS):
                     await trio.lowlevel.wait_readable(descriptor)
                     os.read(descriptor, 65536)
-            return found
+                self._rings += 1
 
     @contextmanager
     def _listening(self) -> Iterator[int]:
-        fifo = self._folder / secrets.token_hex(8)
+        name, descriptor = self._fifo = self._fifo or self._make_fifo()
+        self._sleepers += 1
+        try:
+            yield descriptor
+        finally:
+            self._sleepers -= 1
+            if not self._sleepers:
+                self._fifo = None
+                (self._folder / name).unlink(missing_ok=True)
+                os.close(descriptor)
+
+    def _make_fifo(self) -> tuple[str, int]:
+        name = secrets.token_hex(8)
         # Hidden until it has a reader, or a ringer would take it for a dead sleeper's.
-        hidden = fifo.with_name(f".{fifo.name}")
-        with writing(fifo):
+        hidden = self._folder / f".{name}"
+        with writing(hidden):
             self._folder.mkdir(parents=True, exist_ok=True)
             os.mkfifo(hidden, 0o600)
             descriptor = os.open(hidden, os.O_RDWR | os.O_NONBLOCK)
-        try:
-            hidden.rename(fifo)
-            yield descriptor
-        finally:
-            fifo.unlink(missing_ok=True)
-            os.close(descriptor)
+            hidden.rename(self._folder / name)
+        return name, descriptor

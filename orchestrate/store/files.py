@@ -7,7 +7,6 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 
 from orchestrate.errors import OrchestrateError
@@ -15,6 +14,7 @@ from orchestrate.errors import OrchestrateError
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _ONLY_TO_PASS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
 _NEARLY_FULL_BYTES = 1024 * 1024
+_CHUNK_BYTES = 64 * 1024
 
 
 class StoreError(OrchestrateError):
@@ -69,19 +69,18 @@ def write_atomically(
     A full disk raises `WriteError`, whoever's file it is. Any other failure is an `OSError` that names `path`.
     With `folder`, from `open_real_folder`, the file goes there even if the path has come to lead elsewhere.
     """
-    target = path if folder is None else Path(path.name)
-    draft = target.with_name(f".{secrets.token_hex(6)}.tmp")
+    parent, target = (str(path.parent), str(path)) if folder is None else (".", path.name)
+    draft = f"{parent}/.{secrets.token_hex(6)}.tmp"
     try:
-        with open(draft, "xb", opener=partial(os.open, mode=0o666, dir_fd=folder)) as file:
+        with opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder) as descriptor:
             if mode is not None:
-                os.fchmod(file.fileno(), mode)
-            file.write(data)
+                os.fchmod(descriptor, mode)
+            write_all(descriptor, data)
             if durable:
-                file.flush()
-                os.fsync(file.fileno())
+                os.fsync(descriptor)
         os.replace(draft, target, src_dir_fd=folder, dst_dir_fd=folder)
         if durable:
-            sync_directory(target.parent, folder)
+            sync_directory(parent, folder)
     except OSError as error:
         with suppress(OSError):
             os.unlink(draft, dir_fd=folder)
@@ -89,13 +88,35 @@ def write_atomically(
             raise OSError(error.errno, error.strerror, str(path)) from error
 
 
-def sync_directory(directory: Path, within: int | None = None) -> None:
+def sync_directory(directory: Path | str, within: int | None = None) -> None:
     """Make a new or renamed entry survive a power cut."""
-    descriptor = os.open(directory, os.O_RDONLY, dir_fd=within)
-    try:
+    with opened(directory, os.O_RDONLY, within) as descriptor:
         os.fsync(descriptor)
+
+
+@contextmanager
+def opened(path: Path | str, flags: int, within: int | None = None) -> Iterator[int]:
+    """A bare descriptor. Python's `open` makes three times the system calls, and in a thread each gives up the GIL."""
+    descriptor = os.open(path, flags, 0o666, dir_fd=within)
+    try:
+        yield descriptor
     finally:
         os.close(descriptor)
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    unwritten = memoryview(data)
+    while unwritten:
+        unwritten = unwritten[os.write(descriptor, unwritten) :]
+
+
+def read_from(path: Path, start: int = 0) -> bytes:
+    with opened(path, os.O_RDONLY) as descriptor:
+        parts = []
+        while part := os.pread(descriptor, _CHUNK_BYTES, start):
+            parts.append(part)
+            start += len(part)
+        return b"".join(parts)
 
 
 @contextmanager

@@ -13,8 +13,13 @@ T = TypeVar("T")
 
 
 @asynccontextmanager
-async def following(log: Log[T], show: Callable[[T], Awaitable[None]], cursor: int = 0) -> AsyncIterator[None]:
-    """Show each record as it comes, and the last ones when the block ends. A reader that has gone harms no run."""
+async def following(
+    log: Log[T], show: Callable[[T], Awaitable[None]], cursor: int = 0, *, every: float = 0.0
+) -> AsyncIterator[None]:
+    """Show each record as it comes, and the last ones when the block ends. A reader that has gone harms no run.
+
+    A view for people need look only `every` so many seconds, which costs a busy run far less.
+    """
 
     async def show_all(records: Sequence[T]) -> None:
         with suppress(OSError), trio.CancelScope(shield=True):
@@ -26,6 +31,7 @@ async def following(log: Log[T], show: Callable[[T], Awaitable[None]], cursor: i
         while True:
             records, cursor = await log.wait(cursor)
             await show_all(records)
+            await trio.sleep(every)
 
     try:
         async with in_background(follow):

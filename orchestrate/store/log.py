@@ -4,7 +4,6 @@ import os
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from io import FileIO
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -12,13 +11,15 @@ import msgspec
 import trio
 
 from orchestrate.store.damage import DamagedError, Salvage, is_onlooker, tell_onlooker
-from orchestrate.store.files import sync_directory, write_atomically, writing
+from orchestrate.store.files import opened, read_from, sync_directory, write_all, write_atomically, writing
+from orchestrate.store.group_commit import GroupCommit
 from orchestrate.store.shared_file import SYNC_FOLDER, SharedFile
 from orchestrate.text import plural
 
 T = TypeVar("T")
 
 _CHUNK = 64 * 1024
+_APPENDING = os.O_RDWR | os.O_CREAT | os.O_APPEND
 
 
 class Log(Protocol[T]):
@@ -43,13 +44,10 @@ class FileLog(SharedFile[T]):
         self.torn_lines = path.with_name(f"{path.name}.torn")
         self._length_note = path.parent / SYNC_FOLDER / f"{path.name}.length"
         self._durable = durable
+        self._appends = GroupCommit(self.mutex, self._add)
 
     async def append(self, record: T) -> None:
-        async with self.mutex.held():
-            if self._durable:
-                await trio.to_thread.run_sync(self.write, record)
-            else:
-                self.write(record)
+        await self._appends.submit(_line_of(record))
 
     async def read(self, cursor: int = 0) -> tuple[Sequence[T], int]:
         if not is_onlooker():
@@ -77,24 +75,7 @@ class FileLog(SharedFile[T]):
 
     def write(self, record: T) -> None:
         """The blocking part of `append`, for a caller that holds `mutex`."""
-        line = msgspec.json.encode(record) + b"\n"
-        with writing(self.path), self.path.open("a+b", buffering=0) as file:
-            size = self._end_last_line(file)
-            try:
-                unwritten = memoryview(line)
-                while unwritten:
-                    unwritten = unwritten[file.write(unwritten) :]
-                if self._durable:
-                    os.fsync(file.fileno())
-                    if size == 0:
-                        sync_directory(self.path.parent)
-            except OSError:
-                with suppress(OSError):
-                    file.truncate(size)
-                raise
-        self.doorbell.ring()
-        if self._durable:
-            self._note_length(max(size, self.expected_length()) + len(line))  # A shortfall stays a shortfall.
+        self._write(_line_of(record))
 
     def salvage(self) -> Salvage[list[T | None]]:
         """Every record that can be read, with None wherever one or more are lost."""
@@ -102,33 +83,55 @@ class FileLog(SharedFile[T]):
 
     def rewrite(self, records: Iterable[T]) -> None:
         """For mending. It voids every cursor."""
-        data = b"".join(msgspec.json.encode(record) + b"\n" for record in records)
+        data = b"".join(map(_line_of, records))
         with writing(self.path):
             write_atomically(self.path, data)
             self._length_note.unlink(missing_ok=True)
         if self._durable:
-            self._note_length(len(data))
+            self._note_length(0, len(data))
 
     def move_torn_line(self) -> bool:
         """For a caller that holds `mutex`. Returns whether there was one."""
         if not (size := self._size()):
             return False
-        with writing(self.path), self.path.open("a+b", buffering=0) as file:
-            return self._end_last_line(file) < size
+        with writing(self.path), opened(self.path, _APPENDING) as descriptor:
+            return self._end_last_line(descriptor) < size
 
     def expected_length(self) -> int:
         try:
-            return int(self._length_note.read_bytes())
+            return int(read_from(self._length_note))
         except (OSError, ValueError):
             return 0
 
-    def _note_length(self, length: int) -> None:
-        with suppress(OSError):  # The record has been added, and a note that is too low raises no alarm.
-            descriptor = os.open(self._length_note, os.O_WRONLY | os.O_CREAT, 0o600)
+    async def _add(self, lines: Sequence[bytes]) -> None:
+        if self._durable:
+            await trio.to_thread.run_sync(self._write, b"".join(lines))
+        else:
+            self._write(b"".join(lines))
+
+    def _write(self, lines: bytes) -> None:
+        with writing(self.path), opened(self.path, _APPENDING) as descriptor:
+            size = self._end_last_line(descriptor)
             try:
-                os.pwrite(descriptor, b"%020d" % length, 0)
-            finally:
-                os.close(descriptor)
+                write_all(descriptor, lines)
+                if self._durable:
+                    os.fsync(descriptor)
+                    if size == 0:
+                        sync_directory(self.path.parent)
+            except OSError:
+                with suppress(OSError):
+                    os.ftruncate(descriptor, size)
+                raise
+        self.doorbell.ring()
+        if self._durable:
+            self._note_length(size, len(lines))
+
+    def _note_length(self, before: int, added: int) -> None:
+        """The records have been added, and a note that is too low raises no alarm. A shortfall stays a shortfall."""
+        with suppress(OSError), opened(self._length_note, os.O_RDWR | os.O_CREAT) as descriptor:
+            with suppress(ValueError):
+                before = max(before, int(os.pread(descriptor, 64, 0)))
+            os.pwrite(descriptor, b"%020d" % (before + added), 0)
 
     def _size(self) -> int:
         try:
@@ -159,9 +162,7 @@ class FileLog(SharedFile[T]):
     def _lines(self, cursor: int) -> tuple[list[bytes], bytes, int]:
         """The whole lines after `cursor`, the torn one after them, and where that starts."""
         try:
-            with self.path.open("rb") as file:
-                file.seek(cursor)
-                data = file.read()
+            data = read_from(self.path, cursor)
         except FileNotFoundError:
             data = b""
         except OSError as error:
@@ -180,25 +181,30 @@ class FileLog(SharedFile[T]):
             return False
         return True
 
-    def _end_last_line(self, file: FileIO) -> int:
+    def _end_last_line(self, descriptor: int) -> int:
         """Make the file end in a newline, and return its size."""
-        size = file.seek(0, os.SEEK_END)
-        start = _start_of_last_line(file, size)
+        size = os.lseek(descriptor, 0, os.SEEK_END)
+        start = _start_of_last_line(descriptor, size)
         if start == size:
             return size
-        last_line = os.pread(file.fileno(), size - start, start)
+        last_line = os.pread(descriptor, size - start, start)
         if self._is_whole(last_line):
-            return size + file.write(b"\n")
+            return size + os.write(descriptor, b"\n")
         with self.torn_lines.open("ab") as kept:
             kept.write(last_line + b"\n")
-        return file.truncate(start)
+        os.ftruncate(descriptor, start)
+        return start
 
 
-def _start_of_last_line(file: FileIO, end: int) -> int:
+def _line_of(record: object) -> bytes:
+    return msgspec.json.encode(record) + b"\n"
+
+
+def _start_of_last_line(descriptor: int, end: int) -> int:
     step = 1  # The last byte nearly always settles it.
     while end > 0:
         start = max(0, end - step)
-        if (newline := os.pread(file.fileno(), end - start, start).rfind(b"\n")) >= 0:
+        if (newline := os.pread(descriptor, end - start, start).rfind(b"\n")) >= 0:
             return start + newline + 1
         end, step = start, _CHUNK
     return 0
