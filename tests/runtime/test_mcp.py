@@ -129,15 +129,14 @@ def test_roles_choose_their_tools_and_agents_share_a_connection(user):
     assert len(pids()) == 2
 
 
-def test_a_dropped_server_comes_back_and_no_call_is_repeated(user, monkeypatch):
-    monkeypatch.setenv("MCP_TOOL_TIMEOUT", "1000")
-    own_servers(s=entry())
-    user.execute(steps(call("mcp__s__crash"), call("mcp__s__echo", text="back"), call("mcp__s__sleep", seconds=60)))
+def test_a_dropped_server_comes_back_and_no_call_is_repeated(user):
+    own_servers(s=entry(), slow=entry(timeout=1000))
+    user.execute(steps(call("mcp__s__crash"), call("mcp__s__echo", text="back"), call("mcp__slow__sleep", seconds=60)))
     crashed, echoed, slept = results(user)
     assert all(words in crashed.text for words in ("out of luck", "unknown"))
     assert echoed.text == "back"
     assert "no answer in 1 s" in slept.text
-    assert (notes().count("call crash"), len(pids())) == (1, 2)
+    assert (notes().count("call crash"), len(pids())) == (1, 3)
 
 
 def test_a_server_that_hangs_is_reported_and_ended(user, monkeypatch):
@@ -160,10 +159,11 @@ def test_a_killed_run_leaves_no_server_and_repeats_no_call(user, switches):
     assert notes().count("call look") == 1
 
 
-def test_a_teammate_in_a_process_of_its_own_has_the_servers(user):
+@pytest.mark.parametrize("backend", ["task", pytest.param("process", marks=only_in_full)])
+def test_a_teammate_has_the_servers_and_no_token_is_stored(user, backend):
     own_servers(s=entry(env={"TOKEN": "written-out"}))
     script = team({"a": [call("mcp__s__echo", text="hosted"), write("a.txt")]})
-    user.run(["a"], "--backend", "process", "--allow", "mcp__s__echo", script=script)
+    user.run(["a"], "--backend", backend, "--allow", "mcp__s__echo", script=script)
     assert user.requests()[1].results[0].text == "hosted"
     assert "Servers run in the user's checkout" in user.requests()[0].text
     assert "written-out" not in stored(user)

@@ -168,7 +168,9 @@ class Connection:
             _own_request.reset(token)
             self._requests.remove(request)
             request.ended.set()
-        raise McpError(f"gave no answer in {request.seconds:g} s (MCP_TOOL_TIMEOUT). {_UNKNOWN_OUTCOME}")
+        raise McpError(
+            f"gave no answer in {request.seconds:g} s (its `timeout`, or MCP_TOOL_TIMEOUT). {_UNKNOWN_OUTCOME}"
+        )
 
     def _unsettle(self) -> None:
         if self._settled.is_set():
