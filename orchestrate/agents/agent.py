@@ -113,7 +113,7 @@ class Agent:
             if isinstance(record, Began):
                 workspace.start_afresh()
             elif isinstance(record, Inherited):
-                workspace.seen |= seen_by_parent
+                workspace.note_seen(seen_by_parent)
             elif isinstance(record, Resulted):
                 workspace.retrace(record.traces)
             elif isinstance(record, Rewound):

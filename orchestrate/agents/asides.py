@@ -6,6 +6,8 @@ and one that a summary, a fresh start or a rewind has dropped comes again.
 
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
 
 from wcmatch import glob
 from wcmatch._wcparse import PatternLimitException
@@ -40,6 +42,9 @@ class Asides:
     toolbox: Toolbox
     record: Callable[[Record], Awaitable[None]]
     sources: list[Source] = field(default_factory=list)
+    _seen: object = None
+    _known: set[Path] = field(default_factory=set)
+    _used: list[str] = field(default_factory=list)
 
     async def show(self, window: Window) -> None:
         """Together they get about a tenth of the window, or each summary would be followed by the next."""
@@ -58,9 +63,17 @@ class Asides:
         return text and reminder(f"{aside.text}\n{quoted(text)}" if aside.quotation else text)
 
     def _files_used(self) -> list[str]:
-        territory = self.toolbox.gate.permissions.territory
-        paths = map(territory.as_users, self.toolbox.workspace.seen)
-        return [str(path.relative_to(territory.project)) for path in paths if path.is_relative_to(territory.project)]
+        """Only the new ones are looked at, or a step would cost more with each file. They are among the latest."""
+        territory, seen = self.toolbox.gate.permissions.territory, self.toolbox.workspace.seen
+        if seen is not self._seen:
+            self._seen, self._known, self._used = seen, set(), []
+        new = list(islice((path for path in reversed(seen) if path not in self._known), len(seen) - len(self._known)))
+        self._known.update(new)
+        paths = map(territory.as_users, reversed(new))
+        self._used += [
+            str(path.relative_to(territory.project)) for path in paths if path.is_relative_to(territory.project)
+        ]
+        return self._used
 
 
 def matches(globs: Sequence[str], paths: Iterable[str]) -> bool:

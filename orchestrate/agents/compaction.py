@@ -88,7 +88,7 @@ class Compactor:
     async def with_room(self, ask: Callable[[], Awaitable[Reply]]) -> Reply:
         """Call `ask` once the conversation fits, and again if the service says that it does not."""
         conversation = self.conversation
-        if count := surplus(all_media(conversation.messages())):
+        if conversation.has_media and (count := surplus(all_media(conversation.messages()))):
             await self._rewrite(MediaDropped(count, _DROPPED), "thinned")
         if time.time() - conversation.replied_at > _CACHE_SECONDS:  # So a rewrite costs nothing more.
             await self._clear_results(int(self.window.scaled(_WORTH_CLEARING_TOKENS) * conversation.bytes_per_token))

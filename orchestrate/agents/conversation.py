@@ -41,7 +41,7 @@ from orchestrate.agents.transcript import (
     ThinkingDropped,
     Told,
 )
-from orchestrate.models.media import weight
+from orchestrate.models.media import has_media, weight
 from orchestrate.models.messages import (
     CUT_SHORT,
     Block,
@@ -76,6 +76,8 @@ class Checkpoint:
 
 class Conversation:
     _sealed: list[Raw]
+    _sealed_weight: int
+    _has_sealed_media: bool
     _results: list[ToolResult]
     _texts: list[Text | Media]
     _counted: tuple[int, int]
@@ -148,9 +150,13 @@ class Conversation:
         return list(media_in([*self._results, *self._texts]))
 
     @property
+    def has_media(self) -> bool:
+        return self._has_sealed_media or bool(self.unread_media)
+
+    @property
     def size(self) -> int:
         """In bytes (see `weight`), as is `overhead`: that of the system prompt and the tools."""
-        return self.overhead + sum(map(weight, self.messages()))
+        return self.overhead + self._sealed_weight + sum(map(weight, self._open_message()))
 
     @property
     def tokens(self) -> int:
@@ -213,7 +219,10 @@ class Conversation:
         return [*self._sealed, *self._open_message()]
 
     def request(self, max_tokens: int, messages: Sequence[Raw] | None = None) -> Request:
-        return Request(self.opening.model, self.opening.system, self._tools, messages or self.messages(), max_tokens)
+        opening, is_plain = self.opening, messages is None and not self.has_media
+        return Request(
+            opening.model, opening.system, self._tools, messages or self.messages(), max_tokens, is_plain=is_plain
+        )
 
     def _begin(self, opening: Began) -> None:
         self._configure(opening)
@@ -239,7 +248,7 @@ class Conversation:
         self.bytes_per_token = _CAUTIOUS_BYTES_PER_TOKEN
         self._counted = (0, 0)
         self._is_wrapped_up = False
-        self._sealed = []
+        self._seal((), afresh=True)
         self._in_view: set[str] = set()
         self._cwd: str | None = None
         self._seen: dict[str, SeenFile] = {}
@@ -256,7 +265,7 @@ class Conversation:
         self.overhead = len(self._tools) + len(encode(self.opening.system))
 
     def _inherit(self, record: Inherited) -> None:
-        self._sealed = [message.copy() for message in record.messages]
+        self._seal([message.copy() for message in record.messages], afresh=True)
         self._declare(record.loaded)
         self.note_tokens(record.tokens)
         self._results, self._texts = list(record.results), [Text(record.text)]
@@ -283,7 +292,7 @@ class Conversation:
         self._is_wrapped_up = False
 
     def _add_reply(self, reply: Replied) -> None:
-        self._sealed += [*self._open_message(), encode(Message("assistant", reply.content))]
+        self._seal([*self._open_message(), encode(Message("assistant", reply.content))])
         self._results, self._texts, self._is_wrapped_up = [], [], False
         self.note_tokens(reply.usage.prompt_tokens and reply.usage.prompt_tokens + reply.usage.output_tokens)
         self.unanswered = {block.id: block for block in reply.content if isinstance(block, ToolUse)}
@@ -368,9 +377,17 @@ class Conversation:
         self._rewrite(list(map(unbound, self._sealed)))
 
     def _rewrite(self, sealed: list[Raw]) -> None:
-        self._sealed = sealed
+        self._seal(sealed, afresh=True)
         self.has_thinking = any(map(is_thinking, blocks_in(sealed)))
         self._counted = (size := self.size, math.ceil(size / self.bytes_per_token))
+
+    def _seal(self, messages: Sequence[Raw], *, afresh: bool = False) -> None:
+        """The sums are kept up here, so that no step has to walk the whole conversation."""
+        if afresh:
+            self._sealed, self._sealed_weight, self._has_sealed_media = [], 0, False
+        self._sealed += messages
+        self._sealed_weight += sum(map(weight, messages))
+        self._has_sealed_media |= any(map(has_media, messages))
 
     def _open_message(self) -> list[Raw]:
         """What has come since the last reply, as one message. Results must come before any text."""

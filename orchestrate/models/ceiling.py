@@ -33,6 +33,8 @@ class Precedent:
         old = self.request
         if (old.model, old.system, old.tools) != (request.model, request.system, request.tools):
             return 0
+        if tuple(request.messages[: len(old.messages)]) == old.messages:  # The usual case, and much quicker.
+            return len(old.messages)
         pairs = zip(old.messages, request.messages, strict=False)
         return sum(1 for _ in takewhile(lambda pair: pair[0] is pair[1] or pair[0] == pair[1], pairs))
 
@@ -42,7 +44,7 @@ class Precedent:
 
 def most_prompt_tokens(request: Request, precedent: Precedent | None) -> int:
     """No token is shorter than a byte. That is some four times too cautious, so what was counted once is reused."""
-    sizes = [weight(message) for message in request.messages]
+    sizes = list(map(len if request.is_plain else weight, request.messages))
     most = len(request.tools) + sum(len(part.encode()) for part in request.system) + sum(sizes)
     if precedent and precedent.prompt_tokens and (shared := precedent.shared_messages(request)):
         most = min(most, precedent.prompt_tokens + sum(sizes[shared:]))

@@ -156,6 +156,8 @@ class Request:
     """If `tools` holds the service's web search, the limit that is set there."""
     is_dispensable: bool = False
     """If the budget has no room for it, the run goes on without."""
+    is_plain: bool = False
+    """Known to hold no image or PDF, so nobody need look."""
 
 
 @dataclass(frozen=True)

@@ -69,7 +69,9 @@ class Switchboard:
         except NoServiceError as error:  # The user's own choices were opened at the start, so an agent chose this.
             raise ModelError(Fault.UNKNOWN_MODEL, f"{request.model} cannot be used. {error}") from error
         able = self.catalogue.abilities(request.model)
-        messages = sendable(request.messages, images=able.images, documents=able.documents)
+        messages = request.messages
+        if not request.is_plain:
+            messages = sendable(messages, images=able.images, documents=able.documents)
         sent = replace(request, model=self.catalogue.served_id(request.model), messages=messages)
         reply = await provider.stream(sent, progress)
         return replace(reply, model=request.model)

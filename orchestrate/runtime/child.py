@@ -27,9 +27,7 @@ class Child(Actor):
         self._source = charter.site
         self._role = run.definition(member.role) if member.role else None
         self.equip(tools_for(self, self._role, charter.model or run.options.model), self._role)
-        self.agent.toolbox.workspace.seen.update(
-            {Path(path): SeenFile(digest) for path, digest in charter.seen.items()}
-        )
+        self.agent.toolbox.workspace.note_seen({Path(path): SeenFile(digest) for path, digest in charter.seen.items()})
 
     async def work(self) -> None:
         await self.update_roster(due=False)

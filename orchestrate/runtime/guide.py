@@ -30,6 +30,7 @@ class Guide:
     run: Run
     hooks: AgentHooks
     _of_project: list[Instructions] | None = None
+    _has_path_rules: bool = True
     _keys: dict[str, set[str]] = field(default_factory=dict)
     """Of what belongs with each file that has been used, so that most steps need not look at the disk."""
 
@@ -37,6 +38,7 @@ class Guide:
         """For the first message of a conversation."""
         finder, self._keys = self._finder(), {}
         self._of_project = await trio.to_thread.run_sync(finder.for_project)
+        self._has_path_rules = any(file.globs for file in self._of_project)
         await self._report(finder)
         files = [file for file in self._of_project if not file.globs]
         for file in files:
@@ -45,7 +47,10 @@ class Guide:
 
     async def asides(self, used: Sequence[str]) -> list[Aside]:
         in_view = self.hooks.agent.conversation.asides.keys()
-        if not (unserved := [path for path in used if path not in self._keys or self._keys[path] - in_view]):
+        # Unless there are rules for paths, one file of a folder stands for all.
+        scopes = {path if self._has_path_rules else path.rpartition("/")[0]: path for path in reversed(used)}
+        unserved = [path for path in reversed(scopes.values()) if path not in self._keys or self._keys[path] - in_view]
+        if not unserved:
             return []
         finder, asides = self._finder(), {}
         found = await trio.to_thread.run_sync(lambda: list(self._due(finder, unserved)))

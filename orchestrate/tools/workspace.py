@@ -72,6 +72,7 @@ class Workspace:
     """Where files are copied before they change, if they can be rewound."""
     _traced_cwd: Path | None = None
     _traced_seen: dict[Path, SeenFile] = field(default_factory=dict)
+    _untraced: dict[Path, SeenFile] = field(default_factory=dict)
     _traced_commands: dict[str, str] = field(default_factory=dict)
 
     @property
@@ -128,23 +129,27 @@ class Workspace:
 
     def start_afresh(self) -> None:
         self.cwd = self.root
-        self.seen.clear()
-        self._traced_cwd, self._traced_seen = None, {}
+        self._traced_cwd, self.seen, self._traced_seen, self._untraced = None, {}, {}, {}
 
     def output_of(self, call_id: str) -> Path:
         return output_file(self.outputs, call_id)
 
+    def note_seen(self, files: Mapping[Path, SeenFile]) -> None:
+        self.seen |= files
+        self._untraced |= files
+
     def new_traces(self) -> Traces:
         """What has changed since the last call of this."""
         running = self.background.still_running() if self.background else {}
-        changed = {path: file for path, file in self.seen.items() if self._traced_seen.get(path) != file}
+        changed = {path: file for path, file in self._untraced.items() if self._traced_seen.get(path) != file}
         self._see(changed)
+        self._traced_seen |= changed
         traces = Traces(
             cwd=self._portable(self.cwd) if self.cwd != (self._traced_cwd or self.root) else None,
             seen={self._portable(path): file for path, file in changed.items()},
             commands=running if running != self._traced_commands else None,
         )
-        self._traced_cwd, self._traced_seen, self._traced_commands = self.cwd, dict(self.seen), running
+        self._traced_cwd, self._untraced, self._traced_commands = self.cwd, {}, running
         return traces
 
     def retrace(self, traces: Traces) -> None:
@@ -153,6 +158,7 @@ class Workspace:
         seen = {self.root / path: file for path, file in traces.seen.items()}
         self._see(seen)
         self._traced_seen |= seen
+        self._untraced = {path: file for path, file in self._untraced.items() if path not in seen}
         if traces.commands is not None:
             self._traced_commands = traces.commands
 
@@ -166,7 +172,7 @@ class Workspace:
             return self.root / path.relative_to(old.root) if path.is_relative_to(old.root) else path
 
         self.cwd = moved(old.cwd)
-        self.seen = {moved(path): file for path, file in old.seen.items()}
+        self.note_seen({moved(path): file for path, file in old.seen.items()})
         self._traced_cwd = old._traced_cwd and moved(old._traced_cwd)
         self._traced_commands = old._traced_commands
 

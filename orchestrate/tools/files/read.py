@@ -57,7 +57,8 @@ async def _run(arguments: ReadArguments, call: Call) -> Content:
                 return remark + _page(text, name, *wanted), SeenFile(digest, call.id, wanted)
 
     with trio.move_on_after(_MOST_SECONDS):  # A crafted PDF can keep its parser busy for much longer.
-        content, call.workspace.seen[path] = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
+        content, seen_now = await trio.to_thread.run_sync(read, abandon_on_cancel=True)
+        call.workspace.note_seen({path: seen_now})
         return content
     raise ToolError(f"Reading {name} took over {_MOST_SECONDS} s. Ask for less, or use a shell command.")
 

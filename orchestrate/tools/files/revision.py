@@ -40,7 +40,7 @@ def revise(path: Path, call: Call, change: Callable[[str], str]) -> bool:
             overwrite(path, data, folder)
         else:
             write_atomically(path, data, folder=folder)
-    workspace.seen[path] = SeenFile(digest_of(data))
+    workspace.note_seen({path: SeenFile(digest_of(data))})
     call.show_change(old, new)
     return before is None
 
