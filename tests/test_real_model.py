@@ -6,9 +6,9 @@ import pytest
 @pytest.mark.parametrize(("provider", "path"), [("anthropic", ""), ("openai", "/v1")])
 def test_a_real_model_creates_a_file_that_passes_its_check_and_lands(user, request, provider, path):
     url = request.config.getoption("--model-url") or pytest.skip("needs --model-url")
-    # A small model never ends its turn by itself, so it is told to submit.
+    # A small model never ends its turn by itself, so it is told to submit. It also miscopies long paths.
     subject = (
-        "Make two calls. First call Write to create hello.txt with the content hello. "
+        'Make two calls. First call Write with {"file_path": "hello.txt", "content": "hello"}. '
         "Then call TaskUpdate with status completed."
     )
     server = ("--provider", provider, "--base-url", url + path)
