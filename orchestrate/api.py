@@ -73,7 +73,6 @@ class _SharedOptions(TypedDict, total=False):
     setup: str | None
     verify_timeout: float
     work_timeout: float
-    guest_wait: float
     branch: str | None
     attempts: int
     include_dirty: bool
@@ -88,6 +87,7 @@ class _AgentOptions(_SharedOptions, total=False):
 
 class _RunOptions(_SharedOptions, total=False):
     lead_model: str | None
+    guest_wait: float
     dry_run: bool
 
 

@@ -94,7 +94,7 @@ def doctor(*, options: dict[str, Any], output: Format) -> None:
 
     Examples:
       orchestrate doctor
-      orchestrate doctor --provider openai --model qwen3:8b --base-url http://localhost:11434/v1
+      orchestrate doctor --provider bedrock
     """
     findings = trio.run(Doctor(Path.cwd(), os.environ, options).examine)
     healthy = all(finding.status != "error" for finding in findings)
