@@ -15,7 +15,9 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         from orchestrate.cli import app
+        from orchestrate.models import lean_sdk
 
+        lean_sdk.turn_on()
         app.main()
     except KeyboardInterrupt:
         sys.exit(130)

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from orchestrate.models import lean_sdk
 from orchestrate.testing import ScriptedServer
 from tests.support.repos import make_repo, write_files
 from tests.support.scripts import team
@@ -25,7 +26,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-gc.set_threshold(100_000)  # As the command does.
+# As the command does.
+gc.set_threshold(100_000)
+lean_sdk.turn_on()
 
 KEPT_VARIABLES = ("PATH", "CI", "TMPDIR")
 

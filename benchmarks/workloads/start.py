@@ -12,7 +12,7 @@ from benchmarks.bench import ORCHESTRATE, Bench, Figure, Program, require
 from benchmarks.runners import FLOOR, OURS, Runner
 from benchmarks.workloads.agents import PROMPT
 from benchmarks.workloads.swarms import moments, worker
-from orchestrate.testing import Request
+from orchestrate.testing import Reply, Request
 from orchestrate.testing.script import Step
 
 
@@ -48,17 +48,23 @@ def quick_commands(bench: Bench) -> list[Figure]:
 
 
 def process_teammates(bench: Bench) -> list[Figure]:
-    """From the start of the command until each teammate is about to make its first request."""
+    """From the start of the command until the first request of each teammate has arrived."""
 
     def until_ready(number: int) -> float:
+        arrivals, work = [], worker(0)
+
+        def script(request: Request, program: Program) -> Step:
+            if request.turn:  # So slow that no teammate is free for a second task while another is still starting.
+                return Reply("Done.", delay=bench.size(8, 0))
+            arrivals.append(time.time() - program.started)
+            return work(request, program)
+
         tasks = [{"id": f"t{index}"} for index in range(number)]
-        # So slow that no teammate is free for a second task while another is still starting.
-        script = worker(bench.size(10, 0))
         program = bench.swarm(bench.project(), tasks, script, f"--agents={number}", "--backend=process")
-        calls = [event for event in program.events if event.get("type") == "model_called"]
-        firsts = {event["agent"]: event["at"] for event in reversed(calls)}
-        require(moments(program, "task_landed"), "nothing landed")
-        return sorted(firsts.values())[:number][-1] - program.started
+        callers = {event["agent"] for event in program.events if event.get("type") == "model_called"}
+        require(len(moments(program, "task_landed")) == number, "not every task landed")
+        require(bench.is_tiny or len(callers) == number, "a teammate took two tasks")
+        return max(arrivals)
 
     number = bench.size(16, 2)
     values = {OURS: until_ready(number), "one": until_ready(1)}

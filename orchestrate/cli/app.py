@@ -55,6 +55,7 @@ COMMANDS = {
     "complete": Entry(None, "completion.complete", ""),
     "detached": Entry(None, "detached.detached", ""),
     "host": Entry(None, "hosted.host", ""),
+    "warm": Entry(None, "hosted.warm", ""),
 }
 
 _ABOUT = """Give a goal to a team of coding agents, and get back one branch of merged, verified work.

@@ -1,5 +1,6 @@
-"""The Messages API through the Anthropic SDK. Importing this takes seconds, so it is imported only to call a model."""
+"""The Messages API through the Anthropic SDK. Importing this is slow, so it is imported only to call a model."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -14,6 +15,7 @@ from orchestrate.errors import NoServiceError
 from orchestrate.models.chat_state import without_chat_state
 from orchestrate.models.connection import Setup, StreamingProvider
 from orchestrate.models.errors import Advice
+from orchestrate.models.lean_sdk import load_whole
 from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import Fault, ModelError, Progress
 from orchestrate.models.stream import ReplyBuilder
@@ -44,6 +46,8 @@ def connect(setup: Setup) -> StreamingProvider:
 
 @contextmanager
 def starting_client() -> Iterator[None]:
+    if "ANTHROPIC_LOG" in os.environ:  # The package reads it when it is run.
+        load_whole(anthropic)
     try:
         yield
     except (anthropic.AnthropicError, httpx2.InvalidURL) as error:

@@ -79,7 +79,7 @@ class Setup:
         names = (line.partition(":")[0].strip() for line in ambient if ":" in line)
         own = {"authorization": f"Bearer {key}", "x-api-key": key, "api-key": key}
         return {
-            "http_client": sdk.DefaultAsyncHttpxClient(verify=_tls_context(), mounts=_DIRECT, follow_redirects=False),
+            "http_client": sdk.DefaultAsyncHttpxClient(verify=tls_context(), mounts=_DIRECT, follow_redirects=False),
             "max_retries": 0,
             "timeout": httpx2.Timeout(self.idle_seconds, connect=_CONNECT_SECONDS, pool=None),
             "default_headers": {name: own.get(name.lower(), sdk.omit) for name in names},
@@ -199,6 +199,6 @@ class StreamingProvider(ABC):
 
 
 @cache
-def _tls_context() -> ssl.SSLContext:
+def tls_context() -> ssl.SSLContext:
     """Loading the certificates costs more than all the rest of a short job, and a batch opens a client for each."""
     return httpx2.create_ssl_context()

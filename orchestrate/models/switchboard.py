@@ -30,6 +30,15 @@ _NEEDS = {"bedrock": ("boto3",), "vertex": ("google.auth", "requests"), "openai"
 """The modules of the extra that has the kind's name."""
 
 
+def preload(kind: Kind) -> None:
+    """The slow part of opening a provider. It needs no key, and leaves no thread or connection."""
+    from orchestrate.models.connection import tls_context
+
+    import_module(f"{__package__}.{_MODULES[kind]}")
+    import_module("httpcore2")  # The HTTP client loads it only when the first one is made.
+    tls_context()
+
+
 @dataclass
 class Switchboard:
     """One for all of a process's agents. A model's name picks among providers, and can never give an address."""
@@ -54,7 +63,7 @@ class Switchboard:
     async def open(self, name: str) -> "StreamingProvider":
         """Raises `NoServiceError` if it is not set up."""
         async with self._locks[name]:
-            if name not in self._open:  # The import takes seconds, so not on the scheduler.
+            if name not in self._open:  # The import is slow, so not on the scheduler.
                 self._open[name] = await trio.to_thread.run_sync(self._connect, name, abandon_on_cancel=True)
         return self._open[name]
 

@@ -29,7 +29,7 @@ DISMISSAL_SECONDS = GRACE_SECONDS + 3
 """For a guardian to finish, before its owner takes over."""
 
 # A script would be compiled every time, and a full name would load the package around it.
-_BOOT = "import sys; sys.path.append(sys.argv[1]); import guardian; guardian.main(sys.argv[2])"
+_BOOT = "import sys; sys.path.append(sys.argv[1]); import guardian; guardian.main(*sys.argv[2:])"
 _NEEDED_BY_PYTHON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 # Tasks and threads inherit it from whoever started them, so each run in a process sees its own.
@@ -76,6 +76,11 @@ def within(mark: Mark) -> Iterator[None]:
 def git_variable() -> dict[str, str]:
     """A process that has this in its environment, and leads a session, is given time to finish by itself."""
     return mark.variable("git") if (mark := _current.get()) else {}
+
+
+def marked(environment: Mapping[str, str]) -> dict[str, str]:
+    """For a process with no guardian of its own, which is to end with the current mark at the latest."""
+    return {**environment, **(mark.variable("command") if (mark := _current.get()) else {})}
 
 
 @asynccontextmanager

@@ -76,7 +76,7 @@ class Guardian:
         self._adopts_orphans = False
 
     def start(self, command: list[bytes], environment: dict[bytes, bytes], *, bounds_output: bool) -> None:
-        self._adopts_orphans = _become_subreaper()
+        self._adopts_orphans = become_subreaper()
         self._output_pipe, output = os.pipe() if bounds_output else (None, None)
         self._command = os.fork()
         if self._command == 0:
@@ -88,6 +88,11 @@ class Guardian:
                 os._exit(_CANNOT_EXECUTE)
         if output is not None:
             os.close(output)
+
+    def adopt(self, child: int) -> None:
+        """For a child that this process forked before it became a guardian. It may have ended by now."""
+        self._adopts_orphans, self._command = become_subreaper(), child
+        self._collect_children()
 
     def see_out(self) -> int:
         """Returns the command's exit code, as a shell would give it."""
@@ -110,8 +115,7 @@ class Guardian:
         if output is not None:
             os.dup2(output, _STDOUT)
             os.dup2(output, _STDERR)
-        # The process records itself, so that there is no moment at which it runs unrecorded.
-        os.write(os.open(self._record, os.O_WRONLY | os.O_APPEND), f"{os.getpid()} {now()}\n".encode())
+        enter_record(self._record)
         os.closerange(3, 10)  # What a shell opened for us. Our own descriptors close by themselves.
         for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(ignored_by_python, signal.SIG_DFL)
@@ -160,7 +164,14 @@ class Guardian:
         reap(Mark.recorded_at(self._record), session=self._command, ancestor=os.getpid(), pause=pause)
 
 
-def _become_subreaper() -> bool:
+def enter_record(record: str) -> None:
+    """A process records itself, so that there is no moment at which it runs unrecorded."""
+    file = os.open(record, os.O_WRONLY | os.O_APPEND)
+    os.write(file, f"{os.getpid()} {now()}\n".encode())
+    os.close(file)
+
+
+def become_subreaper() -> bool:
     if sys.platform != "linux":
         return False
     try:
@@ -170,9 +181,12 @@ def _become_subreaper() -> bool:
     return bool(ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0))) == 0)
 
 
-def main(record: str) -> None:
+def main(record: str, child: str | None = None) -> None:
     """The order comes on stdin, where `ps` does not show it and Python's start-up cannot alter its environment."""
     guardian = Guardian(record)
+    if child:
+        guardian.adopt(int(child))
+        os._exit(guardian.see_out())
     try:
         command, environment, bounds_output = marshal.load(sys.stdin.buffer)
     except EOFError:  # With no order, it has only waited for its owner to go.

@@ -24,6 +24,7 @@ from orchestrate.runtime.driver import Verdict, drive
 from orchestrate.runtime.forking import inherit_conversation
 from orchestrate.runtime.go_ahead import GoAhead, will_ask, with_offered_checks
 from orchestrate.runtime.home import Fill, Home
+from orchestrate.runtime.hosts.process import with_warm_process
 from orchestrate.runtime.hosts.tmux import check_tmux
 from orchestrate.runtime.job import job
 from orchestrate.runtime.library import find_definitions
@@ -253,7 +254,7 @@ class Launcher:
             check_tmux(run)
         _allow_many_open_files()
         run.hears_only_yes_or_no = self.ask_is_yes_or_no
-        go = partial(drive, run, work, partial(wind_down, run), self.ask)
+        go = partial(drive, run, partial(with_warm_process, run, work), partial(wind_down, run), self.ask)
         return Launch(run.store, partial(traced, run, go), is_resumed)
 
     async def _library(self, chosen: Chosen) -> Library:

@@ -15,6 +15,7 @@ from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.switchboard import Switchboard
 from orchestrate.policy.hooks.handlers import HookFunction
 from orchestrate.policy.modes import Mode
+from orchestrate.processes.warm import WarmProcess
 from orchestrate.runtime.delivery import commits_are_gone
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.options import Options
@@ -53,6 +54,8 @@ class Run:
     """So are these. The policy's hooks name them by their position."""
     switchboard: Switchboard | None = None
     """None until the run is known to need a model."""
+    warm_process: WarmProcess | None = None
+    """It forks the hosts of the process backend. Only the driver has one."""
     hears_only_yes_or_no: bool = False
     """Whoever answers can allow or deny, and no more."""
     slash_commands: dict[str, Expand] = field(default_factory=dict)

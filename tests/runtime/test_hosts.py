@@ -3,18 +3,22 @@
 import os
 import shutil
 import signal
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 
 import pytest
 
+from orchestrate.processes import warm
 from orchestrate.runtime import restarts, supervisor
 from orchestrate.testing import Failure, Reply
-from tests.support.processes import HOST_PID, private_tmux_server, tmux
+from tests.support.processes import HOST_PID, parent_of, private_tmux_server, tmux
 from tests.support.programs import needs
 from tests.support.scripts import Signal, background, bash, call, create, reacts, send, spawn, team, write
 from tests.support.sizes import only_in_full
 from tests.support.user import eventually, finish, is_running, terminal
 
-# Each process spends seconds on importing the SDK.
+# A run on these backends spends seconds on imports.
 OWN_PROCESS = [pytest.param("process", marks=only_in_full), pytest.param("tmux", marks=[needs("tmux"), only_in_full])]
 everywhere = pytest.mark.parametrize("backend", ["task", *OWN_PROCESS])
 # A pane runs the same host as the process backend, which `in_own_process` always starts.
@@ -125,6 +129,45 @@ def test_a_killed_teammate_shows_as_dead_and_the_other_as_idle(user, backend):
     checked.set()
 
     assert finish(process).code == 0
+
+
+@pytest.mark.skipif(not warm.CAN_FORK, reason="hosts are forked only on Linux")
+def test_forked_hosts_share_nothing_and_outlive_the_warm_process_and_later_ones_start_afresh(user):
+    def started_as(pid):
+        return Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[5:6]
+
+    def held_by(pid):
+        with suppress(FileNotFoundError):  # One was closed just now.
+            return [str(each.readlink()) for each in Path(f"/proc/{pid}/fd").iterdir()]
+
+    def pids(*names):
+        status = user("status", "--json")
+        agents = status.json["agents"] if status.code == 0 else []
+        idle = {agent["name"]: agent["pid"] for agent in agents if agent["state"] == "idle"}
+        return set(names) <= set(idle) and [idle[name] for name in names]
+
+    killed, checked = Signal(), Signal()
+    crew = [call("TeamCreate", team_name="crew"), spawn("ann"), spawn("bob")]
+    main = [crew, killed.then(spawn("cat")), checked.then("Fine.")]
+    process = user.spawn("exec", "Go", "--backend", "process", script=team(main=main))
+    forked = eventually(lambda: pids("ann", "bob"))
+    source = parent_of(parent_of(forked[0]))
+
+    assert [started_as(pid) for pid in (source, *forked)] == [[b"warm"]] * 3
+    assert [each for each in held_by(source) if each != os.devnull and not each.startswith("pipe:")] == []
+    for pid in forked:
+        held = eventually(partial(held_by, pid))
+        assert sum("/host-" in each for each in held) == 1  # Its own lifeline.
+        assert set(held) & set(held_by(source)) == {os.devnull}
+        assert user.server.api_key.encode() not in Path(f"/proc/{pid}/environ").read_bytes()
+    os.kill(source, signal.SIGKILL)
+    killed.set()
+    *survivors, cat = eventually(lambda: pids("ann", "bob", "cat"))
+    assert (survivors, started_as(cat)) == (forked, [b"host"])
+    checked.set()
+
+    assert finish(process).code == 0
+    assert not any(map(is_running, (*forked, cat)))
 
 
 @only_in_full

@@ -223,6 +223,22 @@ def test_resuming_first_ends_what_survived_the_run_and_all_its_guardians(user, l
     assert user("exec", "--resume", "--json", code=0).json["result"] == "Left: []"
 
 
+@only_in_full
+def test_resuming_finds_a_forked_host_that_survived_the_run_the_warm_process_and_its_guardian(user, litter):
+    script = team(a=[bash(litter.command(TRACEABLE) + "; sleep 600"), write("a.txt")])
+    process = user.spawn("run", "--plan", user.plan(["a"]), "--backend", "process", "--allow", "Bash", script=script)
+    host = parent_of(parent_of(litter.shell()))
+    os.kill(host, signal.SIGSTOP)  # Or it would notice that its lifeline has closed.
+    kill_together(process.pid, *children_of(process.pid), parent_of(host))
+    process.wait()
+    assert is_running(host)
+
+    user("resume", "--backend", "task", code=0)
+
+    assert not is_running(host)
+    assert litter.running() == []
+
+
 @pytest.mark.parametrize(("backend", "fault"), [("process", "STOP"), pytest.param("tmux", "KILL", marks=needs("tmux"))])
 @only_in_full
 def test_a_host_that_dies_or_hangs_is_gone_with_its_commands_before_its_task_goes_on(

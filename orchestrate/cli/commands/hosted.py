@@ -1,7 +1,7 @@
-"""`orchestrate host`: how the process and tmux backends run one agent. It is not for people to type."""
+"""`orchestrate host` and `warm`: how the process and tmux backends run an agent. They are not for people to type."""
 
 import signal
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -12,7 +12,10 @@ from orchestrate.agents.transcript import Record
 from orchestrate.cli.terminal import show
 from orchestrate.cli.transcripts import as_text
 from orchestrate.concurrency import race
+from orchestrate.models.endpoints import Kind
+from orchestrate.models.switchboard import preload
 from orchestrate.processes.reaping import Mark
+from orchestrate.processes.warm import serve
 from orchestrate.runtime.hosts.process import be_hosted
 from orchestrate.runtime.run_record import read_record
 from orchestrate.runtime.run_store import RunStore
@@ -37,3 +40,10 @@ def host(
                 await race(lambda: be_hosted(folder, name, lifeline, Mark.recorded_at(record)), signalled)
 
     trio.run(main)
+
+
+def warm(provider: Kind) -> None:
+    with suppress(ImportError, OSError):  # The host that needs it will say what is wrong.
+        preload(provider)
+    folder, name, lifeline, record = serve()
+    host(Path(folder), name, Path(lifeline), record)

@@ -1,9 +1,10 @@
-"""Actors as subprocesses, each under a guardian and on a lifeline."""
+"""Actors as subprocesses, each under a guardian and on a lifeline. Where that is safe, a warm process forks them."""
 
 import os
 import sys
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL
 
@@ -11,11 +12,13 @@ import trio
 
 import orchestrate
 from orchestrate.concurrency import race
+from orchestrate.processes import warm
 from orchestrate.processes.guard import guarded, new_mark, order, within
 from orchestrate.processes.reaping import Mark
 from orchestrate.runtime.commands import without_keys
-from orchestrate.runtime.driver import connected
+from orchestrate.runtime.driver import Verdict, connected
 from orchestrate.runtime.hosts.lifeline import Lifeline, hold_on, open_lifeline
+from orchestrate.runtime.hosts.remote import remote_guardian
 from orchestrate.runtime.hosts.task import TaskHost
 from orchestrate.runtime.mcp.serving import using_servers
 from orchestrate.runtime.run import Run
@@ -31,10 +34,26 @@ _BOOT = "import sys; sys.path[:] = sys.argv.pop(1).split(':'); from orchestrate.
 
 
 def host_order(run: Run, name: str, mark: Mark, lifeline: Lifeline, *flags: str) -> bytes:
-    search = [str(Path(orchestrate.__file__).parents[1]), *(each for each in sys.path[1:] if Path(each).is_absolute())]
-    arguments = ["host", str(run.store.folder), name, str(lifeline.path), str(mark.record), *flags]
-    command = [sys.executable, "-I", "-c", _BOOT, ":".join(search), *arguments]
+    command = _own_command("host", *_host_arguments(run, name, mark, lifeline), *flags)
     return order(mark, command, without_keys(run), bounds_output=False)
+
+
+def _host_arguments(run: Run, name: str, mark: Mark, lifeline: Lifeline) -> list[str]:
+    return [str(run.store.folder), name, str(lifeline.path), str(mark.record)]
+
+
+def _own_command(*arguments: str) -> list[str]:
+    search = [str(Path(orchestrate.__file__).parents[1]), *(each for each in sys.path[1:] if Path(each).is_absolute())]
+    return [sys.executable, "-I", "-c", _BOOT, ":".join(search), *arguments]
+
+
+async def with_warm_process(run: Run, work: Callable[[], Awaitable[Verdict]]) -> Verdict:
+    """It is started before the work, so that its imports overlap the run's own start."""
+    if not (run.options.backend == "process" and warm.CAN_FORK):
+        return await work()
+    command = _own_command("warm", run.catalogue.kind(run.catalogue.provider_of(run.options.model)))
+    async with warm.warm_process(command, without_keys(run), run.store.folder) as run.warm_process:
+        return await work()
 
 
 def log_file(run: Run, name: str) -> Path:
@@ -65,13 +84,30 @@ class ProcessHost:
     shared: Run
 
     async def run(self, name: str) -> str:
-        run, log = self.shared, log_file(self.shared, name)
+        log, source = log_file(self.shared, name), self.shared.warm_process
+        if not (source and source.is_alive and await self._run_forked(source, name, log)):
+            await self._run_afresh(name, log)
+        return excerpt(log, 2000)
+
+    async def _run_forked(self, source: warm.WarmProcess, name: str, log: Path) -> bool:
+        """Returns whether it started. One that is merely late does no harm: its lifeline is cut before it is used."""
+        run = self.shared
+        async with open_lifeline(run.store.folder) as lifeline, new_mark() as mark:
+            fork = partial(source.fork, _host_arguments(run, name, mark, lifeline), mark, log)
+            async with remote_guardian(run.store.folder, mark, log, fork, source.wait) as guardian:
+                if guardian:
+                    await attend(run, name, lifeline, guardian.wait)
+                else:
+                    source.kill()
+        return guardian is not None
+
+    async def _run_afresh(self, name: str, log: Path) -> None:
+        run = self.shared
         with log.open("ab") as errors:
             async with open_lifeline(run.store.folder) as lifeline, new_mark() as mark:
                 given = host_order(run, name, mark, lifeline)
                 async with guarded(mark, given, cwd=run.store.folder, stdout=DEVNULL, stderr=errors) as guardian:
                     await attend(run, name, lifeline, guardian.wait)
-        return excerpt(log, 2000)
 
 
 async def be_hosted(folder: Path, name: str, lifeline: Path, mark: Mark) -> None:

@@ -1,39 +1,22 @@
 """Actors in tmux panes, where a person can watch each one.
 
-A pane is a process host whose guardian tmux starts. Two FIFOs stand in for what a parent would have: one is the
-guardian's stdin, and the other closes when it exits.
+A pane is a process host whose guardian tmux starts. It is not forked, since a pane must be its terminal.
 """
 
-import os
 import shutil
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import trio
-from trio.lowlevel import FdStream
 
 from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError, UsageError
-from orchestrate.processes.guard import DISMISSAL_SECONDS, guardian_command, guardian_environment, new_mark
-from orchestrate.processes.reaping import Mark
+from orchestrate.processes.guard import new_mark
 from orchestrate.runtime.commands import without_keys
-from orchestrate.runtime.hosts.lifeline import new_fifo, open_fifo, open_lifeline
+from orchestrate.runtime.hosts.lifeline import open_lifeline
 from orchestrate.runtime.hosts.process import attend, host_order, log_file
+from orchestrate.runtime.hosts.remote import remote_guardian
 from orchestrate.runtime.run import Run
 from orchestrate.shell import excerpt
-
-_START_SECONDS = 30.0
-# Opening a FIFO waits for its other end. Opening it both ways first does not, in case the driver has died by now.
-_PANE_SCRIPT = 'exec 4<>"$1" 5<>"$2" <"$1" 3>"$2" 4>&- 5>&- 2>>"$3"; echo >&3; cd "$4"; shift 4; exec "$@"'
-
-
-@dataclass(frozen=True)
-class _Pane:
-    stdin: FdStream
-    exit_watch: FdStream
 
 
 def check_tmux(run: Run) -> None:
@@ -50,32 +33,16 @@ class TmuxHost:
 
     async def run(self, name: str) -> str:
         run, log = self._run, log_file(self._run, name)
-        async with open_lifeline(run.store.folder) as lifeline, new_mark() as mark, self._pane(name, mark, log) as pane:
-            if pane:
+        async with (
+            open_lifeline(run.store.folder) as lifeline,
+            new_mark() as mark,
+            remote_guardian(run.store.folder, mark, log, partial(self._open_pane, name)) as guardian,
+        ):
+            if guardian:
                 given = host_order(run, name, mark, lifeline, "--show")
-                async with in_background(partial(pane.stdin.send_all, given)):
-                    await attend(run, name, lifeline, pane.exit_watch.receive_some)
+                async with in_background(partial(guardian.stdin.send_all, given)):
+                    await attend(run, name, lifeline, guardian.wait)
         return excerpt(log, 2000)
-
-    @asynccontextmanager
-    async def _pane(self, name: str, mark: Mark, log: Path) -> AsyncIterator[_Pane | None]:
-        """A guardian that waits for its order, or None if it did not start. It is dismissed when the block ends."""
-        variables = [f"{variable}={value}" for variable, value in guardian_environment(mark).items()]
-        guardian = ["/usr/bin/env", "-i", *variables, *guardian_command(mark)]  # The tmux server's may hold a key.
-        with new_fifo(self._run.store.folder) as stdin, new_fifo(self._run.store.folder) as presence:
-            async with open_fifo(stdin, os.O_RDWR) as orders, open_fifo(presence, os.O_RDONLY) as exit_watch:
-                # Our own writer keeps the FIFO from reading as closed before the pane has opened it.
-                async with open_fifo(presence, os.O_WRONLY):
-                    files = map(str, (stdin, presence, log, self._run.store.folder))
-                    await self._open_pane(name, ["/bin/sh", "-c", _PANE_SCRIPT, "sh", *files, *guardian])
-                    with trio.move_on_after(_START_SECONDS) as patience:
-                        await exit_watch.receive_some()
-                try:
-                    yield None if patience.cancelled_caught else _Pane(orders, exit_watch)
-                finally:
-                    with trio.move_on_after(DISMISSAL_SECONDS, shield=True):
-                        await orders.aclose()
-                        await exit_watch.receive_some()
 
     async def _open_pane(self, name: str, command: list[str]) -> None:
         """Beside the others while there is room, else in a new window, else in a new session."""
