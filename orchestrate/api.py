@@ -48,6 +48,7 @@ class _SharedOptions(TypedDict, total=False):
     provider: str
     base_url: str | None
     idle_timeout: float
+    cache_wait: float
     context_window: int | None
     budget: float | None
     max_turns: int

@@ -62,6 +62,7 @@ def clean_environment(homes, monkeypatch):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", tempfile.mkdtemp(dir=homes))
     monkeypatch.setenv("ORCHESTRATE_MANAGED_DIR", os.environ["HOME"])
+    monkeypatch.setenv("ORCHESTRATE_CACHE_WAIT", "0")  # Many scripts hold one agent's reply until another has asked.
     if SKIPS_FSYNC:
         monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setenv("LANG", "C.UTF-8")

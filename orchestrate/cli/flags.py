@@ -92,6 +92,9 @@ _FLAGS = {
     "idle_timeout": _model(
         float, "Silence after which a reply is asked for again.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"
     ),
+    "cache_wait": _model(
+        float, "The longest wait for another agent to fill the prompt cache.", min=0, max=MAX_SECONDS, metavar="SECONDS"
+    ),
     "context_window": _model(
         int,
         "Keep conversations within this size.",

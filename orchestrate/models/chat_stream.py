@@ -110,6 +110,8 @@ class ChatReader:
     def _take_chunk(self, chunk: Json) -> bool:
         choice = (chunk.get("choices") or [{}])[0]
         if has_moved := self._take_delta(choice.get("delta") or {}):
+            if not self._has_begun:
+                self._progress.on_begin()
             self._has_begun, self._usage = True, Usage()  # A count from before this is not the whole bill.
         if usage := chunk.get("usage"):
             self._usage = _usage(usage)

@@ -66,6 +66,8 @@ class Progress:
     usage: Usage = field(default_factory=Usage)
     on_text: Callable[[str], None] | None = None
     searches: int = 0
+    on_begin: Callable[[], None] = lambda: None
+    """The service has read the prompt."""
 
 
 class Provider(Protocol):

@@ -74,6 +74,7 @@ class ReplyBuilder:
         match event.get("type"):
             case "message_start":
                 self._note_usage(event["message"].get("usage"))
+                self._progress.on_begin()
             case "content_block_start":
                 self._drafts[event["index"]] = _Draft(event["content_block"])
                 if event["content_block"].get("type") == "text":

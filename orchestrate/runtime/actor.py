@@ -68,6 +68,8 @@ class Actor(ABC):
         self.task: Task | None = None
         self.max_turns = run.options.max_turns
         self.is_pausing = False
+        self.has_clean_files = False
+        """Known without `git status`, which looks at every file."""
         self.commands = BackgroundCommands(self._notify_self)
         self._sandbox = new_sandbox(run)
         self._release_place: Release | None = None
@@ -294,7 +296,8 @@ class Actor(ABC):
     async def _surroundings(self) -> str:
         root = Path(self.site.directory)
         tree = self.run.worktree(self.site.worktree) if self.site.worktree else await Checkout.around(root)
-        text = await surroundings(self.name, root, tree.git if tree else None, await self.guide.opening())
+        git = tree.git if tree else None
+        text = await surroundings(self.name, root, git, await self.guide.opening(), is_clean=self.has_clean_files)
         return f"{text}\n{prompts.agent_types(self.run)}" if self.agent.toolbox.offers("Agent") else text
 
     @property

@@ -10,10 +10,12 @@ from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
 from orchestrate.models.throttle import Throttle
 from orchestrate.runtime.budget import Limit
+from orchestrate.runtime.cache_warming import CacheWarmer
 from orchestrate.runtime.meter import Meter
 from orchestrate.runtime.roster import MAIN, RUNTIME, Member
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.tracing.timing import timed_if_traced
+from orchestrate.store.shared_file import SYNC_FOLDER
 
 _PATIENCE_IN_CHAT = 90.0  # Someone is waiting, and can simply ask again.
 
@@ -24,8 +26,9 @@ def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> M
     limit = None if options.budget is None else Limit(options.budget, options.model)
     meter = Meter(timed_if_traced(run.switchboard, run, agent), store, run.catalogue, limit, agent, current_task)
     patience = _PATIENCE_IN_CHAT if run.record.kind == "chat" and agent == MAIN else math.inf
-    throttle = Throttle((store.batch() or store).health)
-    return Model(meter, throttle, options.fallback_model, patience, run.catalogue.provider_of)
+    shared = store.batch() or store
+    warmer = CacheWarmer(meter, run.catalogue, shared.folder / SYNC_FOLDER / "prefixes", options.cache_wait)
+    return Model(warmer, Throttle(shared.health), options.fallback_model, patience, run.catalogue.provider_of)
 
 
 async def halt_if_need_be(error: ModelError, run: Run, member: Member, model: str) -> None:

@@ -32,6 +32,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     """Those that settings name."""
     base_url: str | None = None
     idle_timeout: _Seconds = 90.0
+    cache_wait: Annotated[float, msgspec.Meta(ge=0, le=MAX_SECONDS)] = 10.0
     context_window: Annotated[int, msgspec.Meta(ge=MIN_CONTEXT_WINDOW)] | None = None
 
     budget: Annotated[float, msgspec.Meta(gt=0)] | None = None

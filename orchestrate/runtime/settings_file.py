@@ -30,7 +30,7 @@ from orchestrate.tools.mcp.server import Server
 _OPTIONS = {
     fold_key(name): name
     for name in (
-        *("model", "lead_model", "fallback_model", "effort", "idle_timeout", "context_window"),
+        *("model", "lead_model", "fallback_model", "effort", "idle_timeout", "cache_wait", "context_window"),
         *("provider", "base_url"),
         *("budget", "max_turns", "timeout", "agents", "backend", "max_subagents", "max_depth"),
         *("verify", "setup", "verify_timeout", "work_timeout", "guest_wait", "attempts", "output_style"),

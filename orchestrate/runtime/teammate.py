@@ -30,10 +30,13 @@ from orchestrate.runtime.workers.program import ProgramWorker
 from orchestrate.runtime.workers.worker import Handover, TaskFailedError, Worker
 from orchestrate.store.files import StoreError
 from orchestrate.tasks import claims, planning
+from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task, TaskSpec
 from orchestrate.text import plural, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import GitError
+
+_QUICK_LANDING_SECONDS = 2.0
 
 
 class Teammate(Actor):
@@ -235,7 +238,11 @@ class Teammate(Actor):
         brief = prompts.task_brief(self.run, task, [state.get(blocker) for blocker in task.blocked_by])
         brief += f"\n\n{self._worker.closing}"
         if self.member.pooled or not self._worker.can_go_on:
-            await self._worker.begin(brief, marks.attempt_at(task))
+            self.has_clean_files = not (self.run.options.setup or self.hooks.has("WorktreeCreate"))
+            try:
+                await self._worker.begin(brief, marks.attempt_at(task))
+            finally:
+                self.has_clean_files = False
         else:
             self.agent.toolbox.workspace.start_afresh()
             await self._worker.refit()
@@ -257,10 +264,18 @@ class Teammate(Actor):
         await self.agent.tell(well_formed(request), marks.attempt_at(task))
 
     async def _verdict(self, task: Task) -> Task:
-        await self.rest("waiting")
-        judged = await self.store.board.until(
-            lambda state: now if (now := state.get(task.id)).status != "landing" else None
-        )
+        """Through a quick landing it keeps its place. A lesser task would take it just before a dependent is ready."""
+
+        def verdict(state: BoardState) -> Task | None:
+            return now if (now := state.get(task.id)).status != "landing" else None
+
+        judged = None
+        if not (self.run.own_commands or task.verify):
+            with trio.move_on_after(_QUICK_LANDING_SECONDS):
+                judged = await self.store.board.until(verdict)
+        if not judged:
+            await self.rest("waiting")
+            judged = await self.store.board.until(verdict)
         if judged.fence != task.fence:
             raise claims.ClaimLostError
         return judged

@@ -38,6 +38,7 @@ def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[s
     )
     if math.isnan(
         options.idle_timeout
+        + options.cache_wait
         + options.verify_timeout
         + options.work_timeout
         + options.guest_wait

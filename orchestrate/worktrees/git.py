@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import subprocess
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +21,7 @@ STAY_OUT_OF_SUBMODULES = "--ignore-submodules=dirty"
 """For `git status`, which otherwise runs in each nested repository, with the filters of that one's own config."""
 DEADLINE_SECONDS = 3600.0
 
+_GITLINK_ENTRY = re.compile(rf"\x00{GITLINK_MODE} (\w+) \d\t([^\x00]+)".encode())
 _SETTINGS = {
     "core.hooksPath": os.devnull,
     "core.fsmonitor": "false",
@@ -58,11 +59,12 @@ REPOSITORY_VARIABLES = (
     "GIT_GRAFT_FILE",
 )
 # These would change what our own commands match, print or record.
-_UNSET_VARIABLES = (
+_UNSET_VARIABLES = {
     *REPOSITORY_VARIABLES,
     *(f"GIT_{mode}_PATHSPECS" for mode in ("LITERAL", "GLOB", "NOGLOB", "ICASE")),
     *("GIT_DIFF_OPTS", "GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"),
-)
+}
+_SET_VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "LANGUAGE": "C", "LC_ALL": "C"}  # We read some of its messages.
 
 
 class GitError(OrchestrateError):
@@ -115,35 +117,34 @@ class Git:
         ).text or None
 
     def _run(self, arguments: list[str], stdin: bytes, ok: Collection[int]) -> Output:
-        try:
-            import git  # Late, since the import itself runs git, and fails without it.
-        except ImportError as error:
-            raise UsageError("git was not found on PATH. Install git 2.38 or newer.") from error
-
-        # GitPython can add variables but not remove them.
-        unset = [word for name in _UNSET_VARIABLES if name in os.environ for word in ("-u", name)]
-        added = [f"{name}={value}" for name, value in self.environment.items()]
-        command = [*(["env", *unset, *added] if unset else []), "git", "-C", str(self.cwd), *_FLAGS]
-        if self.git_dir:
-            command.append(f"--git-dir={self.git_dir}")
-        if self.work_tree:
-            command.append(f"--work-tree={self.work_tree}")
-        running = git.Git().execute(
-            [*command, *arguments],
-            as_process=True,
-            istream=subprocess.PIPE,
-            env={"GIT_TERMINAL_PROMPT": "0", **self.environment, **git_variable()},
-            start_new_session=True,  # Ctrl-C is for us to handle, not for git in mid-write.
-        )
-        assert running.proc is not None
+        process = self._start(arguments)
         name = next(word for word in arguments if not word.startswith("-") and "=" not in word)
-        stdout, stderr = _finish(running.proc, stdin, name)
-        if running.proc.returncode not in ok:
+        stdout, stderr = _finish(process, stdin, name)
+        if process.returncode not in ok:
             complaint = (stderr or stdout).decode(errors="replace").strip()
             if self.git_dir or name == "init":
                 blame_full_disk(self.git_dir or self.cwd, complaint)
             raise GitError(name, complaint)
-        return Output(running.proc.returncode, stdout)
+        return Output(process.returncode, stdout)
+
+    def _start(self, arguments: list[str]) -> subprocess.Popen[bytes]:
+        command = ["git", "-C", str(self.cwd), *_FLAGS]
+        if self.git_dir:
+            command.append(f"--git-dir={self.git_dir}")
+        if self.work_tree:
+            command.append(f"--work-tree={self.work_tree}")
+        inherited = {name: value for name, value in os.environ.items() if name not in _UNSET_VARIABLES}
+        try:
+            return subprocess.Popen(
+                [*command, *arguments],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                env={**inherited, **_SET_VARIABLES, **self.environment, **git_variable()},
+                start_new_session=True,  # Ctrl-C is for us to handle, not for git in mid-write.
+            )
+        except (FileNotFoundError, PermissionError) as error:
+            raise UsageError("git was not found on PATH. Install git 2.38 or newer.") from error
 
 
 def _finish(process: subprocess.Popen[bytes], stdin: bytes, name: str) -> tuple[bytes, bytes]:
@@ -170,10 +171,14 @@ def nul_separated(paths: Collection[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
+def _as_flags(settings: Iterable[str]) -> list[str]:
+    return [word for each in settings for word in ("-c", each)]
+
+
 async def gitlinks(git: Git) -> dict[str, str]:
     """The index's submodules, each with its commit."""
-    entries = (entry.split("\t", 1) for entry in (await git.run("ls-files", "-sz")).fields)
-    return {path: facts.split()[1] for facts, path in entries if facts.startswith(GITLINK_MODE)}
+    found = _GITLINK_ENTRY.findall(b"\0" + (await git.run("ls-files", "-sz")).stdout)
+    return {os.fsdecode(path): commit.decode() for commit, path in found}
 
 
 async def stage_all(git: Git, *settings: str) -> None:
@@ -181,7 +186,7 @@ async def stage_all(git: Git, *settings: str) -> None:
     nested = nul_separated(await gitlinks(git))
     if nested:
         await git.run("update-index", "--assume-unchanged", "-z", "--stdin", stdin=nested)
-    await git.run(*(word for each in settings for word in ("-c", each)), "add", "--all")
+    await git.run(*_as_flags(settings), "add", "--all")
     if remaining := nested and nul_separated(await gitlinks(git)):
         await git.run("update-index", "--no-assume-unchanged", "-z", "--stdin", stdin=remaining)
         await git.run("update-index", "--remove", "-z", "--stdin", stdin=remaining)
@@ -219,9 +224,10 @@ class Merge:
     clean: bool
 
 
-async def merge_trees(git: Git, ours: str, theirs: str) -> Merge:
+async def merge_trees(git: Git, ours: str, theirs: str, *settings: str) -> Merge:
     """Merge two commits without touching any file. `.gitattributes` counts only if `git` has a work tree."""
-    output = await git.run("merge-tree", "--write-tree", "--name-only", "--no-messages", "-z", ours, theirs, ok=(0, 1))
+    command = (*_as_flags(settings), "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z")
+    output = await git.run(*command, ours, theirs, ok=(0, 1))
     if not output.fields:
         raise GitError("merge-tree", f"{ours} and {theirs} cannot be merged")
     tree, *conflicts = output.fields

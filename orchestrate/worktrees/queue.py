@@ -102,13 +102,11 @@ class MergeQueue:
         return not self.tolerated_failure if self.verify else bool(landed.verify)
 
     async def _stack(self, tip: str, waiting: Sequence[Submission]) -> tuple[list[_Layer], list[Outcome]]:
-        if self.worktree.base != tip or not self.worktree.exists:
-            await self.worktree.reset(tip)  # Its `.gitattributes` say how files merge.
         layers: list[_Layer] = []
         conflicts: list[Outcome] = []
         top, top_tree = tip, await self.repository.tree_of(tip)
         for submission in waiting:
-            merge = await self._merge(top, submission.commit)
+            merge = await self._merge(tip, top, submission.commit)
             if merge.clean:
                 is_empty = merge.tree == top_tree
                 if not is_empty:
@@ -119,9 +117,11 @@ class MergeQueue:
                 conflicts.append(Returned(submission.task_id, well_formed(reason)))
         return layers, conflicts
 
-    async def _merge(self, top: str, commit: str) -> Merge:
-        if self.repository.is_known_child(commit, top):
-            return Merge(await self.repository.tree_of(commit), conflicts=(), clean=True)
+    async def _merge(self, tip: str, top: str, commit: str) -> Merge:
+        if tree := await self.repository.merge_whole_files(top, commit):
+            return Merge(tree, conflicts=(), clean=True)
+        if self.worktree.base != tip or not self.worktree.exists:
+            await self.worktree.reset(tip)  # Its `.gitattributes` say how lines merge.
         return await merge_trees(self.worktree.git, top, commit)
 
     async def _longest_passing_prefix(self, layers: list[_Layer]) -> tuple[list[_Layer], _Verdict, str | None]:

@@ -26,6 +26,7 @@ from orchestrate.worktrees.git import (
     changes,
     commit_tree,
     merge_into_files,
+    merge_trees,
     nul_separated,
     stage_all,
 )
@@ -102,9 +103,14 @@ class Repository:
         self._trees[commit], self._parents[commit] = tree, parent
         return commit
 
-    def is_known_child(self, commit: str, parent: str) -> bool:
-        """Whether this process made `commit` on `parent`. A no says nothing."""
-        return self._parents.get(commit) == parent
+    async def merge_whole_files(self, ours: str, theirs: str) -> str | None:
+        """The merged tree, if no file was changed on both sides. Only then do attributes have no say."""
+        if self._parents.get(theirs) == ours:
+            return await self.tree_of(theirs)
+        if (self.path / "info/attributes").stat().st_size:  # No setting overrides these.
+            return None
+        merge = await merge_trees(self.git, ours, theirs, "merge.default=binary", f"core.attributesFile={os.devnull}")
+        return merge.tree if merge.clean else None
 
     async def changes(self, base: str, tree: str) -> Sequence[Change]:
         """Takes object ids. Each check of a snapshot asks in turn, so the latest answer is kept."""

@@ -145,7 +145,7 @@ HEAVY = {"anthropic", "jinja2", "jsonschema", "prompt_toolkit", "pydantic", "rua
     [
         ("main('--help')", {*HEAVY, "git", "msgspec", "rich", "trio"}),
         ("main('status')", {*HEAVY, "regex", "orchestrate.runtime.launch", "orchestrate.policy.commands"}),
-        ("import orchestrate.runtime.launch", {*HEAVY, "git", "rich", "typer"}),
+        ("import orchestrate.runtime.launch", {*HEAVY, "rich", "typer"}),
     ],
 )
 def test_a_command_loads_only_what_it_needs(tmp_path, code, unwanted):

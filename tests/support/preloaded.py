@@ -6,7 +6,7 @@ import pkgutil
 
 import orchestrate.cli
 
-_IMPORTED_LATE = ("orchestrate.runtime.launch", "orchestrate.models.anthropic_api", "git", "typer._adapters")
+_IMPORTED_LATE = ("orchestrate.runtime.launch", "orchestrate.models.anthropic_api", "typer._adapters")
 
 gc.disable()
 for module in pkgutil.walk_packages(orchestrate.cli.__path__, "orchestrate.cli."):
