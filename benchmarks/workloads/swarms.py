@@ -4,6 +4,7 @@ import random
 import re
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from statistics import median
 
 from benchmarks.bench import Bench, Figure, Program, require
@@ -32,22 +33,35 @@ def shared_prefix(bench: Bench) -> list[Figure]:
     """A request that reads nothing from the cache has written the system prompt and the tools."""
     agents, ours = bench.size(16, 2), bench.runner(OURS)
 
-    def fan_out(request: Request, _program: Program) -> Step:
-        if PROMPT in request.prompt and not request.turn:
-            return [ours.spawn(f"You are subagent {number}.") for number in range(agents)]
-        return Reply("Done.", delay=0.5)
+    def teammates(backend: str) -> list[Request]:
+        tasks, flags = [{"id": f"t{number}"} for number in range(agents)], (f"--agents={agents}", "--backend", backend)
+        program = bench.swarm(bench.project(), tasks, worker(1), *flags, is_strict=True)
+        return [request for request in program.requests if not request.turn]
 
-    tasks = [{"id": f"t{number}"} for number in range(agents)]
-    programs = {
-        "teammates": bench.swarm(bench.project(), tasks, worker(1), f"--agents={agents}", is_strict=True),
-        "subagents": bench.run(ours.command(PROMPT), bench.project(), fan_out, is_strict=True),
+    def children(kind: str) -> list[Request]:
+        runner = replace(ours, spawn_options={"subagent_type": kind})
+
+        def fan_out(request: Request, _program: Program) -> Step:
+            if PROMPT in request.prompt and not request.turn:
+                return [runner.spawn(f"You are child {number}.") for number in range(agents)]
+            return Reply("Done.", delay=0.5)
+
+        first, *later = bench.run(ours.command(PROMPT), bench.project(), fan_out, is_strict=True).requests
+        if kind == "fork":  # The prefix is their parent's first request.
+            return [first, *(request for request in later if ", a fork of" in request.text)]
+        return [request for request in later if PROMPT not in request.prompt]
+
+    firsts = {
+        f"{agents} teammates": (teammates("task"), agents),
+        f"{agents} teammates in processes of their own": (teammates("process"), agents),
+        f"{agents} subagents": (children("general-purpose"), agents),
+        f"{agents} forks, counted with their parent,": (children("fork"), agents + 1),
     }
     figures = []
-    for kind, program in programs.items():
-        firsts = [request for request in program.requests if not request.turn and PROMPT not in request.prompt]
-        require(len(firsts) == agents, f"{len(firsts)} of {agents} {kind} started")
-        writes = sum(not request.usage["cache_read_input_tokens"] for request in firsts)
-        figures.append(Figure(f"{agents} {kind} started together: writes of the shared prefix", "", {OURS: writes}))
+    for who, (requests, expected) in firsts.items():
+        require(len(requests) == expected, f"{who} made {len(requests)} first requests")
+        writes = sum(not request.usage["cache_read_input_tokens"] for request in requests)
+        figures.append(Figure(f"{who} started together: writes of the shared prefix", "", {OURS: writes}))
     return figures
 
 

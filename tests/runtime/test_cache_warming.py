@@ -13,6 +13,7 @@ from orchestrate.models.provider import Fault, ModelError, Progress
 from orchestrate.runtime.cache_warming import CacheWarmer
 from orchestrate.testing import Reply
 from tests.support.scripts import task_of, write
+from tests.support.sizes import only_in_full
 
 CATALOGUE = Catalogue.load({"cached": ModelFacts(1, 1), "undiscounted": ModelFacts(1, 1, cache_read=1)})
 
@@ -24,7 +25,7 @@ class Service:
         self.first, self.arrivals = first, []
 
     async def stream(self, _request, progress):
-        self.arrivals.append(trio.current_time())
+        self.arrivals.append(round(trio.current_time()))
         trouble = self.first if len(self.arrivals) == 1 else None
         await trio.sleep(math.inf if trouble == "hangs" else 1)
         if trouble == "fails":
@@ -45,9 +46,11 @@ class Service:
         (None, "unpriced", ["a" * 3000] * 3, [0, 0, 0]),
     ],
 )
-@pytest.mark.usefixtures("autojump_clock")
-async def test_a_request_waits_only_while_another_may_fill_the_cache_for_it(tmp_path, first, model, prompts, arrivals):
+async def test_a_request_waits_only_while_another_may_fill_the_cache_for_it(
+    tmp_path, autojump_clock, first, model, prompts, arrivals
+):
     service = Service(first)
+    assert autojump_clock.current_time() == 0
 
     async def ask(prompt):
         warmer = CacheWarmer(service, CATALOGUE, tmp_path, patience=10)
@@ -63,7 +66,7 @@ async def test_a_request_waits_only_while_another_may_fill_the_cache_for_it(tmp_
     assert len(set(service.arrivals[3:])) == 1
 
 
-@pytest.mark.parametrize("backend", ["task", "process"])
+@pytest.mark.parametrize("backend", ["task", pytest.param("process", marks=only_in_full)])
 def test_teammates_write_their_prefix_once(user, backend):
     def script(request):
         return "Done." if request.turn else Reply("", write(task_of(request)), delay=0.3)

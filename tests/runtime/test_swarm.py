@@ -7,7 +7,7 @@ import pytest
 
 from orchestrate.testing import Failure, Reply
 from tests.support.repos import commit, fingerprint, git, write_files
-from tests.support.scripts import Signal, bash, call, create, read, steps, task_of, team, write
+from tests.support.scripts import PATIENCE, Signal, bash, call, create, read, steps, task_of, team, write
 from tests.support.sizes import only_in_full, size
 
 
@@ -360,3 +360,13 @@ def test_a_fault_of_the_whole_service_stops_the_run_and_fails_no_task(user, faul
     ran = user.run(list("abc"), "-j", 1, script=lambda _: fault, code=3)
 
     assert [task["status"] for task in ran.tasks.values()] == ["in_progress", "pending", "pending"]
+
+
+def test_a_lesser_task_does_not_take_the_place_of_one_that_a_quick_landing_unblocks(user, monkeypatch):
+    monkeypatch.setattr("orchestrate.runtime.teammate._QUICK_LANDING_SECONDS", PATIENCE)
+    tasks = ["first", {"id": "urgent", "blockedBy": ["first"], "priority": 1}, "lesser"]
+
+    user.run(tasks, "-j", 1, script=steps(lambda request: write(task_of(request))))
+
+    assert [task_of(request) for request in user.requests() if not request.turn] == ["first", "urgent", "lesser"]
+    assert len(user.agents()) == 1

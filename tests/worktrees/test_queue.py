@@ -122,6 +122,17 @@ async def test_merges_follow_gitattributes(bench):
     assert git(bench.repository.path, "show", f"{outcomes[-1].commit}:NEWS") == "old\na\nb"
 
 
+async def test_only_a_file_that_both_sides_changed_needs_the_worktree_and_its_attributes(bench):
+    queue = await open_queue(bench, {".gitattributes": "lock -merge\n", "lock": "1\n2\n3\n4\n5\n"})
+    await queue.worktree.remove()
+    apart = [await submit(bench, "a", {"lock": "one\n2\n3\n4\n5\n"}), await submit(bench, "b")]
+    same_file = await submit(bench, "c", {"lock": "1\n2\n3\n4\nfive\n"})
+
+    assert verdicts(await queue.land(apart)) == {"a": Landed, "b": Landed}
+    assert not queue.worktree.exists
+    assert verdicts(await queue.land([same_file])) == {"c": Returned}
+
+
 async def test_a_tolerated_failure_gates_from_the_first_pass(bench):
     queue = await open_queue(bench, verify="ls; test -e fix; test ! -e break", tolerated_failure="It fails.")
 
