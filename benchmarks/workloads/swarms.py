@@ -13,6 +13,8 @@ from benchmarks.workloads.agents import PROMPT
 from orchestrate.testing import Reply, Request, ToolCall
 from orchestrate.testing.script import Step
 
+_READ, _WRITTEN = "cache_read_input_tokens", "cache_creation_input_tokens"
+
 
 def worker(seconds: float) -> Callable[[Request, Program], Step]:
     """A model that takes this long over a task, in two replies, and writes a file named after it."""
@@ -30,7 +32,7 @@ def moments(program: Program, event: str) -> list[float]:
 
 
 def shared_prefix(bench: Bench) -> list[Figure]:
-    """A request that reads nothing from the cache has written the system prompt and the tools."""
+    """A first request that reads less from the cache than its siblings has written what they share."""
     agents, ours = bench.size(16, 2), bench.runner(OURS)
 
     def teammates(backend: str) -> list[Request]:
@@ -48,7 +50,9 @@ def shared_prefix(bench: Bench) -> list[Figure]:
 
         first, *later = bench.run(ours.command(PROMPT), bench.project(), fan_out, is_strict=True).requests
         if kind == "fork":  # The prefix is their parent's first request.
-            return [first, *(request for request in later if ", a fork of" in request.text)]
+            forks, written = [each for each in later if ", a fork of" in each.text], first.usage[_WRITTEN]
+            require(all(fork.usage[_READ] >= written for fork in forks), "a fork missed its parent's conversation")
+            return [first, *forks]
         return [request for request in later if PROMPT not in request.prompt]
 
     firsts = {
@@ -60,7 +64,8 @@ def shared_prefix(bench: Bench) -> list[Figure]:
     figures = []
     for who, (requests, expected) in firsts.items():
         require(len(requests) == expected, f"{who} made {len(requests)} first requests")
-        writes = sum(not request.usage["cache_read_input_tokens"] for request in requests)
+        reads = [request.usage[_READ] for request in requests]
+        writes = sum(read < max(*reads, 1) for read in reads)
         figures.append(Figure(f"{who} started together: writes of the shared prefix", "", {OURS: writes}))
     return figures
 
