@@ -24,11 +24,11 @@ chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos.driver storm --kills 30 --backend process
 	for scenario in swarm job coordinator team; do $(BIN)/python -m tests.chaos.driver sweep $$scenario || exit; done
 
-bench: .venv/.runtime .venv/peers/.installed
+bench: .venv/.runtime .venv/bench/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # A peer that cannot be installed is skipped by name.
-.venv/peers/.installed: | $(BIN)/pip
+.venv/bench/.installed: | $(BIN)/pip
 	-npm install --silent --no-audit --no-fund --prefix $(@D) @mariozechner/pi-coding-agent@0.73.1
 	-npm install --silent --no-audit --no-fund --prefix $(@D) @anthropic-ai/claude-code@2.1.358
 	-$(PYTHON) -m venv $(@D)/python && $(@D)/python/bin/pip install -q 'pydantic-ai-slim[anthropic]==2.82.0'

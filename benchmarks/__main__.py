@@ -16,6 +16,7 @@ from benchmarks.workloads import agents, start, store, swarms
 
 WORKLOADS: dict[str, Workload] = {
     "turns": agents.turns,
+    "writes": store.writes_of_a_turn,
     "long": agents.long_conversation,
     "subagents": agents.subagents,
     "thousand": agents.thousand_agents,
@@ -40,7 +41,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--tiny", action="store_true", help="at sizes that only show that it works")
     parser.add_argument("--no-peers", action="store_true", help="only orchestrate and the floor")
-    parser.add_argument("--peers", type=Path, default=Path(sys.prefix, "peers"), help="where they are installed")
+    parser.add_argument("--peers", type=Path, default=Path(sys.prefix, "bench"), help="where they are installed")
     parser.add_argument("--is-isolated", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.workloads if name not in WORKLOADS]:

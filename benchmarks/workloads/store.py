@@ -12,6 +12,9 @@ from benchmarks.bench import Bench, Figure
 from benchmarks.runners import OURS
 from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import FileMailbox
+from orchestrate.runtime.budget import Account
+from orchestrate.store.document import FileDocument
+from orchestrate.store.log import FileLog
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.board import FileBoard
 from orchestrate.tasks.task import TaskSpec
@@ -41,6 +44,27 @@ def claims_on_large_board(bench: Bench) -> list[Figure]:
     costs = {size: trio.run(_claim_and_complete, bench.folder / str(size), size, small // 2) for size in (large, small)}
     values = {OURS: costs[large], f"a board of {small}": costs[small]}
     return [Figure(f"Claim and complete on a board of {large:,} tasks", "ms", values, f"a board of {small}")]
+
+
+def writes_of_a_turn(bench: Bench) -> list[Figure]:
+    """What being durable costs: a reservation, a charge, a settlement, the reply and the tool's result."""
+    account, log = FileDocument(bench.folder / "account.json", Account()), FileLog(bench.folder / "log.jsonl", str)
+    number = bench.size(200, 2)
+
+    async def write() -> None:
+        for _ in range(number):
+            for size in (200, 500, 2500):
+                await log.append("x" * size)
+            for _ in ("reserve", "settle"):
+                await account.update(lambda old: Account(calls=old.calls + 1))
+
+    began = time.process_time()
+    trio.run(write)
+    return [
+        Figure(
+            "The five synced writes of a turn, alone: CPU", "ms", {OURS: 1000 * (time.process_time() - began) / number}
+        )
+    ]
 
 
 async def _read(folder: Path, number: int, delays: Connection) -> None:

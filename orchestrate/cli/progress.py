@@ -78,8 +78,13 @@ class Progress:
 
     def _print_held_back(self) -> None:
         lines, self._held_back = self._held_back, []
-        if lines:
+        if lines and self.console.is_terminal:
             self.console.print(Text("\n").join(lines), soft_wrap=True)
+        elif lines:  # There is nothing to lay out, and that would cost a tenth of a turn.
+            try:
+                print("\n".join(line.plain for line in lines), file=self.console.file, flush=True)
+            except BrokenPipeError:
+                self.console.on_broken_pipe()
 
     def _new_live(self) -> Live:
         return Live(

@@ -86,7 +86,8 @@ class Meter:
         """A run keeps its account even with no limit, since `resume` may set one. A job's limit is its batch's."""
         own, batch = self.store.purse, self.store.batch()
         async with self.store.calling(self.agent).held(), AsyncExitStack() as stack:
-            await self._restore_account()
+            if not self._precedents:
+                await self._restore_account()
             try:
                 call = await stack.enter_async_context((batch.purse if batch else own).reserved(call, self.limit, bill))
             except NoRoomError as error:

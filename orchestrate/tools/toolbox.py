@@ -198,8 +198,10 @@ class Toolbox:
         self, tool: AnyTool, given: dict[str, Any], call_id: str, label: str = "Invalid input"
     ) -> tuple[object, Attempt]:
         arguments = _validate(tool, given, label)
-        if self.before_first_change and any(
-            isinstance(each, WritesPath | RunsCommand) for each in tool.access(arguments, self.workspace)
+        if (
+            self.before_first_change
+            and not tool.read_only
+            and any(isinstance(each, WritesPath | RunsCommand) for each in tool.access(arguments, self.workspace))
         ):
             await self.prepare_for_changes()
 
