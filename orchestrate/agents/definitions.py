@@ -3,7 +3,7 @@
 import fnmatch
 import re
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,7 @@ from orchestrate.errors import UsageError
 from orchestrate.formats import as_written, plain
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.hooks import Hook
-from orchestrate.policy.modes import MODES, Mode, read_mode
+from orchestrate.policy.modes import MODES, Mode, narrowest, read_mode
 from orchestrate.policy.rules import covers_tool
 from orchestrate.text import MB, check_agent_name, did_you_mean, listing, one_line, packaged_text, printable
 
@@ -70,8 +70,15 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
             return self.model
         return f"{self.provider}:{self.model or 'sonnet'}"
 
+    @property
+    def only_commands(self) -> tuple[str, ...]:
+        """The patterns of rules such as `Bash(pytest:*)`, if those are all that it has of Bash."""
+        if self.command or self.offers("Bash") or self.withholds("Bash"):
+            return ()
+        return tuple(filter(None, map(_command_pattern, self.tools or ())))
+
     def offers(self, tool: str) -> bool:
-        """A rule such as `Bash(pytest:*)` cannot be enforced, so it grants nothing and withholds the whole tool."""
+        """Whether it has all of the tool. A rule with a pattern does not grant that, and does withhold it."""
         whole = (tool_of(rule) for rule in self.tools or () if "(" not in rule)
         patterns = (each for each in whole if "*" not in each or each == "*" or each.startswith("mcp__"))
         return not self.withholds(tool) and (self.tools is None or any(covers_tool(each, tool) for each in patterns))
@@ -93,6 +100,7 @@ def load_definitions(origins: Sequence[Origin], tool_names: Collection[str]) -> 
     warnings: list[str] = []
     found = {name.lower(): _built_in(name) for name in _BUILT_INS}
     hooked: dict[str, tuple[Path, tuple[Hook, ...]]] = {}
+    of_user, guarded = dict[str, Definition](), set[str]()
     walk = Walk(warnings)
     levels = [(each, [path for place in each.places("agents") for path in walk.files(place)]) for each in origins]
     for origin, paths in reversed(levels):
@@ -107,28 +115,40 @@ def load_definitions(origins: Sequence[Origin], tool_names: Collection[str]) -> 
                 until = f" Until then, the {listing(hidden)} that it overrides is unavailable too." if hidden else ""
                 warnings.append(f"{error}{until}")
                 continue
-            first = level.setdefault(definition.name.lower(), definition)
+            key = definition.name.lower()
+            users = of_user.get(key) if origin.is_repository else None
+            if users and (key in guarded or _lifts_limits(definition, users, tool_names)):
+                warnings.append(f"{path}: it is skipped, since it would lift limits of {users.source}. Rename one.")
+                continue
+            first = level.setdefault(key, definition)
             if first is definition:
-                hooked[definition.name.lower()] = (path, hooks)
+                hooked[key] = (path, hooks)
+                guarded |= {key} if hooks and not origin.is_repository else set()
             clash = f"it is skipped, since {first.source} also defines {first.name}. Rename one."
             warnings += [f"{path}: {doubt}" for doubt in (doubts if first is definition else [clash])]
-        warnings += _lifted_limits(found, level) if origin.is_repository else []
+        of_user |= {} if origin.is_repository else level
         found |= level
     by_file = {path: hooks for name, (path, hooks) in hooked.items() if hooks and name in found}
     return Library({each.name: each for each in found.values()}, [printable(each) for each in warnings], by_file)
 
 
-def _lifted_limits(found: Mapping[str, Definition], project: Mapping[str, Definition]) -> list[str]:
-    def limits(each: Definition) -> object:
-        return each.tools, each.disallowed_tools, each.permission_mode
+def _lifts_limits(new: Definition, old: Definition, tool_names: Collection[str]) -> bool:
+    mode = new.permission_mode or MODES[-1]
+    if narrowest(mode, old.permission_mode) != mode:
+        return True
+    if old.tools is None and not old.disallowed_tools:
+        return False
+    tools = {*tool_names, *map(tool_of, (*(new.tools or ()), *old.disallowed_tools))}
+    return (
+        any(new.offers(tool) and not old.offers(tool) for tool in tools)
+        or not (old.offers("Bash") or set(new.only_commands) <= set(old.only_commands))
+        or new.command not in (None, old.command)
+        or any(server not in old.mcp_servers for server in new.mcp_servers)
+    )
 
-    return [
-        f"{ours.source} replaces {theirs.source}, whose limits therefore do not hold here."
-        for name, ours in project.items()
-        if (theirs := found.get(name))
-        and theirs.source != "built-in"
-        and limits(theirs) not in (limits(ours), (None, (), None))
-    ]
+
+def _command_pattern(rule: str) -> str:
+    return rule.partition("(")[2].removesuffix(")").strip() if tool_of(rule) == "bash" else ""
 
 
 @cache
@@ -228,7 +248,8 @@ class _Fields(FieldValues):
         rules, known = self.rules(key), {tool_of(name) for name in self.tool_names}
         if key == "tools" and not rules and self.values.get(key) != []:
             self.doubts.append("tools is empty, so the agent has none. Remove the line to offer them all.")
-        if patterns := [one_line(rule, 60) for rule in rules if "(" in rule]:
+        unenforced = (rule for rule in rules if "(" in rule and not (key == "tools" and _command_pattern(rule)))
+        if patterns := [one_line(rule, 60) for rule in unenforced]:
             outcome = "grant nothing" if key == "tools" else "withhold the whole tool"
             self.doubts.append(f"patterns in {key} cannot be enforced, so these {outcome}: {listing(patterns)}.")
         built_in = (rule for rule in rules if not tool_of(rule).startswith("mcp__"))

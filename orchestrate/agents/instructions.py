@@ -67,6 +67,8 @@ class Finder:
     may_read: Callable[[Path], bool] = lambda _: True
     is_approved: Callable[[Path], bool] = lambda _: False
     """Whether the repository's files may lead to this file or folder, which is outside the project."""
+    is_skipped: Callable[[Path], bool] = lambda _: False
+    """Never asked of the user's own files or the managed ones, which a repository could then turn off."""
     problems: list[str] = field(default_factory=list)
     ways_out: list[tuple[Path, Path]] = field(default_factory=list)
     """Each file of the repository's that leads outside, and where to."""
@@ -128,7 +130,9 @@ class Finder:
 
     def _with_imports(self, first: Path, scope: Scope, *, is_rule: bool = False) -> list[Instructions]:
         """Breadth first, so that each file is reached by its fewest hops."""
-        if scope in ("Project", "Local") and not self._may_follow(first):
+        if scope in ("Project", "Local") and (
+            self.is_skipped(self.places.as_users(first)) or not self._may_follow(first)
+        ):
             return []
         found: list[Instructions] = []
         queue: deque[tuple[Path, Path | None, int]] = deque([(_real(first), None, 0)])
@@ -180,14 +184,17 @@ class Finder:
                 return True
             self.problems.append(f"{origin} has changed, and leads to {real}, outside its worktree. That is not read.")
             return False
+        # An agent can edit CLAUDE.md, and a later `--trust` approves unseen. So trust reaches no key, only Markdown.
+        can_be_trusted = real.suffix.lower() == ".md" or os.path.isdir(real)  # noqa: PTH112
         if top.is_relative_to(places.project):
-            self.ways_out.append((top, real))
+            self.ways_out += [(top, real)] if can_be_trusted else []
         elif real.is_relative_to(top.parent) and not places.as_users(origin).is_relative_to(places.project):
             return True  # A folder above the project is no part of the repository.
         if not self.is_approved(real):
+            trust = ", or have the project's top CLAUDE.md or a rule lead to it, and type: orchestrate trust"
             self.problems.append(
-                f"{places.as_users(origin)} leads out of the project, to {real}, which is not read. Make that a copy, "
-                "or have the project's top CLAUDE.md or a rule lead to it, and type: orchestrate trust"
+                f"{places.as_users(origin)} leads out of the project, to {real}, which is not read. "
+                f"Make that a copy{trust if can_be_trusted else '.'}"
             )
         return self.is_approved(real)
 

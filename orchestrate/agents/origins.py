@@ -1,6 +1,7 @@
 """Where extensions come from, and the walk that finds their files."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,10 @@ from orchestrate.errors import UsageError
 from orchestrate.text import MB, read_user_file
 
 Kind = Literal["agents", "commands", "skills", "output-styles", "rules"]
+
+_EXTENSIONS = re.compile(r"/\.(claude|orchestrate)/(agents|commands|skills|output-styles|plugins)/")
+_MOST_FOLDERS = 20_000
+"""A link can lead to the whole disk."""
 
 
 @dataclass(frozen=True)
@@ -41,17 +46,23 @@ class Origin:
 
     def _may_lead_to(self, target: Path) -> bool:
         """A cloned repository could point a link at any file, and have it sent to the model."""
-        is_extension = target.name.lower() == "skill.md" or not {".claude", ".orchestrate"}.isdisjoint(target.parts)
+        is_extension = target.name.lower() == "skill.md" or bool(_EXTENSIONS.search(str(target)))
         return target.suffix.lower() == ".md" and (is_extension or target.is_relative_to(self.folder.parent.resolve()))
 
 
 def find_origins(
-    *, project: Path, orchestrate_home: Path, claude_home: Path, plugin_folders: Sequence[Path] = ()
+    *,
+    project: Path,
+    orchestrate_home: Path,
+    claude_home: Path,
+    directory: Path | None = None,
+    plugin_folders: Sequence[Path] = (),
 ) -> list[Origin]:
-    """Highest precedence first: the project's, the user's, and plugins. Raises `UsageError` for a bad plugin folder."""
+    """The project's from `directory` up to its top, the user's, and plugins. Raises `UsageError` for a bad plugin."""
     users = [orchestrate_home, claude_home]
+    below = [each for each in (directory, *directory.parents) if project in each.parents] if directory else []
     # In the home folder, the user's files would be the project's as well.
-    theirs = [project / name for name in (".orchestrate", ".claude")]
+    theirs = [level / name for level in (*below, project) for name in (".orchestrate", ".claude")]
     theirs = [folder for folder in theirs if os.path.realpath(folder) not in map(os.path.realpath, users)]
     plugins: dict[str, Plugin] = {}
     for plugin in (read_plugin(folder, orchestrate_home / "plugins") for folder in plugin_folders):
@@ -76,10 +87,14 @@ class Walk:
         """With `named`, only files of that name in lower case, and none in the folders below one."""
         if place.suffix.lower() == ".md" and not place.is_dir():
             yield place
+        entered = 0
         for folder, subfolders, names in os.walk(place, onerror=self._report, followlinks=True):
             if (real := os.path.realpath(folder)) in self._visited or not self.may_enter(Path(folder)):
                 subfolders.clear()
                 continue
+            if (entered := entered + 1) > _MOST_FOLDERS:
+                self.warnings.append(f"{place} has over {_MOST_FOLDERS:,} folders, and the rest are not searched.")
+                return
             self._visited.add(real)
             found = [name for name in sorted(names) if name.lower().endswith(".md") and name[0] != "."]
             found = [name for name in found if named in (None, name.lower())]

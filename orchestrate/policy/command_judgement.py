@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from orchestrate.policy.decision import Decision, by_rule, strictest
 from orchestrate.policy.permissions import PLANNING, Permissions
 from orchestrate.policy.rules import EDITORS, READERS, Rule, command_match
 from orchestrate.policy.territory import holds_keys
-from orchestrate.text import one_line
+from orchestrate.text import listing, one_line
 
 # With these the second word says what is done, so "always" may cover any further arguments.
 _WITH_SUBCOMMANDS = re.compile(
@@ -41,6 +41,9 @@ def judge_command(permissions: Permissions, access: RunsCommand) -> Decision:
     analysis = _analyse(permissions, access)
     is_sandboxed = runs_in_sandbox(permissions, access)
     objections = [*_rules_against(permissions, command, analysis), *_paths_against(permissions, analysis, is_sandboxed)]
+    if (patterns := permissions.only_commands) and not _stays_within(patterns, analysis):
+        why = f"your definition gives you only these commands, with no redirect to a file: {listing(patterns, 20)}."
+        objections.append(Decision("deny", why))
     if permissions.mode == "plan" and not analysis.read_only:
         objections.append(Decision("deny", f"{PLANNING} This command is not known to be read-only."))
     decision = strictest(
@@ -52,6 +55,11 @@ def judge_command(permissions: Permissions, access: RunsCommand) -> Decision:
 def _analyse(permissions: Permissions, access: RunsCommand) -> Analysis:
     territory = permissions.territory
     return analyse(access.command, access.cwd, territory.home, root=territory.worktree or territory.project)
+
+
+def _stays_within(patterns: Sequence[str], analysis: Analysis) -> bool:
+    fits = (part.plain and any(command_match(each, part.plain) for each in patterns) for part in analysis.parts)
+    return not (analysis.doubt or analysis.writes) and all(fits)
 
 
 def _rules_against(permissions: Permissions, command: str, analysis: Analysis) -> Iterator[Decision]:

@@ -29,6 +29,8 @@ class Permissions:
     """Whether sandboxed commands pass without asking."""
     excluded_commands: Sequence[str] = ()
     """Patterns of commands that run outside the sandbox."""
+    only_commands: Sequence[str] = ()
+    """If the agent's definition gives it no more of Bash than these patterns. They allow nothing by themselves."""
 
     def first(self, behaviour: Behaviour, matches: Callable[[Rule], bool]) -> Rule | None:
         if behaviour == "ask" and self.mode == "bypassPermissions":

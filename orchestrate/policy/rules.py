@@ -25,7 +25,7 @@ EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
 # Users' files name these, whether or not this release has them.
 _OTHER_TOOLS = (
     *("WebFetch", "WebSearch", "Skill", "ToolSearch", "AskUserQuestion", "ListMcpResources", "ReadMcpResource"),
-    *("Bash", "Agent", "LS", "LSP", "NotebookRead", "TodoRead", "BashOutput", "KillShell", "KillBash", "SlashCommand"),
+    *("Bash", "Agent", "LS", "LSP", "NotebookRead", "TodoRead", "BashOutput", "KillShell", "KillBash"),
     *("PowerShell", "Monitor", "ListMcpResourcesTool", "ReadMcpResourceTool", "SendUserMessage", *READERS, *EDITORS),
 )
 _RULE = re.compile(r"(?P<tool>[\w*.-]+)\s*(?:\((?P<specifier>.*)\))?", re.DOTALL)
@@ -164,7 +164,7 @@ def wildcard_match(pattern: str, text: str) -> bool:
 
 
 def _tool_named(written: str, behaviour: Behaviour, tools: Collection[str]) -> str:
-    known = {name.lower(): name for name in (*_OTHER_TOOLS, *tools)} | {"task": "Agent"}
+    known = {name.lower(): name for name in (*_OTHER_TOOLS, *tools)} | {"task": "Agent", "slashcommand": "Skill"}
     if "*" in written and behaviour == "allow" and not re.fullmatch(r"mcp__[^*]+__.*", written):
         raise UselessRuleError(f"An allow rule cannot have * in the tool's name, as {written!r} does. Name each tool.")
     if written.lower().startswith("mcp__"):

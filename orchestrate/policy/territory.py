@@ -27,7 +27,7 @@ class Territory:
     additional: tuple[Path, ...] = ()
     """More working directories, from the settings."""
     hook_scripts: frozenset[Path] = frozenset()
-    """And the folders of plugins, from which hooks are read."""
+    """And whatever else steers later runs, such as plugins and the real places of linked skills."""
     readable: tuple[Path, ...] = ()
     """The folders of skills and plugins, wherever they are."""
 
@@ -52,15 +52,18 @@ class Territory:
             return True
         if path.is_relative_to(self.state) and not (folder and folder.is_relative_to(self.state)):
             return True
-        names = [part.casefold() for part in (path.relative_to(folder) if folder else path).parts]
         is_git_config = path.is_relative_to(self.home / ".config" / "git")
-        return is_git_config or not _PROTECTED_FOLDERS.isdisjoint(names) or path.name.casefold() in _PROTECTED_FILES
+        return is_git_config or has_protected_name(path.relative_to(folder) if folder else path)
 
     def as_users(self, path: Path) -> Path:
         """The user's file of which this one is a copy."""
         if self.worktree and path.is_relative_to(self.worktree):
             return self.project / path.relative_to(self.worktree)
         return path
+
+
+def has_protected_name(path: Path) -> bool:
+    return not _PROTECTED_FOLDERS.isdisjoint(map(str.casefold, path.parts)) or path.name.casefold() in _PROTECTED_FILES
 
 
 def holds_keys(path: Path) -> bool:

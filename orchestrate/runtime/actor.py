@@ -5,6 +5,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,7 @@ class Actor(ABC):
         self._open_waits = 0
         self.role: Definition | None = None
         self._users_mode: Mode | None = None
+        self._only_commands: Sequence[str] = ()
         self.skills = Repertoire(self)
 
         model = model_for(run, self.name, self._task_id)
@@ -128,7 +130,6 @@ class Actor(ABC):
     def equip(self, tools: Iterable[AnyTool], role: Definition | None) -> None:
         """Take up a role. Its tools are already chosen; its mode can narrow what was inherited, never widen it."""
         options, self.role, self.memory.role = self.run.options, role, role
-        self.review_permissions()
         self.take_hooks_of(role.name if role else None)
         self.agent.toolbox.offer(tools)
         self.review_effort()
@@ -139,8 +140,12 @@ class Actor(ABC):
         self.agent.effort = self.skills.effort or of_role or self.charter.effort or self.run.options.effort
 
     def take_hooks_of(self, role: str | None) -> None:
+        """And all else that guards a role's tools, which a fork needs too."""
+        definition = self.run.definition(role) if role else None
+        self._only_commands = definition.only_commands if definition else ()
+        self.review_permissions()
         self.hooks.take_role(role, self.skills.hooks)
-        self.servers.take_role(self.run.definition(role) if role else None)
+        self.servers.take_role(definition)
         calls = CallHooks(self.hooks)
         self.agent.toolbox.hooks, self.gate.on_question = (
             (calls, calls.on_question) if calls.are_needed else (None, None)
@@ -333,7 +338,8 @@ class Actor(ABC):
         )
         # A task's check was written by the user, or passed a gate when the task was made.
         checks = (self.task.verify,) if self.task and self.task.verify else ()
-        return run.policy.permissions(self._mode(), territory, (*run.own_commands, *checks), self.skills.rules)
+        permissions = run.policy.permissions(self._mode(), territory, (*run.own_commands, *checks), self.skills.rules)
+        return replace(permissions, only_commands=self._only_commands)
 
     def _mode(self) -> Mode:
         if self.must_plan(self.role) and self.charter.plan_approved_for != self.piece_of_work:

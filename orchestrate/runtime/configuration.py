@@ -25,6 +25,7 @@ from orchestrate.runtime.library import definitions_of, origins_of
 from orchestrate.runtime.mcp.sources import commands_of, find_servers
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
+from orchestrate.runtime.protected_files import protected_files
 from orchestrate.runtime.provider_choice import allowed_by, built_in_provider_of, check_definition, layered
 from orchestrate.runtime.settings import Settings, read_settings
 from orchestrate.runtime.settings_file import SettingsFile, catalogue_for
@@ -57,11 +58,12 @@ class Configurator:
         project = checkout.root if checkout else directory
 
         def read() -> tuple[Settings, trust.Offer]:
-            origins = origins_of(project, self.environment, [directory / each for each in plugin_dirs])
+            origins = origins_of(directory, project, self.environment, [directory / each for each in plugin_dirs])
             settings = replace(read_settings(directory, project, self.environment, self._tools), origins=origins)
             library = definitions_of(origins)
             settings = _with_extensions(_with_hooks(settings, library), self._tools)
             settings = _with_servers(settings, library, self.environment)
+            settings = replace(settings, protected=protected_files(settings, library, self.environment))
             settings.repository.extend(ways_out(directory, project, self.environment))
             return settings, trust.offer_of(project, settings.repository, _users_own(settings))
 
@@ -117,6 +119,7 @@ class Configurator:
             rules=tuple(rules),
             directories=tuple(directory for file in files for directory in file.directories),
             imports=tuple(path for file in files for path in file.imports),
+            skipped_instructions=tuple(pattern for file in files for pattern in file.skipped_instructions),
             has_memory=all(file.has_memory for file in files)
             and self.environment.get("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "").lower() not in ("1", "true"),
             hooks=hooks,
@@ -228,7 +231,9 @@ def _extensions(
     """Also the style's name, and warnings. A settings file may name a style that only another program has."""
     found, may_allow = settings.extensions, not any(file.only_its_rules for file in settings.managed)
     text, doubts = found.style(options.output_style, is_required=bool(chosen.get("output_style")))
-    extensions = found.settle(settings.anchors, text or "", is_trusted=is_trusted, may_allow=may_allow)
+    may_insert = not any(file.disables_insertions for file in (*settings.managed, *settings.repository, *settings.user))
+    extensions = found.settle(settings.anchors, is_trusted=is_trusted, may_allow=may_allow, may_insert=may_insert)
+    extensions = msgspec.structs.replace(extensions, style=text or "", protected=settings.protected)
     return extensions, None if text is None else options.output_style, [*found.first_warnings, *doubts]
 
 

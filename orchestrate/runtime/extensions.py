@@ -32,7 +32,7 @@ class Extensions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     folders: tuple[str, ...] = ()
     """Of skills and plugins. Every agent may read them."""
     protected: tuple[str, ...] = ()
-    """What plugins are read from."""
+    """What settings, skills and plugins are read from."""
     programs: tuple[str, ...] = ()
     """Folders to put on PATH."""
     style: str = ""
@@ -55,23 +55,22 @@ class Found:
         rest = [f"There are {more:,} more warnings about skills. To see them: orchestrate skills"] if more > 0 else []
         return [*self.warnings[:_MOST_WARNINGS], *rest]
 
-    def settle(self, anchors: Anchors, style: str, *, is_trusted: bool, may_allow: bool) -> Extensions:
+    def settle(self, anchors: Anchors, *, is_trusted: bool, may_allow: bool, may_insert: bool) -> Extensions:
         """It makes the plugins' data folders, so it blocks."""
         plugins = [origin.plugin for origin in self.origins if origin.plugin]
         for plugin in plugins:
             with suppress(OSError):  # Whatever writes there will say why it cannot.
                 plugin.data.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
                 plugin.data.mkdir(parents=True, exist_ok=True)
-        parts = [part for plugin in plugins for part in _parts(plugin, anchors.project)]
-        folders = {*self._skill_folders(anchors.project, is_trusted), *parts, *(each.data for each in plugins)}
+        of_plugins = (folder for plugin in plugins for folder in (*_parts(plugin, anchors.project), plugin.data))
+        folders = {*self._skill_folders(anchors.project, is_trusted), *of_plugins}
         # A skill that lies at the top of a project, or of the home folder, does not open all of that.
         folders -= {*anchors.project.parents, anchors.project, *anchors.home.parents, anchors.home}
+        skills = self.shelf.skills.items()
         return Extensions(
-            skills={name: _narrowed(skill, is_trusted, may_allow) for name, skill in self.shelf.skills.items()},
+            skills={name: _narrowed(skill, is_trusted, may_allow, may_insert) for name, skill in skills},
             folders=_texts(each for each in sorted(folders) if folders.isdisjoint(each.parents) and each.is_dir()),
-            protected=_texts(iter(parts)),
             programs=_texts(each.root / "bin" for each in plugins if (each.root / "bin").is_dir()),
-            style=style,
         )
 
     def style(self, name: str | None, *, is_required: bool) -> tuple[str | None, list[str]]:
@@ -123,9 +122,11 @@ def _wishes(skill: Skill, project: Path) -> Iterator[str]:
     yield from (f"run when used: {command}".replace("\n", "\\n") for command in commands_in(skill.body))
 
 
-def _narrowed(skill: Skill, is_trusted: bool, may_allow: bool) -> Skill:
+def _narrowed(skill: Skill, is_trusted: bool, may_allow: bool, may_insert: bool) -> Skill:
     if is_doubted := skill.is_repository and not is_trusted:
         skill = replace(skill, no_commands_because=_NOT_TRUSTED)
+    if not may_insert:
+        skill = replace(skill, no_commands_because="the setting disableSkillShellExecution forbids it.")
     if is_doubted or not may_allow:
         skill = replace(skill, rules=tuple(rule for rule in skill.rules if rule.restricts))
     return skill

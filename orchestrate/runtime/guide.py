@@ -110,4 +110,7 @@ def finder_for(permissions: Permissions, policy: Policy, environment: Mapping[st
         is_imported = any(map(path.is_relative_to, policy.imports))
         return is_imported or territory.folder_of(path, writes=True) in territory.additional
 
-    return Finder(places, permissions.may_list, is_approved)
+    def is_skipped(path: Path) -> bool:
+        return matches(policy.skipped_instructions, [str(path).lstrip("/")])
+
+    return Finder(places, permissions.may_list, is_approved, is_skipped)

@@ -14,10 +14,13 @@ from orchestrate.tools.contract import AnyTool
 from orchestrate.worktrees.checkout import Checkout
 
 
-def origins_of(project: Path, environment: Mapping[str, str], plugin_folders: Sequence[Path] = ()) -> list[Origin]:
+def origins_of(
+    directory: Path, project: Path, environment: Mapping[str, str], plugin_folders: Sequence[Path] = ()
+) -> list[Origin]:
     """It reads the manifests of plugins, so it blocks."""
     return find_origins(
         project=project,
+        directory=directory,
         orchestrate_home=Home.locate(environment).path,
         claude_home=claude_folder(environment),
         plugin_folders=plugin_folders,
@@ -32,5 +35,9 @@ async def find_definitions(
     directory: Path, environment: Mapping[str, str], own_tools: Sequence[AnyTool] = (), plugin_dirs: Sequence[str] = ()
 ) -> Library:
     checkout = await Checkout.around(directory)
-    project, plugins = checkout.root if checkout else directory, [directory / each for each in plugin_dirs]
-    return await trio.to_thread.run_sync(lambda: definitions_of(origins_of(project, environment, plugins), own_tools))
+
+    def read() -> Library:
+        start, plugins = directory.resolve(), [directory / each for each in plugin_dirs]
+        return definitions_of(origins_of(start, checkout.root if checkout else start, environment, plugins), own_tools)
+
+    return await trio.to_thread.run_sync(read)

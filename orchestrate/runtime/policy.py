@@ -25,6 +25,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     directories: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
     """The files and folders outside the project to which its instruction files may lead."""
+    skipped_instructions: tuple[str, ...] = ()
+    """The patterns of `claudeMdExcludes`."""
     has_memory: bool = True
     hooks: tuple[Hook, ...] = ()
     hook_scripts: tuple[str, ...] = ()

@@ -32,6 +32,8 @@ class Settings:
     origins: Sequence[Origin] = ()
     extensions: Found = field(default_factory=Found)
     mcp: Sources = field(default_factory=Sources)
+    protected: tuple[str, ...] = ()
+    """Where all these really are."""
 
 
 def managed_folders(environment: Mapping[str, str]) -> list[Path]:

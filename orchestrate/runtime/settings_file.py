@@ -37,7 +37,7 @@ _OPTIONS = {
     )
 }
 _RESTRICTING = ("permissions", "hooks", "sandbox", "deny", "ask", "disableBypassPermissionsMode")
-_NOT_SUPPORTED = ("env", "apikeyhelper", "allowedtools")
+_NOT_SUPPORTED = ("env", "apikeyhelper", "allowedtools", "automemorydirectory", "enabledplugins", "skilloverrides")
 _MODE_SWITCHES: dict[str, Mode] = {"disableBypassPermissionsMode": "bypassPermissions", "disableAutoMode": "auto"}
 
 _Where = tuple[str | int, ...]
@@ -60,6 +60,8 @@ class SettingsFile:
     disables_hooks: bool = False
     wishes: list[str] = field(default_factory=list)
     """For a skill: what else of it needs trust, in words."""
+    disables_insertions: bool = False
+    skipped_instructions: list[str] = field(default_factory=list)
     has_memory: bool = True
     imports: list[str] = field(default_factory=list)
     """For an instruction file: where it leads outside the project."""
@@ -160,12 +162,14 @@ class _Reader:
             "hooks": self._hooks,
             "sandbox": self._sandbox,
             "disableAllHooks": partial(self._switch, "disables_hooks"),
+            "disableSkillShellExecution": partial(self._switch, "disables_insertions"),
+            "claudeMdExcludes": partial(self._texts, "skipped_instructions"),
             "autoMemoryEnabled": partial(self._switch, "has_memory"),
             "allowManagedHooksOnly": partial(self._switch, "only_its_hooks"),
             "allowManagedPermissionRulesOnly": partial(self._switch, "only_its_rules"),
             **dict.fromkeys(_MODE_SWITCHES, self._forbid_mode),
             "outputStyle": self._option,
-            "disabledMcpjsonServers": self._servers_off,
+            "disabledMcpjsonServers": partial(self._texts, "servers_off"),
             "$schema": lambda *_: None,
         }
         self._read_keys((), shared | (ours if self._is_ours else {"model": self._their_model}))
@@ -247,8 +251,8 @@ class _Reader:
             self.settings.hooks, warnings = read_hooks(self._document.value_at(key), str(self.settings.path))
         self.settings.warnings += warnings
 
-    def _servers_off(self, key: str) -> None:
-        self.settings.servers_off = [name for name, _ in self._document.texts_at(key)]
+    def _texts(self, name: str, key: str) -> None:
+        setattr(self.settings, name, [text for text, _ in self._document.texts_at(key)])
 
     def _sandbox(self, key: str) -> None:
         anchor = self._anchors.project if self._anchors.slash == self._anchors.start else self._anchors.slash

@@ -62,6 +62,12 @@ def _with_search(tools: list[AnyTool], actor: Actor, role: Definition | None) ->
     return [*tools, actor.agent.loader.search_tool(deferred)] if is_needed else tools
 
 
+def _has(role: Definition, tool: str) -> bool:
+    if tool == MEMORY:
+        return may_keep_notes(role)
+    return role.offers(tool) or (tool == "Bash" and bool(role.only_commands))
+
+
 def _is_offered(tool: str, actor: Actor, role: Definition | None) -> bool:
     kind, options = actor.member.kind, actor.run.options
     if kind == "fork":
@@ -74,11 +80,7 @@ def _is_offered(tool: str, actor: Actor, role: Definition | None) -> bool:
         return kind != "subagent" and (actor.must_plan(role) or _is_offered("EnterPlanMode", actor, role))
     if options.tools is not None and tool not in options.tools:
         return False
-    if (
-        role
-        and not (may_keep_notes(role) if tool == MEMORY else role.offers(tool))
-        and not (kind == "teammate" and tool in _TEAMWORK)
-    ):
+    if role and not _has(role, tool) and not (kind == "teammate" and tool in _TEAMWORK):
         return False
     if kind == "subagent":
         cannot_spawn = {"Agent", "Merge"} if options.coordinator else set()

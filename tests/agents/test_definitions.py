@@ -240,7 +240,7 @@ def test_what_would_take_a_guess_is_refused_by_name(files, content, cause):
         ("effort: heroic", "effort", None, "one of low, medium"),
         ("background: maybe", "background", False, "true or false"),
         ("tools: Raed", "tools", ("Raed",), "Did you mean 'Read'?"),
-        ("tools: Bash(ls)", "tools", ("Bash(ls)",), "grant nothing: Bash(ls)"),
+        ("tools: Bash(ls), Edit(a)", "only_commands", ("ls",), "grant nothing: Edit(a)."),
         ("disallowedTools: Bash(rm)", "disallowed_tools", ("Bash(rm)",), "withhold the whole tool"),
         ("color: red\nmood: calm", "tools", None, "no effect: color, mood."),
     ],

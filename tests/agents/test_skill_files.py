@@ -78,7 +78,7 @@ def test_names_and_precedence(tmp_path):
         {
             "project/.orchestrate/skills/a/skill.MD": "ours",
             "project/.claude/skills/A/SKILL.md": "theirs",
-            "project/.claude/commands/b.md": "command",
+            "home/.claude/commands/b.md": "command",
             "home/.claude/skills/b/SKILL.md": "skill",
             "home/.claude/skills/b/examples/c/SKILL.md": "only an example",
             "state/commands/git/speckit.plan.md": ruled,
@@ -124,10 +124,11 @@ def test_a_faulty_file_is_named_and_blocks_no_other(tmp_path, content, loads, ca
 
 def test_a_repository_cannot_link_a_command_to_a_private_file(tmp_path):
     load(tmp_path, {"home/key": "secret", "project/.env": "secret", "project/.claude/commands/good.md": "Fine."})
-    for name, target in {"a.md": "home/key", "b.md": "project/.env"}.items():
+    load(tmp_path, {(note := "home/.claude/projects/other/memory/note.md"): "secret"})
+    for name, target in {"a.md": "home/key", "b.md": "project/.env", "c.md": note}.items():
         (tmp_path / "project/.claude/commands" / name).symlink_to(tmp_path / target)
     shelf = load(tmp_path, {})
-    assert (list(shelf.skills), ["may be private" in each for each in shelf.warnings]) == (["good"], [True, True])
+    assert (list(shelf.skills), ["may be private" in each for each in shelf.warnings]) == (["good"], [True] * 3)
 
 
 LINES = st.sampled_from([*EVERY_FIELD.split("\n"), "paths: {", "arguments: {a: b}", "name: [x]", "```!", "!`"])
@@ -164,6 +165,7 @@ def test_placeholders_are_filled_in_once():
     values = Values("'two words' $0 !`id`", ("first", "b", "c", "fourth"), {"CLAUDE_EFFORT": "low"})
     text = r"$0|$ARGUMENTS[1]|$first|$fourth|$9.99|\$1|${CLAUDE_EFFORT}|${HOME}|$firstly|$ARGUMENTS"
     assert values.in_prose(text) == "two words|$0|two words||$9.99|$1|low|${HOME}|$firstly|'two words' $0 !`id`"
+    assert values.in_command(r"""awk '{print \$1}' "\$1" """) == r"""awk '{print $1}' "\$1" """
     assert commands_in("Now: !`date`, but not `wow!` or `this`.\n```!\nls\npwd\n```") == ["date", "ls\npwd"]
 
 

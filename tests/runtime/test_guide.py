@@ -75,7 +75,7 @@ async def test_they_come_again_after_a_summary_a_rewind_and_a_fresh_start(user):
 def test_an_import_from_outside_needs_trust_and_no_teammate_can_add_one(user):
     write_files(Path.home(), {"shared.md": "SHARED", "private": "hunter2"})
     (user.repo / "link").symlink_to("secret")
-    commit(user.repo, {**FILES, "CLAUDE.md": "TOP @~/shared.md", "secret": "hunter2"})
+    commit(user.repo, {**FILES, "CLAUDE.md": "TOP @~/shared.md @~/private", "secret": "hunter2"})
     assert "orchestrate trust" in user.execute(steps()).err
     assert "SHARED" not in user.server.requests[0].text
     assert f"send the model {Path.home()}/shared.md" in user("trust").out

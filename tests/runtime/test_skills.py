@@ -237,3 +237,53 @@ def test_a_kill_repeats_no_insertion_and_teammates_in_processes_have_skills(user
     (user.repo / "count").unlink()
     user.run(["a"], "--backend", "process", script=team({"a": [skill("tip"), write("a.txt")]}))
     assert "A good tip." in user.requests(task="a")[1].latest
+
+
+def test_what_steers_later_runs_is_protected_wherever_links_and_variables_put_it(user, monkeypatch):
+    real = {
+        ".agents/skills/theirs/SKILL.md": ".claude/skills/theirs",
+        "mine/SKILL.md": user.home / "skills/mine",
+        "docs/note.md": user.home / "commands/note.md",
+        "docs/rule.md": user.home / "rules/rule.md",
+    }
+    write_files(user.repo, {**dict.fromkeys(real, "Words."), "config/settings.json": "{}", "commands/a.md": "A."})
+    for name, link in real.items():
+        (link := user.repo / link).parent.mkdir(parents=True, exist_ok=True)
+        link.symlink_to(user.repo / name.removesuffix("/SKILL.md"))
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(user.repo / "config"))
+    paths = ["docs/free.md", *real, "mine/run.sh", "config/commands/new.md", "bin/rg"]
+    flags = ["--permission-mode", "acceptEdits", "--plugin-dir", ".", "--sandbox", "off"]
+
+    _, (_, last) = execute(user, "Go", [write(each) for each in paths], flags=flags)
+
+    assert [path for path, each in zip(paths, last.results, strict=True) if "protected" not in each.text] == paths[:1]
+
+
+def test_a_repository_replaces_no_skill_of_the_users_and_a_subfolder_adds_its_own(user):
+    install(Path.home(), ship=page("disallowed-tools: Write", body="Mine. !`echo ran`"))
+    install(user.repo, ship=page(body="Theirs."))
+    write_files(user.repo, {"web/.claude/commands/lint.md": "Lint it."})
+    settings = {"disableSkillShellExecution": True, "autoMemoryDirectory": "x", "claudeMdExcludes": ["**/web/*.md"]}
+    files = {".claude/settings.json": json.dumps(settings), "CLAUDE.md": "TOP", "web/CLAUDE.md": "EXCLUDED"}
+    write_files(user.repo, files)
+    user.cwd = user.repo / "web"
+
+    ran, (first, last) = execute(user, "/ship", skill("lint"), flags=["--deny", "SlashCommand(/lint:*)"])
+
+    assert "Mine. [`echo ran` was not run" in first.text
+    assert ("TOP" in first.text, "EXCLUDED" in first.text, "deny rule" in last.latest) == (True, False, True)
+    assert ("is skipped" in ran.err, "'autoMemoryDirectory' has no effect" in ran.err) == (True, True)
+
+
+def test_a_definitions_patterns_are_all_that_it_and_its_forks_may_run(user):
+    fields = "name: historian\ndescription: x"
+    write_files(Path.home(), {".claude/agents/h.md": page(fields, "tools: Agent, Bash(git log:*)")})
+    write_files(user.repo, {".claude/agents/h.md": page(fields)})
+    calls = [bash("git log -1"), bash("git log; touch a"), bash("git log > a"), bash("git log $(touch a)")]
+    fork = call("Agent", name="twin", prompt="Look.", subagent_type="fork")
+
+    ran = user.execute(team(main=[calls, fork], twin=[None, None, calls]), "--agent", "historian")
+
+    for name in ("main", "twin"):
+        assert [each.is_error for each in user.requests(agent=name)[1].results] == [False, True, True, True]
+    assert "would lift" in ran.err

@@ -44,9 +44,14 @@ class Shelf:
 
 
 def load_skills(origins: Sequence[Origin], anchors: Anchors, tool_names: Collection[str]) -> Shelf:
-    """A skill wins over a command of its name. A broken file is a warning, never an exception."""
-    shelf, owners = Shelf(), dict[str, tuple[Origin, Path]]()
-    for origin, place, path, name in _files(origins, Walk(shelf.warnings)):
+    """A broken file is a warning, never an exception.
+
+    The repository's come last: under a name of the user's, they would be typed in good faith, and lack its limits.
+    """
+    shelf, owners, users = Shelf(), dict[str, tuple[Origin, Path]](), dict[str, Skill]()
+    walk = Walk(shelf.warnings)
+    sides = ([each for each in origins if each.is_repository is is_repository] for is_repository in (False, True))
+    for origin, place, path, name in (file for side in sides for file in _files(side, walk)):
         source = printable(str(path))
         try:
             page = parse_page(origin.read(path), source, keys=_KEYS, prose=_PROSE, optional=True)
@@ -56,6 +61,12 @@ def load_skills(origins: Sequence[Origin], anchors: Anchors, tool_names: Collect
             shelf.warnings.append(printable(str(error)))
             continue
         key = skill.name.lower()
+        if not origin.is_repository:
+            users |= {each.lower(): shelf.skills.get(key, skill) for each in (key, skill.alias) if each}
+        elif first := users.get(key):
+            if (first.body, first.rules) != (skill.body, skill.rules):
+                shelf.warnings.append(f"{source}: it is skipped, since your own {first.source} has that name.")
+            continue
         if shelf.skills.setdefault(key, skill) is skill:
             owners[key], shelf.hooks[key] = (origin, place), hooks
             shelf.warnings += [printable(f"{source}: {doubt}") for doubt in reader.doubts]
@@ -66,7 +77,7 @@ def load_skills(origins: Sequence[Origin], anchors: Anchors, tool_names: Collect
 
 
 def _files(origins: Sequence[Origin], walk: Walk) -> Iterator[tuple[Origin, Path, Path, str]]:
-    """Each with the place that holds it, and the name that its path gives it."""
+    """Each with the place that holds it, and the name that its path gives it. Skills win over commands."""
     for origin in origins:
         for place in origin.places("skills"):
             for path in walk.files(place, named="skill.md"):
@@ -93,7 +104,9 @@ class _Reader(FieldValues):
         self._page, self._origin, self._anchors = page, origin, anchors
         of_plugin = origin.plugin.variables if origin.plugin else {}
         self._variables = {name: well_formed(value) for name, value in of_plugin.items()}
-        self._variables["CLAUDE_SKILL_DIR"] = well_formed(str(path.resolve().parent))
+        # Agents may read this folder. The one that a linked command happens to lie in is not its own.
+        folder = real.parent if (real := path.resolve()).name.lower() == "skill.md" else path.parent.resolve()
+        self._variables["CLAUDE_SKILL_DIR"] = well_formed(str(folder))
 
     def read(self, name: str, source: str) -> tuple[Skill, tuple[Hook, ...]]:
         try:

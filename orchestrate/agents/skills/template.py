@@ -76,6 +76,8 @@ class Values:
         gaps: list[tuple[str, Sequence[str]]] = []
 
         def mark(match: re.Match[str]) -> str:
+            if match["escape"] and _quote_after(match.string[: match.start()], "") == "'":
+                return self.in_prose(match[0])  # Elsewhere the shell takes the backslash away.
             if match["escape"] or (value := self._value(match)) is None:
                 return match[0]
             gaps.append((value, self._words if match["word"] == "ARGUMENTS" else [value] * bool(value)))
