@@ -1,11 +1,9 @@
 """How large a plan may be."""
 
 import re
-from contextlib import suppress
-
-import msgspec
 
 from orchestrate.errors import UsageError
+from orchestrate.formats import MAX_DEPTH
 from orchestrate.text import MB
 
 MAX_PLAN_BYTES = 32 * MB
@@ -13,10 +11,9 @@ MAX_TASKS = 100_000
 MAX_IMPLIED_DEPENDENCIES = 1_000_000
 
 _FIRST_YAML_TASK = re.compile(r"(?:\A|^tasks:)(?:[ \t]*+(?:#.*+|---)?\n)*+(?P<start> *+-[ \n])", re.I | re.M)
-
-
-class _Tasks(msgspec.Struct):
-    tasks: list[msgspec.Raw] = []
+_BRACKETED_TASKS = re.compile(r"""(?:\A(?:\s++|#.*+|---)*+|\btasks["']?\s*+[:=]\s*+)\[""", re.I)
+# What hides commas and brackets in JSON, YAML and TOML. An apostrophe within a word opens nothing.
+_TEXT = r""""[^"\\]*+(?:\\[\s\S][^"\\]*+)*+"|(?<![^\s\[{,:='])'[^']*+'|(?<!\S)#.*+|['#]"""
 
 
 def check_task_count(count: int) -> None:
@@ -29,10 +26,18 @@ def glance_at_task_count(text: str) -> None:
     check_task_count(f"\n{text}".count("\n[[tasks]]"))
     if text.count("\n") >= MAX_TASKS and (first := _FIRST_YAML_TASK.search(text, endpos=MB)):
         check_task_count(f"\n{text}".count(f"\n{first['start']}"))
-    if text.count(",") >= MAX_TASKS:
-        with suppress(msgspec.DecodeError, RecursionError):  # The parser will say what is wrong.
-            data = msgspec.json.decode(text, type=list[msgspec.Raw] | _Tasks)
-            check_task_count(len(data if isinstance(data, list) else data.tasks))
+    opening = _BRACKETED_TASKS.search(text, endpos=MB) if text.count(",") >= MAX_TASKS else None
+    if opening and _too_many_entries().match(text, opening.end()):
+        check_task_count(MAX_TASKS + 1)
+
+
+def _too_many_entries() -> re.Pattern[str]:
+    """Matches inside a list in brackets, and stops at the first entry too many."""
+    within, between = r"""[^\[\]{}"'#]*+""", r"""[^\[\]{}"'#,]*+"""
+    part = _TEXT
+    for _ in range(MAX_DEPTH):
+        part = rf"{_TEXT}|[\[{{]{within}(?:(?:{part}){within})*+[\]}}]"
+    return re.compile(rf"(?:{between}(?:(?:{part}){between})*+,){{{MAX_TASKS}}}+(?:\s++|#.*+)*+[^\]]")
 
 
 class Expansion:

@@ -184,6 +184,9 @@ def test_beads(read):
     assert (base.priority, base.assignee, base.description) == (2, None, "Design:\nKeep it flat")
     assert "Café menus" in part.description
     assert "sooner" in read(beads(issue("a", dependencies=[{"depends_on_id": "b", "type": "waits-for"}]))).notes[0]
+    misspelt = read(beads(issue("a"), issue("b", dependencies=[{"depends_on_id": "a", "type": "bloks"}])))
+    assert misspelt.notes[0].endswith("'bloks' is not known, so it does not block b. Did you mean 'blocks'?")
+    assert "edge type" not in " ".join(plan.notes)
     assert graph(read(beads(issue("a")))) == graph(read(json.dumps([issue("a")], indent=1))) == {"a": ""}
 
 
@@ -202,6 +205,7 @@ def test_task_master(read):
     assert (plan.tasks[1].priority, "Café rows" in plan.tasks[1].description) == (1, True)
     assert plan.tasks[4].description == "How to test it:\n- empty\n- full"
     assert read(json.dumps({"meta": {}, "tasks": TASKS})).tasks == plan.tasks
+    assert read(re.sub(r"(?m)(?<= )(\d)(?=,?$)", r"\1.0", TASK_MASTER)).tasks == plan.tasks
     assert graph(read(TASK_MASTER, "Trial")) == {"9": ""}
 
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrate.errors import UsageError
-from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS
+from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS, glance_at_task_count
 from orchestrate.tasks.plan import Plan
 from orchestrate.tasks.plan_file import read_plan
 from orchestrate.tasks.task import TaskSpec
@@ -171,15 +171,18 @@ def test_a_long_chain(read):
 
 def test_limits(read, tmp_path):
     too_many = ["a"] * (MAX_TASKS + 1)
-    # The last two end in a syntax error, which shows that they are refused before they are parsed.
+    # All but the first two end in a syntax error, which shows that they are refused before they are parsed.
     for kind, text in [
         ("json", json.dumps(too_many)),
         ("json", json.dumps({"TASKS": too_many})),
         ("yaml", "verify: a\ntasks:\n  # all\n" + "  - a\n" * len(too_many) + "]"),
+        ("yaml", "tasks: [ # ]\n" + "{a: don't, b: [']', \"\\\"}\"]}, " * len(too_many) + "}"),
+        ("toml", "tasks = [" + "'a'," * len(too_many) + "}"),
         ("toml", '\n[[tasks]]\nsubject = "a"' * len(too_many) + "]"),
     ]:
         with pytest.raises(UsageError, match=f"plan.{kind}: it has more tasks than the limit of 100,000"):
             read(text, kind)
+    glance_at_task_count("[" + "'a, b', # c, d\n" * MAX_TASKS + "]")
     with (tmp_path / "big.json").open("wb") as file:
         file.truncate(MAX_PLAN_BYTES + 1)
     with pytest.raises(UsageError, match=r"big\.json is larger than the limit of 32 MB"):

@@ -1,16 +1,25 @@
 """Beads' `issues.jsonl`: an issue per line."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from orchestrate.errors import UsageError
+from orchestrate.fields import fold_key
 from orchestrate.tasks.backlogs.backlog import Backlog, Item, Record, State
-from orchestrate.text import listing, one_line, plural
+from orchestrate.text import did_you_mean, listing, one_line, plural
 
 _SECTIONS = {"design": "Design", "acceptance_criteria": "Acceptance criteria", "notes": "Notes"}
 _GROUPS = ("epic", "molecule", "milestone")
 _NOT_WORK = ("message", "event", "agent", "role", "rig", "slot", "convoy", "merge-request")
 _CONDITIONAL_EDGES = ("waits-for", "conditional-blocks")
+_LOOSE_EDGES = (
+    "related relates-to discovered-from replies-to duplicates supersedes tracks until caused-by validates "
+    "authored-by assigned-to approved-by attests delegated-from"
+)
+_EDGES = {fold_key(each): each for each in ("blocks", "parent-child", *_CONDITIONAL_EDGES, *_LOOSE_EDGES.split())}
+_MOST_STRANGE_EDGES = 10
 _USUAL_PRIORITY = 2
 
 
@@ -23,7 +32,7 @@ def read_beads(entries: Iterable[tuple[str, object]]) -> Backlog:
     items: dict[str, Item] = {}
     updated_at: dict[str, str] = {}
     repeated: dict[str, None] = {}
-    conditional: dict[str, None] = {}
+    having: dict[str, dict[str, None]] = defaultdict(dict)
     others = 0
     for place, written in entries:
         try:
@@ -35,8 +44,8 @@ def read_beads(entries: Iterable[tuple[str, object]]) -> Backlog:
             item = _item(record, edges)
         except UsageError as error:
             raise UsageError(f"{place}, read as an issue of Beads: {error}") from error
-        if item.state.standing == "open" and any(relation in _CONDITIONAL_EDGES for relation, _ in edges):
-            conditional[item.id] = None
+        for relation, _ in edges if item.state.standing in ("open", "blocked") else ():
+            having[one_line(relation, 40)][item.id] = None
         if item.id in items:  # A merge in git leaves both sides' lines.
             repeated[item.id] = None
         if (time := record.text("updated_at")) >= updated_at.get(item.id, ""):
@@ -44,11 +53,16 @@ def read_beads(entries: Iterable[tuple[str, object]]) -> Backlog:
     notes = [f"Left out (no issue, such as a memory): {plural(others, 'line')}."] if others else []
     if repeated:
         notes.append(f"Of issues that are there more than once, the latest is used: {listing(repeated)}.")
-    if conditional:
-        notes.append(
-            f"Only 'blocks' edges block here, so these may start sooner than in Beads: {listing(conditional)}."
-        )
-    return Backlog(list(items.values()), notes)
+    return Backlog(list(items.values()), [*notes, *_about_edges(having)])
+
+
+def _about_edges(having: dict[str, dict[str, None]]) -> Iterator[str]:
+    """`having` holds the open issues by the types of their edges. A type may be the user's own, and so is no error."""
+    if conditional := {each: None for relation in _CONDITIONAL_EDGES for each in having.get(relation, ())}:
+        yield f"Only 'blocks' edges block here, so these may start sooner than in Beads: {listing(conditional)}."
+    for relation in islice((each for each in having if fold_key(each) not in _EDGES), _MOST_STRANGE_EDGES):
+        hint = did_you_mean(relation, _EDGES.values())
+        yield f"The edge type {relation!r} is not known, so it does not block {listing(having[relation])}.{hint}"
 
 
 def _item(record: Record, edges: list[tuple[str, str]]) -> Item:
@@ -72,7 +86,8 @@ def _edge(written: object) -> tuple[str, str]:
     if isinstance(written, str):
         return "blocks", written.strip()
     edge = Record(written)
-    return edge.text("type").lower().replace("_", "-") or "blocks", edge.required("depends_on_id")
+    relation = edge.text("type") or "blocks"
+    return _EDGES.get(fold_key(relation), relation), edge.required("depends_on_id")
 
 
 def _state(record: Record, kind: str) -> State:

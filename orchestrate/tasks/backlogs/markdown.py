@@ -49,7 +49,7 @@ class _Heading:
 
 def is_checklist(text: str) -> bool:
     """A plan in YAML or TOML may have checkboxes too: indented, or in triple quotes, as a task's description."""
-    if "[" not in text or not (first := _ITEM_LINE.search(text := _without_front_matter(text))):
+    if not _ITEM.search(text) or not (first := _ITEM_LINE.search(text := _without_front_matter(text))):
         return False
     is_quoted = first["indent"] or any(quotes in text[: first.start()] for quotes in ('"""', "'''"))
     return not (is_quoted and _SUBJECT_KEY.search(text))

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from orchestrate.errors import UsageError
 from orchestrate.fields import read_trimmed
+from orchestrate.formats import plain
 from orchestrate.tasks.backlogs.backlog import Backlog, Item, Record
 from orchestrate.tasks.limits import check_task_count
 from orchestrate.text import did_you_mean, listing, one_line
@@ -65,7 +66,7 @@ def _items(entries: list[object], parent: Item | None) -> Iterator[Item]:
 
 
 def _item(record: Record, position: int, parent: Item | None) -> Item:
-    item_id, state = record.text("id") or str(position), record.state()
+    item_id, state = next(filter(None, map(_name, record.several("id"))), str(position)), record.state()
     if parent and not item_id.startswith(f"{parent.id}."):
         item_id = f"{parent.id}.{item_id}"
     if parent and parent.state.standing in ("done", "dropped") and state.standing not in ("done", "dropped"):
@@ -75,11 +76,17 @@ def _item(record: Record, position: int, parent: Item | None) -> Item:
         subject=record.required("title"),
         state=state,
         description=record.description(_SECTIONS),
-        waits_for=[read_trimmed(each) for each in record.several("dependencies")],
+        waits_for=[_name(each) for each in record.several("dependencies")],
         parent=parent.id if parent else None,
         is_group=bool(record.several("subtasks")),
         priority=_PRIORITIES.get(record.text("priority").lower(), parent.priority if parent else 0),
     )
+
+
+def _name(written: object) -> str:
+    """Some programs write the number 1 as 1.0. But 2.10 is a subtask, and not 2.1."""
+    number = plain(written)
+    return str(int(number)) if isinstance(number, float) and number.is_integer() else read_trimmed(written)
 
 
 def _in_full(name: str, parent: Item, siblings: set[str], waiter: Item) -> str:
