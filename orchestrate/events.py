@@ -127,6 +127,7 @@ class ModelAnswered(_Event, frozen=True, tag="model_answered"):
     usage: dict[str, int]
     stop_reason: str | None
     fault: str | None
+    searches: int = 0
 
 
 class ModelRetried(_Event, frozen=True, tag="model_retried"):

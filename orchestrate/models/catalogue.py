@@ -20,6 +20,7 @@ Price = Annotated[float, msgspec.Meta(ge=0)]
 DEFAULT_MAX_TOKENS = 16_000
 DEFAULT_CONTEXT_WINDOW = 128_000
 _REGIONAL_PREMIUM = 1.1
+_SEARCH_USD = 0.01
 
 
 class ModelFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -35,7 +36,7 @@ class ModelFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     efforts: tuple[Effort, ...] = get_args(Effort)
     images: bool = True
 
-    def cost(self, usage: Usage) -> float:
+    def cost(self, usage: Usage, searches: int = 0) -> float:
         write = 1.25 * self.input if self.cache_write is None else self.cache_write
         read = 0.1 * self.input if self.cache_read is None else self.cache_read
         total = (
@@ -45,7 +46,7 @@ class ModelFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             + usage.cache_read_input_tokens * read
         )
         is_long = self.long_prompt_tokens is not None and usage.prompt_tokens > self.long_prompt_tokens
-        return total * (self.long_prompt_factor if is_long else 1) / 1_000_000
+        return total * (self.long_prompt_factor if is_long else 1) / 1_000_000 + searches * _SEARCH_USD
 
     def dearer(self, factor: float) -> Self:
         prices = {name: getattr(self, name) for name in ("input", "output", "cache_write", "cache_read")}
@@ -148,8 +149,8 @@ class Catalogue(msgspec.Struct, frozen=True):
             return replace(facts, cache_read=facts.input)
         return facts
 
-    def cost(self, model: str, usage: Usage) -> float | None:
-        return facts.cost(usage) if (facts := self.facts(model)) else None
+    def cost(self, model: str, usage: Usage, searches: int = 0) -> float | None:
+        return facts.cost(usage, searches) if (facts := self.facts(model)) else None
 
     def max_output(self, model: str) -> int:
         return (self.facts(model) or UNPRICED).max_output

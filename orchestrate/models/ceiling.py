@@ -10,9 +10,8 @@ from orchestrate.models.messages import Reply, Request, Usage
 
 # The service adds text of its own to a prompt, such as a few hundred tokens on how to use tools.
 _UNSEEN_TOKENS = 2_000
-# An allowance and no bound: the service does not say how much of the pages that it finds the model may be given.
-_TOKENS_PER_SEARCH = 50_000
-SEARCH_USD = 0.01
+# The service runs the model again after each search, even one that it refused, and pauses the reply after so many.
+_PASSES_WITH_SEARCH = 10
 
 
 @dataclass(frozen=True)
@@ -48,9 +47,16 @@ def most_prompt_tokens(request: Request, precedent: Precedent | None) -> int:
     most = len(request.tools) + sum(len(part.encode()) for part in request.system) + sum(sizes)
     if precedent and precedent.prompt_tokens and (shared := precedent.shared_messages(request)):
         most = min(most, precedent.prompt_tokens + sum(sizes[shared:]))
-    # After each search, the model reads all that came before once more.
-    growth = _TOKENS_PER_SEARCH + request.max_tokens
-    return sum(most + _UNSEEN_TOKENS + searches * growth for searches in range(request.most_searches + 1))
+    return most + _UNSEEN_TOKENS
+
+
+def worst_case(request: Request, precedent: Precedent | None, facts: ModelFacts) -> tuple[float, float]:
+    """The most that all but the reply can cost, and the most that each of the reply's `max_tokens` can."""
+    if not request.most_searches:
+        return highest_prices(facts, most_prompt_tokens(request, precedent))
+    # Nothing but the window bounds what a search brings.
+    prompts, per_token = highest_prices(facts, _PASSES_WITH_SEARCH * facts.context_window)
+    return prompts + facts.cost(Usage(), request.most_searches), _PASSES_WITH_SEARCH * per_token
 
 
 def highest_prices(facts: ModelFacts, prompt_tokens: int) -> tuple[float, float]:

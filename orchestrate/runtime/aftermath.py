@@ -10,9 +10,10 @@ from orchestrate.agents.transcript import Condensed, Replied
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import AgentEnded, TaskFailed
 from orchestrate.mailbox.mail import Notice
-from orchestrate.models.messages import Usage, text_of
+from orchestrate.models.messages import text_of
 from orchestrate.runtime import prompts
 from orchestrate.runtime.charter import Report
+from orchestrate.runtime.ledger import Total
 from orchestrate.runtime.private_work import shelve
 from orchestrate.runtime.restarts import MAX_RESTARTS
 from orchestrate.runtime.roster import RUNTIME, Member, amend, depart
@@ -57,19 +58,13 @@ async def _conclude_child(run: Run, member: Member, why: str | None, died: bool)
         return not died
     records, _ = await store.transcript(name).read()
     replies = [record for record in records if isinstance(record, Replied)]
-    paid = [
-        (record.model, record.usage) for record in records if isinstance(record, Replied | Condensed) and record.model
-    ]
+    models = [record.model for record in records if isinstance(record, Replied | Condensed) and record.model]
     last_words = next((text for reply in reversed(replies) if (text := text_of(reply.content))), "")
     unreported = Report(status="failed" if died else "killed", text=last_words, error=why)
     report = charter.reports[-1] if charter.has_reported else unreported
-    costs = [run.catalogue.cost(model, usage) for model, usage in paid]
-    report = replace(
-        report,
-        calls=len(paid),
-        usage=sum((usage for _, usage in paid), Usage()),
-        cost_usd=None if None in costs else sum(filter(None, costs)),
-    )
+    spent = (await store.tally.read()).by_agent.get(name, Total())
+    is_priced = all(map(run.catalogue.facts, set(models)))  # The ledger lacks the calls that reported no usage.
+    report = replace(report, calls=len(models), usage=spent.usage, cost_usd=spent.cost_usd if is_priced else None)
     merges_itself = charter.merges_itself and report.status == "completed"
     await _shelve_or_warn(run, name, publish=not merges_itself)
     charter = await store.amend_charter(name, reports=(*charter.reports[: charter.lives - 1], report))

@@ -73,6 +73,8 @@ def reserve(account: Account, call: Call, limit: Limit | None) -> Account:
         return _open(account, call)
     if account.reached == limit:
         return _without(account, {call.id})
+    if call.is_dispensable and call.least_usd > limit.usd - account.used_usd:  # Its wait would only hold up the rest.
+        return _without(account, {call.id})
     is_first = not account.waiting or account.waiting[0].id == call.id
     free = limit.usd - account.used_usd - sum(each.most_usd for each in account.open)
     if is_first and call.most_usd <= free:
@@ -82,7 +84,7 @@ def reserve(account: Account, call: Call, limit: Limit | None) -> Account:
     if call.least_usd <= free:
         affordable = math.floor((free - call.input_usd) / call.usd_per_token)
         return _open(account, replace(call, max_tokens=max(affordable, call.min_tokens)))
-    return replace(_without(account, {call.id}), reached=account.reached if call.is_dispensable else limit)
+    return replace(_without(account, {call.id}), reached=limit)
 
 
 def settle(account: Account, call_id: str, spent_usd: float, unconfirmed_usd: float) -> Account:

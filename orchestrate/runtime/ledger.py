@@ -4,8 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import msgspec
+import trio
 
 from orchestrate.models.messages import Usage
+from orchestrate.store.log import Log
 
 
 class Charge(msgspec.Struct, frozen=True, kw_only=True):
@@ -49,3 +51,19 @@ class Spending:
             self.by_model.setdefault(charge.model, Total()).add(charge)
             if charge.task is not None:
                 self.by_task.setdefault(charge.task, Total()).add(charge)
+
+
+class Tally:
+    """A ledger's sums. Asking again reads only what is new."""
+
+    def __init__(self, ledger: Log[Charge]) -> None:
+        self._ledger = ledger
+        self._spending = Spending()
+        self._cursor = 0
+        self._reading = trio.Lock()
+
+    async def read(self) -> Spending:
+        async with self._reading:
+            charges, self._cursor = await self._ledger.read(self._cursor)
+            self._spending.add(charges)
+        return self._spending

@@ -10,7 +10,7 @@ import msgspec
 import trio
 
 from orchestrate.models.catalogue import UNPRICED, Catalogue, ModelFacts
-from orchestrate.models.ceiling import SEARCH_USD, Precedent, highest_prices, most_prompt_tokens
+from orchestrate.models.ceiling import Precedent, worst_case
 from orchestrate.models.messages import Reply, Request, Usage
 from orchestrate.models.provider import Fault, ModelError, Progress, Provider
 from orchestrate.runtime.budget import Account, Call, Limit
@@ -50,7 +50,7 @@ class Meter:
                 raise
             finally:
                 facts = self.catalogue.facts(request.model) or UNPRICED
-                bill.spent_usd = facts.cost(progress.usage) + progress.searches * SEARCH_USD
+                bill.spent_usd = facts.cost(progress.usage, progress.searches)
                 if not bill_is_known:  # Searches make the prompt grow after its size was first reported.
                     most = call.most_usd if request.most_searches else _most_cost(call, progress.usage, facts)
                     bill.unconfirmed_usd = max(0.0, most - bill.spent_usd)
@@ -67,14 +67,14 @@ class Meter:
     def _call_for(self, request: Request) -> Call:
         facts = self.catalogue.facts(request.model) or UNPRICED
         precedent = self._precedents.get(tuple(request.system))
-        input_usd, usd_per_token = highest_prices(facts, most_prompt_tokens(request, precedent))
+        input_usd, usd_per_token = worst_case(request, precedent, facts)
         # Asking again for a reply that was cut is worth paying for only with more room than it had.
         too_few = precedent.request.max_tokens if precedent and precedent.is_cut_attempt_at(request) else 0
         return Call(
             id=secrets.token_hex(8),
             run=self.store.id,
             agent=self.agent,
-            input_usd=input_usd + request.most_searches * SEARCH_USD,
+            input_usd=input_usd,
             usd_per_token=usd_per_token,
             max_tokens=request.max_tokens,
             min_tokens=min(request.max_tokens, too_few + MIN_TOKENS),
@@ -106,13 +106,12 @@ class Meter:
 
     async def _charge(self, model: str, progress: Progress, seconds: float) -> None:
         if (usage := progress.usage) != Usage():
-            cost = self.catalogue.cost(model, usage)
             charge = Charge(
                 agent=self.agent,
                 task=self.current_task(),
                 model=model,
                 usage=usage,
-                cost_usd=None if cost is None else cost + progress.searches * SEARCH_USD,
+                cost_usd=self.catalogue.cost(model, usage, progress.searches),
                 searches=progress.searches,
                 seconds=round(seconds, 3),
                 ended_at=time.time(),
@@ -123,7 +122,8 @@ class Meter:
     def _why_refused(self, call: Call, account: Account, whole: str) -> str:
         assert self.limit
         if call.is_dispensable:
-            return f"It could cost ${call.least_usd:,.2f} or more, which is over what is left of the budget."
+            left = max(0.0, self.limit.usd - account.used_usd)
+            return f"It could cost up to ${call.least_usd:,.2f}, and only ${left:,.2f} of the budget is left."
         doubtful = account.used_usd - account.spent_usd
         held = f", up to ${doubtful:,.2f} more may be" if doubtful else ""
         return (

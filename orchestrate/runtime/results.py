@@ -11,7 +11,7 @@ from orchestrate.agents.turn import Ending
 from orchestrate.mailbox.mail import StopCause
 from orchestrate.models.messages import Usage
 from orchestrate.runtime.approvals import Pending, pending
-from orchestrate.runtime.ledger import Spending, Total
+from orchestrate.runtime.ledger import Spending, Tally, Total
 from orchestrate.runtime.roster import MAIN, RUNTIME, Kind, Member, State
 from orchestrate.runtime.run_record import RunRecord, RunState
 from orchestrate.runtime.run_store import RunStore
@@ -137,8 +137,7 @@ class Observer:
 
     def __init__(self, store: RunStore) -> None:
         self._store = store
-        self._spending = Spending()
-        self._cursor = 0
+        self._tally = Tally(store.ledger)
 
     async def record(self) -> RunRecord:
         """The record, corrected for a run whose process died before it could say so."""
@@ -149,9 +148,7 @@ class Observer:
         return record
 
     async def spending(self) -> Spending:
-        charges, self._cursor = await self._store.ledger.read(self._cursor)
-        self._spending.add(charges)
-        return self._spending
+        return await self._tally.read()
 
     async def unconfirmed(self) -> Unconfirmed:
         account = await self._store.purse.read()

@@ -17,7 +17,7 @@ from orchestrate.mailbox.mailbox import FileMailbox, Mailbox
 from orchestrate.models.throttle import Health
 from orchestrate.runtime.budget import Account, Call
 from orchestrate.runtime.charter import Charter
-from orchestrate.runtime.ledger import Charge
+from orchestrate.runtime.ledger import Charge, Tally
 from orchestrate.runtime.policy import Grants, Policy
 from orchestrate.runtime.purse import Purse
 from orchestrate.runtime.roster import RUNTIME, USER, Roster, wake
@@ -81,6 +81,7 @@ class RunStore:
         self.earlier_events = 0
         """The cursor after the events of earlier sittings."""
         self.ledger: Log[Charge] = FileLog(folder / "ledger.jsonl", Charge)
+        self.tally = Tally(self.ledger)
         self.account: Document[Account] = account_in(folder)
         self.purse = _purse(self.account, folder.parent)
         self.health: Document[Health] = FileDocument(folder / "health.json", Health())

@@ -44,13 +44,13 @@ async def ask_cheaply(agent: Agent, system: str, facts: Mapping[str, str], max_t
     return await on_small_model(agent, ask)
 
 
-async def on_small_model(agent: Agent, ask: Callable[[Model, str], Awaitable[T]]) -> T:
-    """On the smallest model of the agent's family if the service has it, and else on the agent's own."""
+async def on_small_model(agent: Agent, ask: Callable[[Model, str], Awaitable[T]], preferred: str | None = None) -> T:
+    """On the first that the service has of: the `preferred` model, the smallest of the agent's family, and its own."""
     model = replace(agent.model, patience=min(agent.model.patience, _PATIENCE_SECONDS), fallback=None)
     own = agent.conversation.opening.model
-    if smallest := agent.catalogue.smaller_than(own):
+    for other in filter(None, (preferred, agent.catalogue.smaller_than(own))):
         try:
-            return await ask(model, smallest)
+            return await ask(model, other)
         except ModelError as error:
             if error.fault not in (Fault.UNKNOWN_MODEL, Fault.CREDENTIALS):  # A gateway may offer only some models.
                 raise

@@ -4,6 +4,7 @@ import pytest
 import trio
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from orchestrate.runtime.budget import Account, Call, Limit, reserve, settle, write_off
 from orchestrate.runtime.purse import Bill, NoRoomError, Purse
@@ -15,6 +16,11 @@ LIMIT = Limit(100, "model")
 def a_call(agent, tokens=40, number=0, prompt=1):
     facts = {"input_usd": prompt, "usd_per_token": 1, "max_tokens": tokens, "min_tokens": min(tokens, 10)}
     return Call(id=f"{agent}{number}", run="run", agent=agent, **facts)
+
+
+def test_a_side_request_that_cannot_fit_neither_waits_nor_stops_the_run():
+    busy = reserve(Account(), a_call("a"), LIMIT)
+    assert reserve(busy, replace(a_call("b", prompt=91), is_dispensable=True), LIMIT) == busy
 
 
 STEP = st.tuples(st.sampled_from("abcd"), st.sampled_from(["ask", "ask", "answer", "cut", "die"]), st.integers(1, 60))

@@ -1,4 +1,5 @@
 import logging
+import os
 import socket
 import subprocess
 import sys
@@ -9,10 +10,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from opentelemetry import trace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
+from orchestrate import open_agent
 from orchestrate.runtime.tracing import export
-from orchestrate.testing import Failure, in_order
+from orchestrate.testing import Failure, Reply, Search, in_order
+from tests.support.chatting import chatting
 from tests.support.processes import private_tmux_server
 from tests.support.programs import needs
 from tests.support.scripts import PATIENCE, Signal, bash, call, read, spawn, steps, team, write
@@ -81,7 +85,7 @@ def errors(spans):
 
 @pytest.mark.parametrize(
     "backend",
-    [pytest.param("task", marks=only_in_full), "process", pytest.param("tmux", marks=[needs("tmux"), only_in_full])],
+    ["task", pytest.param("process", marks=only_in_full), pytest.param("tmux", marks=[needs("tmux"), only_in_full])],
 )
 @pytest.mark.usefixtures(private_tmux_server.__name__)
 def test_a_swarm_is_one_trace(user, collector, monkeypatch, backend):
@@ -135,6 +139,37 @@ def test_a_job_with_a_child_a_retry_and_a_denial(user, collector, monkeypatch):
     assert errors(spans) == {(CHAT, "overloaded"), ("execute_tool Write", "denied")}
     [root] = [span.raw for span in spans if len(span.path) == 1]
     assert (root.trace_id.hex(), root.parent_span_id.hex()) == ("ab" * 16, "cd" * 8)
+
+
+def test_each_job_of_a_batch_is_a_trace(user, collector, tmp_path):
+    (jobs := tmp_path / "jobs.jsonl").write_text('{"id": "a", "prompt": "Go"}\n{"id": "b", "prompt": "Go"}')
+    user("batch", jobs, script=steps(), code=0)
+    spans = collector.spans()
+    assert sorted(span.path for span in spans) == [("invoke_agent main",)] * 2 + [("invoke_agent main", CHAT)] * 2
+    assert len({span.raw.trace_id for span in spans}) == 2
+
+
+async def test_a_chat_is_one_trace_with_the_fees_of_its_searches(user, collector):
+    found = Reply("Found.", searches=[Search("trio", {"https://docs.example": "Docs"})])
+    user.server.script = in_order("Hello.", call("WebSearch", query="trio"), found, "Done.")
+    async with chatting(user) as chat:
+        await chat.say("Hi")
+        await chat.say("Search")
+    spans = collector.spans()
+    assert sorted(span.path[1:] for span in spans) == [
+        *[(), ("chat claude-haiku-5-5",), (CHAT,), (CHAT,), (CHAT,), ("execute_tool WebSearch",)]
+    ]
+    assert sum(span.attributes.get("orchestrate.cost_usd", 0) for span in spans) == pytest.approx(user.server.bill)
+
+
+async def test_from_python_a_run_goes_under_the_callers_span(user, collector, monkeypatch):
+    user.server.script, environment = steps(), dict(os.environ)
+    monkeypatch.delenv("OTEL_EXPORTER_OTLP_ENDPOINT")
+    with TracerProvider(shutdown_on_exit=False).get_tracer("caller").start_as_current_span("mine") as mine:
+        async with open_agent("Go", cwd=user.repo, env=environment) as agent:
+            await agent.result()
+    root, _ = sorted(collector.spans(), key=lambda span: span.path)
+    assert int.from_bytes(root.raw.parent_span_id) == mine.get_span_context().span_id
 
 
 def test_a_stopped_task_goes_on_in_the_next_trace(user, collector):

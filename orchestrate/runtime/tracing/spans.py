@@ -192,7 +192,7 @@ class Spans:
             "gen_ai.usage.output_tokens": usage.output_tokens,
             "gen_ai.usage.cache_read.input_tokens": usage.cache_read_input_tokens,
             "gen_ai.usage.cache_creation.input_tokens": usage.cache_creation_input_tokens,
-            "orchestrate.cost_usd": catalogue.cost(event.model, usage),
+            "orchestrate.cost_usd": catalogue.cost(event.model, usage, event.searches),
         }
         _end(span, event.at, event.fault, response if event.stop_reason or event.fault else response | _UNFINISHED)
 

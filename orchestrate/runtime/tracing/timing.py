@@ -41,6 +41,7 @@ class _Timed:
                 usage=msgspec.structs.asdict(progress.usage),
                 stop_reason=stop_reason,
                 fault=fault,
+                searches=progress.searches,
             )
             with trio.move_on_after(SETTLE_SECONDS, shield=True):
                 await self.run.emit(event)

@@ -8,4 +8,4 @@ from orchestrate.tools.contract import AnyTool
 
 def web_tools(actor: Actor, model: str) -> list[AnyTool]:
     can_search = actor.run.catalogue.abilities(model).web_search
-    return [fetch_tool(actor), *([search_tool(actor.agent)] if can_search else [])]
+    return [fetch_tool(actor), *([search_tool(actor)] if can_search else [])]

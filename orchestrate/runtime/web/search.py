@@ -1,18 +1,19 @@
 """The WebSearch tool. The service searches in a side request, so its bulky results stay out of the conversation."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Annotated, Any
 
 from msgspec import Meta
 
-from orchestrate.agents.agent import Agent
 from orchestrate.agents.framing import from_web
 from orchestrate.agents.history import encode
 from orchestrate.models.messages import Reply, Text
-from orchestrate.models.provider import ModelError
+from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
+from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.side_request import on_small_model, question, send_aside
 from orchestrate.text import one_line, packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
@@ -20,6 +21,8 @@ from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError
 _MOST_SEARCHES = 3
 _MOST_PAUSES = 3
 _MOST_SOURCES = 30
+_MODEL_UNDER_BUDGET = "claude-haiku-4-5"
+"""A search reserves whole windows, and this model's is the cheapest to fill."""
 
 
 class WebSearchArguments(Arguments, kw_only=True):
@@ -28,12 +31,12 @@ class WebSearchArguments(Arguments, kw_only=True):
     blocked_domains: Annotated[list[str] | None, Meta(description="Or all but these")] = None
 
 
-def search_tool(agent: Agent) -> AnyTool:
+def search_tool(actor: Actor) -> AnyTool:
     return Tool(
         name="WebSearch",
         description=packaged_text(__package__, "search.md"),
         arguments=WebSearchArguments,
-        run=partial(_run, agent),
+        run=partial(_run, actor),
         access=touches_nothing,  # The gate knows it by its name.
         summary=lambda arguments: arguments.query,
         read_only=True,
@@ -41,10 +44,14 @@ def search_tool(agent: Agent) -> AnyTool:
     )
 
 
-async def _run(agent: Agent, arguments: WebSearchArguments, _call: Call) -> str:
+async def _run(actor: Actor, arguments: WebSearchArguments, _call: Call) -> str:
+    search = partial(_search, arguments.query, _server_tool(arguments))
     try:
-        replies = await on_small_model(agent, partial(_search, arguments.query, _server_tool(arguments)))
+        replies = await on_small_model(actor.agent, search, _preferred_model(actor))
     except ModelError as error:
+        if error.fault is Fault.BUDGET:
+            await actor.run.warn_once("A web search was refused: --budget has no room for the most that one can cost.")
+            raise ToolError(f"No search was made. {error} Go on without searching.") from error
         raise ToolError(f"The search failed. {error}") from error
     results = [each.get("content") for each in _server_blocks(replies) if each["type"] == "web_search_tool_result"]
     if not (lists := [result for result in results if isinstance(result, list)]):
@@ -62,6 +69,12 @@ async def _run(agent: Agent, arguments: WebSearchArguments, _call: Call) -> str:
     return from_web(f"A model's account of a web search.{cut}", f"{''.join(pieces).strip()}\n\nSources:\n{listed}")
 
 
+def _preferred_model(actor: Actor) -> str | None:
+    own = actor.agent.conversation.opening.model
+    prefix = own.removesuffix(actor.run.catalogue.split(own)[1])
+    return None if actor.run.options.budget is None else prefix + _MODEL_UNDER_BUDGET
+
+
 def _server_tool(arguments: WebSearchArguments) -> dict[str, object]:
     if arguments.allowed_domains and arguments.blocked_domains:
         raise ToolError("Give allowed_domains or blocked_domains, not both.")
@@ -76,9 +89,10 @@ async def _search(query: str, tool: dict[str, object], model: Model, model_id: s
     request = question(model_id, packaged_text(__package__, "searcher.md"), {"query": query})
     request = replace(request, tools=encode([tool]), most_searches=_MOST_SEARCHES, is_dispensable=True)
     replies = [await send_aside(model, request)]
-    while replies[-1].stop_reason == "pause_turn" and len(replies) <= _MOST_PAUSES:
-        so_far = encode({"role": "assistant", "content": [block for reply in replies for block in reply.whole]})
-        replies.append(await send_aside(model, replace(request, messages=[*request.messages, so_far])))
+    with suppress(ModelError):  # What has been found is paid for, and worth having.
+        while replies[-1].stop_reason == "pause_turn" and len(replies) <= _MOST_PAUSES:
+            so_far = encode({"role": "assistant", "content": [block for reply in replies for block in reply.whole]})
+            replies.append(await send_aside(model, replace(request, messages=[*request.messages, so_far])))
     return replies
 
 
