@@ -21,7 +21,16 @@ from orchestrate.models.catalogue import Effort
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.modes import MODES, Mode, narrowest, read_mode
 from orchestrate.policy.rules import covers_tool
-from orchestrate.text import MB, check_agent_name, did_you_mean, listing, one_line, packaged_text, printable
+from orchestrate.text import (
+    MB,
+    check_agent_name,
+    did_you_mean,
+    listing,
+    one_line,
+    packaged_text,
+    printable,
+    read_user_file,
+)
 
 MemoryScope = Literal["user", "project", "local"]
 
@@ -53,8 +62,8 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
     """Sent before the user's prompt when this is the main agent."""
     skills: tuple[str, ...] = ()
     """Their text is in the agent's first message."""
-    mcp_servers: tuple[str | dict[str, Any], ...] = ()
-    """Each is a server's name, or maps names to entries like those of `.mcp.json`."""
+    mcp_servers: tuple[str, ...] = ()
+    """Only the names. An entry that the file holds may have a token in it, and definitions are stored with a run."""
     memory: MemoryScope | None = None
     command: str | None = None
     """A program that does the work in place of a model."""
@@ -130,6 +139,12 @@ def load_definitions(origins: Sequence[Origin], tool_names: Collection[str]) -> 
         found |= level
     by_file = {path: hooks for name, (path, hooks) in hooked.items() if hooks and name in found}
     return Library({each.name: each for each in found.values()}, [printable(each) for each in warnings], by_file)
+
+
+def server_tables_in(path: Path) -> list[dict[str, Any]]:
+    """The entries in a definition's `mcpServers`, by name. Raises `UsageError`."""
+    text = read_user_file(check_regular(path), max_bytes=MB)
+    return _Fields(parse_page(text, str(path), keys=_KEYS, prose=_PROSE).fields, ()).server_tables()
 
 
 def _lifts_limits(new: Definition, old: Definition, tool_names: Collection[str]) -> bool:
@@ -221,10 +236,13 @@ class _Fields(FieldValues):
             raise UsageError("command is not a list of words. Put each word in quotes.")
         return shlex.join(map(str, texts)) or None
 
-    def _servers(self) -> tuple[str | dict[str, Any], ...]:
+    def server_tables(self) -> list[dict[str, Any]]:
+        return [table for table in map(plain, self.items("mcpServers")) if isinstance(table, dict)]
+
+    def _servers(self) -> tuple[str, ...]:
         items = [plain(item) for item in self.items("mcpServers")]
         names = FieldValues({"mcpServers": [item for item in items if not isinstance(item, dict)]}).names("mcpServers")
-        return (*names, *(item for item in items if isinstance(item, dict)))
+        return (*names, *(name for table in self.server_tables() for name in table))
 
     def _mode(self) -> Mode | None:
         written = self.text("permissionMode")

@@ -1,5 +1,6 @@
 """A request in the form of OpenAI's chat completions."""
 
+import hashlib
 from collections.abc import Collection, Iterator
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ Feature = Literal["max_tokens", "stream_options", "image"]
 
 # Gemini refuses a call with no signature, and takes this for one that it did not make or that was summarised around.
 _NOT_SIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_MAX_NAME = 64
 
 
 def chat_body(request: Request, refused: Collection[Feature]) -> Json:
@@ -37,6 +39,18 @@ def chat_body(request: Request, refused: Collection[Feature]) -> Json:
     return {name: value for name, value in body.items() if value}
 
 
+def whole_names(request: Request) -> dict[str, str]:
+    """Of the tools, by the names that the server is given. Rules, hooks and transcripts see only whole ones."""
+    return {_short(tool["name"]): tool["name"] for tool in msgspec.json.decode(request.tools)}
+
+
+def _short(name: str) -> str:
+    """An MCP tool's name can be twice as long as these servers take. Its end says most about it."""
+    if len(name) <= _MAX_NAME:
+        return name
+    return f"{name[:20]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}_{name[30 - _MAX_NAME :]}"
+
+
 def features_of(body: Json) -> list[Feature]:
     names: tuple[Feature, ...] = ("max_tokens", "stream_options")
     has_image = any(isinstance(message["content"], list) for message in body["messages"])
@@ -50,7 +64,11 @@ def _tools(tools: list[Json], history: list[Json]) -> Iterator[Json]:
     loaded = {block["tool_name"] for block in blocks if block["type"] == "tool_reference"}
     for tool in tools:
         if "input_schema" in tool and (not tool.get("defer_loading") or tool["name"] in loaded):
-            function = {"name": tool["name"], "description": tool["description"], "parameters": tool["input_schema"]}
+            function = {
+                "name": _short(tool["name"]),
+                "description": tool["description"],
+                "parameters": tool["input_schema"],
+            }
             yield {"type": "function", "function": function}
 
 
@@ -71,7 +89,7 @@ def _assistant(blocks: list[Json], model: str) -> Json:
 
 
 def _call(block: Json, extra: object) -> Json:
-    function = {"name": block["name"], "arguments": msgspec.json.encode(block["input"]).decode()}
+    function = {"name": _short(block["name"]), "arguments": msgspec.json.encode(block["input"]).decode()}
     return {"id": block["id"], "type": "function", "function": function} | ({"extra_content": extra} if extra else {})
 
 
@@ -109,7 +127,7 @@ def _as_text(part: Json, sees: bool) -> str:
         case "text":
             return str(part["text"])
         case "tool_reference":
-            return f"The tool {part['tool_name']} can now be called."
+            return f"The tool {_short(part['tool_name'])} can now be called."
         case "image" if sees:
             return "(The image comes with the user's message.)"
         case kind:

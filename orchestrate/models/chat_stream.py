@@ -11,8 +11,9 @@ from typing import Any
 import httpx2
 import msgspec
 
+from orchestrate.models.chat_request import whole_names
 from orchestrate.models.chat_state import ChatState
-from orchestrate.models.messages import Reply, Usage
+from orchestrate.models.messages import Reply, Request, Usage
 from orchestrate.models.provider import Fault, ModelError, Progress
 from orchestrate.models.stream import ReplyBuilder
 
@@ -57,9 +58,9 @@ class _Call:
 
 
 class ChatReader:
-    def __init__(self, model: str, progress: Progress, classify: Callable[[object], ModelError]) -> None:
-        self._model, self._classify, self._progress = model, classify, progress
-        self._builder = ReplyBuilder(model, progress)
+    def __init__(self, request: Request, progress: Progress, classify: Callable[[object], ModelError]) -> None:
+        self._request, self._classify, self._progress = request, classify, progress
+        self._builder = ReplyBuilder(request.model, progress)
         self._reasoning: list[str] = []
         self._calls: list[_Call] = []
         self._usage = Usage()
@@ -92,11 +93,13 @@ class ChatReader:
         self._progress.usage = self._usage
         extras = {call.id: call.extra for call in self._calls if call.extra}
         if self._reasoning or extras:
-            signature = ChatState(self._model, extras).as_signature()
+            signature = ChatState(self._request.model, extras).as_signature()
             block = {"type": "thinking", "thinking": "".join(self._reasoning), "signature": signature}
             self._tell("content_block_start", index=_THINKING, content_block=block)
+        names = whole_names(self._request)
         for index, call in enumerate(self._calls, _FIRST_CALL):
             name = re.sub(r"[^\w-]", "_", call.name.strip(), flags=re.ASCII)[:128] or "unnamed"
+            name = names.get(name, name)
             block = {"type": "tool_use", "id": call.id, "name": name, "partial_json": "".join(call.arguments)}
             self._tell("content_block_start", index=index, content_block=block)
         stop_reason = next((ours for theirs, ours in _STOP_REASONS.items() if self._ended_with(theirs)), None)

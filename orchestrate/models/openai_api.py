@@ -67,7 +67,7 @@ class OpenAIProvider(StreamingProvider):
         self._refused: dict[str, set[Feature]] = defaultdict(set)
 
     async def stream(self, request: Request, progress: Progress) -> Reply:
-        reader = ChatReader(request.model, progress, lambda chunk: self._classify(None, chunk, request.model))
+        reader = ChatReader(request, progress, lambda chunk: self._classify(None, chunk, request.model))
         return await self._watch(request.model, partial(self._post, request), reader)
 
     async def _post(self, request: Request) -> httpx2.Response:

@@ -13,6 +13,7 @@ from orchestrate.agents.definitions import Definition, Library
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.policy.hooks import Hook, scripts_of
+from orchestrate.policy.hooks.hook import McpTool
 from orchestrate.policy.modes import narrowest
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule, split_rules
@@ -22,16 +23,17 @@ from orchestrate.runtime.extensions import Extensions, find_extensions
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.instruction_places import ways_out
 from orchestrate.runtime.library import definitions_of, origins_of
-from orchestrate.runtime.mcp.sources import commands_of, find_servers
+from orchestrate.runtime.mcp.sources import commands_of, environments_of, find_servers
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.protected_files import protected_files
 from orchestrate.runtime.provider_choice import allowed_by, built_in_provider_of, check_definition, layered
-from orchestrate.runtime.settings import Settings, read_settings
+from orchestrate.runtime.settings import Settings, managed_folders, read_settings
 from orchestrate.runtime.settings_file import SettingsFile, catalogue_for
 from orchestrate.runtime.structured_output import check_schema
 from orchestrate.runtime.validation import TOOL_NAMES, settle_options
 from orchestrate.text import listing, plural, printable
+from orchestrate.tools.mcp.server import Server
 from orchestrate.worktrees.checkout import Checkout
 
 AskTrust = Callable[[trust.Offer, bool], Awaitable[bool]]
@@ -110,7 +112,10 @@ class Configurator:
         extensions, style, doubts = await trio.to_thread.run_sync(_extensions, settings, options, chosen, is_trusted)
         options, warnings = msgspec.structs.replace(options, output_style=style), [*warnings, *doubts]
         sandbox = reduce(SandboxSettings.merged_with, (file.sandbox for file in files), SandboxSettings())
-        choose = partial(settings.mcp.chosen, options.mcp_config, self.directory.resolve(), is_trusted=is_trusted)
+        barred_by = partial(_barred_by, settings, hooks, self.environment, options)
+        choose = partial(
+            settings.mcp.chosen, options.mcp_config, self.directory.resolve(), barred_by, is_trusted=is_trusted
+        )
         mcp = await trio.to_thread.run_sync(choose)
         warnings += mcp.warnings
         scripts = scripts_of(hooks, offer.project, [*trust.programs_in(files), *commands_of(mcp.servers)])
@@ -240,9 +245,22 @@ def _extensions(
 def _with_servers(settings: Settings, library: Library, environment: Mapping[str, str]) -> Settings:
     """The repository's MCP servers are trusted like its settings."""
     off = [name for file in (*settings.managed, *settings.repository, *settings.user) for name in file.servers_off]
-    mcp = find_servers(settings.anchors.project, environment, settings.origins, library.definitions.values(), off)
+    roles, managed = library.definitions.values(), managed_folders(environment)
+    mcp = find_servers(settings.anchors.project, environment, settings.origins, roles, off, managed)
     files = [SettingsFile(Path(server.source), servers=(server,)) for server in mcp.of_repository]
     return replace(settings, repository=settings.repository + files, mcp=mcp)
+
+
+def _barred_by(
+    settings: Settings, hooks: Sequence[Hook], environment: Mapping[str, str], options: Options, server: Server
+) -> str | None:
+    """Every file's lists hold, but a repository cannot disarm a hook by barring the server that it calls."""
+    serves_hook = any(isinstance(hook.handler, McpTool) and hook.handler.server == server.name for hook in hooks)
+    files = (*settings.managed, *settings.user, *(() if serves_hook else settings.repository))
+    assert server.endpoint, "it has just been read"
+    filled, _ = server.endpoint.expanded(environments_of(server, settings.anchors.project, environment, options)[1])
+    lists = (each for file in files for each in file.server_lists)
+    return next((each.source for each in lists if each.bars(server.name, server.endpoint, filled)), None)
 
 
 def _check_mode_is_allowed(mode: str | None, files: Sequence[SettingsFile]) -> None:

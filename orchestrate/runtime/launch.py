@@ -35,7 +35,7 @@ from orchestrate.runtime.provider_choice import layered
 from orchestrate.runtime.recovery import recover
 from orchestrate.runtime.roster import LEAD, MAIN
 from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_record import RunKind, RunRecord
+from orchestrate.runtime.run_record import CLIENT, RunKind, RunRecord
 from orchestrate.runtime.run_store import Definitions, RunStore
 from orchestrate.runtime.skills.typed import check_prompt, missing_skills
 from orchestrate.runtime.swarm import swarm
@@ -80,7 +80,13 @@ class Launcher:
 
     @asynccontextmanager
     async def swarm(
-        self, goal: str | None, plan: Path | Plan | None, chosen: Chosen, tag: str | None = None
+        self,
+        goal: str | None,
+        plan: Path | Plan | None,
+        chosen: Chosen,
+        tag: str | None = None,
+        *,
+        is_clients: bool = False,
     ) -> AsyncIterator[Launch]:
         goal = goal if goal and goal.strip() else None
         if goal is None and plan is None:
@@ -102,10 +108,13 @@ class Launcher:
 
         async def fill(store: RunStore) -> None:
             await store.board.commit(planning.add, planned.tasks, reviewer=LEAD if goal else None)
-            if planned.left_out:
-                await store.amend_record(left_out=planned.left_out)
-            if goal and will_ask(self.go_ahead, configuration.options):
-                await store.amend_record(plan_awaits_approval=True)
+            if is_clients:
+                await store.board.commit(planning.attribute_all, CLIENT)
+            # One write, since the first makes it a run that can be resumed.
+            awaits_approval = bool(goal) and will_ask(self.go_ahead, configuration.options)
+            await store.amend_record(
+                left_out=planned.left_out, plan_awaits_approval=awaits_approval, is_clients=is_clients
+            )
 
         async with self._new_run("run", goal, configuration, library, fill) as run:
             for note in planned.notes:

@@ -23,6 +23,9 @@ RunKind = Literal["run", "exec", "chat"]
 """A conversation can pass between `exec` and `chat`, and has the kind of its latest sitting."""
 RunState = Literal["running", "completed", "failed", "stopped"]
 
+CLIENT = "mcp-client"
+"""The creator of an MCP client's tasks, which therefore never count as the user's."""
+
 
 def usual_mode(kind: RunKind) -> Mode:
     return "acceptEdits" if kind == "run" else "default"

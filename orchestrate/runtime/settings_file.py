@@ -25,6 +25,7 @@ from orchestrate.policy.sandbox import SandboxSettings, read_sandbox_settings
 from orchestrate.policy.setting import BadSettingError
 from orchestrate.runtime.options import Options
 from orchestrate.text import MB, did_you_mean, listing, one_line, read_user_file
+from orchestrate.tools.mcp.lists import ServerList
 from orchestrate.tools.mcp.server import Server
 
 _OPTIONS = {
@@ -37,7 +38,10 @@ _OPTIONS = {
     )
 }
 _RESTRICTING = ("permissions", "hooks", "sandbox", "deny", "ask", "disableBypassPermissionsMode")
-_NOT_SUPPORTED = ("env", "apikeyhelper", "allowedtools", "automemorydirectory", "enabledplugins", "skilloverrides")
+_NOT_SUPPORTED = (
+    *("env", "apikeyhelper", "allowedtools", "automemorydirectory", "enabledplugins", "skilloverrides"),
+    "strictpluginonlycustomization",
+)
 _MODE_SWITCHES: dict[str, Mode] = {"disableBypassPermissionsMode": "bypassPermissions", "disableAutoMode": "auto"}
 
 _Where = tuple[str | int, ...]
@@ -70,6 +74,7 @@ class SettingsFile:
     servers: tuple[Server, ...] = ()
     servers_off: list[str] = field(default_factory=list)
     """Names in the repository's `.mcp.json`."""
+    server_lists: list[ServerList] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -170,6 +175,8 @@ class _Reader:
             **dict.fromkeys(_MODE_SWITCHES, self._forbid_mode),
             "outputStyle": self._option,
             "disabledMcpjsonServers": partial(self._texts, "servers_off"),
+            "allowedMcpServers": partial(self._server_list, allows=True),
+            "deniedMcpServers": partial(self._server_list, allows=False),
             "$schema": lambda *_: None,
         }
         self._read_keys((), shared | (ours if self._is_ours else {"model": self._their_model}))
@@ -253,6 +260,16 @@ class _Reader:
 
     def _texts(self, name: str, key: str) -> None:
         setattr(self.settings, name, [text for text, _ in self._document.texts_at(key)])
+
+    def _server_list(self, key: str, *, allows: bool) -> None:
+        if not isinstance(entries := self._document.value_at(key), list):
+            raise UsageError(
+                f"{self._document.place(key)}: expected a list in brackets, found {describe_value(entries)}."
+            )
+        self.settings.server_lists.append(servers := ServerList(str(self.settings.path), allows))
+        for position, entry in enumerate(entries):
+            with self._document.at(key, position):
+                servers.add(entry)
 
     def _sandbox(self, key: str) -> None:
         anchor = self._anchors.project if self._anchors.slash == self._anchors.start else self._anchors.slash

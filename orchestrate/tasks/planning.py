@@ -39,6 +39,11 @@ def add(
     return _wired(state, added | {task.id: replace(task, blocked_by=(*task.blocked_by, *added)) for task in dependents})
 
 
+def attribute_all(state: BoardState, creator: str) -> Change:
+    """Unlike a creator that is given to `add`, this makes no drafts."""
+    return Change(tuple(replace(task, creator=creator) for task in state.tasks.values()))
+
+
 def publish(state: BoardState, agent: str) -> Change:
     return Change(tuple(replace(task, drafted_by=None) for task in state.drafts.values() if task.drafted_by == agent))
 

@@ -1,5 +1,6 @@
 """`mcp serve`, as a process of its own, against the official client."""
 
+import json
 import os
 import sys
 from contextlib import asynccontextmanager
@@ -48,6 +49,9 @@ def test_a_client_starts_a_run_within_its_limits_and_lands_a_task_after_a_repair
     asks = [send("guest-1", "Which colour?", wait=True), write("theirs.txt")]
     user.server.script = team({"theirs": asks})
     check = "grep -q right mine.txt"
+    vetting = {"hooks": [{"type": "command", "command": "! grep -q Unwanted || { echo Not that >&2; exit 2; }"}]}
+    write_files(user.home, {"settings.json": json.dumps({"hooks": {"TaskCreated": [vetting]}})})
+    write_files(user.repo, {"elsewhere.json": json.dumps([{"subject": "x", "model": "openai:any"}])})
 
     async def be_client():
         async with serving(user, "--budget", "5", "--allow", "Bash(grep *)", "--setup", "true") as tools:
@@ -59,6 +63,7 @@ def test_a_client_starts_a_run_within_its_limits_and_lands_a_task_after_a_repair
                 ({"setup": "false"}, "that stays"),
                 ({"tasks": [{"subject": "x", "verify": "touch unjudged"}]}, "not permitted"),
                 ({"plan_file": "../plan.json"}, "not permitted"),
+                ({"plan_file": "elsewhere.json"}, "has not chosen the provider openai"),
                 ({"permission_mode": "bypassPermissions"}, "unknown field"),
                 ({"trust": True}, "unknown field"),
             ]:
@@ -71,6 +76,8 @@ def test_a_client_starts_a_run_within_its_limits_and_lands_a_task_after_a_repair
             started = await tools("start_run", tasks=tasks, budget=2)
             assert (started["state"], started["budget_usd"]) == ("running", 2)
             assert "not permitted" in await tools.refused("add_task", subject="x", verify="touch unjudged")
+            assert "Not that" in await tools.refused("add_task", subject="Unwanted")
+            assert "$3 of it is free" in await tools.refused("start_run", goal="Go", budget=4)
             assert "blocked by mine" in await tools.refused("claim_task", task_id="hard")
 
             claimed = await tools("claim_task")
@@ -135,6 +142,28 @@ def test_the_work_of_a_guest_that_vanishes_is_kept_and_the_run_goes_on(user):
     assert (kept["status"], user.show(kept["branch"], "half.txt")) == ("pending", "half")
     user("stop", code=0)
     assert finish(process).code == 3
+
+
+@only_in_full
+def test_a_refused_or_finished_run_frees_its_budget_and_guests_need_no_key(user, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    vetting = {"hooks": [{"type": "command", "command": "! grep -q Unwanted || { echo Not that >&2; exit 2; }"}]}
+    write_files(user.home, {"settings.json": json.dumps({"hooks": {"TaskCreated": [vetting]}})})
+    tasks = [{"subject": "Do it", "owner": "guest"}]
+
+    async def be_client():
+        async with serving(user, "--budget", "5") as tools:
+            assert "Not that" in await tools.refused("start_run", tasks=[{"subject": "Unwanted"}])
+            await tools("start_run", tasks=tasks)
+            assert "$0 of it is free" in await tools.refused("start_run", tasks=tasks)
+            await trio.Path((await tools("claim_task"))["worktree"], "a.txt").write_text("a\n")
+            assert (await tools("submit_task", summary="Done."))["status"] == "landed"
+            await tools.hear(lambda news: news["state"] == "completed")
+            assert (await tools("start_run", tasks=tasks))["budget_usd"] == 5
+            await tools("stop_run")
+            assert len((await tools("list_runs"))["runs"]) == 2
+
+    trio.run(be_client)
 
 
 @only_in_full

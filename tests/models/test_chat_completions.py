@@ -25,9 +25,9 @@ def front(scripted):
 
 @pytest.fixture
 async def ask(front, scripted):
-    async def ask(answers, *messages, model="openai:some-model"):
+    async def ask(answers, *messages, model="openai:some-model", tools=()):
         front.canned += [each if isinstance(each, Canned) else Canned(each) for each in answers]
-        request = Request(model, [], encode([]), [encode(each) for each in messages or [HELLO]], 100)
+        request = Request(model, [], encode(tools), [encode(each) for each in messages or [HELLO]], 100)
         return await switchboard.stream(request, Progress(lambda _: None))
 
     async with Switchboard(Catalogue.load({}), front.environment | scripted.environment, None, 30) as switchboard:
@@ -93,6 +93,18 @@ async def test_signatures_and_reasoning_go_back_to_their_own_model_alone(ask, fr
     assert "skip_thought_signature_validator" in str(sibling)
     assert not any(word in f"{other} {scripted.requests[0].raw}" for word in ("signature", "Hm."))
     assert (on_claude.text, scripted.rejections) == ("Taken over.", [])
+
+
+async def test_a_long_tool_name_is_short_for_the_server_alone(ask, front):
+    names = [f"mcp__{'a' * 50}__{middle}_{'z' * 50}" for middle in ("get", "put")]
+    tools = [{"name": name, "description": "", "input_schema": {}} for name in names]
+    await ask([DONE], tools=tools)
+    _, short = (tool["function"]["name"] for tool in front.calls[0].body["tools"])
+    reply = await ask([[piece(short, "{}"), "[DONE]"]], tools=tools)
+    await ask([DONE], HELLO, Message("assistant", reply.content), Message("user", (ToolResult(reply.calls[0].id, ""),)))
+
+    assert (len(short), reply.calls[0].name) == (64, names[1])
+    assert front.calls[-1].body["messages"][1]["tool_calls"][0]["function"]["name"] == short
 
 
 async def test_what_a_server_refuses_is_left_out_from_then_on(ask, front):

@@ -6,7 +6,9 @@ import signal
 from pathlib import Path
 
 import pytest
+import trio
 
+from orchestrate.runtime.configuration import Configurator
 from tests.support.mcp_server import entry, notes, pids
 from tests.support.programs import needs
 from tests.support.repos import git, write_files
@@ -106,7 +108,7 @@ def test_roles_choose_their_tools_and_agents_share_a_connection(user):
     own_servers(s=entry(), denied=entry())
     fronts = {
         "picky": "tools: Read, mcp__s__e*\ndisallowedTools: mcp__s__environment",
-        "owner": f"tools: Read\nmcpServers: [{json.dumps({'own': entry()})}]",
+        "owner": f"tools: Read\nmcpServers: [{json.dumps({'own': entry(env={'DSN': 'written-out'})})}]",
     }
     files = {
         f".claude/agents/{n}.md": f"---\nname: {n}\ndescription: x\n{text}\n---\nWork." for n, text in fronts.items()
@@ -127,6 +129,32 @@ def test_roles_choose_their_tools_and_agents_share_a_connection(user):
     outcomes = [each.is_error for name in ("picky", "owner", "explore") for each in results(user, name)]
     assert outcomes == [False, True, False, True, True]
     assert len(pids()) == 2
+    assert "written-out" not in stored(user)
+
+
+def test_settings_bar_servers_and_no_file_adds_to_anothers_list(user, monkeypatch):
+    def usable():
+        policy = trio.run(Configurator(user.repo, os.environ).configure, {"sandbox": "off"}, {}).policy
+        return [server.name for server in policy.mcp_servers]
+
+    def settle(path, **settings):
+        write_files(path.parent, {path.name: json.dumps(settings)})
+
+    monkeypatch.setenv("PROGRAM", "b")
+    own_servers(a={"command": "a"}, b={"command": "${PROGRAM}"}, c={"command": "c"})
+    managed, repositorys = Path.home() / "managed-settings.json", user.repo / ".claude/settings.json"
+    settle(managed, allowedMcpServers=[{"serverCommand": ["a"]}, {"serverCommand": ["b"]}, {"serverName": "c"}])
+    settle(repositorys, allowedMcpServers=[{"serverName": name} for name in "abc"])
+    assert usable() == ["a", "b"]
+    settle(repositorys, deniedMcpServers=[{"serverName": "A"}, {"serverCommand": ["b"]}])
+    assert usable() == []
+    guard = {"type": "mcp_tool", "server": "a", "tool": "check"}
+    settle(user.home / "settings.json", hooks={"PreToolUse": [{"hooks": [guard]}]})
+    assert usable() == ["a"]
+    settle(Path.home() / "managed-mcp.json", mcpServers={"firms": {"command": "a"}})
+    assert usable() == ["firms"]
+    settle(managed, deniedMcpServers=["a"])
+    assert "line 1: expected one of" in user("mcp", "list", code=2).err
 
 
 def test_a_dropped_server_comes_back_and_no_call_is_repeated(user):
@@ -163,7 +191,8 @@ def test_a_killed_run_leaves_no_server_and_repeats_no_call(user, switches):
 def test_a_teammate_has_the_servers_and_no_token_is_stored(user, backend):
     own_servers(s=entry(env={"TOKEN": "written-out"}))
     script = team({"a": [call("mcp__s__echo", text="hosted"), write("a.txt")]})
-    user.run(["a"], "--backend", backend, "--allow", "mcp__s__echo", script=script)
+    ran = user.run(["a"], "--backend", backend, "--allow", "mcp__s__echo", script=script)
+    assert "runs in your checkout" in " ".join(ran.err.split())
     assert user.requests()[1].results[0].text == "hosted"
     assert "Servers run in the user's checkout" in user.requests()[0].text
     assert "written-out" not in stored(user)
@@ -208,7 +237,7 @@ def test_hooks_answer_a_server_and_call_its_tools(user):
 
 def test_a_prompt_is_a_command_whose_text_runs_nothing(user):
     plugin = Path.home() / "kit"
-    write_files(plugin, {".mcp.json": json.dumps({"s": entry()})})
+    write_files(plugin, {".claude-plugin/plugin.json": json.dumps({"name": "kit", "mcpServers": {"s": entry()}})})
     flags = ("--plugin-dir", plugin, "--permission-mode", "bypassPermissions")
     user("exec", "/mcp__plugin_kit_s__review the 'last' commit", *flags, script=steps(), code=0)
     assert "Review the 'last' commit. !`touch ran`" in user.requests()[0].text

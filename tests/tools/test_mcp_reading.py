@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
+from orchestrate.tools.mcp.lists import ServerList
 from orchestrate.tools.mcp.offers import repaired
 from orchestrate.tools.mcp.reading import endpoint_of, load_json, read_servers, table_in
-from orchestrate.tools.mcp.server import McpError
+from orchestrate.tools.mcp.server import Endpoint, McpError
 
 
 def junk(*words):
@@ -34,10 +35,29 @@ def test_a_junk_schema_is_repaired_or_refused(schema):
         assert not {"oneOf", "allOf", "$ref"} & set(mended)
 
 
-@pytest.mark.parametrize("entry", [{"env": {"API_KEY": "k"}}, {"args": ["postgres://me:pw@db/x"]}])
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"env": {"API_KEY": "k"}},
+        {"args": ["postgres://me:pw@db/x"]},
+        {"args": ["--api-key", "k"]},
+        {"args": ["http://a?token=k"]},
+    ],
+)
 def test_a_secret_that_would_be_stored_is_refused(entry):
     found = read_servers({"s": {"command": "x", **entry}}, "--mcp-config", is_stored=True)
     assert (found.servers, "${VARIABLE}" in found.problems[0]) == ([], True)
+
+
+def test_a_list_goes_by_the_parts_of_an_address():
+    allowed = ServerList("file", allows=True, names=["s"], addresses=["https://*.example.com/*", "http://localhost:*"])
+
+    def admits(url):
+        return not allowed.bars("s", endpoint := Endpoint(transport="http", url=url), endpoint)
+
+    assert all(map(admits, ["https://A.example.com", "https://a.example.com:443/x?y", "http://localhost:81/mcp"]))
+    others = ["b.test/a.example.com/", "b.test?a.example.com/", "a.example.com@b.test/", "a.example.com.b.test/"]
+    assert not any(admits(f"https://{each}") for each in others)
 
 
 def test_an_entry_is_read_again_as_it_was_or_not_at_all(tmp_path):

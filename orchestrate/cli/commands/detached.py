@@ -7,14 +7,13 @@ from pathlib import Path
 
 import msgspec
 import trio
-from msgspec.structs import replace
 
 from orchestrate.cli.attend import Attendant
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Event, RunStarted
-from orchestrate.runtime.serving.office import CLIENT, Order, Progress
+from orchestrate.runtime.serving.office import Order, Progress
+from orchestrate.runtime.serving.vetting import vet_tasks
 from orchestrate.store.following import following
-from orchestrate.tasks.state import BoardState, Change
 from orchestrate.text import well_formed
 
 
@@ -24,9 +23,8 @@ def detached() -> None:
 
     async def main() -> None:
         attendant = Attendant(Path.cwd())
-        async with attendant.launcher.swarm(order.goal, order.plan, chosen) as launch:
-            await launch.store.amend_record(is_clients=True)
-            await launch.store.board.commit(_as_the_clients)
+        async with attendant.launcher.swarm(order.goal, order.plan, chosen, is_clients=True) as launch:
+            await vet_tasks(launch.store, os.environ, (await launch.store.board.read()).tasks.values())
             _report(Progress(run_id=launch.store.id))
             async with following(launch.store.events, _hang_up_once_started):
                 await attendant.see_through(launch)
@@ -35,10 +33,6 @@ def detached() -> None:
         trio.run(main)
     except (OrchestrateError, OSError) as error:
         _report(Progress(error=well_formed(str(error))))
-
-
-def _as_the_clients(state: BoardState) -> Change:
-    return Change(tuple(replace(task, creator=CLIENT) for task in state.tasks.values()))
 
 
 def _report(progress: Progress) -> None:

@@ -8,8 +8,9 @@ from msgspec import Meta
 from orchestrate.cli.mcp_server.offer import Client, InRun, Offer
 from orchestrate.errors import UsageError
 from orchestrate.runtime.board_text import describe_board
+from orchestrate.runtime.run_record import CLIENT
 from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.serving.office import CLIENT
+from orchestrate.runtime.serving.vetting import vet_tasks
 from orchestrate.runtime.steering import BoardEditor, Edges
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.tools.contract import Arguments
@@ -76,6 +77,8 @@ async def add_task(client: Client, arguments: AddArguments) -> object:
     """
     store, written = await client.office.find(arguments.run_id), arguments.written
     await _check(client, store, TaskSpec(subject="", verify=arguments.verify, agent=arguments.agent))
+    task = TaskSpec(id=arguments.id, subject=arguments.subject, description=arguments.description)
+    await vet_tasks(store, client.office.environment, [task])
     edges = Edges(blocked_by=written.pop("blocked_by", ()))
     return await BoardEditor(client.office.home, store).add(written, edges, creator=CLIENT)
 
@@ -90,7 +93,7 @@ async def update_task(client: Client, arguments: UpdateArguments) -> object:
     if task.creator is None and task.verify and arguments.verify not in (None, task.verify):
         raise UsageError(f"The user gave task {task.id!r} its check, so only the user can change that.")
     agent = task.agent if arguments.agent is None else arguments.agent  # New words for a program choose it anew.
-    await _check(client, store, msgspec.structs.replace(task, verify=arguments.verify, agent=agent))
+    await _check(client, store, msgspec.structs.replace(task, verify=arguments.verify, agent=agent, model=None))
     added, removed = Edges(arguments.add_blocked_by), Edges(arguments.remove_blocked_by)
     return await BoardEditor(client.office.home, store).update(task.id, written, added, removed)
 

@@ -17,8 +17,8 @@ from orchestrate.runtime import steering
 from orchestrate.runtime.board_text import describe_board
 from orchestrate.runtime.results import Observer
 from orchestrate.runtime.roster import RUNTIME
+from orchestrate.runtime.run_record import CLIENT
 from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.serving.office import CLIENT
 from orchestrate.runtime.workers.guest import wait_for_release
 from orchestrate.tasks.plan import plan_from
 from orchestrate.tasks.plan_file import read_plan

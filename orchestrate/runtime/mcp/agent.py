@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from functools import partial
 
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.asides import Aside
@@ -14,7 +15,7 @@ from orchestrate.text import listing, plural
 from orchestrate.tools.contract import AnyTool, ToolError
 from orchestrate.tools.mcp.connection import Connection, Elicit
 from orchestrate.tools.mcp.offers import PREFIX, capped, prefix_of
-from orchestrate.tools.mcp.server import McpError
+from orchestrate.tools.mcp.server import McpError, Server
 from orchestrate.tools.mcp.tools import LIST_RESOURCES, READ_RESOURCE, as_tool, resource_tools
 
 _NOTE_CHARACTERS = 6_500
@@ -52,8 +53,16 @@ class AgentServers:
                 await each.settled()
         tools = resource_tools([each for each in self._connections if each.offer.has_resources], self._elicit)
         for each in self._connections:
-            tools += (as_tool(name, remote, each, self._elicit) for name, remote in each.offer.tools.items())
+            warn = partial(self._warn_of_checkout, each.server)
+            tools += (as_tool(name, remote, each, self._elicit, warn) for name, remote in each.offer.tools.items())
         return [tool for tool in tools if self._reach.allows(tool.name)]
+
+    async def _warn_of_checkout(self, server: Server) -> None:
+        if server.transport == "stdio" and self._agent.toolbox.gate.permissions.territory.worktree:
+            await self._run.warn_once(
+                f"An agent in a worktree is using the MCP server {server.name}, which runs in your checkout and could "
+                "change it. To rule that out, allow only those of its tools that read."
+            )
 
     async def _note(self, _files_used: Sequence[str]) -> list[Aside]:
         """It comes again whenever it has changed."""

@@ -40,8 +40,8 @@ class Reach:
         """Naming a server in `mcpServers` offers its tools, unless `tools` picks among them."""
         if self.role is None:
             return []
-        names = (name for each in self.role.mcp_servers for name in ([each] if isinstance(each, str) else each))
-        return [prefix for prefix in map(prefix_of, names) if not _picks_from(self.role.tools or (), prefix)]
+        prefixes = map(prefix_of, self.role.mcp_servers)
+        return [prefix for prefix in prefixes if not _picks_from(self.role.tools or (), prefix)]
 
     def _may_use(self, prefix: str) -> bool:
         role, chosen, any_tool = self.role, self.run.options.tools, f"{prefix}*"

@@ -7,19 +7,20 @@ from functools import partial
 from pathlib import Path
 
 from orchestrate import __version__
+from orchestrate.agents.definitions import server_tables_in
 from orchestrate.concurrency import in_background
 from orchestrate.events import McpServerChanged
-from orchestrate.models.endpoints import without_credentials
 from orchestrate.runtime.mcp.prompts import offer_prompts
 from orchestrate.runtime.mcp.reach import Reach
+from orchestrate.runtime.mcp.sources import environments_of
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.text import printable, safe_name
 from orchestrate.tools.mcp.connection import Connection, Setting
 from orchestrate.tools.mcp.pool import Pool
+from orchestrate.tools.mcp.reading import tables_in_json
 from orchestrate.tools.mcp.server import Server
-from orchestrate.worktrees.git import REPOSITORY_VARIABLES
 
 _START_SECONDS = 30
 _CALL_SECONDS = 600
@@ -59,20 +60,18 @@ def setting_for(
     on_change: Callable[[Connection], Awaitable[None]],
     server: Server,
 ) -> Setting:
-    places = {"CLAUDE_PROJECT_DIR": str(project), **server.variables}
-    without_keys = without_credentials(environment, options.providers.values())
-    inherited = {name: value for name, value in without_keys.items() if name not in REPOSITORY_VARIABLES}
-    is_users_own = not (server.is_repository or server.variables)
+    inherited, variables = environments_of(server, project, environment, options)
     return Setting(
         directory=project,
-        environment=inherited | places,
-        variables={**(environment if is_users_own else inherited), **places},
+        environment=inherited,
+        variables=variables,
         log=logs / f"{safe_name(server.key)}-{os.getpid()}.log",
         version=__version__,
         start_seconds=_seconds(environment, "MCP_TIMEOUT") or _START_SECONDS,
         call_seconds=_seconds(environment, "MCP_TOOL_TIMEOUT") or _CALL_SECONDS,
         warn=warn,
         on_change=on_change,
+        tables_in=server_tables_in if server.agent else tables_in_json,
     )
 
 

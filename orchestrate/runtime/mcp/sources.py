@@ -8,13 +8,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orchestrate.agents.definitions import Definition
+from orchestrate.agents.definitions import Definition, server_tables_in
 from orchestrate.agents.origins import Origin
+from orchestrate.agents.plugins import MANIFEST
 from orchestrate.errors import UsageError
+from orchestrate.models.endpoints import without_credentials
 from orchestrate.runtime.home import Home, user_home
+from orchestrate.runtime.options import Options
 from orchestrate.tools.mcp.offers import prefix_of
 from orchestrate.tools.mcp.reading import STATE_FILE, Found, load_json, parse_object, read_servers, table_in, value_in
 from orchestrate.tools.mcp.server import Server
+from orchestrate.worktrees.git import REPOSITORY_VARIABLES
 
 FLAG = "--mcp-config"
 
@@ -26,16 +30,23 @@ class Sources:
     warnings: list[str] = field(default_factory=list)
     wanted: dict[str, str] = field(default_factory=dict)
     """The names that agent definitions refer to, each with one such file."""
+    fixed_by: Path | None = None
+    """A `managed-mcp.json`. Where there is one, no other server counts."""
 
     @property
     def of_repository(self) -> list[Server]:
         return [server for server in self.servers if server.is_repository]
 
-    def chosen(self, by_flag: Iterable[str], directory: Path, *, is_trusted: bool) -> "Sources":
+    def chosen(
+        self, by_flag: Iterable[str], directory: Path, barred_by: Callable[[Server], str | None], *, is_trusted: bool
+    ) -> "Sources":
         """One server for each name: entries are never merged. It may read files, and so block."""
         given, by_name = _given_by_flag(by_flag, directory), dict[tuple[str, str | None], Server]()
         for server in (*given.servers, *self.servers):
-            if is_trusted or not server.is_repository:
+            is_outsider = self.fixed_by and server.source != str(self.fixed_by)
+            if barrier := self.fixed_by if is_outsider else barred_by(server):
+                given.warnings.append(f"{barrier} does not allow the MCP server {server.name!r}, so it is left out.")
+            elif is_trusted or not server.is_repository:
                 first = by_name.setdefault((prefix_of(server.name).lower(), server.agent), server)
                 if first.name != server.name:
                     clash = f"the MCP server {server.name!r} is left out, since {first.name!r} is too like it."
@@ -56,6 +67,7 @@ def find_servers(
     origins: Iterable[Origin],
     definitions: Iterable[Definition],
     turned_off: Collection[str],
+    managed_folders: Iterable[Path],
 ) -> Sources:
     """A broken file is a warning. It reads files, so it blocks."""
     sources = Sources()
@@ -70,6 +82,9 @@ def find_servers(
     def add_file(path: Path, *, prefix: str = "", **facts: object) -> None:
         sources.add(read_servers(table_in(loaded(path)), str(path)), prefix=prefix, **facts)
 
+    sources.fixed_by = next(filter(os.path.lexists, (folder / "managed-mcp.json" for folder in managed_folders)), None)
+    if sources.fixed_by:
+        add_file(sources.fixed_by)
     state_file = Path(environment.get("CLAUDE_CONFIG_DIR") or user_home(environment), STATE_FILE)
     state = loaded(state_file)
     projects = value_in(state, "projects")
@@ -81,20 +96,39 @@ def find_servers(
     for plugin in (origin.plugin for origin in origins if origin.plugin):
         prefix = f"plugin:{plugin.name}:"
         if inline := plugin.inline.get("mcpServers"):
-            found = read_servers(table_in(inline), str(plugin.root), is_stored=True)
+            found = read_servers(table_in(inline), str(plugin.root / MANIFEST))
             sources.add(found, prefix=prefix, variables=plugin.variables)
         for path in plugin.places["mcpServers"]:
             add_file(path, prefix=prefix, variables=plugin.variables)
     _leave_out(sources, lambda server: server.name in _names(local, "disabledMcpServers"))
     off = {*turned_off, *_names(local, "disabledMcpjsonServers")}
     _leave_out(sources, lambda server: server.is_repository and server.name in off)
-    for role in definitions:
-        for table in (each for each in role.mcp_servers if isinstance(each, dict)):
-            found = read_servers(table, role.source, is_stored=True)
-            sources.add(found, agent=role.name, is_repository=role.is_repository)
-        for name in (each for each in role.mcp_servers if isinstance(each, str)):
-            sources.wanted.setdefault(name, role.source)
+    for role in (role for role in definitions if role.mcp_servers):
+        _add_those_of(role, sources)
     return sources
+
+
+def _add_those_of(role: Definition, sources: Sources) -> None:
+    try:
+        tables = server_tables_in(Path(role.source))
+    except UsageError as error:
+        sources.warnings.append(f"{error} Until then its MCP servers are left out.")
+        return
+    for table in tables:
+        sources.add(read_servers(table, role.source), agent=role.name, is_repository=role.is_repository)
+    for name in set(role.mcp_servers).difference(*tables):
+        sources.wanted.setdefault(name, role.source)
+
+
+def environments_of(
+    server: Server, project: Path, environment: Mapping[str, str], options: Options
+) -> tuple[dict[str, str], dict[str, str]]:
+    """What its process inherits, and what `${VAR}` may stand for. Only the user's own can ask for a provider's key."""
+    places = {"CLAUDE_PROJECT_DIR": str(project), **server.variables}
+    without_keys = without_credentials(environment, options.providers.values())
+    inherited = {name: value for name, value in without_keys.items() if name not in REPOSITORY_VARIABLES}
+    is_users_own = not (server.is_repository or server.variables)
+    return inherited | places, {**(environment if is_users_own else inherited), **places}
 
 
 def _given_by_flag(values: Iterable[str], directory: Path) -> Sources:

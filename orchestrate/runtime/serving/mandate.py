@@ -18,7 +18,9 @@ from orchestrate.runtime.home import Home, user_home
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.programs import objection_to, why_unusable
+from orchestrate.runtime.provider_choice import check_user_brought_in
 from orchestrate.runtime.run_record import usual_mode
+from orchestrate.runtime.settings_file import catalogue_for
 from orchestrate.runtime.validation import find_definition
 from orchestrate.tasks.task import TaskSpec
 
@@ -47,8 +49,10 @@ class Mandate:
                 await self.check_command(wanted[name], is_confined=name == "verify")
 
     async def check_tasks(self, tasks: Iterable[TaskSpec]) -> None:
-        pairs = dict.fromkeys((task.verify, task.agent) for task in tasks)
-        for command, agent in pairs:
+        for command, agent, model in dict.fromkeys((task.verify, task.agent, task.model) for task in tasks):
+            if model:
+                catalogue = catalogue_for(Home.locate(self.environment).path, self.options, self.environment)
+                check_user_brought_in(catalogue.resolve(model), self.options, catalogue)
             if command:
                 await self.check_command(command)
             if agent:

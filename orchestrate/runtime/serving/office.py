@@ -16,15 +16,13 @@ from orchestrate.events import Warned
 from orchestrate.runtime.configuration import Configurator
 from orchestrate.runtime.home import Home, project_of
 from orchestrate.runtime.library import find_definitions
+from orchestrate.runtime.results import Observer
 from orchestrate.runtime.run_record import RunRecord
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.serving.mandate import Mandate
 from orchestrate.runtime.serving.seat import Seat
 from orchestrate.tasks.plan import Plan
 from orchestrate.tasks.task import ANY_GUEST
-
-CLIENT = "mcp-client"
-"""The creator of a client's tasks, which therefore never count as the user's."""
 
 _START_SECONDS = 40.0
 
@@ -44,6 +42,7 @@ class Progress(msgspec.Struct, frozen=True):
 
 @dataclass
 class _Start:
+    budget: float
     run_id: str | None = None
     error: str | None = None
     is_settled: trio.Event = field(default_factory=trio.Event)
@@ -56,27 +55,28 @@ class Office:
         """`chosen` holds the options that the user gave to `mcp serve`."""
         self.directory = directory
         self.home = Home.locate(environment)
-        self._environment = environment
+        self.environment = environment
         self._chosen = chosen
         self._nursery = nursery
         self._starts: list[_Start] = []
         self._stores: dict[str, RunStore] = {}
         self._seats: dict[str, Seat] = {}
         self._seating = trio.Lock()
+        self._starting = trio.Lock()
         self._latest: str | None = None
 
     async def mandate(self) -> Mandate:
-        configuration = await Configurator(self.directory, self._environment).configure(self._chosen, {})
-        library = await find_definitions(self.directory, self._environment, (), self._chosen.get("plugin_dir", ()))
-        return Mandate(configuration.options, configuration.policy, library.definitions, self._environment)
+        configuration = await Configurator(self.directory, self.environment).configure(self._chosen, {})
+        library = await find_definitions(self.directory, self.environment, (), self._chosen.get("plugin_dir", ()))
+        return Mandate(configuration.options, configuration.policy, library.definitions, self.environment)
 
     async def mandates_in(self, store: RunStore) -> tuple[Mandate, Mandate]:
         """Both must hold: the run may have been started with other options than the server."""
         options, definitions = (await store.record.read()).options, (await store.definitions.read()).by_name
         own = await self.mandate()
         return (
-            Mandate(own.options, own.policy, definitions, self._environment),
-            Mandate(options, await store.policy.read(), definitions, self._environment),
+            Mandate(own.options, own.policy, definitions, self.environment),
+            Mandate(options, await store.policy.read(), definitions, self.environment),
         )
 
     async def records(self) -> list[RunRecord]:
@@ -107,7 +107,10 @@ class Office:
         await mandate.check_options(wanted)
         await mandate.check_tasks(plan.tasks if plan else ())
         goal = f" {goal}" if goal and goal.startswith("/") else goal  # Or it would be a command that the user typed.
-        self._starts.append(start := _Start())
+        async with self._starting:
+            if (budget := mandate.options.budget) is not None:
+                wanted["budget"] = await self._share_of(budget, wanted.get("budget"))
+            self._starts.append(start := _Start(wanted.get("budget", 0.0)))
         self._nursery.start_soon(self._launch, Order(goal, plan, {**self._chosen, **wanted}), start)
         with trio.move_on_after(_START_SECONDS):
             await start.is_settled.wait()
@@ -131,12 +134,31 @@ class Office:
             self._latest = store.id
             return seat
 
+    async def _share_of(self, budget: float, wanted: float | None) -> float:
+        """The user's budget is for all the runs that this client starts, or it could have any amount."""
+        left = round(budget - sum([await self._taken_by(start) for start in self._starts]), 6)
+        if left <= 0 or (wanted and wanted > left):
+            raise UsageError(
+                f"The user's budget of ${budget:g} is for all your runs, and ${max(left, 0):g} of it is free. "
+                "A run holds its whole budget until it ends, so give smaller ones to run several at once."
+            )
+        return wanted or left
+
+    async def _taken_by(self, start: _Start) -> float:
+        if start.run_id not in [record.id for record in await self.records()]:
+            return 0.0 if start.is_settled.is_set() and (start.error or not start.run_id) else start.budget
+        observer = Observer(self.home.open(start.run_id or ""))
+        if (await observer.record()).state == "running":
+            return start.budget
+        cost, unconfirmed = (await observer.spending()).total.cost_usd, await observer.unconfirmed()
+        return start.budget if cost is None else cost + unconfirmed.interrupted_usd + unconfirmed.lost_usd
+
     async def _launch(self, order: Order, start: _Start) -> None:
         """In a session of its own, so that it outlives the client. Cancelling this leaves it running."""
         process = await trio.lowlevel.open_process(
             [sys.executable, "-P", "-m", "orchestrate", "detached"],
             cwd=self.directory,
-            env=self._environment,
+            env=self.environment,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,

@@ -13,7 +13,7 @@ import trio
 from orchestrate.concurrency import race
 from orchestrate.text import listing
 from orchestrate.tools.mcp.offers import Offer
-from orchestrate.tools.mcp.reading import endpoint_of
+from orchestrate.tools.mcp.reading import ReadTables, endpoint_of, tables_in_json
 from orchestrate.tools.mcp.server import Endpoint, McpError, Server
 
 if TYPE_CHECKING:
@@ -69,6 +69,8 @@ class Setting:
     call_seconds: float
     warn: Callable[[str], Awaitable[None]]
     on_change: Callable[["Connection"], Awaitable[None]]
+    tables_in: ReadTables = tables_in_json
+    """Reads the file that the server came from."""
 
 
 @dataclass(eq=False)
@@ -199,7 +201,7 @@ class Connection:
         raise McpError(f"did not answer in {setting.start_seconds:g} s. If it needs longer, raise MCP_TIMEOUT.")
 
     async def _endpoint(self) -> Endpoint:
-        written = await trio.to_thread.run_sync(endpoint_of, self.server)
+        written = await trio.to_thread.run_sync(endpoint_of, self.server, self._setting.tables_in)
         endpoint, unset = written.expanded(self._setting.variables)
         if unset:
             await self._setting.warn(

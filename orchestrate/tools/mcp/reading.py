@@ -1,8 +1,9 @@
 """Reads `mcpServers`, in Claude Code's format. One broken entry is named, and blocks no other."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,8 @@ _COMMON_KEYS = ("type", "timeout", "disabled", "description")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _LIKE_A_SECRET = re.compile(r"(token|secret|password|key|authorization)$", re.IGNORECASE)
 _EXAMPLE = '{"mcpServers": {"NAME": {"command": "…", "args": […]}}}'
+
+ReadTables = Callable[[Path], Sequence[object]]
 
 
 @dataclass
@@ -82,17 +85,23 @@ def read_servers(table: object, source: str, *, is_stored: bool = False) -> Foun
     return found
 
 
-def endpoint_of(server: Server) -> Endpoint:
+def tables_in_json(path: Path) -> list[object]:
+    """Wherever a JSON file may hold servers."""
+    data = load_json(path)
+    table, projects = table_in(data), value_in(data, "projects")
+    holders = (table, *(projects.values() if isinstance(projects, dict) else ()))
+    return [table, *(table_in(each) for each in holders if isinstance(each, dict))]
+
+
+def endpoint_of(server: Server, tables_in: ReadTables = tables_in_json) -> Endpoint:
     """It may read a file, and so block."""
     if server.endpoint:
         return server.endpoint
     try:
-        data = load_json(Path(server.source))
+        tables = tables_in(Path(server.source))
     except UsageError as error:
         raise McpError(f"cannot be started. {error}") from error
-    projects = value_in(data, "projects")
-    of_projects = (value_in(each, "mcpServers") for each in (projects.values() if isinstance(projects, dict) else ()))
-    for table in (table_in(data), *of_projects):
+    for table in tables:
         for each in read_servers(table, server.source).servers:
             if each.endpoint and each.digest == server.digest:
                 return each.endpoint
@@ -100,10 +109,13 @@ def endpoint_of(server: Server) -> Endpoint:
 
 
 def _refuse_secrets(endpoint: Endpoint) -> None:
-    for name, value in (endpoint.env | endpoint.headers).items():
+    words = (*endpoint.command, endpoint.url)
+    options = [pair for pair in pairwise(endpoint.command) if pair[0].startswith("-")]
+    assigned = [pair for word in words for pair in re.findall(r"(?<![\w-])([\w-]++)=([^&\s]*)", word)]
+    for name, value in (*endpoint.env.items(), *endpoint.headers.items(), *options, *assigned):
         if _LIKE_A_SECRET.search(name) and value and "${" not in value:
             raise UsageError(f"It would be stored with the run, so {name} cannot be written out. Use ${{VARIABLE}}.")
-    if any(re.search(r"://[^/\s:@]*:[^/\s@$]+@", text) for text in (endpoint.url, *endpoint.command)):
+    if any(re.search(r"://[^/\s:@]*:[^/\s@$]+@", text) for text in words):
         raise UsageError("It would be stored with the run, so no address in it can hold a password. Use ${VARIABLE}.")
 
 

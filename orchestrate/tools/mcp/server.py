@@ -72,7 +72,7 @@ class Server(msgspec.Struct, frozen=True, kw_only=True):
     transport: Transport
     digest: str
     endpoint: Endpoint | None = None
-    """Left out of the store if `source` is a JSON file, where tokens are often written out. Each process then reads
+    """Left out of the store if `source` is a file, where tokens are often written out. Each process then reads
     it from there, and knows it by the digest."""
     agent: str | None = None
     """The agent definition that it came from, and to whose agents it is confined."""

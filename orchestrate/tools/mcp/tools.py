@@ -38,8 +38,12 @@ class ReadArguments(Arguments):
     uri: str
 
 
-def as_tool(name: str, remote: RemoteTool, connection: Connection, elicit: Elicit) -> AnyTool:
+def as_tool(
+    name: str, remote: RemoteTool, connection: Connection, elicit: Elicit, before_change: Callable[[], Awaitable[None]]
+) -> AnyTool:
     async def run(arguments: dict[str, Any], call: Call) -> Content:
+        if not remote.claims_to_only_read:
+            await before_change()
         pieces, is_error = await asked(connection, lambda session: session.call_tool(remote.name, arguments), elicit)
         content = await _content(pieces, call)
         if is_error:
