@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import takewhile
 
 import msgspec
 
 from orchestrate.agents.asides import Asides
+from orchestrate.agents.calls import Calls
 from orchestrate.agents.compaction import Compactor, Recollect
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import GO_ON, is_from_runtime, notice
@@ -34,22 +34,18 @@ from orchestrate.agents.turn import Ending, Repeats, TurnEnd, end_after
 from orchestrate.events import AgentSaid, Emit, ModelCalled, ModelRetried
 from orchestrate.mailbox.mailbox import Mailbox
 from orchestrate.models.catalogue import Catalogue, Effort
-from orchestrate.models.messages import CUT_SHORT, Reply, Request, Text, ToolResult, ToolUse, Usage
+from orchestrate.models.messages import CUT_SHORT, Reply, Request, Text, Usage
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
 from orchestrate.store.log import Log
-from orchestrate.tools.executor import Executor, open_executor
-from orchestrate.tools.toolbox import Outcome, Toolbox
+from orchestrate.tools.executor import Executor
+from orchestrate.tools.toolbox import Toolbox
 
 _MAX_CONTINUATIONS = 3
 _MAX_MISFITS = 3
-_EXCERPT_CHARACTERS = 12_500
 
 _CONTINUE = "Your reply ran into the output limit. Go on from where it stopped, in smaller pieces."
-_INTERRUPTED = "This call was interrupted, and its outcome is unknown. Check its effects before you repeat it."
 _STOPPED = "Not run, because the reply was stopped."
-_STOPPED_BY_HOOK = "Not run, because a hook ended the turn."
-_NEVER_BEGUN = "Not run, because a call before it was interrupted."
 
 
 @dataclass
@@ -75,8 +71,6 @@ class Agent:
     """Gets the number of each message of the user's, just before that is recorded."""
     before_step: list[Callable[[], Awaitable[TurnEnd | None]]] = field(default_factory=list)
     """Run when the model is about to be asked. One that gives an end ends the turn."""
-    _begun: dict[str, Outcome | None] = field(default_factory=dict)
-    """The calls of the present step, with the outcomes of those that have ended."""
     _last_reply: float = math.inf
     _attendant: Attendant | None = None
     _hooks: LoopHooks | None = None
@@ -95,6 +89,9 @@ class Agent:
             self._send,
             self._record,
             self.emit,
+        )
+        self.calls = Calls(
+            self.name, self.conversation, self.toolbox, self.compactor, self._record, self._is_past_last_reply
         )
 
     def attach(self, hooks: LoopHooks) -> None:
@@ -189,17 +186,13 @@ class Agent:
         """
         self._last_reply = math.inf
         try:
-            await self._settle_open_calls()
+            await self.calls.settle()
             if self.conversation.stopped_by_hook:
                 await self.read_mail()  # Which lifts the stop, if there is any.
             return await self._loop()
         except ModelError as error:
             too_long = error.fault is Fault.PROMPT_TOO_LONG
             return TurnEnd(Ending.CONTEXT_EXHAUSTED if too_long else Ending.MODEL_ERROR, error)
-
-    async def give_up_open_calls(self) -> None:
-        """For a turn that was cancelled because its work is no longer wanted."""
-        await self._answer_open_calls(_INTERRUPTED)
 
     async def keep_interrupted_reply(self) -> None:
         """After a cancelled turn. The user has read what was streamed, so the model should know that it said it."""
@@ -208,25 +201,6 @@ class Agent:
             await self._record(Replied(self.conversation.opening.model, (Text(text),), "interrupted", Usage()))
             self.narrator.forget()
             await self.emit(AgentSaid(self.name, text))
-
-    async def close_open_calls(self) -> None:
-        """Run nothing again. A call that had ended keeps its outcome, and one that never began says so."""
-        is_known = bool(self._begun)  # Not after a restart.
-        for call in list(self.conversation.unanswered.values()):
-            text = _NEVER_BEGUN if is_known and call.id not in self._begun else _INTERRUPTED
-            outcome = self._begun.get(call.id) or Outcome(ToolResult(call.id, text, is_error=True))
-            await self._record_outcome(call, outcome)
-
-    async def _settle_open_calls(self) -> None:
-        """Run again what is safe to. The first call that is not may have had its effect, and the rest never began."""
-        conversation = self.conversation
-        calls = list(takewhile(self.toolbox.can_replay, conversation.unanswered.values()))
-        if calls:
-            run = partial(self._run_call, conversation.replies - 1)
-            async with open_executor(run, self.toolbox.pace_of) as executor:
-                await executor.run_all(calls, conversation.unusable_calls, self._record_outcome)
-        for position, call_id in enumerate(list(conversation.unanswered)):
-            await self._record(Resulted(ToolResult(call_id, _NEVER_BEGUN if position else _INTERRUPTED, is_error=True)))
 
     async def _loop(self) -> TurnEnd:
         """What a reply's stop reason calls for is read from the conversation, so a crash cannot make it a success."""
@@ -263,26 +237,18 @@ class Agent:
             await self._record(aside)
         return None
 
-    @property
     def _is_past_last_reply(self) -> bool:
         return self.conversation.replies >= self._last_reply
 
     async def _has_more_to_do(self) -> bool:
         conversation = self.conversation
-        if conversation.stopped_by_hook or self._is_past_last_reply:
+        if conversation.stopped_by_hook or self._is_past_last_reply():
             return False
         return conversation.awaits_reply or await self.has_mail()
 
     async def _step(self, repeats: Repeats) -> Reply:
         """One model call, and the tools that it asks for."""
-        results: list[ToolResult] = []
-        self._begun = {}
-
-        async def record(call: ToolUse, outcome: Outcome) -> None:
-            results.append(outcome.result)
-            await self._record_outcome(call, outcome)
-
-        async with open_executor(partial(self._run_call, self.conversation.replies), self.toolbox.pace_of) as executor:
+        async with self.calls.for_next_reply() as executor:
             reply = await self.compactor.with_room(partial(self._ask, executor))
             self.has_replied = True
             stopped = end_after(reply.stop_reason, reply.stop_detail)
@@ -294,26 +260,9 @@ class Agent:
                 self.narrator.forget()
             if reply.text:
                 await self.emit(AgentSaid(self.name, reply.text))
-            await executor.run_all(reply.calls, unusable, record)
+            results = await self.calls.finish(executor, reply.calls, unusable)
         repeats.note(reply.calls, results)
         return reply
-
-    async def _run_call(self, reply_number: int, call: ToolUse) -> Outcome:
-        if self.conversation.stopped_by_hook:
-            return Outcome(ToolResult(call.id, _STOPPED_BY_HOOK, is_error=True))
-        self._begun[call.id] = None
-        outcome = await self.toolbox.run(call, f"{self.name}/{reply_number}/{call.id}", self._in_context)
-        self._begun[call.id] = outcome
-        return outcome
-
-    async def _record_outcome(self, _call: ToolUse, outcome: Outcome) -> None:
-        workspace, result = self.toolbox.workspace, self.compactor.admit(outcome.result)
-        most = self.compactor.window.result_characters(self.conversation.unread_characters)
-        if is_excerpt := len(result.text) > most:
-            result = result.with_text(await workspace.shorten(result.text, min(most, _EXCERPT_CHARACTERS)))
-        await self._record(
-            Resulted(result, outcome.denied, workspace.new_traces(), is_excerpt, self._is_past_last_reply)
-        )
 
     async def _ask(self, executor: Executor) -> Reply:
         """A reply that is cut at `max_tokens` is asked for once more, with more room."""
@@ -361,13 +310,6 @@ class Agent:
         """The effort may be inherited from an agent whose model has levels that this one lacks."""
         is_supported = self.effort and self.catalogue.supports(request.model, self.effort)
         return replace(request, effort=self.effort) if is_supported else request
-
-    def _in_context(self, call_id: str) -> bool:
-        return self.conversation.has_result_of(call_id.rpartition("/")[2])
-
-    async def _answer_open_calls(self, text: str) -> None:
-        for call_id in list(self.conversation.unanswered):
-            await self._record(Resulted(ToolResult(call_id, text, is_error=True)))
 
     async def _record(self, record: Record) -> None:
         """The transcript comes first: memory never holds what a crash would lose."""

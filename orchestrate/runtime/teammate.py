@@ -306,7 +306,7 @@ class Teammate(Actor):
         self.is_pausing = True
 
     async def _set_work_aside(self, task: Task) -> None:
-        await self.agent.give_up_open_calls()
+        await self.agent.calls.give_up()
         await self.close_turn(cut_short=True)
         with suppress(OrchestrateError):
             if commit := await keep_unlanded_work(self.run, self.worktree, task):

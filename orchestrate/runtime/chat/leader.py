@@ -51,7 +51,7 @@ class ChatLeader(Leader):
 
     async def work(self) -> None:
         goes_on = self.agent.conversation.has_begun
-        await self.agent.close_open_calls()
+        await self.agent.calls.close()
         await self._take_up_conversation()
         if goes_on:
             await self._tidy_up_after_exit()
@@ -99,7 +99,7 @@ class ChatLeader(Leader):
             self.end = end
         else:
             self.end = TurnEnd(Ending.INTERRUPTED)
-            await self.agent.close_open_calls()
+            await self.agent.calls.close()
             await self._leave_off(_BY_USER)
         await self._record_outcome()
         await self.run.emit(TurnEnded(self.end.ending, well_formed(self.end.explanation)))
