@@ -5,15 +5,12 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import trio
 
 from orchestrate.agents.agent import Agent
-from orchestrate.agents.briefing import surroundings
 from orchestrate.agents.definitions import Definition
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import race, task_group
@@ -21,39 +18,31 @@ from orchestrate.mailbox.mail import Notice, ShutdownRequest
 from orchestrate.policy.access import Attempt
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.gate import Gate
-from orchestrate.policy.modes import Mode, narrowest
-from orchestrate.policy.permissions import Permissions
+from orchestrate.policy.modes import Mode
 from orchestrate.policy.rules import Rule
-from orchestrate.policy.territory import Territory
 from orchestrate.runtime import consent, prompts
 from orchestrate.runtime.charter import Charter, Site
 from orchestrate.runtime.chat import outages
 from orchestrate.runtime.chat.modes import users_mode
-from orchestrate.runtime.commands import command_environment
 from orchestrate.runtime.guide import Guide
-from orchestrate.runtime.home import user_home
 from orchestrate.runtime.hooks.agent import AgentHooks
 from orchestrate.runtime.hooks.calls import CallHooks
+from orchestrate.runtime.loose_ends import close_turn, publish_drafts, wait_for_background_work
 from orchestrate.runtime.mcp.agent import AgentServers
 from orchestrate.runtime.mcp.elicitation import Elicitor
 from orchestrate.runtime.memory.recall import Memory
 from orchestrate.runtime.metering import halt_if_need_be, model_for
+from orchestrate.runtime.outfit import permissions_of, surroundings_of, workspace_of
 from orchestrate.runtime.recollection import recollect
-from orchestrate.runtime.roster import MAIN, RUNTIME, Member, OpenQuestion, State, amend
+from orchestrate.runtime.roster import MAIN, RUNTIME, Member, State, amend
 from orchestrate.runtime.run import Run
-from orchestrate.runtime.sandboxing import confine, new_sandbox
+from orchestrate.runtime.sandboxing import new_sandbox
 from orchestrate.runtime.skills.repertoire import Repertoire
 from orchestrate.store.semaphore import Release
-from orchestrate.tasks import planning
-from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import Task
 from orchestrate.tools.background import BackgroundCommands
 from orchestrate.tools.contract import AnyTool, ToolError
 from orchestrate.tools.toolbox import Toolbox
-from orchestrate.tools.workspace import Workspace
-from orchestrate.worktrees.checkout import Checkout
-
-_ASK_AGAIN_SECONDS = 5.0
 
 
 class Actor(ABC):
@@ -77,13 +66,13 @@ class Actor(ABC):
         self._resuming = trio.Lock()
         self._open_waits = 0
         self.role: Definition | None = None
-        self._users_mode: Mode | None = None
-        self._only_commands: Sequence[str] = ()
+        self.users_mode: Mode | None = None
+        self.only_commands: Sequence[str] = ()
         self.skills = Repertoire(self)
 
         model = model_for(run, self.name, self._task_id)
         self.gate = Gate(
-            self._permissions(),
+            permissions_of(self),
             grants=self._grants,
             classify=partial(consent.classify, run, model),
             ask_user=self._ask_user if run.can_ask else None,
@@ -93,7 +82,7 @@ class Actor(ABC):
             name=self.name,
             transcript=run.store.transcript(self.name),
             mailbox=run.store.mailbox,
-            toolbox=Toolbox(self.name, self._workspace(), self.gate, run.emit),
+            toolbox=Toolbox(self.name, workspace_of(self, self._sandbox), self.gate, run.emit),
             model=model,
             catalogue=run.catalogue,
             emit=run.emit,
@@ -130,7 +119,7 @@ class Actor(ABC):
     def equip(self, tools: Iterable[AnyTool], role: Definition | None) -> None:
         """Take up a role. Its tools are already chosen; its mode can narrow what was inherited, never widen it."""
         options, self.role, self.memory.role = self.run.options, role, role
-        self.take_hooks_of(role.name if role else None)
+        self.take_guards_of(role.name if role else None)
         self.agent.toolbox.offer(tools)
         self.review_effort()
         self.max_turns = min(options.max_turns, (role.max_turns if role else None) or options.max_turns)
@@ -139,10 +128,10 @@ class Actor(ABC):
         of_role = self.role.effort if self.role else None
         self.agent.effort = self.skills.effort or of_role or self.charter.effort or self.run.options.effort
 
-    def take_hooks_of(self, role: str | None) -> None:
-        """And all else that guards a role's tools, which a fork needs too."""
+    def take_guards_of(self, role: str | None) -> None:
+        """The hooks and limits that go with a role's tools. A fork has those too."""
         definition = self.run.definition(role) if role else None
-        self._only_commands = definition.only_commands if definition else ()
+        self.only_commands = definition.only_commands if definition else ()
         self.review_permissions()
         self.hooks.take_role(role, self.skills.hooks)
         self.servers.take_role(definition)
@@ -170,13 +159,13 @@ class Actor(ABC):
 
     def review_permissions(self) -> None:
         """For whenever the role, the place, the task or the charter has changed."""
-        self.gate.permissions = self._permissions()
+        self.gate.permissions = permissions_of(self)
 
     def move_to(self, site: Site) -> None:
         """What the model has read stays read, since the new place is a copy of the old or the old of the new."""
         old = self.agent.toolbox.workspace
         self.site = site
-        self.agent.toolbox.workspace = self._workspace()
+        self.agent.toolbox.workspace = workspace_of(self, self._sandbox)
         self.review_permissions()
         self.agent.toolbox.workspace.take_over_from(old)
 
@@ -185,7 +174,7 @@ class Actor(ABC):
     ) -> None:
         """Start a fresh conversation. `typed` is the part of `first_words` that is the user's message."""
         await self.agent.begin(model, self.system_prompt(prompt), self._task_id())
-        setting = await self._surroundings()
+        setting = await surroundings_of(self)
         from_hooks = self.hooks.conversation_begins()
         setting = "\n".join([setting, *(told.text for told in from_hooks)])
         heard = [news for told in from_hooks for news in told.mail_ids]
@@ -217,7 +206,7 @@ class Actor(ABC):
                 await outages.wait_for_service(self.run, self.name, end.error)
                 return await self.turn()
         if not self.is_out_of_turns(end):
-            await self.close_turn(cut_short=not end.succeeded)
+            await close_turn(self, cut_short=not end.succeeded)
         return end
 
     def is_out_of_turns(self, end: TurnEnd) -> bool:
@@ -230,34 +219,10 @@ class Actor(ABC):
         while (end := await self.turn()).succeeded and not self.agent.has_wrapped_up:
             if self.commands.any_running or (await self.store.roster.read()).running_children(self.name):
                 await self.rest("waiting")
-                await race(self.agent.wait_for_mail, self._wait_for_own_background_work)
+                await race(self.agent.wait_for_mail, partial(wait_for_background_work, self))
             if not await self.agent.has_mail():
                 break
         return end
-
-    async def dismiss_background_work(self, reason: str) -> None:
-        self.commands.stop_all()
-        await self.commands.wait_for_all()
-        while children := (await self.store.roster.read()).running_children(self.name):
-            for child in children:
-                await self.store.request_stop(self.name, reason, agent=child.name)
-            with trio.move_on_after(_ASK_AGAIN_SECONDS):  # Mail may revive one that has stopped.
-                await self._wait_for_own_background_work()
-
-    async def close_turn(self, *, cut_short: bool) -> None:
-        """Leave nobody waiting: not for this agent's draft tasks, and not for its answer."""
-        await self.publish_drafts(cut_short=cut_short)
-        await self.update_roster(question=None)
-        for asker in (await self.store.roster.read()).members.values():
-            if asker.question and await self._leaves_waiting(asker.name, asker.question):
-                words = self.agent.conversation.last_words or "(nothing)"
-                text = f"{self.name} ended its turn without sending you an answer. Its last words were:\n{words}"
-                await self.store.post(RUNTIME, asker.name, f"unanswered/{asker.question.mail_id}", Notice(text))
-
-    async def publish_drafts(self, *, cut_short: bool = False) -> None:
-        if (await self.store.board.read()).drafts:
-            unfinished = _keep_own_drafts if self.member.is_leader else planning.withdraw
-            await self.store.board.commit(unfinished if cut_short else planning.publish, self.name)
 
     async def resume(self) -> None:
         """Take a place, waiting for one if all are in use. The agent that the user talks to needs none."""
@@ -277,7 +242,7 @@ class Actor(ABC):
         self._open_waits += 1
         try:
             if for_others:  # They may be waiting for its tasks.
-                await self.publish_drafts()
+                await publish_drafts(self)
             await self.rest("waiting")
             yield
         finally:
@@ -298,61 +263,11 @@ class Actor(ABC):
             roster = await self.store.roster.update(lambda roster: amend(roster, self.name, **facts))
             self.member = roster.members[self.name]
 
-    async def _surroundings(self) -> str:
-        root = Path(self.site.directory)
-        tree = self.run.worktree(self.site.worktree) if self.site.worktree else await Checkout.around(root)
-        git = tree.git if tree else None
-        text = await surroundings(self.name, root, git, await self.guide.opening(), is_clean=self.has_clean_files)
-        return f"{text}\n{prompts.agent_types(self.run)}" if self.agent.toolbox.offers("Agent") else text
-
-    @property
-    def _worktree_path(self) -> Path | None:
-        return self.store.worktrees / self.site.worktree if self.site.worktree else None
-
-    def _workspace(self) -> Workspace:
-        root = Path(self.site.directory)
-        return Workspace(
-            root,
-            root,
-            command_environment(self.run, self.name, self.member.slot, self._worktree_path),
-            self.store.outputs / self.name,
-            aliases=tuple(map(Path, self.site.aliases)),
-            originals=tuple(map(Path, self.run.policy.extensions.folders)),
-            background=self.commands,
-            confinement=confine(self.run, self._sandbox, lambda: self.gate.permissions),
-            users_path=self.run.environment.get("PATH", ""),
-            may_list=lambda path: self.gate.permissions.may_list(path),
-            journal=None if self.site.worktree else self.store.journal,
-        )
-
-    def _permissions(self) -> Permissions:
-        run = self.run
-        territory = Territory(
-            root=Path(self.site.directory),
-            state=run.home.path,
-            scratch=self.store.scratch / self.name,
-            outputs=self.store.outputs,
-            home=user_home(run.environment),
-            project=Path(run.policy.project),
-            worktree=self._worktree_path,
-        )
-        # A task's check was written by the user, or passed a gate when the task was made.
-        checks = (self.task.verify,) if self.task and self.task.verify else ()
-        permissions = run.policy.permissions(self._mode(), territory, (*run.own_commands, *checks), self.skills.rules)
-        return replace(permissions, only_commands=self._only_commands)
-
-    def _mode(self) -> Mode:
-        if self.must_plan(self.role) and self.charter.plan_approved_for != self.piece_of_work:
-            return "plan"
-        widest = self.run.usual_mode if self.run.mode == "plan" else self.run.mode
-        limits = (self.charter.mode, self.role.permission_mode if self.role else None)
-        return narrowest(widest, self._users_mode, *(mode for mode in limits if mode != "plan"))
-
     async def _heed_users_mode(self) -> None:
         """From the store, since this agent may be in another process than the one that was told."""
         mode = users_mode(await self.store.record.read(), await self.store.charter(MAIN).read(), self.run.policy)
-        if mode != self._users_mode:
-            self._users_mode = mode
+        if mode != self.users_mode:
+            self.users_mode = mode
             self.review_permissions()
 
     async def _grants(self) -> Sequence[Rule]:
@@ -366,21 +281,8 @@ class Actor(ABC):
             self._release_place()
             self._release_place = None
 
-    async def _leaves_waiting(self, asker: str, question: OpenQuestion) -> bool:
-        if self.name not in question.recipients or question.mail_id not in self.agent.conversation.mail_seen:
-            return False
-        if self.member.is_child and asker == self.member.parent:
-            return False  # The child's report is the answer.
-        # In this order, because the asker takes its question back before it reads the mail that ends its wait.
-        has_mail = any(mail.wakes_model for mail in await self.store.mailbox.unread(asker))
-        return not has_mail and (await self.store.roster.read()).members[asker].question == question
-
     async def _notify_self(self, mail_id: str, text: str) -> None:
         await self.store.post(RUNTIME, self.name, mail_id, Notice(text))
-
-    async def _wait_for_own_background_work(self) -> None:
-        await self.commands.wait_for_all()
-        await self.store.roster.until(lambda roster: not roster.running_children(self.name))
 
     async def _wait_for_shutdown(self) -> None:
         await self.store.mailbox.wait(self.name, lambda mail: isinstance(mail.body, ShutdownRequest))
@@ -388,8 +290,3 @@ class Actor(ABC):
     async def _ask_user(self, attempt: Attempt, question: Decision) -> Decision:
         async with self.waiting_for_user(f"{self.name} needs your permission for {attempt.tool}"):
             return await consent.ask_user(self.run, self.name, attempt, question)
-
-
-def _keep_own_drafts(state: BoardState, leader: str) -> Change:
-    """A leader that was cut short goes on with them in a later sitting. The user's tasks need not wait for that."""
-    return Change(tuple(task for task in planning.publish(state, leader).tasks if task.creator != leader))

@@ -6,6 +6,7 @@ from orchestrate.events import TaskReturned, TaskSubmitted
 from orchestrate.runtime import marks, prompts
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Declaration
+from orchestrate.runtime.loose_ends import dismiss_background_work
 from orchestrate.runtime.objections import problems_with, unapproved_changes
 from orchestrate.runtime.workers.worker import Handover, TaskFailedError, Worker
 from orchestrate.tasks import claims
@@ -39,7 +40,7 @@ class TaskAttempt:
         while True:
             handover, ended = ended or await self.worker.work(), None
             declared_done = self._judge(handover)
-            await author.dismiss_background_work(f"Its parent, {author.name}, has submitted its task.")
+            await dismiss_background_work(author, f"Its parent, {author.name}, has submitted its task.")
             commit, problems = (None, [handover.fault]) if handover.fault else await self._screen(declared_done)
             if problems:
                 return await self._send_back(problems)

@@ -10,6 +10,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Charter, Report
+from orchestrate.runtime.loose_ends import dismiss_background_work
 from orchestrate.runtime.private_work import enter_own_worktree
 from orchestrate.runtime.programs import check_is_no_program
 from orchestrate.runtime.roster import Member
@@ -40,7 +41,7 @@ class Child(Actor):
         try:
             check_is_no_program(self._role)
             if self.member.kind == "fork":
-                self.take_hooks_of(role := await self._parents_role())
+                self.take_guards_of(role := await self._parents_role())
                 self.memory.role = self.run.definition(role) if role else None
             await self._settle_in()
             await self.hooks.child_starts(self.charter.lives)
@@ -51,7 +52,7 @@ class Child(Actor):
             raise
         except OrchestrateError as error:
             report = Report(status="failed", error=well_formed(str(error)))
-        await self.dismiss_background_work(f"Its parent, {self.name}, has ended.")
+        await dismiss_background_work(self, f"Its parent, {self.name}, has ended.")
         await self.store.charter(self.name).update(lambda charter: replace(charter, reports=(*charter.reports, report)))
 
     async def _settle_in(self) -> None:

@@ -11,8 +11,6 @@ import trio
 from orchestrate.events import CommandFinished, CommandStarted
 from orchestrate.models.endpoints import without_credentials
 from orchestrate.policy.permissions import Permissions
-from orchestrate.policy.territory import Territory
-from orchestrate.runtime.home import user_home
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.sandboxing import confine, new_sandbox
 from orchestrate.shell import Finished, excerpt
@@ -113,16 +111,7 @@ class ProjectCommands:
 
     def _permissions(self) -> Permissions:
         run, root = self.run, self.worktree.path
-        territory = Territory(
-            root=root,
-            state=run.home.path,
-            scratch=run.store.scratch / self.name,
-            outputs=run.store.outputs,
-            home=user_home(run.environment),
-            project=Path(run.policy.project),
-            worktree=root,
-        )
-        return run.policy.permissions(run.mode, territory, run.own_commands)
+        return run.policy.permissions(run.mode, run.territory(self.name, root, root), run.own_commands)
 
     async def _run(self, kind: str, command: str) -> str | None:
         output = self.run.store.outputs / self.name / f"{kind}-{secrets.token_hex(4)}.txt"

@@ -15,9 +15,10 @@ from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.switchboard import Switchboard
 from orchestrate.policy.hooks.handlers import HookFunction
 from orchestrate.policy.modes import Mode
+from orchestrate.policy.territory import Territory
 from orchestrate.processes.warm import WarmProcess
 from orchestrate.runtime.delivery import commits_are_gone
-from orchestrate.runtime.home import Home
+from orchestrate.runtime.home import Home, user_home
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.provider_choice import check_definition
@@ -141,6 +142,17 @@ class Run:
         except NoHistoryError:
             return False
         return True
+
+    def territory(self, agent: str, root: Path, worktree: Path | None = None) -> Territory:
+        return Territory(
+            root=root,
+            state=self.home.path,
+            scratch=self.store.scratch / agent,
+            outputs=self.store.outputs,
+            home=user_home(self.environment),
+            project=Path(self.policy.project),
+            worktree=worktree,
+        )
 
     def worktree(self, name: str) -> Worktree:
         return Worktree(self.repository, self.store.worktrees / name, is_sandboxed=self.policy.is_sandboxed)

@@ -20,6 +20,7 @@ from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.attempt import OutOfTurnsError, TaskAttempt, declaration_of
 from orchestrate.runtime.charter import Charter, Declaration, Site
 from orchestrate.runtime.commands import ProjectCommands
+from orchestrate.runtime.loose_ends import close_turn, dismiss_background_work
 from orchestrate.runtime.private_work import drop_branch_of
 from orchestrate.runtime.programs import uses_model
 from orchestrate.runtime.roster import RUNTIME, Member
@@ -127,7 +128,7 @@ class Teammate(Actor):
             handover = await self._worker.work()
         except TaskFailedError as error:
             handover = Handover(fault=str(error))
-            await self.close_turn(cut_short=True)
+            await close_turn(self, cut_short=True)
         end = handover.end
         if self.task is None:
             if self.is_out_of_turns(end):
@@ -199,7 +200,7 @@ class Teammate(Actor):
             await self._pause(task)
             return
         except OrchestrateError as error:
-            await self.dismiss_background_work(f"The task of its parent, {self.name}, has ended.")
+            await dismiss_background_work(self, f"The task of its parent, {self.name}, has ended.")
             with trio.CancelScope(shield=True):  # Half of this would leave work on a branch that no task names.
                 await self._abandon(task, error)
         self.task = None
@@ -292,7 +293,7 @@ class Teammate(Actor):
 
     async def _pause(self, task: Task | None) -> None:
         """The claim, the conversation and the worktree all wait for a later sitting."""
-        await self.dismiss_background_work(f"Its parent, {self.name}, has used up its model calls.")
+        await dismiss_background_work(self, f"Its parent, {self.name}, has used up its model calls.")
         if task:
             with suppress(GitError):
                 await keep_unlanded_work(self.run, self.worktree, task)
@@ -307,7 +308,7 @@ class Teammate(Actor):
 
     async def _set_work_aside(self, task: Task) -> None:
         await self.agent.calls.give_up()
-        await self.close_turn(cut_short=True)
+        await close_turn(self, cut_short=True)
         with suppress(OrchestrateError):
             if commit := await keep_unlanded_work(self.run, self.worktree, task):
                 await self.run.repository.mark_safe(commit)

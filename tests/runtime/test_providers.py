@@ -116,7 +116,7 @@ def test_a_repositorys_providers_need_trust(user, local):
     assert local.seen == []
     assert "has not chosen the provider vertex" in user.server.requests[-1].results[0].text
     assert "has not chosen the provider vertex" in " ".join(user("exec", "Go", "--agent", "far", code=2).err.split())
-    assert "foundry:opus, is not used" in user("exec", "/away", script=lambda _: "Here.", code=0).err
+    assert "without its model, foundry:opus" in user("exec", "/away", script=lambda _: "Here.", code=0).err
     offer = " ".join(user("trust", "--show").out.split())
     assert f"sends conversations and $LOCAL_KEY to {local.url}" in offer
     assert "use the provider vertex" in offer

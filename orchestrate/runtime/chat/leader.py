@@ -18,6 +18,7 @@ from orchestrate.runtime import prompts
 from orchestrate.runtime.charter import Charter
 from orchestrate.runtime.chat import mentions, orders
 from orchestrate.runtime.leader import Leader, ReseatedError
+from orchestrate.runtime.loose_ends import close_turn
 from orchestrate.runtime.quiet import wait_until_quiet
 from orchestrate.runtime.roster import USER, Member, Roster
 from orchestrate.runtime.run import Run
@@ -130,7 +131,7 @@ class ChatLeader(Leader):
         for name in names:
             await self.store.request_stop(USER, why, agent=name)
         await self.store.roster.until(lambda roster: not in_foreground(roster))
-        await self.close_turn(cut_short=True)
+        await close_turn(self, cut_short=True)
         await drop_commands(self)
         stopped = f" That stopped {listing(names)}: SendMessage revives an agent, with its work." if names else ""
         await self.agent.tell(notice(f"{why}{stopped} {_DO_NOT_GO_ON}"))

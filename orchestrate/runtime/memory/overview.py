@@ -5,9 +5,7 @@ from pathlib import Path
 
 from orchestrate.agents.instructions import Instructions
 from orchestrate.agents.notes import Contents, Shelf
-from orchestrate.policy.territory import Territory
 from orchestrate.runtime.guide import finder_for
-from orchestrate.runtime.home import user_home
 from orchestrate.runtime.memory.shelves import shelves_of
 from orchestrate.runtime.roster import MAIN
 from orchestrate.runtime.run import Run
@@ -23,11 +21,8 @@ class Overview:
 
 def overview_of(run: Run) -> Overview:
     """It blocks."""
-    store, project = run.store, Path(run.policy.project)
-    territory = Territory(
-        run.directory, run.home.path, store.scratch / MAIN, store.outputs, user_home(run.environment), project
-    )
-    permissions = run.policy.permissions(run.mode, territory, ())
+    project = Path(run.policy.project)
+    permissions = run.policy.permissions(run.mode, run.territory(MAIN, run.directory), ())
     finder = finder_for(permissions, run.policy, run.environment)
     instructions = finder.for_project()
     role = run.definition(run.options.agent) if run.options.agent else None

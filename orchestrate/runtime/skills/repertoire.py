@@ -114,7 +114,7 @@ class Repertoire:
         hooked = [*self._given(), *self._named(used)]
         if hooked != self._hooked:
             self._hooked = hooked
-            self._actor.take_hooks_of(self._actor.hooks.role)
+            self._actor.take_guards_of(self._actor.hooks.role)
         self._review_rules()
         self._actor.review_effort()
 

@@ -9,6 +9,7 @@ from msgspec import Meta
 
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.loose_ends import publish_drafts
 from orchestrate.runtime.private_work import merge_tasks
 from orchestrate.runtime.roster import Member, Roster
 from orchestrate.tasks import planning
@@ -38,7 +39,7 @@ async def task_output(actor: Actor, arguments: OutputArguments, _call: Call) -> 
         return command.describe()
     child = own_child(actor, await store.roster.read(), arguments.task_id)
     if not child.is_child:
-        await actor.publish_drafts()  # It is waiting on its team, in its way.
+        await publish_drafts(actor)  # It is waiting on its team, in its way.
         return f"Teammate {child.name} is {child.state}" + (f", with task {child.task}." if child.task else ".")
     async with actor.waiting():
         with trio.move_on_after(seconds):

@@ -17,6 +17,7 @@ from orchestrate.models.messages import Message, text_of
 from orchestrate.policy.access import Attempt, HasEffects, StartsAgent
 from orchestrate.runtime.commands import MAX_FEEDBACK_BYTES, without_keys
 from orchestrate.runtime.live_output import last_lines_of
+from orchestrate.runtime.loose_ends import close_turn
 from orchestrate.runtime.programs import objection_to, script_for, why_unusable
 from orchestrate.runtime.workers.worker import Handover, Outsider, TaskFailedError
 from orchestrate.shell import excerpt, run_shell
@@ -53,7 +54,7 @@ class ProgramWorker(Outsider):
             await self._check_permission()
             agent.calls_left -= 1
             await self._run()
-            await self.actor.close_turn(cut_short=False)
+            await close_turn(self.actor, cut_short=False)
         return Handover(fault=agent.conversation.stop_detail or None)
 
     async def _check_permission(self) -> None:
