@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import trio
 
+from orchestrate import open_agent
 from orchestrate.runtime.configuration import Configurator
 from tests.support.mcp_server import entry, notes, pids
 from tests.support.programs import needs
@@ -196,6 +197,22 @@ def test_a_teammate_has_the_servers_and_no_token_is_stored(user, backend):
     assert user.requests()[1].results[0].text == "hosted"
     assert "Servers run in the user's checkout" in user.requests()[0].text
     assert "written-out" not in stored(user)
+    assert not any(map(is_running, pids()))
+
+
+@only_in_full
+def test_the_jobs_of_a_batch_and_the_python_api_have_the_servers(user):
+    write_files(Path.home(), {"servers.json": json.dumps({"mcpServers": {"s": entry()}})})
+    write_files(Path.home(), {"jobs.jsonl": '{"id": "a", "prompt": "One"}\n{"id": "b", "prompt": "Two"}\n'})
+    config, script = Path.home() / "servers.json", steps(call("mcp__s__echo", text="heard"))
+    user("batch", Path.home() / "jobs.jsonl", "--mcp-config", config, "--allow", "mcp__s", script=script, code=0)
+
+    async def from_python():
+        async with open_agent("Three", mcp_config=[config], allow=["mcp__s"]) as agent:
+            await agent.result()
+
+    trio.run(from_python)
+    assert [result.text for result in results(user)] == ["heard"] * 3
     assert not any(map(is_running, pids()))
 
 

@@ -5,9 +5,13 @@ import sys
 from pathlib import Path
 
 import pytest
+import trio
 
+from tests.support.chatting import chatting
+from tests.support.processes import private_tmux_server
+from tests.support.programs import needs
 from tests.support.repos import write_files
-from tests.support.scripts import create, reacts, spawn, steps, team
+from tests.support.scripts import PATIENCE, call, create, reacts, spawn, steps, team
 from tests.support.sizes import only_in_full
 from tests.support.user import eventually, finish, is_running
 
@@ -106,7 +110,24 @@ def test_a_repositorys_command_needs_trust_and_no_rule_is_got_round(user):
     assert "not trusted" in user.run(task, code=2).err
 
 
-@pytest.mark.parametrize("backend", ["task", pytest.param("process", marks=only_in_full)])
+@only_in_full
+async def test_a_program_works_in_a_chats_team(user):
+    define(Path.home(), scribe="cat > told.txt")
+    start = (call("TeamCreate", team_name="crew"), create("a", agent="scribe"), spawn("ann", subagent_type="scribe"))
+    user.server.script = team(main=reacts(*start))
+    async with chatting(user) as chat:
+        await chat.say("Go")
+        with trio.fail_after(PATIENCE):
+            await chat.store.board.until(lambda state: state.tasks["a"].status == "completed")
+        commit = (await chat.store.board.read()).tasks["a"].commit
+    assert "Do a" in user.show(commit, "told.txt")
+
+
+@pytest.mark.usefixtures(private_tmux_server.__name__)
+@pytest.mark.parametrize(
+    "backend",
+    ["task", pytest.param("process", marks=only_in_full), pytest.param("tmux", marks=[needs("tmux"), only_in_full])],
+)
 def test_a_program_is_watched_killed_with_the_run_and_run_again(user, backend):
     pids = Path.home() / "pids"
     define(
