@@ -149,12 +149,20 @@ def test_the_documented_checklist(read):
 def test_a_plain_checklist(read):
     plan = read(
         "Tasks:\n\n    - [ ] S3 uploads\n    - [] UTF-8 names, after 1.5 seconds\n\n"
-        "Then\n---\n    - Later:\n      + [ ] c\n\n-[ ] d"
+        "Then\n---\n    - Later:\n      + [ ] c\n\n[ ] d"
     )
     assert graph(plan) == {"1": "", "2": "", "3": "1 2"}
     assert plan.tasks[0].subject == "S3 uploads"
     assert "line 11" in plan.notes[0]
     assert graph(read("- [ ] 1.1 a\n- [ ] 1.2. b\n  Depends on: 1.1")) == {"1.1": "", "1.2": "1.1"}
+
+
+def test_boxes_that_were_typed_in_haste_or_struck_out(read):
+    plan = read(
+        "-[ ] T1 a\n-[ ] T2 b\n- [ ]T3 c\n- [ x] T4 d\n- [ ] ~~T5 e~~\n- [ ] T6 ~~f~~\n- [ ] T7 ~~g~~ h\n- [x](url)"
+    )
+    assert graph(plan) == {"T1": "", "T2": "", "T3": "", "T4": "done", "T7": ""}
+    assert plan.left_out == {"T5": "struck out", "T6": "struck out"}
 
 
 def test_checkboxes_in_a_description_are_no_checklist(read):

@@ -23,6 +23,7 @@ _NAMED = re.compile(
     re.IGNORECASE,
 )
 _PATH = re.compile(r"(?<![^\s`(])[\w.-]++(?:/[\w.-]++)++")
+_STRUCK_OUT = re.compile("~~([^~]++)~~")
 _REVIEW_HEADING = re.compile("checklist|criteria|definition of done", re.IGNORECASE)
 
 
@@ -78,14 +79,18 @@ def _id_families(boxes: Sequence[Box]) -> set[str]:
 
 
 def _entry(box: Box, families: set[str]) -> _Entry:
-    labels, text = _labels(box.text)
+    struck = _STRUCK_OUT.fullmatch(box.text)
+    labels, text = _labels(struck[1] if struck else box.text)
     item_id = ""
     if (found := _LEADING_ID.match(text)) and _family(found["id"]) in families:
         item_id, (more, text) = found["id"], _labels(text[found.end() :])
         labels += more
     text, is_marked_last = _PARALLEL.subn("", text)
     stories = [label for label in labels if label != "P"]
-    return _Entry(box, item_id, text or box.text, "P" in labels or bool(is_marked_last), stories, _state(box.mark))
+    state = _state(box.mark)
+    if state.standing != "done" and (struck or _STRUCK_OUT.fullmatch(text)):
+        state = State("dropped", "struck out")
+    return _Entry(box, item_id, text or box.text, "P" in labels or bool(is_marked_last), stories, state)
 
 
 def _state(mark: str) -> State:

@@ -15,9 +15,10 @@ from orchestrate.tasks.limits import MAX_TASKS, Expansion, check_task_count
 if TYPE_CHECKING:
     from markdown_it.token import Token
 
-_BOX = r"\[(?P<mark>[ xX✓✔~/>!?-]?)\]\*?[ \t\xa0]++(?=\S)"
+_BOX = r"\[ ?+(?P<mark>[xX✓✔~/>!?-]?) ?\]\*?(?:[ \t\xa0]++(?=\S)|(?=\w))"
 _ITEM = re.compile(_BOX)
-_ITEM_LINE = re.compile(rf"^(?P<indent>[ \t\xa0>]*+)(?:[-*+]|[0-9]{{1,9}}[.)])[ \t\xa0]++{_BOX}", re.MULTILINE)
+_ITEM_LINE = re.compile(rf"^(?P<indent>[ \t\xa0>]*+)(?:[-*+]|[0-9]{{1,9}}[.)])[ \t\xa0]*+{_BOX}", re.MULTILINE)
+_BULLET_WITHOUT_SPACE = re.compile(rf"^[ \t>]*+[-*+](?={_BOX})", re.MULTILINE)
 _LOOKALIKE = re.compile(rf"[ \t>*+\d.)-]*+{_BOX}")
 _FRONT_MATTER = re.compile(r"\A\s*+---[ \t]*+\n(?=[\w-]++:).*?\n---[ \t]*+$", re.DOTALL | re.MULTILINE)
 _SUBJECT_KEY = re.compile(r"""^[ \t{"'-]*+subject["']?[ \t]*+[:=]""", re.IGNORECASE | re.MULTILINE)
@@ -56,7 +57,7 @@ def is_checklist(text: str) -> bool:
 
 
 def unticked_in(text: str) -> bool:
-    return any(not found["mark"].strip() for found in _ITEM_LINE.finditer(text))
+    return any(not found["mark"] for found in _ITEM_LINE.finditer(text))
 
 
 def find_boxes(text: str) -> tuple[list[Box], list[int]]:
@@ -64,6 +65,7 @@ def find_boxes(text: str) -> tuple[list[Box], list[int]]:
     text = _without_front_matter(text).replace("\xa0", " ")
     indents = [found["indent"] for found in islice(_ITEM_LINE.finditer(text), MAX_TASKS + 1)]
     check_task_count(len(indents))
+    text = _BULLET_WITHOUT_SPACE.sub(r"\g<0> ", text)  # Or the item would become part of the one above.
     margin = min(indents, key=len, default="")
     lines = [line.removeprefix(margin) for line in text.split("\n")]  # Or an indented list would be read as code.
     boxes = list(_boxes(_parse("\n".join(lines)), lines))
@@ -104,9 +106,7 @@ def _boxes(tokens: Sequence["Token"], lines: Sequence[str]) -> Iterator[Box]:
             context = paragraphs(*(text for heading in headings for text in heading.texts))
             expansion.add(characters=len(context))
             text = " ".join(token.content[box.end() :].split())
-            yield Box(
-                range(start, read_up_to), box["mark"].strip(), text, details, section, headings[-1].title, context
-            )
+            yield Box(range(start, read_up_to), box["mark"], text, details, section, headings[-1].title, context)
         elif block.type == "heading_open":
             level, section = int(block.tag[1:]), section + 1
             headings = [each for each in headings if each.level < level]
