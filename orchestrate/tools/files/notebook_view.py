@@ -1,6 +1,7 @@
 """A notebook as the model sees it: cells with their names and outputs."""
 
 import base64
+import json
 import re
 from collections.abc import Iterator
 from itertools import groupby
@@ -14,7 +15,7 @@ from orchestrate.tools.pictures import picture_of
 _PAGE_IMAGES = 10
 _OUTPUT_CHARACTERS = 4_000
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_TEXT_TYPES = ("text/markdown", "text/plain", "text/latex", "application/json", "text/html")
+_TEXT_TYPES = ("text/markdown", "text/plain", "text/latex", "text/html")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
@@ -76,6 +77,8 @@ def _text(output: Cell, data: Cell) -> str:
         return "\n".join(
             [f"{output.get('ename')}: {output.get('evalue')}", *map(str, trace if isinstance(trace, list) else ())]
         )
+    if "application/json" in data:  # Its plain text is often only the name of a class.
+        return json.dumps(data["application/json"], ensure_ascii=False)
     if kind := next((kind for kind in _TEXT_TYPES if kind in data), None):
         return joined(data[kind])
     return f"[{', '.join(data)}]" if data else joined(output.get("text"))

@@ -20,6 +20,20 @@ _PDF_PAGES = 100
 _MOST_TAGS = 200_000  # Each takes about a kilobyte of memory.
 _LOOKS_LIKE_HTML = re.compile(r"\s*<(!doctype html|html|head|body)\b", re.IGNORECASE)
 _UNSEEN = ("script", "style", "template", "svg", "iframe", "object")
+# HTML lets a page leave out these end tags, and minifiers do. Python's parser would nest each element in the last.
+_ENDS = {
+    "p": {"p"},
+    "li": {"li"},
+    "dt": {"dt", "dd"},
+    "dd": {"dt", "dd"},
+    "td": {"td", "th"},
+    "th": {"td", "th"},
+    "tr": {"tr"},
+    "tbody": {"thead", "tbody"},
+    "tfoot": {"thead", "tbody"},
+}
+_CONTAINERS = {"table", "ul", "ol", "dl", "blockquote"}
+_LEVELS_SEARCHED = 20
 # Controls, and the tag characters, which a model reads and a person cannot see.
 _INVISIBLE = re.compile("[\x00-\x08\x0b-\x1f\x7f\U000e0000-\U000e007f]")
 
@@ -60,6 +74,9 @@ def _markdown(html: str, url: str) -> str:
         return html
     for unseen in (*soup(_UNSEEN), *(each for each in soup.descendants if isinstance(each, ProcessingInstruction))):
         unseen.extract()
+    for base in soup("base", href=True, limit=1):
+        with suppress(ValueError):
+            url = urljoin(url, str(base["href"]))
     for element in soup(("a", "img")):
         _make_absolute(element, "href" if element.name == "a" else "src", url)
     for title in soup("title", limit=1):
@@ -83,12 +100,18 @@ def _make_absolute(element: Tag, attribute: str, url: str) -> None:
 class _Soup(BeautifulSoup):
     _tags = 0
 
-    def handle_starttag(self, *arguments: Any, **options: Any) -> Tag | None:
+    def handle_starttag(self, name: str, *arguments: Any, **options: Any) -> Tag | None:
         trio.from_thread.check_cancelled()
         self._tags += 1
         if self._tags > _MOST_TAGS:
             raise ToolError(f"The page has over {_MOST_TAGS:,} elements, which is too many to read.")
-        return super().handle_starttag(*arguments, **options)
+        for outer in reversed(self.tagStack[-_LEVELS_SEARCHED:]) if name in _ENDS else ():
+            if outer.name in _CONTAINERS:
+                break
+            if outer.name in _ENDS[name]:
+                self.handle_endtag(outer.name)
+                break
+        return super().handle_starttag(name, *arguments, **options)
 
 
 class _Converter(MarkdownConverter):

@@ -120,3 +120,9 @@ async def test_read_shows_cells_with_their_outputs_in_pages(agent):
     assert first.endswith("[Cells 1-3 of 5 shown. For more, use offset=4.]")
     assert second.startswith('<cell id="cell-3"')
     assert second.endswith("offset=5.]")
+
+
+async def test_an_output_of_json_is_shown_as_json(agent):
+    output = {"data": {"text/plain": ["<JSON object>"], "application/json": [1, None]}}
+    await agent.put_and_read("n.ipynb", json.dumps(notebook(code("a", "x", outputs=[output]))).encode())
+    assert "[1, null]" in str(await agent("Read", file_path="n.ipynb"))

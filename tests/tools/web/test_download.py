@@ -112,6 +112,8 @@ async def test_pages_become_text():
     )
     cases = [
         (page(html), "# T\n\n## a_b\n\n[C]({url}/c)![]()"),
+        (page("<base href=/v2/><ul><li><a href=c>C</a><ul><li>x</ul><li>y</ul>"), "* [C]({url}/v2/c)\n  + x\n* y"),
+        (page("<table><thead><tr><th>a<th>b<tbody><tr><td>1<td>2</table>"), "| a | b |\n| --- | --- |\n| 1 | 2 |"),
         (page("Привет".encode("koi8-r"), "text/plain; charset=KOI8-R"), "Привет"),
         (page('<meta charset="shift_jis">日本'.encode("shift_jis")), "日本"),
         (page("é€".encode("utf-16"), "text/html; charset=latin1"), "é€"),
