@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Mapping
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -109,11 +108,11 @@ def _fan_out(
     bench: Bench, runner: Runner, project: Path, agents: int, replies: int, *, all_at_once: bool = False
 ) -> _Cost:
     """With `all_at_once`, no subagent gets its last reply until every one has asked for it."""
-    finished, peaks, spawns = [], [], count()
+    finished, peaks = [], []
 
     def script(request: Request, program: Program) -> Step:
         if _is_first_agent(request):
-            if next(spawns) == 0:
+            if not _results_in(request):
                 return [runner.spawn(f"You are subagent {number}. Read the files.") for number in range(agents)]
             peaks.append(program.peak_megabytes())
             return "Done."
