@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -17,6 +17,7 @@ from orchestrate.errors import NoServiceError
 from orchestrate.models.endpoints import Endpoint, Kind
 from orchestrate.models.errors import Advice, classify
 from orchestrate.models.messages import Reply, Request
+from orchestrate.models.pools import SmallPools
 from orchestrate.models.provider import Fault, ModelError, Progress
 
 _CONNECT_SECONDS = 5.0
@@ -78,8 +79,9 @@ class Setup:
         ambient = os.environ.get(f"{sdk.__name__.upper()}_CUSTOM_HEADERS", "").split("\n") if self.named else ()
         names = (line.partition(":")[0].strip() for line in ambient if ":" in line)
         own = {"authorization": f"Bearer {key}", "x-api-key": key, "api-key": key}
+        make_client = partial(sdk.DefaultAsyncHttpxClient, verify=tls_context(), mounts=_DIRECT, follow_redirects=False)
         return {
-            "http_client": sdk.DefaultAsyncHttpxClient(verify=tls_context(), mounts=_DIRECT, follow_redirects=False),
+            "http_client": SmallPools(make_client),
             "max_retries": 0,
             "timeout": httpx2.Timeout(self.idle_seconds, connect=_CONNECT_SECONDS, pool=None),
             "default_headers": {name: own.get(name.lower(), sdk.omit) for name in names},

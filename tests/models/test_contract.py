@@ -3,11 +3,13 @@
 import base64
 import io
 import socket
+import threading
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
 import PIL.Image
 import pytest
+import trio
 
 from orchestrate.agents.history import encode
 from orchestrate.agents.window import sizes_in
@@ -19,7 +21,7 @@ from orchestrate.models.provider import Fault, ModelError, Progress
 from orchestrate.models.switchboard import Switchboard
 from orchestrate.testing import Failure, Reply, ToolCall, in_order
 from tests.support.dialects import KEY, Canned, Front
-from tests.support.scripts import read
+from tests.support.scripts import PATIENCE, read
 
 MODEL = "claude-sonnet-5-6"
 TOOLS = encode([ToolSchema("Read", "Reads a file.", {"type": "object"})])
@@ -149,3 +151,18 @@ async def test_a_named_endpoint_gets_its_own_key_and_no_other(front, scripted, m
     assert ("mine" in with_key, "mine" in without) == (True, False)
     assert "not-for-you" not in with_key + without
     assert KEY not in with_key + without
+
+
+@pytest.mark.parametrize("front", ["anthropic"], indirect=True)
+async def test_more_requests_than_one_pool_holds_are_all_in_flight_at_once(front, scripted):
+    everyone, texts = threading.Barrier(20), []
+    scripted.script = lambda _: f"Reply {everyone.wait(PATIENCE)}"
+
+    async def one(switchboard):
+        texts.append((await ask(switchboard)).text)
+
+    async with opened(front) as switchboard, trio.open_nursery() as nursery:
+        for _ in range(20):
+            nursery.start_soon(one, switchboard)
+
+    assert set(texts) == {f"Reply {number}" for number in range(20)}
