@@ -7,7 +7,6 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 
 import trio
-from filelock import lock_descriptor
 
 from orchestrate.store.files import writing
 
@@ -20,6 +19,8 @@ def try_lock(path: Path) -> int | None:
 
     Every holder opens a descriptor of its own: the kernel sees one shared descriptor as one holder.
     """
+    from filelock import lock_descriptor  # Commands that only look never need it, and it is slow to import.
+
     with writing(path):
         descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
     if lock_descriptor(descriptor, blocking=False):
