@@ -35,8 +35,9 @@ def preload(kind: Kind) -> None:
     from orchestrate.models.connection import tls_context
 
     import_module(f"{__package__}.{_MODULES[kind]}")
-    import_module("httpcore2")  # The HTTP client loads it only when the first one is made.
     tls_context()
+    for loaded_by_first_request in ("httpcore2", "encodings.idna", "anyio._backends._trio"):
+        import_module(loaded_by_first_request)
 
 
 @dataclass

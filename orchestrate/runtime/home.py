@@ -13,7 +13,6 @@ from msgspec.structs import replace
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import Warned
 from orchestrate.mailbox.mail import Clear, Mail, Message, SetMode, SetModel, as_typed
-from orchestrate.runtime.mending.mender import mend
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.roster import MAIN, RUNTIME
 from orchestrate.runtime.run_record import FORMAT_VERSION, RunKind, RunRecord, read_record
@@ -104,6 +103,8 @@ class Home:
 
         A `UsageError` puts its record back as it was.
         """
+        from orchestrate.runtime.mending.mender import mend  # Late, so that the commands that only look start sooner.
+
         folder = self.runs / run_id
         store = RunStore(folder, replace(read_record(folder), options=options))
         async with AsyncExitStack() as stack:

@@ -1,7 +1,7 @@
 """`orchestrate host` and `warm`: how the process and tmux backends run an agent. They are not for people to type."""
 
 import signal
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -13,10 +13,10 @@ from orchestrate.cli.terminal import show
 from orchestrate.cli.transcripts import as_text
 from orchestrate.concurrency import race
 from orchestrate.models.endpoints import Kind
-from orchestrate.models.switchboard import preload
 from orchestrate.processes.reaping import Mark
 from orchestrate.processes.warm import serve
 from orchestrate.runtime.hosts.process import be_hosted
+from orchestrate.runtime.hosts.rehearsal import rehearse
 from orchestrate.runtime.run_record import read_record
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.store.following import following
@@ -43,7 +43,6 @@ def host(
 
 
 def warm(provider: Kind) -> None:
-    with suppress(ImportError, OSError):  # The host that needs it will say what is wrong.
-        preload(provider)
+    rehearse(provider)
     folder, name, lifeline, record = serve()
     host(Path(folder), name, Path(lifeline), record)
