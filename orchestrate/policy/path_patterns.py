@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from wcmatch import glob
+if TYPE_CHECKING:  # It is imported late, so that the commands that only look start sooner.
+    from wcmatch.glob import WcMatcher
 
-_FLAGS = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE
 _WILDCARD = re.compile(r"(?<!\\)[*?\[{]")
 _INSTALLATIONS = frozenset({".git", "node_modules", ".venv", "venv", "__pycache__"})
 _DEPTH_OUTSIDE_PROJECT = 3
@@ -48,7 +49,7 @@ def absolute_globs(pattern: str, anchors: Anchors, *, restricts: bool) -> tuple[
         bases, rest = here, f"**/{pattern}" if restricts or "/" not in pattern.rstrip("/") else pattern
     if restricts and prefix == "/":  # It is so often meant as an absolute path.
         bases = (*bases, Path("/"))
-    globs = [os.path.normpath(f"{glob.escape(str(base)).rstrip('/')}/{rest}").removesuffix("/**") for base in bases]
+    globs = [os.path.normpath(f"{escaped(str(base)).rstrip('/')}/{rest}").removesuffix("/**") for base in bases]
     if restricts:
         globs += [unicodedata.normalize(form, each) for each in globs for form in ("NFC", "NFD")]
         globs += map(_through_links, list(globs))
@@ -78,9 +79,17 @@ def candidates(globs: Sequence[str], trees: Sequence[Path]) -> Iterator[Path]:
         yield from _walk(tree, None)
 
 
+def escaped(path: str) -> str:
+    from wcmatch import glob
+
+    return glob.escape(path)
+
+
 @cache
-def _compiled(globs: tuple[str, ...], restricts: bool) -> glob.WcMatcher[str]:
-    flags = _FLAGS | (glob.IGNORECASE if restricts else glob.CASE)
+def _compiled(globs: tuple[str, ...], restricts: bool) -> "WcMatcher[str]":
+    from wcmatch import glob
+
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | (glob.IGNORECASE if restricts else glob.CASE)
     return glob.compile([form for each in globs for form in (each or "/", f"{each}/**")], flags=flags)
 
 
@@ -93,7 +102,7 @@ def _split(pattern: str) -> tuple[Path, str]:
 
 def _through_links(pattern: str) -> str:
     start, rest = _split(pattern)
-    return f"{glob.escape(os.path.realpath(start)).rstrip('/')}/{rest}".rstrip("/")
+    return f"{escaped(os.path.realpath(start)).rstrip('/')}/{rest}".rstrip("/")
 
 
 def _walk(top: Path, most_levels: int | None) -> Iterator[Path]:

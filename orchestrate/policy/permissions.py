@@ -4,13 +4,11 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wcmatch import glob
-
 from orchestrate.policy.access import ReadsPath, WritesPath
 from orchestrate.policy.decision import Decision, by_rule
 from orchestrate.policy.domains import RuledList
 from orchestrate.policy.modes import Mode
-from orchestrate.policy.path_patterns import candidates, literal
+from orchestrate.policy.path_patterns import candidates, escaped, literal
 from orchestrate.policy.rules import EDITORS, READERS, Behaviour, Rule
 from orchestrate.policy.territory import Territory, holds_keys
 
@@ -130,7 +128,7 @@ class Permissions:
         trees = [tree for tree in (territory.project, territory.worktree) if tree]
         globs = [each for rule in rules for each in rule.globs]
         if territory.worktree:
-            theirs, ours = (f"{glob.escape(str(tree))}/" for tree in trees)
+            theirs, ours = (f"{escaped(str(tree))}/" for tree in trees)
             globs += [ours + each.removeprefix(theirs) for each in globs if each.startswith(theirs)]
         for path in candidates(globs, trees):
             if any(rule.matches_path(form) for rule in rules for form in {path, territory.as_users(path)}):

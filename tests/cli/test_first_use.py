@@ -144,7 +144,7 @@ HEAVY = {"anthropic", "jinja2", "jsonschema", "prompt_toolkit", "pydantic", "rua
     ("code", "unwanted"),
     [
         ("main('--help')", {*HEAVY, "git", "msgspec", "rich", "trio"}),
-        ("main('status')", {*HEAVY, "regex", "orchestrate.runtime.launch", "orchestrate.policy.commands"}),
+        ("main('status')", {*HEAVY, "regex", "wcmatch", "orchestrate.runtime.launch", "orchestrate.policy.commands"}),
         ("import orchestrate.runtime.launch", {*HEAVY, "rich", "typer"}),
     ],
 )

@@ -8,8 +8,6 @@ from enum import Enum, auto
 from glob import escape
 from pathlib import Path
 
-from wcmatch import glob
-
 from orchestrate.errors import OrchestrateError
 from orchestrate.policy.sandbox import places
 from orchestrate.policy.sandbox.places import real
@@ -215,6 +213,8 @@ def _usable(listed: Iterable[str], closed: Sequence[Path]) -> list[Path]:
 
 def _matches(patterns: Iterable[str], layout: Layout) -> list[Path]:
     """A pattern with no wildcard stands for its path even if nothing is there."""
+    from wcmatch import glob  # Late, so that the commands that only look start sooner.
+
     found = []
     original = f"{escape(str(layout.original))}/"
     for pattern in patterns:
