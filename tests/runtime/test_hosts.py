@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ import pytest
 
 from orchestrate.processes import warm
 from orchestrate.runtime import restarts, supervisor
+from orchestrate.runtime.hosts import remote
 from orchestrate.testing import Failure, Reply
 from tests.support.processes import HOST_PID, parent_of, private_tmux_server, tmux
 from tests.support.programs import needs
@@ -168,6 +170,23 @@ def test_forked_hosts_share_nothing_and_outlive_the_warm_process_and_later_ones_
 
     assert finish(process).code == 0
     assert not any(map(is_running, (*forked, cat)))
+
+
+@only_in_full
+@pytest.mark.skipif(not warm.CAN_FORK, reason="hosts are forked only on Linux")
+def test_a_warm_process_that_hangs_is_killed_and_the_host_is_started_afresh(user, monkeypatch):
+    monkeypatch.setattr(remote, "_START_SECONDS", 0.2)
+    stopped = []
+
+    def stop_it_and_spawn(_request):
+        stopped.append(int(subprocess.check_output(["pgrep", "-P", str(os.getpid()), "-f", " warm anthropic$"])))
+        os.kill(stopped[0], signal.SIGSTOP)
+        return background("kid")
+
+    script = team(main=[stop_it_and_spawn], kid=[lambda _: f"It runs: {is_running(stopped[0])}"])
+    user.execute(script, "--backend", "process")
+
+    assert "It runs: False" in user.requests(agent="main")[-1].text
 
 
 @only_in_full
