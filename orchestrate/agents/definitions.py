@@ -88,7 +88,7 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
 
     def offers(self, tool: str) -> bool:
         """Whether it has all of the tool. A rule with a pattern does not grant that, and does withhold it."""
-        whole = (tool_of(rule) for rule in self.tools or () if "(" not in rule)
+        whole = (tool_of(rule) for rule in self.tools or () if "(" not in rule or _command_pattern(rule) == "*")
         patterns = (each for each in whole if "*" not in each or each == "*" or each.startswith("mcp__"))
         return not self.withholds(tool) and (self.tools is None or any(covers_tool(each, tool) for each in patterns))
 

@@ -149,6 +149,7 @@ def test_pipes_dead_links_and_loops_do_not_stop_the_search(files):
         ("tools:\n- Read\n# - Bash\n- 'Grep'", {"Read", "Grep"}),
         ("tools:\n\t- Read\n\t- Task", {"Read", "Agent"}),
         ("tools: [Read, Bash(git log, Write)]", {"Read"}),
+        ("tools: Read, Bash(*)", {"Read", "Bash"}),
         ("tools:", set()),
         ("tools: []", set()),
         ("tools: *\nDisallowed_Tools: bash(rm:*), Task, G*", {"Read", "Write", "Edit", "Merge"}),
