@@ -143,6 +143,8 @@ def test_settings_bar_servers_and_no_file_adds_to_anothers_list(user, monkeypatc
 
     monkeypatch.setenv("PROGRAM", "b")
     own_servers(a={"command": "a"}, b={"command": "${PROGRAM}"}, c={"command": "c"})
+    settle(user.home / "mcp.json", mcpServers={"ours": {"command": "/a b/orchestrate", "args": ["mcp", "serve"]}})
+    assert usable() == ["a", "b", "c"]
     managed, repositorys = Path.home() / "managed-settings.json", user.repo / ".claude/settings.json"
     settle(managed, allowedMcpServers=[{"serverCommand": ["a"]}, {"serverCommand": ["b"]}, {"serverName": "c"}])
     settle(repositorys, allowedMcpServers=[{"serverName": name} for name in "abc"])

@@ -1,6 +1,7 @@
 """Finds the MCP servers that apply in a directory."""
 
 import os
+import re
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from orchestrate.tools.mcp.server import Server
 from orchestrate.worktrees.git import REPOSITORY_VARIABLES
 
 FLAG = "--mcp-config"
+_OUR_OWN = re.compile(r"(?<![\w-])orchestrate'? mcp serve\b")
 
 
 @dataclass
@@ -101,6 +103,7 @@ def find_servers(
         for path in plugin.places["mcpServers"]:
             add_file(path, prefix=prefix, variables=plugin.variables)
     _leave_out(sources, lambda server: server.name in _names(local, "disabledMcpServers"))
+    _leave_out(sources, _is_our_own)
     off = {*turned_off, *_names(local, "disabledMcpjsonServers")}
     _leave_out(sources, lambda server: server.is_repository and server.name in off)
     for role in (role for role in definitions if role.mcp_servers):
@@ -148,6 +151,11 @@ def _given_by_flag(values: Iterable[str], directory: Path) -> Sources:
 def commands_of(servers: Iterable[Server]) -> list[str]:
     """Like a hook's, they run outside the sandbox."""
     return [shlex.join(server.endpoint.command) for server in servers if server.endpoint and server.endpoint.command]
+
+
+def _is_our_own(server: Server) -> bool:
+    """It is there for another client that reads these files. Our agents would start runs outside their budget."""
+    return any(_OUR_OWN.search(command) for command in commands_of([server]))
 
 
 def _names(data: object, key: str) -> list[str]:
