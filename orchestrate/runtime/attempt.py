@@ -44,7 +44,7 @@ class TaskAttempt:
             commit, problems = (None, [handover.fault]) if handover.fault else await self._screen(declared_done)
             if problems:
                 return await self._send_back(problems)
-            ignored = await self.worktree.ignored(agent.toolbox.workspace.written())
+            ignored = await self._ignored_files(commit)
             if ignored and "ignored" not in reminders_given:
                 reminders_given.add("ignored")
                 await agent.tell(prompts.ignored_files(ignored))
@@ -80,6 +80,13 @@ class TaskAttempt:
             return commit, objections + (problems or await unapproved_changes(self.author, self.worktree, commit))
         except GitError as error:
             return None, [*objections, f"Your worktree could not be committed. {error}"]
+
+    async def _ignored_files(self, commit: str | None) -> list[str]:
+        """Of those that the author wrote. As a rule the commit holds them all, and git need not be asked."""
+        changes = await self.worktree.changes_in(commit) if commit else ()
+        held = {self.worktree.path / change.path for change in changes if change.status != "D"}
+        written = self.author.agent.toolbox.workspace.written()
+        return await self.worktree.ignored(path for path in written if path not in held)
 
     async def _objections_of_hooks(self, declared_done: bool) -> list[str]:
         hooks = self.author.hooks

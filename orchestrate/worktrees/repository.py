@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,11 +19,9 @@ from orchestrate.worktrees.borrowing import init_borrowing
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.config_file import add_settings
 from orchestrate.worktrees.git import (
-    Change,
     Git,
     GitError,
     Merge,
-    changes,
     commit_tree,
     merge_into_files,
     merge_trees,
@@ -50,7 +48,6 @@ class Repository:
         self._publish_lock = Mutex(path / "orchestrate-publish.lock")
         self._trees: dict[str, str] = {}
         self._parents: dict[str, str] = {}
-        self._latest_changes: tuple[str, str, Sequence[Change]] = ("", "", ())
         self._published: dict[str, str] = {}
 
     @classmethod
@@ -111,14 +108,6 @@ class Repository:
             return None
         merge = await merge_trees(self.git, ours, theirs, "merge.default=binary", f"core.attributesFile={os.devnull}")
         return merge.tree if merge.clean else None
-
-    async def changes(self, base: str, tree: str) -> Sequence[Change]:
-        """Takes object ids. Each check of a snapshot asks in turn, so the latest answer is kept."""
-        if tree == await self.tree_of(base):
-            return ()
-        if self._latest_changes[:2] != (base, tree):
-            self._latest_changes = base, tree, await changes(self.git, base, tree)
-        return self._latest_changes[2]
 
     async def snapshot_checkout(self) -> str:
         """A commit of the user's files as they are: their HEAD, or one on top of it."""

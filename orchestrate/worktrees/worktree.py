@@ -82,6 +82,7 @@ class Worktree:
         self._index_lock = Mutex(repository.path / f"orchestrate-{self._git_dir.name}.index-lock")
         self._memory_file = self._git_dir / MEMORY_FILE
         self._memory = self._recall()
+        self._latest_changes: tuple[str, str, Sequence[Change]] = ("", "", ())
 
     @property
     def base(self) -> str:
@@ -175,7 +176,7 @@ class Worktree:
         return await self._repository.commit(tree, message, self.base)
 
     async def changes_in(self, snapshot: str) -> Sequence[Change]:
-        return await self._repository.changes(self.base, await self._repository.tree_of(snapshot))
+        return await self._changes_to(await self._repository.tree_of(snapshot))
 
     async def catch_up(self, tip: str, occasion: str | None = None) -> Sequence[str]:
         """Put the agent's changes on top of `tip`, still uncommitted. Returns the paths that conflict.
@@ -212,7 +213,7 @@ class Worktree:
             return any(entry.name != ".git" for entry in self.path.iterdir())
         try:
             tree = await self.current_tree()
-            work = await self._repository.changes(self.base, tree)
+            work = await self._changes_to(tree)
             if any(change.is_gitlink for change in work):  # A commit only points to what a nested repository holds.
                 return True
             return (bool(work) and not self._repository.is_safe(tree)) or bool(await self.submodules.changed())
@@ -255,6 +256,14 @@ class Worktree:
             conflicted = self.conflicted.union(move.conflicts) if move.work else frozenset()
             await self._remember(moving=None, last_move=move, installing=None, base=move.base, conflicted=conflicted)
         return empty_submodules
+
+    async def _changes_to(self, tree: str) -> Sequence[Change]:
+        """Each check of a snapshot asks in turn, so the latest answer is kept."""
+        if tree == await self._repository.tree_of(base := self.base):
+            return ()
+        if self._latest_changes[:2] != (base, tree):
+            self._latest_changes = base, tree, await changes(self._repository.git, base, tree)
+        return self._latest_changes[2]
 
     async def _stage_files(self) -> str:
         if self._memory.moving:
