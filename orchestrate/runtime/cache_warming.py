@@ -8,7 +8,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from weakref import WeakValueDictionary
 
 import trio
 
@@ -21,9 +20,6 @@ _SMALLEST_CACHED_BYTES = 2048  # No model caches fewer than 512 tokens.
 _WARM_SECONDS = 280  # An entry lasts for 300 from its last use.
 _RENEW_SECONDS = 10
 
-# A process's agents queue in memory, and only the first of them watches the file.
-_turns: WeakValueDictionary[Path, FileSemaphore] = WeakValueDictionary()
-
 
 @dataclass(frozen=True)
 class CacheWarmer:
@@ -32,6 +28,8 @@ class CacheWarmer:
     provider: Provider
     catalogue: Catalogue
     folder: Path
+    turns: dict[Path, FileSemaphore]
+    """Shared by the agents of a process, so that they queue in memory and only the first watches the file."""
     patience: float
     """Seconds after which a request goes anyway."""
 
@@ -42,7 +40,7 @@ class CacheWarmer:
         progress.on_begin = prefix.note_use
         try:
             with trio.move_on_after(self.patience):
-                await prefix.wait_until_warm_or_first()
+                await prefix.wait_until_warm_or_first(self.turns)
             return await self.provider.stream(request, progress)
         finally:
             prefix.let_others_go()
@@ -61,11 +59,12 @@ class _Prefix:
         self._folder, self._used = folder, folder / "used"
         self._release: Release | None = None
 
-    async def wait_until_warm_or_first(self) -> None:
+    async def wait_until_warm_or_first(self, turns: dict[Path, FileSemaphore]) -> None:
         if self._was_used_within(_WARM_SECONDS):
             return
-        turn = _turns.get(self._folder) or _turns.setdefault(self._folder, FileSemaphore(self._folder, places=1))
-        self._release = await turn.acquire()
+        if self._folder not in turns:
+            turns[self._folder] = FileSemaphore(self._folder, places=1)
+        self._release = await turns[self._folder].acquire()
         if self._was_used_within(_WARM_SECONDS):
             self.let_others_go()
 

@@ -27,7 +27,8 @@ def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> M
     meter = Meter(timed_if_traced(run.switchboard, run, agent), store, run.catalogue, limit, agent, current_task)
     patience = _PATIENCE_IN_CHAT if run.record.kind == "chat" and agent == MAIN else math.inf
     shared = store.batch() or store
-    warmer = CacheWarmer(meter, run.catalogue, shared.folder / SYNC_FOLDER / "prefixes", options.cache_wait)
+    prefixes = shared.folder / SYNC_FOLDER / "prefixes"
+    warmer = CacheWarmer(meter, run.catalogue, prefixes, run.cache_turns, options.cache_wait)
     return Model(warmer, Throttle(shared.health), options.fallback_model, patience, run.catalogue.provider_of)
 
 

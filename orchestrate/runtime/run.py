@@ -27,6 +27,7 @@ from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.settings_file import catalogue_for
 from orchestrate.runtime.validation import find_definition
 from orchestrate.store.files import remove_tree
+from orchestrate.store.semaphore import FileSemaphore
 from orchestrate.text import well_formed
 from orchestrate.tools.contract import AnyTool
 from orchestrate.tools.mcp.pool import Pool
@@ -63,6 +64,8 @@ class Run:
     """Those that are no skills, by name in lower case. See `slash.offer`."""
     mcp: Pool | None = None
     """None unless this process is at work on the run."""
+    cache_turns: dict[Path, FileSemaphore] = field(default_factory=dict)
+    """See `cache_warming`."""
     _repository: Repository | None = None
     _warned: set[str] = field(default_factory=set)
 

@@ -49,11 +49,11 @@ class Service:
 async def test_a_request_waits_only_while_another_may_fill_the_cache_for_it(
     tmp_path, autojump_clock, first, model, prompts, arrivals
 ):
-    service = Service(first)
+    service, turns = Service(first), {}
     assert autojump_clock.current_time() == 0
 
     async def ask(prompt):
-        warmer = CacheWarmer(service, CATALOGUE, tmp_path, patience=10)
+        warmer = CacheWarmer(service, CATALOGUE, tmp_path, turns, patience=10)
         with trio.move_on_after(50), suppress(ModelError):
             await warmer.stream(Request(model, [prompt], msgspec.Raw(b"[]"), [], 1), Progress(print))
 
