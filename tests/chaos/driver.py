@@ -28,7 +28,7 @@ def storm(folder, kills, seed, tasks=40, backend="task", sandbox="off"):
     blows = ["driver", "all processes", "all processes", *SIGNALS, *([None] * 5)]
     start_up = 0.0
     if backend == "process":
-        blows, start_up = [*blows, *["one host"] * 6], 6.0
+        blows, start_up = [*blows, *["one host"] * 6], 2.0
     for number in count():
         swarm = Swarm(tasks, seed + number, backend)
         with World(folder / str(number), swarm, seed + number, _FAULT_RATE, sandbox) as world:

@@ -111,13 +111,16 @@ class World:
     def _run_folder(self):
         return next((path.parent for path in self._home.runs.glob("*/run.json")), None)
 
+    def _hosts_of(self, process):
+        """By the roster, since a forked host has the warm process's command line."""
+        roster = self._run_folder and self._run_folder / "team.json"
+        members = json.loads(roster.read_text())["members"].values() if roster and roster.exists() else ()
+        pids = {member.get("pid") for member in members}
+        return [pid for pid in processes.family(process.pid)[1:] if pid in pids]
+
     def _strike(self, process, blow):
         if blow == "one host":
-            hosts = [
-                pid
-                for pid in processes.family(process.pid)
-                if " host " in processes.working_in(self.folder).get(pid, "")
-            ]
+            hosts = self._hosts_of(process)
             processes.kill(hosts[:1])
             self.figures["kills: one host"] += len(hosts[:1])
             time.sleep(0.3)  # Less than the pause before its restart.
