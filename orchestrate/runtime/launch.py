@@ -1,8 +1,6 @@
 """Where runs begin: from what a user asked for to a run that is ready to be driven."""
 
 import resource
-import secrets
-import shlex
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -11,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import trio
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from orchestrate.agents.definitions import Definition, Library
 from orchestrate.errors import UsageError
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.hooks.handlers import HookFunction
-from orchestrate.policy.hooks.hook import Function
+from orchestrate.runtime import carry_over
 from orchestrate.runtime.approvals import AskUser
 from orchestrate.runtime.configuration import AskTrust, Configuration, Configurator
 from orchestrate.runtime.driver import Verdict, drive
@@ -29,9 +27,8 @@ from orchestrate.runtime.hosts.tmux import check_tmux
 from orchestrate.runtime.job import job
 from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import JOB_DEFAULTS
-from orchestrate.runtime.policy import Policy, check_can_work, check_keeps_sandbox
+from orchestrate.runtime.policy import check_can_work, check_keeps_sandbox
 from orchestrate.runtime.programs import check_is_no_program
-from orchestrate.runtime.provider_choice import layered
 from orchestrate.runtime.recovery import recover
 from orchestrate.runtime.roster import LEAD, MAIN
 from orchestrate.runtime.run import Run
@@ -42,18 +39,14 @@ from orchestrate.runtime.swarm import swarm
 from orchestrate.runtime.tracing.switch import traced
 from orchestrate.runtime.validation import check_task, find_definition
 from orchestrate.runtime.wind_down import wind_down
-from orchestrate.store.files import StoreError
 from orchestrate.tasks import planning
 from orchestrate.tasks.plan import Plan
 from orchestrate.tasks.plan_file import read_plan
 from orchestrate.tasks.task import ANY_GUEST
-from orchestrate.text import listing
 from orchestrate.tools.contract import AnyTool
 
 Chosen = Mapping[str, Any]
 """The fields of `Options` that the user gave. The rest are defaults or, on resuming, what was stored."""
-
-_FIXED_AT_START = ("coordinator", "agent", "branch", "isolated", "include_dirty", "setup", "plugin_dir")
 
 
 @dataclass(frozen=True)
@@ -200,9 +193,9 @@ class Launcher:
         chosen: Chosen,
         input_closed: trio.Event | None = None,
     ) -> AsyncIterator[Launch]:
-        library = await self._library(_with_saved(record, chosen))
+        library = await self._library(carry_over.with_saved(record, chosen))
         configuration = await self._configurator(self.directory).configure(
-            _with_saved(record, {"branch": None, **chosen}), {}
+            carry_over.with_saved(record, {"branch": None, **chosen}), {}
         )
         if role := configuration.options.agent:
             find_definition(library.definitions, role)
@@ -226,21 +219,22 @@ class Launcher:
         prompt: str | None = None,
         input_closed: trio.Event | None = None,
     ) -> AsyncIterator[Launch]:
-        _check_can_resume(record, chosen)
+        carry_over.check_can_resume(record, chosen)
         home = Home.locate(self.environment)
-        configurator, trusted_before = self._configurator(Path(record.directory)), await _trusted_before(home, record)
-        configuration = await configurator.configure(_with_saved(record, chosen), {}, trusted_before)
+        configurator = self._configurator(Path(record.directory))
+        trusted_before = await carry_over.trusted_digest(home, record)
+        configuration = await configurator.configure(carry_over.with_saved(record, chosen), {}, trusted_before)
         options = configuration.options
         if record.kind == "run":
             check_can_work(options, configuration.policy, is_attended=self.ask is not None)
         check_prompt(prompt, configuration.policy.extensions.skills, configuration.warnings)
         with_old_check = replace(options, verify=record.options.verify)
         async with home.reopen(record.id, with_old_check, kind, can_ask=self.ask is not None) as store:
-            await store.record.update(partial(_with_news, options.verify, prompt))
+            await store.record.update(partial(carry_over.with_news, options.verify, prompt))
             earlier = await store.policy.read()
             if chosen.get("sandbox") != "off":
                 check_keeps_sandbox(earlier, configuration.policy)
-            lost = _lost_functions(earlier, configuration.policy)
+            lost = carry_over.lost_functions(earlier, configuration.policy)
             await store.policy.update(lambda _: configuration.policy)
             if chosen.get("permission_mode") == "plan" and kind != "run":
                 await store.amend_charter(MAIN, plan_approved_for=None)
@@ -303,52 +297,6 @@ class Launcher:
             ):
                 await run.warn(warning)
             yield run
-
-
-def _with_news(verify: str | None, prompt: str | None, record: RunRecord) -> RunRecord:
-    """One write, so that no kill leaves a new check that counts as having passed."""
-    if verify != record.options.verify:
-        record = replace(record, options=replace(record.options, verify=verify), base_is_checked=False)
-    if prompt and prompt not in record.waiting_prompts.values():  # It may be the same command, typed again.
-        record = replace(record, waiting_prompts={**record.waiting_prompts, f"prompt/{secrets.token_hex(8)}": prompt})
-    return record
-
-
-def _lost_functions(before: Policy, now: Policy) -> list[str]:
-    had, has = (
-        {hook.handler.name for hook in each.hooks if isinstance(hook.handler, Function)} for each in (before, now)
-    )
-    lost = listing(sorted(had - has))
-    return [f"The run goes on without the Python hooks {lost}. To keep them, pass hooks= again."] if lost else []
-
-
-def _check_can_resume(record: RunRecord, chosen: Chosen) -> None:
-    if record.options.dry_run and record.state == "completed":
-        what = shlex.quote(record.prompt) if record.prompt else "--plan FILE"
-        raise UsageError(
-            f"Run {record.id} was a dry run, and has finished. To do the work, run it again without --dry-run:\n"
-            f"  orchestrate run {what}"
-        )
-    for name in _FIXED_AT_START:
-        if name in chosen and chosen[name] != getattr(record.options, name):
-            raise UsageError(f"--{name.replace('_', '-')} cannot be changed on resuming. Leave it out.")
-    if chosen.get("lead_model") and not (record.kind == "run" and record.prompt):
-        raise UsageError(f"Run {record.id} has no lead. Leave out --lead-model.")
-    if not Path(record.directory).is_dir():
-        raise UsageError(f"Run {record.id} was started in {record.directory}, which is gone. Put it back to go on.")
-
-
-def _with_saved(record: RunRecord, chosen: Chosen) -> Chosen:
-    """New restrictions add to the old ones. `--trust` was about the repository as it then was."""
-    saved = asdict(record.options)
-    restrictions = {name: tuple(dict.fromkeys((*saved[name], *chosen.get(name, ())))) for name in ("deny", "ask")}
-    return {"base_url": None} | layered(saved, {"trust": False}, chosen, restrictions)
-
-
-async def _trusted_before(home: Home, record: RunRecord) -> str | None:
-    with suppress(StoreError):  # Reopening the run mends it.
-        return (await home.open(record.id).policy.read()).trusted_digest
-    return None
 
 
 def _from_role(role: Definition | None) -> dict[str, Any]:
