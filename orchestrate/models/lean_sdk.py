@@ -14,7 +14,11 @@ from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import resolve_name
+from pathlib import Path
 from types import ModuleType
+
+TESTED_RELEASE = "2.25"
+"""Any other is imported in the ordinary way. Raise it with the pin, if tests/models/test_lean_sdk.py then passes."""
 
 _REEXPORTING = r"anthropic(\.types(\.\w+)*|\.lib\._tracing)?"
 _RELATIVE_IMPORT = r"(?m)^from (\.[\w.]+) import (\([^)]*\)|.*)"
@@ -26,8 +30,18 @@ _LOADED_WHEN_CALLED = {
 
 
 def turn_on() -> None:
-    if "anthropic" not in sys.modules:
+    if "anthropic" not in sys.modules and _is_tested_release():
         sys.meta_path.insert(0, _Finder())
+
+
+def _is_tested_release() -> bool:
+    """`importlib.metadata` is too slow to import for every command."""
+    spec = PathFinder.find_spec("anthropic")
+    try:
+        source = Path(spec.origin).with_name("_version.py").read_text("utf-8") if spec and spec.origin else ""
+    except OSError:
+        return False
+    return f'__version__ = "{TESTED_RELEASE}.' in source
 
 
 def load_whole(module: ModuleType) -> None:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 from orchestrate.testing import Failure
+from tests.support.repos import write_files
 from tests.support.sizes import only_in_full
 
 COUNTED = """
@@ -46,6 +47,15 @@ def test_a_job_gets_through_an_error_with_most_of_the_sdk_unloaded(user):
     answer, modules = ran.stdout.split()
     assert answer == "Lean.", ran.stderr
     assert int(modules) < 1000  # Of about 3,800.
+
+
+def test_a_release_that_was_not_tested_is_imported_in_the_ordinary_way(tmp_path):
+    sdk = {"anthropic/_version.py": '__version__ = "2.999.0"', "anthropic/__init__.py": "print('Run whole.')"}
+    write_files(tmp_path, sdk)
+
+    ran = python("from orchestrate.models import lean_sdk; lean_sdk.turn_on(); import anthropic", cwd=tmp_path)
+
+    assert (ran.stdout, ran.stderr) == ("Run whole.\n", "")
 
 
 @only_in_full
