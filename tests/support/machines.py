@@ -12,8 +12,6 @@ from hypothesis import strategies as st
 from hypothesis.errors import Flaky
 from hypothesis.stateful import RuleBasedStateMachine, run_state_machine_as_test
 
-from orchestrate.store import locks
-
 PROCESSES = 3
 a_process = st.integers(0, PROCESSES - 1)
 
@@ -67,5 +65,5 @@ def break_the_file_lock(monkeypatch):
         await trio.testing.wait_all_tasks_blocked()
         return await run_sync(*arguments)
 
-    monkeypatch.setattr(locks, "lock_descriptor", lambda *_, **__: True)
+    monkeypatch.setattr("filelock.lock_descriptor", lambda *_, **__: True)
     monkeypatch.setattr(trio.to_thread, "run_sync", after_the_others_have_read)
