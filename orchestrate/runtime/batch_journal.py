@@ -20,7 +20,7 @@ from orchestrate.runtime.run_store import BatchStore, account_in
 from orchestrate.runtime.steering import STOP_SECONDS
 from orchestrate.store.damage import set_aside, where_kept
 from orchestrate.store.document import Document, FileDocument
-from orchestrate.store.locks import Mutex, try_lock
+from orchestrate.store.locks import Mutex, try_lock, unlock
 from orchestrate.store.log import FileLog, Log
 from orchestrate.text import well_formed
 
@@ -107,7 +107,7 @@ async def open_journal(home: Home, file: Path, *, fresh: bool = False) -> AsyncI
         entries, _ = await log.read()
         yield Journal(store, log, {(entry.id, entry.directory): entry for entry in entries}, warnings)
     finally:
-        os.close(lock)
+        unlock(lock)
 
 
 def is_running(store: BatchStore) -> bool:

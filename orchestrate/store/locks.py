@@ -15,7 +15,7 @@ _LONGEST_PAUSE = 0.01
 
 
 def try_lock(path: Path) -> int | None:
-    """Take the lock if it is free. Closing the returned descriptor releases it.
+    """Take the lock if it is free. `unlock` releases it.
 
     Every holder opens a descriptor of its own: the kernel sees one shared descriptor as one holder.
     """
@@ -27,6 +27,12 @@ def try_lock(path: Path) -> int | None:
         return descriptor
     os.close(descriptor)
     return None
+
+
+def unlock(descriptor: int) -> None:
+    """Closing is not enough: a child that is between its fork and its exec holds a copy of the descriptor."""
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)
 
 
 class Mutex:
@@ -45,7 +51,7 @@ class Mutex:
             try:
                 yield
             finally:
-                os.close(descriptor)
+                unlock(descriptor)
 
     def is_held(self) -> bool:
         """A lock that is held for a lifetime tells who is alive, even after SIGKILL."""

@@ -1,6 +1,5 @@
 """A counting semaphore across processes. A holder that is killed gives its place back."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
@@ -9,7 +8,7 @@ import trio
 
 from orchestrate.store.doorbell import Doorbell
 from orchestrate.store.files import writing
-from orchestrate.store.locks import try_lock
+from orchestrate.store.locks import try_lock, unlock
 
 Release = Callable[[], None]
 
@@ -41,5 +40,5 @@ class FileSemaphore:
 
     def _release(self, file: Path, descriptor: int) -> None:
         self._held_here.remove(file)
-        os.close(descriptor)
+        unlock(descriptor)
         self._doorbell.ring()

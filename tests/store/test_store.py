@@ -1,5 +1,6 @@
 """The contracts of documents, logs and semaphores, and how the files behind them take a crash."""
 
+import os
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ import pytest
 import trio
 import trio.testing
 
-from orchestrate.store import doorbell
+from orchestrate.store import doorbell, locks
 from orchestrate.store.document import FileDocument
 from orchestrate.store.files import StoreError, remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
@@ -146,3 +147,17 @@ def test_removal_never_follows_a_link(tmp_path):
 
     assert (outside / "folder").is_dir()
     assert list(inside.iterdir()) == []
+
+
+async def test_a_lock_is_free_although_a_child_has_a_copy_of_its_descriptor(tmp_path, monkeypatch):
+    copies, try_lock = [], locks.try_lock
+
+    def with_a_copy(path):
+        copies.append(os.dup(descriptor := try_lock(path)))
+        return descriptor
+
+    monkeypatch.setattr(locks, "try_lock", with_a_copy)
+    async with (mutex := locks.Mutex(tmp_path / "lock")).held():
+        assert mutex.is_held()
+    assert not mutex.is_held()
+    os.close(copies.pop())
