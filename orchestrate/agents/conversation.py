@@ -41,6 +41,7 @@ from orchestrate.agents.transcript import (
     ThinkingDropped,
     Told,
 )
+from orchestrate.models.chat_state import may_hold_chat_state
 from orchestrate.models.media import has_media, weight
 from orchestrate.models.messages import (
     CUT_SHORT,
@@ -78,6 +79,7 @@ class Conversation:
     _sealed: list[Raw]
     _sealed_weight: int
     _has_sealed_media: bool
+    _has_chat_state: bool
     _results: list[ToolResult]
     _texts: list[Text | Media]
     _counted: tuple[int, int]
@@ -219,7 +221,7 @@ class Conversation:
         return [*self._sealed, *self._open_message()]
 
     def request(self, max_tokens: int, messages: Sequence[Raw] | None = None) -> Request:
-        opening, is_plain = self.opening, messages is None and not self.has_media
+        opening, is_plain = self.opening, messages is None and not (self.has_media or self._has_chat_state)
         return Request(
             opening.model, opening.system, self._tools, messages or self.messages(), max_tokens, is_plain=is_plain
         )
@@ -384,10 +386,11 @@ class Conversation:
     def _seal(self, messages: Sequence[Raw], *, afresh: bool = False) -> None:
         """The sums are kept up here, so that no step has to walk the whole conversation."""
         if afresh:
-            self._sealed, self._sealed_weight, self._has_sealed_media = [], 0, False
+            self._sealed, self._sealed_weight, self._has_sealed_media, self._has_chat_state = [], 0, False, False
         self._sealed += messages
         self._sealed_weight += sum(map(weight, messages))
         self._has_sealed_media |= any(map(has_media, messages))
+        self._has_chat_state |= any(map(may_hold_chat_state, messages))
 
     def _open_message(self) -> list[Raw]:
         """What has come since the last reply, as one message. Results must come before any text."""

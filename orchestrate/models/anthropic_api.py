@@ -129,4 +129,5 @@ def encode_body(request: Request) -> bytes:
         "system": system,
         "messages": request.messages,
     }
-    return without_chat_state(msgspec.json.encode({name: value for name, value in body.items() if value}))
+    encoded = msgspec.json.encode({name: value for name, value in body.items() if value})
+    return encoded if request.is_plain else without_chat_state(encoded)

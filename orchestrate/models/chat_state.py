@@ -25,9 +25,13 @@ def state_in(block: dict[str, Any]) -> ChatState | None:
     return msgspec.json.decode(signature[len(_PREFIX) :], type=ChatState) if signature.startswith(_PREFIX) else None
 
 
+def may_hold_chat_state(encoded: bytes | msgspec.Raw) -> bool:
+    return _PREFIX.encode() in bytes(encoded)
+
+
 def without_chat_state(body: bytes) -> bytes:
     """For a Messages API request, which is refused if it holds a signature that Anthropic did not make."""
-    if _PREFIX.encode() not in body:
+    if not may_hold_chat_state(body):
         return body
     fields = msgspec.json.decode(body)
     for message in fields["messages"]:

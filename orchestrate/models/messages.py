@@ -157,7 +157,7 @@ class Request:
     is_dispensable: bool = False
     """If the budget has no room for it, the run goes on without."""
     is_plain: bool = False
-    """Known to hold no image or PDF, so nobody need look."""
+    """Known to hold no image, PDF or `ChatState`, so nobody need look."""
 
 
 @dataclass(frozen=True)
