@@ -38,6 +38,7 @@ class _SharedOptions(TypedDict, total=False):
     ask_rules: Sequence[str]
     deny: Sequence[str]
     sandbox: SandboxChoice | None
+    pass_env: Sequence[str]
     wait_for_approval: bool
     trust: bool
     agents: int

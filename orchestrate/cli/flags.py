@@ -124,6 +124,7 @@ _FLAGS = {
     "ask": _agent(list[str] | None, "A rule that always asks. Repeatable.", metavar="RULE"),
     "deny": _agent(list[str] | None, "A rule that never passes. Repeatable.", metavar="RULE"),
     "sandbox": _agent(SandboxChoice | None, "auto, on or off.", metavar="WHEN", show_default="auto"),
+    "pass_env": _agent(list[str] | None, "A variable that sandboxed commands get. Repeatable.", metavar="NAME"),
     "wait_for_approval": _agent(bool, "With no terminal, let questions wait for `orchestrate approve`."),
     "trust": _agent(bool, "Let this repository's own settings count, for this run."),
     "tools": _agent(list[str] | None, "Offer only these tools, such as Read,Write.", metavar="TOOLS"),

@@ -17,7 +17,7 @@ from orchestrate.policy.hooks.hook import McpTool
 from orchestrate.policy.modes import narrowest
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule, split_rules
-from orchestrate.policy.sandbox import SandboxSettings, why_unavailable
+from orchestrate.policy.sandbox import SandboxSettings, variable_name, why_unavailable
 from orchestrate.runtime import trust
 from orchestrate.runtime.extensions import Extensions, find_extensions
 from orchestrate.runtime.home import Home
@@ -112,7 +112,7 @@ class Configurator:
             warnings.append("Managed settings let only their own allow rules count.")
         extensions, style, doubts = await trio.to_thread.run_sync(_extensions, settings, options, chosen, is_trusted)
         options, warnings = msgspec.structs.replace(options, output_style=style), [*warnings, *doubts]
-        sandbox = reduce(SandboxSettings.merged_with, (file.sandbox for file in files), SandboxSettings())
+        sandbox = reduce(SandboxSettings.merged_with, (file.sandbox for file in files), _sandbox_of_flags(options))
         barred_by = partial(_barred_by, settings, hooks, self.environment, options)
         choose = partial(
             settings.mcp.chosen, options.mcp_config, self.directory.resolve(), barred_by, is_trusted=is_trusted
@@ -270,6 +270,14 @@ def _barred_by(
     filled, _ = server.endpoint.expanded(environments_of(server, settings.anchors.project, environment, options)[1])
     lists = (each for file in files for each in file.server_lists)
     return next((each.source for each in lists if each.bars(server.name, server.endpoint, filled)), None)
+
+
+def _sandbox_of_flags(options: Options) -> SandboxSettings:
+    names = (name for value in options.pass_env for name in (value.split(",") if "=" not in value else [value]))
+    try:
+        return SandboxSettings(passed_variables=tuple(map(variable_name, names)))
+    except UsageError as error:
+        raise UsageError(f"--pass-env: {error}") from error
 
 
 def _check_mode_is_allowed(mode: str | None, files: Sequence[SettingsFile]) -> None:

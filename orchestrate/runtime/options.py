@@ -52,6 +52,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     deny: tuple[str, ...] = ()
     sandbox: SandboxChoice | None = None
     """If not as the settings say."""
+    pass_env: tuple[str, ...] = ()
     wait_for_approval: bool = False
     trust: bool = False
     """For this run only."""

@@ -2,7 +2,15 @@
 
 from orchestrate.policy.sandbox.availability import why_unavailable
 from orchestrate.policy.sandbox.sandbox import Enclosure, Sandbox
-from orchestrate.policy.sandbox.settings import SandboxSettings, read_sandbox_settings
+from orchestrate.policy.sandbox.settings import SandboxSettings, read_sandbox_settings, variable_name
 from orchestrate.policy.sandbox.view import Layout
 
-__all__ = ["Enclosure", "Layout", "Sandbox", "SandboxSettings", "read_sandbox_settings", "why_unavailable"]
+__all__ = [
+    "Enclosure",
+    "Layout",
+    "Sandbox",
+    "SandboxSettings",
+    "read_sandbox_settings",
+    "variable_name",
+    "why_unavailable",
+]

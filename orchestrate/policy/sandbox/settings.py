@@ -3,6 +3,7 @@
 import difflib
 import glob
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -31,6 +32,8 @@ class SandboxSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     """Glob patterns, as is `deny_read`."""
     deny_read: tuple[str, ...] = ()
     hidden_variables: tuple[str, ...] = ()
+    passed_variables: tuple[str, ...] = ()
+    """Names, which may end in `*`."""
 
     allowed_domains: tuple[str, ...] = ()
     denied_domains: tuple[str, ...] = ()
@@ -67,7 +70,7 @@ class SandboxSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
 _KEYS = {
     "sandbox": (
         *("enabled", "failIfUnavailable", "autoAllowBashIfSandboxed", "excludedCommands", "allowUnsandboxedCommands"),
-        *("ignoreViolations", "enableWeakerNestedSandbox", "filesystem", "network", "credentials"),
+        *("ignoreViolations", "enableWeakerNestedSandbox", "filesystem", "network", "credentials", "passEnv"),
     ),
     "filesystem": ("allowWrite", "denyWrite", "denyRead", "allowRead", "disabled"),
     "network": (
@@ -110,6 +113,7 @@ def read_sandbox_settings(data: object, anchor: Path, home: Path) -> tuple[Sandb
         deny_read=files.each("denyRead", paths.pattern)
         + credentials.each("files", lambda entry: paths.pattern(_credential(entry, "path", warnings))),
         hidden_variables=credentials.each("envVars", lambda entry: _credential(entry, "name", warnings)),
+        passed_variables=top.each("passEnv", variable_name),
         allowed_domains=network.each("allowedDomains", _domain),
         denied_domains=network.each("deniedDomains", _domain),
         host_ports=network.each("hostPorts", _port),
@@ -205,6 +209,15 @@ def _text(value: object) -> str:
     if not isinstance(value, str) or not value.strip() or "\0" in value:
         raise BadSettingError("expected text in quotes, not blank and with no NUL character.")
     return value.strip()
+
+
+def variable_name(value: object) -> str:
+    name, equals, _ = _text(value).partition("=")
+    if equals:  # The value is not repeated, since it may be a secret.
+        raise BadSettingError(f"give only the name, {one_line(name)}, and set the variable in your own environment.")
+    if not re.fullmatch(r"[\w.-]+\*?|\*", name):
+        raise BadSettingError(f"{one_line(name)!r} is not a variable's name. Write it as DATABASE_URL, or as MYAPP_*.")
+    return name
 
 
 def _port(value: object) -> int:

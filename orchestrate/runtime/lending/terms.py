@@ -25,7 +25,7 @@ from orchestrate.text import plural, printable
 
 WORKER_OPTIONS = (
     *("provider", "base_url", "permission_mode", "allow", "ask", "deny", "sandbox", "trust", "tools"),
-    *("mcp_config", "plugin_dir"),
+    *("pass_env", "mcp_config", "plugin_dir"),
 )
 """The fields of `Options` that a worker takes as flags of its own."""
 
