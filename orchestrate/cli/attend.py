@@ -14,7 +14,7 @@ import trio
 
 from orchestrate.cli.go_ahead import at_terminal
 from orchestrate.cli.progress import Progress
-from orchestrate.cli.questions import ask_about_trust, ask_at_terminal, someone_is_there
+from orchestrate.cli.questions import ask_about_no_sandbox, ask_about_trust, ask_at_terminal, someone_is_there
 from orchestrate.concurrency import in_background
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.runtime.approvals import Answer
@@ -48,6 +48,7 @@ class Attendant:
         if someone_is_there():
             ask, ask_trust = self._ask, partial(ask_about_trust, self._progress)
             self.launcher = replace(self.launcher, ask=ask, ask_trust=ask_trust, go_ahead=at_terminal(self._progress))
+            self.launcher = replace(self.launcher, accepts_no_sandbox=partial(ask_about_no_sandbox, self._progress))
 
     async def see_through(self, launch: Launch, *, with_view: bool = False) -> int:
         """Returns the exit code. `with_view` takes the whole terminal, if nothing else has a claim to it."""

@@ -100,8 +100,10 @@ class AllowList:
     _DENIED = "is in sandbox.network.deniedDomains"
     _REMEDY = 'The user can add "{}" to sandbox.network.allowedDomains.'
 
-    def __init__(self, allowed: Iterable[str], denied: Iterable[str]) -> None:
-        self.allowed = [Endpoint.parse(each, wildcards=True) for each in allowed]
+    def __init__(self, allowed: Iterable[str], denied: Iterable[str], package_hosts: Iterable[str] = ()) -> None:
+        """`package_hosts` are allowed wherever they lead, since a company's mirror has a private address."""
+        self.package_hosts = [Endpoint.parse(each) for each in package_hosts]
+        self.allowed = [Endpoint.parse(each, wildcards=True) for each in allowed] + self.package_hosts
         self._denied = [Endpoint.parse(each, wildcards=True) for each in denied]
 
     def denies(self, target: Endpoint) -> bool:
@@ -120,11 +122,24 @@ class AllowList:
         found = Endpoint(str(address), target.port)
         if self.denies(found) or self.denies(target):
             return f"{target.host} leads to {address}, which {self._DENIED}."
-        if is_public(address):
+        if self._may_lead_to(target, address):
             return None
         if any(each.covers(found) for each in self.allowed if not each.host.startswith("*")):
             return None
         return f"{target.host} leads to {address}, which is not a public address. {self._REMEDY.format(address)}"
+
+    def _may_lead_to(self, target: Endpoint, address: Address) -> bool:
+        return is_public(address) or target in self.package_hosts
+
+
+class OpenList(AllowList):
+    """Allows all that is not denied."""
+
+    def __init__(self, denied: Iterable[str]) -> None:
+        super().__init__(["*"], denied)
+
+    def _may_lead_to(self, target: Endpoint, address: Address) -> bool:
+        return True
 
 
 class RuledList(AllowList):

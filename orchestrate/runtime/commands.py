@@ -2,8 +2,9 @@
 
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -11,9 +12,14 @@ import trio
 from orchestrate.events import CommandFinished, CommandStarted
 from orchestrate.models.endpoints import without_credentials
 from orchestrate.policy.permissions import Permissions
+from orchestrate.policy.sandbox import Reach, Sandbox, variables
+from orchestrate.runtime import package_hosts
+from orchestrate.runtime.package_hosts import PackageHosts
 from orchestrate.runtime.run import Run
-from orchestrate.runtime.sandboxing import confine, new_sandbox
+from orchestrate.runtime.sandboxing import confine, new_sandbox, private_folders
+from orchestrate.runtime.withheld import about_withheld
 from orchestrate.shell import Finished, excerpt
+from orchestrate.store.files import remove_tree
 from orchestrate.tools.confinement import run_command
 from orchestrate.worktrees.git import REPOSITORY_VARIABLES
 from orchestrate.worktrees.isolation import redirect
@@ -21,6 +27,8 @@ from orchestrate.worktrees.worktree import Worktree
 
 MAX_FEEDBACK_BYTES = 12_000
 
+_LEARNER = "+setup"
+"""Stands where an agent's name would, and no agent can have it."""
 _UNATTENDED = {
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR"), "true"),
     **dict.fromkeys(("PAGER", "GIT_PAGER"), "cat"),
@@ -48,13 +56,17 @@ def without_keys(run: Run) -> dict[str, str]:
     return without_credentials(run.environment, run.options.providers.values())
 
 
-def command_environment(run: Run, name: str, slot: int, worktree: Path | None) -> dict[str, str]:
-    scratch = run.store.scratch / name
+def command_environment(
+    run: Run, name: str, slot: int, worktree: Path | None, package_cache: Path | None = None
+) -> dict[str, str]:
+    scratch, cache = run.store.scratch / name, package_cache or run.store.package_cache
     scratch.mkdir(parents=True, exist_ok=True)
-    inherited = {key: value for key, value in without_keys(run).items() if key not in REPOSITORY_VARIABLES}
+    # A model's key is passed only by its whole name, and never by a pattern.
+    named = {key: run.environment[key] for key in run.policy.sandbox.passed_variables if key in run.environment}
+    inherited = {key: value for key, value in (without_keys(run) | named).items() if key not in REPOSITORY_VARIABLES}
     if worktree:
         inherited = redirect(inherited, run.repository.checkout.root, worktree)
-    inherited |= {variable: str(run.store.package_cache / tool) for variable, tool in _caches(run, worktree).items()}
+    inherited |= {variable: str(cache / tool) for variable, tool in _caches(run, worktree).items()}
     if programs := run.policy.extensions.programs:  # Last, so that none takes the place of an allowed command.
         inherited["PATH"] = os.pathsep.join([inherited.get("PATH") or os.defpath, *programs])
     return inherited | _UNATTENDED | {"ORCHESTRATE_SLOT": str(slot), "TMPDIR": str(scratch)}
@@ -80,25 +92,49 @@ class ProjectCommands:
     keeps_output: bool = True
     tasks: tuple[str, ...] = ()
     """Those whose submissions the commands judge."""
+    is_untouched: bool = False
+    """The worktree holds the user's own commit, and no agent can have written to it or to a cache that it uses."""
+    package_cache: Path | None = None
+    """If not the run's."""
 
     async def set_up(self) -> str | None:
         """Install the worktree's dependencies, if they may have changed."""
         return await self.worktree.set_up(self.install) if self.run.options.setup else None
 
     async def install(self) -> str | None:
-        return await self._run("setup", self.run.options.setup or "")
+        """In the sandbox it reaches only the package hosts, unless all that it can run is the user's own."""
+        run, setup = self.run, self.run.options.setup or ""
+        # On a worker the set-up is a stranger's, so it takes a rule there to give it more than the listed domains.
+        if not run.policy.is_sandboxed or (run.policy.ceiling and not run.policy.ceiling.allows_setup):
+            return await self._run("setup", setup, new_sandbox(run))
+        if self.is_untouched:
+            return (await self._install_and_learn())[0]
+        return await self._run("setup", setup, new_sandbox(run, package_hosts=await _package_hosts(run)))
 
     async def check(self, command: str) -> str | None:
-        return await self._run("verify", command)
-
-    async def run_quietly(self, command: str) -> None:
-        """For a command of our own, whose output and outcome do not matter."""
-        await self._execute(command, Path(os.devnull), 60)
-
-    async def _execute(self, command: str, output: Path, seconds: float, *, open_network: bool = False) -> Finished:
         """Each has a network to itself, so a check cannot pass thanks to a server that an agent left running."""
-        sandbox = new_sandbox(self.run, open_network=open_network)
-        confinement = confine(self.run, sandbox, self._permissions)
+        return await self._run("verify", command, new_sandbox(self.run))
+
+    async def run_quietly(self, command: str, output: Path = Path(os.devnull)) -> None:
+        """For a command of our own, whose outcome does not matter."""
+        await self._execute(command, output, 60, new_sandbox(self.run))
+
+    async def _install_and_learn(self) -> tuple[str | None, list[str]]:
+        """Returns the failure, if any, and the package hosts. Those are kept only after a success."""
+        run, git, setup = self.run, self.worktree.git, self.run.options.setup or ""
+        failure = await self._run("setup", setup, sandbox := new_sandbox(run, Reach.NETWORK))
+        found = {*sandbox.reached, *package_hosts.hosts_in(setup), *package_hosts.named_by_user(run.environment)}
+        found |= await package_hosts.named_in_project(git, self.worktree.base)
+        if question := await package_hosts.question_to_managers(git):
+            await self.run_quietly(question, answers := self._new_output("registries"))
+            found.update(package_hosts.hosts_in(answers.read_text(errors="replace")))
+        hosts = sorted(map(str, found))
+        if not failure:
+            PackageHosts(run.store.folder).write(hosts)
+        return failure, hosts
+
+    async def _execute(self, command: str, output: Path, seconds: float, sandbox: Sandbox) -> Finished:
+        confinement = confine(self.run, sandbox, self._permissions, self.package_cache)
         async with sandbox.running():
             return await run_command(
                 confinement,
@@ -113,11 +149,13 @@ class ProjectCommands:
         run, root = self.run, self.worktree.path
         return run.policy.permissions(run.mode, run.territory(self.name, root, root), run.own_commands)
 
-    async def _run(self, kind: str, command: str) -> str | None:
-        output = self.run.store.outputs / self.name / f"{kind}-{secrets.token_hex(4)}.txt"
-        limit, started = self.run.options.verify_timeout, trio.current_time()
+    def _new_output(self, kind: str) -> Path:
+        return self.run.store.outputs / self.name / f"{kind}-{secrets.token_hex(4)}.txt"
+
+    async def _run(self, kind: str, command: str, sandbox: Sandbox) -> str | None:
+        output, limit, started = self._new_output(kind), self.run.options.verify_timeout, trio.current_time()
         await self.run.emit(CommandStarted(self.name, kind, command, self.tasks))
-        finished = await self._execute(command, output, limit, open_network=kind == "setup")
+        finished = await self._execute(command, output, limit, sandbox)
         passed = finished.exit_code == 0
         await self.run.emit(
             CommandFinished(self.name, kind, passed, round(trio.current_time() - started, 2), str(output))
@@ -130,4 +168,46 @@ class ProjectCommands:
             else f"exited with {finished.exit_code}"
         )
         text = excerpt(output, MAX_FEEDBACK_BYTES, name_file=self.keeps_output).rstrip() or "(no output)"
-        return f"The {'check' if kind == 'verify' else 'set-up'} `{command}` {how}:\n{text}{finished.note}"
+        notes = finished.note + await self._about_withheld(f"{command}\n{text}")
+        return f"The {'check' if kind == 'verify' else 'set-up'} `{command}` {how}:\n{text}{notes}"
+
+    async def _about_withheld(self, said: str) -> str:
+        run = self.run
+        if not run.policy.is_sandboxed:
+            return ""
+        names = variables.withheld(without_keys(run), run.policy.sandbox)
+        keys = run.environment.keys() - without_keys(run).keys() - self.environment.keys()
+        return await about_withheld([*names, *sorted(keys)], run.repository.checkout, self.worktree.git, said)
+
+
+def starts_from_users_files(run: Run) -> bool:
+    """In any other job the base is a snapshot, taken after the main agent has been at work."""
+    return run.record.kind == "run" or run.options.coordinator
+
+
+async def _package_hosts(run: Run) -> Sequence[str]:
+    """If no set-up of the user's own commit has shown them, one is run now, apart from all that agents can write."""
+    known = PackageHosts(run.store.folder)
+    async with known.learning.held():
+        if (hosts := known.read()) is not None:
+            return hosts
+        base = run.record.base if starts_from_users_files(run) else None
+        await run.fetch(commit := base or await run.repository.checkout.head())
+        worktree, cache = run.worktree(_LEARNER), run.store.scratch / f"{_LEARNER}+packages"
+
+        async def clear() -> None:
+            await worktree.remove()
+            for folder in (cache, *private_folders(run, _LEARNER)):
+                await trio.to_thread.run_sync(partial(remove_tree, folder, within=run.store.folder))
+
+        await clear()
+        try:
+            await worktree.reset(commit)
+            if not base:  # What .worktreeinclude brings from the checkout may be the main agent's.
+                await worktree.git.run("clean", "-ffdxq")
+            environment = command_environment(run, _LEARNER, 0, worktree.path, cache)
+            commands = ProjectCommands(run, _LEARNER, worktree, environment, package_cache=cache)
+            return (await commands._install_and_learn())[1]
+        finally:
+            with trio.CancelScope(shield=True):
+                await clear()

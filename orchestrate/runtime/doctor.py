@@ -122,7 +122,7 @@ class Doctor:
 
     async def _sandbox(self) -> str:
         if why := await why_unavailable(self.environment):
-            raise _DoubtError(f"There is none, so agents must ask before most commands. {why}")
+            raise _DoubtError(f"There is none, so a run needs --sandbox off. {why}")
         with suppress(UsageError):  # That is the finding about the settings.
             if why := (
                 await Configurator(self.directory, self.environment).configure({}, {})

@@ -13,6 +13,7 @@ from orchestrate.runtime.hooks.session import session
 from orchestrate.runtime.landing import land_submissions
 from orchestrate.runtime.leader import Leader, lead
 from orchestrate.runtime.mcp.serving import using_servers
+from orchestrate.runtime.policy import lacks_sandbox
 from orchestrate.runtime.private_work import merge_tasks
 from orchestrate.runtime.roster import MAIN
 from orchestrate.runtime.run import Run
@@ -31,12 +32,7 @@ async def job(run: Run, input_closed: trio.Event | None) -> Verdict:
         await preflight.open_branch(run, include_dirty=options.include_dirty)
     elif options.isolated:
         await run.open_repository()
-    if not (
-        run.policy.is_sandboxed
-        or options.coordinator
-        or options.sandbox == "off"
-        or run.policy.sandbox.enabled is False
-    ):
+    if lacks_sandbox(options, run.policy) and not options.coordinator:
         await run.warn(describe_sandbox(run.policy))
     models = filter(None, (options.model, options.fallback_model))
     async with using_servers(run, has_main_agent=True), connected(run, models), session(run):

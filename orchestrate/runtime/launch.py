@@ -28,7 +28,7 @@ from orchestrate.runtime.hosts.tmux import check_tmux
 from orchestrate.runtime.job import job
 from orchestrate.runtime.library import find_definitions
 from orchestrate.runtime.options import JOB_DEFAULTS
-from orchestrate.runtime.policy import check_can_work, check_keeps_sandbox
+from orchestrate.runtime.policy import about_no_sandbox, check_can_work, check_keeps_sandbox, would_run_unconfined
 from orchestrate.runtime.programs import check_is_no_program
 from orchestrate.runtime.recovery import recover
 from orchestrate.runtime.roster import LEAD, MAIN
@@ -46,7 +46,7 @@ from orchestrate.runtime.wind_down import wind_down
 from orchestrate.tasks import planning
 from orchestrate.tasks.plan import Plan
 from orchestrate.tasks.plan_file import read_plan
-from orchestrate.tasks.task import ANY_GUEST
+from orchestrate.tasks.task import ANY_GUEST, TaskSpec
 from orchestrate.tools.contract import AnyTool
 
 Chosen = Mapping[str, Any]
@@ -70,6 +70,8 @@ class Launcher:
     ask: AskUser | None = None
     own_tools: Sequence[AnyTool] = ()
     ask_trust: AskTrust | None = None
+    accepts_no_sandbox: Callable[[str], Awaitable[bool]] | None = None
+    """Gets why there is none, and what follows from that."""
     own_hooks: Sequence[Hook] = ()
     hook_functions: Sequence[HookFunction] = ()
     ask_is_yes_or_no: bool = False
@@ -104,10 +106,11 @@ class Launcher:
         planned = _checked_plan(self.directory / plan if isinstance(plan, Path) else plan, tag, library)
         of_plan = {name: command for name in ("verify", "setup") if (command := getattr(planned, name)) is not None}
         configuration = await self._configurator(self.directory).configure({**of_plan, **chosen}, {})
-        check_can_work(configuration.options, configuration.policy, is_attended=self.ask is not None)
         if not any(task.verify for task in planned.tasks):
             options = await with_offered_checks(configuration.options, self.directory, self.go_ahead)
             configuration = Configuration(options, configuration.policy, configuration.warnings)
+        await self._check_is_confined(configuration, "run", _run_code(planned.tasks, library.definitions))
+        check_can_work(configuration.options, configuration.policy, is_attended=self.ask is not None)
 
         async def fill(store: RunStore) -> None:
             await store.board.commit(planning.add, planned.tasks, reviewer=LEAD if goal else None)
@@ -158,6 +161,7 @@ class Launcher:
         configuration = await self._configurator(self.directory).configure({**_from_role(role), **chosen}, JOB_DEFAULTS)
         if role:
             self._configurator(self.directory).check_main_role(role, configuration, chosen)
+        await self._check_is_confined(configuration, kind)
         async with self._new_run(kind, prompt, configuration, library) as run:
             yield self._launch(run, partial(job, run, input_closed))
 
@@ -209,6 +213,7 @@ class Launcher:
         )
         if role := configuration.options.agent:
             find_definition(library.definitions, role)
+        await self._check_is_confined(configuration, kind)
         fill = partial(inherit_conversation, await self.home.open(record.id), prompt)
         async with self._new_run(kind, prompt, configuration, library, fill) as run:
             yield self._launch(run, partial(job, run, input_closed))
@@ -237,6 +242,7 @@ class Launcher:
         trusted_before = await carry_over.trusted_digest(home, record)
         configuration = await configurator.configure(carry_over.with_saved(record, chosen), {}, trusted_before)
         options = await settle_spreading(configuration.options, self.directory, self.environment, record.options.remote)
+        await self._check_is_confined(configuration, record.kind)
         if record.kind == "run":
             check_can_work(options, configuration.policy, is_attended=self.ask is not None)
         check_prompt(prompt, configuration.policy.extensions.skills, configuration.warnings)
@@ -262,13 +268,25 @@ class Launcher:
 
     async def check_job_options(self, chosen: Chosen) -> None:
         """Refuse what would fail every job of a batch."""
-        options = (await self._configurator(self.directory).configure(chosen, JOB_DEFAULTS)).options
+        configuration = await self._configurator(self.directory).configure(chosen, JOB_DEFAULTS)
+        await self._check_is_confined(configuration, "exec")
+        options = configuration.options
         if options.remote is not None or options.backend == "remote":
             raise UsageError(
                 "A batch keeps its progress and its budget on this machine, so its jobs cannot go to workers. "
                 'Use another --backend, and no "remote" in your settings.'
             )
         await settle_spreading(options, self.directory, self.environment)
+
+    async def _check_is_confined(
+        self, configuration: Configuration, kind: RunKind, tasks_run_code: bool = False
+    ) -> None:
+        """A yes holds until the run stops, so one that is resumed later takes up a sandbox that has been installed."""
+        options, policy = configuration.options, configuration.policy
+        if not would_run_unconfined(options, policy, is_swarm=kind == "run", tasks_run_code=tasks_run_code):
+            return
+        if not (self.accepts_no_sandbox and await self.accepts_no_sandbox(about_no_sandbox(policy))):
+            raise UsageError(f"{about_no_sandbox(policy)} To accept that, add: --sandbox off")
 
     def _launch(self, run: Run, work: Callable[[], Awaitable[Verdict]], *, is_resumed: bool = False) -> Launch:
         if run.options.backend == "tmux":
@@ -329,6 +347,11 @@ def _from_role(role: Definition | None) -> dict[str, Any]:
     check_is_no_program(role)
     check_may_stay(role)
     return {"isolated": role.isolated} | ({"model": role.named_model} if role.named_model else {})
+
+
+def _run_code(tasks: Sequence[TaskSpec], definitions: Mapping[str, Definition]) -> bool:
+    """Whether one has a check of its own, or is for a program."""
+    return any(task.verify or (task.agent and find_definition(definitions, task.agent).command) for task in tasks)
 
 
 def _checked_plan(source: Path | Plan | None, tag: str | None, library: Library) -> Plan:

@@ -112,6 +112,27 @@ class Grants(msgspec.Struct, frozen=True):
     rules: tuple[Rule, ...] = ()
 
 
+def lacks_sandbox(options: Options, policy: Policy) -> bool:
+    """There is none, and that was not the user's choice."""
+    is_off = options.sandbox == "off" or (options.sandbox is None and policy.sandbox.enabled is False)
+    return not (policy.is_sandboxed or is_off)
+
+
+def would_run_unconfined(options: Options, policy: Policy, *, is_swarm: bool, tasks_run_code: bool = False) -> bool:
+    """Whether code that agents write would run with the user's rights, although the user has not said that it may."""
+    if options.dry_run or not lacks_sandbox(options, policy):
+        return False
+    may_run_anything = policy.lets_run_commands or options.permission_mode == "bypassPermissions"
+    return bool(options.verify or options.setup or tasks_run_code or (is_swarm and not may_run_anything))
+
+
+def about_no_sandbox(policy: Policy) -> str:
+    return (
+        f"There is no sandbox. {policy.no_sandbox_because}\n"
+        "Without one, checks and set-ups run what agents have written with all of your rights."
+    )
+
+
 def check_can_work(options: Options, policy: Policy, *, is_attended: bool) -> None:
     """Refuse a swarm whose agents would spend money on being denied."""
     if is_attended or options.wait_for_approval or options.dry_run:
@@ -126,7 +147,7 @@ def check_can_work(options: Options, policy: Policy, *, is_attended: bool) -> No
     ):
         raise UsageError(
             "Agents could run no commands: there is no terminal to ask at, and no sandbox. "
-            f"{policy.no_sandbox_because}\nGet a sandbox, or say what they may do:\n"
+            f"{policy.no_sandbox_because}\nUse the sandbox, or say what they may do with all of your rights:\n"
             "  --allow 'Bash(npm test *)'       these commands; or --allow Bash for any\n"
             "  --permission-mode acceptEdits    edits, read-only commands, --verify and --setup\n"
             "  --permission-mode auto           what a model judges safe\n"

@@ -9,6 +9,7 @@ import trio
 
 from orchestrate.errors import UsageError
 from orchestrate.policy.rules import EDITORS, READERS
+from orchestrate.runtime.commands import starts_from_users_files
 from orchestrate.runtime.landing import queue_commands
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.sandboxing import describe_sandbox
@@ -51,7 +52,9 @@ async def check_base(run: Run) -> None:
 async def check_as_base(run: Run, commit: str) -> None:
     """Run `--setup` and `--verify` in a fresh worktree of the commit, which the merge queue then keeps."""
     await _say_what_agents_may_do(run)
-    commands = replace(queue_commands(run), keeps_output=False)
+    # The package cache is made for the first command in the sandbox, whoever's that is.
+    is_untouched = starts_from_users_files(run) and commit == run.record.base and not run.store.package_cache.exists()
+    commands = replace(queue_commands(run), keeps_output=False, is_untouched=is_untouched)
     root = run.repository.checkout.root
     if empty := await commands.worktree.reset(commit):
         await run.warn(

@@ -74,8 +74,10 @@ def check_programs(run: Run, tasks: Iterable[TaskSpec]) -> None:
             raise UsageError(problem)
 
 
-def objection_to(role: Definition, permissions: Permissions, *, is_users_choice: bool) -> Decision | None:
-    """No sandbox and no rule reaches inside a program. So where those limit our agents, it takes the user's word."""
+def objection_to(
+    role: Definition, permissions: Permissions, *, is_users_choice: bool, lacks_sandbox: bool = False
+) -> Decision | None:
+    """A program keeps the user's home and network, and obeys no rule. So where our agents may not, the user decides."""
     if permissions.ceiling and (objection := objection_to(role, permissions.ceiling, is_users_choice=False)):
         return as_refusal(objection)
     command = " ".join((role.command or "").split())
@@ -92,8 +94,8 @@ def objection_to(role: Definition, permissions: Permissions, *, is_users_choice:
         limit = str(rule)
     elif is_users_choice or mode == "bypassPermissions":
         return None
-    elif permissions.is_sandboxed or mode in ("default", "dontAsk"):
-        limit = "the sandbox" if permissions.is_sandboxed else f"the mode {mode}"
+    elif permissions.is_sandboxed or lacks_sandbox or mode in ("default", "dontAsk"):
+        limit = "the sandbox of commands" if permissions.is_sandboxed else f"the mode {mode}"
     else:
         return None
     reason = f"{role.name} is a program, which {limit} cannot hold. To let it run: --allow 'Agent({role.name})'."

@@ -1,7 +1,12 @@
 """What an agent's sandbox holds: the run's policy and the agent's place, in the sandbox's terms."""
 
+import dataclasses
+import math
+import os
 import re
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import trio
@@ -11,30 +16,30 @@ from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.command_judgement import runs_in_sandbox
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import EDITORS, READERS
-from orchestrate.policy.sandbox import Layout, Sandbox, SandboxSettings
+from orchestrate.policy.sandbox import Layout, Reach, Sandbox, SandboxSettings
 from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.roster import LEAD
 from orchestrate.runtime.run import Run
-from orchestrate.text import listing
+from orchestrate.text import listing, safe_name
 from orchestrate.tools.confinement import Confinement
 from orchestrate.worktrees.checkout import Checkout
 
 _PROTECTED_NAMES = (".git", ".claude", ".orchestrate", ".mcp.json")
 _LOCAL_HOST = re.compile(r"(.*\.)?localhost(:\d+)?|[\d.]+(:\d+)?|.*:.*:.*")
 """Leave to fetch a page from your machine is no leave for every command to reach all of its ports."""
+_WHOLE_PATH = re.compile(r"""["'](/[^"']+)["']|(?<![\w./-])(/[^\s"';&|<>()]+)""")
+_MAX_HIDDEN = 100
 _PRIVATE_CACHES = "+caches"
 """Beside the agents' scratch folders. No agent can have this name."""
 
 
-def new_sandbox(run: Run, *, open_network: bool = False) -> Sandbox:
-    """`open_network` is for `--setup`. A worker that has no rule for it gives it only the domains that it lists."""
-    settings, ceiling = sandbox_settings(run.policy), run.policy.ceiling
-    if open_network and ceiling and not ceiling.allows_setup:
-        return Sandbox(replace(settings, allowed_domains=ceiling.sandbox.allowed_domains), run.environment)
-    return Sandbox(settings, run.environment, open_network=open_network)
+def new_sandbox(run: Run, reach: Reach = Reach.LISTED, package_hosts: Sequence[str] = ()) -> Sandbox:
+    return Sandbox(sandbox_settings(run.policy), run.environment, reach, package_hosts)
 
 
-def confine(run: Run, sandbox: Sandbox, permissions: Callable[[], Permissions]) -> Confinement | None:
+def confine(
+    run: Run, sandbox: Sandbox, permissions: Callable[[], Permissions], package_cache: Path | None = None
+) -> Confinement | None:
     """For one place. An agent that moves gets a new one, and keeps its sandbox."""
     if not run.policy.is_sandboxed:
         return None
@@ -43,7 +48,25 @@ def confine(run: Run, sandbox: Sandbox, permissions: Callable[[], Permissions]) 
         now = permissions()
         return runs_in_sandbox(now.ceiling or now, command)
 
-    return Confinement(sandbox, _Surveyor(run, permissions).layout, encloses)
+    return Confinement(sandbox, _Surveyor(run, permissions, package_cache or run.store.package_cache).layout, encloses)
+
+
+def confine_program(run: Run, sandbox: Sandbox, permissions: Callable[[], Permissions]) -> Confinement:
+    """`excludedCommands` is about agents' commands, so a program never leaves."""
+    surveyor = _Surveyor(run, permissions, run.store.package_cache)
+
+    async def layout() -> Layout:
+        usual = await surveyor.layout()
+        needed = (*usual.needed, run.repository.checkout.common_dir)
+        scripts = tuple(filter(Path.exists, map(Path, run.policy.hook_scripts)))
+        return dataclasses.replace(usual, needed=needed, read_only=scripts)
+
+    return Confinement(sandbox, layout, lambda _: True)
+
+
+def private_folders(run: Run, name: str) -> tuple[Path, Path]:
+    """What stands in for /tmp, and for ~/.cache."""
+    return run.store.scratch / name, run.store.scratch / _PRIVATE_CACHES / name
 
 
 def describe_sandbox(policy: Policy) -> str:
@@ -76,28 +99,42 @@ def sandbox_settings(policy: Policy) -> SandboxSettings:
     )
 
 
+@dataclasses.dataclass(frozen=True)
+class _OfGit:
+    folders: Sequence[Path] = ()
+    """The git directory that commands use, and then the user's."""
+    controlling: Sequence[Path] = ()
+    """What git would run or obey in the working directory."""
+
+
 class _Surveyor:
-    def __init__(self, run: Run, permissions: Callable[[], Permissions]) -> None:
+    def __init__(self, run: Run, permissions: Callable[[], Permissions], package_cache: Path) -> None:
         self._run = run
         self._permissions = permissions
-        self._of_git: tuple[list[Path], list[Path]] | None = None
+        self._package_cache = package_cache
+        self._of_git: _OfGit | None = None
+        self._untracked: frozenset[Path] = frozenset()
+        self._untracked_until = -math.inf
 
     async def layout(self) -> Layout:
         """As things stand now: a file that a rule denies may have appeared since the last command."""
         permissions = self._permissions()
         if self._of_git is None:
             self._of_git = await self._ask_git(permissions)
-        return await trio.to_thread.run_sync(self._look, permissions, *self._of_git)
+        if permissions.territory.worktree and (started := trio.current_time()) > self._untracked_until:
+            self._untracked = await _untracked_in(self._run.repository.checkout)
+            # In a huge checkout, looking would otherwise take longer than the commands.
+            self._untracked_until = started + 10 * (trio.current_time() - started)
+        return await trio.to_thread.run_sync(self._look, permissions, self._of_git)
 
-    async def _ask_git(self, permissions: Permissions) -> tuple[list[Path], list[Path]]:
-        """What git needs to see, and what it would run or obey in the working directory."""
+    async def _ask_git(self, permissions: Permissions) -> _OfGit:
         territory = permissions.territory
         if territory.worktree:
-            return [self._run.store.repository, self._run.repository.checkout.common_dir], []
+            return _OfGit([self._run.store.repository, self._run.repository.checkout.common_dir])
         checkout = await Checkout.around(territory.root)
-        return ([checkout.common_dir], await checkout.controlling_paths()) if checkout else ([], [])
+        return _OfGit([checkout.common_dir], await checkout.controlling_paths()) if checkout else _OfGit()
 
-    def _look(self, permissions: Permissions, for_git: list[Path], controlling: list[Path]) -> Layout:
+    def _look(self, permissions: Permissions, of_git: _OfGit) -> Layout:
         territory, store = permissions.territory, self._run.store
         root = territory.worktree or territory.root
         # A worktree's own settings are never read, and a change to them is judged when it lands.
@@ -107,16 +144,62 @@ class _Surveyor:
         if root == store.worktrees / LEAD or (permissions.hides("Edit") and not territory.worktree):
             protected.append(root)
         # Even for `git status`, Git LFS stores a copy of each file that it reads.
-        uses_lfs = any((folder / "lfs").is_dir() for folder in for_git)
+        uses_lfs = any((folder / "lfs").is_dir() for folder in of_git.folders)
+        git_dir = of_git.folders[:1]
+        of_submodules = store.repository.glob(f"worktrees/{safe_name(root.name)}/**/borrowed/*")
+        for_git = (*git_dir, *_borrowed_objects([*git_dir, *(of_submodules if territory.worktree else ())]))
+        configs = (path for each in of_git.folders for path in (each / "config", *each.glob("modules/*/config")))
+        # On a worker, or from an MCP client, the commands are not the word of this machine's user.
+        is_users_word = not (self._run.policy.ceiling or self._run.record.is_clients)
         return Layout(
             root=root,
             scratch=territory.scratch,
-            cache=store.scratch / _PRIVATE_CACHES / territory.scratch.name,
-            shared=(store.package_cache,),
+            cache=private_folders(self._run, territory.scratch.name)[1],
+            shared=(self._package_cache,),
             original=territory.project if territory.worktree else None,
-            needed=(territory.project, territory.outputs, *for_git, *filter(permissions.may_list, territory.readable)),
+            project=territory.project,
+            named=tuple(_paths_in(self._run.own_commands if is_users_word else (), territory.home)),
+            with_logins=tuple(configs),
+            untracked=self._untracked,
+            needed=(
+                *(() if territory.worktree else [territory.project]),
+                *(territory.outputs, *for_git, *filter(permissions.may_list, territory.readable)),
+            ),
             hidden=(territory.state, *permissions.denied_paths(READERS)),
-            read_only=(*protected, *controlling, *territory.hook_scripts, *permissions.denied_paths(EDITORS)),
+            read_only=(*protected, *of_git.controlling, *territory.hook_scripts, *permissions.denied_paths(EDITORS)),
             has_rules=any(rule.behaviour == "deny" and rule.globs for rule in permissions.rules),
             git_settings=(("lfs.storage", str(territory.scratch / ".lfs")),) if uses_lfs else (),
         )
+
+
+def _borrowed_objects(git_dirs: Iterable[Path]) -> set[Path]:
+    """A repository may read another's objects in place, and that one a third's."""
+    found: set[Path] = set()
+    pending = [each / "objects" for each in git_dirs]
+    while pending:
+        with suppress(OSError):
+            listed = ((objects := pending.pop()) / "info/alternates").read_bytes().splitlines()
+            lenders = {(objects / os.fsdecode(line)).resolve() for line in listed if line} - found
+            found |= lenders
+            pending += lenders
+    return found
+
+
+def _paths_in(commands: Iterable[str], home: Path) -> Iterator[Path]:
+    """Those that are written whole, as in `~/venvs/app/bin/pytest`."""
+    for command in commands:
+        expanded = re.sub(r"(?<![\w/])(~|\$HOME|\$\{HOME\})(?=/)", lambda _: str(home), command)
+        paths = (Path(os.path.normpath("".join(groups))) for groups in _WHOLE_PATH.findall(expanded))
+        yield from (path for path in paths if os.access(path, os.R_OK))
+
+
+async def _untracked_in(checkout: Checkout) -> frozenset[Path]:
+    """Each takes a mount, so where there are too many, the folders that hold most of them stand for them."""
+    listed = (await checkout.git.run("ls-files", "-z", "--others", "--directory")).fields
+    paths = {path for name in listed if not (path := checkout.root / name).is_symlink()}
+    while len(paths) > _MAX_HIDDEN:
+        crowded = Counter(path.parent for path in paths).most_common(_MAX_HIDDEN)
+        folders = {folder for folder, count in crowded if count > 1 and folder != checkout.root}
+        folders = folders or {path.parent for path in paths} - {checkout.root} or {checkout.root}
+        paths = {path for path in paths | folders if folders.isdisjoint(path.parents)}
+    return frozenset(paths)

@@ -37,6 +37,11 @@ async def ask_about_trust(view: View, offer: Offer, was_trusted: bool) -> bool:
     return (await view.choose(menu, subject)).options == (0,)
 
 
+async def ask_about_no_sandbox(view: View, why: str) -> bool:
+    menu = Menu("Go on without one?", (Option("Yes"), Option("No, leave")), is_unbidden=True, selected=1)
+    return (await view.choose(menu, [plain(line) for line in why.split("\n")])).options == (0,)
+
+
 async def _ask_about_plan(view: View, controls: ChatControls, pending: Pending) -> Answer:
     is_mains = pending.agent == MAIN
     title = plain("The plan" if is_mains else f"The plan of {pending.agent}", "bold cyan")

@@ -46,7 +46,14 @@ class Session:
         self._view, self._home = View(bridge), Home.locate(os.environ)
         ask_trust = partial(asking.ask_about_trust, self._view)
         announce = partial(self._view.tell, style="yellow")
-        self._launcher = Launcher(directory, dict(os.environ), self._ask, ask_trust=ask_trust, announce=announce)
+        self._launcher = Launcher(
+            directory,
+            dict(os.environ),
+            self._ask,
+            ask_trust=ask_trust,
+            accepts_no_sandbox=partial(asking.ask_about_no_sandbox, self._view),
+            announce=announce,
+        )
         self._sitting: Sitting | None = None
         self._entered: deque[str] = deque()
         """What no run has been given yet."""

@@ -17,6 +17,7 @@ from orchestrate.cli.attend import Attendant
 from orchestrate.cli.commands.swarm import attend_swarm
 from orchestrate.cli.flags import reports, uses_store
 from orchestrate.cli.terminal import Format, plain, show
+from orchestrate.policy.sandbox import why_unavailable
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git
 
@@ -54,6 +55,8 @@ def demo(*, output: Format) -> None:
         python = Path(sys.executable)
         path = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
         options = {"agents": 3, "yes": True, "verify": f"{shlex.quote(python.name)} -m unittest", "allow": ("Bash",)}
+        if await why_unavailable(os.environ):  # All that runs is the demo's own code.
+            options["sandbox"] = "off"
         with ScriptedServer(scripted["script"]) as server:
             attendant = Attendant(project, {**os.environ, **server.environment, "PATH": path}, label="scripted model")
             async with attendant.launcher.swarm(scripted["GOAL"], None, options) as launch:

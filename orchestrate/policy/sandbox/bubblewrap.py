@@ -85,7 +85,8 @@ class Bubblewrap:
         """A command that is already running could swap one of these for a link, between our look and the mount."""
         opened = {}
         for grant in view.grants:
-            if self.binds_descriptors and grant.sight is Sight.READ_ONLY and view.is_exposed(grant.path):
+            is_itself = grant.sight is Sight.READ_ONLY and grant.source in (None, grant.path)
+            if self.binds_descriptors and is_itself and view.is_exposed(grant.path):
                 descriptor = os.open(grant.path, os.O_PATH | os.O_NOFOLLOW)
                 cleanup.callback(os.close, descriptor)
                 mode = os.fstat(descriptor).st_mode

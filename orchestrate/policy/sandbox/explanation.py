@@ -19,6 +19,7 @@ _NO_ROUTE = re.compile(
     r"Network is unreachable|failure in name resolution|Could not resolve host|\b(EAI_AGAIN|ENETUNREACH)\b", re.I
 )
 _NO_LISTENER = re.compile(r"Connection refused|\bECONNREFUSED\b|Failed to connect to (localhost|127\.)", re.I)
+_NO_LOGIN = re.compile(r"\b(E?40[13]|Unauthori[sz]ed|ENEEDAUTH)\b", re.I)
 _WORD = re.compile(r"[^\s'\"`‘’;:,=|&<>()]+")  # noqa: RUF001
 _MAX_WORDS = 500
 
@@ -35,7 +36,18 @@ class Explainer:
     def explain(self, command: str, output: str, *, failed: bool) -> str:
         """Lines to put after the output, or nothing. Programs word their errors freely, so some are missed."""
         notes = [*self._writing(output), *self._reading(command, output, failed), *self._network(output, failed)]
+        notes += self._logins(output) if failed else []
         return "".join(f"\n[Sandbox] {note}" for note in notes)
+
+    def _logins(self, output: str) -> Iterator[str]:
+        redacted = [
+            str(each.path) for each in self.view.grants if each.source and each.source.parent == self.layout.copies
+        ]
+        if redacted and _NO_LOGIN.search(output):
+            yield (
+                f"Commands see {listing(redacted, 3)} without credentials. To show a file whole, the user can add it "
+                "to sandbox.filesystem.allowRead."
+            )
 
     def _writing(self, output: str) -> Iterator[str]:
         lines = [line for line in output.splitlines() if _CANNOT_WRITE.match(line)]
@@ -84,4 +96,4 @@ class Explainer:
         grant = self.view.grant_for(path)
         if grant.sight is Sight.PRIVATE and grant.source:
             return is_missed and places.exists(path) and not places.exists(grant.source / path.relative_to(grant.path))
-        return grant.sight is Sight.HIDDEN
+        return grant.sight is Sight.HIDDEN and places.exists(path)

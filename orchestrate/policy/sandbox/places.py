@@ -1,7 +1,7 @@
-"""Where systems and tools keep secrets, sockets and installed programs."""
+"""Where systems and tools keep personal files, secrets and sockets."""
 
 import os
-import re
+import pwd
 import stat
 import sys
 from collections.abc import Iterator, Mapping
@@ -34,13 +34,8 @@ _SHELL_START_UP = (
     *(".profile", ".bash_profile", ".bash_login", ".bashrc"),
     *(".zshenv", ".zprofile", ".zshrc", ".config/fish/config.fish"),
 )
-# These mostly name a mirror, which an installation needs.
-_PACKAGE_SETTINGS = (
-    *(".npmrc", ".yarnrc.yml", ".bunfig.toml", ".config/pip/pip.conf", ".pip/pip.conf", ".config/uv/uv.toml"),
-    *(".m2/settings.xml", ".gradle/gradle.properties", ".bundle/config"),
-)
-_PASSWORD = re.compile(rb"_auth|token|password|://[^/\s]+:[^/\s]+@", re.IGNORECASE)
-_INSTALLED_IN_CACHE = ("pypoetry/virtualenvs", "ms-playwright", "puppeteer", "Cypress", "node/corepack")
+_HOMES_AND_DRIVES = ("/home", "/Users", "/media", "/mnt", "/Volumes")
+_SYSTEM_FOLDERS = ("/", "/etc", "/opt", "/usr", "/usr/local", "/usr/lib", "/usr/share", "/var", "/var/lib")
 
 
 def home_of(environment: Mapping[str, str]) -> Path:
@@ -57,15 +52,29 @@ def exists(path: Path) -> bool:
     return os.access(path, os.F_OK)
 
 
+def config_folders(environment: Mapping[str, str]) -> list[Path]:
+    return [home_of(environment) / ".config", *named_by(environment, "XDG_CONFIG_HOME")]
+
+
+def personal_folders(environment: Mapping[str, str], project: Path) -> set[Path]:
+    """Homes and drives, and the folder in which the project lies among the user's others."""
+    folders = [home_of(environment), project.parent, *map(Path, _HOMES_AND_DRIVES)]
+    folders += named_by(environment, "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
+    with suppress(KeyError):
+        folders.append(Path(pwd.getpwuid(os.getuid()).pw_dir))
+    return {real(folder) for folder in folders} - {real(folder) for folder in (*_SYSTEM_FOLDERS, "/bin", "/usr/sbin")}
+
+
 def credentials(environment: Mapping[str, str], secrets: list[str]) -> Iterator[Path]:
-    """Also the shell's start-up files, if that is where one of `secrets` is set."""
+    """They stay hidden where the home is shown. So do the shell's start-up files, if one of `secrets` is set there."""
     home = home_of(environment)
     yield from (home / name for name in _CREDENTIALS_IN_HOME)
-    for config in (home / ".config", *_named_by(environment, "XDG_CONFIG_HOME")):
+    for config in config_folders(environment):
         yield from (config / name for name in _CREDENTIALS_IN_CONFIG)
     yield from map(Path, _CREDENTIALS_OF_SYSTEM)
-    yield from _named_by(environment, *_NAMING_CREDENTIALS)
-    yield from (home / name for name in _PACKAGE_SETTINGS if _PASSWORD.search(_start_of(home / name)))
+    yield from named_by(environment, *_NAMING_CREDENTIALS)
+    for cargo in named_by(environment, "CARGO_HOME"):
+        yield from (cargo / "credentials", cargo / "credentials.toml")
     for name in _SHELL_START_UP if secrets else ():
         text = _start_of(home / name)
         if any(os.fsencode(secret) in text for secret in secrets):
@@ -74,12 +83,12 @@ def credentials(environment: Mapping[str, str], secrets: list[str]) -> Iterator[
 
 def start_up_files(environment: Mapping[str, str]) -> Iterator[Path]:
     """Whoever can write one of these runs a command at the user's next login or git call."""
-    paths = (home_of(environment) / name for name in (*_SHELL_START_UP, ".gitconfig", ".config"))
+    paths = (home_of(environment) / name for name in (*_SHELL_START_UP, ".gitconfig", ".config/git"))
     return (path for path in paths if exists(path))
 
 
 def caches(environment: Mapping[str, str]) -> Iterator[Path]:
-    for folder in (home_of(environment) / ".cache", *_named_by(environment, "XDG_CACHE_HOME")):
+    for folder in (home_of(environment) / ".cache", *named_by(environment, "XDG_CACHE_HOME")):
         with suppress(OSError):
             folder.mkdir(mode=0o700, exist_ok=True)  # As any tool would. A folder can be covered only if it is there.
             yield real(folder)
@@ -87,25 +96,14 @@ def caches(environment: Mapping[str, str]) -> Iterator[Path]:
 
 def runtime_folders(environment: Mapping[str, str]) -> Iterator[Path]:
     """Where daemons listen."""
-    folders = (Path("/run"), Path("/var/run"), *_named_by(environment, "XDG_RUNTIME_DIR"))
+    folders = (Path("/run"), Path("/var/run"), *named_by(environment, "XDG_RUNTIME_DIR"))
     return (real(folder) for folder in folders if exists(folder))
 
 
 def programs_we_run(environment: Mapping[str, str]) -> Iterator[Path]:
     """This program, its interpreter, and the folders in which it looks for git and the like."""
-    folders = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2], *_named_by(environment, "PATH"))
+    folders = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parents[2], *named_by(environment, "PATH"))
     return (folder for folder in folders if exists(folder))
-
-
-def installations(environment: Mapping[str, str]) -> Iterator[Path]:
-    """What ordinary work needs to see, even if it is kept in a temporary folder, a cache or /run."""
-    for folder in programs_we_run(environment):
-        yield folder.parent if folder.name == "bin" and exists(folder.parent / "lib") else folder
-    yield from _named_by(environment, "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH", "NODE_PATH", "GIT_CONFIG_GLOBAL")
-    yield from _named_by(environment, "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
-    for cache in caches(environment):
-        yield from (cache / name for name in _INSTALLED_IN_CACHE)
-    yield real("/etc/resolv.conf")
 
 
 def listening_sockets() -> set[Path]:
@@ -124,7 +122,7 @@ def listening_sockets() -> set[Path]:
     return found
 
 
-def _named_by(environment: Mapping[str, str], *variables: str) -> Iterator[Path]:
+def named_by(environment: Mapping[str, str], *variables: str) -> Iterator[Path]:
     entries = (entry for name in variables for entry in environment.get(name, "").split(os.pathsep))
     return (Path(os.path.normpath(entry)) for entry in entries if entry.startswith("/"))
 

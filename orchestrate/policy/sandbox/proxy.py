@@ -77,6 +77,7 @@ class _Request:
 class Proxy:
     def __init__(self, allow_list: AllowList, environment: Mapping[str, str], inside: Connect | None = None) -> None:
         """`environment` may name the user's own proxy. `inside` reaches the agent's own loopback."""
+        self.reached: set[Endpoint] = set()
         self._allow_list = allow_list
         self._environment = environment
         self._inside = inside
@@ -144,8 +145,10 @@ class Proxy:
         if not server:
             route = await self._judge(request)
             if route.proxy:
+                self.reached.add(request.target)
                 return await _pass_upstream(route.proxy, request, client, early)
             server = await _connect_to_any([*map(str, route.addresses)], request.target, request.port)
+            self.reached.add(request.target)
         if request.method == "CONNECT":
             return await _relay(client, server, to_client=b"HTTP/1.1 200 OK\r\n\r\n", to_server=early)
         return await _relay(client, server, to_server=request.head(for_proxy=False, extra=[]) + early)

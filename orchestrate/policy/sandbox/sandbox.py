@@ -5,14 +5,15 @@ import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
+from enum import Enum, auto
 from pathlib import Path
 
 import trio
 
 from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError
-from orchestrate.policy.domains import AllowList
-from orchestrate.policy.sandbox import places
+from orchestrate.policy.domains import AllowList, Endpoint, OpenList
+from orchestrate.policy.sandbox import places, variables
 from orchestrate.policy.sandbox.bubblewrap import Bubblewrap
 from orchestrate.policy.sandbox.explanation import Explainer
 from orchestrate.policy.sandbox.namespace import Namespace
@@ -20,15 +21,20 @@ from orchestrate.policy.sandbox.proxy import Proxy
 from orchestrate.policy.sandbox.reservations import reserve
 from orchestrate.policy.sandbox.seatbelt import seatbelt_prefix
 from orchestrate.policy.sandbox.settings import SandboxSettings
-from orchestrate.policy.sandbox.view import Layout, View, plan_view
+from orchestrate.policy.sandbox.view import Layout, View, plan_program_view, plan_view
 
-_LEADING_OUTSIDE = (
-    *("SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "XDG_RUNTIME_DIR"),
-    *("DISPLAY", "WAYLAND_DISPLAY", "XAUTHORITY", "TMUX", "TMUX_PANE", "STY"),
-)
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 # They make a program load code, so they are set only inside.
 _LOADER_VARIABLES = ("LD_", "GCONV_PATH", "LOCPATH")
+
+
+class Reach(Enum):
+    LISTED = auto()
+    """A network of its own, from which the listed hosts are reached."""
+    NETWORK = auto()
+    """The user's network. What goes through the proxy is noted."""
+    HOME = auto()
+    """The user's network, home and variables. For another agent, which has to log in."""
 
 
 @dataclass(frozen=True)
@@ -50,13 +56,23 @@ class _Network:
 
 class Sandbox:
     def __init__(
-        self, settings: SandboxSettings, environment: Mapping[str, str], *, open_network: bool = False
+        self,
+        settings: SandboxSettings,
+        environment: Mapping[str, str],
+        reach: Reach = Reach.LISTED,
+        package_hosts: Sequence[str] = (),
     ) -> None:
         """`environment` is the user's own. Nothing is started before the first command."""
         self._settings = settings
         self._environment = environment
-        self._has_open_network = open_network
-        self._allow_list = AllowList(settings.allowed_domains, settings.denied_domains)
+        self._reach = reach
+        self._allow_list = (
+            AllowList(settings.allowed_domains, settings.denied_domains, package_hosts)
+            if reach is Reach.LISTED
+            else OpenList(settings.denied_domains)
+        )
+        self.reached: set[Endpoint] = set()
+        """The hosts to which the proxy has connected commands."""
         self._bubblewrap: Bubblewrap | None = None
         self._network: _Network | None = None
         self._starting = trio.Lock()
@@ -79,7 +95,8 @@ class Sandbox:
         with ExitStack() as cleanup:
             try:
                 await self._start()
-                refusals = cleanup.enter_context(self._network.proxy.recording()) if self._network else None
+                closed = self._network if self._reach is Reach.LISTED else None
+                refusals = cleanup.enter_context(closed.proxy.recording()) if closed else None
                 enclosure = await trio.to_thread.run_sync(
                     self._prepare, layout, cwd, self._variables(environment), refusals, cleanup
                 )
@@ -93,15 +110,23 @@ class Sandbox:
         async with self._starting:
             if sys.platform == "linux" and not self._bubblewrap:
                 self._bubblewrap = await Bubblewrap.find(self._environment)
-            if not self._has_open_network and not self._network:
+            if self._needs_proxy and not self._network:
                 self._network = await self._start_network()
+
+    @property
+    def _needs_proxy(self) -> bool:
+        """Ours cannot pass requests on to a SOCKS proxy, so a command with the user's network goes there itself."""
+        uses_socks = any(
+            name.lower() in _PROXY_VARIABLES and value.startswith("socks") for name, value in self._environment.items()
+        )
+        return self._reach is Reach.LISTED or (self._reach is Reach.NETWORK and not uses_socks)
 
     async def _start_network(self) -> _Network:
         assert self._nursery, "commands are enclosed only inside `running`"
         environment, ports = self._environment, self._host_ports()
         if port := self._settings.http_proxy_port:
             environment = dict.fromkeys(_PROXY_VARIABLES, f"http://localhost:{port}")
-        if self._bubblewrap:
+        if self._bubblewrap and self._reach is Reach.LISTED:
             namespace = await Namespace.create(self._bubblewrap, [*ports, 0], self._cleanup)
             proxy, joining = Proxy(self._allow_list, environment, namespace.connect), namespace.joining
             *forwarding, listener = namespace.listeners
@@ -110,6 +135,7 @@ class Sandbox:
         else:
             proxy, joining = Proxy(self._allow_list, environment), []
             listener = self._cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
+        self.reached = proxy.reached
         self._nursery.start_soon(proxy.serve, listener)
         return _Network(proxy, listener.getsockname()[1], joining)
 
@@ -118,44 +144,68 @@ class Sandbox:
         return sorted({*self._settings.host_ports, *(each.port for each in listed if each.port)})
 
     def _variables(self, environment: Mapping[str, str]) -> dict[str, str]:
-        dropped = {*self._settings.hidden_variables, *(() if self._settings.unix_sockets else _LEADING_OUTSIDE)}
-        variables = {name: value for name, value in environment.items() if name not in dropped}
+        if self._reach is Reach.HOME:
+            return dict(environment)
+        ours = {name: value for name, value in environment.items() if name not in self._environment}
+        given = variables.passed(environment, self._settings) | ours
         if not self._network:
-            return variables
+            return given
         # If the host's loopback is listed, the proxy must see such requests. It tries the agent's own servers first.
         lists_loopback = any(each.is_loopback and not each.port for each in self._allow_list.allowed)
+        is_all_proxied = lists_loopback or self._reach is Reach.NETWORK
         proxies = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{self._network.port}")
-        proxies["no_proxy"] = "0.0.0.0" if lists_loopback else "localhost,127.0.0.1,::1,0.0.0.0"
-        return variables | proxies | {name.upper(): value for name, value in proxies.items()}
+        proxies["no_proxy"] = "0.0.0.0" if is_all_proxied else "localhost,127.0.0.1,::1,0.0.0.0"
+        given |= proxies | {name.upper(): value for name, value in proxies.items()}
+        if self._reach is Reach.NETWORK or self._allow_list.package_hosts:
+            given |= _proxy_of_package_managers(given, self._network.port)
+        return given
 
     def _prepare(
-        self, layout: Layout, cwd: Path, variables: dict[str, str], refusals: list[str] | None, cleanup: ExitStack
+        self, layout: Layout, cwd: Path, given: dict[str, str], refusals: list[str] | None, cleanup: ExitStack
     ) -> Enclosure:
         for folder in (layout.scratch, layout.cache, *layout.shared):
             folder.mkdir(parents=True, exist_ok=True)
-        view = plan_view(layout, self._settings, self._environment, mounts=self._bubblewrap is not None)
+        mounts = self._bubblewrap is not None
+        if self._reach is Reach.HOME:
+            view = plan_program_view(layout, self._environment, mounts=mounts)
+        else:
+            view = plan_view(layout, self._settings, self._environment, mounts=mounts)
         for path in view.reserved:
             cleanup.enter_context(reserve(path))
-        _add_git_settings(variables, layout.git_settings)
+        _add_git_settings(given, layout.git_settings)
         explainer = Explainer(view, layout, cwd, places.home_of(self._environment), refusals)
         if not self._bubblewrap:
-            variables["XDG_CACHE_HOME"] = str(layout.cache)
-            return Enclosure(self._seatbelt(view, layout), cwd, variables, explainer)
-        late = {name: variables.pop(name) for name in list(variables) if name.startswith(_LOADER_VARIABLES)}
+            given |= {} if self._reach is Reach.HOME else {"XDG_CACHE_HOME": str(layout.cache)}
+            return Enclosure(self._seatbelt(view, layout), cwd, given, explainer)
+        late = {name: given.pop(name) for name in list(given) if name.startswith(_LOADER_VARIABLES)}
         joining = self._network.joining if self._network else ()
-        return Enclosure(self._bubblewrap.prefix(view, cwd, joining, late, cleanup), Path("/"), variables, explainer)
+        return Enclosure(self._bubblewrap.prefix(view, cwd, joining, late, cleanup), Path("/"), given, explainer)
 
     def _seatbelt(self, view: View, layout: Layout) -> list[str]:
         return seatbelt_prefix(
             view,
             sockets=[layout.scratch, *map(Path, self._settings.unix_sockets)],
-            ports=[self._network.port, *self._host_ports()] if self._network else None,
+            ports=[self._network.port, *self._host_ports()] if self._network and self._reach is Reach.LISTED else None,
             any_local_port=bool(self._settings.allow_local_binding),
+            has_logins=self._reach is Reach.HOME,
         )
 
 
-def _add_git_settings(variables: dict[str, str], settings: Sequence[tuple[str, str]]) -> None:
-    count = variables.get("GIT_CONFIG_COUNT", "")
+def _proxy_of_package_managers(given: Mapping[str, str], port: int) -> dict[str, str]:
+    """For those that take no notice of HTTP_PROXY."""
+    address = f"http://127.0.0.1:{port}"
+    java = [f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}" for scheme in ("http", "https")]
+    java.append("-Daether.connector.http.useSystemProperties=true")
+    return {
+        "JAVA_TOOL_OPTIONS": " ".join([given.get("JAVA_TOOL_OPTIONS", ""), *java]).strip(),
+        "NODE_USE_ENV_PROXY": "1",
+        "YARN_HTTP_PROXY": address,
+        "YARN_HTTPS_PROXY": address,
+    }
+
+
+def _add_git_settings(given: dict[str, str], settings: Sequence[tuple[str, str]]) -> None:
+    count = given.get("GIT_CONFIG_COUNT", "")
     for number, (key, value) in enumerate(settings, int(count) if count.isdecimal() else 0):
-        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-        variables["GIT_CONFIG_COUNT"] = str(number + 1)
+        given |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+        given["GIT_CONFIG_COUNT"] = str(number + 1)

@@ -38,7 +38,7 @@ _RULES = {
 
 
 def seatbelt_prefix(
-    view: View, *, sockets: Sequence[Path], ports: Sequence[int] | None, any_local_port: bool
+    view: View, *, sockets: Sequence[Path], ports: Sequence[int] | None, any_local_port: bool, has_logins: bool = False
 ) -> list[str]:
     """The words before a command. `ports` are those of the host that it may reach; None opens the network.
 
@@ -59,7 +59,7 @@ def seatbelt_prefix(
     lines += [f"(allow network-bind network-outbound {named('subpath', path)})" for path in sockets]
     lines += ['(allow network-bind network-inbound (local ip "localhost:*"))']
     if ports is None:
-        lines += [_OPEN_NETWORK]
+        lines += [_OPEN_NETWORK, *(["(allow mach-lookup)"] if has_logins else [])]  # A login is kept in the keychain.
     else:
         reachable = ["*"] if any_local_port else [str(port) for port in ports]
         lines += [f'(allow network-outbound (remote ip "localhost:{port}"))' for port in reachable]

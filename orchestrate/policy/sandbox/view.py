@@ -1,5 +1,6 @@
-"""What a sandboxed command sees of the file system. All is read-only, except where a grant says otherwise."""
+"""What a sandboxed command sees of the file system: the system read-only, and of the user's files only a few."""
 
+import hashlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -9,9 +10,11 @@ from glob import escape
 from pathlib import Path
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.policy.sandbox import places
+from orchestrate.policy.sandbox import places, toolchains
 from orchestrate.policy.sandbox.places import real
+from orchestrate.policy.sandbox.redaction import redacted
 from orchestrate.policy.sandbox.settings import SandboxSettings
+from orchestrate.store.files import write_atomically
 from orchestrate.store.location import passwords_in, secret_files_of, store_url
 
 _MIN_SECRET_LENGTH = 8
@@ -31,6 +34,14 @@ class Layout:
     """Writable too."""
     original: Path | None = None
     """The user's checkout, if `root` is a copy of it. What the settings deny there, they deny in the copy."""
+    untracked: frozenset[Path] = frozenset()
+    """What git does not track in `original`. It is hidden unless the user lists it."""
+    project: Path | None = None
+    """The top of the user's checkout, if that is not `root`."""
+    named: tuple[Path, ...] = ()
+    """What the user's own commands name. It is shown, and a program among it counts like those on PATH."""
+    with_logins: tuple[Path, ...] = ()
+    """Settings files that are shown without their credentials."""
     needed: tuple[Path, ...] = ()
     """Visible, even inside a hidden folder."""
     hidden: tuple[Path, ...] = ()
@@ -39,6 +50,11 @@ class Layout:
     has_rules: bool = False
     """Whether `hidden` and `read_only` hold the results of a search, which cannot look into a closed folder."""
     git_settings: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def copies(self) -> Path:
+        """Holds the redacted settings files, where no command can write."""
+        return self.cache.with_name(f"{self.cache.name}+settings")
 
 
 class Sight(Enum):
@@ -104,33 +120,75 @@ class View:
 
 def plan_view(layout: Layout, settings: SandboxSettings, environment: Mapping[str, str], *, mounts: bool) -> View:
     """Looks at the disk. `environment` is the user's own. Without `mounts`, no folder can stand in for another."""
+    hidden = [real(path) for path in layout.hidden]
+    writable = _own_folders(layout) + _usable(settings.allow_write, [*hidden, *filter(None, [layout.original])])
+    listed = [*_usable(settings.allow_read + settings.unix_sockets, hidden), *writable]
+
+    view = _default_view(layout, environment, listed, writable, mounts=mounts)
+    for path in _secret_by_default(settings, environment):
+        view.hide(path)
+    for path in listed:
+        view.set(path, Sight.WRITABLE if _is_within(path, writable) else Sight.READ_ONLY)
+    for path in (*toolchains.settings_files(environment), *layout.with_logins):
+        if not _is_within(real(path), map(Path, settings.allow_read)):
+            _show_redacted(view, path, layout, writable, mounts=mounts)
+    _hide_denied(
+        view, [*hidden, *map(real, _matches(settings.deny_read, layout))], [*listed, *map(real, layout.needed)]
+    )
+    if layout.has_rules or settings.deny_read or settings.deny_write:
+        for path in _closed_folders(layout.root):
+            view.hide(path)
+    config = filter(places.exists, [places.home_of(environment) / ".config"])
+    _protect(view, layout, [*layout.read_only, *_matches(settings.deny_write, layout)], environment, config)
+    _drop_what_changes_nothing(view)
+    return view
+
+
+def plan_program_view(layout: Layout, environment: Mapping[str, str], *, mounts: bool) -> View:
+    """For a program that keeps the user's home and logins. Only the checkout and the runtime's files are closed."""
+    view = View()
+    view.set(Path("/"), Sight.WRITABLE)
+    for path in filter(places.exists, map(real, (*layout.needed, *filter(None, [layout.original])))):
+        view.set(path, Sight.READ_ONLY)
+    for path in layout.hidden:
+        view.hide(real(path))
+    for path in _own_folders(layout):
+        view.set(path, Sight.WRITABLE)
+    _protect(view, layout, layout.read_only, environment)
+    _drop_what_changes_nothing(view)
+    # A mount cannot be renamed. Unlike a pin, it leaves the program free to start a sandbox of its own.
+    for folder in view.pinned() if mounts else ():
+        view.set(folder, Sight.WRITABLE)
+    return view
+
+
+def _own_folders(layout: Layout) -> list[Path]:
     own = [layout.root, layout.scratch, *layout.shared]
     for folder in (*own, layout.cache):
         if real(folder) != folder:
             raise OrchestrateError(f"{folder} was replaced by a link, so no command can run there.")
-    hidden = [real(path) for path in layout.hidden]
-    writable = own + _usable(settings.allow_write, [*hidden, *filter(None, [layout.original])])
-    readable = _usable(settings.allow_read + settings.unix_sockets, hidden)
+    return own
 
-    view = View()
+
+def _default_view(
+    layout: Layout, environment: Mapping[str, str], listed: Sequence[Path], writable: Sequence[Path], *, mounts: bool
+) -> View:
+    view, home = View(), places.home_of(environment)
+    personal = places.personal_folders(environment, layout.project or layout.root)
+    # A checkout that holds the home, as one of dotfiles does, is treated as the home is.
+    originals = [each for each in [layout.original] if each and not home.is_relative_to(each)]
+    for path in originals:
+        view.set(path, Sight.READ_ONLY)
+    for path in (*personal, *layout.untracked):
+        if not _is_within(path, listed):
+            view.hide(path)
     if mounts:
         _replace_shared_folders(view, layout, environment)
-        _show_installations(view, environment, [*writable, *filter(None, [layout.original])])
     else:
         view.set(layout.cache, Sight.WRITABLE)
+    _show_toolchains(view, layout, environment, [*writable, *originals], {*personal, *originals})
     for path in filter(places.exists, map(real, layout.needed)):
         view.set(path, Sight.READ_ONLY)
-    for path in _secret_by_default(settings, environment):
-        view.hide(path)
-    for path in (*readable, *writable):
-        view.set(path, Sight.WRITABLE if _is_within(path, writable) else Sight.READ_ONLY)
-    for path in (*hidden, *map(real, _matches(settings.deny_read, layout))):
-        view.hide(path)
-    if layout.has_rules or settings.deny_read or settings.deny_write:
-        for path in _closed_folders(layout.root):
-            view.hide(path)
-    _protect(view, layout, settings, environment)
-    _drop_what_changes_nothing(view)
     return view
 
 
@@ -143,14 +201,57 @@ def _replace_shared_folders(view: View, layout: Layout, environment: Mapping[str
         view.set(folder, Sight.PRIVATE, layout.cache)
 
 
-def _show_installations(view: View, environment: Mapping[str, str], open_to_agents: Sequence[Path]) -> None:
-    for path in filter(places.exists, dict.fromkeys((places.home_of(environment), *places.installations(environment)))):
+def _show_toolchains(
+    view: View, layout: Layout, environment: Mapping[str, str], open_to_agents: Sequence[Path], never_whole: set[Path]
+) -> None:
+    def is_trusted(path: Path) -> bool:
+        """Where an agent can write, it could have made the path a link to something secret."""
+        return not any(_is_within(real(each), open_to_agents) for each in (path, *path.parents))
+
+    named = (each for each in layout.named if is_trusted(each) or real(each) == each)
+    programs = (*places.programs_we_run(environment), *filter(Path.is_file, layout.named))
+    environments = (each.parent.parent for each in layout.named if places.exists(each.parent.parent / "pyvenv.cfg"))
+    shown = {
+        *(path for path in toolchains.usual_folders(environment) if places.exists(path) and is_trusted(path)),
+        *toolchains.installations(programs, places.home_of(environment), is_trusted),
+        *named,
+        *(each for each in environments if real(each) == each),
+    }
+    for path in sorted(filter(places.exists, shown)):
         target = real(path)
-        covered = [each for each in (path, target) if view.sight(each) is not Sight.READ_ONLY and each not in view]
-        # Where an agent can write, it could have made the path a link to something secret.
-        if covered and not any(_is_within(real(each), open_to_agents) for each in (path, *path.parents)):
-            for place in covered:
+        for place in () if any(folder.is_relative_to(target) for folder in never_whole) else (path, target):
+            is_covered = view.sight(place) in (Sight.HIDDEN, Sight.PRIVATE)
+            if is_covered and (place not in view or place in layout.untracked):
                 view.set(place, Sight.READ_ONLY, target)
+
+
+def _show_redacted(view: View, path: Path, layout: Layout, writable: Sequence[Path], *, mounts: bool) -> None:
+    target = real(path)
+    if not (places.exists(path) and path.is_file()) or (path != target and _is_within(real(path.parent), writable)):
+        return
+    with suppress(PermissionError):
+        text = os.fsdecode(target.read_bytes())
+        source, safe = target, redacted(text)
+        if safe != text:
+            source = layout.copies / hashlib.sha256(data := os.fsencode(safe)).hexdigest()
+            if not source.exists():
+                layout.copies.mkdir(exist_ok=True)
+                write_atomically(source, data)
+        # A link that can be seen leads to the target. One in a hidden folder has to be stood in for.
+        for place in {target, *(() if view.sight(real(path.parent)) is Sight.READ_ONLY else [path])}:
+            if source != target and not mounts:
+                view.hide(place)
+            elif source != target or view.sight(place) in (Sight.HIDDEN, Sight.PRIVATE):
+                view.set(place, Sight.READ_ONLY, source)
+
+
+def _hide_denied(view: View, denied: Sequence[Path], listed: Sequence[Path]) -> None:
+    """What is shown only by default gives way to a rule for a folder above it."""
+    for grant in view.grants:
+        if grant.sight is Sight.READ_ONLY and _is_within(grant.path, denied) and not _is_within(grant.path, listed):
+            view.drop(grant.path)
+    for path in denied:
+        view.hide(path)
 
 
 def _secret_by_default(settings: SandboxSettings, environment: Mapping[str, str]) -> set[Path]:
@@ -165,14 +266,15 @@ def _secret_by_default(settings: SandboxSettings, environment: Mapping[str, str]
     return {*map(real, filter(places.exists, files)), *places.listening_sockets()}
 
 
-def _protect(view: View, layout: Layout, settings: SandboxSettings, environment: Mapping[str, str]) -> None:
-    denied = [*layout.read_only, *_matches(settings.deny_write, layout)]
+def _protect(
+    view: View, layout: Layout, denied: Sequence[Path], environment: Mapping[str, str], also: Iterable[Path] = ()
+) -> None:
     real_denied, kept = set(map(real, denied)), (layout.scratch, layout.cache, *layout.shared)
     for grant in view.grants:
         is_denied = not real_denied.isdisjoint((grant.path, *grant.path.parents))
         if grant.sight is Sight.WRITABLE and is_denied and grant.path not in kept:
             view.set(grant.path, Sight.READ_ONLY)
-    for path in sorted({*denied, *places.programs_we_run(environment), *places.start_up_files(environment)}):
+    for path in sorted({*denied, *also, *places.programs_we_run(environment), *places.start_up_files(environment)}):
         name, target = real(path.parent) / path.name, real(path)
         if view.is_exposed(name) and name.is_symlink():
             view.reserved.append(name)
@@ -200,7 +302,8 @@ def _drop_what_changes_nothing(view: View) -> None:
     for grant in view.grants:
         around = view.sight(grant.path.parent)
         is_covered = grant.sight is Sight.HIDDEN and around is Sight.PRIVATE
-        if grant.path.parents and grant.sight is not Sight.PRIVATE and (grant.sight is around or is_covered):
+        is_itself = grant.source in (None, grant.path)
+        if grant.path.parents and is_itself and (grant.sight is around or is_covered):
             view.drop(grant.path)
 
 

@@ -1,7 +1,8 @@
 """Another program as a teammate's worker. Each turn is one run of it, which gets all that it has been told so far."""
 
 import re
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,14 +16,19 @@ from orchestrate.concurrency import in_background
 from orchestrate.events import AgentSaid, ToolFinished, ToolStarted
 from orchestrate.models.messages import Message, text_of
 from orchestrate.policy.access import Attempt, HasEffects, StartsAgent
+from orchestrate.policy.sandbox import Reach
 from orchestrate.runtime.commands import MAX_FEEDBACK_BYTES, without_keys
 from orchestrate.runtime.live_output import last_lines_of
 from orchestrate.runtime.loose_ends import close_turn
+from orchestrate.runtime.policy import lacks_sandbox
 from orchestrate.runtime.programs import objection_to, script_for, why_unusable
+from orchestrate.runtime.sandboxing import confine_program, new_sandbox
 from orchestrate.runtime.workers.worker import Handover, Outsider, TaskFailedError
-from orchestrate.shell import excerpt, run_shell
+from orchestrate.shell import excerpt
 from orchestrate.store.location import DATABASE_VARIABLES
-from orchestrate.text import printable, well_formed
+from orchestrate.text import printable, safe_name, well_formed
+from orchestrate.tools.confinement import Confinement, run_command
+from orchestrate.worktrees.own_git_directory import own_git_directory
 
 _LOOK_SECONDS = 1.0
 _TRANSCRIBED_BYTES = 256_000
@@ -65,7 +71,12 @@ class ProgramWorker(Outsider):
         if problem := why_unusable(self.role, actor.run.policy):
             raise TaskFailedError(problem)
         is_users_choice = self.task is not None and not (self.task.creator or actor.member.role)
-        objection = objection_to(self.role, actor.gate.permissions, is_users_choice=is_users_choice)
+        objection = objection_to(
+            self.role,
+            actor.gate.permissions,
+            is_users_choice=is_users_choice,
+            lacks_sandbox=lacks_sandbox(actor.run.options, actor.run.policy),
+        )
         call_id = f"{actor.name}/{actor.agent.conversation.mark}"
         attempt = Attempt("Agent", [StartsAgent(name), HasEffects()], {"subagent_type": name}, call_id)
         if refusal := await actor.gate.check(attempt, objection):
@@ -84,8 +95,9 @@ class ProgramWorker(Outsider):
         await run.emit(ToolStarted(actor.name, name, self.role.command or "", call))
         scribe = _Scribe(self, output)
         try:
-            async with in_background(scribe.follow):
-                finished = await run_shell(
+            async with in_background(scribe.follow), self._confined() as confinement:
+                finished = await run_command(
+                    confinement,
                     script,
                     cwd=Path(actor.site.directory),
                     environment=self._environment(),
@@ -106,6 +118,19 @@ class ProgramWorker(Outsider):
         await self.record_answer(words, fault)
         if words:
             await run.emit(AgentSaid(actor.name, words))
+
+    @asynccontextmanager
+    async def _confined(self) -> AsyncIterator[Confinement | None]:
+        actor, run = self.actor, self.actor.run
+        if not run.policy.is_sandboxed:
+            yield None
+            return
+        worktree, sandbox = run.worktree(actor.site.worktree or actor.name), new_sandbox(run, Reach.HOME)
+        # Its commits last for as long as it works on one task from one base.
+        own = run.store.scratch / actor.name / f"git-{safe_name(actor.piece_of_work)}-{worktree.base}"
+        with own_git_directory(worktree, own):
+            async with sandbox.running():
+                yield confine_program(run, sandbox, lambda: actor.gate.permissions)
 
     def _prompt(self) -> str:
         messages = (msgspec.json.decode(each, type=Message) for each in self.actor.agent.conversation.messages())

@@ -43,7 +43,7 @@ def test_a_seatbelt_profile_goes_from_the_outside_in_and_holds_no_path(profile):
         f"(deny file-write-unlink (literal {names[root / 'sub']}))",
     ]
     assert [line for line in text.splitlines() if line in rules] == rules
-    assert f"(deny file-read* file-write* (subpath {names[Path.home().resolve() / '.ssh']}))" in text
+    assert f"(deny file-read* file-write* (subpath {names[Path.home().resolve()]}))" in text
     assert "allow default" not in text
     assert text.count("(") == text.count(")")
 
