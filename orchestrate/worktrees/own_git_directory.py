@@ -31,8 +31,8 @@ def own_git_directory(worktree: Worktree, own: Path) -> Iterator[None]:
 def _copy(git_dir: Path, own: Path) -> None:
     shared, draft = git_dir.parents[1], own.with_name(f"{own.name}.draft")
     remove_tree(draft, within=own.parent)
-    for folder in ("objects/info", "refs", "info"):
-        (draft / folder).mkdir(parents=True)
+    for name in ("objects/info", "refs", "info"):
+        (draft / name).mkdir(parents=True)
     of_repository = dict.fromkeys(("config", "shallow", "info/exclude", "info/attributes"), shared)
     for name, folder in (
         of_repository | dict.fromkeys(("HEAD", "ORIG_HEAD", "index", "config.worktree"), git_dir)

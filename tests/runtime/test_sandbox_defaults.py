@@ -148,14 +148,14 @@ def test_a_program_keeps_its_home_and_network_and_writes_only_to_its_own_worktre
             *(f"echo x > {user.repo}/{name}" for name in ("README.md", "new", ".git/config")),
             f"mv {user.repo.parent} {user.repo.parent}-moved",
             *(f"echo x > ../../{name}" for name in ("run.json", "repo.git/config", "worktrees/new", "outputs/new")),
-            "ls -d ../* | grep -v $PWD",
+            "ls .. | grep -v worker-1",
             "git --git-dir ../../repo.git update-ref refs/orchestrate/tip HEAD~",
         )
         script = "".join(f"if ({each}) >/dev/null 2>&1; then echo escaped {n}; fi\n" for n, each in enumerate(closed))
         script += (
             f"echo $(cat ~/.other/login) $ITS_OWN_TOKEN $(curl -s http://127.0.0.1:{port}) > seen.txt\n"
             "echo new > ~/.other/login; git add -A; git -c user.name=x -c user.email=x@example.com commit -qm mine\n"
-            "unshare -Ur true && git log -1 --format=%s\n"
+            "unshare -U true && git log -1 --format=%s\n"
         )
         commit(user.repo, {"agent.sh": script})
         definition = "---\nname: other\ndescription: A script\ncommand: bash agent.sh\n---\n"
