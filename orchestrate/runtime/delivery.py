@@ -1,6 +1,7 @@
-"""Getting a run's result to its user: as a diff, or merged into their branch."""
+"""Finding a run's result, wherever its commits are, for `diff`, `apply` and `report`."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -11,10 +12,10 @@ from orchestrate.runtime.run_record import RunRecord
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.whereabouts import clone_around, is_driven_from
 from orchestrate.text import well_formed
-from orchestrate.worktrees.apply import Applied, apply_result
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git
 from orchestrate.worktrees.repository import Repository
+from orchestrate.worktrees.result_branch import ResultBranch
 
 
 def commits_are_gone(run_id: str) -> str:
@@ -29,11 +30,28 @@ class ChangedFile(msgspec.Struct, frozen=True):
 
 
 @dataclass(frozen=True)
-class Delivery:
-    record: RunRecord
+class Result:
+    branch: ResultBranch
     base: str
     tip: str
-    branch: str
+
+    async def patch(self, *, stat: bool = False) -> bytes:
+        form = "--stat" if stat else "--binary"
+        return (await self.branch.checkout.git.run("diff-tree", "-r", "-M", form, self.base, self.tip)).stdout
+
+    async def files(self) -> list[ChangedFile]:
+        output = await self.branch.checkout.git.run("diff-tree", "-r", "-z", "--numstat", self.base, self.tip)
+        return [
+            ChangedFile(well_formed(path), *(int(count) if count.isdigit() else None for count in counts))
+            for *counts, path in (entry.split("\t", 2) for entry in output.fields)
+        ]
+
+
+@dataclass(frozen=True)
+class Delivery:
+    record: RunRecord
+    tip: str
+    branch: ResultBranch
     git: Git
     """Where the commits can be read."""
     repository: Repository | None
@@ -47,11 +65,12 @@ class Delivery:
         record = await store.record.read()
         if not (record.base and record.tip and record.branch):
             raise UsageError(f"Run {store.id} has no branch. Only `orchestrate run`, without --dry-run, makes one.")
+        branch = partial(ResultBranch, name=record.branch, run_id=store.id, base=record.base, folder=store.folder)
         clone = await clone_around(directory, record) if record.whereabouts else None
         is_here = is_driven_from(store.folder, record)
         if not is_here or (clone and record.options.remote and str(clone.common_dir) != record.project):
-            git = await _with_commits(store, record, clone, record.base, record.tip)
-            return cls(record, record.base, record.tip, record.branch, git, None, is_fetched=True)
+            clone = await _with_commits(store, record, clone, record.base, record.tip)
+            return cls(record, record.tip, branch(clone, folder=None), clone.git, None, is_fetched=True)
         checkout = await Checkout.of_project(Path(record.project))
         if checkout is None:
             raise OrchestrateError(f"The repository of run {store.id}, {record.project}, has been moved or deleted.")
@@ -59,38 +78,27 @@ class Delivery:
             repository = await Repository.open(store.repository, checkout)
             tip = record.tip if record.options.remote else await repository.tip()
             if await repository.git.has_commit(tip):
-                return cls(record, record.base, tip, record.branch, repository.git, repository)
+                return cls(record, tip, branch(checkout), repository.git, repository)
         if record.options.remote:
             await _with_commits(store, record, checkout, record.base, record.tip)
         elif not await checkout.git.has_commit(record.tip):
-            raise OrchestrateError(commits_are_gone(store.id))
-        return cls(record, record.base, record.tip, record.branch, checkout.git, None)
+            head = await (await branch(checkout).located()).head()  # The user may have rewritten them.
+            if not (head and await checkout.git.has_commit(record.base)):
+                raise OrchestrateError(commits_are_gone(store.id))
+            return cls(record, head, branch(checkout), checkout.git, None)
+        return cls(record, record.tip, branch(checkout), checkout.git, None)
 
-    async def patch(self, *, stat: bool = False) -> bytes:
-        return (
-            await self.git.run("diff-tree", "-r", "-M", "--stat" if stat else "--binary", self.base, self.tip)
-        ).stdout
-
-    async def files(self) -> list[ChangedFile]:
-        entries = (await self.git.run("diff-tree", "-r", "-z", "--numstat", self.base, self.tip)).fields
-        return [
-            ChangedFile(well_formed(path), *(int(count) if count.isdigit() else None for count in counts))
-            for *counts, path in (entry.split("\t", 2) for entry in entries)
-        ]
-
-    async def apply(self, directory: Path) -> Applied:
-        checkout = await Checkout.find(directory)
-        if str(checkout.common_dir) != self.record.project and not self.is_fetched:
-            raise UsageError(
-                f"Run {self.record.id} belongs to another repository. Apply it in {self.record.directory}."
-            )
-        if self.repository:
+    async def result(self) -> Result:
+        """`tip` is what the run landed. This is what the user has made of it on the branch."""
+        if self.repository and not await self.branch.checkout.git.has_commit(self.tip):
             await self.repository.publish(self.tip, None)  # The branch lags behind if it was checked out.
-        snapshot = self.record.base_is_snapshot
-        return await apply_result(checkout, base=self.base, tip=self.tip, branch=self.branch, base_is_snapshot=snapshot)
+        branch = await self.branch.located()
+        head = await branch.head()
+        tip = await branch.result(head, self.tip) if head else self.tip
+        return Result(branch, await branch.fork_point(tip), tip)
 
 
-async def _with_commits(store: RunStore, record: RunRecord, clone: Checkout | None, *commits: str) -> Git:
+async def _with_commits(store: RunStore, record: RunRecord, clone: Checkout | None, *commits: str) -> Checkout:
     if clone is None:
         raise UsageError(f"The changes of run {store.id} can be read only in a clone of its repository. Go to one.")
     if record.options.remote:
@@ -103,4 +111,4 @@ async def _with_commits(store: RunStore, record: RunRecord, clone: Checkout | No
             f"Run {store.id} was started without --remote, so its commits are on {record.whereabouts.host} only, "
             f"in {record.directory}. Fetch its branch, {record.branch}, from there."
         )
-    return clone.git
+    return clone

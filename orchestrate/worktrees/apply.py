@@ -1,43 +1,66 @@
-"""Merging a run's result into the user's current branch."""
+"""Working out the merge of a run's result into the user's current branch. No file of theirs is touched."""
 
 import shlex
 from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.text import listing
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.git import GitError, commit_tree, merge_trees
+from orchestrate.worktrees.git import Git, changes, commit_tree, merge_trees, nul_separated
 
 
 @dataclass(frozen=True)
-class Applied:
-    commit: str
-    changed: bool
+class Proposal:
+    head: str
+    target: str
+    """Where the user's branch is to move."""
+    to_check: str
+    """`target`, with the uncommitted changes that the run started from and may depend on, as they are now."""
 
 
-async def apply_result(checkout: Checkout, *, base: str, tip: str, branch: str, base_is_snapshot: bool) -> Applied:
-    """The merge is worked out away from the files, so that it either succeeds whole or changes nothing."""
+async def propose_merge(checkout: Checkout, *, tip: str, branch: str, snapshot: str | None) -> Proposal | None:
+    """None if the user has all of it. `snapshot` is the run's base, if that was made of uncommitted changes."""
     git = replace(checkout.git, environment=await checkout.identity())
     head = await checkout.head()
-    if tip == base or await git.contains(head, tip):
-        return Applied(head, changed=False)
+    if tip == snapshot or await git.contains(head, tip):
+        return None
     # The user already has what the snapshot held, committed or not. Only what came after it is new to them.
-    skips_snapshot = base_is_snapshot and await git.contains(head, f"{base}^") and not await git.contains(head, base)
-    if not skips_snapshot and await git.contains(tip, head):
-        target = tip
-    else:
-        ours = await commit_tree(git, f"{head}^{{tree}}", "Stand-in", base) if skips_snapshot else head
-        merge = await merge_trees(git, ours, tip)
-        if not merge.clean:
-            first = "Commit the changes that the run started from, and apply again. Or, to" if skips_snapshot else "To"
-            result = branch if await git.resolve(f"refs/heads/{branch}") == tip else tip
-            raise OrchestrateError(
-                f"{branch} conflicts with your branch in {listing(merge.conflicts)}. Nothing was changed.\n"
-                f"{first} resolve it by hand, type: git merge {shlex.quote(result)}"
-            )
-        target = await commit_tree(git, merge.tree, f"Merge branch '{branch}'\n", head, tip)
-    try:
-        await git.run("merge", "--quiet", "--ff-only", "--no-squash", "--no-autostash", "--no-overwrite-ignore", target)
-    except GitError as error:
-        raise OrchestrateError(f"Nothing was changed, because git refused:\n{error.stderr}") from error
-    return Applied(target, changed=True)
+    if snapshot and not (
+        await git.contains(tip, snapshot)
+        and await git.contains(head, f"{snapshot}^")
+        and not await git.contains(head, snapshot)
+    ):
+        snapshot = None
+    if not snapshot and await git.contains(tip, head):
+        return Proposal(head, tip, tip)
+    ours = await commit_tree(git, f"{head}^{{tree}}", "Stand-in", snapshot) if snapshot else head
+    merge = await merge_trees(git, ours, tip)
+    if not merge.clean:
+        first = "Commit the changes that the run started from, and apply again. Or, to" if snapshot else "To"
+        result = branch if await checkout.head_of(branch) == tip else tip
+        raise OrchestrateError(
+            f"{branch} conflicts with your branch in {listing(merge.conflicts)}.\n"
+            f"{first} resolve it by hand, type: git merge {shlex.quote(result)}"
+        )
+    target = await commit_tree(git, merge.tree, f"Merge branch '{branch}'\n", head, tip)
+    return Proposal(head, target, await _with_uncommitted(git, head, target, snapshot) if snapshot else target)
+
+
+async def _with_uncommitted(git: Git, head: str, target: str, snapshot: str) -> str:
+    applied = {change.path for change in await changes(git, head, target)}
+    paths = [
+        change.path
+        for change in await changes(git, f"{snapshot}^", snapshot)
+        if change.path not in applied and not change.is_gitlink and _can_be_staged(git.cwd / change.path)
+    ]
+    with TemporaryDirectory() as folder:
+        git = replace(git, environment={**git.environment, "GIT_INDEX_FILE": f"{folder}/index"})
+        await git.run("read-tree", target)
+        await git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_separated(paths))
+        return await commit_tree(git, await git.text("write-tree"), "With uncommitted changes", target)
+
+
+def _can_be_staged(path: Path) -> bool:
+    return path.parent.resolve() == path.parent and (path.is_symlink() or not path.is_dir())

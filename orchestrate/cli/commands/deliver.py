@@ -1,5 +1,6 @@
 """The commands for a run's result: see it, take it, and free its disk."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -29,7 +30,7 @@ def diff(
     *,
     output: Format,
 ) -> None:
-    """Show what a run has landed, as a patch against its base.
+    """Show what is on a run's branch, as a patch against its base.
 
     Examples:
       orchestrate diff --stat
@@ -37,16 +38,12 @@ def diff(
     """
 
     async def main() -> None:
-        delivery = await Delivery.of(await find_run(run, with_branch=True), Path.cwd())
-        patch = await delivery.patch(stat=stat)
+        store = await find_run(run, with_branch=True)
+        result = await (await Delivery.of(store, Path.cwd())).result()
+        patch = await result.patch(stat=stat)
         if output is not Format.TEXT:
-            facts = {
-                "run_id": delivery.record.id,
-                "base": delivery.base,
-                "tip": delivery.tip,
-                "branch": delivery.branch,
-            }
-            show_json(facts | {"files": await delivery.files(), "diff": patch.decode(errors="replace")})
+            facts = {"run_id": store.id, "base": result.base, "tip": result.tip, "branch": result.branch.name}
+            show_json(facts | {"files": await result.files(), "diff": patch.decode(errors="replace")})
         elif sys.stdout.isatty():
             lines = patch.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
             show(*(plain(line, next((s for start, s in _DIFF_STYLES if line.startswith(start)), "")) for line in lines))
@@ -58,30 +55,38 @@ def diff(
 
 @uses_store
 @reports
-def apply(run: RunArgument = None, *, output: Format) -> None:
-    """Merge what a run has landed into your current branch.
+def apply(
+    run: RunArgument = None,
+    no_verify: Annotated[bool, typer.Option("--no-verify", help="Do not run the set-up and the checks.")] = False,
+    *,
+    output: Format,
+) -> None:
+    """Merge a run's branch into your current branch, whole or not at all.
+
+    If that gives files which the run never checked, its set-up and checks must first pass on a copy of them.
 
     Examples:
       orchestrate apply
-      orchestrate apply 3ad8
+      orchestrate apply 3ad8 --no-verify
     """
+    from orchestrate.runtime.applying import apply_run  # Late, so that `diff` starts sooner.
+
+    def announce(text: str) -> None:
+        show(plain(text, "yellow"), stderr=True)
 
     async def main() -> None:
         store = await find_run(run, with_branch=True)
-        delivery = await Delivery.of(store, Path.cwd())
-        applied = await delivery.apply(Path.cwd())
+        applied = await apply_run(store, Path.cwd(), os.environ, announce, verify=not no_verify)
         if (state := (await Observer(store).record()).state) != "completed":
-            show(plain(f"Run {store.id} is {state}, so this is only the part that has landed.", "yellow"), stderr=True)
+            announce(f"Run {store.id} is {state}, so this is only the part that has landed.")
         if output is not Format.TEXT:
-            show_json(
-                {"run_id": store.id, "branch": delivery.branch, "applied": applied.changed, "commit": applied.commit}
-            )
-        elif applied.changed:
-            files = plural(len(await delivery.files()), "file")
-            show(f"Merged {delivery.branch}: {files} changed. You are at {applied.commit[:8]}.")
+            show_json(applied)
+        elif applied.applied:
+            files = plural(applied.files_changed, "file")
+            show(f"Merged {applied.branch}: {files} changed. You are at {applied.commit[:8]}.")
             show(with_store_flag(f"To free the run's disk: orchestrate clean {store.id}"))
         else:
-            show(f"Nothing to apply: your branch already has all that run {store.id} landed.")
+            show(f"Nothing to apply: your branch already has all of {applied.branch}.")
 
     trio.run(main)
 
