@@ -18,6 +18,7 @@ from orchestrate.text import one_line
 from orchestrate.worktrees.git import GitError
 from orchestrate.worktrees.queue import Landed, MergeQueue, Outcome, Submission
 from orchestrate.worktrees.remote import GoneError
+from orchestrate.worktrees.result_branch import ResultBranch
 
 _LOST = "The submitted work was deleted before it could land, so it has to be done again."
 
@@ -76,11 +77,23 @@ async def _return(run: Run, lost: Sequence[Task]) -> None:
 
 async def publish_branch(run: Run, tip: str) -> str | None:
     """Returns why the user's branch could not be moved. The work is safe either way, and `apply` finds it."""
+    branch = result_branch(run)
     try:
-        await run.repository.publish(tip, run.record.branch)
+        if not await branch.is_as_published():
+            await run.repository.publish(tip, None)
+            if await branch.was_rewound(tip):
+                return "you have taken commits off it"
+        await run.repository.publish(tip, branch.name)
     except GitError as error:
         return error.stderr
+    await trio.to_thread.run_sync(branch.note_published, tip)
     return None
+
+
+def result_branch(run: Run) -> ResultBranch:
+    assert run.record.branch
+    assert run.record.base
+    return ResultBranch(run.repository.checkout, run.record.branch, run.store.id, run.record.base, run.store.folder)
 
 
 def _queue(run: Run, commands: ProjectCommands) -> MergeQueue:

@@ -1,9 +1,7 @@
 """The few things that a new sitting of a run does before its actors start. They find the rest in the store."""
 
-import shlex
-
-from orchestrate.errors import UsageError
-from orchestrate.runtime.landing import return_lost_submissions
+from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.runtime.landing import result_branch, return_lost_submissions
 from orchestrate.runtime.policy import Grants
 from orchestrate.runtime.preflight import check_as_base
 from orchestrate.runtime.roster import Roster, amend, wake
@@ -20,7 +18,7 @@ async def recover(run: Run) -> None:
         await (await run.open_repository()).clear_debris([*branches, agents_branches(run)])
         await take_recorded_tip(run)
     if run.record.branch:
-        await _follow_branch(run, run.record.branch)
+        await _follow_branch(run)
         await return_lost_submissions(run)
     await run.store.grants.update(lambda _: Grants())
     await run.store.roster.update(_recall_interrupted)
@@ -28,27 +26,24 @@ async def recover(run: Run) -> None:
         await run.warn(await _what_goes_on(run))
 
 
-async def _follow_branch(run: Run, branch: str) -> None:
-    """Take up what the user has committed to the run's branch. One that only lags behind the tip catches up later."""
-    repository = run.repository
-    tip, head = await repository.tip(), await repository.checkout.head_of(branch)
-    if head is None:
+async def _follow_branch(run: Run) -> None:
+    """Take up what the user has done to the run's branch. One that only lags behind the tip catches up later."""
+    repository, branch = run.repository, await result_branch(run).located()
+    tip, head = await repository.tip(), await branch.head()
+    if head is None or head == tip == run.record.tip:
         return
-    if await repository.git.contains(head, tip):
-        if head != run.record.tip:  # The record is written last, so an adoption that was cut off is done again.
-            await run.warn(f"{branch} has moved on to {head[:8]}. That is checked, and the run goes on from there.")
-            await check_as_base(run, head)
-            await run.share(head, run.tip_branch)
-            await repository.advance(tip, head)
-            await run.amend(tip=head)
-    elif not await repository.git.contains(tip, head):
-        await repository.publish(tip, None)
-        raise UsageError(
-            f"The branch {branch} has commits that the run lacks, and lacks some that the run landed. "
-            "Do one of these, and resume again:\n"
-            f"  To keep both: git switch {shlex.quote(branch)} && git merge {tip} && git switch -\n"
-            f"  To set yours aside: git branch -m {shlex.quote(branch)} NEW-NAME"
-        )
+    await repository.publish(tip, None)
+    try:
+        # It descends from the tip as well, or work that began there would bring back what the user has dropped.
+        joined = await branch.joined(head, tip)
+    except OrchestrateError as error:
+        raise UsageError(f"{error}\nThen resume again.") from error
+    if joined != tip or joined == head:  # The record is written last, so an adoption that was cut off is done again.
+        await run.warn(f"{branch.name} has moved on to {head[:8]}. That is checked, and the run goes on from there.")
+        await check_as_base(run, joined)
+        await run.share(joined, run.tip_branch)
+        await repository.advance(tip, joined)
+        await run.amend(tip=joined)
 
 
 async def _what_goes_on(run: Run) -> str:

@@ -1,7 +1,6 @@
 """Resuming a run after its user has changed something: the branch, the disk or the schema."""
 
 import json
-import re
 
 import pytest
 
@@ -39,14 +38,10 @@ def test_commits_on_the_branch_are_taken_up_once_they_pass_and_have_all_that_lan
 
     commit_to(user, branch, {"bad.txt": ""})
     assert "--verify fails" in user("resume", code=2).err
-    git(user.repo, "branch", "-f", branch, "HEAD")
-    commit_to(user, branch, {"fix.txt": ""})
-    (tip,) = re.findall(r"git merge (\w+)", user("resume", code=2).err)
     assert len(user.server.requests) == calls
 
-    git(user.repo, "switch", "-q", branch)
-    git(user.repo, "merge", "-q", "--no-edit", tip)
-    git(user.repo, "switch", "-q", "-")
+    git(user.repo, "branch", "-f", branch, f"{branch}^")
+    commit_to(user, branch, {"fix.txt": ""})
     assert "1 of 2 tasks landed" in user("resume", code=0).err
     assert set(files_on(user.repo, branch)) == {"README.md", "a.txt", "b.txt", "fix.txt"}
 
