@@ -64,7 +64,7 @@ def revert_and_rename(user):
 
 EDITS = [
     pytest.param(revert, {"a.txt"}),
-    pytest.param(add, {"a.txt", "b.txt", "mine.txt"}),
+    pytest.param(add, {"a.txt", "b.txt", "mine.txt"}, marks=slow),
     pytest.param(reset, {"a.txt"}, marks=slow),
     pytest.param(reset_without_a_trace, {"a.txt"}, marks=slow),
     pytest.param(amend, {"a.txt", "mine.txt"}, marks=slow),
