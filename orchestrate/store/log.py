@@ -73,9 +73,9 @@ class FileLog(SharedFile[T]):
 
         return await self.doorbell.until(look)
 
-    def write(self, record: T) -> None:
+    def write(self, *records: T) -> None:
         """The blocking part of `append`, for a caller that holds `mutex`."""
-        self._write(_line_of(record))
+        self._write(b"".join(map(_line_of, records)))
 
     def salvage(self) -> Salvage[list[T | None]]:
         """Every record that can be read, with None wherever one or more are lost."""
