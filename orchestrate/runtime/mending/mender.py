@@ -68,6 +68,7 @@ class _Mender:
         self._roster = _document(store.roster).salvage()
         self._account = _document(store.purse.account)
         self._board_salvage = store.board.salvage()
+        _ = store.journal  # It is made on first use, and only then is it among the store's files.
         self._files = [*_files_of(store), *FileMailbox(store.folder / "inboxes").files()]
         self._charters = {name: _document(store.charter(name)) for name in agents_in(store.folder / "agents", ".json")}
         self._transcripts = {
