@@ -45,6 +45,7 @@ COMMANDS = {
     "task": Entry("Steer", "tasks.app", "Read and edit a run's tasks"),
     "diff": Entry("Finish", "deliver.diff", "Show what a run has landed"),
     "apply": Entry("Finish", "deliver.apply", "Merge what a run has landed into your branch"),
+    "undo": Entry("Finish", "undo.undo", "Take back what a job or a chat changed in your files"),
     "clean": Entry("Finish", "deliver.clean", "Free a run's disk"),
     "doctor": Entry("Set up", "setup.doctor", "Check git, this repository, the key and the model"),
     "agents": Entry("Set up", "setup.agents", "List the agent definitions that apply here"),

@@ -4,6 +4,8 @@ import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
+import trio
+
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.conversation import Checkpoint, Conversation
 from orchestrate.agents.framing import notice
@@ -11,11 +13,11 @@ from orchestrate.errors import UsageError
 from orchestrate.runtime.roster import MAIN
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.text import listing, plural, well_formed
-from orchestrate.tools.files import undoing
-from orchestrate.tools.files.undoing import FileRewind
-from orchestrate.tools.journal import CHECKPOINTS_KEPT, Changed
+from orchestrate.tools.checkpoints import undoing
+from orchestrate.tools.checkpoints.journal import CHECKPOINTS_KEPT, Changed
+from orchestrate.tools.checkpoints.undoing import FileRewind
 
-COMMANDS_STAY = "What commands changed is not restored."
+_FILES_EXPLAINED = 20
 
 
 async def checkpoints(store: RunStore) -> list[Checkpoint]:
@@ -28,7 +30,8 @@ async def checkpoints(store: RunStore) -> list[Checkpoint]:
 
 async def preview(store: RunStore, number: int) -> list[FileRewind]:
     """What rewinding the files would do. Raises `UsageError` if their copies are gone."""
-    return await undoing.plan(store.journal, await _changes_since(store, number))
+    await store.recorder((await store.record.read()).directory).catch_up()
+    return worth_naming(await undoing.plan(store.journal, await _changes_since(store, number)))
 
 
 async def rewind(store: RunStore, agent: Agent, number: int, *, conversation: bool, files: bool) -> str:
@@ -41,16 +44,20 @@ async def rewind(store: RunStore, agent: Agent, number: int, *, conversation: bo
             f"Message {number} cannot be gone back to. Choose one of the last {CHECKPOINTS_KEPT} in the conversation."
         )
     root = Path((await store.record.read()).directory)
+    recorder = store.recorder(str(root))
+    await recorder.catch_up()
     report, note = ["The conversation is back to before that message."] if conversation else [], ""
     if files:
         aside = store.set_aside / f"{number}-{secrets.token_hex(3)}"
-        steps = await undoing.undo(store.journal, await _changes_since(store, number), aside)
-        report += [*_describe(steps, root), COMMANDS_STAY]
-        if not conversation and (undone := [_name(each.path, root) for each in steps if not each.problem]):
+        steps = worth_naming(await undoing.undo(recorder, await _changes_since(store, number), aside))
+        report += describe(steps, root, aside)
+        if await trio.Path(aside).exists():
+            report.append(f"All that this replaced is in {aside}")
+        if not conversation and (undone := [name_of(each.path, root) for each in steps if not each.problem]):
             note = f"The user has undone recent changes to these files: {listing(undone, 30)}."
     elif changes := await store.journal.changes_since(number):
         report.append("The files stay as they are.")
-        changed = dict.fromkeys(_name(Path(each.path), root) for each in changes)
+        changed = dict.fromkeys(name_of(each.file, root) for each in changes)
         note = f"The user has taken back later turns, but kept their changes to these files: {listing(changed, 30)}."
     await agent.rewind(number if conversation else None, note and notice(note))
     return well_formed("\n".join(report))
@@ -65,21 +72,34 @@ async def _changes_since(store: RunStore, number: int) -> list[Changed]:
     return changes
 
 
-def _describe(steps: Sequence[FileRewind], root: Path) -> list[str]:
+def worth_naming(steps: Sequence[FileRewind]) -> list[FileRewind]:
+    """A folder goes without saying if something in it is named."""
+    folders = {folder for step in steps for folder in step.path.parents}
+    return [step for step in steps if step.problem or not (step.is_folder and step.path in folders)]
+
+
+def describe(steps: Sequence[FileRewind], root: Path, aside: Path) -> list[str]:
     lines = []
     for action, verb in (("restore", "Restored"), ("remove", "Removed")):
-        if names := [_name(each.path, root) for each in steps if each.action == action and not each.problem]:
+        if names := [name_of(each.path, root) for each in steps if each.action == action and not each.problem]:
             lines.append(f"{verb} {plural(len(names), 'file')}: {listing(names)}.")
-    for step in steps:
-        name = _name(step.path, root)
-        if step.problem:
-            lines.append(f"{name} is left as it is: {step.problem}.")
-        elif step.kept_at:
-            lines.append(f"{name} had also been changed by you or a command. That version is kept: {step.kept_at}")
-        elif step.is_foreign:
-            lines.append(f"{name} had been deleted by you or a command, and is back.")
+    notes = [note for step in steps if (note := _explain(step, name_of(step.path, root)))]
+    lines += notes[:_FILES_EXPLAINED]
+    if more := len(notes[_FILES_EXPLAINED:]):
+        lines.append(f"There are such notes on {plural(more, 'more file')}. All that was kept is in {aside}")
     return lines or ["No file needed restoring."]
 
 
-def _name(path: Path, root: Path) -> str:
-    return str(path.relative_to(root) if path.is_relative_to(root) else path)
+def _explain(step: FileRewind, name: str) -> str | None:
+    if step.problem:
+        earlier = f" Its earlier version is kept: {step.kept_at}" if step.kept_at else ""
+        return f"{name} is left as it is: {step.problem}.{earlier}"
+    if step.kept_at:
+        return f"{name} may have held changes of yours too. That version is kept: {step.kept_at}"
+    if step.is_foreign and not step.present:
+        return f"{name} is back, though it may have been you who deleted it."
+    return None
+
+
+def name_of(path: Path, root: Path) -> str:
+    return well_formed(str(path.relative_to(root) if path.is_relative_to(root) else path))

@@ -121,6 +121,14 @@ class BackgroundCommands:
         started.is_attended = False
         return await self._keep(started)
 
+    def accompany(self, call_id: str, task: Callable[[BackgroundCommand], Awaitable[None]]) -> bool:
+        """Start `task` beside the command of this call, if that is still running. Returns whether it is."""
+        for command in self._commands.values():
+            if self._nursery and command.call_id == call_id and not command.ended.is_set():
+                self._nursery.start_soon(task, command)
+                return True
+        return False
+
     def send_to_background(self) -> bool:
         """Release every call that waits for a command or an agent. Returns whether there was one."""
         event, self._sent_away = self._sent_away, trio.Event()

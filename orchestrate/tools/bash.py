@@ -131,5 +131,6 @@ BASH = Tool(
     run=run_bash,
     access=lambda arguments, workspace: [RunsCommand(workspace.corrected(arguments.command), workspace.cwd)],
     only_reads=_only_reads,
+    changes_any_file=True,
     summary=lambda arguments: arguments.command + (f"  # {arguments.description}" if arguments.description else ""),
 )

@@ -58,6 +58,8 @@ class Tool(Generic[A]):
     """Such calls only wait for others, so any number run side by side, once the reply is whole."""
     replayable: bool = False
     """Running a call again with the same id does no more than running it once, so a crash is no reason not to."""
+    changes_any_file: bool = False
+    """A call may change files that its `access` does not name, so the whole directory is copied first."""
     preview: Callable[[A, Workspace], Diff] | None = None
     """What the call would change, for a permission question. It blocks."""
     schema: dict[str, Any] | None = None

@@ -49,6 +49,7 @@ def tool_from(function: Callable[..., object], *, read_only: bool) -> AnyTool:
             access=touches_nothing if read_only else lambda *_: [HasEffects()],
             summary=_summary,
             read_only=read_only,
+            changes_any_file=not read_only,
         )
         schema_of(tool)  # Now, and not in the middle of a run.
     except RecursionError as error:

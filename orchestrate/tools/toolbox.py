@@ -1,8 +1,11 @@
 """Runs one tool call: validate, ask hooks and the gate, run. Whatever happens, the model gets a result."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
+from pathlib import Path
 from typing import Any, Protocol
 
 import msgspec
@@ -11,11 +14,12 @@ import trio
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Emit, ToolDenied, ToolFinished, ToolStarted, Warned
 from orchestrate.models.messages import Content, Text, ToolResult, ToolUse
-from orchestrate.policy.access import Attempt, RunsCommand, WritesPath
+from orchestrate.policy.access import Access, Attempt, RunsCommand, WritesPath
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.gate import Gate
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.text import did_you_mean, listing, one_line, well_formed
+from orchestrate.tools.checkpoints.calls import confirm_losses, watching
 from orchestrate.tools.contract import AnyTool, Call, ToolError
 from orchestrate.tools.diffs import Diff, diff_of
 from orchestrate.tools.workspace import Workspace
@@ -177,22 +181,53 @@ class Toolbox:
             )
         arguments, attempt = await self._prepare(tool, use.input, call.id)
         decision, rewritten = await self.hooks.before(attempt) if self.hooks else (None, None)
-        while True:
-            if rewritten is not None:
-                arguments, attempt = await self._prepare(tool, rewritten, call.id, "A hook gave invalid input")
-            try:
-                refusal = await self.gate.check(attempt, decision)
-                break
-            except Rewrite as rewrite:  # At most once.
-                decision, rewritten = rewrite.decision, rewrite.given
-        summary = one_line(tool.summary(arguments), 200)
-        if refusal:
-            await self._emit(ToolDenied(self._agent, tool.name, summary, well_formed(refusal.reason), call.id))
+        async with AsyncExitStack() as stack:
+            while True:
+                if rewritten is not None:
+                    arguments, attempt = await self._prepare(tool, rewritten, call.id, "A hook gave invalid input")
+                summary = one_line(tool.summary(arguments), 200)
+                try:
+                    await self._check(attempt, summary, decision)
+                    await stack.enter_async_context(self._recording(tool, attempt, summary))
+                    break
+                except Rewrite as rewrite:  # At most once.
+                    decision, rewritten = rewrite.decision, rewrite.given
+            await self._emit(ToolStarted(self._agent, tool.name, summary, call.id))
+            if self.hooks:
+                self.hooks.starting(attempt)
+            return await tool.run(arguments, replace(call, workspace=self.workspace, accesses=attempt.accesses))
+
+    async def _check(self, attempt: Attempt, summary: str, decision: Decision | None) -> None:
+        if refusal := await self.gate.check(attempt, decision):
+            await self._emit(ToolDenied(self._agent, attempt.tool, summary, well_formed(refusal.reason), attempt.id))
             raise _DeniedError(f"Permission denied: {refusal.reason}")
-        await self._emit(ToolStarted(self._agent, tool.name, summary, call.id))
-        if self.hooks:
-            self.hooks.starting(attempt)
-        return await tool.run(arguments, replace(call, workspace=self.workspace, accesses=attempt.accesses))
+
+    def _recording(self, tool: AnyTool, attempt: Attempt, summary: str) -> AbstractAsyncContextManager[None]:
+        recorder, territory = self.workspace.recorder, self.gate.permissions.territory
+        # Commands and file tools stay in an agent's worktree. MCP servers and the user's functions know nothing of it.
+        if not recorder or (territory.worktree and any(map(_writes_or_runs, attempt.accesses))):
+            return nullcontext()
+        if tool.changes_any_file:
+            confirm = partial(self._confirm, attempt, summary)
+            return watching(recorder, attempt, territory, self.workspace.background, confirm)
+        paths = [access.path for access in attempt.accesses if isinstance(access, WritesPath)]
+        return recorder.around(paths) if paths else nullcontext()
+
+    @asynccontextmanager
+    async def recording_merge(self, call_id: str, paths: Sequence[Path]) -> AsyncIterator[None]:
+        """A merge learns which files it writes only once its call has begun."""
+        recorder = None if self.gate.permissions.territory.worktree else self.workspace.recorder
+        if recorder:
+            await confirm_losses(recorder, paths, partial(self._confirm, Attempt("Merge", id=call_id), "Merge"))
+        async with recorder.around(paths) if recorder else nullcontext():
+            yield
+
+    async def _confirm(self, attempt: Attempt, summary: str, reason: str) -> None:
+        """Only the user can allow what cannot be undone."""
+        if self.gate.permissions.mode != "bypassPermissions":
+            commands = (access.command for access in attempt.accesses if isinstance(access, RunsCommand))
+            question = Decision("ask", reason, next(commands, summary), is_firm=True)
+            await self._check(attempt, summary, question)
 
     async def _prepare(
         self, tool: AnyTool, given: dict[str, Any], call_id: str, label: str = "Invalid input"
@@ -201,7 +236,7 @@ class Toolbox:
         if (
             self.before_first_change
             and not tool.read_only
-            and any(isinstance(each, WritesPath | RunsCommand) for each in tool.access(arguments, self.workspace))
+            and any(map(_writes_or_runs, tool.access(arguments, self.workspace)))
         ):
             await self.prepare_for_changes()
 
@@ -209,6 +244,10 @@ class Toolbox:
             return tool.preview(arguments, self.workspace).text(*_DIFF_IN_QUESTION) if tool.preview else ""
 
         return arguments, Attempt(tool.name, tool.access(arguments, self.workspace), given, call_id, preview)
+
+
+def _writes_or_runs(access: Access) -> bool:
+    return isinstance(access, WritesPath | RunsCommand)
 
 
 def _acceptable(content: Content) -> Content:

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 import trio
@@ -15,7 +16,9 @@ from orchestrate.shell import excerpt
 from orchestrate.text import safe_name, well_formed
 from orchestrate.tools.background import BackgroundCommands
 from orchestrate.tools.confinement import Confinement
-from orchestrate.tools.journal import Journal
+
+if TYPE_CHECKING:
+    from orchestrate.tools.checkpoints.recorder import Recorder
 
 _LEAST_EXCERPT = 300
 
@@ -68,8 +71,8 @@ class Workspace:
     """PATH as the user has it. The one in `environment` may lead into a worktree."""
     may_list: Callable[[Path], bool] = field(default=lambda _: True)
     """Whether a search may take in this file."""
-    journal: Journal | None = None
-    """Where files are copied before they change, if they can be rewound."""
+    recorder: "Recorder | None" = None
+    """Of the user's own directory, so that changes there can be undone. None in a swarm, and on a worker."""
     _traced_cwd: Path | None = None
     _traced_seen: dict[Path, SeenFile] = field(default_factory=dict)
     _untraced: dict[Path, SeenFile] = field(default_factory=dict)

@@ -14,8 +14,9 @@ from orchestrate.agents.transcript import Told
 from orchestrate.runtime import rewinding
 from orchestrate.runtime.cleanup import clean
 from orchestrate.testing import Reply, in_order
-from orchestrate.tools.files import undoing
-from orchestrate.tools.journal import Content, Journal
+from orchestrate.tools.checkpoints import undoing
+from orchestrate.tools.checkpoints.journal import Changed, Content, Journal
+from orchestrate.tools.checkpoints.recorder import Recorder
 from tests.support.chatting import chatting
 from tests.support.repos import commit
 from tests.support.scripts import agent_of, bash, call, read, spawn, steps, write
@@ -63,18 +64,13 @@ async def test_a_rewind_undoes_what_any_agent_wrote_or_merged_and_keeps_what_oth
         await chat.say("Again")
 
     assert planned == {
-        **dict.fromkeys(("run.sh", "doomed.txt"), ("restore", False)),
-        **dict.fromkeys(("a.txt", "link"), ("remove", False)),
-        **dict.fromkeys(("both.txt", "between.txt"), ("restore", True)),
+        **dict.fromkeys(("run.sh", "doomed.txt", "between.txt"), ("restore", False)),
+        **dict.fromkeys(("a.txt", "link", "by-command"), ("remove", False)),
+        "both.txt": ("restore", True),
     }
-    after = files_in(user.repo)
-    assert after.pop("by-command")
-    assert after == before
-    assert [Path(path).read_bytes() for path in re.findall(r"is kept: (.+)", done.text)] == [
-        b"3\r\nmine\n",
-        b"my own work",
-    ]
-    assert "What commands changed is not restored" in done.text
+    assert files_in(user.repo) == before
+    assert [Path(path).read_bytes() for path in re.findall(r"is kept: (.+)", done.text)] == [b"my own work"]
+    assert next(chat.store.set_aside.rglob("between.txt")).read_bytes() == b"3\r\nmine\n"
     last = user.server.requests[-1]
     assert "things" not in last.text
     assert "you have not read it" in last.results[0].text
@@ -124,11 +120,13 @@ async def test_a_kill_between_the_journal_and_the_file_loses_nothing(tmp_path):
     path.write_text("first")
     first, second = (Content(data, path.stat().st_mode) for data in (b"first", b"second"))
 
-    await kept.note(path, first, second, None)  # An edit that was never made,
+    await kept.add([(Changed.of(path, first.version, second.version), first)])  # An edit that was never made,
     assert await undoing.plan(kept, await kept.changes_since(1)) == []
     path.write_text("second")
-    await kept.note(path, second, first, None)  # and then a rewind that was not.
-    (step,) = await undoing.undo(kept, await kept.changes_since(1), tmp_path / "aside")
+    await kept.add([(Changed.of(path, second.version, first.version), second)])  # and then a rewind that was not.
+    (step,) = await undoing.undo(
+        Recorder(kept, "run", path.parent, tmp_path), await kept.changes_since(1), tmp_path / "aside"
+    )
 
     assert (path.read_text(), step.problem) == ("first", None)
 
@@ -139,10 +137,10 @@ async def test_only_the_last_hundred_checkpoints_and_their_copies_are_kept(tmp_p
         await kept.mark(number)
         conversation.apply(Told("words", prompt="words", checkpoint=number))
         if number < 6:
-            await kept.note(tmp_path / "file", Content(b"%d" % number), None, None)
+            await kept.add([(Changed.of(tmp_path / "file", (old := Content(b"%d" % number)).version, None), old)])
 
     assert [each.number for each in conversation.checkpoints] == list(range(4, 104))
-    assert sorted(copy.read_text() for copy in (tmp_path / "copies").iterdir()) == ["4", "5"]
+    assert sorted(copy.read_text() for copy in (tmp_path / "copies").iterdir()) == ["1", "4", "5"]  # "1" is for `undo`.
 
 
 def changes_a_file(request):
@@ -183,7 +181,7 @@ async def test_any_mix_of_rewinds_leaves_a_conversation_that_the_service_takes(u
                     expected = files_then if files else files_in(user.repo)
                     done = await chat.order("rewind", number, conversation=conversation, files=files)
                     assert files_in(user.repo) == expected
-                    assert "also been changed" not in done.text
+                    assert "is kept" not in done.text
                     if conversation:
                         heard, checkpoints = heard_then, {n: each for n, each in checkpoints.items() if n < number}
                 elif move == "model":

@@ -15,7 +15,7 @@ from orchestrate.cli.chat.sitting import Sitting
 from orchestrate.cli.chat.view import View, users_words
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import money, plain
-from orchestrate.errors import UsageError
+from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.models import messages
 from orchestrate.runtime import rewinding
 from orchestrate.runtime.chat.listing import Resumable, conversations
@@ -111,17 +111,16 @@ async def _file_changes(sitting: Sitting, checkpoint: int) -> tuple[list[Text], 
     """What rewinding the files would do, and whether that is anything."""
     try:
         steps = await rewinding.preview(sitting.store, checkpoint)
-    except UsageError as error:
+    except OrchestrateError as error:
         return [plain(f"  {error}", "yellow")], False
     lines = []
     for step in steps[:_FILES_LISTED]:
-        name = str(step.path).removeprefix(f"{sitting.directory}/")
-        warning = step.problem or ("you or a command changed it too" if step.is_foreign else "")
+        name = rewinding.name_of(step.path, sitting.directory)
+        warning = step.problem or ("it may hold changes of yours, which are kept" if step.is_foreign else "")
         lines.append(Text.assemble(plain(f"  {step.action} {name}"), plain(f"  {warning}", "yellow")))
     if len(steps) > _FILES_LISTED:
         lines.append(plain(f"  and {plural(len(steps) - _FILES_LISTED, 'more file')}"))
-    nothing = "" if steps else "No edit has changed a file since. "
-    return [*lines, plain(f"  {nothing}{rewinding.COMMANDS_STAY}", "dim")], bool(steps)
+    return lines or [plain("  No agent has changed a file since.", "dim")], bool(steps)
 
 
 def _ago(moment: float) -> str:

@@ -17,7 +17,6 @@ from orchestrate.tools.diffs import Diff, diff_of
 from orchestrate.tools.files.encoding import Encoding
 from orchestrate.tools.files.paths import label, locate
 from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, digest_of, open_text_file
-from orchestrate.tools.journal import Content, missing_folder
 from orchestrate.tools.workspace import SeenFile, Workspace
 
 _LOCK_ATTEMPTS = 500
@@ -26,17 +25,14 @@ _LOCK_PAUSE_SECONDS = 0.01
 
 def revise(path: Path, call: Call, change: Callable[[str], str]) -> bool:
     """Replace the text of `path` with `change(text)`, and say whether the file is new. For a trio worker thread."""
-    workspace, new_folder = call.workspace, missing_folder(path)
+    workspace = call.workspace
     with open_real_folder(path.parent, create=True) as folder, _one_writer_in(folder):
         before, encoding = _as_last_seen(path, workspace) if path.exists() else (None, Encoding())
         with _explaining_encoding(label(path, workspace), encoding):
-            old = encoding.decode(before.data) if before else ""
+            old = encoding.decode(before) if before else ""
             new = change(old)
-            data = encoding.encode(new) if before else new.encode()
-        if workspace.journal:
-            after = Content(data, before.mode if before else None)
-            trio.from_thread.run(workspace.journal.note, path, before, after, new_folder)
-        if before:
+            data = encoding.encode(new) if before is not None else new.encode()
+        if before is not None:
             overwrite(path, data, folder)
         else:
             write_atomically(path, data, folder=folder)
@@ -55,7 +51,7 @@ def foresee(file_path: str, workspace: Workspace, change: Callable[[str], str], 
             raise ToolError("A rule restricts reading it.")
         content, encoding = _load(path, name := label(path, workspace))
         with _explaining_encoding(name, encoding):
-            text = encoding.decode(content.data)
+            text = encoding.decode(content)
         return diff_of(text, change(text))
     except (ToolError, OSError) as error:
         why = f"… Only the call's own text is shown, not the file's. {one_line(str(error), 300)}"
@@ -65,19 +61,19 @@ def foresee(file_path: str, workspace: Workspace, change: Callable[[str], str], 
         )
 
 
-def _load(path: Path, name: str) -> tuple[Content, Encoding]:
+def _load(path: Path, name: str) -> tuple[bytes, Encoding]:
     with open_text_file(path, name) as file:
         if file.is_huge:
             raise ToolError(f"{name} is over the limit of {MAX_LOADED_BYTES // MB} MB. Change it with a shell command.")
         file.raw.seek(0)
-        return Content(file.raw.read(), file.status.st_mode), file.encoding
+        return file.raw.read(), file.encoding
 
 
-def _as_last_seen(path: Path, workspace: Workspace) -> tuple[Content, Encoding]:
+def _as_last_seen(path: Path, workspace: Workspace) -> tuple[bytes, Encoding]:
     content, encoding = _load(path, name := label(path, workspace))
     if path not in workspace.seen:
         raise ToolError(f"{name} exists and you have not read it. Read it first.")
-    if workspace.seen[path].digest != digest_of(content.data):
+    if workspace.seen[path].digest != digest_of(content):
         raise ToolError(f"{name} has changed since you last saw it. Read it again, then redo your change.")
     if not os.access(path, os.W_OK):  # A rename would get around the permission.
         raise ToolError(f"{name} is read-only.")

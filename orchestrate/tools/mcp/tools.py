@@ -60,6 +60,7 @@ def as_tool(
         summary=lambda arguments: msgspec.json.encode(arguments).decode() if arguments else "",
         # Not `read_only`: on a server's word alone, no call starts early or is repeated after a crash.
         delegates=remote.claims_to_only_read,
+        changes_any_file=not remote.claims_to_only_read,
     )
 
 
