@@ -56,7 +56,7 @@ from orchestrate.models.messages import (
     media_in,
     text_of,
 )
-from orchestrate.tools.journal import CHECKPOINTS_KEPT
+from orchestrate.tools.checkpoints.journal import CHECKPOINTS_KEPT
 from orchestrate.tools.todo import TODO_WRITE
 from orchestrate.tools.workspace import SeenFile, Traces
 

@@ -53,6 +53,7 @@ async def clean(store: RunStore, directory: Path, *, force: bool) -> Cleaned:
     if not store.folder.exists():  # It ran on other machines.
         return Cleaned(store.id, [])
     kept = [] if force else await _worth_keeping(store, directory)
+    await store.recorder((await store.record.read()).directory).free()
     doomed = [
         store.scratch,
         store.package_cache,

@@ -83,7 +83,7 @@ class Leader(Actor):
         self._rounds = self._landed = 0
         self._work_counted = 0
         if member.kind != "lead":
-            self.agent.on_checkpoint = run.store.journal.mark
+            self.agent.on_checkpoint = run.store.recorder(run.record.directory).mark
             self.agent.asides.sources.append(partial(news_of_move, run.record))
         self.agent.before_step.append(partial(take_commands, self))
         self._equip()

@@ -30,6 +30,7 @@ async def surroundings_of(actor: "Actor") -> str:
 def workspace_of(actor: "Actor", sandbox: Sandbox) -> Workspace:
     _check_place(actor)
     root = Path(actor.site.directory)
+    is_apart = actor.run.record.kind == "run" or actor.run.loan
     return Workspace(
         root,
         root,
@@ -41,7 +42,7 @@ def workspace_of(actor: "Actor", sandbox: Sandbox) -> Workspace:
         confinement=confine(actor.run, sandbox, lambda: actor.gate.permissions),
         users_path=actor.run.environment.get("PATH", ""),
         may_list=lambda path: actor.gate.permissions.may_list(path),
-        journal=None if actor.site.worktree else actor.store.journal,
+        recorder=None if is_apart else actor.store.recorder(actor.run.record.directory),
     )
 
 

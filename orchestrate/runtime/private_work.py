@@ -1,7 +1,7 @@
 """An agent's own worktree: entering it, putting what it holds on a branch, and merging that back."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -140,9 +140,8 @@ async def merge_into_directory(actor: Actor, call_id: str, work: Work, *, only_i
     paths = [root / path for path in work.files]
     if refusal := await actor.gate.check_merge(call_id, paths):
         raise ToolError(f"Permission denied: {refusal.reason}")
-    journal = actor.agent.toolbox.workspace.journal
     await actor.run.fetch(work.base, work.commit)
-    async with actor.luggage.moving(), journal.around(paths) if journal else nullcontext():
+    async with actor.agent.toolbox.recording_merge(call_id, paths), actor.luggage.moving():
         return await target.merge_into_files(work.base, work.commit, only_if_clean=only_if_clean)
 
 

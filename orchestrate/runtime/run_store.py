@@ -35,7 +35,8 @@ from orchestrate.store.semaphore import Semaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.store.shelf import FileShelf, Shelf
 from orchestrate.text import one_line
-from orchestrate.tools.journal import Journal
+from orchestrate.tools.checkpoints.journal import Journal
+from orchestrate.tools.checkpoints.recorder import Recorder
 
 
 class Definitions(msgspec.Struct, frozen=True):
@@ -118,6 +119,10 @@ class RunStore:
     @cached_property
     def journal(self) -> Journal:
         return Journal(self.folder / "checkpoints")
+
+    def recorder(self, directory: str) -> Recorder:
+        """`directory` is the run's."""
+        return Recorder(self.journal, self.id, Path(directory), self.home_path)
 
     @cached_property
     def machine(self) -> str:
