@@ -26,8 +26,9 @@ from orchestrate.runtime.mcp.serving import latest_statuses
 from orchestrate.runtime.options import JOB_DEFAULTS
 from orchestrate.runtime.results import ExecResult, Observer
 from orchestrate.runtime.roster import MAIN
+from orchestrate.runtime.undo import count_changed_files
 from orchestrate.store.following import following
-from orchestrate.text import MB, decode_user_text, well_formed
+from orchestrate.text import MB, decode_user_text, plural, well_formed
 
 
 @takes_options(*JOB_FLAGS, **JOB_DEFAULTS)
@@ -108,13 +109,14 @@ async def attend_job(attendant: Attendant, launch: Launch, output: Format, lines
         code = await attendant.see_through(launch)
     result = await observer.exec_result()
     if output is Format.TEXT:
-        _show_result(result, has_schema=record.options.json_schema is not None, is_stopped=code not in (0, 1))
+        changed = await count_changed_files(store.journal)
+        _show_result(result, changed, has_schema=record.options.json_schema is not None, is_stopped=code not in (0, 1))
     elif code or not result_is_last_line:
         show_json(result)
     return code
 
 
-def _show_result(result: ExecResult, *, has_schema: bool, is_stopped: bool) -> None:
+def _show_result(result: ExecResult, changed_files: int, *, has_schema: bool, is_stopped: bool) -> None:
     if has_schema and not result.is_error:
         show_json(result.structured_output)
     elif result.result:
@@ -127,6 +129,9 @@ def _show_result(result: ExecResult, *, has_schema: bool, is_stopped: bool) -> N
         merge = with_store_flag(f"orchestrate apply {result.run_id}")
         notes.append(plain(f"What landed is on {result.branch}. To merge it: {merge}"))
     notes += [plain(f"Unmerged work of {name} is on {branch}", "yellow") for name, branch in result.unmerged.items()]
+    if changed_files:
+        undo = with_store_flag(f"orchestrate undo {result.run_id}")
+        notes.append(plain(f"It has changed {plural(changed_files, 'file')}. To take that back: {undo}"))
     show(*notes, plain(f"Run {result.run_id} · {money(result.total_cost_usd)}", "dim"), stderr=True)
 
 
