@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import trio
@@ -36,7 +36,9 @@ from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.store.shelf import FileShelf, Shelf
 from orchestrate.text import one_line
 from orchestrate.tools.checkpoints.journal import Journal
-from orchestrate.tools.checkpoints.recorder import Recorder
+
+if TYPE_CHECKING:
+    from orchestrate.tools.checkpoints.recorder import Recorder
 
 
 class Definitions(msgspec.Struct, frozen=True):
@@ -120,8 +122,10 @@ class RunStore:
     def journal(self) -> Journal:
         return Journal(self.folder / "checkpoints")
 
-    def recorder(self, directory: str) -> Recorder:
+    def recorder(self, directory: str) -> "Recorder":
         """`directory` is the run's."""
+        from orchestrate.tools.checkpoints.recorder import Recorder  # Late, so that `status` starts sooner.
+
         return Recorder(self.journal, self.id, Path(directory), self.home_path)
 
     @cached_property
