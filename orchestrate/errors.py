@@ -13,5 +13,11 @@ class UsageError(OrchestrateError):
     exit_code = 2
 
 
+class TerminalClosedError(OrchestrateError):
+    """There is nobody left to answer a question. That is neither a yes nor a no."""
+
+    exit_code = 3
+
+
 class NoServiceError(UsageError):
     """The key or the address of the model service is wrong, so no other run would fare better."""

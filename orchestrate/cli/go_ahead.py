@@ -1,14 +1,10 @@
 """Asking the person at the terminal, before a swarm's work starts, about its check and about the lead's plan."""
 
 import re
-import sys
-import termios
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from orchestrate.cli.progress import Progress
-from orchestrate.cli.questions import read_line
+from orchestrate.cli.questions import asking, read_line
 from orchestrate.cli.reports import plan_lines
 from orchestrate.cli.terminal import plain, show
 from orchestrate.runtime.go_ahead import GoAhead, PlanAnswer
@@ -27,7 +23,7 @@ def at_terminal(progress: Progress) -> GoAhead:
 
 
 async def _offer_checks(progress: Progress, checks: Checks) -> bool:
-    with _taking_over(progress):
+    with asking(progress):
         show(
             plain("With no --verify, work lands unchecked. This repository seems to have a check:", "bold"),
             plain(f"  {checks.as_options}", "cyan"),
@@ -38,7 +34,7 @@ async def _offer_checks(progress: Progress, checks: Checks) -> bool:
 
 async def _ask_about_plan(progress: Progress, store: RunStore) -> PlanAnswer:
     plan = await Observer(store).run_result()
-    with _taking_over(progress):
+    with asking(progress):
         show("", *plan_lines(plan), "", stderr=True)
         question = "Start? [y]es, [n]o, [d]etails, or type what to change: "
         while (typed := await _answer(progress, question)).lower() in _DETAILS:
@@ -48,15 +44,8 @@ async def _ask_about_plan(progress: Progress, store: RunStore) -> PlanAnswer:
     return PlanAnswer(starts=False, changes="" if _NO.fullmatch(typed) else typed)
 
 
-@contextmanager
-def _taking_over(progress: Progress) -> Iterator[None]:
-    with progress.paused():
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question does not answer it.
-        yield
-
-
 async def _answer(progress: Progress, question: str) -> str:
-    """A stray Enter decides nothing. A terminal that has gone gives nothing but empty answers, so they are counted."""
+    """A stray Enter decides nothing, but several in a row are a no."""
     for _ in range(_EMPTY_ANSWERS):
         if typed := await read_line(progress, question):
             return typed

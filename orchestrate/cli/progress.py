@@ -12,7 +12,7 @@ from rich.text import Text
 
 from orchestrate import events
 from orchestrate.cli.notable import describe, progress_line
-from orchestrate.cli.terminal import console
+from orchestrate.cli.terminal import console, reader_may_leave
 from orchestrate.cli.watch.layout import strip
 from orchestrate.cli.watch.scene import Viewer, rest_after
 from orchestrate.runtime.run_store import RunStore
@@ -67,7 +67,8 @@ class Progress:
             await viewer.changed()
 
     def close(self) -> None:
-        self._live.stop()
+        with reader_may_leave(self.console.file):
+            self._live.stop()
         self._print_held_back()
 
     @contextmanager
@@ -91,10 +92,8 @@ class Progress:
         if lines and self.console.is_terminal:
             self.console.print(Text("\n").join(lines), soft_wrap=True)
         elif lines:  # There is nothing to lay out, and that would cost a tenth of a turn.
-            try:
+            with reader_may_leave(self.console.file):
                 print("\n".join(line.plain for line in lines), file=self.console.file, flush=True)
-            except BrokenPipeError:
-                self.console.on_broken_pipe()
 
     def _new_live(self) -> Live:
         return Live(

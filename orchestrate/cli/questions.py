@@ -4,7 +4,8 @@ import os
 import re
 import sys
 import termios
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 import trio
 from rich.text import Text
@@ -12,6 +13,7 @@ from rich.text import Text
 from orchestrate.cli.diffs import diff_lines
 from orchestrate.cli.progress import Progress
 from orchestrate.cli.terminal import plain
+from orchestrate.errors import TerminalClosedError
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.mailbox.questions import Question
 from orchestrate.runtime.approvals import Answer, Pending, as_pending
@@ -78,8 +80,7 @@ def _chosen(question: Question, typed: str) -> str:
 
 async def ask_at_terminal(progress: Progress, agent: str, request: PermissionRequest) -> Answer:
     pending, console, typed = as_pending(agent, request), progress.console, []
-    with progress.paused():
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question does not answer it.
+    with asking(progress):
         for number in range(len(pending.questions) or 1):
             lines = question_lines(pending, number)
             console.print(Text("\n").join([Text(), *lines]), soft_wrap=True)
@@ -99,18 +100,27 @@ async def ask_about_no_sandbox(progress: Progress, why: str) -> bool:
 
 
 async def ask_about_trust(progress: Progress, offer: Offer, was_trusted: bool) -> bool:
-    with progress.paused():
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    with asking(progress):
         since = " They have changed since you trusted it." if was_trusted else ""
         progress.console.print(
             plain(f"{offer.project} has settings of its own.{since} They would:", "bold"), soft_wrap=True
         )
         for item in offer.items:
             progress.console.print(plain(f"  {item}", "cyan"), soft_wrap=True)
-        return (await read_line(progress, "Trust them? [y]es, or [n]o to go on without them: ")).lower() in (
-            "y",
-            "yes",
-        )
+        return await _says_yes(progress, "Trust them? [y]es, or [n]o to go on without them: ")
+
+
+async def _says_yes(progress: Progress, prompt: str) -> bool:
+    return (await read_line(progress, prompt)).lower() in ("y", "yes")
+
+
+@contextmanager
+def asking(progress: Progress) -> Iterator[None]:
+    """Take the terminal for a question."""
+    with progress.paused():
+        with suppress(termios.error):  # `read_line` finds out that it was closed.
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)  # What was typed before the question does not answer it.
+        yield
 
 
 async def read_line(progress: Progress, prompt: str) -> str:
@@ -120,4 +130,8 @@ async def read_line(progress: Progress, prompt: str) -> str:
     except trio.Cancelled:
         progress.console.print(plain("(no longer asked)", "dim"))
         raise
-    return os.read(sys.stdin.fileno(), 4096).decode(errors="replace").strip()
+    with suppress(OSError):
+        typed = os.read(sys.stdin.fileno(), 4096)
+        if typed or sys.stdin.isatty():  # Ctrl-D gives nothing too, but leaves a terminal.
+            return typed.decode(errors="replace").strip()
+    raise TerminalClosedError("The terminal was closed while a question was open.")

@@ -1,10 +1,14 @@
 """Writing to the user's terminal. Results go to stdout and progress to stderr; no text is ever read as markup."""
 
+import errno
 import os
+import stat
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 from rich.console import Console, RenderableType
@@ -28,6 +32,10 @@ class Format(StrEnum):
 
 
 class _Console(Console):
+    def print(self, *objects: Any, **settings: Any) -> None:
+        with reader_may_leave(self.file):
+            super().print(*objects, **settings)
+
     def on_broken_pipe(self) -> None:
         _give_up_on(self.file)
 
@@ -52,15 +60,24 @@ def show_json(value: object) -> None:
 
 
 def show_bytes(data: bytes) -> None:
-    try:
+    with reader_may_leave(sys.stdout):
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        _give_up_on(sys.stdout)
+
+
+@contextmanager
+def reader_may_leave(stream: IO[str]) -> Iterator[None]:
+    """A reader that has left, such as `head` or a closed terminal, neither ends a run nor changes its exit code."""
+    try:
+        yield
+    except OSError as error:
+        has_hung_up = error.errno == errno.EIO and stat.S_ISCHR(os.fstat(stream.fileno()).st_mode)
+        if not (has_hung_up or isinstance(error, BrokenPipeError)):
+            raise
+        _give_up_on(stream)
 
 
 def _give_up_on(stream: IO[str]) -> None:
-    """A reader that has left, such as `head`, neither ends a run nor changes its exit code."""
     with Path(os.devnull).open("wb") as nowhere:
         os.dup2(nowhere.fileno(), stream.fileno())
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import trio
 
 from orchestrate.concurrency import in_background, race
-from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
+from orchestrate.errors import NoServiceError, OrchestrateError, TerminalClosedError, UsageError
 from orchestrate.mailbox.mail import ShutdownRequest, StopCause
 from orchestrate.models.provider import ModelError
 from orchestrate.models.switchboard import Switchboard
@@ -67,6 +67,8 @@ async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: Wi
         raise
     except StoreError as error:
         verdict = Verdict("stopped", with_advice(error, run.store.id))
+    except TerminalClosedError as error:
+        verdict = Verdict("stopped", str(error))
     except (OrchestrateError, OSError) as error:
         verdict = Verdict("failed", str(error))
     except Exception as error:
