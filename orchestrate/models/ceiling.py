@@ -1,5 +1,6 @@
-"""Upper bounds on a call, known before it is sent."""
+"""Upper bounds on a call: before it is sent, and after its reply has broken off."""
 
+import math
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Self
@@ -7,11 +8,14 @@ from typing import Self
 from orchestrate.models.catalogue import ModelFacts
 from orchestrate.models.media import weight
 from orchestrate.models.messages import Reply, Request, Usage
+from orchestrate.models.provider import Progress
 
 # The service adds text of its own to a prompt, such as a few hundred tokens on how to use tools.
 _UNSEEN_TOKENS = 2_000
 # The service runs the model again after each search, even one that it refused, and pauses the reply after so many.
 _PASSES_WITH_SEARCH = 10
+# Thinking may be hidden, so only time bounds it. This is meant to be far above any model's speed.
+_UNSEEN_TOKENS_PER_SECOND = 1_000
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,13 @@ def worst_case(request: Request, precedent: Precedent | None, facts: ModelFacts)
     # Nothing but the window bounds what a search brings.
     prompts, per_token = highest_prices(facts, _PASSES_WITH_SEARCH * facts.context_window)
     return prompts + facts.cost(Usage(), request.most_searches), _PASSES_WITH_SEARCH * per_token
+
+
+def most_output_tokens(max_tokens: int, progress: Progress, seconds: float) -> int:
+    """For a reply that broke off. Behind a connection that was lost, the model may have written to the limit."""
+    if progress.final_bytes is None:
+        return max_tokens
+    return min(max_tokens, progress.final_bytes + math.ceil(seconds * _UNSEEN_TOKENS_PER_SECOND))
 
 
 def highest_prices(facts: ModelFacts, prompt_tokens: int) -> tuple[float, float]:

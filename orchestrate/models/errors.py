@@ -89,8 +89,6 @@ def classify(
         message = message.replace(secret, "[the key]")
     status = status or _STATUS_OF_TYPE.get(kind) or (code if isinstance(code, int) and 400 <= code < 600 else 500)
     fault = _fault(status, message, f"{kind} {code} {fields.get('details')}")
-    if fault.is_retryable and (headers or {}).get("x-should-retry") == "false":
-        fault = Fault.INVALID
     said = f"HTTP {status}: {one_line(message, 300)}{_sizes(message)}"
     text = (advice or Advice()).on(fault, said, model)
     return ModelError(fault, text, status=status, retry_after=_retry_after(headers or {}), said=message)

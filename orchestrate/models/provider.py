@@ -23,6 +23,8 @@ class Fault(StrEnum):
     INVALID = auto()
     BUDGET = auto()
     UNPRICED = auto()
+    NEEDS_ROOM = auto()
+    """The reply was given fewer tokens than were asked for, and used them up. The next attempt gets more."""
 
     @property
     def is_retryable(self) -> bool:
@@ -44,7 +46,7 @@ class ModelError(OrchestrateError):
         self.said = said
         """The service's own words."""
         self.is_outage = False
-        """Retries ran out, and meanwhile no other agent got an answer either."""
+        """The service is at fault, and retries ran out."""
 
     @property
     def closes_service(self) -> bool:
@@ -68,6 +70,8 @@ class Progress:
     searches: int = 0
     on_begin: Callable[[], None] = lambda: None
     """The service has read the prompt."""
+    final_bytes: int | None = None
+    """If the service itself gave up on the reply: the size of all that it had sent of it."""
 
 
 class Provider(Protocol):

@@ -2,9 +2,8 @@
 
 import math
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 
 import trio
 
@@ -12,14 +11,22 @@ from orchestrate.models.messages import Reply, Request, ToolUse
 from orchestrate.models.provider import Fault, ModelError, Progress, Provider
 from orchestrate.models.throttle import Throttle
 
-__all__ = ["PATIENCE_SECONDS", "Model", "Throttle"]
+__all__ = ["PATIENCE_SECONDS", "Model", "Throttle", "do_nothing"]
 
-PATIENCE_SECONDS = 600.0
+PATIENCE_SECONDS = 6 * 3600.0
 _MIN_ATTEMPTS = 3  # One long reply, or a wait for the budget, can use up all the patience.
 _FIRST_PAUSE = 0.5
-_LONGEST_PAUSE = 30.0
+_USUAL_PAUSE = 30.0
+_LONGEST_PAUSE = 300.0
+_SECONDS_BEFORE_NOTICE = 60.0
+_SECONDS_BETWEEN_NOTICES = 900.0
+_SECONDS_BEFORE_HANDOVER = 600.0
 _OVERLOADS_BEFORE_FALLBACK = 3
 _FALLBACK_SECONDS = 300.0
+
+
+async def do_nothing(*_: object) -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,9 @@ class Model:
     patience: float = math.inf
     """For an agent that should give up sooner than after `PATIENCE_SECONDS`."""
     provider_of: Callable[[str], str] = lambda _: "anthropic"
+    warn: Callable[[str], Awaitable[None]] = do_nothing
+    can_hand_over: bool = False
+    """Another machine could make the call, so it is given up early if others get answers."""
 
     async def ask(
         self,
@@ -39,8 +49,9 @@ class Model:
         on_text: Callable[[str], None] | None = None,
     ) -> Reply:
         """`on_call` hears of each tool call as it streams in. After `on_retry`, those calls and any text are void."""
-        first_failure_at, overloads = math.inf, 0
-        for attempt in count(1):
+        failed_at: list[float] = []
+        overloads = 0
+        while True:
             falls_back = bool(self.fallback) and await self.throttle.is_avoided(request.model)
             sent = replace(request, model=self.fallback) if self.fallback and falls_back else request
             throttle = self.throttle.of(self.provider_of(sent.model))
@@ -48,30 +59,56 @@ class Model:
             try:
                 reply = await self.provider.stream(sent, Progress(on_call, on_text=on_text))
             except ModelError as error:
+                if error.fault is Fault.NEEDS_ROOM:
+                    await on_retry(error, 0)
+                    continue
                 if not error.fault.is_retryable:
                     raise
-                now, pause = throttle.clock(), _pause(error, attempt)
-                first_failure_at = min(first_failure_at, now)
-                waited = now - first_failure_at if attempt >= _MIN_ATTEMPTS else 0
-                if waited + pause > min(self.patience, PATIENCE_SECONDS):
-                    error.is_outage = not await throttle.has_answered_since(first_failure_at)
+                failed_at.append(throttle.clock())
+                pause = _pause(error, failed_at)
+                if await self._gives_up(throttle, failed_at, pause):
+                    error.is_outage = True
                     raise
-                await throttle.note_failure(hold_for=pause if error.fault is Fault.RATE_LIMITED else 0)
+                await throttle.note_failure(hold_for=_hold(error, pause))
                 overloads = overloads + 1 if error.fault is Fault.OVERLOADED else 0
                 if self.fallback and overloads == _OVERLOADS_BEFORE_FALLBACK:
                     # If it is the fallback that is overloaded, the first model gets another chance.
                     await self.throttle.avoid(request.model, 0 if falls_back else _FALLBACK_SECONDS)
                     overloads = 0
                 await on_retry(error, pause)
+                await self._tell_of_wait(throttle, error, failed_at[-1] - failed_at[0])
                 await trio.sleep(pause)
             else:
                 await throttle.note_answer()
                 return reply
-        raise AssertionError("count() does not end")
+
+    async def _gives_up(self, throttle: Throttle, failed_at: Sequence[float], pause: float) -> bool:
+        waited = failed_at[-1] - failed_at[0] if len(failed_at) >= _MIN_ATTEMPTS else 0
+        if waited + pause > min(self.patience, PATIENCE_SECONDS):
+            return True
+        is_due = self.can_hand_over and waited > _SECONDS_BEFORE_HANDOVER
+        return is_due and await throttle.has_answered_since(failed_at[-2])
+
+    async def _tell_of_wait(self, throttle: Throttle, error: ModelError, waited: float) -> None:
+        is_long = self.patience == math.inf and waited >= _SECONDS_BEFORE_NOTICE
+        if is_long and await throttle.take_turn_to_announce(_SECONDS_BETWEEN_NOTICES):
+            await self.warn(
+                f"The model service has been failing for {waited / 60:.0f} min. "
+                f"The work waits for it, for up to {PATIENCE_SECONDS / 3600:g} hours. {error}"
+            )
 
 
-def _pause(error: ModelError, attempt: int) -> float:
-    backoff = min(_FIRST_PAUSE * 2.0 ** min(attempt - 1, 10), _LONGEST_PAUSE) * random.uniform(0.75, 1)
+def _pause(error: ModelError, failed_at: Sequence[float]) -> float:
+    """It doubles at first. In a long outage it is a tenth of the time so far."""
+    doubled = min(_FIRST_PAUSE * 2.0 ** min(len(failed_at) - 1, 10), _USUAL_PAUSE)
+    backoff = max(doubled, min((failed_at[-1] - failed_at[0]) / 10, _LONGEST_PAUSE)) * random.uniform(0.75, 1)
     if error.retry_after is None:
         return backoff
     return max(0.0, error.retry_after) + backoff / 10
+
+
+def _hold(error: ModelError, pause: float) -> float:
+    """For how long all other agents wait too. One agent's long run of bad luck must not hold them for minutes."""
+    if error.fault is not Fault.RATE_LIMITED:
+        return 0
+    return pause if error.retry_after is not None else min(pause, _USUAL_PAUSE)

@@ -30,6 +30,10 @@ class _Draft:
     block: Block | None = None
     is_closed: bool = False
 
+    @property
+    def size(self) -> int:
+        return len(json.dumps(self.start)) + sum(len(self.joined(name).encode()) for name in self.pieces)
+
     def joined(self, name: str) -> str:
         return well_formed((self.start.get(name) or "") + "".join(self.pieces.get(name, ())))
 
@@ -92,6 +96,8 @@ class ReplyBuilder:
                 self._stop_detail = _describe(event["delta"].get("stop_details")) or self._stop_detail
             case "error":
                 self._error = classify(None, event, self._model)
+                if self._error.fault is Fault.OVERLOADED:  # Another error may be a gateway's, that has lost the stream.
+                    self._progress.final_bytes = sum(draft.size for draft in self._drafts.values())
 
     def _pass_on(self, text: str) -> None:
         if self._progress.on_text and text and isinstance(text, str):

@@ -20,6 +20,8 @@ class Health(msgspec.Struct, frozen=True):
     failed_at: float = 0.0
     answered_at: float = 0.0
     """The first answer after the last failure. A healthy service causes no writes."""
+    announced_at: float = 0.0
+    """When the user was last told that agents are waiting for the service."""
     avoided_until: dict[str, float] = {}
     of_others: dict[str, "Health"] = {}
     """The same for each provider but Anthropic."""
@@ -91,6 +93,18 @@ class Throttle:
 
     async def has_answered_since(self, moment: float) -> bool:
         return (await self.health.read()).answered_at > moment
+
+    async def take_turn_to_announce(self, every: float) -> bool:
+        """True for one caller in each period, however many agents wait."""
+        now, is_mine = self.clock(), False
+
+        def take(old: Health) -> Health:
+            nonlocal is_mine
+            is_mine = abs(now - old.announced_at) >= every
+            return replace(old, announced_at=now) if is_mine else old
+
+        await self.health.update(take)
+        return is_mine
 
     async def avoid(self, model: str, seconds: float) -> None:
         until = self.clock() + seconds

@@ -10,12 +10,13 @@ import msgspec
 import trio
 
 from orchestrate.models.catalogue import UNPRICED, Catalogue, ModelFacts
-from orchestrate.models.ceiling import Precedent, worst_case
+from orchestrate.models.ceiling import Precedent, most_output_tokens, worst_case
 from orchestrate.models.messages import Reply, Request, Usage
 from orchestrate.models.provider import Fault, ModelError, Progress, Provider
 from orchestrate.runtime.budget import Account, Call, Limit
 from orchestrate.runtime.ledger import Charge
 from orchestrate.runtime.purse import Bill, NoRoomError
+from orchestrate.runtime.reply_room import ReplyRoom
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.validation import price_is_missing
 
@@ -34,11 +35,29 @@ class Meter:
     current_task: Callable[[], str | None]
     _precedents: dict[tuple[str, ...], Precedent] = field(default_factory=dict)
     """By system prompt, so that a side request does not displace the conversation's."""
+    _room: ReplyRoom = field(default_factory=ReplyRoom)
 
     async def stream(self, request: Request, progress: Progress) -> Reply:
         if self.limit and self.catalogue.facts(request.model) is None:
             raise ModelError(Fault.UNPRICED, price_is_missing(request.model))
-        request, bill = self._fitted(request), Bill()
+        request = self._fitted(request)
+        if not self.limit or request.most_searches:  # What a search reserves hardly depends on its reply.
+            return await self._attempt(request, progress)
+        room = self._room.within(request.max_tokens)
+        try:
+            reply = await self._attempt(replace(request, max_tokens=room), progress)
+        except ModelError as error:
+            if error.fault.is_retryable and _may_be_billed(error, progress):
+                self._room.note_break()
+            raise
+        if reply.stop_reason == "max_tokens" and room < request.max_tokens:
+            self._room.note_too_small()
+            raise ModelError(Fault.NEEDS_ROOM, f"The reply needs more than the {room:,} tokens that it was given.")
+        self._room.note_reply(reply.usage.output_tokens)
+        return reply
+
+    async def _attempt(self, request: Request, progress: Progress) -> Reply:
+        bill = Bill()
         async with self._reserved(self._call_for(request), bill) as call:
             request = replace(request, max_tokens=call.max_tokens)
             started, bill_is_known = trio.current_time(), False
@@ -46,15 +65,15 @@ class Meter:
                 reply = await self.provider.stream(request, progress)
                 bill_is_known = progress.usage != Usage()  # Some servers never say.
             except ModelError as error:
-                bill_is_known = error.was_turned_away and progress.usage == Usage()
+                bill_is_known = not _may_be_billed(error, progress)
                 raise
             finally:
-                facts = self.catalogue.facts(request.model) or UNPRICED
+                facts, seconds = self.catalogue.facts(request.model) or UNPRICED, trio.current_time() - started
                 bill.spent_usd = facts.cost(progress.usage, progress.searches)
                 if not bill_is_known:  # Searches make the prompt grow after its size was first reported.
-                    most = call.most_usd if request.most_searches else _most_cost(call, progress.usage, facts)
+                    most = call.most_usd if request.most_searches else _most_cost(call, progress, seconds, facts)
                     bill.unconfirmed_usd = max(0.0, most - bill.spent_usd)
-                await self._charge(request.model, progress, trio.current_time() - started)
+                await self._charge(request.model, progress, seconds)
         self._precedents[tuple(request.system)] = Precedent.of(request, reply)
         return reply
 
@@ -132,8 +151,13 @@ class Meter:
         )
 
 
-def _most_cost(call: Call, reported: Usage, facts: ModelFacts) -> float:
-    """For a reply that broke off. The service may have gone on to the limit, and hidden thinking shows no size."""
-    if not reported.prompt_tokens:
+def _may_be_billed(error: ModelError, progress: Progress) -> bool:
+    return not error.was_turned_away or progress.usage != Usage()
+
+
+def _most_cost(call: Call, progress: Progress, seconds: float, facts: ModelFacts) -> float:
+    """For a reply that broke off."""
+    if not progress.usage.prompt_tokens:
         return call.most_usd
-    return facts.cost(msgspec.structs.replace(reported, output_tokens=call.max_tokens))
+    tokens = most_output_tokens(call.max_tokens, progress, seconds)
+    return facts.cost(msgspec.structs.replace(progress.usage, output_tokens=tokens))

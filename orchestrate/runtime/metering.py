@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from http import HTTPStatus
 
 import trio
 
@@ -29,7 +30,15 @@ def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> M
     shared = store.batch() or store
     prefixes = shared.folder / SYNC_FOLDER / "prefixes"
     warmer = CacheWarmer(meter, run.catalogue, prefixes, run.cache_turns, options.cache_wait)
-    return Model(warmer, Throttle(shared.health), options.fallback_model, patience, run.catalogue.provider_of)
+    return Model(
+        warmer,
+        Throttle(shared.health),
+        options.fallback_model,
+        patience,
+        run.catalogue.provider_of,
+        warn=run.warn,
+        can_hand_over=run.loan is not None,
+    )
 
 
 async def halt_if_need_be(error: ModelError, run: Run, member: Member, model: str) -> None:
@@ -47,15 +56,16 @@ def _halt_for(error: ModelError, run: Run, member: Member, model: str) -> Shutdo
         return ShutdownRequest(str(error), cause="budget")
     if run.record.kind == "chat":  # The user is there to see to it.
         return None
+    if error.is_outage:
+        reason = f"The model service kept failing. {error}"
+        return ShutdownRequest(reason, misconfigured=error.fault.is_misconfiguration, cause="no_service")
     if error.fault in (Fault.UNKNOWN_MODEL, Fault.UNPRICED):
         # One that another agent picked for this one is that agent's mistake.
         halts = member.is_leader or model == run.options.model
     elif member.is_child and run.catalogue.provider_of(model) != run.catalogue.provider_of(run.options.model):
         halts = False  # Its parent can go on without that provider.
-    elif error.is_outage and not error.fault.is_misconfiguration:
-        halts = member.kind in ("teammate", "lead")  # The others have someone to tell.
     else:
-        halts = error.closes_service
+        halts = error.closes_service or error.status == HTTPStatus.NOT_IMPLEMENTED
     if not halts:
         return None
     cause: StopCause | None = "no_service" if error.closes_service else None

@@ -9,7 +9,7 @@ from orchestrate.agents.agent import Agent
 from orchestrate.agents.history import encode
 from orchestrate.models.messages import Message, Reply, Request, Text
 from orchestrate.models.provider import Fault, ModelError
-from orchestrate.models.retry import Model
+from orchestrate.models.retry import Model, do_nothing
 from orchestrate.text import well_formed
 
 _MAX_TOKENS = 4_000
@@ -26,7 +26,7 @@ def question(model_id: str, system: str, facts: Mapping[str, str], max_tokens: i
 
 async def send_aside(model: Model, request: Request) -> Reply:
     """Raises `ModelError`."""
-    return await model.ask(request, lambda _: None, _keep_waiting)
+    return await model.ask(request, lambda _: None, do_nothing)
 
 
 async def ask_aside(
@@ -55,7 +55,3 @@ async def on_small_model(agent: Agent, ask: Callable[[Model, str], Awaitable[T]]
             if error.fault not in (Fault.UNKNOWN_MODEL, Fault.CREDENTIALS):  # A gateway may offer only some models.
                 raise
     return await ask(model, own)
-
-
-async def _keep_waiting(_error: ModelError, _seconds: float) -> None:
-    pass

@@ -110,14 +110,6 @@ def test_lasting_overload_moves_to_the_fallback_model(user, execute):
     assert len(user.server.requests) == 3 + 2
 
 
-def test_a_fault_that_lasts_ends_the_turn_as_an_error(user, execute, monkeypatch):
-    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 0.05)
-
-    result = execute(lambda _: Failure(500, "Down."), code=1)
-
-    assert (result["is_error"], result["api_error_status"], result["terminal_reason"]) == (True, 500, "model_error")
-
-
 def test_cut_output_is_asked_for_again_with_more_room_and_a_cut_call_never_runs(user, execute):
     cut = Reply("", write("whole.txt"), write("cut.txt", "long" * 50), stop_reason="max_tokens")
 

@@ -1,3 +1,5 @@
+from functools import partial
+
 import msgspec
 import pytest
 import trio
@@ -23,22 +25,37 @@ class Failing:
         return "reply"
 
 
-async def ask(provider, throttle=None, fallback=None):
+async def ask(provider, throttle=None, fallback=None, **settings):
     async def on_retry(_error, _seconds):
         pass
 
-    model = Model(provider, throttle or Throttle(clock=trio.current_time), fallback)
+    model = Model(provider, throttle or Throttle(clock=trio.current_time), fallback, **settings)
     return await model.ask(Request("first", (), msgspec.Raw(), (), 1), print, on_retry)
 
 
-async def test_retries_back_off_and_end_after_ten_minutes(autojump_clock):
-    provider = Failing(*[ModelError(Fault.OVERLOADED, "Busy.")] * 100)
+async def test_retries_back_off_and_end_after_six_hours(autojump_clock):
+    provider = Failing(*[ModelError(Fault.OVERLOADED, "Busy.")] * 200)
 
     with pytest.raises(ModelError):
         await ask(provider)
 
     assert provider.times[1] <= 0.5 < provider.times[3] - provider.times[2]
-    assert 570 <= provider.times[-1] <= 600
+    assert 6 * 3600 - 300 <= provider.times[-1] <= 6 * 3600
+
+
+async def test_however_many_agents_wait_the_user_is_told_four_times_an_hour(autojump_clock):
+    throttle, told = Throttle(clock=lambda: 1e9 + trio.current_time()), []
+
+    async def warn(text):
+        told.append(text)
+
+    with trio.move_on_after(3600):
+        async with trio.open_nursery() as nursery:
+            for _ in range(20):
+                nursery.start_soon(partial(ask, Failing(*[classify(503, {}, "m")] * 200), throttle, warn=warn))
+
+    assert len(told) == 4
+    assert told[0].startswith("The model service has been failing for 1 min. The work waits for it, for up to 6 hours.")
 
 
 async def test_one_rate_limit_holds_back_every_agent_for_as_long_as_it_says(autojump_clock):
@@ -70,21 +87,27 @@ async def test_lasting_overload_moves_everyone_to_the_fallback_for_a_while(autoj
     assert bystander.models == ["second", "first"]
 
 
-@pytest.mark.parametrize("others_get_answers", [False, True])
-async def test_running_out_of_retries_is_an_outage_only_if_nobody_got_an_answer(autojump_clock, others_get_answers):
+@pytest.mark.parametrize(
+    ("on_worker", "answers", "gives_up_early"),
+    [(False, 1, False), (False, 99, False), (True, 1, False), (True, 99, True)],
+)
+async def test_only_a_worker_gives_up_early_and_only_while_others_get_answers(
+    autojump_clock, on_worker, answers, gives_up_early
+):
     throttle = Throttle(clock=trio.current_time)
 
     async def bystander():
-        await trio.sleep(100)
-        await ask(Failing(), throttle)
+        for _ in range(answers):
+            await trio.sleep(10)
+            await ask(Failing(), throttle)
 
     async with trio.open_nursery() as nursery:
-        if others_get_answers:
-            nursery.start_soon(bystander)
+        nursery.start_soon(bystander)
         with pytest.raises(ModelError) as caught:
-            await ask(Failing(*[ModelError(Fault.TRANSIENT, "Cut.")] * 100), throttle)
+            await ask(provider := Failing(*[classify(503, {}, "m")] * 200), throttle, can_hand_over=on_worker)
 
-    assert caught.value.is_outage != others_get_answers
+    assert caught.value.is_outage
+    assert (provider.times[-1] < 700) == gives_up_early
 
 
 @pytest.mark.parametrize(

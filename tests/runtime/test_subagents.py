@@ -2,7 +2,6 @@
 
 import pytest
 
-from orchestrate.models import retry
 from orchestrate.testing import Failure, Reply
 from tests.support.repos import commit, fingerprint, git, write_files
 from tests.support.scripts import (
@@ -190,11 +189,9 @@ def test_a_definition_can_ask_for_the_background_and_a_worktree_or_be_the_main_a
 
 @pytest.mark.parametrize(
     ("reply", "words"),
-    [(Reply("All fine!", interruption="cut"), "broke"), (Failure(404, "model: nope"), "does not know the model")],
+    [(Failure(400, "Too odd."), "Too odd."), (Failure(404, "model: nope"), "does not know the model")],
 )
-def test_a_parent_is_told_when_a_childs_model_fails(user, monkeypatch, reply, words):
-    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 0.01)
-
+def test_a_parent_is_told_when_a_childs_model_fails(user, reply, words):
     user.execute(team(main=[spawn("kid", model="haiku")], kid=lambda _: reply))
 
     (report,) = results(user)
