@@ -16,6 +16,12 @@ class RunStarted(_Event, frozen=True, tag="run_started"):
     branch: str | None
 
 
+class LimitsSet(_Event, frozen=True, tag="limits_set"):
+    """What will stop the run if its work does not end, in words."""
+
+    text: str
+
+
 class Warned(_Event, frozen=True, tag="warning"):
     text: str
 
@@ -252,6 +258,7 @@ class TaskFailed(_Event, frozen=True, tag="task_failed"):
 
 Event = (
     RunStarted
+    | LimitsSet
     | Warned
     | McpServerChanged
     | AgentSpawned

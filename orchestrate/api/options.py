@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 import msgspec
 
@@ -24,7 +24,8 @@ class _SharedOptions(TypedDict, total=False):
     idle_timeout: float
     cache_wait: float
     context_window: int | None
-    budget: float | None
+    budget: float | Literal["none"] | None
+    max_new_tasks: int
     max_turns: int
     timeout: float | None
     system_prompt: str | None

@@ -14,7 +14,15 @@ from orchestrate.cli.terminal import Format
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.modes import Mode
-from orchestrate.runtime.options import MAX_SECONDS, MIN_CONTEXT_WINDOW, Backend, Options, SandboxChoice
+from orchestrate.runtime.options import (
+    BAD_BUDGET,
+    DEFAULT_LIMIT_USD,
+    MAX_SECONDS,
+    MIN_CONTEXT_WINDOW,
+    Backend,
+    Options,
+    SandboxChoice,
+)
 from orchestrate.text import well_formed
 
 Command = Callable[..., None]
@@ -114,7 +122,10 @@ _FLAGS = {
         metavar="TOKENS",
         show_default="the model's",
     ),
-    "budget": _limit(float, "The most to spend, in US dollars.", metavar="DOLLARS"),
+    "budget": _limit(
+        str, "The most to spend, in US dollars, or none.", metavar="DOLLARS", show_default=f"about {DEFAULT_LIMIT_USD}"
+    ),
+    "max_new_tasks": _limit(int, "Tasks that agents may add to the first plan.", min=0, metavar="N"),
     "max_turns": _limit(int, "Model calls per task or subagent.", min=1, metavar="N"),
     "timeout": _limit(float, "Stop after this long.", min=0.1, max=MAX_SECONDS, metavar="SECONDS"),
     "permission_mode": _agent(
@@ -149,6 +160,8 @@ def takes_options(*names: str, saved: bool = False, **defaults: Any) -> Callable
     def build(**given: Any) -> dict[str, Any]:
         if sources := given.get("mcp_config"):
             given["mcp_config"] = [each if each.lstrip().startswith("{") else Path(each) for each in sources]
+        if given.get("budget") is not None:
+            given["budget"] = _read_budget(given["budget"])
         return {name: _clean(value) for name, value in given.items() if value is not None and value is not False}
 
     return _expand("options", {name: _FLAGS[name](name, getattr(usual, name), saved) for name in names}, build)
@@ -219,6 +232,13 @@ def _declare(wrapper: Command, command: Command, flags: dict[str, tuple[Any, Any
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
+
+
+def _read_budget(typed: str) -> float | str:
+    try:
+        return "none" if typed.strip().lower() == "none" else float(typed)
+    except ValueError:
+        raise UsageError(BAD_BUDGET) from None
 
 
 def _clean(value: object) -> object:

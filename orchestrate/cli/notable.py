@@ -36,6 +36,8 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
     match event:
         case events.RunStarted(branch=str(), base=str()):
             return "run", "bold", f"{event.run_id} from {(event.base or '')[:8]}, landing on {event.branch}"
+        case events.LimitsSet():
+            return "limits", "dim", event.text
         case events.Warned():
             return "note", "yellow", with_store_flag(event.text)
         case events.TaskAdded():

@@ -110,6 +110,14 @@ async def ask_about_trust(progress: Progress, offer: Offer, was_trusted: bool) -
         return await _says_yes(progress, "Trust them? [y]es, or [n]o to go on without them: ")
 
 
+async def ask_to_go_on(progress: Progress, why: str) -> bool:
+    """For a batch. A closed terminal stops it just as a no does."""
+    with asking(progress), suppress(TerminalClosedError):
+        progress.console.print(plain(why, "bold"), soft_wrap=True)
+        return await _says_yes(progress, "Go on? [y]es, or [n]o to stop: ")
+    return False
+
+
 async def _says_yes(progress: Progress, prompt: str) -> bool:
     return (await read_line(progress, prompt)).lower() in ("y", "yes")
 

@@ -164,7 +164,7 @@ def _next_steps(run: RunResult, landed: Sequence[TaskResult]) -> Iterator[Render
         steps.append(("report", "see where the time and money went"))
     commands = [(with_store_flag(f"orchestrate {command} {run.run_id}"), purpose) for command, purpose in steps]
     if run.state == "stopped":
-        purpose = "go on, up to a higher total" if run.cause == "budget" else "go on"
+        purpose = "go on, up to a higher total" if run.cause == "budget" and run.budget_usd else "go on"
         commands.append((resume_command(run.run_id, run.cause, run.budget_usd), purpose))
     width = max((len(typed) for typed, _ in commands), default=0)
     for number, (typed, purpose) in enumerate(commands):

@@ -8,7 +8,7 @@ import msgspec
 from orchestrate.mailbox.questions import Question
 
 Priority = Literal["now", "next", "later"]
-StopCause = Literal["budget", "timeout", "max_turns", "no_service"]
+StopCause = Literal["budget", "timeout", "max_turns", "max_new_tasks", "no_service"]
 """Why a run stopped by itself. With `no_service`, the model service is closed to every run, whatever its model."""
 
 
@@ -45,6 +45,8 @@ class ShutdownRequest(_Body, frozen=True, tag="shutdown_request"):
     cause: StopCause | None = None
     is_finished: bool = False
     """The user has left a chat, which is how one ends well."""
+    can_be_waived: bool = False
+    """Its sender waits at a limit that the user may extend, and then the run goes on."""
 
 
 class PermissionRequest(_Body, frozen=True, tag="permission_request"):

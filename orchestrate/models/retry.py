@@ -40,6 +40,8 @@ class Model:
     warn: Callable[[str], Awaitable[None]] = do_nothing
     can_hand_over: bool = False
     """Another machine could make the call, so it is given up early if others get answers."""
+    wait_at_limit: Callable[[], Awaitable[None]] = do_nothing
+    """Comes before each attempt."""
 
     async def ask(
         self,
@@ -56,6 +58,7 @@ class Model:
             sent = replace(request, model=self.fallback) if self.fallback and falls_back else request
             throttle = self.throttle.of(self.provider_of(sent.model))
             await throttle.wait()
+            await self.wait_at_limit()
             try:
                 reply = await self.provider.stream(sent, Progress(on_call, on_text=on_text))
             except ModelError as error:

@@ -1,8 +1,8 @@
 """A batch: many jobs, a few at a time, each a run of its own."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -16,8 +16,10 @@ from orchestrate.mailbox.mailbox import FileMailbox, ShelfMailbox
 from orchestrate.runtime.batch_file import BatchJob
 from orchestrate.runtime.batch_journal import Journal, saved_header
 from orchestrate.runtime.launch import Chosen, Launch, Launcher
+from orchestrate.runtime.limits import renewed, why_at_default_limit
 from orchestrate.runtime.results import ExecResult, Observer, result_without_run
 from orchestrate.runtime.roster import MAIN, USER, Roster
+from orchestrate.runtime.run_record import RunRecord
 from orchestrate.runtime.storage import Storage
 from orchestrate.text import well_formed
 
@@ -40,10 +42,13 @@ class Batch:
     chosen: Chosen
     """For every job. What a job's line sets goes before it."""
     audience: Audience
+    ask_to_go_on: Callable[[str], Awaitable[bool]] | None = None
+    """Puts it to the user that a limit has been reached, if someone is there."""
     out_of_budget: bool = False
     """Once a job has met the limit, no other starts. Those that run are not cancelled: their calls are paid for."""
     was_stopped: bool = False
     """By `orchestrate stop`."""
+    _asking: trio.Lock = field(default_factory=trio.Lock)
 
     async def run(self, jobs: Sequence[BatchJob], at_once: int) -> None:
         """Cancelling this stops the running jobs in good order, and so does the `NoServiceError` that it may raise."""
@@ -89,14 +94,10 @@ class Batch:
     async def _do(self, job: BatchJob) -> ResultLine:
         if not await trio.Path(job.directory).is_dir():
             raise UsageError(f"There is no directory {job.directory}. Create it, or correct the job's 'cwd'.")
-        await self._storage.until_reachable()  # Or an outage would fail one job after another.
-        async with await self._launch(job) as launch:
-            await launch.store.join_batch(self.journal.store)
-            await self.journal.note(job, launch.store.id)
-            async with self.audience.watching(job, launch):
-                await launch.go()
-        observer = Observer(launch.store)
-        if (record := await observer.record()).cause == "no_service":
+        observer = await self._drive(job)
+        while await self._goes_past_limit(job, record := await observer.record()):
+            observer = await self._drive(job)
+        if record.cause == "no_service":
             raise NoServiceError(record.reason)
         if record.cause == "budget":
             self.out_of_budget = True
@@ -104,6 +105,33 @@ class Batch:
         if record.state == "completed":
             await self.journal.note(job, record.id, line)
         return line
+
+    async def _drive(self, job: BatchJob) -> Observer:
+        await self._storage.until_reachable()  # Or an outage would fail one job after another.
+        async with await self._launch(job) as launch:
+            await launch.store.join_batch(self.journal.store)
+            await self.journal.note(job, launch.store.id)
+            async with self.audience.watching(job, launch):
+                await launch.go()
+        return Observer(launch.store)
+
+    async def _goes_past_limit(self, job: BatchJob, record: RunRecord) -> bool:
+        """The limit on spending stops every job that runs, and one answer holds for them all."""
+        if not self.ask_to_go_on:
+            return False
+        if record.cause == "max_new_tasks":
+            async with self._asking:
+                return await self.ask_to_go_on(f"{job.id}: {record.reason}")
+        if record.cause != "budget" or record.options.hard_budget:
+            return False
+        async with self._asking:
+            account = self.journal.store.purse.account
+            if why := why_at_default_limit(await account.read(), "batch"):
+                if self.out_of_budget or not await self.ask_to_go_on(f"{why} Going on allows as much again."):
+                    self.out_of_budget = True
+                    return False
+                await account.update(renewed)
+            return True
 
     async def _launch(self, job: BatchJob) -> AbstractAsyncContextManager[Launch]:
         launcher, chosen = replace(self.launcher, directory=Path(job.directory)), {**self.chosen, **job.options}

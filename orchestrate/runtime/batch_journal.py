@@ -15,6 +15,7 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runtime.batch_file import BatchJob
 from orchestrate.runtime.budget import Account, combined
 from orchestrate.runtime.home import Home
+from orchestrate.runtime.limits import renewed
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.run_store import BatchStore, account_on
 from orchestrate.runtime.steering import STOP_SECONDS
@@ -67,23 +68,26 @@ class Journal:
         self.store = store
         self.warnings = warnings
         self._log = log
-        self._earlier = entries
+        self._latest = entries
 
     async def begin_sitting(self, directory: Path, at_once: int, chosen: Mapping[str, Any]) -> None:
         facts = {"directory": well_formed(str(directory)), "at_once": at_once, "options": dict(chosen)}
         await _header(self.store).update(lambda header: replace(header, **facts))
-        await self.store.purse.account.update(lambda account: replace(account, reached=None))  # The file may differ.
+        # The hard budget may have room again too, since the file may differ.
+        await self.store.purse.account.update(lambda account: replace(renewed(account), reached=None))
 
     async def wait_for_stop(self) -> None:
         await _stop(self.store).until(lambda stop: stop.is_requested)
 
     def earlier(self, job: BatchJob) -> Entry | None:
-        """What an earlier sitting did about this very job: the same line, in the same directory."""
-        entry = self._earlier.get((job.id, well_formed(job.directory)))
+        """What has been done so far about this very job: the same line, in the same directory."""
+        entry = self._latest.get((job.id, well_formed(job.directory)))
         return entry if entry and entry.digest == job.digest else None
 
     async def note(self, job: BatchJob, run_id: str, result: dict[str, Any] | None = None) -> None:
-        await self._log.append(Entry(job.id, well_formed(job.directory), job.digest, run_id, result))
+        entry = Entry(job.id, well_formed(job.directory), job.digest, run_id, result)
+        await self._log.append(entry)
+        self._latest[entry.id, entry.directory] = entry
 
 
 @asynccontextmanager

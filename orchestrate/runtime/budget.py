@@ -55,6 +55,10 @@ class Account(msgspec.Struct, frozen=True, kw_only=True):
     waiting: tuple[Call, ...] = ()
     reached: Limit | None = None
     """It has refused a call, so it refuses every other: the stop that follows would cancel them half-way."""
+    counted_from_usd: float = 0.0
+    """So much of what is spent no longer counts against the default limit."""
+    costless_calls: int = 0
+    """Answers with no known cost, since the default limit was last renewed."""
 
     @property
     def used_usd(self) -> float:
@@ -87,12 +91,13 @@ def reserve(account: Account, call: Call, limit: Limit | None) -> Account:
     return replace(_without(account, {call.id}), reached=limit)
 
 
-def settle(account: Account, call_id: str, spent_usd: float, unconfirmed_usd: float) -> Account:
+def settle(account: Account, call_id: str, spent_usd: float, unconfirmed_usd: float, costless: bool = False) -> Account:
     """Replace a call's reservation with its cost. A call that was still waiting leaves the queue."""
     return replace(
         _without(account, {call_id}),
         spent_usd=account.spent_usd + spent_usd,
         unconfirmed_usd=account.unconfirmed_usd + unconfirmed_usd,
+        costless_calls=account.costless_calls + costless,
     )
 
 
@@ -117,6 +122,7 @@ def combined(accounts: Iterable[Account]) -> Account:
         unconfirmed_usd=sum(each.unconfirmed_usd for each in closed),
         lost_calls=sum(each.lost_calls for each in closed),
         lost_usd=sum(each.lost_usd for each in closed),
+        costless_calls=sum(each.costless_calls for each in closed),
     )
 
 

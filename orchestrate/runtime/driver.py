@@ -15,6 +15,7 @@ from orchestrate.models.provider import ModelError
 from orchestrate.models.switchboard import Switchboard
 from orchestrate.processes.guard import guarding
 from orchestrate.runtime.approvals import AskUser, answer_questions
+from orchestrate.runtime.limits import Limits
 from orchestrate.runtime.programs import has_outsiders_work
 from orchestrate.runtime.roster import RUNTIME
 from orchestrate.runtime.run import Run
@@ -61,7 +62,9 @@ async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: Wi
     try:
         async with in_background(*([lambda: answer_questions(run.store, ask)] if ask else [])):
             with noticing_full_disk(run.store.folder):
-                verdict = await race(work, lambda: _wait_for_stop(run), lambda: _time_out(run))
+                verdict = await race(
+                    work, lambda: _wait_for_stop(run), lambda: _time_out(run), lambda: _stop_at_limit(run)
+                )
     except (UsageError, LeaseLostError):
         verdict = None
         raise
@@ -113,6 +116,8 @@ async def _close(run: Run, verdict: Verdict, wind_down: WindDown) -> None:
     try:
         with noticing_full_disk(run.store.folder):
             await wind_down()
+            if verdict.cause == "max_new_tasks":  # For the next start, now that no agent can use it.
+                await Limits(run.store, run.options).renew_tasks()
     finally:
         reason = verdict.reason and well_formed(verdict.reason)
         await run.store.amend_record(state=verdict.state, reason=reason, cause=verdict.cause, ended_at=time.time())
@@ -125,10 +130,18 @@ async def _time_out(run: Run) -> Verdict:
     return Verdict("stopped", f"It reached its time limit of {seconds:g} s (--timeout).", "timeout")
 
 
+async def _stop_at_limit(run: Run) -> Verdict:
+    # A program's callback answers permission questions, perhaps all with a yes.
+    can_ask = run.record.can_ask and not run.hears_only_yes_or_no
+    request = await Limits(run.store, run.options).enforce(can_ask=can_ask)
+    return Verdict("stopped", request.reason, request.cause)
+
+
 async def _wait_for_stop(run: Run) -> Verdict:
     store = run.store
     mail = await store.mailbox.wait(
-        RUNTIME, lambda mail: isinstance(mail.body, ShutdownRequest) and not mail.body.agent
+        RUNTIME,
+        lambda mail: isinstance(mail.body, ShutdownRequest) and not (mail.body.agent or mail.body.can_be_waived),
     )
     await store.mailbox.acknowledge(RUNTIME, [each.id for each in mail])
     request = mail[0].body

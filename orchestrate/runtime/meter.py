@@ -74,6 +74,7 @@ class Meter:
                     most = call.most_usd if request.most_searches else _most_cost(call, progress, seconds, facts)
                     bill.unconfirmed_usd = max(0.0, most - bill.spent_usd)
                 await self._charge(request.model, progress, seconds)
+            bill.is_costless = not bill.spent_usd
         self._precedents[tuple(request.system)] = Precedent.of(request, reply)
         return reply
 

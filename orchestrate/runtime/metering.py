@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 
 import trio
@@ -12,6 +13,7 @@ from orchestrate.models.retry import Model
 from orchestrate.models.throttle import Throttle
 from orchestrate.runtime.budget import Limit
 from orchestrate.runtime.cache_warming import CacheWarmer
+from orchestrate.runtime.limits import Limits
 from orchestrate.runtime.meter import Meter
 from orchestrate.runtime.roster import MAIN, RUNTIME, Member
 from orchestrate.runtime.run import Run
@@ -24,7 +26,7 @@ _PATIENCE_IN_CHAT = 90.0  # Someone is waiting, and can simply ask again.
 def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> Model:
     assert run.switchboard, "a run connects to its providers before it starts agents"
     options, store = run.options, run.store
-    limit = None if options.budget is None else Limit(options.budget, options.model)
+    limit = Limit(options.hard_budget, options.model) if options.hard_budget else None
     meter = Meter(timed_if_traced(run.switchboard, run, agent), store, run.catalogue, limit, agent, current_task)
     patience = _PATIENCE_IN_CHAT if run.record.kind == "chat" and agent == MAIN else math.inf
     shared = store.batch() or store
@@ -38,6 +40,7 @@ def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> M
         run.catalogue.provider_of,
         warn=run.warn,
         can_hand_over=run.loan is not None,
+        wait_at_limit=partial(Limits(store, options).wait_to_spend, agent),
     )
 
 

@@ -1,5 +1,6 @@
 """The choices that shape a run. They are stored with it, so every process that joins it sees the same."""
 
+import math
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -11,6 +12,8 @@ from orchestrate.store.lease import LEASE_SECONDS
 
 MAX_SECONDS = 10_000_000
 MIN_CONTEXT_WINDOW = 4_000
+DEFAULT_LIMIT_USD = 50
+BAD_BUDGET = "--budget must be an amount of US dollars above zero, such as 5 or 0.50, or none for no limit."
 
 Backend = Literal["task", "process", "tmux", "remote"]
 SandboxChoice = Literal["auto", "on", "off"]
@@ -36,7 +39,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     cache_wait: Annotated[float, msgspec.Meta(ge=0, le=MAX_SECONDS)] = 10.0
     context_window: Annotated[int, msgspec.Meta(ge=MIN_CONTEXT_WINDOW)] | None = None
 
-    budget: Annotated[float, msgspec.Meta(gt=0)] | None = None
+    budget: Annotated[float, msgspec.Meta(gt=0)] | Literal["none"] | None = None
+    """Left out, the default limit applies. See `limits`."""
+    max_new_tasks: _Count = 100
     max_turns: _Positive = 200
     timeout: _Seconds | None = None
 
@@ -83,3 +88,12 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     dry_run: bool = False
     yes: bool = False
     """The lead's plan needs no approval."""
+
+    @property
+    def hard_budget(self) -> float | None:
+        return None if self.budget == "none" else self.budget
+
+    @property
+    def spending_limit(self) -> float:
+        """In dollars, whichever kind of limit applies."""
+        return math.inf if self.budget == "none" else self.budget or DEFAULT_LIMIT_USD

@@ -26,6 +26,8 @@ class NoRoomError(Exception):
 class Bill:
     spent_usd: float = 0.0
     unconfirmed_usd: float = 0.0
+    is_costless: bool = False
+    """There was an answer, and its price is zero or unknown."""
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,19 @@ class Purse:
             yield await self._reserve(call, limit)
         finally:
             with self.settling():
-                await self.account.update(lambda now: budget.settle(now, call.id, bill.spent_usd, bill.unconfirmed_usd))
+                await self.account.update(
+                    lambda now: budget.settle(now, call.id, bill.spent_usd, bill.unconfirmed_usd, bill.is_costless)
+                )
 
     async def read(self) -> Account:
         """With the calls that died written off, whether or not anyone has stored that yet."""
         dead = await self.dead_among(_calls_in(await self.account.read()))
         return budget.write_off(await self.account.read(), dead)  # Read again: some may just have been settled.
+
+    async def wait_for_open_calls(self) -> None:
+        while (await self.read()).open:
+            with trio.move_on_after(_LOOK_SECONDS):
+                await self.account.until(lambda now: not now.open)
 
     async def _reserve(self, call: Call, limit: Limit | None) -> Call:
         ask = partial(budget.reserve, call=call, limit=limit)

@@ -183,7 +183,7 @@ class Observer:
             result=record.result,
             total_cost_usd=spending.total.cost_usd,
             unconfirmed=await self.unconfirmed(),
-            budget_usd=record.options.budget,
+            budget_usd=record.options.hard_budget,
             usage=spending.total.usage,
             tasks=[task_result(task, board, spending) for task in board.tasks.values()],
             left_out=record.left_out,
@@ -224,7 +224,7 @@ class Observer:
             api_error_status=record.api_error_status,
             total_cost_usd=spending.total.cost_usd,
             unconfirmed=await self.unconfirmed(),
-            budget_usd=record.options.budget,
+            budget_usd=record.options.hard_budget,
             usage=spending.total.usage,
             model_usage={
                 model: ModelUsage(**msgspec.structs.asdict(total.usage), cost_usd=total.cost_usd)

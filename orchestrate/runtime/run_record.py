@@ -79,6 +79,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The user's latest messages in a chat, by which the mode `auto` judges."""
     plan_awaits_approval: bool = False
     """While it does, only the lead and agents that read may work."""
+    new_tasks_counted_from: int = 0
+    """So many tasks that agents have added no longer count against `--max-new-tasks`."""
     session_context: tuple[str, ...] | None = None
     """What `SessionStart` hooks have had to tell the agents. None until the run has started once."""
     team: str | None = None

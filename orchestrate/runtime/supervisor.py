@@ -12,6 +12,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import Mail, ShutdownRequest
 from orchestrate.runtime.aftermath import clear_up_after, set_aside
 from orchestrate.runtime.hosts import Host, TaskHost, goes_remote, host_for, remote_host
+from orchestrate.runtime.limits import Limits
 from orchestrate.runtime.quiet import wait_for_work
 from orchestrate.runtime.restarts import Deaths, describe_crash, is_crash
 from orchestrate.runtime.roster import RUNTIME, Member, Roster, amend
@@ -40,8 +41,10 @@ class _Life:
 @asynccontextmanager
 async def supervising(run: Run) -> AsyncIterator[None]:
     """However the block ends, every agent has stopped by the time this does."""
+    facts = run.catalogue.facts(run.options.model)
+    await Limits(run.store, run.options).start(has_prices=bool(facts and (facts.input or facts.output)))
     programs = [each.name for each in run.definitions.values() if each.command]
-    if programs and run.options.budget is not None:
+    if programs and run.options.hard_budget:
         await run.warn(f"--budget does not cover what agents that are programs spend: {listing(programs)}.")
     try:
         async with task_group() as lives:

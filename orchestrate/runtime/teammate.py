@@ -19,6 +19,7 @@ from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.attempt import OutOfTurnsError, TaskAttempt, declaration_of
 from orchestrate.runtime.charter import Charter, Declaration, Site
 from orchestrate.runtime.commands import ProjectCommands
+from orchestrate.runtime.limits import Limits
 from orchestrate.runtime.loose_ends import close_turn, dismiss_background_work
 from orchestrate.runtime.private_work import drop_branch_of
 from orchestrate.runtime.programs import uses_model
@@ -30,7 +31,7 @@ from orchestrate.runtime.workers.model import ModelWorker
 from orchestrate.runtime.workers.program import ProgramWorker
 from orchestrate.runtime.workers.worker import Handover, TaskFailedError, Worker
 from orchestrate.store.files import StoreError
-from orchestrate.tasks import claims, planning
+from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task, TaskSpec
 from orchestrate.text import plural, well_formed
@@ -145,7 +146,7 @@ class Teammate(Actor):
         if self.task is None and await self.worktree.holds_unlanded_work(even_if_safe=True):
             subject = self.charter.description or f"Changes by {self.name}"
             spec, origin = TaskSpec(subject=subject, assignee=self.name), f"{self.name}/{conversation.mark}"
-            (task,) = await self.store.board.commit(planning.add, [spec], creator=self.name, origin=origin)
+            task = await Limits(self.store, self.run.options).add_task(self.name, spec, origin)
             await self._claim_by_hand(task)
         if self.task:
             await self.see_through(self.task, handover)

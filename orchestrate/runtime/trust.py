@@ -20,7 +20,7 @@ from orchestrate.text import MB, one_line
 
 _NEED_TRUST = ("permission_mode", "verify", "setup", "base_url", "provider", "providers", "remote")
 _LIMITS = (
-    "budget",
+    "max_new_tasks",
     "timeout",
     "max_turns",
     "max_subagents",
@@ -99,6 +99,8 @@ async def remember(home: Home, project: Path, digest: str | None) -> None:
 def _needs_trust(option: str, value: Any, usual: Options) -> bool:
     if option in MODEL_OPTIONS:
         return built_in_provider_of(value) not in (None, usual.provider)
+    if option == "budget":
+        return Options(budget=value).spending_limit > usual.spending_limit
     if option == "backend":
         return bool(value == "remote")
     limit = getattr(usual, option) if option in _LIMITS else None

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from orchestrate.agents.definitions import Definition
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Catalogue
-from orchestrate.runtime.options import Options
+from orchestrate.runtime.options import BAD_BUDGET, Options
 from orchestrate.runtime.provider_choice import MODEL_OPTIONS
 from orchestrate.runtime.roster import RESERVED_NAMES
 from orchestrate.tasks.task import TaskSpec
@@ -47,8 +47,8 @@ def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[s
         + (options.timeout or 0)
     ):
         raise UsageError("A time limit must be a number of seconds.")
-    if options.budget is not None and not 0 < options.budget < math.inf:
-        raise UsageError("--budget must be an amount of US dollars above zero, such as 5 or 0.50.")
+    if options.hard_budget is not None and not 0 < options.hard_budget < math.inf:
+        raise UsageError(BAD_BUDGET)
     if not options.model:
         raise UsageError("--model is empty. Give a model's id, or sonnet, opus, haiku or fable.")
     for model in filter(None, (options.model, options.lead_model, options.fallback_model)):
@@ -83,7 +83,7 @@ def _check_aliases_have_meaning(options: Options, catalogue: Catalogue) -> None:
 def check_model(model: str, options: Options, catalogue: Catalogue) -> None:
     if options.effort and not catalogue.supports(model, options.effort):
         raise UsageError(f"{model} does not support --effort {options.effort}. Leave it out, or choose another model.")
-    if options.budget is not None and catalogue.facts(model) is None:
+    if options.hard_budget and catalogue.facts(model) is None:
         raise UsageError(price_is_missing(model))
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from orchestrate.tasks.graph import describe_cycle, find_cycle
 from orchestrate.tasks.state import BoardState, Change
-from orchestrate.tasks.task import BoardError, Task, TaskSpec, check_id
+from orchestrate.tasks.task import BoardError, Task, TaskSpec, TooManyTasksError, check_id
 
 
 def add(
@@ -37,6 +37,22 @@ def add(
         added[task_id] = Task(**(fields | start), creator=creator, origin=origin)
     dependents = (_editable(state, each) for each in blocks)
     return _wired(state, added | {task.id: replace(task, blocked_by=(*task.blocked_by, *added)) for task in dependents})
+
+
+def add_for_agent(state: BoardState, spec: TaskSpec, *, creator: str, origin: str, most_later: int) -> Change:
+    """All that is added before any task has been started is the first plan. Later tasks are counted."""
+    change = add(state, [spec], creator=creator, origin=origin)
+    (task,) = change.tasks
+    has_begun = any(each.owner or each.feedback for each in state.tasks.values())  # A retry leaves only feedback.
+    if task.id in state.tasks or not has_begun:
+        return change
+    if count_added_later(state) >= most_later:
+        raise TooManyTasksError
+    return Change((replace(task, added_later=True),))
+
+
+def count_added_later(state: BoardState) -> int:
+    return sum(task.added_later for task in state.tasks.values())
 
 
 def attribute_all(state: BoardState, creator: str) -> Change:

@@ -18,6 +18,10 @@ class BoardError(OrchestrateError):
     """A change that the board refuses. Nothing was changed."""
 
 
+class TooManyTasksError(BoardError):
+    """Agents have added as many as they may."""
+
+
 class TaskSpec(msgspec.Struct, frozen=True, kw_only=True, rename={"blocked_by": "blockedBy"}):
     """What a planner says about a task. The board numbers a task whose `id` is empty."""
 
@@ -45,6 +49,8 @@ class Task(TaskSpec, frozen=True, kw_only=True):
     """The agent that created it, or None for the user."""
     origin: str | None = None
     """The tool call that created it. Replaying that call adds nothing."""
+    added_later: bool = False
+    """An agent added it after work on the first plan had begun."""
     drafted_by: str | None = None
     """Not claimable yet: this agent may still be wiring its dependencies."""
     owner: str | None = None

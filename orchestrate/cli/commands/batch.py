@@ -16,6 +16,8 @@ from orchestrate.cli.attend import stop_signals
 from orchestrate.cli.commands.job import read_schema
 from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options, uses_store
 from orchestrate.cli.notable import describe, progress_line
+from orchestrate.cli.progress import Progress
+from orchestrate.cli.questions import ask_to_go_on, someone_is_there
 from orchestrate.cli.terminal import STYLES, Format, money, plain, show, show_json
 from orchestrate.concurrency import race
 from orchestrate.errors import NoServiceError, UsageError
@@ -30,7 +32,7 @@ from orchestrate.text import one_line, plural
 
 # Here -j counts jobs, no two runs can land on one branch, and the budget is kept on this machine.
 _BATCH_FLAGS = tuple(name for name in JOB_FLAGS if name not in ("agents", "branch", "remote", "worker_wait"))
-_RESUMABLE = ("budget", "timeout", "max_turns", "interrupted")
+_RESUMABLE = ("budget", "timeout", "max_turns", "max_new_tasks", "interrupted")
 
 
 @takes_options(*_BATCH_FLAGS, **JOB_DEFAULTS)
@@ -84,7 +86,9 @@ def _work_through(
         async with open_journal(launcher.home, file, fresh=fresh) as journal:
             for warning in journal.warnings:
                 _say("warning", "yellow", warning)
-            batch = Batch(launcher, journal, chosen, view)
+            batch = Batch(
+                launcher, journal, chosen, view, partial(ask_to_go_on, Progress()) if someone_is_there() else None
+            )
             try:
                 await batch.run(jobs, at_once)
             except NoServiceError as error:
@@ -93,7 +97,6 @@ def _work_through(
                 show(plain(f"The batch has stopped. {error}", "red"), stderr=True)
                 return 3
         if batch.out_of_budget:
-            view.needs_budget = True
             return 3
         if batch.was_stopped:
             _say("stopped", "yellow", "The user stopped the batch.")
@@ -138,7 +141,7 @@ class _BatchView:
                 _say("resumed" if launch.is_resumed else "started", "cyan", f"{one_line(job.id)} as run {event.run_id}")
             elif self._is_news(event) and (described := describe(event)):
                 label, style, text = described
-                _say(label, style, f"{one_line(job.id)}: {text}")
+                _say(label, style, text if isinstance(event, events.LimitsSet) else f"{one_line(job.id)}: {text}")
 
         earlier = launch.store.earlier_events
         _, paid_for = await launch.store.ledger.read()
@@ -154,6 +157,7 @@ class _BatchView:
         show_json(line)
         self._finished += 1
         self._earlier += earlier
+        self.needs_budget |= line["terminal_reason"] == "budget" and line["budget_usd"] is not None
         has_stopped = line["terminal_reason"] in _RESUMABLE
         self.stopped += has_stopped
         self.failed += line["is_error"] and not has_stopped
@@ -180,7 +184,7 @@ class _BatchView:
         _say("batch", "bold", f"{', '.join(parts)} · {money(self._cost)}{perhaps}{again}")
 
     def _is_news(self, event: events.Event) -> bool:
-        if not isinstance(event, events.Warned):
+        if not isinstance(event, events.Warned | events.LimitsSet):
             return isinstance(event, events.ToolDenied | events.ModelRetried)
         is_new = event.text not in self._warnings  # Most hold for every job.
         self._warnings.add(event.text)

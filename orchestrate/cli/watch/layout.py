@@ -162,7 +162,7 @@ def heading(scene: Scene, width: int, label: str = "") -> list[Text]:
 
 
 def progress_bar(scene: Scene, width: int) -> Text:
-    counts, total, budget = scene.board.counts, scene.board.counts.total(), scene.record.options.budget
+    counts, total, budget = scene.board.counts, scene.board.counts.total(), scene.record.options.hard_budget
     facts = [
         Text(f"{counts['completed']:,}/{total:,} landed" if total else "", "bold"),
         Text(f"{counts['failed']:,} failed" if counts["failed"] else "", "red"),

@@ -37,8 +37,8 @@ class Mandate:
     environment: Mapping[str, str]
 
     async def check_options(self, wanted: Mapping[str, Any]) -> None:
-        for name in ("budget", "agents"):
-            if name in wanted and (most := getattr(self.options, name)) is not None and wanted[name] > most:
+        for name, most in {"budget": self.options.spending_limit, "agents": self.options.agents}.items():
+            if wanted.get(name, 0) > most:
                 raise UsageError(f"{name} can be {most:g} at most. {_ONLY_THE_USER}")
         for name in ("verify", "setup"):
             own = getattr(self.options, name)

@@ -13,9 +13,11 @@ import trio
 
 from orchestrate.errors import UsageError
 from orchestrate.events import Warned
+from orchestrate.runtime.budget import combined
 from orchestrate.runtime.configuration import Configurator
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.library import find_definitions
+from orchestrate.runtime.limits import why_at_default_limit
 from orchestrate.runtime.results import Observer
 from orchestrate.runtime.run_record import RunRecord
 from orchestrate.runtime.run_store import RunStore
@@ -107,8 +109,10 @@ class Office:
         await mandate.check_tasks(plan.tasks if plan else ())
         goal = f" {goal}" if goal and goal.startswith("/") else goal  # Or it would be a command that the user typed.
         async with self._starting:
-            if (budget := mandate.options.budget) is not None:
+            if (budget := mandate.options.hard_budget) is not None:
                 wanted["budget"] = await self._share_of(budget, wanted.get("budget"))
+            elif mandate.options.budget is None:
+                await self._check_default_limit()
             self._starts.append(start := _Start(wanted.get("budget", 0.0)))
         self._nursery.start_soon(self._launch, Order(goal, plan, {**self._chosen, **wanted}), start)
         with trio.move_on_after(_START_SECONDS):
@@ -128,7 +132,7 @@ class Office:
             if seat is None or await seat.has_left():
                 self._seats[store.id] = seat = await Seat.take(store, stem, self._nursery)
                 is_first = sum(each.is_guest for each in (await store.roster.read()).members.values()) == 1
-                if is_first and (await store.record.read()).options.budget is not None:
+                if is_first and (await store.record.read()).options.hard_budget:
                     await store.events.append(Warned("--budget does not cover what guests spend."))
             self._latest = store.id
             return seat
@@ -142,6 +146,13 @@ class Office:
                 "A run holds its whole budget until it ends, so give smaller ones to run several at once."
             )
         return wanted or left
+
+    async def _check_default_limit(self) -> None:
+        """Each run stops at the limit, and starting another must not be a way round that."""
+        known = {record.id for record in await self.records()}
+        stores = [await self.home.open(start.run_id) for start in self._starts if start.run_id in known]
+        if why := why_at_default_limit(combined([await store.account.read() for store in stores]), "client"):
+            raise UsageError(f"{why} Only the user can allow more, by starting the server anew or with --budget.")
 
     async def _taken_by(self, start: _Start) -> float:
         if start.run_id not in [record.id for record in await self.records()]:

@@ -82,7 +82,7 @@ class Repertoire:
         try:
             model = run.catalogue.resolve(skill.model)
             check_user_brought_in(model, run.options, run.catalogue, [self._actor.agent.conversation.opening.model])
-            if run.options.budget is not None and run.catalogue.facts(model) is None:
+            if run.options.hard_budget and run.catalogue.facts(model) is None:
                 raise UsageError(price_is_missing(model))
         except UsageError as error:
             await run.warn_once(f"The skill {skill.name} goes on without its model, {skill.model}. {error}")

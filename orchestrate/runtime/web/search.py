@@ -72,7 +72,7 @@ async def _run(actor: Actor, arguments: WebSearchArguments, _call: Call) -> str:
 def _preferred_model(actor: Actor) -> str | None:
     own = actor.agent.conversation.opening.model
     prefix = own.removesuffix(actor.run.catalogue.split(own)[1])
-    return None if actor.run.options.budget is None else prefix + _MODEL_UNDER_BUDGET
+    return prefix + _MODEL_UNDER_BUDGET if actor.run.options.hard_budget else None
 
 
 def _server_tool(arguments: WebSearchArguments) -> dict[str, object]:
