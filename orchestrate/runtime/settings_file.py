@@ -33,7 +33,17 @@ _OPTIONS = {
     for name in (
         *("model", "lead_model", "fallback_model", "effort", "idle_timeout", "cache_wait", "context_window"),
         *("provider", "base_url"),
-        *("budget", "max_turns", "timeout", "agents", "backend", "remote", "max_subagents", "max_depth"),
+        *(
+            "budget",
+            "max_new_tasks",
+            "max_turns",
+            "timeout",
+            "agents",
+            "backend",
+            "remote",
+            "max_subagents",
+            "max_depth",
+        ),
         *("verify", "setup", "verify_timeout", "work_timeout", "guest_wait", "attempts", "output_style"),
     )
 }

@@ -32,7 +32,7 @@ WORKER_OPTIONS = (
 RUNS_OPTIONS = (
     *("model", "lead_model", "fallback_model", "effort", "idle_timeout", "cache_wait", "context_window"),
     *("budget", "max_turns", "timeout", "system_prompt", "append_system_prompt", "output_style", "wait_for_approval"),
-    *("agents", "backend", "remote", "lease", "max_subagents", "max_depth"),
+    *("agents", "backend", "remote", "lease", "max_subagents", "max_depth", "max_new_tasks"),
     *("coordinator", "agent", "isolated", "json_schema", "verify", "setup", "verify_timeout", "work_timeout"),
     *("guest_wait", "worker_wait", "branch", "attempts", "include_dirty", "allow_failing_base", "dry_run", "yes"),
 )
