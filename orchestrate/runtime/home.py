@@ -144,7 +144,7 @@ class Home:
         async with driving(store), stopping_on_store_failure(store):
             if store.postgres:
                 await settle_in(store, record)
-            await mend(store, options.budget)
+            await mend(store, options.hard_budget)
             before = await store.record.read()
             for name in (RUNTIME, *(await store.roster.read()).members):  # It was meant for an earlier sitting.
                 control = [mail for mail in await store.mailbox.unread(name) if mail.is_control]

@@ -9,6 +9,7 @@ from orchestrate.events import TaskAdded
 from orchestrate.policy.access import Access, HasEffects, RunsCommand, StartsAgent
 from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.board_text import describe_board
+from orchestrate.runtime.limits import Limits
 from orchestrate.runtime.validation import check_task
 from orchestrate.store.shared_file import readable_json
 from orchestrate.tasks import planning
@@ -61,7 +62,7 @@ async def create_task(actor: Actor, arguments: CreateArguments, call: Call) -> s
         (to_be,) = planning.add(state, [spec], creator=actor.name, origin=call.id).tasks
         if to_be.id not in state.tasks and (objection := await actor.hooks.objection_to("TaskCreated", to_be)):
             raise ToolError(f"The task was not created. {objection}")
-    (task,) = await actor.store.board.commit(planning.add, [spec], creator=actor.name, origin=call.id)
+    task = await Limits(actor.store, actor.run.options).add_task(actor.name, spec, call.id)
     await actor.run.emit(TaskAdded(task.id, task.subject, task.blocked_by))
     return f"Created task {task.id}."
 
