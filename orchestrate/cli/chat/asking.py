@@ -10,7 +10,7 @@ from orchestrate.cli.questions import question_lines, read_answer
 from orchestrate.cli.terminal import plain
 from orchestrate.runtime.approvals import Answer, Pending
 from orchestrate.runtime.chat.controls import ChatControls
-from orchestrate.runtime.roster import MAIN
+from orchestrate.runtime.roster import MAIN, RUNTIME
 from orchestrate.runtime.trust import Offer
 from orchestrate.text import one_line
 
@@ -74,6 +74,6 @@ async def _ask_questions(view: View, controls: ChatControls, pending: Pending) -
 async def _interrupt_if_backed_out(controls: ChatControls, pending: Pending, choice: Chose) -> bool:
     """Esc means "stop" everywhere. A background agent's question is no reason to stop the main one, though."""
     has_backed_out = not (choice.options or choice.words)
-    if has_backed_out and await controls.is_part_of_turn(pending.agent):
+    if has_backed_out and pending.agent != RUNTIME and await controls.is_part_of_turn(pending.agent):
         await controls.interrupt()
     return has_backed_out

@@ -42,7 +42,7 @@ async def context(sitting: Sitting, _arguments: str) -> None:
 
 async def cost(sitting: Sitting, _arguments: str) -> None:
     scene = (await sitting.look()).scene
-    spending, budget = scene.spending, scene.record.options.budget
+    spending, budget = scene.spending, scene.record.options.hard_budget
     parts: list[RenderableType] = [
         plain(money(spending.total.cost_usd) + (f" of a budget of {money(budget)}" if budget else " so far"), "bold")
     ]

@@ -181,7 +181,7 @@ class Session:
             notes.append(f"Sent when you resume: {plural(waiting, 'queued message')}")
         if record.branch and record.tip != record.base:
             notes.append(with_store_flag(f"What landed is on {record.branch}. To merge it: orchestrate apply {run_id}"))
-        again = resume_command(run_id, record.cause, record.options.budget).replace(" resume", " chat --resume", 1)
+        again = resume_command(run_id, record.cause, record.options.hard_budget).replace(" resume", " chat --resume", 1)
         self._view.tell(*notes, Text.assemble(("To go on: ", "dim"), (again, "bold")))
 
     def _draw(self) -> Frame:

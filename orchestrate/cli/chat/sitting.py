@@ -19,7 +19,7 @@ from orchestrate.runtime.run_store import RunStore
 from orchestrate.text import listing
 
 _LOOK_SECONDS = 0.15
-_GO_ALONG = ("deny", "ask", "tools", "sandbox", "pass_env", "budget", "provider", "base_url")
+_GO_ALONG = ("deny", "ask", "tools", "sandbox", "pass_env", "budget", "max_new_tasks", "provider", "base_url")
 _CYCLE = ("default", "acceptEdits", "plan")
 
 
