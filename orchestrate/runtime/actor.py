@@ -76,7 +76,7 @@ class Actor(ABC):
         self.gate = Gate(
             permissions_of(self),
             grants=self._grants,
-            classify=partial(consent.classify, run, model),
+            classify=partial(consent.classify, run, member, model),
             ask_user=self._ask_user if run.can_ask else None,
             refresh=self._heed_users_mode if run.record.kind == "chat" and not member.is_leader else None,
         )

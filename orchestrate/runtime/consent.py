@@ -9,6 +9,8 @@ from orchestrate.models.retry import Model
 from orchestrate.policy.access import Attempt
 from orchestrate.policy.decision import Decision
 from orchestrate.runtime import approvals
+from orchestrate.runtime.metering import halt_if_need_be
+from orchestrate.runtime.roster import Member
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.side_request import ask_aside
 from orchestrate.text import one_line, packaged_text, well_formed
@@ -38,7 +40,7 @@ async def ask_user(run: Run, agent: str, attempt: Attempt, question: Decision) -
     return Decision("deny", f"the user said no. {answer.reason}".strip())
 
 
-async def classify(run: Run, model: Model, attempt: Attempt, question: Decision) -> Decision:
+async def classify(run: Run, member: Member, model: Model, attempt: Attempt, question: Decision) -> Decision:
     """It sees the user's words and the action, and nothing that the agent or a file has said."""
     if len(question.subject) > _MAX_CHARACTERS:
         return Decision("deny", "it is too long for the classifier to judge. Split it.")
@@ -50,6 +52,7 @@ async def classify(run: Run, model: Model, attempt: Attempt, question: Decision)
     try:
         reply = await ask_aside(model, run.options.model, _CLASSIFIER_PROMPT, facts)
     except ModelError as error:
+        await halt_if_need_be(error, run, member, run.options.model)
         return Decision("deny", f"the classifier could not be asked. {error}")
     if reply.stop_reason == "end_turn" and reply.text.strip(" .*").upper() == "ALLOW":
         return Decision("allow", "the classifier allowed it.")
