@@ -102,8 +102,8 @@ class Engine:
     async def _run(self, hook: Hook, given: Mapping[str, Any]) -> Verdict:
         await self._audience.hook_started(hook)
         try:
-            with trio.move_on_after(hook.timeout):
-                return await run_handler(hook, given, self._means)
+            with trio.move_on_after(hook.timeout) as timer:
+                return await run_handler(hook, given, self._means, timer)
         except HookError as error:
             return _failed(hook, str(error))
         return _failed(hook, f"was stopped after {hook.timeout:g} s. Raise its `timeout` if it needs longer.")

@@ -34,7 +34,9 @@ HookFunction = Callable[[dict[str, Any]], object]
 class Consult(Protocol):
     """A metered way to the model. Returns its last words, or raises OrchestrateError."""
 
-    async def __call__(self, system: str, question: str, /, *, model: str | None, with_tools: bool) -> str: ...
+    async def __call__(
+        self, system: str, question: str, /, *, model: str | None, with_tools: bool, timer: trio.CancelScope
+    ) -> str: ...
 
 
 async def _no_server(server: str, _tool: str, _arguments: dict[str, Any]) -> str:
@@ -57,14 +59,14 @@ class Means:
     """Takes an MCP server, one of its tools and the input. Raises OrchestrateError."""
 
 
-async def run_handler(hook: Hook, given: Mapping[str, Any], means: Means) -> Verdict:
+async def run_handler(hook: Hook, given: Mapping[str, Any], means: Means, timer: trio.CancelScope) -> Verdict:
     match hook.handler:
         case Command() as command:
             return await _run_command(hook, command, given, means)
         case Http() as http:
             return _read_text(hook, await _post(http, _encode(given), means.environment))
         case Prompt() as prompt:
-            return await _ask_model(hook, prompt, given, means.consult)
+            return await _ask_model(hook, prompt, given, means.consult, timer)
         case McpTool() as tool:
             return _read_text(hook, await _call_tool(tool, given, means))
         case Function() as function:
@@ -151,12 +153,14 @@ def _with_fields(value: Any, given: Mapping[str, Any]) -> Any:
     return _FIELD.sub(lambda match: found if isinstance(found := field(match), str) else json.dumps(found), value)
 
 
-async def _ask_model(hook: Hook, prompt: Prompt, given: Mapping[str, Any], consult: Consult) -> Verdict:
+async def _ask_model(
+    hook: Hook, prompt: Prompt, given: Mapping[str, Any], consult: Consult, timer: trio.CancelScope
+) -> Verdict:
     """A model can object. It cannot grant a permission, since the agent's words are part of what it reads."""
     text = prompt.prompt if "$ARGUMENTS" in prompt.prompt else f"{prompt.prompt}\n\n$ARGUMENTS"
     question = text.replace("$ARGUMENTS", _encode(given).decode().strip())
     try:
-        words = await consult(_JUDGE_PROMPT, question, model=prompt.model, with_tools=prompt.investigates)
+        words = await consult(_JUDGE_PROMPT, question, model=prompt.model, with_tools=prompt.investigates, timer=timer)
     except OrchestrateError as error:
         raise HookError(f"got no answer from the model. {error}") from error
     for start in reversed(list(_ANSWER_START.finditer(words))):

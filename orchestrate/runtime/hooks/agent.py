@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import trio
 from msgspec.structs import replace
 
 from orchestrate.agents.agent import Agent
@@ -168,10 +169,12 @@ class AgentHooks(RunHooks):
             own |= {"agent_id": self.name, "agent_type": self._member.kind}
         return super()._circumstances() | own | ({"agent_type": role} if role else {})
 
-    async def _consult(self, system: str, question: str, /, *, model: str | None, with_tools: bool) -> str:
+    async def _consult(
+        self, system: str, question: str, /, *, model: str | None, with_tools: bool, timer: trio.CancelScope
+    ) -> str:
         model = self.run.catalogue.resolve(model or self.run.options.model)
         try:
-            return await judge(self.agent, system, question, model=model, with_tools=with_tools)
+            return await judge(self.agent, system, question, model=model, with_tools=with_tools, timer=timer)
         except ModelError as error:  # Running out of money must not be a way past a hook.
             await halt_if_need_be(error, self.run, self._member, model)
             raise

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import trio
+
 from orchestrate.agents.framing import reminder
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import HookStarted
@@ -78,7 +80,9 @@ class RunHooks:
             "permission_mode": run.mode,
         }
 
-    async def _consult(self, system: str, question: str, /, *, model: str | None, with_tools: bool) -> str:
+    async def _consult(
+        self, system: str, question: str, /, *, model: str | None, with_tools: bool, timer: trio.CancelScope
+    ) -> str:
         raise OrchestrateError("Only an agent's events can be put to a model.")
 
     async def _call_tool(self, name: str, tool: str, arguments: dict[str, Any]) -> str:

@@ -1,14 +1,17 @@
 """The model behind a `prompt` or an `agent` hook: an agent of its own, which can at most read, and leaves no trace."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import trio
 
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.transcript import Record
 from orchestrate.errors import OrchestrateError
-from orchestrate.events import Event
+from orchestrate.events import Event, ModelRetried
 from orchestrate.mailbox.mail import Mail
+from orchestrate.models.retry import do_nothing
 from orchestrate.policy.gate import Gate
 from orchestrate.tools.files import FILE_TOOLS
 from orchestrate.tools.toolbox import Toolbox
@@ -42,8 +45,16 @@ class _NoMail:
         pass
 
 
-async def judge(judged: Agent, system: str, question: str, *, model: str, with_tools: bool) -> str:
+async def judge(
+    judged: Agent, system: str, question: str, *, model: str, with_tools: bool, timer: trio.CancelScope
+) -> str:
     """It spends through the judged agent's meter, and sees the files that that one may see. No hook fires for it."""
+
+    async def outwait_faults(event: Event) -> None:
+        """Were the hook to time out, the service's fault would decide in its place."""
+        if isinstance(event, ModelRetried):
+            timer.deadline = math.inf
+
     theirs = judged.toolbox.workspace
     workspace = Workspace(
         theirs.root, theirs.cwd, theirs.environment, theirs.outputs, aliases=theirs.aliases, may_list=theirs.may_list
@@ -55,9 +66,9 @@ async def judge(judged: Agent, system: str, question: str, *, model: str, with_t
         transcript=_NoTranscript(),
         mailbox=_NoMail(),
         toolbox=toolbox,
-        model=judged.model,
+        model=replace(judged.model, wait_at_limit=do_nothing),  # Likewise. The judged agent waits at its next call.
         catalogue=judged.catalogue,
-        emit=_unseen,
+        emit=outwait_faults,
         recollect=_nothing,
         calls_left=MAX_MODEL_CALLS,
     )

@@ -25,7 +25,7 @@ class Bench:
         environment = {"PATH": os.environ["PATH"], "TOKEN": "t0ken", "OTHER": "other"}
         self.engine = Engine(Means(project, environment, project / ".io", self.consult, self.functions), self)
 
-    async def consult(self, system, question, *, model, with_tools):
+    async def consult(self, system, question, *, model, with_tools, timer):
         self.questions.append((question, model, with_tools))
         if isinstance(self.scripted_answer, Exception):
             raise self.scripted_answer
