@@ -17,7 +17,6 @@ from orchestrate.runtime import approvals
 from orchestrate.runtime.budget import Account
 from orchestrate.runtime.options import DEFAULT_LIMIT_USD, Options
 from orchestrate.runtime.roster import RUNTIME
-from orchestrate.runtime.run_record import RunRecord
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.store.document import Document
 from orchestrate.tasks import planning
@@ -75,7 +74,7 @@ class Limits:
     async def add_task(self, agent: str, spec: TaskSpec, origin: str) -> Task:
         """At the limit this waits until it is renewed. If the run stops instead, nothing was added."""
         while True:
-            most = self._most_new_tasks(await self.store.record.read())
+            most = (await self.store.record.read()).most_new_tasks
             try:
                 (task,) = await self.store.board.commit(
                     planning.add_for_agent, spec, creator=agent, origin=origin, most_later=most
@@ -112,7 +111,7 @@ class Limits:
         await self._tell_driver(agent, why, "max_new_tasks")
 
         async def limit_rises() -> None:
-            await self.store.record.until(lambda record: self._most_new_tasks(record) != most)
+            await self.store.record.until(lambda record: record.most_new_tasks != most)
 
         async def task_is_deleted() -> None:
             await self.store.board.until(lambda state: planning.count_added_later(state) < most)
@@ -122,7 +121,7 @@ class Limits:
     async def _is_reached(self, cause: StopCause | None) -> bool:
         if cause == "budget":
             return bool(why_at_default_limit(await self._account.read(), self._whole))
-        most = self._most_new_tasks(await self.store.record.read())
+        most = (await self.store.record.read()).most_new_tasks
         return planning.count_added_later(await self.store.board.read()) >= most
 
     async def _tell_driver(self, agent: str, why: str, cause: StopCause) -> None:
@@ -134,9 +133,6 @@ class Limits:
         request = PermissionRequest("Limit", why, questions=(Question(why, "Go on?", choices),))
         answer = await approvals.ask(self.store, RUNTIME, secrets.token_hex(3), request)
         return any(typed.lower() in (_GO_ON.lower(), "y", "yes") for typed in answer.answers)
-
-    def _most_new_tasks(self, record: RunRecord) -> int:
-        return record.new_tasks_counted_from + self.options.max_new_tasks
 
     @property
     def _account(self) -> Document[Account]:

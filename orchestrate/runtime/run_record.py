@@ -105,6 +105,10 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """Under `--allow-failing-base`: why `--verify` fails on the tip, until it first passes."""
     deleted_tests: tuple[str, ...] = ()
 
+    @property
+    def most_new_tasks(self) -> int:
+        return self.new_tasks_counted_from + self.options.max_new_tasks
+
 
 class _Versioned(msgspec.Struct):
     format: int

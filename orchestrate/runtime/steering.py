@@ -137,11 +137,13 @@ class BoardEditor:
         if "subject" not in fields:
             raise UsageError("The subject is blank. Say in a line what the task is.")
         fields = await self._checked(TaskSpec(**fields), fields)
+        most = (await self._store.record.read()).most_new_tasks
 
         def rule(state: BoardState) -> Change:
             spec = TaskSpec(**fields, blocked_by=_ids(state, edges.blocked_by))
             added, *blocked = planning.add(state, [spec], blocks=_ids(state, edges.blocks)).tasks
-            return Change((replace(added, creator=creator), *blocked))
+            added = planning.counted(state, replace(added, creator=creator), most) if creator else added
+            return Change((added, *blocked))
 
         task, *_ = await self._commit(rule)
         await self._store.events.append(TaskAdded(task.id, task.subject, task.blocked_by))

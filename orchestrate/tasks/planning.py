@@ -40,15 +40,17 @@ def add(
 
 
 def add_for_agent(state: BoardState, spec: TaskSpec, *, creator: str, origin: str, most_later: int) -> Change:
-    """All that is added before any task has been started is the first plan. Later tasks are counted."""
-    change = add(state, [spec], creator=creator, origin=origin)
-    (task,) = change.tasks
-    has_begun = any(each.owner or each.feedback for each in state.tasks.values())  # A retry leaves only feedback.
-    if task.id in state.tasks or not has_begun:
-        return change
+    (task,) = add(state, [spec], creator=creator, origin=origin).tasks
+    return Change((task if task.id in state.tasks else counted(state, task, most_later),))
+
+
+def counted(state: BoardState, task: Task, most_later: int) -> Task:
+    """For an agent's new task. All that is added before any task has been started is the first plan, and is free."""
+    if not any(each.owner or each.feedback for each in state.tasks.values()):  # A retry leaves only feedback.
+        return task
     if count_added_later(state) >= most_later:
-        raise TooManyTasksError
-    return Change((replace(task, added_later=True),))
+        raise TooManyTasksError("Agents have added as many tasks as the user allows (--max-new-tasks).")
+    return replace(task, added_later=True)
 
 
 def count_added_later(state: BoardState) -> int:

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+import trio
 
 import orchestrate
 from orchestrate.errors import UsageError
@@ -10,9 +11,10 @@ from orchestrate.runtime import limits
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.serving.mandate import Mandate
 from orchestrate.testing import Reply
+from tests.cli.test_mcp_serve import serving
 from tests.support.repos import write_files
 from tests.support.screen import ENTER, ESCAPE, on_screen
-from tests.support.scripts import call, create, steps, task_of, team, write
+from tests.support.scripts import call, create, steps, task_of, team
 from tests.support.sizes import only_in_full
 
 BACKENDS = ["task", pytest.param("process", marks=only_in_full)]
@@ -38,7 +40,8 @@ def dear(user):
 
 def breeds(request):
     task = task_of(request)
-    return steps([create(f"{task}l"), create(f"{task}r"), write(f"{task}.txt")])(request)
+    done = call("TaskUpdate", taskId=task, status="completed")
+    return steps([create(f"{task}l"), create(f"{task}r"), done])(request)
 
 
 def test_a_job_stops_at_fifty_dollars_and_each_resume_allows_fifty_more(user, dear):
@@ -104,6 +107,21 @@ async def test_an_mcp_client_can_lower_the_limit_but_not_raise_it():
         await mandate.check_options({"budget": 51})
 
 
+@only_in_full
+def test_an_mcp_client_gets_round_neither_limit(user, dear):
+    user.server.script = spends(60)
+
+    async def be_client():
+        async with serving(user, "--max-new-tasks", "1") as tools:
+            await tools("start_run", tasks=[{"subject": "Spend"}])
+            await tools.hear(lambda news: news["state"] == "stopped")
+            await tools("add_task", subject="One more")
+            assert "--max-new-tasks" in await tools.refused("add_task", subject="And another")
+            assert "has spent $60" in await tools.refused("start_run", tasks=[{"subject": "Again"}])
+
+    trio.run(be_client)
+
+
 def test_a_model_that_costs_nothing_is_limited_by_its_calls(user, monkeypatch):
     set_price(user, 0)
     monkeypatch.setattr(limits, "MAX_COSTLESS_CALLS", 3)
@@ -150,7 +168,7 @@ def test_tasks_that_breed_stop_the_run_and_a_resume_allows_as_many_again(user, b
     user("task", "add", "The user's own", code=0)
     again = user("resume", "--json", code=3)
     assert len(again.tasks) == 1 + 3 + 1 + 3
-    assert not {"failed", "cancelled"} & {task["status"] for task in again.json["tasks"]}
+    assert [task["error"] for task in again.json["tasks"] if task["status"] in ("failed", "cancelled")] == []
 
 
 @only_in_full
