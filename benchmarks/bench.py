@@ -118,7 +118,12 @@ class Bench:
         program, home = Program(), home or Path(tempfile.mkdtemp(dir=self.folder))
         server = ScriptedServer(lambda request: script(request, program), lenient=not is_strict)
         with server, (home / "out").open("w+") as out, (home / "err").open("w+") as err:
-            variables = {**self.environment(home), **server.environment, **(environment or {})}
+            variables = {
+                **self.environment(home),
+                **server.environment,
+                "ORCHESTRATE_BUDGET": "none",
+                **(environment or {}),
+            }
             before, program.started = _children_cpu(), time.time()
             streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": err}
             with subprocess.Popen(command, cwd=project, env=variables, start_new_session=True, **streams) as process:

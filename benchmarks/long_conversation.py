@@ -36,7 +36,7 @@ def main() -> None:
         project.mkdir()
         for number in range(FILES):
             (project / f"{number}.txt").write_text(f"A line of file {number}, and so on.\n" * 100)
-        environment = {"PATH": os.environ["PATH"], "HOME": scratch, **server.environment}
+        environment = {"PATH": os.environ["PATH"], "HOME": scratch, "ORCHESTRATE_BUDGET": "none", **server.environment}
         for arguments in (f"--context-window={WINDOW}", f"--max-turns={TURNS}"), ("--resume",):
             command = [sys.executable, "-m", "orchestrate", "exec", TASK, *arguments]
             with subprocess.Popen(
