@@ -15,7 +15,6 @@ from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.modes import Mode
 from orchestrate.runtime.options import (
-    BAD_BUDGET,
     DEFAULT_LIMIT_USD,
     MAX_SECONDS,
     MIN_CONTEXT_WINDOW,
@@ -62,6 +61,13 @@ def _flag(
         return (Annotated[bool, option], False) if kind is bool else (Annotated[kind | None, option], None)
 
     return declare
+
+
+def _read_budget(typed: str) -> float | str:
+    try:
+        return "none" if typed.strip().lower() == "none" else float(typed)
+    except ValueError:
+        raise typer.BadParameter(f"{typed!r} is no amount. Give US dollars, or none for no limit.") from None
 
 
 _model = functools.partial(_flag, "Model")
@@ -123,7 +129,11 @@ _FLAGS = {
         show_default="the model's",
     ),
     "budget": _limit(
-        str, "The most to spend, in US dollars, or none.", metavar="DOLLARS", show_default=f"about {DEFAULT_LIMIT_USD}"
+        object,  # A `str` would not be parsed.
+        "The most to spend, in US dollars, or none.",
+        metavar="DOLLARS",
+        parser=_read_budget,
+        show_default=f"about {DEFAULT_LIMIT_USD}",
     ),
     "max_new_tasks": _limit(int, "Tasks that agents may add to the first plan.", min=0, metavar="N"),
     "max_turns": _limit(int, "Model calls per task or subagent.", min=1, metavar="N"),
@@ -160,8 +170,6 @@ def takes_options(*names: str, saved: bool = False, **defaults: Any) -> Callable
     def build(**given: Any) -> dict[str, Any]:
         if sources := given.get("mcp_config"):
             given["mcp_config"] = [each if each.lstrip().startswith("{") else Path(each) for each in sources]
-        if given.get("budget") is not None:
-            given["budget"] = _read_budget(given["budget"])
         return {name: _clean(value) for name, value in given.items() if value is not None and value is not False}
 
     return _expand("options", {name: _FLAGS[name](name, getattr(usual, name), saved) for name in names}, build)
@@ -232,13 +240,6 @@ def _declare(wrapper: Command, command: Command, flags: dict[str, tuple[Any, Any
     wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return wrapper
-
-
-def _read_budget(typed: str) -> float | str:
-    try:
-        return "none" if typed.strip().lower() == "none" else float(typed)
-    except ValueError:
-        raise UsageError(BAD_BUDGET) from None
 
 
 def _clean(value: object) -> object:

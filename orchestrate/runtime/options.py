@@ -13,7 +13,6 @@ from orchestrate.store.lease import LEASE_SECONDS
 MAX_SECONDS = 10_000_000
 MIN_CONTEXT_WINDOW = 4_000
 DEFAULT_LIMIT_USD = 50
-BAD_BUDGET = "--budget must be an amount of US dollars above zero, such as 5 or 0.50, or none for no limit."
 
 Backend = Literal["task", "process", "tmux", "remote"]
 SandboxChoice = Literal["auto", "on", "off"]

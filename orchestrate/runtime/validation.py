@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from orchestrate.agents.definitions import Definition
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Catalogue
-from orchestrate.runtime.options import BAD_BUDGET, Options
+from orchestrate.runtime.options import Options
 from orchestrate.runtime.provider_choice import MODEL_OPTIONS
 from orchestrate.runtime.roster import RESERVED_NAMES
 from orchestrate.tasks.task import TaskSpec
@@ -48,7 +48,7 @@ def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[s
     ):
         raise UsageError("A time limit must be a number of seconds.")
     if options.hard_budget is not None and not 0 < options.hard_budget < math.inf:
-        raise UsageError(BAD_BUDGET)
+        raise UsageError("--budget must be an amount of US dollars above zero, such as 5 or 0.50, or none.")
     if not options.model:
         raise UsageError("--model is empty. Give a model's id, or sonnet, opus, haiku or fable.")
     for model in filter(None, (options.model, options.lead_model, options.fallback_model)):
