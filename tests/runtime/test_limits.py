@@ -57,6 +57,7 @@ def test_a_job_stops_at_fifty_dollars_and_each_resume_allows_fifty_more(user, de
     assert user(*typed, "--json", code=0).json["result"] == "Done."
 
 
+@only_in_full
 def test_a_stop_for_another_reason_does_not_raise_the_limit(user, dear):
     user.execute(spends(20), "--max-turns", 2, code=3)
 
@@ -75,7 +76,7 @@ def test_a_swarm_stops_with_no_call_cancelled_and_no_task_blamed(user, dear, bac
     assert not any(ran.json["unconfirmed"].values())
 
 
-@pytest.mark.parametrize("how", ["flag", "variable", "setting"])
+@pytest.mark.parametrize("how", ["flag", *(pytest.param(how, marks=only_in_full) for how in ("variable", "setting"))])
 def test_none_lifts_the_limit(user, how, monkeypatch):
     set_price(user, 10_000, **({"budget": "none"} if how == "setting" else {}))
     if how == "variable":
@@ -91,7 +92,7 @@ def test_a_budget_that_is_no_amount_is_explained(user):
     assert "or none for no limit" in user("exec", "Go", "--budget", "lots", code=2).err
 
 
-@pytest.mark.parametrize("budget", ["none", 5_000])
+@pytest.mark.parametrize("budget", ["none", pytest.param(5_000, marks=only_in_full)])
 def test_an_untrusted_repository_raises_neither_limit(user, budget):
     write_files(user.repo, {".orchestrate/settings.json": json.dumps({"budget": budget, "maxNewTasks": 101})})
 
@@ -149,6 +150,7 @@ def jobs_file(user):
     return user.home / "jobs.jsonl"
 
 
+@only_in_full
 def test_a_batch_has_one_limit_for_all_its_jobs(user, dear):
     command = ("batch", jobs_file(user), "-j", 1)
 
@@ -178,6 +180,7 @@ def test_by_default_a_hundred_tasks_may_be_added(user):
     assert (ran.json["cause"], len(ran.tasks)) == ("max_new_tasks", 101)
 
 
+@only_in_full
 def test_the_leads_first_plan_is_not_limited_but_its_later_tasks_are(user):
     script = team(lead=[[create("a"), create("b")], "Planned.", create("c")])
 
@@ -187,6 +190,7 @@ def test_the_leads_first_plan_is_not_limited_but_its_later_tasks_are(user):
     assert user("resume", "--json", code=0).tasks["c"]["status"] == "completed"
 
 
+@only_in_full
 def test_on_a_terminal_the_user_is_asked(user, dear):
     with on_screen(user, "exec", "Go", script=spends(60)) as screen:
         screen.expect("The run has spent $60", "1. Go on")

@@ -44,7 +44,7 @@ def test_one_late_answer_in_an_outage_does_not_make_it_the_other_tasks_fault(use
 @pytest.mark.parametrize(
     "fault",
     [
-        Reply("So", interruption="cut"),
+        pytest.param(Reply("So", interruption="cut"), marks=only_in_full),
         *(pytest.param(Failure(status), marks=only_in_full) for status in (429, 500, 501, 529)),
         pytest.param(Reply("So", interruption="stall"), marks=only_in_full),
     ],
@@ -67,6 +67,7 @@ def test_the_lead_is_not_failed(user):
     assert_resumes_unharmed(user, ran, team(lead=[create("a"), "Planned."]))
 
 
+@only_in_full
 def test_a_job_is_stopped_and_goes_on(user):
     assert user.execute(lambda _: DOWN, code=3).json["terminal_reason"] == "no_service"
 
@@ -96,6 +97,7 @@ def test_a_hook_that_asks_a_model_outwaits_a_fault(user, monkeypatch):
     assert not (user.repo / "made").exists()
 
 
+@only_in_full
 def test_a_request_that_the_service_refuses_still_fails_only_its_own_task(user):
     ran = user.run("ab", script=team(a=lambda _: Failure(400, "Too odd.")), code=1)
 

@@ -360,7 +360,7 @@ def test_an_author_is_told_of_files_that_git_ignores_before_it_submits(user):
     assert "will not land: debug.log" in ran.err
 
 
-@pytest.mark.parametrize("fault", [Failure(429, retry_after=900), Failure(400, "Your credit balance is too low.")])
+@pytest.mark.parametrize("fault", [Failure(429, retry_after=90_000), Failure(400, "Your credit balance is too low.")])
 def test_a_fault_of_the_whole_service_stops_the_run_and_fails_no_task(user, fault):
     ran = user.run(list("abc"), "-j", 1, script=lambda _: fault, code=3)
 
