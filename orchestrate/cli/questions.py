@@ -93,10 +93,9 @@ async def ask_at_terminal(progress: Progress, agent: str, request: PermissionReq
 
 
 async def ask_about_no_sandbox(progress: Progress, why: str) -> bool:
-    with progress.paused():
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    with asking(progress):
         progress.console.print(plain(why, "yellow"), soft_wrap=True)
-        return (await read_line(progress, "Go on without one? [y]es, or [n]o to stop: ")).lower() in ("y", "yes")
+        return await _says_yes(progress, "Go on without one? [y]es, or [n]o to stop: ")
 
 
 async def ask_about_trust(progress: Progress, offer: Offer, was_trusted: bool) -> bool:

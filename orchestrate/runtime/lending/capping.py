@@ -83,7 +83,7 @@ def with_setup_judged(policy: Policy, options: Options, environment: Mapping[str
     attempt = Attempt("Bash", [RunsCommand(setup, root)], {"command": setup})
     if (decision := decide(changed(permissions, rules=()), attempt)).behaviour != "allow":
         raise UsageError(f"The run's --setup is `{one_line(setup, 200)}`, and {decision.reason}")
-    # On the run's own machine a first set-up has the whole network, since it is the user's word. Here that takes a rule.
+    # On the run's own machine a first set-up has the whole network, as the user's word. Here that takes a rule.
     if decide(changed(permissions.ceiling, trusts_sandbox=False), attempt).behaviour == "allow":
         return replace(policy, ceiling=replace(policy.ceiling, allows_setup=True)), []
     return policy, [
