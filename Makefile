@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# A .venv whose pip does not run was left half made, has moved or has lost its Python. It is made again.
+VENV := $(if $(shell $(BIN)/pip --version 2>/dev/null),,venv)
 
-.PHONY: demo pictures test test-slow test-full pytest lint format chaos failover partition bench
+.PHONY: venv demo pictures test test-slow test-full pytest lint format chaos failover partition bench
 
 demo: .venv/.runtime
 	@$(BIN)/orchestrate demo
@@ -39,7 +41,7 @@ bench: .venv/.dev .venv/bench/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # A peer that cannot be installed is skipped by name.
-.venv/bench/.installed: | $(BIN)/pip
+.venv/bench/.installed: $(VENV)
 	-npm install --silent --no-audit --no-fund --prefix $(@D) @mariozechner/pi-coding-agent@0.73.1
 	-npm install --silent --no-audit --no-fund --prefix $(@D) @anthropic-ai/claude-code@2.1.358
 	-$(PYTHON) -m venv $(@D)/python && $(@D)/python/bin/pip install -q 'pydantic-ai-slim[anthropic]==2.82.0'
@@ -55,20 +57,21 @@ format: .venv/.dev
 	$(BIN)/ruff check --fix-only -q .
 	$(BIN)/ruff format -q .
 
-$(BIN)/pip:
+venv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import importlib.util, sys; sys.exit(not importlib.util.find_spec("ensurepip") and "This Python cannot make a virtual environment. On Debian or Ubuntu, run this and try again: sudo apt install python3.%d-venv" % sys.version_info[1] or 0)'
+	$(PYTHON) -m venv --clear .venv
 
-.venv/.runtime: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.runtime: pyproject.toml constraints.txt $(VENV)
 	$(BIN)/pip install -q -c constraints.txt -e .
 	@touch $@
 
-.venv/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+.venv/.dev: pyproject.toml constraints.txt $(VENV)
 	$(BIN)/pip install -q -c constraints.txt -e '.[dev,bedrock,vertex,openai,otel,postgres]'
 	@touch $@ .venv/.runtime
 
 # A third party's MCP server for the tests, with dependencies of its own.
-.venv/.peers: tests/support/peers.txt | $(BIN)/pip
-	$(PYTHON) -m venv --without-pip .venv/peers
+.venv/.peers: tests/support/peers.txt $(VENV)
+	$(BIN)/python -m venv --clear --without-pip .venv/peers
 	$(BIN)/pip --python .venv/peers/bin/python install -q -r $<
 	@touch $@
