@@ -24,6 +24,7 @@ _FRONT_MATTER = re.compile(r"\A\s*+---[ \t]*+\n(?=[\w-]++:).*?\n---[ \t]*+$", re
 _SUBJECT_KEY = re.compile(r"""^[ \t{"'-]*+subject["']?[ \t]*+[:=]""", re.IGNORECASE | re.MULTILINE)
 _TOO_MANY_BULLETS = re.compile(rf"^[ \t>]*+(?:[-*][ \t]++){{{MAX_DEPTH + 1}}}", re.MULTILINE)
 _MOST_LEVELS = 2 * MAX_DEPTH  # A list and its item are a level each.
+_MOST_LINES = 200_000  # The parser takes its time over each.
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,8 @@ def find_boxes(text: str) -> tuple[list[Box], list[int]]:
     text = _without_front_matter(text).replace("\xa0", " ")
     indents = [found["indent"] for found in islice(_ITEM_LINE.finditer(text), MAX_TASKS + 1)]
     check_task_count(len(indents))
+    if text.count("\n") > _MOST_LINES:
+        raise UsageError(f"it has more lines than the limit of {_MOST_LINES:,} for a checklist. Split it.")
     text = _BULLET_WITHOUT_SPACE.sub(r"\g<0> ", text)  # Or the item would become part of the one above.
     margin = min(indents, key=len, default="")
     lines = [line.removeprefix(margin) for line in text.split("\n")]  # Or an indented list would be read as code.
