@@ -78,7 +78,8 @@ def test_content_that_resembles_another_format(load, text, expected):
         ("a.yaml", "a:\xa0b\nc: d", "no-break space"),
         ("a.yaml", "a: 1\nb: \0", r"line 2.*U\+0000"),
         ("a.yaml", "a: 1\n---\nb: 2", "line 2: a second YAML document"),
-        ("a.yaml", "a: *.py", r"'\*.py' has no anchor"),
+        ("a.yaml", "a: *.py", "line 1.*alias.*in quotes"),
+        ("a.yaml", "a: *py", r"'\*py' has no anchor"),
         ("a.yaml", "a: &a [*a]", "recursive"),
         ("a.yaml", "a: !!python/name:os.getcwd ''", "tag .* is not supported"),
         ("a.yaml", "a: ! grep TODO", "tag '!'.*in quotes"),
@@ -160,7 +161,7 @@ def test_spelling_can_be_kept(tmp_path):
 
 
 def test_the_yaml_library_is_imported_only_when_needed():
-    code = "import sys, orchestrate.formats as f; f.parse_json('1', 'a'); sys.exit('ruamel.yaml' in sys.modules)"
+    code = "import sys, orchestrate.formats as f; f.parse_json('1', 'a'); sys.exit('yaml' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
 
 

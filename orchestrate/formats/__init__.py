@@ -2,8 +2,8 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -12,23 +12,24 @@ from orchestrate.errors import UsageError
 from orchestrate.formats.content import (
     MAX_DEPTH,
     MAX_DIGITS,
+    MAX_VALUES,
     TOO_DEEP,
     ContentError,
     Spelled,
     as_written,
+    check_value_count,
     line_at,
     number_from,
     repeated_key,
     syntax_error,
 )
-from orchestrate.formats.yaml import read_yaml
 from orchestrate.text import MB, read_user_file
 
 __all__ = [
     "MAX_DEPTH",
+    "JsonPlaces",
     "Spelled",
     "as_written",
-    "json_line_of",
     "json_lines",
     "load_data",
     "parse_json",
@@ -40,6 +41,7 @@ __all__ = [
 
 # The quantifiers are possessive and closing quotes optional, so that no input makes a scan backtrack.
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_JSON_TEXT = re.compile(_STRING)
 _JSON_TOKEN = re.compile(rf"(?P<key>(?>{_STRING}))\s*+:|{_STRING}|(?P<open>[\[{{])|(?P<close>[\]}}])")
 _JSON_STEP = re.compile(rf"{_JSON_TOKEN.pattern}|,|[\w.+-]++")
 _TOML_TEXT = re.compile(
@@ -61,7 +63,7 @@ def parse_spelled(text: str, path: Path, *, max_bytes: int) -> object:
     parsers: dict[str, Callable[[str], object]] = {
         ".json": _json,
         ".toml": _toml,
-        **dict.fromkeys((".yaml", ".yml"), lambda text: read_yaml(text, max_bytes)),
+        **dict.fromkeys((".yaml", ".yml"), partial(_yaml, max_bytes=max_bytes)),
     }
     return _parse(parsers.get(path.suffix.lower()) or parsers[_guess_suffix(text)], text, str(path))
 
@@ -75,6 +77,7 @@ def json_lines(text: str, source: str, *, most: int, noun: str, shape: str = "")
     """The number and the spelled value of each line that is not blank. `shape` is added to a syntax error."""
     if any(islice(_FILLED_LINE.finditer(text), most, None)):
         raise UsageError(f"{source}: it has more {noun} than the limit of {most:,}. Split the file.")
+    _parse(_check_json_count, text, source)
     for number, line in enumerate(text.split("\n"), 1):
         try:
             if line.strip():  # Files that were joined with `cat` keep a byte order mark each.
@@ -85,25 +88,34 @@ def json_lines(text: str, source: str, *, most: int, noun: str, shape: str = "")
 
 def parse_yaml(text: str, source: str, *, first_line: int = 1, max_bytes: int = MB) -> object:
     """Read one YAML 1.2 document that starts on `first_line` of `source`. Aliases may expand it to `max_bytes`."""
-    return plain(_parse(lambda text: read_yaml(text, max_bytes), text, source, first_line))
+    return plain(_parse(partial(_yaml, max_bytes=max_bytes), text, source, first_line))
 
 
-def json_line_of(text: str, where: Sequence[str | int]) -> int:
-    """The line of the value that these keys and positions lead to, or of the nearest one around it."""
-    path: list[str | int] = []
-    best, offset = 0, 0
-    for token in _JSON_STEP.finditer(text):
-        if token["key"]:
-            path[-1] = json.loads(token["key"])
-        elif token["close"]:
-            path.pop()
-        elif token[0] == "," and isinstance(path[-1], int):
-            path[-1] += 1
-        if token[0] not in ",]}" and len(path) > best and path == list(where[: len(path)]):
-            best, offset = len(path), token.start()
-        if token["open"]:
-            path.append(0 if token[0] == "[" else "")
-    return line_at(text, offset)
+class JsonPlaces:
+    """Where each value of a valid JSON text is."""
+
+    _DEEPEST = 8
+
+    def __init__(self, text: str) -> None:
+        self._lines: dict[tuple[str | int, ...], int] = {(): 1}
+        path: list[str | int] = []
+        line, counted = 1, 0
+        for token in _JSON_STEP.finditer(text):
+            if token["key"]:
+                path[-1] = json.loads(token["key"])
+            elif token["close"]:
+                path.pop()
+            elif token[0] == "," and isinstance(path[-1], int):
+                path[-1] += 1
+            if token[0] not in ",]}" and len(path) <= self._DEEPEST:
+                line, counted = line + text.count("\n", counted, token.start()), token.start()
+                self._lines.setdefault(tuple(path), line)
+            if token["open"]:
+                path.append(0 if token[0] == "[" else "")
+
+    def line_of(self, where: Sequence[str | int]) -> int:
+        """The line of the value that these keys and positions lead to, or of the nearest one around it."""
+        return self._lines.get(tuple(where)) or self.line_of(where[:-1])
 
 
 def plain(value: object) -> object:
@@ -160,7 +172,25 @@ def _mapping(pairs: Iterable[tuple[str, object]]) -> dict[str, object]:
     return mapping
 
 
+def _yaml(text: str, max_bytes: int) -> object:
+    from orchestrate.formats.yaml import read_yaml  # Late, so that the commands that only look start sooner.
+
+    return read_yaml(text, max_bytes)
+
+
+def _count_marks(text: str, marks: str) -> int:
+    return sum(map(text.count, marks))
+
+
+def _check_json_count(text: str) -> None:
+    """Outside quotes, one of these marks comes before each key and value."""
+    if len(text) > MAX_VALUES and _count_marks(text, ",:[{") > MAX_VALUES:
+        bare, texts = _JSON_TEXT.subn("", text, MAX_VALUES + 1)
+        check_value_count(max(texts, _count_marks(bare, ",:[{")))
+
+
 def _json(text: str) -> object:
+    _check_json_count(text)
     try:
         return json.loads(
             text, object_pairs_hook=_mapping, parse_int=number_from, parse_float=number_from, parse_constant=str
@@ -204,15 +234,18 @@ def _locate_json_error(text: str) -> ContentError | None:
 
 
 def _toml(text: str) -> object:
+    import tomli  # The standard library's parser, compiled, which makes it three times as fast.
+
+    bare, texts = _TOML_TEXT.subn(lambda match: "\n" * match[0].count("\n"), text, MAX_VALUES + 1)
+    check_value_count(max(texts, _count_marks(bare, ",=[{."), bare.count("\n")))
     # The parser takes quadratic time and memory on a long dotted key, so that is refused first.
-    bare = _TOML_TEXT.sub(lambda match: "\n" * match[0].count("\n"), text)
     if long_key := _TOML_LONG_KEY.search(bare):
         raise ContentError(TOO_DEEP, line_at(bare, long_key.start()))
     try:
-        return tomllib.loads(text, parse_float=lambda written: number_from(written.replace("_", "")))
+        return tomli.loads(text, parse_float=lambda written: number_from(written.replace("_", "")))
     except RecursionError:
         raise ContentError(TOO_DEEP) from None
-    except tomllib.TOMLDecodeError as error:
+    except tomli.TOMLDecodeError as error:
         cause, _, place = str(error).rpartition(" (at ")
         line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else line_at(text, len(text.rstrip()))
         fix = "Put text in quotes, close every bracket and give each key once."

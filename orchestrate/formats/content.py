@@ -8,6 +8,8 @@ from orchestrate.text import one_line
 
 MAX_DEPTH = 64
 MAX_DIGITS = 400
+MAX_VALUES = 2_500_000
+"""Keys count too. Reading takes time for each, and a file within its size could hold many more."""
 
 TOO_DEEP = f"the nesting is deeper than the limit of {MAX_DEPTH} levels. Flatten it."
 _PASTING_FIXES = (
@@ -46,6 +48,11 @@ def as_written(value: object) -> str | None:
     return str(value).lower() if isinstance(value, int | float) else None
 
 
+def check_value_count(count: int) -> None:
+    if count > MAX_VALUES:
+        raise ContentError(f"it has more keys and values than the limit of {MAX_VALUES:,}. Split the file.")
+
+
 def repeated_key(key: str) -> str:
     return f"the key {one_line(key)!r} appears twice. Remove or rename one."
 
@@ -53,7 +60,7 @@ def repeated_key(key: str) -> str:
 def number_from(text: str) -> object:
     """The number that `text` spells, or `text` itself if it spells none that JSON can carry."""
     value: int | float
-    if len(text) > MAX_DIGITS:
+    if len(text) > MAX_DIGITS or text[:1].isalpha():
         return text
     if integer := _INTEGER.fullmatch(text):
         value = int(text, 0 if integer["prefixed"] else 10)

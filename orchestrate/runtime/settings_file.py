@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,7 +14,7 @@ import msgspec
 from orchestrate.agents.definitions import Definition
 from orchestrate.errors import UsageError
 from orchestrate.fields import describe_value, fold_key
-from orchestrate.formats import json_line_of, parse_json
+from orchestrate.formats import JsonPlaces, parse_json
 from orchestrate.models.catalogue import Catalogue, ModelFacts
 from orchestrate.models.endpoints import read_endpoint
 from orchestrate.policy.hooks import Hook, read_hooks
@@ -122,8 +122,12 @@ class _Document:
         self.data: Any = parse_json(self._text, str(path)) if self._text.strip() else {}
         self.object_at()
 
+    @cached_property
+    def _places(self) -> JsonPlaces:
+        return JsonPlaces(self._text)
+
     def place(self, *where: str | int) -> str:
-        return f"{self.path}, line {json_line_of(self._text, where)}"
+        return f"{self.path}, line {self._places.line_of(where)}"
 
     @contextmanager
     def at(self, *where: str | int) -> Iterator[None]:

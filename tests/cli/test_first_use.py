@@ -137,7 +137,7 @@ def test_a_shell_completes_with_its_script(user, tmp_path, shell, commands):
     assert subprocess.check_output([shell, "-c", script], env=environment, text=True).split()[0] == "status"
 
 
-HEAVY = {"anthropic", "jinja2", "jsonschema", "prompt_toolkit", "pydantic", "ruamel", "tree_sitter"}
+HEAVY = {"anthropic", "jinja2", "jsonschema", "prompt_toolkit", "pydantic", "tree_sitter", "yaml"}
 
 
 @pytest.mark.parametrize(
