@@ -1,14 +1,12 @@
 """`allowedMcpServers` and `deniedMcpServers`, in Claude Code's format."""
 
-import re
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 
 from orchestrate.errors import UsageError
 from orchestrate.fields import fold_key
 from orchestrate.tools.mcp.server import Endpoint
+from orchestrate.urls import url_fits
 
-_ADDRESS = re.compile(r"(?:([^:/]*)://)?(?:[^/?#]*@)?([^/?#]*)([^#]*)")
 _EXAMPLES = '{"serverName": "git"}, {"serverCommand": ["uvx", "mcp-server-git"]} or {"serverUrl": "https://a.com/*"}'
 
 
@@ -42,18 +40,4 @@ class ServerList:
     def _holds(self, endpoint: Endpoint) -> bool:
         if endpoint.transport == "stdio":
             return endpoint.command in self.commands
-        return any(_fits(endpoint.url, pattern) for pattern in self.addresses)
-
-
-def _fits(url: str, pattern: str) -> bool:
-    """Part by part, so that a `*` in the host never reaches into the path."""
-    parts = zip(_parts(url), _parts(pattern), strict=True)
-    return all(fnmatchcase(part, re.sub(r"[?\[]", r"[\g<0>]", wanted) or "*") for part, wanted in parts)
-
-
-def _parts(address: str) -> tuple[str, str, str]:
-    match = _ADDRESS.match(address)
-    assert match, "every part may be empty"
-    scheme = (match[1] or "").lower()
-    host = match[2].lower().removesuffix({"http": ":80", "https": ":443"}.get(scheme, "")).removesuffix(".")
-    return scheme, host, match[3].removeprefix("/")
+        return any(url_fits(endpoint.url, pattern) for pattern in self.addresses)
