@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from orchestrate.errors import UsageError
 from orchestrate.models.abilities import Abilities
+from orchestrate.models.allowlist import ModelLimits
 from orchestrate.models.endpoints import KINDS, Endpoint, Kind
 from orchestrate.models.messages import Usage
 from orchestrate.text import did_you_mean, listing, one_line, packaged_text
@@ -75,6 +76,7 @@ class Catalogue(msgspec.Struct, frozen=True):
     own_model: str = ""
     endpoints: dict[str, Endpoint] = {}
     vertex_region: str | None = None
+    limits: ModelLimits = msgspec.field(default_factory=ModelLimits)
 
     @classmethod
     def load(cls, extra: Mapping[str, ModelFacts]) -> Self:
@@ -124,6 +126,12 @@ class Catalogue(msgspec.Struct, frozen=True):
             return name.removesuffix(plain) + self.aliases[plain.lower()]
         return self.own_model if name == plain else name
 
+    def why_barred(self, model: str) -> str | None:
+        return self.limits.why_barred(*self.split(self.resolve(model)))
+
+    def capped_effort(self, model: str, effort: str | None) -> str | None:
+        return self.limits.capped(self.split(model)[1], effort, (self.facts(model) or UNPRICED).efforts)
+
     def served_id(self, model: str) -> str:
         """What its provider calls it."""
         provider, name = self.split(model)
@@ -142,7 +150,8 @@ class Catalogue(msgspec.Struct, frozen=True):
         kind = self.kind(provider)
         if kind == "openai" or "haiku" in name or not self._built_in(kind, self.served_id(model)):
             return None
-        return model.removesuffix(name) + self.aliases["haiku"]
+        smaller = model.removesuffix(name) + self.aliases["haiku"]
+        return None if self.why_barred(smaller) else smaller
 
     def facts(self, model: str) -> ModelFacts | None:
         """None if the price is unknown, which is not the same as free. One provider's says nothing of another's."""

@@ -74,6 +74,9 @@ class Switchboard:
         return await provider.probe(self.catalogue.served_id(model))
 
     async def stream(self, request: Request, progress: Progress) -> Reply:
+        if why := self.catalogue.why_barred(request.model):
+            raise ModelError(Fault.UNKNOWN_MODEL, why)
+        request = replace(request, effort=self.catalogue.capped_effort(request.model, request.effort))
         try:
             provider = await self.open(self.catalogue.provider_of(request.model))
         except NoServiceError as error:  # The user's own choices were opened at the start, so an agent chose this.

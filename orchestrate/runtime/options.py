@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from orchestrate.models.allowlist import ModelLimits
 from orchestrate.models.catalogue import Effort
 from orchestrate.models.endpoints import Endpoint
 from orchestrate.policy.modes import Mode
@@ -31,6 +32,8 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     """That of every model whose name has no prefix."""
     providers: dict[str, Endpoint] = {}
     """Those that settings name."""
+    model_limits: ModelLimits = msgspec.field(default_factory=ModelLimits)
+    """From settings, as they are now."""
     base_url: str | None = None
     idle_timeout: _Seconds = 90.0
     cache_wait: Annotated[float, msgspec.Meta(ge=0, le=MAX_SECONDS)] = 10.0

@@ -81,6 +81,8 @@ def _check_aliases_have_meaning(options: Options, catalogue: Catalogue) -> None:
 
 
 def check_model(model: str, options: Options, catalogue: Catalogue) -> None:
+    if why := catalogue.why_barred(model):
+        raise UsageError(why)
     if options.effort and not catalogue.supports(model, options.effort):
         raise UsageError(f"{model} does not support --effort {options.effort}. Leave it out, or choose another model.")
     if options.budget is not None and catalogue.facts(model) is None:
