@@ -23,7 +23,7 @@ from orchestrate.runtime.home import Home, user_home
 from orchestrate.runtime.lending.loan import KEEP_FILE, Loan
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.provider_choice import check_definition
+from orchestrate.runtime.provider_choice import check_definition, with_allowed_model
 from orchestrate.runtime.run_record import RunRecord, usual_mode
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.settings_file import catalogue_for
@@ -205,7 +205,7 @@ class Run:
     def definition(self, name: str) -> Definition:
         role = find_definition(self.definitions, name)
         check_definition(role, self.options, self.catalogue, is_trusted=self.policy.is_trusted)
-        return role
+        return with_allowed_model(role, self.catalogue)
 
     async def amend(self, **facts: Any) -> None:
         self.record = await self.store.amend_record(**facts)
