@@ -10,7 +10,7 @@ from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import ModelFacts
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.modes import Mode, narrowest
-from orchestrate.policy.permissions import Permissions
+from orchestrate.policy.permissions import Bounds, Permissions
 from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings
 from orchestrate.policy.territory import Territory
@@ -38,6 +38,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     home: str = ""
     """The user's. With `project`, it lets another machine make sense of the paths in rules."""
     rules: tuple[Rule, ...] = ()
+    bounds: Bounds = msgspec.field(default_factory=Bounds)
     directories: tuple[str, ...] = ()
     imports: tuple[str, ...] = ()
     """The files and folders outside the project to which its instruction files may lead."""
@@ -83,7 +84,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
 
         def under(mode: Mode, rules: Sequence[Rule], sandbox: SandboxSettings) -> Permissions:
             trusts_sandbox = sandbox.auto_allow is not False
-            return Permissions(mode, rules, ground, (), self.is_sandboxed, trusts_sandbox, sandbox.excluded_commands)
+            outside = sandbox.excluded_commands
+            return Permissions(mode, rules, ground, (), self.is_sandboxed, trusts_sandbox, outside, bounds=self.bounds)
 
         permissions = replace(under(mode, (*self.rules, *of_skills), self.sandbox), own_commands=own_commands)
         if not (ceiling := self.ceiling):
