@@ -278,4 +278,4 @@ def test_a_stored_agent_cannot_be_named_after_another_folder(name):
 
 
 def test_every_option_is_the_runs_or_the_workers():
-    assert sorted([*RUNS_OPTIONS, *WORKER_OPTIONS, "providers"]) == sorted(Options.__struct_fields__)
+    assert sorted([*RUNS_OPTIONS, *WORKER_OPTIONS, "providers", "model_limits"]) == sorted(Options.__struct_fields__)

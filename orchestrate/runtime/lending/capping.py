@@ -48,7 +48,7 @@ def capped(run: Policy, configuration: Configuration, cast: Cast) -> Policy:
     barriers = (
         replace(rule, behaviour="deny", source=f"{WORKERS_POLICY}: {rule.source}")
         for rule in own.rules
-        if rule.behaviour == "deny" or (rule.restricts and mode != "bypassPermissions")
+        if rule.restricts
     )
     skills = {name: move.skill(each, run.extensions.skills.get(name)) for name, each in own.extensions.skills.items()}
     return replace(
@@ -67,6 +67,7 @@ def capped(run: Policy, configuration: Configuration, cast: Cast) -> Policy:
         mcp_servers=tuple(server for server in own.mcp_servers if server.agent in (None, *cast.own)),
         extensions=replace(own.extensions, skills=skills),
         skipped_instructions=(*own.skipped_instructions, *run.skipped_instructions),
+        bounds=own.bounds.joined_with(run.bounds),
         has_memory=own.has_memory and run.has_memory,
     )
 

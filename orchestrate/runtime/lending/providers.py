@@ -41,6 +41,11 @@ def catalogue_of(options: Options, policy: Policy, environment: Mapping[str, str
     return _Dearer(**asdict(own), other=of_run)
 
 
+def check_models(options: Options, catalogue: Catalogue) -> None:
+    if why := next(filter(None, map(catalogue.why_barred, _models_of(options))), None):
+        raise UsageError(f"On the worker, {why}")
+
+
 async def why_unusable(options: Options, environment: Mapping[str, str]) -> str | None:
     """Of the worker's own provider. It sends no request."""
     catalogue = catalogue_for(Home.locate(environment).path, options, environment)

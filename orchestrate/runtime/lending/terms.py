@@ -78,6 +78,7 @@ async def terms_for(
         cast = roles.cast_of(definitions, library.definitions, own.policy)
         served = providers.served_by(own, record.options, policy, is_named="provider" in chosen)
         catalogue = providers.catalogue_of(options, policy, environment)
+        providers.check_models(options, catalogue)
         capped = replace(capping.capped(policy, own, cast), only_providers=served)
         capped, about_setup = await trio.to_thread.run_sync(capping.with_setup_judged, capped, options, environment)
     except UsageError as error:
@@ -107,7 +108,7 @@ async def _own_configuration(
     """The run chooses where it starts, so the worker's rules are anchored at the top."""
     # The worker's own model is never used, so it need not suit the worker's provider.
     flags = {**chosen, "model": "anthropic:sonnet"}
-    configurator = partial(Configurator, environment=environment, how_to_trust=_HOW_TO_TRUST)
+    configurator = partial(Configurator, environment=environment, how_to_trust=_HOW_TO_TRUST, chooses_model=False)
     own = await configurator(start).configure(flags, {})
     if start == root:
         return own
@@ -121,6 +122,7 @@ def _options(own: Options, of_run: Options) -> Options:
         own,
         **{name: getattr(of_run, name) for name in RUNS_OPTIONS},
         provider=of_run.provider,
+        model_limits=own.model_limits.joined_with(of_run.model_limits),
         base_url=own.base_url if of_run.provider == own.provider else None,
         permission_mode=of_run.permission_mode,  # The worker's is in the policy's ceiling.
         tools=_tools_of_both(own.tools, of_run.tools),
