@@ -79,6 +79,7 @@ def untrusted(file: SettingsFile, usual: Options) -> SettingsFile:
         servers=(),
         sandbox=file.sandbox.restrictions(),
         disables_hooks=False,
+        restrictions=replace(file.restrictions, hook_urls=None, hook_variables=None),
     )
 
 
@@ -127,6 +128,9 @@ def _widenings(file: SettingsFile, usual: Options) -> Iterator[str]:
     yield from file.wishes
     if file.disables_hooks:
         yield "turn your own hooks off"
+    for what, names in (("post to", file.restrictions.hook_urls), ("send", file.restrictions.hook_variables)):
+        if names is not None:
+            yield f"decide what HTTP hooks may {what}, yours too: {one_line(', '.join(names), MB) or 'nothing'}"
     yield from (
         f"add the MCP server {each.name}, which {each.endpoint.describe()}" for each in file.servers if each.endpoint
     )
