@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from orchestrate.fields import fold_key
 from orchestrate.policy.domains import Endpoint
@@ -42,6 +43,10 @@ class SandboxSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
     allow_local_binding: bool | None = None
     http_proxy_port: int | None = None
 
+    only_managed_reads: bool | None = None
+    only_managed_domains: bool | None = None
+    """These two count in managed files alone."""
+
     def merged_with(self, lower: Self) -> Self:
         """Lists add up. Otherwise these win over `lower`, except that any file can insist on a sandbox."""
         merged: dict[str, Any] = {}
@@ -64,7 +69,18 @@ class SandboxSettings(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=T
             hidden_variables=self.hidden_variables,
             denied_domains=self.denied_domains,
             allow_local_binding=False if self.allow_local_binding is False else None,
+            only_managed_reads=self.only_managed_reads,
+            only_managed_domains=self.only_managed_domains,
         )
+
+    def under(self, managed: Self) -> Self:
+        """With the managed settings above these, and without what those keep to themselves."""
+        own = replace(self, only_managed_reads=None, only_managed_domains=None)
+        if managed.only_managed_reads:
+            own = replace(own, allow_read=())
+        if managed.only_managed_domains:
+            own = replace(own, allowed_domains=(), host_ports=(), http_proxy_port=None)
+        return managed.merged_with(own)
 
 
 _KEYS = {
@@ -72,16 +88,17 @@ _KEYS = {
         *("enabled", "failIfUnavailable", "autoAllowBashIfSandboxed", "excludedCommands", "allowUnsandboxedCommands"),
         *("ignoreViolations", "enableWeakerNestedSandbox", "filesystem", "network", "credentials", "passEnv"),
     ),
-    "filesystem": ("allowWrite", "denyWrite", "denyRead", "allowRead", "disabled"),
+    "filesystem": ("allowWrite", "denyWrite", "denyRead", "allowRead", "allowManagedReadPathsOnly", "disabled"),
     "network": (
         *("allowedDomains", "deniedDomains", "strictAllowlist", "allowUnixSockets", "allowAllUnixSockets"),
-        *("allowLocalBinding", "httpProxyPort", "socksProxyPort", "hostPorts"),
+        *("allowLocalBinding", "httpProxyPort", "socksProxyPort", "hostPorts", "allowManagedDomainsOnly"),
     ),
     "credentials": ("files", "envVars"),
 }
 _RESTRICTING_KEYS = (
     *("enabled", "failIfUnavailable", "autoAllowBashIfSandboxed", "filesystem", "network", "credentials"),
     *("denyWrite", "denyRead", "deniedDomains", "httpProxyPort", "files", "envVars"),
+    *("allowManagedReadPathsOnly", "allowManagedDomainsOnly"),
 )
 # Each of these would widen the sandbox, so leaving it out is safe.
 _IGNORED = {
@@ -120,6 +137,8 @@ def read_sandbox_settings(data: object, anchor: Path, home: Path) -> tuple[Sandb
         unix_sockets=network.each("allowUnixSockets", paths.place),
         allow_local_binding=network.flag("allowLocalBinding"),
         http_proxy_port=network.one("httpProxyPort", _port),
+        only_managed_reads=files.flag("allowManagedReadPathsOnly"),
+        only_managed_domains=network.flag("allowManagedDomainsOnly"),
     )
     return settings, warnings
 
