@@ -25,7 +25,9 @@ class ModelList(msgspec.Struct, frozen=True, omit_defaults=True):
     def holds(self, provider: str, model: str) -> bool:
         entries = {_plain(entry.lower().removeprefix(f"{provider}:")) for entry in self.entries}
         name = _plain(model)
-        if name in entries or (not self.is_exact and any(name.startswith(f"{entry}-") for entry in entries - {*_FAMILIES})):
+        if name in entries or (
+            not self.is_exact and any(name.startswith(f"{entry}-") for entry in entries - {*_FAMILIES})
+        ):
             return True
         family = _family(model) if "claude" in model.lower() else None
         # To allow one version of a family is to leave out the others.

@@ -12,7 +12,7 @@ from orchestrate.policy.commands import Analysis, Part, analyse, outline
 from orchestrate.policy.decision import Decision, by_rule, strictest
 from orchestrate.policy.permissions import PLANNING, Permissions
 from orchestrate.policy.rules import EDITORS, READERS, Rule, command_match
-from orchestrate.policy.territory import holds_keys
+from orchestrate.policy.territory import Territory, holds_keys
 from orchestrate.text import listing, one_line
 
 # With these the second word says what is done, so "always" may cover any further arguments.
@@ -109,8 +109,19 @@ def _paths_against(permissions: Permissions, analysis: Analysis, is_sandboxed: b
     for family, paths in ((EDITORS, analysis.writes), (READERS, analysis.reads + analysis.searches)):
         if paths and (rule := permissions.restriction(partial(Rule.matches_whole, tool=family[0]))):
             yield by_rule(rule, str(paths[0]))
+    if permissions.bounds.no_outside_reads:
+        yield from _outside_reads(territory, analysis, is_sandboxed)
     if not is_sandboxed:  # Otherwise the sandbox sees to all of this, and without guessing.
         yield from _unguarded_paths_against(permissions, analysis, changed)
+
+
+def _outside_reads(territory: Territory, analysis: Analysis, is_sandboxed: bool) -> Iterator[Decision]:
+    setting = "the setting blockReadsOutsideWorkingDirectories is on"
+    for path in map(_real, analysis.reads + analysis.searches):
+        if territory.folder_of(path, writes=False) is None:
+            yield Decision("ask", f"it reads {path}, and {setting}.", is_firm=True)
+    if analysis.doubt and not is_sandboxed:
+        yield Decision("ask", f"it is not understood ({analysis.doubt}), and {setting}.", is_firm=True)
 
 
 def _unguarded_paths_against(

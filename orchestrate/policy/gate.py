@@ -51,6 +51,8 @@ class Gate:
         if self.refresh:
             await self.refresh()
         decision = await _decided(self.permissions, attempt)
+        if self.permissions.bounds.no_new_rules:
+            decision = replace(decision, suggestions=())
         if decision.suggestions and self.grants and (granted := await self.grants()):
             decision = await _decided(replace(self.permissions, rules=[*self.permissions.rules, *granted]), attempt)
         if hook:
@@ -85,9 +87,12 @@ class Gate:
             answer = await consult(attempt, question) if consult else question
             if answer.behaviour == "deny" or (answer.behaviour == "allow" and not question.is_firm):
                 return answer
-        if self.ask_user and mode != "dontAsk":
+        if self.permissions.bounds.no_questions:
+            nobody = "The setting denyInsteadOfPrompting is on"
+        elif self.ask_user and mode != "dontAsk":
             return await self.ask_user(attempt, question)
-        nobody = "The mode is dontAsk" if mode == "dontAsk" else "There is no terminal to ask at"
+        else:
+            nobody = "The mode is dontAsk" if mode == "dontAsk" else "There is no terminal to ask at"
         reason = f"{question.reason} {nobody}, so the user cannot allow it."
         if _runs_command(attempt) and (commands := self.permissions.own_commands):
             reason += f" These exact commands are allowed: {', '.join(f'`{each}`' for each in commands)}."

@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -52,7 +53,7 @@ def absolute_globs(pattern: str, anchors: Anchors, *, restricts: bool) -> tuple[
     globs = [os.path.normpath(f"{escaped(str(base)).rstrip('/')}/{rest}").removesuffix("/**") for base in bases]
     if restricts:
         globs += [unicodedata.normalize(form, each) for each in globs for form in ("NFC", "NFD")]
-        globs += map(_through_links, list(globs))
+        globs += map(_through_links, dict.fromkeys(globs))
     return tuple(dict.fromkeys(globs))
 
 
@@ -64,6 +65,26 @@ def literal(path: Path) -> str:
 def covers(globs: tuple[str, ...], path: Path, *, restricts: bool) -> bool:
     """A glob covers what it matches and everything below that. Letter case is no way round a restriction."""
     return bool(_compiled(globs, restricts).match(str(path)))
+
+
+class GlobIndex:
+    """Tells which of thousands of groups of globs may cover a path, without compiling or trying each.
+
+    A glob is filed under the rarest three letters in a row that it spells out. Whatever it covers holds them.
+    """
+
+    def __init__(self, groups: Sequence[tuple[str, ...]]) -> None:
+        spelt = [(position, _spelt_out(each)) for position, globs in enumerate(groups) for each in globs]
+        counts = Counter(key for _, keys in spelt for key in keys)
+        self._filed: dict[str, list[int]] = defaultdict(list)
+        for position, keys in spelt:
+            self._filed[min(keys, key=counts.__getitem__, default="")].append(position)
+
+    def positions(self, *paths: Path) -> Sequence[int]:
+        # Without regard to case, `re` takes these for ASCII letters.
+        text = "\n".join(map(str, paths)).translate(str.maketrans("\u0130\u0131\u017f", "iis"))
+        keys = ("", *_trigrams(text.lower())) if self._filed else ()
+        return sorted({position for key in keys for position in self._filed.get(key, ())})
 
 
 def candidates(globs: Sequence[str], trees: Sequence[Path]) -> Iterator[Path]:
@@ -109,6 +130,16 @@ def _compiled(globs: tuple[str, ...], restricts: bool) -> "WcMatcher[str]":
 
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.BRACE | (glob.IGNORECASE if restricts else glob.CASE)
     return glob.compile([form for each in globs for form in (each or "/", f"{each}/**")], flags=flags)
+
+
+@cache
+def _spelt_out(pattern: str) -> tuple[str, ...]:
+    certain = re.split(r"[\[{]", re.sub(r"\\.", "*", pattern), maxsplit=1)[0]
+    return tuple(key for word in re.split(r"[*?/]|[^ -~]", certain) for key in _trigrams(word.lower()))
+
+
+def _trigrams(text: str) -> Iterator[str]:
+    return (text[start : start + 3] for start in range(len(text) - 2))
 
 
 def _split(pattern: str) -> tuple[Path, str]:

@@ -1,18 +1,34 @@
 """All that decides what one agent may do, and the judgement of paths."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Self
+
+import msgspec
 
 from orchestrate.policy.access import ReadsPath, WritesPath
 from orchestrate.policy.decision import Decision, by_rule
 from orchestrate.policy.domains import RuledList, in_both
 from orchestrate.policy.modes import Mode
-from orchestrate.policy.path_patterns import candidates, escaped, literal
+from orchestrate.policy.path_patterns import GlobIndex, candidates, escaped, literal
 from orchestrate.policy.rules import EDITORS, READERS, Behaviour, Rule
 from orchestrate.policy.territory import Territory, holds_keys
 
 PLANNING = "you are in plan mode, which is read-only until your plan is approved."
+
+
+class Bounds(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What settings forbid in every mode, whatever the rules allow."""
+
+    no_outside_reads: bool = False
+    no_outside_writes: bool = False
+    no_questions: bool = False
+    no_new_rules: bool = False
+
+    def joined_with(self, other: Self) -> Self:
+        return type(self)(**{name: getattr(self, name) or getattr(other, name) for name in self.__struct_fields__})
 
 
 @dataclass(frozen=True)
@@ -31,10 +47,9 @@ class Permissions:
     """If the agent's definition gives it no more of Bash than these patterns. They allow nothing by themselves."""
     ceiling: "Permissions | None" = None
     """On a worker, its own. What these do not allow outright is denied."""
+    bounds: Bounds = field(default_factory=Bounds)
 
     def first(self, behaviour: Behaviour, matches: Callable[[Rule], bool]) -> Rule | None:
-        if behaviour == "ask" and self.mode == "bypassPermissions":
-            return None
         return next((rule for rule in self.rules if rule.behaviour == behaviour and matches(rule)), None)
 
     def restriction(self, matches: Callable[[Rule], bool]) -> Rule | None:
@@ -55,33 +70,27 @@ class Permissions:
 
     def may_list(self, path: Path) -> bool:
         """Whether a search of a folder may take in this file."""
-        is_restricted = any(rule.globs for rule in self.rules) and self.path_restriction(ReadsPath(path))
+        is_restricted = self._path_rules and self.path_restriction(ReadsPath(path))
         return not (is_restricted or holds_keys(path))
 
     def path_restriction(self, access: ReadsPath | WritesPath) -> Rule | None:
         """A link counts by its own name and by its target's. What may not be read may not be edited either."""
-        paths = {form for path in _names(access) for form in (path, self.territory.as_users(path))}
-
-        def matches(rule: Rule) -> bool:
-            counts = rule.tool in READERS or (rule.tool in EDITORS and isinstance(access, WritesPath))
-            return counts and any(map(rule.matches_path, paths))
-
-        return self.restriction(matches)
+        families = (*READERS, *EDITORS) if isinstance(access, WritesPath) else READERS
+        return _gravest(rule for rule in self._covering(*_names(access)) if rule.tool in families)
 
     def denied_paths(self, family: Sequence[str]) -> list[Path]:
         """What exists now that deny rules about `READERS` or `EDITORS` cover, as few paths as will do. It blocks."""
-        rules = [rule for rule in self.rules if rule.behaviour == "deny" and rule.tool in family and rule.globs]
+        existing = self._existing(lambda rule: rule.behaviour == "deny" and rule.tool in family)
         found: set[Path] = set()
-        for path in sorted(self._existing(rules)):
+        for path in sorted({path for path, _ in existing}):
             if found.isdisjoint(path.parents):
                 found.add(path)
         return sorted(found)
 
     def restriction_below(self, folder: Path) -> Rule | None:
         """For a command that reads every file in a folder. It blocks."""
-        return self.restriction(
-            lambda rule: rule.tool in READERS and any(path.is_relative_to(folder) for path in self._existing([rule]))
-        )
+        existing = self._existing(lambda rule: rule.tool in READERS)
+        return _gravest(rule for path, rule in existing if path.is_relative_to(folder))
 
     def judge_path(self, tool: str, access: ReadsPath | WritesPath) -> Decision:
         path, territory, writes = access.path, self.territory, isinstance(access, WritesPath)
@@ -97,10 +106,13 @@ class Permissions:
             )
         if writes and self.mode == "plan":
             return Decision("deny", PLANNING)
-        if self.mode == "bypassPermissions":
-            return Decision("allow", "the mode is bypassPermissions.")
+        if folder is None and (self.bounds.no_outside_writes if writes else self.bounds.no_outside_reads):
+            setting = f"block{'Writes' if writes else 'Reads'}OutsideWorkingDirectories"
+            return Decision("deny", f"{path} is outside the working directories, and the setting {setting} is on.")
         if rule:
             return by_rule(rule, str(path))
+        if self.mode == "bypassPermissions":
+            return Decision("allow", "the mode is bypassPermissions.")
         if writes and any(map(territory.is_protected, _names(access))):
             return Decision(
                 "ask", f"{path} is protected, since it decides what runs or what is allowed.", str(path), is_firm=True
@@ -127,16 +139,33 @@ class Permissions:
         scope = self.territory.as_users(folder) if folder else path
         return Decision("ask", why, str(path), suggestions=(f"{family}({literal(scope)})",))
 
-    def _existing(self, rules: Sequence[Rule]) -> Iterator[Path]:
+    @cached_property
+    def _path_rules(self) -> list[Rule]:
+        return [rule for rule in self.rules if rule.restricts and rule.globs]
+
+    @cached_property
+    def _index(self) -> GlobIndex:
+        return GlobIndex([rule.globs for rule in self._path_rules])
+
+    def _covering(self, *paths: Path) -> Iterator[Rule]:
+        """The restrictions on any of these, or on the user's files of which they are copies."""
+        forms = {form for path in paths for form in (path, self.territory.as_users(path))}
+        rules = (self._path_rules[position] for position in self._index.positions(*forms))
+        return (rule for rule in rules if any(map(rule.matches_path, forms)))
+
+    def _existing(self, counts: Callable[[Rule], bool]) -> Iterator[tuple[Path, Rule]]:
         territory = self.territory
         trees = [tree for tree in (territory.project, territory.worktree) if tree]
-        globs = [each for rule in rules for each in rule.globs]
+        globs = [each for rule in filter(counts, self._path_rules) for each in rule.globs]
         if territory.worktree:
             theirs, ours = (f"{escaped(str(tree))}/" for tree in trees)
             globs += [ours + each.removeprefix(theirs) for each in globs if each.startswith(theirs)]
         for path in candidates(globs, trees):
-            if any(rule.matches_path(form) for rule in rules for form in {path, territory.as_users(path)}):
-                yield path
+            yield from ((path, rule) for rule in self._covering(path) if counts(rule))
+
+
+def _gravest(rules: Iterable[Rule]) -> Rule | None:
+    return min(rules, key=lambda rule: rule.behaviour != "deny", default=None)
 
 
 def _names(access: ReadsPath | WritesPath) -> set[Path]:

@@ -4,7 +4,7 @@ import difflib
 import json
 import re
 from collections.abc import Collection, Mapping
-from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import Literal
 from unicodedata import normalize
@@ -21,6 +21,7 @@ Behaviour = Literal["allow", "ask", "deny"]
 READERS = ("Read", "Glob", "Grep")
 EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
 """A rule about the first of each family holds for all of it."""
+_FAMILIES = {family[0]: family for family in (READERS, EDITORS)}
 
 # Users' files name these, whether or not this release has them.
 _OTHER_TOOLS = (
@@ -57,8 +58,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
         return self.behaviour != "allow"
 
     def is_about(self, tool: str) -> bool:
-        is_of_family = any(self.tool == family[0] and tool in family for family in (READERS, EDITORS))
-        return is_of_family or covers_tool(self.tool, tool)
+        return tool in _FAMILIES.get(self.tool, ()) or covers_tool(self.tool, tool)
 
     def matches_whole(self, tool: str) -> bool:
         return self.specifier is None and self.is_about(tool)
@@ -94,11 +94,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def domain(self) -> Endpoint | None:
-        found = _DOMAIN.fullmatch(self.specifier or "") if self.tool == "WebFetch" else None
-        try:
-            return Endpoint.parse(found["host"], wildcards=True) if found else None
-        except ValueError:
-            return None
+        return _domain_in(self.specifier or "") if self.tool == "WebFetch" else None
 
 
 def parse_rule(text: str, behaviour: Behaviour, source: str, anchors: Anchors, tools: Collection[str] = ()) -> Rule:
@@ -130,7 +126,7 @@ def covers_tool(pattern: str, tool: str) -> bool:
     pattern, tool = pattern.lower(), tool.lower()
     if pattern.startswith("mcp__"):
         pattern = pattern.replace(".", "_") + ("__*" if pattern.count("__") == 1 else "")
-    return fnmatchcase(tool, pattern)
+    return wildcard_match(pattern, tool)
 
 
 def is_known_tool(tool: str, tools: Collection[str]) -> bool:
@@ -139,28 +135,51 @@ def is_known_tool(tool: str, tools: Collection[str]) -> bool:
 
 def split_rules(text: str) -> list[str]:
     """Several rules in one flag are parted by commas or spaces, outside parentheses."""
-    rules, depth = [""], 0
-    for character in re.sub(r"(?<=\w) +\(", "(", text.strip(), count=1) if re.match(r"\s*\w+ +\(", text) else text:
-        depth += {"(": 1, ")": -1}.get(character, 0)
-        if depth <= 0 and (character == "," or character.isspace()):
-            rules.append("")
-        else:
-            rules[-1] += character
-    return [rule for rule in rules if rule]
+    if re.match(r"\s*\w+ +\(", text):
+        text = re.sub(r"(?<=\w) +\(", "(", text.strip(), count=1)
+    rules, start, depth = [], 0, 0
+    for mark in re.finditer(r"[(),\s]", text):
+        depth += {"(": 1, ")": -1}.get(mark[0], 0)
+        if depth <= 0 and mark[0] not in "()":
+            rules.append(text[start : mark.start()])
+            start = mark.end()
+    return [rule for rule in (*rules, text[start:]) if rule]
 
 
 def command_match(pattern: str, command: str) -> bool:
     """`ls *` and `ls:*` match `ls` and `ls -l`, but not `lsof`."""
+    return any(wildcard_match(form, command) for form in _command_forms(pattern))
+
+
+@cache
+def _command_forms(pattern: str) -> set[str]:
     pattern = " ".join(re.sub(r":\*$", " *", pattern).split())
     forms = {pattern, re.sub(r"""["']""", "", pattern)}  # A command's words are compared unquoted.
-    return any(
-        wildcard_match(form, command) or (form.endswith(" *") and wildcard_match(form[:-2], command)) for form in forms
-    )
+    return forms | {form.removesuffix(" *") for form in forms}
 
 
 def wildcard_match(pattern: str, text: str) -> bool:
-    """Only `*` is special, and it spans anything."""
-    return fnmatchcase(normalize("NFC", text), re.sub(r"[?\[]", r"[\g<0>]", normalize("NFC", pattern)))
+    """Only `*` is special, and it spans anything. `fnmatch` would compile each of thousands of rules."""
+    (first, *rest), text = normalize("NFC", pattern).split("*"), normalize("NFC", text)
+    if not rest:
+        return text == first
+    start, end = len(first), len(text) - len(rest[-1])
+    if start > end or not (text.startswith(first) and text.endswith(rest[-1])):
+        return False
+    for piece in rest[:-1]:
+        if (found := text.find(piece, start, end)) < 0:
+            return False
+        start = found + len(piece)
+    return True
+
+
+@cache
+def _domain_in(specifier: str) -> Endpoint | None:
+    found = _DOMAIN.fullmatch(specifier)
+    try:
+        return Endpoint.parse(found["host"], wildcards=True) if found else None
+    except ValueError:
+        return None
 
 
 def _tool_named(written: str, behaviour: Behaviour, tools: Collection[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +19,24 @@ from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule, split_rules
 from orchestrate.policy.sandbox import SandboxSettings, variable_name, why_unavailable
 from orchestrate.runtime import trust
+from orchestrate.runtime.combined_settings import (
+    bounds_of,
+    hooks_that_count,
+    managed_server_lists,
+    rules_that_count,
+    sandbox_of,
+)
 from orchestrate.runtime.extensions import Extensions, find_extensions
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.instruction_places import ways_out
 from orchestrate.runtime.library import definitions_of, origins_of
+from orchestrate.runtime.managed import allowed_providers, check_come_from_plugins, check_flags, route_in_variables
 from orchestrate.runtime.mcp.sources import commands_of, environments_of, find_servers
+from orchestrate.runtime.model_choice import model_limits, within_limits
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.protected_files import protected_files
-from orchestrate.runtime.provider_choice import allowed_by, built_in_provider_of, check_definition, layered, prices_for
+from orchestrate.runtime.provider_choice import built_in_provider_of, check_definition, layered, prices_for
 from orchestrate.runtime.settings import Settings, managed_folders, read_settings
 from orchestrate.runtime.settings_file import SettingsFile, catalogue_for
 from orchestrate.runtime.structured_output import check_schema
@@ -55,6 +64,8 @@ class Configurator:
     ask_trust: AskTrust | None = None
     own_hooks: Sequence[Hook] = ()
     how_to_trust: str = "orchestrate trust"
+    chooses_model: bool = True
+    """A worker does not: it serves the models of each run."""
 
     async def settings(self, plugin_dirs: Sequence[str] = ()) -> tuple[Settings, trust.Offer]:
         checkout, directory = await Checkout.around(self.directory), self.directory.resolve()
@@ -64,6 +75,7 @@ class Configurator:
             origins = origins_of(directory, project, self.environment, [directory / each for each in plugin_dirs])
             settings = replace(read_settings(directory, project, self.environment, self._tools), origins=origins)
             library = definitions_of(origins)
+            settings = replace(settings, definitions=tuple(library.definitions.values()))
             settings = _with_extensions(_with_hooks(settings, library), self._tools)
             settings = _with_servers(settings, library, self.environment)
             settings = replace(settings, protected=protected_files(settings, library, self.environment))
@@ -98,21 +110,25 @@ class Configurator:
         ]
         # A run that is resumed keeps the providers that it had, at the addresses that settings now give them.
         providers = {**chosen.get("providers", {}), **_options_of(files).get("providers", {})}
-        options = self._settle(Options(**layered(wanted, imposed, {"providers": providers})))
+        options = Options(**layered(wanted, imposed, {"providers": providers}))
+        options = self._settle_models(options, settings, chosen, warnings)
         _check_mode_is_allowed(options.permission_mode, files)
+        check_flags(settings.managed, options)
 
         hooks_are_off = any(file.disables_hooks for file in files) or any(
             file.only_its_hooks for file in settings.managed
         )
-        hooked = [] if any(file.disables_hooks for file in settings.managed) else settings.managed
-        hooks = (*(hook for file in (hooked if hooks_are_off else files) for hook in file.hooks), *self.own_hooks)
+        hooks = (
+            *hooks_that_count(settings.managed, [] if hooks_are_off else [*repository, *settings.user], warnings),
+            *self.own_hooks,
+        )
+        sandbox = sandbox_of([*repository, *settings.user], _sandbox_of_flags(options)).under(
+            sandbox_of(settings.managed)
+        )
         rules = [*self._flag_rules(options, settings.anchors), *(rule for file in files for rule in file.rules)]
-        if any(file.only_its_rules for file in settings.managed):
-            rules = [rule for rule in rules if rule.restricts or any(rule in file.rules for file in settings.managed)]
-            warnings.append("Managed settings let only their own allow rules count.")
+        rules = rules_that_count(rules, settings.managed, warnings)
         extensions, style, doubts = await trio.to_thread.run_sync(_extensions, settings, options, chosen, is_trusted)
         options, warnings = msgspec.structs.replace(options, output_style=style), [*warnings, *doubts]
-        sandbox = reduce(SandboxSettings.merged_with, (file.sandbox for file in files), _sandbox_of_flags(options))
         barred_by = partial(_barred_by, settings, hooks, self.environment, options)
         choose = partial(
             settings.mcp.chosen, options.mcp_config, self.directory.resolve(), barred_by, is_trusted=is_trusted
@@ -121,11 +137,19 @@ class Configurator:
         if mcp.servers and not (by_flag or await self._was_trusted_by_user(offer)):
             mcp = await trio.to_thread.run_sync(mcp.kept_out_of, offer.project)
         warnings += mcp.warnings
+        sources = {
+            "skills": [each.source for each in extensions.skills.values()],
+            "agents": [each.source for each in settings.definitions],
+            "hooks": [each.source for each in hooks],
+            "mcp": [each.source for each in mcp.servers],
+        }
+        check_come_from_plugins(settings, sources, self.environment)
         scripts = scripts_of(hooks, offer.project, [*trust.programs_in(files), *commands_of(mcp.servers)])
         policy = Policy(
             project=str(offer.project),
             home=str(settings.anchors.home),
             rules=tuple(rules),
+            bounds=bounds_of(settings),
             directories=tuple(directory for file in files for directory in file.directories),
             imports=tuple(path for file in files for path in file.imports),
             skipped_instructions=tuple(pattern for file in files for pattern in file.skipped_instructions),
@@ -138,7 +162,7 @@ class Configurator:
             mcp_servers=tuple(server.for_store() for server in mcp.servers),
             sandbox=sandbox,
             no_sandbox_because=await self._why_no_sandbox(options, sandbox, settings.managed),
-            only_providers=allowed_by(imposed),
+            only_providers=allowed_providers(settings.managed, imposed, options, self.environment),
             extensions=extensions,
             is_trusted=is_trusted,
             managed_mode=_options_of(settings.managed).get("permission_mode"),
@@ -177,6 +201,22 @@ class Configurator:
     async def _was_trusted_by_user(self, offer: trust.Offer) -> bool:
         """A repository with no settings passes for trusted, but its code is still a stranger's."""
         return await trust.trusted_digest(Home.locate(self.environment), offer.project) == offer.digest
+
+    def _settle_models(
+        self, options: Options, settings: Settings, chosen: Mapping[str, Any], warnings: list[str]
+    ) -> Options:
+        limits = model_limits(settings.managed, settings.user, settings.repository)
+        if not self.chooses_model:
+            return msgspec.structs.replace(self._settle(options), model_limits=limits)
+        options = msgspec.structs.replace(options, model_limits=limits)
+        options, changes = within_limits(options, catalogue := self._catalogue(options), chosen)
+        warnings += changes
+        warnings += [
+            f"The agent type {role.name} goes on without its model. {why}"
+            for role in settings.definitions
+            if role.named_model and Path(role.source).is_absolute() and (why := catalogue.why_barred(role.named_model))
+        ]
+        return self._settle(options)
 
     def _settle(self, options: Options) -> Options:
         if (self.own_tools or self.own_hooks) and options.backend != "task":
@@ -245,9 +285,17 @@ def _extensions(
     """Also the style's name, and warnings. A settings file may name a style that only another program has."""
     found, may_allow = settings.extensions, not any(file.only_its_rules for file in settings.managed)
     text, doubts = found.style(options.output_style, is_required=bool(chosen.get("output_style")))
-    may_insert = not any(file.disables_insertions for file in (*settings.managed, *settings.repository, *settings.user))
+    files = (*settings.managed, *settings.repository, *settings.user)
+    may_insert = not any(file.disables_insertions for file in files)
     extensions = found.settle(settings.anchors, is_trusted=is_trusted, may_allow=may_allow, may_insert=may_insert)
-    extensions = msgspec.structs.replace(extensions, style=text or "", protected=settings.protected)
+    off = {name for file in files for name in file.restrictions.skills_off}
+    for_user = {name for file in files for name in file.restrictions.skills_for_user_only}
+    skills = {
+        name: skill if for_user.isdisjoint(skill.names) else msgspec.structs.replace(skill, is_for_model=False)
+        for name, skill in extensions.skills.items()
+        if off.isdisjoint(skill.names)
+    }
+    extensions = msgspec.structs.replace(extensions, skills=skills, style=text or "", protected=settings.protected)
     return extensions, None if text is None else options.output_style, [*found.first_warnings, *doubts]
 
 
@@ -265,10 +313,10 @@ def _barred_by(
 ) -> str | None:
     """Every file's lists hold, but a repository cannot disarm a hook by barring the server that it calls."""
     serves_hook = any(isinstance(hook.handler, McpTool) and hook.handler.server == server.name for hook in hooks)
-    files = (*settings.managed, *settings.user, *(() if serves_hook else settings.repository))
+    files = (*settings.user, *(() if serves_hook else settings.repository))
     assert server.endpoint, "it has just been read"
     filled, _ = server.endpoint.expanded(environments_of(server, settings.anchors.project, environment, options)[1])
-    lists = (each for file in files for each in file.server_lists)
+    lists = (*managed_server_lists(settings.managed), *(each for file in files for each in file.server_lists))
     return next((each.source for each in lists if each.bars(server.name, server.endpoint, filled)), None)
 
 
@@ -283,6 +331,10 @@ def _sandbox_of_flags(options: Options) -> SandboxSettings:
 def _check_mode_is_allowed(mode: str | None, files: Sequence[SettingsFile]) -> None:
     if forbidding := next((file for file in files if mode in file.forbidden_modes), None):
         raise UsageError(f"{forbidding.path} forbids the mode {mode}. Choose another mode.")
+    if mode == "auto" and (ruling := next((file for file in files if file.restrictions.has_auto_mode_rules), None)):
+        raise UsageError(
+            f"{ruling.path} has rules under autoMode, which the mode auto would not follow here. Choose another mode."
+        )
 
 
 def _options_of(files: Sequence[SettingsFile]) -> dict[str, Any]:
@@ -298,6 +350,8 @@ def _users_own(settings: Settings) -> Options:
 def _imposed(managed: Sequence[SettingsFile], chosen: Mapping[str, Any]) -> dict[str, Any]:
     """The user may always ask for a narrower mode."""
     options = _options_of(managed)
+    if options.keys().isdisjoint(("provider", "base_url")):
+        options |= route_in_variables(managed)
     if "base_url" in options:
         options.setdefault("provider", "anthropic")
     if "permission_mode" in options:

@@ -2,10 +2,9 @@
 
 import difflib
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,7 +13,6 @@ import msgspec
 from orchestrate.agents.definitions import Definition
 from orchestrate.errors import UsageError
 from orchestrate.fields import describe_value, fold_key
-from orchestrate.formats import JsonPlaces, parse_json
 from orchestrate.models.catalogue import Catalogue, ModelFacts
 from orchestrate.models.endpoints import read_endpoint
 from orchestrate.policy.hooks import Hook, read_hooks
@@ -22,9 +20,10 @@ from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, UselessRuleError, is_known_tool, parse_rule
 from orchestrate.policy.sandbox import SandboxSettings, read_sandbox_settings
-from orchestrate.policy.setting import BadSettingError
 from orchestrate.runtime.options import Options
-from orchestrate.text import MB, did_you_mean, listing, one_line, read_user_file
+from orchestrate.runtime.restrictions import Readers, RestrictionReader, Restrictions, is_for_routing
+from orchestrate.runtime.settings_document import SettingsDocument
+from orchestrate.text import did_you_mean, listing, one_line
 from orchestrate.tools.mcp.lists import ServerList
 from orchestrate.tools.mcp.server import Server
 
@@ -38,13 +37,9 @@ _OPTIONS = {
     )
 }
 _RESTRICTING = ("permissions", "hooks", "sandbox", "deny", "ask", "disableBypassPermissionsMode")
-_NOT_SUPPORTED = (
-    *("env", "apikeyhelper", "allowedtools", "automemorydirectory", "enabledplugins", "skilloverrides"),
-    "strictpluginonlycustomization",
-)
+_NOT_SUPPORTED = ("env", "apikeyhelper", "allowedtools", "automemorydirectory", "enabledplugins", "processwrapper")
+_GUARDS_NEVER_FIRED = ("userpromptexpansion", "posttoolbatch", "premodelswitch")
 _MODE_SWITCHES: dict[str, Mode] = {"disableBypassPermissionsMode": "bypassPermissions", "disableAutoMode": "auto"}
-
-_Where = tuple[str | int, ...]
 
 
 @dataclass
@@ -75,25 +70,29 @@ class SettingsFile:
     servers_off: list[str] = field(default_factory=list)
     """Names in the repository's `.mcp.json`."""
     server_lists: list[ServerList] = field(default_factory=list)
+    restrictions: Restrictions = field(default_factory=Restrictions)
     warnings: list[str] = field(default_factory=list)
 
 
-def read_settings_file(path: Path, anchors: Anchors, tools: Collection[str], *, is_ours: bool) -> SettingsFile:
+def read_settings_file(
+    path: Path, anchors: Anchors, tools: Collection[str], *, is_ours: bool, is_managed: bool = False
+) -> SettingsFile:
     """Claude Code's files hold much that is not meant for us, so only in ours is an unknown key an error."""
-    reader = _Reader(path, anchors, tools, is_ours)
+    reader = _Reader(path, anchors, tools, is_ours=is_ours, is_managed=is_managed)
     reader.read()
     return reader.settings
 
 
 def catalogue_for(home: Path, options: Options, environment: Mapping[str, str] | None = None) -> Catalogue:
     region = (environment or {}).get("CLOUD_ML_REGION")
-    return load_catalogue(home).serving(options.provider.strip().lower(), options.model, options.providers, region)
+    catalogue = load_catalogue(home).serving(options.provider.strip().lower(), options.model, options.providers, region)
+    return msgspec.structs.replace(catalogue, limits=options.model_limits)
 
 
 def load_catalogue(home: Path) -> Catalogue:
     """Prices come from the user's own file alone, since a wrong one would defeat `--budget`."""
     path = home / "settings.json"
-    document = _Document(path) if os.path.lexists(path) else None
+    document = SettingsDocument(path) if os.path.lexists(path) else None
     key = next((key for key in document.data if fold_key(key) == "models"), None) if document else None
     if not (document and key):
         return Catalogue.load({})
@@ -114,59 +113,28 @@ def _with_usual_keys(facts: object) -> object:
     return {usual.get(fold_key(key), key): value for key, value in facts.items()} if isinstance(facts, dict) else facts
 
 
-class _Document:
-    def __init__(self, path: Path) -> None:
-        if not path.is_file():  # Opening a pipe would wait for ever.
-            raise UsageError(f"{path} is not a readable file. Repair or remove it.")
-        self.path, self._text = path, read_user_file(path, max_bytes=MB)
-        self.data: Any = parse_json(self._text, str(path)) if self._text.strip() else {}
-        self.object_at()
-
-    @cached_property
-    def _places(self) -> JsonPlaces:
-        return JsonPlaces(self._text)
-
-    def place(self, *where: str | int) -> str:
-        return f"{self.path}, line {self._places.line_of(where)}"
-
-    @contextmanager
-    def at(self, *where: str | int) -> Iterator[None]:
-        try:
-            yield
-        except UsageError as error:
-            deeper = error.where if isinstance(error, BadSettingError) else ()
-            raise UsageError(f"{self.place(*where, *deeper)}: {error}") from error
-
-    def value_at(self, *where: str | int) -> Any:
-        value = self.data
-        for step in where:
-            value = value[step]
-        return value
-
-    def object_at(self, *where: str | int) -> dict[str, Any]:
-        if not isinstance(value := self.value_at(*where), dict):
-            raise UsageError(f"{self.place(*where)}: expected an object in braces, found {describe_value(value)}.")
-        return value
-
-    def texts_at(self, *where: str | int) -> Iterator[tuple[str, _Where]]:
-        if not isinstance(value := self.value_at(*where), list):
-            raise UsageError(f"{self.place(*where)}: expected a list in brackets, found {describe_value(value)}.")
-        for position, item in enumerate(value):
-            if not isinstance(item, str) or "\0" in item:
-                raise UsageError(
-                    f"{self.place(*where, position)}: expected text in quotes, found {describe_value(item)}."
-                )
-            yield item, (*where, position)
+def _looks_misspelt(folded: str, known: tuple[str, ...]) -> bool:
+    """The keys that matter most need to be less like it. Many of Claude Code's differ from the rest in a word."""
+    gravest = [fold_key(each) for each in _RESTRICTING if each in known]
+    others = [fold_key(each) for each in known if each.startswith(("allow", "avail", "den", "dis", "block", "http"))]
+    word = folded[:100]
+    return bool(difflib.get_close_matches(word, gravest, 1, 0.7) or difflib.get_close_matches(word, others, 1, 0.9))
 
 
 class _Reader:
-    def __init__(self, path: Path, anchors: Anchors, tools: Collection[str], is_ours: bool) -> None:
+    def __init__(
+        self, path: Path, anchors: Anchors, tools: Collection[str], *, is_ours: bool, is_managed: bool
+    ) -> None:
         self.settings = SettingsFile(path)
-        self._document, self._anchors, self._tools, self._is_ours = _Document(path), anchors, tools, is_ours
+        self._document, self._anchors, self._tools = SettingsDocument(path), anchors, tools
+        self._is_ours, self._is_managed = is_ours, is_managed
+        self._restrictions = RestrictionReader(self._document, self.settings.restrictions)
+        self._passed_over: list[str] = []
 
     def read(self) -> None:
         ours = dict.fromkeys(_OPTIONS.values(), self._option) | {"models": self._models, "providers": self._providers}
-        shared: dict[str, Callable[..., None]] = {
+        theirs = {"model": self._their_model} | self._restrictions.of_claude_code(is_managed=self._is_managed)
+        shared: Readers = {
             "permissions": self._permissions,
             "hooks": self._hooks,
             "sandbox": self._sandbox,
@@ -181,11 +149,18 @@ class _Reader:
             "disabledMcpjsonServers": partial(self._texts, "servers_off"),
             "allowedMcpServers": partial(self._server_list, allows=True),
             "deniedMcpServers": partial(self._server_list, allows=False),
+            **self._restrictions.at_top(),
             "$schema": lambda *_: None,
         }
-        self._read_keys((), shared | (ours if self._is_ours else {"model": self._their_model}))
+        self._read_keys((), shared | (ours if self._is_ours else theirs))
+        self._passed_over += [
+            f"env.{name}" for name in self.settings.restrictions.variables if not is_for_routing(name)
+        ]
+        if self._is_managed and self._passed_over:
+            keys = listing(map(one_line, self._passed_over), 30)
+            self.settings.warnings.append(f"{self.settings.path}: these have no effect here: {keys}.")
 
-    def _read_keys(self, where: _Where, readers: dict[str, Callable[..., None]]) -> None:
+    def _read_keys(self, where: tuple[str, ...], readers: Readers) -> None:
         by_folded = {fold_key(key): read for key, read in readers.items()}
         for key, value in self._document.object_at(*where).items():
             if fold_key(key) not in by_folded:
@@ -193,7 +168,7 @@ class _Reader:
             elif value is not None:
                 by_folded[fold_key(key)](*where, key)
 
-    def _unknown(self, key: str, where: _Where, known: Collection[str]) -> None:
+    def _unknown(self, key: str, where: tuple[str, ...], known: Collection[str]) -> None:
         place, folded = self._document.place(*where, key), fold_key(key)
         if not where and folded in ("deny", "ask"):
             raise UsageError(f'{place}: {key!r} belongs inside "permissions": {{…}}. Move it there.')
@@ -203,15 +178,17 @@ class _Reader:
             raise UsageError(
                 f'{place}: {key!r} would not hold here. Write it as rules in "permissions": {{"deny": […]}}.'
             )
-        lookalikes = [fold_key(each) for each in _RESTRICTING if each in known]
-        if self._is_ours or difflib.get_close_matches(folded, lookalikes, 1, 0.7):
-            hint = did_you_mean(key, known) or f" There are: {listing(known, 30)}."
+        if self._is_ours or _looks_misspelt(folded, tuple(known)):
+            hint = did_you_mean(one_line(key), known) or f" There are: {listing(known, 30)}."
             raise UsageError(f"{place}: unknown key {one_line(key)!r}.{hint}")
         if where or folded in _NOT_SUPPORTED:
             self.settings.warnings.append(f"{place}: {one_line(key)!r} has no effect here.")
+        else:
+            self._passed_over.append(key)
 
     def _permissions(self, *where: str) -> None:
-        readers: dict[str, Callable[..., None]] = {
+        readers: Readers = {
+            **self._restrictions.in_permissions(),
             **dict.fromkeys(get_args(Behaviour), self._rules),
             "additionalDirectories": self._directories,
             "defaultMode": self._mode,
@@ -255,14 +232,17 @@ class _Reader:
             }
 
     def _switch(self, name: str, key: str) -> None:
-        if not isinstance(value := self._document.value_at(key), bool):
-            raise UsageError(f"{self._document.place(key)}: expected true or false, found {describe_value(value)}.")
-        setattr(self.settings, name, value)
+        setattr(self.settings, name, self._document.flag_at(key))
 
     def _hooks(self, key: str) -> None:
         with self._document.at(key):
             self.settings.hooks, warnings = read_hooks(self._document.value_at(key), str(self.settings.path))
         self.settings.warnings += warnings
+        for event in self._document.object_at(key):
+            if fold_key(event) in _GUARDS_NEVER_FIRED and self._document.value_at(key, event):
+                self.settings.restrictions.unmet.append(
+                    f"{self._document.place(key, event)}: {event} hooks have to run"
+                )
 
     def _texts(self, name: str, key: str) -> None:
         setattr(self.settings, name, [text for text, _ in self._document.texts_at(key)])

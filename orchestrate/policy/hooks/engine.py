@@ -73,7 +73,7 @@ class Engine:
         may_allow = {hook.handler for hook in matching if fits[hook.condition] is Fit.WHOLE}
         verdicts = dict.fromkeys(chosen, SILENCE)
 
-        async def wait_for(hook: Hook) -> None:
+        async def wait_for(hook: Hook, given: Mapping[str, Any]) -> None:
             verdict = await self._run(hook, given)
             oversteps = verdict.permission == "allow" and hook.handler not in may_allow
             verdicts[hook] = replace(verdict, permission=None) if oversteps else verdict
@@ -83,7 +83,13 @@ class Engine:
                 if hook.in_background:
                     nursery.start_soon(self._start_in_background, hook, given)
                 else:
-                    nursery.start_soon(wait_for, hook)
+                    nursery.start_soon(wait_for, hook, given)
+        # Two hooks may each remove another secret, so each later one is asked again about what is left.
+        output = None
+        for hook in (hook for hook in chosen if verdicts[hook].updated_output):
+            if output:
+                await wait_for(hook, _with_output(given, output))
+            output = verdicts[hook].updated_output or output
         verdict = combine([*verdicts.values(), *failures])
         for message in verdict.messages:
             await self._audience.tell_user(f"{event} hook: {message}")
@@ -114,7 +120,8 @@ class Engine:
                 verdict = await self._run(hook, given)
                 for text in filter(None, (*verdict.context, verdict.refusal)):
                     await self._audience.tell_model_later(hook.event, text)
-                for message in verdict.messages:
+                too_late = ["it is async, so it cannot replace a result."] if verdict.updated_output else []
+                for message in (*verdict.messages, *too_late):
                     await self._audience.tell_user(f"{hook.event} hook: {message}")
             finally:
                 self._places.release()
@@ -134,9 +141,17 @@ def _each_once(hooks: Iterable[Hook]) -> list[Hook]:
     return [max(each, key=lambda h: (h.fails_closed, not h.in_background, h.timeout)) for each in alike.values()]
 
 
+def _with_output(given: Mapping[str, Any], output: str) -> dict[str, Any]:
+    if (response := given.get("tool_response")) is None:
+        return {**given, "error": output}
+    return {**given, "tool_response": response | {"stdout" if "stdout" in response else "text": output}}
+
+
 def _failed(hook: Hook, problem: str) -> Verdict:
     report = f"it {problem} (It is in {hook.source}, and {one_line(hook.handler.describe())})"
     verdict = Verdict(messages=(report,))
+    if hook.fails_closed and hook.event in ("PostToolUse", "PostToolUseFailure"):  # It may be there to redact.
+        verdict = replace(verdict, updated_output="The call ran, but its result is withheld.")
     if hook.fails_closed and EVENTS[hook.event].can_block:
         return refusing(hook.event, f"It has to pass, but it {problem}", verdict)
     return verdict

@@ -59,8 +59,10 @@ def read_output(event: HookEvent, output: Mapping[str, Any]) -> Verdict:
         verdict = _before_call(verdict, output, specific)
     elif event == "PermissionRequest":
         verdict = _in_place_of_user(verdict, _object(specific.get("decision")))
-    elif event == "PostToolUse" and (updated := specific.get("updatedToolOutput")) is not None:
-        verdict = replace(verdict, updated_output=_tool_output(updated))
+    elif event in ("PostToolUse", "PostToolUseFailure"):
+        given = (each.get(key) for each in (specific, output) for key in ("updatedToolOutput", "updatedMCPToolOutput"))
+        if (updated := next((each for each in given if each is not None), None)) is not None:
+            verdict = replace(verdict, updated_output=_tool_output(updated))
     elif event in ("Elicitation", "ElicitationResult"):
         verdict = _answering_server(event, verdict, specific)
     if _word(output.get("decision")) in ("block", "deny"):
@@ -69,7 +71,7 @@ def read_output(event: HookEvent, output: Mapping[str, Any]) -> Verdict:
 
 
 def combine(verdicts: Sequence[Verdict]) -> Verdict:
-    """A refusal beats a question, which beats a permission. Of several rewrites, the first in the settings counts."""
+    """A refusal beats a question, which beats a permission. The first new input counts, and the last new output."""
     refusal = _joined([each.refusal for each in verdicts])
     inputs = [each.updated_input for each in verdicts if each.updated_input is not None]
     outputs = [each.updated_output for each in verdicts if each.updated_output is not None]
@@ -79,7 +81,7 @@ def combine(verdicts: Sequence[Verdict]) -> Verdict:
     allowing = [each for each in verdicts if each.permission == "allow" and each.updated_input == updated_input]
     deciding = SILENCE if refusal else next(iter(asking + allowing), SILENCE)
     messages = [message for each in verdicts for message in each.messages]
-    if any(each != rewrites[0] for rewrites in (inputs, outputs) for each in rewrites):
+    if any(each != inputs[0] for each in inputs):
         messages.append("Several hooks rewrote the same call. Only the first rewrite counts.")
     answers = sorted((each for each in verdicts if each.action), key=lambda each: each.action == "accept")
     answer = next(iter(answers), SILENCE)
@@ -91,7 +93,7 @@ def combine(verdicts: Sequence[Verdict]) -> Verdict:
         context=tuple(text for each in verdicts for text in each.context),
         messages=tuple(messages),
         updated_input=updated_input,
-        updated_output=outputs[0] if outputs else None,
+        updated_output=outputs[-1] if outputs else None,
         action=answer.action,
         content=answer.content,
     )
@@ -147,8 +149,12 @@ def _deciding(event: HookEvent, verdict: Verdict, decision: str | None, reason: 
 
 
 def _tool_output(updated: object) -> str:
-    """A hook may hand back the `tool_response` that it was given, changed."""
-    if isinstance(updated, dict) and isinstance(updated.get("stdout"), str):
+    """A hook may hand back the `tool_response` that it was given, changed, or an MCP server's content blocks."""
+    if isinstance(updated, dict) and isinstance(updated.get("content"), list):
+        updated = updated["content"]
+    if isinstance(updated, list):
+        updated = "\n".join(map(_tool_output, updated))
+    elif isinstance(updated, dict) and isinstance(updated.get("stdout"), str):
         updated = "\n".join(filter(None, [updated["stdout"], str(updated.get("stderr") or "")]))
     elif isinstance(updated, dict) and isinstance(updated.get("text"), str):
         updated = updated["text"]

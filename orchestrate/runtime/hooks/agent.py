@@ -169,6 +169,9 @@ class AgentHooks(RunHooks):
         return super()._circumstances() | own | ({"agent_type": role} if role else {})
 
     async def _consult(self, system: str, question: str, /, *, model: str | None, with_tools: bool) -> str:
+        if model and (why := self.run.catalogue.why_barred(model)):
+            await self.run.warn_once(f"A hook asks the run's model in place of its own. {why}")
+            model = None
         model = self.run.catalogue.resolve(model or self.run.options.model)
         try:
             return await judge(self.agent, system, question, model=model, with_tools=with_tools)

@@ -1,5 +1,6 @@
 """The events around one tool call."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -85,14 +86,32 @@ class CallHooks:
         if outcome.denied:
             await self._fire("PermissionDenied", call, reason=result.shown)
         elif call.started_in and result.is_error:
-            await self._fire("PostToolUseFailure", call, error=result.shown, is_interrupt=False)
+            verdict = await self._fire("PostToolUseFailure", call, error=result.shown, is_interrupt=False)
         elif call.started_in:
             verdict = await self._fire("PostToolUse", call, tool_response=self._response(call.attempt, result.shown))
         if call.started_in:
             await self._report_effects(call)
         if verdict.updated_output:  # It replaces images too: the hook may be there to withhold them.
+            call.notes += self._remove_copies(call.attempt, result.text)
             result = ToolResult(result.tool_use_id, verdict.updated_output, result.is_error)
         return replace(outcome, result=result.with_text("\n\n".join([result.text, *call.notes])))
+
+    def _remove_copies(self, attempt: Attempt, original: str) -> Iterator[str]:
+        """A tool puts in a file what does not fit in its result. No hook has seen that, so it goes with the result."""
+        workspace = self._agent.toolbox.workspace
+        if attempt.tool == "Bash":
+            output = workspace.output_of(attempt.id)
+            files = [] if original.endswith(f"Output file: {output}") else [output]  # That command is still running.
+        elif attempt.tool.startswith(("mcp__", "ReadMcpResource", "WebFetch")):
+            named = re.findall(rf"{re.escape(str(workspace.outputs.parent))}/[\w+.-]+/[\w-]+\.\w+", original)
+            files = [
+                path for path in map(Path, named) if path.parent == workspace.outputs or path.parent.name == "+web"
+            ]
+        else:
+            files = []
+        for file in filter(Path.is_file, files):
+            file.unlink(missing_ok=True)
+            yield f"({file} has been removed, since a hook replaced this result.)"
 
     async def _objection_to_carried_command(self, attempt: Attempt) -> Decision | None:
         """A task's `verify` is a `Bash` call by another name, so the hooks that guard `Bash` see it as one."""
