@@ -15,8 +15,11 @@ from orchestrate.policy.gate import Gate
 from orchestrate.policy.territory import Territory
 from orchestrate.runtime import settings as settings_module
 from orchestrate.runtime.configuration import Configurator
+from orchestrate.runtime.lending.terms import DeclinedError
 from orchestrate.runtime.sandboxing import sandbox_settings
 from orchestrate.urls import url_fits
+from tests.policy.test_worker_terms import Machines
+from tests.runtime.test_chat import chatting
 from tests.support.mcp_server import entry
 from tests.support.repos import write_files
 from tests.support.scripts import bash, call, read, spawn, steps, team
@@ -127,11 +130,30 @@ def test_what_does_not(configure, files):
 
 
 def test_keys_for_features_that_we_lack_stop_nothing_and_a_managed_file_names_them(configure):
-    keys = """allowAllClaudeAiMcps allowedChannelPlugins blockedMarketplaces browserExternalPageTools channelsEnabled
-        cleanupPeriodDays crossSessionInbound disableAgentView disableArtifact disableBrowserExternalNavigation
-        disableBundledSkills disableClaudeAiConnectors disableCommandPluginSources disableDeepLinkRegistration
-        disableDesktopLocalSessions disableMobileSimulatorTools disableRemoteControl disableWorkflows
-        enabledMcpjsonServers managedMcpServers skipDangerousModePermissionPrompt strictKnownMarketplaces""".split()
+    keys = [
+        "allowAllClaudeAiMcps",
+        "allowedChannelPlugins",
+        "blockedMarketplaces",
+        "browserExternalPageTools",
+        "channelsEnabled",
+        "cleanupPeriodDays",
+        "crossSessionInbound",
+        "disableAgentView",
+        "disableArtifact",
+        "disableBrowserExternalNavigation",
+        "disableBundledSkills",
+        "disableClaudeAiConnectors",
+        "disableCommandPluginSources",
+        "disableDeepLinkRegistration",
+        "disableDesktopLocalSessions",
+        "disableMobileSimulatorTools",
+        "disableRemoteControl",
+        "disableWorkflows",
+        "enabledMcpjsonServers",
+        "managedMcpServers",
+        "skipDangerousModePermissionPrompt",
+        "strictKnownMarketplaces",
+    ]
     (warning,) = configure({MANAGED: dict.fromkeys(keys, True), USER: dict.fromkeys(keys, True)}).warnings
 
     assert all(key in warning for key in keys)
@@ -351,3 +373,31 @@ def test_a_result_is_withheld_if_a_hook_that_has_to_pass_fails(user):
 
     (result,) = user.requests()[1].results
     assert ("withheld" in result.text, "alpha" in result.text) == (True, False)
+
+
+def test_a_worker_keeps_to_its_own_list_of_models_and_to_the_runs(repo, tmp_path):
+    machines = Machines(repo, tmp_path.resolve())
+    machines.settings(run={"deniedModels": ["haiku"]}, worker={"availableModels": ["opus", "haiku"]})
+
+    with pytest.raises(DeclinedError, match="On the worker, availableModels"):
+        machines.terms()
+    catalogue = machines.terms({"model": "opus"}).catalogue
+    assert [bool(catalogue.why_barred(model)) for model in ("opus", "sonnet", "haiku")] == [False, True, True]
+
+
+async def test_a_chat_cannot_change_to_a_barred_model(user):
+    add_settings(availableModels=["sonnet", "haiku"])
+
+    async with chatting(user, steps(), {}) as chat:
+        assert "availableModels" in await chat.done(chat.set_model("opus"), succeeds=False)
+        await chat.done(chat.set_model("haiku"))
+
+
+def test_a_resumed_job_takes_up_a_list_of_models_that_is_new(user):
+    job = user.execute(steps(), "--model", "opus").json["session_id"]
+    add_settings(availableModels=["sonnet"])
+
+    assert "availableModels" in user("exec", "--resume", job, "More", code=2).err
+    user("exec", "--resume", job, "More", "--model", "sonnet", code=0)
+
+    assert [request.model for request in user.server.requests] == ["claude-opus-5-6", "claude-sonnet-5-6"]
