@@ -21,11 +21,13 @@ _STDIN, _STDOUT, _STDERR = 0, 1, 2
 _PR_SET_CHILD_SUBREAPER = 36
 _REWRITE_SECONDS = 0.5
 _CANNOT_EXECUTE = 126
+_CLOCK_BOOTTIME = 7
+"""Linux's number for it. Pythons that are built for old systems, as conda's are, lack the name."""
 
 
 def now() -> float:
     """On the clock by which the system gives processes' start times."""
-    return time.clock_gettime(time.CLOCK_BOOTTIME) if sys.platform == "linux" else time.time()
+    return time.clock_gettime(_CLOCK_BOOTTIME) if sys.platform == "linux" else time.time()
 
 
 class BoundedOutput:
