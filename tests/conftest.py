@@ -4,6 +4,7 @@ import gc
 import os
 import shutil
 import signal
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -32,6 +33,10 @@ settings.load_profile("seeded")
 # As the command does.
 gc.set_threshold(100_000)
 lean_sdk.turn_on()
+
+if not hasattr(tarfile, "data_filter"):  # Before Python 3.11.4 there is no `filter`, and every archive is trusted.
+    extract_all = tarfile.TarFile.extractall
+    tarfile.TarFile.extractall = lambda self, path, **_: extract_all(self, path)
 
 KEPT_VARIABLES = ("PATH", "CI", "TMPDIR")
 
