@@ -17,7 +17,7 @@ _TAG = re.compile(r"<(/?)(?:example|commentary)s?>", re.I)
 _COMMENT = re.compile(r"(?<!\S)#.*")
 _MOST_TITLE_LINES = 3
 _PLAIN_FIELD = re.compile(
-    r"""([A-Za-z][\w-]{0,99}): ++(?:"([^"\\]*+)"|(?!(?:null|Null|NULL) *+$)([A-Za-z](?:[^:#]|:(?=\S))*+))"""
+    r"""([A-Za-z][\w-]{0,99}): ++(?:"([^"\\]*+)"|(?!(?:null|Null|NULL) *+$)([A-Za-z](?>[^:#]|:(?=\S))*+))"""
 )
 _START_OF_BODY = re.compile(r"\n\n(?:You |#+ )")
 

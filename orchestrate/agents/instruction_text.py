@@ -7,12 +7,12 @@ from orchestrate.errors import UsageError
 from orchestrate.formats import as_written
 
 _FENCE_OR_COMMENT = re.compile(r"(^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\2|\Z))|^ {0,3}<!--.*?-->[ \t]*\n?", re.S | re.M)
-_IMPORT = re.compile(r"""(?<![^\s(\[*"'])@((?:\\ |[^\s#@])++)""")
+_IMPORT = re.compile(r"""(?<![^\s(\[*"'])@((?>\\ |[^\s#@])++)""")
 _PUNCTUATION = ".,;:!?)]*\"'"
 _FRONT_MATTER = re.compile(r"\s*+---+\s*+[\w-]+ *+:")
 _PATHS_LINE = re.compile(r"^[ \t]*+(paths|globs)[ \t]*+:", re.I | re.M)
 _RULE_LINE = re.compile(r"^[ \t]*+---+[ \t]*+$", re.M)
-_GLOB = re.compile(r"(?:\{[^{}\n]*+\}|[^,\n])++")
+_GLOB = re.compile(r"(?>\{[^{}\n]*+\}|[^,\n])++")
 _KEYS = {"paths": "paths", "globs": "paths", "description": "description"}
 
 

@@ -40,15 +40,15 @@ __all__ = [
 
 
 # The quantifiers are possessive and closing quotes optional, so that no input makes a scan backtrack.
-_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_STRING = r'"(?>[^"\\\n]++|\\.)*+"?'
 _JSON_TEXT = re.compile(_STRING)
 _JSON_TOKEN = re.compile(rf"(?P<key>(?>{_STRING}))\s*+:|{_STRING}|(?P<open>[\[{{])|(?P<close>[\]}}])")
 _JSON_STEP = re.compile(rf"{_JSON_TOKEN.pattern}|,|[\w.+-]++")
 _TOML_TEXT = re.compile(
-    rf'"""(?:[^"\\]++|\\[\s\S]|"(?!""))*+"{{0,5}}|{_STRING}' r"|'''(?:[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*"
+    rf'"""(?>[^"\\]++|\\[\s\S]|"(?!""))*+"{{0,5}}|{_STRING}' r"|'''(?>[^']++|'(?!''))*+'{0,5}|'[^'\n]*+'?|#.*"
 )
 _TOML_LONG_KEY = re.compile(rf"\.(?:[\w \t-]*+\.){{{MAX_DEPTH - 1}}}")
-_TOML_START = re.compile(r"""(?:\s++|#.*+|\[[\w\[\]."' \t-]++)*+(?:[\w.-]++|"[\w .-]*+"|'[\w .-]*+')[ \t]*+=""")
+_TOML_START = re.compile(r"""(?>\s++|#.*+|\[[\w\[\]."' \t-]++)*+(?:[\w.-]++|"[\w .-]*+"|'[\w .-]*+')[ \t]*+=""")
 _JSON_START = re.compile(r'\s*+[\[{][\s\[{]*+["\]}\d/]')
 _FILLED_LINE = re.compile(r"\S.*+")
 

@@ -10,7 +10,7 @@ DATABASE_VARIABLES = frozenset(
 )
 """What lets a process into the store. Whoever is in can change any run's rules."""
 
-_USERS_PASSWORD = re.compile(r"(?s)\A((?:[^:/?]*:?//+)?+[^:/?]*):(.*)@")  # To the last @: it may hold a bare one.
+_USERS_PASSWORD = re.compile(r"(?s)\A((?>[^:/?]*:?//+)?+[^:/?]*):(.*)@")  # To the last @: it may hold a bare one.
 _PASSWORD_PARAMETER = re.compile(r"(?i)(?<=[?&;])\w*(?:password|_secret|_key)=([^&]*)&?")
 _FILE_PARAMETER = re.compile(r"[?&](?:passfile|sslkey)=([^&]+)")
 _PASSWORD_KEYWORD = re.compile(r"(?is)(^|\s)\w*password\s*=.*")

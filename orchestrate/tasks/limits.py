@@ -10,10 +10,10 @@ MAX_PLAN_BYTES = 32 * MB
 MAX_TASKS = 100_000
 MAX_IMPLIED_DEPENDENCIES = 1_000_000
 
-_FIRST_YAML_TASK = re.compile(r"(?:\A|^tasks:)(?:[ \t]*+(?:#.*+|---)?\n)*+(?P<start> *+-[ \n])", re.I | re.M)
-_BRACKETED_TASKS = re.compile(r"""(?:\A(?:\s++|#.*+|---)*+|\btasks["']?\s*+[:=]\s*+)\[""", re.I)
+_FIRST_YAML_TASK = re.compile(r"(?:\A|^tasks:)(?>[ \t]*+(?:#.*+|---)?\n)*+(?P<start> *+-[ \n])", re.I | re.M)
+_BRACKETED_TASKS = re.compile(r"""(?:\A(?>\s++|#.*+|---)*+|\btasks["']?\s*+[:=]\s*+)\[""", re.I)
 # What hides commas and brackets in JSON, YAML and TOML. An apostrophe within a word opens nothing.
-_TEXT = r""""[^"\\]*+(?:\\[\s\S][^"\\]*+)*+"|(?<![^\s\[{,:='])'[^']*+'|(?<!\S)#.*+|['#]"""
+_TEXT = r""""[^"\\]*+(?>\\[\s\S][^"\\]*+)*+"|(?<![^\s\[{,:='])'[^']*+'|(?<!\S)#.*+|['#]"""
 
 
 def check_task_count(count: int) -> None:
@@ -36,8 +36,8 @@ def _too_many_entries() -> re.Pattern[str]:
     within, between = r"""[^\[\]{}"'#]*+""", r"""[^\[\]{}"'#,]*+"""
     part = _TEXT
     for _ in range(MAX_DEPTH):
-        part = rf"{_TEXT}|[\[{{]{within}(?:(?:{part}){within})*+[\]}}]"
-    return re.compile(rf"(?:{between}(?:(?:{part}){between})*+,){{{MAX_TASKS}}}+(?:\s++|#.*+)*+[^\]]")
+        part = rf"{_TEXT}|[\[{{]{within}(?>(?:{part}){within})*+[\]}}]"
+    return re.compile(rf"(?>{between}(?>(?:{part}){between})*+,){{{MAX_TASKS}}}+(?>\s++|#.*+)*+[^\]]")
 
 
 class Expansion:

@@ -31,7 +31,7 @@ _ONLY_DESCRIBE = ("license", "compatibility", "metadata", "version", "author")
 _KEYS = {key: key for key in (*_PROSE, *_LIMITS, *_OTHERS, *_ONLY_DESCRIBE)}
 _LIMIT_LINE = re.compile(r"^[^\w\n#]*+(?P<key>disallowed[ _-]?tools|disable[ _-]?model[ _-]?invocation)\b", re.I | re.M)
 _HINT_LINE = re.compile(r"^argument[ _-]?hint *:(.*)", re.I | re.M)
-_GLOB = re.compile(r"(?:\{[^{}]*+\}|[^,])++")
+_GLOB = re.compile(r"(?>\{[^{}]*+\}|[^,])++")
 
 
 @dataclass

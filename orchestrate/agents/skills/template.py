@@ -13,7 +13,7 @@ from functools import cached_property
 from orchestrate.errors import OrchestrateError
 
 _INSERTION = re.compile(
-    r"(?<![^\s(\[\"'*=:])!`(?P<line>[^`\n]++)`|^ *+```! *+\n(?P<block>(?:(?! *```).*+\n)++) *+```", re.M
+    r"(?<![^\s(\[\"'*=:])!`(?P<line>[^`\n]++)`|^ *+```! *+\n(?P<block>(?>(?! *```).*+\n)++) *+```", re.M
 )
 _PLACEHOLDER = re.compile(
     r"(?P<escape>\\)?\$(?:ARGUMENTS\[(?P<index>[0-9]{1,4})\]|\{(?P<variable>\w+)\}|(?P<word>\w++))", re.ASCII

@@ -15,12 +15,12 @@ _JQ = Options(
 
 def _sed_pattern(delimiter: str) -> str:
     """Versions of sed disagree on whether a delimiter in brackets ends the pattern, so none may stand there."""
-    brackets = rf"\[\^?+\]?+(?:\[:[a-z]+:\]|\[(?![:.=])|\\[^][{delimiter}\n]|[^][\\{delimiter}\n])*+\]"
-    return rf"(?:{brackets}|\\[^\n]|[^[\\{delimiter}\n])*+"
+    brackets = rf"\[\^?+\]?+(?>\[:[a-z]+:\]|\[(?![:.=])|\\[^][{delimiter}\n]|[^][\\{delimiter}\n])*+\]"
+    return rf"(?>{brackets}|\\[^\n]|[^[\\{delimiter}\n])*+"
 
 
 _ADDRESS = rf"(?:[0-9]+(?:~[0-9]+)?|\$|/{_sed_pattern('/')}/I?)"
-_SUBSTITUTE = "|".join(rf"s[{d}]{_sed_pattern(d)}[{d}](?:\\[^\n]|[^\\{d}\n])*+[{d}][gpiI0-9]*" for d in "/|#,@!%")
+_SUBSTITUTE = "|".join(rf"s[{d}]{_sed_pattern(d)}[{d}](?>\\[^\n]|[^\\{d}\n])*+[{d}][gpiI0-9]*" for d in "/|#,@!%")
 _SED_COMMAND = re.compile(
     rf"[ \t\n;]*+(?:{_ADDRESS}(?: *, *(?:{_ADDRESS}|\+[0-9]+))?)? *+!? *+"
     rf"(?:\{{|(?:[pPdDnNgGhHxlqQ=}}]|{_SUBSTITUTE}) *+(?=[;\n}}]|\Z))[ \t\n;]*+"

@@ -26,13 +26,13 @@ _BRACED_VARIABLE = re.compile(
     re.VERBOSE,
 )
 _SUM = re.compile(r"\$\(\((?:[-+*/% 0-9]|\([-+*/% 0-9]*\))*\)\)")
-_BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*+)`", re.DOTALL)
-_C_STRING = re.compile(r"\$'((?:[^'\\]|\\.)*+)'", re.DOTALL)
+_BACKTICKS = re.compile(r"`((?>[^`\\]|\\.)*+)`", re.DOTALL)
+_C_STRING = re.compile(r"\$'((?>[^'\\]|\\.)*+)'", re.DOTALL)
 _C_ESCAPE = re.compile(r"\\(x[0-9a-fA-F]{1,2}|[0-7]{1,3}|.)", re.DOTALL)
 _C_LETTERS = dict(zip("abefnrtv\\'\"", "\a\b\x1b\f\n\r\t\v\\'\"", strict=True))
 _DELIMITER = re.compile(r"""\\?([\w.-]+)|'([\w. -]+)'|"([\w. -]+)\"""", re.ASCII)
 _LINE = re.compile(r"[^\n]*")
-_CONTINUED_LINE = re.compile(r"(?:[^\\\n]|\\.)*+", re.DOTALL)
+_CONTINUED_LINE = re.compile(r"(?>[^\\\n]|\\.)*+", re.DOTALL)
 _TEST_OPERATOR = re.compile(r"(?<= )(&&|\|\||[<>])(?= )")
 
 

@@ -12,17 +12,17 @@ from orchestrate.tasks.backlogs.markdown import Box, find_boxes, unticked_in
 from orchestrate.tasks.limits import Expansion
 from orchestrate.text import listing
 
-_ID = r"(?:[a-z]{1,10}+-?[0-9]{1,9}+[a-z]?|[0-9]{1,9}+(?=\.))(?:\.[0-9]{1,9}+){0,9}+(?!\w)"
+_ID = r"(?:[a-z]{1,10}+-?[0-9]{1,9}+[a-z]?|[0-9]{1,9}+(?=\.))(?>\.[0-9]{1,9}+){0,9}+(?!\w)"
 _LEADING_ID = re.compile(rf"[*_`\[]*+(?P<id>{_ID})[*_`\]]*+[.:)]?[*_`]*+(?: [-\u2013\u2014])?(?: |$)", re.IGNORECASE)
 _LEADING_LABEL = re.compile(r"[*`]*+\[(?P<label>P|US[0-9]{1,9})\](?!\()[*`]*+ ?", re.IGNORECASE)
 _PARALLEL = re.compile(r" [*`]*+\[P\][*`]*+$", re.IGNORECASE)
 _SPEC_KIT_ID = re.compile(r"T-?[0-9]", re.IGNORECASE)
 _DEPENDS = re.compile(r"\b(?:depends(?: on)?|dependenc(?:y|ies)|blocked by|requires|after)\b", re.IGNORECASE)
 _NAMED = re.compile(
-    rf"(?:[ *`:,&+/]|and |tasks? )*+(?P<first>{_ID})(?: ?(?:[-\u2013\u2014]|\.\.|to|through) ?(?P<last>{_ID}))?",
+    rf"(?>[ *`:,&+/]|and |tasks? )*+(?P<first>{_ID})(?: ?(?:[-\u2013\u2014]|\.\.|to|through) ?(?P<last>{_ID}))?",
     re.IGNORECASE,
 )
-_PATH = re.compile(r"(?<![^\s`(])[\w.-]++(?:/[\w.-]++)++")
+_PATH = re.compile(r"(?<![^\s`(])[\w.-]++(?>/[\w.-]++)++")
 _STRUCK_OUT = re.compile("~~([^~]++)~~")
 _REVIEW_HEADING = re.compile("checklist|criteria|definition of done", re.IGNORECASE)
 
