@@ -21,6 +21,8 @@ ALWAYS = ("--unshare-user", "--die-with-parent", "--new-session", "--cap-drop", 
 _HIDDEN_FILE = Path(__file__).with_name("hidden.txt")
 _PACKAGES = {"bwrap": "bubblewrap", "nsenter": "util-linux", "bash": "bash"}
 _FIRST_PASSED_DESCRIPTOR = 20
+_O_PATH = 0o10000000
+"""Linux's number for it. Pythons that are built for old systems, as conda's are, lack the name."""
 
 
 class NoSandboxError(OrchestrateError):
@@ -86,7 +88,7 @@ class Bubblewrap:
         opened = {}
         for grant in view.grants:
             if self.binds_descriptors and grant.sight is Sight.READ_ONLY and view.is_exposed(grant.path):
-                descriptor = os.open(grant.path, os.O_PATH | os.O_NOFOLLOW)
+                descriptor = os.open(grant.path, _O_PATH | os.O_NOFOLLOW)
                 cleanup.callback(os.close, descriptor)
                 mode = os.fstat(descriptor).st_mode
                 if Path(our_descriptor(descriptor)).readlink() != grant.path or stat.S_ISLNK(mode):
