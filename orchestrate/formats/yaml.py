@@ -1,7 +1,7 @@
 """YAML. libyaml parses it, and the values are built here, by the rules of YAML 1.2 and within our limits."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from yaml import AliasEvent, CBaseLoader, DocumentStartEvent, MarkedYAMLError, ScalarEvent, SequenceStartEvent
@@ -122,14 +122,16 @@ class _Builder:
         elif depth == MAX_DEPTH:
             raise _refusal(event, TOO_DEEP)
         elif kind is SequenceStartEvent:
-            value = []
-            while not isinstance(item := self._next_event(), CollectionEndEvent):
-                value.append(self._value(item, depth + 1))
+            value = [self._value(item, depth + 1) for item in self._children()]
         else:
             value = self._mapping(depth + 1)
         if event.anchor:
             self._anchors[event.anchor] = value, self._built_size - size_before, self._built_count - count_before
         return value
+
+    def _children(self) -> Iterator[Any]:
+        while not isinstance(event := self._next_event(), CollectionEndEvent):
+            yield event
 
     def _alias(self, event: Any) -> object:
         if (anchored := self._anchors.get(event.anchor)) is None:
@@ -150,7 +152,7 @@ class _Builder:
     def _mapping(self, depth: int) -> dict[str, object]:
         own: dict[str, object] = {}
         merged: dict[str, object] | None = None
-        while not isinstance(event := self._next_event(), CollectionEndEvent):
+        for event in self._children():
             if (key := as_written(self._value(event, depth, is_key=True))) is None:
                 raise _refusal(event, f"a key must be text. {_QUOTE_IT}")
             is_merge = key == "<<" and isinstance(event, ScalarEvent) and not event.style

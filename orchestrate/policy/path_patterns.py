@@ -76,15 +76,16 @@ class GlobIndex:
     def __init__(self, groups: Sequence[tuple[str, ...]]) -> None:
         spelt = [(position, _spelt_out(each)) for position, globs in enumerate(groups) for each in globs]
         counts = Counter(key for _, keys in spelt for key in keys)
-        self._filed: dict[str, list[int]] = defaultdict(list)
+        self._filed: dict[str, list[tuple[int, tuple[str, ...]]]] = defaultdict(list)
         for position, keys in spelt:
-            self._filed[min(keys, key=counts.__getitem__, default="")].append(position)
+            self._filed[min(keys, key=counts.__getitem__, default="")].append((position, keys))
 
     def positions(self, *paths: Path) -> Sequence[int]:
         # Without regard to case, `re` takes these for ASCII letters.
         text = "\n".join(map(str, paths)).translate(str.maketrans("\u0130\u0131\u017f", "iis"))
-        keys = ("", *_trigrams(text.lower())) if self._filed else ()
-        return sorted({position for key in keys for position in self._filed.get(key, ())})
+        held = {"", *_trigrams(text.lower())} if self._filed else set()
+        filed = (each for key in held for each in self._filed.get(key, ()))
+        return sorted({position for position, keys in filed if held.issuperset(keys)})
 
 
 def candidates(globs: Sequence[str], trees: Sequence[Path]) -> Iterator[Path]:

@@ -35,7 +35,13 @@ def model_limits(*levels: Sequence[SettingsFile]) -> ModelLimits:
 
 def within_limits(options: Options, catalogue: Catalogue, chosen: Mapping[str, Any]) -> tuple[Options, list[str]]:
     """A barred model that the user has just chosen is an error. A default gives way, and there is a warning."""
-    warnings = []
+    known = {*catalogue.models, *catalogue.from_settings}
+    warnings = [
+        f"deniedModels in {each.source} names {entry!r}, which is no model that is known here. Check its spelling."
+        for each in catalogue.limits.lists
+        for entry in (() if each.allows else each.entries)
+        if not any(replace(each, entries=(entry,)).holds(*catalogue.split(model)) for model in known)
+    ]
     for name in MODEL_OPTIONS:
         model, flag = getattr(options, name), f"--{name.replace('_', '-')}"
         if not model or not (why := catalogue.why_barred(model)):

@@ -14,7 +14,7 @@ from orchestrate.runtime.settings_document import SettingsDocument
 CUSTOMISATIONS = ("skills", "agents", "hooks", "mcp")
 _SKILL_STATES = ("on", "name-only", "user-invocable-only", "off")
 
-Readers = dict[str, Callable[..., None]]
+Readers = dict[str, Callable[..., object]]
 
 
 @dataclass

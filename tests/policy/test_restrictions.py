@@ -202,6 +202,12 @@ def test_a_default_model_that_is_barred_gives_way(configure, managed, model):
     assert f"So the model is {model}." in configuration.warnings[0]
 
 
+def test_a_denied_model_that_is_not_known_gets_a_warning(configure):
+    (warning,) = configure({MANAGED: {"deniedModels": ["opus.", "fable"]}}).warnings
+
+    assert "'opus.'" in warning
+
+
 def test_no_agent_skill_or_hook_gets_round_the_list_of_models_or_the_highest_effort(user):
     hook = {"type": "prompt", "prompt": "Fine?", "model": "opus"}
     add_settings(availableModels=["sonnet"], maxEffortLevel="low", hooks={"SubagentStop": [{"hooks": [hook]}]})
