@@ -50,7 +50,7 @@ class Permissions:
     bounds: Bounds = field(default_factory=Bounds)
 
     def first(self, behaviour: Behaviour, matches: Callable[[Rule], bool]) -> Rule | None:
-        return next((rule for rule in self.rules if rule.behaviour == behaviour and matches(rule)), None)
+        return next((rule for rule in self._in_force if rule.behaviour == behaviour and matches(rule)), None)
 
     def restriction(self, matches: Callable[[Rule], bool]) -> Rule | None:
         return self.first("deny", matches) or self.first("ask", matches)
@@ -140,8 +140,12 @@ class Permissions:
         return Decision("ask", why, str(path), suggestions=(f"{family}({literal(scope)})",))
 
     @cached_property
+    def _in_force(self) -> Sequence[Rule]:
+        return [rule for rule in self.rules if rule.behaviour != "ask" or self.mode != "bypassPermissions"]
+
+    @cached_property
     def _path_rules(self) -> list[Rule]:
-        return [rule for rule in self.rules if rule.restricts and rule.globs]
+        return [rule for rule in self._in_force if rule.restricts and rule.globs]
 
     @cached_property
     def _index(self) -> GlobIndex:

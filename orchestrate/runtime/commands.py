@@ -105,7 +105,8 @@ class ProjectCommands:
         """In the sandbox it reaches only the package hosts, unless all that it can run is the user's own."""
         run, setup = self.run, self.run.options.setup or ""
         # On a worker the set-up is a stranger's, so it takes a rule there to give it more than the listed domains.
-        if not run.policy.is_sandboxed or (run.policy.ceiling and not run.policy.ceiling.allows_setup):
+        is_strangers = run.policy.ceiling and not run.policy.ceiling.allows_setup
+        if not run.policy.is_sandboxed or is_strangers or run.policy.sandbox.only_managed_domains:
             return await self._run("setup", setup, new_sandbox(run))
         if self.is_untouched:
             return (await self._install_and_learn())[0]

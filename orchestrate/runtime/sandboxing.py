@@ -150,7 +150,8 @@ class _Surveyor:
         for_git = (*git_dir, *_borrowed_objects([*git_dir, *(of_submodules if territory.worktree else ())]))
         configs = (path for each in of_git.folders for path in (each / "config", *each.glob("modules/*/config")))
         # On a worker, or from an MCP client, the commands are not the word of this machine's user.
-        is_users_word = not (self._run.policy.ceiling or self._run.record.is_clients)
+        policy = self._run.policy
+        shows_named = not (policy.ceiling or self._run.record.is_clients or policy.sandbox.only_managed_reads)
         return Layout(
             root=root,
             scratch=territory.scratch,
@@ -158,7 +159,7 @@ class _Surveyor:
             shared=(self._package_cache,),
             original=territory.project if territory.worktree else None,
             project=territory.project,
-            named=tuple(_paths_in(self._run.own_commands if is_users_word else (), territory.home)),
+            named=tuple(_paths_in(self._run.own_commands if shows_named else (), territory.home)),
             with_logins=tuple(configs),
             untracked=self._untracked,
             needed=(

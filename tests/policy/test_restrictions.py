@@ -306,10 +306,10 @@ def test_skills_can_be_turned_off_or_kept_from_the_model(configure):
     assert {name: skills[name].is_for_model for name in "abc" if name in skills} == {"b": False, "c": True}
 
 
-def test_blocks_and_ask_rules_hold_in_every_mode(user):
+def test_blocks_hold_in_every_mode(user):
     blocks = dict.fromkeys(("blockReadsOutsideWorkingDirectories", "blockWritesOutsideWorkingDirectories"), True)
-    add_settings(permissions={"allow": ["Read", "Edit"], "ask": ["Bash(git push *)"], **blocks})
-    expected = {"Read(~/a)": "deny", "Write(~/a)": "deny", "Bash(cat ~/a)": "ask", "Bash(git push)": "ask"}
+    add_settings(permissions={"allow": ["Read", "Edit"], **blocks})
+    expected = {"Read(~/a)": "deny", "Write(~/a)": "deny", "Bash(cat ~/a)": "ask"}
     expected |= dict.fromkeys(("Read(a)", "Write(a)", "Bash(cat a 2>/dev/null </dev/null)"), "allow")
 
     assert {each: decision(user, each, "--permission-mode", "bypassPermissions") for each in expected} == expected

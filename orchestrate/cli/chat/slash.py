@@ -24,7 +24,7 @@ _MODES = {
     "plan": "Changes nothing until you approve a plan",
     "auto": "A model answers for you",
     "dontAsk": "Denies whatever would be asked",
-    "bypassPermissions": "Asks nothing, unless a rule says to",
+    "bypassPermissions": "Asks nothing; only deny rules hold",
 }
 _KEYS = {
     "Enter": "Send; in mid-turn, queue",

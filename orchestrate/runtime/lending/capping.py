@@ -48,7 +48,7 @@ def capped(run: Policy, configuration: Configuration, cast: Cast) -> Policy:
     barriers = (
         replace(rule, behaviour="deny", source=f"{WORKERS_POLICY}: {rule.source}")
         for rule in own.rules
-        if rule.restricts
+        if rule.behaviour == "deny" or (rule.restricts and mode != "bypassPermissions")
     )
     skills = {name: move.skill(each, run.extensions.skills.get(name)) for name, each in own.extensions.skills.items()}
     return replace(
