@@ -7,6 +7,20 @@ from orchestrate.runtime.run_record import RunRecord
 
 
 async def news_of_move(record: RunRecord, _used: Sequence[str]) -> list[Aside]:
+    return [*_to_another_machine(record), *_to_another_folder(record)]
+
+
+def _to_another_folder(record: RunRecord) -> list[Aside]:
+    if not (record.location and (earlier := record.location.earlier_roots)):
+        return []
+    text = (
+        f"The project's folder has moved from {earlier[-1]} to {record.location.root}. "
+        f"Your working directory is now {record.directory}. Use no path from before the move."
+    )
+    return [Aside(f"folder/{len(earlier)}", text)]
+
+
+def _to_another_machine(record: RunRecord) -> list[Aside]:
     if not (record.whereabouts and record.whereabouts.moves):
         return []
     text = (

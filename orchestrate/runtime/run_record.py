@@ -45,6 +45,29 @@ class Whereabouts(msgspec.Struct, frozen=True, kw_only=True):
     moves: int = 0
 
 
+class Location(msgspec.Struct, frozen=True):
+    """How a run's project is recognised after its folder has moved."""
+
+    stamps: tuple[str, ...]
+    """A folder that has one of these is the project."""
+    root: str
+    """The top of the checkout, or the run's directory outside a repository."""
+    linked_worktree: str | None = None
+    """The checkout's name, if it is not the repository's main one."""
+    earlier_roots: tuple[str, ...] = ()
+
+
+class DiskFill(msgspec.Struct, frozen=True):
+    """A check or a set-up filled the disk."""
+
+    subjects: tuple[str, ...]
+    """The tasks that it judged, or else the agent that it ran for."""
+    command: str
+    tree: str
+    size: int
+    """The bytes that it wrote."""
+
+
 class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     id: str
@@ -56,6 +79,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """Where the user started it, or resumed it on another machine."""
     project: str
     """What groups runs: the repository's git directory, or `directory` outside a repository."""
+    location: Location | None = None
     whereabouts: Whereabouts | None = None
     can_ask: bool
     """Whether someone is there to answer a permission question."""
@@ -102,6 +126,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     tolerated_failure: str | None = None
     """Under `--allow-failing-base`: why `--verify` fails on the tip, until it first passes."""
     deleted_tests: tuple[str, ...] = ()
+    disk_fills: tuple[DiskFill, ...] = ()
 
 
 class _Versioned(msgspec.Struct):
