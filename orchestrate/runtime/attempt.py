@@ -8,7 +8,7 @@ from orchestrate.runtime.actor import Actor
 from orchestrate.runtime.charter import Declaration
 from orchestrate.runtime.loose_ends import dismiss_background_work
 from orchestrate.runtime.objections import problems_with, unapproved_changes
-from orchestrate.runtime.workers.worker import Handover, TaskFailedError, Worker
+from orchestrate.runtime.workers.worker import Handover, Outsider, TaskFailedError, Worker
 from orchestrate.tasks import claims
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing
@@ -38,10 +38,12 @@ class TaskAttempt:
         author, agent, task = self.author, self.author.agent, self.task
         reminders_given: set[str] = set()
         while True:
-            handover, ended = ended or await self.worker.work(), None
+            handover, ended = ended or await self._work(), None
             declared_done = self._judge(handover)
             await dismiss_background_work(author, f"Its parent, {author.name}, has submitted its task.")
             commit, problems = (None, [handover.fault]) if handover.fault else await self._screen(declared_done)
+            if not handover.fault and await author.lost_files.tell():  # It may have meant to delete some.
+                continue
             if problems:
                 return await self._send_back(problems)
             ignored = await self._ignored_files(commit)
@@ -59,6 +61,14 @@ class TaskAttempt:
                 await agent.tell(self.worker.no_changes)
             else:
                 raise TaskFailedError(f"{author.name} changed nothing. {self._last_words_and_denials()}")
+
+    async def _work(self) -> Handover:
+        """A program or a guest makes no calls that we see, so all that goes while it works is its own doing."""
+        if not isinstance(self.worker, Outsider):
+            return await self.worker.work()
+        await self.author.lost_files.tell()
+        async with self.worktree.known_files.changing():
+            return await self.worker.work()
 
     def _judge(self, handover: Handover) -> bool:
         """Returns whether the worker itself declared the task completed."""

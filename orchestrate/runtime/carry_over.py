@@ -53,7 +53,10 @@ def check_can_resume(record: RunRecord, chosen: Mapping[str, Any]) -> None:
     if chosen.get("lead_model") and not (record.kind == "run" and record.prompt):
         raise UsageError(f"Run {record.id} has no lead. Leave out --lead-model.")
     if not Path(record.directory).is_dir():
-        raise UsageError(f"Run {record.id} was started in {record.directory}, which is gone. Put it back to go on.")
+        raise UsageError(
+            f"Run {record.id} was started in {record.directory}, which is gone. "
+            "If you have moved the project, resume it from its new place. Otherwise put it back to go on."
+        )
 
 
 def with_saved(record: RunRecord, chosen: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -11,7 +11,7 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runtime.roster import LEAD, MERGE_QUEUE, RUNTIME
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.whereabouts import clone_around, is_driven_from
-from orchestrate.store.files import remove_tree
+from orchestrate.store.files import discard, finish_discarding
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.worktree import Worktree
@@ -57,10 +57,10 @@ async def clean(store: RunStore, directory: Path, *, force: bool) -> Cleaned:
         store.scratch,
         store.package_cache,
         store.journal.folder,
-        *([] if kept else [store.worktrees, store.repository]),
+        *([] if kept else [store.worktrees, store.repository]),  # In this order: the first is restored from the second.
     ]
-    for path in doomed:
-        await trio.to_thread.run_sync(partial(remove_tree, path, within=store.folder))
+    await trio.to_thread.run_sync(finish_discarding, store.folder)
+    await trio.to_thread.run_sync(partial(discard, *doomed, within=store.folder))
     return Cleaned(store.id, kept)
 
 

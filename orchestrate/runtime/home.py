@@ -14,6 +14,8 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import Warned
 from orchestrate.mailbox.mail import Clear, Mail, Message, SetMode, SetModel, as_typed
 from orchestrate.runtime.options import Options
+from orchestrate.runtime.privacy import make_private
+from orchestrate.runtime.relocation import Project, follow_project, is_in_place
 from orchestrate.runtime.roster import MAIN, RUNTIME
 from orchestrate.runtime.run_record import FORMAT_VERSION, RunKind, RunRecord
 from orchestrate.runtime.run_store import RunStore
@@ -23,7 +25,7 @@ from orchestrate.runtime.takeover import driving
 from orchestrate.runtime.whereabouts import first_whereabouts, is_driven_from, of_clones, settle_in
 from orchestrate.store.damage import tell_onlooker
 from orchestrate.store.document import FileDocument
-from orchestrate.store.files import StoreError, remove_tree, writing
+from orchestrate.store.files import StoreError, finish_discarding, is_nearly_full, remove_tree, writing
 from orchestrate.store.lease import LEASE_SECONDS
 from orchestrate.store.location import STORE_VARIABLE, store_url
 from orchestrate.store.outages import PATIENCE_SECONDS, Patience
@@ -83,6 +85,7 @@ class Home:
             raise UsageError(
                 f"Cannot keep runs in {self.path}: {error.strerror}. Set ORCHESTRATE_HOME to a folder you can write to."
             ) from error
+        make_private(self.path)
 
     @asynccontextmanager
     async def new_run(
@@ -93,6 +96,7 @@ class Home:
         Its record is written after what `fill` writes, so a run that can be found is whole.
         """
         self.prepare()
+        project = await Project.around(directory)
         record = RunRecord(
             format=FORMAT_VERSION,
             id=secrets.token_hex(_ID_BYTES),
@@ -100,7 +104,8 @@ class Home:
             prompt=prompt,
             options=options,
             directory=str(directory),
-            project=await project_of(directory),
+            project=str(project.path),
+            location=project.location,
             can_ask=can_ask,
         )
         if well_formed(record.directory + str(self.path)) != record.directory + str(self.path):
@@ -108,7 +113,7 @@ class Home:
         await self.connect()
         folder = self.runs / record.id
         with writing(folder):
-            folder.mkdir()
+            folder.mkdir(mode=0o700)
         store, is_findable = None, False
         try:
             store = RunStore(folder, record, self.storage(options.lease))
@@ -141,7 +146,7 @@ class Home:
         options = record.options
         store = RunStore(self.runs / record.id, record, self.storage(options.lease))
         store.make_folder()
-        async with driving(store), stopping_on_store_failure(store):
+        async with driving(store), _with_room(store, record), stopping_on_store_failure(store):
             if store.postgres:
                 await settle_in(store, record)
             await mend(store, options.budget)
@@ -171,6 +176,7 @@ class Home:
         self, directory: Path | None = None, on_unreadable: OnUnreadable = lambda *_: None
     ) -> list[RunRecord]:
         """Newest first: all, or those of the project at `directory`. One that cannot be read hides no other."""
+        make_private(self.path)
         await self.connect()
         records = []
         for run_id, read in (await self.storage().records()).items():
@@ -198,15 +204,30 @@ class Home:
         """The run with this id or unique prefix; by default the project's latest."""
         if prefix is None:
             return await self.open(await self._latest(directory, only))
+        make_private(self.path)
         await self.connect()
-        if len(prefix) == 2 * _ID_BYTES and prefix.isalnum():  # A whole id needs no search.
-            return await self.open(prefix.lower())
+        run_id = await self._whole_id(prefix)
+        # Only if its folder is not as it was is git asked where we are.
+        if (record := await self.storage().record(run_id)) and not is_in_place(record):
+            await self._followed(record, await Project.around(directory))
+        return await self.open(run_id)
+
+    async def _whole_id(self, prefix: str) -> str:
+        if len(prefix) == 2 * _ID_BYTES and prefix.isalnum():  # It needs no search.
+            return prefix.lower()
         matches = list(await self.storage().records(prefix.lower())) if prefix else []
         if len(matches) > 1:
             raise UsageError(f"{prefix!r} fits several runs: {listing(matches)}. Type more of the id.")
         if not matches:
             raise self._no_such_run(prefix)
-        return await self.open(matches[0])
+        return matches[0]
+
+    async def _followed(self, record: RunRecord, project: Project) -> RunRecord:
+        """The record with its new paths, if its project has moved and is this one."""
+        if is_driven_from(self.runs / record.id, record) and await project.has_moved_from(record):
+            with suppress(StoreError):  # Whoever goes on to use the run names the file.
+                return await follow_project(await self.open(record.id), record, project)
+        return record
 
     async def _latest(self, directory: Path, only: Sort | None) -> str:
         unreadable: dict[str, OrchestrateError] = {}
@@ -239,12 +260,13 @@ class Home:
 
     async def _of_project(self, records: list[RunRecord], directory: Path) -> list[RunRecord]:
         """A path says nothing about a run of another machine's."""
-        checkout = await Checkout.around(directory)
-        project, cloned = str(checkout.common_dir if checkout else directory), await of_clones(checkout, records)
+        project = await Project.around(directory)
+        records = [await self._followed(each, project) for each in records]
+        cloned = await of_clones(project.checkout, records)
         return [
             each
             for each in records
-            if each.id in cloned or (each.project == project and is_driven_from(self.runs / each.id, each))
+            if each.id in cloned or (each.project == str(project.path) and is_driven_from(self.runs / each.id, each))
         ]
 
     async def _is_worth_listing(self, record: RunRecord) -> bool:
@@ -279,6 +301,17 @@ class _ForgivingRecord(FileDocument[RunRecord]):
         salvage = self.salvage()
         tell_onlooker(salvage.damage)
         return salvage.value
+
+
+@asynccontextmanager
+async def _with_room(store: RunStore, record: RunRecord) -> AsyncIterator[None]:
+    from orchestrate.runtime.full_disk import free_what_a_kill_left
+    from orchestrate.runtime.mending.worktrees import Worktrees
+
+    await trio.to_thread.run_sync(finish_discarding, store.folder)
+    if is_nearly_full(store.folder) and (worktrees := await Worktrees.of(store, record)):
+        await free_what_a_kill_left(store, worktrees.repository)
+    yield
 
 
 async def _is_blank(chat: RunStore) -> bool:

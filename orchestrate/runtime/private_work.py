@@ -76,7 +76,7 @@ async def shelve(run: Run, name: str, *, publish: bool = True, goes_on: bool = F
         snapshot = await run.store.snapshot(name).read()
         if left := (*snapshot.left_behind, *snapshot.ignored):
             await run.store.amend_charter(name, left_behind=left, left_behind_in=snapshot.whereabouts)
-    if (run.store.worktrees / member.worktree_name).exists():
+    if run.store.has_worktree(member.worktree_name):
         await run.open_repository()
         await _shelve(run, member, run.worktree(member.worktree_name), publish=publish, goes_on=goes_on)
     if not goes_on:
@@ -135,7 +135,7 @@ async def drop_branch_of(run: Run, work: Work) -> None:
 async def merge_into_directory(actor: Actor, call_id: str, work: Work, *, only_if_clean: bool) -> Merge:
     """Bring `work` into the files where `actor` works. The user's index and HEAD stay as they are."""
     repository = await actor.run.open_repository()
-    target = actor.run.worktree(actor.site.worktree) if actor.site.worktree else repository
+    target = actor.run.worktree(actor.site.worktree) if actor.site.worktree else actor.run.users_files
     root = actor.store.worktrees / actor.site.worktree if actor.site.worktree else repository.checkout.root
     paths = [root / path for path in work.files]
     if refusal := await actor.gate.check_merge(call_id, paths):
@@ -235,4 +235,4 @@ async def present_files(run: Run, site: Site) -> str:
             return work.commit
         if run.record.branch:
             return await run.tip()
-    return await run.repository.snapshot_checkout()
+    return (await run.snapshot_checkout()).commit

@@ -1,6 +1,7 @@
 """The few things that a new sitting of a run does before its actors start. They find the rest in the store."""
 
 import shlex
+from contextlib import suppress
 
 from orchestrate.errors import UsageError
 from orchestrate.runtime.landing import return_lost_submissions
@@ -11,6 +12,7 @@ from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import agents_branches, unlanded_branches
 from orchestrate.runtime.travel.sharing import take_recorded_tip
 from orchestrate.text import listing, plural
+from orchestrate.worktrees.git import GitError
 
 
 async def recover(run: Run) -> None:
@@ -19,6 +21,11 @@ async def recover(run: Run) -> None:
         branches = [run.record.branch, unlanded_branches(run)] if run.record.branch else []
         await (await run.open_repository()).clear_debris([*branches, agents_branches(run)])
         await take_recorded_tip(run)
+        for member in (await run.store.roster.read()).members.values():
+            with suppress(GitError):  # Its agent meets that too, and no other is held up.
+                await run.worktree(member.worktree_name).known_files.restore()
+        if run.record.base and not run.remote:  # An earlier release only borrowed it.
+            await run.repository.keep(run.record.base)
     if run.record.branch:
         await _follow_branch(run, run.record.branch)
         await return_lost_submissions(run)
@@ -37,6 +44,7 @@ async def _follow_branch(run: Run, branch: str) -> None:
     if await repository.git.contains(head, tip):
         if head != run.record.tip:  # The record is written last, so an adoption that was cut off is done again.
             await run.warn(f"{branch} has moved on to {head[:8]}. That is checked, and the run goes on from there.")
+            await repository.keep(head)
             await check_as_base(run, head)
             await run.share(head, run.tip_branch)
             await repository.advance(tip, head)

@@ -3,7 +3,7 @@
 import secrets
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,19 +24,21 @@ from orchestrate.runtime.lending.loan import KEEP_FILE, Loan
 from orchestrate.runtime.options import Options
 from orchestrate.runtime.policy import Policy
 from orchestrate.runtime.provider_choice import check_definition
+from orchestrate.runtime.roster import LEAD, MERGE_QUEUE
 from orchestrate.runtime.run_record import RunRecord, usual_mode
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.runtime.settings_file import catalogue_for
 from orchestrate.runtime.validation import find_definition
 from orchestrate.store.files import remove_tree, write_atomically
 from orchestrate.store.semaphore import FileSemaphore, Semaphore
-from orchestrate.text import well_formed
+from orchestrate.text import listing, well_formed
 from orchestrate.tools.contract import AnyTool
 from orchestrate.tools.mcp.pool import Pool
 from orchestrate.worktrees.checkout import Checkout, NoHistoryError
 from orchestrate.worktrees.git import check_git_version
 from orchestrate.worktrees.remote import Remote
 from orchestrate.worktrees.repository import Repository
+from orchestrate.worktrees.uncommitted import Snapshot, UsersFiles
 from orchestrate.worktrees.worktree import Worktree
 
 Expand = Callable[[str], Awaitable[str]]
@@ -128,6 +130,10 @@ class Run:
         assert self._repository, "open_repository comes before any use of a worktree"
         return self._repository
 
+    @cached_property
+    def users_files(self) -> UsersFiles:
+        return UsersFiles(self.repository)
+
     @property
     def mode(self) -> Mode:
         return self.options.permission_mode or self.usual_mode
@@ -173,6 +179,17 @@ class Run:
             return tip
         return await self.repository.tip()
 
+    async def snapshot_checkout(self) -> Snapshot:
+        """The user's files as they are, but for those that screening keeps out of commits, which a warning names."""
+        snapshot = await self.users_files.snapshot()
+        if snapshot.left_out:
+            await self.warn_once(
+                f"Your uncommitted changes to {listing(snapshot.left_out, 30)} are left out of what agents start from: "
+                "they look like keys, or are huge files or a virtual environment. Your own files keep them. "
+                "To give agents such a file and never commit it, have git ignore it and list it in .worktreeinclude"
+            )
+        return snapshot
+
     async def fetch(self, *commits: str) -> None:
         """Make sure of commits that another machine may have made."""
         if self.remote:
@@ -200,7 +217,8 @@ class Run:
         )
 
     def worktree(self, name: str) -> Worktree:
-        return Worktree(self.repository, self.store.worktrees / name, is_sandboxed=self.policy.is_sandboxed)
+        path, is_agents = self.store.worktrees / name, name not in (LEAD, MERGE_QUEUE)
+        return Worktree(self.repository, path, is_sandboxed=self.policy.is_sandboxed, is_agents=is_agents)
 
     def definition(self, name: str) -> Definition:
         role = find_definition(self.definitions, name)
@@ -236,6 +254,7 @@ class Run:
         await trio.to_thread.run_sync(partial(remove_tree, path, within=self.store.folder))
         repository = await Repository.create(path, checkout, setup_command=self.options.setup)
         if tip:  # The run had been cleaned.
+            await repository.keep(tip)
             await repository.advance(await repository.tip(), tip)
         await self.amend(has_repository=True)
         return repository

@@ -27,15 +27,16 @@ from orchestrate.runtime.run_record import RunRecord
 from orchestrate.runtime.storage import Storage, board_of
 from orchestrate.runtime.travel.records import Departure, HandedIn, Snapshot
 from orchestrate.store.document import Document
-from orchestrate.store.files import StoreError, write_atomically, writing
+from orchestrate.store.files import StoreError, make_private_folder, write_atomically, writing
 from orchestrate.store.lease import Lease
 from orchestrate.store.locks import Mutex
 from orchestrate.store.log import Log
 from orchestrate.store.semaphore import Semaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.store.shelf import FileShelf, Shelf
-from orchestrate.text import one_line
+from orchestrate.text import one_line, safe_name
 from orchestrate.tools.journal import Journal
+from orchestrate.worktrees.known_files import INDEX_FILE
 
 
 class Definitions(msgspec.Struct, frozen=True):
@@ -67,6 +68,7 @@ class BatchStore:
     @classmethod
     def named(cls, name: str, storage: Storage) -> "BatchStore":
         folder = storage.home_path / "batches" / name
+        make_private_folder(folder)
         shelf = FileShelf(folder)
         purse = Purse(account_on(shelf), partial(_dead_among, storage.shelf))
         return cls(folder, purse, shelf.document("health", Health()))
@@ -135,8 +137,12 @@ class RunStore:
 
     def make_folder(self) -> None:
         """For a process that will work here. One that only looks at a run in a database leaves nothing behind."""
-        with writing(self.folder):
-            (self.folder / SYNC_FOLDER).mkdir(parents=True, exist_ok=True)
+        make_private_folder(self.folder / SYNC_FOLDER)
+
+    def has_worktree(self, name: str) -> bool:
+        """Also if its folder is lost, and can be restored."""
+        known = self.repository / "worktrees" / safe_name(name) / INDEX_FILE
+        return (self.worktrees / name).exists() or known.exists()
 
     def transcript(self, agent: str) -> Log[Record]:
         return self.shelf.log(f"transcripts/{agent}", Record)

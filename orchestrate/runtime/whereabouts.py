@@ -74,7 +74,7 @@ async def settle_in(store: RunStore, record: RunRecord) -> None:
     for name in (await store.roster.read()).members:
         await store.charter(name).update(partial(_with_site_moved, old, new))
     here = replace(before.whereabouts, machine=store.machine, host=_host(), moves=before.whereabouts.moves + 1)
-    await store.amend_record(directory=record.directory, project=record.project, whereabouts=here)
+    await store.amend_record(directory=record.directory, project=record.project, whereabouts=here, location=None)
 
 
 def _root(directory: str, subfolder: str) -> Path:

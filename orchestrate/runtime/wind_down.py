@@ -6,6 +6,7 @@ from orchestrate.runtime.cleanup import remove_finished_worktrees
 from orchestrate.runtime.hooks.firing import RunHooks
 from orchestrate.runtime.landing import publish_branch
 from orchestrate.runtime.private_work import put_on_branch, shelve
+from orchestrate.runtime.relocation import renew_stamps
 from orchestrate.runtime.roster import MAIN, Roster, amend
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import holds_loose_work, keep_unlanded_work, keep_what_is_handed_in
@@ -17,6 +18,7 @@ from orchestrate.worktrees.deleted_tests import deleted_tests
 
 async def wind_down(run: Run) -> None:
     await run.store.roster.update(_stand_down)
+    await renew_stamps(run.store)
     run.record = await run.store.record.read()
     if not (run.record.has_repository and run.store.repository.exists()):
         return
@@ -55,7 +57,7 @@ def _stand_down(roster: Roster) -> Roster:
 
 
 async def _shelve_main(run: Run, *, goes_on: bool) -> None:
-    if (run.store.worktrees / MAIN).exists():
+    if run.store.has_worktree(MAIN):
         await shelve(run, MAIN, goes_on=goes_on)
         if not goes_on and (kept := prompts.ignored_files_kept(await run.store.charter(MAIN).read())):
             await run.warn(kept)

@@ -107,10 +107,10 @@ class FileDocument(SharedFile[T]):
     def _replace(self, data: bytes) -> None:
         with writing(self.path):
             self._spare.unlink(missing_ok=True)
-            write_atomically(self.path, data)
+            write_atomically(self.path, data, mode=0o600)
         self.doorbell.ring()
         # The change has been made, whatever becomes of this.
-        with suppress(OSError), opened(self._spare, os.O_WRONLY | os.O_CREAT | os.O_EXCL) as descriptor:
+        with suppress(OSError), opened(self._spare, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode=0o600) as descriptor:
             write_all(descriptor, data)
 
     def _load(self) -> T:

@@ -11,9 +11,11 @@ from pathlib import Path
 
 from orchestrate.errors import OrchestrateError
 
+NEARLY_FULL_BYTES = 1024 * 1024
+
 _OUT_OF_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _ONLY_TO_PASS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
-_NEARLY_FULL_BYTES = 1024 * 1024
+_DISCARDED = ".removed-"
 _CHUNK_BYTES = 64 * 1024
 
 
@@ -55,9 +57,18 @@ def blame_full_disk(folder: Path, complaint: str) -> None:
     for number in _OUT_OF_SPACE:
         if os.strerror(number) in complaint:
             raise WriteError(folder, OSError(number, os.strerror(number)))
+    if is_nearly_full(folder):
+        raise WriteError(folder, OSError(errno.ENOSPC, f"the disk is nearly full ({complaint})"))
+
+
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(folder).free
+
+
+def is_nearly_full(folder: Path) -> bool:
     with suppress(OSError):
-        if shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES:
-            raise WriteError(folder, OSError(errno.ENOSPC, f"the disk is nearly full ({complaint})"))
+        return free_bytes(folder) < NEARLY_FULL_BYTES
+    return False
 
 
 def write_atomically(
@@ -71,8 +82,9 @@ def write_atomically(
     """
     parent, target = (str(path.parent), str(path)) if folder is None else (".", path.name)
     draft = f"{parent}/.{secrets.token_hex(6)}.tmp"
+    at_first = 0o666 if mode is None else 0o600
     try:
-        with opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder) as descriptor:
+        with opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder, mode=at_first) as descriptor:
             if mode is not None:
                 os.fchmod(descriptor, mode)
             write_all(descriptor, data)
@@ -88,6 +100,14 @@ def write_atomically(
             raise OSError(error.errno, error.strerror, str(path)) from error
 
 
+def make_private_folder(path: Path) -> None:
+    """Unlike with `mkdir`, the parents that have to be made are private too."""
+    if not path.is_dir():
+        make_private_folder(path.parent)
+        with writing(path):
+            path.mkdir(mode=0o700, exist_ok=True)
+
+
 def sync_directory(directory: Path | str, within: int | None = None) -> None:
     """Make a new or renamed entry survive a power cut."""
     with opened(directory, os.O_RDONLY, within) as descriptor:
@@ -95,9 +115,9 @@ def sync_directory(directory: Path | str, within: int | None = None) -> None:
 
 
 @contextmanager
-def opened(path: Path | str, flags: int, within: int | None = None) -> Iterator[int]:
+def opened(path: Path | str, flags: int, within: int | None = None, *, mode: int = 0o666) -> Iterator[int]:
     """A bare descriptor. Python's `open` makes three times the system calls, and in a thread each gives up the GIL."""
-    descriptor = os.open(path, flags, 0o666, dir_fd=within)
+    descriptor = os.open(path, flags, mode, dir_fd=within)
     try:
         yield descriptor
     finally:
@@ -159,6 +179,24 @@ def remove_tree(path: Path, *, within: Path) -> None:
         except PermissionError:
             _make_folders_writable(path)  # Some package caches are read-only on purpose.
             shutil.rmtree(path)
+
+
+def discard(*paths: Path, within: Path) -> None:
+    """Like `remove_tree`, but each leaves its place in one step, and in this order. A kill leaves none half gone."""
+    trash = [within / f"{_DISCARDED}{secrets.token_hex(6)}" for _ in paths]
+    for path, aside in zip(paths, trash, strict=True):
+        if path.is_dir() and path.resolve() == path:
+            path.rename(aside)
+        else:
+            remove_tree(path, within=within)
+    for aside in trash:
+        remove_tree(aside, within=within)
+
+
+def finish_discarding(folder: Path) -> None:
+    """Delete what a killed `discard` left. None may be under way."""
+    for path in folder.glob(f"{_DISCARDED}*"):
+        remove_tree(path, within=folder)
 
 
 def _make_folders_writable(folder: Path) -> None:

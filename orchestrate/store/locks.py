@@ -2,8 +2,8 @@
 
 import fcntl
 import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 
 import trio
@@ -52,6 +52,22 @@ class Mutex:
                 yield
             finally:
                 unlock(descriptor)
+
+    @contextmanager
+    def shared(self) -> Iterator[None]:
+        """For a lock that nobody holds alone, and that only shows whether anyone is inside this block."""
+        with writing(self._path):
+            descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        try:
+            yield
+        finally:
+            unlock(descriptor)
+
+    def is_shared(self) -> bool:
+        if (descriptor := try_lock(self._path)) is not None:
+            unlock(descriptor)
+        return descriptor is None
 
     def is_held(self) -> bool:
         """A lock that is held for a lifetime tells who is alive, even after SIGKILL."""

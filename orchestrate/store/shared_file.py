@@ -10,7 +10,7 @@ import msgspec
 from orchestrate.errors import UsageError
 from orchestrate.store.damage import DamagedError
 from orchestrate.store.doorbell import Doorbell
-from orchestrate.store.files import StoreError, writing
+from orchestrate.store.files import StoreError, make_private_folder
 from orchestrate.store.locks import Mutex
 from orchestrate.text import check_agent_name
 
@@ -22,8 +22,7 @@ SYNC_FOLDER = ".sync"
 class SharedFile(Generic[T]):
     def __init__(self, path: Path, record_type: Any) -> None:
         sync = path.parent / SYNC_FOLDER
-        with writing(sync):
-            sync.mkdir(parents=True, exist_ok=True)
+        make_private_folder(sync)
         self.path = path
         self.mutex = Mutex(sync / f"{path.name}.lock")
         self.doorbell = Doorbell(sync / f"{path.name}.bell")

@@ -8,6 +8,7 @@ from orchestrate.errors import UsageError
 from orchestrate.store.files import write_atomically
 from orchestrate.worktrees.config_file import add_settings
 from orchestrate.worktrees.git import Git
+from orchestrate.worktrees.objects import set_lenders
 
 # The settings that decide how a blob becomes a file and how files merge.
 _CARRIED_SETTINGS = r"^(filter\.|merge\..*\.driver$|core\.(autocrlf|eol|attributesfile)$|lfs\.storage$)"
@@ -25,21 +26,25 @@ _ALWAYS_IGNORED = (
 )
 
 
-async def init_borrowing(path: Path, lender: Git) -> None:
-    """Make a bare repository at `path`. `lender` is at the root of a checkout."""
+async def init_borrowing(path: Path, lender: Git, *others: Path) -> Path:
+    """Make a bare repository at `path`. `lender` is at the root of a checkout. Returns its folder of objects.
+
+    `others` are further folders of objects to read.
+    """
     facts = await lender.text("rev-parse", "--path-format=absolute", "--show-object-format", "--git-common-dir")
     object_format, _, location = facts.partition("\n")
     common_dir = Path(location)
     settings, ignore_rules = await _settings(lender, common_dir), await _ignore_rules(lender, common_dir)
     path.parent.mkdir(parents=True, exist_ok=True)
     await Git(path.parent).run("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}", path)
-    write_atomically(path / "objects/info/alternates", os.fsencode(common_dir / "objects") + b"\n")
+    set_lenders(path / "objects", [common_dir / "objects", *others])
     if shallow := _contents(common_dir / "shallow"):
         write_atomically(path / "shallow", shallow)
     (path / "info").mkdir(exist_ok=True)
     write_atomically(path / "info/exclude", ignore_rules)
     write_atomically(path / "info/attributes", _contents(common_dir / "info/attributes"))
     add_settings(path / "config", settings)
+    return common_dir / "objects"
 
 
 async def _settings(lender: Git, common_dir: Path) -> dict[str, str]:

@@ -125,6 +125,7 @@ class Checkout:
         await self.git.run(
             *("-c", "fetch.writeCommitGraph=false", "fetch", "--no-tags", "--no-prune"),
             *("--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-maintenance"),
+            "--update-shallow",  # A shallow clone may have pruned the commit that the run started from.
             source,
             f"{commit}:{_ref(branch)}" if branch else commit,
         )

@@ -232,6 +232,11 @@ async def changes(git: Git, old: str, new: str | None = None) -> list[Change]:
     ]
 
 
+async def unstage(git: Git, unwanted: Iterable[Change]) -> None:
+    if entries := [f"{each.old}\t{each.path}" for each in unwanted]:
+        await git.run("update-index", "-z", "--index-info", stdin=nul_separated(entries))
+
+
 @dataclass(frozen=True)
 class Merge:
     tree: str

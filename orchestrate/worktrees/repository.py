@@ -1,4 +1,4 @@
-"""A run's private repository. It borrows the user's objects and shares no refs, config, stash or locks with them."""
+"""A run's private repository. It starts with the user's objects, and shares no refs, config, stash or locks."""
 
 import os
 import re
@@ -6,7 +6,6 @@ import secrets
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -18,16 +17,8 @@ from orchestrate.store.locks import Mutex
 from orchestrate.worktrees.borrowing import init_borrowing
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.config_file import add_settings
-from orchestrate.worktrees.git import (
-    Git,
-    GitError,
-    Merge,
-    commit_tree,
-    merge_into_files,
-    merge_trees,
-    nul_separated,
-    stage_all,
-)
+from orchestrate.worktrees.git import Git, GitError, commit_tree, merge_trees
+from orchestrate.worktrees.objects import keep_objects, lenders_of, set_lenders
 
 MEMORY_FILE = "orchestrate.json"
 """In a worktree's git directory. The worktree counts as made once this is there."""
@@ -35,16 +26,16 @@ MEMORY_FILE = "orchestrate.json"
 # Outside refs/heads, so that no worktree can check it out and move it by committing.
 _TIP = "refs/orchestrate/tip"
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
-_FILE_SYSTEM_SETTINGS = r"^core\.(filemode|symlinks|ignorecase)$"
 
 
 class Repository:
     def __init__(self, path: Path, checkout: Checkout, identity: dict[str, str]) -> None:
         self.path = path
+        self.objects = path / "objects"
         self.checkout = checkout
         self.git = Git(path, path, environment=identity)
         self.worktree_lock = Mutex(path / "orchestrate-worktrees.lock")
-        self._checkout_lock = Mutex(path / "orchestrate-checkout.lock")
+        self._objects_lock = Mutex(path / "orchestrate-objects.lock")
         self._publish_lock = Mutex(path / "orchestrate-publish.lock")
         self._trees: dict[str, str] = {}
         self._parents: dict[str, str] = {}
@@ -65,6 +56,7 @@ class Repository:
         repository = await cls.open(path, checkout)
         repository._allow_worktree_settings()
         await repository._check_has_files_of(head)
+        await repository.keep(head)
         await repository.git.run("update-ref", _TIP, head)
         return repository
 
@@ -88,6 +80,15 @@ class Repository:
         except GitError as error:
             raise OrchestrateError(f"Something other than the merge queue moved the run's tip. {error}") from error
 
+    async def keep(self, commit: str) -> None:
+        """Call this before building on a commit of the user's, which they may amend and prune."""
+        async with self._objects_lock.held():
+            await keep_objects(self.git, commit, self.checkout.git, self.checkout.common_dir / "objects", self.objects)
+
+    async def keep_from_submodule(self, git: Git, commit: str, lender: Git, lent: Path) -> None:
+        async with self._objects_lock.held():
+            await keep_objects(git, commit, lender, lent, self.objects)
+
     async def tree_of(self, commit: str) -> str:
         if not (tree := self._trees.get(commit)):
             tree = await self.git.text("rev-parse", f"{commit}^{{tree}}")
@@ -108,21 +109,6 @@ class Repository:
             return None
         merge = await merge_trees(self.git, ours, theirs, "merge.default=binary", f"core.attributesFile={os.devnull}")
         return merge.tree if merge.clean else None
-
-    async def snapshot_checkout(self) -> str:
-        """A commit of the user's files as they are: their HEAD, or one on top of it."""
-        async with self._checkout_lock.held():
-            head = await self.checkout.head()
-            _, tree = await self._stage_checkout(head)
-        if tree == await self.tree_of(head):
-            return head
-        return await self.commit(tree, "Snapshot of uncommitted changes", head)
-
-    async def merge_into_files(self, base: str, theirs: str, *, only_if_clean: bool) -> Merge:
-        """For an agent that works in the user's own files. Their index and HEAD stay as they are."""
-        async with self._checkout_lock.held():
-            git, tree = await self._stage_checkout(await self.checkout.head())
-            return await merge_into_files(git, tree, base, theirs, only_if_clean=only_if_clean)
 
     async def mark_safe(self, snapshot: str) -> None:
         """Record that a snapshot has landed or is on a branch, so a worktree that holds just that may be removed."""
@@ -194,25 +180,6 @@ class Repository:
                 "  git diff --shortstat $(git hash-object -t tree /dev/null) HEAD"
             )
 
-    async def _stage_checkout(self, head: str) -> tuple[Git, str]:
-        """Stage the user's files in an index of our own, which is kept so that only changed files are read again."""
-        index, root = self.path / f"checkout-{head}.index", self.checkout.root
-        environment = {**self.git.environment, "GIT_INDEX_FILE": str(index)}
-        git = replace(self.git, cwd=root, work_tree=root, environment=environment)
-        if not index.exists():
-            # Their entries include what they force-added. Files outside a sparse checkout are not deletions.
-            entries = (await self.checkout.git.run("ls-files", "-sz")).stdout
-            sparse = [
-                each[2:] for each in (await self.checkout.git.run("ls-files", "-tz")).fields if each.startswith("S ")
-            ]
-            with trio.CancelScope(shield=True):
-                await git.run("update-index", "-z", "--index-info", stdin=entries)
-                await git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_separated(sparse))
-        # Their file system may have no links or executable bits, where ours has.
-        quirks = await self.checkout.git.run("config", "-z", "--get-regexp", _FILE_SYSTEM_SETTINGS, ok=(0, 1))
-        await stage_all(git, *(entry.replace("\n", "=") for entry in quirks.fields))
-        return git, await git.text("write-tree")
-
     def _copy_lfs_objects(self) -> None:
         """A fetch carries only pointers. The files behind them have to follow."""
         ours = self.path / "lfs" / "objects"
@@ -222,3 +189,14 @@ class Repository:
                 target.parent.mkdir(parents=True, exist_ok=True)
                 draft = target.with_suffix(f".{secrets.token_hex(4)}")  # Another run may be copying the same file.
                 Path(shutil.copyfile(source, draft)).replace(target)
+
+
+def follow_lender(path: Path, old: Path, new: Path) -> None:
+    """The user's git directory has moved. Point the private repository at `path`, and its submodules, there."""
+    for file in (path / "objects/info/alternates", *path.glob("worktrees/*/borrowed/**/objects/info/alternates")):
+        if lenders := lenders_of(objects := file.parents[1]):
+            set_lenders(
+                objects, [new / each.relative_to(old) if each.is_relative_to(old) else each for each in lenders]
+            )
+            config = objects.parent / "config"  # It names the folder of LFS objects, if the user has chosen one.
+            write_atomically(config, config.read_bytes().replace(b'"%s/' % bytes(old), b'"%s/' % bytes(new)))

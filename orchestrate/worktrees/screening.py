@@ -39,17 +39,27 @@ async def screen(worktree: Worktree, commit: str | None) -> list[str]:
     if commit:
         problems += await _file_problems(worktree.git, await worktree.changes_in(commit))
     if commit and not problems:  # Reading the lines of a huge file would be huge too.
-        problems += await _content_problems(worktree, commit)
+        problems += await _content_problems(worktree.git, worktree.base, commit, worktree.conflicted)
     return list(dict.fromkeys(well_formed(f"{problem.path} {problem.text}") for problem in problems))
 
 
 async def fit_to_travel(worktree: Worktree, snapshot: str) -> tuple[str, list[str]]:
     """The snapshot without its keys, huge files and nested repositories, and the paths that were taken out."""
     changed = await worktree.changes_in(snapshot)
-    staying = _staying(changed, await _file_problems(worktree.git, changed))
+    staying = await unfit_files(worktree.git, changed)
     snapshot = await worktree.without(snapshot, staying)
-    with_keys = _staying(changed, await _content_problems(worktree, snapshot))
+    with_keys = await unfit_contents(worktree.git, changed, worktree.base, snapshot)
     return await worktree.without(snapshot, with_keys), [well_formed(each.path) for each in (*staying, *with_keys)]
+
+
+async def unfit_files(git: Git, changed: Sequence[Change]) -> list[Change]:
+    """The changes that no commit should hold, by their names, kinds and sizes."""
+    return _staying(changed, await _file_problems(git, changed))
+
+
+async def unfit_contents(git: Git, changed: Sequence[Change], old: str, new: str) -> list[Change]:
+    """The changes that add a key. Take `unfit_files` out of `new` first: every added line is read."""
+    return _staying(changed, await _content_problems(git, old, new))
 
 
 def _staying(changed: Sequence[Change], problems: Sequence[_Problem]) -> list[Change]:
@@ -95,10 +105,10 @@ async def _file_problems(git: Git, changed: Sequence[Change]) -> list[_Problem]:
     return problems
 
 
-async def _content_problems(worktree: Worktree, commit: str) -> list[_Problem]:
+async def _content_problems(git: Git, old: str, new: str, conflicted: Collection[str] = ()) -> list[_Problem]:
     # As text, because lock files are often marked binary to keep them out of diffs.
-    patch = await worktree.git.run("diff-tree", "-r", "-M", "-U1", "--text", "--no-prefix", worktree.base, commit)
-    return list(_line_problems(patch.text, worktree.conflicted))
+    patch = await git.run("diff-tree", "-r", "-M", "-U1", "--text", "--no-prefix", old, new)
+    return list(_line_problems(patch.text, conflicted))
 
 
 def _line_problems(patch: str, conflicted: Collection[str]) -> Iterator[_Problem]:

@@ -11,6 +11,7 @@ from orchestrate.worktrees.borrowing import init_borrowing
 from orchestrate.worktrees.config_file import add_settings
 from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git, gitlinks
 from orchestrate.worktrees.leftovers import ignore_rules
+from orchestrate.worktrees.repository import Repository
 
 
 @dataclass(frozen=True)
@@ -20,20 +21,25 @@ class Submodules:
     source: Path
     """The same folder in the user's checkout."""
     git_dirs: Path
+    repository: Repository
+    """It keeps the objects of all submodules, for every worktree."""
 
-    async def fill(self) -> list[Path]:
+    async def fill(self, *, only_lost: bool = False) -> list[Path]:
         """Check out each at its recorded commit. Returns those that the user has no objects for; they stay empty."""
         missing = []
         for path, commit in await self._recorded():
+            if only_lost and (self.parent.cwd / path / ".git").exists():
+                continue
             lender = Git(self.source / path)
-            if not (lender.cwd / ".git").exists() or not await lender.succeeds("cat-file", "-e", commit):
+            if not (lender.cwd / ".git").exists() or not await self._can_be_had(commit, lender):
                 missing.append(lender.cwd)
                 continue
             inner = self._inside(path)
             git_dir = self._git_dir(path)
             if not git_dir.exists():
-                await init_borrowing(git_dir, lender)
+                lent = await init_borrowing(git_dir, lender, self.repository.objects)
                 add_settings(git_dir / "config", {"core.bare": "false"})
+                await self.repository.keep_from_submodule(Git(git_dir, git_dir), commit, lender, lent)
             remove_tree(inner.parent.cwd / ".git", within=self.parent.cwd)
             (inner.parent.cwd / ".git").write_bytes(b"gitdir: " + os.fsencode(git_dir) + b"\n")
             await inner.parent.run("checkout", "--quiet", "--force", "--detach", commit)
@@ -67,6 +73,9 @@ class Submodules:
                     rules.write(ignore_rules(built.fields))
                 await inner.ignore_untracked()
 
+    async def _can_be_had(self, commit: str, lender: Git) -> bool:
+        return await lender.succeeds("cat-file", "-e", commit) or await self.repository.git.has_commit(commit)
+
     async def _recorded(self) -> list[tuple[str, str]]:
         if not (self.parent.cwd / ".gitmodules").is_file():
             return []
@@ -85,7 +94,7 @@ class Submodules:
 
     def _inside(self, path: str) -> "Submodules":
         folder, git_dir = self.parent.cwd / path, self._git_dir(path)
-        return Submodules(Git(folder, git_dir, folder), self.source / path, git_dir / "borrowed")
+        return Submodules(Git(folder, git_dir, folder), self.source / path, git_dir / "borrowed", self.repository)
 
     def _git_dir(self, path: str) -> Path:
         return self.git_dirs / safe_name(path)

@@ -1,7 +1,6 @@
 """One agent's working directory: a detached worktree of the private repository, reused from task to task."""
 
 import json
-import os
 import shutil
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ import msgspec
 import trio
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.store.files import StoreError, remove_tree, write_atomically
+from orchestrate.store.files import StoreError, discard, remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.text import safe_name
 from orchestrate.worktrees import manifests
@@ -26,8 +25,10 @@ from orchestrate.worktrees.git import (
     merge_trees,
     nul_separated,
     stage_all,
+    unstage,
 )
 from orchestrate.worktrees.include import copy_files, included_files
+from orchestrate.worktrees.known_files import KnownFiles
 from orchestrate.worktrees.leftovers import Leftovers, ignore_rules
 from orchestrate.worktrees.repository import MEMORY_FILE, Repository
 from orchestrate.worktrees.submodules import Submodules
@@ -72,14 +73,20 @@ class _Memory(msgspec.Struct, frozen=True):
 
 
 class Worktree:
-    def __init__(self, repository: Repository, path: Path, *, is_sandboxed: bool = False) -> None:
+    def __init__(
+        self, repository: Repository, path: Path, *, is_sandboxed: bool = False, is_agents: bool = False
+    ) -> None:
+        """In one that `is_agents`, a file counts as deleted only if it went inside `known_files.changing`."""
         self.path = path
+        self._is_agents = is_agents
         self._is_sandboxed = is_sandboxed
         self._repository = repository
         self._git_dir = repository.path / "worktrees" / safe_name(path.name)
         self._index = self._git_dir / "orchestrate.index"
         # Children copy their parent's files while it works.
         self._index_lock = Mutex(repository.path / f"orchestrate-{self._git_dir.name}.index-lock")
+        busy = Mutex(repository.path / f"orchestrate-{self._git_dir.name}.busy-lock")
+        self.known_files = KnownFiles(path, self._git_dir, lambda: self.git, self._index_lock, busy)
         self._memory_file = self._git_dir / MEMORY_FILE
         self._memory = self._recall()
         self._latest_changes: tuple[str, str, Sequence[Change]] = ("", "", ())
@@ -110,11 +117,20 @@ class Worktree:
 
     @property
     def submodules(self) -> Submodules:
-        return Submodules(self.git, self._repository.checkout.root, self._git_dir / "borrowed")
+        return Submodules(self.git, self._repository.checkout.root, self._git_dir / "borrowed", self._repository)
 
     @property
     def exists(self) -> bool:
-        return bool(self.base) and self.path.is_dir() and not self.path.is_symlink()
+        """An agent's does even if its folder has been lost, since that can be restored."""
+        is_there = self.path.is_dir() or (self._is_agents and self.known_files.are_kept)
+        return bool(self.base) and is_there and not self.path.is_symlink()
+
+    @property
+    def installing_since(self) -> float | None:
+        return self._memory_file.stat().st_mtime if self._memory.installing else None
+
+    async def base_tree(self) -> str:
+        return await self._repository.tree_of(self.base)
 
     async def reset(self, commit: str) -> list[Path]:
         """Make the files exactly `commit`, creating the worktree if need be. Returns the submodules left empty.
@@ -132,6 +148,11 @@ class Worktree:
                 lock.unlink()
         if self._memory.moving:
             await self._move(self._memory.moving)
+        if self._is_agents and not self.known_files.are_kept:  # Nothing says which deletions were the agent's.
+            await self.known_files.start_from_commit(self.base)
+            await self.known_files.restore()
+            await self.known_files.record()
+        await self.known_files.restore()
         if self._memory.installing:
             await self._note_what_setup_left(*self._memory.installing)
 
@@ -148,13 +169,28 @@ class Worktree:
         strays = (await Leftovers.scan(self.git)).paths - self._memory.leftovers.paths
         await self._remember(installed_for=None, installing=(tree, strays))
         try:
-            failure = await install()
+            async with self.known_files.changing():
+                failure = await install()
         finally:
             with trio.CancelScope(shield=True):  # Or half an installation would be taken for the agent's work.
                 await self._note_what_setup_left(tree, strays)
         if failure is None:
             await self._remember(installed_for=wanted)
         return failure
+
+    async def forget_setup(self) -> None:
+        """Have it run again."""
+        await self._remember(installed_for=None)
+
+    async def untracked(self) -> list[Path]:
+        """The files that the latest snapshot or checkout lacks, ignored ones too."""
+        return [self.path / name for name in (await self.git.run("ls-files", "-z", "--others")).fields]
+
+    async def restore_what_git_lacks(self) -> None:
+        """After files were lost: included files, and the submodules that were emptied."""
+        checkout = self._repository.checkout
+        await copy_files(await included_files(checkout), checkout.root, self.path, follow_links=not self._is_sandboxed)
+        await self.submodules.fill(only_lost=True)
 
     async def restore(self, base: str, snapshot: str, conflicted: Iterable[str] = ()) -> None:
         """Put a snapshot's changes back, uncommitted."""
@@ -172,7 +208,8 @@ class Worktree:
             return await self._stage_files()
 
     async def merge_into_files(self, base: str, theirs: str, *, only_if_clean: bool) -> Merge:
-        async with self._index_lock.held():
+        await self.known_files.restore()
+        async with self.known_files.changing(), self._index_lock.held():
             merge = await merge_into_files(
                 self.git, await self._stage_files(), base, theirs, only_if_clean=only_if_clean
             )
@@ -193,7 +230,7 @@ class Worktree:
             return snapshot
         async with self._index_lock.held():
             await self.git.run("read-tree", "--reset", snapshot)
-            await self._unstage(unwanted)
+            await unstage(self.git, unwanted)
             tree = await self.git.text("write-tree")
         return await self._repository.commit(tree, "Part of a snapshot\n", self.base)
 
@@ -229,7 +266,7 @@ class Worktree:
 
     async def holds_unlanded_work(self, *, even_if_safe: bool = False) -> bool:
         """If git cannot tell, the answer is yes. Changes that have landed or are on a branch are safe."""
-        if self.path.is_symlink() or not self.path.exists():
+        if self.path.is_symlink() or not (self.path.exists() or self.exists):
             return False
         if not self.base:
             return any(entry.name != ".git" for entry in self.path.iterdir())
@@ -244,21 +281,13 @@ class Worktree:
             return True
 
     async def remove(self) -> None:
+        """The files leave in one step, so a kill leaves all of them or none."""
         run_folder = self._repository.path.parent
-        await trio.to_thread.run_sync(self._remove_files, run_folder)
+        await self.known_files.forget()
+        await trio.to_thread.run_sync(lambda: discard(self.path, within=run_folder))
         async with self._repository.worktree_lock.held():
             await trio.to_thread.run_sync(lambda: remove_tree(self._git_dir, within=run_folder))
         self._memory = _Memory()
-
-    def _remove_files(self, run_folder: Path) -> None:
-        """They leave in one step, or a crash would make the half that has gone look like the agent's deletions."""
-        trash = run_folder / "tmp" / f".removed-{self._git_dir.name}"
-        remove_tree(trash, within=run_folder)
-        if self.path.is_dir() and self.path.resolve() == self.path:
-            trash.parent.mkdir(exist_ok=True)
-            self.path.rename(trash)
-        for path in (trash, self.path):
-            remove_tree(path, within=run_folder)
 
     async def _move(self, move: _Move) -> list[Path]:
         was_cut_off, is_new, empty_submodules = self._memory.moving is not None, not self.exists, []
@@ -267,6 +296,7 @@ class Worktree:
         with trio.CancelScope(shield=True):  # Only a crash needs `recover`.
             await self._remember(moving=move)
             if move.work is None:
+                self.known_files.forget_restored()
                 await self._check_out(move.base, move.base)
                 await self._memory.leftovers.remove_all_else(self.git)
                 if is_new or was_cut_off or not await self._memory.leftovers.are_intact(self.path):
@@ -292,15 +322,12 @@ class Worktree:
         if self._memory.moving:
             return await self._repository.tree_of(self._memory.moving.files)
         git, leftovers = self.git, self._memory.leftovers
+        await self.known_files.restore_under_lock()
         await git.run("read-tree", "--reset", self.base)
         await stage_all(git)
         if leftovers.paths or leftovers.contents:
-            await self._unstage(filter(leftovers.explains, await changes(git, self.base)))
+            await unstage(git, filter(leftovers.explains, await changes(git, self.base)))
         return await git.text("write-tree")
-
-    async def _unstage(self, unwanted: Iterable[Change]) -> None:
-        if entries := [f"{each.old}\t{each.path}" for each in unwanted]:
-            await self.git.run("update-index", "-z", "--index-info", stdin=nul_separated(entries))
 
     async def _create(self, commit: str) -> None:
         await self.remove()
@@ -316,11 +343,15 @@ class Worktree:
     async def _check_out(self, files: str, base: str) -> None:
         """Give the agent these files, with HEAD and its index at `base` and no git command half done."""
         git, memory = self.git, self._memory
+        await self.known_files.forget()
         await trio.to_thread.run_sync(self._repair_git_directory)
         if files == base:
             await git.run("checkout", "--quiet", "--force", "--detach", base)
         else:
             await git.run("read-tree", "--reset", "-u", files)
+        if self._is_agents:
+            await trio.to_thread.run_sync(self.known_files.start_from, self._index)
+        if files != base:
             await git.run("update-ref", "--no-deref", "HEAD", base)
             await git.run("read-tree", "--reset", base)
         # With its time stamp, by which git knows which files it cannot trust to be unchanged.
@@ -333,8 +364,7 @@ class Worktree:
     def _repair_git_directory(self) -> None:
         for name in (*_GIT_STATE, "index"):
             remove_tree(self._git_dir / name, within=self._git_dir)
-        remove_tree(self.path / ".git", within=self.path)
-        (self.path / ".git").write_bytes(b"gitdir: " + os.fsencode(self._git_dir) + b"\n")
+        self.known_files.link()
 
     async def _fingerprint(self, tree: str) -> str:
         return await manifests.fingerprint(self.git, tree, self._repository.setup_command)

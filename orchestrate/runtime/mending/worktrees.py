@@ -50,10 +50,10 @@ class Worktrees:
         """An agent that has forgotten its task starts it afresh, in a clean worktree. Returns warnings."""
         warnings = []
         for path in self._paths():
-            worktree = Worktree(self.repository, path)
+            worktree = Worktree(self.repository, path, is_agents=True)
             if path.name in (LEAD, MERGE_QUEUE) or not worktree.exists:
                 continue
-            (self._git_dir(path) / "orchestrate.index.lock").unlink(missing_ok=True)  # Its holder was killed.
+            await worktree.recover()
             if commit := await worktree.snapshot(f"Unfinished work of {path.name}\n"):
                 name = f"orchestrate/{self.store.id}-rescued/{safe_name(path.name)}"
                 branch = await self.repository.keep_as_branch(commit, name)

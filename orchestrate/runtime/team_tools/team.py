@@ -32,12 +32,17 @@ async def create_team(actor: Actor, arguments: TeamArguments, _call: Call) -> st
     await preflight.check_base(run)
     await run.amend(team=name, teams=tuple(dict.fromkeys((*record.teams, name))))
     ready = f"Team {name} is ready. It lands work on {run.record.branch}; Merge(agent={name!r}) brings you that."
-    return ready + (await _how_branch_differs(run.repository) if record.base else "")
+    snapshot = await run.snapshot_checkout()
+    if snapshot.left_out:
+        ready += (
+            f" These look like keys or are huge, so teammates lack the changes to: {listing(snapshot.left_out, 30)}."
+        )
+    return ready + (await _how_branch_differs(run.repository, snapshot.commit) if record.base else "")
 
 
-async def _how_branch_differs(repository: Repository) -> str:
+async def _how_branch_differs(repository: Repository, snapshot: str) -> str:
     """A run has one branch, however many teams it has."""
-    differences = await changes(repository.git, await repository.tip(), await repository.snapshot_checkout())
+    differences = await changes(repository.git, await repository.tip(), snapshot)
     if not (paths := [well_formed(change.path) for change in differences]):
         return ""
     return (

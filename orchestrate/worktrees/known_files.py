@@ -1,0 +1,185 @@
+"""A worktree's files as its agent last left them. One that has gone since was lost, not deleted, and is put back.
+
+They are kept in a git index of their own, which a checkout replaces and each of the agent's changes updates.
+"""
+
+import os
+import shutil
+import stat
+from collections.abc import AsyncIterator, Callable, Collection, Iterable
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import trio
+
+from orchestrate.concurrency import in_background
+from orchestrate.store.files import remove_tree, write_atomically
+from orchestrate.store.locks import Mutex
+from orchestrate.text import MB
+from orchestrate.worktrees.git import Git, GitError, nul_separated
+
+INDEX_FILE = "known.index"
+
+_LARGEST_COPY = 10 * MB
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
+
+
+@dataclass(frozen=True)
+class KnownFiles:
+    """Every method does nothing while there is no index: before the first checkout, and during each."""
+
+    root: Path
+    git_dir: Path
+    worktree_git: Callable[[], Git]
+    index_lock: Mutex
+    busy: Mutex
+    """Shared by all that are changing the files on the agent's behalf."""
+
+    @property
+    def are_kept(self) -> bool:
+        return self._index.exists()
+
+    @property
+    def restored(self) -> list[str]:
+        """The files that were put back, until `forget_restored`. Another process may have done that."""
+        try:
+            return os.fsdecode(self._restored.read_bytes()).split("\0")[:-1]
+        except FileNotFoundError:
+            return []
+
+    def forget_restored(self) -> None:
+        self._restored.unlink(missing_ok=True)
+
+    async def forget(self) -> None:
+        if self.are_kept:
+            async with self.index_lock.held():
+                self._index.unlink(missing_ok=True)
+
+    def start_from(self, index: Path) -> None:
+        """It blocks."""
+        draft = self._index.with_suffix(".draft")
+        Path(shutil.copy2(index, draft)).replace(self._index)
+
+    async def start_from_commit(self, commit: str) -> None:
+        await self._git.run("read-tree", commit)
+
+    async def others(self) -> list[Path]:
+        """The files and nested repositories that are not known, ignored ones too."""
+        listed = (await self._git.run("ls-files", "-z", "--others")).fields if self._is_usable else []
+        return [self.root / name for name in listed]
+
+    @asynccontextmanager
+    async def changing(self) -> AsyncIterator[None]:
+        """What goes inside the block is deleted on purpose. A kill forgets only the last moments' deletions."""
+        with ExitStack() as stack:
+            async with self.index_lock.held():
+                stack.enter_context(self.busy.shared())
+            try:
+                async with in_background(self._record_now_and_then):
+                    yield
+            finally:
+                with trio.CancelScope(shield=True):
+                    await self.record()
+
+    async def record(self) -> None:
+        """Take the files as they are."""
+        async with self.index_lock.held():
+            if not self._is_usable:
+                return
+            if not self._is_linked:  # More than single files has gone, so nothing that is missing counts as deleted.
+                await self._restore()
+            with suppress(GitError):  # The older state stands, which errs towards keeping files.
+                listed = await self._git.run("ls-files", "-z", "--modified", "--others", "--exclude-standard")
+                await self._update(set(listed.fields))
+
+    async def record_written(self, paths: Iterable[Path]) -> None:
+        """Like `record` for just these files, at a cost that does not grow with the worktree."""
+        inside = [path for path in paths if path.is_relative_to(self.root) and path.is_file()]
+        async with self.index_lock.held():
+            if self._is_usable:
+                with suppress(GitError):
+                    await self._update([str(path.relative_to(self.root)) for path in inside])
+
+    async def restore(self) -> None:
+        """Put back what is missing, unless the agent may be deleting it just now."""
+        async with self.index_lock.held():
+            await self.restore_under_lock()
+
+    async def restore_under_lock(self) -> None:
+        if self._is_usable and not self.busy.is_shared():
+            await self._restore()
+
+    def link(self) -> None:
+        """Write the `.git` file by which the agent's own git commands find their repository. It blocks."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        remove_tree(self.root / ".git", within=self.root)
+        (self.root / ".git").write_bytes(b"gitdir: " + os.fsencode(self.git_dir) + b"\n")
+
+    @property
+    def _index(self) -> Path:
+        return self.git_dir / INDEX_FILE
+
+    @property
+    def _restored(self) -> Path:
+        return self.git_dir / "restored"
+
+    @property
+    def _is_usable(self) -> bool:
+        return self.are_kept and self.root.resolve() == self.root
+
+    @property
+    def _is_linked(self) -> bool:
+        return os.path.lexists(self.root / ".git")
+
+    @property
+    def _git(self) -> Git:
+        git = self.worktree_git()
+        return replace(git, environment={**git.environment, "GIT_INDEX_FILE": str(self._index)})
+
+    async def _restore(self) -> None:
+        self.root.mkdir(parents=True, exist_ok=True)
+        absent = (await self._git.run("ls-files", "-z", "--deleted")).fields
+        replaced = {name for name in absent if self._lies_under_file(name)}  # By a command that was cut off.
+        await self._update(replaced)
+        if missing := [name for name in absent if name not in replaced]:
+            write_atomically(self._restored, nul_separated(dict.fromkeys([*self.restored, *missing])))
+            await self._git.run("checkout-index", "--index", "-z", "--stdin", stdin=nul_separated(missing))
+        if not self._is_linked:
+            self.link()
+
+    def _lies_under_file(self, name: str) -> bool:
+        folders = (self.root / each for each in Path(name).parents)
+        return any(each.is_symlink() or each.is_file() for each in folders)
+
+    async def _record_now_and_then(self) -> None:
+        pause = _FIRST_PAUSE
+        while True:
+            await trio.sleep(pause)
+            started = trio.current_time()
+            await self.record()
+            # In a large worktree, looking must stay a small share of the time.
+            pause = max(min(2 * pause, _LONGEST_PAUSE), 20 * (trio.current_time() - started))
+
+    async def _update(self, paths: Collection[str]) -> None:
+        gone, present = await trio.to_thread.run_sync(self._sort, paths) if paths else ([], [])
+        for flags, chosen in ((["--force-remove"], gone), (["--add", "--replace"], present)):
+            if chosen:
+                await self._git.run("update-index", *flags, "-z", "--stdin", stdin=nul_separated(chosen))
+
+    def _sort(self, paths: Iterable[str]) -> tuple[list[str], list[str]]:
+        """Those that are files no more, and those to copy. Nested repositories and huge files are neither."""
+        gone, present = [], []
+        for name in paths:
+            try:
+                status = (path := self.root / name).lstat()
+            except OSError:
+                gone.append(name)
+                continue
+            if stat.S_ISDIR(status.st_mode):
+                gone += [] if os.path.lexists(path / ".git") else [name]
+            elif path.parent.resolve() != path.parent:
+                gone.append(name)
+            elif status.st_size <= _LARGEST_COPY:
+                present.append(name)
+        return gone, present

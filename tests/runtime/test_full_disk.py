@@ -1,0 +1,93 @@
+"""Commands that fill the disk, on a real small one: a tmpfs in a mount namespace of its own."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.repos import files_on
+from tests.support.scripts import PATIENCE, bash, team, write
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a mount namespace")
+FILL = "cat /dev/zero > {}"
+
+
+@pytest.fixture
+def on_small_disk(user, tmp_path):
+    """Runs `orchestrate` with its home on 24 MB, and with the sandbox if there is one."""
+    (Path.home() / ".claude" / "settings.json").unlink()
+    (disk := tmp_path / "disk").mkdir()
+    script = f"mount -t tmpfs -o size=24m none {disk} && echo mounted && exec cat"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["unshare", "-Urm", "sh", "-c", script], **pipes) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("user namespaces are not allowed here")
+
+        def run(*arguments, code):
+            enter = ["nsenter", "-t", holder.pid, "-U", "-m", "--preserve-credentials", f"--wd={user.repo}"]
+            command = [*enter, "env", f"ORCHESTRATE_HOME={disk}", sys.executable, "-m", "orchestrate", *arguments]
+            done = subprocess.run([*map(str, command), "--json"], capture_output=True, text=True, timeout=PATIENCE)
+            assert done.returncode == code, done.stderr
+            return json.loads(done.stdout or "null")
+
+        yield run
+
+
+@pytest.mark.parametrize("target", ["big.bin", pytest.param("$TMPDIR/big.bin", marks=pytest.mark.slow)])
+def test_a_check_that_fills_the_disk_stops_the_run_and_then_goes_back_to_its_author(user, on_small_disk, target):
+    user.server.script = team(a=[write("greedy"), "Done.", bash("mv greedy modest")])
+    check = f"test ! -e greedy || {FILL.format(target)}"
+
+    stopped = on_small_disk("run", "--plan", user.plan(["a"]), "--verify", check, code=3)
+    assert stopped["state"] == "stopped"
+    assert "filled the disk" in stopped["reason"]
+
+    ran = on_small_disk("resume", code=0)
+    assert files_on(user.repo, ran["branch"]) == {"README.md", "modest"}
+    assert "filled the disk" in user.requests(task="a")[2].latest
+
+
+@pytest.mark.slow
+def test_a_task_whose_check_always_fills_the_disk_fails_and_the_rest_lands(user, on_small_disk):
+    user.server.script = team()
+    plan = user.plan([{"id": "a", "verify": FILL.format("big.bin")}, "b"])
+
+    on_small_disk("run", "--plan", plan, "-j", 1, code=3)
+    ran = on_small_disk("resume", code=1)
+
+    assert [task["status"] for task in ran["tasks"]] == ["failed", "completed"]
+
+
+@pytest.mark.slow
+def test_a_set_up_that_fills_the_disk_leaves_the_agents_work(user, on_small_disk):
+    setup = f"case $PWD in */worker-1) test ! -e requirements.txt || {FILL.format('big.bin')};; esac"
+    user.server.script = team(a=[write("requirements.txt"), "Done.", write("fixed")])
+
+    on_small_disk("run", "--plan", user.plan([{"id": "a", "verify": "test -e fixed"}]), "--setup", setup, code=3)
+    ran = on_small_disk("resume", code=0)
+
+    assert files_on(user.repo, ran["branch"]) == {"README.md", "requirements.txt", "fixed"}
+
+
+@pytest.mark.slow
+def test_an_agent_whose_own_command_fills_the_disk_is_told_and_goes_on(user, on_small_disk):
+    user.server.script = team(a=[write("a.txt"), bash(FILL.format("big.bin"))])
+
+    ran = on_small_disk("run", "--plan", user.plan(["a"]), code=0)
+
+    assert files_on(user.repo, ran["branch"]) == {"README.md", "a.txt"}
+    assert "filled the disk" in user.requests(task="a")[-1].latest
+
+
+@pytest.mark.slow
+def test_a_run_that_is_killed_while_a_check_has_filled_the_disk_is_resumed(user, on_small_disk, tmp_path):
+    user.server.script = team()
+    driver = "$(grep -ho '\"pid\": [0-9]*' ../../team.json | head -1 | cut -d' ' -f2)"
+    check = f"mkdir {tmp_path}/once || exit 0; {FILL.format('big.bin')}; kill -9 {driver}; sleep 600"
+    plan = user.plan([{"id": "a", "verify": check}])
+
+    on_small_disk("run", "--plan", plan, "--sandbox", "off", "--allow", "Bash", code=-9)
+
+    assert files_on(user.repo, on_small_disk("resume", code=0)["branch"]) == {"README.md", "a.txt"}
