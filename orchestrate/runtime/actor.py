@@ -24,17 +24,19 @@ from orchestrate.runtime import consent, prompts
 from orchestrate.runtime.charter import Charter, Site
 from orchestrate.runtime.chat import outages
 from orchestrate.runtime.chat.modes import users_mode
+from orchestrate.runtime.commands import ProjectCommands
 from orchestrate.runtime.guide import Guide
 from orchestrate.runtime.hooks.agent import AgentHooks
 from orchestrate.runtime.hooks.calls import CallHooks
 from orchestrate.runtime.loose_ends import close_turn, publish_drafts, wait_for_background_work
+from orchestrate.runtime.lost_files import LostFiles
 from orchestrate.runtime.mcp.agent import AgentServers
 from orchestrate.runtime.mcp.elicitation import Elicitor
 from orchestrate.runtime.memory.recall import Memory
 from orchestrate.runtime.metering import halt_if_need_be, model_for
 from orchestrate.runtime.outfit import permissions_of, surroundings_of, workspace_of
 from orchestrate.runtime.recollection import recollect
-from orchestrate.runtime.roster import MAIN, RUNTIME, Member, State, amend
+from orchestrate.runtime.roster import LEAD, MAIN, RUNTIME, Member, State, amend
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.sandboxing import new_sandbox
 from orchestrate.runtime.skills.repertoire import Repertoire
@@ -98,6 +100,11 @@ class Actor(ABC):
         self.agent.asides.sources += [self.guide.asides, *([self.memory.asides] if run.policy.has_memory else [])]
         self.servers = AgentServers(run, member.kind, self.agent, Elicitor(self.hooks, self.waiting_for_user))
         self.luggage = Luggage(self)
+        self._present_worktree: Worktree | None = None
+        self.lost_files = LostFiles(self.agent, self._worktree_in_use, self._set_up, run.store.scratch / self.name)
+        self.agent.toolbox.around_call = self.lost_files.around_call
+        self.commands.around_command = self.hooks.around_hooks = self.lost_files.changing
+        self.agent.before_step.append(self.lost_files.before_step)
 
     @property
     def own_worktree(self) -> Worktree:
@@ -285,6 +292,19 @@ class Actor(ABC):
         if mode != self.users_mode:
             self.users_mode = mode
             self.review_permissions()
+
+    def _worktree_in_use(self) -> Worktree | None:
+        """Kept from step to step, for its `known_files`. The rest of it may be out of date."""
+        if (name := self.site.worktree) in (None, LEAD):
+            return None
+        if name and not (self._present_worktree and self._present_worktree.path.name == name):
+            self._present_worktree = self.run.worktree(name)
+        return self._present_worktree
+
+    async def _set_up(self, worktree: Worktree) -> str | None:
+        if (own := self.own_worktree).path != worktree.path:
+            return None
+        return await ProjectCommands(self.run, self.name, own, self.agent.toolbox.workspace.environment).set_up()
 
     async def _grants(self) -> Sequence[Rule]:
         return (await self.store.grants.read()).rules

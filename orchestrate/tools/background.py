@@ -1,7 +1,7 @@
 """Commands that run on while their agent does other things."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
@@ -59,6 +59,7 @@ class BackgroundCommands:
         self._sent_away = trio.Event()
         self._announcing = trio.StrictFIFOLock()
         self._emit: Emit | None = None
+        self.around_command: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
 
     def be_attended(self, emit: Emit) -> None:
         """A user is watching, who hears what runs here and can have it stopped."""
@@ -162,7 +163,8 @@ class BackgroundCommands:
         try:
             with command.scope:
                 try:
-                    command.result = finished = await run()
+                    async with self.around_command():
+                        command.result = finished = await run()
                     code, command.note = finished.exit_code, finished.note
                     command.outcome = {0: "completed", None: "was killed at its timeout"}.get(
                         code, f"failed with exit code {code}"

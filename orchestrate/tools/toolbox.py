@@ -1,6 +1,7 @@
 """Runs one tool call: validate, ask hooks and the gate, run. Whatever happens, the model gets a result."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import Any, Protocol
@@ -11,7 +12,7 @@ import trio
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Emit, ToolDenied, ToolFinished, ToolStarted, Warned
 from orchestrate.models.messages import Content, Text, ToolResult, ToolUse
-from orchestrate.policy.access import Attempt, RunsCommand, WritesPath
+from orchestrate.policy.access import Access, Attempt, RunsCommand, WritesPath
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.gate import Gate
 from orchestrate.store.files import StoreError, noticing_full_disk
@@ -75,6 +76,10 @@ class Remote(Protocol):
         """With `wanted`, it waits for any server that may have that tool. If that one has failed, it raises."""
 
 
+AroundCall = Callable[[Sequence[Access], bool, bool], AbstractAsyncContextManager[None]]
+"""Encloses an approved call. Gets what it touches, whether it only reads, and whether a server runs it."""
+
+
 class Toolbox:
     def __init__(self, agent: str, workspace: Workspace, gate: Gate, emit: Emit) -> None:
         self.workspace = workspace
@@ -87,6 +92,7 @@ class Toolbox:
         self._preparing = trio.Lock()
         self.before_first_change: Callable[[], Awaitable[None]] | None = None
         """Runs once, before any call that could change a file. It may move the workspace."""
+        self.around_call: AroundCall = lambda *_: nullcontext()
         self.hooks: CallHooks | None = None
         self.shows_results = False
         """Whether events carry excerpts and diffs. Those of a large team would only fill the disk."""
@@ -192,7 +198,8 @@ class Toolbox:
         await self._emit(ToolStarted(self._agent, tool.name, summary, call.id))
         if self.hooks:
             self.hooks.starting(attempt)
-        return await tool.run(arguments, replace(call, workspace=self.workspace, accesses=attempt.accesses))
+        async with self.around_call(attempt.accesses, self.pace_of(use) is Pace.READ, tool.name not in self._tools):
+            return await tool.run(arguments, replace(call, workspace=self.workspace, accesses=attempt.accesses))
 
     async def _prepare(
         self, tool: AnyTool, given: dict[str, Any], call_id: str, label: str = "Invalid input"

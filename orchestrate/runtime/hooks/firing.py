@@ -1,6 +1,7 @@
 """Firing an event in the name of a run."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ class RunHooks:
         self.run = run
         self.name = name
         self.role: str | None = None
+        self.around_hooks: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
         environment = without_keys(run)
         environment.pop("CLAUDE_ENV_FILE", None)  # It would be that of a Claude Code in which we were started.
         means = Means(
@@ -48,7 +50,8 @@ class RunHooks:
         if not self.has(event):
             return SILENCE
         await self.run.store.copy_transcript(self._speaker)
-        return await self.engine.fire(event, self._circumstances() | fields, fit_of)
+        async with self.around_hooks():
+            return await self.engine.fire(event, self._circumstances() | fields, fit_of)
 
     async def removing_worktree(self, path: Path) -> None:
         if path.name not in (LEAD, MERGE_QUEUE) and path.exists():
