@@ -4,6 +4,7 @@ import os
 import secrets
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -11,6 +12,7 @@ import trio
 from orchestrate.events import CommandFinished, CommandStarted
 from orchestrate.models.endpoints import without_credentials
 from orchestrate.policy.permissions import Permissions
+from orchestrate.runtime.full_disk import run_within_disk
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.sandboxing import confine, new_sandbox
 from orchestrate.shell import Finished, excerpt
@@ -86,10 +88,10 @@ class ProjectCommands:
         return await self.worktree.set_up(self.install) if self.run.options.setup else None
 
     async def install(self) -> str | None:
-        return await self._run("setup", self.run.options.setup or "")
+        return await self._run_within_disk("setup", self.run.options.setup or "")
 
     async def check(self, command: str) -> str | None:
-        return await self._run("verify", command)
+        return await self._run_within_disk("verify", command)
 
     async def run_quietly(self, command: str) -> None:
         """For a command of our own, whose output and outcome do not matter."""
@@ -112,6 +114,10 @@ class ProjectCommands:
     def _permissions(self) -> Permissions:
         run, root = self.run, self.worktree.path
         return run.policy.permissions(run.mode, run.territory(self.name, root, root), run.own_commands)
+
+    async def _run_within_disk(self, kind: str, command: str) -> str | None:
+        run = partial(self._run, kind, command)
+        return await run_within_disk(self.run.store, self.worktree, self.tasks, command, run)
 
     async def _run(self, kind: str, command: str) -> str | None:
         output = self.run.store.outputs / self.name / f"{kind}-{secrets.token_hex(4)}.txt"

@@ -31,7 +31,7 @@ async def open_branch(run: Run, *, include_dirty: bool) -> None:
         await checkout.check_new_branch(chosen)
 
     head = await checkout.head()
-    base = await repository.snapshot_checkout() if include_dirty else head
+    base = (await run.snapshot_checkout()).commit if include_dirty else head
     await repository.advance(await repository.tip(), base)
     if base != run.record.shared_start:
         await run.share(base, run.tip_branch)
