@@ -20,7 +20,7 @@ from orchestrate.agents.front_matter import parse_page
 from orchestrate.agents.instructions import read_text
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.formats import as_written
-from orchestrate.store.files import write_atomically
+from orchestrate.store.files import make_private_folder, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.text import one_line, plural, well_formed
 
@@ -120,7 +120,7 @@ class Shelf:
 
         Doing it twice is the same as doing it once.
         """
-        await trio.Path(self.folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+        await trio.to_thread.run_sync(make_private_folder, self.folder)
         async with Mutex(self.folder / ".lock").held():
             await trio.to_thread.run_sync(self._change, name, note, version)
 

@@ -62,6 +62,7 @@ class Found:
             with suppress(OSError):  # Whatever writes there will say why it cannot.
                 plugin.data.parents[1].mkdir(mode=0o700, parents=True, exist_ok=True)
                 plugin.data.mkdir(parents=True, exist_ok=True)
+                plugin.data.chmod(0o700)
         of_plugins = (folder for plugin in plugins for folder in (*_parts(plugin, anchors.project), plugin.data))
         folders = {*self._skill_folders(anchors.project, is_trusted), *of_plugins}
         # A skill that lies at the top of a project, or of the home folder, does not open all of that.

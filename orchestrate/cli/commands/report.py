@@ -62,6 +62,7 @@ def _write(page: str, out: Path | None, run_folder: Path) -> Path:
             runs.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # The run may be another machine's.
             path.parent.mkdir(mode=0o700, exist_ok=True)
             (path.parent / ".gitignore").write_text("*\n")  # Some people's home folder is a repository.
+        path.touch(mode=0o600)  # It holds the transcripts.
         path.write_text(page, "utf-8")
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Give --out a file that you can write.") from error

@@ -15,7 +15,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.runtime.home import Home
 from orchestrate.runtime.lending.loan import KEEP_FILE
 from orchestrate.runtime.lending.places import Places
-from orchestrate.store.files import remove_tree, writing
+from orchestrate.store.files import make_private_folder, remove_tree
 from orchestrate.store.locks import try_lock, unlock
 
 KEEP_SECONDS = 7 * 24 * 3600
@@ -59,8 +59,7 @@ def own_folder(home: Home) -> Iterator[Path]:
     """The first that no other worker has. So one that is restarted finds its worktrees, with all their edits."""
     home.prepare()
     for number in count(1):
-        with writing(folder := home.path / "workers" / str(number)):
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(folder := home.path / "workers" / str(number))
         if (lock := try_lock(folder / "lock")) is not None:
             try:
                 yield folder
