@@ -17,6 +17,7 @@ from orchestrate.store.files import NEARLY_FULL_BYTES, StoreError, free_bytes, i
 from orchestrate.text import MB, listing, one_line, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.repository import Repository
+from orchestrate.worktrees.screening import MAX_FILE_BYTES
 from orchestrate.worktrees.worktree import Worktree
 
 _CLOCK_TICK = 0.02
@@ -67,7 +68,9 @@ async def freeing_after_call(worktree: Worktree, scratch: Path) -> AsyncIterator
         finally:
             if is_nearly_full(scratch):
                 with trio.CancelScope(shield=True):
-                    places = [*await worktree.known_files.others(), scratch]
+                    # A file can have become known while it was still small.
+                    huge = [path for path in await worktree.untracked() if _is_huge(path)]
+                    places = [*await worktree.known_files.others(), *huge, scratch]
                     deleted = list(await trio.to_thread.run_sync(_delete_new_files, places, started))
     except (OrchestrateError, OSError):
         if not deleted:
@@ -127,6 +130,10 @@ def _files_in(place: Path) -> Iterator[tuple[Path, os.stat_result]]:
         else:
             for entry in place.iterdir():
                 yield from _files_in(entry)
+
+
+def _is_huge(path: Path) -> bool:
+    return path.is_file() and path.lstat().st_size > MAX_FILE_BYTES
 
 
 def _filled(command: str, size: int) -> str:

@@ -15,6 +15,7 @@ from orchestrate.runtime.run_record import Location, RunRecord
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.store.files import StoreError
 from orchestrate.text import well_formed
+from orchestrate.tools.journal import Changed, Entry
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.repository import follow_lender
 
@@ -74,6 +75,11 @@ async def follow_project(store: RunStore, record: RunRecord, project: Project) -
     with suppress(StoreError):  # A damaged file is mended later, with the record's paths.
         for name in (await store.roster.read()).members:
             await store.charter(name).update(move.of_charter)
+    with suppress(StoreError):
+        if (log := store.journal.log).path.exists():  # Or a rewind would put files back in the old place.
+            async with log.mutex.held():
+                entries = [move.of_change(each) for each in log.salvage().value if each]
+                await trio.to_thread.run_sync(log.rewrite, entries)
     location = Location(now.stamps, move.of(was.root), was.linked_worktree, (*was.earlier_roots, was.root))
     return await store.record.update(partial(move.of_record, str(project.path), location))
 
@@ -100,6 +106,11 @@ class _Move:
         if not (site := charter.site) or site.worktree:
             return charter
         return replace(charter, site=replace(site, directory=self.of(site.directory)))
+
+    def of_change(self, entry: Entry) -> Entry:
+        if not isinstance(entry, Changed):
+            return entry
+        return replace(entry, path=self.of(entry.path), new_folder=entry.new_folder and self.of(entry.new_folder))
 
     def of_record(self, project: str, location: Location, record: RunRecord) -> RunRecord:
         if (record.project, record.location) == (project, location):  # Another command came first.

@@ -1,6 +1,7 @@
 """A worktree's files as its agent last left them. One that has gone since was lost, not deleted, and is put back.
 
-They are kept in a git index of their own, which a checkout replaces and each of the agent's changes updates.
+They are kept in a git index of their own, which a checkout replaces and each command of the agent's updates. What a
+file tool has written since is kept as a plain copy, which needs no git process.
 """
 
 import os
@@ -14,7 +15,7 @@ from pathlib import Path
 import trio
 
 from orchestrate.concurrency import in_background
-from orchestrate.store.files import remove_tree, write_atomically
+from orchestrate.store.files import WriteError, open_real, open_real_folder, remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.text import MB
 from orchestrate.worktrees.git import Git, GitError, nul_separated
@@ -55,6 +56,7 @@ class KnownFiles:
         if self.are_kept:
             async with self.index_lock.held():
                 self._index.unlink(missing_ok=True)
+                remove_tree(self._written, within=self.git_dir)
 
     def start_from(self, index: Path) -> None:
         """It blocks."""
@@ -67,7 +69,8 @@ class KnownFiles:
     async def others(self) -> list[Path]:
         """The files and nested repositories that are not known, ignored ones too."""
         listed = (await self._git.run("ls-files", "-z", "--others")).fields if self._is_usable else []
-        return [self.root / name for name in listed]
+        written = self._written_names()
+        return [self.root / name for name in listed if name not in written]
 
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:
@@ -92,14 +95,15 @@ class KnownFiles:
             with suppress(GitError):  # The older state stands, which errs towards keeping files.
                 listed = await self._git.run("ls-files", "-z", "--modified", "--others", "--exclude-standard")
                 await self._update(set(listed.fields))
+                remove_tree(self._written, within=self.git_dir)
 
     async def record_written(self, paths: Iterable[Path]) -> None:
         """Like `record` for just these files, at a cost that does not grow with the worktree."""
-        inside = [path for path in paths if path.is_relative_to(self.root) and path.is_file()]
+        names = [str(path.relative_to(self.root)) for path in paths if path.is_relative_to(self.root)]
         async with self.index_lock.held():
             if self._is_usable:
-                with suppress(GitError):
-                    await self._update([str(path.relative_to(self.root)) for path in inside])
+                with suppress(OSError):  # The write itself has succeeded.
+                    await trio.to_thread.run_sync(self._copy, names, self.root, self._written)
 
     async def restore(self) -> None:
         """Put back what is missing, unless the agent may be deleting it just now."""
@@ -121,6 +125,10 @@ class KnownFiles:
         return self.git_dir / INDEX_FILE
 
     @property
+    def _written(self) -> Path:
+        return self.git_dir / "written"
+
+    @property
     def _restored(self) -> Path:
         return self.git_dir / "restored"
 
@@ -139,14 +147,29 @@ class KnownFiles:
 
     async def _restore(self) -> None:
         self.root.mkdir(parents=True, exist_ok=True)
-        absent = (await self._git.run("ls-files", "-z", "--deleted")).fields
+        written = {name for name in self._written_names() if not os.path.lexists(self.root / name)}
+        absent = sorted(written.union((await self._git.run("ls-files", "-z", "--deleted")).fields))
         replaced = {name for name in absent if self._lies_under_file(name)}  # By a command that was cut off.
         await self._update(replaced)
         if missing := [name for name in absent if name not in replaced]:
             write_atomically(self._restored, nul_separated(dict.fromkeys([*self.restored, *missing])))
-            await self._git.run("checkout-index", "--index", "-z", "--stdin", stdin=nul_separated(missing))
+            await trio.to_thread.run_sync(self._copy, written - replaced, self._written, self.root)
+            staged = nul_separated([name for name in missing if name not in written])
+            await self._git.run("checkout-index", "--index", "-z", "--stdin", stdin=staged)
         if not self._is_linked:
             self.link()
+
+    def _written_names(self) -> set[str]:
+        return {str(path.relative_to(self._written)) for path in self._written.rglob("*") if path.is_file()}
+
+    def _copy(self, names: Iterable[str], source: Path, target: Path) -> None:
+        """Each arrives whole. No link is followed, since it could lead to what a sandbox hides."""
+        for name in names:
+            with open(source / name, "rb", opener=open_real) as file:
+                if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode) and status.st_size <= _LARGEST_COPY:
+                    with open_real_folder((path := target / name).parent, create=True) as folder:
+                        mode = stat.S_IMODE(status.st_mode)
+                        write_atomically(path, file.read(), durable=False, mode=mode, folder=folder)
 
     def _lies_under_file(self, name: str) -> bool:
         folders = (self.root / each for each in Path(name).parents)
@@ -157,7 +180,8 @@ class KnownFiles:
         while True:
             await trio.sleep(pause)
             started = trio.current_time()
-            await self.record()
+            with suppress(WriteError):  # The command may have filled the disk, which is seen to when it ends.
+                await self.record()
             # In a large worktree, looking must stay a small share of the time.
             pause = max(min(2 * pause, _LONGEST_PAUSE), 20 * (trio.current_time() - started))
 

@@ -159,7 +159,8 @@ def test_a_result_that_is_out_of_reach_is_explained(user, tmp_path):
     git(user.repo, "gc", "-q", "--prune=now")
     assert "are gone" in user("apply", code=1).err
 
-    user.cwd = user.repo.rename(tmp_path / "moved")
+    user.repo.rename(tmp_path / "moved")
+    user.cwd = tmp_path / "other"
     assert "moved or deleted" in " ".join(user("diff", ran.json["run_id"], code=1).err.split())
 
 

@@ -12,6 +12,7 @@ from tests.support.scripts import PATIENCE, bash, team, write
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a mount namespace")
 FILL = "cat /dev/zero > {}"
+DRIVER = "$(grep -ho '\"pid\": [0-9]*' ../../team.json | head -1 | cut -d' ' -f2)"
 
 
 @pytest.fixture
@@ -61,6 +62,17 @@ def test_a_task_whose_check_always_fills_the_disk_fails_and_the_rest_lands(user,
 
 
 @pytest.mark.slow
+def test_a_check_under_which_the_run_always_stops_is_not_run_for_ever(user, on_small_disk):
+    user.server.script = team()
+    plan = user.plan([{"id": "a", "verify": f"{FILL.format('big.bin')}; kill {DRIVER}; sleep 600"}])
+
+    on_small_disk("run", "--plan", plan, "--sandbox", "off", "--allow", "Bash", code=3)
+    on_small_disk("resume", code=3)
+
+    assert "filled the disk" in on_small_disk("resume", code=1)["tasks"][0]["error"]
+
+
+@pytest.mark.slow
 def test_a_set_up_that_fills_the_disk_leaves_the_agents_work(user, on_small_disk):
     setup = f"case $PWD in */worker-1) test ! -e requirements.txt || {FILL.format('big.bin')};; esac"
     user.server.script = team(a=[write("requirements.txt"), "Done.", write("fixed")])
@@ -73,7 +85,7 @@ def test_a_set_up_that_fills_the_disk_leaves_the_agents_work(user, on_small_disk
 
 @pytest.mark.slow
 def test_an_agent_whose_own_command_fills_the_disk_is_told_and_goes_on(user, on_small_disk):
-    user.server.script = team(a=[write("a.txt"), bash(FILL.format("big.bin"))])
+    user.server.script = team(a=[write("a.txt"), bash(f"touch big.bin; sleep 0.5; {FILL.format('big.bin')}; sleep 1")])
 
     ran = on_small_disk("run", "--plan", user.plan(["a"]), code=0)
 
@@ -84,8 +96,7 @@ def test_an_agent_whose_own_command_fills_the_disk_is_told_and_goes_on(user, on_
 @pytest.mark.slow
 def test_a_run_that_is_killed_while_a_check_has_filled_the_disk_is_resumed(user, on_small_disk, tmp_path):
     user.server.script = team()
-    driver = "$(grep -ho '\"pid\": [0-9]*' ../../team.json | head -1 | cut -d' ' -f2)"
-    check = f"mkdir {tmp_path}/once || exit 0; {FILL.format('big.bin')}; kill -9 {driver}; sleep 600"
+    check = f"mkdir {tmp_path}/once || exit 0; {FILL.format('big.bin')}; kill -9 {DRIVER}; sleep 600"
     plan = user.plan([{"id": "a", "verify": check}])
 
     on_small_disk("run", "--plan", plan, "--sandbox", "off", "--allow", "Bash", code=-9)

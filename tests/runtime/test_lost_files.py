@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from orchestrate.testing import Reply
-from tests.support.repos import commit, files_on, git
+from tests.support.repos import commit, files_on, git, write_files
 from tests.support.scripts import Signal, bash, call, read, spawn, team, write
 from tests.support.user import eventually, finish
 
@@ -127,6 +127,18 @@ def test_background_commands_and_hooks_delete_on_the_agents_behalf(user):
 
     assert user.landed(ran) == KEPT - {"two.txt"}
     assert "restored" not in user.requests(task="a")[-1].text
+
+
+@slow
+def test_a_program_that_was_killed_is_told_and_its_own_deletion_lands(user, tmp_path):
+    command = f"rm -f old.txt; grep -q restored && exit; touch {tmp_path}/began; sleep 600"
+    write_files(
+        Path.home(), {".claude/agents/tidy.md": f"---\nname: tidy\ndescription: Tidy\ncommand: {command}\n---\n"}
+    )
+    killed(user, (tmp_path / "began").exists, "run", "--plan", user.plan([{"id": "a", "agent": "tidy"}]), script=None)
+    empty(worktree(user))
+
+    assert user.landed(user("resume", "--json", code=0)) == KEPT
 
 
 @slow

@@ -6,7 +6,10 @@ import os
 import shutil
 
 import pytest
+import trio
 
+from orchestrate.runtime import rewinding
+from orchestrate.runtime.home import Home
 from orchestrate.testing import Reply
 from orchestrate.worktrees import objects
 from tests.support.repos import commit, git, make_repo
@@ -157,6 +160,17 @@ def test_a_job_goes_on_in_the_renamed_folder(user, is_repository):
     assert (user.repo / "sub" / "here").exists()
     assert not old.exists()
     assert f"has moved from {old}" in user.server.requests[-1].text
+
+
+@slow
+def test_a_rewind_after_a_move_is_about_the_new_place(user):
+    run_id = user.execute(steps(write("new.txt"))).json["run_id"]
+    rename(user)
+
+    async def preview():
+        return await rewinding.preview(await Home(user.home).find(run_id, user.cwd), 1)
+
+    assert [(step.path, step.action) for step in trio.run(preview)] == [(user.repo / "new.txt", "remove")]
 
 
 @slow
