@@ -10,7 +10,7 @@ import pytest
 from tests.support.repos import files_on
 from tests.support.scripts import PATIENCE, bash, team, write
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a mount namespace")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs a mount namespace")]
 FILL = "cat /dev/zero > {}"
 DRIVER = "$(grep -ho '\"pid\": [0-9]*' ../../team.json | head -1 | cut -d' ' -f2)"
 
@@ -36,7 +36,7 @@ def on_small_disk(user, tmp_path):
         yield run
 
 
-@pytest.mark.parametrize("target", ["big.bin", pytest.param("$TMPDIR/big.bin", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("target", ["big.bin", "$TMPDIR/big.bin"])
 def test_a_check_that_fills_the_disk_stops_the_run_and_then_goes_back_to_its_author(user, on_small_disk, target):
     user.server.script = team(a=[write("greedy"), "Done.", bash("mv greedy modest")])
     check = f"test ! -e greedy || {FILL.format(target)}"
@@ -50,7 +50,6 @@ def test_a_check_that_fills_the_disk_stops_the_run_and_then_goes_back_to_its_aut
     assert "filled the disk" in user.requests(task="a")[2].latest
 
 
-@pytest.mark.slow
 def test_a_task_whose_check_always_fills_the_disk_fails_and_the_rest_lands(user, on_small_disk):
     user.server.script = team()
     plan = user.plan([{"id": "a", "verify": FILL.format("big.bin")}, "b"])
@@ -61,7 +60,6 @@ def test_a_task_whose_check_always_fills_the_disk_fails_and_the_rest_lands(user,
     assert [task["status"] for task in ran["tasks"]] == ["failed", "completed"]
 
 
-@pytest.mark.slow
 def test_a_check_under_which_the_run_always_stops_is_not_run_for_ever(user, on_small_disk):
     user.server.script = team()
     plan = user.plan([{"id": "a", "verify": f"{FILL.format('big.bin')}; kill {DRIVER}; sleep 600"}])
@@ -72,7 +70,6 @@ def test_a_check_under_which_the_run_always_stops_is_not_run_for_ever(user, on_s
     assert "filled the disk" in on_small_disk("resume", code=1)["tasks"][0]["error"]
 
 
-@pytest.mark.slow
 def test_a_set_up_that_fills_the_disk_leaves_the_agents_work(user, on_small_disk):
     setup = f"case $PWD in */worker-1) test ! -e requirements.txt || {FILL.format('big.bin')};; esac"
     user.server.script = team(a=[write("requirements.txt"), "Done.", write("fixed")])
@@ -83,7 +80,6 @@ def test_a_set_up_that_fills_the_disk_leaves_the_agents_work(user, on_small_disk
     assert files_on(user.repo, ran["branch"]) == {"README.md", "requirements.txt", "fixed"}
 
 
-@pytest.mark.slow
 def test_an_agent_whose_own_command_fills_the_disk_is_told_and_goes_on(user, on_small_disk):
     user.server.script = team(a=[write("a.txt"), bash(f"touch big.bin; sleep 0.5; {FILL.format('big.bin')}; sleep 1")])
 
@@ -93,7 +89,6 @@ def test_an_agent_whose_own_command_fills_the_disk_is_told_and_goes_on(user, on_
     assert "filled the disk" in user.requests(task="a")[-1].latest
 
 
-@pytest.mark.slow
 def test_a_run_that_is_killed_while_a_check_has_filled_the_disk_is_resumed(user, on_small_disk, tmp_path):
     user.server.script = team()
     check = f"mkdir {tmp_path}/once || exit 0; {FILL.format('big.bin')}; kill -9 {DRIVER}; sleep 600"

@@ -49,7 +49,7 @@ def after(damage, user, reply="Done.", name="worker-1"):
     return lambda _: damage(worktree(user, name)) or reply
 
 
-@pytest.mark.parametrize("damage", [remove_three, empty, pytest.param(shutil.rmtree, marks=slow)])
+@pytest.mark.parametrize("damage", [remove_three, *(pytest.param(each, marks=slow) for each in (empty, shutil.rmtree))])
 def test_files_that_went_while_the_run_was_down_are_restored_and_its_own_deletion_lands(user, damage):
     asked = Signal()
     work = [bash("rm old.txt; echo more >> one.txt"), write("new.txt", "new\n"), asked.fire(NEVER)]
@@ -65,7 +65,9 @@ def test_files_that_went_while_the_run_was_down_are_restored_and_its_own_deletio
     assert "src/three.txt" in told.partition("They were restored")[2]
 
 
-@pytest.mark.parametrize("reply", ["Done.", bash("rm old.txt"), pytest.param(read("one.txt"), marks=slow)])
+@pytest.mark.parametrize(
+    "reply", [bash("rm old.txt"), *(pytest.param(each, marks=slow) for each in ("Done.", read("one.txt")))]
+)
 def test_files_that_go_between_the_calls_of_a_live_run_are_restored(user, reply):
     ran = user.run(["a"], *BYPASS, script=team(a=[write("new.txt"), after(remove_three, user, reply)]))
 

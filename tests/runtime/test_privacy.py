@@ -51,6 +51,7 @@ def test_all_that_is_stored_is_private_and_so_is_what_was_left_open_before(user,
     assert open_to_others(home) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("home", ["shared"], indirect=True)
 def test_what_else_is_in_a_chosen_folder_stays_as_it_is(user, home):
     theirs = {f"{folder}/theirs.txt": "" for folder in ("runs", "reports", "batches", "memory")}

@@ -97,6 +97,7 @@ def test_every_command_finds_the_run_after_the_folder_is_renamed(user):
     assert not (user.folder(ran) / "repo.git").exists()
 
 
+@slow
 def test_no_clone_and_no_copy_beside_the_original_is_taken_for_the_project(user):
     run_id = stop_half_way(user).json["run_id"]
     user.cwd = shutil.copytree(user.repo, user.repo.with_name("copy"))

@@ -38,6 +38,7 @@ def test_include_dirty_leaves_keys_and_huge_files_out_and_says_so(user):
     assert {name: (user.repo / name).read_text() for name in KEYS} == KEYS
 
 
+@pytest.mark.slow
 def test_a_teams_work_merges_back_around_what_was_left_out(user):
     edit = bash("sed -i.old 's/DEBUG = 0/DEBUG = 1/' config.py && rm config.py.old")
     start = [call("TeamCreate", team_name="crew"), create("a"), spawn("ann")]
