@@ -14,6 +14,7 @@ from orchestrate.models.endpoints import without_credentials
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.sandbox import Reach, Sandbox, variables
 from orchestrate.runtime import package_hosts
+from orchestrate.runtime.full_disk import run_within_disk
 from orchestrate.runtime.package_hosts import PackageHosts
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.sandboxing import confine, new_sandbox, private_folders
@@ -27,7 +28,7 @@ from orchestrate.worktrees.worktree import Worktree
 
 MAX_FEEDBACK_BYTES = 12_000
 
-_LEARNER = "+setup"
+_LEARNER = "@setup"
 """Stands where an agent's name would, and no agent can have it."""
 _UNATTENDED = {
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR"), "true"),
@@ -154,6 +155,10 @@ class ProjectCommands:
         return self.run.store.outputs / self.name / f"{kind}-{secrets.token_hex(4)}.txt"
 
     async def _run(self, kind: str, command: str, sandbox: Sandbox) -> str | None:
+        run = partial(self._run_and_report, kind, command, sandbox)
+        return await run_within_disk(self.run.store, self.worktree, self.tasks, command, run)
+
+    async def _run_and_report(self, kind: str, command: str, sandbox: Sandbox) -> str | None:
         output, limit, started = self._new_output(kind), self.run.options.verify_timeout, trio.current_time()
         await self.run.emit(CommandStarted(self.name, kind, command, self.tasks))
         finished = await self._execute(command, output, limit, sandbox)

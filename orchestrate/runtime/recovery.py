@@ -1,5 +1,7 @@
 """The few things that a new sitting of a run does before its actors start. They find the rest in the store."""
 
+from contextlib import suppress
+
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runtime.landing import result_branch, return_lost_submissions
 from orchestrate.runtime.policy import Grants
@@ -9,6 +11,7 @@ from orchestrate.runtime.run import Run
 from orchestrate.runtime.salvage import agents_branches, unlanded_branches
 from orchestrate.runtime.travel.sharing import take_recorded_tip
 from orchestrate.text import listing, plural
+from orchestrate.worktrees.git import GitError
 
 
 async def recover(run: Run) -> None:
@@ -17,6 +20,11 @@ async def recover(run: Run) -> None:
         branches = [run.record.branch, unlanded_branches(run)] if run.record.branch else []
         await (await run.open_repository()).clear_debris([*branches, agents_branches(run)])
         await take_recorded_tip(run)
+        for member in (await run.store.roster.read()).members.values():
+            with suppress(GitError):  # Its agent meets that too, and no other is held up.
+                await run.worktree(member.worktree_name).known_files.restore()
+        if run.record.base and not run.remote:  # An earlier release only borrowed it.
+            await run.repository.keep(run.record.base)
     if run.record.branch:
         await _follow_branch(run)
         await return_lost_submissions(run)
@@ -40,6 +48,7 @@ async def _follow_branch(run: Run) -> None:
         raise UsageError(f"{error}\nThen resume again.") from error
     if joined != tip or joined == head:  # The record is written last, so an adoption that was cut off is done again.
         await run.warn(f"{branch.name} has moved on to {head[:8]}. That is checked, and the run goes on from there.")
+        await repository.keep(joined)
         await check_as_base(run, joined)
         await run.share(joined, run.tip_branch)
         await repository.advance(tip, joined)

@@ -79,6 +79,10 @@ class Remote(Protocol):
         """With `wanted`, it waits for any server that may have that tool. If that one has failed, it raises."""
 
 
+AroundCall = Callable[[Sequence[Access], bool, bool], AbstractAsyncContextManager[None]]
+"""Encloses an approved call. Gets what it touches, whether it only reads, and whether a server runs it."""
+
+
 class Toolbox:
     def __init__(self, agent: str, workspace: Workspace, gate: Gate, emit: Emit) -> None:
         self.workspace = workspace
@@ -91,6 +95,7 @@ class Toolbox:
         self._preparing = trio.Lock()
         self.before_first_change: Callable[[], Awaitable[None]] | None = None
         """Runs once, before any call that could change a file. It may move the workspace."""
+        self.around_call: AroundCall = lambda *_: nullcontext()
         self.hooks: CallHooks | None = None
         self.shows_results = False
         """Whether events carry excerpts and diffs. Those of a large team would only fill the disk."""
@@ -195,6 +200,8 @@ class Toolbox:
             await self._emit(ToolStarted(self._agent, tool.name, summary, call.id))
             if self.hooks:
                 self.hooks.starting(attempt)
+            is_read, is_remote = self.pace_of(use) is Pace.READ, tool.name not in self._tools
+            await stack.enter_async_context(self.around_call(attempt.accesses, is_read, is_remote))
             return await tool.run(arguments, replace(call, workspace=self.workspace, accesses=attempt.accesses))
 
     async def _check(self, attempt: Attempt, summary: str, decision: Decision | None) -> None:

@@ -25,7 +25,8 @@ def own_git_directory(worktree: Worktree, own: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        _point(worktree.path, git_dir)
+        if (worktree.path / ".git").exists():  # If not, the worktree was emptied, and is restored by that sign.
+            _point(worktree.path, git_dir)
 
 
 def _copy(git_dir: Path, own: Path) -> None:
@@ -45,5 +46,6 @@ def _copy(git_dir: Path, own: Path) -> None:
 
 
 def _point(worktree: Path, git_dir: Path) -> None:
-    remove_tree(worktree / ".git", within=worktree)
+    if (worktree / ".git").is_dir():
+        remove_tree(worktree / ".git", within=worktree)
     write_atomically(worktree / ".git", b"gitdir: " + os.fsencode(git_dir) + b"\n", durable=False)
