@@ -110,7 +110,9 @@ class _Move:
     def of_change(self, entry: Entry) -> Entry:
         if not isinstance(entry, Changed):
             return entry
-        return replace(entry, path=self.of(entry.path), new_folder=entry.new_folder and self.of(entry.new_folder))
+        raw_path = entry.raw_path and os.fsencode(self.of(os.fsdecode(entry.raw_path)))
+        new_folder = entry.new_folder and self.of(entry.new_folder)
+        return replace(entry, path=self.of(entry.path), raw_path=raw_path, new_folder=new_folder)
 
     def of_record(self, project: str, location: Location, record: RunRecord) -> RunRecord:
         if (record.project, record.location) == (project, location):  # Another command came first.

@@ -189,7 +189,7 @@ def test_a_bad_collector_costs_one_note(user, collector, monkeypatch):
     monkeypatch.setattr(logging.getLogger("opentelemetry"), "propagate", False)  # Or pytest would take its log.
 
     def note():
-        [line] = user.execute(steps()).err.splitlines()
+        [_limits, line] = user.execute(steps()).err.splitlines()
         return line
 
     collector.status = 401
@@ -218,6 +218,6 @@ def test_what_is_not_traced_still_runs(user, collector, monkeypatch, name, value
     monkeypatch.setenv(name, value)
     if note == "[otel]":
         monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
-    said = user.execute(steps()).err
+    _limits, _, said = user.execute(steps()).err.partition("\n")
     assert note in said if note else not said
     assert not collector.posts
