@@ -185,11 +185,15 @@ def test_a_stopped_task_goes_on_in_the_next_trace(user, collector):
     assert {span.path[1:2] for span in collector.spans()} == {(), ("task a",)}
 
 
+def notes_of(ran):
+    return [line for line in ran.err.splitlines() if "--max-new-tasks" not in line]
+
+
 def test_a_bad_collector_costs_one_note(user, collector, monkeypatch):
     monkeypatch.setattr(logging.getLogger("opentelemetry"), "propagate", False)  # Or pytest would take its log.
 
     def note():
-        [_limits, line] = user.execute(steps()).err.splitlines()
+        [line] = notes_of(user.execute(steps()))
         return line
 
     collector.status = 401
@@ -218,6 +222,6 @@ def test_what_is_not_traced_still_runs(user, collector, monkeypatch, name, value
     monkeypatch.setenv(name, value)
     if note == "[otel]":
         monkeypatch.setitem(sys.modules, "opentelemetry.sdk.trace", None)
-    _limits, _, said = user.execute(steps()).err.partition("\n")
+    said = "".join(notes_of(user.execute(steps())))
     assert note in said if note else not said
     assert not collector.posts
