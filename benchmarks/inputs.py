@@ -11,14 +11,14 @@ from pathlib import Path
 
 import trio
 
+from orchestrate.batch.file import MAX_BATCH_BYTES, MAX_JOBS, read_batch
+from orchestrate.config.configuration import Configuration, Configurator
 from orchestrate.errors import UsageError
 from orchestrate.policy.access import Attempt, ReadsPath, RunsCommand
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.territory import Territory
-from orchestrate.runtime.batch_file import MAX_BATCH_BYTES, MAX_JOBS, read_batch
-from orchestrate.runtime.configuration import Configuration, Configurator
+from orchestrate.tasks.backlogs.plan_file import read_plan
 from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS
-from orchestrate.tasks.plan_file import read_plan
 from orchestrate.text import MB
 
 Case = tuple[str, str, Callable[[], str]]

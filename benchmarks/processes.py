@@ -10,7 +10,7 @@ from pathlib import Path
 import trio
 
 from orchestrate.processes.guard import guarding
-from orchestrate.shell import run_shell
+from orchestrate.processes.shell import run_shell
 from orchestrate.testing import ScriptedServer, ToolCall
 
 CALLS = 100

@@ -8,7 +8,7 @@ from statistics import median
 
 import trio
 
-from orchestrate.runtime.configuration import Configurator
+from orchestrate.config.configuration import Configurator
 
 SKILL = (
     "---\nname: skill-{0}\ndescription: Does job {0}. Use it for that, and no other.\nallowed-tools: Read, Grep\n---\n"

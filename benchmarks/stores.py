@@ -16,10 +16,10 @@ import trio
 
 from benchmarks.bench import PATIENCE_SECONDS, UnfinishedError
 from orchestrate.mailbox.mailbox import Mailbox, ShelfMailbox
+from orchestrate.store.namespace import FileShelf, Shelf
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.shelf import PostgresShelf
-from orchestrate.store.shelf import FileShelf, Shelf
+from orchestrate.store.postgres.namespace import PostgresShelf
 from orchestrate.tasks.board import Board, FileBoard
 from orchestrate.tasks.postgres_board import PostgresBoard
 

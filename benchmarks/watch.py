@@ -21,10 +21,10 @@ from rich.console import Console
 from orchestrate import events
 from orchestrate.cli.watch.layout import Frame
 from orchestrate.cli.watch.scene import Viewer
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.roster import Member, Roster
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.config.options import Options
+from orchestrate.runs.home import Home
+from orchestrate.runs.roster import Member, Roster
+from orchestrate.runs.store import RunStore
 from orchestrate.tasks.state import Change
 from orchestrate.tasks.task import Status, Task
 

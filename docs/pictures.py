@@ -13,7 +13,7 @@ from rich.terminal_theme import MONOKAI
 
 from orchestrate.cli.watch.layout import Frame
 from orchestrate.cli.watch.scene import Viewer
-from orchestrate.runtime.home import Home
+from orchestrate.runs.home import Home
 from tests.support.browser import chromium
 
 DOCS = Path(__file__).parent.resolve()

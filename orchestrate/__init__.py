@@ -26,9 +26,9 @@ __all__ = [
 
 if TYPE_CHECKING:
     from orchestrate import events
+    from orchestrate.analysis.results import ExecResult, RunResult
     from orchestrate.api import Handle, Hook, Question, open_agent, open_run, tool
     from orchestrate.errors import OrchestrateError, UsageError
-    from orchestrate.runtime.results import ExecResult, RunResult
     from orchestrate.tools.function import FunctionTool
 else:
     _HOMES = {

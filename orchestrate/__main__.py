@@ -18,7 +18,7 @@ def main() -> None:
 
         take_password_off_command_line()
         from orchestrate.cli import app
-        from orchestrate.models import lean_sdk
+        from orchestrate.models.providers import lean_sdk
 
         lean_sdk.turn_on()
         app.main()

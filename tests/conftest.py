@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from orchestrate.models import lean_sdk
+from orchestrate.models.providers import lean_sdk
 from orchestrate.testing import ScriptedServer
+from tests.support.namespaces import only_the_doorbell_wakes, open_shelf  # noqa: F401
 from tests.support.postgres import MISSING, binaries, postgres, shared_url, store_url  # noqa: F401
 from tests.support.repos import make_repo, write_files
 from tests.support.scripts import team
-from tests.support.shelves import only_the_doorbell_wakes, open_shelf  # noqa: F401
 from tests.support.sizes import IS_FULL, SKIPS_FSYNC, size
 from tests.support.user import User
 

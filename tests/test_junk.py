@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from orchestrate.batch.file import read_batch
+from orchestrate.config.settings_file import load_catalogue, read_settings_file
+from orchestrate.config.validation import TOOL_NAMES
 from orchestrate.errors import UsageError
 from orchestrate.policy.path_patterns import Anchors
-from orchestrate.runtime.batch_file import read_batch
-from orchestrate.runtime.settings_file import load_catalogue, read_settings_file
-from orchestrate.runtime.validation import TOOL_NAMES
 from tests.support.sizes import size
 
 HOOKS = [

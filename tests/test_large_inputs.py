@@ -13,7 +13,7 @@ from orchestrate.errors import UsageError
 from orchestrate.formats import parse_yaml
 from orchestrate.policy.path_patterns import GlobIndex, covers
 from orchestrate.policy.rules import wildcard_match
-from orchestrate.tasks.plan_file import read_plan
+from orchestrate.tasks.backlogs.plan_file import read_plan
 from orchestrate.text import MB
 from tests.support.repos import write_files
 

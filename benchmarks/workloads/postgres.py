@@ -13,8 +13,9 @@ import trio
 from benchmarks.bench import Bench, Figure, require
 from benchmarks.runners import OURS
 from benchmarks.stores import Opener, Store, on_files, on_postgres, side_by_side
+from orchestrate.budget import rules
 from orchestrate.mailbox.mail import Mail, Message
-from orchestrate.runtime import budget, roster
+from orchestrate.runs import roster
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.text import plural
@@ -42,7 +43,7 @@ def large_documents(bench: Bench) -> list[Figure]:
         members = {member.name: member for member in map(_member, range(agents))}
         for name, value, change in (
             ("roster", roster.Roster(members), _change_roster),
-            ("account", budget.Account(open=tuple(map(_call, range(agents)))), _change_account),
+            ("account", rules.Account(open=tuple(map(_call, range(agents)))), _change_account),
         ):
             size = len(msgspec.json.encode(value)) / 1000
             title = f"PostgreSQL: One write of the {name} of {plural(agents, 'agent')} ({size:,.0f} KB)"
@@ -154,8 +155,8 @@ def _member(number: int) -> roster.Member:
     )
 
 
-def _call(number: int) -> budget.Call:
-    return budget.Call(
+def _call(number: int) -> rules.Call:
+    return rules.Call(
         id=f"{number:016x}",
         run="run",
         agent=f"worker-{number}",
@@ -170,7 +171,7 @@ def _change_roster(number: int, members: roster.Roster) -> roster.Roster:
     return roster.amend(members, "worker-0", task=f"next-{number}")
 
 
-def _change_account(number: int, account: budget.Account) -> budget.Account:
+def _change_account(number: int, account: rules.Account) -> rules.Account:
     """A reservation and its settlement, in turn."""
     call = _call(-1)
-    return budget.settle(account, call.id, 0.5, 0.0) if number % 2 else budget.reserve(account, call, None)
+    return rules.settle(account, call.id, 0.5, 0.0) if number % 2 else rules.reserve(account, call, None)

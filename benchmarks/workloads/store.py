@@ -10,9 +10,9 @@ import trio
 
 from benchmarks.bench import Bench, Figure
 from benchmarks.runners import OURS
+from orchestrate.budget.rules import Account
 from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import FileMailbox
-from orchestrate.runtime.budget import Account
 from orchestrate.store.document import FileDocument
 from orchestrate.store.log import FileLog
 from orchestrate.tasks import claims, planning

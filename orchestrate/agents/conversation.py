@@ -23,7 +23,7 @@ from orchestrate.agents.history import (
     without_references,
     without_thinking,
 )
-from orchestrate.agents.skills.trail import Trail
+from orchestrate.agents.skill_history import Trail
 from orchestrate.agents.transcript import (
     Began,
     Cleared,
@@ -41,7 +41,6 @@ from orchestrate.agents.transcript import (
     ThinkingDropped,
     Told,
 )
-from orchestrate.models.chat_state import may_hold_chat_state
 from orchestrate.models.media import has_media, weight
 from orchestrate.models.messages import (
     CUT_SHORT,
@@ -56,6 +55,7 @@ from orchestrate.models.messages import (
     media_in,
     text_of,
 )
+from orchestrate.models.providers.chat_state import may_hold_chat_state
 from orchestrate.tools.checkpoints.journal import CHECKPOINTS_KEPT
 from orchestrate.tools.todo import TODO_WRITE
 from orchestrate.tools.workspace import SeenFile, Traces

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from orchestrate.agents.skills.skill import COMMAND
 from orchestrate.agents.transcript import Cleared, Condensed, Record, Replied, Told, UsedSkill
+from orchestrate.extensions.skills.skill import COMMAND
 
 ANSWER = "command/"
 """How the news begins that the oldest command in `typed` has been seen to."""

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrate import events
-from orchestrate.runtime.retrospect.clock import Happening, Moment, Pause
-from orchestrate.runtime.roster import MERGE_QUEUE
+from orchestrate.analysis.clock import Happening, Moment, Pause
+from orchestrate.runs.roster import MERGE_QUEUE
 
 
 @dataclass

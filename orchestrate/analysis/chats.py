@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrate.budget.ledger import Spending
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.ledger import Spending
-from orchestrate.runtime.roster import MAIN, RUNTIME
-from orchestrate.runtime.run_record import RunKind, RunRecord
+from orchestrate.runs.home import Home
+from orchestrate.runs.record import RunKind, RunRecord
+from orchestrate.runs.roster import MAIN, RUNTIME
 from orchestrate.text import one_line
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from orchestrate import events
-from orchestrate.runtime.ledger import Charge
-from orchestrate.runtime.roster import MERGE_QUEUE
+from orchestrate.budget.ledger import Charge
+from orchestrate.runs.roster import MERGE_QUEUE
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrate import events
-from orchestrate.runtime.retrospect.clock import Happening, Moment
-from orchestrate.runtime.retrospect.timeline import Kind, Span
-from orchestrate.runtime.roster import MERGE_QUEUE, Roster
+from orchestrate.analysis.clock import Happening, Moment
+from orchestrate.analysis.timeline import Kind, Span
+from orchestrate.runs.roster import MERGE_QUEUE, Roster
 from orchestrate.tasks.task import Task
 
 

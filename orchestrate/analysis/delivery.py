@@ -8,9 +8,9 @@ from typing import Self
 import msgspec
 
 from orchestrate.errors import OrchestrateError, UsageError
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.whereabouts import clone_around, is_driven_from
+from orchestrate.runs.location import clone_around, is_driven_from
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.store import RunStore
 from orchestrate.text import well_formed
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git
@@ -102,7 +102,7 @@ async def _with_commits(store: RunStore, record: RunRecord, clone: Checkout | No
     if clone is None:
         raise UsageError(f"The changes of run {store.id} can be read only in a clone of its repository. Go to one.")
     if record.options.remote:
-        from orchestrate.worktrees.remote import Remote  # Late, so that other runs' commands start sooner.
+        from orchestrate.worktrees.remote.remote import Remote  # Late, so that other runs' commands start sooner.
 
         await Remote(record.options.remote, store.id, store.patience).fetch(clone.git, *commits)
     elif not all([await clone.git.has_commit(commit) for commit in commits]):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from orchestrate.runtime.delivery import Delivery
+from orchestrate.analysis.delivery import Delivery
 from orchestrate.tasks.task import Task
 from orchestrate.worktrees.git import Git
 

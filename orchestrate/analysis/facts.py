@@ -8,18 +8,18 @@ from pathlib import Path
 import trio
 
 from orchestrate import events
+from orchestrate.analysis.attempts import Attempt, Attempts, Check
+from orchestrate.analysis.clock import Moment, Pause, on_one_clock
+from orchestrate.analysis.critical_path import Leg, critical_path
+from orchestrate.analysis.delivery import Delivery
+from orchestrate.analysis.diffs import Diff, FileDiff, task_diffs
+from orchestrate.analysis.results import AgentResult, Observer, Unconfirmed
+from orchestrate.analysis.timeline import Kind, Span, lanes_of
+from orchestrate.budget.ledger import Spending, Total
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime.delivery import Delivery
-from orchestrate.runtime.ledger import Spending, Total
-from orchestrate.runtime.results import AgentResult, Observer, Unconfirmed
-from orchestrate.runtime.retrospect.attempts import Attempt, Attempts, Check
-from orchestrate.runtime.retrospect.clock import Moment, Pause, on_one_clock
-from orchestrate.runtime.retrospect.critical_path import Leg, critical_path
-from orchestrate.runtime.retrospect.diffs import Diff, FileDiff, task_diffs
-from orchestrate.runtime.retrospect.timeline import Kind, Span, lanes_of
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.shell import excerpt
+from orchestrate.processes.shell import excerpt
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.store import RunStore
 from orchestrate.tasks.task import Task
 
 

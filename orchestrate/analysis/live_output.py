@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrate.events import ToolStarted
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.store import RunStore
 from orchestrate.store.files import open_real
 from orchestrate.tools.workspace import output_file
 

@@ -9,13 +9,13 @@ import msgspec
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.transcript import Replied
 from orchestrate.agents.turn import Ending
+from orchestrate.budget.ledger import Spending, Tally, Total
 from orchestrate.mailbox.mail import StopCause
 from orchestrate.models.messages import Usage
-from orchestrate.runtime.approvals import Pending, pending
-from orchestrate.runtime.ledger import Spending, Tally, Total
-from orchestrate.runtime.roster import MAIN, RUNTIME, Kind, Member, State
-from orchestrate.runtime.run_record import RunRecord, RunState
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.approvals import Pending, pending
+from orchestrate.runs.record import RunRecord, RunState
+from orchestrate.runs.roster import MAIN, RUNTIME, Kind, Member, State
+from orchestrate.runs.store import RunStore
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Status, Task
 

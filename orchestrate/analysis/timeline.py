@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from orchestrate import events
-from orchestrate.runtime.retrospect.clock import CallEdge, Happening, Moment, Pause
-from orchestrate.runtime.roster import MAIN, MERGE_QUEUE
+from orchestrate.analysis.clock import CallEdge, Happening, Moment, Pause
+from orchestrate.runs.roster import MAIN, MERGE_QUEUE
 from orchestrate.text import listing
 
 Kind = Literal["model", "tool", "check", "upkeep", "waiting"]

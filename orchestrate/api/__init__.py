@@ -10,12 +10,12 @@ from typing import Any, Unpack
 
 import msgspec
 
+from orchestrate.analysis.results import ExecResult, Observer, RunResult
 from orchestrate.api.callbacks import Ask, Hook, Question, own_hook, own_tools, put_to_caller, tool
 from orchestrate.api.handle import Handle, opened
 from orchestrate.api.options import AgentOptions, RunOptions, chosen_from
 from orchestrate.errors import UsageError
-from orchestrate.runtime.launch import Launcher
-from orchestrate.runtime.results import ExecResult, Observer, RunResult
+from orchestrate.runtime.lifecycle.launch import Launcher
 from orchestrate.store.location import STORE_VARIABLE
 from orchestrate.tasks.plan import Plan, plan_from
 from orchestrate.text import well_formed

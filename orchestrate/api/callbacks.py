@@ -5,14 +5,14 @@ from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any, Literal, ParamSpec, TypeVar, overload
 
+from orchestrate.config.validation import TOOL_NAMES
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.policy.hooks import Hook as StoredHook
 from orchestrate.policy.hooks.events import HookEvent
 from orchestrate.policy.hooks.hook import Function
 from orchestrate.policy.hooks.reading import function_hook
-from orchestrate.runtime.approvals import Answer
-from orchestrate.runtime.validation import TOOL_NAMES
+from orchestrate.runs.approvals import Answer
 from orchestrate.tools.contract import AnyTool
 from orchestrate.tools.function import FunctionTool, tool_from
 

@@ -6,14 +6,14 @@ from typing import Any, Generic, Self, TypeVar
 
 import trio
 
+from orchestrate.analysis.results import Observer
 from orchestrate.concurrency import task_group
+from orchestrate.control import steering
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Event
-from orchestrate.runtime import steering
-from orchestrate.runtime.launch import Launch
-from orchestrate.runtime.results import Observer
-from orchestrate.runtime.roster import USER
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.roster import USER
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.lifecycle.launch import Launch
 from orchestrate.store.following import following
 from orchestrate.text import well_formed
 

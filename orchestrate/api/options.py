@@ -7,11 +7,11 @@ from typing import Any, Literal, TypedDict
 
 import msgspec
 
+from orchestrate.config.options import Backend, Options, SandboxChoice
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.modes import Mode
-from orchestrate.runtime.launch import Chosen
-from orchestrate.runtime.options import Backend, Options, SandboxChoice
+from orchestrate.runtime.lifecycle.launch import Chosen
 from orchestrate.text import did_you_mean
 
 

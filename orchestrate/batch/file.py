@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from orchestrate.errors import UsageError
-from orchestrate.fields import Keys, describe_value, read_system_text, read_trimmed
 from orchestrate.formats import json_lines
+from orchestrate.formats.fields import Keys, describe_value, read_system_text, read_trimmed
 from orchestrate.text import MB, one_line, read_user_file
 
 MAX_BATCH_BYTES = 32 * MB

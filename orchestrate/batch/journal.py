@@ -11,14 +11,14 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from orchestrate.batch.file import BatchJob
+from orchestrate.budget.rules import Account, combined
+from orchestrate.config.options import Options
+from orchestrate.control.steering import STOP_SECONDS
 from orchestrate.errors import OrchestrateError, UsageError
-from orchestrate.runtime.batch_file import BatchJob
-from orchestrate.runtime.budget import Account, combined
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.limits import renewed
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.run_store import BatchStore, account_on
-from orchestrate.runtime.steering import STOP_SECONDS
+from orchestrate.runs.home import Home
+from orchestrate.runs.limits import renewed
+from orchestrate.runs.store import BatchStore, account_on
 from orchestrate.store.damage import set_aside, where_kept
 from orchestrate.store.document import Document, FileDocument
 from orchestrate.store.locks import Mutex, try_lock, unlock

@@ -10,17 +10,17 @@ from typing import Any, Protocol
 import msgspec
 import trio
 
+from orchestrate.analysis.results import ExecResult, Observer, result_without_run
+from orchestrate.batch.file import BatchJob
+from orchestrate.batch.journal import Journal, saved_header
 from orchestrate.concurrency import race, task_group
 from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
 from orchestrate.mailbox.mailbox import FileMailbox, ShelfMailbox
-from orchestrate.runtime.batch_file import BatchJob
-from orchestrate.runtime.batch_journal import Journal, saved_header
-from orchestrate.runtime.launch import Chosen, Launch, Launcher
-from orchestrate.runtime.limits import renewed, why_at_default_limit
-from orchestrate.runtime.results import ExecResult, Observer, result_without_run
-from orchestrate.runtime.roster import MAIN, USER, Roster
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.storage import Storage
+from orchestrate.runs.limits import renewed, why_at_default_limit
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.roster import MAIN, USER, Roster
+from orchestrate.runs.storage import Storage
+from orchestrate.runtime.lifecycle.launch import Chosen, Launch, Launcher
 from orchestrate.text import well_formed
 
 ResultLine = dict[str, Any]

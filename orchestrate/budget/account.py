@@ -8,8 +8,8 @@ from functools import partial
 
 import trio
 
-from orchestrate.runtime import budget
-from orchestrate.runtime.budget import Account, Call, Limit
+from orchestrate.budget import rules
+from orchestrate.budget.rules import Account, Call, Limit
 from orchestrate.store.document import Document
 
 SETTLE_SECONDS = 30.0
@@ -52,13 +52,13 @@ class Purse:
         finally:
             with self.settling():
                 await self.account.update(
-                    lambda now: budget.settle(now, call.id, bill.spent_usd, bill.unconfirmed_usd, bill.is_costless)
+                    lambda now: rules.settle(now, call.id, bill.spent_usd, bill.unconfirmed_usd, bill.is_costless)
                 )
 
     async def read(self) -> Account:
         """With the calls that died written off, whether or not anyone has stored that yet."""
         dead = await self.dead_among(_calls_in(await self.account.read()))
-        return budget.write_off(await self.account.read(), dead)  # Read again: some may just have been settled.
+        return rules.write_off(await self.account.read(), dead)  # Read again: some may just have been settled.
 
     async def wait_for_open_calls(self) -> None:
         while (await self.read()).open:
@@ -66,7 +66,7 @@ class Purse:
                 await self.account.until(lambda now: not now.open)
 
     async def _reserve(self, call: Call, limit: Limit | None) -> Call:
-        ask = partial(budget.reserve, call=call, limit=limit)
+        ask = partial(rules.reserve, call=call, limit=limit)
         while call in (account := await self.account.update(ask)).waiting:
             await self._wait_for_news(call, ask)
         if granted := account.reservation(call.id):
@@ -79,7 +79,7 @@ class Purse:
             account = await self.account.read()
             first = account.waiting[0] if account.waiting else call
             if dead := await self.dead_among(_calls_in(account) if first == call else [first]):
-                await self.account.update(partial(budget.write_off, call_ids=dead))
+                await self.account.update(partial(rules.write_off, call_ids=dead))
                 return
             with trio.move_on_after(_LOOK_SECONDS):
                 await self.account.until(lambda now: ask(now) != now)

@@ -9,16 +9,16 @@ from dataclasses import dataclass, field, replace
 import msgspec
 import trio
 
+from orchestrate.budget.account import Bill, NoRoomError
+from orchestrate.budget.ledger import Charge
+from orchestrate.budget.reply_room import ReplyRoom
+from orchestrate.budget.rules import Account, Call, Limit
+from orchestrate.config.validation import price_is_missing
 from orchestrate.models.catalogue import UNPRICED, Catalogue, ModelFacts
 from orchestrate.models.ceiling import Precedent, most_output_tokens, worst_case
 from orchestrate.models.messages import Reply, Request, Usage
 from orchestrate.models.provider import Fault, ModelError, Progress, Provider
-from orchestrate.runtime.budget import Account, Call, Limit
-from orchestrate.runtime.ledger import Charge
-from orchestrate.runtime.purse import Bill, NoRoomError
-from orchestrate.runtime.reply_room import ReplyRoom
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.validation import price_is_missing
+from orchestrate.runs.store import RunStore
 
 MIN_TOKENS = 4_000
 

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import trio
 
+from orchestrate.checks import package_hosts
+from orchestrate.checks.package_hosts import PackageHosts
+from orchestrate.checks.sandboxing import confine, new_sandbox, private_folders
+from orchestrate.checks.withheld import about_withheld
 from orchestrate.events import CommandFinished, CommandStarted
 from orchestrate.models.endpoints import without_credentials
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.sandbox import Reach, Sandbox, variables
-from orchestrate.runtime import package_hosts
-from orchestrate.runtime.full_disk import run_within_disk
-from orchestrate.runtime.package_hosts import PackageHosts
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.sandboxing import confine, new_sandbox, private_folders
-from orchestrate.runtime.withheld import about_withheld
-from orchestrate.shell import Finished, excerpt
+from orchestrate.processes.shell import Finished, excerpt
+from orchestrate.runs.full_disk import run_within_disk
+from orchestrate.runs.run import Run
 from orchestrate.store.files import remove_tree
 from orchestrate.tools.confinement import run_command
 from orchestrate.worktrees.git import REPOSITORY_VARIABLES

@@ -17,11 +17,11 @@ from orchestrate.cli.progress import Progress
 from orchestrate.cli.questions import ask_about_no_sandbox, ask_about_trust, ask_at_terminal, someone_is_there
 from orchestrate.concurrency import in_background
 from orchestrate.mailbox.mail import PermissionRequest
-from orchestrate.runtime.approvals import Answer
-from orchestrate.runtime.launch import Launch, Launcher
-from orchestrate.runtime.roster import USER
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.store_failure import StoppedByStoreError, with_advice
+from orchestrate.runs.approvals import Answer
+from orchestrate.runs.roster import USER
+from orchestrate.runs.store import RunStore
+from orchestrate.runs.store_failure import StoppedByStoreError, with_advice
+from orchestrate.runtime.lifecycle.launch import Launch, Launcher
 from orchestrate.store.files import StoreError
 from orchestrate.store.following import following
 from orchestrate.store.outages import OutageError

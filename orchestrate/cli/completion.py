@@ -17,7 +17,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.text import one_line, printable
 
 if TYPE_CHECKING:
-    from orchestrate.runtime.run_store import RunStore
+    from orchestrate.runs.store import RunStore
 
 Candidates = Iterable[tuple[str, str]]
 """Each with what it means."""
@@ -68,10 +68,10 @@ def _values(ctx: Context, parameter: TyperArgument | TyperOption) -> Candidates:
 
 
 async def _stored(ctx: Context, parameter: TyperArgument | TyperOption) -> Candidates:
-    from orchestrate.runtime import approvals
-    from orchestrate.runtime.home import Home
-    from orchestrate.runtime.library import find_definitions
-    from orchestrate.runtime.settings_file import load_catalogue
+    from orchestrate.config.library import find_definitions
+    from orchestrate.config.settings_file import load_catalogue
+    from orchestrate.runs import approvals
+    from orchestrate.runs.home import Home
 
     home, here = replace(Home.locate(os.environ), patience_seconds=0), Path.cwd()
 

@@ -11,10 +11,7 @@ import typer
 
 from orchestrate.cli.store_flag import using_store
 from orchestrate.cli.terminal import Format
-from orchestrate.errors import UsageError
-from orchestrate.models.catalogue import Effort
-from orchestrate.policy.modes import Mode
-from orchestrate.runtime.options import (
+from orchestrate.config.options import (
     DEFAULT_LIMIT_USD,
     MAX_SECONDS,
     MIN_CONTEXT_WINDOW,
@@ -22,6 +19,9 @@ from orchestrate.runtime.options import (
     Options,
     SandboxChoice,
 )
+from orchestrate.errors import UsageError
+from orchestrate.models.catalogue import Effort
+from orchestrate.policy.modes import Mode
 from orchestrate.text import well_formed
 
 Command = Callable[..., None]

@@ -3,13 +3,13 @@
 import re
 from functools import partial
 
+from orchestrate.analysis.results import Observer
 from orchestrate.cli.progress import Progress
 from orchestrate.cli.questions import asking, read_line
 from orchestrate.cli.reports import plan_lines
 from orchestrate.cli.terminal import plain, show
-from orchestrate.runtime.go_ahead import GoAhead, PlanAnswer
-from orchestrate.runtime.results import Observer
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.lifecycle.plan_approval import GoAhead, PlanAnswer
 from orchestrate.worktrees.manifests import Checks
 
 _YES = re.compile(r"(y|yes|yeah|yep|ok|okay|go|go ahead|start)([ ,]+please)?[.!]?", re.IGNORECASE)

@@ -15,7 +15,7 @@ from orchestrate.cli.notable import describe, progress_line
 from orchestrate.cli.terminal import console, reader_may_leave
 from orchestrate.cli.watch.layout import strip
 from orchestrate.cli.watch.scene import Viewer, rest_after
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.store import RunStore
 
 if TYPE_CHECKING:
     from orchestrate.cli.watch.view import View

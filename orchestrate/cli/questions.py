@@ -13,11 +13,11 @@ from rich.text import Text
 from orchestrate.cli.diffs import diff_lines
 from orchestrate.cli.progress import Progress
 from orchestrate.cli.terminal import plain
+from orchestrate.config.trust import Offer
 from orchestrate.errors import TerminalClosedError
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.mailbox.questions import Question
-from orchestrate.runtime.approvals import Answer, Pending, as_pending
-from orchestrate.runtime.trust import Offer
+from orchestrate.runs.approvals import Answer, Pending, as_pending
 from orchestrate.text import listing, one_line, plural, well_formed
 
 

@@ -11,8 +11,8 @@ from orchestrate.cli.terminal import plain, show, show_json
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.formats import parse_json
 from orchestrate.mailbox.mail import Message
-from orchestrate.runtime.roster import MAIN, USER
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.roster import MAIN, USER
+from orchestrate.runs.store import RunStore
 from orchestrate.text import decode_user_text
 
 _SHAPE = '{"type": "user", "message": {"role": "user", "content": "…"}}'

@@ -26,7 +26,7 @@ from orchestrate.agents.transcript import (
 from orchestrate.cli.terminal import plain
 from orchestrate.events import McpServerChanged
 from orchestrate.models import messages
-from orchestrate.runtime.run_record import RunRecord
+from orchestrate.runs.record import RunRecord
 from orchestrate.text import plural
 
 _LINES_SHOWN = 8

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
+from orchestrate.config.settings_file import SettingsFile
+from orchestrate.config.sources import Settings
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.hooks.http_limits import HttpLimits
 from orchestrate.policy.permissions import Bounds
 from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings
-from orchestrate.runtime.settings import Settings
-from orchestrate.runtime.settings_file import SettingsFile
 from orchestrate.tools.mcp.lists import ServerList
 
 

@@ -9,8 +9,29 @@ from typing import Any
 import msgspec
 import trio
 
-from orchestrate.agents.definitions import Definition, Library
+from orchestrate.config import trust
+from orchestrate.config.combined_settings import (
+    bounds_of,
+    hooks_that_count,
+    managed_server_lists,
+    rules_that_count,
+    sandbox_of,
+)
+from orchestrate.config.extensions import Extensions, find_extensions
+from orchestrate.config.instruction_places import ways_out
+from orchestrate.config.library import definitions_of, origins_of
+from orchestrate.config.managed import allowed_providers, check_come_from_plugins, check_flags, route_in_variables
+from orchestrate.config.mcp_servers import commands_of, environments_of, find_servers
+from orchestrate.config.model_choice import model_limits, within_limits
+from orchestrate.config.options import Options
+from orchestrate.config.policy import Policy
+from orchestrate.config.protected_files import protected_files
+from orchestrate.config.provider_choice import built_in_provider_of, check_definition, layered, prices_for
+from orchestrate.config.settings_file import SettingsFile, catalogue_for
+from orchestrate.config.sources import Settings, managed_folders, read_settings
+from orchestrate.config.validation import TOOL_NAMES, settle_options
 from orchestrate.errors import UsageError
+from orchestrate.extensions.definitions import Definition, Library
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.policy.hooks import Hook, scripts_of
 from orchestrate.policy.hooks.hook import McpTool
@@ -18,29 +39,8 @@ from orchestrate.policy.modes import narrowest
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule, split_rules
 from orchestrate.policy.sandbox import SandboxSettings, variable_name, why_unavailable
-from orchestrate.runtime import trust
-from orchestrate.runtime.combined_settings import (
-    bounds_of,
-    hooks_that_count,
-    managed_server_lists,
-    rules_that_count,
-    sandbox_of,
-)
-from orchestrate.runtime.extensions import Extensions, find_extensions
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.instruction_places import ways_out
-from orchestrate.runtime.library import definitions_of, origins_of
-from orchestrate.runtime.managed import allowed_providers, check_come_from_plugins, check_flags, route_in_variables
-from orchestrate.runtime.mcp.sources import commands_of, environments_of, find_servers
-from orchestrate.runtime.model_choice import model_limits, within_limits
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.protected_files import protected_files
-from orchestrate.runtime.provider_choice import built_in_provider_of, check_definition, layered, prices_for
-from orchestrate.runtime.settings import Settings, managed_folders, read_settings
-from orchestrate.runtime.settings_file import SettingsFile, catalogue_for
-from orchestrate.runtime.structured_output import check_schema
-from orchestrate.runtime.validation import TOOL_NAMES, settle_options
+from orchestrate.runs.home import Home
+from orchestrate.runtime.tools.structured_output import check_schema
 from orchestrate.text import listing, plural, printable
 from orchestrate.tools.mcp.server import Server
 from orchestrate.worktrees.checkout import Checkout

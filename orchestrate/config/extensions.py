@@ -8,18 +8,18 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from orchestrate.agents.origins import Origin
-from orchestrate.agents.plugins import MANIFEST, Plugin, read_object
-from orchestrate.agents.skills.reading import Shelf, load_skills
-from orchestrate.agents.skills.skill import Skill
-from orchestrate.agents.skills.template import commands_in
-from orchestrate.agents.styles import load_styles
+from orchestrate.config.settings_file import SettingsFile
 from orchestrate.errors import UsageError
+from orchestrate.extensions.origins import Origin
+from orchestrate.extensions.plugins import MANIFEST, Plugin, read_object
+from orchestrate.extensions.skills.reading import Shelf, load_skills
+from orchestrate.extensions.skills.skill import Skill
+from orchestrate.extensions.skills.template import commands_in
+from orchestrate.extensions.styles import load_styles
 from orchestrate.policy.hooks import read_hooks
 from orchestrate.policy.hooks.hook import with_variables
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.setting import BadSettingError
-from orchestrate.runtime.settings_file import SettingsFile
 from orchestrate.text import did_you_mean, listing, well_formed
 
 _MOST_WARNINGS = 10

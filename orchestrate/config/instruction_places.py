@@ -4,10 +4,10 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrate.agents.instructions import Finder, Places
-from orchestrate.runtime.home import Home, user_home
-from orchestrate.runtime.settings import claude_folder, managed_folders
-from orchestrate.runtime.settings_file import SettingsFile
+from orchestrate.config.settings_file import SettingsFile
+from orchestrate.config.sources import claude_folder, managed_folders
+from orchestrate.extensions.instructions import Finder, Places
+from orchestrate.runs.home import Home, user_home
 
 
 def places_of(directory: Path, project: Path, environment: Mapping[str, str], copy: Path | None = None) -> Places:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import trio
 
-from orchestrate.agents.definitions import Library, load_definitions
-from orchestrate.agents.origins import Origin, find_origins
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.settings import claude_folder
-from orchestrate.runtime.validation import TOOL_NAMES
+from orchestrate.config.sources import claude_folder
+from orchestrate.config.validation import TOOL_NAMES
+from orchestrate.extensions.definitions import Library, load_definitions
+from orchestrate.extensions.origins import Origin, find_origins
+from orchestrate.runs.home import Home
 from orchestrate.tools.contract import AnyTool
 from orchestrate.worktrees.checkout import Checkout
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from orchestrate.config.options import Options
+from orchestrate.config.settings_file import SettingsFile
+from orchestrate.config.sources import Settings, managed_folders
 from orchestrate.errors import UsageError
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.settings import Settings, managed_folders
-from orchestrate.runtime.settings_file import SettingsFile
 from orchestrate.text import listing
 
 _CLOUDS = ("bedrock", "vertex", "foundry")

@@ -9,13 +9,13 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orchestrate.agents.definitions import Definition, server_tables_in
-from orchestrate.agents.origins import Origin
-from orchestrate.agents.plugins import MANIFEST
+from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
+from orchestrate.extensions.definitions import Definition, server_tables_in
+from orchestrate.extensions.origins import Origin
+from orchestrate.extensions.plugins import MANIFEST
 from orchestrate.models.endpoints import without_credentials
-from orchestrate.runtime.home import Home, user_home
-from orchestrate.runtime.options import Options
+from orchestrate.runs.home import Home, user_home
 from orchestrate.text import listing
 from orchestrate.tools.mcp.offers import prefix_of
 from orchestrate.tools.mcp.reading import STATE_FILE, Found, load_json, parse_object, read_servers, table_in, value_in

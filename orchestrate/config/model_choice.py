@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from orchestrate.config.options import Options
+from orchestrate.config.provider_choice import MODEL_OPTIONS
+from orchestrate.config.settings_file import SettingsFile
 from orchestrate.errors import UsageError
 from orchestrate.models.allowlist import EffortLimit, ModelLimits, ModelList
 from orchestrate.models.catalogue import Catalogue
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.provider_choice import MODEL_OPTIONS
-from orchestrate.runtime.settings_file import SettingsFile
 
 _STAND_FOR = {"default": (Options().model,), "opusplan": ("opus", "sonnet")}
 

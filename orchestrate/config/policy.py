@@ -6,6 +6,8 @@ from pathlib import Path
 
 import msgspec
 
+from orchestrate.config.extensions import Extensions
+from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import ModelFacts
 from orchestrate.policy.hooks import Hook
@@ -14,8 +16,6 @@ from orchestrate.policy.permissions import Bounds, Permissions
 from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings
 from orchestrate.policy.territory import Territory
-from orchestrate.runtime.extensions import Extensions
-from orchestrate.runtime.options import Options
 from orchestrate.tools.mcp.server import Server
 
 

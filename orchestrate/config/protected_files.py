@@ -8,12 +8,12 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from orchestrate.agents.definitions import Library
-from orchestrate.agents.origins import Origin, Walk
-from orchestrate.agents.plugins import MANIFEST
+from orchestrate.config.sources import Settings, managed_folders
+from orchestrate.extensions.definitions import Library
+from orchestrate.extensions.origins import Origin, Walk
+from orchestrate.extensions.plugins import MANIFEST
 from orchestrate.policy.territory import has_protected_name
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.settings import Settings, managed_folders
+from orchestrate.runs.home import Home
 
 _RUN_OR_WIDEN = ("agents", "commands", "skills", "hooks", "settings.json")
 _USERS_WORDS = ("rules", "output-styles")

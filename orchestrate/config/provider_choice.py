@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from orchestrate.agents.definitions import Definition
+from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
+from orchestrate.extensions.definitions import Definition
 from orchestrate.models.catalogue import Catalogue, ModelFacts
 from orchestrate.models.endpoints import KINDS
-from orchestrate.runtime.options import Options
 from orchestrate.text import listing
 
 MODEL_OPTIONS = ("model", "lead_model", "fallback_model")

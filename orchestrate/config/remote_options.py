@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
-from orchestrate.runtime.options import Options
 from orchestrate.store.location import STORE_VARIABLE, store_url
-from orchestrate.worktrees.remote import resolve_remote
+from orchestrate.worktrees.remote.remote import resolve_remote
 
 _ADD_STORE = f"Add --store postgresql://USER@HOST/DATABASE, or set {STORE_VARIABLE}."
 _ADD_REMOTE = "Add --remote with a git URL that every machine can push to, or a name such as origin."

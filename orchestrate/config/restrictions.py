@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from orchestrate.fields import fold_key
+from orchestrate.config.settings_document import SettingsDocument
+from orchestrate.formats.fields import fold_key
 from orchestrate.models.allowlist import EFFORTS, EffortLimit
-from orchestrate.runtime.settings_document import SettingsDocument
 
 CUSTOMISATIONS = ("skills", "agents", "hooks", "mcp")
 _SKILL_STATES = ("on", "name-only", "user-invocable-only", "off")

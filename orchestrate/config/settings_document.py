@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrate.errors import UsageError
-from orchestrate.fields import describe_value
 from orchestrate.formats import JsonPlaces, parse_json
+from orchestrate.formats.fields import describe_value
 from orchestrate.policy.setting import BadSettingError
 from orchestrate.text import MB, listing, read_user_file
 

@@ -10,9 +10,12 @@ from typing import Any, get_args
 
 import msgspec
 
-from orchestrate.agents.definitions import Definition
+from orchestrate.config.options import Options
+from orchestrate.config.restrictions import Readers, RestrictionReader, Restrictions, is_for_routing
+from orchestrate.config.settings_document import SettingsDocument
 from orchestrate.errors import UsageError
-from orchestrate.fields import describe_value, fold_key
+from orchestrate.extensions.definitions import Definition
+from orchestrate.formats.fields import describe_value, fold_key
 from orchestrate.models.catalogue import Catalogue, ModelFacts
 from orchestrate.models.endpoints import read_endpoint
 from orchestrate.policy.hooks import Hook, read_hooks
@@ -20,9 +23,6 @@ from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, UselessRuleError, is_known_tool, parse_rule
 from orchestrate.policy.sandbox import SandboxSettings, read_sandbox_settings
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.restrictions import Readers, RestrictionReader, Restrictions, is_for_routing
-from orchestrate.runtime.settings_document import SettingsDocument
 from orchestrate.text import did_you_mean, listing, one_line
 from orchestrate.tools.mcp.lists import ServerList
 from orchestrate.tools.mcp.server import Server

@@ -6,14 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrate.agents.definitions import Definition
-from orchestrate.agents.origins import Origin
+from orchestrate.config.extensions import Found
+from orchestrate.config.mcp_servers import Sources
+from orchestrate.config.settings_file import SettingsFile, read_settings_file
 from orchestrate.errors import UsageError
+from orchestrate.extensions.definitions import Definition
+from orchestrate.extensions.origins import Origin
 from orchestrate.policy.path_patterns import Anchors
-from orchestrate.runtime.extensions import Found
-from orchestrate.runtime.home import Home, user_home
-from orchestrate.runtime.mcp.sources import Sources
-from orchestrate.runtime.settings_file import SettingsFile, read_settings_file
+from orchestrate.runs.home import Home, user_home
 
 _SYSTEM_FOLDERS = (
     ("/Library/Application Support/orchestrate", "/Library/Application Support/ClaudeCode")

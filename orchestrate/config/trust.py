@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
+from orchestrate.config.mcp_servers import commands_of
+from orchestrate.config.options import Options
+from orchestrate.config.provider_choice import MODEL_OPTIONS, built_in_provider_of
+from orchestrate.config.settings_file import SettingsFile
 from orchestrate.policy.hooks import scripts_of
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.mcp.sources import commands_of
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.provider_choice import MODEL_OPTIONS, built_in_provider_of
-from orchestrate.runtime.settings_file import SettingsFile
+from orchestrate.runs.home import Home
 from orchestrate.store.document import FileDocument
 from orchestrate.text import MB, one_line
 

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from orchestrate.agents.definitions import Definition
+from orchestrate.config.options import Options
+from orchestrate.config.provider_choice import MODEL_OPTIONS
 from orchestrate.errors import UsageError
+from orchestrate.extensions.definitions import Definition
 from orchestrate.models.catalogue import Catalogue
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.provider_choice import MODEL_OPTIONS
-from orchestrate.runtime.roster import RESERVED_NAMES
+from orchestrate.runs.roster import RESERVED_NAMES
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.text import did_you_mean, listing
 from orchestrate.worktrees.isolation import check_setup_is_local

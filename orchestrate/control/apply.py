@@ -6,13 +6,13 @@ from typing import Literal
 
 import msgspec
 
+from orchestrate.analysis.delivery import Delivery, Result
 from orchestrate.errors import OrchestrateError, UsageError
-from orchestrate.runtime.delivery import Delivery, Result
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.store import RunStore
 from orchestrate.tasks.task import Task
-from orchestrate.worktrees.apply import Proposal, propose_merge
+from orchestrate.worktrees.apply.fast_forward import FastForward, HalfAppliedError
+from orchestrate.worktrees.apply.proposal import Proposal, propose_merge
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.fast_forward import FastForward, HalfAppliedError
 from orchestrate.worktrees.git import Git, changes
 
 Verification = Literal["passed", "passed_in_run", "failed_before_too", "no_check", "skipped"]
@@ -88,7 +88,7 @@ async def _verify(
             return "failed_before_too", ()
         return "passed_in_run", ()
 
-    from orchestrate.runtime.merge_check import check_merge, spare_worktree  # Late: it brings in most of the runtime.
+    from orchestrate.control.merge_check import check_merge, spare_worktree  # Late: it brings in most of the runtime.
 
     await FastForward(checkout).rehearse(proposal.head, proposal.target)
     tasks = [task for task in tasks if not (task.commit and await result.branch.has_undone(task.commit, result.tip))]

@@ -4,17 +4,17 @@ import secrets
 from dataclasses import dataclass
 
 from orchestrate.agents.conversation import Conversation
-from orchestrate.agents.skills.skill import find_skill
 from orchestrate.agents.window import Window
+from orchestrate.config.settings_file import load_catalogue
 from orchestrate.errors import UsageError
+from orchestrate.extensions.skills.skill import find_skill
 from orchestrate.mailbox import mail
 from orchestrate.models.catalogue import ModelFacts
 from orchestrate.policy.modes import MODES, Mode, read_mode
-from orchestrate.runtime.chat.modes import users_mode
-from orchestrate.runtime.roster import MAIN, RUNTIME, USER
-from orchestrate.runtime.run_store import RunStore, SlashCommand
-from orchestrate.runtime.settings_file import load_catalogue
-from orchestrate.runtime.slash import OF_SERVERS
+from orchestrate.runs.chat_mode import users_mode
+from orchestrate.runs.roster import MAIN, RUNTIME, USER
+from orchestrate.runs.store import RunStore, SlashCommand
+from orchestrate.runtime.execution.slash import OF_SERVERS
 from orchestrate.text import listing, well_formed
 
 

@@ -8,9 +8,9 @@ import msgspec
 import trio
 
 from orchestrate.errors import OrchestrateError, UsageError
-from orchestrate.runtime.roster import LEAD, MERGE_QUEUE, RUNTIME
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.whereabouts import clone_around, is_driven_from
+from orchestrate.runs.location import clone_around, is_driven_from
+from orchestrate.runs.roster import LEAD, MERGE_QUEUE, RUNTIME
+from orchestrate.runs.store import RunStore
 from orchestrate.store.files import discard, finish_discarding
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.repository import Repository

@@ -12,22 +12,22 @@ from typing import Any, Literal
 
 import msgspec
 
+from orchestrate.config.configuration import Configurator
+from orchestrate.config.provider_choice import MODEL_OPTIONS
+from orchestrate.config.remote_options import settle_spreading
+from orchestrate.config.settings_file import catalogue_for, load_catalogue
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.models.provider import Fault, ModelError
-from orchestrate.models.switchboard import Switchboard
+from orchestrate.models.providers.switchboard import Switchboard
 from orchestrate.policy.sandbox import why_unavailable
-from orchestrate.runtime.configuration import Configurator
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.provider_choice import MODEL_OPTIONS
-from orchestrate.runtime.settings_file import catalogue_for, load_catalogue
-from orchestrate.runtime.spreading import settle_spreading
+from orchestrate.runs.home import Home
 from orchestrate.store.location import store_url, without_password
 from orchestrate.store.outages import Patience
 from orchestrate.text import plural, well_formed
 from orchestrate.worktrees.checkout import Checkout, NoHistoryError
 from orchestrate.worktrees.git import Git, check_git_version, commit_tree
 from orchestrate.worktrees.manifests import suggest_setup
-from orchestrate.worktrees.remote import Remote
+from orchestrate.worktrees.remote.remote import Remote
 
 
 class Finding(msgspec.Struct, frozen=True):

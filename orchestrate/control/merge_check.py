@@ -10,22 +10,22 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
+from orchestrate.checks.commands import ProjectCommands, command_environment
+from orchestrate.config.configuration import Configurator
+from orchestrate.config.policy import Policy
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Event
 from orchestrate.policy.sandbox import why_unavailable
 from orchestrate.processes.guard import guarding
-from orchestrate.runtime.commands import ProjectCommands, command_environment
-from orchestrate.runtime.configuration import Configurator
-from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
 from orchestrate.store.files import remove_tree
 from orchestrate.store.locks import Mutex
+from orchestrate.store.namespace import FileShelf
 from orchestrate.store.shared_file import SYNC_FOLDER
-from orchestrate.store.shelf import FileShelf
 from orchestrate.text import one_line
-from orchestrate.worktrees.apply import Proposal
+from orchestrate.worktrees.apply.proposal import Proposal
 from orchestrate.worktrees.checkout import Checkout
 
 _NAME = "+apply"

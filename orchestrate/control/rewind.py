@@ -10,8 +10,8 @@ from orchestrate.agents.agent import Agent
 from orchestrate.agents.conversation import Checkpoint, Conversation
 from orchestrate.agents.framing import notice
 from orchestrate.errors import UsageError
-from orchestrate.runtime.roster import MAIN
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.roster import MAIN
+from orchestrate.runs.store import RunStore
 from orchestrate.text import listing, plural, well_formed
 from orchestrate.tools.checkpoints import undoing
 from orchestrate.tools.checkpoints.journal import CHECKPOINTS_KEPT, Changed

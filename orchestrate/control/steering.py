@@ -10,17 +10,17 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
+from orchestrate.analysis.results import Observer, TaskResult, task_result
+from orchestrate.config.settings_file import catalogue_for
+from orchestrate.config.validation import check_model, check_task
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import TaskAdded
 from orchestrate.mailbox.inbox import MailRefusedError
 from orchestrate.mailbox.mail import Message
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.results import Observer, TaskResult, task_result
-from orchestrate.runtime.roster import LEAD, MAIN, RUNTIME, USER, Member, Roster, amend
-from orchestrate.runtime.run_record import RunRecord, RunState
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.settings_file import catalogue_for
-from orchestrate.runtime.validation import check_model, check_task
+from orchestrate.runs.home import Home
+from orchestrate.runs.record import RunRecord, RunState
+from orchestrate.runs.roster import LEAD, MAIN, RUNTIME, USER, Member, Roster, amend
+from orchestrate.runs.store import RunStore
 from orchestrate.tasks import planning
 from orchestrate.tasks.plan import read_task_fields
 from orchestrate.tasks.state import BoardState, Change

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import trio
 
+from orchestrate.control.rewind import name_of, worth_naming
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import Notice
-from orchestrate.runtime.rewinding import name_of, worth_naming
-from orchestrate.runtime.roster import MAIN, RUNTIME
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.roster import MAIN, RUNTIME
+from orchestrate.runs.store import RunStore
 from orchestrate.text import listing
 from orchestrate.tools.checkpoints import undoing
 from orchestrate.tools.checkpoints.journal import UNKNOWN, Changed, Entry, Journal, Undone, by_file, changes_in

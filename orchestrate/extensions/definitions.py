@@ -11,11 +11,11 @@ from typing import Any, Literal, get_args
 
 import msgspec
 
-from orchestrate.agents.field_values import FieldValues, tool_of
-from orchestrate.agents.front_matter import folded, parse_page
-from orchestrate.agents.missed_limits import LIMITS, refuse_missed_limits
-from orchestrate.agents.origins import Origin, Walk, check_regular
 from orchestrate.errors import UsageError
+from orchestrate.extensions.field_values import FieldValues, tool_of
+from orchestrate.extensions.front_matter import folded, parse_page
+from orchestrate.extensions.missed_limits import LIMITS, refuse_missed_limits
+from orchestrate.extensions.origins import Origin, Walk, check_regular
 from orchestrate.formats import as_written, plain
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.hooks import Hook

@@ -7,8 +7,8 @@ from typing import TypeVar, get_args
 
 import msgspec
 
-from orchestrate.agents.front_matter import folded, resembles
 from orchestrate.errors import UsageError
+from orchestrate.extensions.front_matter import folded, resembles
 from orchestrate.formats import as_written, plain
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.hooks import Hook, read_hooks

@@ -2,8 +2,8 @@
 
 import re
 
-from orchestrate.agents.front_matter import parse_page
 from orchestrate.errors import UsageError
+from orchestrate.extensions.front_matter import parse_page
 from orchestrate.formats import as_written
 
 _FENCE_OR_COMMENT = re.compile(r"(^ {0,3}(`{3,}|~{3,}).*?(?:^ {0,3}\2|\Z))|^ {0,3}<!--.*?-->[ \t]*\n?", re.S | re.M)

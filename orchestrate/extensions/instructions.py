@@ -12,9 +12,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
-from orchestrate.agents.instruction_text import imports_in, split_rule, without_comments
-from orchestrate.agents.origins import Walk
 from orchestrate.errors import UsageError
+from orchestrate.extensions.instruction_text import imports_in, split_rule, without_comments
+from orchestrate.extensions.origins import Walk
 from orchestrate.store.files import open_real
 from orchestrate.text import MB, decode_user_text
 

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Collection, Iterator
 
-from orchestrate.agents.front_matter import Page, folded, resembles
 from orchestrate.errors import UsageError
+from orchestrate.extensions.front_matter import Page, folded, resembles
 from orchestrate.text import one_line
 
 LIMITS = ("tools", "disallowedTools", "permissionMode")

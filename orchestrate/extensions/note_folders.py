@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrate.agents.definitions import Definition
-from orchestrate.agents.notes import Contents, Note, Shelf
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.settings import claude_folder
+from orchestrate.config.sources import claude_folder
+from orchestrate.extensions.definitions import Definition
+from orchestrate.extensions.notes import Contents, Note, Shelf
+from orchestrate.runs.home import Home
 from orchestrate.text import safe_name
 
 

@@ -16,9 +16,9 @@ from urllib.parse import quote, unquote
 import msgspec
 import trio
 
-from orchestrate.agents.front_matter import parse_page
-from orchestrate.agents.instructions import read_text
 from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.extensions.front_matter import parse_page
+from orchestrate.extensions.instructions import read_text
 from orchestrate.formats import as_written
 from orchestrate.store.files import make_private_folder, write_atomically
 from orchestrate.store.locks import Mutex

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from orchestrate.agents.plugins import Plugin, read_plugin
 from orchestrate.errors import UsageError
+from orchestrate.extensions.plugins import Plugin, read_plugin
 from orchestrate.text import MB, read_user_file
 
 Kind = Literal["agents", "commands", "skills", "output-styles", "rules"]

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from orchestrate.errors import UsageError
-from orchestrate.fields import describe_value, fold_key
 from orchestrate.formats import parse_json, plain
+from orchestrate.formats.fields import describe_value, fold_key
 from orchestrate.text import MB, check_agent_name, listing, one_line, read_user_file
 
 Part = Literal["agents", "commands", "skills", "output-styles", "hooks", "mcpServers"]

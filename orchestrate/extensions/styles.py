@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrate.agents.field_values import FieldValues
-from orchestrate.agents.front_matter import parse_page
-from orchestrate.agents.origins import Origin, Walk
 from orchestrate.errors import UsageError
+from orchestrate.extensions.field_values import FieldValues
+from orchestrate.extensions.front_matter import parse_page
+from orchestrate.extensions.origins import Origin, Walk
 from orchestrate.text import packaged_text, printable, well_formed
 
 _BUILT_INS = ("Explanatory", "Learning")

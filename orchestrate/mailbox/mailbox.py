@@ -7,8 +7,8 @@ from typing import Protocol
 from orchestrate.mailbox.inbox import Inbox, acknowledge, deliver
 from orchestrate.mailbox.mail import Mail
 from orchestrate.store.document import Document, FileDocument
+from orchestrate.store.namespace import FileShelf, Shelf
 from orchestrate.store.shared_file import agents_in
-from orchestrate.store.shelf import FileShelf, Shelf
 from orchestrate.text import check_agent_name
 
 

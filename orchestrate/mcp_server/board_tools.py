@@ -5,13 +5,13 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from orchestrate.cli.mcp_server.offer import Client, InRun, Offer
+from orchestrate.control.steering import BoardEditor, Edges
 from orchestrate.errors import UsageError
-from orchestrate.runtime.board_text import describe_board
-from orchestrate.runtime.run_record import CLIENT
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.serving.vetting import vet_tasks
-from orchestrate.runtime.steering import BoardEditor, Edges
+from orchestrate.mcp_server.task_hooks import vet_tasks
+from orchestrate.mcp_server.tool import Client, InRun, Offer
+from orchestrate.runs.record import CLIENT
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.prompts.board import describe_board
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.tools.contract import Arguments
 

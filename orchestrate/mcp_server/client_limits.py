@@ -7,21 +7,21 @@ from typing import Any
 
 import trio
 
-from orchestrate.agents.definitions import Definition
+from orchestrate.config.options import Options
+from orchestrate.config.policy import Policy
+from orchestrate.config.provider_choice import check_user_brought_in
+from orchestrate.config.settings_file import catalogue_for
+from orchestrate.config.validation import find_definition
 from orchestrate.errors import UsageError
+from orchestrate.extensions.definitions import Definition
 from orchestrate.policy.access import Access, Attempt, ReadsPath, RunsCommand, StartsAgent
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.territory import Territory
-from orchestrate.runtime.home import Home, user_home
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.programs import objection_to, why_unusable
-from orchestrate.runtime.provider_choice import check_user_brought_in
-from orchestrate.runtime.run_record import usual_mode
-from orchestrate.runtime.settings_file import catalogue_for
-from orchestrate.runtime.validation import find_definition
+from orchestrate.runs.home import Home, user_home
+from orchestrate.runs.record import usual_mode
+from orchestrate.runtime.execution.programs import objection_to, why_unusable
 from orchestrate.tasks.task import TaskSpec
 
 _ONLY_THE_USER = "Only the user can allow it, in the settings or with an option of `orchestrate mcp serve`."

@@ -8,15 +8,16 @@ import msgspec
 import trio
 
 from orchestrate.agents.transcript import Began, Replied, Told
+from orchestrate.analysis.results import Observer
 from orchestrate.concurrency import race
+from orchestrate.control import steering
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import Idle, Message, Notice
-from orchestrate.runtime import marks, steering
-from orchestrate.runtime.charter import Declaration
-from orchestrate.runtime.results import Observer
-from orchestrate.runtime.roster import RUNTIME, Member, Roster, join, wake
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.workers.guest import connection
+from orchestrate.runs import marks
+from orchestrate.runs.assignment import Declaration
+from orchestrate.runs.roster import RUNTIME, Member, Roster, join, wake
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.roles.runners.guest import connection
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState, Change

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from orchestrate.cli.mcp_server.offer import USUAL_PATIENCE, Client, InRun, Offer, Patience, Words
+from orchestrate.control import steering
 from orchestrate.errors import UsageError
-from orchestrate.runtime import steering
-from orchestrate.runtime.serving.seat import Seat
-from orchestrate.runtime.workers.guest import SUBMITTED
+from orchestrate.mcp_server.guest import Seat
+from orchestrate.mcp_server.tool import USUAL_PATIENCE, Client, InRun, Offer, Patience, Words
+from orchestrate.runtime.roles.runners.guest import SUBMITTED
 from orchestrate.tasks.task import ANY_GUEST
 
 

@@ -8,19 +8,19 @@ import msgspec
 import trio
 from msgspec import Meta
 
-from orchestrate.cli.mcp_server.board import TaskFields
-from orchestrate.cli.mcp_server.offer import USUAL_PATIENCE, Client, InRun, Offer, Patience
+from orchestrate.analysis.results import Observer
 from orchestrate.cli.notable import describe
 from orchestrate.concurrency import race
+from orchestrate.control import steering
 from orchestrate.errors import UsageError
-from orchestrate.runtime import steering
-from orchestrate.runtime.board_text import describe_board
-from orchestrate.runtime.results import Observer
-from orchestrate.runtime.roster import RUNTIME
-from orchestrate.runtime.run_record import CLIENT
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.mcp_server.board_tools import TaskFields
+from orchestrate.mcp_server.tool import USUAL_PATIENCE, Client, InRun, Offer, Patience
+from orchestrate.runs.record import CLIENT
+from orchestrate.runs.roster import RUNTIME
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.prompts.board import describe_board
+from orchestrate.tasks.backlogs.plan_file import read_plan
 from orchestrate.tasks.plan import plan_from
-from orchestrate.tasks.plan_file import read_plan
 from orchestrate.text import one_line
 from orchestrate.tools.contract import Arguments
 

@@ -11,15 +11,15 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from orchestrate import __version__
-from orchestrate.cli.mcp_server import board, guest, runs
-from orchestrate.cli.mcp_server.offer import Client
 from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime.serving.office import Office
+from orchestrate.mcp_server import board_tools, guest_tools, run_tools
+from orchestrate.mcp_server.session import Office
+from orchestrate.mcp_server.tool import Client
 from orchestrate.text import did_you_mean, well_formed
 from orchestrate.tools.schema import schema_of_type
 
-_OFFERS = {offer.name: offer for offer in (*runs.OFFERS, *board.OFFERS, *guest.OFFERS)}
+_OFFERS = {offer.name: offer for offer in (*run_tools.OFFERS, *board_tools.OFFERS, *guest_tools.OFFERS)}
 _INSTRUCTIONS = (
     "orchestrate runs a team of coding agents on this repository, and lands their checked work on one branch. "
     "To delegate: start_run, then wait_for_news until it has ended. To do a task yourself: claim_task, edit in the "

@@ -11,18 +11,18 @@ from typing import Any
 import msgspec
 import trio
 
+from orchestrate.analysis.results import Observer
+from orchestrate.budget.rules import combined
+from orchestrate.config.configuration import Configurator
+from orchestrate.config.library import find_definitions
 from orchestrate.errors import UsageError
 from orchestrate.events import Warned
-from orchestrate.runtime.budget import combined
-from orchestrate.runtime.configuration import Configurator
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.library import find_definitions
-from orchestrate.runtime.limits import why_at_default_limit
-from orchestrate.runtime.results import Observer
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.serving.mandate import Mandate
-from orchestrate.runtime.serving.seat import Seat
+from orchestrate.mcp_server.client_limits import Mandate
+from orchestrate.mcp_server.guest import Seat
+from orchestrate.runs.home import Home
+from orchestrate.runs.limits import why_at_default_limit
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.store import RunStore
 from orchestrate.tasks.plan import Plan
 from orchestrate.tasks.task import ANY_GUEST
 

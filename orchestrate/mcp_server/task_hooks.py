@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 from orchestrate.errors import UsageError
+from orchestrate.runs.record import CLIENT
+from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
 from orchestrate.runtime.hooks.firing import RunHooks
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_record import CLIENT
-from orchestrate.runtime.run_store import RunStore
 from orchestrate.tasks.task import TaskSpec
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_type_hints
 
 from msgspec import Meta
 
-from orchestrate.runtime.serving.office import Office
+from orchestrate.mcp_server.session import Office
 from orchestrate.tools.contract import Arguments
 
 # Many clients give up on a call after a minute.

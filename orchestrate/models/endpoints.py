@@ -7,7 +7,7 @@ from typing import Literal, get_args
 import msgspec
 
 from orchestrate.errors import UsageError
-from orchestrate.fields import Keys, describe_value, read_trimmed
+from orchestrate.formats.fields import Keys, describe_value, read_trimmed
 from orchestrate.store.location import database_variables
 from orchestrate.text import did_you_mean
 

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple, Self
 
 from orchestrate.processes import table
-from orchestrate.processes.guardian import now
 from orchestrate.processes.table import Process
+from orchestrate.processes.watchdog import now
 
 GIT_SECONDS = 30.0
 """For one of our own git calls to finish by itself."""

@@ -9,7 +9,7 @@ from pathlib import Path
 import trio
 
 from orchestrate.processes.guard import guarded, new_mark, order
-from orchestrate.processes.guardian import CUT_NOTE
+from orchestrate.processes.watchdog import CUT_NOTE
 
 
 @dataclass(frozen=True)

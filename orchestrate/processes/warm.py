@@ -22,8 +22,8 @@ from pathlib import Path
 import trio
 
 from orchestrate.processes.guard import marked
-from orchestrate.processes.guardian import become_subreaper, enter_record
 from orchestrate.processes.reaping import Mark
+from orchestrate.processes.watchdog import become_subreaper, enter_record
 
 CAN_FORK = sys.platform == "linux"
 """On macOS, the system's own libraries may crash in a fork."""

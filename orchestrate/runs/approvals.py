@@ -11,14 +11,14 @@ import msgspec
 import trio
 
 from orchestrate.concurrency import race
+from orchestrate.config.policy import Grants
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import Mail, PermissionAnswer, PermissionRequest
 from orchestrate.mailbox.questions import Question
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import parse_rule
-from orchestrate.runtime.policy import Grants
-from orchestrate.runtime.roster import RUNTIME, USER
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.roster import RUNTIME, USER
+from orchestrate.runs.store import RunStore
 from orchestrate.text import one_line
 
 _RECHECK_SECONDS = 0.5

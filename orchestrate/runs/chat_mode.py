@@ -1,9 +1,9 @@
 """The permission mode of a chat, which the user can change while its agents work."""
 
+from orchestrate.config.policy import Policy
 from orchestrate.policy.modes import Mode
-from orchestrate.runtime.charter import Charter
-from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.run_record import RunRecord, usual_mode
+from orchestrate.runs.assignment import Charter
+from orchestrate.runs.record import RunRecord, usual_mode
 
 
 def users_mode(record: RunRecord, main: Charter, policy: Policy) -> Mode:

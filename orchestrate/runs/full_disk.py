@@ -10,9 +10,9 @@ import trio
 from msgspec.structs import replace
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime.roster import MERGE_QUEUE
-from orchestrate.runtime.run_record import DiskFill
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.record import DiskFill
+from orchestrate.runs.roster import MERGE_QUEUE
+from orchestrate.runs.store import RunStore
 from orchestrate.store.files import NEARLY_FULL_BYTES, StoreError, free_bytes, is_nearly_full
 from orchestrate.text import MB, listing, one_line, well_formed
 from orchestrate.tools.contract import ToolError

@@ -10,19 +10,19 @@ from typing import TYPE_CHECKING, Literal, Self
 import trio
 from msgspec.structs import replace
 
+from orchestrate.config.options import Options
+from orchestrate.config.privacy import make_private
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import Warned
 from orchestrate.mailbox.mail import Clear, Mail, Message, SetMode, SetModel, as_typed
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.privacy import make_private
-from orchestrate.runtime.relocation import Project, follow_project, is_in_place
-from orchestrate.runtime.roster import MAIN, RUNTIME
-from orchestrate.runtime.run_record import FORMAT_VERSION, RunKind, RunRecord
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.storage import Storage, database_at, holds_run
-from orchestrate.runtime.store_failure import StoppedByStoreError, stopping_on_store_failure
-from orchestrate.runtime.takeover import driving
-from orchestrate.runtime.whereabouts import first_whereabouts, is_driven_from, of_clones, settle_in
+from orchestrate.runs.location import first_whereabouts, is_driven_from, of_clones, settle_in
+from orchestrate.runs.record import FORMAT_VERSION, RunKind, RunRecord
+from orchestrate.runs.relocation import Project, follow_project, is_in_place
+from orchestrate.runs.roster import MAIN, RUNTIME
+from orchestrate.runs.storage import Storage, database_at, holds_run
+from orchestrate.runs.store import RunStore
+from orchestrate.runs.store_failure import StoppedByStoreError, stopping_on_store_failure
+from orchestrate.runs.takeover import driving
 from orchestrate.store.damage import tell_onlooker
 from orchestrate.store.document import FileDocument
 from orchestrate.store.files import StoreError, finish_discarding, is_nearly_full, remove_tree, writing
@@ -140,7 +140,7 @@ class Home:
 
         Any damaged file is mended. A `UsageError` puts its options and its state back as they were.
         """
-        from orchestrate.runtime.mending.mender import mend  # Late, so that the commands that only look start sooner.
+        from orchestrate.runs.repair.repair import mend  # Late, so that the commands that only look start sooner.
 
         self.prepare()
         options = record.options
@@ -305,8 +305,8 @@ class _ForgivingRecord(FileDocument[RunRecord]):
 
 @asynccontextmanager
 async def _with_room(store: RunStore, record: RunRecord) -> AsyncIterator[None]:
-    from orchestrate.runtime.full_disk import free_what_a_kill_left
-    from orchestrate.runtime.mending.worktrees import Worktrees
+    from orchestrate.runs.full_disk import free_what_a_kill_left
+    from orchestrate.runs.repair.worktrees import Worktrees
 
     await trio.to_thread.run_sync(finish_discarding, store.folder)
     if is_nearly_full(store.folder) and (worktrees := await Worktrees.of(store, record)):

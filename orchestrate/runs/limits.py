@@ -9,15 +9,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from orchestrate.budget.rules import Account
 from orchestrate.concurrency import race
+from orchestrate.config.options import DEFAULT_LIMIT_USD, Options
 from orchestrate.events import LimitsSet
 from orchestrate.mailbox.mail import Mail, PermissionRequest, ShutdownRequest, StopCause
 from orchestrate.mailbox.questions import Option, Question
-from orchestrate.runtime import approvals
-from orchestrate.runtime.budget import Account
-from orchestrate.runtime.options import DEFAULT_LIMIT_USD, Options
-from orchestrate.runtime.roster import RUNTIME
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs import approvals
+from orchestrate.runs.roster import RUNTIME
+from orchestrate.runs.store import RunStore
 from orchestrate.store.document import Document
 from orchestrate.tasks import planning
 from orchestrate.tasks.task import Task, TaskSpec, TooManyTasksError

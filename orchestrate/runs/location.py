@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from orchestrate.errors import UsageError
-from orchestrate.runtime.charter import Charter
-from orchestrate.runtime.run_record import RunRecord, Whereabouts
-from orchestrate.runtime.run_store import RunStore, machine_of
+from orchestrate.runs.assignment import Charter
+from orchestrate.runs.record import RunRecord, Whereabouts
+from orchestrate.runs.store import RunStore, machine_of
 from orchestrate.text import well_formed
 from orchestrate.worktrees.checkout import Checkout
 

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import trio
 
-from orchestrate.runtime.options import Options
+from orchestrate.config.options import Options
 
 KEEP_FILE = "holds-files-that-are-nowhere-else"
 """In a worker's folder for a run."""

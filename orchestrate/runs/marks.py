@@ -1,7 +1,7 @@
 """A teammate's conversation carries a mark, which says how far it has been told about its work."""
 
 from orchestrate.agents.conversation import Conversation
-from orchestrate.runtime.charter import Charter
+from orchestrate.runs.assignment import Charter
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task
 

@@ -9,10 +9,10 @@ import msgspec
 from msgspec.structs import replace
 
 from orchestrate.agents.turn import Ending
+from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import StopCause
 from orchestrate.policy.modes import Mode
-from orchestrate.runtime.options import Options
 from orchestrate.store.damage import DamagedError
 from orchestrate.store.document import spare_of
 from orchestrate.store.files import StoreError

@@ -10,9 +10,9 @@ from typing import Self
 import trio
 from msgspec.structs import replace
 
-from orchestrate.runtime.charter import Charter
-from orchestrate.runtime.run_record import Location, RunRecord
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.assignment import Charter
+from orchestrate.runs.record import Location, RunRecord
+from orchestrate.runs.store import RunStore
 from orchestrate.store.files import StoreError
 from orchestrate.text import well_formed
 from orchestrate.tools.checkpoints.journal import Changed, Entry

@@ -9,26 +9,26 @@ from typing import Any, Self
 
 import trio
 
-from orchestrate.agents.definitions import Definition
+from orchestrate.analysis.delivery import commits_are_gone
+from orchestrate.config.options import Options
+from orchestrate.config.policy import Policy
+from orchestrate.config.provider_choice import check_definition, with_allowed_model
+from orchestrate.config.settings_file import catalogue_for
+from orchestrate.config.validation import find_definition
 from orchestrate.errors import UsageError
 from orchestrate.events import Event, Warned
+from orchestrate.extensions.definitions import Definition
 from orchestrate.models.catalogue import Catalogue
-from orchestrate.models.switchboard import Switchboard
+from orchestrate.models.providers.switchboard import Switchboard
 from orchestrate.policy.hooks.handlers import HookFunction
 from orchestrate.policy.modes import Mode
 from orchestrate.policy.territory import Territory
 from orchestrate.processes.warm import WarmProcess
-from orchestrate.runtime.delivery import commits_are_gone
-from orchestrate.runtime.home import Home, user_home
-from orchestrate.runtime.lending.loan import KEEP_FILE, Loan
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.provider_choice import check_definition, with_allowed_model
-from orchestrate.runtime.roster import LEAD, MERGE_QUEUE
-from orchestrate.runtime.run_record import RunRecord, usual_mode
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.settings_file import catalogue_for
-from orchestrate.runtime.validation import find_definition
+from orchestrate.runs.home import Home, user_home
+from orchestrate.runs.machine import KEEP_FILE, Loan
+from orchestrate.runs.record import RunRecord, usual_mode
+from orchestrate.runs.roster import LEAD, MERGE_QUEUE
+from orchestrate.runs.store import RunStore
 from orchestrate.store.files import remove_tree, write_atomically
 from orchestrate.store.semaphore import FileSemaphore, Semaphore
 from orchestrate.text import listing, well_formed
@@ -36,7 +36,7 @@ from orchestrate.tools.contract import AnyTool
 from orchestrate.tools.mcp.pool import Pool
 from orchestrate.worktrees.checkout import Checkout, NoHistoryError
 from orchestrate.worktrees.git import check_git_version
-from orchestrate.worktrees.remote import Remote
+from orchestrate.worktrees.remote.remote import Remote
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.uncommitted import Snapshot, UsersFiles
 from orchestrate.worktrees.worktree import Worktree

@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from orchestrate.runtime.run_record import RunRecord, decode_record, read_record
+from orchestrate.runs.record import RunRecord, decode_record, read_record
 from orchestrate.store.document import spare_of
 from orchestrate.store.lease import LEASE_SECONDS
+from orchestrate.store.namespace import FileShelf, Shelf
 from orchestrate.store.outages import Patience
-from orchestrate.store.shelf import FileShelf, Shelf
 from orchestrate.tasks.board import Board, FileBoard
 
 if TYPE_CHECKING:
     from orchestrate.store.postgres.database import Database
-    from orchestrate.store.postgres.shelf import PostgresShelf
+    from orchestrate.store.postgres.namespace import PostgresShelf
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Storage:
     def postgres_shelf(self, run_id: str) -> "PostgresShelf | None":
         if self.database is None:
             return None
-        from orchestrate.store.postgres.shelf import PostgresShelf
+        from orchestrate.store.postgres.namespace import PostgresShelf
 
         return PostgresShelf(self.database, run_id, self.patience, self.lease_seconds)
 
@@ -42,7 +42,7 @@ class Storage:
         if self.database is None:
             folders = (each for each in sorted((self.home_path / "runs").glob("*")) if each.name.startswith(prefix))
             return {folder.name: partial(read_record, folder) for folder in folders if holds_run(folder)}
-        from orchestrate.store.postgres.shelf import documents_named
+        from orchestrate.store.postgres.namespace import documents_named
 
         found = await documents_named(self.database, "run", msgspec.Raw, self.patience)
         ids = sorted(name for name in found if name.startswith(prefix) and name.isalnum())  # They name folders.

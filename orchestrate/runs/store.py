@@ -11,29 +11,29 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import trio
 
-from orchestrate.agents.definitions import Definition
 from orchestrate.agents.transcript import Record
+from orchestrate.budget.account import Purse
+from orchestrate.budget.ledger import Charge, Tally
+from orchestrate.budget.rules import Account, Call
+from orchestrate.config.policy import Grants, Policy
 from orchestrate.events import Event, MailSent
+from orchestrate.extensions.definitions import Definition
 from orchestrate.mailbox.mail import Body, Idle, Mail, Message, Notice, Priority, ShutdownRequest
 from orchestrate.mailbox.mailbox import Mailbox, ShelfMailbox
 from orchestrate.models.throttle import Health
-from orchestrate.runtime.budget import Account, Call
-from orchestrate.runtime.charter import Charter
-from orchestrate.runtime.ledger import Charge, Tally
-from orchestrate.runtime.policy import Grants, Policy
-from orchestrate.runtime.purse import Purse
-from orchestrate.runtime.roster import RUNTIME, USER, Roster, wake
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.storage import Storage, board_of
-from orchestrate.runtime.travel.records import Departure, HandedIn, Snapshot
+from orchestrate.runs.assignment import Charter
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.roster import RUNTIME, USER, Roster, wake
+from orchestrate.runs.snapshots import Departure, HandedIn, Snapshot
+from orchestrate.runs.storage import Storage, board_of
 from orchestrate.store.document import Document
 from orchestrate.store.files import StoreError, make_private_folder, write_atomically, writing
 from orchestrate.store.lease import Lease
 from orchestrate.store.locks import Mutex
 from orchestrate.store.log import Log
+from orchestrate.store.namespace import FileShelf, Shelf
 from orchestrate.store.semaphore import Semaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
-from orchestrate.store.shelf import FileShelf, Shelf
 from orchestrate.text import one_line, safe_name
 from orchestrate.tools.checkpoints.journal import Journal
 from orchestrate.worktrees.known_files import INDEX_FILE

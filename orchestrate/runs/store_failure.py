@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager, suppress
 import trio
 
 from orchestrate.mailbox.mail import ShutdownRequest
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.store import RunStore
 from orchestrate.store.damage import DamagedError
 from orchestrate.store.files import StoreError, noticing_full_disk, writing
 from orchestrate.store.lease import LeaseLostError

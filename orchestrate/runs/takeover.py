@@ -7,12 +7,12 @@ from contextlib import asynccontextmanager
 import trio
 
 from orchestrate.errors import UsageError
-from orchestrate.runtime.roster import RUNTIME
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.store_failure import StoppedByStoreError
-from orchestrate.runtime.whereabouts import is_driven_from
+from orchestrate.runs.location import is_driven_from
+from orchestrate.runs.roster import RUNTIME
+from orchestrate.runs.store import RunStore
+from orchestrate.runs.store_failure import StoppedByStoreError
 from orchestrate.store.lease import Lease, LeaseLostError
-from orchestrate.store.shelf import FileShelf
+from orchestrate.store.namespace import FileShelf
 
 _LOCK_SECONDS = 1.0  # Long enough for someone who is only looking.
 _LEASE_SECONDS = 10.0

@@ -8,8 +8,8 @@ import msgspec
 from msgspec.structs import replace
 
 from orchestrate.errors import UsageError
-from orchestrate.fields import Keys, describe_value, fold_key, read_system_text, read_text, read_trimmed
 from orchestrate.formats import as_written, plain
+from orchestrate.formats.fields import Keys, describe_value, fold_key, read_system_text, read_text, read_trimmed
 from orchestrate.tasks.graph import describe_cycle, find_cycle
 from orchestrate.tasks.limits import check_task_count
 from orchestrate.tasks.task import TaskSpec, check_id

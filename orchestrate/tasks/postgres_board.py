@@ -10,8 +10,8 @@ import trio
 
 from orchestrate.store.files import StoreError
 from orchestrate.store.log import Log
+from orchestrate.store.postgres.namespace import PostgresShelf
 from orchestrate.store.postgres.shared_read import SharedRead
-from orchestrate.store.postgres.shelf import PostgresShelf
 from orchestrate.tasks import claims
 from orchestrate.tasks.replica import Claim, Replica
 from orchestrate.tasks.state import BoardState, Change

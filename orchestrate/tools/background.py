@@ -11,7 +11,7 @@ import trio
 from orchestrate.concurrency import in_background, race
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import BackgroundEnded, BackgroundStarted, Emit, Event
-from orchestrate.shell import Finished, excerpt
+from orchestrate.processes.shell import Finished, excerpt
 from orchestrate.text import one_line
 
 KILLED = "was killed"

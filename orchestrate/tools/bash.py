@@ -12,7 +12,7 @@ from msgspec import Meta
 
 from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.commands import analyse
-from orchestrate.shell import Finished, excerpt
+from orchestrate.processes.shell import Finished, excerpt
 from orchestrate.store.files import open_real
 from orchestrate.text import packaged_text
 from orchestrate.tools.confinement import run_command

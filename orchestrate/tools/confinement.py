@@ -8,7 +8,7 @@ import trio
 
 from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.sandbox import Layout, Sandbox
-from orchestrate.shell import Finished, excerpt, run_shell
+from orchestrate.processes.shell import Finished, excerpt, run_shell
 
 _EXAMINED_BYTES = 100_000
 

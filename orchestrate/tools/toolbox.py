@@ -19,9 +19,9 @@ from orchestrate.policy.decision import Decision
 from orchestrate.policy.gate import Gate
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.text import did_you_mean, listing, one_line, well_formed
-from orchestrate.tools.checkpoints.calls import confirm_losses, watching
 from orchestrate.tools.contract import AnyTool, Call, ToolError
 from orchestrate.tools.diffs import Diff, diff_of
+from orchestrate.tools.recording import confirm_losses, watching
 from orchestrate.tools.workspace import Workspace
 
 _EXCERPT_LINES = 6

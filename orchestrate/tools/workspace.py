@@ -12,7 +12,7 @@ import msgspec
 import trio
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.shell import excerpt
+from orchestrate.processes.shell import excerpt
 from orchestrate.text import safe_name, well_formed
 from orchestrate.tools.background import BackgroundCommands
 from orchestrate.tools.confinement import Confinement

@@ -10,18 +10,20 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
-from orchestrate.agents.definitions import Definition
+from orchestrate.checks.sandboxing import describe_sandbox
+from orchestrate.config.configuration import Configuration, Configurator
+from orchestrate.config.library import find_definitions
+from orchestrate.config.options import Options
+from orchestrate.config.policy import Policy
 from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.extensions.definitions import Definition
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.policy.rules import covers_tool
-from orchestrate.runtime.configuration import Configuration, Configurator
-from orchestrate.runtime.lending import capping, providers, roles
-from orchestrate.runtime.library import find_definitions
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.sandboxing import describe_sandbox
+from orchestrate.runs.record import RunRecord
 from orchestrate.text import plural, printable
+from orchestrate.worker import definitions as roles
+from orchestrate.worker import policy as capping
+from orchestrate.worker import providers
 
 WORKER_OPTIONS = (
     *("provider", "base_url", "permission_mode", "allow", "ask", "deny", "sandbox", "trust", "tools"),

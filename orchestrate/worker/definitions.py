@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from orchestrate.agents.definitions import Definition
-from orchestrate.agents.skills.skill import find_skill
-from orchestrate.runtime.policy import Policy
+from orchestrate.config.policy import Policy
+from orchestrate.extensions.definitions import Definition
+from orchestrate.extensions.skills.skill import find_skill
 from orchestrate.text import listing
 
 

@@ -12,11 +12,11 @@ from typing import Any
 import trio
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.lending.loan import KEEP_FILE
-from orchestrate.runtime.lending.places import Places
+from orchestrate.runs.home import Home
+from orchestrate.runs.machine import KEEP_FILE
 from orchestrate.store.files import make_private_folder, remove_tree
 from orchestrate.store.locks import try_lock, unlock
+from orchestrate.worker.places import Places
 
 KEEP_SECONDS = 7 * 24 * 3600
 _ASKING_SECONDS = 10.0

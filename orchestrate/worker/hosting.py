@@ -7,13 +7,13 @@ import trio
 
 from orchestrate.concurrency import in_background, race
 from orchestrate.errors import UsageError
-from orchestrate.runtime.hosts import TaskHost
-from orchestrate.runtime.lending.places import Places
-from orchestrate.runtime.restarts import describe_crash, is_crash
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.travel.records import Departure
+from orchestrate.runs.run import Run
+from orchestrate.runs.snapshots import Departure
+from orchestrate.runtime.roles.restarts import describe_crash, is_crash
+from orchestrate.runtime.supervision.hosts import TaskHost
 from orchestrate.store.semaphore import Release
 from orchestrate.tasks.state import BoardState
+from orchestrate.worker.places import Places
 
 _KEEP_SECONDS = 1.0
 _CROWDED_SECONDS = 1.0

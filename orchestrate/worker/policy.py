@@ -9,8 +9,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from orchestrate.agents.skills.skill import Skill
+from orchestrate.checks.sandboxing import sandbox_settings
+from orchestrate.config.configuration import Configuration
+from orchestrate.config.options import Options
+from orchestrate.config.policy import Ceiling, Policy
 from orchestrate.errors import UsageError
+from orchestrate.extensions.skills.skill import Skill
 from orchestrate.policy.access import Attempt, RunsCommand
 from orchestrate.policy.ceiling import WORKERS_POLICY
 from orchestrate.policy.domains import AllowList, in_both
@@ -21,13 +25,9 @@ from orchestrate.policy.path_patterns import below, escaped
 from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings
 from orchestrate.policy.territory import Territory
-from orchestrate.runtime.configuration import Configuration
-from orchestrate.runtime.home import Home, user_home
-from orchestrate.runtime.lending.roles import Cast
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.policy import Ceiling, Policy
-from orchestrate.runtime.sandboxing import sandbox_settings
+from orchestrate.runs.home import Home, user_home
 from orchestrate.text import listing, one_line
+from orchestrate.worker.definitions import Cast
 
 
 def mode_of(own: Configuration) -> Mode:

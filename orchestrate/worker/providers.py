@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 from msgspec.structs import asdict, replace
 
+from orchestrate.config.configuration import Configuration
+from orchestrate.config.options import Options
+from orchestrate.config.policy import Policy
+from orchestrate.config.settings_file import catalogue_for
 from orchestrate.errors import NoServiceError, UsageError
 from orchestrate.models.catalogue import Catalogue, ModelFacts
 from orchestrate.models.endpoints import KINDS
-from orchestrate.models.switchboard import Switchboard
-from orchestrate.runtime.configuration import Configuration
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.settings_file import catalogue_for
+from orchestrate.models.providers.switchboard import Switchboard
+from orchestrate.runs.home import Home
 from orchestrate.text import listing, one_line
 
 

@@ -10,17 +10,14 @@ from orchestrate.concurrency import in_background, race, task_group
 from orchestrate.errors import UsageError
 from orchestrate.events import Warned
 from orchestrate.processes.guard import guarding
-from orchestrate.runtime.driver import connected
-from orchestrate.runtime.lending.loan import Loan
-from orchestrate.runtime.lending.premises import Premises
-from orchestrate.runtime.lending.seat import Seat
-from orchestrate.runtime.lending.terms import DeclinedError, terms_for
-from orchestrate.runtime.mcp.serving import using_servers
-from orchestrate.runtime.programs import uses_model
-from orchestrate.runtime.roster import RUNTIME
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.travel.records import Departure
+from orchestrate.runs.machine import Loan
+from orchestrate.runs.roster import RUNTIME
+from orchestrate.runs.run import Run
+from orchestrate.runs.snapshots import Departure
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.execution.mcp_servers import using_servers
+from orchestrate.runtime.execution.programs import uses_model
+from orchestrate.runtime.lifecycle.driver import connected
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.outages import OutageError
@@ -28,7 +25,10 @@ from orchestrate.store.postgres.postings import Postings
 from orchestrate.store.semaphore import Release
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import check_agent_name
-from orchestrate.worktrees.remote import Remote, resolve_remote
+from orchestrate.worker.configuration import DeclinedError, terms_for
+from orchestrate.worker.folder import Premises
+from orchestrate.worker.hosting import Seat
+from orchestrate.worktrees.remote.remote import Remote, resolve_remote
 
 _LAST_WORD_SECONDS = 5.0
 

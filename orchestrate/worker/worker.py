@@ -11,14 +11,14 @@ import trio
 from orchestrate.concurrency import in_background, race, task_group
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Warned
-from orchestrate.runtime.lending.engagement import Engagement
-from orchestrate.runtime.lending.premises import Premises
-from orchestrate.runtime.lending.terms import DeclinedError, own_standing
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.store import RunStore
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.postings import Postings
 from orchestrate.text import well_formed
+from orchestrate.worker.configuration import DeclinedError, own_standing
+from orchestrate.worker.folder import Premises
+from orchestrate.worker.served_run import Engagement
 
 PATIENCE_SECONDS = 600.0
 """With agents on it. After that they are better off elsewhere."""

@@ -6,8 +6,8 @@ from orchestrate.agents.agent import Agent
 from orchestrate.agents.transcript import Record
 from orchestrate.mailbox.mailbox import FileMailbox
 from orchestrate.models.catalogue import Catalogue
+from orchestrate.models.providers.switchboard import Switchboard
 from orchestrate.models.retry import Model, Throttle
-from orchestrate.models.switchboard import Switchboard
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.territory import Territory

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from orchestrate.runtime.budget import Account, Call, Limit, reserve, settle, write_off
-from orchestrate.runtime.purse import Bill, NoRoomError, Purse
+from orchestrate.budget.account import Bill, NoRoomError, Purse
+from orchestrate.budget.rules import Account, Call, Limit, reserve, settle, write_off
 from orchestrate.store.document import FileDocument
 
 LIMIT = Limit(100, "model")

@@ -12,8 +12,8 @@ from itertools import count
 
 import trio
 
-from orchestrate.runtime import steering
-from orchestrate.runtime.home import Home
+from orchestrate.control import steering
+from orchestrate.runs.home import Home
 from orchestrate.testing import Failure, Reply, ScriptedServer
 from tests.chaos import processes
 from tests.chaos.scenarios import shown_to

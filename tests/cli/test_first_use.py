@@ -144,8 +144,11 @@ HEAVY = {"anthropic", "jinja2", "jsonschema", "prompt_toolkit", "pydantic", "tre
     ("code", "unwanted"),
     [
         ("main('--help')", {*HEAVY, "git", "msgspec", "rich", "trio"}),
-        ("main('status')", {*HEAVY, "regex", "wcmatch", "orchestrate.runtime.launch", "orchestrate.policy.commands"}),
-        ("import orchestrate.runtime.launch", {*HEAVY, "rich", "typer"}),
+        (
+            "main('status')",
+            {*HEAVY, "regex", "wcmatch", "orchestrate.runtime.lifecycle.launch", "orchestrate.policy.commands"},
+        ),
+        ("import orchestrate.runtime.lifecycle.launch", {*HEAVY, "rich", "typer"}),
     ],
 )
 def test_a_command_loads_only_what_it_needs(tmp_path, code, unwanted):

@@ -10,7 +10,7 @@ from rich.console import Console
 
 from orchestrate.cli.watch.layout import Frame
 from orchestrate.cli.watch.scene import Viewer
-from orchestrate.runtime.home import Home
+from orchestrate.runs.home import Home
 from orchestrate.store.damage import read_past_damage
 from tests.support.screen import DOWN, ENTER, ESCAPE, TAB, control, on_screen, pasted
 from tests.support.scripts import Signal, bash, call, steps, team, write

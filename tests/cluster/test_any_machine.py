@@ -9,8 +9,8 @@ from rich.console import Console
 
 from orchestrate.cli.watch.layout import Frame
 from orchestrate.cli.watch.scene import Viewer
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.roster import amend
+from orchestrate.runs.home import Home
+from orchestrate.runs.roster import amend
 from orchestrate.testing import Reply
 from tests.chaos import processes
 from tests.support.postgres import Postgres

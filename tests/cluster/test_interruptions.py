@@ -2,13 +2,13 @@
 
 import threading
 
-from orchestrate.runtime import purse
+from orchestrate.budget import account
 from tests.support.scripts import team, write
 from tests.support.sizes import only_in_full
 
 
 def test_a_call_that_ends_in_a_long_outage_is_charged_and_not_written_off(user, postgres, store_url, monkeypatch):
-    monkeypatch.setattr(purse, "SETTLE_SECONDS", 0.05)
+    monkeypatch.setattr(account, "SETTLE_SECONDS", 0.05)
     database = store_url.rpartition("/")[2]
     comes_back = threading.Timer(0.5, postgres.sql, [f"ALTER DATABASE {database} CONNECTION LIMIT -1"])
 

@@ -1,6 +1,6 @@
 """The default limits hold for agents on other machines."""
 
-from tests.runtime.test_limits import breeds, set_price, spends
+from tests.runs.test_limits import breeds, set_price, spends
 from tests.support.sizes import only_in_full
 
 

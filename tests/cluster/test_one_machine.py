@@ -14,8 +14,8 @@ import trio
 import orchestrate
 from orchestrate.store.location import without_password
 from orchestrate.testing import Reply
-from tests.cli.test_batch import fill, results
-from tests.cli.test_mcp_serve import serving
+from tests.batch.test_batch import fill, results
+from tests.mcp_server.test_mcp_serve import serving
 from tests.support.chatting import chatting
 from tests.support.postgres import PASSWORD, binaries
 from tests.support.processes import HOST_PID, private_tmux_server

@@ -7,22 +7,22 @@ from pathlib import Path
 import pytest
 import trio
 
+from orchestrate.checks.sandboxing import sandbox_settings
+from orchestrate.config import sources as settings_module
+from orchestrate.config.configuration import Configurator
 from orchestrate.errors import UsageError
 from orchestrate.models.allowlist import ModelList
 from orchestrate.policy.access import Attempt, WritesPath
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.territory import Territory
-from orchestrate.runtime import settings as settings_module
-from orchestrate.runtime.configuration import Configurator
-from orchestrate.runtime.lending.terms import DeclinedError
-from orchestrate.runtime.sandboxing import sandbox_settings
-from orchestrate.urls import url_fits
-from tests.policy.test_worker_terms import Machines
-from tests.runtime.test_chat import chatting
+from orchestrate.policy.urls import url_fits
+from orchestrate.worker.configuration import DeclinedError
+from tests.runtime.roles.test_chat import chatting
 from tests.support.mcp_server import entry
 from tests.support.repos import write_files
 from tests.support.scripts import bash, call, read, spawn, steps, team
+from tests.worker.test_configuration import Machines
 
 MANAGED, USER, PROJECT = "theirs/managed-settings.json", "home/.claude/settings.json", "project/.claude/settings.json"
 OURS = "ours/managed-settings.json"

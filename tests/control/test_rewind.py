@@ -11,8 +11,8 @@ import orchestrate
 from orchestrate import events
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.transcript import Told
-from orchestrate.runtime import rewinding
-from orchestrate.runtime.cleanup import clean
+from orchestrate.control import rewind as rewinding
+from orchestrate.control.clean import clean
 from orchestrate.testing import Reply, in_order
 from orchestrate.tools.checkpoints import undoing
 from orchestrate.tools.checkpoints.journal import Changed, Content, Journal

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from orchestrate.agents.definitions import Definition, load_definitions
-from orchestrate.agents.origins import find_origins
+from orchestrate.extensions.definitions import Definition, load_definitions
+from orchestrate.extensions.origins import find_origins
 from orchestrate.text import MB
 
 TOOLS = ("Read", "Glob", "Grep", "Write", "Edit", "Bash", "Agent", "Merge")

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orchestrate.agents.asides import matches
-from orchestrate.agents.instruction_text import imports_in, split_rule
-from orchestrate.agents.instructions import Finder, Places
 from orchestrate.errors import UsageError
+from orchestrate.extensions.instruction_text import imports_in, split_rule
+from orchestrate.extensions.instructions import Finder, Places
 from tests.support.repos import write_files
 
 

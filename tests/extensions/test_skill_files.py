@@ -8,12 +8,12 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from orchestrate.agents.front_matter import parse_page
-from orchestrate.agents.origins import find_origins
-from orchestrate.agents.skills.reading import load_skills
-from orchestrate.agents.skills.skill import find_skill
-from orchestrate.agents.skills.template import UnsafeValueError, Values, commands_in
 from orchestrate.errors import UsageError
+from orchestrate.extensions.front_matter import parse_page
+from orchestrate.extensions.origins import find_origins
+from orchestrate.extensions.skills.reading import load_skills
+from orchestrate.extensions.skills.skill import find_skill
+from orchestrate.extensions.skills.template import UnsafeValueError, Values, commands_in
 from orchestrate.formats import as_written, parse_yaml
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.text import MB

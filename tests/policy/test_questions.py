@@ -9,8 +9,8 @@ import pytest
 import trio
 
 import orchestrate
-from orchestrate.runtime import approvals
-from orchestrate.runtime.home import Home
+from orchestrate.runs import approvals
+from orchestrate.runs.home import Home
 from orchestrate.testing import Failure
 from tests.support.repos import commit
 from tests.support.scripts import background, bash, call, create, reacts, read, send, spawn, steps, team, write

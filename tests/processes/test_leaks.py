@@ -14,11 +14,11 @@ import pytest
 import trio
 
 from orchestrate.concurrency import in_background
-from orchestrate.processes import guardian, reaping
+from orchestrate.processes import reaping, watchdog
 from orchestrate.processes.guard import guarding
-from orchestrate.runtime.hosts import lifeline
-from orchestrate.runtime.run import Run
-from orchestrate.shell import run_shell
+from orchestrate.processes.shell import run_shell
+from orchestrate.runs.run import Run
+from orchestrate.runtime.supervision.hosts import lifeline
 from tests.support.processes import HOST_PID, parent_of, private_tmux_server, tmux
 from tests.support.programs import needs
 from tests.support.scripts import PATIENCE, bash, steps, team, write
@@ -96,7 +96,7 @@ def driver_command(folder, *calls):
 import os, pathlib, sys, trio
 sys.path.insert(0, {str(Path(__file__).parents[2])!r})
 from orchestrate.processes.guard import guarding
-from orchestrate.shell import run_shell
+from orchestrate.processes.shell import run_shell
 from orchestrate.worktrees.git import Git
 here = pathlib.Path({str(folder)!r})
 async def main():
@@ -324,7 +324,7 @@ def test_a_process_that_has_taken_over_a_recorded_pid_is_left_alone(tmp_path, li
         kill_together(driver.pid, *children_of(driver.pid))
     (record,) = (path for path in (tmp_path / "records").iterdir() if f"\n{shell} " in path.read_text())
     alive_at = float(record.read_text().split()[-1])
-    eventually(lambda: guardian.now() > alive_at + 0.02)  # Start times are kept in hundredths.
+    eventually(lambda: watchdog.now() > alive_at + 0.02)  # Start times are kept in hundredths.
     with subprocess.Popen(["sleep", "600"], start_new_session=True) as stranger:
         try:
             record.write_text(record.read_text().replace(f"\n{shell} ", f"\n{stranger.pid} "))
@@ -346,7 +346,7 @@ def test_a_git_call_gets_to_finish_after_a_kill_and_the_next_sitting_waits_for_i
     with owner(tmp_path, victim, git_call(script)) as driver:
         eventually((tmp_path / "began").exists)
         guardians = [
-            pid for pid in children_of(driver.pid) if b"guardian.main" in Path(f"/proc/{pid}/cmdline").read_bytes()
+            pid for pid in children_of(driver.pid) if b"watchdog.main" in Path(f"/proc/{pid}/cmdline").read_bytes()
         ]
         kill_together(driver.pid, *guardians)
 
@@ -387,19 +387,19 @@ def test_a_flood_of_output_is_kept_as_its_head_and_tail(user, in_background):
     assert "xxx\nlast\n" in heard
     assert "The output came to 80,000,0" in heard
     assert f"More of the output is in {file}" in heard
-    assert file.stat().st_size < guardian.HEAD_BYTES + guardian.TAIL_BYTES + 200
+    assert file.stat().st_size < watchdog.HEAD_BYTES + watchdog.TAIL_BYTES + 200
     assert int(heard.rpartition("VmHWM:")[2].split()[0]) < 50_000
 
 
 @pytest.mark.parametrize("beyond", [0, 1])
 async def test_output_is_whole_up_to_the_limit(tmp_path, beyond):
-    size = guardian.HEAD_BYTES + guardian.TAIL_BYTES + beyond
+    size = watchdog.HEAD_BYTES + watchdog.TAIL_BYTES + beyond
     given = os.urandom(size)
     (tmp_path / "given").write_bytes(given)
 
     await run_shell("cat given", cwd=tmp_path, environment=os.environ, output=tmp_path / "kept", seconds=PATIENCE)
 
-    cut = b"".join([given[: guardian.HEAD_BYTES], "\n[… 1 bytes left out …]\n".encode(), given[-guardian.TAIL_BYTES :]])
+    cut = b"".join([given[: watchdog.HEAD_BYTES], "\n[… 1 bytes left out …]\n".encode(), given[-watchdog.TAIL_BYTES :]])
     kept = (tmp_path / "kept").read_bytes()
     is_right = kept.startswith(cut) if beyond else kept == given  # Too long for pytest to compare.
     assert is_right

@@ -6,12 +6,12 @@ import pytest
 import trio
 
 import orchestrate
+from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
-from orchestrate.runtime import limits
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.serving.mandate import Mandate
+from orchestrate.mcp_server.client_limits import Mandate
+from orchestrate.runs import limits
 from orchestrate.testing import Reply
-from tests.cli.test_mcp_serve import serving
+from tests.mcp_server.test_mcp_serve import serving
 from tests.support.repos import write_files
 from tests.support.screen import ENTER, ESCAPE, on_screen
 from tests.support.scripts import call, create, steps, task_of, team

@@ -8,8 +8,8 @@ import shutil
 import pytest
 import trio
 
-from orchestrate.runtime import rewinding
-from orchestrate.runtime.home import Home
+from orchestrate.control import rewind
+from orchestrate.runs.home import Home
 from orchestrate.testing import Reply
 from orchestrate.worktrees import objects
 from tests.support.repos import commit, git, make_repo
@@ -169,7 +169,7 @@ def test_a_rewind_after_a_move_is_about_the_new_place(user):
     rename(user)
 
     async def preview():
-        return await rewinding.preview(await Home(user.home).find(run_id, user.cwd), 1)
+        return await rewind.preview(await Home(user.home).find(run_id, user.cwd), 1)
 
     assert [(step.path, step.action) for step in trio.run(preview)] == [(user.repo / "new.txt", "remove")]
 

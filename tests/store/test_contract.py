@@ -4,8 +4,8 @@ import pytest
 import trio
 import trio.testing
 
+from tests.support.namespaces import Count, eventually, increment
 from tests.support.scripts import PATIENCE
-from tests.support.shelves import Count, eventually, increment
 
 AWKWARD = "a\nb\0\\u0000 \u2028é\ufeff🙂'; --"
 

@@ -11,10 +11,10 @@ from orchestrate.concurrency import in_background
 from orchestrate.store.files import StoreError
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.postgres import pool
+from orchestrate.store.postgres.namespace import documents_named
 from orchestrate.store.postgres.postings import Postings
-from orchestrate.store.postgres.shelf import documents_named
+from tests.support.namespaces import Count, eventually, increment, shelf_at
 from tests.support.scripts import PATIENCE
-from tests.support.shelves import Count, eventually, increment, shelf_at
 
 pytestmark = pytest.mark.usefixtures("only_the_doorbell_wakes")
 
@@ -23,7 +23,7 @@ import sys, trio
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.shelf import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresShelf
 async def main():
     shelf = PostgresShelf(Database.at(input()), "run", Patience(), 0.5)
     try:

@@ -14,9 +14,9 @@ from orchestrate.errors import UsageError
 from orchestrate.store.postgres.address import Address
 from orchestrate.store.postgres.database import Database
 from orchestrate.store.postgres.schema import migrations
+from tests.support.namespaces import Count, shelf_at
 from tests.support.postgres import PASSWORD, USER, Postgres
 from tests.support.scripts import PATIENCE
-from tests.support.shelves import Count, shelf_at
 
 
 async def refusal(url):

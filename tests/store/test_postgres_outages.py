@@ -7,10 +7,10 @@ from orchestrate.concurrency import in_background
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import OutageError, Patience
 from orchestrate.store.postgres import pool
+from tests.support.namespaces import Count, eventually, increment, shelf_at
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.proxy import proxy_to
 from tests.support.scripts import PATIENCE
-from tests.support.shelves import Count, eventually, increment, shelf_at
 
 pytestmark = pytest.mark.usefixtures("only_the_doorbell_wakes")
 

@@ -15,7 +15,7 @@ import sys
 import tarfile
 from pathlib import Path
 
-from orchestrate.runtime.run_record import FORMAT_VERSION
+from orchestrate.runs.record import FORMAT_VERSION
 from orchestrate.store.postgres.schema import migrations, statements_of
 from orchestrate.testing import Reply, ScriptedServer
 from tests.support.postgres import Postgres, binaries

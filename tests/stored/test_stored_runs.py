@@ -7,7 +7,7 @@ from contextlib import closing
 
 import pytest
 
-from orchestrate.runtime.run_record import FORMAT_VERSION
+from orchestrate.runs.record import FORMAT_VERSION
 from orchestrate.store.postgres.schema import migrations
 from tests.stored.keep import HERE, REMOTE, ROOT, digest_of_migration
 from tests.support.cluster import Cluster

@@ -7,9 +7,9 @@ import trio
 
 from orchestrate import events
 from orchestrate.concurrency import task_group
-from orchestrate.runtime import rewinding
-from orchestrate.runtime.chat.controls import ChatControls
-from orchestrate.runtime.launch import Launcher
+from orchestrate.control import rewind
+from orchestrate.control.chat import ChatControls
+from orchestrate.runtime.lifecycle.launch import Launcher
 from tests.support.scripts import PATIENCE
 
 
@@ -35,7 +35,7 @@ class Chat:
         return done
 
     async def prompts(self):
-        return [each.prompt for each in await rewinding.checkpoints(self.store)]
+        return [each.prompt for each in await rewind.checkpoints(self.store)]
 
 
 @asynccontextmanager

@@ -7,11 +7,11 @@ import pytest
 import trio
 
 from orchestrate.store import doorbell
+from orchestrate.store.namespace import FileShelf
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.shelf import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresShelf
 from orchestrate.store.shared_file import SYNC_FOLDER
-from orchestrate.store.shelf import FileShelf
 from tests.support.scripts import PATIENCE
 
 

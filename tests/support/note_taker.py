@@ -6,7 +6,7 @@ import signal
 
 import trio
 
-from orchestrate.agents import notes
+from orchestrate.extensions import notes
 
 
 def take_notes(*arguments):

@@ -5,11 +5,11 @@ import importlib
 import pkgutil
 
 import orchestrate.cli
-from orchestrate.models import lean_sdk
+from orchestrate.models.providers import lean_sdk
 
 _IMPORTED_LATE = (
-    *("orchestrate.runtime.launch", "typer._adapters", "typer._click.decorators", "filelock._native._unix"),
-    *("filelock._core._lock", "orchestrate.store.postgres.connection", "orchestrate.runtime.lending.worker"),
+    *("orchestrate.runtime.lifecycle.launch", "typer._adapters", "typer._click.decorators", "filelock._native._unix"),
+    *("filelock._core._lock", "orchestrate.store.postgres.connection", "orchestrate.worker.worker"),
 )
 
 gc.disable()
@@ -18,6 +18,6 @@ for module in pkgutil.walk_packages(orchestrate.cli.__path__, "orchestrate.cli."
     importlib.import_module(module.name)
 for name in _IMPORTED_LATE:
     importlib.import_module(name)
-importlib.import_module("orchestrate.runtime.hosts.rehearsal").rehearse("anthropic")
+importlib.import_module("orchestrate.runtime.supervision.hosts.preload").rehearse("anthropic")
 gc.freeze()  # Or each fork's collections would copy every page.
 gc.enable()

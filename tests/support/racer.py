@@ -6,10 +6,10 @@ import trio
 
 from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import ShelfMailbox
+from orchestrate.store.namespace import FileShelf
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.shelf import PostgresShelf
-from orchestrate.store.shelf import FileShelf
+from orchestrate.store.postgres.namespace import PostgresShelf
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.board import FileBoard
 from orchestrate.tasks.postgres_board import PostgresBoard

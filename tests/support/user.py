@@ -14,7 +14,7 @@ import pytest
 import trio
 
 from orchestrate.cli.app import main
-from orchestrate.runtime.home import Home
+from orchestrate.runs.home import Home
 from tests.support.forked import Forked
 from tests.support.repos import files_on, git
 from tests.support.scripts import PATIENCE, agent_of, task_of

@@ -8,7 +8,7 @@ import trio
 
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.shelf import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresShelf
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.board import FileBoard
 from orchestrate.tasks.postgres_board import PostgresBoard

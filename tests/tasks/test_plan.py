@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from orchestrate.errors import UsageError
+from orchestrate.tasks.backlogs.plan_file import read_plan
 from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS, glance_at_task_count
 from orchestrate.tasks.plan import Plan
-from orchestrate.tasks.plan_file import read_plan
 from orchestrate.tasks.task import TaskSpec
 
 

@@ -11,7 +11,7 @@ from orchestrate.store.files import StoreError
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.shelf import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresShelf
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.postgres_board import PostgresBoard
 from orchestrate.tasks.task import BoardError, TaskSpec

@@ -10,6 +10,11 @@ import msgspec
 import pytest
 import trio
 
+from orchestrate.checks.sandboxing import sandbox_settings
+from orchestrate.config.configuration import Configurator
+from orchestrate.config.library import find_definitions
+from orchestrate.config.options import Options
+from orchestrate.config.policy import Policy
 from orchestrate.models.messages import Usage
 from orchestrate.policy.access import Attempt, ReachesDomain, ReadsPath, RunsCommand, WritesPath
 from orchestrate.policy.decision import Decision
@@ -18,15 +23,10 @@ from orchestrate.policy.gate import Gate
 from orchestrate.policy.path_patterns import Anchors, below
 from orchestrate.policy.rules import parse_rule
 from orchestrate.policy.territory import Territory
-from orchestrate.runtime.configuration import Configurator
-from orchestrate.runtime.lending.terms import RUNS_OPTIONS, WORKER_OPTIONS, DeclinedError, own_standing, terms_for
-from orchestrate.runtime.library import find_definitions
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.programs import objection_to, why_unusable
-from orchestrate.runtime.roster import Roster
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.sandboxing import sandbox_settings
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.roster import Roster
+from orchestrate.runtime.execution.programs import objection_to, why_unusable
+from orchestrate.worker.configuration import RUNS_OPTIONS, WORKER_OPTIONS, DeclinedError, own_standing, terms_for
 from tests.support.repos import commit, git, write_files
 from tests.support.sandbox import needs_sandbox
 

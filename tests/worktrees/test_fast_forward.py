@@ -12,9 +12,9 @@ import pytest
 import trio
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.worktrees import switcher
+from orchestrate.worktrees.apply import switcher
+from orchestrate.worktrees.apply.fast_forward import FastForward, HalfAppliedError
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.fast_forward import FastForward, HalfAppliedError
 from tests.support.programs import needs
 from tests.support.repos import commit, git, write_files
 from tests.support.scripts import bash, steps

@@ -12,7 +12,7 @@ from orchestrate.store.files import StoreError
 from orchestrate.store.outages import Patience
 from orchestrate.text import safe_name
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.remote import GoneError, Remote, resolve_remote
+from orchestrate.worktrees.remote.remote import GoneError, Remote, resolve_remote
 from orchestrate.worktrees.repository import Repository
 from tests.support.git_server import Hub
 from tests.support.repos import commit, fingerprint, git, make_repo

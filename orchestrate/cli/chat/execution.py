@@ -13,9 +13,9 @@ from orchestrate.cli.chat.live import Facts, draw_frame
 from orchestrate.cli.chat.story import Story
 from orchestrate.cli.chat.view import View
 from orchestrate.cli.watch.scene import Viewer
-from orchestrate.runtime.chat.controls import ChatControls
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.control.chat import ChatControls
+from orchestrate.runs.home import Home
+from orchestrate.runs.store import RunStore
 from orchestrate.text import listing
 
 _LOOK_SECONDS = 0.15

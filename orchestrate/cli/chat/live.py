@@ -8,6 +8,8 @@ from pathlib import Path
 from rich.console import RenderableType
 from rich.text import Text
 
+from orchestrate.analysis.live_output import last_lines, last_lines_of
+from orchestrate.analysis.results import AgentResult
 from orchestrate.cli.chat import calls
 from orchestrate.cli.chat.frame import Frame
 from orchestrate.cli.chat.page import Hanging, Page
@@ -15,11 +17,9 @@ from orchestrate.cli.chat.prompt import MARK
 from orchestrate.cli.chat.story import Story
 from orchestrate.cli.terminal import duration, money, plain
 from orchestrate.cli.watch.scene import Scene
-from orchestrate.runtime.chat.controls import ChatSettings, ContextUse, Queued
-from orchestrate.runtime.live_output import last_lines, last_lines_of
-from orchestrate.runtime.results import AgentResult
-from orchestrate.runtime.roster import MAIN
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.control.chat import ChatSettings, ContextUse, Queued
+from orchestrate.runs.roster import MAIN
+from orchestrate.runs.store import RunStore
 from orchestrate.text import one_line, plural
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"

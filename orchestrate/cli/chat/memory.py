@@ -6,11 +6,11 @@ from pathlib import Path
 import trio
 from rich.console import RenderableType
 
+from orchestrate.cli.chat.execution import Sitting
 from orchestrate.cli.chat.overviews import table
-from orchestrate.cli.chat.sitting import Sitting
 from orchestrate.cli.terminal import cell, plain
-from orchestrate.runtime.memory.overview import Overview, overview_of
-from orchestrate.runtime.run import Run
+from orchestrate.runs.run import Run
+from orchestrate.runtime.actor.overview import Overview, overview_of
 from orchestrate.text import listing, one_line
 
 _MOST_NOTES = 30

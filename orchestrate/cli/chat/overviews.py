@@ -5,15 +5,15 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from orchestrate.agents.transcript import Replied, Resulted
+from orchestrate.analysis.results import AgentResult
 from orchestrate.cli.chat import calls
-from orchestrate.cli.chat.sitting import Sitting
+from orchestrate.cli.chat.execution import Sitting
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import cell, money, plain, state_label
 from orchestrate.cli.watch.scene import Scene
 from orchestrate.models.messages import ToolUse
-from orchestrate.runtime.mcp.serving import latest_statuses
-from orchestrate.runtime.results import AgentResult
-from orchestrate.runtime.roster import MAIN
+from orchestrate.runs.roster import MAIN
+from orchestrate.runtime.execution.mcp_servers import latest_statuses
 from orchestrate.text import listing, one_line, plural
 
 _BAR_CELLS = 30

@@ -7,20 +7,20 @@ from rich.console import Group
 from rich.text import Text
 
 from orchestrate.agents.transcript import Replied, Resulted, Rewound, Told
+from orchestrate.analysis.chats import Resumable, conversations
 from orchestrate.cli.chat import calls
+from orchestrate.cli.chat.execution import Sitting
 from orchestrate.cli.chat.frame import Menu, Option
 from orchestrate.cli.chat.markdown import Markdown
 from orchestrate.cli.chat.page import Hanging
-from orchestrate.cli.chat.sitting import Sitting
 from orchestrate.cli.chat.view import View, users_words
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import money, plain
+from orchestrate.control import rewind as rewinding
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.models import messages
-from orchestrate.runtime import rewinding
-from orchestrate.runtime.chat.listing import Resumable, conversations
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.roster import MAIN
+from orchestrate.runs.home import Home
+from orchestrate.runs.roster import MAIN
 from orchestrate.text import one_line, plural
 
 _EXCHANGES_RECAPPED = 3

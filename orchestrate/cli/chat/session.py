@@ -14,9 +14,9 @@ from rich.text import Text
 from orchestrate import __version__
 from orchestrate.cli.chat import asking, live, past, slash
 from orchestrate.cli.chat.bridge import Bridge
+from orchestrate.cli.chat.execution import Opening, Sitting
 from orchestrate.cli.chat.frame import Broke, Chose, Entered, Frame, Key, Left
 from orchestrate.cli.chat.history import History
-from orchestrate.cli.chat.sitting import Opening, Sitting
 from orchestrate.cli.chat.view import View
 from orchestrate.cli.parsing import LATEST
 from orchestrate.cli.reports import resume_command
@@ -26,11 +26,11 @@ from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.mailbox.inbox import MailRefusedError
 from orchestrate.mailbox.mail import PermissionRequest
-from orchestrate.runtime.approvals import Answer, as_pending
-from orchestrate.runtime.home import Home, project_of, user_home
-from orchestrate.runtime.launch import Launch, Launcher
-from orchestrate.runtime.roster import USER
-from orchestrate.runtime.store_failure import StoppedByStoreError, with_advice
+from orchestrate.runs.approvals import Answer, as_pending
+from orchestrate.runs.home import Home, project_of, user_home
+from orchestrate.runs.roster import USER
+from orchestrate.runs.store_failure import StoppedByStoreError, with_advice
+from orchestrate.runtime.lifecycle.launch import Launch, Launcher
 from orchestrate.store.following import following
 from orchestrate.store.outages import OutageError
 from orchestrate.text import plural, well_formed

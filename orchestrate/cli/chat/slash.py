@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from orchestrate.agents.skills.skill import COMMAND
 from orchestrate.cli.chat import memory, overviews, past
+from orchestrate.cli.chat.execution import Sitting
 from orchestrate.cli.chat.frame import Left, Menu, Option
-from orchestrate.cli.chat.sitting import Sitting
 from orchestrate.cli.chat.view import users_words
 from orchestrate.cli.terminal import plain
 from orchestrate.errors import UsageError
-from orchestrate.runtime.run_store import SlashCommand
+from orchestrate.extensions.skills.skill import COMMAND
+from orchestrate.runs.store import SlashCommand
 from orchestrate.text import did_you_mean, one_line, printable
 
 _MOST_IN_HELP = 40

@@ -6,14 +6,14 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from orchestrate import events
+from orchestrate.analysis.live_output import last_lines_of
 from orchestrate.cli.chat import calls
 from orchestrate.cli.chat.markdown import Markdown, finished_part
 from orchestrate.cli.chat.page import Hanging
 from orchestrate.cli.chat.view import View, users_words
 from orchestrate.cli.notable import describe
 from orchestrate.cli.terminal import plain
-from orchestrate.runtime.live_output import last_lines_of
-from orchestrate.runtime.roster import MAIN
+from orchestrate.runs.roster import MAIN
 from orchestrate.text import one_line
 from orchestrate.tools.background import KILLED
 

@@ -12,6 +12,9 @@ import trio
 import typer
 
 from orchestrate import events
+from orchestrate.batch.file import BatchJob, read_batch
+from orchestrate.batch.journal import open_journal, saved_header
+from orchestrate.batch.runner import Batch, ResultLine
 from orchestrate.cli.attend import stop_signals
 from orchestrate.cli.commands.job import read_schema
 from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options, uses_store
@@ -20,13 +23,10 @@ from orchestrate.cli.progress import Progress
 from orchestrate.cli.questions import ask_to_go_on, someone_is_there
 from orchestrate.cli.terminal import STYLES, Format, money, plain, show, show_json
 from orchestrate.concurrency import race
+from orchestrate.config.options import JOB_DEFAULTS
 from orchestrate.errors import NoServiceError, UsageError
-from orchestrate.runtime.batch import Batch, ResultLine
-from orchestrate.runtime.batch_file import BatchJob, read_batch
-from orchestrate.runtime.batch_journal import open_journal, saved_header
-from orchestrate.runtime.launch import Chosen, Launch, Launcher
-from orchestrate.runtime.options import JOB_DEFAULTS
-from orchestrate.runtime.run_store import BatchStore
+from orchestrate.runs.store import BatchStore
+from orchestrate.runtime.lifecycle.launch import Chosen, Launch, Launcher
 from orchestrate.store.following import following
 from orchestrate.text import one_line, plural
 

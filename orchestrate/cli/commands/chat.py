@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from orchestrate.cli.flags import JOB_FLAGS, takes_options, uses_store
+from orchestrate.config.options import JOB_DEFAULTS
 from orchestrate.errors import UsageError
-from orchestrate.runtime.options import JOB_DEFAULTS
 from orchestrate.text import well_formed
 
 CHAT_FLAGS = tuple(name for name in JOB_FLAGS if name != "wait_for_approval")
@@ -55,7 +55,7 @@ def open_chat(prompt: str, resume: str | None, options: Mapping[str, Any], *, fo
         # The prompt takes input by now, and the slow imports happen behind it.
         import trio
 
+        from orchestrate.cli.chat.execution import Opening
         from orchestrate.cli.chat.session import Session
-        from orchestrate.cli.chat.sitting import Opening
 
         return trio.run(Session(bridge, directory).run, Opening(options, resume, fork))

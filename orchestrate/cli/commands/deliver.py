@@ -8,15 +8,15 @@ from typing import Annotated
 import trio
 import typer
 
+from orchestrate.analysis.delivery import Delivery
+from orchestrate.analysis.results import Observer
 from orchestrate.cli.commands.observe import find_run, look_in_home
 from orchestrate.cli.flags import RunArgument, reports, uses_store
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import Format, plain, show, show_bytes, show_json
+from orchestrate.control import clean as cleanup
 from orchestrate.errors import UsageError
-from orchestrate.runtime import cleanup
-from orchestrate.runtime.delivery import Delivery
-from orchestrate.runtime.results import Observer
-from orchestrate.runtime.roster import RUNTIME
+from orchestrate.runs.roster import RUNTIME
 from orchestrate.text import plural
 
 _DIFF_STYLES = (("diff ", "bold"), ("+++ ", "bold"), ("--- ", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))
@@ -69,7 +69,7 @@ def apply(
       orchestrate apply
       orchestrate apply 3ad8 --no-verify
     """
-    from orchestrate.runtime.applying import apply_run  # Late, so that `diff` starts sooner.
+    from orchestrate.control.apply import apply_run  # Late, so that `diff` starts sooner.
 
     def announce(text: str) -> None:
         show(plain(text, "yellow"), stderr=True)

@@ -15,9 +15,9 @@ from orchestrate.concurrency import race
 from orchestrate.models.endpoints import Kind
 from orchestrate.processes.reaping import Mark
 from orchestrate.processes.warm import serve
-from orchestrate.runtime.hosts.process import be_hosted
-from orchestrate.runtime.hosts.rehearsal import rehearse
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.supervision.hosts.preload import rehearse
+from orchestrate.runtime.supervision.hosts.process import be_hosted
 from orchestrate.store.following import following
 
 

@@ -11,7 +11,7 @@ from rich.padding import Padding
 from orchestrate.cli.commands.serve import serve
 from orchestrate.cli.flags import reports, takes_options
 from orchestrate.cli.terminal import Format, plain, show, show_json, state_label
-from orchestrate.runtime.mcp.survey import survey
+from orchestrate.control.mcp_survey import survey
 from orchestrate.text import listing, plural
 
 _HELP = """Work with MCP servers and clients.

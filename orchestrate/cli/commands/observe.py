@@ -12,16 +12,16 @@ import typer
 from rich.table import Column
 
 from orchestrate.agents.transcript import Record
+from orchestrate.analysis.results import Observer
 from orchestrate.cli.flags import RunArgument, reports, uses_store
 from orchestrate.cli.reports import grid, run_report
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import Format, cell, money, plain, show, show_json, state_label
 from orchestrate.cli.transcripts import as_text
 from orchestrate.errors import UsageError
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.results import Observer
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.store_failure import with_advice
+from orchestrate.runs.home import Home
+from orchestrate.runs.store import RunStore
+from orchestrate.runs.store_failure import with_advice
 from orchestrate.store.damage import DamagedError, read_past_damage
 from orchestrate.store.outages import PATIENCE_SECONDS
 from orchestrate.text import listing

@@ -14,20 +14,20 @@ from orchestrate.cli.commands.observe import find_run, look_in_home
 from orchestrate.cli.flags import RunOption, reports, takes_options, uses_store
 from orchestrate.cli.questions import question_lines, read_answer
 from orchestrate.cli.terminal import Format, plain, show, show_json
+from orchestrate.config import trust as trusting
+from orchestrate.config.configuration import Configurator
+from orchestrate.config.validation import TOOL_NAMES
 from orchestrate.errors import UsageError
 from orchestrate.policy.access import Access, Attempt, ReadsPath, RunsCommand, StartsAgent, WritesPath
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import EDITORS, READERS, is_known_tool, parse_rule
 from orchestrate.policy.territory import Territory
-from orchestrate.runtime import approvals
-from orchestrate.runtime import trust as trusting
-from orchestrate.runtime.approvals import Answer, Pending
-from orchestrate.runtime.configuration import Configurator
-from orchestrate.runtime.home import Home, user_home
-from orchestrate.runtime.launch import Chosen
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.validation import TOOL_NAMES
+from orchestrate.runs import approvals
+from orchestrate.runs.approvals import Answer, Pending
+from orchestrate.runs.home import Home, user_home
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.lifecycle.launch import Chosen
 from orchestrate.text import listing, one_line, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.tools.web.url import Url

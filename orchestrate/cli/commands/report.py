@@ -6,11 +6,11 @@ from typing import Annotated
 import trio
 import typer
 
+from orchestrate.analysis.facts import Retrospect, look_back
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunArgument, reports, uses_store
 from orchestrate.cli.terminal import Format, show, show_json
 from orchestrate.errors import UsageError
-from orchestrate.runtime.retrospect.facts import Retrospect, look_back
 from orchestrate.text import well_formed
 
 

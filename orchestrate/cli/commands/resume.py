@@ -13,9 +13,9 @@ from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.commands.swarm import attend_swarm
 from orchestrate.cli.flags import RESUME_FLAGS, RunArgument, reports, takes_options, uses_store
 from orchestrate.cli.terminal import Format
-from orchestrate.runtime.launch import Chosen
-from orchestrate.runtime.run_record import RunKind
-from orchestrate.runtime.run_store import BatchStore
+from orchestrate.runs.record import RunKind
+from orchestrate.runs.store import BatchStore
+from orchestrate.runtime.lifecycle.launch import Chosen
 from orchestrate.store.damage import read_past_damage
 
 

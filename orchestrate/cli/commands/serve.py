@@ -24,8 +24,8 @@ def serve(*, options: Mapping[str, Any]) -> None:
     Examples:
       orchestrate mcp serve --budget 10 --verify "pytest -q"
     """
-    from orchestrate.cli.mcp_server.server import serve_stdio
-    from orchestrate.runtime.home import Home
+    from orchestrate.mcp_server.server import serve_stdio
+    from orchestrate.runs.home import Home
 
     async def main() -> None:
         await Home.locate(os.environ).connect()

@@ -8,12 +8,12 @@ import trio
 import typer
 from rich.padding import Padding
 
-from orchestrate.agents.skills.skill import Skill
 from orchestrate.cli.flags import reports, takes_options, uses_store
 from orchestrate.cli.terminal import Format, plain, show, show_json, state_label
-from orchestrate.runtime.configuration import Configurator
-from orchestrate.runtime.doctor import Doctor
-from orchestrate.runtime.library import find_definitions
+from orchestrate.config.configuration import Configurator
+from orchestrate.config.library import find_definitions
+from orchestrate.control.doctor import Doctor
+from orchestrate.extensions.skills.skill import Skill
 from orchestrate.text import one_line
 
 

@@ -6,15 +6,15 @@ from typing import Annotated
 import trio
 import typer
 
+from orchestrate.analysis.results import Observer
+from orchestrate.batch.journal import is_running, saved_header, stop_batch
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunArgument, RunOption, reports, uses_store
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import Format, plain, show, show_json
+from orchestrate.control import steering
 from orchestrate.errors import UsageError
-from orchestrate.runtime import steering
-from orchestrate.runtime.batch_journal import is_running, saved_header, stop_batch
-from orchestrate.runtime.results import Observer
-from orchestrate.runtime.run_record import RunRecord
+from orchestrate.runs.record import RunRecord
 from orchestrate.text import decode_user_text, listing, well_formed
 
 

@@ -9,14 +9,14 @@ from typing import Annotated
 import trio
 import typer
 
+from orchestrate.analysis.results import Observer
 from orchestrate.cli.attend import Attendant
 from orchestrate.cli.flags import SWARM_FLAGS, reports, takes_options, uses_store
 from orchestrate.cli.reports import plan_report, run_report
 from orchestrate.cli.terminal import Format, show, show_json
 from orchestrate.errors import UsageError
 from orchestrate.events import Event
-from orchestrate.runtime.launch import Chosen, Launch
-from orchestrate.runtime.results import Observer
+from orchestrate.runtime.lifecycle.launch import Chosen, Launch
 from orchestrate.store.following import following
 from orchestrate.text import well_formed
 

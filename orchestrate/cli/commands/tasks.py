@@ -9,14 +9,14 @@ import typer
 from rich.console import RenderableType
 from rich.text import Text
 
+from orchestrate.analysis.results import Observer, TaskResult
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.commands.steer import how_to_go_on
 from orchestrate.cli.flags import RunOption, reports, uses_store
 from orchestrate.cli.reports import task_table
 from orchestrate.cli.terminal import Format, money, plain, show, show_json, state_label
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.results import Observer, TaskResult
-from orchestrate.runtime.steering import BoardEditor, Edges
+from orchestrate.control.steering import BoardEditor, Edges
+from orchestrate.runs.home import Home
 from orchestrate.text import listing, well_formed
 
 app = typer.Typer(

@@ -8,8 +8,8 @@ from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunArgument, reports, uses_store
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import Format, plain, show, show_json
-from orchestrate.runtime import undo as runtime
-from orchestrate.runtime.rewinding import describe, name_of
+from orchestrate.control import undo as runtime
+from orchestrate.control.rewind import describe, name_of
 from orchestrate.text import well_formed
 
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 import trio
 import typer
 
+from orchestrate.analysis.results import Observer
 from orchestrate.cli.attend import stop_signals
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunArgument, reports, uses_store
@@ -16,8 +17,7 @@ from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import Format, console, show, show_json
 from orchestrate.concurrency import race
 from orchestrate.events import Event
-from orchestrate.runtime.results import Observer
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.store import RunStore
 from orchestrate.store.damage import read_past_damage
 from orchestrate.store.following import following
 

@@ -14,17 +14,17 @@ import typer
 from orchestrate.cli.attend import stop_signals
 from orchestrate.cli.flags import takes_options, uses_store
 from orchestrate.cli.terminal import plain, show
+from orchestrate.config.options import MAX_SECONDS
 from orchestrate.errors import UsageError
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.launch import Chosen, allow_many_open_files
-from orchestrate.runtime.lending.places import Places
-from orchestrate.runtime.lending.premises import Premises, own_folder
-from orchestrate.runtime.lending.terms import WORKER_OPTIONS
-from orchestrate.runtime.options import MAX_SECONDS
+from orchestrate.runs.home import Home
+from orchestrate.runtime.lifecycle.launch import Chosen, allow_many_open_files
 from orchestrate.store.lease import LEASE_SECONDS
 from orchestrate.text import one_line, printable
+from orchestrate.worker.configuration import WORKER_OPTIONS
+from orchestrate.worker.folder import Premises, own_folder
+from orchestrate.worker.places import Places
 from orchestrate.worktrees.git import check_git_version
-from orchestrate.worktrees.remote import resolve_remote
+from orchestrate.worktrees.remote.remote import resolve_remote
 
 _DRAIN_SECONDS = 300
 
@@ -66,7 +66,7 @@ def worker(
         home = replace(Home.locate(os.environ), announce=_say)
         if not home.database:
             raise UsageError("A worker finds its runs in a database. Give --store postgresql://… or ORCHESTRATE_STORE.")
-        from orchestrate.runtime.lending.worker import Worker  # It needs the extra `postgres`.
+        from orchestrate.worker.worker import Worker  # It needs the extra `postgres`.
 
         await check_git_version()
         allow_many_open_files()

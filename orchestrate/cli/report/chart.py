@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from orchestrate.runtime.retrospect.facts import Retrospect
-from orchestrate.runtime.retrospect.timeline import Span
-from orchestrate.runtime.roster import MERGE_QUEUE
+from orchestrate.analysis.facts import Retrospect
+from orchestrate.analysis.timeline import Span
+from orchestrate.runs.roster import MERGE_QUEUE
 
 _MOST_BARS = 12_000
 _MOST_TICKS = 6

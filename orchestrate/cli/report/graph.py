@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
-from orchestrate.runtime.retrospect.facts import TaskStory
+from orchestrate.analysis.facts import TaskStory
 from orchestrate.tasks.graph import depths
 
 _MOST_LABELLED = 48

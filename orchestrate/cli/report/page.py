@@ -11,13 +11,13 @@ from markupsafe import Markup
 from rich.cells import cell_len, set_cell_size
 
 from orchestrate import __version__
+from orchestrate.analysis.facts import Retrospect
+from orchestrate.budget.ledger import Total
 from orchestrate.cli.report.chart import chart_of
 from orchestrate.cli.report.graph import lay_out
 from orchestrate.cli.reports import unconfirmed_notes
 from orchestrate.cli.terminal import duration, money
 from orchestrate.models.messages import Usage
-from orchestrate.runtime.ledger import Total
-from orchestrate.runtime.retrospect.facts import Retrospect
 from orchestrate.text import listing, one_line, plural, printable
 
 _KINDS = {"model": "Model", "tool": "Tools", "check": "Checks", "upkeep": "Git and upkeep", "waiting": "Waiting"}

@@ -8,6 +8,7 @@ import trio
 from rich.console import Console
 from rich.text import Text
 
+from orchestrate.analysis.results import AgentResult
 from orchestrate.cli.notable import Notable
 from orchestrate.cli.questions import question_prompt, read_answer
 from orchestrate.cli.terminal import cell, plain
@@ -16,11 +17,11 @@ from orchestrate.cli.watch.field import Field
 from orchestrate.cli.watch.layout import OVERVIEW_KEYS, Overview, heading, key_line
 from orchestrate.cli.watch.pages import Page, QuestionPage, TaskPage, TranscriptPage, help_page
 from orchestrate.cli.watch.scene import Scene
+from orchestrate.control import steering
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime import approvals, steering
-from orchestrate.runtime.approvals import Pending
-from orchestrate.runtime.results import AgentResult
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs import approvals
+from orchestrate.runs.approvals import Pending
+from orchestrate.runs.store import RunStore
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing, plural
 

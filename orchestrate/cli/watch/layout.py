@@ -7,12 +7,12 @@ from typing import Any
 from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
+from orchestrate.analysis.results import AgentResult
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import cell, duration, money, state_label
 from orchestrate.cli.watch.panes import Pane, agents_pane, fitted, panes_of
 from orchestrate.cli.watch.scene import Scene
-from orchestrate.runtime.approvals import Pending
-from orchestrate.runtime.results import AgentResult
+from orchestrate.runs.approvals import Pending
 from orchestrate.tasks.task import Status, Task
 
 OVERVIEW_KEYS = (("↑↓", "move"), ("tab", "pane"), ("enter", "open"), ("m", "message"), ("s", "stop"), ("/", "find"))

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from rich.console import Console
 from rich.text import Text
 
+from orchestrate.budget.ledger import Total
 from orchestrate.cli.questions import question_lines
 from orchestrate.cli.terminal import cell, money, plain
 from orchestrate.cli.transcripts import as_text
 from orchestrate.cli.watch.layout import rule
 from orchestrate.cli.watch.panes import STANDINGS, standing
 from orchestrate.cli.watch.scene import Scene
-from orchestrate.runtime.approvals import Pending
-from orchestrate.runtime.ledger import Total
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.approvals import Pending
+from orchestrate.runs.store import RunStore
 
 _Position = tuple[int, int]
 """A paragraph, and a line in it."""

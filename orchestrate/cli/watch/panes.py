@@ -9,13 +9,13 @@ from typing import Any
 from rich.cells import cell_len
 from rich.text import Text
 
+from orchestrate.analysis.results import AgentResult
 from orchestrate.cli.notable import Notable
 from orchestrate.cli.terminal import STYLES, cell, duration, money
 from orchestrate.cli.watch.activity import Letter
 from orchestrate.cli.watch.scene import Scene
-from orchestrate.runtime.approvals import Pending
-from orchestrate.runtime.results import AgentResult
-from orchestrate.runtime.roster import MERGE_QUEUE
+from orchestrate.runs.approvals import Pending
+from orchestrate.runs.roster import MERGE_QUEUE
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing
 

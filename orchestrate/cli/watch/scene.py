@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import trio
 
+from orchestrate.analysis.results import AgentResult, Observer
+from orchestrate.budget.ledger import Spending
 from orchestrate.cli.notable import Notable, notable
 from orchestrate.cli.watch.activity import Activity
 from orchestrate.concurrency import race
-from orchestrate.runtime.approvals import Pending, pending
-from orchestrate.runtime.ledger import Spending
-from orchestrate.runtime.results import AgentResult, Observer
-from orchestrate.runtime.roster import RUNTIME, Roster
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.approvals import Pending, pending
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.roster import RUNTIME, Roster
+from orchestrate.runs.store import RunStore
 from orchestrate.store.files import StoreError
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task

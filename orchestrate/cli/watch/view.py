@@ -17,8 +17,8 @@ from orchestrate.cli.watch.scene import Viewer, rest_after
 from orchestrate.cli.watch.screen import Press, Screen
 from orchestrate.concurrency import in_background, race
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.store_failure import with_advice
+from orchestrate.runs.store import RunStore
+from orchestrate.runs.store_failure import with_advice
 from orchestrate.store.damage import DamagedError
 
 _BACKGROUND_SECONDS = 0.5  # A job that is already running is told nothing when it comes to the foreground.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from orchestrate.agents.history import size_of
-from orchestrate.agents.skills.skill import Skill
+from orchestrate.extensions.skills.skill import Skill
 from orchestrate.text import one_line
 
 MAX_DESCRIPTION = 1536

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import msgspec
 
-from orchestrate.agents.field_values import FieldValues
-from orchestrate.agents.front_matter import Page, folded, parse_page, resembles
-from orchestrate.agents.origins import Origin, Walk
-from orchestrate.agents.skills.listing import MAX_DESCRIPTION
-from orchestrate.agents.skills.skill import Skill
-from orchestrate.agents.skills.template import Values
 from orchestrate.errors import UsageError
+from orchestrate.extensions.field_values import FieldValues
+from orchestrate.extensions.front_matter import Page, folded, parse_page, resembles
+from orchestrate.extensions.origins import Origin, Walk
+from orchestrate.extensions.skills.listing import MAX_DESCRIPTION
+from orchestrate.extensions.skills.skill import Skill
+from orchestrate.extensions.skills.template import Values
 from orchestrate.formats import as_written
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.hooks.hook import with_variables

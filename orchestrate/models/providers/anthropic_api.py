@@ -12,13 +12,13 @@ import httpx2
 import msgspec
 
 from orchestrate.errors import NoServiceError
-from orchestrate.models.chat_state import without_chat_state
-from orchestrate.models.connection import Setup, StreamingProvider
 from orchestrate.models.errors import Advice
-from orchestrate.models.lean_sdk import load_whole
 from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import Fault, ModelError, Progress
-from orchestrate.models.stream import ReplyBuilder
+from orchestrate.models.providers.chat_state import without_chat_state
+from orchestrate.models.providers.connection import Setup, StreamingProvider
+from orchestrate.models.providers.lean_sdk import load_whole
+from orchestrate.models.providers.stream import ReplyBuilder
 
 CACHE = {"type": "ephemeral"}
 _WORKING = ("message_start", "content_block_start", "content_block_delta", "content_block_stop", "message_delta")

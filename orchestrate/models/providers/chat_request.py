@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from orchestrate.models.chat_state import state_in
 from orchestrate.models.messages import Request
+from orchestrate.models.providers.chat_state import state_in
 
 Json = dict[str, Any]
 Feature = Literal["max_tokens", "stream_options", "image"]

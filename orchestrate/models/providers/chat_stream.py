@@ -11,11 +11,11 @@ from typing import Any
 import httpx2
 import msgspec
 
-from orchestrate.models.chat_request import whole_names
-from orchestrate.models.chat_state import ChatState
 from orchestrate.models.messages import Reply, Request, Usage
 from orchestrate.models.provider import Fault, ModelError, Progress
-from orchestrate.models.stream import ReplyBuilder
+from orchestrate.models.providers.chat_request import whole_names
+from orchestrate.models.providers.chat_state import ChatState
+from orchestrate.models.providers.stream import ReplyBuilder
 
 Json = dict[str, Any]
 

@@ -11,11 +11,11 @@ from anthropic.lib.bedrock import AsyncAnthropicBedrock
 from anthropic.lib.vertex import AsyncAnthropicVertex
 
 from orchestrate.errors import NoServiceError
-from orchestrate.models.anthropic_api import CACHE, AnthropicProvider, encode_body, starting_client
-from orchestrate.models.connection import Setup, StreamingProvider
 from orchestrate.models.errors import Advice
 from orchestrate.models.messages import Request
 from orchestrate.models.provider import Fault, ModelError
+from orchestrate.models.providers.anthropic_api import CACHE, AnthropicProvider, encode_body, starting_client
+from orchestrate.models.providers.connection import Setup, StreamingProvider
 
 
 def connect(setup: Setup) -> StreamingProvider:

@@ -17,8 +17,8 @@ from orchestrate.errors import NoServiceError
 from orchestrate.models.endpoints import Endpoint, Kind
 from orchestrate.models.errors import Advice, classify
 from orchestrate.models.messages import Reply, Request
-from orchestrate.models.pools import SmallPools
 from orchestrate.models.provider import Fault, ModelError, Progress
+from orchestrate.models.providers.pools import SmallPools
 
 _CONNECT_SECONDS = 5.0
 _PROBE_SECONDS = 15.0

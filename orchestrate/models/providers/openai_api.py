@@ -12,12 +12,12 @@ import msgspec
 import openai
 
 from orchestrate.errors import NoServiceError
-from orchestrate.models.chat_request import Feature, chat_body, features_of
-from orchestrate.models.chat_stream import ChatReader
-from orchestrate.models.connection import NO_KEY, Setup, StreamingProvider
 from orchestrate.models.errors import Advice
 from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import Fault, ModelError, Progress
+from orchestrate.models.providers.chat_request import Feature, chat_body, features_of
+from orchestrate.models.providers.chat_stream import ChatReader
+from orchestrate.models.providers.connection import NO_KEY, Setup, StreamingProvider
 
 _ADVICE = Advice(
     "OPENAI_API_KEY",

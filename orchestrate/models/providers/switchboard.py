@@ -17,7 +17,7 @@ from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import Fault, ModelError, Progress
 
 if TYPE_CHECKING:
-    from orchestrate.models.connection import StreamingProvider
+    from orchestrate.models.providers.connection import StreamingProvider
 
 _MODULES: dict[Kind, str] = {
     "anthropic": "anthropic_api",
@@ -32,7 +32,7 @@ _NEEDS = {"bedrock": ("boto3",), "vertex": ("google.auth", "requests"), "openai"
 
 def preload(kind: Kind) -> None:
     """The slow part of opening a provider. It needs no key, and leaves no thread or connection."""
-    from orchestrate.models.connection import tls_context
+    from orchestrate.models.providers.connection import tls_context
 
     import_module(f"{__package__}.{_MODULES[kind]}")
     tls_context()
@@ -90,7 +90,7 @@ class Switchboard:
         return replace(reply, model=request.model)
 
     def _connect(self, name: str) -> "StreamingProvider":
-        from orchestrate.models.connection import Setup
+        from orchestrate.models.providers.connection import Setup
 
         if self.only and name not in self.only:
             only = ", ".join(self.only)

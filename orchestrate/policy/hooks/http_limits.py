@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from orchestrate.errors import UsageError
 from orchestrate.policy.hooks.hook import Hook, Http
-from orchestrate.urls import url_fits
+from orchestrate.policy.urls import url_fits
 
 
 @dataclass(frozen=True)

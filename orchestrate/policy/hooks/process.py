@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 import trio
 
 from orchestrate.concurrency import in_background
-from orchestrate.shell import run_shell
+from orchestrate.processes.shell import run_shell
 from orchestrate.text import MB
 
 MAX_OUTPUT_BYTES = 8 * MB

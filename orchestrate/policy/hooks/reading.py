@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
-from orchestrate.fields import describe_value, fold_key
+from orchestrate.formats.fields import describe_value, fold_key
 from orchestrate.policy.hooks.condition import check_condition
 from orchestrate.policy.hooks.events import EVENTS, HookEvent
 from orchestrate.policy.hooks.hook import Command, Function, Handler, Hook, Http, McpTool, Prompt

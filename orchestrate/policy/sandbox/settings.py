@@ -11,7 +11,7 @@ from typing import Any, Self, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from orchestrate.fields import fold_key
+from orchestrate.formats.fields import fold_key
 from orchestrate.policy.domains import Endpoint
 from orchestrate.policy.setting import BadSettingError
 from orchestrate.text import did_you_mean, one_line

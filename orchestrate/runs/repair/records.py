@@ -5,16 +5,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from msgspec.structs import asdict, replace
 
 from orchestrate.agents.conversation import Conversation
-from orchestrate.agents.definitions import Definition
 from orchestrate.agents.framing import notice
 from orchestrate.agents.transcript import Began, Record, Replied, Told
+from orchestrate.budget.ledger import Charge
+from orchestrate.extensions.definitions import Definition
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.messages import Usage
-from orchestrate.runtime.charter import Charter, Site
-from orchestrate.runtime.ledger import Charge
-from orchestrate.runtime.roster import Roster
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.run_store import Definitions
+from orchestrate.runs.assignment import Charter, Site
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.roster import Roster
+from orchestrate.runs.store import Definitions
 from orchestrate.tasks.task import HELD, Task
 
 _MEMORY_LOST = (

@@ -10,15 +10,15 @@ import trio
 from msgspec.structs import replace
 
 from orchestrate.agents.transcript import Condensed, Replied
+from orchestrate.budget.ledger import Spending
+from orchestrate.config.settings_file import catalogue_for
 from orchestrate.errors import UsageError
 from orchestrate.events import Warned
 from orchestrate.mailbox.mailbox import FileMailbox
 from orchestrate.models.messages import Usage
-from orchestrate.runtime.ledger import Spending
-from orchestrate.runtime.mending import records
-from orchestrate.runtime.mending.worktrees import Worktrees
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.settings_file import catalogue_for
+from orchestrate.runs.repair import records
+from orchestrate.runs.repair.worktrees import Worktrees
+from orchestrate.runs.store import RunStore
 from orchestrate.store.damage import DamagedError, set_aside, where_kept
 from orchestrate.store.document import Document, FileDocument
 from orchestrate.store.log import FileLog, Log

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Self
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime.roster import LEAD, MERGE_QUEUE
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.roster import LEAD, MERGE_QUEUE
+from orchestrate.runs.store import RunStore
 from orchestrate.store.damage import DamagedError, set_aside, where_kept
 from orchestrate.store.files import StoreError, write_atomically
 from orchestrate.text import safe_name

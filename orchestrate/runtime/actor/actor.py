@@ -11,36 +11,36 @@ from typing import Any
 import trio
 
 from orchestrate.agents.agent import Agent
-from orchestrate.agents.definitions import Definition
 from orchestrate.agents.turn import Ending, TurnEnd
+from orchestrate.checks.commands import ProjectCommands
+from orchestrate.checks.sandboxing import new_sandbox
 from orchestrate.concurrency import race, task_group
+from orchestrate.extensions.definitions import Definition
 from orchestrate.mailbox.mail import Notice, ShutdownRequest
 from orchestrate.policy.access import Attempt
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.modes import Mode
 from orchestrate.policy.rules import Rule
-from orchestrate.runtime import consent, prompts
-from orchestrate.runtime.charter import Charter, Site
-from orchestrate.runtime.chat import outages
-from orchestrate.runtime.chat.modes import users_mode
-from orchestrate.runtime.commands import ProjectCommands
-from orchestrate.runtime.guide import Guide
+from orchestrate.runs.assignment import Charter, Site
+from orchestrate.runs.chat_mode import users_mode
+from orchestrate.runs.roster import LEAD, MAIN, RUNTIME, Member, State, amend
+from orchestrate.runs.run import Run
+from orchestrate.runtime import prompts
+from orchestrate.runtime.actor import consent, outages
+from orchestrate.runtime.actor.context_restore import recollect
+from orchestrate.runtime.actor.environment import permissions_of, surroundings_of, workspace_of
+from orchestrate.runtime.actor.instructions import Guide
+from orchestrate.runtime.actor.lost_files import LostFiles
+from orchestrate.runtime.actor.mcp import AgentServers
+from orchestrate.runtime.actor.mcp_elicitation import Elicitor
+from orchestrate.runtime.actor.memory import Memory
+from orchestrate.runtime.actor.skills import Repertoire
+from orchestrate.runtime.actor.sync import Luggage
+from orchestrate.runtime.actor.turn_end import close_turn, publish_drafts, wait_for_background_work
+from orchestrate.runtime.execution.metering import halt_if_need_be, model_for
 from orchestrate.runtime.hooks.agent import AgentHooks
 from orchestrate.runtime.hooks.calls import CallHooks
-from orchestrate.runtime.loose_ends import close_turn, publish_drafts, wait_for_background_work
-from orchestrate.runtime.lost_files import LostFiles
-from orchestrate.runtime.mcp.agent import AgentServers
-from orchestrate.runtime.mcp.elicitation import Elicitor
-from orchestrate.runtime.memory.recall import Memory
-from orchestrate.runtime.metering import halt_if_need_be, model_for
-from orchestrate.runtime.outfit import permissions_of, surroundings_of, workspace_of
-from orchestrate.runtime.recollection import recollect
-from orchestrate.runtime.roster import LEAD, MAIN, RUNTIME, Member, State, amend
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.sandboxing import new_sandbox
-from orchestrate.runtime.skills.repertoire import Repertoire
-from orchestrate.runtime.travel.luggage import Luggage
 from orchestrate.store.semaphore import Release
 from orchestrate.tasks.task import Task
 from orchestrate.tools.background import BackgroundCommands

@@ -8,11 +8,11 @@ from orchestrate.models.provider import ModelError
 from orchestrate.models.retry import Model
 from orchestrate.policy.access import Attempt
 from orchestrate.policy.decision import Decision
-from orchestrate.runtime import approvals
-from orchestrate.runtime.metering import halt_if_need_be
-from orchestrate.runtime.roster import Member
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.side_request import ask_aside
+from orchestrate.runs import approvals
+from orchestrate.runs.roster import Member
+from orchestrate.runs.run import Run
+from orchestrate.runtime.execution.metering import halt_if_need_be
+from orchestrate.runtime.execution.side_request import ask_aside
 from orchestrate.text import one_line, packaged_text, well_formed
 
 _CLASSIFIER_PROMPT = packaged_text(__package__, "classifier.md")

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from orchestrate.agents.framing import reminder
-from orchestrate.runtime.board_text import describe_board
-from orchestrate.runtime.roster import Member
-from orchestrate.runtime.run import Run
+from orchestrate.runs.roster import Member
+from orchestrate.runs.run import Run
+from orchestrate.runtime.prompts.board import describe_board
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing
 

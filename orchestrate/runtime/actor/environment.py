@@ -5,18 +5,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrate.agents.briefing import surroundings
+from orchestrate.checks.commands import command_environment
+from orchestrate.checks.sandboxing import confine
 from orchestrate.errors import OrchestrateError
 from orchestrate.policy.modes import Mode, narrowest
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.sandbox import Sandbox
 from orchestrate.runtime import prompts
-from orchestrate.runtime.commands import command_environment
-from orchestrate.runtime.sandboxing import confine
 from orchestrate.tools.workspace import Workspace
 from orchestrate.worktrees.checkout import Checkout
 
 if TYPE_CHECKING:
-    from orchestrate.runtime.actor import Actor
+    from orchestrate.runtime.actor.actor import Actor
 
 
 async def surroundings_of(actor: "Actor") -> str:

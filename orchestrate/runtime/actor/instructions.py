@@ -7,12 +7,12 @@ from pathlib import Path
 import trio
 
 from orchestrate.agents.asides import Aside, matches
-from orchestrate.agents.instructions import Finder, Instructions
+from orchestrate.config.instruction_places import places_of
+from orchestrate.config.policy import Policy
+from orchestrate.extensions.instructions import Finder, Instructions
 from orchestrate.policy.permissions import Permissions
+from orchestrate.runs.run import Run
 from orchestrate.runtime.hooks.agent import AgentHooks
-from orchestrate.runtime.instruction_places import places_of
-from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.run import Run
 from orchestrate.text import listing
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.framing import notice
 from orchestrate.policy.access import Access, HasEffects, ReadsPath, RunsCommand, WritesPath
-from orchestrate.runtime.full_disk import freeing_after_call
+from orchestrate.runs.full_disk import freeing_after_call
 from orchestrate.text import listing, plural, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.worktree import Worktree

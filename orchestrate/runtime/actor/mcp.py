@@ -6,11 +6,11 @@ from functools import partial
 
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.asides import Aside
-from orchestrate.agents.definitions import Definition
 from orchestrate.agents.tool_search import TOOL_SEARCH
-from orchestrate.runtime.mcp.reach import Reach
-from orchestrate.runtime.roster import Kind
-from orchestrate.runtime.run import Run
+from orchestrate.extensions.definitions import Definition
+from orchestrate.runs.roster import Kind
+from orchestrate.runs.run import Run
+from orchestrate.runtime.actor.mcp_reach import Reach
 from orchestrate.text import listing, plural
 from orchestrate.tools.contract import AnyTool, ToolError
 from orchestrate.tools.mcp.connection import Connection, Elicit

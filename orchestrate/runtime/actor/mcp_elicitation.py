@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import PermissionAnswer, PermissionRequest
 from orchestrate.policy.hooks.verdict import Verdict
-from orchestrate.runtime import consent
+from orchestrate.runtime.actor import consent
 from orchestrate.runtime.hooks.agent import AgentHooks
-from orchestrate.runtime.mcp.forms import fields_of, values_of
 from orchestrate.text import one_line, printable
 from orchestrate.tools.mcp.connection import Elicitation, Elicited
+from orchestrate.tools.mcp.forms import fields_of, values_of
 
 _TRIES = 3
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from orchestrate.agents.definitions import Definition
+from orchestrate.extensions.definitions import Definition
 from orchestrate.policy.rules import covers_tool
-from orchestrate.runtime.roster import Kind
-from orchestrate.runtime.run import Run
+from orchestrate.runs.roster import Kind
+from orchestrate.runs.run import Run
 from orchestrate.tools.mcp.offers import PREFIX, prefix_of
 from orchestrate.tools.mcp.server import Server
 from orchestrate.tools.mcp.tools import LIST_RESOURCES, READ_RESOURCE

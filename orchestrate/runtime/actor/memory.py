@@ -9,14 +9,14 @@ import trio
 
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.asides import Aside
-from orchestrate.agents.definitions import Definition
 from orchestrate.agents.framing import leading_reminders
-from orchestrate.agents.notes import Contents, Note, Shelf
 from orchestrate.agents.transcript import Quote
+from orchestrate.extensions.definitions import Definition
+from orchestrate.extensions.note_folders import Shelves, notes_in, shelves_of
+from orchestrate.extensions.notes import Contents, Note, Shelf
 from orchestrate.models.provider import ModelError
-from orchestrate.runtime.memory.shelves import Shelves, notes_in, shelves_of
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.side_request import ask_cheaply
+from orchestrate.runs.run import Run
+from orchestrate.runtime.execution.side_request import ask_cheaply
 from orchestrate.text import packaged_text
 
 MOST_RECALLED = 5

@@ -2,8 +2,8 @@
 
 from orchestrate.events import TurnEnded
 from orchestrate.models.provider import ModelError
-from orchestrate.runtime.roster import Member
-from orchestrate.runtime.run import Run
+from orchestrate.runs.roster import Member
+from orchestrate.runs.run import Run
 
 
 def pauses(error: ModelError, run: Run, member: Member) -> bool:

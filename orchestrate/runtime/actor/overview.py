@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrate.agents.instructions import Instructions
-from orchestrate.agents.notes import Contents, Shelf
-from orchestrate.runtime.guide import finder_for
-from orchestrate.runtime.memory.shelves import shelves_of
-from orchestrate.runtime.roster import MAIN
-from orchestrate.runtime.run import Run
+from orchestrate.extensions.instructions import Instructions
+from orchestrate.extensions.note_folders import shelves_of
+from orchestrate.extensions.notes import Contents, Shelf
+from orchestrate.runs.roster import MAIN
+from orchestrate.runs.run import Run
+from orchestrate.runtime.actor.instructions import finder_for
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from orchestrate.checks.commands import ProjectCommands
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.charter import Site, Work
-from orchestrate.runtime.commands import ProjectCommands
+from orchestrate.runs.assignment import Site, Work
+from orchestrate.runs.roster import LEAD, Member
+from orchestrate.runs.run import Run
+from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.hooks.firing import RunHooks
-from orchestrate.runtime.ignored_files import keep_ignored_files
-from orchestrate.runtime.objections import problems_with
-from orchestrate.runtime.roster import LEAD, Member
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.salvage import agents_branches
-from orchestrate.runtime.travel.unpacking import bring_home, fetch_latest, forget_snapshot, relocated
+from orchestrate.runtime.landing.gates import problems_with
+from orchestrate.runtime.landing.ignored_files import keep_ignored_files
+from orchestrate.runtime.landing.salvage import agents_branches
+from orchestrate.runtime.landing.snapshots import bring_home, fetch_latest, forget_snapshot, relocated
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import HELD, Task, TaskSpec

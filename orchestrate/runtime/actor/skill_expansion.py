@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from orchestrate.agents.skills.skill import Skill
-from orchestrate.agents.skills.template import UnsafeValueError, Values, commands_in, pieces_of
 from orchestrate.agents.transcript import Told
+from orchestrate.extensions.skills.skill import Skill
+from orchestrate.extensions.skills.template import UnsafeValueError, Values, commands_in, pieces_of
 from orchestrate.models.messages import ToolUse
-from orchestrate.runtime.chat import mentions
+from orchestrate.runtime.actor import mentions
 from orchestrate.text import one_line, safe_name, well_formed
 from orchestrate.tools.bash import BASH
 from orchestrate.tools.toolbox import Toolbox
 
 if TYPE_CHECKING:
-    from orchestrate.runtime.actor import Actor
+    from orchestrate.runtime.actor.actor import Actor
 
 
 @dataclass(frozen=True)

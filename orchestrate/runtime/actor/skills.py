@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 
 from orchestrate.agents.asides import Aside, matches
 from orchestrate.agents.framing import reminder
-from orchestrate.agents.skills.listing import listing_of
-from orchestrate.agents.skills.skill import Skill, find_skill
 from orchestrate.agents.transcript import Told, UsedSkill
+from orchestrate.config.provider_choice import check_user_brought_in
+from orchestrate.config.validation import price_is_missing
 from orchestrate.errors import UsageError
+from orchestrate.extensions.skills.listing import listing_of
+from orchestrate.extensions.skills.skill import Skill, find_skill
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.rules import Rule
-from orchestrate.runtime.provider_choice import check_user_brought_in
-from orchestrate.runtime.skills.expansion import Expansion
-from orchestrate.runtime.validation import price_is_missing
+from orchestrate.runtime.actor.skill_expansion import Expansion
 
 if TYPE_CHECKING:
-    from orchestrate.runtime.actor import Actor
+    from orchestrate.runtime.actor.actor import Actor
 
 _MOST_RESTORED = 5
 _RESTORED_CHARACTERS = 15_000

@@ -17,11 +17,11 @@ from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import Notice
 from orchestrate.models.messages import ToolUse
-from orchestrate.runtime.charter import Site
-from orchestrate.runtime.roster import RUNTIME
-from orchestrate.runtime.travel import losses
-from orchestrate.runtime.travel.records import Conflict, Snapshot
-from orchestrate.runtime.travel.unpacking import is_here, unpack
+from orchestrate.runs.assignment import Site
+from orchestrate.runs.roster import RUNTIME
+from orchestrate.runs.snapshots import Conflict, Snapshot
+from orchestrate.runtime.landing import losses
+from orchestrate.runtime.landing.snapshots import is_here, unpack
 from orchestrate.store.files import StoreError
 from orchestrate.text import one_line, safe_name, well_formed
 from orchestrate.worktrees.git import commit_tree
@@ -29,7 +29,7 @@ from orchestrate.worktrees.screening import fit_to_travel
 from orchestrate.worktrees.worktree import Worktree
 
 if TYPE_CHECKING:
-    from orchestrate.runtime.actor import Actor
+    from orchestrate.runtime.actor.actor import Actor
 
 PAUSE_SECONDS = 2.0
 """Between snapshots in the background."""

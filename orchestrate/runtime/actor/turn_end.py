@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 import trio
 
 from orchestrate.mailbox.mail import Notice
-from orchestrate.runtime.roster import RUNTIME, OpenQuestion
+from orchestrate.runs.roster import RUNTIME, OpenQuestion
 from orchestrate.tasks import planning
 from orchestrate.tasks.state import BoardState, Change
 
 if TYPE_CHECKING:
-    from orchestrate.runtime.actor import Actor
+    from orchestrate.runtime.actor.actor import Actor
 
 _ASK_AGAIN_SECONDS = 5.0
 

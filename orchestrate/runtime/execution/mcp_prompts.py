@@ -4,9 +4,9 @@ import re
 from functools import partial
 
 from orchestrate.errors import UsageError
-from orchestrate.runtime import slash
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_store import SlashCommand
+from orchestrate.runs.run import Run
+from orchestrate.runs.store import SlashCommand
+from orchestrate.runtime.execution import slash
 from orchestrate.tools.mcp.connection import Connection
 from orchestrate.tools.mcp.offers import RemotePrompt
 from orchestrate.tools.mcp.tools import asked, only_text

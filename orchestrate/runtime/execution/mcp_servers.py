@@ -7,16 +7,16 @@ from functools import partial
 from pathlib import Path
 
 from orchestrate import __version__
-from orchestrate.agents.definitions import server_tables_in
 from orchestrate.concurrency import in_background
+from orchestrate.config.mcp_servers import environments_of
+from orchestrate.config.options import Options
 from orchestrate.events import McpServerChanged
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.mcp.prompts import offer_prompts
-from orchestrate.runtime.mcp.reach import Reach
-from orchestrate.runtime.mcp.sources import environments_of
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.extensions.definitions import server_tables_in
+from orchestrate.runs.home import Home
+from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.actor.mcp_reach import Reach
+from orchestrate.runtime.execution.mcp_prompts import offer_prompts
 from orchestrate.text import printable, safe_name
 from orchestrate.tools.mcp.connection import Connection, Setting
 from orchestrate.tools.mcp.pool import Pool

@@ -7,16 +7,16 @@ from http import HTTPStatus
 
 import trio
 
+from orchestrate.budget.meter import Meter
+from orchestrate.budget.rules import Limit
 from orchestrate.mailbox.mail import ShutdownRequest, StopCause
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
 from orchestrate.models.throttle import Throttle
-from orchestrate.runtime.budget import Limit
-from orchestrate.runtime.cache_warming import CacheWarmer
-from orchestrate.runtime.limits import Limits
-from orchestrate.runtime.meter import Meter
-from orchestrate.runtime.roster import MAIN, RUNTIME, Member
-from orchestrate.runtime.run import Run
+from orchestrate.runs.limits import Limits
+from orchestrate.runs.roster import MAIN, RUNTIME, Member
+from orchestrate.runs.run import Run
+from orchestrate.runtime.execution.cache_warming import CacheWarmer
 from orchestrate.runtime.tracing.timing import timed_if_traced
 from orchestrate.store.shared_file import SYNC_FOLDER
 

@@ -5,14 +5,14 @@ import shlex
 from collections.abc import Iterable
 from pathlib import Path
 
-from orchestrate.agents.definitions import Definition
+from orchestrate.config.policy import Policy
 from orchestrate.errors import UsageError
+from orchestrate.extensions.definitions import Definition
 from orchestrate.policy.ceiling import as_refusal
 from orchestrate.policy.decision import Decision, by_rule
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import EDITORS, READERS, Rule
-from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.run import Run
+from orchestrate.runs.run import Run
 from orchestrate.tasks.task import ANY_GUEST, Task, TaskSpec
 
 _PLACEHOLDER = "{prompt}"

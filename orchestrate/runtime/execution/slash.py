@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from orchestrate.runtime.run import Expand, Run
-from orchestrate.runtime.run_store import SlashCommand, SlashCommands
+from orchestrate.runs.run import Expand, Run
+from orchestrate.runs.store import SlashCommand, SlashCommands
 
 OF_SERVERS = "mcp__"
 """How the names of the commands that are no skills begin."""

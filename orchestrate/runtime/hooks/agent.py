@@ -21,11 +21,11 @@ from orchestrate.models.provider import Fault, ModelError
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.hooks.events import HookEvent
 from orchestrate.policy.hooks.verdict import Verdict
+from orchestrate.runs.roster import RUNTIME, Member
+from orchestrate.runs.run import Run
+from orchestrate.runtime.execution.metering import halt_if_need_be
 from orchestrate.runtime.hooks.firing import RunHooks, from_hook
 from orchestrate.runtime.hooks.judge import judge
-from orchestrate.runtime.metering import halt_if_need_be
-from orchestrate.runtime.roster import RUNTIME, Member
-from orchestrate.runtime.run import Run
 from orchestrate.tasks.task import Task
 
 MAX_REFUSALS = 8

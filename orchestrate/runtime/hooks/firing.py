@@ -8,6 +8,7 @@ from typing import Any
 import trio
 
 from orchestrate.agents.framing import reminder
+from orchestrate.checks.commands import without_keys
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import HookStarted
 from orchestrate.policy.hooks import Hook
@@ -16,9 +17,8 @@ from orchestrate.policy.hooks.engine import Engine
 from orchestrate.policy.hooks.events import HookEvent
 from orchestrate.policy.hooks.handlers import Means
 from orchestrate.policy.hooks.verdict import SILENCE, Verdict
-from orchestrate.runtime.commands import without_keys
-from orchestrate.runtime.roster import LEAD, MAIN, MERGE_QUEUE, RUNTIME
-from orchestrate.runtime.run import Run
+from orchestrate.runs.roster import LEAD, MAIN, MERGE_QUEUE, RUNTIME
+from orchestrate.runs.run import Run
 from orchestrate.tools.mcp.tools import asked, only_text
 
 Stamps = dict[Path, tuple[int, int, int] | None]

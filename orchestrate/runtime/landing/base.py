@@ -7,12 +7,12 @@ from pathlib import Path
 
 import trio
 
+from orchestrate.checks.commands import starts_from_users_files
+from orchestrate.checks.sandboxing import describe_sandbox
 from orchestrate.errors import UsageError
 from orchestrate.policy.rules import EDITORS, READERS
-from orchestrate.runtime.commands import starts_from_users_files
-from orchestrate.runtime.landing import queue_commands
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.sandboxing import describe_sandbox
+from orchestrate.runs.run import Run
+from orchestrate.runtime.landing.queue import queue_commands
 from orchestrate.text import listing, plural
 from orchestrate.worktrees.isolation import ImportProbe
 from orchestrate.worktrees.manifests import suggest_checks, suggest_setup

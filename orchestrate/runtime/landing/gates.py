@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from orchestrate.policy.rules import EDITORS, READERS
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.run import Run
+from orchestrate.runs.run import Run
+from orchestrate.runtime.actor.actor import Actor
 from orchestrate.text import well_formed
 from orchestrate.worktrees.screening import screen
 from orchestrate.worktrees.worktree import Worktree

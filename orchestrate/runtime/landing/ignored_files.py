@@ -7,7 +7,7 @@ import trio
 
 from orchestrate.agents.transcript import Resulted
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime.run import Run
+from orchestrate.runs.run import Run
 from orchestrate.worktrees.worktree import Worktree
 
 

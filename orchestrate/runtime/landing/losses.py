@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from orchestrate.agents.transcript import Began, Replied, Resulted
 from orchestrate.models.messages import ToolUse
 from orchestrate.policy.rules import EDITORS
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.travel.records import Snapshot
+from orchestrate.runs.run import Run
+from orchestrate.runs.snapshots import Snapshot
 from orchestrate.text import listing, one_line
 
 _MAY_CHANGE_FILES = (*EDITORS, "Bash", "Agent", "Merge", "Skill", "TaskOutput")

@@ -7,17 +7,17 @@ from contextlib import suppress
 import trio
 from msgspec.structs import replace
 
+from orchestrate.checks.commands import ProjectCommands, command_environment
 from orchestrate.events import TaskLanded, TaskReturned
-from orchestrate.runtime.commands import ProjectCommands, command_environment
-from orchestrate.runtime.roster import MERGE_QUEUE
-from orchestrate.runtime.run import Run
+from orchestrate.runs.roster import MERGE_QUEUE
+from orchestrate.runs.run import Run
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import Task
 from orchestrate.text import one_line
 from orchestrate.worktrees.git import GitError
 from orchestrate.worktrees.queue import Landed, MergeQueue, Outcome, Submission
-from orchestrate.worktrees.remote import GoneError
+from orchestrate.worktrees.remote.remote import GoneError
 from orchestrate.worktrees.result_branch import ResultBranch
 
 _LOST = "The submitted work was deleted before it could land, so it has to be done again."

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import trio
 
+from orchestrate.runs.store import RunStore
 from orchestrate.runtime import prompts
-from orchestrate.runtime.run_store import RunStore
 
 
 async def write_report(store: RunStore, name: str, text: str) -> Path:

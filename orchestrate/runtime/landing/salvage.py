@@ -4,14 +4,14 @@ from functools import partial
 
 import trio
 
-from orchestrate.runtime.roster import Member
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.travel.records import Handed, HandedIn
+from orchestrate.runs.roster import Member
+from orchestrate.runs.run import Run
+from orchestrate.runs.snapshots import Handed, HandedIn
 from orchestrate.tasks import claims
 from orchestrate.tasks.task import BoardError, Task
 from orchestrate.text import one_line, safe_name
 from orchestrate.worktrees.git import GitError
-from orchestrate.worktrees.remote import GoneError
+from orchestrate.worktrees.remote.remote import GoneError
 from orchestrate.worktrees.screening import fit_to_travel
 from orchestrate.worktrees.worktree import Worktree
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path, PurePosixPath
 
-from orchestrate.runtime.charter import Site
+from orchestrate.runs.assignment import Site
+from orchestrate.runs.roster import Member
+from orchestrate.runs.run import Run
+from orchestrate.runs.snapshots import Snapshot
 from orchestrate.runtime.prompts import left_behind_by
-from orchestrate.runtime.roster import Member
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.travel.records import Snapshot
-from orchestrate.worktrees.remote import GoneError
+from orchestrate.worktrees.remote.remote import GoneError
 from orchestrate.worktrees.worktree import Worktree
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from orchestrate.config.policy import Policy
+from orchestrate.config.provider_choice import layered
 from orchestrate.errors import UsageError
 from orchestrate.policy.hooks.hook import Function
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.provider_choice import layered
-from orchestrate.runtime.run_record import RunRecord
+from orchestrate.runs.home import Home
+from orchestrate.runs.record import RunRecord
 from orchestrate.store.files import StoreError
 from orchestrate.text import listing
 

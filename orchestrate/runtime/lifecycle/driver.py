@@ -12,15 +12,15 @@ from orchestrate.concurrency import in_background, race
 from orchestrate.errors import NoServiceError, OrchestrateError, TerminalClosedError, UsageError
 from orchestrate.mailbox.mail import ShutdownRequest, StopCause
 from orchestrate.models.provider import ModelError
-from orchestrate.models.switchboard import Switchboard
+from orchestrate.models.providers.switchboard import Switchboard
 from orchestrate.processes.guard import guarding
-from orchestrate.runtime.approvals import AskUser, answer_questions
-from orchestrate.runtime.limits import Limits
-from orchestrate.runtime.programs import has_outsiders_work
-from orchestrate.runtime.roster import RUNTIME
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_record import RunState
-from orchestrate.runtime.store_failure import with_advice
+from orchestrate.runs.approvals import AskUser, answer_questions
+from orchestrate.runs.limits import Limits
+from orchestrate.runs.record import RunState
+from orchestrate.runs.roster import RUNTIME
+from orchestrate.runs.run import Run
+from orchestrate.runs.store_failure import with_advice
+from orchestrate.runtime.execution.programs import has_outsiders_work
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.shared_file import SYNC_FOLDER

@@ -4,23 +4,23 @@ from functools import partial
 
 import trio
 
+from orchestrate.checks.sandboxing import describe_sandbox
 from orchestrate.concurrency import in_background
+from orchestrate.config.policy import lacks_sandbox
 from orchestrate.events import RunStarted
-from orchestrate.runtime import preflight
-from orchestrate.runtime.chat.leader import ChatLeader
-from orchestrate.runtime.driver import Verdict, connected
-from orchestrate.runtime.hooks.session import session
-from orchestrate.runtime.landing import land_submissions
-from orchestrate.runtime.leader import Leader, lead
-from orchestrate.runtime.mcp.serving import using_servers
-from orchestrate.runtime.policy import lacks_sandbox
-from orchestrate.runtime.private_work import merge_tasks
-from orchestrate.runtime.roster import MAIN
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.sandboxing import describe_sandbox
-from orchestrate.runtime.supervisor import supervising
-from orchestrate.runtime.verdicts import out_of_turns, why_held, why_pending
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.roster import MAIN
+from orchestrate.runs.run import Run
+from orchestrate.runtime.actor.own_worktree import merge_tasks
+from orchestrate.runtime.execution.mcp_servers import using_servers
+from orchestrate.runtime.landing import base
+from orchestrate.runtime.landing.queue import land_submissions
+from orchestrate.runtime.lifecycle.driver import Verdict, connected
+from orchestrate.runtime.lifecycle.session_hooks import session
+from orchestrate.runtime.lifecycle.verdicts import out_of_turns, why_held, why_pending
+from orchestrate.runtime.roles.chat import ChatLeader
+from orchestrate.runtime.roles.leader import Leader, lead
+from orchestrate.runtime.supervision.supervisor import supervising
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing, plural
@@ -29,7 +29,7 @@ from orchestrate.text import listing, plural
 async def job(run: Run, input_closed: trio.Event | None) -> Verdict:
     options = run.options
     if options.coordinator:
-        await preflight.open_branch(run, include_dirty=options.include_dirty)
+        await base.open_branch(run, include_dirty=options.include_dirty)
     elif options.isolated:
         await run.open_repository()
     if lacks_sandbox(options, run.policy) and not options.coordinator:
@@ -37,7 +37,7 @@ async def job(run: Run, input_closed: trio.Event | None) -> Verdict:
     models = filter(None, (options.model, options.fallback_model))
     async with using_servers(run, has_main_agent=True), connected(run, models), session(run):
         if options.coordinator:
-            await preflight.check_base(run)
+            await base.check_base(run)
         await run.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
         async with in_background(partial(land_submissions, run)), supervising(run):
             end = await lead(

@@ -12,40 +12,40 @@ from typing import Any
 import trio
 from msgspec.structs import replace
 
-from orchestrate.agents.definitions import Definition, Library
+from orchestrate.config.configuration import AskTrust, Configuration, Configurator
+from orchestrate.config.library import find_definitions
+from orchestrate.config.options import JOB_DEFAULTS
+from orchestrate.config.policy import about_no_sandbox, check_can_work, check_keeps_sandbox, would_run_unconfined
+from orchestrate.config.remote_options import settle_spreading
+from orchestrate.config.validation import check_may_stay, check_task, find_definition
 from orchestrate.errors import UsageError
+from orchestrate.extensions.definitions import Definition, Library
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.hooks.handlers import HookFunction
-from orchestrate.runtime import carry_over
-from orchestrate.runtime.approvals import AskUser
-from orchestrate.runtime.configuration import AskTrust, Configuration, Configurator
-from orchestrate.runtime.driver import Verdict, drive
-from orchestrate.runtime.forking import inherit_conversation
-from orchestrate.runtime.go_ahead import GoAhead, will_ask, with_offered_checks
-from orchestrate.runtime.home import Fill, Home
-from orchestrate.runtime.hosts.process import with_warm_process
-from orchestrate.runtime.hosts.tmux import check_tmux
-from orchestrate.runtime.job import job
-from orchestrate.runtime.library import find_definitions
-from orchestrate.runtime.options import JOB_DEFAULTS
-from orchestrate.runtime.policy import about_no_sandbox, check_can_work, check_keeps_sandbox, would_run_unconfined
-from orchestrate.runtime.programs import check_is_no_program
-from orchestrate.runtime.recovery import recover
-from orchestrate.runtime.roster import LEAD, MAIN
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_record import CLIENT, RunKind, RunRecord
-from orchestrate.runtime.run_store import Definitions, RunStore
-from orchestrate.runtime.skills.typed import check_prompt, missing_skills
-from orchestrate.runtime.spreading import settle_spreading
-from orchestrate.runtime.swarm import swarm
+from orchestrate.runs.approvals import AskUser
+from orchestrate.runs.home import Fill, Home
+from orchestrate.runs.location import is_driven_from, moved_here
+from orchestrate.runs.record import CLIENT, RunKind, RunRecord
+from orchestrate.runs.roster import LEAD, MAIN
+from orchestrate.runs.run import Run
+from orchestrate.runs.store import Definitions, RunStore
+from orchestrate.runtime.execution.programs import check_is_no_program
+from orchestrate.runtime.lifecycle import carry_over
+from orchestrate.runtime.lifecycle.driver import Verdict, drive
+from orchestrate.runtime.lifecycle.job import job
+from orchestrate.runtime.lifecycle.plan_approval import GoAhead, will_ask, with_offered_checks
+from orchestrate.runtime.lifecycle.recovery import recover
+from orchestrate.runtime.lifecycle.remote import with_remote
+from orchestrate.runtime.lifecycle.shutdown import wind_down
+from orchestrate.runtime.lifecycle.swarm import swarm
+from orchestrate.runtime.roles.forking import inherit_conversation
+from orchestrate.runtime.supervision.hosts.process import with_warm_process
+from orchestrate.runtime.supervision.hosts.tmux import check_tmux
+from orchestrate.runtime.tools.slash_commands import check_prompt, missing_skills
 from orchestrate.runtime.tracing.switch import traced
-from orchestrate.runtime.travel.sharing import with_remote
-from orchestrate.runtime.validation import check_may_stay, check_task, find_definition
-from orchestrate.runtime.whereabouts import is_driven_from, moved_here
-from orchestrate.runtime.wind_down import wind_down
 from orchestrate.tasks import planning
+from orchestrate.tasks.backlogs.plan_file import read_plan
 from orchestrate.tasks.plan import Plan
-from orchestrate.tasks.plan_file import read_plan
 from orchestrate.tasks.task import ANY_GUEST, TaskSpec
 from orchestrate.tools.contract import AnyTool
 

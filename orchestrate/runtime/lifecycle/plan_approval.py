@@ -8,14 +8,14 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from orchestrate.agents.turn import TurnEnd
+from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import Message
-from orchestrate.runtime.driver import Verdict
-from orchestrate.runtime.leader import lead
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.roster import LEAD, USER
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.roster import LEAD, USER
+from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.lifecycle.driver import Verdict
+from orchestrate.runtime.roles.leader import lead
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.manifests import Checks, suggest_checks
 

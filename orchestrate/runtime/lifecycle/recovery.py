@@ -2,14 +2,14 @@
 
 from contextlib import suppress
 
+from orchestrate.config.policy import Grants
 from orchestrate.errors import OrchestrateError, UsageError
-from orchestrate.runtime.landing import result_branch, return_lost_submissions
-from orchestrate.runtime.policy import Grants
-from orchestrate.runtime.preflight import check_as_base
-from orchestrate.runtime.roster import Roster, amend, wake
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.salvage import agents_branches, unlanded_branches
-from orchestrate.runtime.travel.sharing import take_recorded_tip
+from orchestrate.runs.roster import Roster, amend, wake
+from orchestrate.runs.run import Run
+from orchestrate.runtime.landing.base import check_as_base
+from orchestrate.runtime.landing.queue import result_branch, return_lost_submissions
+from orchestrate.runtime.landing.salvage import agents_branches, unlanded_branches
+from orchestrate.runtime.lifecycle.remote import take_recorded_tip
 from orchestrate.text import listing, plural
 from orchestrate.worktrees.git import GitError
 

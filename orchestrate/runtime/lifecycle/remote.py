@@ -6,13 +6,13 @@ from functools import partial
 
 from orchestrate.concurrency import in_background
 from orchestrate.errors import UsageError
-from orchestrate.runtime.driver import Verdict
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.salvage import keep_what_is_handed_in
-from orchestrate.runtime.travel.unpacking import forget_snapshot
+from orchestrate.runs.run import Run
+from orchestrate.runtime.landing.salvage import keep_what_is_handed_in
+from orchestrate.runtime.landing.snapshots import forget_snapshot
+from orchestrate.runtime.lifecycle.driver import Verdict
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import OutageError, Patience
-from orchestrate.worktrees.remote import START, RefusedError, Remote
+from orchestrate.worktrees.remote.remote import START, RefusedError, Remote
 
 
 async def with_remote(run: Run, work: Callable[[], Awaitable[Verdict]]) -> Verdict:

@@ -9,9 +9,9 @@ import trio
 
 from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime.home import user_home
+from orchestrate.runs.home import user_home
+from orchestrate.runs.run import Run
 from orchestrate.runtime.hooks.firing import RunHooks, Stamps, changes_since, stamps_of
-from orchestrate.runtime.run import Run
 
 _SECONDS_BETWEEN_LOOKS = 2
 

@@ -1,17 +1,17 @@
 """Whatever ended a run, the user gets all that landed, and a branch for all that did not."""
 
+from orchestrate.control.clean import remove_finished_worktrees
 from orchestrate.errors import OrchestrateError
+from orchestrate.runs.relocation import renew_stamps
+from orchestrate.runs.roster import MAIN, Roster, amend
+from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
-from orchestrate.runtime.cleanup import remove_finished_worktrees
+from orchestrate.runtime.actor.own_worktree import put_on_branch, shelve
 from orchestrate.runtime.hooks.firing import RunHooks
-from orchestrate.runtime.landing import publish_branch
-from orchestrate.runtime.private_work import put_on_branch, shelve
-from orchestrate.runtime.relocation import renew_stamps
-from orchestrate.runtime.roster import MAIN, Roster, amend
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.salvage import holds_loose_work, keep_unlanded_work, keep_what_is_handed_in
-from orchestrate.runtime.travel.sharing import take_recorded_tip, tidy_remote
-from orchestrate.runtime.travel.unpacking import bring_home
+from orchestrate.runtime.landing.queue import publish_branch
+from orchestrate.runtime.landing.salvage import holds_loose_work, keep_unlanded_work, keep_what_is_handed_in
+from orchestrate.runtime.landing.snapshots import bring_home
+from orchestrate.runtime.lifecycle.remote import take_recorded_tip, tidy_remote
 from orchestrate.tasks.state import BoardState
 from orchestrate.worktrees.deleted_tests import deleted_tests
 

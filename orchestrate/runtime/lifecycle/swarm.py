@@ -5,21 +5,21 @@ from functools import partial
 
 from orchestrate.agents.turn import TurnEnd
 from orchestrate.concurrency import in_background
+from orchestrate.config.validation import check_may_stay, check_model
 from orchestrate.events import RunStarted
-from orchestrate.runtime import preflight
-from orchestrate.runtime.driver import Verdict, connected
-from orchestrate.runtime.go_ahead import GoAhead, agree_on_plan, check_can_be_approved
-from orchestrate.runtime.hooks.session import session
-from orchestrate.runtime.landing import land_submissions
-from orchestrate.runtime.leader import lead
-from orchestrate.runtime.mcp.serving import using_servers
-from orchestrate.runtime.programs import check_programs, uses_model
-from orchestrate.runtime.quiet import wait_until_quiet
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.staffing import keep_staffed
-from orchestrate.runtime.supervisor import supervising
-from orchestrate.runtime.validation import check_may_stay, check_model
-from orchestrate.runtime.verdicts import out_of_turns, why_held, why_pending
+from orchestrate.runs.run import Run
+from orchestrate.runtime.execution.mcp_servers import using_servers
+from orchestrate.runtime.execution.programs import check_programs, uses_model
+from orchestrate.runtime.landing import base
+from orchestrate.runtime.landing.queue import land_submissions
+from orchestrate.runtime.lifecycle.driver import Verdict, connected
+from orchestrate.runtime.lifecycle.plan_approval import GoAhead, agree_on_plan, check_can_be_approved
+from orchestrate.runtime.lifecycle.session_hooks import session
+from orchestrate.runtime.lifecycle.verdicts import out_of_turns, why_held, why_pending
+from orchestrate.runtime.roles.leader import lead
+from orchestrate.runtime.roles.quiet import wait_until_quiet
+from orchestrate.runtime.supervision.staffing import keep_staffed
+from orchestrate.runtime.supervision.supervisor import supervising
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.text import listing, plural
 
@@ -27,7 +27,7 @@ from orchestrate.text import listing, plural
 async def swarm(run: Run, user: GoAhead | None = None) -> Verdict:
     await check_can_be_approved(run, user)
     has_lead, dry_run = run.record.prompt is not None, run.options.dry_run
-    await preflight.open_branch(run, include_dirty=run.options.include_dirty)
+    await base.open_branch(run, include_dirty=run.options.include_dirty)
     tasks = (await run.store.board.read()).tasks.values()
     # Those that an agent added have no say: a model that it made up is its own mistake.
     users_tasks = [task for task in tasks if task.creator is None and task.status == "pending"]
@@ -43,7 +43,7 @@ async def swarm(run: Run, user: GoAhead | None = None) -> Verdict:
     async with using_servers(run), connected(run, models), session(run):
         if dry_run:
             return await _plan_only(run, has_lead)
-        await preflight.check_base(run)
+        await base.check_base(run)
         await run.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
         async with in_background(partial(land_submissions, run)), supervising(run):
             end = await agree_on_plan(run, user) if user and run.record.plan_awaits_approval else None

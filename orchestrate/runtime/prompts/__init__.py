@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrate.agents.framing import defused, notice, reminder
-from orchestrate.runtime.charter import Charter
-from orchestrate.runtime.roster import Member
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_record import RunRecord
+from orchestrate.runs.assignment import Charter
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.roster import Member
+from orchestrate.runs.run import Run
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing, one_line, packaged_text, plural
 

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from orchestrate.events import TaskReturned, TaskSubmitted
-from orchestrate.runtime import marks, prompts
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.charter import Declaration
-from orchestrate.runtime.loose_ends import dismiss_background_work
-from orchestrate.runtime.objections import problems_with, unapproved_changes
-from orchestrate.runtime.workers.worker import Handover, Outsider, TaskFailedError, Worker
+from orchestrate.runs import marks
+from orchestrate.runs.assignment import Declaration
+from orchestrate.runtime import prompts
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.turn_end import dismiss_background_work
+from orchestrate.runtime.landing.gates import problems_with, unapproved_changes
+from orchestrate.runtime.roles.runners.runner import Handover, Outsider, TaskFailedError, Worker
 from orchestrate.tasks import claims
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing

@@ -7,22 +7,23 @@ from typing import TypeVar
 import trio
 
 from orchestrate.agents.framing import notice
-from orchestrate.agents.skills.skill import COMMAND, find_skill
 from orchestrate.agents.transcript import Told
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import in_background, race
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import ControlDone, PromptTaken, TurnEnded, TurnStarted
+from orchestrate.extensions.skills.skill import COMMAND, find_skill
 from orchestrate.mailbox.mail import Clear, Idle, Interrupt, Mail, Message, Rewind, SetCoordinator
+from orchestrate.runs.assignment import Charter
+from orchestrate.runs.roster import USER, Member, Roster
+from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
-from orchestrate.runtime.charter import Charter
-from orchestrate.runtime.chat import mentions, orders
-from orchestrate.runtime.leader import Leader, ReseatedError
-from orchestrate.runtime.loose_ends import close_turn
-from orchestrate.runtime.quiet import wait_until_quiet
-from orchestrate.runtime.roster import USER, Member, Roster
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.skills.typed import drop_commands
+from orchestrate.runtime.actor import mentions
+from orchestrate.runtime.actor.turn_end import close_turn
+from orchestrate.runtime.roles import chat_controls
+from orchestrate.runtime.roles.leader import Leader, ReseatedError
+from orchestrate.runtime.roles.quiet import wait_until_quiet
+from orchestrate.runtime.tools.slash_commands import drop_commands
 from orchestrate.store.files import StoreError
 from orchestrate.text import listing, well_formed
 
@@ -67,7 +68,9 @@ class ChatLeader(Leader):
                     await self._converse()
 
     async def between_steps(self) -> None:
-        while (order := await self._next_order()) and not isinstance(order.body, (*orders.END_TURN, SetCoordinator)):
+        while (order := await self._next_order()) and not isinstance(
+            order.body, (*chat_controls.END_TURN, SetCoordinator)
+        ):
             await self._obey(order)
         if self.mode_has_changed:
             self.mode_has_changed = False
@@ -182,7 +185,7 @@ class ChatLeader(Leader):
     async def _unless_interrupted(self, job: Callable[[], Awaitable[T]], order: Mail | None = None) -> T | None:
         """A turn also gives way to an order that would discard it. That order stays in the inbox."""
         endings = (Interrupt,) if order else (Interrupt, Clear, Rewind)
-        if order and not isinstance(order.body, orders.SLOW):
+        if order and not isinstance(order.body, chat_controls.SLOW):
             return await job()
         interrupts: list[Mail] = []
 
@@ -210,7 +213,7 @@ class ChatLeader(Leader):
     async def _obey(self, mail: Mail) -> None:
         """An order leaves the inbox only when it is done, so each can be done twice."""
         try:
-            text, succeeded = await orders.carry_out(self, mail), True
+            text, succeeded = await chat_controls.carry_out(self, mail), True
         except StoreError:
             raise
         except (OrchestrateError, OSError) as error:
@@ -219,7 +222,7 @@ class ChatLeader(Leader):
             await self._answer(mail, f"It met a bug in orchestrate: {error!r}", succeeded=False)
             raise
         except BaseException:  # A cancellation, which may come as a group.
-            if isinstance(mail.body, orders.SLOW):
+            if isinstance(mail.body, chat_controls.SLOW):
                 await self._answer(mail, "It was interrupted.", succeeded=False)
             raise
         await self._answer(mail, text, succeeded=succeeded)

@@ -8,6 +8,10 @@ import trio
 from msgspec.structs import replace
 
 from orchestrate.agents.framing import notice
+from orchestrate.checks.commands import without_keys
+from orchestrate.config.configuration import Configurator
+from orchestrate.config.validation import settle_options
+from orchestrate.control.rewind import rewind
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import ShellStarted
 from orchestrate.mailbox.mail import (
@@ -23,20 +27,16 @@ from orchestrate.mailbox.mail import (
     ToBackground,
 )
 from orchestrate.policy.modes import read_mode
-from orchestrate.runtime import preflight
-from orchestrate.runtime.commands import without_keys
-from orchestrate.runtime.configuration import Configurator
-from orchestrate.runtime.driver import check_model_is_there
-from orchestrate.runtime.private_work import is_view
-from orchestrate.runtime.rewinding import rewind
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.validation import settle_options
-from orchestrate.shell import excerpt, run_shell
+from orchestrate.processes.shell import excerpt, run_shell
+from orchestrate.runs.run import Run
+from orchestrate.runtime.actor.own_worktree import is_view
+from orchestrate.runtime.landing import base
+from orchestrate.runtime.lifecycle.driver import check_model_is_there
 from orchestrate.text import listing, safe_name, well_formed
 from orchestrate.tools.bash import MAX_OUTPUT_BYTES
 
 if TYPE_CHECKING:
-    from orchestrate.runtime.chat.leader import ChatLeader
+    from orchestrate.runtime.roles.chat import ChatLeader
 
 SLOW = (RunShell, Compact, SetModel, SetCoordinator)
 """An interrupt calls these off."""
@@ -150,8 +150,8 @@ async def _become_coordinator(chat: "ChatLeader") -> str:
         if chat.site.worktree or (await chat.store.record.read()).team:
             raise UsageError("The agent is in a worktree or leads a team. Ask it to finish with that first.")
         await _check_nothing_runs(chat)
-        await preflight.open_branch(run, include_dirty=True)
-        await preflight.check_base(run)
+        await base.open_branch(run, include_dirty=True)
+        await base.check_base(run)
         await _amend_options(run, coordinator=True)
     return f"The agent now only delegates. Its workers' changes land on {run.record.branch}."
 

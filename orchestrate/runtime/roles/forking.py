@@ -7,8 +7,8 @@ from orchestrate.agents.framing import notice
 from orchestrate.agents.transcript import Record, Resulted, Told
 from orchestrate.errors import UsageError
 from orchestrate.models.messages import ToolResult
-from orchestrate.runtime.roster import MAIN
-from orchestrate.runtime.run_store import RunStore
+from orchestrate.runs.roster import MAIN
+from orchestrate.runs.store import RunStore
 
 FORKED = "forked"
 """The mark of a conversation whose last words, the new prompt, no hook has seen yet."""

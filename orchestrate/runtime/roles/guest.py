@@ -1,8 +1,8 @@
 """A guest's seat in the run: a teammate that takes no task by itself, and leaves its mail to its client."""
 
-from orchestrate.runtime.teammate import Teammate
-from orchestrate.runtime.workers.guest import GuestWorker, wait_for_guest
-from orchestrate.runtime.workers.worker import Worker
+from orchestrate.runtime.roles.runners.guest import GuestWorker, wait_for_guest
+from orchestrate.runtime.roles.runners.runner import Worker
+from orchestrate.runtime.roles.teammate import Teammate
 from orchestrate.tasks.task import Task
 
 

@@ -14,21 +14,21 @@ from orchestrate.agents.transcript import Settled
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import race
 from orchestrate.mailbox.mail import Idle
+from orchestrate.runs.assignment import Charter, Site
+from orchestrate.runs.roster import LEAD, MAIN, Kind, Member, Roster, amend, join
+from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.board_text import describe_board
-from orchestrate.runtime.charter import Charter, Site
-from orchestrate.runtime.forking import FORKED
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.own_worktree import enter_own_worktree
 from orchestrate.runtime.hooks.agent import PromptRefusedError
-from orchestrate.runtime.news_of_move import news_of_move
-from orchestrate.runtime.private_work import enter_own_worktree
-from orchestrate.runtime.quiet import wait_until_quiet
-from orchestrate.runtime.restarts import Deaths, describe_crash, is_crash
-from orchestrate.runtime.roster import LEAD, MAIN, Kind, Member, Roster, amend, join
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.skills.typed import take_commands
-from orchestrate.runtime.structured_output import StructuredOutput
-from orchestrate.runtime.toolsets import tools_for
+from orchestrate.runtime.prompts.board import describe_board
+from orchestrate.runtime.roles.forking import FORKED
+from orchestrate.runtime.roles.news_of_move import news_of_move
+from orchestrate.runtime.roles.quiet import wait_until_quiet
+from orchestrate.runtime.roles.restarts import Deaths, describe_crash, is_crash
+from orchestrate.runtime.tools.slash_commands import take_commands
+from orchestrate.runtime.tools.structured_output import StructuredOutput
+from orchestrate.runtime.tools.toolset import tools_for
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task

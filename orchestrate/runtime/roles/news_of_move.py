@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from orchestrate.agents.asides import Aside
-from orchestrate.runtime.run_record import RunRecord
+from orchestrate.runs.record import RunRecord
 
 
 async def news_of_move(record: RunRecord, _used: Sequence[str]) -> list[Aside]:

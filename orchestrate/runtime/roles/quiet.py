@@ -1,8 +1,8 @@
 """Telling when a run has nothing left to do: nobody works, nothing can start, and no mail waits for a teammate."""
 
 from orchestrate.concurrency import race
-from orchestrate.runtime.roster import Member, Roster
-from orchestrate.runtime.run import Run
+from orchestrate.runs.roster import Member, Roster
+from orchestrate.runs.run import Run
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task
 

@@ -4,7 +4,7 @@ import traceback
 from dataclasses import dataclass
 
 from orchestrate.errors import OrchestrateError, UsageError
-from orchestrate.runtime.run import Run
+from orchestrate.runs.run import Run
 from orchestrate.store.files import StoreError
 from orchestrate.text import one_line, well_formed
 

@@ -7,16 +7,16 @@ from msgspec.structs import replace
 from orchestrate.agents.briefing import ENGINEER_PROMPT
 from orchestrate.agents.turn import TurnEnd
 from orchestrate.errors import OrchestrateError
+from orchestrate.runs.assignment import Charter, Report
+from orchestrate.runs.roster import Member
+from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.charter import Charter, Report
-from orchestrate.runtime.loose_ends import dismiss_background_work
-from orchestrate.runtime.private_work import enter_own_worktree
-from orchestrate.runtime.programs import check_is_no_program
-from orchestrate.runtime.roster import Member
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.toolsets import tools_for
-from orchestrate.runtime.travel.unpacking import relocated
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.own_worktree import enter_own_worktree
+from orchestrate.runtime.actor.turn_end import dismiss_background_work
+from orchestrate.runtime.execution.programs import check_is_no_program
+from orchestrate.runtime.landing.snapshots import relocated
+from orchestrate.runtime.tools.toolset import tools_for
 from orchestrate.store.files import StoreError
 from orchestrate.text import one_line, well_formed
 from orchestrate.tools.workspace import SeenFile

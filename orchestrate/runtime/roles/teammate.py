@@ -10,26 +10,27 @@ from itertools import count
 import trio
 
 from orchestrate.agents.turn import Ending
+from orchestrate.checks.commands import ProjectCommands
 from orchestrate.concurrency import race
+from orchestrate.config.validation import check_may_stay
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import TaskFailed, TaskStarted
 from orchestrate.mailbox.mail import Idle, Notice
-from orchestrate.runtime import marks, prompts
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.attempt import OutOfTurnsError, TaskAttempt, declaration_of
-from orchestrate.runtime.charter import Charter, Declaration, Site
-from orchestrate.runtime.commands import ProjectCommands
-from orchestrate.runtime.limits import Limits
-from orchestrate.runtime.loose_ends import close_turn, dismiss_background_work
-from orchestrate.runtime.private_work import drop_branch_of
-from orchestrate.runtime.programs import uses_model
-from orchestrate.runtime.roster import RUNTIME, Member
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.salvage import drop_copy_of_work, keep_unlanded_work
-from orchestrate.runtime.validation import check_may_stay
-from orchestrate.runtime.workers.model import ModelWorker
-from orchestrate.runtime.workers.program import ProgramWorker
-from orchestrate.runtime.workers.worker import Handover, TaskFailedError, Worker
+from orchestrate.runs import marks
+from orchestrate.runs.assignment import Charter, Declaration, Site
+from orchestrate.runs.limits import Limits
+from orchestrate.runs.roster import RUNTIME, Member
+from orchestrate.runs.run import Run
+from orchestrate.runtime import prompts
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.own_worktree import drop_branch_of
+from orchestrate.runtime.actor.turn_end import close_turn, dismiss_background_work
+from orchestrate.runtime.execution.programs import uses_model
+from orchestrate.runtime.landing.salvage import drop_copy_of_work, keep_unlanded_work
+from orchestrate.runtime.roles.attempt import OutOfTurnsError, TaskAttempt, declaration_of
+from orchestrate.runtime.roles.runners.model import ModelWorker
+from orchestrate.runtime.roles.runners.program import ProgramWorker
+from orchestrate.runtime.roles.runners.runner import Handover, TaskFailedError, Worker
 from orchestrate.store.files import StoreError
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState

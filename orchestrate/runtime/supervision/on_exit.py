@@ -6,20 +6,20 @@ from functools import partial
 from msgspec.structs import replace
 
 from orchestrate.agents.transcript import Condensed, Replied
+from orchestrate.budget.ledger import Total
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import AgentEnded, TaskFailed
 from orchestrate.mailbox.mail import Notice
 from orchestrate.models.messages import text_of
+from orchestrate.runs.assignment import Report
+from orchestrate.runs.roster import RUNTIME, Member, amend, depart
+from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
-from orchestrate.runtime.charter import Report
-from orchestrate.runtime.ledger import Total
-from orchestrate.runtime.private_work import shelve
-from orchestrate.runtime.report_files import write_report
-from orchestrate.runtime.restarts import MAX_RESTARTS
-from orchestrate.runtime.roster import RUNTIME, Member, amend, depart
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.salvage import holds_loose_work, keep_unlanded_work
-from orchestrate.runtime.travel.unpacking import bring_home, forget_snapshot
+from orchestrate.runtime.actor.own_worktree import shelve
+from orchestrate.runtime.landing.report_files import write_report
+from orchestrate.runtime.landing.salvage import holds_loose_work, keep_unlanded_work
+from orchestrate.runtime.landing.snapshots import bring_home, forget_snapshot
+from orchestrate.runtime.roles.restarts import MAX_RESTARTS
 from orchestrate.store.files import StoreError
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.task import Task

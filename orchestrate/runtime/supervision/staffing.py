@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from orchestrate.concurrency import in_background, race
 from orchestrate.events import TaskFailed
-from orchestrate.runtime.quiet import held_by_guests
-from orchestrate.runtime.roster import Member, Roster, join
-from orchestrate.runtime.run import Run
+from orchestrate.runs.roster import Member, Roster, join
+from orchestrate.runs.run import Run
+from orchestrate.runtime.roles.quiet import held_by_guests
 from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import ANY_GUEST, Task
 

@@ -10,13 +10,13 @@ import trio
 from orchestrate.concurrency import in_background, race, task_group
 from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import Mail, ShutdownRequest
-from orchestrate.runtime.aftermath import clear_up_after, set_aside
-from orchestrate.runtime.hosts import Host, TaskHost, goes_remote, host_for, remote_host
-from orchestrate.runtime.limits import Limits
-from orchestrate.runtime.quiet import wait_for_work
-from orchestrate.runtime.restarts import Deaths, describe_crash, is_crash
-from orchestrate.runtime.roster import RUNTIME, Member, Roster, amend
-from orchestrate.runtime.run import Run
+from orchestrate.runs.limits import Limits
+from orchestrate.runs.roster import RUNTIME, Member, Roster, amend
+from orchestrate.runs.run import Run
+from orchestrate.runtime.roles.quiet import wait_for_work
+from orchestrate.runtime.roles.restarts import Deaths, describe_crash, is_crash
+from orchestrate.runtime.supervision.hosts import Host, TaskHost, goes_remote, host_for, remote_host
+from orchestrate.runtime.supervision.on_exit import clear_up_after, set_aside
 from orchestrate.tasks.state import BoardState
 from orchestrate.text import listing, one_line
 

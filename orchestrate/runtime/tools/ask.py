@@ -7,8 +7,8 @@ from msgspec import Meta
 
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.mailbox.questions import AgentsQuestion
-from orchestrate.runtime import consent
-from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.actor import consent
+from orchestrate.runtime.actor.actor import Actor
 from orchestrate.text import packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 

@@ -5,12 +5,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from orchestrate.config.validation import check_task
 from orchestrate.events import TaskAdded
 from orchestrate.policy.access import Access, HasEffects, RunsCommand, StartsAgent
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.board_text import describe_board
-from orchestrate.runtime.limits import Limits
-from orchestrate.runtime.validation import check_task
+from orchestrate.runs.limits import Limits
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.prompts.board import describe_board
 from orchestrate.store.shared_file import readable_json
 from orchestrate.tasks import planning
 from orchestrate.tasks.task import ANY_GUEST, Task, TaskSpec

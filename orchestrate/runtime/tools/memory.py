@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from orchestrate.agents.definitions import Definition
 from orchestrate.agents.framing import quoted
-from orchestrate.agents.notes import ConflictError, Note, NoteType, new_note
+from orchestrate.extensions.definitions import Definition
+from orchestrate.extensions.note_folders import notes_in
+from orchestrate.extensions.notes import ConflictError, Note, NoteType, new_note
 from orchestrate.policy.access import Access, HasEffects
-from orchestrate.runtime.memory.recall import NOTE_CHARACTERS, Memory, aside_of
-from orchestrate.runtime.memory.shelves import notes_in
+from orchestrate.runtime.actor.memory import NOTE_CHARACTERS, Memory, aside_of
 from orchestrate.text import did_you_mean, one_line, packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError
 from orchestrate.tools.workspace import Workspace

@@ -1,10 +1,10 @@
 from functools import partial
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.charter import Work
-from orchestrate.runtime.private_work import forget_merged_work, is_view, land, merge_into_directory
-from orchestrate.runtime.team_tools.oversight import own_child
+from orchestrate.runs.assignment import Work
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.own_worktree import forget_merged_work, is_view, land, merge_into_directory
+from orchestrate.runtime.tools.oversight import own_child
 from orchestrate.text import listing, packaged_text, plural, well_formed
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 from orchestrate.worktrees.git import Merge, changes

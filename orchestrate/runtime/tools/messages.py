@@ -6,8 +6,8 @@ from msgspec import Meta
 from orchestrate.concurrency import race
 from orchestrate.mailbox.inbox import MailRefusedError
 from orchestrate.mailbox.mail import Message
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.roster import OpenQuestion, Roster
+from orchestrate.runs.roster import OpenQuestion, Roster
+from orchestrate.runtime.actor.actor import Actor
 from orchestrate.text import listing, one_line, packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 

@@ -7,12 +7,12 @@ from typing import Annotated
 import trio
 from msgspec import Meta
 
+from orchestrate.runs.roster import Member, Roster
 from orchestrate.runtime import prompts
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.loose_ends import publish_drafts
-from orchestrate.runtime.private_work import merge_tasks
-from orchestrate.runtime.report_files import report_to_read
-from orchestrate.runtime.roster import Member, Roster
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.own_worktree import merge_tasks
+from orchestrate.runtime.actor.turn_end import publish_drafts
+from orchestrate.runtime.landing.report_files import report_to_read
 from orchestrate.tasks import planning
 from orchestrate.tasks.task import HELD
 from orchestrate.text import listing, packaged_text

@@ -7,9 +7,9 @@ from msgspec import Meta
 
 from orchestrate.policy.access import Attempt
 from orchestrate.policy.decision import Decision
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.team_tools.messages import ask_and_wait
-from orchestrate.runtime.team_tools.team import require_main
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.tools.messages import ask_and_wait
+from orchestrate.runtime.tools.team import require_main
 from orchestrate.text import packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from orchestrate.agents.framing import reminder
-from orchestrate.agents.skills.listing import line_of
-from orchestrate.agents.skills.skill import Skill, find_skill, search
 from orchestrate.agents.transcript import UsedSkill
+from orchestrate.extensions.skills.listing import line_of
+from orchestrate.extensions.skills.skill import Skill, find_skill, search
 from orchestrate.models.messages import Content, Text
 from orchestrate.policy.access import Access, StartsAgent, UsesSkill
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.skills.expansion import Expansion
-from orchestrate.runtime.team_tools.spawn import SpawnArguments, spawn
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.skill_expansion import Expansion
+from orchestrate.runtime.tools.spawn import SpawnArguments, spawn
 from orchestrate.text import did_you_mean, one_line
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError
 

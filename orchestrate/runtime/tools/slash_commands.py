@@ -7,18 +7,18 @@ the turn: so it can be interrupted, can ask for permission, and is taken up agai
 import os
 from collections.abc import Iterable, Mapping
 
-from orchestrate.agents.definitions import Definition
 from orchestrate.agents.framing import notice, reminder
-from orchestrate.agents.skills.skill import COMMAND, Skill, find_skill
-from orchestrate.agents.skills.trail import ANSWER
+from orchestrate.agents.skill_history import ANSWER
 from orchestrate.agents.transcript import UsedSkill
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.extensions.definitions import Definition
+from orchestrate.extensions.skills.skill import COMMAND, Skill, find_skill
 from orchestrate.policy.access import Attempt, StartsAgent
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.skills.expansion import Expansion
-from orchestrate.runtime.skills.tool import agent_for, delegate
-from orchestrate.runtime.slash import OF_SERVERS
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.skill_expansion import Expansion
+from orchestrate.runtime.execution.slash import OF_SERVERS
+from orchestrate.runtime.tools.skill import agent_for, delegate
 from orchestrate.store.files import StoreError
 from orchestrate.text import did_you_mean, listing, well_formed
 from orchestrate.tools.contract import Call

@@ -6,20 +6,20 @@ from typing import Annotated, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
-from orchestrate.agents.definitions import Definition
 from orchestrate.agents.transcript import Began
 from orchestrate.concurrency import race
+from orchestrate.config.options import Options
+from orchestrate.config.provider_choice import check_user_brought_in
 from orchestrate.events import AgentSpawned
+from orchestrate.extensions.definitions import Definition
 from orchestrate.policy.access import StartsAgent
+from orchestrate.runs.assignment import Charter
+from orchestrate.runs.roster import RESERVED_NAMES, Kind, Member, Roster, amend, join, wake
 from orchestrate.runtime import prompts
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.charter import Charter
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.private_work import is_view, put_on_branch
-from orchestrate.runtime.provider_choice import check_user_brought_in
-from orchestrate.runtime.report_files import report_to_read
-from orchestrate.runtime.roster import RESERVED_NAMES, Kind, Member, Roster, amend, join, wake
-from orchestrate.runtime.team_tools.merge import merge_unasked
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.own_worktree import is_view, put_on_branch
+from orchestrate.runtime.landing.report_files import report_to_read
+from orchestrate.runtime.tools.merge import merge_unasked
 from orchestrate.text import packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError
 

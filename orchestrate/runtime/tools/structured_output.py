@@ -8,7 +8,7 @@ import msgspec
 
 from orchestrate.agents.framing import notice
 from orchestrate.errors import UsageError
-from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.actor.actor import Actor
 from orchestrate.text import one_line
 from orchestrate.tools.contract import AnyTool, Call, Tool, ToolError, touches_nothing
 

@@ -1,9 +1,10 @@
 from functools import partial
 
 from orchestrate.policy.access import HasEffects
-from orchestrate.runtime import preflight, prompts
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.team_tools.oversight import stop_teammates
+from orchestrate.runtime import prompts
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.landing import base
+from orchestrate.runtime.tools.oversight import stop_teammates
 from orchestrate.text import check_agent_name, listing, packaged_text, well_formed
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 from orchestrate.worktrees.git import changes
@@ -28,8 +29,8 @@ async def create_team(actor: Actor, arguments: TeamArguments, _call: Call) -> st
         raise ToolError(f"You already lead the team {record.team}. Use it, or end it with TeamDelete.")
     if actor.site.worktree:
         raise ToolError("A team starts from the user's files. Leave your worktree with ExitWorktree first.")
-    await preflight.open_branch(run, include_dirty=True)
-    await preflight.check_base(run)
+    await base.open_branch(run, include_dirty=True)
+    await base.check_base(run)
     await run.amend(team=name, teams=tuple(dict.fromkeys((*record.teams, name))))
     ready = f"Team {name} is ready. It lands work on {run.record.branch}; Merge(agent={name!r}) brings you that."
     snapshot = await run.snapshot_checkout()

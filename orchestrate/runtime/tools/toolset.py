@@ -2,22 +2,22 @@
 
 from dataclasses import replace
 
-from orchestrate.agents.definitions import Definition
 from orchestrate.agents.tool_search import TOOL_SEARCH
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.mcp.reach import Reach
-from orchestrate.runtime.memory.tool import MEMORY, may_keep_notes, memory_tool
-from orchestrate.runtime.skills.tool import skill_tools
-from orchestrate.runtime.team_tools.ask import ASK_USER_QUESTION, ask_tools
-from orchestrate.runtime.team_tools.board import board_tools
-from orchestrate.runtime.team_tools.merge import merge_tools
-from orchestrate.runtime.team_tools.messages import message_tools
-from orchestrate.runtime.team_tools.oversight import oversight_tools
-from orchestrate.runtime.team_tools.plan_mode import plan_mode_tools
-from orchestrate.runtime.team_tools.spawn import spawn_tools
-from orchestrate.runtime.team_tools.team import team_tools
-from orchestrate.runtime.team_tools.worktree import worktree_tools
-from orchestrate.runtime.web import web_tools
+from orchestrate.extensions.definitions import Definition
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.mcp_reach import Reach
+from orchestrate.runtime.tools.ask import ASK_USER_QUESTION, ask_tools
+from orchestrate.runtime.tools.board import board_tools
+from orchestrate.runtime.tools.memory import MEMORY, may_keep_notes, memory_tool
+from orchestrate.runtime.tools.merge import merge_tools
+from orchestrate.runtime.tools.messages import message_tools
+from orchestrate.runtime.tools.oversight import oversight_tools
+from orchestrate.runtime.tools.plan_mode import plan_mode_tools
+from orchestrate.runtime.tools.skill import skill_tools
+from orchestrate.runtime.tools.spawn import spawn_tools
+from orchestrate.runtime.tools.team import team_tools
+from orchestrate.runtime.tools.web import web_tools
+from orchestrate.runtime.tools.worktree import worktree_tools
 from orchestrate.tools.bash import BASH
 from orchestrate.tools.contract import AnyTool
 from orchestrate.tools.files import FILE_TOOLS

@@ -1,8 +1,8 @@
 """The tools that reach the web. They are bound to an agent, since each may ask a model on its account."""
 
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.web.fetch import fetch_tool
-from orchestrate.runtime.web.search import search_tool
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.tools.web_fetch import fetch_tool
+from orchestrate.runtime.tools.web_search import search_tool
 from orchestrate.tools.contract import AnyTool
 
 

@@ -15,8 +15,8 @@ from orchestrate.agents.agent import Agent
 from orchestrate.agents.framing import defused, from_web
 from orchestrate.models.messages import Content, Image, Text
 from orchestrate.models.provider import ModelError
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.side_request import ask_cheaply
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.execution.side_request import ask_cheaply
 from orchestrate.store.files import write_atomically
 from orchestrate.text import packaged_text, plural
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError

@@ -13,8 +13,8 @@ from orchestrate.agents.history import encode
 from orchestrate.models.messages import Reply, Text
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.side_request import on_small_model, question, send_aside
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.execution.side_request import on_small_model, question, send_aside
 from orchestrate.text import one_line, packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 

@@ -1,12 +1,12 @@
 from functools import partial
 
 from orchestrate.policy.access import HasEffects
+from orchestrate.runs.assignment import Site
 from orchestrate.runtime import prompts
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.charter import Site
-from orchestrate.runtime.private_work import enter_own_worktree, shelve
-from orchestrate.runtime.team_tools.merge import merge_unasked
-from orchestrate.runtime.team_tools.team import require_main
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.own_worktree import enter_own_worktree, shelve
+from orchestrate.runtime.tools.merge import merge_unasked
+from orchestrate.runtime.tools.team import require_main
 from orchestrate.text import packaged_text
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from orchestrate.runtime.run import Run
+from orchestrate.runs.run import Run
 from orchestrate.runtime.tracing.export import Export
 from orchestrate.runtime.tracing.spans import Spans
 from orchestrate.store.files import StoreError

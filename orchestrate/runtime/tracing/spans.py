@@ -11,9 +11,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from orchestrate import events
 from orchestrate.models.messages import Usage
-from orchestrate.runtime.roster import MAIN, MERGE_QUEUE
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_record import RunRecord
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.roster import MAIN, MERGE_QUEUE
+from orchestrate.runs.run import Run
 from orchestrate.store.files import StoreError
 from orchestrate.text import one_line
 

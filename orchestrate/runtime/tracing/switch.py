@@ -6,7 +6,7 @@ import trio
 
 from orchestrate.errors import UsageError
 from orchestrate.extras import require_extra
-from orchestrate.runtime.run import Run
+from orchestrate.runs.run import Run
 from orchestrate.text import one_line
 
 _SDK = ("opentelemetry.sdk.trace", "opentelemetry.exporter.otlp.proto.http.trace_exporter")

@@ -8,7 +8,7 @@ import msgspec
 from orchestrate.events import ModelAnswered
 from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import ModelError, Progress, Provider
-from orchestrate.runtime.run import Run
+from orchestrate.runs.run import Run
 from orchestrate.runtime.tracing.switch import is_wanted
 
 

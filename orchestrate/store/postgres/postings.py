@@ -8,8 +8,8 @@ from orchestrate.store.files import StoreError
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
 from orchestrate.store.postgres.lease import keeping, start_holding
+from orchestrate.store.postgres.namespace import PostgresShelf
 from orchestrate.store.postgres.place import Place
-from orchestrate.store.postgres.shelf import PostgresShelf
 
 _IS_POSTED = "SELECT true FROM postings WHERE shelf = $1 AND agent = $2"
 _WAITING_RUNS = """

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from orchestrate.errors import UsageError
-from orchestrate.fields import describe_value, fold_key
 from orchestrate.formats import as_written
+from orchestrate.formats.fields import describe_value, fold_key
 from orchestrate.text import one_line
 
 Standing = Literal["open", "blocked", "done", "held", "dropped"]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from orchestrate.errors import UsageError
-from orchestrate.fields import fold_key
+from orchestrate.formats.fields import fold_key
 from orchestrate.tasks.backlogs.backlog import Backlog, Item, Record, State
 from orchestrate.text import did_you_mean, listing, one_line, plural
 

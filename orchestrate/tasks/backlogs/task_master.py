@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from orchestrate.errors import UsageError
-from orchestrate.fields import read_trimmed
 from orchestrate.formats import plain
+from orchestrate.formats.fields import read_trimmed
 from orchestrate.tasks.backlogs.backlog import Backlog, Item, Record
 from orchestrate.tasks.limits import check_task_count
 from orchestrate.text import did_you_mean, listing, one_line

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from orchestrate.errors import UsageError
-from orchestrate.fields import fold_key
+from orchestrate.formats.fields import fold_key
+from orchestrate.policy.urls import url_fits
 from orchestrate.tools.mcp.server import Endpoint
-from orchestrate.urls import url_fits
 
 _EXAMPLES = '{"serverName": "git"}, {"serverCommand": ["uvx", "mcp-server-git"]} or {"serverUrl": "https://a.com/*"}'
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from orchestrate.errors import UsageError
-from orchestrate.fields import describe_value, fold_key
 from orchestrate.formats import parse_json
+from orchestrate.formats.fields import describe_value, fold_key
 from orchestrate.text import MB, did_you_mean, one_line, read_user_file
 from orchestrate.tools.mcp.server import Endpoint, McpError, Server, Transport
 

@@ -20,7 +20,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from orchestrate.concurrency import in_background, task_group
-from orchestrate.shell import excerpt, run_shell
+from orchestrate.processes.shell import excerpt, run_shell
 from orchestrate.text import MB, one_line, well_formed
 from orchestrate.tools.mcp.server import Endpoint, McpError
 

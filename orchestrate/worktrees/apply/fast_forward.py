@@ -19,10 +19,10 @@ import trio
 from orchestrate.errors import OrchestrateError
 from orchestrate.store.files import blame_full_disk, noticing_full_disk, opened, write_atomically
 from orchestrate.text import listing, well_formed
-from orchestrate.worktrees import switcher
+from orchestrate.worktrees.apply import switcher
+from orchestrate.worktrees.apply.switcher import INDEX, NEW, OLD, PLAN, Plan, Stamp, stamp
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import GITLINK_MODE, Change, Git, GitError, changes
-from orchestrate.worktrees.switcher import INDEX, NEW, OLD, PLAN, Plan, Stamp, stamp
 
 _UNFINISHED = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick"}
 

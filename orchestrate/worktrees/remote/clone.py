@@ -15,10 +15,10 @@ from orchestrate.worktrees.borrowing import lfs_settings
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.config_file import add_settings
 from orchestrate.worktrees.git import Git, gitlinks
-from orchestrate.worktrees.remote_depot import Depot
-from orchestrate.worktrees.remote_fetch import fetch_for_checkout
-from orchestrate.worktrees.remote_line import Line
-from orchestrate.worktrees.remote_url import is_local, submodule_url
+from orchestrate.worktrees.remote.depot import Depot
+from orchestrate.worktrees.remote.fetch import fetch_for_checkout
+from orchestrate.worktrees.remote.line import Line
+from orchestrate.worktrees.remote.url import is_local, submodule_url
 
 
 async def clone(line: Line, folder: Path, commit: str, *, branches: str, caches: Path) -> Checkout:

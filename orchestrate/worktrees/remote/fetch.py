@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from orchestrate.store.files import StoreError, blame_full_disk, write_atomically, writing
 from orchestrate.text import listing
-from orchestrate.worktrees import remote_lfs
-from orchestrate.worktrees.remote_depot import ORIGIN, Depot, Transfer
-from orchestrate.worktrees.remote_failures import RefusedError, mentions
-from orchestrate.worktrees.remote_line import Line
+from orchestrate.worktrees.remote import lfs
+from orchestrate.worktrees.remote.depot import ORIGIN, Depot, Transfer
+from orchestrate.worktrees.remote.failures import RefusedError, mentions
+from orchestrate.worktrees.remote.line import Line
 
 _OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _FETCH = (
@@ -35,10 +35,10 @@ async def fetch(line: Line, depot: Depot, commits: Sequence[str], branches: str)
         had = [each for each in known if each in present]
         if wanted := [each for each in commits if each not in had]:
             seems_here = all(each in present for each in wanted)
-            blobs = await transfer.objects(wanted, *remote_lfs.SMALL_BLOBS, beyond=had) if seems_here else None
+            blobs = await transfer.objects(wanted, *lfs.SMALL_BLOBS, beyond=had) if seems_here else None
             if blobs is None:
                 blobs = await _bring(line, transfer, wanted, branches, had)
-            await remote_lfs.download(line, transfer, blobs, wanted)
+            await lfs.download(line, transfer, blobs, wanted)
             depot.whole.add(*wanted)
 
 
@@ -50,8 +50,8 @@ async def fetch_for_checkout(line: Line, depot: Depot, commit: str, branches: st
         if (shallow := transfer.git_dir / "shallow").exists():
             with writing(depot.common_dir):
                 write_atomically(depot.common_dir / "shallow", shallow.read_bytes())
-        blobs = await transfer.objects([commit], "--no-walk", *remote_lfs.SMALL_BLOBS, beyond=())
-        await remote_lfs.download(line, transfer, blobs or (), [commit])
+        blobs = await transfer.objects([commit], "--no-walk", *lfs.SMALL_BLOBS, beyond=())
+        await lfs.download(line, transfer, blobs or (), [commit])
 
 
 async def _bring(
@@ -66,7 +66,7 @@ async def _bring(
             blame_full_disk(transfer.depot.common_dir, error.said)
             raise
         await line.run(transfer.receiving, *_FETCH, *flags, ORIGIN, f"+{branches}:refs/fetched/*")
-    blobs = await transfer.objects(commits, *remote_lfs.SMALL_BLOBS, beyond=had)
+    blobs = await transfer.objects(commits, *lfs.SMALL_BLOBS, beyond=had)
     if blobs is None:
         raise GoneError(
             f"The git remote {line.url} does not have {listing(each[:12] for each in commits)}. "

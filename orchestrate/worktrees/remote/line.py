@@ -16,9 +16,9 @@ import trio
 from orchestrate.store.outages import OutageError, Patience
 from orchestrate.text import one_line
 from orchestrate.worktrees.git import Git, starting_git
-from orchestrate.worktrees.remote_depot import ORIGIN
-from orchestrate.worktrees.remote_failures import Cause, RefusedError, cause_of, complaint_in
-from orchestrate.worktrees.remote_url import TRANSPORTS, check_url
+from orchestrate.worktrees.remote.depot import ORIGIN
+from orchestrate.worktrees.remote.failures import Cause, RefusedError, cause_of, complaint_in
+from orchestrate.worktrees.remote.url import TRANSPORTS, check_url
 
 SILENCE_SECONDS = 60.0
 """A command that reports no progress for this long has met a black hole."""

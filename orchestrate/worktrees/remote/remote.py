@@ -13,14 +13,15 @@ from orchestrate.errors import UsageError
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import OutageError, Patience
 from orchestrate.text import safe_name
-from orchestrate.worktrees import remote_clone, remote_lfs
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git, commit_tree
-from orchestrate.worktrees.remote_depot import ORIGIN, Depot, Tips, Transfer
-from orchestrate.worktrees.remote_failures import RefusedError, mentions
-from orchestrate.worktrees.remote_fetch import GoneError, check_commits, fetch
-from orchestrate.worktrees.remote_line import KNOCK, Line
-from orchestrate.worktrees.remote_url import resolve_remote
+from orchestrate.worktrees.remote import clone as remote_clone
+from orchestrate.worktrees.remote import lfs
+from orchestrate.worktrees.remote.depot import ORIGIN, Depot, Tips, Transfer
+from orchestrate.worktrees.remote.failures import RefusedError, mentions
+from orchestrate.worktrees.remote.fetch import GoneError, check_commits, fetch
+from orchestrate.worktrees.remote.line import KNOCK, Line
+from orchestrate.worktrees.remote.url import resolve_remote
 
 __all__ = ["START", "GoneError", "RefusedError", "Remote", "resolve_remote"]
 
@@ -56,7 +57,7 @@ class Remote:
             child = await commit_tree(author, f"{commit}^{{tree}}", "Check that branches can be replaced", commit)
             try:
                 await line.run(transfer.git, *KNOCK)
-                await remote_lfs.upload(line, transfer, commit, beyond=())
+                await lfs.upload(line, transfer, commit, beyond=())
                 # Unless it asks, git sends all history to a remote whose branches have moved on from ours.
                 asking = ("-c", "push.negotiate=true")
                 await line.run(transfer.git, *asking, *_PUSH, f"+{commit}:{self._ref(START)}", f"+{child}:{probe}")
@@ -76,7 +77,7 @@ class Remote:
         depot = await self._depot(git)
         deletions = [f":{self._ref(each)}" for each in dict.fromkeys(dropping) if each != name]
         with depot.transfer(self.url) as transfer:
-            await remote_lfs.upload(self._line, transfer, commit, beyond=[*self._start, *self._pushed])
+            await lfs.upload(self._line, transfer, commit, beyond=[*self._start, *self._pushed])
             await self._replace(transfer, f"+{commit}:{self._ref(name)}", deletions)
         self._pushed.add(commit)
         depot.whole.add(commit)

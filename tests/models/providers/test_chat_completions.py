@@ -10,7 +10,7 @@ from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.errors import classify
 from orchestrate.models.messages import Base64, Document, Image, Message, Request, Text, ToolResult, Usage
 from orchestrate.models.provider import Fault, ModelError, Progress
-from orchestrate.models.switchboard import Switchboard
+from orchestrate.models.providers.switchboard import Switchboard
 from tests.support.dialects import KEY, Canned, Front, chunk
 
 HELLO = Message("user", (Text("Hello"),))

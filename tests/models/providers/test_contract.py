@@ -18,7 +18,7 @@ from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.endpoints import KINDS, Endpoint
 from orchestrate.models.messages import Base64, Image, Message, Request, Text, ToolResult, ToolSchema, Usage
 from orchestrate.models.provider import Fault, ModelError, Progress
-from orchestrate.models.switchboard import Switchboard
+from orchestrate.models.providers.switchboard import Switchboard
 from orchestrate.testing import Failure, Reply, ToolCall, in_order
 from tests.support.dialects import KEY, Canned, Front
 from tests.support.scripts import PATIENCE, read

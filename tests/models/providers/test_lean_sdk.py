@@ -18,7 +18,7 @@ EVERY_NAME = """
 import sys
 from orchestrate.models import lean_sdk
 lean_sdk.turn_on()
-import orchestrate.models.clouds
+import orchestrate.models.providers.clouds
 packages = [module for name, module in list(sys.modules.items()) if name.startswith("anthropic")]
 packages = [each for each in packages if isinstance(each.__loader__, lean_sdk._OnDemand)]
 fetched = {

@@ -12,7 +12,7 @@ import trio
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.messages import Request
 from orchestrate.models.provider import Fault, ModelError, Progress
-from orchestrate.models.switchboard import Switchboard
+from orchestrate.models.providers.switchboard import Switchboard
 
 IDLE = 0.1
 HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\n\r\n"

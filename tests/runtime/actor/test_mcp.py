@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from orchestrate import open_agent
-from orchestrate.runtime.configuration import Configurator
+from orchestrate.config.configuration import Configurator
 from tests.support.mcp_server import entry, notes, pids
 from tests.support.programs import needs
 from tests.support.repos import git, write_files

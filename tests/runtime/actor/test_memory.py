@@ -3,7 +3,7 @@ import re
 import signal
 from pathlib import Path
 
-from orchestrate.agents.notes import Shelf
+from orchestrate.extensions.notes import Shelf
 from orchestrate.testing import Failure
 from tests.support.forked import forks
 from tests.support.note_taker import take_notes

@@ -10,7 +10,7 @@ import trio
 from orchestrate.models.catalogue import Catalogue, ModelFacts
 from orchestrate.models.messages import Request
 from orchestrate.models.provider import Fault, ModelError, Progress
-from orchestrate.runtime.cache_warming import CacheWarmer
+from orchestrate.runtime.execution.cache_warming import CacheWarmer
 from orchestrate.testing import Reply
 from tests.support.scripts import task_of, write
 from tests.support.sizes import only_in_full

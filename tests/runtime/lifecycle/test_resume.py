@@ -4,7 +4,8 @@ import signal
 
 import pytest
 
-from orchestrate.runtime import supervisor, swarm
+from orchestrate.runtime.lifecycle import swarm
+from orchestrate.runtime.supervision import supervisor
 from orchestrate.testing import Reply
 from tests.support.repos import commit, git
 from tests.support.scripts import Signal, background, bash, call, create, reacts, read, send, steps, team, write

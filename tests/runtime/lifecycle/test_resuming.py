@@ -5,7 +5,7 @@ import json
 import pytest
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.runtime import landing
+from orchestrate.runtime.landing import queue
 from orchestrate.worktrees.queue import MergeQueue
 from tests.support.repos import commit, files_on, git
 from tests.support.scripts import call, steps
@@ -47,7 +47,7 @@ def test_commits_on_the_branch_are_taken_up_once_they_pass_and_have_all_that_lan
 
 
 @pytest.mark.parametrize(
-    ("owner", "step", "starts"), [(MergeQueue, "land", 2), (landing, "_record", 1)], ids=["waiting", "landed"]
+    ("owner", "step", "starts"), [(MergeQueue, "land", 2), (queue, "_record", 1)], ids=["waiting", "landed"]
 )
 def test_a_submission_that_clean_deleted_costs_no_attempt(user, monkeypatch, owner, step, starts):
     async def cut_off(*_):

@@ -368,7 +368,7 @@ def test_a_fault_of_the_whole_service_stops_the_run_and_fails_no_task(user, faul
 
 
 def test_a_lesser_task_does_not_take_the_place_of_one_that_a_quick_landing_unblocks(user, monkeypatch):
-    monkeypatch.setattr("orchestrate.runtime.teammate._QUICK_LANDING_SECONDS", PATIENCE)
+    monkeypatch.setattr("orchestrate.runtime.roles.teammate._QUICK_LANDING_SECONDS", PATIENCE)
     tasks = ["first", {"id": "urgent", "blockedBy": ["first"], "priority": 1}, "lesser"]
 
     user.run(tasks, "-j", 1, script=steps(lambda request: write(task_of(request))))

@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 import trio
 
+from orchestrate.analysis.chats import conversations
 from orchestrate.concurrency import task_group
+from orchestrate.control.chat import ChatControls
 from orchestrate.errors import UsageError
 from orchestrate.events import (
     AgentEnded,
@@ -25,11 +27,9 @@ from orchestrate.events import (
     TurnEnded,
     Warned,
 )
-from orchestrate.runtime.approvals import Answer
-from orchestrate.runtime.chat.controls import ChatControls
-from orchestrate.runtime.chat.listing import conversations
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.launch import Launcher
+from orchestrate.runs.approvals import Answer
+from orchestrate.runs.home import Home
+from orchestrate.runtime.lifecycle.launch import Launcher
 from orchestrate.testing import Failure, Reply, ScriptedServer, in_order
 from tests.support.forked import forks
 from tests.support.media import picture

@@ -2,7 +2,7 @@
 
 import trio
 
-from orchestrate.runtime.team_tools import merge
+from orchestrate.runtime.tools import merge
 from orchestrate.testing import Reply
 from tests.support.repos import fingerprint, git, write_files
 from tests.support.scripts import Signal, bash, call, create, reacts, read, send, spawn, team, write

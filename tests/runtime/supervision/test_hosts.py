@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 from orchestrate.processes import warm
-from orchestrate.runtime import restarts, supervisor
-from orchestrate.runtime.hosts import adopted
+from orchestrate.runtime.roles import restarts
+from orchestrate.runtime.supervision import supervisor
+from orchestrate.runtime.supervision.hosts import adopted
 from orchestrate.testing import Failure, Reply
 from tests.support.processes import HOST_PID, parent_of, private_tmux_server, tmux
 from tests.support.programs import needs

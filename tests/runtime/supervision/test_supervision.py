@@ -2,9 +2,9 @@
 
 import pytest
 
-from orchestrate.runtime import restarts
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.team_tools import board
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.roles import restarts
+from orchestrate.runtime.tools import board
 from orchestrate.worktrees import git
 from tests.support import repos
 from tests.support.repos import commit

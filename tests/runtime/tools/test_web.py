@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrate.runtime.web import fetch as fetching
+from orchestrate.runtime.tools import web_fetch as fetching
 from orchestrate.testing import Failure, Reply, ScriptedServer, Search, in_order
 from tests.support.media import picture
 from tests.support.scripts import Signal, call, read, spawn, steps, team

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import orchestrate
 from orchestrate.errors import UsageError
 from orchestrate.tasks import planning
-from orchestrate.tasks.plan_file import read_plan
+from orchestrate.tasks.backlogs.plan_file import read_plan
 from orchestrate.tasks.state import BoardState
 
 SPEC_KIT = """\

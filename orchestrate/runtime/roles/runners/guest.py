@@ -7,11 +7,11 @@ import trio
 
 from orchestrate.agents.framing import notice
 from orchestrate.concurrency import race
-from orchestrate.runtime.actor import Actor
-from orchestrate.runtime.charter import Charter
-from orchestrate.runtime.roster import RUNTIME
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.workers.worker import Handover, Outsider
+from orchestrate.runs.assignment import Charter
+from orchestrate.runs.roster import RUNTIME
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.roles.runners.runner import Handover, Outsider
 from orchestrate.store.lease import Lease
 
 T = TypeVar("T")

@@ -2,8 +2,8 @@
 
 from orchestrate.agents.briefing import ENGINEER_PROMPT
 from orchestrate.runtime import prompts
-from orchestrate.runtime.toolsets import tools_for
-from orchestrate.runtime.workers.worker import Handover, Worker
+from orchestrate.runtime.roles.runners.runner import Handover, Worker
+from orchestrate.runtime.tools.toolset import tools_for
 
 
 class ModelWorker(Worker):

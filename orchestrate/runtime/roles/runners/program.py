@@ -9,22 +9,22 @@ from pathlib import Path
 import msgspec
 import trio
 
-from orchestrate.agents.definitions import Definition
 from orchestrate.agents.transcript import Printed
 from orchestrate.agents.turn import Ending, TurnEnd
+from orchestrate.analysis.live_output import last_lines_of
+from orchestrate.checks.commands import MAX_FEEDBACK_BYTES, without_keys
+from orchestrate.checks.sandboxing import confine_program, new_sandbox
 from orchestrate.concurrency import in_background
+from orchestrate.config.policy import lacks_sandbox
 from orchestrate.events import AgentSaid, ToolFinished, ToolStarted
+from orchestrate.extensions.definitions import Definition
 from orchestrate.models.messages import Message, text_of
 from orchestrate.policy.access import Attempt, HasEffects, StartsAgent
 from orchestrate.policy.sandbox import Reach
-from orchestrate.runtime.commands import MAX_FEEDBACK_BYTES, without_keys
-from orchestrate.runtime.live_output import last_lines_of
-from orchestrate.runtime.loose_ends import close_turn
-from orchestrate.runtime.policy import lacks_sandbox
-from orchestrate.runtime.programs import objection_to, script_for, why_unusable
-from orchestrate.runtime.sandboxing import confine_program, new_sandbox
-from orchestrate.runtime.workers.worker import Handover, Outsider, TaskFailedError
-from orchestrate.shell import excerpt
+from orchestrate.processes.shell import excerpt
+from orchestrate.runtime.actor.turn_end import close_turn
+from orchestrate.runtime.execution.programs import objection_to, script_for, why_unusable
+from orchestrate.runtime.roles.runners.runner import Handover, Outsider, TaskFailedError
 from orchestrate.store.location import DATABASE_VARIABLES
 from orchestrate.text import printable, safe_name, well_formed
 from orchestrate.tools.confinement import Confinement, run_command

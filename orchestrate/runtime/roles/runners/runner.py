@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
-from orchestrate.agents.definitions import Definition
 from orchestrate.agents.transcript import Replied
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.errors import OrchestrateError
+from orchestrate.extensions.definitions import Definition
 from orchestrate.models.messages import Text, Usage
-from orchestrate.runtime.actor import Actor
+from orchestrate.runtime.actor.actor import Actor
 from orchestrate.tasks.task import Task
 
 

@@ -2,12 +2,12 @@
 
 from typing import Protocol
 
-from orchestrate.runtime.hosts.process import ProcessHost
-from orchestrate.runtime.hosts.task import TaskHost
-from orchestrate.runtime.hosts.tmux import TmuxHost
-from orchestrate.runtime.options import Options
-from orchestrate.runtime.roster import Member, Roster
-from orchestrate.runtime.run import Run
+from orchestrate.config.options import Options
+from orchestrate.runs.roster import Member, Roster
+from orchestrate.runs.run import Run
+from orchestrate.runtime.supervision.hosts.process import ProcessHost
+from orchestrate.runtime.supervision.hosts.task import TaskHost
+from orchestrate.runtime.supervision.hosts.tmux import TmuxHost
 
 __all__ = ["Host", "TaskHost", "goes_remote", "host_for", "remote_host"]
 
@@ -34,7 +34,7 @@ def host_for(run: Run) -> Host:
 def remote_host(run: Run) -> Host | None:
     if not run.remote:
         return None
-    from orchestrate.runtime.hosts.remote import RemoteHost  # It needs the extra `postgres`.
+    from orchestrate.runtime.supervision.hosts.remote import RemoteHost  # It needs the extra `postgres`.
 
     return RemoteHost(run)
 

@@ -15,7 +15,7 @@ from trio.lowlevel import FdStream
 from orchestrate.concurrency import race
 from orchestrate.processes.guard import DISMISSAL_SECONDS, guardian_command, guardian_environment
 from orchestrate.processes.reaping import Mark
-from orchestrate.runtime.hosts.lifeline import new_fifo, open_fifo
+from orchestrate.runtime.supervision.hosts.lifeline import new_fifo, open_fifo
 
 _START_SECONDS = 30.0
 # Opening a FIFO waits for its other end. Opening it both ways first does not, in case the driver has died by now.

@@ -5,17 +5,17 @@ from contextlib import suppress
 import msgspec
 
 from orchestrate.agents.transcript import Record
+from orchestrate.budget.ledger import Charge
+from orchestrate.budget.rules import Account
+from orchestrate.config.policy import Policy
 from orchestrate.events import Event
 from orchestrate.mailbox.mail import Mail
 from orchestrate.models.endpoints import Kind
-from orchestrate.models.switchboard import preload
-from orchestrate.runtime.budget import Account
-from orchestrate.runtime.charter import Charter
-from orchestrate.runtime.ledger import Charge
-from orchestrate.runtime.policy import Policy
-from orchestrate.runtime.roster import Roster
-from orchestrate.runtime.run_record import RunRecord
-from orchestrate.runtime.run_store import Definitions
+from orchestrate.models.providers.switchboard import preload
+from orchestrate.runs.assignment import Charter
+from orchestrate.runs.record import RunRecord
+from orchestrate.runs.roster import Roster
+from orchestrate.runs.store import Definitions
 from orchestrate.tasks.state import Change
 from orchestrate.tools.contract import Arguments
 from orchestrate.tools.schema import schema_of_type

@@ -12,22 +12,22 @@ from subprocess import DEVNULL
 import trio
 
 import orchestrate
+from orchestrate.checks.commands import without_keys
 from orchestrate.concurrency import race
 from orchestrate.processes import warm
 from orchestrate.processes.guard import guarded, new_mark, order, within
 from orchestrate.processes.reaping import Mark
-from orchestrate.runtime.commands import without_keys
-from orchestrate.runtime.driver import Verdict, connected
-from orchestrate.runtime.home import Home
-from orchestrate.runtime.hosts.adopted import adopted_guardian
-from orchestrate.runtime.hosts.lifeline import Lifeline, hold_on, open_lifeline
-from orchestrate.runtime.hosts.task import TaskHost
-from orchestrate.runtime.mcp.serving import using_servers
-from orchestrate.runtime.roster import RUNTIME
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.run_store import RunStore
-from orchestrate.runtime.store_failure import passing_on_store_failure
-from orchestrate.shell import excerpt
+from orchestrate.processes.shell import excerpt
+from orchestrate.runs.home import Home
+from orchestrate.runs.roster import RUNTIME
+from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
+from orchestrate.runs.store_failure import passing_on_store_failure
+from orchestrate.runtime.execution.mcp_servers import using_servers
+from orchestrate.runtime.lifecycle.driver import Verdict, connected
+from orchestrate.runtime.supervision.hosts.adopted import adopted_guardian
+from orchestrate.runtime.supervision.hosts.lifeline import Lifeline, hold_on, open_lifeline
+from orchestrate.runtime.supervision.hosts.task import TaskHost
 from orchestrate.store.location import store_url
 
 LEAVING_SECONDS = 3.0

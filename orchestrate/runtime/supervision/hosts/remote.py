@@ -12,15 +12,15 @@ from orchestrate.agents.conversation import Conversation
 from orchestrate.concurrency import in_background, race
 from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import ShutdownRequest
-from orchestrate.runtime import marks
-from orchestrate.runtime.private_work import drop_branch_of, present_files
-from orchestrate.runtime.quiet import wait_for_work
-from orchestrate.runtime.roster import RUNTIME, Member, State, amend
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.salvage import drop_copy_of_work, keep_unlanded_work
-from orchestrate.runtime.travel.luggage import snapshot_branch
-from orchestrate.runtime.travel.records import Departure
-from orchestrate.runtime.travel.unpacking import bring_home, forget_snapshot, relocated
+from orchestrate.runs import marks
+from orchestrate.runs.roster import RUNTIME, Member, State, amend
+from orchestrate.runs.run import Run
+from orchestrate.runs.snapshots import Departure
+from orchestrate.runtime.actor.own_worktree import drop_branch_of, present_files
+from orchestrate.runtime.actor.sync import snapshot_branch
+from orchestrate.runtime.landing.salvage import drop_copy_of_work, keep_unlanded_work
+from orchestrate.runtime.landing.snapshots import bring_home, forget_snapshot, relocated
+from orchestrate.runtime.roles.quiet import wait_for_work
 from orchestrate.store.files import StoreError
 from orchestrate.store.postgres.postings import Postings
 from orchestrate.tasks.state import BoardState

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-from orchestrate.runtime.child import Child
-from orchestrate.runtime.guest import Guest
-from orchestrate.runtime.run import Run
-from orchestrate.runtime.teammate import Teammate
+from orchestrate.runs.run import Run
+from orchestrate.runtime.roles.guest import Guest
+from orchestrate.runtime.roles.subagent import Child
+from orchestrate.runtime.roles.teammate import Teammate
 
 
 @dataclass(frozen=True)

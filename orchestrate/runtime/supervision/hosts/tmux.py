@@ -8,15 +8,15 @@ from functools import partial
 
 import trio
 
+from orchestrate.checks.commands import without_keys
 from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.processes.guard import new_mark
-from orchestrate.runtime.commands import without_keys
-from orchestrate.runtime.hosts.adopted import adopted_guardian
-from orchestrate.runtime.hosts.lifeline import open_lifeline
-from orchestrate.runtime.hosts.process import attend, free_leases, host_order, log_file
-from orchestrate.runtime.run import Run
-from orchestrate.shell import excerpt
+from orchestrate.processes.shell import excerpt
+from orchestrate.runs.run import Run
+from orchestrate.runtime.supervision.hosts.adopted import adopted_guardian
+from orchestrate.runtime.supervision.hosts.lifeline import open_lifeline
+from orchestrate.runtime.supervision.hosts.process import attend, free_leases, host_order, log_file
 
 
 def check_tmux(run: Run) -> None:
