@@ -1,4 +1,4 @@
-"""What a guardian costs, and what 2 GB of output does to memory and disk. For Linux. The model is scripted."""
+"""What a watchdog costs, and what 2 GB of output does to memory and disk. For Linux. The model is scripted."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from orchestrate.processes.shell import run_shell
 from orchestrate.testing import ScriptedServer, ToolCall
 
 CALLS = 100
-# The shell's parent is its guardian, whose parent is the run.
+# The shell's parent is its watchdog, whose parent is the run.
 PEAK = "grep -h VmHWM /proc/$(ps -o ppid= -p $PPID | xargs)/status /proc/$PPID/status"
 FLOOD = "yes | head -c 2000000000"
 
@@ -58,9 +58,9 @@ def flood(folder: Path, kind: str) -> None:
         subprocess.run([*git, "commit", "-qm", "Start", "--allow-empty"], cwd=project, env=environment, check=True)
         command = [sys.executable, "-m", "orchestrate", "run", "--plan", folder / "plan.json", *flags]
         subprocess.run(command, cwd=project, env=environment, check=True, capture_output=True)
-    before, _, _, guardian, after, _ = (int(each) / 1000 for each in re.findall(r"\d+", peaks.read_text()))
+    before, _, _, watchdog, after, _ = (int(each) / 1000 for each in re.findall(r"\d+", peaks.read_text()))
     disk = max(file.stat().st_size for file in folder.glob(".orchestrate/runs/*/outputs/*/*")) / 1e6
-    print(f"2 GB, {kind}: the run grew {after - before:.1f} MB, guardian's peak {guardian:.0f} MB, file {disk:.0f} MB")
+    print(f"2 GB, {kind}: the run grew {after - before:.1f} MB, watchdog's peak {watchdog:.0f} MB, file {disk:.0f} MB")
 
 
 if __name__ == "__main__":

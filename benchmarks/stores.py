@@ -15,11 +15,11 @@ from typing import Any, TypeVar
 import trio
 
 from benchmarks.bench import PATIENCE_SECONDS, UnfinishedError
-from orchestrate.mailbox.mailbox import Mailbox, ShelfMailbox
-from orchestrate.store.namespace import FileShelf, Shelf
+from orchestrate.mailbox.mailbox import Mailbox, NamespaceMailbox
+from orchestrate.store.namespace import FileNamespace, Namespace
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.namespace import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.tasks.board import Board, FileBoard
 from orchestrate.tasks.postgres_board import PostgresBoard
 
@@ -28,7 +28,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Store:
-    shelf: Shelf
+    namespace: Namespace
     board: Board
     mailbox: Mailbox
 
@@ -40,16 +40,18 @@ Opener = Callable[[], Store]
 def on_files(parent: Path) -> Iterator[Opener]:
     with tempfile.TemporaryDirectory(dir=parent) as name:
         folder = Path(name)
-        yield lambda: Store(shelf := FileShelf(folder), FileBoard(folder / "tasks"), ShelfMailbox(shelf))
+        yield lambda: Store(
+            namespace := FileNamespace(folder), FileBoard(folder / "tasks"), NamespaceMailbox(namespace)
+        )
 
 
 @contextmanager
 def on_postgres(url: str) -> Iterator[Opener]:
-    new_shelf = partial(PostgresShelf, Database.at(url), f"bench-{secrets.token_hex(8)}", Patience(0))
+    new_namespace = partial(PostgresNamespace, Database.at(url), f"bench-{secrets.token_hex(8)}", Patience(0))
     try:
-        yield lambda: Store(shelf := new_shelf(), PostgresBoard(shelf), ShelfMailbox(shelf))
+        yield lambda: Store(namespace := new_namespace(), PostgresBoard(namespace), NamespaceMailbox(namespace))
     finally:
-        trio.run(new_shelf().remove)
+        trio.run(new_namespace().remove)
 
 
 @contextmanager
@@ -96,7 +98,7 @@ def side_by_side(open_store: Opener, jobs: Sequence[Callable[[Store], Awaitable[
 
 async def _take_part(open_store: Opener, number: int, job: Callable[[Store], Awaitable[Any]], line: Connection) -> None:
     store = open_store()
-    async with store.shelf.lease(f"agent-{number}").held():  # An agent's writes are fenced.
+    async with store.namespace.lease(f"agent-{number}").held():  # An agent's writes are fenced.
         await store.board.read()
         line.send("ready")
         await trio.to_thread.run_sync(line.recv)

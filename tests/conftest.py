@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 
 from orchestrate.models.providers import lean_sdk
 from orchestrate.testing import ScriptedServer
-from tests.support.namespaces import only_the_doorbell_wakes, open_shelf  # noqa: F401
+from tests.support.namespaces import only_the_doorbell_wakes, open_namespace  # noqa: F401
 from tests.support.postgres import MISSING, binaries, postgres, shared_url, store_url  # noqa: F401
 from tests.support.repos import make_repo, write_files
 from tests.support.scripts import team

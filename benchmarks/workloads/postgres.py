@@ -120,7 +120,7 @@ def _milliseconds_to_wake(number: int, open_store: Opener) -> float:
 
 def _milliseconds_to_update(value: T, change: Callable[[int, T], T], updates: int, open_store: Opener) -> float:
     async def update() -> float:
-        document, times = open_store().shelf.document("large", type(value)()), []
+        document, times = open_store().namespace.document("large", type(value)()), []
         await document.update(lambda _: value)
         expected = value
         for number in range(updates):
@@ -128,7 +128,7 @@ def _milliseconds_to_update(value: T, change: Callable[[int, T], T], updates: in
             await document.update(partial(change, number))
             times.append(time.perf_counter() - began)
             expected = change(number, expected)
-        require(await open_store().shelf.document("large", type(value)()).read() == expected, "A write was lost.")
+        require(await open_store().namespace.document("large", type(value)()).read() == expected, "A write was lost.")
         return 1000 * median(times)
 
     return trio.run(update)

@@ -1,1 +1,1 @@
-"""One agent: its loop, its conversation and its prompt."""
+"""One agent: its loop, its conversation, and compaction."""

@@ -10,7 +10,7 @@ import msgspec
 
 from orchestrate.agents.asides import Asides
 from orchestrate.agents.calls import Calls
-from orchestrate.agents.compaction import Compactor, Recollect
+from orchestrate.agents.compaction import Compactor, RestoreContext
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import GO_ON, is_from_runtime, notice
 from orchestrate.agents.mail_reader import MailReader
@@ -57,7 +57,7 @@ class Agent:
     model: Model
     catalogue: Catalogue
     emit: Emit
-    recollect: Recollect
+    restore_context: RestoreContext
     context_window: int | None = None
     """If not the model's own."""
     effort: Effort | None = None
@@ -85,7 +85,7 @@ class Agent:
             self.toolbox,
             self.catalogue,
             self.context_window,
-            self.recollect,
+            self.restore_context,
             self._send,
             self._record,
             self.emit,

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from orchestrate.agents.attachments import admitted, surplus
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import GO_ON
-from orchestrate.agents.history import abridged, blocks_in, encode, size_of
+from orchestrate.agents.history import abridged, blocks_in, encode
 from orchestrate.agents.restoration import Restoration, fitted
 from orchestrate.agents.transcript import Cleared, Condensed, MediaDropped, Record, Told
 from orchestrate.agents.window import Window, sizes_in
@@ -22,12 +22,12 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import Compacted, Emit, Summarising, Warned
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.media import all_media, weight, weight_of_block
-from orchestrate.models.messages import Media, Message, Reply, Request, Text, ToolResult, ToolUse
+from orchestrate.models.messages import Media, Message, Reply, Request, Text, ToolResult, ToolUse, size_of
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.text import packaged_text
 from orchestrate.tools.toolbox import Toolbox
 
-Recollect = Callable[[int], Awaitable[Sequence[str]]]
+RestoreContext = Callable[[int], Awaitable[Sequence[str]]]
 """Describes the agent's place, task, team and board. All but the task fits in about so many characters."""
 
 _MAX_ATTEMPTS = 3
@@ -68,7 +68,7 @@ class Compactor:
     toolbox: Toolbox
     catalogue: Catalogue
     context_window: int | None
-    recollect: Recollect
+    restore_context: RestoreContext
     send: Callable[[Callable[[], Request]], Awaitable[Reply]]
     """Asks the model, and runs no tools."""
     record: Callable[[Record], Awaitable[None]]
@@ -173,7 +173,7 @@ class Compactor:
             return str(error)
         room = self._room_after(attempt)
         restoration = Restoration(conversation, workspace, self.window, room)
-        texts, kept = await restoration.compose(summary.text, await self.recollect(room // 5), bare=attempt > 0)
+        texts, kept = await restoration.compose(summary.text, await self.restore_context(room // 5), bare=attempt > 0)
         await self._rewrite(Condensed(tuple(texts), kept, summary.text, summary.model, summary.usage), "summarised")
         if self.hooks:
             await self.hooks.summarised(summary.text, instructions)

@@ -19,6 +19,7 @@ from orchestrate.models.messages import (
     ToolReference,
     ToolResult,
     ToolUse,
+    size_of,
 )
 from orchestrate.text import plural
 
@@ -27,11 +28,6 @@ _decode = msgspec.json.Decoder(Message).decode
 
 def encode(value: object) -> Raw:
     return Raw(msgspec.json.encode(value))
-
-
-def size_of(text: str) -> int:
-    """The bytes that it takes up in a request."""
-    return len(encode(Text(text)))
 
 
 def blocks_in(messages: Iterable[Raw]) -> Iterator[Block]:

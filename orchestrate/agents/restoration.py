@@ -9,10 +9,10 @@ import trio
 
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import notice, reminder
-from orchestrate.agents.history import blocks_in, latest_turns, size_of
+from orchestrate.agents.history import blocks_in, latest_turns
 from orchestrate.agents.transcript import Quote
 from orchestrate.agents.window import Window
-from orchestrate.models.messages import Text, ToolResult
+from orchestrate.models.messages import Text, ToolResult, size_of
 from orchestrate.tools.contract import ToolError
 from orchestrate.tools.files.notebook import is_notebook
 from orchestrate.tools.files.paths import label

@@ -1,1 +1,1 @@
-"""Looking back on a run: what took its time and money, and what became of each task. Nothing here writes."""
+"""Reading a stored run, for `status`, `diff` and `report`. Nothing here changes it."""

@@ -7,7 +7,7 @@ from typing import Literal
 
 from orchestrate import events
 from orchestrate.analysis.clock import Happening, Moment, Pause
-from orchestrate.runs.roster import MERGE_QUEUE
+from orchestrate.config.names import MERGE_QUEUE
 
 
 @dataclass

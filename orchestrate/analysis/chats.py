@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrate.budget.ledger import Spending
+from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.errors import OrchestrateError
 from orchestrate.runs.home import Home
 from orchestrate.runs.record import RunKind, RunRecord
-from orchestrate.runs.roster import MAIN, RUNTIME
 from orchestrate.text import one_line
 
 
@@ -48,7 +48,7 @@ async def _describe(home: Home, record: RunRecord, active_at: float) -> Resumabl
         if store.batch():
             return None
         spending.add((await store.ledger.read())[0])
-    except OrchestrateError:  # Resuming mends it.
+    except OrchestrateError:  # Resuming repairs it.
         spending.total.cost_usd = None
     words, is_running = one_line(record.prompt or "", 200), await store.presence(RUNTIME).is_held()
     return Resumable(record.id, record.kind, active_at, words, spending.total.cost_usd, is_running)

@@ -1,11 +1,11 @@
-"""A run's events and model calls in one order, on a clock that stands still between sittings."""
+"""A run's events and model calls in one order, on a clock that stands still between executions."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from orchestrate import events
 from orchestrate.budget.ledger import Charge
-from orchestrate.runs.roster import MERGE_QUEUE
+from orchestrate.config.names import MERGE_QUEUE
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def _edges(charges: Sequence[Charge]) -> Iterator[CallEdge]:
 
 
 def _hold_back(moments: list[Moment], end: float) -> None:
-    """What the user did after a sitting counts as done at its end."""
+    """What the user did after an execution counts as done at its end."""
     for index in reversed(range(len(moments))):
         if moments[index][0] <= end:
             return

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from orchestrate import events
 from orchestrate.analysis.clock import Happening, Moment
 from orchestrate.analysis.timeline import Kind, Span
-from orchestrate.runs.roster import MERGE_QUEUE, Roster
+from orchestrate.config.names import MERGE_QUEUE
+from orchestrate.runs.roster import Roster
 from orchestrate.tasks.task import Task
 
 

@@ -10,16 +10,13 @@ import msgspec
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runs.location import clone_around, is_driven_from
 from orchestrate.runs.record import RunRecord
+from orchestrate.runs.run import commits_are_gone
 from orchestrate.runs.store import RunStore
 from orchestrate.text import well_formed
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.result_branch import ResultBranch
-
-
-def commits_are_gone(run_id: str) -> str:
-    return f"The commits of run {run_id} are gone: it was cleaned, and its branch deleted."
 
 
 class ChangedFile(msgspec.Struct, frozen=True):

@@ -50,8 +50,8 @@ class TaskStory:
 
 
 @dataclass(frozen=True)
-class Retrospect:
-    """Its times are seconds of running: the pauses between sittings are left out."""
+class RunAnalysis:
+    """Its times are seconds of running: the pauses between executions are left out."""
 
     record: RunRecord
     folder: Path
@@ -81,7 +81,7 @@ class Retrospect:
         return seconds | {"waiting": max(0.0, self.length - sum(seconds.values()))}
 
 
-async def look_back(store: RunStore, directory: Path) -> Retrospect:
+async def look_back(store: RunStore, directory: Path) -> RunAnalysis:
     observer = Observer(store)
     record, agents = await observer.record(), await observer.agents()
     (log, _), (charges, _) = await store.events.read(), await store.ledger.read()
@@ -96,7 +96,7 @@ async def look_back(store: RunStore, directory: Path) -> Retrospect:
     with_changes = [task for task in tasks.values() if task.commit or task.branch]
     diffs, why_no_diffs = await _diffs(store, directory, with_changes)
     await trio.to_thread.run_sync(_read_outputs, attempts.checks, store.outputs)
-    return Retrospect(
+    return RunAnalysis(
         record=record,
         folder=store.folder,
         length=length,

@@ -10,11 +10,12 @@ from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.transcript import Replied
 from orchestrate.agents.turn import Ending
 from orchestrate.budget.ledger import Spending, Tally, Total
+from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.mailbox.mail import StopCause
 from orchestrate.models.messages import Usage
 from orchestrate.runs.approvals import Pending, pending
 from orchestrate.runs.record import RunRecord, RunState
-from orchestrate.runs.roster import MAIN, RUNTIME, Kind, Member, State
+from orchestrate.runs.roster import Kind, Member, State
 from orchestrate.runs.store import RunStore
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Status, Task
@@ -154,7 +155,7 @@ class Observer:
         return await self._tally.read()
 
     async def unconfirmed(self) -> Unconfirmed:
-        account = await self._store.purse.read()
+        account = await self._store.shared_account.read()
         return Unconfirmed(round(account.unconfirmed_usd, 10), account.lost_calls, round(account.lost_usd, 10))
 
     async def agents(self) -> list[AgentResult]:
@@ -167,7 +168,7 @@ class Observer:
 
     async def _absent(self, members: Iterable[Member]) -> set[str]:
         keepers = {each.name: each.name if each.phase == "present" else RUNTIME for each in members if not each.is_gone}
-        present = await self._store.shelf.held_among(set(keepers.values()))
+        present = await self._store.namespace.held_among(set(keepers.values()))
         return {name for name, keeper in keepers.items() if keeper not in present}
 
     async def run_result(self) -> RunResult:
@@ -203,10 +204,10 @@ class Observer:
             for entry in (await self._store.transcript(name).read())[0]:
                 each.apply(entry)
                 stop_reason = entry.stop_reason if name == MAIN and isinstance(entry, Replied) else stop_reason
-            charter = await self._store.charter(name).read()
-            unmerged |= {f"{name}+{number}": branch for number, branch in enumerate(charter.earlier_branches, 1)}
-            if charter.work and charter.work.branch:
-                unmerged[name] = charter.work.branch
+            assignment = await self._store.assignment(name).read()
+            unmerged |= {f"{name}+{number}": branch for number, branch in enumerate(assignment.earlier_branches, 1)}
+            if assignment.work and assignment.work.branch:
+                unmerged[name] = assignment.work.branch
         # A job that stays for more input has a result each time it settles.
         succeeded = record.state == "completed" or (record.state, record.ending) == ("running", Ending.COMPLETED)
         return ExecResult(

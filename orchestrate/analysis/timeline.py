@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 from orchestrate import events
 from orchestrate.analysis.clock import CallEdge, Happening, Moment, Pause
-from orchestrate.runs.roster import MAIN, MERGE_QUEUE
+from orchestrate.config.names import MAIN, MERGE_QUEUE
 from orchestrate.text import listing
 
 Kind = Literal["model", "tool", "check", "upkeep", "waiting"]

@@ -8,10 +8,10 @@ import trio
 
 from orchestrate.analysis.results import Observer
 from orchestrate.concurrency import task_group
+from orchestrate.config.names import USER
 from orchestrate.control import steering
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Event
-from orchestrate.runs.roster import USER
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.lifecycle.launch import Launch
 from orchestrate.store.following import following

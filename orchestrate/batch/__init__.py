@@ -1,0 +1,1 @@
+"""`orchestrate batch`: many headless jobs from one file."""

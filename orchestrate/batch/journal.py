@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from orchestrate.batch.file import BatchJob
 from orchestrate.budget.rules import Account, combined
+from orchestrate.config.home import prepare_home
 from orchestrate.config.options import Options
 from orchestrate.control.steering import STOP_SECONDS
 from orchestrate.errors import OrchestrateError, UsageError
@@ -70,11 +71,11 @@ class Journal:
         self._log = log
         self._latest = entries
 
-    async def begin_sitting(self, directory: Path, at_once: int, chosen: Mapping[str, Any]) -> None:
+    async def begin_execution(self, directory: Path, at_once: int, chosen: Mapping[str, Any]) -> None:
         facts = {"directory": well_formed(str(directory)), "at_once": at_once, "options": dict(chosen)}
         await _header(self.store).update(lambda header: replace(header, **facts))
         # The hard budget may have room again too, since the file may differ.
-        await self.store.purse.account.update(lambda account: replace(renewed(account), reached=None))
+        await self.store.shared_account.account.update(lambda account: replace(renewed(account), reached=None))
 
     async def wait_for_stop(self) -> None:
         await _stop(self.store).until(lambda stop: stop.is_requested)
@@ -93,7 +94,7 @@ class Journal:
 @asynccontextmanager
 async def open_journal(home: Home, file: Path, *, fresh: bool = False) -> AsyncIterator[Journal]:
     """No other batch can work on `file` inside the block."""
-    home.prepare()
+    prepare_home(home.path)
     await home.connect()
     real_path = os.path.realpath(file)
     store = BatchStore.named(hashlib.sha256(os.fsencode(real_path)).hexdigest()[:16], home.storage())
@@ -101,14 +102,14 @@ async def open_journal(home: Home, file: Path, *, fresh: bool = False) -> AsyncI
         raise UsageError(f"Another batch is working on {file}. Wait for it to end, or stop it.")
     try:
         log: FileLog[Entry] = FileLog(store.folder / "jobs.jsonl", Entry)
-        saved_header(store)  # A newer release's files are not for this one to mend.
-        await trio.to_thread.run_sync(_stop(store).rewrite, _Stop())  # Any request was for an earlier sitting.
-        warnings = await trio.to_thread.run_sync(lambda: list(_mend(store, log, home)))
+        saved_header(store)  # A newer release's files are not for this one to repair.
+        await trio.to_thread.run_sync(_stop(store).rewrite, _Stop())  # Any request was for an earlier execution.
+        warnings = await trio.to_thread.run_sync(lambda: list(_repair(store, log, home)))
         facts = {"file": well_formed(real_path), **({"options": {}} if fresh else {})}
         await _header(store).update(lambda header: replace(header, **facts))
         if fresh:
             await trio.to_thread.run_sync(log.rewrite, ())
-            await store.purse.account.update(lambda _: Account())
+            await store.shared_account.account.update(lambda _: Account())
         entries, _ = await log.read()
         yield Journal(store, log, {(entry.id, entry.directory): entry for entry in entries}, warnings)
     finally:
@@ -130,7 +131,7 @@ async def stop_batch(store: BatchStore) -> None:
 
 
 def saved_header(store: BatchStore) -> Header:
-    """Reads past damage, which `open_journal` mends."""
+    """Reads past damage, which `open_journal` repairs."""
     if (header := _header(store).salvage().value).format > FORMAT_VERSION:
         raise UsageError(
             f"The batch in {store.folder} is stored in format {header.format}, and this release reads up to "
@@ -154,11 +155,11 @@ def _header(store: BatchStore) -> FileDocument[Header]:
 async def _account_of(home: Home, run_id: str) -> Account:
     if not (home.store_url or (home.runs / run_id).exists()):
         return Account()
-    account = account_on(home.storage().shelf(run_id))
+    account = account_on(home.storage().namespace(run_id))
     return account.salvage().value if isinstance(account, FileDocument) else await account.read()
 
 
-def _mend(store: BatchStore, log: FileLog[Entry], home: Home) -> Iterator[str]:
+def _repair(store: BatchStore, log: FileLog[Entry], home: Home) -> Iterator[str]:
     """Set damaged files aside, write what can be trusted in their place, and say so."""
 
     def restore(document: Document[T], loss: str, stand_in: Callable[[], T] | None = None) -> Iterator[str]:
@@ -178,5 +179,5 @@ def _mend(store: BatchStore, log: FileLog[Entry], home: Home) -> Iterator[str]:
         log.rewrite(entries)
         yield f"{lines.damage} Jobs whose lines are lost may be done again.{where_kept(kept)}"
     yield from restore(_header(store), "The saved options are lost, any budget among them.")
-    yield from restore(store.purse.account, "It was added up again from the runs of the jobs.", added_up)
+    yield from restore(store.shared_account.account, "It was added up again from the runs of the jobs.", added_up)
     yield from restore(store.health, "Nothing of worth is lost.")

@@ -14,11 +14,12 @@ from orchestrate.analysis.results import ExecResult, Observer, result_without_ru
 from orchestrate.batch.file import BatchJob
 from orchestrate.batch.journal import Journal, saved_header
 from orchestrate.concurrency import race, task_group
+from orchestrate.config.names import MAIN, USER
 from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
-from orchestrate.mailbox.mailbox import FileMailbox, ShelfMailbox
+from orchestrate.mailbox.mailbox import FileMailbox, NamespaceMailbox
 from orchestrate.runs.limits import renewed, why_at_default_limit
 from orchestrate.runs.record import RunRecord
-from orchestrate.runs.roster import MAIN, USER, Roster
+from orchestrate.runs.roster import Roster
 from orchestrate.runs.storage import Storage
 from orchestrate.runtime.lifecycle.launch import Chosen, Launch, Launcher
 from orchestrate.text import well_formed
@@ -32,7 +33,7 @@ class Audience(Protocol):
         """The job runs inside this block."""
 
     def finished(self, line: ResultLine, *, earlier: bool) -> None:
-        """A job has completed, failed or stopped, now or in an `earlier` sitting."""
+        """A job has completed, failed or stopped, now or in an `earlier` execution."""
 
 
 @dataclass
@@ -79,7 +80,7 @@ class Batch:
         if "budget" in self.chosen:
             for model in {job.options["model"] for job in jobs if job.options.get("model")}:
                 await self.launcher.check_job_options({"budget": self.chosen["budget"], "model": model})
-        await self.journal.begin_sitting(self.launcher.directory, at_once, self.chosen)
+        await self.journal.begin_execution(self.launcher.directory, at_once, self.chosen)
 
     async def _work_off(self, queue: Iterator[BatchJob]) -> None:
         while not self.out_of_budget and (job := next(queue, None)):
@@ -125,7 +126,7 @@ class Batch:
         if record.cause != "budget" or record.options.hard_budget:
             return False
         async with self._asking:
-            account = self.journal.store.purse.account
+            account = self.journal.store.shared_account.account
             if why := why_at_default_limit(await account.read(), "batch"):
                 if self.out_of_budget or not await self.ask_to_go_on(f"{why} Going on allows as much again."):
                     self.out_of_budget = True
@@ -147,9 +148,9 @@ class Batch:
 
     async def _has_mail(self, run_id: str) -> bool:
         """From the user, for any of the run's agents."""
-        if shelf := self._storage.postgres_shelf(run_id):
-            names = {MAIN, *(await shelf.document("team", Roster()).read()).members}
-            inboxes = [await ShelfMailbox(shelf).unread(name) for name in names]
+        if namespace := self._storage.postgres_namespace(run_id):
+            names = {MAIN, *(await namespace.document("team", Roster()).read()).members}
+            inboxes = [await NamespaceMailbox(namespace).unread(name) for name in names]
         else:
             files = FileMailbox(self.launcher.home.runs / run_id / "inboxes").files()
             inboxes = [file.salvage().value.unread for file in files]

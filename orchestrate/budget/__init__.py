@@ -1,0 +1,1 @@
+"""Money: the rules of reservations, the account that processes share, and the ledger."""

@@ -31,7 +31,7 @@ class Bill:
 
 
 @dataclass(frozen=True)
-class Purse:
+class SharedAccount:
     account: Document[Account]
     dead_among: Callable[[Sequence[Call]], Awaitable[set[str]]]
     """The ids of those whose agent is making no call. One is, from before it reserves until it has settled."""

@@ -104,12 +104,14 @@ class Meter:
     @asynccontextmanager
     async def _reserved(self, call: Call, bill: Bill) -> AsyncIterator[Call]:
         """A run keeps its account even with no limit, since `resume` may set one. A job's limit is its batch's."""
-        own, batch = self.store.purse, self.store.batch()
+        own, batch = self.store.shared_account, self.store.batch()
         async with self.store.calling(self.agent).held(), AsyncExitStack() as stack:
             if not self._precedents:
                 await self._restore_account()
             try:
-                call = await stack.enter_async_context((batch.purse if batch else own).reserved(call, self.limit, bill))
+                call = await stack.enter_async_context(
+                    (batch.shared_account if batch else own).reserved(call, self.limit, bill)
+                )
             except NoRoomError as error:
                 why = self._why_refused(call, error.account, "batch" if batch else "run")
                 raise ModelError(Fault.BUDGET, why) from None
@@ -136,7 +138,7 @@ class Meter:
                 seconds=round(seconds, 3),
                 ended_at=time.time(),
             )
-            with self.store.purse.settling():
+            with self.store.shared_account.settling():
                 await self.store.ledger.append(charge)
 
     def _why_refused(self, call: Call, account: Account, whole: str) -> str:

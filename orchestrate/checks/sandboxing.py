@@ -12,13 +12,13 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
+from orchestrate.config.names import LEAD
 from orchestrate.config.policy import Policy
 from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.command_judgement import runs_in_sandbox
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import EDITORS, READERS
 from orchestrate.policy.sandbox import Layout, Reach, Sandbox, SandboxSettings
-from orchestrate.runs.roster import LEAD
 from orchestrate.runs.run import Run
 from orchestrate.text import listing, safe_name
 from orchestrate.tools.confinement import Confinement

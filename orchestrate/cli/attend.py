@@ -16,9 +16,9 @@ from orchestrate.cli.go_ahead import at_terminal
 from orchestrate.cli.progress import Progress
 from orchestrate.cli.questions import ask_about_no_sandbox, ask_about_trust, ask_at_terminal, someone_is_there
 from orchestrate.concurrency import in_background
+from orchestrate.config.names import USER
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.runs.approvals import Answer
-from orchestrate.runs.roster import USER
 from orchestrate.runs.store import RunStore
 from orchestrate.runs.store_failure import StoppedByStoreError, with_advice
 from orchestrate.runtime.lifecycle.launch import Launch, Launcher

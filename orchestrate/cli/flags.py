@@ -245,6 +245,6 @@ def _declare(wrapper: Command, command: Command, flags: dict[str, tuple[Any, Any
 def _clean(value: object) -> object:
     if isinstance(value, list):
         return tuple(map(_clean, value))
-    if isinstance(value, Path):  # A job of a batch, or a later sitting, may start elsewhere.
+    if isinstance(value, Path):  # A job of a batch, or a later execution, may start elsewhere.
         return well_formed(os.path.realpath(value))
     return well_formed(value) if isinstance(value, str) else value

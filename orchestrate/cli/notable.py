@@ -7,7 +7,7 @@ from rich.text import Text
 from orchestrate import events
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import plain
-from orchestrate.runs.roster import MAIN, RUNTIME
+from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.text import listing, one_line
 
 _COMPACTIONS = {

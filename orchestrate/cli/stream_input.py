@@ -8,10 +8,10 @@ from typing import Any
 import trio
 
 from orchestrate.cli.terminal import plain, show, show_json
+from orchestrate.config.names import MAIN, USER
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.formats import parse_json
 from orchestrate.mailbox.mail import Message
-from orchestrate.runs.roster import MAIN, USER
 from orchestrate.runs.store import RunStore
 from orchestrate.text import decode_user_text
 

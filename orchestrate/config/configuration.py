@@ -18,6 +18,7 @@ from orchestrate.config.combined_settings import (
     sandbox_of,
 )
 from orchestrate.config.extensions import Extensions, find_extensions
+from orchestrate.config.home import orchestrate_home
 from orchestrate.config.instruction_places import ways_out
 from orchestrate.config.library import definitions_of, origins_of
 from orchestrate.config.managed import allowed_providers, check_come_from_plugins, check_flags, route_in_variables
@@ -29,7 +30,7 @@ from orchestrate.config.protected_files import protected_files
 from orchestrate.config.provider_choice import built_in_provider_of, check_definition, layered, prices_for
 from orchestrate.config.settings_file import SettingsFile, catalogue_for
 from orchestrate.config.sources import Settings, managed_folders, read_settings
-from orchestrate.config.validation import TOOL_NAMES, settle_options
+from orchestrate.config.validation import TOOL_NAMES, check_schema, settle_options
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition, Library
 from orchestrate.models.catalogue import Catalogue
@@ -39,8 +40,6 @@ from orchestrate.policy.modes import narrowest
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule, split_rules
 from orchestrate.policy.sandbox import SandboxSettings, variable_name, why_unavailable
-from orchestrate.runs.home import Home
-from orchestrate.runtime.tools.structured_output import check_schema
 from orchestrate.text import listing, plural, printable
 from orchestrate.tools.mcp.server import Server
 from orchestrate.worktrees.checkout import Checkout
@@ -191,7 +190,7 @@ class Configurator:
         return [*TOOL_NAMES, "StructuredOutput", *self.own_tools]
 
     async def _is_trusted(self, offer: trust.Offer) -> bool:
-        home = Home.locate(self.environment)
+        home = orchestrate_home(self.environment)
         if not offer.items or (known := await trust.trusted_digest(home, offer.project)) == offer.digest:
             return True
         if agrees := self.ask_trust is not None and await self.ask_trust(offer, known is not None):
@@ -200,7 +199,7 @@ class Configurator:
 
     async def _was_trusted_by_user(self, offer: trust.Offer) -> bool:
         """A repository with no settings passes for trusted, but its code is still a stranger's."""
-        return await trust.trusted_digest(Home.locate(self.environment), offer.project) == offer.digest
+        return await trust.trusted_digest(orchestrate_home(self.environment), offer.project) == offer.digest
 
     def _settle_models(
         self, options: Options, settings: Settings, chosen: Mapping[str, Any], warnings: list[str]
@@ -228,7 +227,7 @@ class Configurator:
         return settle_options(options, self._catalogue(options), self.own_tools)
 
     def _catalogue(self, options: Options) -> Catalogue:
-        return catalogue_for(Home.locate(self.environment).path, options, self.environment)
+        return catalogue_for(orchestrate_home(self.environment), options, self.environment)
 
     def _flag_rules(self, options: Options, anchors: Anchors) -> Iterator[Rule]:
         given: dict[Behaviour, Sequence[str]] = {"deny": options.deny, "ask": options.ask, "allow": options.allow}

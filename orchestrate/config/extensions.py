@@ -1,4 +1,4 @@
-"""From the skills, plugins and styles on disk to what of them counts in a sitting."""
+"""From the skills, plugins and styles on disk to what of them counts in an execution."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
@@ -12,7 +12,7 @@ from orchestrate.config.settings_file import SettingsFile
 from orchestrate.errors import UsageError
 from orchestrate.extensions.origins import Origin
 from orchestrate.extensions.plugins import MANIFEST, Plugin, read_object
-from orchestrate.extensions.skills.reading import Shelf, load_skills
+from orchestrate.extensions.skills.reading import Namespace, load_skills
 from orchestrate.extensions.skills.skill import Skill
 from orchestrate.extensions.skills.template import commands_in
 from orchestrate.extensions.styles import load_styles
@@ -43,7 +43,7 @@ class Found:
     """All that there is, before trust is settled."""
 
     origins: Sequence[Origin] = ()
-    shelf: Shelf = field(default_factory=Shelf)
+    namespace: Namespace = field(default_factory=Namespace)
     repository: list[SettingsFile] = field(default_factory=list)
     user: list[SettingsFile] = field(default_factory=list)
     """These two hold their hooks and wishes, to be trusted or turned off like a settings file beside them."""
@@ -67,7 +67,7 @@ class Found:
         folders = {*self._skill_folders(anchors.project, is_trusted), *of_plugins}
         # A skill that lies at the top of a project, or of the home folder, does not open all of that.
         folders -= {*anchors.project.parents, anchors.project, *anchors.home.parents, anchors.home}
-        skills = self.shelf.skills.items()
+        skills = self.namespace.skills.items()
         return Extensions(
             skills={name: _narrowed(skill, is_trusted, may_allow, may_insert) for name, skill in skills},
             folders=_texts(each for each in sorted(folders) if folders.isdisjoint(each.parents) and each.is_dir()),
@@ -95,7 +95,7 @@ class Found:
             for place in origin.places("skills")
             if not origin.is_repository or place.resolve().is_relative_to(project)
         }
-        for skill in self.shelf.skills.values():
+        for skill in self.namespace.skills.values():
             folder = Path(skill.variables["CLAUDE_SKILL_DIR"])
             if is_trusted or not skill.is_repository or folder.is_relative_to(project):
                 yield folder.parent if folder.parent in places else folder
@@ -103,16 +103,16 @@ class Found:
 
 def find_extensions(origins: Sequence[Origin], anchors: Anchors, tool_names: Collection[str]) -> Found:
     """It blocks."""
-    found = Found(origins, shelf := load_skills(origins, anchors, tool_names))
+    found = Found(origins, namespace := load_skills(origins, anchors, tool_names))
     for plugin in (origin.plugin for origin in origins if origin.plugin):
         found.warnings.extend(plugin.warnings)
         found.user.extend(_hook_files(plugin, found.warnings))
-    for name, skill in shelf.skills.items():
+    for name, skill in namespace.skills.items():
         wishes = list(_wishes(skill, anchors.project)) if skill.is_repository else []
-        if wishes or shelf.hooks[name]:
-            file = SettingsFile(Path(skill.source), hooks=shelf.hooks[name], wishes=wishes)
+        if wishes or namespace.hooks[name]:
+            file = SettingsFile(Path(skill.source), hooks=namespace.hooks[name], wishes=wishes)
             (found.repository if skill.is_repository else found.user).append(file)
-    found.warnings.extend(shelf.warnings)
+    found.warnings.extend(namespace.warnings)
     return found
 
 

@@ -4,14 +4,14 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from orchestrate.config.home import orchestrate_home, user_home
 from orchestrate.config.settings_file import SettingsFile
 from orchestrate.config.sources import claude_folder, managed_folders
 from orchestrate.extensions.instructions import Finder, Places
-from orchestrate.runs.home import Home, user_home
 
 
 def places_of(directory: Path, project: Path, environment: Mapping[str, str], copy: Path | None = None) -> Places:
-    personal = [claude_folder(environment).resolve(), Home.locate(environment).path]
+    personal = [claude_folder(environment).resolve(), orchestrate_home(environment)]
     managed = list(dict.fromkeys(managed_folders(environment)))
     return Places(directory.resolve(), project, user_home(environment), personal, managed, copy)
 

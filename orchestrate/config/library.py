@@ -5,11 +5,11 @@ from pathlib import Path
 
 import trio
 
+from orchestrate.config.home import orchestrate_home
 from orchestrate.config.sources import claude_folder
 from orchestrate.config.validation import TOOL_NAMES
 from orchestrate.extensions.definitions import Library, load_definitions
 from orchestrate.extensions.origins import Origin, find_origins
-from orchestrate.runs.home import Home
 from orchestrate.tools.contract import AnyTool
 from orchestrate.worktrees.checkout import Checkout
 
@@ -21,7 +21,7 @@ def origins_of(
     return find_origins(
         project=project,
         directory=directory,
-        orchestrate_home=Home.locate(environment).path,
+        orchestrate_home=orchestrate_home(environment),
         claude_home=claude_folder(environment),
         plugin_folders=plugin_folders,
     )

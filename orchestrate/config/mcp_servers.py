@@ -3,22 +3,34 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from orchestrate import __version__
+from orchestrate.config.home import orchestrate_home, prepare_home, user_home
 from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition, server_tables_in
 from orchestrate.extensions.origins import Origin
 from orchestrate.extensions.plugins import MANIFEST
 from orchestrate.models.endpoints import without_credentials
-from orchestrate.runs.home import Home, user_home
-from orchestrate.text import listing
+from orchestrate.text import listing, safe_name
+from orchestrate.tools.mcp.connection import Connection, Setting
 from orchestrate.tools.mcp.offers import prefix_of
-from orchestrate.tools.mcp.reading import STATE_FILE, Found, load_json, parse_object, read_servers, table_in, value_in
+from orchestrate.tools.mcp.reading import (
+    STATE_FILE,
+    Found,
+    load_json,
+    parse_object,
+    read_servers,
+    table_in,
+    tables_in_json,
+    value_in,
+)
 from orchestrate.tools.mcp.server import Server
 from orchestrate.worktrees.git import REPOSITORY_VARIABLES
 
@@ -105,7 +117,7 @@ def find_servers(
     local = projects.get(str(project)) if isinstance(projects, dict) else None
     sources.add(read_servers(value_in(local, "mcpServers"), str(state_file)))
     add_file(project / ".mcp.json", is_repository=True)
-    add_file(Home.locate(environment).path / "mcp.json")
+    add_file(orchestrate_home(environment) / "mcp.json")
     sources.add(read_servers(value_in(state, "mcpServers"), str(state_file)))
     for plugin in (origin.plugin for origin in origins if origin.plugin):
         prefix = f"plugin:{plugin.name}:"
@@ -184,3 +196,49 @@ def _names(data: object, key: str) -> list[str]:
 
 def _leave_out(sources: Sources, is_off: Callable[[Server], bool]) -> None:
     sources.servers = [server for server in sources.servers if not is_off(server)]
+
+
+def setting_for(
+    project: Path,
+    environment: Mapping[str, str],
+    options: Options,
+    logs: Path,
+    warn: Callable[[str], Awaitable[None]],
+    on_change: Callable[[Connection], Awaitable[None]],
+    server: Server,
+) -> Setting:
+    inherited, variables = environments_of(server, project, environment, options)
+    return Setting(
+        directory=_own_folder(environment) if server.starts_outside else project,
+        project=project if server.starts_outside else None,
+        environment=inherited,
+        variables=variables,
+        log=logs / f"{safe_name(server.key)}-{os.getpid()}.log",
+        version=__version__,
+        start_seconds=_seconds(environment, "MCP_TIMEOUT") or _START_SECONDS,
+        call_seconds=_seconds(environment, "MCP_TOOL_TIMEOUT") or _CALL_SECONDS,
+        warn=warn,
+        on_change=on_change,
+        tables_in=server_tables_in if server.agent else tables_in_json,
+    )
+
+
+def _own_folder(environment: Mapping[str, str]) -> Path:
+    """Not a temporary one: `npx` also looks in the folders above, and anyone can write to /tmp."""
+    prepare_home(home := orchestrate_home(environment))
+    with suppress(OSError):  # The server's start will say what is wrong.
+        (home / "mcp").mkdir(mode=0o700, exist_ok=True)
+    return home / "mcp"
+
+
+def _seconds(environment: Mapping[str, str], variable: str) -> float | None:
+    """The variable is in milliseconds, as it is for Claude Code."""
+    with suppress(KeyError, ValueError, OverflowError):
+        return max(int(environment[variable]), 0) / 1000
+    return None
+
+
+_START_SECONDS = 30
+
+
+_CALL_SECONDS = 600

@@ -1,4 +1,4 @@
-"""What a run's agents may do. It is settled as a sitting starts, so all hosts agree and no agent can change it."""
+"""What a run's agents may do. It is settled as an execution starts, so all hosts agree and no agent can change it."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -109,7 +109,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Grants(msgspec.Struct, frozen=True):
-    """What the user has answered "always" to, in this sitting."""
+    """What the user has answered "always" to, in this execution."""
 
     rules: tuple[Rule, ...] = ()
 

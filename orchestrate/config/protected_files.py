@@ -8,12 +8,12 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from orchestrate.config.home import orchestrate_home
 from orchestrate.config.sources import Settings, managed_folders
 from orchestrate.extensions.definitions import Library
 from orchestrate.extensions.origins import Origin, Walk
 from orchestrate.extensions.plugins import MANIFEST
 from orchestrate.policy.territory import has_protected_name
-from orchestrate.runs.home import Home
 
 _RUN_OR_WIDEN = ("agents", "commands", "skills", "hooks", "settings.json")
 _USERS_WORDS = ("rules", "output-styles")
@@ -21,7 +21,7 @@ _USERS_WORDS = ("rules", "output-styles")
 
 def protected_files(settings: Settings, library: Library, environment: Mapping[str, str]) -> tuple[str, ...]:
     """As few real paths as will do. It blocks."""
-    project, state = settings.anchors.project, Home.locate(environment).path
+    project, state = settings.anchors.project, orchestrate_home(environment)
     too_wide = {each for folder in (project, settings.anchors.home, state) for each in (folder, *folder.parents)}
 
     def is_wanted(path: Path) -> bool:
@@ -40,7 +40,7 @@ def protected_files(settings: Settings, library: Library, environment: Mapping[s
 def _loaded(settings: Settings, library: Library) -> Iterator[Path]:
     yield from (file.path for file in (*settings.managed, *settings.repository, *settings.user))
     yield from (path for each in library.definitions.values() if (path := Path(each.source)).is_absolute())
-    for skill in settings.extensions.shelf.skills.values():
+    for skill in settings.extensions.namespace.skills.values():
         yield from (Path(skill.source), Path(skill.variables["CLAUDE_SKILL_DIR"]))
 
 

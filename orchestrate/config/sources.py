@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrate.config.extensions import Found
+from orchestrate.config.home import orchestrate_home, user_home
 from orchestrate.config.mcp_servers import Sources
 from orchestrate.config.settings_file import SettingsFile, read_settings_file
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition
 from orchestrate.extensions.origins import Origin
 from orchestrate.policy.path_patterns import Anchors
-from orchestrate.runs.home import Home, user_home
 
 _SYSTEM_FOLDERS = (
     ("/Library/Application Support/orchestrate", "/Library/Application Support/ClaudeCode")
@@ -71,7 +71,7 @@ def read_settings(directory: Path, project: Path, environment: Mapping[str, str]
     ours, theirs = managed_folders(environment)
     our_managed, their_managed = managed_in(ours, is_ours=True), managed_in(theirs, is_ours=False)
     _check_can_be_met(our_managed, their_managed, ours)
-    user = pair(Home.locate(environment).path, claude_folder(environment), "settings.json")
+    user = pair(orchestrate_home(environment), claude_folder(environment), "settings.json")
     repository = []
     for folder in (directory, project):  # Claude Code looks where it is started.
         places = (folder / ".orchestrate", folder / ".claude")

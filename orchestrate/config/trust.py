@@ -9,12 +9,12 @@ from typing import Any
 
 import msgspec
 
+from orchestrate.config.home import prepare_home
 from orchestrate.config.mcp_servers import commands_of
 from orchestrate.config.options import Options
 from orchestrate.config.provider_choice import MODEL_OPTIONS, built_in_provider_of
 from orchestrate.config.settings_file import SettingsFile
 from orchestrate.policy.hooks import scripts_of
-from orchestrate.runs.home import Home
 from orchestrate.store.document import FileDocument
 from orchestrate.text import MB, one_line
 
@@ -83,17 +83,17 @@ def untrusted(file: SettingsFile, usual: Options) -> SettingsFile:
     )
 
 
-async def trusted_digest(home: Home, project: Path) -> str | None:
-    return (await _record(home).read()).digests.get(str(project)) if (home.path / "trust.json").exists() else None
+async def trusted_digest(home: Path, project: Path) -> str | None:
+    return (await _record(home).read()).digests.get(str(project)) if (home / "trust.json").exists() else None
 
 
-async def remember(home: Home, project: Path, digest: str | None) -> None:
+async def remember(home: Path, project: Path, digest: str | None) -> None:
     """None takes the trust back."""
 
     def change(trusted: _Trusted) -> _Trusted:
         return _Trusted({key: value for key, value in (trusted.digests | {str(project): digest}).items() if value})
 
-    home.prepare()
+    prepare_home(home)
     await _record(home).update(change)
 
 
@@ -149,5 +149,5 @@ def _content(path: Path) -> bytes:
     return b""
 
 
-def _record(home: Home) -> FileDocument[_Trusted]:
-    return FileDocument(home.path / "trust.json", _Trusted())
+def _record(home: Path) -> FileDocument[_Trusted]:
+    return FileDocument(home / "trust.json", _Trusted())

@@ -4,15 +4,17 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
+from orchestrate.config.names import RESERVED_NAMES
 from orchestrate.config.options import Options
 from orchestrate.config.provider_choice import MODEL_OPTIONS
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition
 from orchestrate.models.catalogue import Catalogue
-from orchestrate.runs.roster import RESERVED_NAMES
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.text import did_you_mean, listing
 from orchestrate.worktrees.isolation import check_setup_is_local
@@ -140,3 +142,16 @@ def _tool_names(flag: str, values: Iterable[str], known: Sequence[str]) -> tuple
                 raise UsageError(f"{flag}: there is no tool {word!r}.{suggestion}")
             names.append(by_lower_case[word.lower()])
     return tuple(names)
+
+
+def check_schema(schema: dict[str, Any]) -> None:
+    from jsonschema import SchemaError, validators
+
+    try:
+        validators.validator_for(schema).check_schema(schema)
+    except SchemaError as error:
+        raise UsageError(
+            f"--json-schema is not a valid JSON Schema: {error.message} (at {error.json_path})."
+        ) from error
+    if outside := re.search(r'"\$ref":"([^#"][^"]*)"', msgspec.json.encode(schema).decode()):
+        raise UsageError(f"--json-schema refers to {outside[1]}, and nothing is fetched. Put that part under $defs.")

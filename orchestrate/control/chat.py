@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.window import Window
+from orchestrate.config.names import MAIN, RUNTIME, USER
 from orchestrate.config.settings_file import load_catalogue
 from orchestrate.errors import UsageError
 from orchestrate.extensions.skills.skill import find_skill
@@ -12,9 +13,7 @@ from orchestrate.mailbox import mail
 from orchestrate.models.catalogue import ModelFacts
 from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.runs.chat_mode import users_mode
-from orchestrate.runs.roster import MAIN, RUNTIME, USER
-from orchestrate.runs.store import RunStore, SlashCommand
-from orchestrate.runtime.execution.slash import OF_SERVERS
+from orchestrate.runs.store import OF_SERVERS, RunStore, SlashCommand
 from orchestrate.text import listing, well_formed
 
 
@@ -104,7 +103,7 @@ class ChatControls:
         return await self._send(mail.Rewind(checkpoint, conversation, files))
 
     async def leave(self) -> None:
-        """End the sitting. Whatever still runs is stopped, as at the end of any run."""
+        """End the execution. Whatever still runs is stopped, as at the end of any run."""
         await self._store.post(USER, RUNTIME, "leave", mail.ShutdownRequest("The user left.", is_finished=True))
 
     async def queued(self) -> list[Queued]:
@@ -118,9 +117,9 @@ class ChatControls:
         return first.name == MAIN and all(child.foreground for child in children)
 
     async def settings(self) -> ChatSettings:
-        record, charter = await self._store.record.read(), await self._store.charter(MAIN).read()
-        is_planning = charter.must_plan and charter.plan_approved_for is None
-        mode = "plan" if is_planning else users_mode(record, charter, await self._store.policy.read())
+        record, assignment = await self._store.record.read(), await self._store.assignment(MAIN).read()
+        is_planning = assignment.must_plan and assignment.plan_approved_for is None
+        mode = "plan" if is_planning else users_mode(record, assignment, await self._store.policy.read())
         return ChatSettings(record.options.model, mode, record.options.coordinator)
 
     async def models(self) -> dict[str, ModelFacts]:

@@ -7,9 +7,9 @@ from pathlib import Path
 import msgspec
 import trio
 
+from orchestrate.config.names import LEAD, MERGE_QUEUE, RUNTIME
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runs.location import clone_around, is_driven_from
-from orchestrate.runs.roster import LEAD, MERGE_QUEUE, RUNTIME
 from orchestrate.runs.store import RunStore
 from orchestrate.store.files import discard, finish_discarding
 from orchestrate.worktrees.checkout import Checkout

@@ -13,6 +13,7 @@ from typing import Any, Literal
 import msgspec
 
 from orchestrate.config.configuration import Configurator
+from orchestrate.config.home import orchestrate_home, prepare_home
 from orchestrate.config.provider_choice import MODEL_OPTIONS
 from orchestrate.config.remote_options import settle_spreading
 from orchestrate.config.settings_file import catalogue_for, load_catalogue
@@ -76,7 +77,7 @@ class Doctor:
 
     async def _home(self) -> str:
         home = Home.locate(self.environment)
-        home.prepare()
+        prepare_home(home.path)
         load_catalogue(home.path)
         return str(home.path)
 
@@ -113,7 +114,7 @@ class Doctor:
         except UsageError as error:
             return [Finding("model", "error", well_formed(str(error)))]
         options, only = configuration.options, configuration.policy.only_providers
-        catalogue = catalogue_for(Home.locate(self.environment).path, options, self.environment)
+        catalogue = catalogue_for(orchestrate_home(self.environment), options, self.environment)
         models = dict.fromkeys(filter(None, (getattr(options, name) for name in MODEL_OPTIONS)))
         others = [name for name in options.providers if name not in map(catalogue.provider_of, models)]
         async with Switchboard(catalogue, self.environment, options.base_url, options.idle_timeout, only) as board:

@@ -22,7 +22,7 @@ from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
 from orchestrate.store.files import remove_tree
 from orchestrate.store.locks import Mutex
-from orchestrate.store.namespace import FileShelf
+from orchestrate.store.namespace import FileNamespace
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import one_line
 from orchestrate.worktrees.apply.proposal import Proposal
@@ -123,8 +123,8 @@ def _private_copy(store: RunStore, record: RunRecord, checkout: Checkout, folder
         has_repository=False,
         tip=None,
     )
-    private, shelf = copy.copy(store), FileShelf(folder)
-    private.record, private.events = shelf.document("run", here), shelf.log("events", Event, durable=False)
+    private, namespace = copy.copy(store), FileNamespace(folder)
+    private.record, private.events = namespace.document("run", here), namespace.log("events", Event, durable=False)
     private.repository, private.repository_lock = folder / "repo.git", Mutex(folder / "repository.lock")
     private.worktrees, private.scratch = folder / "worktrees", folder / "tmp"
     return private

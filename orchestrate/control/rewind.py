@@ -9,8 +9,8 @@ import trio
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.conversation import Checkpoint, Conversation
 from orchestrate.agents.framing import notice
+from orchestrate.config.names import MAIN
 from orchestrate.errors import UsageError
-from orchestrate.runs.roster import MAIN
 from orchestrate.runs.store import RunStore
 from orchestrate.text import listing, plural, well_formed
 from orchestrate.tools.checkpoints import undoing

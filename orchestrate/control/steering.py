@@ -11,6 +11,7 @@ import trio
 from msgspec.structs import replace
 
 from orchestrate.analysis.results import Observer, TaskResult, task_result
+from orchestrate.config.names import LEAD, MAIN, RUNTIME, USER
 from orchestrate.config.settings_file import catalogue_for
 from orchestrate.config.validation import check_model, check_task
 from orchestrate.errors import OrchestrateError, UsageError
@@ -19,7 +20,7 @@ from orchestrate.mailbox.inbox import MailRefusedError
 from orchestrate.mailbox.mail import Message
 from orchestrate.runs.home import Home
 from orchestrate.runs.record import RunRecord, RunState
-from orchestrate.runs.roster import LEAD, MAIN, RUNTIME, USER, Member, Roster, amend
+from orchestrate.runs.roster import Member, Roster, amend
 from orchestrate.runs.store import RunStore
 from orchestrate.tasks import planning
 from orchestrate.tasks.plan import read_task_fields
@@ -95,7 +96,7 @@ async def stop(store: RunStore, name: str | None = None, *, by: str = USER) -> S
     state = (await observer.record()).state
     if state != "running" or (agent and member and member.is_gone):
         return Stopped(store.id, agent, stopped=False, state=state)
-    life = (await store.charter(agent).read()).lives if agent else 0
+    life = (await store.assignment(agent).read()).lives if agent else 0
 
     async def has_happened() -> bool:
         if not await store.presence(RUNTIME).is_held():
@@ -103,7 +104,7 @@ async def stop(store: RunStore, name: str | None = None, *, by: str = USER) -> S
         if agent is None:
             return False
         # Mail may revive a child between two looks.
-        return (await store.roster.read()).members[agent].is_gone or (await store.charter(agent).read()).lives > life
+        return (await store.roster.read()).members[agent].is_gone or (await store.assignment(agent).read()).lives > life
 
     await store.request_stop(by, f"{'The user' if by == USER else 'An MCP client'} stopped it.", agent=agent)
     with trio.move_on_after(STOP_SECONDS):

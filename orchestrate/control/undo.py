@@ -7,11 +7,11 @@ from pathlib import Path
 
 import trio
 
+from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.control.rewind import name_of, worth_naming
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import Notice
 from orchestrate.runs.record import RunRecord
-from orchestrate.runs.roster import MAIN, RUNTIME
 from orchestrate.runs.store import RunStore
 from orchestrate.text import listing
 from orchestrate.tools.checkpoints import undoing

@@ -1,0 +1,1 @@
+"""What users bring, as files: agent definitions, skills, plugins, styles, instructions and notes."""

@@ -91,7 +91,7 @@ class Contents:
 
 
 @dataclass(frozen=True)
-class Shelf:
+class NoteFolder:
     folder: Path
     may_read: Callable[[Path], bool] = lambda _: True
     """Gets where a file really is."""

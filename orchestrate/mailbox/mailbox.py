@@ -7,7 +7,7 @@ from typing import Protocol
 from orchestrate.mailbox.inbox import Inbox, acknowledge, deliver
 from orchestrate.mailbox.mail import Mail
 from orchestrate.store.document import Document, FileDocument
-from orchestrate.store.namespace import FileShelf, Shelf
+from orchestrate.store.namespace import FileNamespace, Namespace
 from orchestrate.store.shared_file import agents_in
 from orchestrate.text import check_agent_name
 
@@ -28,9 +28,9 @@ class Mailbox(Protocol):
         """Remove mail. Call this only once its content is safe elsewhere."""
 
 
-class ShelfMailbox:
-    def __init__(self, shelf: Shelf, under: str = "inboxes") -> None:
-        self._shelf, self._under = shelf, under
+class NamespaceMailbox:
+    def __init__(self, namespace: Namespace, under: str = "inboxes") -> None:
+        self._namespace, self._under = namespace, under
         self._inboxes: dict[str, Document[Inbox]] = {}
 
     async def send(self, recipient: str, mail: Mail) -> None:
@@ -48,16 +48,16 @@ class ShelfMailbox:
 
     def _inbox(self, name: str) -> Document[Inbox]:
         if name not in self._inboxes:
-            self._inboxes[name] = self._shelf.document(f"{self._under}/{check_agent_name(name)}", Inbox())
+            self._inboxes[name] = self._namespace.document(f"{self._under}/{check_agent_name(name)}", Inbox())
         return self._inboxes[name]
 
 
-class FileMailbox(ShelfMailbox):
-    """A folder of inboxes, whose files can be listed to be mended."""
+class FileMailbox(NamespaceMailbox):
+    """A folder of inboxes, whose files can be listed to be repaired."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(FileShelf(folder.parent), folder.name)
+        super().__init__(FileNamespace(folder.parent), folder.name)
         self._folder = folder
 
     def files(self) -> list[FileDocument[Inbox]]:
-        return [FileShelf(self._folder).document(name, Inbox()) for name in agents_in(self._folder, ".json")]
+        return [FileNamespace(self._folder).document(name, Inbox()) for name in agents_in(self._folder, ".json")]

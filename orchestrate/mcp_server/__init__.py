@@ -1,1 +1,1 @@
-"""What `mcp serve` does for its client, which is a model and not the user."""
+"""`orchestrate mcp serve`: runs, the board and guests, for a client that is a model and not the user."""

@@ -63,7 +63,7 @@ class CancelArguments(AboutTask, kw_only=True):
 
 async def list_tasks(client: Client, arguments: InRun) -> object:
     """The board, with a line for each task: its id, status, what it waits for, its subject and its owner."""
-    return {"board": describe_board(await (await client.office.find(arguments.run_id)).board.read())}
+    return {"board": describe_board(await (await client.session.find(arguments.run_id)).board.read())}
 
 
 async def get_task(client: Client, arguments: AboutTask) -> object:
@@ -75,17 +75,17 @@ async def add_task(client: Client, arguments: AddArguments) -> object:
     """Add a task to a run's board. It can start at once, so add the tasks that it waits for first. A run
     ends as soon as it has nothing left to do, and then a new task waits until the user resumes it.
     """
-    store, written = await client.office.find(arguments.run_id), arguments.written
+    store, written = await client.session.find(arguments.run_id), arguments.written
     await _check(client, store, TaskSpec(subject="", verify=arguments.verify, agent=arguments.agent))
     task = TaskSpec(id=arguments.id, subject=arguments.subject, description=arguments.description)
-    await vet_tasks(store, client.office.environment, [task])
+    await vet_tasks(store, client.session.environment, [task])
     edges = Edges(blocked_by=written.pop("blocked_by", ()))
-    return await BoardEditor(client.office.home, store).add(written, edges, creator=CLIENT)
+    return await BoardEditor(client.session.home, store).add(written, edges, creator=CLIENT)
 
 
 async def update_task(client: Client, arguments: UpdateArguments) -> object:
     """Change a task that is not under way or done. A field that you leave out stays, and an empty one is cleared."""
-    store = await client.office.find(arguments.run_id)
+    store = await client.session.find(arguments.run_id)
     task = (await store.board.read()).get(arguments.task_id)
     written = {name: getattr(arguments, name) for name in ("subject", "description", "verify", "owner", "agent")}
     if not (arguments.add_blocked_by or arguments.remove_blocked_by or set(written.values()) != {None}):
@@ -95,7 +95,7 @@ async def update_task(client: Client, arguments: UpdateArguments) -> object:
     agent = task.agent if arguments.agent is None else arguments.agent  # New words for a program choose it anew.
     await _check(client, store, msgspec.structs.replace(task, verify=arguments.verify, agent=agent, model=None))
     added, removed = Edges(arguments.add_blocked_by), Edges(arguments.remove_blocked_by)
-    return await BoardEditor(client.office.home, store).update(task.id, written, added, removed)
+    return await BoardEditor(client.session.home, store).update(task.id, written, added, removed)
 
 
 async def retry_task(client: Client, arguments: AboutTask) -> object:
@@ -109,12 +109,12 @@ async def cancel_task(client: Client, arguments: CancelArguments) -> object:
 
 
 async def _editor(client: Client, run_id: str | None) -> BoardEditor:
-    return BoardEditor(client.office.home, await client.office.find(run_id))
+    return BoardEditor(client.session.home, await client.session.find(run_id))
 
 
 async def _check(client: Client, store: RunStore, task: TaskSpec) -> None:
-    for mandate in await client.office.mandates_in(store) if task.verify or task.agent else ():
-        await mandate.check_tasks([task])
+    for limits in await client.session.mandates_in(store) if task.verify or task.agent else ():
+        await limits.check_tasks([task])
 
 
 OFFERS = [

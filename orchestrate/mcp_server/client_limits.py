@@ -7,6 +7,7 @@ from typing import Any
 
 import trio
 
+from orchestrate.config.home import orchestrate_home, user_home
 from orchestrate.config.options import Options
 from orchestrate.config.policy import Policy
 from orchestrate.config.provider_choice import check_user_brought_in
@@ -19,7 +20,6 @@ from orchestrate.policy.decision import Decision
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.territory import Territory
-from orchestrate.runs.home import Home, user_home
 from orchestrate.runs.record import usual_mode
 from orchestrate.runtime.execution.programs import objection_to, why_unusable
 from orchestrate.tasks.task import TaskSpec
@@ -28,7 +28,7 @@ _ONLY_THE_USER = "Only the user can allow it, in the settings or with an option 
 
 
 @dataclass(frozen=True)
-class Mandate:
+class ClientLimits:
     """Each check raises `UsageError`. Nobody is there to answer a question, so a question is a refusal."""
 
     options: Options
@@ -51,7 +51,7 @@ class Mandate:
     async def check_tasks(self, tasks: Iterable[TaskSpec]) -> None:
         for command, agent, model in dict.fromkeys((task.verify, task.agent, task.model) for task in tasks):
             if model:
-                catalogue = catalogue_for(Home.locate(self.environment).path, self.options, self.environment)
+                catalogue = catalogue_for(orchestrate_home(self.environment), self.options, self.environment)
                 check_user_brought_in(catalogue.resolve(model), self.options, catalogue)
             if command:
                 await self.check_command(command)
@@ -83,7 +83,7 @@ class Mandate:
         project, options = Path(self.policy.project), self.options
         territory = Territory(
             root=project,
-            state=Home.locate(self.environment).path,
+            state=orchestrate_home(self.environment),
             scratch=project,
             outputs=project,
             home=user_home(self.environment),

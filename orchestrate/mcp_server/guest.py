@@ -10,12 +10,13 @@ import trio
 from orchestrate.agents.transcript import Began, Replied, Told
 from orchestrate.analysis.results import Observer
 from orchestrate.concurrency import race
+from orchestrate.config.names import RUNTIME
 from orchestrate.control import steering
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import Idle, Message, Notice
 from orchestrate.runs import marks
 from orchestrate.runs.assignment import Declaration
-from orchestrate.runs.roster import RUNTIME, Member, Roster, join, wake
+from orchestrate.runs.roster import Member, Roster, join, wake
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.roles.runners.guest import connection
 from orchestrate.store.lease import LeaseLostError
@@ -97,7 +98,7 @@ class Seat:
         task, standing = await self._look()
         if standing.status != "work":
             raise UsageError(f"Task {task.id} is not waiting for you. {standing.message}")
-        await self.store.amend_charter(self.name, declared=Declaration(marks.attempt_at(task), status, words))
+        await self.store.amend_assignment(self.name, declared=Declaration(marks.attempt_at(task), status, words))
 
     async def standing(self, seconds: float) -> Standing:
         """Waits while it is the run's turn."""
@@ -154,7 +155,7 @@ class Seat:
         return task, await self._whose_turn(task)
 
     async def _whose_turn(self, task: Task) -> Standing:
-        declared, attempt = (await self.store.charter(self.name).read()).declared, marks.attempt_at(task)
+        declared, attempt = (await self.store.assignment(self.name).read()).declared, marks.attempt_at(task)
         await self._catch_up()
         if self._mark == attempt and self._unanswered and not (declared and declared.attempt == attempt):
             return Standing("work", task.id, "\n\n".join(self._unanswered), (await self._member()).worktree)

@@ -42,7 +42,7 @@ async def join_run(client: Client, arguments: JoinArguments) -> object:
     """Become a guest teammate of a running run, so that others see you and can write to you. claim_task and
     send_mail do this for you, with the name guest.
     """
-    seat = await client.office.join(await client.office.find(arguments.run_id), arguments.name)
+    seat = await client.session.join(await client.session.find(arguments.run_id), arguments.name)
     return {"run_id": seat.store.id, "name": seat.name}
 
 
@@ -51,7 +51,7 @@ async def claim_task(client: Client, arguments: ClaimArguments) -> object:
     that holds all that has landed, with its dependencies installed. Make your changes in that folder only, with your
     own tools, and then call submit_task. You need not commit.
     """
-    seat = await client.office.join(await client.office.find(arguments.run_id))
+    seat = await client.session.join(await client.session.find(arguments.run_id))
     await seat.claim(arguments.task_id)
     return await seat.standing(arguments.timeout_seconds)
 
@@ -83,7 +83,7 @@ async def give_up_task(client: Client, arguments: GiveUpArguments) -> object:
 
 async def send_mail(client: Client, arguments: SendArguments) -> object:
     """Write to an agent of the run, under your name as a guest. An answer comes with wait_for_news or read_mail."""
-    seat = await client.office.join(await client.office.find(arguments.run_id))
+    seat = await client.session.join(await client.session.find(arguments.run_id))
     return await steering.send(seat.store, arguments.to, arguments.message, sender=seat.name)
 
 
@@ -100,8 +100,8 @@ async def leave_run(client: Client, arguments: InRun) -> object:
 
 
 async def _seat(client: Client, arguments: InRun) -> Seat:
-    store = await client.office.find(arguments.run_id)
-    if seat := client.office.seat_in(store):
+    store = await client.session.find(arguments.run_id)
+    if seat := client.session.seat_in(store):
         return seat
     raise UsageError(f"You have not joined run {store.id}. Call claim_task or join_run.")
 

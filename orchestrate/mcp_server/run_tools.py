@@ -11,12 +11,12 @@ from msgspec import Meta
 from orchestrate.analysis.results import Observer
 from orchestrate.cli.notable import describe
 from orchestrate.concurrency import race
+from orchestrate.config.names import RUNTIME
 from orchestrate.control import steering
 from orchestrate.errors import UsageError
 from orchestrate.mcp_server.board_tools import TaskFields
 from orchestrate.mcp_server.tool import USUAL_PATIENCE, Client, InRun, Offer, Patience
 from orchestrate.runs.record import CLIENT
-from orchestrate.runs.roster import RUNTIME
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.prompts.board import describe_board
 from orchestrate.tasks.backlogs.plan_file import read_plan
@@ -49,24 +49,24 @@ async def start_run(client: Client, arguments: StartArguments) -> object:
     run goes on after you disconnect. Follow it with wait_for_news. You can lower the user's limits, but not raise
     them, and your commands must pass the user's permission rules.
     """
-    office = client.office
+    session = client.session
     if arguments.tasks and arguments.plan_file:
         raise UsageError("Give tasks or plan_file, not both.")
     if not (arguments.tasks or arguments.plan_file or (arguments.goal or "").strip()):
         raise UsageError("Give a goal, tasks or plan_file.")
     plan = plan_from([task.written for task in arguments.tasks], "tasks") if arguments.tasks else None
     if arguments.plan_file:
-        await (await office.mandate()).check_reading(path := office.directory / arguments.plan_file)
+        await (await session.limits()).check_reading(path := session.directory / arguments.plan_file)
         plan = await trio.to_thread.run_sync(read_plan, path)
     given = {name: getattr(arguments, name) for name in ("verify", "setup", "budget", "agents")}
-    store = await office.start(arguments.goal, plan, {name: value for name, value in given.items() if value})
+    store = await session.start(arguments.goal, plan, {name: value for name, value in given.items() if value})
     return await _status(store)
 
 
 async def list_runs(client: Client, _arguments: Arguments) -> object:
     """This repository's latest runs, newest first."""
-    latest = (await client.office.records())[:_RUNS_SHOWN]
-    records = [await Observer(await client.office.home.open(each.id)).record() for each in latest]
+    latest = (await client.session.records())[:_RUNS_SHOWN]
+    records = [await Observer(await client.session.home.open(each.id)).record() for each in latest]
     return {
         "runs": [
             {"run_id": each.id, "state": each.state, "goal": one_line(each.prompt or "", 200), "branch": each.branch}
@@ -79,15 +79,15 @@ async def run_status(client: Client, arguments: InRun) -> object:
     """A run's state, branch, cost, agents and board. Only the user can answer the `questions` that it lists, with
     `orchestrate approve`, and merge its branch, with `orchestrate apply`.
     """
-    return await _status(await client.office.find(arguments.run_id))
+    return await _status(await client.session.find(arguments.run_id))
 
 
 async def wait_for_news(client: Client, arguments: WaitArguments) -> object:
     """Sleep until something happens that you have not heard of: a task is added, starts, lands or fails, mail comes
     for you, or the run ends. Use it in place of polling, and call it again while `state` is running.
     """
-    store = await client.office.find(arguments.run_id)
-    seat, news = client.office.seat_in(store), list[str]()
+    store = await client.session.find(arguments.run_id)
+    seat, news = client.session.seat_in(store), list[str]()
 
     async def hear(*, until_any: bool) -> None:
         while True:
@@ -103,7 +103,7 @@ async def wait_for_news(client: Client, arguments: WaitArguments) -> object:
     ]
     with trio.move_on_after(arguments.timeout_seconds):
         await race(*waits, *([seat.wait_for_mail] if seat else []))
-    await client.office.find(store.id)  # It may have failed its first checks meanwhile.
+    await client.session.find(store.id)  # It may have failed its first checks meanwhile.
     record = await Observer(store).record()
     await hear(until_any=False)
     earlier = [f"({len(news) - _NEWS_SHOWN} earlier items are left out)"] if len(news) > _NEWS_SHOWN else []
@@ -118,7 +118,7 @@ async def wait_for_news(client: Client, arguments: WaitArguments) -> object:
 
 async def stop_run(client: Client, arguments: InRun) -> object:
     """Stop a whole run. No work is lost, and the user can go on with `orchestrate resume`."""
-    return await steering.stop(await client.office.find(arguments.run_id), by=CLIENT)
+    return await steering.stop(await client.session.find(arguments.run_id), by=CLIENT)
 
 
 async def _status(store: RunStore) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from orchestrate import __version__
 from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError
 from orchestrate.mcp_server import board_tools, guest_tools, run_tools
-from orchestrate.mcp_server.session import Office
+from orchestrate.mcp_server.session import ClientSession
 from orchestrate.mcp_server.tool import Client
 from orchestrate.text import did_you_mean, well_formed
 from orchestrate.tools.schema import schema_of_type
@@ -30,8 +30,8 @@ _INSTRUCTIONS = (
 async def serve_stdio(directory: Path, environment: Mapping[str, str], chosen: Mapping[str, Any]) -> None:
     """Until the client closes its end."""
     async with in_background() as nursery:
-        client = Client(Office(directory, environment, chosen, nursery))
-        await client.office.mandate()  # Bad options are refused now, and not at the first call.
+        client = Client(ClientSession(directory, environment, chosen, nursery))
+        await client.session.limits()  # Bad options are refused now, and not at the first call.
 
         async def call_tool(_: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
             return await _answer(client, call.name, call.arguments or {})

@@ -17,7 +17,7 @@ from orchestrate.config.configuration import Configurator
 from orchestrate.config.library import find_definitions
 from orchestrate.errors import UsageError
 from orchestrate.events import Warned
-from orchestrate.mcp_server.client_limits import Mandate
+from orchestrate.mcp_server.client_limits import ClientLimits
 from orchestrate.mcp_server.guest import Seat
 from orchestrate.runs.home import Home
 from orchestrate.runs.limits import why_at_default_limit
@@ -50,7 +50,7 @@ class _Start:
     is_settled: trio.Event = field(default_factory=trio.Event)
 
 
-class Office:
+class ClientSession:
     def __init__(
         self, directory: Path, environment: Mapping[str, str], chosen: Mapping[str, Any], nursery: trio.Nursery
     ) -> None:
@@ -67,18 +67,18 @@ class Office:
         self._starting = trio.Lock()
         self._latest: str | None = None
 
-    async def mandate(self) -> Mandate:
+    async def limits(self) -> ClientLimits:
         configuration = await Configurator(self.directory, self.environment).configure(self._chosen, {})
         library = await find_definitions(self.directory, self.environment, (), self._chosen.get("plugin_dir", ()))
-        return Mandate(configuration.options, configuration.policy, library.definitions, self.environment)
+        return ClientLimits(configuration.options, configuration.policy, library.definitions, self.environment)
 
-    async def mandates_in(self, store: RunStore) -> tuple[Mandate, Mandate]:
+    async def mandates_in(self, store: RunStore) -> tuple[ClientLimits, ClientLimits]:
         """Both must hold: the run may have been started with other options than the server."""
         options, definitions = (await store.record.read()).options, (await store.definitions.read()).by_name
-        own = await self.mandate()
+        own = await self.limits()
         return (
-            Mandate(own.options, own.policy, definitions, self.environment),
-            Mandate(options, await store.policy.read(), definitions, self.environment),
+            ClientLimits(own.options, own.policy, definitions, self.environment),
+            ClientLimits(options, await store.policy.read(), definitions, self.environment),
         )
 
     async def records(self) -> list[RunRecord]:
@@ -102,16 +102,16 @@ class Office:
 
     async def start(self, goal: str | None, plan: Plan | None, wanted: Mapping[str, Any]) -> RunStore:
         """Returns when the run has passed its checks, or when those take long."""
-        mandate = await self.mandate()
+        limits = await self.limits()
         of_plan = {name: command for name in ("verify", "setup") if plan and (command := getattr(plan, name))}
         wanted = {**of_plan, **wanted}
-        await mandate.check_options(wanted)
-        await mandate.check_tasks(plan.tasks if plan else ())
+        await limits.check_options(wanted)
+        await limits.check_tasks(plan.tasks if plan else ())
         goal = f" {goal}" if goal and goal.startswith("/") else goal  # Or it would be a command that the user typed.
         async with self._starting:
-            if (budget := mandate.options.hard_budget) is not None:
+            if (budget := limits.options.hard_budget) is not None:
                 wanted["budget"] = await self._share_of(budget, wanted.get("budget"))
-            elif mandate.options.budget is None:
+            elif limits.options.budget is None:
                 await self._check_default_limit()
             self._starts.append(start := _Start(wanted.get("budget", 0.0)))
         self._nursery.start_soon(self._launch, Order(goal, plan, {**self._chosen, **wanted}), start)

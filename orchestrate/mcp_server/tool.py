@@ -7,7 +7,7 @@ from typing import Annotated, Any, get_type_hints
 
 from msgspec import Meta
 
-from orchestrate.mcp_server.session import Office
+from orchestrate.mcp_server.session import ClientSession
 from orchestrate.tools.contract import Arguments
 
 # Many clients give up on a call after a minute.
@@ -24,7 +24,7 @@ class InRun(Arguments, kw_only=True):
 
 @dataclass
 class Client:
-    office: Office
+    session: ClientSession
     cursors: dict[str, int] = field(default_factory=dict)
     """By run: how far it has heard the events."""
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import msgspec
 
+from orchestrate.agents.history import encode
 from orchestrate.text import plural
 
 CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
@@ -192,3 +193,8 @@ def media_in(blocks: Iterable[Block]) -> Iterator[Media]:
 
 def text_of(content: Sequence[Block]) -> str:
     return "\n\n".join(block.text for block in content if isinstance(block, Text)).strip()
+
+
+def size_of(text: str) -> int:
+    """The bytes that it takes up in a request."""
+    return len(encode(Text(text)))

@@ -1,6 +1,6 @@
-"""Starting processes under guardians. docs/processes.md has the whole picture.
+"""Starting processes under watchdogs. docs/processes.md has the whole picture.
 
-A guardian ends its processes when its owner goes. An owner ends them when the guardian goes. If both go, the records
+A watchdog ends its processes when its owner goes. An owner ends them when the watchdog goes. If both go, the records
 that they leave let the next owner do it.
 """
 
@@ -26,10 +26,10 @@ from orchestrate.processes import table
 from orchestrate.processes.reaping import GRACE_SECONDS, Mark, reap
 
 DISMISSAL_SECONDS = GRACE_SECONDS + 3
-"""For a guardian to finish, before its owner takes over."""
+"""For a watchdog to finish, before its owner takes over."""
 
 # A script would be compiled every time, and a full name would load the package around it.
-_BOOT = "import sys; sys.path.append(sys.argv[1]); import guardian; guardian.main(*sys.argv[2:])"
+_BOOT = "import sys; sys.path.append(sys.argv[1]); import watchdog; watchdog.main(*sys.argv[2:])"
 _NEEDED_BY_PYTHON = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 
 # Tasks and threads inherit it from whoever started them, so each run in a process sees its own.
@@ -53,9 +53,9 @@ async def guarding(folder: Path) -> AsyncIterator[None]:
         )
     with within(whole):
         async with new_mark() as mark:
-            # Commands have guardians of their own. This one is for git calls, which are too many to have one each.
+            # Commands have watchdogs of their own. This one is for git calls, which are too many to have one each.
             with trio.CancelScope(shield=True):  # So that the block is entered, and can record its own cancellation.
-                watcher = await _start(_dormant_guardian(mark), mark, Path("/"), subprocess.DEVNULL, subprocess.DEVNULL)
+                watcher = await _start(_dormant_watchdog(mark), mark, Path("/"), subprocess.DEVNULL, subprocess.DEVNULL)
             try:
                 with within(mark):
                     yield
@@ -79,7 +79,7 @@ def git_variable() -> dict[str, str]:
 
 
 def marked(environment: Mapping[str, str]) -> dict[str, str]:
-    """For a process with no guardian of its own, which is to end with the current mark at the latest."""
+    """For a process with no watchdog of its own, which is to end with the current mark at the latest."""
     return {**environment, **(mark.variable("command") if (mark := _current.get()) else {})}
 
 
@@ -92,7 +92,7 @@ async def new_mark() -> AsyncIterator[Mark]:
         try:
             yield mark
         finally:
-            if mark.record.exists():  # Its guardian did not finish.
+            if mark.record.exists():  # Its watchdog did not finish.
                 await _reap(mark)
 
 
@@ -100,8 +100,8 @@ async def new_mark() -> AsyncIterator[Mark]:
 async def guarded(
     mark: Mark, given: bytes, *, cwd: Path, stdout: IO[bytes] | int, stderr: IO[bytes]
 ) -> AsyncIterator[trio.Process]:
-    """Carry out an `order`. Yields the guardian, which exits with the command's code once nothing is left of it."""
-    process = await _start(guardian_command(mark), mark, cwd, stdout, stderr)
+    """Carry out an `order`. Yields the watchdog, which exits with the command's code once nothing is left of it."""
+    process = await _start(watchdog_command(mark), mark, cwd, stdout, stderr)
     assert process.stdin
     try:
         with suppress(trio.BrokenResourceError):
@@ -112,35 +112,35 @@ async def guarded(
 
 
 def order(mark: Mark, command: Sequence[str], environment: Mapping[str, str], *, bounds_output: bool) -> bytes:
-    """What a guardian reads from its stdin. With `bounds_output`, its stdout must be a file."""
+    """What a watchdog reads from its stdin. With `bounds_output`, its stdout must be a file."""
     variables = {
         os.fsencode(name): os.fsencode(value) for name, value in {**environment, **mark.variable("command")}.items()
     }
     return marshal.dumps(([os.fsencode(word) for word in command], variables, bounds_output))
 
 
-def guardian_command(mark: Mark) -> list[str]:
+def watchdog_command(mark: Mark) -> list[str]:
     return [sys.executable, "-I", "-S", "-c", _BOOT, str(Path(__file__).parent), str(mark.record)]
 
 
-def guardian_environment(mark: Mark) -> dict[str, str]:
-    return {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ} | mark.variable("guardian")
+def watchdog_environment(mark: Mark) -> dict[str, str]:
+    return {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ} | mark.variable("watchdog")
 
 
-def _dormant_guardian(mark: Mark) -> list[str]:
-    """With no command, a guardian has nothing to do until its owner dies. A shell waits for that far more cheaply."""
-    variables = shlex.join(map("=".join, guardian_environment(mark).items()))  # macOS keeps library paths from a shell.
+def _dormant_watchdog(mark: Mark) -> list[str]:
+    """With no command, a watchdog has nothing to do until its owner dies. A shell waits for that far more cheaply."""
+    variables = shlex.join(map("=".join, watchdog_environment(mark).items()))  # macOS keeps library paths from a shell.
     script = f'trap "" HUP INT TERM; read -r _; export {variables}; exec "$@"'
-    return ["/bin/sh", "-c", script, "sh", *guardian_command(mark)]
+    return ["/bin/sh", "-c", script, "sh", *watchdog_command(mark)]
 
 
 async def _start(
-    guardian: Sequence[str], mark: Mark, cwd: Path, stdout: IO[bytes] | int, stderr: IO[bytes] | int
+    watchdog: Sequence[str], mark: Mark, cwd: Path, stdout: IO[bytes] | int, stderr: IO[bytes] | int
 ) -> trio.Process:
     return await trio.lowlevel.open_process(
-        guardian,
+        watchdog,
         cwd=cwd,
-        env=guardian_environment(mark),
+        env=watchdog_environment(mark),
         stdin=subprocess.PIPE,
         stdout=stdout,
         stderr=stderr,

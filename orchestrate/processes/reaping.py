@@ -1,4 +1,4 @@
-"""Finding the processes that belong to a run, a host or a command, and ending them. Guardians import this too."""
+"""Finding the processes that belong to a run, a host or a command, and ending them. Watchdogs import this too."""
 
 import math
 import os
@@ -23,9 +23,9 @@ _MOST_KILLS = 100  # Rounds of them, which take ten seconds or more.
 _PAUSE_SECONDS = 0.01
 _START_TIME_STEP = 0.02 if sys.platform == "linux" else 1.0
 
-Role = Literal["command", "git", "guardian"]
+Role = Literal["command", "git", "watchdog"]
 _VARIABLE = "ORCHESTRATE_MARK_"
-_SPECIAL_ROLE = re.compile(rf"{_VARIABLE}\w+=(git|guardian)\b".encode())
+_SPECIAL_ROLE = re.compile(rf"{_VARIABLE}\w+=(git|watchdog)\b".encode())
 
 
 class Mark(NamedTuple):
@@ -75,10 +75,10 @@ def reap(
     while (members := family.look()) or not was_empty:
         was_empty, waited = not members, time.monotonic() - began
         of_git = [each for each in members if family.role(each) == "git"]
-        # A guardian holds its command's processes together, so it is the last of them to be killed.
+        # A watchdog holds its command's processes together, so it is the last of them to be killed.
         parents = {each.parent for each in members}
-        guardians = [each for each in members if family.role(each) == "guardian" and each.pid in parents]
-        commands.press([each for each in members if family.role(each) != "git"], spared=guardians)
+        watchdogs = [each for each in members if family.role(each) == "watchdog" and each.pid in parents]
+        commands.press([each for each in members if family.role(each) != "git"], spared=watchdogs)
         # Without a call that leads its session, these are only daemons that git left behind.
         if waited > GIT_SECONDS or not any(each.pid == each.session for each in of_git):
             gits.press(of_git)

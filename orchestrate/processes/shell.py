@@ -34,9 +34,9 @@ async def run_shell(
     with output.open("wb") as file:
         async with new_mark() as mark:
             given = order(mark, [*prefix, shell, "-c", command], {**environment, "PWD": str(cwd)}, bounds_output=True)
-            async with guarded(mark, given, cwd=cwd, stdout=file, stderr=file) as guardian:
+            async with guarded(mark, given, cwd=cwd, stdout=file, stderr=file) as watchdog:
                 with trio.move_on_after(seconds):
-                    return Finished(await guardian.wait(), output)
+                    return Finished(await watchdog.wait(), output)
     return Finished(None, output)
 
 

@@ -15,7 +15,7 @@ class Process(NamedTuple):
     parent: int
     session: int
     started: float
-    """By `guardian.now`, rounded down. Pids are used again; a pid and a start time are one process."""
+    """By `watchdog.now`, rounded down. Pids are used again; a pid and a start time are one process."""
 
 
 def running() -> list[Process]:
@@ -63,6 +63,6 @@ def _from_ps(*selection: str) -> Iterator[Process]:
 
 
 def _ps(*arguments: str) -> bytes:
-    import subprocess  # Late, since a guardian on Linux has no use for it.
+    import subprocess  # Late, since a watchdog on Linux has no use for it.
 
     return subprocess.run(["/bin/ps", *arguments], env={"LC_ALL": "C"}, capture_output=True, check=False).stdout

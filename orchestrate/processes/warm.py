@@ -1,11 +1,11 @@
 """A warm process: it does the slow imports once, and then forks a copy of itself whenever its owner asks.
 
-It has no thread, lock, key or file of the run, so neither has a copy. A copy gets a guardian like any command:
+It has no thread, lock, key or file of the run, so neither has a copy. A copy gets a watchdog like any command:
 
-    warm ── fork, which becomes the guardian by exec ── fork, the copy
+    warm ── fork, which becomes the watchdog by exec ── fork, the copy
 
 /proc shows the environment that a program was started with, so there a copy has only the warm process's mark. That is
-the mark of the whole sitting. It is known to be of its own mark by its recorded pid and by its guardian.
+the mark of the whole execution. It is known to be of its own mark by its recorded pid and by its watchdog.
 """
 
 import gc
@@ -38,10 +38,10 @@ class WarmProcess:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    async def fork(self, arguments: Sequence[str], mark: Mark, log: Path, guardian: Sequence[str]) -> None:
-        """Ask for a copy. `guardian` is the command of its guardian, to which the copy's pid will be added."""
+    async def fork(self, arguments: Sequence[str], mark: Mark, log: Path, watchdog: Sequence[str]) -> None:
+        """Ask for a copy. `watchdog` is the command of its watchdog, to which the copy's pid will be added."""
         assert self._process.stdin
-        request = json.dumps([arguments, str(mark.record), str(log), guardian])
+        request = json.dumps([arguments, str(mark.record), str(log), watchdog])
         async with self._sending:
             try:
                 await self._process.stdin.send_all(request.encode() + b"\n")
@@ -58,7 +58,7 @@ class WarmProcess:
 
 @asynccontextmanager
 async def warm_process(command: Sequence[str], environment: Mapping[str, str], cwd: Path) -> AsyncIterator[WarmProcess]:
-    """`command` calls `serve`. It needs no guardian: it starts nothing unguarded, and exits when its stdin closes."""
+    """`command` calls `serve`. It needs no watchdog: it starts nothing unguarded, and exits when its stdin closes."""
     with trio.CancelScope(shield=True):  # So that the block is entered, and can record its own cancellation.
         process = await trio.lowlevel.open_process(
             command,
@@ -84,22 +84,22 @@ def serve() -> list[str]:
     if threading.active_count() > 1:  # A copy would inherit that thread's locks, and nobody to release them.
         sys.exit("A library has started a thread, so this process cannot be forked.")
     gc.freeze()  # A collection would write to every page, and so end its sharing.
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system collects the guardians.
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The system collects the watchdogs.
     with os.fdopen(os.dup(0), "rb") as requests:
         _redirect(0, os.devnull, os.O_RDONLY)
         while (request := requests.readline()) and os.fork():
             pass
     if not request:
         os._exit(0)
-    arguments, record, log, guardian = json.loads(request)
-    _split_off_guardian(guardian)
+    arguments, record, log, watchdog = json.loads(request)
+    _split_off_watchdog(watchdog)
     _redirect(2, log, os.O_WRONLY | os.O_APPEND)
     enter_record(record)
     os.environ.update(Mark.recorded_at(record).variable("command"))
     return list(arguments)
 
 
-def _split_off_guardian(command: list[str]) -> None:
+def _split_off_watchdog(command: list[str]) -> None:
     """Returns in the child. The parent stays a subreaper through the exec."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.setsid()

@@ -1,6 +1,6 @@
-"""The guardian: a program that runs one command, and ends all that is left of it when it exits or stdin closes.
+"""The watchdog: a program that runs one command, and ends all that is left of it when it exits or stdin closes.
 
-Stdin is a pipe from the owner, so it closes however the owner dies. On Linux the guardian is a subreaper: whatever
+Stdin is a pipe from the owner, so it closes however the owner dies. On Linux the watchdog is a subreaper: whatever
 detaches beneath it becomes its child, and cannot get away.
 
 One is started for every command, so it is loaded on its own, with no `site`, and imports as little as it can.
@@ -58,11 +58,11 @@ class BoundedOutput:
     def _write(self, data: bytes, offset: int) -> None:
         try:
             os.pwrite(_STDOUT, data, offset)
-        except OSError:  # A full disk loses output. It must not lose the command its guardian.
+        except OSError:  # A full disk loses output. It must not lose the command its watchdog.
             return
 
 
-class Guardian:
+class Watchdog:
     def __init__(self, record: str) -> None:
         self._record = record
         self._command: int | None = None
@@ -92,7 +92,7 @@ class Guardian:
             os.close(output)
 
     def adopt(self, child: int) -> None:
-        """For a child that this process forked before it became a guardian. It may have ended by now."""
+        """For a child that this process forked before it became a watchdog. It may have ended by now."""
         self._adopts_orphans, self._command = become_subreaper(), child
         self._collect_children()
 
@@ -185,14 +185,14 @@ def become_subreaper() -> bool:
 
 def main(record: str, child: str | None = None) -> None:
     """The order comes on stdin, where `ps` does not show it and Python's start-up cannot alter its environment."""
-    guardian = Guardian(record)
+    watchdog = Watchdog(record)
     if child:
-        guardian.adopt(int(child))
-        os._exit(guardian.see_out())
+        watchdog.adopt(int(child))
+        os._exit(watchdog.see_out())
     try:
         command, environment, bounds_output = marshal.load(sys.stdin.buffer)
     except EOFError:  # With no order, it has only waited for its owner to go.
         pass
     else:
-        guardian.start(command, environment, bounds_output=bounds_output)
-    os._exit(guardian.see_out())
+        watchdog.start(command, environment, bounds_output=bounds_output)
+    os._exit(watchdog.see_out())

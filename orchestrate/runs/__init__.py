@@ -1,0 +1,1 @@
+"""What is stored about a run, and finding it again."""

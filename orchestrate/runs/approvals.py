@@ -11,13 +11,13 @@ import msgspec
 import trio
 
 from orchestrate.concurrency import race
+from orchestrate.config.names import RUNTIME, USER
 from orchestrate.config.policy import Grants
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import Mail, PermissionAnswer, PermissionRequest
 from orchestrate.mailbox.questions import Question
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import parse_rule
-from orchestrate.runs.roster import RUNTIME, USER
 from orchestrate.runs.store import RunStore
 from orchestrate.text import one_line
 
@@ -28,7 +28,7 @@ _RECHECK_SECONDS = 0.5
 class Answer:
     allowed: bool
     always: bool = False
-    """For all that the request suggests and for every agent, until the sitting ends."""
+    """For all that the request suggests and for every agent, until the execution ends."""
     reason: str = ""
     answers: tuple[str, ...] = ()
     """One for each of the request's `questions`: the chosen labels, or the user's own words."""

@@ -48,7 +48,7 @@ class Declaration(msgspec.Struct, frozen=True):
     reason: str
 
 
-class Charter(msgspec.Struct, frozen=True, kw_only=True):
+class Assignment(msgspec.Struct, frozen=True, kw_only=True):
     prompt: str = ""
     description: str = ""
     model: str | None = None

@@ -9,9 +9,9 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
+from orchestrate.config.names import MERGE_QUEUE
 from orchestrate.errors import OrchestrateError
 from orchestrate.runs.record import DiskFill
-from orchestrate.runs.roster import MERGE_QUEUE
 from orchestrate.runs.store import RunStore
 from orchestrate.store.files import NEARLY_FULL_BYTES, StoreError, free_bytes, is_nearly_full
 from orchestrate.text import MB, listing, one_line, well_formed

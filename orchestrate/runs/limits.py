@@ -11,12 +11,12 @@ from msgspec.structs import replace
 
 from orchestrate.budget.rules import Account
 from orchestrate.concurrency import race
+from orchestrate.config.names import RUNTIME
 from orchestrate.config.options import DEFAULT_LIMIT_USD, Options
 from orchestrate.events import LimitsSet
 from orchestrate.mailbox.mail import Mail, PermissionRequest, ShutdownRequest, StopCause
 from orchestrate.mailbox.questions import Option, Question
 from orchestrate.runs import approvals
-from orchestrate.runs.roster import RUNTIME
 from orchestrate.runs.store import RunStore
 from orchestrate.store.document import Document
 from orchestrate.tasks import planning
@@ -97,7 +97,7 @@ class Limits:
                 await (self._account.update(renewed) if request.cause == "budget" else self.renew_tasks())
                 continue
             if request.cause == "budget":  # They are paid for, and no other starts.
-                await self.store.purse.wait_for_open_calls()
+                await self.store.shared_account.wait_for_open_calls()
             how = " --budget sets another limit, or none." if request.cause == "budget" else ""
             return replace(request, reason=f"{request.reason} Going on allows as much again.{how}")
 
@@ -136,7 +136,7 @@ class Limits:
 
     @property
     def _account(self) -> Document[Account]:
-        return (self.store.batch() or self.store).purse.account
+        return (self.store.batch() or self.store).shared_account.account
 
     @property
     def _whole(self) -> str:

@@ -8,20 +8,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from orchestrate.errors import UsageError
-from orchestrate.runs.assignment import Charter
-from orchestrate.runs.record import RunRecord, Whereabouts
+from orchestrate.runs.assignment import Assignment
+from orchestrate.runs.record import DriverLocation, RunRecord
 from orchestrate.runs.store import RunStore, machine_of
 from orchestrate.text import well_formed
 from orchestrate.worktrees.checkout import Checkout
 
 
 def is_driven_from(folder: Path, record: RunRecord) -> bool:
-    """Whether the run's latest sitting had this folder, so that the record's paths are this machine's."""
+    """Whether the run's latest execution had this folder, so that the record's paths are this machine's."""
     return record.whereabouts is None or record.whereabouts.machine == machine_of(folder)
 
 
-async def first_whereabouts(store: RunStore, directory: Path) -> Whereabouts:
-    here = Whereabouts(machine=store.machine, host=_host())
+async def first_driver_location(store: RunStore, directory: Path) -> DriverLocation:
+    here = DriverLocation(machine=store.machine, host=_host())
     checkout = await Checkout.around(directory)
     if not (checkout and (head := await checkout.git.resolve("HEAD^{commit}"))):
         return here
@@ -72,7 +72,7 @@ async def settle_in(store: RunStore, record: RunRecord) -> None:
         return
     old, new = (_root(each.directory, before.whereabouts.subfolder) for each in (before, record))
     for name in (await store.roster.read()).members:
-        await store.charter(name).update(partial(_with_site_moved, old, new))
+        await store.assignment(name).update(partial(_with_site_moved, old, new))
     here = replace(before.whereabouts, machine=store.machine, host=_host(), moves=before.whereabouts.moves + 1)
     await store.amend_record(directory=record.directory, project=record.project, whereabouts=here, location=None)
 
@@ -81,11 +81,11 @@ def _root(directory: str, subfolder: str) -> Path:
     return Path(directory).joinpath("_").parents[len(Path(subfolder).parts)]
 
 
-def _with_site_moved(old: Path, new: Path, charter: Charter) -> Charter:
-    if not (site := charter.site) or site.worktree or not Path(site.directory).is_relative_to(old):
-        return charter
+def _with_site_moved(old: Path, new: Path, assignment: Assignment) -> Assignment:
+    if not (site := assignment.site) or site.worktree or not Path(site.directory).is_relative_to(old):
+        return assignment
     moved = replace(site, directory=str(new / Path(site.directory).relative_to(old)))
-    return replace(charter, site=moved)
+    return replace(assignment, site=moved)
 
 
 def _host() -> str:

@@ -1,7 +1,7 @@
 """A teammate's conversation carries a mark, which says how far it has been told about its work."""
 
 from orchestrate.agents.conversation import Conversation
-from orchestrate.runs.assignment import Charter
+from orchestrate.runs.assignment import Assignment
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task
 
@@ -31,6 +31,6 @@ def taken_away(mark: str, state: BoardState, held: Task | None) -> Task | None:
     return last if last and last.status != "completed" and not (held and is_about(mark, held)) else None
 
 
-def owes_free_turn(conversation: Conversation, charter: Charter) -> bool:
+def owes_free_turn(conversation: Conversation, assignment: Assignment) -> bool:
     """One was cut off, or the teammate has a first prompt and has not begun."""
-    return conversation.mark.startswith(FREE) or bool(charter.prompt and not conversation.has_begun)
+    return conversation.mark.startswith(FREE) or bool(assignment.prompt and not conversation.has_begun)

@@ -21,7 +21,7 @@ from orchestrate.store.shared_file import decode
 FORMAT_VERSION = 1
 
 RunKind = Literal["run", "exec", "chat"]
-"""A conversation can pass between `exec` and `chat`, and has the kind of its latest sitting."""
+"""A conversation can pass between `exec` and `chat`, and has the kind of its latest execution."""
 RunState = Literal["running", "completed", "failed", "stopped"]
 
 CLIENT = "mcp-client"
@@ -32,7 +32,7 @@ def usual_mode(kind: RunKind) -> Mode:
     return "acceptEdits" if kind == "run" else "default"
 
 
-class Whereabouts(msgspec.Struct, frozen=True, kw_only=True):
+class DriverLocation(msgspec.Struct, frozen=True, kw_only=True):
     """Of a run in a database: the machine that drove it last, and how any other knows its repository."""
 
     machine: str
@@ -80,7 +80,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     project: str
     """What groups runs: the repository's git directory, or `directory` outside a repository."""
     location: Location | None = None
-    whereabouts: Whereabouts | None = None
+    whereabouts: DriverLocation | None = None
     can_ask: bool
     """Whether someone is there to answer a permission question."""
     is_clients: bool = False

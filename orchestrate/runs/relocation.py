@@ -10,7 +10,7 @@ from typing import Self
 import trio
 from msgspec.structs import replace
 
-from orchestrate.runs.assignment import Charter
+from orchestrate.runs.assignment import Assignment
 from orchestrate.runs.record import Location, RunRecord
 from orchestrate.runs.store import RunStore
 from orchestrate.store.files import StoreError
@@ -72,9 +72,9 @@ async def follow_project(store: RunStore, record: RunRecord, project: Project) -
     else:  # This is another worktree than the run's, which has moved only if it lies in the main one.
         move = _Move(old_project.parent, project.path.parent)
     await trio.to_thread.run_sync(follow_lender, store.repository, old_project, project.path)
-    with suppress(StoreError):  # A damaged file is mended later, with the record's paths.
+    with suppress(StoreError):  # A damaged file is repaired later, with the record's paths.
         for name in (await store.roster.read()).members:
-            await store.charter(name).update(move.of_charter)
+            await store.assignment(name).update(move.of_assignment)
     with suppress(StoreError):
         if (log := store.journal.log).path.exists():  # Or a rewind would put files back in the old place.
             async with log.mutex.held():
@@ -102,10 +102,10 @@ class _Move:
     def of(self, path: str) -> str:
         return str(self.new / Path(path).relative_to(self.old)) if Path(path).is_relative_to(self.old) else path
 
-    def of_charter(self, charter: Charter) -> Charter:
-        if not (site := charter.site) or site.worktree:
-            return charter
-        return replace(charter, site=replace(site, directory=self.of(site.directory)))
+    def of_assignment(self, assignment: Assignment) -> Assignment:
+        if not (site := assignment.site) or site.worktree:
+            return assignment
+        return replace(assignment, site=replace(site, directory=self.of(site.directory)))
 
     def of_change(self, entry: Entry) -> Entry:
         if not isinstance(entry, Changed):

@@ -16,14 +16,6 @@ State = Literal["working", "waiting", "idle", "stopped", "dead"]
 AgentName = Annotated[str, msgspec.Meta(pattern=AGENT_NAME.pattern)]
 """Checked as it is read, since it names folders, and another machine may have stored it."""
 
-LEAD = "lead"
-MAIN = "main"
-USER = "user"
-RUNTIME = "runtime"
-"""The inbox of the process that drives the run, and the sender of its mail."""
-MERGE_QUEUE = "merge-queue"
-RESERVED_NAMES = (LEAD, MAIN, USER, RUNTIME, MERGE_QUEUE)
-
 
 class OpenQuestion(msgspec.Struct, frozen=True):
     """Mail whose sender is waiting for an answer."""
@@ -55,7 +47,7 @@ class Member(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     state: State = "waiting"
     phase: Literal["wanted", "present", "leaving", "pausing"] = "wanted"
-    """An actor that ends before `leaving` has died. One that is `pausing` keeps its work for a later sitting."""
+    """An actor that ends before `leaving` has died. One that is `pausing` keeps its work for a later execution."""
     due: bool = False
     """It has something to take up: mail that came as it was ending, or work that the run's end interrupted."""
     pid: int | None = None
@@ -71,7 +63,7 @@ class Member(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def has_left(self) -> bool:
-        """One that has only paused, or that the run's end stopped, is due to come back in a later sitting."""
+        """One that has only paused, or that the run's end stopped, is due to come back in a later execution."""
         return self.is_gone and not self.due
 
     @property

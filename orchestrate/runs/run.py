@@ -9,7 +9,8 @@ from typing import Any, Self
 
 import trio
 
-from orchestrate.analysis.delivery import commits_are_gone
+from orchestrate.config.home import user_home
+from orchestrate.config.names import LEAD, MERGE_QUEUE
 from orchestrate.config.options import Options
 from orchestrate.config.policy import Policy
 from orchestrate.config.provider_choice import check_definition, with_allowed_model
@@ -24,10 +25,9 @@ from orchestrate.policy.hooks.handlers import HookFunction
 from orchestrate.policy.modes import Mode
 from orchestrate.policy.territory import Territory
 from orchestrate.processes.warm import WarmProcess
-from orchestrate.runs.home import Home, user_home
+from orchestrate.runs.home import Home
 from orchestrate.runs.machine import KEEP_FILE, Loan
 from orchestrate.runs.record import RunRecord, usual_mode
-from orchestrate.runs.roster import LEAD, MERGE_QUEUE
 from orchestrate.runs.store import RunStore
 from orchestrate.store.files import remove_tree, write_atomically
 from orchestrate.store.semaphore import FileSemaphore, Semaphore
@@ -78,7 +78,7 @@ class Run:
     remote: Remote | None = None
     """That of `--remote`."""
     tip_branch: str = field(default_factory=lambda: f"tip/{secrets.token_hex(4)}")
-    """On the remote. Each sitting has its own, so a driver that has been replaced cannot move its successor's."""
+    """On the remote. Each execution has its own, so a driver that has been replaced cannot move its successor's."""
     _repository: Repository | None = None
     _warned: set[str] = field(default_factory=set)
 
@@ -272,3 +272,7 @@ class Run:
         if not (self.loan or self.record.has_repository):
             await self.amend(has_repository=True)
         return repository
+
+
+def commits_are_gone(run_id: str) -> str:
+    return f"The commits of run {run_id} are gone: it was cleaned, and its branch deleted."

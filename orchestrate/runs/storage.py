@@ -1,4 +1,4 @@
-"""Where a process finds the shelves of runs: in their folders, or in a database."""
+"""Where a process finds the namespaces of runs: in their folders, or in a database."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -11,13 +11,13 @@ import msgspec
 from orchestrate.runs.record import RunRecord, decode_record, read_record
 from orchestrate.store.document import spare_of
 from orchestrate.store.lease import LEASE_SECONDS
-from orchestrate.store.namespace import FileShelf, Shelf
+from orchestrate.store.namespace import FileNamespace, Namespace
 from orchestrate.store.outages import Patience
+from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.tasks.board import Board, FileBoard
 
 if TYPE_CHECKING:
     from orchestrate.store.postgres.database import Database
-    from orchestrate.store.postgres.namespace import PostgresShelf
 
 
 @dataclass(frozen=True)
@@ -27,15 +27,15 @@ class Storage:
     patience: Patience
     lease_seconds: float = LEASE_SECONDS
 
-    def shelf(self, run_id: str) -> Shelf:
-        return self.postgres_shelf(run_id) or FileShelf(self.home_path / "runs" / run_id)
+    def namespace(self, run_id: str) -> Namespace:
+        return self.postgres_namespace(run_id) or FileNamespace(self.home_path / "runs" / run_id)
 
-    def postgres_shelf(self, run_id: str) -> "PostgresShelf | None":
+    def postgres_namespace(self, run_id: str) -> "PostgresNamespace | None":
         if self.database is None:
             return None
-        from orchestrate.store.postgres.namespace import PostgresShelf
+        from orchestrate.store.postgres.namespace import PostgresNamespace
 
-        return PostgresShelf(self.database, run_id, self.patience, self.lease_seconds)
+        return PostgresNamespace(self.database, run_id, self.patience, self.lease_seconds)
 
     async def records(self, prefix: str = "") -> Mapping[str, Callable[[], RunRecord]]:
         """By id, how to read each, so that one which cannot be read does not hide the others."""
@@ -51,7 +51,7 @@ class Storage:
     async def record(self, run_id: str) -> RunRecord | None:
         if self.database is None:
             return read_record(folder) if holds_run(folder := self.home_path / "runs" / run_id) else None
-        data = await self.shelf(run_id).document("run", msgspec.Raw()).read()
+        data = await self.namespace(run_id).document("run", msgspec.Raw()).read()
         return decode_record(data, run_id) if len(data) else None
 
     async def until_reachable(self) -> None:
@@ -65,7 +65,7 @@ def database_at(url: str) -> "Database":
     return Database.at(url)
 
 
-def board_of(postgres: "PostgresShelf | None", folder: Path) -> Board:
+def board_of(postgres: "PostgresNamespace | None", folder: Path) -> Board:
     if postgres is None:
         return FileBoard(folder / "tasks")
     from orchestrate.tasks.postgres_board import PostgresBoard

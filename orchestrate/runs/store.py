@@ -12,18 +12,19 @@ import msgspec
 import trio
 
 from orchestrate.agents.transcript import Record
-from orchestrate.budget.account import Purse
+from orchestrate.budget.account import SharedAccount
 from orchestrate.budget.ledger import Charge, Tally
 from orchestrate.budget.rules import Account, Call
+from orchestrate.config.names import RUNTIME, USER
 from orchestrate.config.policy import Grants, Policy
 from orchestrate.events import Event, MailSent
 from orchestrate.extensions.definitions import Definition
 from orchestrate.mailbox.mail import Body, Idle, Mail, Message, Notice, Priority, ShutdownRequest
-from orchestrate.mailbox.mailbox import Mailbox, ShelfMailbox
+from orchestrate.mailbox.mailbox import Mailbox, NamespaceMailbox
 from orchestrate.models.throttle import Health
-from orchestrate.runs.assignment import Charter
+from orchestrate.runs.assignment import Assignment
 from orchestrate.runs.record import RunRecord
-from orchestrate.runs.roster import RUNTIME, USER, Roster, wake
+from orchestrate.runs.roster import Roster, wake
 from orchestrate.runs.snapshots import Departure, HandedIn, Snapshot
 from orchestrate.runs.storage import Storage, board_of
 from orchestrate.store.document import Document
@@ -31,7 +32,7 @@ from orchestrate.store.files import StoreError, make_private_folder, write_atomi
 from orchestrate.store.lease import Lease
 from orchestrate.store.locks import Mutex
 from orchestrate.store.log import Log
-from orchestrate.store.namespace import FileShelf, Shelf
+from orchestrate.store.namespace import FileNamespace, Namespace
 from orchestrate.store.semaphore import Semaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import one_line, safe_name
@@ -65,48 +66,50 @@ class BatchStore:
     """What the jobs of one batch share."""
 
     folder: Path
-    purse: Purse
+    shared_account: SharedAccount
     health: Document[Health]
 
     @classmethod
     def named(cls, name: str, storage: Storage) -> "BatchStore":
         folder = storage.home_path / "batches" / name
         make_private_folder(folder)
-        shelf = FileShelf(folder)
-        purse = Purse(account_on(shelf), partial(_dead_among, storage.shelf))
-        return cls(folder, purse, shelf.document("health", Health()))
+        namespace = FileNamespace(folder)
+        shared_account = SharedAccount(account_on(namespace), partial(_dead_among, storage.namespace))
+        return cls(folder, shared_account, namespace.document("health", Health()))
 
 
 class RunStore:
     def __init__(self, folder: Path, record: RunRecord, storage: Storage) -> None:
-        """`folder` is the run's on this machine. Without a database, it holds the shelf as well."""
+        """`folder` is the run's on this machine. Without a database, it holds the namespace as well."""
         self.id = record.id
         self.folder = folder
         self.home_path = storage.home_path
         self.patience = storage.patience
-        self.postgres = storage.postgres_shelf(record.id)
-        self.shelf: Shelf = self.postgres or FileShelf(folder)
+        self.postgres = storage.postgres_namespace(record.id)
+        self.namespace: Namespace = self.postgres or FileNamespace(folder)
         self._storage = storage
 
-        shelf = self.shelf
-        self.record: Document[RunRecord] = shelf.document("run", record)
-        self.roster: Document[Roster] = shelf.document("team", Roster())
-        self.definitions: Document[Definitions] = shelf.document("definitions", Definitions())
-        self.slash_commands: Document[SlashCommands] = shelf.document("commands", SlashCommands())
-        self.policy: Document[Policy] = shelf.document("policy", Policy())
-        self.grants: Document[Grants] = shelf.document("grants", Grants())
+        namespace = self.namespace
+        self.record: Document[RunRecord] = namespace.document("run", record)
+        self.roster: Document[Roster] = namespace.document("team", Roster())
+        self.definitions: Document[Definitions] = namespace.document("definitions", Definitions())
+        self.slash_commands: Document[SlashCommands] = namespace.document("commands", SlashCommands())
+        self.policy: Document[Policy] = namespace.document("policy", Policy())
+        self.grants: Document[Grants] = namespace.document("grants", Grants())
         self.board = board_of(self.postgres, folder)
-        self.mailbox: Mailbox = ShelfMailbox(shelf)
-        self.events: Log[Event] = shelf.log("events", Event, durable=False)
+        self.mailbox: Mailbox = NamespaceMailbox(namespace)
+        self.events: Log[Event] = namespace.log("events", Event, durable=False)
         self.earlier_events = 0
-        """The cursor after the events of earlier sittings."""
-        self.ledger: Log[Charge] = shelf.log("ledger", Charge)
+        """The cursor after the events of earlier executions."""
+        self.ledger: Log[Charge] = namespace.log("ledger", Charge)
         self.tally = Tally(self.ledger)
-        self.account = account_on(shelf)
-        self.purse = Purse(self.account, partial(_dead_among, lambda _: shelf), is_in_database=bool(self.postgres))
-        self.health: Document[Health] = shelf.document("health", Health())
-        self.handed_in: Document[HandedIn] = shelf.document("handed-in", HandedIn())
-        self.places: Semaphore = shelf.semaphore("places", record.options.agents)
+        self.account = account_on(namespace)
+        self.shared_account = SharedAccount(
+            self.account, partial(_dead_among, lambda _: namespace), is_in_database=bool(self.postgres)
+        )
+        self.health: Document[Health] = namespace.document("health", Health())
+        self.handed_in: Document[HandedIn] = namespace.document("handed-in", HandedIn())
+        self.places: Semaphore = namespace.semaphore("places", record.options.agents)
 
         self.repository = folder / "repo.git"
         self.repository_lock = Mutex(folder / SYNC_FOLDER / "repository.lock")
@@ -154,7 +157,7 @@ class RunStore:
         return (self.worktrees / name).exists() or known.exists()
 
     def transcript(self, agent: str) -> Log[Record]:
-        return self.shelf.log(f"transcripts/{agent}", Record)
+        return self.namespace.log(f"transcripts/{agent}", Record)
 
     def transcript_file(self, agent: str) -> Path:
         return self.folder / "transcripts" / f"{agent}.jsonl"
@@ -163,7 +166,7 @@ class RunStore:
         """Bring `transcript_file` up to date for a hook, if the transcript itself is in a database."""
         if self.postgres:
             async with self._copying:
-                copy = FileShelf(self.folder).log(f"transcripts/{agent}", Record, durable=False)
+                copy = FileNamespace(self.folder).log(f"transcripts/{agent}", Record, durable=False)
                 if not (cursor := self._copied.pop(agent, 0)):  # If this is cut short, the next starts afresh.
                     copy.rewrite(())
                 records, cursor = await self.transcript(agent).read(cursor)
@@ -171,29 +174,29 @@ class RunStore:
                     await copy.append(record)
                 self._copied[agent] = cursor
 
-    def charter(self, agent: str) -> Document[Charter]:
-        return self.shelf.document(f"agents/{agent}", Charter())
+    def assignment(self, agent: str) -> Document[Assignment]:
+        return self.namespace.document(f"agents/{agent}", Assignment())
 
     def report_file(self, agent: str) -> Path:
         return self.outputs / agent / "report.txt"
 
     def presence(self, name: str) -> Lease:
         """Held for as long as that agent, or the runtime, lives."""
-        return self.shelf.lease(name)
+        return self.namespace.lease(name)
 
     def calling(self, agent: str) -> Lease:
         """Held for the length of each model call. `presence` would not do: a restarted agent holds that again."""
-        return self.shelf.lease(_calling(agent))
+        return self.namespace.lease(_calling(agent))
 
     def seat(self, agent: str) -> Lease:
         """Held by the worker that has the agent."""
-        return self.shelf.lease(f"seats/{agent}")
+        return self.namespace.lease(f"seats/{agent}")
 
     def departure(self, agent: str) -> Document[Departure]:
-        return self.shelf.document(f"departures/{agent}", Departure())
+        return self.namespace.document(f"departures/{agent}", Departure())
 
     def snapshot(self, agent: str) -> Document[Snapshot]:
-        return self.shelf.document(f"snapshots/{agent}", Snapshot())
+        return self.namespace.document(f"snapshots/{agent}", Snapshot())
 
     async def dismiss(self, agent: str) -> None:
         """Whatever is left of the agent's last life can write no more, and its next need not wait."""
@@ -216,8 +219,8 @@ class RunStore:
     async def amend_record(self, **facts: Any) -> RunRecord:
         return await self.record.update(lambda record: msgspec.structs.replace(record, **facts))
 
-    async def amend_charter(self, agent: str, **facts: Any) -> Charter:
-        return await self.charter(agent).update(lambda charter: msgspec.structs.replace(charter, **facts))
+    async def amend_assignment(self, agent: str, **facts: Any) -> Assignment:
+        return await self.assignment(agent).update(lambda assignment: msgspec.structs.replace(assignment, **facts))
 
     async def post(self, sender: str, recipient: str, mail_id: str, body: Body) -> None:
         """Control mail and the user come first, then other agents, then notices."""
@@ -250,13 +253,17 @@ def _calling(agent: str) -> str:
     return f"calling/{agent}"
 
 
-async def _dead_among(shelf_of: Callable[[str], Shelf], calls: Sequence[Call]) -> set[str]:
+async def _dead_among(namespace_of: Callable[[str], Namespace], calls: Sequence[Call]) -> set[str]:
     by_run: dict[str, set[str]] = {}
     for call in calls:
         by_run.setdefault(call.run, set()).add(_calling(call.agent))
-    held = {run: await shelf_of(run).held_among(names) for run, names in by_run.items()}
+    held = {run: await namespace_of(run).held_among(names) for run, names in by_run.items()}
     return {call.id for call in calls if _calling(call.agent) not in held[call.run]}
 
 
-def account_on(shelf: Shelf) -> Document[Account]:
-    return shelf.document("account", Account())
+def account_on(namespace: Namespace) -> Document[Account]:
+    return namespace.document("account", Account())
+
+
+OF_SERVERS = "mcp__"
+"""How the names of the commands that are no skills begin."""

@@ -6,13 +6,13 @@ from contextlib import asynccontextmanager
 
 import trio
 
+from orchestrate.config.names import RUNTIME
 from orchestrate.errors import UsageError
 from orchestrate.runs.location import is_driven_from
-from orchestrate.runs.roster import RUNTIME
 from orchestrate.runs.store import RunStore
 from orchestrate.runs.store_failure import StoppedByStoreError
 from orchestrate.store.lease import Lease, LeaseLostError
-from orchestrate.store.namespace import FileShelf
+from orchestrate.store.namespace import FileNamespace
 
 _LOCK_SECONDS = 1.0  # Long enough for someone who is only looking.
 _LEASE_SECONDS = 10.0
@@ -25,7 +25,7 @@ async def driving(store: RunStore) -> AsyncIterator[None]:
 
     The folder's lock is held even beside a lease: a driver that was only frozen must not wake among another's files.
     """
-    async with _held_soon(FileShelf(store.folder).lease(RUNTIME), store, _LOCK_SECONDS):
+    async with _held_soon(FileNamespace(store.folder).lease(RUNTIME), store, _LOCK_SECONDS):
         if store.postgres is None:
             yield
             return

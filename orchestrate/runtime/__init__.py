@@ -1,1 +1,1 @@
-"""Many agents: the lead, the pool of teammates, landing, and the tools they coordinate with."""
+"""Many agents at work on one run. Each folder imports only from those that `pyproject.toml` lists after it."""

@@ -1,6 +1,6 @@
 """Files that no longer hold what was written to them.
 
-Work stops at damage. An onlooker is told of it and reads on. Mending is for whoever has the files to itself.
+Work stops at damage. An onlooker is told of it and reads on. Repairing is for whoever has the files to itself.
 """
 
 import shutil
@@ -50,7 +50,7 @@ def tell_onlooker(damage: DamagedError | None) -> None:
 
 
 def set_aside(path: Path, root: Path) -> Path | None:
-    """Keep the file's bytes under `root/damaged`. It also stays in place, until its mending replaces it."""
+    """Keep the file's bytes under `root/damaged`. It also stays in place, until its repairing replaces it."""
     if not path.is_file():
         return None
     stem = root / "damaged" / path.relative_to(root)

@@ -58,7 +58,7 @@ def apply_all(updates: Sequence[Update[T]], value: T) -> T:
 
 
 class FileDocument(SharedFile[T]):
-    """A JSON file, and a spare copy to mend it from. The spare may be missing or torn, but is never out of date."""
+    """A JSON file, and a spare copy to repair it from. The spare may be missing or torn, but is never out of date."""
 
     def __init__(self, path: Path, initial: T) -> None:
         super().__init__(path, type(initial))

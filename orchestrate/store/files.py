@@ -20,7 +20,7 @@ _CHUNK_BYTES = 64 * 1024
 
 
 class StoreError(OrchestrateError):
-    """Stored state cannot be read or written. No model can mend that, and no task is to blame."""
+    """Stored state cannot be read or written. No model can repair that, and no task is to blame."""
 
 
 class WriteError(StoreError):

@@ -82,7 +82,7 @@ class FileLog(SharedFile[T]):
         return self._salvage(0)[0]
 
     def rewrite(self, records: Iterable[T]) -> None:
-        """For mending. It voids every cursor."""
+        """For repairing. It voids every cursor."""
         data = b"".join(map(_line_of, records))
         with writing(self.path):
             write_atomically(self.path, data)

@@ -19,7 +19,7 @@ T = TypeVar("T")
 _LOOK_SECONDS = 0.5  # A lock that its holder's exit frees rings no doorbell.
 
 
-class Shelf(Protocol):
+class Namespace(Protocol):
     """Names are like relative paths with no suffix: `team`, `inboxes/lead`. Handles to one name share its state."""
 
     def document(self, name: str, initial: T) -> Document[T]: ...
@@ -54,7 +54,7 @@ class FileLease:
         """A dead holder has let go already."""
 
 
-class FileShelf:
+class FileNamespace:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

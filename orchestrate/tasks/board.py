@@ -46,7 +46,7 @@ class Board(Protocol):
 class FileBoard:
     """A change commits when its line is in the journal. Each process reads only the lines it has not seen.
 
-    The task files are rewritten straight after, for people and their scripts to read, and to mend the journal from.
+    The task files are rewritten straight after, for people and their scripts to read, and to repair the journal from.
     """
 
     def __init__(self, folder: Path) -> None:
@@ -100,7 +100,7 @@ class FileBoard:
         return Salvage(change, damage, has_lost=damage is not None)
 
     def rewrite(self, board: Change) -> None:
-        """For mending, before this or any other handle has been read."""
+        """For repairing, before this or any other handle has been read."""
         self.journal.rewrite([board] if board.tasks else [])
 
     def damaged_task_files(self) -> list[DamagedError]:

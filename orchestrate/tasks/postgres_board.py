@@ -10,7 +10,7 @@ import trio
 
 from orchestrate.store.files import StoreError
 from orchestrate.store.log import Log
-from orchestrate.store.postgres.namespace import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.store.postgres.shared_read import SharedRead
 from orchestrate.tasks import claims
 from orchestrate.tasks.replica import Claim, Replica
@@ -31,9 +31,9 @@ class _Entry(Change, frozen=True):
 class PostgresBoard:
     """A change commits when its entry is in the journal. For cancellation during an outage, see `Database.write`."""
 
-    def __init__(self, shelf: PostgresShelf) -> None:
-        self._place = shelf.place("tasks")
-        self._journal: Log[_Entry] = shelf.log(self._place.name, _Entry)
+    def __init__(self, namespace: PostgresNamespace) -> None:
+        self._place = namespace.place("tasks")
+        self._journal: Log[_Entry] = namespace.log(self._place.name, _Entry)
         self._replica = Replica(self._read_journal, self._senseless)
         self._catch_up = SharedRead(self._replica.catch_up)
 

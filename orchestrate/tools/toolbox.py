@@ -165,7 +165,7 @@ class Toolbox:
                 content = await self._run(use, call)
             return Outcome(ToolResult(use.id, _acceptable(content)))
         except StoreError:
-            raise  # Nothing that a model can mend.
+            raise  # Nothing that a model can repair.
         except (OrchestrateError, OSError) as error:
             result = ToolResult(use.id, well_formed(str(error)), is_error=True)
             return Outcome(result, denied=isinstance(error, _DeniedError))

@@ -1,1 +1,1 @@
-"""A machine that lends itself to runs that were started elsewhere: `orchestrate worker`."""
+"""`orchestrate worker`: a machine that hosts the agents of runs that were started elsewhere."""

@@ -48,7 +48,7 @@ class DeclinedError(OrchestrateError):
 
 
 @dataclass(frozen=True)
-class Terms:
+class WorkerConfiguration:
     options: Options
     policy: Policy
     definitions: dict[str, Definition]
@@ -60,7 +60,7 @@ class Terms:
     """About the worker's settings, for its owner."""
 
 
-async def terms_for(
+async def configuration_for(
     chosen: Mapping[str, Any],
     environment: Mapping[str, str],
     checkout_root: Path,
@@ -68,7 +68,7 @@ async def terms_for(
     record: RunRecord,
     policy: Policy,
     definitions: Mapping[str, Definition],
-) -> Terms:
+) -> WorkerConfiguration:
     """`chosen` is the worker's own flags, with absolute paths. `directory` is where in its clone the run started."""
     root, start = (Path(os.path.realpath(each)) for each in (checkout_root, directory))
     try:
@@ -86,7 +86,9 @@ async def terms_for(
     except UsageError as error:
         raise DeclinedError(printable(str(error))) from error
     warnings = [*capping.what_is_lost(policy, capped), *about_setup, *cast.warnings]
-    return Terms(options, capped, cast.definitions, list(map(printable, warnings)), catalogue, own.warnings)
+    return WorkerConfiguration(
+        options, capped, cast.definitions, list(map(printable, warnings)), catalogue, own.warnings
+    )
 
 
 async def own_standing(chosen: Mapping[str, Any], environment: Mapping[str, str], folder: Path) -> list[str]:

@@ -11,6 +11,7 @@ from typing import Any
 
 import trio
 
+from orchestrate.config.home import prepare_home
 from orchestrate.errors import OrchestrateError
 from orchestrate.runs.home import Home
 from orchestrate.runs.machine import KEEP_FILE
@@ -23,7 +24,7 @@ _ASKING_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
-class Premises:
+class WorkerFolder:
     name: str
     home: Home
     folder: Path
@@ -57,7 +58,7 @@ class Premises:
 @contextmanager
 def own_folder(home: Home) -> Iterator[Path]:
     """The first that no other worker has. So one that is restarted finds its worktrees, with all their edits."""
-    home.prepare()
+    prepare_home(home.path)
     for number in count(1):
         make_private_folder(folder := home.path / "workers" / str(number))
         if (lock := try_lock(folder / "lock")) is not None:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from orchestrate.checks.sandboxing import sandbox_settings
 from orchestrate.config.configuration import Configuration
+from orchestrate.config.home import orchestrate_home, user_home
 from orchestrate.config.options import Options
 from orchestrate.config.policy import Ceiling, Policy
 from orchestrate.errors import UsageError
@@ -25,7 +26,6 @@ from orchestrate.policy.path_patterns import below, escaped
 from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings
 from orchestrate.policy.territory import Territory
-from orchestrate.runs.home import Home, user_home
 from orchestrate.text import listing, one_line
 from orchestrate.worker.definitions import Cast
 
@@ -76,7 +76,7 @@ def with_setup_judged(policy: Policy, options: Options, environment: Mapping[str
     """Also returns warnings. Raises `UsageError` if the worker may not run `--setup` at all. It blocks."""
     if not (setup := options.setup):
         return policy, []
-    root, state = Path(policy.project), Home.locate(environment).path
+    root, state = Path(policy.project), orchestrate_home(environment)
     territory = Territory(root, state, root, root, user_home(environment), root, worktree=root)
     permissions = policy.permissions("acceptEdits", territory, [setup])
     assert policy.ceiling

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import asdict, replace
 
 from orchestrate.config.configuration import Configuration
+from orchestrate.config.home import orchestrate_home
 from orchestrate.config.options import Options
 from orchestrate.config.policy import Policy
 from orchestrate.config.settings_file import catalogue_for
@@ -12,7 +13,6 @@ from orchestrate.errors import NoServiceError, UsageError
 from orchestrate.models.catalogue import Catalogue, ModelFacts
 from orchestrate.models.endpoints import KINDS
 from orchestrate.models.providers.switchboard import Switchboard
-from orchestrate.runs.home import Home
 from orchestrate.text import listing, one_line
 
 
@@ -36,7 +36,7 @@ def served_by(own: Configuration, of_run: Options, policy: Policy, *, is_named: 
 
 
 def catalogue_of(options: Options, policy: Policy, environment: Mapping[str, str]) -> Catalogue:
-    own = catalogue_for(Home.locate(environment).path, options, environment)
+    own = catalogue_for(orchestrate_home(environment), options, environment)
     of_run = Catalogue.load(policy.prices).serving(options.provider, options.model, options.providers)
     return _Dearer(**asdict(own), other=of_run)
 
@@ -48,7 +48,7 @@ def check_models(options: Options, catalogue: Catalogue) -> None:
 
 async def why_unusable(options: Options, environment: Mapping[str, str]) -> str | None:
     """Of the worker's own provider. It sends no request."""
-    catalogue = catalogue_for(Home.locate(environment).path, options, environment)
+    catalogue = catalogue_for(orchestrate_home(environment), options, environment)
     async with Switchboard(catalogue, environment, options.base_url, options.idle_timeout) as switchboard:
         try:
             await switchboard.open(options.provider)

@@ -1,4 +1,4 @@
-"""A worker's part in one sitting of one run: it gets ready, and then takes agents while it has room."""
+"""A worker's part in one execution of one run: it gets ready, and then takes agents while it has room."""
 
 from contextlib import suppress
 from functools import partial
@@ -7,17 +7,17 @@ from pathlib import Path, PurePosixPath
 import trio
 
 from orchestrate.concurrency import in_background, race, task_group
+from orchestrate.config.names import RUNTIME
 from orchestrate.errors import UsageError
 from orchestrate.events import Warned
 from orchestrate.processes.guard import guarding
 from orchestrate.runs.machine import Loan
-from orchestrate.runs.roster import RUNTIME
 from orchestrate.runs.run import Run
 from orchestrate.runs.snapshots import Departure
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.execution.mcp_servers import using_servers
 from orchestrate.runtime.execution.programs import uses_model
-from orchestrate.runtime.lifecycle.driver import connected
+from orchestrate.runtime.execution.providers import connected
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.outages import OutageError
@@ -25,24 +25,24 @@ from orchestrate.store.postgres.postings import Postings
 from orchestrate.store.semaphore import Release
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import check_agent_name
-from orchestrate.worker.configuration import DeclinedError, terms_for
-from orchestrate.worker.folder import Premises
+from orchestrate.worker.configuration import DeclinedError, configuration_for
+from orchestrate.worker.folder import WorkerFolder
 from orchestrate.worker.hosting import Seat
 from orchestrate.worktrees.remote.remote import Remote, resolve_remote
 
 _LAST_WORD_SECONDS = 5.0
 
 
-class Engagement:
-    def __init__(self, premises: Premises, store: RunStore, sitting: int) -> None:
+class ServedRun:
+    def __init__(self, worker_folder: WorkerFolder, store: RunStore, execution: int) -> None:
         assert store.postgres
-        self._premises, self._store, self._sitting = premises, store, (store.id, sitting)
+        self._worker_folder, self._store, self._execution = worker_folder, store, (store.id, execution)
         self._postings = Postings(store.postgres.database, store.patience)
         self._must_leave = trio.Event()
         self._failure: Exception | None = None
 
     async def serve(self) -> None:
-        """Returns when the sitting is over or the worker has drained. `DeclinedError` holds for the whole sitting."""
+        """Returns when the execution is over or the worker has drained. `DeclinedError` holds for all of it."""
         folder, patience = self._store.folder, self._store.patience
         folder.touch()
         minders = in_background(self._mind_the_driver, self._mind_the_worker)
@@ -53,33 +53,35 @@ class Engagement:
                     if run := await race(self._prepare, self._until_no_more):
                         await self._take_part(run)
             finally:
-                patience.announce = self._premises.say
+                patience.announce = self._worker_folder.say
         if self._failure:
             raise self._failure
 
     async def _prepare(self) -> Run | None:
-        premises, store = self._premises, self._store
+        worker_folder, store = self._worker_folder, self._store
         record, policy = await store.record.read(), await store.policy.read()
         if not (record.options.remote and record.shared_start):
             raise DeclinedError("The run has no remote.")
         url = await resolve_remote(record.options.remote, Path("/"))
-        if premises.remotes and url not in premises.remotes:
+        if worker_folder.remotes and url not in worker_folder.remotes:
             raise DeclinedError(f"Its remote, {url}, is not one that this worker's --remote names.")
         remote = Remote(url, store.id, store.patience)
-        clone = await remote.clone(store.folder / "clone", record.shared_start, cache=premises.folder / "cache")
+        clone = await remote.clone(store.folder / "clone", record.shared_start, cache=worker_folder.folder / "cache")
         await remote.delete(clone.git, ["absent"])  # Changes nothing, but finds out whether this machine may push.
         root = clone.root
         started_in = PurePosixPath(record.directory)
         directory = root / (started_in.relative_to(policy.project) if started_in.is_relative_to(policy.project) else "")
         directory = directory if directory.is_dir() else root  # git keeps no empty folder.
         definitions = (await store.definitions.read()).by_name
-        terms = await terms_for(premises.chosen, premises.environment, root, directory, record, policy, definitions)
-        loan = Loan(premises.name, terms.options, directory, lambda why: self._give_up(DeclinedError(why)))
+        terms = await configuration_for(
+            worker_folder.chosen, worker_folder.environment, root, directory, record, policy, definitions
+        )
+        loan = Loan(worker_folder.name, terms.options, directory, lambda why: self._give_up(DeclinedError(why)))
         run = Run(
-            premises.home,
+            worker_folder.home,
             store,
             record,
-            premises.environment,
+            worker_folder.environment,
             terms.catalogue,
             terms.definitions,
             terms.policy,
@@ -87,36 +89,36 @@ class Engagement:
             remote=remote,
         )
         for warning in terms.own_warnings:
-            premises.say(warning)
+            worker_folder.say(warning)
         for warning in terms.warnings:
-            await run.warn(f"Worker {premises.name}: {warning}")
+            await run.warn(f"Worker {worker_folder.name}: {warning}")
         await run.open_repository()
         return run
 
     async def _take_part(self, run: Run) -> None:
         models = [run.options.model] if uses_model(run, (await self._store.board.read()).tasks.values()) else []
         async with using_servers(run), connected(run, models), task_group() as seats:
-            self._premises.say(f"Joined run {self._store.id}.")
+            self._worker_folder.say(f"Joined run {self._store.id}.")
             await race(partial(self._take_agents, run, seats), self._until_no_more)
 
     async def _take_agents(self, run: Run, seats: trio.Nursery) -> None:
         while True:
-            await self._postings.waiting_runs(but=lambda *sitting: sitting != self._sitting)
-            place = await self._premises.places.acquire_spare()
+            await self._postings.waiting_runs(but=lambda *execution: execution != self._execution)
+            place = await self._worker_folder.places.acquire_spare()
             seats.start_soon(self._take_agent, run, place, has_asked := trio.Event())
             await has_asked.wait()
 
     async def _take_agent(self, run: Run, place: Release, has_asked: trio.Event) -> None:
-        premises, name = self._premises, ""
-        seat = Seat(run, premises.places, place, premises.draining)
+        worker_folder, name = self._worker_folder, ""
+        seat = Seat(run, worker_folder.places, place, worker_folder.draining)
         try:
-            async with self._postings.take([self._sitting], premises.lease_seconds) as posting:
+            async with self._postings.take([self._execution], worker_folder.lease_seconds) as posting:
                 has_asked.set()
                 if posting:
-                    premises.say(f"Took {(name := check_agent_name(posting.agent))} of run {self._store.id}.")
-                    premises.say(_how_it_left(name, await self._host(seat, name)))
+                    worker_folder.say(f"Took {(name := check_agent_name(posting.agent))} of run {self._store.id}.")
+                    worker_folder.say(_how_it_left(name, await self._host(seat, name)))
         except LeaseLostError:
-            premises.say(f"Dropped {name}: its lease was lost, and what it did here since counts for nothing.")
+            worker_folder.say(f"Dropped {name}: its lease was lost, and what it did here since counts for nothing.")
         except (StoreError, UsageError) as error:
             self._give_up(error)
         finally:
@@ -129,7 +131,7 @@ class Engagement:
             raise
         except (StoreError, UsageError):  # This machine's trouble is no death of the agent's.
             with trio.move_on_after(_LAST_WORD_SECONDS), suppress(StoreError):
-                handed_on = Departure(self._premises.name, wants_other_worker=True)
+                handed_on = Departure(self._worker_folder.name, wants_other_worker=True)
                 await self._store.departure(name).update(lambda _: handed_on)
             raise
 
@@ -141,25 +143,25 @@ class Engagement:
 
     async def _pass_on(self, news: str) -> None:
         """An outage here would look like a hang to the run's user."""
-        self._premises.say(news)
+        self._worker_folder.say(news)
         with suppress(StoreError):
-            await self._store.events.append(Warned(f"Worker {self._premises.name}: {news}"))
+            await self._store.events.append(Warned(f"Worker {self._worker_folder.name}: {news}"))
 
     async def _until_no_more(self) -> None:
-        await race(self._must_leave.wait, self._premises.draining.wait)
+        await race(self._must_leave.wait, self._worker_folder.draining.wait)
 
     async def _mind_the_driver(self) -> None:
         """With no driver nothing can land, and nobody could stop the spending."""
 
         async def is_replaced() -> None:
-            run_id, number = self._sitting
+            run_id, number = self._execution
             await self._postings.waiting_runs(but=lambda other, its_number: other != run_id or its_number == number)
 
         await race(self._store.presence(RUNTIME).until_free, is_replaced)
         self._must_leave.set()
 
     async def _mind_the_worker(self) -> None:
-        await self._premises.closing.wait()
+        await self._worker_folder.closing.wait()
         self._store.patience.hurry()
         self._must_leave.set()
 

@@ -17,8 +17,8 @@ from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.postings import Postings
 from orchestrate.text import well_formed
 from orchestrate.worker.configuration import DeclinedError, own_standing
-from orchestrate.worker.folder import Premises
-from orchestrate.worker.served_run import Engagement
+from orchestrate.worker.folder import WorkerFolder
+from orchestrate.worker.served_run import ServedRun
 
 PATIENCE_SECONDS = 600.0
 """With agents on it. After that they are better off elsewhere."""
@@ -28,41 +28,41 @@ _RUN_ID = re.compile(r"[0-9a-f]{8,64}")
 
 
 class Worker:
-    def __init__(self, premises: Premises) -> None:
-        self._premises = premises
-        self._engaged: set[str] = set()
+    def __init__(self, worker_folder: WorkerFolder) -> None:
+        self._worker_folder = worker_folder
+        self._served: set[str] = set()
         self._declined: set[tuple[str, int]] = set()
         self._told: dict[str, str] = {}
         self._one_has_ended = trio.Event()
 
     async def serve(self, stop_requests: AsyncIterator[object], drain_seconds: float) -> None:
         """At the first request it drains. At a second, or after `drain_seconds`, it hands back all that is left."""
-        premises = self._premises
-        database = premises.home.database
+        worker_folder = self._worker_folder
+        database = worker_folder.home.database
         assert database, "a worker needs a store"
-        for line in await own_standing(premises.chosen, premises.environment, premises.folder):
-            premises.say(line)
+        for line in await own_standing(worker_folder.chosen, worker_folder.environment, worker_folder.folder):
+            worker_folder.say(line)
         await database.open()
-        postings = Postings(database, Patience(math.inf, premises.say))
+        postings = Postings(database, Patience(math.inf, worker_folder.say))
         with trio.CancelScope() as whole:
             heed = partial(self._heed, stop_requests, drain_seconds, whole)
-            async with in_background(heed), task_group() as engagements:
-                await race(partial(self._find_runs, postings, engagements), premises.draining.wait)
-        premises.say(f"Worker {premises.name} has left.")
+            async with in_background(heed), task_group() as served_runs:
+                await race(partial(self._find_runs, postings, served_runs), worker_folder.draining.wait)
+        worker_folder.say(f"Worker {worker_folder.name} has left.")
 
     async def _heed(self, stop_requests: AsyncIterator[object], drain_seconds: float, whole: trio.CancelScope) -> None:
-        premises = self._premises
+        worker_folder = self._worker_folder
         await anext(stop_requests)
-        premises.say(f"Draining: agents have {drain_seconds:g} s to finish their tasks. Signal again not to wait.")
-        premises.draining.set()
+        worker_folder.say(f"Draining: agents have {drain_seconds:g} s to finish their tasks. Signal again not to wait.")
+        worker_folder.draining.set()
         with trio.move_on_after(drain_seconds):
             await anext(stop_requests)
-        premises.closing.set()
+        worker_folder.closing.set()
         whole.relative_deadline = CLOSING_SECONDS
 
-    async def _find_runs(self, postings: Postings, engagements: trio.Nursery) -> None:
-        def is_settled(run_id: str, sitting: int) -> bool:
-            return run_id in self._engaged or (run_id, sitting) in self._declined or not _RUN_ID.fullmatch(run_id)
+    async def _find_runs(self, postings: Postings, served_runs: trio.Nursery) -> None:
+        def is_settled(run_id: str, execution: int) -> bool:
+            return run_id in self._served or (run_id, execution) in self._declined or not _RUN_ID.fullmatch(run_id)
 
         async def one_ends() -> list[tuple[str, int]]:
             await self._one_has_ended.wait()
@@ -70,44 +70,44 @@ class Worker:
             return []
 
         await self._clear_away()
-        self._premises.say(f"Worker {self._premises.name} is ready.")
+        self._worker_folder.say(f"Worker {self._worker_folder.name} is ready.")
         while True:
-            for run_id, sitting in await race(partial(postings.waiting_runs, but=is_settled), one_ends):
-                self._engaged.add(run_id)
-                engagements.start_soon(self._engage, run_id, sitting)
+            for run_id, execution in await race(partial(postings.waiting_runs, but=is_settled), one_ends):
+                self._served.add(run_id)
+                served_runs.start_soon(self._serve_run, run_id, execution)
 
-    async def _engage(self, run_id: str, sitting: int) -> None:
+    async def _serve_run(self, run_id: str, execution: int) -> None:
         """No run's trouble ends the worker."""
-        premises, store = self._premises, None
+        worker_folder, store = self._worker_folder, None
         try:
-            store = await premises.home.open(run_id, premises.run_folder(run_id), premises.lease_seconds)
-            await Engagement(premises, store, sitting).serve()
-            premises.say(f"Left run {run_id}.")
+            store = await worker_folder.home.open(run_id, worker_folder.run_folder(run_id), worker_folder.lease_seconds)
+            await ServedRun(worker_folder, store, execution).serve()
+            worker_folder.say(f"Left run {run_id}.")
         except DeclinedError as error:
-            self._declined.add((run_id, sitting))
+            self._declined.add((run_id, execution))
             await self._tell(run_id, store, f"takes no agents of run {run_id}. {error}")
         except (OrchestrateError, OSError) as error:
             await self._tell(run_id, store, f"cannot serve run {run_id} just now. {error}")
             with trio.move_on_after(RETRY_SECONDS):
-                await premises.draining.wait()
-        self._engaged.remove(run_id)
+                await worker_folder.draining.wait()
+        self._served.remove(run_id)
         self._one_has_ended.set()
         await self._clear_away()
 
     async def _clear_away(self) -> None:
-        for run_id in self._premises.runs_on_disk():
-            if run_id not in self._engaged:
-                self._engaged.add(run_id)  # So that it is not joined half-way.
-                await self._premises.clear_away(run_id)
-                self._engaged.remove(run_id)
+        for run_id in self._worker_folder.runs_on_disk():
+            if run_id not in self._served:
+                self._served.add(run_id)  # So that it is not joined half-way.
+                await self._worker_folder.clear_away(run_id)
+                self._served.remove(run_id)
                 self._one_has_ended.set()
 
     async def _tell(self, run_id: str, store: RunStore | None, news: str) -> None:
         """Both the worker's owner and the run's."""
-        text = well_formed(f"Worker {self._premises.name} {news}")
+        text = well_formed(f"Worker {self._worker_folder.name} {news}")
         if self._told.get(run_id) != text:
             self._told[run_id] = text
-            self._premises.say(text)
+            self._worker_folder.say(text)
             with trio.move_on_after(5), suppress(StoreError):
                 if store:
                     await store.events.append(Warned(text))

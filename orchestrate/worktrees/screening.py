@@ -29,7 +29,7 @@ _KEY = re.compile(
 class _Problem:
     path: str
     text: str
-    may_travel: bool = False
+    may_be_pushed: bool = False
     """Whether the file may be pushed as unfinished work."""
 
 
@@ -43,7 +43,7 @@ async def screen(worktree: Worktree, commit: str | None) -> list[str]:
     return list(dict.fromkeys(well_formed(f"{problem.path} {problem.text}") for problem in problems))
 
 
-async def fit_to_travel(worktree: Worktree, snapshot: str) -> tuple[str, list[str]]:
+async def fit_to_push(worktree: Worktree, snapshot: str) -> tuple[str, list[str]]:
     """The snapshot without its keys, huge files and nested repositories, and the paths that were taken out."""
     changed = await worktree.changes_in(snapshot)
     staying = await unfit_files(worktree.git, changed)
@@ -63,7 +63,7 @@ async def unfit_contents(git: Git, changed: Sequence[Change], old: str, new: str
 
 
 def _staying(changed: Sequence[Change], problems: Sequence[_Problem]) -> list[Change]:
-    paths = [problem.path for problem in problems if not problem.may_travel]
+    paths = [problem.path for problem in problems if not problem.may_be_pushed]
     has_quoted = any(path.startswith('"') for path in paths)  # A patch quotes odd names, so any of those may be meant.
     return [
         change
@@ -101,7 +101,7 @@ async def _file_problems(git: Git, changed: Sequence[Change]) -> list[_Problem]:
             problems.append(_Problem(str(PurePosixPath(path).parent), f"is a virtual environment. {_REMEDY}"))
         elif is_new and _SET_ASIDE.search(name):
             text = "was set aside in a conflict between a file and a folder. Rename it or delete it."
-            problems.append(_Problem(path, text, may_travel=True))
+            problems.append(_Problem(path, text, may_be_pushed=True))
     return problems
 
 
@@ -125,7 +125,7 @@ def _line_problems(patch: str, conflicted: Collection[str]) -> Iterator[_Problem
             is_divider = text == _DIVIDER and path in conflicted and len(previous) != len(_DIVIDER)
             if is_divider or _MARKER.match(text):
                 yield _Problem(
-                    path, "still holds conflict markers. Resolve the conflict and remove them.", may_travel=True
+                    path, "still holds conflict markers. Resolve the conflict and remove them.", may_be_pushed=True
                 )
             elif _KEY.search(text):
                 yield _Problem(path, "holds what looks like a private key or a token. Remove it, or use a placeholder.")

@@ -19,7 +19,7 @@ from orchestrate.cli.flags import _FLAGS, JOB_FLAGS, SWARM_FLAGS
 from tests.support.repos import files_on
 from tests.support.scripts import bash, call, create, reacts, spawn, steps, team, write
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 @dataclass

@@ -79,7 +79,7 @@ def test_jobs_run_side_by_side_and_no_more_than_asked(user, file):
     assert most == 2
 
 
-def test_bad_jobs_fail_alone_and_a_second_sitting_does_only_the_unfinished(user, file):
+def test_bad_jobs_fail_alone_and_a_second_execution_does_only_the_unfinished(user, file):
     bad = [{"id": "lost", "cwd": "gone"}, {"id": "who", "agent": "nobody"}, {"id": "what", "model": "claude-nope"}]
     script = by_job(refused=[Failure(400, "Not today")], what=[Failure(404, "model: claude-nope")])
 
@@ -154,7 +154,7 @@ def test_a_key_that_stops_working_leaves_the_batch_resumable(user, file, failure
     assert results(user("batch", file, script=by_job(b=["Afresh.", "Went on."]), code=0))["b"]["result"] == "Went on."
 
 
-def test_the_budget_is_one_total_for_all_jobs_and_all_sittings(user, file):
+def test_the_budget_is_one_total_for_all_jobs_and_all_executions(user, file):
     def script(request):
         return "word" * min(10_000, request.body["max_tokens"] - 50)
 

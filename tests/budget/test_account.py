@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from orchestrate.budget.account import Bill, NoRoomError, Purse
+from orchestrate.budget.account import Bill, NoRoomError, SharedAccount
 from orchestrate.budget.rules import Account, Call, Limit, reserve, settle, write_off
 from orchestrate.store.document import FileDocument
 
@@ -54,48 +54,48 @@ def dead():
 
 
 @pytest.fixture
-def open_purse(tmp_path, dead):
+def open_account(tmp_path, dead):
     async def dead_among(calls):
         return {call.id for call in calls if call.agent in dead}
 
-    return lambda: Purse(FileDocument(tmp_path / "account.json", Account()), dead_among)
+    return lambda: SharedAccount(FileDocument(tmp_path / "account.json", Account()), dead_among)
 
 
-async def test_a_small_call_does_not_overtake_a_large_one_that_waits(open_purse):
-    purse, order = open_purse(), []
+async def test_a_small_call_does_not_overtake_a_large_one_that_waits(open_account):
+    shared_account, order = open_account(), []
 
     async def make(call):
-        async with open_purse().reserved(call, LIMIT, Bill(1)) as granted:
+        async with open_account().reserved(call, LIMIT, Bill(1)) as granted:
             order.append(granted)
 
     large, small = a_call("large", 95), a_call("small", 20)
-    async with trio.open_nursery() as nursery, purse.reserved(a_call("first"), LIMIT, Bill(1)):
+    async with trio.open_nursery() as nursery, shared_account.reserved(a_call("first"), LIMIT, Bill(1)):
         for call in (large, small):
             nursery.start_soon(make, call)
-            await purse.account.until(lambda account, call=call: call in account.waiting)
+            await shared_account.account.until(lambda account, call=call: call in account.waiting)
 
     assert order == [large, small]
-    assert await purse.read() == Account(calls=3, spent_usd=3)
+    assert await shared_account.read() == Account(calls=3, spent_usd=3)
 
 
-async def test_the_dead_and_the_cancelled_hold_nobody_up(open_purse, dead):
-    purse = open_purse()
+async def test_the_dead_and_the_cancelled_hold_nobody_up(open_account, dead):
+    shared_account = open_account()
     for call in (a_call("flying", 60), a_call("queued", 60)):
-        await purse.account.update(lambda account, call=call: reserve(account, call, LIMIT))
+        await shared_account.account.update(lambda account, call=call: reserve(account, call, LIMIT))
 
     async def give_up():
-        async with purse.reserved(a_call("impatient"), LIMIT, Bill()):
+        async with shared_account.reserved(a_call("impatient"), LIMIT, Bill()):
             pytest.fail("there was no room")
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(give_up)
-        await purse.account.until(lambda account: len(account.waiting) == 2)
+        await shared_account.account.until(lambda account: len(account.waiting) == 2)
         nursery.cancel_scope.cancel()
     dead.update(["flying", "queued"])
 
-    async with purse.reserved(a_call("late"), LIMIT, Bill(35)) as granted:
+    async with shared_account.reserved(a_call("late"), LIMIT, Bill(35)) as granted:
         assert granted.max_tokens == 100 - 61 - 1
     with pytest.raises(NoRoomError):
-        async with purse.reserved(a_call("last"), LIMIT, Bill()):
+        async with shared_account.reserved(a_call("last"), LIMIT, Bill()):
             pass
-    assert await purse.read() == Account(calls=2, spent_usd=35, lost_calls=1, lost_usd=61, reached=LIMIT)
+    assert await shared_account.read() == Account(calls=2, spent_usd=35, lost_calls=1, lost_usd=61, reached=LIMIT)

@@ -103,7 +103,7 @@ def test_near_the_limit_replies_get_less_room_and_a_higher_budget_goes_on(user):
     assert 4_000 <= min(rooms) < 8_000
 
     user("exec", "--resume", code=3)
-    assert len(user.server.requests) == len(rooms), "the budget is a total over all sittings"
+    assert len(user.server.requests) == len(rooms), "the budget is a total over all executions"
     assert user("exec", "--resume", "--budget", 1, "--json", code=0).json["result"] == "Done."
     assert len(user.server.requests) == 7
 

@@ -18,13 +18,13 @@ from tests.chaos.world import SIGNALS, World
 SCENARIOS = {"swarm": Swarm(3), "job": Job(), "coordinator": Coordinator(), "team": Team()}
 
 _FAULT_RATE = 0.1
-_WRITES_PER_SITTING = 150
+_WRITES_PER_EXECUTION = 150
 
 
 def storm(folder, kills, seed, tasks=40, backend="task", sandbox="off"):
     """Swarms, each killed again and again until it is done, for at least this many kills in all."""
     chance, figures = random.Random(seed), Counter()
-    writes = cycle(chance.sample(range(1, _WRITES_PER_SITTING + 1), _WRITES_PER_SITTING))
+    writes = cycle(chance.sample(range(1, _WRITES_PER_EXECUTION + 1), _WRITES_PER_EXECUTION))
     blows = ["driver", "all processes", "all processes", *SIGNALS, *([None] * 5)]
     start_up = 0.0
     if backend == "process":

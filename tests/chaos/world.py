@@ -37,7 +37,7 @@ class World:
         self._faults, self._fault_rate = random.Random(seed), fault_rate
         self._server = ScriptedServer(self._answer)
         self._numbers = count()
-        self._sittings = []
+        self._executions = []
         self._notes = []
 
     def __enter__(self):
@@ -51,7 +51,7 @@ class World:
 
     def sit(self, blow=None, *, after=0.0, at_write=None):
         """Start or resume the run. Returns whether it was interrupted before it could finish."""
-        self._sittings.append([])
+        self._executions.append([])
         arguments = ["resume"] if self._run_folder else [*self.scenario.arguments, *self._flags]
         environment = {
             "PATH": os.environ["PATH"],
@@ -59,23 +59,23 @@ class World:
             "GIT_CONFIG_NOSYSTEM": "1",
             "ORCHESTRATE_MANAGED_DIR": str(self.folder),
         }
-        with (self.folder / "sitting.out").open("w") as out, (self.folder / "sitting.err").open("w") as err:
+        with (self.folder / "execution.out").open("w") as out, (self.folder / "execution.err").open("w") as err:
             streams = {"stdin": subprocess.DEVNULL, "stdout": out.fileno(), "stderr": err.fileno()}
-            # The server may get to a request after its sitting has died and the next has begun.
+            # The server may get to a request after its execution has died and the next has begun.
             environment |= self._server.environment | {
-                "ANTHROPIC_CUSTOM_HEADERS": f"sitting: {len(self._sittings) - 1}"
+                "ANTHROPIC_CUSTOM_HEADERS": f"execution: {len(self._executions) - 1}"
             }
             process = Forked([*arguments, "--json"], cwd=self.repo, env=environment, die_at_write=at_write, **streams)
         if blow and process.wait(after) is None:
             self._strike(process, blow)
         if (code := process.wait(SITTING_SECONDS)) is None:
             processes.kill(processes.family(process.pid))
-        errors = (self.folder / "sitting.err").read_text()
+        errors = (self.folder / "execution.err").read_text()
         assert "Traceback" not in errors, errors
         if code == 0:
             return False
         expected = (SIGNALS[blow], -signal.Signals[blow]) if blow in SIGNALS else (-signal.SIGKILL,)
-        assert code in expected, f"exit {code}\n{errors}\n{(self.folder / 'sitting.out').read_text()}"
+        assert code in expected, f"exit {code}\n{errors}\n{(self.folder / 'execution.out').read_text()}"
         self.figures[f"kills: {blow or 'at a write'}"] += 1
         return True
 
@@ -87,7 +87,7 @@ class World:
             )
 
     def check(self):
-        result = json.loads((self.folder / "sitting.out").read_text())
+        result = json.loads((self.folder / "execution.out").read_text())
         self.scenario.check(self, result)
         heard = shown_to(self, self.scenario.leader)
         assert [heard.count(note) for note in self._notes] == [1] * len(self._notes), "the user's mail went astray"
@@ -126,7 +126,7 @@ class World:
             processes.kill(hosts[:1])
             self.figures["kills: one host"] += len(hosts[:1])
             time.sleep(0.3)  # Less than the pause before its restart.
-            self._sittings[-1].append(_KILL)
+            self._executions[-1].append(_KILL)
             process.wait(8)
             blow = "driver"
         if blow in SIGNALS:
@@ -140,7 +140,7 @@ class World:
             broken = [Reply("…", interruption=how) for how in ("cut", "error")]
             return self._faults.choice([Failure(429, retry_after=0.01), Failure(529, retry_after=0.01), *broken])
         words = f"Reply {next(self._numbers)}."
-        self._sittings[int(request.headers["sitting"])].append((agent_of(request), words))
+        self._executions[int(request.headers["execution"])].append((agent_of(request), words))
         return Reply(words, *self.scenario.reply(request))
 
     def _check_repeated_calls(self):
@@ -148,7 +148,7 @@ class World:
         replies = (record for name in self.agents() for record in self.transcript(name) if record["type"] == "replied")
         recorded = {block.get("text") for reply in replies for block in reply["content"]}
         unrecorded = {}
-        for event in (event for sitting in self._sittings for event in (_KILL, *sitting)):
+        for event in (event for execution in self._executions for event in (_KILL, *execution)):
             if event == _KILL:
                 self.figures["model calls in flight at a kill, and repeated"] += len(unrecorded)
                 unrecorded = {}

@@ -72,7 +72,7 @@ def test_a_run_is_reported_while_it_runs_after_a_kill_and_when_it_has_failed(use
 
     user("resume", code=1)
     page = page_of(user)
-    for expected in ("No way through.", "half.txt", "2 sittings"):
+    for expected in ("No way through.", "half.txt", "2 executions"):
         assert expected in page
 
 
@@ -87,4 +87,4 @@ def test_a_stored_run_before_and_after_it_is_resumed(user, tmp_path, monkeypatch
         assert expected in page
 
     user("resume", script=team(half=["Done."], lead=["Done."], scout=["Done."]), code=0)
-    assert "2 sittings" in page_of(user)
+    assert "2 executions" in page_of(user)

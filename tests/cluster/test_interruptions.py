@@ -29,7 +29,7 @@ def test_a_call_that_ends_in_a_long_outage_is_charged_and_not_written_off(user, 
 
 
 @only_in_full
-def test_an_agents_own_process_stops_with_the_sitting_that_started_it(user, postgres, store_url):
+def test_an_agents_own_process_stops_with_the_execution_that_started_it(user, postgres, store_url):
     """One that is still starting at a takeover has no lease yet that could be revoked."""
 
     def end_only_the_drivers_lease(_request):

@@ -239,7 +239,7 @@ def test_a_killed_run_is_whole_after_another_run_and_a_clean(user, held_in_queue
     process.kill()
     process.wait()
     (folder,) = user.home.glob("runs/*/")
-    eventually(lambda: not any((folder / ".sync/processes").iterdir()))  # Its guardians clear up.
+    eventually(lambda: not any((folder / ".sync/processes").iterdir()))  # Its watchdogs clear up.
     before = fingerprint(folder)
 
     user.run(["b"])

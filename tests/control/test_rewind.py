@@ -163,8 +163,8 @@ async def test_any_mix_of_rewinds_leaves_a_conversation_that_the_service_takes(u
     user.server.script = changes_a_file
     heard, checkpoints, count, model = [], {}, 0, "sonnet"
 
-    for sitting in range(3):
-        async with chatting(user, run, append_system_prompt=f"Sitting {sitting}.") as chat:
+    for execution in range(3):
+        async with chatting(user, run, append_system_prompt=f"Sitting {execution}.") as chat:
             run = chat.store.id
             for move in chance.sample(["say", "say", "say", "rewind", "rewind", "compact", "model", "clear"], 8):
                 if move == "say" or not checkpoints:

@@ -59,21 +59,21 @@ def load(root, files, plugins=()):
     ],
 )
 def test_every_field_is_read_however_the_file_is_saved(tmp_path, save):
-    shelf = load(tmp_path, {MINE: save(EVERY_FIELD)})
-    skill = shelf.skills["mine"]
-    assert shelf.warnings == []
+    namespace = load(tmp_path, {MINE: save(EVERY_FIELD)})
+    skill = namespace.skills["mine"]
+    assert namespace.warnings == []
     assert (skill.alias, skill.description, skill.body) == ("Own", "Use when: deploying Or shipping.", "Do it.")
     assert (skill.hint, skill.argument_names) == ("[place] [tag]", ("place", "tag"))
     assert (skill.is_for_model, skill.is_for_user, skill.paths) == (False, False, ("**/*.{ts,js}", "docs"))
     assert (skill.model, skill.effort, skill.agent, skill.background) == ("haiku", "low", "Explore", True)
     rules = [(rule.behaviour, rule.text) for rule in skill.rules]
     assert rules == [("deny", "Write"), ("allow", "Read"), ("allow", "Bash(git push:*)")]
-    assert [(hook.event, hook.agent) for hook in shelf.hooks["mine"]] == [("Stop", "/mine")]
+    assert [(hook.event, hook.agent) for hook in namespace.hooks["mine"]] == [("Stop", "/mine")]
 
 
 def test_names_and_precedence(tmp_path):
     ruled = "# Review\n\n---\n\nContext matters.\n\n---\nEnd."
-    shelf = load(
+    namespace = load(
         tmp_path,
         {
             "project/.orchestrate/skills/a/skill.MD": "ours",
@@ -91,9 +91,9 @@ def test_names_and_precedence(tmp_path):
         ["kit"],
     )
     bodies = {"a": "ours", "b": "skill", "git:speckit.plan": ruled, "k:x": "x", "k:a": "plugged", "k:more": "added"}
-    assert ({name: skill.body for name, skill in shelf.skills.items()}, shelf.warnings) == (bodies, [])
-    assert [find_skill(shelf.skills, name).name for name in ("/A", "MORE")] == ["a", "k:more"]
-    assert (shelf.skills["git:speckit.plan"].description, shelf.skills["k:x"].hint) == ("Review", "[file]")
+    assert ({name: skill.body for name, skill in namespace.skills.items()}, namespace.warnings) == (bodies, [])
+    assert [find_skill(namespace.skills, name).name for name in ("/A", "MORE")] == ["a", "k:more"]
+    assert (namespace.skills["git:speckit.plan"].description, namespace.skills["k:x"].hint) == ("Review", "[file]")
 
 
 @pytest.mark.parametrize(
@@ -116,9 +116,9 @@ def test_names_and_precedence(tmp_path):
     ],
 )
 def test_a_faulty_file_is_named_and_blocks_no_other(tmp_path, content, loads, cause):
-    shelf = load(tmp_path, {MINE: content, "project/.claude/commands/good.md": "Fine."})
-    [warning] = shelf.warnings
-    assert (set(shelf.skills), MINE in warning) == ({"good", "mine"} if loads else {"good"}, True)
+    namespace = load(tmp_path, {MINE: content, "project/.claude/commands/good.md": "Fine."})
+    [warning] = namespace.warnings
+    assert (set(namespace.skills), MINE in warning) == ({"good", "mine"} if loads else {"good"}, True)
     assert cause in warning
 
 
@@ -127,8 +127,8 @@ def test_a_repository_cannot_link_a_command_to_a_private_file(tmp_path):
     load(tmp_path, {(note := "home/.claude/projects/other/memory/note.md"): "secret"})
     for name, target in {"a.md": "home/key", "b.md": "project/.env", "c.md": note}.items():
         (tmp_path / "project/.claude/commands" / name).symlink_to(tmp_path / target)
-    shelf = load(tmp_path, {})
-    assert (list(shelf.skills), ["may be private" in each for each in shelf.warnings]) == (["good"], [True] * 3)
+    namespace = load(tmp_path, {})
+    assert (list(namespace.skills), ["may be private" in each for each in namespace.warnings]) == (["good"], [True] * 3)
 
 
 LINES = st.sampled_from([*EVERY_FIELD.split("\n"), "paths: {", "arguments: {a: b}", "name: [x]", "```!", "!`"])
@@ -137,8 +137,8 @@ LINES = st.sampled_from([*EVERY_FIELD.split("\n"), "paths: {", "arguments: {a: b
 @settings(max_examples=40)
 @given(st.binary() | st.lists(LINES | st.text()).map(lambda lines: page(*lines)))
 def test_junk_loads_or_is_named(tmp_path, content):
-    shelf = load(tmp_path, {MINE: content})
-    assert "mine" in shelf.skills or MINE in shelf.warnings[0]
+    namespace = load(tmp_path, {MINE: content})
+    assert "mine" in namespace.skills or MINE in namespace.warnings[0]
 
 
 @given(st.sampled_from(["{", '{"name": 1}', '{"skills": "../.."}', "[]"]) | st.binary(min_size=3))

@@ -1,4 +1,4 @@
-"""What every `Mailbox` promises, on every kind of shelf."""
+"""What every `Mailbox` promises, on every kind of namespace."""
 
 import json
 
@@ -9,12 +9,12 @@ import trio.testing
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.inbox import MAX_MESSAGE_BYTES, MailRefusedError
 from orchestrate.mailbox.mail import Mail, Message, Notice, PermissionAnswer, ShutdownRequest
-from orchestrate.mailbox.mailbox import FileMailbox, ShelfMailbox
+from orchestrate.mailbox.mailbox import FileMailbox, NamespaceMailbox
 
 
 @pytest.fixture
-def open_mailbox(open_shelf):
-    return lambda: ShelfMailbox(open_shelf())
+def open_mailbox(open_namespace):
+    return lambda: NamespaceMailbox(open_namespace())
 
 
 def mail(mail_id, body=None, **more):

@@ -152,7 +152,7 @@ def test_a_background_command_ends_with_a_run_that_stops(user, litter):
     assert litter.running() == []
 
 
-def test_a_command_that_kills_its_guardian_is_ended_all_the_same(user, litter):
+def test_a_command_that_kills_its_watchdog_is_ended_all_the_same(user, litter):
     command = litter.command(TRACEABLE) + "; kill -9 $PPID; sleep 600"
 
     user.execute(steps(bash(command), lambda request: f"Left: {litter.running()}"))
@@ -196,10 +196,10 @@ def test_sighup_leaves_nothing(user, litter):
 def test_sigkill_to_the_runs_whole_group_leaves_nothing(user, litter, backend):
     flags = ("--plan", user.plan(["a"]), "--backend", backend, "--allow", "Bash")
     process = user.spawn("run", *flags, script=team(a=[bash(litter.command() + "; sleep 600")]))
-    commands_guardian = parent_of(litter.shell())
-    host = parent_of(commands_guardian)
-    guardians = {commands_guardian, *children_of(process.pid)} | ({parent_of(host)} if backend != "task" else set())
-    for pid in guardians:
+    commands_watchdog = parent_of(litter.shell())
+    host = parent_of(commands_watchdog)
+    watchdogs = {commands_watchdog, *children_of(process.pid)} | ({parent_of(host)} if backend != "task" else set())
+    for pid in watchdogs:
         assert user.server.api_key.encode() not in Path(f"/proc/{pid}/environ").read_bytes()
     if backend == "tmux":  # The run started this server.
         tmux("new-session", "-d", "-s", "mine", "sleep 600")
@@ -207,12 +207,12 @@ def test_sigkill_to_the_runs_whole_group_leaves_nothing(user, litter, backend):
     os.killpg(process.pid, signal.SIGKILL)
 
     finish(process)
-    eventually(lambda: not litter.running() and not any(map(is_running, {host, *guardians})))
+    eventually(lambda: not litter.running() and not any(map(is_running, {host, *watchdogs})))
     if backend == "tmux":
         eventually(lambda: tmux("list-sessions", "-F", "#{session_name}") == "mine\n")
 
 
-def test_resuming_first_ends_what_survived_the_run_and_all_its_guardians(user, litter):
+def test_resuming_first_ends_what_survived_the_run_and_all_its_watchdogs(user, litter):
     script = steps(bash(litter.command(TRACEABLE) + "; exec env -i sleep 600"), lambda _: f"Left: {litter.running()}")
     process = user.spawn("exec", "Go", *BYPASS, script=script)
     litter.shell()
@@ -224,7 +224,7 @@ def test_resuming_first_ends_what_survived_the_run_and_all_its_guardians(user, l
 
 
 @only_in_full
-def test_resuming_finds_a_forked_host_that_survived_the_run_the_warm_process_and_its_guardian(user, litter):
+def test_resuming_finds_a_forked_host_that_survived_the_run_the_warm_process_and_its_watchdog(user, litter):
     script = team(a=[bash(litter.command(TRACEABLE) + "; sleep 600"), write("a.txt")])
     process = user.spawn("run", "--plan", user.plan(["a"]), "--backend", "process", "--allow", "Bash", script=script)
     host = parent_of(parent_of(litter.shell()))
@@ -338,17 +338,17 @@ def test_a_process_that_has_taken_over_a_recorded_pid_is_left_alone(tmp_path, li
             stranger.kill()
 
 
-def test_a_git_call_gets_to_finish_after_a_kill_and_the_next_sitting_waits_for_it(tmp_path):
+def test_a_git_call_gets_to_finish_after_a_kill_and_the_next_execution_waits_for_it(tmp_path):
     """Git is let go only once a command that outlived the run has been ended, so it has been through a reaping."""
     go_on = f"while ps -o stat= -p $(cat {tmp_path}/victim) | grep -qv Z; do sleep 0.02; done"
     script = f"until test -s victim; do sleep 0.02; done; touch began; {go_on}; sleep 0.2; touch finished"
     victim = shell_call("echo $$ > victim; exec sleep 600")
     with owner(tmp_path, victim, git_call(script)) as driver:
         eventually((tmp_path / "began").exists)
-        guardians = [
+        watchdogs = [
             pid for pid in children_of(driver.pid) if b"watchdog.main" in Path(f"/proc/{pid}/cmdline").read_bytes()
         ]
-        kill_together(driver.pid, *guardians)
+        kill_together(driver.pid, *watchdogs)
 
     begin_again(tmp_path / "records")
 
@@ -405,7 +405,7 @@ async def test_output_is_whole_up_to_the_limit(tmp_path, beyond):
     assert is_right
 
 
-async def test_a_command_finds_nothing_changed_by_its_guardian(tmp_path):
+async def test_a_command_finds_nothing_changed_by_its_watchdog(tmp_path):
     command = "yes | head -1; echo ${LC_CTYPE-unset} $ODD; ls /proc/self/fd | xargs; cat; kill 0"
     environment = {"PATH": os.environ["PATH"], "ODD": os.fsdecode(b"\xff")}
 

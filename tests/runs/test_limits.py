@@ -8,7 +8,7 @@ import trio
 import orchestrate
 from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
-from orchestrate.mcp_server.client_limits import Mandate
+from orchestrate.mcp_server.client_limits import ClientLimits
 from orchestrate.runs import limits
 from orchestrate.testing import Reply
 from tests.mcp_server.test_mcp_serve import serving
@@ -101,11 +101,11 @@ def test_an_untrusted_repository_raises_neither_limit(user, budget):
 
 
 async def test_an_mcp_client_can_lower_the_limit_but_not_raise_it():
-    mandate = Mandate(Options(), None, {}, {})
+    limits = ClientLimits(Options(), None, {}, {})
 
-    await mandate.check_options({"budget": 50})
+    await limits.check_options({"budget": 50})
     with pytest.raises(UsageError, match="budget can be 50 at most"):
-        await mandate.check_options({"budget": 51})
+        await limits.check_options({"budget": 51})
 
 
 @only_in_full

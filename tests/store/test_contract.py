@@ -1,4 +1,4 @@
-"""What the documents, logs, leases and semaphores of every shelf promise."""
+"""What the documents, logs, leases and semaphores of every namespace promise."""
 
 import pytest
 import trio
@@ -10,33 +10,33 @@ from tests.support.scripts import PATIENCE
 AWKWARD = "a\nb\0\\u0000 \u2028é\ufeff🙂'; --"
 
 
-async def test_concurrent_updates_lose_nothing_and_each_sees_its_own_result(open_shelf):
-    shared, seen = open_shelf().document("count", Count()), []
+async def test_concurrent_updates_lose_nothing_and_each_sees_its_own_result(open_namespace):
+    shared, seen = open_namespace().document("count", Count()), []
 
     async def add(document):
         seen.append((await document.update(increment)).value)
 
     async with trio.open_nursery() as nursery:
         for number in range(40):
-            nursery.start_soon(add, shared if number % 4 else open_shelf().document("count", Count()))
+            nursery.start_soon(add, shared if number % 4 else open_namespace().document("count", Count()))
 
     assert sorted(seen) == list(range(1, 41))
     assert await shared.read() == Count(40)
 
 
-async def test_an_update_that_raises_changes_nothing_and_fails_no_other(open_shelf):
-    document = open_shelf().document("count", Count())
+async def test_an_update_that_raises_changes_nothing_and_fails_no_other(open_namespace):
+    document = open_namespace().document("count", Count())
     async with trio.open_nursery() as nursery:
         nursery.start_soon(document.update, increment)
         with pytest.raises(ZeroDivisionError):
             await document.update(lambda _: Count(1 // 0))
 
-    assert await open_shelf().document("count", Count()).update(increment) == Count(2)
+    assert await open_namespace().document("count", Count()).update(increment) == Count(2)
 
 
-async def test_a_cancelled_write_either_returns_or_changes_nothing(open_shelf):
-    shelf, returned = open_shelf(), []
-    document, log = shelf.document("count", Count()), shelf.log("log", int)
+async def test_a_cancelled_write_either_returns_or_changes_nothing(open_namespace):
+    namespace, returned = open_namespace(), []
+    document, log = namespace.document("count", Count()), namespace.log("log", int)
 
     async def write(number, ticks):
         async with trio.open_nursery() as nursery:
@@ -62,30 +62,32 @@ async def test_a_cancelled_write_either_returns_or_changes_nothing(open_shelf):
     assert (await document.update(increment)).value == 1 + sum(number % 2 == 0 for number in returned)
 
 
-async def test_a_write_wakes_sleeping_readers(open_shelf):
+async def test_a_write_wakes_sleeping_readers(open_namespace):
     looks = []
     with trio.fail_after(PATIENCE):
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(open_shelf().document("a", Count()).until, lambda now: looks.append(now) or now.value)
-            nursery.start_soon(open_shelf().log("log", str).wait, 0)
+            nursery.start_soon(
+                open_namespace().document("a", Count()).until, lambda now: looks.append(now) or now.value
+            )
+            nursery.start_soon(open_namespace().log("log", str).wait, 0)
             await eventually(lambda: len(looks) > 1)
             assert len(nursery.child_tasks) == 2
-            await open_shelf().document("a", Count()).update(increment)
-            await open_shelf().log("log", str).append("a")
+            await open_namespace().document("a", Count()).update(increment)
+            await open_namespace().log("log", str).append("a")
 
 
-async def test_what_is_written_to_a_document_is_kept_even_if_it_is_the_initial_value(open_shelf):
-    await open_shelf().document("inboxes/ann", Count(1, AWKWARD)).update(lambda count: count)
+async def test_what_is_written_to_a_document_is_kept_even_if_it_is_the_initial_value(open_namespace):
+    await open_namespace().document("inboxes/ann", Count(1, AWKWARD)).update(lambda count: count)
 
-    assert await open_shelf().document("inboxes/ann", Count()).read() == Count(1, AWKWARD)
-    assert await open_shelf().document("inboxes/bob", Count()).read() == Count()
+    assert await open_namespace().document("inboxes/ann", Count()).read() == Count(1, AWKWARD)
+    assert await open_namespace().document("inboxes/bob", Count()).read() == Count()
 
 
 @pytest.mark.parametrize("durable", [True, False])
-async def test_a_log_is_read_on_from_a_cursor(open_shelf, durable):
-    log, large = open_shelf().log("log", str, durable=durable), "c" * 5_000_000
+async def test_a_log_is_read_on_from_a_cursor(open_namespace, durable):
+    log, large = open_namespace().log("log", str, durable=durable), "c" * 5_000_000
     await log.append(AWKWARD)
-    first, cursor = await open_shelf().log("log", str).read()
+    first, cursor = await open_namespace().log("log", str).read()
     await log.append(large)
     second, end = await log.read(cursor)
     nothing, same = await log.read(end)
@@ -93,11 +95,11 @@ async def test_a_log_is_read_on_from_a_cursor(open_shelf, durable):
     assert (first, second == [large], list(nothing), same) == ([AWKWARD], True, [], end)
 
 
-async def test_a_follower_misses_no_record_of_racing_writers(open_shelf):
+async def test_a_follower_misses_no_record_of_racing_writers(open_namespace):
     followed, cursor = [], 0
 
     async def write(writer):
-        log = open_shelf().log("log", tuple[int, int])
+        log = open_namespace().log("log", tuple[int, int])
         for number in range(15):
             await log.append((writer, number))
 
@@ -106,22 +108,22 @@ async def test_a_follower_misses_no_record_of_racing_writers(open_shelf):
             for writer in range(4):
                 nursery.start_soon(write, writer)
             while len(followed) < 60:
-                records, cursor = await open_shelf().log("log", tuple[int, int]).wait(cursor)
+                records, cursor = await open_namespace().log("log", tuple[int, int]).wait(cursor)
                 followed += records
 
     assert sorted(followed, key=lambda record: record[0]) == [(who, number) for who in range(4) for number in range(15)]
 
 
-async def test_a_semaphore_admits_its_number_across_handles(open_shelf):
-    held = [await open_shelf().semaphore("places", 3).acquire() for _ in range(3)]
+async def test_a_semaphore_admits_its_number_across_handles(open_namespace):
+    held = [await open_namespace().semaphore("places", 3).acquire() for _ in range(3)]
     with trio.move_on_after(0.05) as full:
-        await open_shelf().semaphore("places", 3).acquire()
+        await open_namespace().semaphore("places", 3).acquire()
     held.pop()()
     inside = most = 0
 
     async def hold():
         nonlocal inside, most
-        release = await open_shelf().semaphore("places", 3).acquire()
+        release = await open_namespace().semaphore("places", 3).acquire()
         inside += 1
         most = max(most, inside)
         await trio.sleep(0.002)
@@ -138,11 +140,11 @@ async def test_a_semaphore_admits_its_number_across_handles(open_shelf):
     assert (full.cancelled_caught, most) == (True, 1)
 
 
-async def test_a_lease_has_one_holder_at_a_time_and_is_free_however_its_block_ends(open_shelf):
-    lease, story = open_shelf().lease("ann"), []
+async def test_a_lease_has_one_holder_at_a_time_and_is_free_however_its_block_ends(open_namespace):
+    lease, story = open_namespace().lease("ann"), []
 
     async def follow():
-        async with open_shelf().lease("ann").held():
+        async with open_namespace().lease("ann").held():
             story.append("second")
             raise KeyError
 
@@ -156,10 +158,10 @@ async def test_a_lease_has_one_holder_at_a_time_and_is_free_however_its_block_en
                 async with lease.held():
                     nursery.start_soon(second)
                     with trio.move_on_after(0.05):
-                        await open_shelf().lease("ann").until_free()
+                        await open_namespace().lease("ann").until_free()
                         story.append("free")
-                    assert await open_shelf().lease("ann").is_held()
-                    assert await open_shelf().held_among({"ann", "calling/ann", "{bob,ann}"}) == {"ann"}
+                    assert await open_namespace().lease("ann").is_held()
+                    assert await open_namespace().held_among({"ann", "calling/ann", "{bob,ann}"}) == {"ann"}
                     story.append("first")
                     scope.cancel()
                     await trio.sleep_forever()

@@ -13,7 +13,7 @@ from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.postgres import pool
 from orchestrate.store.postgres.namespace import documents_named
 from orchestrate.store.postgres.postings import Postings
-from tests.support.namespaces import Count, eventually, increment, shelf_at
+from tests.support.namespaces import Count, eventually, increment, namespace_at
 from tests.support.scripts import PATIENCE
 
 pytestmark = pytest.mark.usefixtures("only_the_doorbell_wakes")
@@ -23,14 +23,14 @@ import sys, trio
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.namespace import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresNamespace
 async def main():
-    shelf = PostgresShelf(Database.at(input()), "run", Patience(), 0.5)
+    namespace = PostgresNamespace(Database.at(input()), "run", Patience(), 0.5)
     try:
-        async with shelf.lease("ann").held():
+        async with namespace.lease("ann").held():
             while True:
-                await shelf.log("log", str).append("old")
-                await shelf.document("owner", "").update(lambda owner: "old" + str(trio.current_time()))
+                await namespace.log("log", str).append("old")
+                await namespace.document("owner", "").update(lambda owner: "old" + str(trio.current_time()))
     except LeaseLostError:
         sys.exit(7)
 trio.run(main)
@@ -46,15 +46,15 @@ async def hold_until_lost(lease, losses, task_status):
 
 
 async def test_a_frozen_holder_blocks_nobody_and_writes_nothing_when_it_wakes(store_url):
-    shelf = shelf_at(store_url)
-    log, owner = shelf.log("log", str), shelf.document("owner", "")
+    namespace = namespace_at(store_url)
+    log, owner = namespace.log("log", str), namespace.document("owner", "")
     with subprocess.Popen([sys.executable, "-c", HOLDER], stdin=subprocess.PIPE, text=True) as holder:
         try:
             print(store_url, file=holder.stdin, flush=True)
             with trio.fail_after(PATIENCE):
                 await owner.until(bool)
                 holder.send_signal(signal.SIGSTOP)
-                async with shelf.lease("ann").held():
+                async with namespace.lease("ann").held():
                     await log.append("new")
                     await owner.update(lambda _: "new")
                     holder.send_signal(signal.SIGCONT)
@@ -66,14 +66,14 @@ async def test_a_frozen_holder_blocks_nobody_and_writes_nothing_when_it_wakes(st
 
 
 async def test_the_server_refuses_a_former_holder_and_not_those_who_share_its_write(postgres, store_url):
-    shelf = shelf_at(store_url)
-    document, log = shelf.document("count", Count()), shelf.log("log", str)
+    namespace = namespace_at(store_url)
+    document, log = namespace.document("count", Count()), namespace.log("log", str)
     writes = [lambda: document.update(increment), lambda: log.append("a"), lambda: document.update(lambda same: same)]
     refused = []
 
     async def write_as_former_holder(write, task_status):
         with pytest.raises(LeaseLostError, match="run/ann"):  # noqa: PT012
-            async with shelf.lease("ann").held(), shelf.lease("calling/ann").held():
+            async with namespace.lease("ann").held(), namespace.lease("calling/ann").held():
                 # Behind its back, so that no notification tells it.
                 postgres.sql("DELETE FROM orchestrate.leases WHERE name = 'ann'", url=store_url)
                 task_status.started()
@@ -93,41 +93,45 @@ async def test_the_server_refuses_a_former_holder_and_not_those_who_share_its_wr
 async def test_a_lease_that_ran_out_untaken_is_renewed_with_no_free_thread_or_connection(
     postgres, store_url, monkeypatch
 ):
-    shelf = shelf_at(store_url, lease=0.2)
+    namespace = namespace_at(store_url, lease=0.2)
     monkeypatch.setattr(pool, "GRACE_SECONDS", 0)
     trio.to_thread.current_default_thread_limiter().total_tokens = 0
 
     async def occupy_a_connection():
-        await shelf.database.read("SELECT pg_sleep(600)", patience=shelf.patience)
+        await namespace.database.read("SELECT pg_sleep(600)", patience=namespace.patience)
 
     def ask(query):
         return postgres.sql(query, url=store_url)
 
-    async with shelf.lease("ann").held():
+    async with namespace.lease("ann").held():
         async with in_background(*[occupy_a_connection] * 8):
             await eventually(lambda: len(ask("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'PgSleep'")) == 4)
             ask("UPDATE orchestrate.leases SET renewed_at = '2000-01-01'")
             await eventually(lambda: ask("SELECT 1 FROM orchestrate.leases WHERE renewed_at > '2001-01-01'"))
-        await shelf.log("log", str).append("still mine")
+        await namespace.log("log", str).append("still mine")
 
 
 async def test_a_task_that_outlives_a_lease_that_was_given_back_can_still_write(shared_url):
-    shelf, is_over = shelf_at(shared_url, name="outlived"), trio.Event()
+    namespace, is_over = namespace_at(shared_url, name="outlived"), trio.Event()
 
     async def write_later():
         await is_over.wait()
-        await shelf.document("count", Count()).update(increment)
+        await namespace.document("count", Count()).update(increment)
 
     async with trio.open_nursery() as nursery:
-        async with shelf.lease("calling/ann").held():
+        async with namespace.lease("calling/ann").held():
             nursery.start_soon(write_later)
         is_over.set()
 
-    assert await shelf.document("count", Count()).read() == Count(1)
+    assert await namespace.document("count", Count()).read() == Count(1)
 
 
 async def test_a_new_driver_ends_every_lease_of_its_run_and_removal_ends_everything(store_url):
-    worker, driver, other = shelf_at(store_url, "worker"), shelf_at(store_url), shelf_at(store_url, name="other")
+    worker, driver, other = (
+        namespace_at(store_url, "worker"),
+        namespace_at(store_url),
+        namespace_at(store_url, name="other"),
+    )
     losses = []
     await worker.semaphore("places", 1).acquire()
     with trio.fail_after(PATIENCE / 2):
@@ -136,8 +140,8 @@ async def test_a_new_driver_ends_every_lease_of_its_run_and_removal_ends_everyth
                 await nursery.start(hold_until_lost, worker.lease(name), losses)
             async with driver.lease("runtime").held():
                 await driver.semaphore("places", 1).acquire()
-                for shelf in (driver, other):
-                    await shelf.document("run", Count()).update(increment)
+                for namespace in (driver, other):
+                    await namespace.document("run", Count()).update(increment)
                 await driver.log("log", str).append("a")
                 await nursery.start(hold_until_lost, worker.lease("bob"), losses)
                 await driver.remove()
@@ -148,7 +152,7 @@ async def test_a_new_driver_ends_every_lease_of_its_run_and_removal_ends_everyth
 
 
 async def test_each_posting_is_taken_once_and_only_under_the_driver_that_offered_it(store_url):
-    driver, worker = shelf_at(store_url), shelf_at(store_url, "worker")
+    driver, worker = namespace_at(store_url), namespace_at(store_url, "worker")
     offers, queue = Postings(driver.database, driver.patience), Postings(worker.database, worker.patience)
     taken = []
 
@@ -186,10 +190,10 @@ async def test_each_posting_is_taken_once_and_only_under_the_driver_that_offered
 
 
 async def test_a_process_that_was_held_up_does_not_take_itself_for_dead(postgres, store_url):
-    shelf, other = shelf_at(store_url), shelf_at(store_url, "other")
-    async with shelf.lease("calling/ann").held():
+    namespace, other = namespace_at(store_url), namespace_at(store_url, "other")
+    async with namespace.lease("calling/ann").held():
         never_renewed = "CREATE RULE held_up AS ON UPDATE TO orchestrate.leases DO INSTEAD NOTHING"
         postgres.sql("UPDATE orchestrate.leases SET seconds = 0.1", never_renewed, url=store_url)
         await other.lease("calling/ann").until_free()
 
-        assert await shelf.lease("calling/ann").is_held()
+        assert await namespace.lease("calling/ann").is_held()

@@ -14,7 +14,7 @@ from orchestrate.errors import UsageError
 from orchestrate.store.postgres.address import Address
 from orchestrate.store.postgres.database import Database
 from orchestrate.store.postgres.schema import migrations
-from tests.support.namespaces import Count, shelf_at
+from tests.support.namespaces import Count, namespace_at
 from tests.support.postgres import PASSWORD, USER, Postgres
 from tests.support.scripts import PATIENCE
 
@@ -102,10 +102,10 @@ async def test_over_tls_large_values_and_doorbells_pass_and_a_wrong_certificate_
         for unsafe in (f"{url}{wrong}", f"{url}{right}".replace("localhost", "db.example"), url):
             assert re.match(r"Cannot use the database .*certificate.* sslrootcert", await refusal(unsafe))
 
-        document, large = shelf_at(f"{url}{right}").document("count", Count()), Count(1, "x" * 3_000_000)
+        document, large = namespace_at(f"{url}{right}").document("count", Count()), Count(1, "x" * 3_000_000)
         with trio.fail_after(PATIENCE):
             async with trio.open_nursery() as nursery:
-                nursery.start_soon(shelf_at(f"{url}{right}").document("count", Count()).until, large.__eq__)
+                nursery.start_soon(namespace_at(f"{url}{right}").document("count", Count()).until, large.__eq__)
                 await document.update(lambda _: large)
 
 
@@ -125,10 +125,10 @@ async def test_processes_that_start_at_once_make_one_schema_whatever_the_encodin
         postgres.sql(owner, f"CREATE SCHEMA orchestrate AUTHORIZATION {USER}", url=url)
     async with trio.open_nursery() as nursery:
         for process in "abcd":
-            nursery.start_soon(shelf_at(url, process).database.open)
+            nursery.start_soon(namespace_at(url, process).database.open)
 
-    await shelf_at(url, "a").document("count", Count()).update(lambda _: Count(1, "🙂\0"))
+    await namespace_at(url, "a").document("count", Count()).update(lambda _: Count(1, "🙂\0"))
 
-    assert await shelf_at(url, "b").document("count", Count()).read() == Count(1, "🙂\0")
+    assert await namespace_at(url, "b").document("count", Count()).read() == Count(1, "🙂\0")
     assert postgres.sql("SELECT count(*) FROM orchestrate.migrations", url=url) == [(len(migrations()),)]
     assert postgres.sql("SELECT relname FROM pg_class WHERE relnamespace = 'public'::regnamespace", url=url) == []

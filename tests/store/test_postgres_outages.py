@@ -7,7 +7,7 @@ from orchestrate.concurrency import in_background
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import OutageError, Patience
 from orchestrate.store.postgres import pool
-from tests.support.namespaces import Count, eventually, increment, shelf_at
+from tests.support.namespaces import Count, eventually, increment, namespace_at
 from tests.support.postgres import PASSWORD, Postgres
 from tests.support.proxy import proxy_to
 from tests.support.scripts import PATIENCE
@@ -18,10 +18,10 @@ pytestmark = pytest.mark.usefixtures("only_the_doorbell_wakes")
 async def test_writers_lose_and_double_nothing_through_a_restart_a_crash_and_a_spell_as_a_standby():
     said, followed, appended, is_enough = [], [], [], trio.Event()
 
-    async def write(shelf):
+    async def write(namespace):
         while not is_enough.is_set():
-            count = await shelf.document("count", Count()).update(increment)
-            await shelf.log("log", int).append(count.value)
+            count = await namespace.document("count", Count()).update(increment)
+            await namespace.log("log", int).append(count.value)
             appended.append(count.value)
             await trio.sleep(0.005)
 
@@ -41,16 +41,16 @@ async def test_writers_lose_and_double_nothing_through_a_restart_a_crash_and_a_s
         server.restart()
 
     with Postgres() as server:
-        one, two = (shelf_at(server.url, name, patience=Patience(PATIENCE, said.append)) for name in ("one", "two"))
+        one, two = (namespace_at(server.url, name, patience=Patience(PATIENCE, said.append)) for name in ("one", "two"))
         async with one.lease("runtime").held(), in_background(follow):
             async with trio.open_nursery() as nursery:
-                for shelf in (one, one, two, two):
-                    nursery.start_soon(write, shelf)
+                for namespace in (one, one, two, two):
+                    nursery.start_soon(write, namespace)
                 await after_progress(server.restart)
                 await after_progress(lambda: server.restart(crash=True))
                 await after_progress(become_standby)
                 with pytest.raises(OutageError, match="read-only"):
-                    await shelf_at(server.url, "three", patience=Patience(0)).lease("ann").is_held()
+                    await namespace_at(server.url, "three", patience=Patience(0)).lease("ann").is_held()
                 server.sql("SELECT pg_promote(wait => false)")
                 await after_progress(is_enough.set)
             await eventually(lambda: len(followed) >= len(appended))
@@ -64,13 +64,13 @@ async def test_writers_lose_and_double_nothing_through_a_restart_a_crash_and_a_s
 
 async def test_a_write_counts_once_if_its_answer_is_lost_or_its_first_copy_comes_late(postgres, store_url):
     async with proxy_to(store_url) as proxy:
-        shelf = shelf_at(proxy.url)
-        log = shelf.log("log", str)
+        namespace = namespace_at(proxy.url)
+        log = namespace.log("log", str)
         with trio.fail_after(PATIENCE / 2):
             proxy.lose_answer_to = b"take_lease("
-            async with shelf.lease("ann").held():
+            async with namespace.lease("ann").held():
                 proxy.lose_answer_to = b"swap_document("
-                assert await shelf.document("count", Count()).update(increment) == Count(1)
+                assert await namespace.document("count", Count()).update(increment) == Count(1)
                 proxy.lose_answer_to = b"append_records("
                 await log.append("a")
                 proxy.hold_back = b"append_records("
@@ -80,18 +80,21 @@ async def test_a_write_counts_once_if_its_answer_is_lost_or_its_first_copy_comes
                 await proxy.has_let_go.wait()
 
         assert (proxy.lose_answer_to, proxy.hold_back) == (None, None)
-        assert (await shelf.document("count", Count()).read(), (await log.read())[0]) == (Count(1), list("abcdefgh"))
+        assert (await namespace.document("count", Count()).read(), (await log.read())[0]) == (
+            Count(1),
+            list("abcdefgh"),
+        )
     assert postgres.sql("SELECT count(*) FROM orchestrate.receipts", url=store_url) == [(1,)]
 
 
 async def test_a_black_hole_is_noticed_can_be_cancelled_and_hides_no_ring(store_url, monkeypatch):
-    said, looks, direct = [], [], shelf_at(store_url)
+    said, looks, direct = [], [], namespace_at(store_url)
     async with proxy_to(store_url) as proxy, trio.open_nursery() as nursery:
-        shelf = shelf_at(proxy.url, patience=Patience(PATIENCE, said.append))
-        log = shelf.log("log", str)
+        namespace = namespace_at(proxy.url, patience=Patience(PATIENCE, said.append))
+        log = namespace.log("log", str)
         await direct.database.open()
         monkeypatch.setattr(pool, "SILENCE_SECONDS", 0.3)
-        nursery.start_soon(shelf.document("count", Count()).until, lambda now: looks.append(now) or now.value)
+        nursery.start_soon(namespace.document("count", Count()).until, lambda now: looks.append(now) or now.value)
         await eventually(lambda: len(looks) > 1)
         said.clear()
 
@@ -108,7 +111,7 @@ async def test_a_black_hole_is_noticed_can_be_cancelled_and_hides_no_ring(store_
 
 
 async def test_a_cursor_skips_nothing_after_a_crash_took_back_records_that_were_not_durable(postgres, store_url):
-    log = shelf_at(store_url).log("events", str, durable=False)
+    log = namespace_at(store_url).log("events", str, durable=False)
     await log.append("lost")
     _, cursor = await log.read()
     postgres.sql("TRUNCATE orchestrate.logs, orchestrate.records", url=store_url)
@@ -125,10 +128,10 @@ async def test_nobody_is_judged_dead_within_a_lease_of_the_servers_start_or_the_
         f"INSERT INTO orchestrate.leases (shelf, name, slot, seconds, renewed_at) VALUES {leases}", url=store_url
     )
     async with proxy_to(store_url) as proxy:
-        judge = shelf_at(proxy.url)
+        judge = namespace_at(proxy.url)
         await judge.database.open()
         assert 500 < await judge.lease("ann").seconds_left() <= 600
-        assert not await shelf_at(store_url).lease("bob").is_held()
+        assert not await namespace_at(store_url).lease("bob").is_held()
 
         proxy.lose_answer_to = b"seconds_left("
 
@@ -137,12 +140,12 @@ async def test_nobody_is_judged_dead_within_a_lease_of_the_servers_start_or_the_
 
 async def test_a_distant_writer_gets_its_turn_among_busy_ones(store_url):
     async def hammer():
-        document = shelf_at(store_url).document("count", Count())
+        document = namespace_at(store_url).document("count", Count())
         while True:
             await document.update(increment)
 
     async with proxy_to(store_url) as proxy:
-        distant = shelf_at(proxy.url).document("count", Count())
+        distant = namespace_at(proxy.url).document("count", Count())
         async with in_background(hammer, hammer):
             await distant.until(lambda count: count.value)
             proxy.delay = 0.03
@@ -151,16 +154,16 @@ async def test_a_distant_writer_gets_its_turn_among_busy_ones(store_url):
 
 
 async def test_two_hundred_sleepers_share_five_connections_and_one_copy_of_a_document(postgres, store_url):
-    direct, looks, large = shelf_at(store_url), [], "x" * 1_000_000
+    direct, looks, large = namespace_at(store_url), [], "x" * 1_000_000
     await direct.document("team", Count()).update(lambda _: Count(0, large))
 
     async def sleep(number):
-        await shelf.document("team", Count()).until(lambda team: looks.append(team) or team.value)
+        await namespace.document("team", Count()).until(lambda team: looks.append(team) or team.value)
         if number % 10 == 0:
-            await shelf.document(f"inboxes/{number}", Count()).update(increment)
+            await namespace.document(f"inboxes/{number}", Count()).update(increment)
 
     async with proxy_to(store_url) as proxy:
-        shelf = shelf_at(proxy.url, "busy")
+        namespace = namespace_at(proxy.url, "busy")
         with trio.fail_after(PATIENCE):
             async with trio.open_nursery() as nursery:
                 for number in range(200):
@@ -176,7 +179,7 @@ async def test_two_hundred_sleepers_share_five_connections_and_one_copy_of_a_doc
 
 async def test_a_server_with_no_room_is_waited_for_and_a_full_disk_is_not(postgres, store_url):
     said, database = [], store_url.rpartition("/")[2]
-    log = shelf_at(store_url, patience=Patience(PATIENCE, said.append)).log("log", str)
+    log = namespace_at(store_url, patience=Patience(PATIENCE, said.append)).log("log", str)
     postgres.sql(f"ALTER DATABASE {database} CONNECTION LIMIT 0")
     async with trio.open_nursery() as nursery:
         nursery.start_soon(log.append, "a")

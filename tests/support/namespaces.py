@@ -7,10 +7,10 @@ import pytest
 import trio
 
 from orchestrate.store import doorbell
-from orchestrate.store.namespace import FileShelf
+from orchestrate.store.namespace import FileNamespace
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.namespace import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.store.shared_file import SYNC_FOLDER
 from tests.support.scripts import PATIENCE
 
@@ -24,10 +24,10 @@ def increment(count):
     return Count(count.value + 1, count.note)
 
 
-def shelf_at(url, process="", *, name="run", lease=PATIENCE, patience=None):
+def namespace_at(url, process="", *, name="run", lease=PATIENCE, patience=None):
     """Each `process` has connections of its own."""
     database = Database.at(f"{url}?application_name={process}" if process else url)
-    return PostgresShelf(database, name, patience or Patience(PATIENCE), lease)
+    return PostgresNamespace(database, name, patience or Patience(PATIENCE), lease)
 
 
 async def eventually(condition):
@@ -42,10 +42,10 @@ def only_the_doorbell_wakes(monkeypatch):
 
 
 @pytest.fixture(params=["files", "postgres"])
-def open_shelf(request, tmp_path, only_the_doorbell_wakes):
-    """Each call gives a new handle to the same shelf."""
+def open_namespace(request, tmp_path, only_the_doorbell_wakes):
+    """Each call gives a new handle to the same namespace."""
     if request.param == "files":
         (tmp_path / SYNC_FOLDER).mkdir()
-        return lambda: FileShelf(tmp_path)
+        return lambda: FileNamespace(tmp_path)
     url, name = request.getfixturevalue("shared_url"), secrets.token_hex(8)
-    return lambda: shelf_at(url, name=name)
+    return lambda: namespace_at(url, name=name)

@@ -181,5 +181,5 @@ def store_url(postgres):
 
 @pytest.fixture(scope="session")
 def shared_url(postgres):
-    """Cheaper, for tests that keep to shelves of their own."""
+    """Cheaper, for tests that keep to namespaces of their own."""
     return postgres.new_database("TEMPLATE first")

@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 HOST_PID = "$(ps -o ppid= -p $PPID)"
-"""In an agent's command: the process that runs the agent. `$PPID` is the command's guardian."""
+"""In an agent's command: the process that runs the agent. `$PPID` is the command's watchdog."""
 
 
 @pytest.fixture

@@ -5,11 +5,11 @@ from pathlib import Path
 import trio
 
 from orchestrate.mailbox.mail import Mail, Message
-from orchestrate.mailbox.mailbox import ShelfMailbox
-from orchestrate.store.namespace import FileShelf
+from orchestrate.mailbox.mailbox import NamespaceMailbox
+from orchestrate.store.namespace import FileNamespace
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.namespace import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.board import FileBoard
 from orchestrate.tasks.postgres_board import PostgresBoard
@@ -21,9 +21,9 @@ ADDED_EACH = 2
 def open_store(where):
     """The board and the mailbox in a folder, or at a URL."""
     if isinstance(where, Path):
-        return FileBoard(where / "tasks"), ShelfMailbox(FileShelf(where))
-    shelf = PostgresShelf(Database.at(where), "race", Patience(0))
-    return PostgresBoard(shelf), ShelfMailbox(shelf)
+        return FileBoard(where / "tasks"), NamespaceMailbox(FileNamespace(where))
+    namespace = PostgresNamespace(Database.at(where), "race", Patience(0))
+    return PostgresBoard(namespace), NamespaceMailbox(namespace)
 
 
 def take_part(*arguments):

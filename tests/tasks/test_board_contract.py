@@ -8,7 +8,7 @@ import trio
 
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.namespace import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.board import FileBoard
 from orchestrate.tasks.postgres_board import PostgresBoard
@@ -20,7 +20,7 @@ def open_board(request, tmp_path):
     if request.param == "files":
         return lambda: FileBoard(tmp_path / "tasks")
     database = Database.at(request.getfixturevalue("store_url"))
-    return lambda: PostgresBoard(PostgresShelf(database, "run", Patience(0)))
+    return lambda: PostgresBoard(PostgresNamespace(database, "run", Patience(0)))
 
 
 def spec(task_id, *blockers, **more):

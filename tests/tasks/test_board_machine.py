@@ -13,7 +13,7 @@ from hypothesis.stateful import initialize, invariant, precondition, rule
 
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.namespace import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.board import FileBoard
 from orchestrate.tasks.postgres_board import PostgresBoard
@@ -167,7 +167,7 @@ class PostgresBoardMachine(BoardMachine):
     database: Database
 
     def open(self):
-        return PostgresBoard(PostgresShelf(self.database, self.folder.name, Patience(0)))
+        return PostgresBoard(PostgresNamespace(self.database, self.folder.name, Patience(0)))
 
     @rule(process=a_process)
     def crash(self, process):

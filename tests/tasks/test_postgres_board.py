@@ -11,7 +11,7 @@ from orchestrate.store.files import StoreError
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.namespace import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.postgres_board import PostgresBoard
 from orchestrate.tasks.task import BoardError, TaskSpec
@@ -19,12 +19,12 @@ from tests.support.scripts import PATIENCE
 
 
 @pytest.fixture
-def shelf(store_url):
-    return lambda name="run": PostgresShelf(Database.at(store_url), name, Patience(0))
+def namespace(store_url):
+    return lambda name="run": PostgresNamespace(Database.at(store_url), name, Patience(0))
 
 
-async def board_of(shelf, ids):
-    board = PostgresBoard(shelf)
+async def board_of(namespace, ids):
+    board = PostgresBoard(namespace)
     await board.commit(planning.add, [TaskSpec(id=each, subject=each) for each in ids])
     return board
 
@@ -49,7 +49,7 @@ def overtaken(function, by):
     return call
 
 
-async def test_a_claim_passes_over_a_task_that_has_changed_since_it_looked(shelf):
+async def test_a_claim_passes_over_a_task_that_has_changed_since_it_looked(namespace):
     rules = {
         "cancelled": partial(planning.cancel, task_id="a"),
         "blocked": partial(planning.edit, task_id="a", add_blocked_by=["b"]),
@@ -58,7 +58,7 @@ async def test_a_claim_passes_over_a_task_that_has_changed_since_it_looked(shelf
         "claimed": partial(claims.claim, task_id="a", agent="bob"),
     }
     for how, rule in rules.items():
-        board, other = await board_of(shelf(how), "ab"), PostgresBoard(shelf(how))
+        board, other = await board_of(namespace(how), "ab"), PostgresBoard(namespace(how))
 
         claimed = await board.claim_next("ann", overtaken(claims.any_task, by=partial(other.commit, rule)))
 
@@ -66,18 +66,18 @@ async def test_a_claim_passes_over_a_task_that_has_changed_since_it_looked(shelf
         assert (await other.read()).held_by("ann") == claimed
 
 
-async def test_a_claim_keeps_an_edit_that_overtook_it_and_gives_nobody_a_second_task(shelf):
-    board, other = await board_of(shelf(), "a"), PostgresBoard(shelf())
+async def test_a_claim_keeps_an_edit_that_overtook_it_and_gives_nobody_a_second_task(namespace):
+    board, other = await board_of(namespace(), "a"), PostgresBoard(namespace())
     edit = partial(other.commit, planning.edit, "a", fields={"subject": "New"})
     assert (await board.claim_next("ann", overtaken(claims.any_task, by=edit))).subject == "New"
 
-    await board_of(shelf(), "bc")
+    await board_of(namespace(), "bc")
     with pytest.raises(BoardError, match="bob is busy with task 'b'"):
         await board.claim_next("bob", overtaken(claims.any_task, by=partial(other.claim_next, "bob")))
 
 
-async def test_a_claim_does_not_wait_for_a_task_that_another_is_writing(shelf, store_url):
-    board = await board_of(shelf(), ["a", "'{b\\}\" é"])
+async def test_a_claim_does_not_wait_for_a_task_that_another_is_writing(namespace, store_url):
+    board = await board_of(namespace(), ["a", "'{b\\}\" é"])
 
     with psycopg.connect(store_url) as writer:
         writer.execute("SELECT FROM orchestrate.board_tasks WHERE task = 'a' FOR UPDATE")
@@ -86,13 +86,13 @@ async def test_a_claim_does_not_wait_for_a_task_that_another_is_writing(shelf, s
     assert (await board.claim_next("bob")).id == "a"
 
 
-async def test_a_rule_runs_again_only_if_what_it_looked_at_has_changed(shelf):
-    board, other = await board_of(shelf(), "abc"), PostgresBoard(shelf())
+async def test_a_rule_runs_again_only_if_what_it_looked_at_has_changed(namespace):
+    board, other = await board_of(namespace(), "abc"), PostgresBoard(namespace())
     complete = overtaken(claims.complete, by=partial(other.claim_next, "bob", lambda task: task.id == "c"))
     await board.commit(complete, await board.claim_next("ann"))
     assert complete.count == 1
 
-    await board_of(shelf(), "d")
+    await board_of(namespace(), "d")
     b_after_d = partial(planning.edit, task_id="b", add_blocked_by=["d"])
     d_after_b = partial(other.commit, planning.edit, "d", add_blocked_by=["b"])
     with pytest.raises(BoardError, match="cycle"):
@@ -102,9 +102,9 @@ async def test_a_rule_runs_again_only_if_what_it_looked_at_has_changed(shelf):
     assert [task.id for task in await board.commit(overtaken(add, by=partial(other.commit, add)))] == ["2"]
 
 
-async def test_a_rule_gets_in_between_endless_claims_and_holds_them_up_only_for_a_while(shelf, monkeypatch):
+async def test_a_rule_gets_in_between_endless_claims_and_holds_them_up_only_for_a_while(namespace, monkeypatch):
     monkeypatch.setattr("orchestrate.tasks.postgres_board._FIRST_RESERVATION", 0.02)
-    board, other, claimed = await board_of(shelf(), map(str, range(100))), PostgresBoard(shelf()), []
+    board, other, claimed = await board_of(namespace(), map(str, range(100))), PostgresBoard(namespace()), []
 
     async def claim_for(seconds):
         with trio.move_on_after(seconds):
@@ -130,12 +130,12 @@ async def test_a_rule_gets_in_between_endless_claims_and_holds_them_up_only_for_
     assert len({task.id for task in claimed}) == 3
 
 
-async def test_a_process_that_has_lost_its_lease_neither_claims_nor_commits(shelf):
-    board = await board_of(shelf(), "ab")
-    revoke = shelf().lease("ann").revoke
+async def test_a_process_that_has_lost_its_lease_neither_claims_nor_commits(namespace):
+    board = await board_of(namespace(), "ab")
+    revoke = namespace().lease("ann").revoke
 
     async def as_holder(write):
-        async with shelf().lease("ann").held():
+        async with namespace().lease("ann").held():
             with trio.CancelScope(shield=True):  # So that it is the server that refuses.
                 await write()
 
@@ -149,8 +149,8 @@ async def test_a_process_that_has_lost_its_lease_neither_claims_nor_commits(shel
     assert (await board.read()).counts["pending"] == 2
 
 
-async def test_sleepers_share_their_queries(shelf, monkeypatch):
-    board, queries, read = await board_of(shelf(), "a"), [], Database.read
+async def test_sleepers_share_their_queries(namespace, monkeypatch):
+    board, queries, read = await board_of(namespace(), "a"), [], Database.read
 
     async def counted(database, query, *arguments, **more):
         queries.append(query)
@@ -161,17 +161,17 @@ async def test_sleepers_share_their_queries(shelf, monkeypatch):
         for _ in range(200):
             nursery.start_soon(board.until, lambda state: state.held)
         await board.read()
-        await PostgresBoard(shelf()).claim_next("ann")
+        await PostgresBoard(namespace()).claim_next("ann")
 
     assert len(queries) < 20
 
 
-async def test_a_board_that_was_removed_refuses_the_writes_of_those_who_knew_it(shelf):
-    board = await board_of(shelf(), "a")
+async def test_a_board_that_was_removed_refuses_the_writes_of_those_who_knew_it(namespace):
+    board = await board_of(namespace(), "a")
     await board.read()
-    await shelf().remove()
+    await namespace().remove()
 
     for write in (partial(board.claim_next, "ann"), partial(board.commit, planning.cancel, "a")):
         with pytest.raises(StoreError, match="was removed"):
             await write()
-    await board_of(shelf(), "a")
+    await board_of(namespace(), "a")

@@ -26,7 +26,13 @@ from orchestrate.policy.territory import Territory
 from orchestrate.runs.record import RunRecord
 from orchestrate.runs.roster import Roster
 from orchestrate.runtime.execution.programs import objection_to, why_unusable
-from orchestrate.worker.configuration import RUNS_OPTIONS, WORKER_OPTIONS, DeclinedError, own_standing, terms_for
+from orchestrate.worker.configuration import (
+    RUNS_OPTIONS,
+    WORKER_OPTIONS,
+    DeclinedError,
+    configuration_for,
+    own_standing,
+)
 from tests.support.repos import commit, git, write_files
 from tests.support.sandbox import needs_sandbox
 
@@ -63,7 +69,7 @@ class Machines:
             record = RunRecord(options=made.options, directory=str(self.repo / start), **facts)
             stored = (record, policy, (await find_definitions(self.repo, os.environ)).definitions)
             where = (self.environment, self.clone, self.clone / start)
-            return await terms_for(worker or {}, *where, *stored)
+            return await configuration_for(worker or {}, *where, *stored)
 
         return trio.run(settle)
 

@@ -8,10 +8,10 @@ from orchestrate.cli.chat.page import Hanging
 from orchestrate.cli.chat.view import View
 from orchestrate.cli.questions import question_lines, read_answer
 from orchestrate.cli.terminal import plain
+from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.config.trust import Offer
 from orchestrate.control.chat import ChatControls
 from orchestrate.runs.approvals import Answer, Pending
-from orchestrate.runs.roster import MAIN, RUNTIME
 from orchestrate.text import one_line
 
 

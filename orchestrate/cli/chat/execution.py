@@ -34,7 +34,7 @@ class Opening:
         return Opening({name: self.options[name] for name in _GO_ALONG if name in self.options}, run_id, fork)
 
 
-class Sitting:
+class ChatExecution:
     facts: Facts
     """There from the first `look`."""
 

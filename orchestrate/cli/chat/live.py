@@ -17,8 +17,8 @@ from orchestrate.cli.chat.prompt import MARK
 from orchestrate.cli.chat.story import Story
 from orchestrate.cli.terminal import duration, money, plain
 from orchestrate.cli.watch.scene import Scene
+from orchestrate.config.names import MAIN
 from orchestrate.control.chat import ChatSettings, ContextUse, Queued
-from orchestrate.runs.roster import MAIN
 from orchestrate.runs.store import RunStore
 from orchestrate.text import one_line, plural
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import trio
 from rich.console import RenderableType
 
-from orchestrate.cli.chat.execution import Sitting
+from orchestrate.cli.chat.execution import ChatExecution
 from orchestrate.cli.chat.overviews import table
 from orchestrate.cli.terminal import cell, plain
 from orchestrate.runs.run import Run
@@ -16,13 +16,13 @@ from orchestrate.text import listing, one_line
 _MOST_NOTES = 30
 
 
-async def show(sitting: Sitting, _arguments: str) -> None:
-    run = await Run.attach(sitting.store, dict(os.environ))
+async def show(execution: ChatExecution, _arguments: str) -> None:
+    run = await Run.attach(execution.store, dict(os.environ))
     overview = await trio.to_thread.run_sync(overview_of, run)
-    sitting.view.tell(*_instructions(overview, Path(run.policy.project)))
-    sitting.view.tell(*_notes(overview) if run.policy.has_memory else ["Memory is off: see autoMemoryEnabled."])
+    execution.view.tell(*_instructions(overview, Path(run.policy.project)))
+    execution.view.tell(*_notes(overview) if run.policy.has_memory else ["Memory is off: see autoMemoryEnabled."])
     if overview.problems:
-        sitting.view.tell(*(plain(problem, "yellow") for problem in overview.problems))
+        execution.view.tell(*(plain(problem, "yellow") for problem in overview.problems))
 
 
 def _instructions(overview: Overview, project: Path) -> list[RenderableType]:
@@ -38,10 +38,10 @@ def _instructions(overview: Overview, project: Path) -> list[RenderableType]:
 
 def _notes(overview: Overview) -> list[RenderableType]:
     parts: list[RenderableType] = []
-    for number, (shelf, contents) in enumerate(overview.shelves):
+    for number, (note_folder, contents) in enumerate(overview.note_folders):
         notes = list(reversed(contents.notes.values()))
         if notes or not number:
-            parts.append(plain(f"Notes in {shelf.folder}" + (" (only read)" if number else ""), "bold"))
+            parts.append(plain(f"Notes in {note_folder.folder}" + (" (only read)" if number else ""), "bold"))
             rows = [(cell(note.name), cell(note.type, "dim"), one_line(note.description, 70)) for note in notes]
             parts.append(table(*rows[:_MOST_NOTES]) if rows else 'There are none yet. Say: "Remember that …"')
         if len(notes) > _MOST_NOTES:

@@ -5,15 +5,15 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from orchestrate.agents.transcript import Replied, Resulted
+from orchestrate.analysis.mcp_status import latest_statuses
 from orchestrate.analysis.results import AgentResult
 from orchestrate.cli.chat import calls
-from orchestrate.cli.chat.execution import Sitting
+from orchestrate.cli.chat.execution import ChatExecution
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import cell, money, plain, state_label
 from orchestrate.cli.watch.scene import Scene
+from orchestrate.config.names import MAIN
 from orchestrate.models.messages import ToolUse
-from orchestrate.runs.roster import MAIN
-from orchestrate.runtime.execution.mcp_servers import latest_statuses
 from orchestrate.text import listing, one_line, plural
 
 _BAR_CELLS = 30
@@ -28,20 +28,20 @@ def table(*rows: tuple[str | Text, ...], right: tuple[int, ...] = ()) -> Table:
     return grid
 
 
-async def context(sitting: Sitting, _arguments: str) -> None:
-    use = (await sitting.look()).context
+async def context(execution: ChatExecution, _arguments: str) -> None:
+    use = (await execution.look()).context
     filled = min(_BAR_CELLS, round(_BAR_CELLS * use.used / use.window))
     bar = Text.assemble(("█" * filled, "cyan"), ("░" * (_BAR_CELLS - filled), "dim"))
     parts = {"System prompt": use.system, "Tools": use.tools, "Messages": use.messages, "Free": use.free}
-    sitting.view.tell(
+    execution.view.tell(
         bar.append(f"  {use.used:,} of {use.window:,} tokens"),
         table(*((name, f"{size:,}", f"{size / use.window:.0%}") for name, size in parts.items()), right=(1, 2)),
         f"At {use.compacts_at:,} it is compacted. /compact does that now, and /clear starts afresh.",
     )
 
 
-async def cost(sitting: Sitting, _arguments: str) -> None:
-    scene = (await sitting.look()).scene
+async def cost(execution: ChatExecution, _arguments: str) -> None:
+    scene = (await execution.look()).scene
     spending, budget = scene.spending, scene.record.options.hard_budget
     parts: list[RenderableType] = [
         plain(money(spending.total.cost_usd) + (f" of a budget of {money(budget)}" if budget else " so far"), "bold")
@@ -55,65 +55,65 @@ async def cost(sitting: Sitting, _arguments: str) -> None:
     if rows:
         header = tuple(plain(name, "dim") for name in ("", "cost", "tokens in", "from cache", "out"))
         parts.append(table(header, *rows, right=(1, 2, 3, 4)))
-    sitting.view.tell(*parts)
+    execution.view.tell(*parts)
 
 
-async def agents(sitting: Sitting, _arguments: str) -> None:
-    scene, definitions = (await sitting.look()).scene, (await sitting.store.definitions.read()).by_name
+async def agents(execution: ChatExecution, _arguments: str) -> None:
+    scene, definitions = (await execution.look()).scene, (await execution.store.definitions.read()).by_name
     others = [agent for agent in scene.agents if agent.name != MAIN]
-    sitting.view.tell(_agent_table(scene, others) if others else "No other agent has been started.")
+    execution.view.tell(_agent_table(scene, others) if others else "No other agent has been started.")
     if definitions:
         rows = ((cell(name, "bold"), cell(one_line(each.description, 70), "dim")) for name, each in definitions.items())
-        sitting.view.tell("The kinds that can be asked for:", table(*rows))
+        execution.view.tell("The kinds that can be asked for:", table(*rows))
 
 
-async def tasks(sitting: Sitting, _arguments: str) -> None:
-    board = (await sitting.look()).scene.board
+async def tasks(execution: ChatExecution, _arguments: str) -> None:
+    board = (await execution.look()).scene.board
     rows = []
     for task in board.tasks.values():
         blockers = board.open_blockers(task)
         aside = f"after {listing(blockers, 3)}" if blockers else task.owner
         rows.append((cell(task.id, "bold"), state_label(task.status), cell(task.subject), cell(aside, "dim")))
-    if todos := await _latest_todos(sitting):
-        sitting.view.tell(*calls.todo_lines(todos))
+    if todos := await _latest_todos(execution):
+        execution.view.tell(*calls.todo_lines(todos))
     if rows or not todos:
-        sitting.view.tell(table(*rows) if rows else "There are no tasks, and no todo list.")
+        execution.view.tell(table(*rows) if rows else "There are no tasks, and no todo list.")
 
 
-async def team(sitting: Sitting, _arguments: str) -> None:
-    scene = (await sitting.look()).scene
+async def team(execution: ChatExecution, _arguments: str) -> None:
+    scene = (await execution.look()).scene
     if not scene.record.team:
-        sitting.view.tell('There is no team. Ask for one, such as: "Have a team of three port these modules".')
+        execution.view.tell('There is no team. Ask for one, such as: "Have a team of three port these modules".')
         return
     landed = f"{scene.board.counts['completed']:,} of {len(scene.board.tasks):,} tasks done"
     teammates = [agent for agent in scene.agents if agent.kind == "teammate"]
-    sitting.view.tell(
+    execution.view.tell(
         plain(f"Team {scene.record.team}: {landed}, landing on {scene.record.branch}", "bold"),
         _agent_table(scene, teammates) if teammates else "It has no teammates yet.",
-        with_store_flag(f"To follow it from another terminal: orchestrate watch {sitting.store.id}"),
+        with_store_flag(f"To follow it from another terminal: orchestrate watch {execution.store.id}"),
     )
 
 
-async def permissions(sitting: Sitting, _arguments: str) -> None:
-    policy, grants = await sitting.store.policy.read(), await sitting.store.grants.read()
+async def permissions(execution: ChatExecution, _arguments: str) -> None:
+    policy, grants = await execution.store.policy.read(), await execution.store.grants.read()
     rules = sorted((*policy.rules, *grants.rules), key=lambda rule: list(_RULE_STYLES).index(rule.behaviour))
     rows = [
         (plain(each.behaviour, _RULE_STYLES[each.behaviour]), each.text, plain(each.source, "dim")) for each in rules
     ]
     sandbox = "on." if policy.is_sandboxed else f"off: {policy.no_sandbox_because}"
-    sitting.view.tell(
-        plain(f"The mode is {(await sitting.look()).settings.mode}. The sandbox is {sandbox}"),
+    execution.view.tell(
+        plain(f"The mode is {(await execution.look()).settings.mode}. The sandbox is {sandbox}"),
         table(*rows) if rows else "There are no rules.",
         "Rules go in .orchestrate/settings.json. To try one: orchestrate permissions explain 'Bash(git push)'",
     )
 
 
-async def mcp(sitting: Sitting, _arguments: str) -> None:
+async def mcp(execution: ChatExecution, _arguments: str) -> None:
     rows = []
-    for each in await latest_statuses(sitting.store):
+    for each in await latest_statuses(execution.store):
         offer = f"{plural(each.tools, 'tool')}, {plural(each.prompts, 'prompt')}" if each.status == "connected" else ""
         rows.append((cell(each.server, "bold"), state_label(each.status), each.problem or offer))
-    sitting.view.tell(table(*rows) if rows else "There are no MCP servers. They go in .mcp.json.")
+    execution.view.tell(table(*rows) if rows else "There are no MCP servers. They go in .mcp.json.")
 
 
 def _agent_table(scene: Scene, shown: list[AgentResult]) -> Table:
@@ -126,9 +126,9 @@ def _agent_table(scene: Scene, shown: list[AgentResult]) -> Table:
     return table(*map(row, shown))
 
 
-async def _latest_todos(sitting: Sitting) -> str:
+async def _latest_todos(execution: ChatExecution) -> str:
     call_ids, latest = set(), ""
-    for record in (await sitting.store.transcript(MAIN).read())[0]:
+    for record in (await execution.store.transcript(MAIN).read())[0]:
         if isinstance(record, Replied):
             call_ids |= {each.id for each in record.content if isinstance(each, ToolUse) and each.name == "TodoWrite"}
         elif isinstance(record, Resulted) and record.result.tool_use_id in call_ids and not record.result.is_error:

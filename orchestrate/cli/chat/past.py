@@ -9,18 +9,18 @@ from rich.text import Text
 from orchestrate.agents.transcript import Replied, Resulted, Rewound, Told
 from orchestrate.analysis.chats import Resumable, conversations
 from orchestrate.cli.chat import calls
-from orchestrate.cli.chat.execution import Sitting
+from orchestrate.cli.chat.execution import ChatExecution
 from orchestrate.cli.chat.frame import Menu, Option
 from orchestrate.cli.chat.markdown import Markdown
 from orchestrate.cli.chat.page import Hanging
 from orchestrate.cli.chat.view import View, users_words
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import money, plain
+from orchestrate.config.names import MAIN
 from orchestrate.control import rewind as rewinding
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.models import messages
 from orchestrate.runs.home import Home
-from orchestrate.runs.roster import MAIN
 from orchestrate.text import one_line, plural
 
 _EXCHANGES_RECAPPED = 3
@@ -46,21 +46,21 @@ async def pick_conversation(view: View, home: Home, directory: Path, *, but: str
     return found[choice.options[0]] if choice.options else None
 
 
-async def resume(sitting: Sitting, run: str) -> None:
-    if run and sitting.store.id.startswith(run.lower()):
+async def resume(execution: ChatExecution, run: str) -> None:
+    if run and execution.store.id.startswith(run.lower()):
         raise UsageError("That is this conversation.")
     if run:
-        await sitting.leave(sitting.opening.moved_to((await sitting.home.find(run, sitting.directory)).id))
-    elif picked := await pick_conversation(sitting.view, sitting.home, sitting.directory, but=sitting.store.id):
-        await sitting.leave(sitting.opening.moved_to(picked.id, fork=picked.is_running))
+        await execution.leave(execution.opening.moved_to((await execution.home.find(run, execution.directory)).id))
+    elif picked := await pick_conversation(execution.view, execution.home, execution.directory, but=execution.store.id):
+        await execution.leave(execution.opening.moved_to(picked.id, fork=picked.is_running))
 
 
-async def recap(sitting: Sitting) -> None:
+async def recap(execution: ChatExecution) -> None:
     """The last few of the user's messages, each with the model's last words about it."""
-    checkpoints = await rewinding.checkpoints(sitting.store)
+    checkpoints = await rewinding.checkpoints(execution.store)
     answers: dict[int, str] = {}
     number, is_taken_back = 0, False
-    for record in (await sitting.store.transcript(MAIN).read())[0]:
+    for record in (await execution.store.transcript(MAIN).read())[0]:
         if isinstance(record, Told) and record.checkpoint:
             number, is_taken_back = record.checkpoint, False
         elif isinstance(record, Rewound):
@@ -69,53 +69,53 @@ async def recap(sitting: Sitting) -> None:
             words = "\n\n".join(block.text for block in record.content if isinstance(block, messages.Text))
             answers[number] = words or answers.get(number, "")
     if (earlier := len(checkpoints) - _EXCHANGES_RECAPPED) > 0:
-        logs = with_store_flag(f"orchestrate logs {sitting.store.id}")
-        sitting.view.tell(f"For the {plural(earlier, 'message')} before these: {logs}")
+        logs = with_store_flag(f"orchestrate logs {execution.store.id}")
+        execution.view.tell(f"For the {plural(earlier, 'message')} before these: {logs}")
     for checkpoint in checkpoints[-_EXCHANGES_RECAPPED:]:
-        sitting.view.add(Text(), users_words(checkpoint.prompt))
+        execution.view.add(Text(), users_words(checkpoint.prompt))
         if answer := answers.get(checkpoint.number):
-            sitting.view.add(Text(), Hanging("● ", Markdown(answer)))
+            execution.view.add(Text(), Hanging("● ", Markdown(answer)))
 
 
-async def rewind(sitting: Sitting, _arguments: str) -> None:
-    if sitting.story.turn_began_at:
+async def rewind(execution: ChatExecution, _arguments: str) -> None:
+    if execution.story.turn_began_at:
         raise UsageError("A turn is under way. Press Esc to interrupt it, and then rewind.")
-    view, checkpoints = sitting.view, (await rewinding.checkpoints(sitting.store))[::-1]
+    view, checkpoints = execution.view, (await rewinding.checkpoints(execution.store))[::-1]
     if not checkpoints:
         raise UsageError("There is no message to go back to yet.")
     options = tuple(Option(one_line(each.prompt, 60), _ago(each.at)) for each in checkpoints)
     if not (choice := await view.choose(Menu("Go back to before which message?", options))).options:
         return
     checkpoint = checkpoints[choice.options[0]]
-    changes, has_files = await _file_changes(sitting, checkpoint.number)
+    changes, has_files = await _file_changes(execution, checkpoint.number)
     ways = [way for way, (_, files) in _WAYS_BACK.items() if has_files or not files]
     subject = [Group(users_words(one_line(checkpoint.prompt, 200)), *changes)]
     if not (choice := await view.choose(Menu("What goes back?", tuple(map(Option, ways))), subject)).options:
         return
     conversation, files = _WAYS_BACK[ways[choice.options[0]]]
-    control = await sitting.controls.rewind(checkpoint.number, conversation=conversation, files=files)
-    if await sitting.succeeds(control) and conversation:
+    control = await execution.controls.rewind(checkpoint.number, conversation=conversation, files=files)
+    if await execution.succeeds(control) and conversation:
         view.bridge.put_back(checkpoint.prompt)
 
 
-async def show_last_result(sitting: Sitting) -> None:
-    records, _ = await sitting.store.transcript(MAIN).read()
+async def show_last_result(execution: ChatExecution) -> None:
+    records, _ = await execution.store.transcript(MAIN).read()
     if last := next((each for each in reversed(records) if isinstance(each, Resulted)), None):
-        sitting.view.tell("The latest result, as the model got it:")
-        sitting.view.add(calls.below([plain(last.result.shown)]))
+        execution.view.tell("The latest result, as the model got it:")
+        execution.view.add(calls.below([plain(last.result.shown)]))
     else:
-        sitting.view.bridge.hint("No tool has given a result yet")
+        execution.view.bridge.hint("No tool has given a result yet")
 
 
-async def _file_changes(sitting: Sitting, checkpoint: int) -> tuple[list[Text], bool]:
+async def _file_changes(execution: ChatExecution, checkpoint: int) -> tuple[list[Text], bool]:
     """What rewinding the files would do, and whether that is anything."""
     try:
-        steps = await rewinding.preview(sitting.store, checkpoint)
+        steps = await rewinding.preview(execution.store, checkpoint)
     except OrchestrateError as error:
         return [plain(f"  {error}", "yellow")], False
     lines = []
     for step in steps[:_FILES_LISTED]:
-        name = rewinding.name_of(step.path, sitting.directory)
+        name = rewinding.name_of(step.path, execution.directory)
         warning = step.problem or ("it may hold changes of yours, which are kept" if step.is_foreign else "")
         lines.append(Text.assemble(plain(f"  {step.action} {name}"), plain(f"  {warning}", "yellow")))
     if len(steps) > _FILES_LISTED:

@@ -14,7 +14,7 @@ from rich.text import Text
 from orchestrate import __version__
 from orchestrate.cli.chat import asking, live, past, slash
 from orchestrate.cli.chat.bridge import Bridge
-from orchestrate.cli.chat.execution import Opening, Sitting
+from orchestrate.cli.chat.execution import ChatExecution, Opening
 from orchestrate.cli.chat.frame import Broke, Chose, Entered, Frame, Key, Left
 from orchestrate.cli.chat.history import History
 from orchestrate.cli.chat.view import View
@@ -23,12 +23,13 @@ from orchestrate.cli.reports import resume_command
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import money, plain
 from orchestrate.concurrency import in_background
+from orchestrate.config.home import user_home
+from orchestrate.config.names import USER
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.mailbox.inbox import MailRefusedError
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.runs.approvals import Answer, as_pending
-from orchestrate.runs.home import Home, project_of, user_home
-from orchestrate.runs.roster import USER
+from orchestrate.runs.home import Home, project_of
 from orchestrate.runs.store_failure import StoppedByStoreError, with_advice
 from orchestrate.runtime.lifecycle.launch import Launch, Launcher
 from orchestrate.store.following import following
@@ -54,12 +55,12 @@ class Session:
             accepts_no_sandbox=partial(asking.ask_about_no_sandbox, self._view),
             announce=announce,
         )
-        self._sitting: Sitting | None = None
+        self._execution: ChatExecution | None = None
         self._entered: deque[str] = deque()
         """What no run has been given yet."""
         self._has_input = trio.Event()
         self._tell_key, self._keys = trio.open_memory_channel[Key](math.inf)
-        self._between_sittings = trio.CancelScope()
+        self._between_executions = trio.CancelScope()
         self._left: Left | None = None
         self._exit_code = 0
 
@@ -72,7 +73,7 @@ class Session:
         self._greet()
         try:
             async with in_background(self._view.keep_painting, self._take_actions, self._obey_keys):
-                with self._between_sittings:
+                with self._between_executions:
                     await self._converse(await self._settled(opening))
         except StoppedByStoreError as error:
             error.exit_code = (self._left and self._left.exit_code) or error.exit_code
@@ -105,62 +106,62 @@ class Session:
     async def _converse(self, opening: Opening | None) -> None:
         way_back: Opening | None = None
         while opening and not self._left:
-            sitting = None
+            execution = None
             try:
                 async with self._launcher.chat(opening.options, resume=opening.resume, fork=opening.fork) as launch:
-                    sitting = Sitting(opening, self._view, launch.store, self._home, self._directory)
-                    await self._sit(sitting, launch)
+                    execution = ChatExecution(opening, self._view, launch.store, self._home, self._directory)
+                    await self._sit(execution, launch)
             except UsageError as error:
-                if sitting:
-                    await self._wait_to_try_again(sitting, error)
+                if execution:
+                    await self._wait_to_try_again(execution, error)
                 elif way_back:  # /resume named a run that cannot be opened.
                     self._view.tell(str(error), style="red")
                     opening, way_back = way_back, None
                 else:
                     raise
             else:
-                way_back = opening.moved_to(sitting.store.id) if _has_begun(sitting) else opening
-                opening = sitting.successor
+                way_back = opening.moved_to(execution.store.id) if _has_begun(execution) else opening
+                opening = execution.successor
 
-    async def _sit(self, sitting: Sitting, launch: Launch) -> None:
-        store, opening = launch.store, sitting.opening
-        await sitting.look()
+    async def _sit(self, execution: ChatExecution, launch: Launch) -> None:
+        store, opening = launch.store, execution.opening
+        await execution.look()
         if opening.resume:
-            await past.recap(sitting)
+            await past.recap(execution)
         if opening.fork:
             self._view.tell(f"This is a copy of {opening.resume}, which stays as it is.")
-        if (directory := sitting.facts.scene.record.directory) != str(self._directory):
+        if (directory := execution.facts.scene.record.directory) != str(self._directory):
             self._view.tell(f"This conversation works in {directory}, where it began.", style="yellow")
-        self._sitting = sitting
+        self._execution = execution
         try:
             async with (
-                following(store.events, sitting.note, store.earlier_events),
+                following(store.events, execution.note, store.earlier_events),
                 in_background(
-                    sitting.keep_looking, partial(self._pass_on_input, sitting), partial(self._offer, sitting)
+                    execution.keep_looking, partial(self._pass_on_input, execution), partial(self._offer, execution)
                 ),
             ):
                 await launch.go()
         finally:
-            self._sitting = None
-            sitting.story.close()
+            self._execution = None
+            execution.story.close()
         with trio.CancelScope(shield=True):
-            await self._say_goodbye(sitting)
+            await self._say_goodbye(execution)
 
-    async def _offer(self, sitting: Sitting) -> None:
+    async def _offer(self, execution: ChatExecution) -> None:
         """Keeps completion up to date: servers add their commands as they connect."""
         while True:
-            known = await sitting.store.slash_commands.read()
-            self._bridge.offer(await slash.summaries(sitting))
-            await sitting.store.slash_commands.until(known.__ne__)
+            known = await execution.store.slash_commands.read()
+            self._bridge.offer(await slash.summaries(execution))
+            await execution.store.slash_commands.until(known.__ne__)
 
-    async def _wait_to_try_again(self, sitting: Sitting, error: UsageError) -> None:
+    async def _wait_to_try_again(self, execution: ChatExecution, error: UsageError) -> None:
         """Leaving now would hand the rest of what is being typed to the shell."""
         self._exit_code = error.exit_code
         self._view.tell(str(error), style="red")
         self._view.tell(
             "Nothing was sent. Enter tries again, and Ctrl-D leaves; what you type stays in the history (↑)."
         )
-        queued = () if sitting.store.folder.exists() else sitting.facts.queued
+        queued = () if execution.store.folder.exists() else execution.facts.queued
         unsent = [*(each.text for each in queued), *self._entered]
         self._entered.clear()
         messages = [text for text in unsent if not text.startswith(("!", "/"))]
@@ -168,16 +169,16 @@ class Session:
         if not self._left:
             await self._wait_for_input()
 
-    async def _say_goodbye(self, sitting: Sitting) -> None:
-        scene = (await sitting.look()).scene
-        record, run_id = scene.record, sitting.store.id
+    async def _say_goodbye(self, execution: ChatExecution) -> None:
+        scene = (await execution.look()).scene
+        record, run_id = scene.record, execution.store.id
         self._exit_code = _EXIT_CODES.get(record.state, 0)
         if record.state != "completed" and record.reason:
             self._view.tell(record.reason, style="red" if record.state == "failed" else "yellow")
-        if not _has_begun(sitting):
+        if not _has_begun(execution):
             return
-        notes = [f"Chat {run_id} · {money(scene.spending.total.cost_usd)}", *sitting.at_leaving]
-        if waiting := sum(not each.is_control for each in sitting.facts.queued):
+        notes = [f"Chat {run_id} · {money(scene.spending.total.cost_usd)}", *execution.at_leaving]
+        if waiting := sum(not each.is_control for each in execution.facts.queued):
             notes.append(f"Sent when you resume: {plural(waiting, 'queued message')}")
         if record.branch and record.tip != record.base:
             notes.append(with_store_flag(f"What landed is on {record.branch}. To merge it: orchestrate apply {run_id}"))
@@ -185,14 +186,14 @@ class Session:
         self._view.tell(*notes, Text.assemble(("To go on: ", "dim"), (again, "bold")))
 
     def _draw(self) -> Frame:
-        if self._sitting:
-            return self._sitting.draw()
+        if self._execution:
+            return self._execution.draw()
         waiting = list(live.queue_lines(list(self._entered), ""))
         return Frame(tuple(self._view.page.draw(Text(), *waiting)) if waiting else ())
 
     async def _ask(self, agent: str, request: PermissionRequest) -> Answer:
-        assert self._sitting
-        return await asking.ask(self._view, self._sitting.controls, as_pending(agent, request))
+        assert self._execution
+        return await asking.ask(self._view, self._execution.controls, as_pending(agent, request))
 
     async def _take_actions(self) -> None:
         """Nothing here waits for the user or the model, so that leaving always works."""
@@ -216,56 +217,56 @@ class Session:
 
     async def _leave(self, left: Left) -> None:
         self._left = self._left or left
-        if not (sitting := self._sitting):
-            self._between_sittings.cancel()
+        if not (execution := self._execution):
+            self._between_executions.cancel()
             return
-        sitting.store.patience.hurry()
+        execution.store.patience.hurry()
         try:
             if left.exit_code:
-                sitting.note_who_is_running()
+                execution.note_who_is_running()
                 name = signal.Signals(left.exit_code - 128).name
-                await sitting.store.request_stop(USER, f"It was interrupted by {name}.")
+                await execution.store.request_stop(USER, f"It was interrupted by {name}.")
             else:
-                await sitting.leave()
+                await execution.leave()
         except OutageError as error:
-            raise StoppedByStoreError(with_advice(error, sitting.store.id)) from error
+            raise StoppedByStoreError(with_advice(error, execution.store.id)) from error
 
     async def _wait_for_input(self) -> None:
         while not self._entered:
             self._has_input = trio.Event()
             await self._has_input.wait()
 
-    async def _pass_on_input(self, sitting: Sitting) -> None:
+    async def _pass_on_input(self, execution: ChatExecution) -> None:
         """In order. What follows a /resume is for the next run."""
-        while not sitting.successor:
+        while not execution.successor:
             await self._wait_for_input()
             try:
-                await slash.carry_out(sitting, self._entered[0])
+                await slash.carry_out(execution, self._entered[0])
             except OrchestrateError as error:
                 self._view.tell(str(error), style="red")
                 if isinstance(error, MailRefusedError):
                     self._view.tell("It is back in the input box. A long text can go in a file, given as @file.")
                     self._bridge.put_back(self._entered[0])
             except trio.Cancelled:
-                if self._left or sitting.successor:
+                if self._left or execution.successor:
                     self._entered.popleft()
                 raise
             self._entered.popleft()
             with trio.CancelScope(shield=True):
-                await sitting.look()
+                await execution.look()
 
     async def _obey_keys(self) -> None:
         async for key in self._keys:
-            match self._sitting, key:
-                case Sitting() as sitting, Key.INTERRUPT if sitting.draw().is_busy:
-                    await sitting.controls.interrupt()
-                case Sitting() as sitting, Key.TO_BACKGROUND:
-                    await sitting.controls.to_background()
-                case Sitting() as sitting, Key.NEXT_MODE:
-                    await sitting.cycle_mode()
-                case Sitting() as sitting, Key.SHOW_MORE:
-                    await past.show_last_result(sitting)
+            match self._execution, key:
+                case ChatExecution() as execution, Key.INTERRUPT if execution.draw().is_busy:
+                    await execution.controls.interrupt()
+                case ChatExecution() as execution, Key.TO_BACKGROUND:
+                    await execution.controls.to_background()
+                case ChatExecution() as execution, Key.NEXT_MODE:
+                    await execution.cycle_mode()
+                case ChatExecution() as execution, Key.SHOW_MORE:
+                    await past.show_last_result(execution)
 
 
-def _has_begun(sitting: Sitting) -> bool:
-    return bool(sitting.facts.scene.record.prompt or sitting.facts.queued)
+def _has_begun(execution: ChatExecution) -> bool:
+    return bool(execution.facts.scene.record.prompt or execution.facts.queued)

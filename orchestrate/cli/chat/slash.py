@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from orchestrate.cli.chat import memory, overviews, past
-from orchestrate.cli.chat.execution import Sitting
+from orchestrate.cli.chat.execution import ChatExecution
 from orchestrate.cli.chat.frame import Left, Menu, Option
 from orchestrate.cli.chat.view import users_words
 from orchestrate.cli.terminal import plain
@@ -44,30 +44,30 @@ _KEYS = {
 @dataclass(frozen=True)
 class Command:
     summary: str
-    run: Callable[[Sitting, str], Awaitable[object]]
+    run: Callable[[ChatExecution, str], Awaitable[object]]
     arguments: str = ""
     """As help shows them. If empty, it takes none."""
 
 
-async def carry_out(sitting: Sitting, text: str) -> None:
+async def carry_out(execution: ChatExecution, text: str) -> None:
     """Raises `OrchestrateError` for input that cannot be used."""
     if text.startswith("!"):
-        await sitting.controls.run_shell(text[1:].strip())
+        await execution.controls.run_shell(text[1:].strip())
     elif call := COMMAND.fullmatch(text):
-        await _call(sitting, text, call["name"], call["arguments"] or "")
+        await _call(execution, text, call["name"], call["arguments"] or "")
     else:
-        await sitting.controls.say(text)
+        await execution.controls.say(text)
 
 
-async def summaries(sitting: Sitting | None) -> dict[str, str]:
+async def summaries(execution: ChatExecution | None) -> dict[str, str]:
     """For completion. A skill that has the name of a built-in command cannot be typed."""
     own = {name: command.summary for name, command in COMMANDS.items()}
-    added = await _added(sitting) if sitting else {}
+    added = await _added(execution) if execution else {}
     return own | {name: printable(one_line(f"{each.hint} {each.summary}")) for name, each in added.items()}
 
 
-async def _added(sitting: Sitting) -> dict[str, SlashCommand]:
-    offered = await sitting.controls.commands()
+async def _added(execution: ChatExecution) -> dict[str, SlashCommand]:
+    offered = await execution.controls.commands()
     return {name: each for name, each in offered.items() if name.lower() not in (*COMMANDS, *_ALIASES)}
 
 
@@ -75,26 +75,26 @@ def is_exit(text: str) -> bool:
     return text.lower() in ("/exit", "/quit")
 
 
-async def _call(sitting: Sitting, text: str, name: str, arguments: str) -> None:
+async def _call(execution: ChatExecution, text: str, name: str, arguments: str) -> None:
     command = COMMANDS.get(_ALIASES.get(name.lower(), name.lower() or "help"))
     is_path = os.path.lexists(f"/{name}")  # As in "/tmp is full".
-    if command is None and (is_path or await sitting.controls.is_command(name)):
-        await sitting.controls.say(text)
+    if command is None and (is_path or await execution.controls.is_command(name)):
+        await execution.controls.say(text)
         return
-    sitting.view.add(Text(), users_words(text))
+    execution.view.add(Text(), users_words(text))
     if command is None:
-        suggestion = did_you_mean(f"/{name}", (f"/{known}" for known in await summaries(sitting)))
+        suggestion = did_you_mean(f"/{name}", (f"/{known}" for known in await summaries(execution)))
         raise UsageError(f"There is no command /{name}.{suggestion or ' /help lists them.'}")
     if arguments and not command.arguments:
         raise UsageError(f"/{name} takes nothing after it.")
-    await command.run(sitting, arguments)
+    await command.run(execution, arguments)
 
 
-async def _help(sitting: Sitting, _arguments: str) -> None:
+async def _help(execution: ChatExecution, _arguments: str) -> None:
     rows = [
         (Text.assemble((f"/{name} ", "cyan"), (each.arguments, "dim")), each.summary) for name, each in COMMANDS.items()
     ]
-    if added := list((await _added(sitting)).items()):
+    if added := list((await _added(execution)).items()):
         rows.append((Text(), ""))
     for name, offered in added[:_MOST_IN_HELP]:
         label = plain(f"/{name} ", "cyan") + plain(one_line(offered.hint, 24), "dim")
@@ -102,54 +102,56 @@ async def _help(sitting: Sitting, _arguments: str) -> None:
     if len(added) > _MOST_IN_HELP:
         rows.append((Text("…"), f"and {len(added) - _MOST_IN_HELP:,} more, which Tab completes"))
     keys = [(plain(key, "cyan"), meaning) for key, meaning in _KEYS.items()]
-    sitting.view.tell(overviews.table(*rows, ("", ""), *keys))
+    execution.view.tell(overviews.table(*rows, ("", ""), *keys))
 
 
-async def _pick(sitting: Sitting, title: str, hints: dict[str, str], current: str) -> str | None:
+async def _pick(execution: ChatExecution, title: str, hints: dict[str, str], current: str) -> str | None:
     names = list(hints)
     options = tuple(Option(name, hint) for name, hint in hints.items())
-    choice = await sitting.view.choose(Menu(title, options, selected=names.index(current) if current in names else 0))
+    choice = await execution.view.choose(Menu(title, options, selected=names.index(current) if current in names else 0))
     return names[choice.options[0]] if choice.options else None
 
 
-async def _model(sitting: Sitting, name: str) -> None:
+async def _model(execution: ChatExecution, name: str) -> None:
     hints = {
         model: f"${facts.input:g} in, ${facts.output:g} out per million tokens"
-        for model, facts in (await sitting.controls.models()).items()
+        for model, facts in (await execution.controls.models()).items()
     }
-    if chosen := name or await _pick(sitting, "Which model?", hints, sitting.facts.settings.model):
-        await sitting.controls.set_model(chosen)
+    if chosen := name or await _pick(execution, "Which model?", hints, execution.facts.settings.model):
+        await execution.controls.set_model(chosen)
 
 
-async def _mode(sitting: Sitting, name: str) -> None:
-    chosen = name or await _pick(sitting, "Which mode?", _MODES, sitting.facts.settings.mode)
-    if chosen and await sitting.succeeds(await sitting.controls.set_mode(chosen)):
-        mode = (await sitting.look()).settings.mode
-        sitting.view.tell(f"The mode is {mode}. {_MODES[mode]}.")
+async def _mode(execution: ChatExecution, name: str) -> None:
+    chosen = name or await _pick(execution, "Which mode?", _MODES, execution.facts.settings.mode)
+    if chosen and await execution.succeeds(await execution.controls.set_mode(chosen)):
+        mode = (await execution.look()).settings.mode
+        execution.view.tell(f"The mode is {mode}. {_MODES[mode]}.")
 
 
-async def _plan(sitting: Sitting, goal: str) -> None:
-    await _mode(sitting, "plan")
-    if goal and sitting.facts.settings.mode == "plan":
-        await sitting.controls.say(goal)
+async def _plan(execution: ChatExecution, goal: str) -> None:
+    await _mode(execution, "plan")
+    if goal and execution.facts.settings.mode == "plan":
+        await execution.controls.say(goal)
 
 
-async def _coordinator(sitting: Sitting, switch: str) -> None:
-    wanted = {"on": True, "off": False, "": not (await sitting.look()).settings.is_coordinator}.get(switch.lower())
+async def _coordinator(execution: ChatExecution, switch: str) -> None:
+    wanted = {"on": True, "off": False, "": not (await execution.look()).settings.is_coordinator}.get(switch.lower())
     if wanted is None:
         raise UsageError("Type /coordinator on, or /coordinator off.")
-    await sitting.controls.set_coordinator(wanted)
+    await execution.controls.set_coordinator(wanted)
 
 
-async def _exit(sitting: Sitting, _arguments: str) -> None:
-    sitting.view.bridge.actions.put(Left())
+async def _exit(execution: ChatExecution, _arguments: str) -> None:
+    execution.view.bridge.actions.put(Left())
 
 
 COMMANDS = {
     "help": Command("List the commands and keys", _help),
-    "clear": Command("Start a fresh conversation", lambda sitting, _: sitting.controls.clear()),
+    "clear": Command("Start a fresh conversation", lambda execution, _: execution.controls.clear()),
     "compact": Command(
-        "Summarise the conversation, to free context", lambda sitting, focus: sitting.controls.compact(focus), "[FOCUS]"
+        "Summarise the conversation, to free context",
+        lambda execution, focus: execution.controls.compact(focus),
+        "[FOCUS]",
     ),
     "context": Command("Show what fills the context window", overviews.context),
     "cost": Command("Show what has been spent", overviews.cost),

@@ -13,7 +13,7 @@ from orchestrate.cli.chat.page import Hanging
 from orchestrate.cli.chat.view import View, users_words
 from orchestrate.cli.notable import describe
 from orchestrate.cli.terminal import plain
-from orchestrate.runs.roster import MAIN
+from orchestrate.config.names import MAIN
 from orchestrate.text import one_line
 from orchestrate.tools.background import KILLED
 

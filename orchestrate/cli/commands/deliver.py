@@ -14,9 +14,9 @@ from orchestrate.cli.commands.observe import find_run, look_in_home
 from orchestrate.cli.flags import RunArgument, reports, uses_store
 from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import Format, plain, show, show_bytes, show_json
+from orchestrate.config.names import RUNTIME
 from orchestrate.control import clean as cleanup
 from orchestrate.errors import UsageError
-from orchestrate.runs.roster import RUNTIME
 from orchestrate.text import plural
 
 _DIFF_STYLES = (("diff ", "bold"), ("+++ ", "bold"), ("--- ", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))

@@ -10,6 +10,7 @@ import trio
 import typer
 
 from orchestrate.agents.transcript import Began, Record, Settled
+from orchestrate.analysis.mcp_status import latest_statuses
 from orchestrate.analysis.results import ExecResult, Observer
 from orchestrate.cli.attend import Attendant
 from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options, uses_store
@@ -20,12 +21,11 @@ from orchestrate.cli.stream_input import StreamInput
 from orchestrate.cli.terminal import Format, money, plain, show, show_json
 from orchestrate.cli.transcripts import as_stream_line
 from orchestrate.concurrency import in_background
+from orchestrate.config.names import MAIN
 from orchestrate.config.options import JOB_DEFAULTS
 from orchestrate.control.undo import count_changed_files
 from orchestrate.errors import UsageError
 from orchestrate.formats import load_data, parse_json
-from orchestrate.runs.roster import MAIN
-from orchestrate.runtime.execution.mcp_servers import latest_statuses
 from orchestrate.runtime.lifecycle.launch import Chosen, Launch
 from orchestrate.store.following import following
 from orchestrate.text import MB, decode_user_text, plural, well_formed

@@ -16,6 +16,7 @@ from orchestrate.cli.questions import question_lines, read_answer
 from orchestrate.cli.terminal import Format, plain, show, show_json
 from orchestrate.config import trust as trusting
 from orchestrate.config.configuration import Configurator
+from orchestrate.config.home import orchestrate_home, user_home
 from orchestrate.config.validation import TOOL_NAMES
 from orchestrate.errors import UsageError
 from orchestrate.policy.access import Access, Attempt, ReadsPath, RunsCommand, StartsAgent, WritesPath
@@ -25,7 +26,7 @@ from orchestrate.policy.rules import EDITORS, READERS, is_known_tool, parse_rule
 from orchestrate.policy.territory import Territory
 from orchestrate.runs import approvals
 from orchestrate.runs.approvals import Answer, Pending
-from orchestrate.runs.home import Home, user_home
+from orchestrate.runs.home import Home
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.lifecycle.launch import Chosen
 from orchestrate.text import listing, one_line, well_formed
@@ -148,7 +149,7 @@ def trust(
         raise UsageError("--show changes nothing, and --revoke does. Give one of them.")
 
     async def main() -> tuple[trusting.Offer, bool]:
-        home = Home.locate(os.environ)
+        home = orchestrate_home(os.environ)
         _, offer = await Configurator(Path.cwd(), os.environ).settings()
         if not only_show:
             await trusting.remember(home, offer.project, None if revoke else offer.digest)

@@ -32,7 +32,7 @@ def resume(run: RunArgument = None, *, options: Chosen, output: Format) -> None:
 
     async def find() -> tuple[str, RunKind, BatchStore | None]:
         store = await find_run(run)
-        read_past_damage(lambda _: None)  # Resuming mends it, and says so.
+        read_past_damage(lambda _: None)  # Resuming repairs it, and says so.
         return store.id, (await store.record.read()).kind, store.batch()
 
     run_id, kind, batch = trio.run(find)

@@ -54,7 +54,7 @@ def skills(*, options: dict[str, Any], output: Format) -> None:
     """
     settings, _ = trio.run(Configurator(Path.cwd(), os.environ).settings, options.get("plugin_dir", ()))
     show(*(plain(warning, "yellow") for warning in settings.extensions.warnings), stderr=True)
-    found = [skill for _, skill in sorted(settings.extensions.shelf.skills.items())]
+    found = [skill for _, skill in sorted(settings.extensions.namespace.skills.items())]
     if output is not Format.TEXT:
         show_json([_facts(skill) for skill in found])
         return

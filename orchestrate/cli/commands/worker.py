@@ -21,7 +21,7 @@ from orchestrate.runtime.lifecycle.launch import Chosen, allow_many_open_files
 from orchestrate.store.lease import LEASE_SECONDS
 from orchestrate.text import one_line, printable
 from orchestrate.worker.configuration import WORKER_OPTIONS
-from orchestrate.worker.folder import Premises, own_folder
+from orchestrate.worker.folder import WorkerFolder, own_folder
 from orchestrate.worker.places import Places
 from orchestrate.worktrees.git import check_git_version
 from orchestrate.worktrees.remote.remote import resolve_remote
@@ -71,7 +71,7 @@ def worker(
         await check_git_version()
         allow_many_open_files()
         with own_folder(home) as folder, trio.open_signal_receiver(*stop_signals()) as signals:
-            premises = Premises(
+            worker_folder = WorkerFolder(
                 name=printable(one_line(name or "", 64)) or _usual_name(folder),
                 home=home,
                 folder=folder,
@@ -82,7 +82,7 @@ def worker(
                 places=Places(places),
                 say=_say,
             )
-            await Worker(premises).serve(signals, drain)
+            await Worker(worker_folder).serve(signals, drain)
 
     trio.run(main)
 

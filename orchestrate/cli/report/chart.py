@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from orchestrate.analysis.facts import Retrospect
+from orchestrate.analysis.facts import RunAnalysis
 from orchestrate.analysis.timeline import Span
-from orchestrate.runs.roster import MERGE_QUEUE
+from orchestrate.config.names import MERGE_QUEUE
 
 _MOST_BARS = 12_000
 _MOST_TICKS = 6
@@ -36,7 +36,7 @@ class Chart:
     is_thinned: bool
 
 
-def chart_of(facts: Retrospect) -> Chart:
+def chart_of(facts: RunAnalysis) -> Chart:
     names = sorted(facts.lanes, key=lambda name: (name == MERGE_QUEUE, facts.lanes[name][0].start))
     total = sum(map(len, facts.lanes.values()))
     narrowest = facts.length * len(names) / _MOST_BARS if total > _MOST_BARS else 0

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from rich.cells import cell_len, set_cell_size
 
 from orchestrate import __version__
-from orchestrate.analysis.facts import Retrospect
+from orchestrate.analysis.facts import RunAnalysis
 from orchestrate.budget.ledger import Total
 from orchestrate.cli.report.chart import chart_of
 from orchestrate.cli.report.graph import lay_out
@@ -31,7 +31,7 @@ class DiffLine(NamedTuple):
     text: str
 
 
-def render(facts: Retrospect) -> str:
+def render(facts: RunAnalysis) -> str:
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,

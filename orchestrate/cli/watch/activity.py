@@ -60,7 +60,7 @@ class Activity:
     def _note_doing(self, event: events.Event) -> None:
         match event:
             case events.RunStarted():
-                self.doing.clear()  # A sitting that was killed left some.
+                self.doing.clear()  # An execution that was killed left some.
             case events.ModelCalled():
                 last = self._last_tool.get(event.agent)
                 self.doing[event.agent] = Doing(f"thinking, after {last}" if last else "thinking", event.at)

@@ -14,8 +14,8 @@ from orchestrate.cli.notable import Notable
 from orchestrate.cli.terminal import STYLES, cell, duration, money
 from orchestrate.cli.watch.activity import Letter
 from orchestrate.cli.watch.scene import Scene
+from orchestrate.config.names import MERGE_QUEUE
 from orchestrate.runs.approvals import Pending
-from orchestrate.runs.roster import MERGE_QUEUE
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing
 

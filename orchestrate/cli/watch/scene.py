@@ -11,9 +11,10 @@ from orchestrate.budget.ledger import Spending
 from orchestrate.cli.notable import Notable, notable
 from orchestrate.cli.watch.activity import Activity
 from orchestrate.concurrency import race
+from orchestrate.config.names import RUNTIME
 from orchestrate.runs.approvals import Pending, pending
 from orchestrate.runs.record import RunRecord
-from orchestrate.runs.roster import RUNTIME, Roster
+from orchestrate.runs.roster import Roster
 from orchestrate.runs.store import RunStore
 from orchestrate.store.files import StoreError
 from orchestrate.tasks.state import BoardState

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from orchestrate.agents.history import size_of
 from orchestrate.extensions.skills.skill import Skill
+from orchestrate.models.messages import size_of
 from orchestrate.text import one_line
 
 MAX_DESCRIPTION = 1536

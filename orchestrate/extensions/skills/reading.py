@@ -35,7 +35,7 @@ _GLOB = re.compile(r"(?>\{[^{}]*+\}|[^,])++")
 
 
 @dataclass
-class Shelf:
+class Namespace:
     skills: dict[str, Skill] = field(default_factory=dict)
     """By name in lower case, the highest precedence first."""
     hooks: dict[str, tuple[Hook, ...]] = field(default_factory=dict)
@@ -43,13 +43,13 @@ class Shelf:
     warnings: list[str] = field(default_factory=list)
 
 
-def load_skills(origins: Sequence[Origin], anchors: Anchors, tool_names: Collection[str]) -> Shelf:
+def load_skills(origins: Sequence[Origin], anchors: Anchors, tool_names: Collection[str]) -> Namespace:
     """A broken file is a warning, never an exception.
 
     The repository's come last: under a name of the user's, they would be typed in good faith, and lack its limits.
     """
-    shelf, owners, users = Shelf(), dict[str, tuple[Origin, Path]](), dict[str, Skill]()
-    walk = Walk(shelf.warnings)
+    namespace, owners, users = Namespace(), dict[str, tuple[Origin, Path]](), dict[str, Skill]()
+    walk = Walk(namespace.warnings)
     sides = ([each for each in origins if each.is_repository is is_repository] for is_repository in (False, True))
     for origin, place, path, name in (file for side in sides for file in _files(side, walk)):
         source = printable(str(path))
@@ -58,22 +58,24 @@ def load_skills(origins: Sequence[Origin], anchors: Anchors, tool_names: Collect
             reader = _Reader(page, origin, path, tool_names, replace(anchors, slash=_slash(origin, anchors)))
             skill, hooks = reader.read(name, source)
         except UsageError as error:
-            shelf.warnings.append(printable(str(error)))
+            namespace.warnings.append(printable(str(error)))
             continue
         key = skill.name.lower()
         if not origin.is_repository:
-            users |= {each.lower(): shelf.skills.get(key, skill) for each in (key, skill.alias) if each}
+            users |= {each.lower(): namespace.skills.get(key, skill) for each in (key, skill.alias) if each}
         elif first := users.get(key):
             if (first.body, first.rules) != (skill.body, skill.rules):
-                shelf.warnings.append(f"{source}: it is skipped, since your own {first.source} has that name.")
+                namespace.warnings.append(f"{source}: it is skipped, since your own {first.source} has that name.")
             continue
-        if shelf.skills.setdefault(key, skill) is skill:
-            owners[key], shelf.hooks[key] = (origin, place), hooks
-            shelf.warnings += [printable(f"{source}: {doubt}") for doubt in reader.doubts]
+        if namespace.skills.setdefault(key, skill) is skill:
+            owners[key], namespace.hooks[key] = (origin, place), hooks
+            namespace.warnings += [printable(f"{source}: {doubt}") for doubt in reader.doubts]
         elif owners[key] == (origin, place):
-            first = shelf.skills[key]
-            shelf.warnings.append(f"{source}: it is skipped, since {first.source} is also {first.name}. Rename one.")
-    return shelf
+            first = namespace.skills[key]
+            namespace.warnings.append(
+                f"{source}: it is skipped, since {first.source} is also {first.name}. Rename one."
+            )
+    return namespace
 
 
 def _files(origins: Sequence[Origin], walk: Walk) -> Iterator[tuple[Origin, Path, Path, str]]:

@@ -1,0 +1,1 @@
+"""Each provider's wire format and client. Start at `switchboard.py`."""

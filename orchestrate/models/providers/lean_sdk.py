@@ -18,7 +18,7 @@ from pathlib import Path
 from types import ModuleType
 
 TESTED_RELEASE = "2.25"
-"""Any other is imported in the ordinary way. Raise it with the pin, if tests/models/providers/test_lean_sdk.py then passes."""
+"""Any other is imported in the ordinary way. Raise it with the pin, if test_lean_sdk.py then passes."""
 
 _REEXPORTING = r"anthropic(\.types(\.\w+)*|\.lib\._tracing)?"
 _RELATIVE_IMPORT = r"(?m)^from (\.[\w.]+) import (\([^)]*\)|.*)"

@@ -40,7 +40,7 @@ class UnreadableError(Exception):
     """The text is not what the parser took it for."""
 
 
-class MendedError(Exception):
+class RepairedError(Exception):
     """The parse must start again from `source`, which means the same to bash."""
 
     def __init__(self, source: str) -> None:
@@ -105,7 +105,7 @@ class Lexer(ABC):
         # bash drops it before anything else, so it can stand in the middle of a name, of `$(` or of `&&`.
         start, end = self.position, self.position + 2
         if self.source[start - 1 : start] not in " \t\n" and self.source[end : end + 1] not in " \t":
-            raise MendedError(self.source[:start] + self.source[end:])
+            raise RepairedError(self.source[:start] + self.source[end:])
         self.position = end
 
     def simple(self, command: Simple) -> Simple:

@@ -12,7 +12,7 @@ from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 from orchestrate.policy.commands.findings import quoted
-from orchestrate.policy.commands.lexing import Lexer, MendedError, UnreadableError
+from orchestrate.policy.commands.lexing import Lexer, RepairedError, UnreadableError
 from orchestrate.policy.commands.limits import MAX_LENGTH, MAX_SALVAGED, Effort, TooComplexError
 from orchestrate.policy.commands.syntax import (
     Branches,
@@ -60,7 +60,7 @@ def _parse(source: str, effort: Effort, *, is_subshell: bool = False) -> tuple[S
         parser = _Parser(source, effort)
         try:
             return parser.subshell() if is_subshell else parser.program(), parser.doubts
-        except MendedError as mended:
+        except RepairedError as mended:
             source = mended.source
         except UnreadableError:
             if not parser.line_ends:
@@ -164,7 +164,7 @@ class _Parser(Lexer):
     def subshell(self) -> Statement:
         """The inside of a substitution, in parentheses. The whole text must be one subshell."""
         if self.root.has_error or self.root.children[0].type != "subshell":
-            self.program()  # For the lines to mend, or the better message.
+            self.program()  # For the lines to repair, or the better message.
             raise self.unreadable()
         statement = self._compound(self.root.children[0])
         if self.position < len(self.source) or self.open_heredocs:
@@ -180,7 +180,7 @@ class _Parser(Lexer):
         with suppress(TooComplexError):
             for start in sorted(set(self._command_starts())):
                 self.position, self.open_heredocs, command = start, [], Simple()
-                with suppress(UnreadableError, MendedError, RecursionError):
+                with suppress(UnreadableError, RepairedError, RecursionError):
                     self.skip_lines()
                     self.simple(command)
                 found += [Branches((command,))] if command.written else []

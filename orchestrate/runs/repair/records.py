@@ -11,7 +11,7 @@ from orchestrate.budget.ledger import Charge
 from orchestrate.extensions.definitions import Definition
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.messages import Usage
-from orchestrate.runs.assignment import Charter, Site
+from orchestrate.runs.assignment import Assignment, Site
 from orchestrate.runs.record import RunRecord
 from orchestrate.runs.roster import Roster
 from orchestrate.runs.store import Definitions
@@ -80,9 +80,9 @@ def settled(tasks: Collection[Task], landed: Mapping[str, str], roster: Roster) 
     return tuple(map(settle, tasks))
 
 
-def narrowest_charter(record: RunRecord) -> Charter:
+def narrowest_assignment(record: RunRecord) -> Assignment:
     """Nobody knows any more what the agent was allowed."""
-    return Charter(
+    return Assignment(
         prompt="Your instructions were lost to a damaged file. Say so, and end your turn.",
         model=record.options.model,
         mode="dontAsk",

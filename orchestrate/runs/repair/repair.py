@@ -41,41 +41,43 @@ class _Repair:
     """Agents may no longer know what their worktrees hold."""
 
 
-async def mend(store: RunStore, budget: float | None) -> None:
+async def repair(store: RunStore, budget: float | None) -> None:
     """For whoever holds the run. Each step is told as a warning, and a crash between two is harmless.
 
-    Raises `UsageError`, after mending, if `budget` can no longer be vouched for.
+    Raises `UsageError`, after repairing, if `budget` can no longer be vouched for.
     """
     if store.postgres:
-        await _mend_worktrees(store)
+        await _repair_worktrees(store)
     else:
-        await (await trio.to_thread.run_sync(_Mender, store)).mend(budget)
+        await (await trio.to_thread.run_sync(_Repairer, store)).repair(budget)
 
 
-async def _mend_worktrees(store: RunStore) -> None:
+async def _repair_worktrees(store: RunStore) -> None:
     """The rest is in a database, which looks after its own files."""
     _, store.earlier_events = await store.events.read()
     if worktrees := await Worktrees.of(store, await store.record.read()):
-        for warning in await worktrees.mend():
+        for warning in await worktrees.repair():
             await store.events.append(Warned(well_formed(warning)))
 
 
-class _Mender:
+class _Repairer:
     def __init__(self, store: RunStore) -> None:
         assert isinstance(store.board, FileBoard)
         self._store, self._board = store, store.board
         self._record = _document(store.record).salvage().value
         self._roster = _document(store.roster).salvage()
-        self._account = _document(store.purse.account)
+        self._account = _document(store.shared_account.account)
         self._board_salvage = store.board.salvage()
         _ = store.journal  # It is made on first use, and only then is it among the store's files.
         self._files = [*_files_of(store), *FileMailbox(store.folder / "inboxes").files()]
-        self._charters = {name: _document(store.charter(name)) for name in agents_in(store.folder / "agents", ".json")}
+        self._assignments = {
+            name: _document(store.assignment(name)) for name in agents_in(store.folder / "agents", ".json")
+        }
         self._transcripts = {
             name: _log(store.transcript(name)) for name in agents_in(store.folder / "transcripts", ".jsonl")
         }
 
-    async def mend(self, budget: float | None) -> None:
+    async def repair(self, budget: float | None) -> None:
         store = self._store
         about_events = [await self._make(repair) for repair in self._plain_log(_log(store.events))]
         _, store.earlier_events = await store.events.read()  # The warnings go there, and are news.
@@ -83,7 +85,7 @@ class _Mender:
             await self._warn(warning)
         landed: Mapping[str, str] = {}
         if worktrees := await Worktrees.of(store, self._record):
-            for warning in await worktrees.mend():
+            for warning in await worktrees.repair():
                 await self._warn(warning)
             if self._board_salvage.damage or self._roster.has_lost:
                 landed = await worktrees.landed()
@@ -104,15 +106,15 @@ class _Mender:
             )
 
     def _survey(self, landed: Mapping[str, str]) -> Iterator[_Repair]:
-        """What is mended from another file comes before that file."""
+        """What is repaired from another file comes before that file."""
         store = self._store
         yield from self._ledger()
         yield from self._tasks(landed)
         for name, transcript in self._transcripts.items():
             yield from self._transcript(name, transcript)
-        for name, charter in self._charters.items():
+        for name, assignment in self._assignments.items():
             loss = f"{name} goes on in the mode dontAsk. Work that it had finished stays on its branch."
-            yield from _restore(charter, loss, records.narrowest_charter(self._record))
+            yield from _restore(assignment, loss, records.narrowest_assignment(self._record))
         loss = "Agents that have a type can now only read, and no more can be started."
         yield from _restore(_document(store.definitions), loss, records.narrowest_definitions(self._roster.value))
         for repair in _restore(_document(store.roster), "The agents are lost, and their tasks go to new ones."):
@@ -195,7 +197,7 @@ class _Mender:
 
 
 def _files_of(owner: object) -> Iterator[SharedFile[Any]]:
-    """So that a file which is added to the store, or to a dataclass in it, is mended with no more ado."""
+    """So that a file which is added to the store, or to a dataclass in it, is repaired with no more ado."""
     for part in vars(owner).values():
         if isinstance(part, SharedFile):
             yield part

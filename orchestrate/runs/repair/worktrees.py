@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from orchestrate.config.names import LEAD, MERGE_QUEUE
 from orchestrate.errors import OrchestrateError
 from orchestrate.runs.record import RunRecord
-from orchestrate.runs.roster import LEAD, MERGE_QUEUE
 from orchestrate.runs.store import RunStore
 from orchestrate.store.damage import DamagedError, set_aside, where_kept
 from orchestrate.store.files import StoreError, write_atomically
@@ -30,7 +30,7 @@ class Worktrees:
         checkout = await Checkout.of_project(Path(record.project)) if exists else None
         return cls(store, record, await Repository.open(store.repository, checkout)) if checkout else None
 
-    async def mend(self) -> list[str]:
+    async def repair(self) -> list[str]:
         """A worktree that has forgotten its base would be taken for a half-made one, and cleared. Returns warnings."""
         warnings = []
         for path in self._paths():

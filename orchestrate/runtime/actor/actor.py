@@ -15,6 +15,7 @@ from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.checks.commands import ProjectCommands
 from orchestrate.checks.sandboxing import new_sandbox
 from orchestrate.concurrency import race, task_group
+from orchestrate.config.names import LEAD, MAIN, RUNTIME
 from orchestrate.extensions.definitions import Definition
 from orchestrate.mailbox.mail import Notice, ShutdownRequest
 from orchestrate.policy.access import Attempt
@@ -22,21 +23,21 @@ from orchestrate.policy.decision import Decision
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.modes import Mode
 from orchestrate.policy.rules import Rule
-from orchestrate.runs.assignment import Charter, Site
+from orchestrate.runs.assignment import Assignment, Site
 from orchestrate.runs.chat_mode import users_mode
-from orchestrate.runs.roster import LEAD, MAIN, RUNTIME, Member, State, amend
+from orchestrate.runs.roster import Member, State, amend
 from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import consent, outages
-from orchestrate.runtime.actor.context_restore import recollect
+from orchestrate.runtime.actor.context_restore import restore_context
 from orchestrate.runtime.actor.environment import permissions_of, surroundings_of, workspace_of
-from orchestrate.runtime.actor.instructions import Guide
+from orchestrate.runtime.actor.instructions import InstructionLoader
 from orchestrate.runtime.actor.lost_files import LostFiles
 from orchestrate.runtime.actor.mcp import AgentServers
 from orchestrate.runtime.actor.mcp_elicitation import Elicitor
 from orchestrate.runtime.actor.memory import Memory
-from orchestrate.runtime.actor.skills import Repertoire
-from orchestrate.runtime.actor.sync import Luggage
+from orchestrate.runtime.actor.skills import SkillSet
+from orchestrate.runtime.actor.sync import WorktreeSync
 from orchestrate.runtime.actor.turn_end import close_turn, publish_drafts, wait_for_background_work
 from orchestrate.runtime.execution.metering import halt_if_need_be, model_for
 from orchestrate.runtime.hooks.agent import AgentHooks
@@ -52,12 +53,12 @@ from orchestrate.worktrees.worktree import Worktree
 class Actor(ABC):
     """Every kind of agent runs the same loop. A subclass says only what happens between turns."""
 
-    def __init__(self, run: Run, member: Member, charter: Charter, site: Site) -> None:
+    def __init__(self, run: Run, member: Member, assignment: Assignment, site: Site) -> None:
         self.run = run
         self.store = run.store
         self.member = member
         self.name = member.name
-        self.charter = charter
+        self.assignment = assignment
         self.site = site
         self.task: Task | None = None
         self.max_turns = run.options.max_turns
@@ -72,7 +73,7 @@ class Actor(ABC):
         self.role: Definition | None = None
         self.users_mode: Mode | None = None
         self.only_commands: Sequence[str] = ()
-        self.skills = Repertoire(self)
+        self.skills = SkillSet(self)
 
         model = model_for(run, self.name, self._task_id)
         self.gate = Gate(
@@ -90,16 +91,19 @@ class Actor(ABC):
             model=model,
             catalogue=run.catalogue,
             emit=run.emit,
-            recollect=partial(recollect, run, self.name),
+            restore_context=partial(restore_context, run, self.name),
             context_window=run.options.context_window,
         )
         self.agent.toolbox.shows_results = run.record.kind != "run" and member.kind != "teammate"
         self.hooks = AgentHooks(run, member, self.agent)
         self.agent.attach(self.hooks)
-        self.guide, self.memory = Guide(run, self.hooks), Memory(run, self.agent)
-        self.agent.asides.sources += [self.guide.asides, *([self.memory.asides] if run.policy.has_memory else [])]
+        self.instructions, self.memory = InstructionLoader(run, self.hooks), Memory(run, self.agent)
+        self.agent.asides.sources += [
+            self.instructions.asides,
+            *([self.memory.asides] if run.policy.has_memory else []),
+        ]
         self.servers = AgentServers(run, member.kind, self.agent, Elicitor(self.hooks, self.waiting_for_user))
-        self.luggage = Luggage(self)
+        self.sync = WorktreeSync(self)
         self._present_worktree: Worktree | None = None
         self.lost_files = LostFiles(self.agent, self._worktree_in_use, self._set_up, run.store.scratch / self.name)
         self.agent.toolbox.around_call = self.lost_files.around_call
@@ -123,11 +127,11 @@ class Actor(ABC):
         """Work until done or asked to shut down. Shutdown needs nothing from the model."""
         async with self.store.presence(self.name).held():
             try:
-                await self.luggage.arrive()
+                await self.sync.arrive()
                 await self.agent.load()
                 self.skills.start()
                 async with (
-                    self.luggage.kept_up(),
+                    self.sync.kept_up(),
                     self.hooks.engine.running(),
                     self._sandbox.running(),
                     self.commands.running(),
@@ -147,7 +151,7 @@ class Actor(ABC):
 
     def review_effort(self) -> None:
         of_role = self.role.effort if self.role else None
-        self.agent.effort = self.skills.effort or of_role or self.charter.effort or self.run.options.effort
+        self.agent.effort = self.skills.effort or of_role or self.assignment.effort or self.run.options.effort
 
     def take_guards_of(self, role: str | None) -> None:
         """The hooks and limits that go with a role's tools. A fork has those too."""
@@ -168,10 +172,10 @@ class Actor(ABC):
 
     @property
     def inherited_mode(self) -> Mode:
-        return self.charter.mode or self.run.mode
+        return self.assignment.mode or self.run.mode
 
     def must_plan(self, role: Definition | None) -> bool:
-        return self.charter.must_plan or "plan" in (self.inherited_mode, role and role.permission_mode)
+        return self.assignment.must_plan or "plan" in (self.inherited_mode, role and role.permission_mode)
 
     @property
     def piece_of_work(self) -> str:
@@ -179,7 +183,7 @@ class Actor(ABC):
         return f"{self.task.id}/{self.task.fence}" if self.task else ""
 
     def review_permissions(self) -> None:
-        """For whenever the role, the place, the task or the charter has changed."""
+        """For whenever the role, the place, the task or the assignment has changed."""
         self.gate.permissions = permissions_of(self)
 
     def move_to(self, site: Site) -> None:
@@ -194,7 +198,7 @@ class Actor(ABC):
         self, model: str, prompt: str, first_words: str, mark: str | None = None, *, typed: str | None = None
     ) -> None:
         """Start a fresh conversation. `typed` is the part of `first_words` that is the user's message."""
-        await self.luggage.forget_moves()
+        await self.sync.forget_moves()
         await self.agent.begin(model, self.system_prompt(prompt), self._task_id())
         setting = await surroundings_of(self)
         from_hooks = self.hooks.conversation_begins()
@@ -232,7 +236,7 @@ class Actor(ABC):
         return end
 
     def is_out_of_turns(self, end: TurnEnd) -> bool:
-        """Whether it was the user's `--max-turns` that ended the turn, so that a later sitting may go on with it."""
+        """Whether it was the user's `--max-turns` that ended the turn, so that a later execution may go on with it."""
         is_users_limit = self.max_turns == self.run.options.max_turns
         return end.ending is Ending.MAX_TURNS and is_users_limit and not self.member.is_child
 
@@ -288,7 +292,7 @@ class Actor(ABC):
 
     async def _heed_users_mode(self) -> None:
         """From the store, since this agent may be in another process than the one that was told."""
-        mode = users_mode(await self.store.record.read(), await self.store.charter(MAIN).read(), self.run.policy)
+        mode = users_mode(await self.store.record.read(), await self.store.assignment(MAIN).read(), self.run.policy)
         if mode != self.users_mode:
             self.users_mode = mode
             self.review_permissions()
@@ -321,7 +325,7 @@ class Actor(ABC):
         await self.store.post(RUNTIME, self.name, mail_id, Notice(text))
 
     async def _command_has_ended(self, mail_id: str, text: str) -> None:
-        await self.luggage.save()  # Its call was answered long ago, so nothing would show that its work was lost.
+        await self.sync.save()  # Its call was answered long ago, so nothing would show that its work was lost.
         await self._notify_self(mail_id, text)
 
     async def _wait_for_shutdown(self) -> None:

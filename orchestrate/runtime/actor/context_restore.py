@@ -16,7 +16,7 @@ from orchestrate.text import listing
 _MOST_LINES = 100
 
 
-async def recollect(run: Run, name: str, characters: int) -> list[str]:
+async def restore_context(run: Run, name: str, characters: int) -> list[str]:
     """The task is a part of its own, worded as in its brief, so that it can be left out where that is in view."""
     members, board = (await run.store.roster.read()).members, await run.store.board.read()
     member = members[name]

@@ -23,7 +23,7 @@ async def surroundings_of(actor: "Actor") -> str:
     root = Path(actor.site.directory)
     tree = actor.run.worktree(actor.site.worktree) if actor.site.worktree else await Checkout.around(root)
     git = tree.git if tree else None
-    text = await surroundings(actor.name, root, git, await actor.guide.opening(), is_clean=actor.has_clean_files)
+    text = await surroundings(actor.name, root, git, await actor.instructions.opening(), is_clean=actor.has_clean_files)
     return f"{text}\n{prompts.agent_types(actor.run)}" if actor.agent.toolbox.offers("Agent") else text
 
 
@@ -68,10 +68,10 @@ def _check_place(actor: "Actor") -> None:
 
 
 def _mode_of(actor: "Actor") -> Mode:
-    if actor.must_plan(actor.role) and actor.charter.plan_approved_for != actor.piece_of_work:
+    if actor.must_plan(actor.role) and actor.assignment.plan_approved_for != actor.piece_of_work:
         return "plan"
     widest = actor.run.usual_mode if actor.run.mode == "plan" else actor.run.mode
-    limits = (actor.charter.mode, actor.role.permission_mode if actor.role else None)
+    limits = (actor.assignment.mode, actor.role.permission_mode if actor.role else None)
     return narrowest(widest, actor.users_mode, *(mode for mode in limits if mode != "plan"))
 
 

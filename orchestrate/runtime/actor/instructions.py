@@ -26,7 +26,7 @@ class _Due:
 
 
 @dataclass
-class Guide:
+class InstructionLoader:
     run: Run
     hooks: AgentHooks
     _of_project: list[Instructions] | None = None

@@ -12,8 +12,8 @@ from orchestrate.agents.asides import Aside
 from orchestrate.agents.framing import leading_reminders
 from orchestrate.agents.transcript import Quote
 from orchestrate.extensions.definitions import Definition
-from orchestrate.extensions.note_folders import Shelves, notes_in, shelves_of
-from orchestrate.extensions.notes import Contents, Note, Shelf
+from orchestrate.extensions.note_folders import NoteFolders, note_folders_of, notes_in
+from orchestrate.extensions.notes import Contents, Note, NoteFolder
 from orchestrate.models.provider import ModelError
 from orchestrate.runs.run import Run
 from orchestrate.runtime.execution.side_request import ask_cheaply
@@ -40,14 +40,14 @@ class Memory:
     """A request for which there were no notes, so that nothing had to be recorded."""
 
     @property
-    def shelves(self) -> Shelves:
+    def note_folders(self) -> NoteFolders:
         run, may_read = self.run, self.agent.toolbox.gate.permissions.may_list
         # On a worker, the record could name any of its owner's projects.
         repository = run.policy.project if run.policy.ceiling else run.record.project
-        return shelves_of(Path(repository), Path(run.policy.project), run.environment, may_read, self.role)
+        return note_folders_of(Path(repository), Path(run.policy.project), run.environment, may_read, self.role)
 
-    async def read(self) -> list[tuple[Shelf, Contents]]:
-        read = await trio.to_thread.run_sync(self.shelves.read)
+    async def read(self) -> list[tuple[NoteFolder, Contents]]:
+        read = await trio.to_thread.run_sync(self.note_folders.read)
         problems = [problem for _, contents in read for problem in contents.problems]
         if self.role and self.role.memory == "user" and self.role.is_repository:
             problems.append(f"{self.role.source} is the repository's, so its memory is kept for this project alone.")

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrate.config.names import MAIN
 from orchestrate.extensions.instructions import Instructions
-from orchestrate.extensions.note_folders import shelves_of
-from orchestrate.extensions.notes import Contents, Shelf
-from orchestrate.runs.roster import MAIN
+from orchestrate.extensions.note_folders import note_folders_of
+from orchestrate.extensions.notes import Contents, NoteFolder
 from orchestrate.runs.run import Run
 from orchestrate.runtime.actor.instructions import finder_for
 
@@ -14,7 +14,7 @@ from orchestrate.runtime.actor.instructions import finder_for
 @dataclass(frozen=True)
 class Overview:
     instructions: list[Instructions]
-    shelves: list[tuple[Shelf, Contents]]
+    note_folders: list[tuple[NoteFolder, Contents]]
     """The first is where it saves."""
     problems: list[str]
 
@@ -26,6 +26,6 @@ def overview_of(run: Run) -> Overview:
     finder = finder_for(permissions, run.policy, run.environment)
     instructions = finder.for_project()
     role = run.definition(run.options.agent) if run.options.agent else None
-    shelves = shelves_of(Path(run.record.project), project, run.environment, permissions.may_list, role)
-    read = shelves.read() if run.policy.has_memory else []
+    note_folders = note_folders_of(Path(run.record.project), project, run.environment, permissions.may_list, role)
+    read = note_folders.read() if run.policy.has_memory else []
     return Overview(instructions, read, [*finder.problems, *(each for _, found in read for each in found.problems)])

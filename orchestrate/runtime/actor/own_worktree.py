@@ -7,9 +7,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from orchestrate.checks.commands import ProjectCommands
+from orchestrate.config.names import LEAD
 from orchestrate.errors import OrchestrateError
 from orchestrate.runs.assignment import Site, Work
-from orchestrate.runs.roster import LEAD, Member
+from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.hooks.firing import RunHooks
@@ -23,7 +24,7 @@ from orchestrate.tasks.task import HELD, Task, TaskSpec
 from orchestrate.text import listing, one_line, safe_name, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import Merge, changes
-from orchestrate.worktrees.screening import fit_to_travel
+from orchestrate.worktrees.screening import fit_to_push
 from orchestrate.worktrees.worktree import Worktree
 
 
@@ -42,7 +43,7 @@ async def enter_own_worktree(
     run = actor.run
     await run.open_repository()
     worktree = run.worktree(actor.name)
-    async with actor.luggage.moving():
+    async with actor.sync.moving():
         await worktree.recover()
         if is_new := not worktree.exists:  # If it does, a crash left it, with edits that exist nowhere else.
             if work:
@@ -53,11 +54,11 @@ async def enter_own_worktree(
         conflicts = await worktree.catch_up(await run.tip(), occasion) if occasion and is_view(source) else ()
 
     directory = _counterpart(run, source, worktree)
-    earlier = (str(each / directory.relative_to(worktree.path)) for each in actor.luggage.earlier_directories)
+    earlier = (str(each / directory.relative_to(worktree.path)) for each in actor.sync.earlier_directories)
     actor.move_to(Site(str(directory), actor.name, (source.directory, *source.aliases, *earlier)))
     directory.mkdir(parents=True, exist_ok=True)  # After the move, which a worker refuses if a link leads outside.
     await actor.update_roster()
-    if is_new or actor.luggage.is_new_here:
+    if is_new or actor.sync.is_new_here:
         await actor.hooks.made_worktree(worktree.path)
     commands = ProjectCommands(run, actor.name, worktree, actor.agent.toolbox.workspace.environment)
     if not conflicts and (failure := await commands.set_up()):
@@ -65,43 +66,43 @@ async def enter_own_worktree(
     return conflicts
 
 
-async def shelve(run: Run, name: str, *, publish: bool = True, goes_on: bool = False) -> None:
-    """Record what the agent's worktree holds in its charter, and remove the worktree if that leaves nothing behind.
+async def save_work(run: Run, name: str, *, publish: bool = True, goes_on: bool = False) -> None:
+    """Record what the agent's worktree holds in its assignment, and remove the worktree if that leaves nothing behind.
 
-    An agent that `goes_on` in a later sitting keeps its worktree, and its branch is only a copy.
+    An agent that `goes_on` in a later execution keeps its worktree, and its branch is only a copy.
     """
     member = (await run.store.roster.read()).members[name]
     await bring_home(run, member)
     if run.remote and member.is_child:
         snapshot = await run.store.snapshot(name).read()
         if left := (*snapshot.left_behind, *snapshot.ignored):
-            await run.store.amend_charter(name, left_behind=left, left_behind_in=snapshot.whereabouts)
+            await run.store.amend_assignment(name, left_behind=left, left_behind_in=snapshot.whereabouts)
     if run.store.has_worktree(member.worktree_name):
         await run.open_repository()
-        await _shelve(run, member, run.worktree(member.worktree_name), publish=publish, goes_on=goes_on)
+        await _save_work(run, member, run.worktree(member.worktree_name), publish=publish, goes_on=goes_on)
     if not goes_on:
         await forget_snapshot(run, name)
 
 
-async def _shelve(run: Run, member: Member, worktree: Worktree, *, publish: bool, goes_on: bool) -> None:
-    name, charter = member.name, await run.store.charter(member.name).read()
+async def _save_work(run: Run, member: Member, worktree: Worktree, *, publish: bool, goes_on: bool) -> None:
+    name, assignment = member.name, await run.store.assignment(member.name).read()
     if not worktree.exists:
         return
-    work = await _present_work(run, worktree, one_line(charter.description) or f"Work of {name}")
+    work = await _present_work(run, worktree, one_line(assignment.description) or f"Work of {name}")
     if work and run.remote and not member.is_leader:
         work = await _shared(run, name, worktree, work, goes_on=goes_on)
-    if work and (earlier := charter.work):
+    if work and (earlier := assignment.work):
         tree = await run.repository.tree_of(work.commit)
         if publish and earlier.branch and await run.repository.is_copy(earlier.branch, tree):
             work = earlier
         else:
             await drop_branch_of(run, earlier)
-    await run.store.amend_charter(name, work=work)
+    await run.store.amend_assignment(name, work=work)
     if publish:
         await put_on_branch(run, name, goes_on=goes_on)
     if goes_on:
         return
-    source = Site(run.record.directory) if member.is_leader else charter.site and relocated(run, charter.site)
+    source = Site(run.record.directory) if member.is_leader else assignment.site and relocated(run, assignment.site)
     directory = _counterpart(run, source, worktree) if source and member.kind != "teammate" else worktree.path
     await keep_ignored_files(run, name, worktree, directory)
     if (publish or run.remote or not work) and not await worktree.holds_unlanded_work():
@@ -111,13 +112,13 @@ async def _shelve(run: Run, member: Member, worktree: Worktree, *, publish: bool
 
 async def put_on_branch(run: Run, name: str, *, goes_on: bool = False) -> None:
     """On a worker, this is left to the driver: only it has the user's repository."""
-    if run.loan or not (work := (await run.store.charter(name).read()).work):
+    if run.loan or not (work := (await run.store.assignment(name).read()).work):
         return
     repository = await run.open_repository()
     if not work.branch:
         await run.fetch(work.commit)
         branch = await repository.keep_as_branch(work.commit, f"{agents_branches(run)}/{safe_name(name)}")
-        await run.store.amend_charter(name, work=replace(work, branch=branch))
+        await run.store.amend_assignment(name, work=replace(work, branch=branch))
     if not goes_on and (run.store.worktrees / name).exists():  # `clean` may have taken the commit with it.
         await repository.mark_safe(work.commit)
 
@@ -141,7 +142,7 @@ async def merge_into_directory(actor: Actor, call_id: str, work: Work, *, only_i
     if refusal := await actor.gate.check_merge(call_id, paths):
         raise ToolError(f"Permission denied: {refusal.reason}")
     await actor.run.fetch(work.base, work.commit)
-    async with actor.agent.toolbox.recording_merge(call_id, paths), actor.luggage.moving():
+    async with actor.agent.toolbox.recording_merge(call_id, paths), actor.sync.moving():
         return await target.merge_into_files(work.base, work.commit, only_if_clean=only_if_clean)
 
 
@@ -154,7 +155,7 @@ async def forget_merged_work(parent: Actor, name: str, work: Work) -> None:
         await worktree.remove()
     if parent.site.worktree and not is_view(parent.site):  # Its files may now be the very same, and have yet to land.
         await run.repository.mark_unsafe(work.commit)
-    await run.store.amend_charter(name, work=None)
+    await run.store.amend_assignment(name, work=None)
 
 
 async def land(actor: Actor, name: str, work: Work, subject: str, result: str) -> Task:
@@ -209,7 +210,7 @@ async def _present_work(run: Run, worktree: Worktree, subject: str) -> Work | No
 
 async def _shared(run: Run, name: str, worktree: Worktree, work: Work, *, goes_on: bool) -> Work:
     """Its parent may be on another machine. What may not be pushed stays in the worktree, if that is here."""
-    commit, left_behind = await fit_to_travel(worktree, work.commit)
+    commit, left_behind = await fit_to_push(worktree, work.commit)
     await run.share(commit, f"kept/{safe_name(name)}-{commit[:12]}")
     if not goes_on:
         await run.repository.mark_safe(commit)
@@ -229,7 +230,7 @@ async def present_files(run: Run, site: Site) -> str:
         with suppress(OrchestrateError):
             if worktree.exists:
                 return await worktree.snapshot(f"Uncommitted work of {site.worktree}\n") or worktree.base
-        if work := (await run.store.charter(owner).read()).work:
+        if work := (await run.store.assignment(owner).read()).work:
             await run.fetch(work.commit)
             return work.commit
         if run.record.branch:

@@ -27,7 +27,7 @@ _LISTING = "You can load these skills with Skill."
 _BY_PATH = "These skills are about files that you have used. You can load them with Skill."
 
 
-class Repertoire:
+class SkillSet:
     def __init__(self, actor: "Actor") -> None:
         self._actor = actor
         self.all = actor.run.policy.extensions.skills
@@ -126,11 +126,11 @@ class Repertoire:
             actor.review_permissions()
 
     def _given(self) -> list[Skill]:
-        charter = self._actor.charter
-        return self._named(filter(None, (*charter.skills, charter.own_skill)))
+        assignment = self._actor.assignment
+        return self._named(filter(None, (*assignment.skills, assignment.own_skill)))
 
     def _own(self, skills: Sequence[Skill]) -> list[Skill]:
-        return [skill for skill in skills if skill.name not in self._actor.charter.skills]
+        return [skill for skill in skills if skill.name not in self._actor.assignment.skills]
 
     def _named(self, names: Iterable[str]) -> list[Skill]:
         return [self.all[name.lower()] for name in dict.fromkeys(names) if name.lower() in self.all]

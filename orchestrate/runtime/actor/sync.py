@@ -14,18 +14,18 @@ from msgspec.structs import replace
 
 from orchestrate.agents.asides import Aside
 from orchestrate.concurrency import in_background
+from orchestrate.config.names import RUNTIME
 from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import Notice
 from orchestrate.models.messages import ToolUse
 from orchestrate.runs.assignment import Site
-from orchestrate.runs.roster import RUNTIME
 from orchestrate.runs.snapshots import Conflict, Snapshot
 from orchestrate.runtime.landing import losses
 from orchestrate.runtime.landing.snapshots import is_here, unpack
 from orchestrate.store.files import StoreError
 from orchestrate.text import one_line, safe_name, well_formed
 from orchestrate.worktrees.git import commit_tree
-from orchestrate.worktrees.screening import fit_to_travel
+from orchestrate.worktrees.screening import fit_to_push
 from orchestrate.worktrees.worktree import Worktree
 
 if TYPE_CHECKING:
@@ -37,18 +37,18 @@ _LAST_SAVE_SECONDS = 20.0
 _DIRECTORIES_KEPT = 8
 
 
-class Luggage:
+class WorktreeSync:
     """It does nothing in a run that has no remote, or for the agent that the user talks to."""
 
     def __init__(self, actor: "Actor") -> None:
         self._actor, self._run = actor, actor.run
-        self.travels = actor.run.remote is not None and not actor.member.is_leader
+        self.is_synced = actor.run.remote is not None and not actor.member.is_leader
         self._snapshot = Snapshot()
         self._tree: str | None = None
         self._saving = trio.Lock()
         self._changed = trio.Event()
         self.was_unpacked = self.is_new_here = False
-        if self.travels:
+        if self.is_synced:
             actor.agent.calls.on_result = self._note_result
             actor.agent.asides.sources.append(lambda _: self._asides())
 
@@ -58,7 +58,7 @@ class Luggage:
 
     async def arrive(self) -> None:
         """Before the conversation is loaded: make the worktree here the agent's own."""
-        if not self.travels:
+        if not self.is_synced:
             return
         actor, worktree = self._actor, self._actor.own_worktree
         self._snapshot = snapshot = await actor.store.snapshot(actor.name).read()
@@ -77,7 +77,7 @@ class Luggage:
     @asynccontextmanager
     async def kept_up(self) -> AsyncIterator[None]:
         """Save after changes, and once more however the block ends."""
-        if not self.travels:
+        if not self.is_synced:
             yield
             return
         try:
@@ -95,7 +95,7 @@ class Luggage:
         await self.save()
 
     async def save(self) -> None:
-        if not self.travels:
+        if not self.is_synced:
             return
         async with self._saving:
             self._changed = trio.Event() if self._changed.is_set() else self._changed
@@ -105,7 +105,7 @@ class Luggage:
 
     async def send_off(self, task_id: str, submission: str) -> None:
         """Push a task's branch for the merge queue. It serves as the snapshot too."""
-        if self.travels:
+        if self.is_synced:
             async with self._saving:
                 worktree, branch = self._actor.own_worktree, f"tasks/{safe_name(task_id)}-{submission[:12]}"
                 commit = None if submission == worktree.base else submission
@@ -124,7 +124,7 @@ class Luggage:
         has_lost = snapshot.machine and (snapshot.base or snapshot.machine != here)  # It may work in another's files.
         if has_lost and (notice := await losses.notice_of(self._run, actor.name, snapshot, has_lost_all)):
             await actor.store.post(RUNTIME, actor.name, notice.id, Notice(notice.text))
-            actor.charter = await actor.store.amend_charter(actor.name, declared=None)
+            actor.assignment = await actor.store.amend_assignment(actor.name, declared=None)
         known = dict.fromkeys((snapshot.directory, *snapshot.earlier_directories))
         earlier = tuple(each for each in known if each and each != directory)[:_DIRECTORIES_KEPT]
         has_moved = snapshot.machine not in (None, here) or snapshot.directory not in (None, directory)
@@ -159,7 +159,7 @@ class Luggage:
                 now = await self._with_commit(now, worktree, tree)
         except StoreError:
             raise
-        except OrchestrateError as error:  # The agent has broken its worktree, and may yet mend it.
+        except OrchestrateError as error:  # The agent has broken its worktree, and may yet repair it.
             await self._run.warn_once(f"The files of {self._actor.name} cannot be saved. {one_line(str(error), 300)}")
             return
         if now.left_behind or now.ignored:
@@ -172,7 +172,7 @@ class Luggage:
 
     async def _with_commit(self, now: Snapshot, worktree: Worktree, tree: str) -> Snapshot:
         repository, message = self._run.repository, f"Snapshot of {self._actor.name}\n"
-        commit, left_behind = await fit_to_travel(worktree, await repository.commit(tree, message, worktree.base))
+        commit, left_behind = await fit_to_push(worktree, await repository.commit(tree, message, worktree.base))
         if now.conflict:
             commit = await commit_tree(repository.git, f"{commit}^{{tree}}", message, worktree.base, now.conflict.work)
         return replace(now, commit=commit, left_behind=tuple(left_behind))

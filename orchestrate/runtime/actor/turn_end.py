@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from orchestrate.config.names import RUNTIME
 from orchestrate.mailbox.mail import Notice
-from orchestrate.runs.roster import RUNTIME, OpenQuestion
+from orchestrate.runs.roster import OpenQuestion
 from orchestrate.tasks import planning
 from orchestrate.tasks.state import BoardState, Change
 
@@ -58,5 +59,5 @@ async def _leaves_waiting(actor: "Actor", asker: str, question: OpenQuestion) ->
 
 
 def _keep_own_drafts(state: BoardState, leader: str) -> Change:
-    """A leader that was cut short goes on with them in a later sitting. The user's tasks need not wait for that."""
+    """A leader that was cut short goes on with them in a later execution. The user's tasks need not wait for that."""
     return Change(tuple(task for task in planning.publish(state, leader).tasks if task.creator != leader))

@@ -9,12 +9,13 @@ import trio
 
 from orchestrate.budget.meter import Meter
 from orchestrate.budget.rules import Limit
+from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.mailbox.mail import ShutdownRequest, StopCause
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
 from orchestrate.models.throttle import Throttle
 from orchestrate.runs.limits import Limits
-from orchestrate.runs.roster import MAIN, RUNTIME, Member
+from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.runtime.execution.cache_warming import CacheWarmer
 from orchestrate.runtime.tracing.timing import timed_if_traced

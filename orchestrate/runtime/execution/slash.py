@@ -5,9 +5,6 @@ from collections.abc import Mapping
 from orchestrate.runs.run import Expand, Run
 from orchestrate.runs.store import SlashCommand, SlashCommands
 
-OF_SERVERS = "mcp__"
-"""How the names of the commands that are no skills begin."""
-
 
 async def offer(run: Run, commands: Mapping[str, tuple[SlashCommand, Expand]]) -> None:
     """Add commands for the run's first agent. What one expands to is only text: nothing in it is run or filled in."""
@@ -15,7 +12,7 @@ async def offer(run: Run, commands: Mapping[str, tuple[SlashCommand, Expand]]) -
     listed = {name: command for name, (command, _) in commands.items()}
 
     def with_these(earlier: SlashCommands) -> SlashCommands:
-        """Leaves out those of an earlier sitting."""
+        """Leaves out those of an earlier execution."""
         kept = {name: each for name, each in earlier.by_name.items() if name.lower() in run.slash_commands}
         return SlashCommands(kept | listed)
 

@@ -15,13 +15,14 @@ from msgspec.structs import replace
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.framing import notice
 from orchestrate.agents.transcript import Told
+from orchestrate.config.names import RUNTIME
 from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import Notice
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.hooks.events import HookEvent
 from orchestrate.policy.hooks.verdict import Verdict
-from orchestrate.runs.roster import RUNTIME, Member
+from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.runtime.execution.metering import halt_if_need_be
 from orchestrate.runtime.hooks.firing import RunHooks, from_hook

@@ -9,6 +9,7 @@ import trio
 
 from orchestrate.agents.framing import reminder
 from orchestrate.checks.commands import without_keys
+from orchestrate.config.names import LEAD, MAIN, MERGE_QUEUE, RUNTIME
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import HookStarted
 from orchestrate.policy.hooks import Hook
@@ -17,7 +18,6 @@ from orchestrate.policy.hooks.engine import Engine
 from orchestrate.policy.hooks.events import HookEvent
 from orchestrate.policy.hooks.handlers import Means
 from orchestrate.policy.hooks.verdict import SILENCE, Verdict
-from orchestrate.runs.roster import LEAD, MAIN, MERGE_QUEUE, RUNTIME
 from orchestrate.runs.run import Run
 from orchestrate.tools.mcp.tools import asked, only_text
 

@@ -69,7 +69,7 @@ async def judge(
         model=replace(judged.model, wait_at_limit=do_nothing),  # Likewise. The judged agent waits at its next call.
         catalogue=judged.catalogue,
         emit=outwait_faults,
-        recollect=_nothing,
+        restore_context=_nothing,
         calls_left=MAX_MODEL_CALLS,
     )
     await agent.begin(model, [system])

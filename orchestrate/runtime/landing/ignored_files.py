@@ -13,8 +13,8 @@ from orchestrate.worktrees.worktree import Worktree
 
 async def keep_ignored_files(run: Run, name: str, worktree: Worktree, directory: Path) -> None:
     """`directory` is where in the worktree the agent worked. What its commands built there is not kept."""
-    charter, (records, _) = await run.store.charter(name).read(), await run.store.transcript(name).read()
-    inherited = set(charter.seen.values())
+    assignment, (records, _) = await run.store.assignment(name).read(), await run.store.transcript(name).read()
+    inherited = set(assignment.seen.values())
     written = {
         directory / path
         for record in records
@@ -35,5 +35,5 @@ async def keep_ignored_files(run: Run, name: str, worktree: Worktree, directory:
         await trio.to_thread.run_sync(copy)
     except OSError as error:
         raise OrchestrateError(f"the files that git ignores could not be copied: {error}") from error
-    if paths or charter.ignored:
-        await run.store.amend_charter(name, ignored=tuple(paths), ignored_kept_in=str(folder))
+    if paths or assignment.ignored:
+        await run.store.amend_assignment(name, ignored=tuple(paths), ignored_kept_in=str(folder))

@@ -8,8 +8,8 @@ import trio
 from msgspec.structs import replace
 
 from orchestrate.checks.commands import ProjectCommands, command_environment
+from orchestrate.config.names import MERGE_QUEUE
 from orchestrate.events import TaskLanded, TaskReturned
-from orchestrate.runs.roster import MERGE_QUEUE
 from orchestrate.runs.run import Run
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState, Change
@@ -70,7 +70,7 @@ async def _lost(run: Run, waiting: Collection[Task]) -> list[Task]:
 async def _return(run: Run, lost: Sequence[Task]) -> None:
     for task in lost:
         assert task.owner
-        await run.store.amend_charter(task.owner, declared=None)  # It would count for the repeated attempt.
+        await run.store.amend_assignment(task.owner, declared=None)  # It would count for the repeated attempt.
         await run.emit(TaskReturned(task.id, _LOST))
         await run.store.board.commit(_send_back_free, task)
 

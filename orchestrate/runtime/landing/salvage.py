@@ -12,7 +12,7 @@ from orchestrate.tasks.task import BoardError, Task
 from orchestrate.text import one_line, safe_name
 from orchestrate.worktrees.git import GitError
 from orchestrate.worktrees.remote.remote import GoneError
-from orchestrate.worktrees.screening import fit_to_travel
+from orchestrate.worktrees.screening import fit_to_push
 from orchestrate.worktrees.worktree import Worktree
 
 _DRIVER_SECONDS = 10.0
@@ -31,7 +31,7 @@ async def keep_unlanded_work(run: Run, worktree: Worktree, task: Task) -> str | 
     """Returns the commit that now holds the worktree's changes, if it has any. On a worker, those that may travel."""
     commit = await worktree.snapshot(f"Unfinished: {one_line(task.subject)}\n") if worktree.exists else None
     if commit and run.loan:
-        commit, _ = await fit_to_travel(worktree, commit)
+        commit, _ = await fit_to_push(worktree, commit)
         await _hand_in(run, task, commit)
     elif commit:
         await _keep_as_branch(run, task.id, commit)

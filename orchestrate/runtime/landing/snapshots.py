@@ -47,7 +47,7 @@ async def bring_home(run: Run, member: Member) -> None:
     if snapshot.left_behind and not member.is_child:  # A child's report says so.
         await run.warn_once(left_behind_by(member.name, snapshot.left_behind, snapshot.whereabouts))
     # A child that has undone its earlier work needs a worktree to show that.
-    if await _unlanded(run, snapshot) or (member.is_child and (await run.store.charter(member.name).read()).work):
+    if await _unlanded(run, snapshot) or (member.is_child and (await run.store.assignment(member.name).read()).work):
         if not await unpack(run, worktree, snapshot):
             await run.warn_once(f"The remote no longer has the work of {member.name}. See {snapshot.whereabouts}")
     else:

@@ -1,0 +1,1 @@
+"""Starting, driving, resuming and finishing a run. Start at `launch.py`."""

@@ -1,4 +1,4 @@
-"""What carries over from a run's earlier sittings, and what may not change."""
+"""What carries over from a run's earlier executions, and what may not change."""
 
 import secrets
 import shlex
@@ -67,6 +67,6 @@ def with_saved(record: RunRecord, chosen: Mapping[str, Any]) -> Mapping[str, Any
 
 
 async def trusted_digest(home: Home, record: RunRecord) -> str | None:
-    with suppress(StoreError):  # Reopening the run mends it.
+    with suppress(StoreError):  # Reopening the run repairs it.
         return (await (await home.open(record.id)).policy.read()).trusted_digest
     return None

@@ -2,22 +2,19 @@
 
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 import trio
 
 from orchestrate.concurrency import in_background, race
+from orchestrate.config.names import RUNTIME
 from orchestrate.errors import NoServiceError, OrchestrateError, TerminalClosedError, UsageError
 from orchestrate.mailbox.mail import ShutdownRequest, StopCause
-from orchestrate.models.provider import ModelError
-from orchestrate.models.providers.switchboard import Switchboard
 from orchestrate.processes.guard import guarding
 from orchestrate.runs.approvals import AskUser, answer_questions
 from orchestrate.runs.limits import Limits
 from orchestrate.runs.record import RunState
-from orchestrate.runs.roster import RUNTIME
 from orchestrate.runs.run import Run
 from orchestrate.runs.store_failure import with_advice
 from orchestrate.runtime.execution.programs import has_outsiders_work
@@ -34,13 +31,13 @@ class Verdict:
     cause: StopCause | None = None
 
 
-WindDown = Callable[[], Awaitable[None]]
+ShutDown = Callable[[], Awaitable[None]]
 
 
-async def drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: WindDown, ask: AskUser | None) -> None:
-    """Do `work` until it ends or a stop is requested. Unless it never started, the run is then wound down.
+async def drive(run: Run, work: Callable[[], Awaitable[Verdict]], shut_down: ShutDown, ask: AskUser | None) -> None:
+    """Do `work` until it ends or a stop is requested. Unless it never started, the run is then shut down.
 
-    No process from an earlier sitting is left when `work` begins, and none from this one when this returns.
+    No process from an earlier execution is left when `work` begins, and none from this one when this returns.
     """
     has_ended = False
 
@@ -53,11 +50,11 @@ async def drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: Win
                 run.store.patience.hurry()
 
     async with guarding(run.store.folder / SYNC_FOLDER / "processes"), in_background(hurry_if_cancelled):
-        await _drive(run, work, wind_down, ask)
+        await _drive(run, work, shut_down, ask)
         has_ended = True
 
 
-async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: WindDown, ask: AskUser | None) -> None:
+async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], shut_down: ShutDown, ask: AskUser | None) -> None:
     verdict: Verdict | None = Verdict("stopped", "The run was cancelled.")
     try:
         async with in_background(*([lambda: answer_questions(run.store, ask)] if ask else [])):
@@ -80,42 +77,13 @@ async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], wind_down: Wi
     finally:
         if verdict:
             with trio.CancelScope(shield=True):
-                await _close(run, verdict, wind_down)
+                await _close(run, verdict, shut_down)
 
 
-@asynccontextmanager
-async def connected(run: Run, models: Iterable[str]) -> AsyncIterator[None]:
-    """Give the run its providers, after making sure of the addresses, the keys and these models."""
-    options, only = run.options, run.policy.only_providers
-    async with Switchboard(run.catalogue, run.environment, options.base_url, options.idle_timeout, only) as switchboard:
-        run.switchboard = switchboard
-        for model in dict.fromkeys(models):
-            await switchboard.open(run.catalogue.provider_of(model))
-            try:
-                await check_model_is_there(run, model)
-            except UsageError as error:
-                if run.record.kind != "chat":  # A chat can wait for the network, or be given another model.
-                    raise
-                await run.warn(str(error))
-        yield
-
-
-async def check_model_is_there(run: Run, model: str) -> None:
-    assert run.switchboard
-    try:
-        await run.switchboard.probe(model)
-    except ModelError as error:
-        raise (NoServiceError if error.closes_service else UsageError)(str(error)) from error
-    if run.catalogue.facts(model) is None:
-        await run.warn(
-            f"The price of {model} is not known. To count its cost, add it to {run.home.path}/settings.json."
-        )
-
-
-async def _close(run: Run, verdict: Verdict, wind_down: WindDown) -> None:
+async def _close(run: Run, verdict: Verdict, shut_down: ShutDown) -> None:
     try:
         with noticing_full_disk(run.store.folder):
-            await wind_down()
+            await shut_down()
             if verdict.cause == "max_new_tasks":  # For the next start, now that no agent can use it.
                 await Limits(run.store, run.options).renew_tasks()
     finally:

@@ -6,16 +6,17 @@ import trio
 
 from orchestrate.checks.sandboxing import describe_sandbox
 from orchestrate.concurrency import in_background
+from orchestrate.config.names import MAIN
 from orchestrate.config.policy import lacks_sandbox
 from orchestrate.events import RunStarted
 from orchestrate.runs.record import RunRecord
-from orchestrate.runs.roster import MAIN
 from orchestrate.runs.run import Run
 from orchestrate.runtime.actor.own_worktree import merge_tasks
 from orchestrate.runtime.execution.mcp_servers import using_servers
+from orchestrate.runtime.execution.providers import connected
 from orchestrate.runtime.landing import base
 from orchestrate.runtime.landing.queue import land_submissions
-from orchestrate.runtime.lifecycle.driver import Verdict, connected
+from orchestrate.runtime.lifecycle.driver import Verdict
 from orchestrate.runtime.lifecycle.session_hooks import session
 from orchestrate.runtime.lifecycle.verdicts import out_of_turns, why_held, why_pending
 from orchestrate.runtime.roles.chat import ChatLeader
@@ -83,9 +84,9 @@ async def _why_nothing_landed(run: Run, record: RunRecord) -> str | None:
         return None
     causes = []
     for name in (await run.store.roster.read()).members:
-        charter = await run.store.charter(name).read()
-        if charter.reports and charter.reports[-1].status == "failed":
+        assignment = await run.store.assignment(name).read()
+        if assignment.reports and assignment.reports[-1].status == "failed":
             causes.append(f"{name} failed")
-        elif charter.work:
+        elif assignment.work:
             causes.append(f"the work of {name} was not merged")
     return f"Nothing landed: {listing(causes)}." if causes else None

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from orchestrate.config.configuration import AskTrust, Configuration, Configurator
 from orchestrate.config.library import find_definitions
+from orchestrate.config.names import LEAD, MAIN
 from orchestrate.config.options import JOB_DEFAULTS
 from orchestrate.config.policy import about_no_sandbox, check_can_work, check_keeps_sandbox, would_run_unconfined
 from orchestrate.config.remote_options import settle_spreading
@@ -23,20 +24,20 @@ from orchestrate.extensions.definitions import Definition, Library
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.hooks.handlers import HookFunction
 from orchestrate.runs.approvals import AskUser
-from orchestrate.runs.home import Fill, Home
+from orchestrate.runs.home import Home
 from orchestrate.runs.location import is_driven_from, moved_here
 from orchestrate.runs.record import CLIENT, RunKind, RunRecord
-from orchestrate.runs.roster import LEAD, MAIN
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import Definitions, RunStore
 from orchestrate.runtime.execution.programs import check_is_no_program
 from orchestrate.runtime.lifecycle import carry_over
 from orchestrate.runtime.lifecycle.driver import Verdict, drive
 from orchestrate.runtime.lifecycle.job import job
+from orchestrate.runtime.lifecycle.opening import Fill, new_run, reopen_run
 from orchestrate.runtime.lifecycle.plan_approval import GoAhead, will_ask, with_offered_checks
 from orchestrate.runtime.lifecycle.recovery import recover
 from orchestrate.runtime.lifecycle.remote import with_remote
-from orchestrate.runtime.lifecycle.shutdown import wind_down
+from orchestrate.runtime.lifecycle.shutdown import shut_down
 from orchestrate.runtime.lifecycle.swarm import swarm
 from orchestrate.runtime.roles.forking import inherit_conversation
 from orchestrate.runtime.supervision.hosts.process import with_warm_process
@@ -247,7 +248,7 @@ class Launcher:
             check_can_work(options, configuration.policy, is_attended=self.ask is not None)
         check_prompt(prompt, configuration.policy.extensions.skills, configuration.warnings)
         with_old_check = replace(record, options=replace(options, verify=record.options.verify))
-        async with home.reopen(with_old_check, kind, can_ask=self.ask is not None) as store:
+        async with reopen_run(home, with_old_check, kind, can_ask=self.ask is not None) as store:
             await store.record.update(partial(carry_over.with_news, options.verify, prompt))
             earlier = await store.policy.read()
             if chosen.get("sandbox") != "off":
@@ -255,7 +256,7 @@ class Launcher:
             lost = carry_over.lost_functions(earlier, configuration.policy)
             await store.policy.update(lambda _: configuration.policy)
             if chosen.get("permission_mode") == "plan" and kind != "run":
-                await store.amend_charter(MAIN, plan_approved_for=None)
+                await store.amend_assignment(MAIN, plan_approved_for=None)
             run = await Run.attach(store, self.environment, self.own_tools, self.hook_functions)
             for warning in (*configuration.warnings, *lost):
                 await run.warn(warning)
@@ -297,7 +298,7 @@ class Launcher:
             drive,
             run,
             partial(with_warm_process, run, partial(with_remote, run, work)),
-            partial(wind_down, run),
+            partial(shut_down, run),
             self.ask,
         )
         return Launch(run.store, partial(traced, run, go), is_resumed)
@@ -330,7 +331,7 @@ class Launcher:
                 await fill(store)
 
         directory, can_ask = self.directory.resolve(), self.ask is not None
-        async with home.new_run(kind, prompt, options, directory, fill_all, can_ask=can_ask) as store:
+        async with new_run(home, kind, prompt, options, directory, fill_all, can_ask=can_ask) as store:
             run = await Run.attach(store, self.environment, self.own_tools, self.hook_functions)
             for warning in (
                 *configuration.warnings,

@@ -8,10 +8,10 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from orchestrate.agents.turn import TurnEnd
+from orchestrate.config.names import LEAD, USER
 from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import Message
-from orchestrate.runs.roster import LEAD, USER
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.lifecycle.driver import Verdict
@@ -62,7 +62,7 @@ async def check_can_be_approved(run: Run, user: GoAhead | None) -> None:
 async def agree_on_plan(run: Run, user: GoAhead) -> Verdict | TurnEnd | None:
     """None once the plan is approved. Otherwise the user stopped the run, or the lead ended with no plan to show.
 
-    Until then the stored record says that the plan awaits approval, and so no sitting hires or spawns a writer.
+    Until then the stored record says that the plan awaits approval, and so no execution hires or spawns a writer.
     """
     while (end := await lead(run)).succeeded and (await run.store.board.read()).counts["pending"]:
         answer = await user.judge_plan(run.store)

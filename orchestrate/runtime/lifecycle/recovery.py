@@ -1,4 +1,4 @@
-"""The few things that a new sitting of a run does before its actors start. They find the rest in the store."""
+"""The few things that a new execution of a run does before its actors start. They find the rest in the store."""
 
 from contextlib import suppress
 
@@ -15,7 +15,7 @@ from orchestrate.worktrees.git import GitError
 
 
 async def recover(run: Run) -> None:
-    """Every process of the earlier sitting must be gone."""
+    """Every process of the earlier execution must be gone."""
     if run.record.has_repository or run.record.base:
         branches = [run.record.branch, unlanded_branches(run)] if run.record.branch else []
         await (await run.open_repository()).clear_debris([*branches, agents_branches(run)])

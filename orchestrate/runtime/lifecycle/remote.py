@@ -1,4 +1,4 @@
-"""The driver's dealings with the remote as a sitting starts and ends."""
+"""The driver's dealings with the remote as an execution starts and ends."""
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -57,7 +57,7 @@ async def tidy_remote(run: Run) -> None:
         has_kept_work = any(task.branch for task in (await run.store.board.read()).tasks.values())
         for name in (await run.store.roster.read()).members:
             await forget_snapshot(run, name)
-            has_kept_work |= bool((await run.store.charter(name).read()).work)
+            has_kept_work |= bool((await run.store.assignment(name).read()).work)
         if run.record.tip and run.tip_branch not in branches:
             await run.share(run.record.tip, run.tip_branch)
         spared = (START, run.tip_branch, *(["kept/"] if has_kept_work else []))

@@ -1,4 +1,4 @@
-"""The events of a sitting as a whole. They fire once, in the process that drives the run."""
+"""The events of an execution as a whole. They fire once, in the process that drives the run."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,8 +8,8 @@ from pathlib import Path
 import trio
 
 from orchestrate.concurrency import in_background
+from orchestrate.config.home import user_home
 from orchestrate.errors import OrchestrateError
-from orchestrate.runs.home import user_home
 from orchestrate.runs.run import Run
 from orchestrate.runtime.hooks.firing import RunHooks, Stamps, changes_since, stamps_of
 

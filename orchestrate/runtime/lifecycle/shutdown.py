@@ -1,12 +1,13 @@
 """Whatever ended a run, the user gets all that landed, and a branch for all that did not."""
 
+from orchestrate.config.names import MAIN
 from orchestrate.control.clean import remove_finished_worktrees
 from orchestrate.errors import OrchestrateError
 from orchestrate.runs.relocation import renew_stamps
-from orchestrate.runs.roster import MAIN, Roster, amend
+from orchestrate.runs.roster import Roster, amend
 from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
-from orchestrate.runtime.actor.own_worktree import put_on_branch, shelve
+from orchestrate.runtime.actor.own_worktree import put_on_branch, save_work
 from orchestrate.runtime.hooks.firing import RunHooks
 from orchestrate.runtime.landing.queue import publish_branch
 from orchestrate.runtime.landing.salvage import holds_loose_work, keep_unlanded_work, keep_what_is_handed_in
@@ -16,7 +17,7 @@ from orchestrate.tasks.state import BoardState
 from orchestrate.worktrees.deleted_tests import deleted_tests
 
 
-async def wind_down(run: Run) -> None:
+async def shut_down(run: Run) -> None:
     await run.store.roster.update(_stand_down)
     await renew_stamps(run.store)
     run.record = await run.store.record.read()
@@ -56,10 +57,10 @@ def _stand_down(roster: Roster) -> Roster:
     return roster
 
 
-async def _shelve_main(run: Run, *, goes_on: bool) -> None:
+async def _save_work_of_main(run: Run, *, goes_on: bool) -> None:
     if run.store.has_worktree(MAIN):
-        await shelve(run, MAIN, goes_on=goes_on)
-        if not goes_on and (kept := prompts.ignored_files_kept(await run.store.charter(MAIN).read())):
+        await save_work(run, MAIN, goes_on=goes_on)
+        if not goes_on and (kept := prompts.ignored_files_kept(await run.store.assignment(MAIN).read())):
             await run.warn(kept)
 
 
@@ -71,15 +72,15 @@ async def _put_work_on_branches(run: Run, state: BoardState) -> bool:
             if member.kind == "teammate":
                 await bring_home(run, member)
             if member.name == MAIN:
-                await _shelve_main(run, goes_on=member.due)
+                await _save_work_of_main(run, goes_on=member.due)
             elif member.is_child:
                 await put_on_branch(run, member.name, goes_on=member.due)
             elif member.kind == "teammate" and member.worktree and (task := state.held_by(member.name)):
                 await keep_unlanded_work(run, run.worktree(member.worktree_name), task)
             elif member.kind == "teammate" and member.due and await holds_loose_work(run, member):
-                await shelve(run, member.name, goes_on=True)
+                await save_work(run, member.name, goes_on=True)
                 if run.record.kind == "run":  # A job's result names it.
-                    await run.warn(prompts.loose_work(member.name, await run.store.charter(member.name).read()))
+                    await run.warn(prompts.loose_work(member.name, await run.store.assignment(member.name).read()))
         except OrchestrateError as error:
             await run.warn(f"The work of {member.name} could not be put on a branch ({error}). See {member.worktree}")
             went_well = False

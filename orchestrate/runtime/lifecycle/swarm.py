@@ -10,9 +10,10 @@ from orchestrate.events import RunStarted
 from orchestrate.runs.run import Run
 from orchestrate.runtime.execution.mcp_servers import using_servers
 from orchestrate.runtime.execution.programs import check_programs, uses_model
+from orchestrate.runtime.execution.providers import connected
 from orchestrate.runtime.landing import base
 from orchestrate.runtime.landing.queue import land_submissions
-from orchestrate.runtime.lifecycle.driver import Verdict, connected
+from orchestrate.runtime.lifecycle.driver import Verdict
 from orchestrate.runtime.lifecycle.plan_approval import GoAhead, agree_on_plan, check_can_be_approved
 from orchestrate.runtime.lifecycle.session_hooks import session
 from orchestrate.runtime.lifecycle.verdicts import out_of_turns, why_held, why_pending

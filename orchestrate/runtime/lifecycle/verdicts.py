@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from itertools import islice
 
 from orchestrate.agents.turn import Ending, TurnEnd
-from orchestrate.runs.roster import MAIN, Roster
+from orchestrate.config.names import MAIN
+from orchestrate.runs.roster import Roster
 from orchestrate.runtime.lifecycle.driver import Verdict
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task

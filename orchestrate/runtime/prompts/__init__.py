@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrate.agents.framing import defused, notice, reminder
-from orchestrate.runs.assignment import Charter
+from orchestrate.runs.assignment import Assignment
 from orchestrate.runs.record import RunRecord
 from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
@@ -105,12 +105,12 @@ def ignored_files(paths: Sequence[str]) -> str:
     )
 
 
-def ignored_files_kept(charter: Charter) -> str:
-    if not charter.ignored:
+def ignored_files_kept(assignment: Assignment) -> str:
+    if not assignment.ignored:
         return ""
     return (
-        f"git ignores {listing(charter.ignored, 20)}, which no branch or merge carries. "
-        f"Copies are in {charter.ignored_kept_in}"
+        f"git ignores {listing(assignment.ignored, 20)}, which no branch or merge carries. "
+        f"Copies are in {assignment.ignored_kept_in}"
     )
 
 
@@ -121,8 +121,8 @@ def left_behind_by(name: str, paths: Sequence[str], where: str) -> str:
     )
 
 
-def loose_work(name: str, charter: Charter) -> str:
-    if not ((work := charter.work) and work.branch):
+def loose_work(name: str, assignment: Assignment) -> str:
+    if not ((work := assignment.work) and work.branch):
         return ""
     return f"What {name} changed outside any task ({listing(work.files, 20)}) is on the branch {work.branch}."
 
@@ -151,14 +151,14 @@ def agent_types(run: Run) -> str:
     return reminder("\n".join(["The Agent tool knows these values of subagent_type:", *lines]))
 
 
-def joining_team(member: Member, charter: Charter) -> str:
-    if not charter.prompt:
+def joining_team(member: Member, assignment: Assignment) -> str:
+    if not assignment.prompt:
         return BETWEEN_TASKS
     joined = (
         f"You have joined the team of {member.parent}, whose words follow. Do what they ask of you now, then end your "
         "turn. Tasks from the board are brought to you after that, one at a time."
     )
-    return f"{notice(joined)}\n\n{charter.prompt}"
+    return f"{notice(joined)}\n\n{assignment.prompt}"
 
 
 def fork_directive(name: str, directive: str) -> str:
@@ -183,9 +183,9 @@ def working_in(directory: str, conflicts: Sequence[str]) -> str:
     )
 
 
-def child_report(name: str, charter: Charter, merge_outcome: str | None = None) -> str:
+def child_report(name: str, assignment: Assignment, merge_outcome: str | None = None) -> str:
     """All that a parent learns of a child. The facts come first, so that the child's own text cannot bury them."""
-    report, work = charter.reports[-1], charter.work
+    report, work = assignment.reports[-1], assignment.work
     cost = "" if report.cost_usd is None else f", ${report.cost_usd:.4f}"
     tokens = report.usage.prompt_tokens + report.usage.output_tokens
     status = "was killed" if report.status == "killed" else report.status
@@ -198,8 +198,10 @@ def child_report(name: str, charter: Charter, merge_outcome: str | None = None) 
         lines.append(
             f"Its changes to {listing(work.files, 20)} are not merged{where}. Merge(agent={name!r}) brings them in."
         )
-    lines.append(ignored_files_kept(charter))
-    lines.append(left_behind_by(name, charter.left_behind, charter.left_behind_in) if charter.left_behind else None)
+    lines.append(ignored_files_kept(assignment))
+    lines.append(
+        left_behind_by(name, assignment.left_behind, assignment.left_behind_in) if assignment.left_behind else None
+    )
     return "\n".join(filter(None, lines)) + (f"\n\nIts last reply:\n{defused(report.text)}" if report.text else "")
 
 

@@ -9,7 +9,7 @@ from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.actor.turn_end import dismiss_background_work
 from orchestrate.runtime.landing.gates import problems_with, unapproved_changes
-from orchestrate.runtime.roles.runners.runner import Handover, Outsider, TaskFailedError, Worker
+from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover, Runner, TaskFailedError
 from orchestrate.tasks import claims
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing
@@ -23,14 +23,14 @@ class OutOfTurnsError(Exception):
 
 def declaration_of(author: Actor) -> Declaration | None:
     """Its word on the present attempt."""
-    declared, task = author.charter.declared, author.task
+    declared, task = author.assignment.declared, author.task
     return declared if declared and task and declared.attempt == marks.attempt_at(task) else None
 
 
 @dataclass(frozen=True)
 class TaskAttempt:
     author: Actor
-    worker: Worker
+    runner: Runner
     worktree: Worktree
     task: Task
 
@@ -57,19 +57,19 @@ class TaskAttempt:
                         f"Task {task.id} wrote files that git ignores, which will not land: {listing(ignored)}"
                     )
                 return await self._submit(commit or self.worktree.base)
-            elif self.worker.no_changes and "no changes" not in reminders_given:
+            elif self.runner.no_changes and "no changes" not in reminders_given:
                 reminders_given.add("no changes")
-                await agent.tell(self.worker.no_changes)
+                await agent.tell(self.runner.no_changes)
             else:
                 raise TaskFailedError(f"{author.name} changed nothing. {self._last_words_and_denials()}")
 
     async def _work(self) -> Handover:
         """A program or a guest makes no calls that we see, so all that goes while it works is its own doing."""
-        if not isinstance(self.worker, Outsider):
-            return await self.worker.work()
+        if not isinstance(self.runner, ExternalRunner):
+            return await self.runner.work()
         await self.author.lost_files.tell()
         async with self.worktree.known_files.changing():
-            return await self.worker.work()
+            return await self.runner.work()
 
     def _judge(self, handover: Handover) -> bool:
         """Returns whether the worker itself declared the task completed."""
@@ -119,7 +119,7 @@ class TaskAttempt:
         author, task = self.author, self.task
         reason = declared.reason if (declared := declaration_of(author)) else None
         result = "\n\n".join(dict.fromkeys(filter(None, [reason, author.agent.conversation.last_words])))
-        await author.luggage.send_off(task.id, commit)
+        await author.sync.send_off(task.id, commit)
         await author.run.emit(TaskSubmitted(task.id, task.attempts + 1))
         (submitted,) = await author.store.board.commit(claims.submit, task, commit, result or None)
         return submitted

@@ -10,18 +10,19 @@ from orchestrate.agents.framing import notice
 from orchestrate.agents.transcript import Told
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import in_background, race
+from orchestrate.config.names import USER
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import ControlDone, PromptTaken, TurnEnded, TurnStarted
 from orchestrate.extensions.skills.skill import COMMAND, find_skill
 from orchestrate.mailbox.mail import Clear, Idle, Interrupt, Mail, Message, Rewind, SetCoordinator
-from orchestrate.runs.assignment import Charter
-from orchestrate.runs.roster import USER, Member, Roster
+from orchestrate.runs.assignment import Assignment
+from orchestrate.runs.roster import Member, Roster
 from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import mentions
 from orchestrate.runtime.actor.turn_end import close_turn
 from orchestrate.runtime.roles import chat_controls
-from orchestrate.runtime.roles.leader import Leader, ReseatedError
+from orchestrate.runtime.roles.leader import Leader, RoleChangedError
 from orchestrate.runtime.roles.quiet import wait_until_quiet
 from orchestrate.runtime.tools.slash_commands import drop_commands
 from orchestrate.store.files import StoreError
@@ -39,8 +40,8 @@ _PLANNING_IS_OVER = notice("The user has ended plan mode. You may make changes a
 
 
 class ChatLeader(Leader):
-    def __init__(self, run: Run, member: Member, charter: Charter) -> None:
-        super().__init__(run, member, charter)
+    def __init__(self, run: Run, member: Member, assignment: Assignment) -> None:
+        super().__init__(run, member, assignment)
         self.agent.be_attended(self)
         self.commands.be_attended(run.emit)
         self.mode_has_changed = False
@@ -229,7 +230,7 @@ class ChatLeader(Leader):
         if isinstance(mail.body, SetCoordinator) and self.run.options.coordinator != (
             self.member.kind == "coordinator"
         ):
-            raise ReseatedError
+            raise RoleChangedError
 
     async def _answer(self, mail: Mail, text: str, *, succeeded: bool) -> None:
         with trio.move_on_after(_SHIELD_SECONDS, shield=True):

@@ -30,8 +30,8 @@ from orchestrate.policy.modes import read_mode
 from orchestrate.processes.shell import excerpt, run_shell
 from orchestrate.runs.run import Run
 from orchestrate.runtime.actor.own_worktree import is_view
+from orchestrate.runtime.execution.providers import check_model_is_there
 from orchestrate.runtime.landing import base
-from orchestrate.runtime.lifecycle.driver import check_model_is_there
 from orchestrate.text import listing, safe_name, well_formed
 from orchestrate.tools.bash import MAX_OUTPUT_BYTES
 
@@ -135,9 +135,9 @@ async def _set_mode(chat: "ChatLeader", name: str) -> str:
     await _configurator(chat.run).check_change("permission_mode", mode)
     was_planning = chat.gate.permissions.mode == "plan"
     if mode == "plan":
-        await chat.store.amend_charter(chat.name, plan_approved_for=None)
+        await chat.store.amend_assignment(chat.name, plan_approved_for=None)
     await _amend_options(chat.run, permission_mode=mode)
-    chat.charter = await chat.store.amend_charter(chat.name, must_plan=False)
+    chat.assignment = await chat.store.amend_assignment(chat.name, must_plan=False)
     chat.review_permissions()
     chat.mode_has_changed |= was_planning != (chat.gate.permissions.mode == "plan")
     return f"The mode is {chat.gate.permissions.mode}."

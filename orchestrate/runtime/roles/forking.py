@@ -5,9 +5,9 @@ from msgspec.structs import replace
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import notice
 from orchestrate.agents.transcript import Record, Resulted, Told
+from orchestrate.config.names import MAIN
 from orchestrate.errors import UsageError
 from orchestrate.models.messages import ToolResult
-from orchestrate.runs.roster import MAIN
 from orchestrate.runs.store import RunStore
 
 FORKED = "forked"

@@ -13,9 +13,10 @@ from orchestrate.agents.framing import notice
 from orchestrate.agents.transcript import Settled
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import race
+from orchestrate.config.names import LEAD, MAIN
 from orchestrate.mailbox.mail import Idle
-from orchestrate.runs.assignment import Charter, Site
-from orchestrate.runs.roster import LEAD, MAIN, Kind, Member, Roster, amend, join
+from orchestrate.runs.assignment import Assignment, Site
+from orchestrate.runs.roster import Kind, Member, Roster, amend, join
 from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
@@ -39,20 +40,22 @@ MAX_ROUNDS = 10
 _TASKS_SHOWN = 100
 
 
-class ReseatedError(Exception):
+class RoleChangedError(Exception):
     """The first agent has become a coordinator or has ceased to be one, and has to start again as that."""
 
 
-async def lead(run: Run, make: Callable[[Run, Member, Charter], "Leader"] | None = None) -> TurnEnd:
+async def lead(run: Run, make: Callable[[Run, Member, Assignment], "Leader"] | None = None) -> TurnEnd:
     """Be the run's first agent, and return how its last turn ended."""
     name, deaths = LEAD if run.record.kind == "run" else MAIN, Deaths()
     while True:
         kind: Kind = "lead" if name == LEAD else "coordinator" if run.options.coordinator else "main"
-        roster = await run.store.roster.update(partial(_seated, Member(name=name, kind=kind, role=run.options.agent)))
-        leader = (make or Leader)(run, roster.members[name], await run.store.charter(name).read())
+        roster = await run.store.roster.update(
+            partial(_with_leader, Member(name=name, kind=kind, role=run.options.agent))
+        )
+        leader = (make or Leader)(run, roster.members[name], await run.store.assignment(name).read())
         try:
             await leader.live()
-        except ReseatedError:
+        except RoleChangedError:
             continue
         except Exception as error:
             if not is_crash(error) or (pause := deaths.pause_after_another(None)) is None:
@@ -64,18 +67,20 @@ async def lead(run: Run, make: Callable[[Run, Member, Charter], "Leader"] | None
             return leader.end
 
 
-def _seated(leader: Member, roster: Roster) -> Roster:
+def _with_leader(leader: Member, roster: Roster) -> Roster:
     if leader.name in roster.members:
         return amend(roster, leader.name, state="waiting", kind=leader.kind)
     return join(roster, leader)
 
 
 class Leader(Actor):
-    def __init__(self, run: Run, member: Member, charter: Charter, input_closed: trio.Event | None = None) -> None:
+    def __init__(
+        self, run: Run, member: Member, assignment: Assignment, input_closed: trio.Event | None = None
+    ) -> None:
         """With `input_closed`, it stays for more mail until that is set."""
         self._view = None if member.kind == "main" else run.worktree(LEAD)
         site = Site(str(self._view.path), LEAD) if self._view else Site(run.record.directory)
-        super().__init__(run, member, charter, site)
+        super().__init__(run, member, assignment, site)
         self.end = TurnEnd(Ending.COMPLETED)
         self._input_closed = input_closed
         self._role = run.definition(member.role) if member.role else None
@@ -141,9 +146,9 @@ class Leader(Actor):
         if self._view:
             await self._view.recover()
             await self._view.reset(await self.run.tip())
-        elif self.charter.isolation == "at_once" or self.run.options.isolated:
-            self.charter = await self.store.amend_charter(self.name, isolation="at_once")
-            await enter_own_worktree(self, self.site, self.charter.work)
+        elif self.assignment.isolation == "at_once" or self.run.options.isolated:
+            self.assignment = await self.store.amend_assignment(self.name, isolation="at_once")
+            await enter_own_worktree(self, self.site, self.assignment.work)
         if not self.agent.conversation.has_begun:
             await self.begin_afresh()
             return
@@ -175,7 +180,7 @@ class Leader(Actor):
                         prompt + await self.hooks.accept_prompt(prompt), heard=[prompt_id], prompt=prompt
                     )
             except PromptRefusedError:
-                await self.agent.tell("", heard=[prompt_id])  # Or it would fail every later sitting too.
+                await self.agent.tell("", heard=[prompt_id])  # Or it would fail every later execution too.
                 raise
         if self.run.record.waiting_prompts:
             await self.run.amend(waiting_prompts={})

@@ -14,7 +14,7 @@ FIRST_PAUSE_SECONDS = 0.5
 
 @dataclass
 class Deaths:
-    """An actor's deaths over its present piece of work, in this sitting."""
+    """An actor's deaths over its present piece of work, in this execution."""
 
     work: str | None = None
     count: int = 0
@@ -26,7 +26,7 @@ class Deaths:
 
 
 def is_crash(error: Exception) -> bool:
-    """As opposed to a fault of the whole run, which no restart would mend."""
+    """As opposed to a fault of the whole run, which no restart would repair."""
     if isinstance(error, ExceptionGroup):
         return all(map(is_crash, error.exceptions))
     return not isinstance(error, StoreError | UsageError)

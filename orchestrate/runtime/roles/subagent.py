@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from orchestrate.agents.briefing import ENGINEER_PROMPT
 from orchestrate.agents.turn import TurnEnd
 from orchestrate.errors import OrchestrateError
-from orchestrate.runs.assignment import Charter, Report
+from orchestrate.runs.assignment import Assignment, Report
 from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
@@ -23,22 +23,24 @@ from orchestrate.tools.workspace import SeenFile
 
 
 class Child(Actor):
-    def __init__(self, run: Run, member: Member, charter: Charter) -> None:
-        assert charter.site
-        self._source = relocated(run, charter.site)
-        super().__init__(run, member, charter, self._source)
+    def __init__(self, run: Run, member: Member, assignment: Assignment) -> None:
+        assert assignment.site
+        self._source = relocated(run, assignment.site)
+        super().__init__(run, member, assignment, self._source)
         self._role = run.definition(member.role) if member.role else None
-        self.equip(tools_for(self, self._role, charter.model or run.options.model), self._role)
+        self.equip(tools_for(self, self._role, assignment.model or run.options.model), self._role)
         workspace = self.agent.toolbox.workspace
-        workspace.note_seen({self._here(path): SeenFile(digest) for path, digest in charter.seen.items()})
+        workspace.note_seen({self._here(path): SeenFile(digest) for path, digest in assignment.seen.items()})
 
     async def work(self) -> None:
         await self.update_roster(due=False)
-        if self.charter.has_reported:
+        if self.assignment.has_reported:
             if not await self.agent.has_mail():  # It read the mail that woke it just before it ended.
                 return
-            lives = self.charter.lives + 1
-            self.charter = await self.store.amend_charter(self.name, lives=lives, merges_itself=False, left_behind=())
+            lives = self.assignment.lives + 1
+            self.assignment = await self.store.amend_assignment(
+                self.name, lives=lives, merges_itself=False, left_behind=()
+            )
         earlier_denials = len(self.agent.conversation.denied)
         await self.resume()
         try:
@@ -47,7 +49,7 @@ class Child(Actor):
                 self.take_guards_of(role := await self._parents_role())
                 self.memory.role = self.run.definition(role) if role else None
             await self._settle_in()
-            await self.hooks.child_starts(self.charter.lives)
+            await self.hooks.child_starts(self.assignment.lives)
             self.agent.calls_left = self.max_turns
             end = await self.turns_until_settled()
             report = self._report(end, earlier_denials)
@@ -56,30 +58,32 @@ class Child(Actor):
         except OrchestrateError as error:
             report = Report(status="failed", error=well_formed(str(error)))
         await dismiss_background_work(self, f"Its parent, {self.name}, has ended.")
-        await self.luggage.save()
-        await self.store.charter(self.name).update(lambda charter: replace(charter, reports=(*charter.reports, report)))
+        await self.sync.save()
+        await self.store.assignment(self.name).update(
+            lambda assignment: replace(assignment, reports=(*assignment.reports, report))
+        )
 
     def _here(self, parents_path: str) -> Path:
-        assert self.charter.site
-        path, there = Path(parents_path), self.charter.site.directory
+        assert self.assignment.site
+        path, there = Path(parents_path), self.assignment.site.directory
         return self._source.directory / path.relative_to(there) if path.is_relative_to(there) else path
 
     async def _settle_in(self) -> None:
-        charter, is_revived = self.charter, self.charter.lives > 1
-        is_apart = charter.work or self.run.loan or (self.store.worktrees / self.name).exists()
+        assignment, is_revived = self.assignment, self.assignment.lives > 1
+        is_apart = assignment.work or self.run.loan or (self.store.worktrees / self.name).exists()
         # A revived child runs beside its parent, so it never shares the parent's files again.
-        if charter.isolation == "at_once" or is_apart or (is_revived and await self.run.can_have_worktrees()):
-            life = f"life {charter.lives}"
+        if assignment.isolation == "at_once" or is_apart or (is_revived and await self.run.can_have_worktrees()):
+            life = f"life {assignment.lives}"
             is_news = is_revived and self.agent.conversation.mark != life
-            conflicts = await enter_own_worktree(self, self._source, charter.work, life if is_news else None)
+            conflicts = await enter_own_worktree(self, self._source, assignment.work, life if is_news else None)
             if is_news and self.agent.conversation.has_begun:
                 await self.agent.tell(prompts.working_in(self.site.directory, conflicts), life)
-        elif charter.isolation == "on_write":
+        elif assignment.isolation == "on_write":
             self.agent.toolbox.before_first_change = self._isolate
         if not self.agent.conversation.has_begun:
-            assert charter.model
+            assert assignment.model
             prompt = f"{(self._role and self._role.prompt) or ENGINEER_PROMPT}\n\n{prompts.CHILD_PROMPT}"
-            await self.begin(charter.model, prompt, charter.prompt)
+            await self.begin(assignment.model, prompt, assignment.prompt)
 
     async def _parents_role(self) -> str | None:
         """A fork has its parent's tools, so it has to have the hooks that guard them."""

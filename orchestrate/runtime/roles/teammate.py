@@ -12,14 +12,15 @@ import trio
 from orchestrate.agents.turn import Ending
 from orchestrate.checks.commands import ProjectCommands
 from orchestrate.concurrency import race
+from orchestrate.config.names import RUNTIME
 from orchestrate.config.validation import check_may_stay
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import TaskFailed, TaskStarted
 from orchestrate.mailbox.mail import Idle, Notice
 from orchestrate.runs import marks
-from orchestrate.runs.assignment import Charter, Declaration, Site
+from orchestrate.runs.assignment import Assignment, Declaration, Site
 from orchestrate.runs.limits import Limits
-from orchestrate.runs.roster import RUNTIME, Member
+from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
@@ -28,9 +29,9 @@ from orchestrate.runtime.actor.turn_end import close_turn, dismiss_background_wo
 from orchestrate.runtime.execution.programs import uses_model
 from orchestrate.runtime.landing.salvage import drop_copy_of_work, keep_unlanded_work
 from orchestrate.runtime.roles.attempt import OutOfTurnsError, TaskAttempt, declaration_of
-from orchestrate.runtime.roles.runners.model import ModelWorker
-from orchestrate.runtime.roles.runners.program import ProgramWorker
-from orchestrate.runtime.roles.runners.runner import Handover, TaskFailedError, Worker
+from orchestrate.runtime.roles.runners.model import ModelRunner
+from orchestrate.runtime.roles.runners.program import ProgramRunner
+from orchestrate.runtime.roles.runners.runner import Handover, Runner, TaskFailedError
 from orchestrate.store.files import StoreError
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState
@@ -44,10 +45,10 @@ _QUICK_LANDING_SECONDS = 2.0
 
 
 class Teammate(Actor):
-    def __init__(self, run: Run, member: Member, charter: Charter) -> None:
+    def __init__(self, run: Run, member: Member, assignment: Assignment) -> None:
         self.worktree = run.worktree(member.worktree_name)
-        super().__init__(run, member, charter, Site(str(self.worktree.path), self.worktree.path.name))
-        self._take_worker(None)
+        super().__init__(run, member, assignment, Site(str(self.worktree.path), self.worktree.path.name))
+        self._take_runner(None)
         self._calls_without_task = self.max_turns  # Or two idle teammates could chat for ever.
         self._is_spent = False
 
@@ -82,26 +83,26 @@ class Teammate(Actor):
         if status == "failed" and not reason.strip():
             raise ToolError("Give a reason, so that the lead or the user can act on it.")
         declared = Declaration(marks.attempt_at(self.task), status, reason)
-        self.charter = await self.store.amend_charter(self.name, declared=declared)
+        self.assignment = await self.store.amend_assignment(self.name, declared=declared)
         self.agent.wrap_up(replies=0 if status == "failed" else 1)
         if status == "failed":
             return f"Task {task.id} is given up."
         return f"Task {task.id} goes to the merge queue. Reply now with a short account of it, and no tool call."
 
-    def worker_for(self, task: Task | None) -> Worker:
+    def runner_for(self, task: Task | None) -> Runner:
         """A teammate with no role of its own takes the one that its task asks for."""
         name = self.member.role or (task.agent if task else None)
         role = self.run.definition(name) if name else None
-        return ProgramWorker(self, role, task) if role and role.command else ModelWorker(self, role, task)
+        return ProgramRunner(self, role, task) if role and role.command else ModelRunner(self, role, task)
 
     async def pick_up(self) -> None:
         """Go on with whatever an earlier life of this teammate was doing."""
         await self.worktree.recover()
-        if self.luggage.is_new_here:
+        if self.sync.is_new_here:
             await self.hooks.made_worktree(self.worktree.path)
-        if self.charter.work and self.worktree.exists:  # A stop left a copy of it.
-            await drop_branch_of(self.run, self.charter.work)
-            self.charter = await self.store.amend_charter(self.name, work=None)
+        if self.assignment.work and self.worktree.exists:  # A stop left a copy of it.
+            await drop_branch_of(self.run, self.assignment.work)
+            self.assignment = await self.store.amend_assignment(self.name, work=None)
         state, mark = await self.store.board.read(), self.agent.conversation.mark
         held = state.held_by(self.name)
         if last := marks.taken_away(mark, state, held):
@@ -111,7 +112,7 @@ class Teammate(Actor):
             await drop_copy_of_work(self.run, self.worktree, held)
             await self._hold(held)
             await self.see_through(held, Handover() if self.has_given_up else None)
-        elif marks.owes_free_turn(self.agent.conversation, self.charter):
+        elif marks.owes_free_turn(self.agent.conversation, self.assignment):
             await self._work_without_task()
 
     async def _wait_for_task(self) -> None:
@@ -134,7 +135,7 @@ class Teammate(Actor):
             await self.tell_later(failure)
         self.agent.calls_left = self._calls_without_task
         try:
-            handover = await self._worker.work()
+            handover = await self._runner.work()
         except TaskFailedError as error:
             handover = Handover(fault=str(error))
             await close_turn(self, cut_short=True)
@@ -145,7 +146,7 @@ class Teammate(Actor):
                 return
             self._calls_without_task, self._is_spent = self.agent.calls_left, end.ending is Ending.MAX_TURNS
         if self.task is None and await self.worktree.holds_unlanded_work(even_if_safe=True):
-            subject = self.charter.description or f"Changes by {self.name}"
+            subject = self.assignment.description or f"Changes by {self.name}"
             spec, origin = TaskSpec(subject=subject, assignee=self.name), f"{self.name}/{conversation.mark}"
             task = await Limits(self.store, self.run.options).add_task(self.name, spec, origin)
             await self._claim_by_hand(task)
@@ -161,18 +162,20 @@ class Teammate(Actor):
 
     async def _prepare_free_turn(self) -> None:
         conversation = self.agent.conversation
-        if not isinstance(self._worker, ModelWorker):  # It was the last task that called for a program.
-            self._take_worker(None)
+        if not isinstance(self._runner, ModelRunner):  # It was the last task that called for a program.
+            self._take_runner(None)
         if not (conversation.mark.startswith(marks.FREE) and self.worktree.exists):
             await self._start_from_tip()
             mark = f"{marks.FREE} {conversation.replies}"
-            if self._worker.can_go_on and not (self.member.pooled and conversation.mark == marks.ABANDONED):
+            if self._runner.can_go_on and not (self.member.pooled and conversation.mark == marks.ABANDONED):
                 await self.agent.tell(prompts.BETWEEN_TASKS, mark)
             else:
                 welcome = (
-                    prompts.BETWEEN_TASKS if conversation.has_begun else prompts.joining_team(self.member, self.charter)
+                    prompts.BETWEEN_TASKS
+                    if conversation.has_begun
+                    else prompts.joining_team(self.member, self.assignment)
                 )
-                await self._take_worker(None).begin(welcome, mark)
+                await self._take_runner(None).begin(welcome, mark)
 
     async def _claim_by_hand(self, task: Task) -> None:
         if task.status == "pending" and not task.assignee and not self.member.may_take(task):
@@ -183,7 +186,7 @@ class Teammate(Actor):
 
     async def _adopt(self, task: Task) -> None:
         """What the worktree holds from a turn with no task becomes the start of this one."""
-        async with self.luggage.moving():
+        async with self.sync.moving():
             await self.worktree.catch_up(await self.run.tip())
         await self.agent.tell("", marks.attempt_at(task))
 
@@ -218,7 +221,7 @@ class Teammate(Actor):
 
     async def _carry_out(self, task: Task, ended: Handover | None) -> None:
         """Each step follows from the board and the conversation's mark, so an interrupted task goes on where it was."""
-        role = self._take_worker(task).role
+        role = self._take_runner(task).role
         check_may_stay(None if self.run.loan else role)
         self.agent.calls_left = self.max_turns
         while task.status != "completed":
@@ -229,7 +232,7 @@ class Teammate(Actor):
                 raise TaskFailedError(f"It did not land in {plural(task.attempts, 'attempt')}. {task.feedback}")
             await self.resume()
             await self._bring_up_to_date(task)
-            task, ended = await TaskAttempt(self, self._worker, self.worktree, task).make(ended), None
+            task, ended = await TaskAttempt(self, self._runner, self.worktree, task).make(ended), None
 
     async def _bring_up_to_date(self, task: Task) -> None:
         self.task, mark = task, self.agent.conversation.mark
@@ -237,13 +240,13 @@ class Teammate(Actor):
             await self._adopt(task)
         elif not (self.worktree.exists and marks.is_about(mark, task)):
             await self._brief(task)
-        else:  # A later sitting may have other options.
-            await self._worker.refit()
+        else:  # A later execution may have other options.
+            await self._runner.refit()
             if mark != marks.attempt_at(task):
                 await self._ask_for_repair(task)
-            elif self.luggage.was_unpacked and (failure := await self._commands.set_up()):
+            elif self.sync.was_unpacked and (failure := await self._commands.set_up()):
                 await self.tell_later(failure)
-        self.luggage.was_unpacked = False
+        self.sync.was_unpacked = False
 
     async def _brief(self, task: Task) -> None:
         await self._start_from_tip()
@@ -253,21 +256,21 @@ class Teammate(Actor):
             raise TaskFailedError(failure)
         state = await self.store.board.read()
         brief = prompts.task_brief(self.run, task, [state.get(blocker) for blocker in task.blocked_by])
-        brief += f"\n\n{self._worker.closing}"
-        if self.member.pooled or not self._worker.can_go_on:
+        brief += f"\n\n{self._runner.closing}"
+        if self.member.pooled or not self._runner.can_go_on:
             self.has_clean_files = not (self.run.options.setup or self.hooks.has("WorktreeCreate"))
             try:
-                await self._worker.begin(brief, marks.attempt_at(task))
+                await self._runner.begin(brief, marks.attempt_at(task))
             finally:
                 self.has_clean_files = False
         else:
             self.agent.toolbox.workspace.start_afresh()
-            await self._worker.refit()
+            await self._runner.refit()
             await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{self.with_mode(brief)}", marks.attempt_at(task))
 
     async def _start_from_tip(self) -> None:
         is_new = not self.worktree.exists
-        async with self.luggage.moving():
+        async with self.sync.moving():
             await self.worktree.reset(await self.run.tip())
         if is_new:
             await self.hooks.made_worktree(self.worktree.path)
@@ -276,8 +279,8 @@ class Teammate(Actor):
         conflicts: Sequence[str] = ()
         setup_failure = None
         with suppress(GitError):  # The feedback already says so, if git cannot read the worktree.
-            await self.luggage.save()  # The agent's own side of a conflict travels as this snapshot.
-            async with self.luggage.moving():
+            await self.sync.save()  # The agent's own side of a conflict travels as this snapshot.
+            async with self.sync.moving():
                 conflicts = await self.worktree.catch_up(await self.run.tip(), marks.attempt_at(task))
             setup_failure = None if conflicts else await self._commands.set_up()
         request = prompts.repair_request(task, self.run.options.attempts, conflicts, setup_failure)
@@ -311,7 +314,7 @@ class Teammate(Actor):
             await self.agent.tell(prompts.task_is_over(task), marks.ABANDONED)
 
     async def _pause(self, task: Task | None) -> None:
-        """The claim, the conversation and the worktree all wait for a later sitting."""
+        """The claim, the conversation and the worktree all wait for a later execution."""
         await dismiss_background_work(self, f"Its parent, {self.name}, has used up its model calls.")
         if task:
             with suppress(GitError):
@@ -337,7 +340,7 @@ class Teammate(Actor):
             self.run.keep_folder()
             self._take_new_worktree()
             await self.update_roster()
-        await self.luggage.save()
+        await self.sync.save()
 
     def _take_new_worktree(self) -> None:
         names = (f"{self.name}+{number}" for number in count(2))
@@ -345,10 +348,10 @@ class Teammate(Actor):
         self.worktree = self.run.worktree(name)
         self.move_to(Site(str(self.worktree.path), name))
 
-    def _take_worker(self, task: Task | None) -> Worker:
-        self._worker = self.worker_for(task)
-        self._worker.equip()
-        return self._worker
+    def _take_runner(self, task: Task | None) -> Runner:
+        self._runner = self.runner_for(task)
+        self._runner.equip()
+        return self._runner
 
     @property
     def _commands(self) -> ProjectCommands:

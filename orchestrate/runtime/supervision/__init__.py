@@ -1,0 +1,1 @@
+"""Keeping agents running: hiring, restarts, and clearing up after them."""

@@ -7,15 +7,16 @@ from msgspec.structs import replace
 
 from orchestrate.agents.transcript import Condensed, Replied
 from orchestrate.budget.ledger import Total
+from orchestrate.config.names import RUNTIME
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import AgentEnded, TaskFailed
 from orchestrate.mailbox.mail import Notice
 from orchestrate.models.messages import text_of
 from orchestrate.runs.assignment import Report
-from orchestrate.runs.roster import RUNTIME, Member, amend, depart
+from orchestrate.runs.roster import Member, amend, depart
 from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
-from orchestrate.runtime.actor.own_worktree import shelve
+from orchestrate.runtime.actor.own_worktree import save_work
 from orchestrate.runtime.landing.report_files import write_report
 from orchestrate.runtime.landing.salvage import holds_loose_work, keep_unlanded_work
 from orchestrate.runtime.landing.snapshots import bring_home, forget_snapshot
@@ -47,43 +48,43 @@ async def clear_up_after(run: Run, name: str, *, stopped_because: str | None, de
 async def set_aside(run: Run, name: str) -> None:
     """The run is ending under this agent. Its work is made safe, and it will go on if the run does."""
     if (await run.store.roster.read()).members[name].is_child:
-        await _shelve_or_warn(run, name, goes_on=True)
+        await _save_work_or_warn(run, name, goes_on=True)
     await run.store.roster.update(partial(amend, name=name, state="stopped", due=True))
 
 
 async def _conclude_child(run: Run, member: Member, why: str | None, died: bool) -> bool:
     """Report to the parent, once per life. Returns whether unread mail should start another."""
     store, name = run.store, member.name
-    charter = await store.charter(name).read()
-    if charter.announced >= charter.lives:
+    assignment = await store.assignment(name).read()
+    if assignment.announced >= assignment.lives:
         return not died
     records, _ = await store.transcript(name).read()
     replies = [record for record in records if isinstance(record, Replied)]
     models = [record.model for record in records if isinstance(record, Replied | Condensed) and record.model]
     last_words = next((text for reply in reversed(replies) if (text := text_of(reply.content))), "")
     unreported = Report(status="failed" if died else "killed", text=last_words, error=why)
-    report = charter.reports[-1] if charter.has_reported else unreported
+    report = assignment.reports[-1] if assignment.has_reported else unreported
     spent = (await store.tally.read()).by_agent.get(name, Total())
     is_priced = all(map(run.catalogue.facts, set(models)))  # The ledger lacks the calls that reported no usage.
     report = replace(report, calls=len(models), usage=spent.usage, cost_usd=spent.cost_usd if is_priced else None)
-    merges_itself = charter.merges_itself and report.status == "completed"
-    await _shelve_or_warn(run, name, publish=not merges_itself)
-    charter = await store.amend_charter(name, reports=(*charter.reports[: charter.lives - 1], report))
+    merges_itself = assignment.merges_itself and report.status == "completed"
+    await _save_work_or_warn(run, name, publish=not merges_itself)
+    assignment = await store.amend_assignment(name, reports=(*assignment.reports[: assignment.lives - 1], report))
 
-    text = prompts.child_report(name, charter)
+    text = prompts.child_report(name, assignment)
     file = await write_report(store, name, text)
     if not member.foreground and member.parent:
         is_far = run.remote and not (await store.roster.read()).members[member.parent].is_leader
         notice = Notice(prompts.shortened(text, None if is_far else file))
-        await store.deliver(RUNTIME, member.parent, f"report/{name}/{charter.lives}", notice, revive=not why)
+        await store.deliver(RUNTIME, member.parent, f"report/{name}/{assignment.lives}", notice, revive=not why)
     await run.emit(AgentEnded(name, report.status))
-    await store.amend_charter(name, announced=charter.lives)
+    await store.amend_assignment(name, announced=assignment.lives)
     return report.status == "completed"
 
 
-async def _shelve_or_warn(run: Run, name: str, *, publish: bool = True, goes_on: bool = False) -> None:
+async def _save_work_or_warn(run: Run, name: str, *, publish: bool = True, goes_on: bool = False) -> None:
     try:
-        await shelve(run, name, publish=publish, goes_on=goes_on)
+        await save_work(run, name, publish=publish, goes_on=goes_on)
     except StoreError:
         raise
     except OrchestrateError as error:
@@ -97,9 +98,9 @@ async def _conclude_teammate(run: Run, member: Member, why: str, died: bool) -> 
     if task and task.status == "in_progress":
         await _hand_back(run, member, task, why, died)
     elif await holds_loose_work(run, member):
-        await _shelve_or_warn(run, name)
+        await _save_work_or_warn(run, name)
     await forget_snapshot(run, name)
-    kept = prompts.loose_work(name, await run.store.charter(name).read())
+    kept = prompts.loose_work(name, await run.store.assignment(name).read())
     if kept and run.record.kind == "run":  # A job's result names it.
         await run.warn(kept)
     await board.commit(planning.unassign, name)

@@ -8,10 +8,11 @@ from functools import partial
 import trio
 
 from orchestrate.concurrency import in_background, race, task_group
+from orchestrate.config.names import RUNTIME
 from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import Mail, ShutdownRequest
 from orchestrate.runs.limits import Limits
-from orchestrate.runs.roster import RUNTIME, Member, Roster, amend
+from orchestrate.runs.roster import Member, Roster, amend
 from orchestrate.runs.run import Run
 from orchestrate.runtime.roles.quiet import wait_for_work
 from orchestrate.runtime.roles.restarts import Deaths, describe_crash, is_crash

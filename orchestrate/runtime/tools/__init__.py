@@ -1,1 +1,1 @@
-"""The tools that agents coordinate with. Each is bound to the actor that calls it, which is how senders are known."""
+"""The tools that need a run: spawning, the board, messages, skills, memory and the web."""

@@ -43,7 +43,7 @@ def memory_tool(memory: Memory) -> AnyTool:
             advice = "Call again with its version, and keep what still holds of it; or choose another name."
             raise ToolError(f"{error} {advice}\n{_shown(error.present)}") from error
 
-    description = packaged_text(__package__, "tool.md")
+    description = packaged_text(__package__, "memory.md")
     return Tool(MEMORY, description, MemoryArguments, run, _access, _summary, replayable=True)
 
 
@@ -60,12 +60,12 @@ async def _save(memory: Memory, name: str, arguments: MemoryArguments) -> str:
         raise ToolError(f"A note needs content, of at most {NOTE_CHARACTERS:,} characters. Keep it to one subject.")
     if holds_key(f"{note.description}\n{note.body}"):
         raise ToolError("That looks like a key or a token. Note where it is kept, and not what it is.")
-    await memory.shelves.own.change(name, note, arguments.version)
+    await memory.note_folders.own.change(name, note, arguments.version)
     return f"Saved {note.name}, in version {note.version}."
 
 
 async def _forget(memory: Memory, name: str, version: str) -> str:
-    await memory.shelves.own.change(name, None, version)
+    await memory.note_folders.own.change(name, None, version)
     if name.lower() in notes_in(await memory.read()):
         raise ToolError(f"A note {name} remains, which is not yours to delete. Save one of that name to supersede it.")
     return f"There is no note {name} now."

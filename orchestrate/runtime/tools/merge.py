@@ -23,8 +23,8 @@ async def merge(actor: Actor, arguments: MergeArguments, call: Call) -> str:
         raise ToolError(f"{child.name} is a teammate. Its work lands by itself, through the merge queue.")
     if not child.is_gone:
         await _let_it_leave(actor, child.name)
-    charter = await actor.store.charter(child.name).read()
-    if not (work := charter.work):
+    assignment = await actor.store.assignment(child.name).read()
+    if not (work := assignment.work):
         return f"{child.name} has no changes that are not merged."
     if not is_view(actor.site):
         outcome = _describe(await _into_own_files(actor, call, work, only_if_clean=False), work)
@@ -32,8 +32,8 @@ async def merge(actor: Actor, arguments: MergeArguments, call: Call) -> str:
         return outcome
     if not record.branch:
         raise ToolError("This is a dry run, so nothing can land.")
-    words = charter.reports[-1].text if charter.reports else ""
-    task = await land(actor, child.name, work, charter.description or f"Work of {child.name}", words)
+    words = assignment.reports[-1].text if assignment.reports else ""
+    task = await land(actor, child.name, work, assignment.description or f"Work of {child.name}", words)
     if task.status != "completed":
         attempts = actor.run.options.attempts
         advice = (
@@ -64,8 +64,8 @@ async def merge_unasked(actor: Actor, name: str, work: Work, call: Call) -> str 
 
 async def _let_it_leave(actor: Actor, name: str) -> None:
     """A child's report arrives a moment before it leaves the roster."""
-    charter = await actor.store.charter(name).read()
-    if not charter.has_reported or any(mail.wakes_model for mail in await actor.store.mailbox.unread(name)):
+    assignment = await actor.store.assignment(name).read()
+    if not assignment.has_reported or any(mail.wakes_model for mail in await actor.store.mailbox.unread(name)):
         raise ToolError(f"{name} is still working. Wait for its notice, or stop it with TaskStop.")
     async with actor.waiting():
         await actor.store.roster.until(lambda roster: roster.members[name].is_gone)

@@ -55,7 +55,7 @@ async def _approve_plan(actor: Actor, roster: Roster, recipients: list[str]) -> 
         raise ToolError(
             f"{listing(recipients)} is not waiting for you to approve a plan. Send it without approve_plan."
         )
-    await actor.store.amend_charter(recipients[0], plan_approved_for=question.plan_for)
+    await actor.store.amend_assignment(recipients[0], plan_approved_for=question.plan_for)
 
 
 async def _deliver(actor: Actor, recipients: list[str], body: Message, call: Call) -> str:

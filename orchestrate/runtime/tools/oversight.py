@@ -75,7 +75,7 @@ async def stop_teammates(actor: Actor, names: Sequence[str], reason: str) -> str
         await store.request_stop(actor.name, reason, agent=name)
     async with actor.waiting():
         await store.roster.until(lambda roster: all(roster.members[name].has_left for name in names))
-    return " ".join(filter(None, [prompts.loose_work(name, await store.charter(name).read()) for name in names]))
+    return " ".join(filter(None, [prompts.loose_work(name, await store.assignment(name).read()) for name in names]))
 
 
 async def _stop_child(actor: Actor, child: Member) -> str:
@@ -108,11 +108,11 @@ def own_child(actor: Actor, roster: Roster, name: str) -> Member:
 
 
 async def _final_report(actor: Actor, name: str) -> str | None:
-    charter = await actor.store.charter(name).read()
-    if charter.announced < charter.lives or not (await actor.store.roster.read()).members[name].is_gone:
+    assignment = await actor.store.assignment(name).read()
+    if assignment.announced < assignment.lives or not (await actor.store.roster.read()).members[name].is_gone:
         return None
-    await actor.store.mailbox.acknowledge(actor.name, [f"report/{name}/{charter.lives}"])  # It would say the same.
-    return await report_to_read(actor.store, name, prompts.child_report(name, charter))
+    await actor.store.mailbox.acknowledge(actor.name, [f"report/{name}/{assignment.lives}"])  # It would say the same.
+    return await report_to_read(actor.store, name, prompts.child_report(name, assignment))
 
 
 def oversight_tools(actor: Actor) -> list[AnyTool]:

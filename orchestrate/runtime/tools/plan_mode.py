@@ -46,7 +46,7 @@ async def exit_plan_mode(actor: Actor, arguments: ExitArguments, call: Call) -> 
         answer = await actor.gate.ask_user(Attempt("ExitPlanMode", id=call.id), question)
         if answer.behaviour != "allow":
             raise ToolError(f"You stay in plan mode: {answer.reason}")
-    elif is_users_wish or not actor.charter.must_plan:
+    elif is_users_wish or not actor.assignment.must_plan:
         raise ToolError("Nobody is there to approve a plan, so you stay in plan mode. Give your plan as your reply.")
     await _amend(actor, plan_approved_for=actor.piece_of_work)
     return _APPROVED
@@ -65,8 +65,8 @@ async def _ask_lead(actor: Actor, leader: str, plan: str, call: Call) -> str:
 
 
 async def _amend(actor: Actor, **facts: object) -> None:
-    """With no facts, this takes in what the lead has written to the charter."""
-    actor.charter = await actor.store.amend_charter(actor.name, **facts)
+    """With no facts, this takes in what the lead has written to the assignment."""
+    actor.assignment = await actor.store.amend_assignment(actor.name, **facts)
     actor.review_permissions()
 
 

@@ -66,7 +66,7 @@ async def _prompt(expansion: Expansion, call: Call) -> str:
     """After a crash, the subagent may have its prompt already."""
     store = expansion.actor.store
     for member in (await store.roster.read()).members.values():
-        if member.origin == call.id and (prompt := (await store.charter(member.name).read()).prompt):
+        if member.origin == call.id and (prompt := (await store.assignment(member.name).read()).prompt):
             return prompt
     made = await expansion.expand()
     return f"{made.text}\n\n{made.files.text}" if made.files else made.text

@@ -15,9 +15,9 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.extensions.definitions import Definition
 from orchestrate.extensions.skills.skill import COMMAND, Skill, find_skill
 from orchestrate.policy.access import Attempt, StartsAgent
+from orchestrate.runs.store import OF_SERVERS
 from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.actor.skill_expansion import Expansion
-from orchestrate.runtime.execution.slash import OF_SERVERS
 from orchestrate.runtime.tools.skill import agent_for, delegate
 from orchestrate.store.files import StoreError
 from orchestrate.text import did_you_mean, listing, well_formed

@@ -1,4 +1,4 @@
-"""The `Agent` tool. It writes a charter and adds a member to the roster; the supervisor does the rest."""
+"""The `Agent` tool. It writes an assignment and adds a member to the roster; the supervisor does the rest."""
 
 from functools import partial
 from typing import Annotated, Literal
@@ -8,13 +8,14 @@ from msgspec.structs import replace
 
 from orchestrate.agents.transcript import Began
 from orchestrate.concurrency import race
+from orchestrate.config.names import RESERVED_NAMES
 from orchestrate.config.options import Options
 from orchestrate.config.provider_choice import check_user_brought_in
 from orchestrate.events import AgentSpawned
 from orchestrate.extensions.definitions import Definition
 from orchestrate.policy.access import StartsAgent
-from orchestrate.runs.assignment import Charter
-from orchestrate.runs.roster import RESERVED_NAMES, Kind, Member, Roster, amend, join, wake
+from orchestrate.runs.assignment import Assignment
+from orchestrate.runs.roster import Kind, Member, Roster, amend, join, wake
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.actor.own_worktree import is_view, put_on_branch
@@ -58,7 +59,7 @@ async def spawn(actor: Actor, arguments: SpawnArguments, call: Call, skill: str 
         can_edit=role is None or any(map(role.offers, ("Write", "Edit", "NotebookEdit"))),
         foreground=kind == "subagent" and not in_background,
         wants_remote=arguments.isolation == "remote" or bool(role and role.is_remote),
-        state="stopped",  # Until its charter is written.
+        state="stopped",  # Until its assignment is written.
     )
     if wanted.wants_remote and not actor.run.remote:
         raise ToolError(_NO_REMOTE)
@@ -66,11 +67,11 @@ async def spawn(actor: Actor, arguments: SpawnArguments, call: Call, skill: str 
         if kind == "teammate" or wanted.can_edit:
             raise ToolError(prompts.NOT_BEFORE_APPROVAL)
         arguments = replace(arguments, mode="plan")  # Or it could still write by a command.
-    charter = await _charter(actor, arguments, wanted, role)
+    assignment = await _assignment(actor, arguments, wanted, role)
     if kind != "teammate":  # It outlives the turn.
-        charter = replace(charter, skills=tuple(each.name for each in actor.skills.in_force), own_skill=skill)
-    await actor.luggage.save()  # A child on another machine starts from that.
-    name = await _enrol(actor, wanted, charter)
+        assignment = replace(assignment, skills=tuple(each.name for each in actor.skills.in_force), own_skill=skill)
+    await actor.sync.save()  # A child on another machine starts from that.
+    name = await _enrol(actor, wanted, assignment)
     if kind == "teammate":
         return f"Teammate {name} has joined. It takes tasks from the board, and you can reach it with SendMessage."
     if not wanted.foreground:
@@ -78,7 +79,7 @@ async def spawn(actor: Actor, arguments: SpawnArguments, call: Call, skill: str 
     async with actor.waiting():
         is_sent_away = await race(partial(_reports, actor, name), partial(_is_sent_away, actor))
     if is_sent_away and await _move_to_background(actor, name):
-        shares = " It works in your files: keep out of its way." if charter.isolation == "none" else ""
+        shares = " It works in your files: keep out of its way." if assignment.isolation == "none" else ""
         return f"The user moved {name} to the background.{shares} {_notice_follows(actor, name)}"
     return await _take_report(actor, name, call)
 
@@ -106,12 +107,12 @@ async def _kind(actor: Actor, arguments: SpawnArguments) -> Kind:
     return "teammate" if arguments.name and is_in_team else "subagent"
 
 
-async def _charter(actor: Actor, arguments: SpawnArguments, member: Member, role: Definition | None) -> Charter:
+async def _assignment(actor: Actor, arguments: SpawnArguments, member: Member, role: Definition | None) -> Assignment:
     agent = actor.agent
     model = arguments.model or (role.named_model if role else None) or "inherit"
     if arguments.model not in (None, "inherit"):
         check_user_brought_in(model, actor.run.options, actor.run.catalogue, [agent.conversation.opening.model])
-    charter = Charter(
+    assignment = Assignment(
         prompt=arguments.prompt,
         description=arguments.description,
         model=agent.conversation.opening.model if model == "inherit" else actor.run.catalogue.resolve(model),
@@ -123,33 +124,35 @@ async def _charter(actor: Actor, arguments: SpawnArguments, member: Member, role
     )
     if member.kind == "fork":
         seen = {str(path): file.digest for path, file in agent.toolbox.workspace.seen.items()}
-        charter = replace(charter, tools=tuple(tool.name for tool in agent.toolbox.own()), seen=seen)
+        assignment = replace(assignment, tools=tuple(tool.name for tool in agent.toolbox.own()), seen=seen)
     if arguments.isolation or (role and role.isolated):
         await actor.run.open_repository()  # Outside a repository, this says why not.
-        return replace(charter, isolation="at_once")
+        return replace(assignment, isolation="at_once")
     if is_view(actor.site):
-        return charter
-    if actor.luggage.travels:  # The two may not stay on one machine.
-        return replace(charter, isolation="at_once", merges_itself=member.foreground)
+        return assignment
+    if actor.sync.is_synced:  # The two may not stay on one machine.
+        return replace(assignment, isolation="at_once", merges_itself=member.foreground)
     if not member.foreground:
-        return charter
+        return assignment
     is_alone = sum(call.name == "Agent" for call in agent.conversation.last_calls) <= 1
     # A parent that has not yet left its own parent's files has none to lend.
     has_own_files = agent.toolbox.before_first_change is None
-    return replace(charter, isolation="none") if is_alone and has_own_files else replace(charter, merges_itself=True)
+    return (
+        replace(assignment, isolation="none") if is_alone and has_own_files else replace(assignment, merges_itself=True)
+    )
 
 
-async def _enrol(actor: Actor, wanted: Member, charter: Charter) -> str:
+async def _enrol(actor: Actor, wanted: Member, assignment: Assignment) -> str:
     store = actor.store
     roster = await store.roster.update(partial(_admit, wanted, actor.run.options))
     member = next(member for member in roster.members.values() if member.origin == wanted.origin)
-    if not (await store.charter(member.name).read()).prompt:
+    if not (await store.assignment(member.name).read()).prompt:
         if member.kind == "fork":
-            await _inherit_conversation(actor, member.name, charter.prompt)
-        await store.charter(member.name).update(lambda _: charter)
-    if member.is_gone and member.phase == "wanted" and not (await store.charter(member.name).read()).announced:
+            await _inherit_conversation(actor, member.name, assignment.prompt)
+        await store.assignment(member.name).update(lambda _: assignment)
+    if member.is_gone and member.phase == "wanted" and not (await store.assignment(member.name).read()).announced:
         await store.roster.update(partial(wake, name=member.name, foreground=wanted.foreground))
-        await actor.run.emit(AgentSpawned(member.name, member.kind, actor.name, charter.description))
+        await actor.run.emit(AgentSpawned(member.name, member.kind, actor.name, assignment.description))
     return member.name
 
 
@@ -180,7 +183,7 @@ async def _inherit_conversation(actor: Actor, name: str, directive: str) -> None
 
 
 async def _reports(actor: Actor, name: str) -> bool:
-    await actor.store.charter(name).until(lambda charter: charter.announced)
+    await actor.store.assignment(name).until(lambda assignment: assignment.announced)
     return False
 
 
@@ -200,19 +203,21 @@ async def _move_to_background(actor: Actor, name: str) -> bool:
 
     await actor.store.roster.update(moved)
     if has_moved:
-        await actor.store.amend_charter(name, merges_itself=False)
+        await actor.store.amend_assignment(name, merges_itself=False)
     return has_moved
 
 
 async def _take_report(actor: Actor, name: str, call: Call) -> str:
-    charter = await actor.store.charter(name).until(lambda charter: charter if charter.announced else None)
+    assignment = await actor.store.assignment(name).until(
+        lambda assignment: assignment if assignment.announced else None
+    )
     outcome = None
-    if charter.merges_itself and charter.work and charter.reports[0].status == "completed":
-        outcome = await merge_unasked(actor, name, charter.work, call)
+    if assignment.merges_itself and assignment.work and assignment.reports[0].status == "completed":
+        outcome = await merge_unasked(actor, name, assignment.work, call)
         await put_on_branch(actor.run, name)
-        charter = await actor.store.charter(name).read()
-    report = await report_to_read(actor.store, name, prompts.child_report(name, charter, outcome))
-    if charter.reports[-1].status != "completed":
+        assignment = await actor.store.assignment(name).read()
+    report = await report_to_read(actor.store, name, prompts.child_report(name, assignment, outcome))
+    if assignment.reports[-1].status != "completed":
         raise ToolError(report)
     return report
 

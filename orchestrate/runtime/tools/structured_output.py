@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from orchestrate.agents.framing import notice
-from orchestrate.errors import UsageError
 from orchestrate.runtime.actor.actor import Actor
 from orchestrate.text import one_line
 from orchestrate.tools.contract import AnyTool, Call, Tool, ToolError, touches_nothing
@@ -17,19 +16,6 @@ MAX_TRIES = 5
 _DESCRIPTION = "Give your final result, in the form that the user's program needs. Call it once, when all work is done."
 _REMINDER = notice("The user's program needs your result as data. Give it by calling StructuredOutput.")
 _COMPOSITIONS = ("oneOf", "anyOf", "allOf")
-
-
-def check_schema(schema: dict[str, Any]) -> None:
-    from jsonschema import SchemaError, validators
-
-    try:
-        validators.validator_for(schema).check_schema(schema)
-    except SchemaError as error:
-        raise UsageError(
-            f"--json-schema is not a valid JSON Schema: {error.message} (at {error.json_path})."
-        ) from error
-    if outside := re.search(r'"\$ref":"([^#"][^"]*)"', msgspec.json.encode(schema).decode()):
-        raise UsageError(f"--json-schema refers to {outside[1]}, and nothing is fetched. Put that part under $defs.")
 
 
 class StructuredOutput:
@@ -65,7 +51,7 @@ class StructuredOutput:
         """Whether a valid result was given: by the tool or, as some models will, as plain JSON."""
         agent, run = self._actor.agent, self._actor.run
         if not (self._is_given or agent.has_replied or run.record.structured_output is None):
-            with suppress(ToolError):  # An earlier sitting may have had another schema.
+            with suppress(ToolError):  # An earlier execution may have had another schema.
                 await self._accept(run.record.structured_output)
         if not self._is_given:
             text = re.sub(r"\A```\w*\n|\n```\Z", "", agent.conversation.last_words)

@@ -71,7 +71,7 @@ def _has(role: Definition, tool: str) -> bool:
 def _is_offered(tool: str, actor: Actor, role: Definition | None) -> bool:
     kind, options = actor.member.kind, actor.run.options
     if kind == "fork":
-        return tool in (actor.charter.tools or ())
+        return tool in (actor.assignment.tools or ())
     if kind == "coordinator":
         return tool in {ASK_USER_QUESTION, *_DELEGATING}
     if kind == "lead":  # It changes no file and runs no command.

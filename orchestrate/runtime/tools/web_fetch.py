@@ -46,7 +46,7 @@ class _Page:
 def fetch_tool(actor: Actor) -> AnyTool:
     return Tool(
         name="WebFetch",
-        description=packaged_text(__package__, "fetch.md"),
+        description=packaged_text(__package__, "web_fetch.md"),
         arguments=WebFetchArguments,
         run=partial(_run, actor),
         access=lambda arguments, _: [Url.parse(arguments.url).access],
@@ -108,7 +108,7 @@ async def _shown(page: _Page, prompt: str, file: Path, agent: Agent) -> str:
     head = page.text[: window.message_characters]
     rest = f"All {len(page.text):,} characters of its text are in {file}."
     try:
-        reply = await ask_cheaply(agent, packaged_text(__package__, "reader.md"), {"page": head, "request": prompt})
+        reply = await ask_cheaply(agent, packaged_text(__package__, "web_reader.md"), {"page": head, "request": prompt})
     except ModelError as error:
         problem = str(error)
     else:

@@ -34,7 +34,7 @@ class WebSearchArguments(Arguments, kw_only=True):
 def search_tool(actor: Actor) -> AnyTool:
     return Tool(
         name="WebSearch",
-        description=packaged_text(__package__, "search.md"),
+        description=packaged_text(__package__, "web_search.md"),
         arguments=WebSearchArguments,
         run=partial(_run, actor),
         access=touches_nothing,  # The gate knows it by its name.
@@ -86,7 +86,7 @@ def _server_tool(arguments: WebSearchArguments) -> dict[str, object]:
 
 
 async def _search(query: str, tool: dict[str, object], model: Model, model_id: str) -> list[Reply]:
-    request = question(model_id, packaged_text(__package__, "searcher.md"), {"query": query})
+    request = question(model_id, packaged_text(__package__, "web_searcher.md"), {"query": query})
     request = replace(request, tools=encode([tool]), most_searches=_MOST_SEARCHES, is_dispensable=True)
     replies = [await send_aside(model, request)]
     with suppress(ModelError):  # What has been found is paid for, and worth having.

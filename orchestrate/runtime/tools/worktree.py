@@ -4,7 +4,7 @@ from orchestrate.policy.access import HasEffects
 from orchestrate.runs.assignment import Site
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.own_worktree import enter_own_worktree, shelve
+from orchestrate.runtime.actor.own_worktree import enter_own_worktree, save_work
 from orchestrate.runtime.tools.merge import merge_unasked
 from orchestrate.runtime.tools.team import require_main
 from orchestrate.text import packaged_text
@@ -19,13 +19,13 @@ async def enter_worktree(actor: Actor, _arguments: Arguments, _call: Call) -> st
     require_main(actor)
     if actor.site.worktree:
         raise ToolError(f"You are already in a worktree, {actor.site.directory}.")
-    charter = await actor.store.charter(actor.name).read()
-    if charter.work and charter.work.branch:
-        await actor.run.warn(f"The work of an earlier worktree stays unmerged, on {charter.work.branch}")
-        earlier = (*charter.earlier_branches, charter.work.branch)
-        await actor.store.amend_charter(actor.name, work=None, earlier_branches=earlier)
+    assignment = await actor.store.assignment(actor.name).read()
+    if assignment.work and assignment.work.branch:
+        await actor.run.warn(f"The work of an earlier worktree stays unmerged, on {assignment.work.branch}")
+        earlier = (*assignment.earlier_branches, assignment.work.branch)
+        await actor.store.amend_assignment(actor.name, work=None, earlier_branches=earlier)
     await enter_own_worktree(actor, actor.site, None)
-    await actor.store.amend_charter(actor.name, isolation="at_once")
+    await actor.store.amend_assignment(actor.name, isolation="at_once")
     return f"You now work in {actor.site.directory}, a copy of the user's present files."
 
 
@@ -39,15 +39,15 @@ async def exit_worktree(actor: Actor, arguments: ExitArguments, call: Call) -> s
         )
     if actor.commands.any_running or (await actor.store.roster.read()).running_children(actor.name):
         raise ToolError("Background work still uses this worktree. Wait for it, or stop it with TaskStop.")
-    await shelve(actor.run, actor.name)
-    charter = await actor.store.amend_charter(actor.name, isolation="none")
-    work = charter.work
+    await save_work(actor.run, actor.name)
+    assignment = await actor.store.amend_assignment(actor.name, isolation="none")
+    work = assignment.work
     actor.move_to(Site(actor.run.record.directory))
     await actor.update_roster()
     kept = f"Your changes are on the branch {work.branch}." if work else "You had changed nothing."
     merged = await merge_unasked(actor, actor.name, work, call) if work and arguments.merge else ""
     return " ".join(
-        filter(None, [f"You are back in {actor.site.directory}.", kept, merged, prompts.ignored_files_kept(charter)])
+        filter(None, [f"You are back in {actor.site.directory}.", kept, merged, prompts.ignored_files_kept(assignment)])
     )
 
 

@@ -1,4 +1,4 @@
-"""Tracing one sitting of a run."""
+"""Tracing one execution of a run."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress

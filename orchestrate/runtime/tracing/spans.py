@@ -10,9 +10,9 @@ from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from orchestrate import events
+from orchestrate.config.names import MAIN, MERGE_QUEUE
 from orchestrate.models.messages import Usage
 from orchestrate.runs.record import RunRecord
-from orchestrate.runs.roster import MAIN, MERGE_QUEUE
 from orchestrate.runs.run import Run
 from orchestrate.store.files import StoreError
 from orchestrate.text import one_line
@@ -37,8 +37,8 @@ class Spans:
         """The `Agent` calls, which a child in the background outlives."""
 
     async def take_over_held_tasks(self) -> None:
-        """Those that an earlier sitting began."""
-        with suppress(StoreError):  # Resuming mends it.
+        """Those that an earlier execution began."""
+        with suppress(StoreError):  # Resuming repairs it.
             for task in (await self._run.store.board.read()).held.values():
                 if task.owner and task.owner != MAIN:
                     self._note_task(events.TaskStarted(task.id, task.subject, task.owner))

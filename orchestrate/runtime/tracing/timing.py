@@ -41,6 +41,6 @@ class _Timed:
                 fault=fault,
                 searches=progress.searches,
             )
-            with self.run.store.purse.settling():
+            with self.run.store.shared_account.settling():
                 await self.run.emit(event)
         return reply

@@ -30,7 +30,7 @@ _READ = "SELECT stamp, CASE WHEN stamp <> $3 THEN body END FROM documents WHERE 
 @dataclass(frozen=True)
 class _Version(Generic[T]):
     stamp: int
-    """Random, since a count would start again when a shelf is removed or a backup is restored."""
+    """Random, since a count would start again when a namespace is removed or a backup is restored."""
     value: T
 
 

@@ -30,11 +30,11 @@ class _Tenure:
 
 
 async def _tenures(
-    database: Database, patience: Patience, shelf: str, names: Collection[str]
+    database: Database, patience: Patience, namespace: str, names: Collection[str]
 ) -> dict[str, dict[int, _Tenure]]:
     """By name and slot."""
     pool, asked_at = database.pool, trio.current_time()
-    rows = await database.read(_READ, shelf, list(names), patience=patience)
+    rows = await database.read(_READ, namespace, list(names), patience=patience)
     now = trio.current_time()
     tenures: dict[str, dict[int, _Tenure]] = {name: {} for name in names}
     for name, slot, number, seconds, left in rows:
@@ -46,8 +46,8 @@ async def _tenures(
     return tenures
 
 
-async def held_among(database: Database, patience: Patience, shelf: str, names: Collection[str]) -> set[str]:
-    tenures = await _tenures(database, patience, shelf, names) if names else {}
+async def held_among(database: Database, patience: Patience, namespace: str, names: Collection[str]) -> set[str]:
+    tenures = await _tenures(database, patience, namespace, names) if names else {}
     return {name for name, slots in tenures.items() if not all(each.has_run_out for each in slots.values())}
 
 
@@ -59,7 +59,7 @@ class _Slots:
 
     async def tenures(self) -> dict[int, _Tenure]:
         place = self._place
-        return (await _tenures(place.database, place.patience, place.shelf, [place.name]))[place.name]
+        return (await _tenures(place.database, place.patience, place.namespace, [place.name]))[place.name]
 
     async def until_vacant(self) -> tuple[int, int | None]:
         """A slot, and the number of the lease that has run out in it."""
@@ -89,7 +89,7 @@ class PostgresLease:
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
-        """Taking `SUPREME` revokes all others on its shelf, in the same statement."""
+        """Taking `SUPREME` revokes all others on its namespace, in the same statement."""
         async with keeping(self._place, await self._slots.take()):
             yield
 

@@ -17,7 +17,7 @@ from orchestrate.store.postgres.place import Place
 T = TypeVar("T")
 
 
-class PostgresShelf:
+class PostgresNamespace:
     """Asking for a document or a log again gives the same object, so that its users share queries and writes."""
 
     def __init__(self, database: Database, name: str, patience: Patience, lease_seconds: float = LEASE_SECONDS) -> None:
@@ -56,8 +56,8 @@ class PostgresShelf:
 async def documents_named(
     database: Database, name: str, value_type: type[T], patience: Patience | None = None
 ) -> dict[str, T]:
-    """That document of every shelf that has it. With `msgspec.Raw`, the caller can deal with those it cannot read."""
+    """That document of every namespace that has it. With `msgspec.Raw`, the caller deals with unreadable ones."""
     patience = patience or Patience(0)
     decoder = msgspec.json.Decoder(value_type)
     rows = await database.read("SELECT shelf, body FROM documents WHERE name = $1", name, patience=patience)
-    return {shelf: Place(database, patience, shelf, name).decode(body, decoder) for shelf, body in rows}
+    return {namespace: Place(database, patience, namespace, name).decode(body, decoder) for namespace, body in rows}

@@ -17,28 +17,28 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Place:
-    """Its statements get the shelf and the name as their first two arguments."""
+    """Its statements get the namespace and the name as their first two arguments."""
 
     database: Database
     patience: Patience
-    shelf: str
+    namespace: str
     name: str
 
     def __str__(self) -> str:
-        return f"{self.shelf}/{self.name}"
+        return f"{self.namespace}/{self.name}"
 
     async def read(self, query: str, *arguments: object) -> list[Any]:
-        return await self.database.read(query, self.shelf, self.name, *arguments, patience=self.patience)
+        return await self.database.read(query, self.namespace, self.name, *arguments, patience=self.patience)
 
     async def write(self, function: str, *arguments: object, fences: list[Holding] | None = None) -> Any:
         return await self.database.write(
-            function, self.shelf, self.name, *arguments, patience=self.patience, fences=fences
+            function, self.namespace, self.name, *arguments, patience=self.patience, fences=fences
         )
 
     async def until(
         self, look: Callable[[], Awaitable[T | None]], at_most: Callable[[], float] = lambda: math.inf
     ) -> T:
-        """Woken by the schema's `ring(shelf, name)`."""
+        """Woken by the schema's `ring(namespace, name)`."""
         return await self.database.listener.until(str(self), look, at_most)
 
     def decode(self, body: bytes, decoder: msgspec.json.Decoder[T]) -> T:

@@ -8,7 +8,7 @@ from orchestrate.store.files import StoreError
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
 from orchestrate.store.postgres.lease import keeping, start_holding
-from orchestrate.store.postgres.namespace import PostgresShelf
+from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.store.postgres.place import Place
 
 _IS_POSTED = "SELECT true FROM postings WHERE shelf = $1 AND agent = $2"
@@ -38,22 +38,22 @@ class Postings:
     database: Database
     patience: Patience
 
-    async def offer(self, shelf: PostgresShelf, agent: str) -> None:
+    async def offer(self, namespace: PostgresNamespace, agent: str) -> None:
         """Revoke the agent's seat and queue it. One that is queued already keeps its turn."""
-        if not await self.database.write("offer_agent", shelf.name, agent, patience=self.patience):
-            raise StoreError(f"{agent} cannot be offered to workers, since no process drives the run {shelf.name}.")
+        if not await self.database.write("offer_agent", namespace.name, agent, patience=self.patience):
+            raise StoreError(f"{agent} cannot be offered to workers, since no process drives the run {namespace.name}.")
 
-    async def withdraw(self, shelf: PostgresShelf, agent: str) -> bool:
+    async def withdraw(self, namespace: PostgresNamespace, agent: str) -> bool:
         """False if a worker has taken it."""
-        return bool(await self.database.write("withdraw_agent", shelf.name, agent, patience=self.patience))
+        return bool(await self.database.write("withdraw_agent", namespace.name, agent, patience=self.patience))
 
-    async def until_taken(self, shelf: PostgresShelf, agent: str) -> None:
+    async def until_taken(self, namespace: PostgresNamespace, agent: str) -> None:
         """Or withdrawn. From the moment that it is taken, its seat is held."""
 
         async def is_gone() -> bool:
-            return not await self.database.read(_IS_POSTED, shelf.name, agent, patience=self.patience)
+            return not await self.database.read(_IS_POSTED, namespace.name, agent, patience=self.patience)
 
-        await shelf.place(f"postings/{agent}").until(is_gone)
+        await namespace.place(f"postings/{agent}").until(is_gone)
 
     async def waiting_runs(self, but: Callable[[str, int], bool]) -> list[tuple[str, int]]:
         """Sleep until runs have postings and living drivers. Gives each with its driver's number, the oldest first."""

@@ -83,7 +83,7 @@ async def _over_http(endpoint: Endpoint, surroundings: Surroundings) -> AsyncIte
 
 @asynccontextmanager
 async def _stdio(endpoint: Endpoint, surroundings: Surroundings) -> AsyncIterator[Streams]:
-    """It runs under a guardian like any command. That has stdin and stdout taken, so we talk through named pipes."""
+    """It runs under a watchdog like any command. That has stdin and stdout taken, so we talk through named pipes."""
     log = surroundings.log
     log.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:

@@ -1,0 +1,1 @@
+"""The git remote through which a run's machines share code. Start at `remote.py`."""

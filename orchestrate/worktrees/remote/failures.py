@@ -1,4 +1,4 @@
-"""Telling from what git said whether waiting can mend a failed push or fetch. It has no exit codes for that."""
+"""Telling from what git said whether waiting can repair a failed push or fetch. It has no exit codes for that."""
 
 import re
 from enum import Enum, auto

@@ -19,7 +19,7 @@ from tests.support.scripts import call, spawn, steps, team, write
 from tests.support.sizes import only_in_full
 from tests.support.user import eventually, finish, is_running
 
-GIT_SERVER = Path(__file__).parents[2] / ".venv/peers/bin/mcp-server-git"
+GIT_SERVER = Path(__file__).parents[3] / ".venv/peers/bin/mcp-server-git"
 
 
 def own_servers(**servers):

@@ -3,7 +3,7 @@ import re
 import signal
 from pathlib import Path
 
-from orchestrate.extensions.notes import Shelf
+from orchestrate.extensions.notes import NoteFolder
 from orchestrate.testing import Failure
 from tests.support.forked import forks
 from tests.support.note_taker import take_notes
@@ -27,7 +27,7 @@ def side_requests(user):
     return [request for request in user.server.requests if not request.tool_names]
 
 
-def shelf_of(user):
+def namespace_of(user):
     (folder,) = (user.home / "memory/projects").iterdir()
     return folder
 
@@ -47,8 +47,8 @@ def test_a_note_is_recalled_in_another_worktree_as_a_quotation_and_the_user_can_
     assert "> Old." in user.server.requests[2].latest
     assert [result.is_error for result in user.server.requests[-1].results] == [True] * 4
     assert not side_requests(user)
-    (shelf_of(user) / "gone.md").unlink()
-    write_files(shelf_of(user), {"By Hand.MD": "# Port 81\r\n".encode("utf-16"), "broken.md": "---\ntype: user\n"})
+    (namespace_of(user) / "gone.md").unlink()
+    write_files(namespace_of(user), {"By Hand.MD": "# Port 81\r\n".encode("utf-16"), "broken.md": "---\ntype: user\n"})
     git(user.repo, "worktree", "add", "-q", tmp_path / "other")
     user.cwd = tmp_path / "other"
 
@@ -138,7 +138,7 @@ def test_agents_keep_their_own_notes_outside_the_checkout_and_read_only_ones_kee
     user.execute(recalling("NONE", team(main=[[spawn(name, subagent_type=name) for name in names]], **children)))
 
     saved = {str(path.relative_to(user.home / "memory")) for path in (user.home / "memory").rglob("[a-z]*.md")}
-    project = f"projects/{shelf_of(user).name}/agent-memory"
+    project = f"projects/{namespace_of(user).name}/agent-memory"
     assert saved == {"agents/mine/mine.md", f"{project}/critic/critic.md", f"{project}/sly/sly.md"}
     assert {"KNOWN" in each.text for each in user.server.requests if "You are critic" in each.text} == {True}
     assert not any("hunter2" in request.text for request in user.server.requests)
@@ -153,7 +153,7 @@ def test_teammates_in_processes_save_notes_side_by_side(user):
 
     user.run(list(tasks), "--backend", "process", script=recalling("NONE", team(tasks)))
 
-    listed = re.findall(r"\((\w+)\.md\)", (shelf_of(user) / "MEMORY.md").read_text())
+    listed = re.findall(r"\((\w+)\.md\)", (namespace_of(user) / "MEMORY.md").read_text())
     assert sorted(listed) == [f"{task}{n}" for task in "ab" for n in range(5)]
 
 
@@ -174,7 +174,7 @@ def test_no_note_or_line_is_lost_when_writers_race_and_one_is_killed_between_its
         writer.join(PATIENCE)
 
     assert [writer.exitcode for writer in writers] == [-signal.SIGKILL, 0, 0]
-    whole, contents = {"p0-0", *(f"p{me}-{n}" for me in (1, 2) for n in range(count))}, Shelf(tmp_path).read()
+    whole, contents = {"p0-0", *(f"p{me}-{n}" for me in (1, 2) for n in range(count))}, NoteFolder(tmp_path).read()
     assert set(contents.notes) == {*whole, "p0-1", "common"}
     assert sorted(contents.index) == sorted(["# By hand", *(note.entry for note in contents.notes.values())])
     assert sorted(contents.notes["common"].body.split()) == sorted(whole)

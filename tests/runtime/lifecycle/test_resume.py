@@ -185,7 +185,7 @@ def test_a_fork_of_an_isolated_job_has_a_worktree_of_its_own(user):
     assert f"You now work in {user.folder(ran)}/worktrees/main" in user.server.requests[1].latest
 
 
-def test_a_prompt_outlasts_a_sitting_that_stops_before_the_model_sees_it(user):
+def test_a_prompt_outlasts_a_execution_that_stops_before_the_model_sees_it(user):
     user.execute(steps("One."), "--coordinator")
     user("exec", "--resume", "The second request", "--verify", "sleep 60", "--timeout", 0.1, code=3)
 

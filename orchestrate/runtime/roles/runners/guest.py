@@ -1,4 +1,4 @@
-"""An MCP client as a teammate's worker. It reads what it is told in the transcript, and answers in the charter."""
+"""An MCP client as a teammate's worker. It reads what it is told in the transcript, and answers in the assignment."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -7,11 +7,11 @@ import trio
 
 from orchestrate.agents.framing import notice
 from orchestrate.concurrency import race
-from orchestrate.runs.assignment import Charter
-from orchestrate.runs.roster import RUNTIME
+from orchestrate.config.names import RUNTIME
+from orchestrate.runs.assignment import Assignment
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.roles.runners.runner import Handover, Outsider
+from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover
 from orchestrate.store.lease import Lease
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ async def wait_for_guest(actor: Actor, acts: Callable[[], Awaitable[T]]) -> T:
     return await race(acts, see_out)
 
 
-class GuestWorker(Outsider):
+class GuestRunner(ExternalRunner):
     closing = "When the task is complete, call submit_task."
     no_changes = notice(
         "No file in your worktree has changed, so nothing was submitted. Make sure that you work there, and not in "
@@ -59,15 +59,15 @@ class GuestWorker(Outsider):
     async def work(self) -> Handover:
         """The answer is recorded before the declaration is cleared, so the client never takes this for its turn."""
         actor = self.actor
-        conversation, stored = actor.agent.conversation, actor.store.charter(actor.name)
+        conversation, stored = actor.agent.conversation, actor.store.assignment(actor.name)
 
-        def has_declared(charter: Charter) -> Charter | None:
-            return charter if charter.declared and charter.declared.attempt == conversation.mark else None
+        def has_declared(assignment: Assignment) -> Assignment | None:
+            return assignment if assignment.declared and assignment.declared.attempt == conversation.mark else None
 
         if conversation.awaits_reply:
-            actor.charter = await wait_for_guest(actor, lambda: stored.until(has_declared))
-            assert actor.charter.declared
-            await self.record_answer(actor.charter.declared.reason)
-        if actor.charter.declared and actor.charter.declared.status == SUBMITTED:
-            actor.charter = await actor.store.amend_charter(actor.name, declared=None)
+            actor.assignment = await wait_for_guest(actor, lambda: stored.until(has_declared))
+            assert actor.assignment.declared
+            await self.record_answer(actor.assignment.declared.reason)
+        if actor.assignment.declared and actor.assignment.declared.status == SUBMITTED:
+            actor.assignment = await actor.store.amend_assignment(actor.name, declared=None)
         return Handover()

@@ -2,11 +2,11 @@
 
 from orchestrate.agents.briefing import ENGINEER_PROMPT
 from orchestrate.runtime import prompts
-from orchestrate.runtime.roles.runners.runner import Handover, Worker
+from orchestrate.runtime.roles.runners.runner import Handover, Runner
 from orchestrate.runtime.tools.toolset import tools_for
 
 
-class ModelWorker(Worker):
+class ModelRunner(Runner):
     closing = "When the task is complete, reply with no tool call."
     no_changes = prompts.NO_CHANGES
 
@@ -30,8 +30,8 @@ class ModelWorker(Worker):
     @property
     def _model(self) -> str:
         actor, task = self.actor, self.task
-        role = None if actor.member.role else self.role  # A member's own role has had its say in the charter.
-        named = (task.model if task else None) or actor.charter.model or (role.named_model if role else None)
+        role = None if actor.member.role else self.role  # A member's own role has had its say in the assignment.
+        named = (task.model if task else None) or actor.assignment.model or (role.named_model if role else None)
         return actor.run.catalogue.resolve(named or actor.run.options.model)
 
     @property

@@ -24,7 +24,7 @@ from orchestrate.policy.sandbox import Reach
 from orchestrate.processes.shell import excerpt
 from orchestrate.runtime.actor.turn_end import close_turn
 from orchestrate.runtime.execution.programs import objection_to, script_for, why_unusable
-from orchestrate.runtime.roles.runners.runner import Handover, Outsider, TaskFailedError
+from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover, TaskFailedError
 from orchestrate.store.location import DATABASE_VARIABLES
 from orchestrate.text import printable, safe_name, well_formed
 from orchestrate.tools.confinement import Confinement, run_command
@@ -38,7 +38,7 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(\x07|\
 
 
 @dataclass
-class ProgramWorker(Outsider):
+class ProgramRunner(ExternalRunner):
     role: Definition
     _is_permitted: bool = False
 
@@ -154,7 +154,7 @@ class ProgramWorker(Outsider):
 class _Scribe:
     """Copies a running program's output to the transcript, in whole lines, for `logs` and `watch`."""
 
-    worker: ProgramWorker
+    runner: ProgramRunner
     output: Path
     copied: int = 0
 
@@ -175,7 +175,7 @@ class _Scribe:
         self.copied += len(data)
         text = _plain(data.decode(errors="replace")) + (f"\n[… The rest is in {self.output}]" if is_full else "")
         if text:
-            await self.worker.actor.agent.transcript.append(Printed(text))
+            await self.runner.actor.agent.transcript.append(Printed(text))
 
 
 def _plain(output: str) -> str:

@@ -26,7 +26,7 @@ class Handover:
 
 
 @dataclass
-class Worker(ABC):
+class Runner(ABC):
     """It keeps nothing itself. All that it has been told is in the teammate's conversation, and so is its answer."""
 
     actor: Actor
@@ -58,7 +58,7 @@ class Worker(ABC):
         """Act on what it has been told, unless it already has."""
 
 
-class Outsider(Worker):
+class ExternalRunner(Runner):
     """Not our model. Its conversation has no system prompt and no tools, and is never sent to a service."""
 
     @property
@@ -75,7 +75,7 @@ class Outsider(Worker):
 
     async def record_answer(self, words: str, fault: str = "") -> None:
         agent = self.actor.agent
-        await self.actor.luggage.save()  # It has no tool calls, so nothing else would show that its work was lost.
+        await self.actor.sync.save()  # It has no tool calls, so nothing else would show that its work was lost.
         answer = Replied(self.label, (Text(words),) if words else (), "end_turn", Usage(), stop_detail=fault)
         await agent.transcript.append(answer)
         agent.conversation.apply(answer)

@@ -1,6 +1,6 @@
 """The FIFO from the driver to a host process.
 
-The host reads its environment from it, so that no key is on a command line, on disk or in a guardian. After that the
+The host reads its environment from it, so that no key is on a command line, on disk or in a watchdog. After that the
 driver keeps one byte in it for the host's event loop to take: a byte that stays there shows that the host hangs.
 When the FIFO closes, the host ends itself.
 """

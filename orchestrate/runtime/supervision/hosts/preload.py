@@ -12,7 +12,7 @@ from orchestrate.events import Event
 from orchestrate.mailbox.mail import Mail
 from orchestrate.models.endpoints import Kind
 from orchestrate.models.providers.switchboard import preload
-from orchestrate.runs.assignment import Charter
+from orchestrate.runs.assignment import Assignment
 from orchestrate.runs.record import RunRecord
 from orchestrate.runs.roster import Roster
 from orchestrate.runs.store import Definitions
@@ -20,7 +20,7 @@ from orchestrate.tasks.state import Change
 from orchestrate.tools.contract import Arguments
 from orchestrate.tools.schema import schema_of_type
 
-_STORED = (Account, Change, Charge, Charter, Definitions, Event, Mail, Policy, Record, Roster, RunRecord)
+_STORED = (Account, Change, Charge, Assignment, Definitions, Event, Mail, Policy, Record, Roster, RunRecord)
 
 
 def rehearse(provider: Kind) -> None:

@@ -1,4 +1,4 @@
-"""Actors as subprocesses, each under a guardian and on a lifeline. Where that is safe, a warm process forks them."""
+"""Actors as subprocesses, each under a watchdog and on a lifeline. Where that is safe, a warm process forks them."""
 
 import os
 import sys
@@ -8,30 +8,33 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL
+from typing import TypeVar
 
 import trio
 
 import orchestrate
 from orchestrate.checks.commands import without_keys
 from orchestrate.concurrency import race
+from orchestrate.config.names import RUNTIME
 from orchestrate.processes import warm
 from orchestrate.processes.guard import guarded, new_mark, order, within
 from orchestrate.processes.reaping import Mark
 from orchestrate.processes.shell import excerpt
 from orchestrate.runs.home import Home
-from orchestrate.runs.roster import RUNTIME
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
 from orchestrate.runs.store_failure import passing_on_store_failure
 from orchestrate.runtime.execution.mcp_servers import using_servers
-from orchestrate.runtime.lifecycle.driver import Verdict, connected
-from orchestrate.runtime.supervision.hosts.adopted import adopted_guardian
+from orchestrate.runtime.execution.providers import connected
+from orchestrate.runtime.supervision.hosts.adopted import adopted_watchdog
 from orchestrate.runtime.supervision.hosts.lifeline import Lifeline, hold_on, open_lifeline
 from orchestrate.runtime.supervision.hosts.task import TaskHost
 from orchestrate.store.location import store_url
 
+T = TypeVar("T")
+
 LEAVING_SECONDS = 3.0
-_SITTING = "ORCHESTRATE_SITTING"
+_EXECUTION = "ORCHESTRATE_EXECUTION"
 """The fencing number of the driver, which goes down the lifeline."""
 
 # Isolated mode keeps the user's project, and their PYTHONPATH, from shadowing our own modules.
@@ -52,7 +55,7 @@ def _own_command(*arguments: str) -> list[str]:
     return [sys.executable, "-I", "-c", _BOOT, ":".join(search), *arguments]
 
 
-async def with_warm_process(run: Run, work: Callable[[], Awaitable[Verdict]]) -> Verdict:
+async def with_warm_process(run: Run, work: Callable[[], Awaitable[T]]) -> T:
     """It is started before the work, so that its imports overlap the run's own start."""
     if not (run.options.backend == "process" and warm.CAN_FORK):
         return await work()
@@ -69,11 +72,11 @@ def log_file(run: Run, name: str) -> Path:
 
 
 async def attend(run: Run, name: str, lifeline: Lifeline, exits: Callable[[], Awaitable[object]]) -> None:
-    """Returns when the host has exited or hangs. It is then for the caller to dismiss the host's guardian."""
+    """Returns when the host has exited or hangs. It is then for the caller to dismiss the host's watchdog."""
 
     async def hangs() -> None:
-        sitting = run.store.postgres and run.store.postgres.lease(RUNTIME).own_number()
-        seconds = await lifeline.wait_for_silence({**run.environment, _SITTING: str(sitting or "")})
+        execution = run.store.postgres and run.store.postgres.lease(RUNTIME).own_number()
+        seconds = await lifeline.wait_for_silence({**run.environment, _EXECUTION: str(execution or "")})
         await run.warn(f"The process of {name} has not responded for {seconds:g} s, so it is being killed.")
 
     try:
@@ -107,20 +110,20 @@ class ProcessHost:
         run = self.shared
         async with open_lifeline(run.store.folder) as lifeline, new_mark() as mark:
             fork = partial(source.fork, _host_arguments(run, name, mark, lifeline), mark, log)
-            async with adopted_guardian(run.store.folder, mark, log, fork, source.wait) as guardian:
-                if guardian:
-                    await attend(run, name, lifeline, guardian.wait)
+            async with adopted_watchdog(run.store.folder, mark, log, fork, source.wait) as watchdog:
+                if watchdog:
+                    await attend(run, name, lifeline, watchdog.wait)
                 else:
                     source.kill()
-        return guardian is not None
+        return watchdog is not None
 
     async def _run_afresh(self, name: str, log: Path) -> None:
         run = self.shared
         with log.open("ab") as errors:
             async with open_lifeline(run.store.folder) as lifeline, new_mark() as mark:
                 given = host_order(run, name, mark, lifeline)
-                async with guarded(mark, given, cwd=run.store.folder, stdout=DEVNULL, stderr=errors) as guardian:
-                    await attend(run, name, lifeline, guardian.wait)
+                async with guarded(mark, given, cwd=run.store.folder, stdout=DEVNULL, stderr=errors) as watchdog:
+                    await attend(run, name, lifeline, watchdog.wait)
 
 
 async def be_hosted(
@@ -129,10 +132,10 @@ async def be_hosted(
     """The other end: run one actor in this process. The store's address comes with the keys, by the lifeline."""
 
     async def act(environment: dict[str, str]) -> None:
-        sitting = environment.pop(_SITTING, "")
+        execution = environment.pop(_EXECUTION, "")
         os.environ.update(environment)  # The SDK looks for its key here.
         store = await Home(folder.parents[1], store_url(environment)).open(folder.name)
-        with within(mark), _fenced_like_the_driver(store, sitting):
+        with within(mark), _fenced_like_the_driver(store, execution):
             run = await Run.attach(store, environment)
             async with (
                 beside(run.store),
@@ -145,6 +148,6 @@ async def be_hosted(
     await hold_on(lifeline, act)
 
 
-def _fenced_like_the_driver(store: RunStore, sitting: str) -> AbstractContextManager[None]:
+def _fenced_like_the_driver(store: RunStore, execution: str) -> AbstractContextManager[None]:
     """The agent's own lease would not do: a host that is slow to start could take it after a takeover."""
-    return store.postgres.lease(RUNTIME).deferred_to(int(sitting)) if store.postgres else nullcontext()
+    return store.postgres.lease(RUNTIME).deferred_to(int(execution)) if store.postgres else nullcontext()

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 
 from orchestrate.agents.conversation import Conversation
 from orchestrate.concurrency import in_background, race
+from orchestrate.config.names import RUNTIME
 from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import ShutdownRequest
 from orchestrate.runs import marks
-from orchestrate.runs.roster import RUNTIME, Member, State, amend
+from orchestrate.runs.roster import Member, State, amend
 from orchestrate.runs.run import Run
 from orchestrate.runs.snapshots import Departure
 from orchestrate.runtime.actor.own_worktree import drop_branch_of, present_files
@@ -31,8 +32,8 @@ _SILENT_SECONDS = 5.0
 class RemoteHost:
     def __init__(self, run: Run) -> None:
         assert run.store.postgres, "a remote needs a database"
-        self._run, self._store, self._shelf = run, run.store, run.store.postgres
-        self._postings = Postings(self._shelf.database, run.store.patience)
+        self._run, self._store, self._namespace = run, run.store, run.store.postgres
+        self._postings = Postings(self._namespace.database, run.store.patience)
         self._absence = _Absence(run)
 
     async def run(self, name: str) -> str:
@@ -53,27 +54,27 @@ class RemoteHost:
         await self._show(name, "waiting")
         await store.departure(name).update(lambda _: Departure())
         try:
-            await self._postings.offer(self._shelf, name)
+            await self._postings.offer(self._namespace, name)
             async with in_background(self._absence.mind):
                 is_taken = await race(
                     partial(self._until_taken, name),
                     partial(self._until_needless, member),
                     partial(self._until_shutdown, name),
                 )
-            if not is_taken and await self._postings.withdraw(self._shelf, name):
+            if not is_taken and await self._postings.withdraw(self._namespace, name):
                 return None
             async with self._absence.ended():
                 await store.seat(name).until_free()
             await store.dismiss(name)
         except BaseException:
             with trio.CancelScope(shield=True), suppress(StoreError):
-                await self._postings.withdraw(self._shelf, name)
+                await self._postings.withdraw(self._namespace, name)
                 await store.dismiss(name)
             raise
         return await store.departure(name).read()  # Only now, when its worker can write no more.
 
     async def _until_taken(self, name: str) -> bool:
-        await self._postings.until_taken(self._shelf, name)
+        await self._postings.until_taken(self._namespace, name)
         return True
 
     async def _until_shutdown(self, name: str) -> bool:
@@ -100,7 +101,7 @@ class RemoteHost:
             return True
         if any(mail.wakes_model for mail in await store.mailbox.unread(name)):
             return True
-        return marks.owes_free_turn(await self._conversation(name), await store.charter(name).read())
+        return marks.owes_free_turn(await self._conversation(name), await store.assignment(name).read())
 
     async def _set_work_aside(self, name: str) -> None:
         """That of a task which was called off while no worker had its teammate. There may never be another worker."""
@@ -126,14 +127,14 @@ class RemoteHost:
 
     async def _pack_child(self, name: str) -> None:
         """It starts from its parent's files, which may be nowhere but here."""
-        run, charter, earlier = (
+        run, assignment, earlier = (
             self._run,
-            await self._store.charter(name).read(),
+            await self._store.assignment(name).read(),
             await self._store.snapshot(name).read(),
         )
-        if charter.site and not (charter.work or earlier.base):
+        if assignment.site and not (assignment.work or earlier.base):
             await run.open_repository()
-            start = await present_files(run, relocated(run, charter.site))
+            start = await present_files(run, relocated(run, assignment.site))
             await run.share(start, branch := snapshot_branch(name, start))
             packed = replace(earlier, base=start, branch=branch)
             await self._store.snapshot(name).update(lambda _: packed)
@@ -144,7 +145,7 @@ class RemoteHost:
         await run.open_repository()
         if not (await self._store.snapshot(teammate.name).read()).commit:
             return
-        if work := (await self._store.charter(teammate.name).read()).work:
+        if work := (await self._store.assignment(teammate.name).read()).work:
             await drop_branch_of(run, work)
         if held := (await self._store.board.read()).held_by(teammate.name):
             await drop_copy_of_work(run, run.worktree(teammate.worktree_name), held)

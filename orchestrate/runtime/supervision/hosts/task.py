@@ -14,8 +14,8 @@ class TaskHost:
 
     async def run(self, name: str) -> str:
         run, store = self.shared, self.shared.store
-        member, charter = (await store.roster.read()).members[name], await store.charter(name).read()
-        if run.remote or not member.is_child or (charter.site and charter.site.worktree):
+        member, assignment = (await store.roster.read()).members[name], await store.assignment(name).read()
+        if run.remote or not member.is_child or (assignment.site and assignment.site.worktree):
             await run.open_repository()
-        await (Child if member.is_child else Guest if member.is_guest else Teammate)(run, member, charter).live()
+        await (Child if member.is_child else Guest if member.is_guest else Teammate)(run, member, assignment).live()
         return ""

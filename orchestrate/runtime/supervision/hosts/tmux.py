@@ -1,6 +1,6 @@
 """Actors in tmux panes, where a person can watch each one.
 
-A pane is a process host whose guardian tmux starts. It is not forked, since a pane must be its terminal.
+A pane is a process host whose watchdog tmux starts. It is not forked, since a pane must be its terminal.
 """
 
 import shutil
@@ -14,7 +14,7 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.processes.guard import new_mark
 from orchestrate.processes.shell import excerpt
 from orchestrate.runs.run import Run
-from orchestrate.runtime.supervision.hosts.adopted import adopted_guardian
+from orchestrate.runtime.supervision.hosts.adopted import adopted_watchdog
 from orchestrate.runtime.supervision.hosts.lifeline import open_lifeline
 from orchestrate.runtime.supervision.hosts.process import attend, free_leases, host_order, log_file
 
@@ -36,12 +36,12 @@ class TmuxHost:
         async with (
             open_lifeline(run.store.folder) as lifeline,
             new_mark() as mark,
-            adopted_guardian(run.store.folder, mark, log, partial(self._open_pane, name)) as guardian,
+            adopted_watchdog(run.store.folder, mark, log, partial(self._open_pane, name)) as watchdog,
         ):
-            if guardian:
+            if watchdog:
                 given = host_order(run, name, mark, lifeline, "--show")
-                async with in_background(partial(guardian.stdin.send_all, given)):
-                    await attend(run, name, lifeline, guardian.wait)
+                async with in_background(partial(watchdog.stdin.send_all, given)):
+                    await attend(run, name, lifeline, watchdog.wait)
         await free_leases(run, name)
         return excerpt(log, 2000)
 
@@ -79,7 +79,7 @@ class TmuxHost:
     async def _tmux(self, *arguments: str) -> tuple[bool, str]:
         """A server that this starts outlives the run and may come to hold the user's own sessions.
 
-        So it gets no guardian and no mark. It hands its environment to every shell, so it gets no key either.
+        So it gets no watchdog and no mark. It hands its environment to every shell, so it gets no key either.
         """
         done = await trio.run_process(
             ["tmux", *arguments],
