@@ -10,7 +10,7 @@ from orchestrate.agents.tool_search import TOOL_SEARCH
 from orchestrate.extensions.definitions import Definition
 from orchestrate.runs.roster import Kind
 from orchestrate.runs.run import Run
-from orchestrate.runtime.actor.mcp_reach import Reach
+from orchestrate.runtime.execution.mcp_reach import Reach
 from orchestrate.text import listing, plural
 from orchestrate.tools.contract import AnyTool, ToolError
 from orchestrate.tools.mcp.connection import Connection, Elicit

@@ -11,8 +11,8 @@ from orchestrate.agents.agent import Agent
 from orchestrate.agents.asides import Aside
 from orchestrate.agents.framing import leading_reminders
 from orchestrate.agents.transcript import Quote
+from orchestrate.config.note_folders import NoteFolders, note_folders_of, notes_in
 from orchestrate.extensions.definitions import Definition
-from orchestrate.extensions.note_folders import NoteFolders, note_folders_of, notes_in
 from orchestrate.extensions.notes import Contents, Note, NoteFolder
 from orchestrate.models.provider import ModelError
 from orchestrate.runs.run import Run

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrate.config.names import MAIN
+from orchestrate.config.note_folders import note_folders_of
 from orchestrate.extensions.instructions import Instructions
-from orchestrate.extensions.note_folders import note_folders_of
 from orchestrate.extensions.notes import Contents, NoteFolder
 from orchestrate.runs.run import Run
 from orchestrate.runtime.actor.instructions import finder_for

@@ -13,8 +13,8 @@ from orchestrate.runs.assignment import Site, Work
 from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.gates import problems_with
 from orchestrate.runtime.hooks.firing import RunHooks
-from orchestrate.runtime.landing.gates import problems_with
 from orchestrate.runtime.landing.ignored_files import keep_ignored_files
 from orchestrate.runtime.landing.salvage import agents_branches
 from orchestrate.runtime.landing.snapshots import bring_home, fetch_latest, forget_snapshot, relocated

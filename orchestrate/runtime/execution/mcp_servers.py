@@ -9,8 +9,8 @@ from orchestrate.analysis.mcp_status import status_of
 from orchestrate.concurrency import in_background
 from orchestrate.config.mcp_servers import setting_for
 from orchestrate.runs.run import Run
-from orchestrate.runtime.actor.mcp_reach import Reach
 from orchestrate.runtime.execution.mcp_prompts import offer_prompts
+from orchestrate.runtime.execution.mcp_reach import Reach
 from orchestrate.text import printable
 from orchestrate.tools.mcp.connection import Connection
 from orchestrate.tools.mcp.pool import Pool

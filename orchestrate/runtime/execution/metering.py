@@ -7,7 +7,6 @@ from http import HTTPStatus
 
 import trio
 
-from orchestrate.budget.meter import Meter
 from orchestrate.budget.rules import Limit
 from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.mailbox.mail import ShutdownRequest, StopCause
@@ -18,6 +17,7 @@ from orchestrate.runs.limits import Limits
 from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.runtime.execution.cache_warming import CacheWarmer
+from orchestrate.runtime.execution.meter import Meter
 from orchestrate.runtime.tracing.timing import timed_if_traced
 from orchestrate.store.shared_file import SYNC_FOLDER
 

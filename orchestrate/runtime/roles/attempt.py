@@ -7,8 +7,8 @@ from orchestrate.runs import marks
 from orchestrate.runs.assignment import Declaration
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.gates import problems_with, unapproved_changes
 from orchestrate.runtime.actor.turn_end import dismiss_background_work
-from orchestrate.runtime.landing.gates import problems_with, unapproved_changes
 from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover, Runner, TaskFailedError
 from orchestrate.tasks import claims
 from orchestrate.tasks.task import Task

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from orchestrate.agents.framing import quoted
+from orchestrate.config.note_folders import notes_in
 from orchestrate.extensions.definitions import Definition
-from orchestrate.extensions.note_folders import notes_in
 from orchestrate.extensions.notes import ConflictError, Note, NoteType, new_note
 from orchestrate.policy.access import Access, HasEffects
 from orchestrate.runtime.actor.memory import NOTE_CHARACTERS, Memory, aside_of

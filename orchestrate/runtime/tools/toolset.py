@@ -5,7 +5,7 @@ from dataclasses import replace
 from orchestrate.agents.tool_search import TOOL_SEARCH
 from orchestrate.extensions.definitions import Definition
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.mcp_reach import Reach
+from orchestrate.runtime.execution.mcp_reach import Reach
 from orchestrate.runtime.tools.ask import ASK_USER_QUESTION, ask_tools
 from orchestrate.runtime.tools.board import board_tools
 from orchestrate.runtime.tools.memory import MEMORY, may_keep_notes, memory_tool
