@@ -6,7 +6,6 @@ from typing import Any, Literal, Self
 
 import msgspec
 
-from orchestrate.agents.history import encode
 from orchestrate.text import plural
 
 CUT_SHORT = ("max_tokens", "model_context_window_exceeded")
@@ -197,4 +196,4 @@ def text_of(content: Sequence[Block]) -> str:
 
 def size_of(text: str) -> int:
     """The bytes that it takes up in a request."""
-    return len(encode(Text(text)))
+    return len(msgspec.json.encode(Text(text)))

@@ -1,4 +1,4 @@
-"""One of several processes that save notes on one namespace at the same time."""
+"""One of several processes that save notes on one note_folder at the same time."""
 
 import itertools
 import os
@@ -14,7 +14,7 @@ def take_notes(*arguments):
 
 
 async def _take_notes(starter, folder, me, count, dies_after_writes):
-    namespace, writes, write = notes.Namespace(folder), itertools.count(1), notes.write_atomically
+    note_folder, writes, write = notes.NoteFolder(folder), itertools.count(1), notes.write_atomically
 
     def write_and_perhaps_die(*arguments):
         write(*arguments)
@@ -26,12 +26,12 @@ async def _take_notes(starter, folder, me, count, dies_after_writes):
     starter.recv()
     for number in range(count):
         name = f"p{me}-{number}"
-        await namespace.change(name, notes.new_note(name, "project", f"About {name}", name), None)
+        await note_folder.change(name, notes.new_note(name, "project", f"About {name}", name), None)
         seen = None
         while True:  # All add to this one, as a model would that is told what it was about to lose.
             body = f"{seen.body if seen else ''}\n{name}"
             try:
-                await namespace.change(
+                await note_folder.change(
                     "common", notes.new_note("common", "project", "All", body), seen and seen.version
                 )
                 break
