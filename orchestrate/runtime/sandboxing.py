@@ -23,6 +23,7 @@ from orchestrate.runtime.run import Run
 from orchestrate.text import listing, safe_name
 from orchestrate.tools.confinement import Confinement
 from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.git import Git, gitlinks
 
 _PROTECTED_NAMES = (".git", ".claude", ".orchestrate", ".mcp.json")
 _LOCAL_HOST = re.compile(r"(.*\.)?localhost(:\d+)?|[\d.]+(:\d+)?|.*:.*:.*")
@@ -148,7 +149,7 @@ class _Surveyor:
         git_dir = of_git.folders[:1]
         of_submodules = store.repository.glob(f"worktrees/{safe_name(root.name)}/**/borrowed/*")
         for_git = (*git_dir, *_borrowed_objects([*git_dir, *(of_submodules if territory.worktree else ())]))
-        configs = (path for each in of_git.folders for path in (each / "config", *each.glob("modules/*/config")))
+        configs = (path for each in of_git.folders for path in _configs_in(each))
         # On a worker, or from an MCP client, the commands are not the word of this machine's user.
         policy = self._run.policy
         shows_named = not (policy.ceiling or self._run.record.is_clients or policy.sandbox.only_managed_reads)
@@ -171,6 +172,17 @@ class _Surveyor:
             has_rules=any(rule.behaviour == "deny" and rule.globs for rule in permissions.rules),
             git_settings=(("lfs.storage", str(territory.scratch / ".lfs")),) if uses_lfs else (),
         )
+
+
+def _configs_in(folder: Path) -> Iterator[Path]:
+    """Those of a git directory, and of its worktrees and submodules. A submodule's name may hold slashes."""
+    if (folder / "HEAD").is_file():
+        yield from (folder / "config", folder / "config.worktree")
+        inner = [*folder.glob("modules/*/"), *folder.glob("worktrees/*/")]
+    else:
+        inner = [*folder.glob("*/")]
+    for each in inner:
+        yield from () if each.is_symlink() else _configs_in(each)
 
 
 def _borrowed_objects(git_dirs: Iterable[Path]) -> set[Path]:
@@ -196,11 +208,20 @@ def _paths_in(commands: Iterable[str], home: Path) -> Iterator[Path]:
 
 async def _untracked_in(checkout: Checkout) -> frozenset[Path]:
     """Each takes a mount, so where there are too many, the folders that hold most of them stand for them."""
-    listed = (await checkout.git.run("ls-files", "-z", "--others", "--directory")).fields
-    paths = {path for name in listed if not (path := checkout.root / name).is_symlink()}
+    paths = await _not_tracked_by(checkout.git)
     while len(paths) > _MAX_HIDDEN:
         crowded = Counter(path.parent for path in paths).most_common(_MAX_HIDDEN)
         folders = {folder for folder, count in crowded if count > 1 and folder != checkout.root}
         folders = folders or {path.parent for path in paths} - {checkout.root} or {checkout.root}
         paths = {path for path in paths | folders if folders.isdisjoint(path.parents)}
     return frozenset(paths)
+
+
+async def _not_tracked_by(git: Git) -> set[Path]:
+    """In its submodules too. One that git cannot read is hidden whole."""
+    listed = (await git.run("ls-files", "-z", "--others", "--directory")).fields
+    paths = {path for name in listed if not (path := git.cwd / name).is_symlink()}
+    for name in await gitlinks(git) if (git.cwd / ".gitmodules").is_file() else ():
+        inner = Git(folder := git.cwd / name, folder / ".git", folder)
+        paths |= await _not_tracked_by(inner) if await inner.succeeds("rev-parse", "--git-dir") else {folder}
+    return paths

@@ -136,6 +136,8 @@ def _mount(grant: Grant, descriptors: Mapping[Path, int]) -> list[str]:
             return ["--ro-bind-fd", str(descriptors[grant.path]), path]
         case Sight.READ_ONLY:
             return ["--ro-bind", source, path]
+        case Sight.LINK:
+            return ["--symlink", source, path]
         case Sight.HIDDEN if not grant.path.is_dir():
             return ["--ro-bind", str(_HIDDEN_FILE), path]
         case Sight.HIDDEN | Sight.PRIVATE if not grant.source:

@@ -4,7 +4,7 @@ import os
 import pwd
 import stat
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,6 +45,18 @@ def home_of(environment: Mapping[str, str]) -> Path:
 def real(path: str | Path) -> Path:
     """Unlike `Path.resolve`, this does not fail on a loop of links."""
     return Path(os.path.realpath(path))
+
+
+def links_on_the_way(paths: Iterable[Path]) -> set[Path]:
+    """Every link that is followed in opening one of the paths, by where it really lies."""
+    found: set[Path] = set()
+    pending = [path for path in paths if real(path) != path]
+    while pending:
+        for each in filter(os.path.islink, (path := pending.pop(), *path.parents)):
+            if (link := real(each.parent) / each.name) not in found:
+                found.add(link)
+                pending.append(link.parent / link.readlink())
+    return found
 
 
 def exists(path: Path) -> bool:
@@ -91,7 +103,7 @@ def caches(environment: Mapping[str, str]) -> Iterator[Path]:
     for folder in (home_of(environment) / ".cache", *named_by(environment, "XDG_CACHE_HOME")):
         with suppress(OSError):
             folder.mkdir(mode=0o700, exist_ok=True)  # As any tool would. A folder can be covered only if it is there.
-            yield real(folder)
+            yield folder
 
 
 def runtime_folders(environment: Mapping[str, str]) -> Iterator[Path]:

@@ -41,7 +41,7 @@ _SETTINGS_OF_SYSTEM = "/etc/pip.conf /etc/xdg/pip/pip.conf /etc/uv/uv.toml /etc/
 _NAMING_SETTINGS = ("PIP_CONFIG_FILE", "UV_CONFIG_FILE", "NPM_CONFIG_USERCONFIG", "npm_config_userconfig", "GOENV")
 
 _PARTS_OF_A_PREFIX = ("bin", "lib", "lib64", "libexec", "include")
-_MARKS_OF_A_PREFIX = ("lib", "libexec", "pkg", "pyvenv.cfg")
+_MARKS_OF_A_PREFIX = ("lib", "libexec", "pyvenv.cfg")
 
 
 def package_settings(environment: Mapping[str, str]) -> Iterator[Path]:
@@ -73,7 +73,7 @@ def usual_folders(environment: Mapping[str, str]) -> Iterator[Path]:
     yield real("/etc/resolv.conf")
 
 
-def installations(paths: Iterable[Path], home: Path, is_trusted: Callable[[Path], bool]) -> set[Path]:
+def installations(paths: Iterable[Path], personal: set[Path], is_trusted: Callable[[Path], bool]) -> set[Path]:
     """What programs, and folders of programs, need in order to run. Links are followed from trusted folders only."""
     found: set[Path] = set()
     pending, seen = list(paths), set()
@@ -84,7 +84,7 @@ def installations(paths: Iterable[Path], home: Path, is_trusted: Callable[[Path]
         if path.is_symlink():
             pending.append(Path(os.path.normpath(real(path.parent) / path.readlink())))
         if path.is_dir():
-            found.update(_installation_of(path, home))
+            found.update(_installation_of(path, personal))
             pending += _links_out_of(path, path.stat().st_mtime_ns)
         elif path.parent.name == "bin":
             pending.append(path.parent)
@@ -93,14 +93,21 @@ def installations(paths: Iterable[Path], home: Path, is_trusted: Callable[[Path]
     return found
 
 
-def _installation_of(folder: Path, home: Path) -> list[Path]:
-    """Around a `bin` there may be an installation, which is shown whole, or a project or a home, which is not."""
+def _installation_of(folder: Path, personal: set[Path]) -> list[Path]:
+    """Around a `bin` there may be an installation, which is shown whole, or the user's own files, which are not."""
     prefix = folder.parent
     if folder.name != "bin" or not any(exists(prefix / mark) for mark in _MARKS_OF_A_PREFIX):
         return [folder]
-    if prefix in (home, home / ".local") or exists(prefix / ".git"):
+    if real(prefix) in personal or exists(prefix / ".git") or _holds_projects(prefix):
         return [prefix / part for part in _PARTS_OF_A_PREFIX]
     return [prefix]
+
+
+def _holds_projects(folder: Path) -> bool:
+    """Homebrew keeps its own repository in its prefix."""
+    with suppress(OSError):
+        return any(exists(each / ".git") for each in folder.iterdir() if each.name != "Homebrew")
+    return False
 
 
 @lru_cache(maxsize=256)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -10,7 +10,7 @@ from glob import escape
 from pathlib import Path
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.policy.sandbox import places, toolchains
+from orchestrate.policy.sandbox import places, toolchains, variables
 from orchestrate.policy.sandbox.places import real
 from orchestrate.policy.sandbox.redaction import redacted
 from orchestrate.policy.sandbox.settings import SandboxSettings
@@ -63,6 +63,8 @@ class Sight(Enum):
     HIDDEN = auto()
     PRIVATE = auto()
     """Replaced by a writable folder of the agent's own."""
+    LINK = auto()
+    """A link in a folder that is hidden or replaced, made again. What it leads to has its own sight."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +98,12 @@ class View:
     def sight(self, path: Path) -> Sight:
         return self.grant_for(path).sight
 
+    def is_covered(self, path: Path) -> bool:
+        return self.sight(path) in (Sight.HIDDEN, Sight.PRIVATE)
+
+    def has_grants_below(self, path: Path) -> bool:
+        return any(path in each.parents for each in self._grants)
+
     def is_exposed(self, path: Path) -> bool:
         """Whether a command could put something else in its place."""
         return self.sight(path.parent) is Sight.WRITABLE
@@ -124,14 +132,18 @@ def plan_view(layout: Layout, settings: SandboxSettings, environment: Mapping[st
     writable = _own_folders(layout) + _usable(settings.allow_write, [*hidden, *filter(None, [layout.original])])
     listed = [*_usable(settings.allow_read + settings.unix_sockets, hidden), *writable]
 
-    view = _default_view(layout, environment, listed, writable, mounts=mounts)
+    view, tools = _default_view(layout, environment, listed, writable, mounts=mounts)
     for path in _secret_by_default(settings, environment):
         view.hide(path)
     for path in listed:
         view.set(path, Sight.WRITABLE if _is_within(path, writable) else Sight.READ_ONLY)
-    for path in (*toolchains.settings_files(environment), *layout.with_logins):
+    files, passed = (
+        (*toolchains.settings_files(environment), *layout.with_logins),
+        variables.passed(environment, settings),
+    )
+    for path in files:
         if not _is_within(real(path), map(Path, settings.allow_read)):
-            _show_redacted(view, path, layout, writable, mounts=mounts)
+            _show_redacted(view, path, layout, writable, passed, mounts=mounts)
     _hide_denied(
         view, [*hidden, *map(real, _matches(settings.deny_read, layout))], [*listed, *map(real, layout.needed)]
     )
@@ -141,6 +153,8 @@ def plan_view(layout: Layout, settings: SandboxSettings, environment: Mapping[st
     config = filter(places.exists, [places.home_of(environment) / ".config"])
     _protect(view, layout, [*layout.read_only, *_matches(settings.deny_write, layout)], environment, config)
     _drop_what_changes_nothing(view)
+    ways_in = (*tools, *files, *places.named_by(environment, "HOME"), *places.caches(environment))
+    _keep_links(view, filter(places.exists, ways_in), mounts=mounts)
     return view
 
 
@@ -172,7 +186,8 @@ def _own_folders(layout: Layout) -> list[Path]:
 
 def _default_view(
     layout: Layout, environment: Mapping[str, str], listed: Sequence[Path], writable: Sequence[Path], *, mounts: bool
-) -> View:
+) -> tuple[View, set[Path]]:
+    """Also returns the toolchains, by the names under which they are looked for."""
     view, home = View(), places.home_of(environment)
     personal = places.personal_folders(environment, layout.project or layout.root)
     # A checkout that holds the home, as one of dotfiles does, is treated as the home is.
@@ -186,10 +201,10 @@ def _default_view(
         _replace_shared_folders(view, layout, environment)
     else:
         view.set(layout.cache, Sight.WRITABLE)
-    _show_toolchains(view, layout, environment, [*writable, *originals], {*personal, *originals})
+    tools = _show_toolchains(view, layout, environment, [*writable, *originals], {*personal, *originals})
     for path in filter(places.exists, map(real, layout.needed)):
         view.set(path, Sight.READ_ONLY)
-    return view
+    return view, tools
 
 
 def _replace_shared_folders(view: View, layout: Layout, environment: Mapping[str, str]) -> None:
@@ -197,13 +212,13 @@ def _replace_shared_folders(view: View, layout: Layout, environment: Mapping[str
         view.hide(folder)
     for folder in filter(places.exists, map(real, places.TEMPORARY_FOLDERS)):
         view.set(folder, Sight.PRIVATE, layout.scratch)
-    for folder in places.caches(environment):
+    for folder in map(real, places.caches(environment)):
         view.set(folder, Sight.PRIVATE, layout.cache)
 
 
 def _show_toolchains(
     view: View, layout: Layout, environment: Mapping[str, str], open_to_agents: Sequence[Path], never_whole: set[Path]
-) -> None:
+) -> set[Path]:
     def is_trusted(path: Path) -> bool:
         """Where an agent can write, it could have made the path a link to something secret."""
         return not any(_is_within(real(each), open_to_agents) for each in (path, *path.parents))
@@ -213,36 +228,48 @@ def _show_toolchains(
     environments = (each.parent.parent for each in layout.named if places.exists(each.parent.parent / "pyvenv.cfg"))
     shown = {
         *(path for path in toolchains.usual_folders(environment) if places.exists(path) and is_trusted(path)),
-        *toolchains.installations(programs, places.home_of(environment), is_trusted),
+        *toolchains.installations(programs, {*never_whole, real(places.home_of(environment) / ".local")}, is_trusted),
         *named,
         *(each for each in environments if real(each) == each),
     }
-    for path in sorted(filter(places.exists, shown)):
-        target = real(path)
-        for place in () if any(folder.is_relative_to(target) for folder in never_whole) else (path, target):
-            is_covered = view.sight(place) in (Sight.HIDDEN, Sight.PRIVATE)
-            if is_covered and (place not in view or place in layout.untracked):
-                view.set(place, Sight.READ_ONLY, target)
+    for path in sorted(map(real, filter(places.exists, shown))):
+        is_too_much = any(folder.is_relative_to(path) for folder in never_whole)
+        if view.is_covered(path) and not is_too_much and (path not in view or path in layout.untracked):
+            view.set(path, Sight.READ_ONLY)
+    return shown
 
 
-def _show_redacted(view: View, path: Path, layout: Layout, writable: Sequence[Path], *, mounts: bool) -> None:
+def _keep_links(view: View, paths: Iterable[Path], *, mounts: bool) -> None:
+    """A hidden folder loses its links too, and tools look for their files by way of those."""
+    for link in sorted(places.links_on_the_way(paths)):
+        if link in view or not view.is_covered(link):
+            continue
+        around, target = view.grant_for(link), real(link)
+        # Directly in an agent's own folder a link would outlast the command, and be in the way of the next.
+        if mounts and not (around.source and around.path == link.parent):
+            view.set(link, Sight.LINK, target)
+        elif (shown := view.grant_for(target)).sight is Sight.READ_ONLY and not view.has_grants_below(target):
+            view.set(link, Sight.READ_ONLY, shown.source or target)
+
+
+def _show_redacted(
+    view: View, path: Path, layout: Layout, writable: Sequence[Path], passed: Container[str], *, mounts: bool
+) -> None:
     target = real(path)
     if not (places.exists(path) and path.is_file()) or (path != target and _is_within(real(path.parent), writable)):
         return
     with suppress(PermissionError):
         text = os.fsdecode(target.read_bytes())
-        source, safe = target, redacted(text)
+        source, safe = target, redacted(text, passed)
         if safe != text:
             source = layout.copies / hashlib.sha256(data := os.fsencode(safe)).hexdigest()
             if not source.exists():
                 layout.copies.mkdir(exist_ok=True)
                 write_atomically(source, data)
-        # A link that can be seen leads to the target. One in a hidden folder has to be stood in for.
-        for place in {target, *(() if view.sight(real(path.parent)) is Sight.READ_ONLY else [path])}:
-            if source != target and not mounts:
-                view.hide(place)
-            elif source != target or view.sight(place) in (Sight.HIDDEN, Sight.PRIVATE):
-                view.set(place, Sight.READ_ONLY, source)
+        if source != target and not mounts:
+            view.hide(target)
+        elif source != target or view.is_covered(target):
+            view.set(target, Sight.READ_ONLY, source)
 
 
 def _hide_denied(view: View, denied: Sequence[Path], listed: Sequence[Path]) -> None:
