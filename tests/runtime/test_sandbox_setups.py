@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.programs import needs
 from tests.support.repos import commit, git, make_repo, write_files
-from tests.support.sandbox import needs_sandbox
+from tests.support.sandbox import needs_sandbox, outside_server
 from tests.support.scripts import bash, team, write
 
 pytestmark = [
@@ -108,3 +109,13 @@ def test_a_setting_that_names_a_passed_variable_stays(user, monkeypatch):
         monkeypatch.setenv(name, "t")
 
     assert seen_by_agent(user, "cat ~/.npmrc", "--pass-env", "NPM_TOKEN").strip() == kept.strip()
+
+
+@needs("pip")
+def test_later_set_ups_reach_the_index_when_pips_settings_name_a_proxy(user):
+    with outside_server() as (index, seen), outside_server() as (proxy, _):
+        settings = f"[global]\nindex-url = http://127.0.0.1:{index}\nproxy = http://127.0.0.1:{proxy}\nretries = 0\n"
+        write_files(Path.home(), {".config/pip/pip.conf": settings})
+        user.run(["a"], "--setup", 'pip download --disable-pip-version-check "of-${PWD##*/}-x"; true')
+
+    assert any("/of-worker-1-x/" in line for line, _, _ in seen)

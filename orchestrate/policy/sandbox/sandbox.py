@@ -192,15 +192,15 @@ class Sandbox:
 
 
 def _proxy_of_package_managers(given: Mapping[str, str], port: int) -> dict[str, str]:
-    """For those that take no notice of HTTP_PROXY."""
+    """For those that take no notice of HTTP_PROXY, or prefer a proxy in their own settings, which is out of reach."""
     address = f"http://127.0.0.1:{port}"
     java = [f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}" for scheme in ("http", "https")]
     java.append("-Daether.connector.http.useSystemProperties=true")
     return {
         "JAVA_TOOL_OPTIONS": " ".join([given.get("JAVA_TOOL_OPTIONS", ""), *java]).strip(),
         "NODE_USE_ENV_PROXY": "1",
-        "YARN_HTTP_PROXY": address,
-        "YARN_HTTPS_PROXY": address,
+        **dict.fromkeys(("YARN_HTTP_PROXY", "YARN_HTTPS_PROXY", "PIP_PROXY", "CARGO_HTTP_PROXY"), address),
+        **dict.fromkeys(("npm_config_proxy", "npm_config_https_proxy"), address),
     }
 
 
