@@ -119,3 +119,14 @@ def test_later_set_ups_reach_the_index_when_pips_settings_name_a_proxy(user):
         user.run(["a"], "--setup", 'pip download --disable-pip-version-check "of-${PWD##*/}-x"; true')
 
     assert any("/of-worker-1-x/" in line for line, _, _ in seen)
+
+
+def test_a_listed_folder_is_found_by_its_link_in_the_home(user):
+    settings = '{"sandbox": {"filesystem": {"allowRead": ["~/data/sets"]}}}'
+    write_files(Path.home(), {"disk/sets/a": "listed\n", "disk/b": "the-secret", ".claude/settings.json": settings})
+    (Path.home() / "data").symlink_to("disk")
+
+    seen = seen_by_agent(user, "cat ~/data/sets/a ~/data/b")
+
+    assert seen.startswith("listed\n")
+    assert "the-secret" not in seen

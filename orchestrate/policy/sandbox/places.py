@@ -4,7 +4,7 @@ import os
 import pwd
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -57,6 +57,14 @@ def links_on_the_way(paths: Iterable[Path]) -> set[Path]:
                 found.add(link)
                 pending.append(link.parent / link.readlink())
     return found
+
+
+def links_towards(paths: Sequence[Path], folder: Path) -> list[Path]:
+    """The links in `folder` that lead to one of the paths, or to a folder above it."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        links = {Path(entry.path): real(entry.path) for entry in entries if entry.is_symlink()}
+        return [link for link, target in links.items() if any(path.is_relative_to(target) for path in paths)]
+    return []
 
 
 def exists(path: Path) -> bool:

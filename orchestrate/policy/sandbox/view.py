@@ -154,7 +154,8 @@ def plan_view(layout: Layout, settings: SandboxSettings, environment: Mapping[st
     _protect(view, layout, [*layout.read_only, *_matches(settings.deny_write, layout)], environment, config)
     _drop_what_changes_nothing(view)
     ways_in = (*tools, *files, *places.named_by(environment, "HOME"), *places.caches(environment))
-    _keep_links(view, filter(places.exists, ways_in), mounts=mounts)
+    to_listed = places.links_towards(listed, places.home_of(environment))
+    _keep_links(view, filter(places.exists, (*ways_in, *to_listed)), mounts=mounts)
     return view
 
 
