@@ -9,8 +9,7 @@ import msgspec
 
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runs.location import clone_around, is_driven_from
-from orchestrate.runs.record import RunRecord
-from orchestrate.runs.run import commits_are_gone
+from orchestrate.runs.record import RunRecord, commits_are_gone
 from orchestrate.runs.store import RunStore
 from orchestrate.text import well_formed
 from orchestrate.worktrees.checkout import Checkout

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Self
 
 import trio
 
@@ -14,11 +15,11 @@ from orchestrate.checks.package_hosts import PackageHosts
 from orchestrate.checks.sandboxing import confine, new_sandbox, private_folders
 from orchestrate.checks.withheld import about_withheld
 from orchestrate.events import CommandFinished, CommandStarted
-from orchestrate.models.endpoints import without_credentials
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.sandbox import Reach, Sandbox, variables
 from orchestrate.processes.shell import Finished, excerpt
 from orchestrate.runs.full_disk import run_within_disk
+from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.store.files import remove_tree
 from orchestrate.tools.confinement import run_command
@@ -53,32 +54,30 @@ _PACKAGE_STORES = {
 }
 
 
-def without_keys(run: Run) -> dict[str, str]:
-    return without_credentials(run.environment, run.options.providers.values())
-
-
 def command_environment(
-    run: Run, name: str, slot: int, worktree: Path | None, package_cache: Path | None = None
+    run: Run, name: str, slot: int, worktree: Worktree | None, package_cache: Path | None = None
 ) -> dict[str, str]:
     scratch, cache = run.store.scratch / name, package_cache or run.store.package_cache
     scratch.mkdir(parents=True, exist_ok=True)
     # A model's key is passed only by its whole name, and never by a pattern.
     named = {key: run.environment[key] for key in run.policy.sandbox.passed_variables if key in run.environment}
-    inherited = {key: value for key, value in (without_keys(run) | named).items() if key not in REPOSITORY_VARIABLES}
+    inherited = {
+        key: value for key, value in (run.environment_without_keys | named).items() if key not in REPOSITORY_VARIABLES
+    }
     if worktree:
-        inherited = redirect(inherited, run.repository.checkout.root, worktree)
+        inherited = redirect(inherited, worktree.repository.checkout.root, worktree.path)
     inherited |= {variable: str(cache / tool) for variable, tool in _caches(run, worktree).items()}
     if programs := run.policy.extensions.programs:  # Last, so that none takes the place of an allowed command.
         inherited["PATH"] = os.pathsep.join([inherited.get("PATH") or os.defpath, *programs])
     return inherited | _UNATTENDED | {"ORCHESTRATE_SLOT": str(slot), "TMPDIR": str(scratch)}
 
 
-def _caches(run: Run, worktree: Path | None) -> dict[str, str]:
+def _caches(run: Run, worktree: Worktree | None) -> dict[str, str]:
     if not worktree:  # The other tools use ~/.cache, which the sandbox replaces.
         return {"npm_config_cache": "npm"} if run.policy.is_sandboxed else {}
     if not (run.policy.is_sandboxed and run.options.setup):
         return _PACKAGE_CACHES
-    uses_pnpm = (run.repository.checkout.root / "pnpm-lock.yaml").exists()  # npm warns of a setting that it lacks.
+    uses_pnpm = (worktree.repository.checkout.root / "pnpm-lock.yaml").exists()  # npm warns of a setting that it lacks.
     return _PACKAGE_CACHES | _PACKAGE_STORES | ({"npm_config_store_dir": "pnpm"} if uses_pnpm else {})
 
 
@@ -87,6 +86,7 @@ class ProjectCommands:
     """Each method says what went wrong, in words fit for a model or a user, or returns None."""
 
     run: Run
+    repository: RunRepository
     name: str
     worktree: Worktree
     environment: Mapping[str, str]
@@ -97,6 +97,13 @@ class ProjectCommands:
     """The worktree holds the user's own commit, and no agent can have written to it or to a cache that it uses."""
     package_cache: Path | None = None
     """If not the run's."""
+
+    @classmethod
+    def in_worktree(cls, run: Run, repository: RunRepository, name: str, package_cache: Path | None = None) -> Self:
+        """For a worktree that is no agent's."""
+        worktree = repository.worktree(name)
+        environment = command_environment(run, name, 0, worktree, package_cache)
+        return cls(run, repository, name, worktree, environment, package_cache=package_cache)
 
     async def set_up(self) -> str | None:
         """Install the worktree's dependencies, if they may have changed."""
@@ -111,7 +118,7 @@ class ProjectCommands:
             return await self._run("setup", setup, new_sandbox(run))
         if self.is_untouched:
             return (await self._install_and_learn())[0]
-        return await self._run("setup", setup, new_sandbox(run, package_hosts=await _package_hosts(run)))
+        return await self._run("setup", setup, new_sandbox(run, package_hosts=await self._package_hosts()))
 
     async def check(self, command: str) -> str | None:
         """Each has a network to itself, so a check cannot pass thanks to a server that an agent left running."""
@@ -120,6 +127,33 @@ class ProjectCommands:
     async def run_quietly(self, command: str, output: Path = Path(os.devnull)) -> None:
         """For a command of our own, whose outcome does not matter."""
         await self._execute(command, output, 60, new_sandbox(self.run))
+
+    async def _package_hosts(self) -> Sequence[str]:
+        """If no set-up of the user's own commit has shown them, one runs now, apart from all that agents can write."""
+        run, repository = self.run, self.repository
+        known = PackageHosts(run.store.folder)
+        async with known.learning.held():
+            if (hosts := known.read()) is not None:
+                return hosts
+            base = run.record.base if starts_from_users_files(run) else None
+            await repository.fetch(commit := base or await repository.private.checkout.head())
+            worktree, cache = repository.worktree(_LEARNER), run.store.scratch / f"{_LEARNER}+packages"
+
+            async def clear() -> None:
+                await worktree.remove()
+                for folder in (cache, *private_folders(run, _LEARNER)):
+                    await trio.to_thread.run_sync(partial(remove_tree, folder, within=run.store.folder))
+
+            await clear()
+            try:
+                await worktree.reset(commit)
+                if not base:  # What .worktreeinclude brings from the checkout may be the main agent's.
+                    await worktree.git.run("clean", "-ffdxq")
+                commands = self.in_worktree(run, repository, _LEARNER, cache)
+                return (await commands._install_and_learn())[1]
+            finally:
+                with trio.CancelScope(shield=True):
+                    await clear()
 
     async def _install_and_learn(self) -> tuple[str | None, list[str]]:
         """Returns the failure, if any, and the package hosts. Those are kept only after a success."""
@@ -136,7 +170,7 @@ class ProjectCommands:
         return failure, hosts
 
     async def _execute(self, command: str, output: Path, seconds: float, sandbox: Sandbox) -> Finished:
-        confinement = confine(self.run, sandbox, self._permissions, self.package_cache)
+        confinement = confine(self.run, sandbox, self._permissions, self.worktree, self.package_cache)
         async with sandbox.running():
             return await run_command(
                 confinement,
@@ -160,10 +194,10 @@ class ProjectCommands:
 
     async def _run_and_report(self, kind: str, command: str, sandbox: Sandbox) -> str | None:
         output, limit, started = self._new_output(kind), self.run.options.verify_timeout, trio.current_time()
-        await self.run.emit(CommandStarted(self.name, kind, command, self.tasks))
+        await self.run.store.emit(CommandStarted(self.name, kind, command, self.tasks))
         finished = await self._execute(command, output, limit, sandbox)
         passed = finished.exit_code == 0
-        await self.run.emit(
+        await self.run.store.emit(
             CommandFinished(self.name, kind, passed, round(trio.current_time() - started, 2), str(output))
         )
         if passed:
@@ -181,39 +215,11 @@ class ProjectCommands:
         run = self.run
         if not run.policy.is_sandboxed:
             return ""
-        names = variables.withheld(without_keys(run), run.policy.sandbox)
-        keys = run.environment.keys() - without_keys(run).keys() - self.environment.keys()
-        return await about_withheld([*names, *sorted(keys)], run.repository.checkout, self.worktree.git, said)
+        names = variables.withheld(run.environment_without_keys, run.policy.sandbox)
+        keys = run.environment.keys() - run.environment_without_keys.keys() - self.environment.keys()
+        return await about_withheld([*names, *sorted(keys)], self.repository.private.checkout, self.worktree.git, said)
 
 
 def starts_from_users_files(run: Run) -> bool:
     """In any other job the base is a snapshot, taken after the main agent has been at work."""
     return run.record.kind == "run" or run.options.coordinator
-
-
-async def _package_hosts(run: Run) -> Sequence[str]:
-    """If no set-up of the user's own commit has shown them, one is run now, apart from all that agents can write."""
-    known = PackageHosts(run.store.folder)
-    async with known.learning.held():
-        if (hosts := known.read()) is not None:
-            return hosts
-        base = run.record.base if starts_from_users_files(run) else None
-        await run.fetch(commit := base or await run.repository.checkout.head())
-        worktree, cache = run.worktree(_LEARNER), run.store.scratch / f"{_LEARNER}+packages"
-
-        async def clear() -> None:
-            await worktree.remove()
-            for folder in (cache, *private_folders(run, _LEARNER)):
-                await trio.to_thread.run_sync(partial(remove_tree, folder, within=run.store.folder))
-
-        await clear()
-        try:
-            await worktree.reset(commit)
-            if not base:  # What .worktreeinclude brings from the checkout may be the main agent's.
-                await worktree.git.run("clean", "-ffdxq")
-            environment = command_environment(run, _LEARNER, 0, worktree.path, cache)
-            commands = ProjectCommands(run, _LEARNER, worktree, environment, package_cache=cache)
-            return (await commands._install_and_learn())[1]
-        finally:
-            with trio.CancelScope(shield=True):
-                await clear()

@@ -24,6 +24,7 @@ from orchestrate.text import listing, safe_name
 from orchestrate.tools.confinement import Confinement
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git, gitlinks
+from orchestrate.worktrees.worktree import Worktree
 
 _PROTECTED_NAMES = (".git", ".claude", ".orchestrate", ".mcp.json")
 _LOCAL_HOST = re.compile(r"(.*\.)?localhost(:\d+)?|[\d.]+(:\d+)?|.*:.*:.*")
@@ -39,7 +40,11 @@ def new_sandbox(run: Run, reach: Reach = Reach.LISTED, package_hosts: Sequence[s
 
 
 def confine(
-    run: Run, sandbox: Sandbox, permissions: Callable[[], Permissions], package_cache: Path | None = None
+    run: Run,
+    sandbox: Sandbox,
+    permissions: Callable[[], Permissions],
+    worktree: Worktree | None,
+    package_cache: Path | None = None,
 ) -> Confinement | None:
     """For one place. An agent that moves gets a new one, and keeps its sandbox."""
     if not run.policy.is_sandboxed:
@@ -49,16 +54,20 @@ def confine(
         now = permissions()
         return runs_in_sandbox(now.ceiling or now, command)
 
-    return Confinement(sandbox, _Surveyor(run, permissions, package_cache or run.store.package_cache).layout, encloses)
+    return Confinement(
+        sandbox, _LayoutFinder(run, permissions, worktree, package_cache or run.store.package_cache).layout, encloses
+    )
 
 
-def confine_program(run: Run, sandbox: Sandbox, permissions: Callable[[], Permissions]) -> Confinement:
+def confine_program(
+    run: Run, sandbox: Sandbox, permissions: Callable[[], Permissions], worktree: Worktree
+) -> Confinement:
     """`excludedCommands` is about agents' commands, so a program never leaves."""
-    surveyor = _Surveyor(run, permissions, run.store.package_cache)
+    finder = _LayoutFinder(run, permissions, worktree, run.store.package_cache)
 
     async def layout() -> Layout:
-        usual = await surveyor.layout()
-        needed = (*usual.needed, run.repository.checkout.common_dir)
+        usual = await finder.layout()
+        needed = (*usual.needed, worktree.repository.checkout.common_dir)
         scripts = tuple(filter(Path.exists, map(Path, run.policy.hook_scripts)))
         return dataclasses.replace(usual, needed=needed, read_only=scripts)
 
@@ -108,8 +117,11 @@ class _OfGit:
     """What git would run or obey in the working directory."""
 
 
-class _Surveyor:
-    def __init__(self, run: Run, permissions: Callable[[], Permissions], package_cache: Path) -> None:
+class _LayoutFinder:
+    def __init__(
+        self, run: Run, permissions: Callable[[], Permissions], worktree: Worktree | None, package_cache: Path
+    ) -> None:
+        self._checkout = worktree.repository.checkout if worktree else None
         self._run = run
         self._permissions = permissions
         self._package_cache = package_cache
@@ -122,16 +134,16 @@ class _Surveyor:
         permissions = self._permissions()
         if self._of_git is None:
             self._of_git = await self._ask_git(permissions)
-        if permissions.territory.worktree and (started := trio.current_time()) > self._untracked_until:
-            self._untracked = await _untracked_in(self._run.repository.checkout)
+        if self._checkout and (started := trio.current_time()) > self._untracked_until:
+            self._untracked = await _untracked_in(self._checkout)
             # In a huge checkout, looking would otherwise take longer than the commands.
             self._untracked_until = started + 10 * (trio.current_time() - started)
         return await trio.to_thread.run_sync(self._look, permissions, self._of_git)
 
     async def _ask_git(self, permissions: Permissions) -> _OfGit:
         territory = permissions.territory
-        if territory.worktree:
-            return _OfGit([self._run.store.repository, self._run.repository.checkout.common_dir])
+        if self._checkout:
+            return _OfGit([self._run.store.repository, self._checkout.common_dir])
         checkout = await Checkout.around(territory.root)
         return _OfGit([checkout.common_dir], await checkout.controlling_paths()) if checkout else _OfGit()
 

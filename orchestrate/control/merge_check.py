@@ -1,6 +1,5 @@
 """Runs a run's set-up and checks on the merge that `apply` proposes, in a worktree that is then thrown away."""
 
-import copy
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -10,25 +9,24 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
-from orchestrate.checks.commands import ProjectCommands, command_environment
+from orchestrate.checks.commands import ProjectCommands
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.policy import Policy
 from orchestrate.errors import OrchestrateError
-from orchestrate.events import Event
 from orchestrate.policy.sandbox import why_unavailable
 from orchestrate.processes.guard import guarding
 from orchestrate.runs.record import RunRecord
+from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
 from orchestrate.store.files import remove_tree
 from orchestrate.store.locks import Mutex
-from orchestrate.store.namespace import FileNamespace
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import one_line
 from orchestrate.worktrees.apply.proposal import Proposal
 from orchestrate.worktrees.checkout import Checkout
 
-_NAME = "+apply"
+_NAME = "@apply"
 """No agent can have this name."""
 _TO_SKIP = "To apply it unchecked, add: --no-verify"
 
@@ -101,33 +99,17 @@ async def spare_worktree(
     async with Mutex(sync / "apply.lock").held(), guarding(sync / "apply-processes"):
         await remove()
         try:
-            run = await Run.attach(_private_copy(store, record, checkout, folder), environment)
-            run.policy = policy
-            await run.open_repository()
-            worktree = run.worktree("merged")
-            variables = command_environment(run, _NAME, 0, worktree.path)
-            yield SpareWorktree(ProjectCommands(run, _NAME, worktree, variables), announce)
+            options, project = replace(record.options, remote=None), str(checkout.common_dir)
+            here = replace(
+                record, directory=str(checkout.root), project=project, options=options, has_repository=False, tip=None
+            )
+            run = await Run.load(store.detached(folder, here), environment)
+            run.policy, repository = policy, RunRepository(run)
+            await repository.open()
+            yield SpareWorktree(ProjectCommands.in_worktree(run, repository, _NAME), announce)
         finally:
             with trio.CancelScope(shield=True):
                 await remove()
-
-
-def _private_copy(store: RunStore, record: RunRecord, checkout: Checkout, folder: Path) -> RunStore:
-    """It reads what the run has stored, and shares its package cache. Its record, events and files go to `folder`."""
-    (folder / SYNC_FOLDER).mkdir(parents=True)
-    here = replace(
-        record,
-        directory=str(checkout.root),
-        project=str(checkout.common_dir),
-        options=replace(record.options, remote=None),
-        has_repository=False,
-        tip=None,
-    )
-    private, namespace = copy.copy(store), FileNamespace(folder)
-    private.record, private.events = namespace.document("run", here), namespace.log("events", Event, durable=False)
-    private.repository, private.repository_lock = folder / "repo.git", Mutex(folder / "repository.lock")
-    private.worktrees, private.scratch = folder / "worktrees", folder / "tmp"
-    return private
 
 
 async def _policy(

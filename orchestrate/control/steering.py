@@ -3,7 +3,6 @@
 import secrets
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import msgspec
@@ -20,7 +19,7 @@ from orchestrate.mailbox.inbox import MailRefusedError
 from orchestrate.mailbox.mail import Message
 from orchestrate.runs.home import Home
 from orchestrate.runs.record import RunRecord, RunState
-from orchestrate.runs.roster import Member, Roster, amend
+from orchestrate.runs.roster import Member, Roster
 from orchestrate.runs.store import RunStore
 from orchestrate.tasks import planning
 from orchestrate.tasks.plan import read_task_fields
@@ -79,7 +78,7 @@ async def send(store: RunStore, to: str, text: str, *, sender: str = USER) -> Se
             refusals[member.name] = error
             continue
         if member.is_child and not is_running:  # It is revived when the run is.
-            await store.roster.update(partial(amend, name=member.name, due=True))
+            await store.amend_member(member.name, due=True)
     if refusals:
         refusal = f"Not sent to {listing(refusals)}. {next(iter(refusals.values()))}"
         if len(refusals) < len(recipients):

@@ -45,7 +45,7 @@ class Letter(msgspec.Struct, frozen=True, omit_defaults=True):
     awaits_reply: bool = False
 
 
-class Seat:
+class GuestClient:
     def __init__(self, store: RunStore, name: str) -> None:
         self.store = store
         self.name = name

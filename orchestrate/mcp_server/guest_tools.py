@@ -6,7 +6,7 @@ from msgspec import Meta
 
 from orchestrate.control import steering
 from orchestrate.errors import UsageError
-from orchestrate.mcp_server.guest import Seat
+from orchestrate.mcp_server.guest import GuestClient
 from orchestrate.mcp_server.tool import USUAL_PATIENCE, Client, InRun, Offer, Patience, Words
 from orchestrate.runtime.roles.runners.guest import SUBMITTED
 from orchestrate.tasks.task import ANY_GUEST
@@ -99,7 +99,7 @@ async def leave_run(client: Client, arguments: InRun) -> object:
     return {"run_id": seat.store.id, "left": seat.name}
 
 
-async def _seat(client: Client, arguments: InRun) -> Seat:
+async def _seat(client: Client, arguments: InRun) -> GuestClient:
     store = await client.session.find(arguments.run_id)
     if seat := client.session.seat_in(store):
         return seat

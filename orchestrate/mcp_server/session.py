@@ -18,7 +18,7 @@ from orchestrate.config.library import find_definitions
 from orchestrate.errors import UsageError
 from orchestrate.events import Warned
 from orchestrate.mcp_server.client_limits import ClientLimits
-from orchestrate.mcp_server.guest import Seat
+from orchestrate.mcp_server.guest import GuestClient
 from orchestrate.runs.home import Home
 from orchestrate.runs.limits import why_at_default_limit
 from orchestrate.runs.record import RunRecord
@@ -62,7 +62,7 @@ class ClientSession:
         self._nursery = nursery
         self._starts: list[_Start] = []
         self._stores: dict[str, RunStore] = {}
-        self._seats: dict[str, Seat] = {}
+        self._seats: dict[str, GuestClient] = {}
         self._seating = trio.Lock()
         self._starting = trio.Lock()
         self._latest: str | None = None
@@ -122,15 +122,15 @@ class ClientSession:
         self._latest = start.run_id
         return await self.find(start.run_id)
 
-    def seat_in(self, store: RunStore) -> Seat | None:
+    def seat_in(self, store: RunStore) -> GuestClient | None:
         return self._seats.get(store.id)
 
-    async def join(self, store: RunStore, stem: str = ANY_GUEST) -> Seat:
+    async def join(self, store: RunStore, stem: str = ANY_GUEST) -> GuestClient:
         """The seat that the client has, if it still has one."""
         async with self._seating:
             seat = self.seat_in(store)
             if seat is None or await seat.has_left():
-                self._seats[store.id] = seat = await Seat.take(store, stem, self._nursery)
+                self._seats[store.id] = seat = await GuestClient.take(store, stem, self._nursery)
                 is_first = sum(each.is_guest for each in (await store.roster.read()).members.values()) == 1
                 if is_first and (await store.record.read()).options.hard_budget:
                     await store.events.append(Warned("--budget does not cover what guests spend."))

@@ -13,7 +13,7 @@ from orchestrate.tasks.task import TaskSpec
 async def vet_tasks(store: RunStore, environment: Mapping[str, str], tasks: Iterable[TaskSpec]) -> None:
     if not any(hook.event == "TaskCreated" for hook in (await store.policy.read()).hooks):
         return
-    hooks = RunHooks(await Run.attach(store, environment))
+    hooks = RunHooks(await Run.load(store, environment))
     for task in (task for task in tasks if not task.already_done):
         about = {"task_id": task.id, "task_subject": task.subject, "task_description": task.description}
         verdict = await hooks.fire("TaskCreated", **about, teammate_name=CLIENT, team_name=store.id)

@@ -1,9 +1,10 @@
 """What an agent was spawned to do and what has come of it. With its transcript, this is all a host needs."""
 
-from typing import Literal
+from typing import Literal, TypedDict
 
 import msgspec
 
+from orchestrate.config.names import LEAD
 from orchestrate.models.catalogue import Effort
 from orchestrate.models.messages import Usage
 from orchestrate.policy.modes import Mode
@@ -17,6 +18,11 @@ class Site(msgspec.Struct, frozen=True):
     """The name of the worktree that holds the directory; None in the user's own files."""
     aliases: tuple[str, ...] = ()
     """The directories that this one is a copy of."""
+
+    @property
+    def is_view(self) -> bool:
+        """A lead's or coordinator's read-only view of the run's branch. Changes reach it only by the merge queue."""
+        return self.worktree == LEAD
 
 
 class Work(msgspec.Struct, frozen=True, kw_only=True):
@@ -91,3 +97,22 @@ class Assignment(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def has_reported(self) -> bool:
         return len(self.reports) >= self.lives
+
+
+class AssignmentUpdate(TypedDict, total=False):
+    """The fields of `Assignment` that change after the agent has been spawned."""
+
+    isolation: Literal["none", "on_write", "at_once"]
+    merges_itself: bool
+    lives: int
+    reports: tuple[Report, ...]
+    announced: int
+    work: Work | None
+    earlier_branches: tuple[str, ...]
+    ignored: tuple[str, ...]
+    ignored_kept_in: str | None
+    left_behind: tuple[str, ...]
+    left_behind_in: str
+    must_plan: bool
+    plan_approved_for: str | None
+    declared: Declaration | None

@@ -3,7 +3,7 @@
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
 from msgspec.structs import replace
@@ -178,3 +178,49 @@ def _check_format(version: int, run_id: str) -> None:
             f"Run {run_id} is stored in format {version}, and this release reads up to {FORMAT_VERSION}. "
             "Upgrade orchestrate to open it."
         )
+
+
+class RecordUpdate(TypedDict, total=False):
+    """The fields of `RunRecord` that change after a run has begun."""
+
+    kind: RunKind
+    prompt: str | None
+    options: Options
+    directory: str
+    project: str
+    location: Location | None
+    whereabouts: DriverLocation | None
+    can_ask: bool
+    is_clients: bool
+    is_demo: bool
+    ended_at: float | None
+    state: RunState
+    reason: str | None
+    cause: StopCause | None
+    result: str | None
+    ending: Ending | None
+    api_error_status: int | None
+    structured_output: Any
+    waiting_prompts: dict[str, str]
+    requests: tuple[str, ...]
+    plan_awaits_approval: bool
+    session_context: tuple[str, ...] | None
+    team: str | None
+    teams: tuple[str, ...]
+    left_out: dict[str, str]
+    left_undone: tuple[str, ...]
+    new_tasks_counted_from: int
+    has_repository: bool
+    shared_start: str | None
+    base: str | None
+    base_is_checked: bool
+    base_is_snapshot: bool
+    branch: str | None
+    tip: str | None
+    merged_tip: str | None
+    tolerated_failure: str | None
+    deleted_tests: tuple[str, ...]
+
+
+def commits_are_gone(run_id: str) -> str:
+    return f"The commits of run {run_id} are gone: it was cleaned, and its branch deleted."

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import count
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal, TypedDict, Unpack
 
 import msgspec
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from orchestrate.text import AGENT_NAME, check_agent_name
 
 Kind = Literal["main", "lead", "coordinator", "teammate", "subagent", "fork"]
 State = Literal["working", "waiting", "idle", "stopped", "dead"]
+Phase = Literal["wanted", "present", "leaving", "pausing"]
 AgentName = Annotated[str, msgspec.Meta(pattern=AGENT_NAME.pattern)]
 """Checked as it is read, since it names folders, and another machine may have stored it."""
 
@@ -46,7 +47,7 @@ class Member(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     slot: int = 0
 
     state: State = "waiting"
-    phase: Literal["wanted", "present", "leaving", "pausing"] = "wanted"
+    phase: Phase = "wanted"
     """An actor that ends before `leaving` has died. One that is `pausing` keeps its work for a later execution."""
     due: bool = False
     """It has something to take up: mail that came as it was ending, or work that the run's end interrupted."""
@@ -125,7 +126,22 @@ def join(roster: Roster, member: Member) -> Roster:
     return _with(roster, replace(member, slot=_free_slot(roster)))
 
 
-def amend(roster: Roster, name: str, **facts: Any) -> Roster:
+class MemberUpdate(TypedDict, total=False):
+    """The fields of `Member` that change after it has joined."""
+
+    kind: Kind
+    foreground: bool
+    state: State
+    phase: Phase
+    due: bool
+    pid: int | None
+    host: str | None
+    worktree: str | None
+    task: str | None
+    question: OpenQuestion | None
+
+
+def amend(roster: Roster, name: str, **facts: Unpack[MemberUpdate]) -> Roster:
     return _with(roster, replace(roster.members[name], **facts))
 
 

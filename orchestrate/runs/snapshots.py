@@ -1,8 +1,11 @@
 """What the store holds about work that is on another machine."""
 
+from collections.abc import Sequence
 from typing import Annotated
 
 import msgspec
+
+from orchestrate.text import listing, safe_name
 
 CommitId = Annotated[str, msgspec.Meta(pattern=r"^[0-9a-f]{40,64}$")]
 
@@ -46,7 +49,7 @@ class Snapshot(msgspec.Struct, frozen=True, kw_only=True):
     """Branches for the next push to delete. That is safe only now that the store names their successor."""
 
     @property
-    def whereabouts(self) -> str:
+    def location(self) -> str:
         return f"{self.directory} on the worker {self.worker}" if self.worker else self.directory or ""
 
 
@@ -68,3 +71,14 @@ class HandedIn(msgspec.Struct, frozen=True):
     """Unlanded work from workers, which the driver has yet to put on branches of the user's."""
 
     waiting: tuple[Handed, ...] = ()
+
+
+def left_behind_by(name: str, paths: Sequence[str], where: str) -> str:
+    return (
+        f"No branch or merge carries these files of {name}, which are huge, look like keys or are ignored by git: "
+        f"{listing(paths, 20)}. They are in {where}"
+    )
+
+
+def snapshot_branch(agent: str, commit: str) -> str:
+    return f"snapshots/{safe_name(agent)}-{commit[:12]}"

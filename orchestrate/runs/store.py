@@ -1,12 +1,13 @@
 """Everything that is stored about one run. Actors meet here and nowhere else."""
 
+import copy
 import secrets
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Self, Unpack
 
 import msgspec
 import trio
@@ -17,14 +18,14 @@ from orchestrate.budget.ledger import Charge, Tally
 from orchestrate.budget.rules import Account, Call
 from orchestrate.config.names import RUNTIME, USER
 from orchestrate.config.policy import Grants, Policy
-from orchestrate.events import Event, MailSent
+from orchestrate.events import Event, MailSent, Warned
 from orchestrate.extensions.definitions import Definition
 from orchestrate.mailbox.mail import Body, Idle, Mail, Message, Notice, Priority, ShutdownRequest
 from orchestrate.mailbox.mailbox import Mailbox, NamespaceMailbox
 from orchestrate.models.throttle import Health
-from orchestrate.runs.assignment import Assignment
-from orchestrate.runs.record import RunRecord
-from orchestrate.runs.roster import Roster, wake
+from orchestrate.runs.assignment import Assignment, AssignmentUpdate
+from orchestrate.runs.record import RecordUpdate, RunRecord
+from orchestrate.runs.roster import Member, MemberUpdate, Roster, amend, wake
 from orchestrate.runs.snapshots import Departure, HandedIn, Snapshot
 from orchestrate.runs.storage import Storage, board_of
 from orchestrate.store.document import Document
@@ -35,7 +36,7 @@ from orchestrate.store.log import Log
 from orchestrate.store.namespace import FileNamespace, Namespace
 from orchestrate.store.semaphore import Semaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
-from orchestrate.text import one_line, safe_name
+from orchestrate.text import one_line, safe_name, well_formed
 from orchestrate.tools.checkpoints.journal import Journal
 from orchestrate.worktrees.known_files import INDEX_FILE
 
@@ -120,6 +121,7 @@ class RunStore:
         self.package_cache = folder / "cache"
         self.set_aside = folder / "set-aside"
         self._batch: BatchStore | None = None
+        self._warned: set[str] = set()
         self._copying = trio.Lock()
         self._copied: dict[str, int] = {}
 
@@ -166,12 +168,12 @@ class RunStore:
         """Bring `transcript_file` up to date for a hook, if the transcript itself is in a database."""
         if self.postgres:
             async with self._copying:
-                copy = FileNamespace(self.folder).log(f"transcripts/{agent}", Record, durable=False)
+                file = FileNamespace(self.folder).log(f"transcripts/{agent}", Record, durable=False)
                 if not (cursor := self._copied.pop(agent, 0)):  # If this is cut short, the next starts afresh.
-                    copy.rewrite(())
+                    file.rewrite(())
                 records, cursor = await self.transcript(agent).read(cursor)
                 for record in records:
-                    await copy.append(record)
+                    await file.append(record)
                 self._copied[agent] = cursor
 
     def assignment(self, agent: str) -> Document[Assignment]:
@@ -216,11 +218,35 @@ class RunStore:
         await trio.to_thread.run_sync(write_atomically, self.folder / "batch", f"{batch.folder.name}\n".encode())
         self._batch = batch
 
-    async def amend_record(self, **facts: Any) -> RunRecord:
+    async def amend_record(self, **facts: Unpack[RecordUpdate]) -> RunRecord:
         return await self.record.update(lambda record: msgspec.structs.replace(record, **facts))
 
-    async def amend_assignment(self, agent: str, **facts: Any) -> Assignment:
+    async def amend_assignment(self, agent: str, **facts: Unpack[AssignmentUpdate]) -> Assignment:
         return await self.assignment(agent).update(lambda assignment: msgspec.structs.replace(assignment, **facts))
+
+    async def amend_member(self, name: str, **facts: Unpack[MemberUpdate]) -> Member:
+        return (await self.roster.update(lambda roster: amend(roster, name, **facts))).members[name]
+
+    async def emit(self, event: Event) -> None:
+        await self.events.append(event)
+
+    async def warn(self, text: str) -> None:
+        await self.emit(Warned(well_formed(text)))
+
+    async def warn_once(self, text: str) -> None:
+        """For what every agent of this process comes across."""
+        if text not in self._warned:
+            self._warned.add(text)
+            await self.warn(text)
+
+    def detached(self, folder: Path, record: RunRecord) -> Self:
+        """A view that reads what the run has stored. Its record, events, repository and worktrees are in `folder`."""
+        (folder / SYNC_FOLDER).mkdir(parents=True)
+        view, files = copy.copy(self), FileNamespace(folder)
+        view.record, view.events = files.document("run", record), files.log("events", Event, durable=False)
+        view.repository, view.repository_lock = folder / "repo.git", Mutex(folder / "repository.lock")
+        view.worktrees, view.scratch = folder / "worktrees", folder / "tmp"
+        return view
 
     async def post(self, sender: str, recipient: str, mail_id: str, body: Body) -> None:
         """Control mail and the user come first, then other agents, then notices."""

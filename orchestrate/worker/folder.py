@@ -14,10 +14,10 @@ import trio
 from orchestrate.config.home import prepare_home
 from orchestrate.errors import OrchestrateError
 from orchestrate.runs.home import Home
-from orchestrate.runs.machine import KEEP_FILE
 from orchestrate.store.files import make_private_folder, remove_tree
 from orchestrate.store.locks import try_lock, unlock
 from orchestrate.worker.places import Places
+from orchestrate.worker.run import KEEP_FILE
 
 KEEP_SECONDS = 7 * 24 * 3600
 _ASKING_SECONDS = 10.0

@@ -7,8 +7,8 @@ import trio
 
 from orchestrate.concurrency import in_background, race
 from orchestrate.errors import UsageError
-from orchestrate.runs.run import Run
 from orchestrate.runs.snapshots import Departure
+from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.roles.restarts import describe_crash, is_crash
 from orchestrate.runtime.supervision.hosts import TaskHost
 from orchestrate.store.semaphore import Release
@@ -19,19 +19,19 @@ _KEEP_SECONDS = 1.0
 _CROWDED_SECONDS = 1.0
 
 
-class Seat:
+class HostedAgent:
     """It is also the agent's semaphore: to work, the agent needs one of the run's places and one of the worker's."""
 
-    def __init__(self, run: Run, places: Places, first_place: Release, draining: trio.Event) -> None:
-        self._run, self._store, self._name = dataclasses.replace(run, seat=self), run.store, ""
+    def __init__(self, execution: Execution, places: Places, first_place: Release, draining: trio.Event) -> None:
+        self._execution = dataclasses.replace(execution, places=self)
+        self._run, self._store, self._name = execution.run, execution.run.store, ""
         self._places, self._draining = places, draining
         self._kept: Release | None = first_place
         self._leaving = trio.Event()
 
     async def stay(self, name: str, must_leave: trio.Event) -> Departure:
         """Runs inside the seat's lease. However it ends, the agent's files have been pushed if they could be."""
-        assert self._run.loan
-        self._name, departure = name, Departure(self._run.loan.worker)
+        self._name, departure = name, Departure(self._run.worker)
         document = self._store.departure(self._name)
         try:
             await document.update(lambda _: departure)
@@ -42,7 +42,7 @@ class Seat:
         except Exception as error:
             if not is_crash(error):
                 raise
-            cause = describe_crash(self._run, name, error)
+            cause = describe_crash(self._store, name, error)
             if (await self._store.roster.read()).members[name].phase == "wanted":  # Another machine may do better.
                 raise UsageError(f"{name} could not start here. {cause}") from error
             departure = Departure(departure.worker, crash=cause)
@@ -71,7 +71,7 @@ class Seat:
         return release_both
 
     async def _live(self) -> bool:
-        await TaskHost(self._run).run(self._name)
+        await TaskHost(self._execution).run(self._name)
         return True
 
     async def _keep_first_place(self) -> None:

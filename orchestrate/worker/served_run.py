@@ -11,13 +11,12 @@ from orchestrate.config.names import RUNTIME
 from orchestrate.errors import UsageError
 from orchestrate.events import Warned
 from orchestrate.processes.guard import guarding
-from orchestrate.runs.machine import Loan
+from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.snapshots import Departure
 from orchestrate.runs.store import RunStore
-from orchestrate.runtime.execution.mcp_servers import using_servers
+from orchestrate.runtime.execution.execution import Caller, Execution, executing
 from orchestrate.runtime.execution.programs import uses_model
-from orchestrate.runtime.execution.providers import connected
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.outages import OutageError
@@ -27,7 +26,8 @@ from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import check_agent_name
 from orchestrate.worker.configuration import DeclinedError, configuration_for
 from orchestrate.worker.folder import WorkerFolder
-from orchestrate.worker.hosting import Seat
+from orchestrate.worker.hosting import HostedAgent
+from orchestrate.worker.run import WorkerRepository, WorkerRun
 from orchestrate.worktrees.remote.remote import Remote, resolve_remote
 
 _LAST_WORD_SECONDS = 5.0
@@ -50,14 +50,14 @@ class ServedRun:
             patience.announce = lambda news: background.start_soon(self._pass_on, news)
             try:
                 with noticing_full_disk(folder):
-                    if run := await race(self._prepare, self._until_no_more):
-                        await self._take_part(run)
+                    if prepared := await race(self._prepare, self._until_no_more):
+                        await self._take_part(*prepared)
             finally:
                 patience.announce = self._worker_folder.say
         if self._failure:
             raise self._failure
 
-    async def _prepare(self) -> Run | None:
+    async def _prepare(self) -> tuple[Run, RunRepository] | None:
         worker_folder, store = self._worker_folder, self._store
         record, policy = await store.record.read(), await store.policy.read()
         if not (record.options.remote and record.shared_start):
@@ -73,60 +73,60 @@ class ServedRun:
         directory = root / (started_in.relative_to(policy.project) if started_in.is_relative_to(policy.project) else "")
         directory = directory if directory.is_dir() else root  # git keeps no empty folder.
         definitions = (await store.definitions.read()).by_name
-        terms = await configuration_for(
+        configuration = await configuration_for(
             worker_folder.chosen, worker_folder.environment, root, directory, record, policy, definitions
         )
-        loan = Loan(worker_folder.name, terms.options, directory, lambda why: self._give_up(DeclinedError(why)))
-        run = Run(
-            worker_folder.home,
+        run = WorkerRun(
             store,
             record,
             worker_folder.environment,
-            terms.catalogue,
-            terms.definitions,
-            terms.policy,
-            loan=loan,
-            remote=remote,
+            configuration.catalogue,
+            configuration.definitions,
+            configuration.policy,
+            name=worker_folder.name,
+            own_options=configuration.options,
+            own_directory=directory,
+            withdraw=lambda why: self._give_up(DeclinedError(why)),
         )
-        for warning in terms.own_warnings:
+        for warning in configuration.own_warnings:
             worker_folder.say(warning)
-        for warning in terms.warnings:
-            await run.warn(f"Worker {worker_folder.name}: {warning}")
-        await run.open_repository()
-        return run
+        for warning in configuration.warnings:
+            await run.store.warn(f"Worker {worker_folder.name}: {warning}")
+        await (repository := WorkerRepository(run, remote)).open()
+        return run, repository
 
-    async def _take_part(self, run: Run) -> None:
+    async def _take_part(self, run: Run, repository: RunRepository) -> None:
         models = [run.options.model] if uses_model(run, (await self._store.board.read()).tasks.values()) else []
-        async with using_servers(run), connected(run, models), task_group() as seats:
+        async with executing(run, repository, Caller(), models) as execution, task_group() as agents:
             self._worker_folder.say(f"Joined run {self._store.id}.")
-            await race(partial(self._take_agents, run, seats), self._until_no_more)
+            await race(partial(self._take_agents, execution, agents), self._until_no_more)
 
-    async def _take_agents(self, run: Run, seats: trio.Nursery) -> None:
+    async def _take_agents(self, execution: Execution, agents: trio.Nursery) -> None:
         while True:
-            await self._postings.waiting_runs(but=lambda *execution: execution != self._execution)
+            await self._postings.waiting_runs(but=lambda *other: other != self._execution)
             place = await self._worker_folder.places.acquire_spare()
-            seats.start_soon(self._take_agent, run, place, has_asked := trio.Event())
+            agents.start_soon(self._take_agent, execution, place, has_asked := trio.Event())
             await has_asked.wait()
 
-    async def _take_agent(self, run: Run, place: Release, has_asked: trio.Event) -> None:
+    async def _take_agent(self, execution: Execution, place: Release, has_asked: trio.Event) -> None:
         worker_folder, name = self._worker_folder, ""
-        seat = Seat(run, worker_folder.places, place, worker_folder.draining)
+        hosted = HostedAgent(execution, worker_folder.places, place, worker_folder.draining)
         try:
             async with self._postings.take([self._execution], worker_folder.lease_seconds) as posting:
                 has_asked.set()
                 if posting:
                     worker_folder.say(f"Took {(name := check_agent_name(posting.agent))} of run {self._store.id}.")
-                    worker_folder.say(_how_it_left(name, await self._host(seat, name)))
+                    worker_folder.say(_how_it_left(name, await self._host(hosted, name)))
         except LeaseLostError:
             worker_folder.say(f"Dropped {name}: its lease was lost, and what it did here since counts for nothing.")
         except (StoreError, UsageError) as error:
             self._give_up(error)
         finally:
-            seat.give_back_first_place()
+            hosted.give_back_first_place()
 
-    async def _host(self, seat: Seat, name: str) -> Departure:
+    async def _host(self, hosted: HostedAgent, name: str) -> Departure:
         try:
-            return await seat.stay(name, self._must_leave)
+            return await hosted.stay(name, self._must_leave)
         except LeaseLostError:
             raise
         except (StoreError, UsageError):  # This machine's trouble is no death of the agent's.

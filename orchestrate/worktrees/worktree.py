@@ -80,7 +80,7 @@ class Worktree:
         self.path = path
         self._is_agents = is_agents
         self._is_sandboxed = is_sandboxed
-        self._repository = repository
+        self.repository = repository
         self._git_dir = repository.path / "worktrees" / safe_name(path.name)
         self._index = self._git_dir / "orchestrate.index"
         # Children copy their parent's files while it works.
@@ -111,13 +111,13 @@ class Worktree:
         """Uses neither the worktree's `.git` file nor its index: an agent can leave both in any state."""
         if self.path.resolve() != self.path:
             raise OrchestrateError(f"The worktree {self.path} was replaced by a link, so it is left alone.")
-        git = self._repository.git
+        git = self.repository.git
         environment = {**git.environment, "GIT_INDEX_FILE": str(self._index)}
         return replace(git, cwd=self.path, git_dir=self._git_dir, work_tree=self.path, environment=environment)
 
     @property
     def submodules(self) -> Submodules:
-        return Submodules(self.git, self._repository.checkout.root, self._git_dir / "borrowed", self._repository)
+        return Submodules(self.git, self.repository.checkout.root, self._git_dir / "borrowed", self.repository)
 
     @property
     def exists(self) -> bool:
@@ -130,7 +130,7 @@ class Worktree:
         return self._memory_file.stat().st_mtime if self._memory.installing else None
 
     async def base_tree(self) -> str:
-        return await self._repository.tree_of(self.base)
+        return await self.repository.tree_of(self.base)
 
     async def reset(self, commit: str) -> list[Path]:
         """Make the files exactly `commit`, creating the worktree if need be. Returns the submodules left empty.
@@ -188,13 +188,13 @@ class Worktree:
 
     async def restore_what_git_lacks(self) -> None:
         """After files were lost: included files, and the submodules that were emptied."""
-        checkout = self._repository.checkout
+        checkout = self.repository.checkout
         await copy_files(await included_files(checkout), checkout.root, self.path, follow_links=not self._is_sandboxed)
         await self.submodules.fill(only_lost=True)
 
     async def restore(self, base: str, snapshot: str, conflicted: Iterable[str] = ()) -> None:
         """Put a snapshot's changes back, uncommitted."""
-        await self._move(_Move(base, await self._repository.tree_of(snapshot)))
+        await self._move(_Move(base, await self.repository.tree_of(snapshot)))
         await self._remember(conflicted=frozenset(conflicted))
 
     async def restore_conflict(self, work: str, paths: tuple[str, ...], occasion: str | None) -> None:
@@ -220,9 +220,9 @@ class Worktree:
     async def snapshot(self, message: str) -> str | None:
         """One commit on the base that holds all of the agent's changes, or None if there are none."""
         tree = await self.current_tree()
-        if tree == await self._repository.tree_of(self.base):
+        if tree == await self.repository.tree_of(self.base):
             return None
-        return await self._repository.commit(tree, message, self.base)
+        return await self.repository.commit(tree, message, self.base)
 
     async def without(self, snapshot: str, unwanted: Sequence[Change]) -> str:
         """The snapshot with these changes undone. The files stay as they are."""
@@ -232,10 +232,10 @@ class Worktree:
             await self.git.run("read-tree", "--reset", snapshot)
             await unstage(self.git, unwanted)
             tree = await self.git.text("write-tree")
-        return await self._repository.commit(tree, "Part of a snapshot\n", self.base)
+        return await self.repository.commit(tree, "Part of a snapshot\n", self.base)
 
     async def changes_in(self, snapshot: str) -> Sequence[Change]:
-        return await self._changes_to(await self._repository.tree_of(snapshot))
+        return await self._changes_to(await self.repository.tree_of(snapshot))
 
     async def catch_up(self, tip: str, occasion: str | None = None) -> Sequence[str]:
         """Put the agent's changes on top of `tip`, still uncommitted. Returns the paths that conflict.
@@ -275,17 +275,17 @@ class Worktree:
             work = await self._changes_to(tree)
             if any(change.is_gitlink for change in work):  # A commit only points to what a nested repository holds.
                 return True
-            is_safe = self._repository.is_safe(tree) and not even_if_safe
+            is_safe = self.repository.is_safe(tree) and not even_if_safe
             return (bool(work) and not is_safe) or bool(await self.submodules.changed())
         except OrchestrateError:
             return True
 
     async def remove(self) -> None:
         """The files leave in one step, so a kill leaves all of them or none."""
-        run_folder = self._repository.path.parent
+        run_folder = self.repository.path.parent
         await self.known_files.forget()
         await trio.to_thread.run_sync(lambda: discard(self.path, within=run_folder))
-        async with self._repository.worktree_lock.held():
+        async with self.repository.worktree_lock.held():
             await trio.to_thread.run_sync(lambda: remove_tree(self._git_dir, within=run_folder))
         self._memory = _Memory()
 
@@ -312,15 +312,15 @@ class Worktree:
 
     async def _changes_to(self, tree: str) -> Sequence[Change]:
         """Each check of a snapshot asks in turn, so the latest answer is kept."""
-        if tree == await self._repository.tree_of(base := self.base):
+        if tree == await self.repository.tree_of(base := self.base):
             return ()
         if self._latest_changes[:2] != (base, tree):
-            self._latest_changes = base, tree, await changes(self._repository.git, base, tree)
+            self._latest_changes = base, tree, await changes(self.repository.git, base, tree)
         return self._latest_changes[2]
 
     async def _stage_files(self) -> str:
         if self._memory.moving:
-            return await self._repository.tree_of(self._memory.moving.files)
+            return await self.repository.tree_of(self._memory.moving.files)
         git, leftovers = self.git, self._memory.leftovers
         await self.known_files.restore_under_lock()
         await git.run("read-tree", "--reset", self.base)
@@ -331,10 +331,10 @@ class Worktree:
 
     async def _create(self, commit: str) -> None:
         await self.remove()
-        git = self._repository.git
+        git = self.repository.git
         # git names the git directory after the folder, and alters a name that no ref could have.
         folder = self.path.with_name(self._git_dir.name)
-        async with self._repository.worktree_lock.held():  # git reads every sibling's half-written files otherwise.
+        async with self.repository.worktree_lock.held():  # git reads every sibling's half-written files otherwise.
             await git.run("worktree", "add", "--quiet", "--detach", "--no-checkout", "--lock", folder, commit)
             if folder != self.path:
                 await git.run("worktree", "move", "--force", "--force", folder, self.path)
@@ -367,10 +367,10 @@ class Worktree:
         self.known_files.link()
 
     async def _fingerprint(self, tree: str) -> str:
-        return await manifests.fingerprint(self.git, tree, self._repository.setup_command)
+        return await manifests.fingerprint(self.git, tree, self.repository.setup_command)
 
     async def _copy_included_files(self) -> None:
-        checkout, known = self._repository.checkout, self._memory.leftovers
+        checkout, known = self.repository.checkout, self._memory.leftovers
         paths = await included_files(checkout)
         if paths or known.paths:
             await copy_files(paths, checkout.root, self.path, follow_links=not self._is_sandboxed)

@@ -181,7 +181,7 @@ def test_a_child_that_cannot_get_its_worktree_stays_out_of_the_users_files(user,
 
     script = team(main=[background("x")], x=[write("x.txt")])
     assert "one shared Python environment" in user.execute(script, "--setup", "pip install -e .", code=2).err
-    monkeypatch.setattr("orchestrate.runs.run.check_git_version", refuse)
+    monkeypatch.setattr("orchestrate.runs.repository.local.check_git_version", refuse)
 
     user.execute(script)
 

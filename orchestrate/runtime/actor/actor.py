@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
-from typing import Any
+from typing import Unpack
 
 import trio
 
@@ -25,8 +25,8 @@ from orchestrate.policy.modes import Mode
 from orchestrate.policy.rules import Rule
 from orchestrate.runs.assignment import Assignment, Site
 from orchestrate.runs.chat_mode import users_mode
-from orchestrate.runs.roster import Member, State, amend
-from orchestrate.runs.run import Run
+from orchestrate.runs.repository.shared import SharedRepository
+from orchestrate.runs.roster import Member, MemberUpdate, State
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import consent, outages
 from orchestrate.runtime.actor.context_restore import restore_context
@@ -37,9 +37,10 @@ from orchestrate.runtime.actor.mcp import AgentServers
 from orchestrate.runtime.actor.mcp_elicitation import Elicitor
 from orchestrate.runtime.actor.memory import Memory
 from orchestrate.runtime.actor.skills import SkillSet
-from orchestrate.runtime.actor.sync import WorktreeSync
+from orchestrate.runtime.actor.sync import SnapshotSync, WorktreeSync
 from orchestrate.runtime.actor.turn_end import close_turn, publish_drafts, wait_for_background_work
-from orchestrate.runtime.execution.metering import halt_if_need_be, model_for
+from orchestrate.runtime.execution.execution import Execution
+from orchestrate.runtime.execution.models import halt_if_need_be
 from orchestrate.runtime.hooks.agent import AgentHooks
 from orchestrate.runtime.hooks.calls import CallHooks
 from orchestrate.store.semaphore import Release
@@ -53,8 +54,10 @@ from orchestrate.worktrees.worktree import Worktree
 class Actor(ABC):
     """Every kind of agent runs the same loop. A subclass says only what happens between turns."""
 
-    def __init__(self, run: Run, member: Member, assignment: Assignment, site: Site) -> None:
-        self.run = run
+    def __init__(self, execution: Execution, member: Member, assignment: Assignment, site: Site) -> None:
+        self.execution = execution
+        self.run = run = execution.run
+        self.repository = execution.repository
         self.store = run.store
         self.member = member
         self.name = member.name
@@ -75,7 +78,7 @@ class Actor(ABC):
         self.only_commands: Sequence[str] = ()
         self.skills = SkillSet(self)
 
-        model = model_for(run, self.name, self._task_id)
+        model = execution.models.for_agent(self.name, self._task_id)
         self.gate = Gate(
             permissions_of(self),
             grants=self._grants,
@@ -87,23 +90,30 @@ class Actor(ABC):
             name=self.name,
             transcript=run.store.transcript(self.name),
             mailbox=run.store.mailbox,
-            toolbox=Toolbox(self.name, workspace_of(self, self._sandbox), self.gate, run.emit),
+            toolbox=Toolbox(self.name, workspace_of(self, self._sandbox), self.gate, run.store.emit),
             model=model,
             catalogue=run.catalogue,
-            emit=run.emit,
+            emit=run.store.emit,
             restore_context=partial(restore_context, run, self.name),
             context_window=run.options.context_window,
         )
         self.agent.toolbox.shows_results = run.record.kind != "run" and member.kind != "teammate"
-        self.hooks = AgentHooks(run, member, self.agent)
+        self.hooks = AgentHooks(execution, member, self.agent)
         self.agent.attach(self.hooks)
         self.instructions, self.memory = InstructionLoader(run, self.hooks), Memory(run, self.agent)
         self.agent.asides.sources += [
             self.instructions.asides,
             *([self.memory.asides] if run.policy.has_memory else []),
         ]
-        self.servers = AgentServers(run, member.kind, self.agent, Elicitor(self.hooks, self.waiting_for_user))
-        self.sync = WorktreeSync(self)
+        self.servers = AgentServers(
+            run,
+            execution.servers.pool,
+            member.kind,
+            self.agent,
+            Elicitor(self.hooks, execution.caller.answers_only_yes_or_no, self.waiting_for_user),
+        )
+        shared = self.repository if isinstance(self.repository, SharedRepository) and not member.is_leader else None
+        self.sync = SnapshotSync(self, shared) if shared else WorktreeSync()
         self._present_worktree: Worktree | None = None
         self.lost_files = LostFiles(self.agent, self._worktree_in_use, self._set_up, run.store.scratch / self.name)
         self.agent.toolbox.around_call = self.lost_files.around_call
@@ -113,7 +123,7 @@ class Actor(ABC):
     @property
     def own_worktree(self) -> Worktree:
         """It may not exist, and the agent may work elsewhere."""
-        return self.run.worktree(self.name)
+        return self.repository.worktree(self.name)
 
     @abstractmethod
     async def work(self) -> None:
@@ -254,7 +264,7 @@ class Actor(ABC):
         """Take a place, waiting for one if all are in use. The agent that the user talks to needs none."""
         async with self._resuming:
             if not self.member.is_leader and not self._release_place:
-                self._release_place = await self.run.places.acquire()
+                self._release_place = await self.execution.places.acquire()
             await self.update_roster(state="working", phase="present")
 
     async def rest(self, state: State) -> None:
@@ -282,13 +292,11 @@ class Actor(ABC):
             nursery.start_soon(self.hooks.notify, "permission_prompt", notification)
             yield
 
-    async def update_roster(self, **facts: Any) -> None:
+    async def update_roster(self, **facts: Unpack[MemberUpdate]) -> None:
         worktree = self.site.worktree and str(self.store.worktrees / self.site.worktree)
-        host = self.run.loan.worker if self.run.loan else None
-        facts |= {"task": self._task_id(), "worktree": worktree, "pid": os.getpid(), "host": host}
+        facts |= {"task": self._task_id(), "worktree": worktree, "pid": os.getpid(), "host": self.run.worker}
         if "due" in facts or any(getattr(self.member, name) != value for name, value in facts.items()):
-            roster = await self.store.roster.update(lambda roster: amend(roster, self.name, **facts))
-            self.member = roster.members[self.name]
+            self.member = await self.store.amend_member(self.name, **facts)
 
     async def _heed_users_mode(self) -> None:
         """From the store, since this agent may be in another process than the one that was told."""
@@ -302,13 +310,15 @@ class Actor(ABC):
         if (name := self.site.worktree) in (None, LEAD):
             return None
         if name and not (self._present_worktree and self._present_worktree.path.name == name):
-            self._present_worktree = self.run.worktree(name)
+            self._present_worktree = self.repository.worktree(name)
         return self._present_worktree
 
     async def _set_up(self, worktree: Worktree) -> str | None:
         if (own := self.own_worktree).path != worktree.path:
             return None
-        return await ProjectCommands(self.run, self.name, own, self.agent.toolbox.workspace.environment).set_up()
+        return await ProjectCommands(
+            self.run, self.repository, self.name, own, self.agent.toolbox.workspace.environment
+        ).set_up()
 
     async def _grants(self) -> Sequence[Rule]:
         return (await self.store.grants.read()).rules

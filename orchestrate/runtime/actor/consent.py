@@ -11,7 +11,7 @@ from orchestrate.policy.decision import Decision
 from orchestrate.runs import approvals
 from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
-from orchestrate.runtime.execution.metering import halt_if_need_be
+from orchestrate.runtime.execution.models import halt_if_need_be
 from orchestrate.runtime.execution.side_request import ask_aside
 from orchestrate.text import one_line, packaged_text, well_formed
 
@@ -22,7 +22,7 @@ _MAX_CHARACTERS = 20_000
 async def put_to_user(run: Run, agent: str, call_id: str, request: PermissionRequest) -> PermissionAnswer:
     question_id = approvals.short_id(call_id)
     facts = (request.tool, request.detail, run.record.can_ask, bool(request.questions))
-    await run.emit(PermissionAsked(question_id, agent, *facts))
+    await run.store.emit(PermissionAsked(question_id, agent, *facts))
     return await approvals.ask(run.store, agent, question_id, request)
 
 

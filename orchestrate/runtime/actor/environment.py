@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 async def surroundings_of(actor: "Actor") -> str:
     root = Path(actor.site.directory)
-    tree = actor.run.worktree(actor.site.worktree) if actor.site.worktree else await Checkout.around(root)
+    tree = actor.repository.worktree(actor.site.worktree) if actor.site.worktree else await Checkout.around(root)
     git = tree.git if tree else None
     text = await surroundings(actor.name, root, git, await actor.instructions.opening(), is_clean=actor.has_clean_files)
     return f"{text}\n{prompts.agent_types(actor.run)}" if actor.agent.toolbox.offers("Agent") else text
@@ -30,16 +30,17 @@ async def surroundings_of(actor: "Actor") -> str:
 def workspace_of(actor: "Actor", sandbox: Sandbox) -> Workspace:
     _check_place(actor)
     root = Path(actor.site.directory)
-    is_apart = actor.run.record.kind == "run" or actor.run.loan
+    is_apart = actor.run.record.kind == "run" or not actor.run.has_users_files
+    worktree = actor.repository.worktree(actor.site.worktree) if actor.site.worktree else None
     return Workspace(
         root,
         root,
-        command_environment(actor.run, actor.name, actor.member.slot, _worktree_of(actor)),
+        command_environment(actor.run, actor.name, actor.member.slot, worktree),
         actor.store.outputs / actor.name,
         aliases=tuple(map(Path, actor.site.aliases)),
         originals=tuple(map(Path, actor.run.policy.extensions.folders)),
         background=actor.commands,
-        confinement=confine(actor.run, sandbox, lambda: actor.gate.permissions),
+        confinement=confine(actor.run, sandbox, lambda: actor.gate.permissions, worktree),
         users_path=actor.run.environment.get("PATH", ""),
         may_list=lambda path: actor.gate.permissions.may_list(path),
         recorder=None if is_apart else actor.store.recorder(actor.run.record.directory),

@@ -88,7 +88,7 @@ class InstructionLoader:
 
     async def _report(self, finder: Finder) -> None:
         for problem in finder.problems:
-            await self.run.warn_once(problem)
+            await self.run.store.warn_once(problem)
 
     async def _announce(self, file: Instructions, reason: str, **more: str) -> None:
         await self.hooks.fire(

@@ -15,6 +15,7 @@ from orchestrate.text import listing, plural
 from orchestrate.tools.contract import AnyTool, ToolError
 from orchestrate.tools.mcp.connection import Connection, Elicit
 from orchestrate.tools.mcp.offers import PREFIX, capped, prefix_of
+from orchestrate.tools.mcp.pool import Pool
 from orchestrate.tools.mcp.server import McpError, Server
 from orchestrate.tools.mcp.tools import LIST_RESOURCES, READ_RESOURCE, as_tool, resource_tools
 
@@ -23,12 +24,13 @@ _LEAST_SHARE = 120
 
 
 class AgentServers:
-    def __init__(self, run: Run, kind: Kind, agent: Agent, elicit: Elicit) -> None:
+    def __init__(self, run: Run, pool: Pool, kind: Kind, agent: Agent, elicit: Elicit) -> None:
         self._run = run
+        self._pool = pool
         self._kind = kind
         self._agent = agent
         self._elicit = elicit
-        self._reach = Reach(run, kind, None)
+        self._reach = Reach(run.policy, run.options.tools, kind, None)
         self._connections: list[Connection] = []
         if run.policy.mcp_servers:
             agent.toolbox.remote = self
@@ -36,7 +38,7 @@ class AgentServers:
             agent.asides.sources.append(self._note)
 
     def take_role(self, role: Definition | None) -> None:
-        self._reach = Reach(self._run, self._kind, role)
+        self._reach = Reach(self._run.policy, self._run.options.tools, self._kind, role)
 
     def allows(self, tool: str) -> bool:
         prefixes = [prefix_of(server.name) for server in self._reach.servers()]
@@ -44,8 +46,7 @@ class AgentServers:
         return bool(is_remote) and self._reach.allows(tool)
 
     async def tools(self, wanted: str | None) -> list[AnyTool]:
-        assert self._run.mcp, "agents live inside `using_servers`"
-        self._connections = await self._run.mcp.ready(self._reach.servers())
+        self._connections = await self._pool.ready(self._reach.servers())
         for each in self._connections:
             if wanted and wanted.startswith(prefix_of(each.server.name)):
                 await _insist_on(each)
@@ -59,7 +60,7 @@ class AgentServers:
 
     async def _warn_of_checkout(self, server: Server) -> None:
         if server.transport == "stdio" and self._agent.toolbox.gate.permissions.territory.worktree:
-            await self._run.warn_once(
+            await self._run.store.warn_once(
                 f"An agent in a worktree is using the MCP server {server.name}, which has no sandbox and could change "
                 "your checkout. To rule that out, allow only those of its tools that read."
             )

@@ -20,6 +20,7 @@ _TRIES = 3
 @dataclass(frozen=True)
 class Elicitor:
     hooks: AgentHooks
+    answers_only_yes_or_no: bool
     waiting_for_user: Callable[[str], AbstractAsyncContextManager[None]]
 
     async def __call__(self, asked: Elicitation) -> Elicited:
@@ -34,8 +35,8 @@ class Elicitor:
         run, fields = self.hooks.run, fields_of(asked.schema)
         is_there = run.can_ask and self.hooks.agent.toolbox.gate.permissions.mode != "dontAsk"
         words = f"The MCP server {asked.server} asks: {one_line(printable(asked.message), 1000)}"
-        if not is_there or fields is None or (fields and run.hears_only_yes_or_no):
-            await run.warn(f"{words} Nobody could answer, so it was declined.")
+        if not is_there or fields is None or (fields and self.answers_only_yes_or_no):
+            await run.store.warn(f"{words} Nobody could answer, so it was declined.")
             return Elicited("decline")
         tool = f"the MCP server {asked.server}"
         if not fields:

@@ -52,7 +52,7 @@ class Memory:
         if self.role and self.role.memory == "user" and self.role.is_repository:
             problems.append(f"{self.role.source} is the repository's, so its memory is kept for this project alone.")
         for problem in problems:
-            await self.run.warn_once(problem)
+            await self.run.store.warn_once(problem)
         return read
 
     async def asides(self, _used: Sequence[str]) -> list[Aside]:
@@ -84,7 +84,7 @@ class Memory:
             try:
                 reply = await ask_cheaply(self.agent, _PROMPT, {"notes": choice, "request": request})
             except ModelError as error:
-                await self.run.warn_once(f"No notes could be recalled, and the work goes on without. {error}")
+                await self.run.store.warn_once(f"No notes could be recalled, and the work goes on without. {error}")
                 return []
             by_name = {note.name.lower(): note for note in notes}
             parts = (part for line in reply.text.lower().splitlines() for part in (line, *line.split(",")))

@@ -14,7 +14,7 @@ def pauses(error: ModelError, run: Run, member: Member) -> bool:
 async def wait_for_service(run: Run, name: str, error: ModelError) -> None:
     """Until a turn of the main agent shows that it answers again."""
     _, cursor = await run.store.events.read()
-    await run.warn(f"{name} has paused, and goes on once a message of yours is answered. {error}")
+    await run.store.warn(f"{name} has paused, and goes on once a message of yours is answered. {error}")
     while True:
         events, cursor = await run.store.events.wait(cursor)
         if any(isinstance(event, TurnEnded) and event.ending == "completed" for event in events):

@@ -88,12 +88,12 @@ class Expansion:
             return own
         if actor.member.kind not in ("lead", "coordinator") or "Bash" not in (actor.run.options.tools or ["Bash"]):
             return None
-        lent = Toolbox(actor.name, own.workspace, own.gate, actor.run.emit)
+        lent = Toolbox(actor.name, own.workspace, own.gate, actor.store.emit)
         lent.offer([BASH])
         lent.hooks = own.hooks
         return lent
 
     async def _not_run(self, template: str, why: str) -> str:
         text = f"`{one_line(template)}` was not run: {why}"
-        await self.actor.run.warn(f"In the skill {self.skill.name}, {text}")
+        await self.actor.store.warn(f"In the skill {self.skill.name}, {text}")
         return f"[{text}]"

@@ -85,7 +85,7 @@ class SkillSet:
             if run.options.hard_budget and run.catalogue.facts(model) is None:
                 raise UsageError(price_is_missing(model))
         except UsageError as error:
-            await run.warn_once(f"The skill {skill.name} goes on without its model, {skill.model}. {error}")
+            await run.store.warn_once(f"The skill {skill.name} goes on without its model, {skill.model}. {error}")
             return None
         return model
 

@@ -19,9 +19,9 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import Notice
 from orchestrate.models.messages import ToolUse
 from orchestrate.runs.assignment import Site
-from orchestrate.runs.snapshots import Conflict, Snapshot
+from orchestrate.runs.repository.shared import SharedRepository
+from orchestrate.runs.snapshots import Conflict, Snapshot, snapshot_branch
 from orchestrate.runtime.landing import losses
-from orchestrate.runtime.landing.snapshots import is_here, unpack
 from orchestrate.store.files import StoreError
 from orchestrate.text import one_line, safe_name, well_formed
 from orchestrate.worktrees.git import commit_tree
@@ -38,48 +38,70 @@ _DIRECTORIES_KEPT = 8
 
 
 class WorktreeSync:
-    """It does nothing in a run that has no remote, or for the agent that the user talks to."""
+    """For a worktree that stays on this machine: in a run with no remote, or of the agent that the user talks to."""
 
-    def __init__(self, actor: "Actor") -> None:
-        self._actor, self._run = actor, actor.run
-        self.is_synced = actor.run.remote is not None and not actor.member.is_leader
+    is_synced = was_unpacked = is_new_here = False
+
+    @property
+    def earlier_directories(self) -> list[Path]:
+        return []
+
+    async def arrive(self) -> None:
+        """Before the conversation is loaded: make the worktree here the agent's own."""
+
+    @asynccontextmanager
+    async def kept_up(self) -> AsyncIterator[None]:
+        """Save after changes, and once more however the block ends."""
+        yield
+
+    @asynccontextmanager
+    async def moving(self) -> AsyncIterator[None]:
+        """For the runtime's own changes of the files. No snapshot is taken half-way, and one is taken afterwards."""
+        yield
+
+    async def save(self) -> None:
+        pass
+
+    async def send_off(self, task_id: str, submission: str) -> None:
+        """Push a task's branch for the merge queue. It serves as the snapshot too."""
+
+    async def forget_moves(self) -> None:
+        """For a fresh conversation."""
+
+
+class SnapshotSync(WorktreeSync):
+    is_synced = True
+
+    def __init__(self, actor: "Actor", repository: SharedRepository) -> None:
+        self._actor, self._run, self._repository = actor, actor.run, repository
         self._snapshot = Snapshot()
         self._tree: str | None = None
         self._saving = trio.Lock()
         self._changed = trio.Event()
-        self.was_unpacked = self.is_new_here = False
-        if self.is_synced:
-            actor.agent.calls.on_result = self._note_result
-            actor.agent.asides.sources.append(lambda _: self._asides())
+        actor.agent.calls.on_result = self._note_result
+        actor.agent.asides.sources.append(lambda _: self._asides())
 
     @property
     def earlier_directories(self) -> list[Path]:
         return [Path(each) for each in self._snapshot.earlier_directories]
 
     async def arrive(self) -> None:
-        """Before the conversation is loaded: make the worktree here the agent's own."""
-        if not self.is_synced:
-            return
         actor, worktree = self._actor, self._actor.own_worktree
         self._snapshot = snapshot = await actor.store.snapshot(actor.name).read()
-        if is_here(self._run, worktree, snapshot):
+        if self._repository.is_here(worktree, snapshot):
             await worktree.recover()  # Before any snapshot is taken of it.
         else:
             existed = worktree.exists
-            has_changes = await unpack(self._run, worktree, snapshot)
+            has_changes = await self._repository.unpack(worktree, snapshot)
             self.was_unpacked, self.is_new_here = worktree.exists, worktree.exists and not existed
             await self._take_over(snapshot, has_lost_all=not has_changes)
-        if snapshot.commit and await self._run.repository.git.has_commit(snapshot.commit):
-            self._tree = await self._run.repository.tree_of(snapshot.commit)
+        if snapshot.commit and await self._repository.private.git.has_commit(snapshot.commit):
+            self._tree = await self._repository.private.tree_of(snapshot.commit)
         if actor.site.worktree == worktree.path.name:
             actor.move_to(Site(actor.site.directory, actor.site.worktree, self._snapshot.earlier_directories))
 
     @asynccontextmanager
     async def kept_up(self) -> AsyncIterator[None]:
-        """Save after changes, and once more however the block ends."""
-        if not self.is_synced:
-            yield
-            return
         try:
             async with in_background(self._save_after_changes):
                 yield
@@ -89,14 +111,11 @@ class WorktreeSync:
 
     @asynccontextmanager
     async def moving(self) -> AsyncIterator[None]:
-        """For the runtime's own changes of the files. No snapshot is taken half-way, and one is taken afterwards."""
         async with self._saving:
             yield
         await self.save()
 
     async def save(self) -> None:
-        if not self.is_synced:
-            return
         async with self._saving:
             self._changed = trio.Event() if self._changed.is_set() else self._changed
             held = (await self._actor.store.board.read()).held_by(self._actor.name)
@@ -104,16 +123,13 @@ class WorktreeSync:
                 await self._save_files(self._actor.own_worktree)
 
     async def send_off(self, task_id: str, submission: str) -> None:
-        """Push a task's branch for the merge queue. It serves as the snapshot too."""
-        if self.is_synced:
-            async with self._saving:
-                worktree, branch = self._actor.own_worktree, f"tasks/{safe_name(task_id)}-{submission[:12]}"
-                commit = None if submission == worktree.base else submission
-                await self._record(self._describe(worktree, commit), commit and branch)
-                self._tree = await self._run.repository.tree_of(submission)
+        async with self._saving:
+            worktree, branch = self._actor.own_worktree, f"tasks/{safe_name(task_id)}-{submission[:12]}"
+            commit = None if submission == worktree.base else submission
+            await self._record(self._describe(worktree, commit), commit and branch)
+            self._tree = await self._repository.private.tree_of(submission)
 
     async def forget_moves(self) -> None:
-        """For a fresh conversation."""
         async with self._saving:
             await self._store(replace(self._snapshot, earlier_directories=(), moves=0))
 
@@ -122,18 +138,16 @@ class WorktreeSync:
         actor, directory = self._actor, str(self._actor.own_worktree.path)
         here = actor.store.machine
         has_lost = snapshot.machine and (snapshot.base or snapshot.machine != here)  # It may work in another's files.
-        if has_lost and (notice := await losses.notice_of(self._run, actor.name, snapshot, has_lost_all)):
+        if has_lost and (notice := await losses.notice_of(actor.store, actor.name, snapshot, has_lost_all)):
             await actor.store.post(RUNTIME, actor.name, notice.id, Notice(notice.text))
             actor.assignment = await actor.store.amend_assignment(actor.name, declared=None)
         known = dict.fromkeys((snapshot.directory, *snapshot.earlier_directories))
         earlier = tuple(each for each in known if each and each != directory)[:_DIRECTORIES_KEPT]
         has_moved = snapshot.machine not in (None, here) or snapshot.directory not in (None, directory)
-        taken = replace(snapshot, machine=here, worker=self._worker, directory=directory, left_behind=(), ignored=())
+        taken = replace(
+            snapshot, machine=here, worker=self._run.worker, directory=directory, left_behind=(), ignored=()
+        )
         await self._store(replace(taken, earlier_directories=earlier, moves=snapshot.moves + has_moved))
-
-    @property
-    def _worker(self) -> str | None:
-        return self._run.loan.worker if self._run.loan else None
 
     def _note_result(self, call: ToolUse) -> None:
         if losses.may_change_files(call):
@@ -155,23 +169,25 @@ class WorktreeSync:
             now = replace(now, conflict=self._conflict(worktree), ignored=await self._ignored_files(worktree))
             if (tree, now.base, now.conflict) == (self._tree, self._snapshot.base, self._snapshot.conflict):
                 now = replace(now, commit=self._snapshot.commit, left_behind=self._snapshot.left_behind)
-            elif now.conflict or tree != await self._run.repository.tree_of(worktree.base):
+            elif now.conflict or tree != await self._repository.private.tree_of(worktree.base):
                 now = await self._with_commit(now, worktree, tree)
         except StoreError:
             raise
         except OrchestrateError as error:  # The agent has broken its worktree, and may yet repair it.
-            await self._run.warn_once(f"The files of {self._actor.name} cannot be saved. {one_line(str(error), 300)}")
+            await self._run.store.warn_once(
+                f"The files of {self._actor.name} cannot be saved. {one_line(str(error), 300)}"
+            )
             return
         if now.left_behind or now.ignored:
             self._run.keep_folder()
         # A teammate's base is a tip, which the remote has already.
         top = now.commit or (now.base if self._actor.member.is_child else None)
         branch = top and snapshot_branch(self._actor.name, top)
-        await self._record(replace(now, is_safe=self._run.repository.is_safe(tree)), branch)
+        await self._record(replace(now, is_safe=self._repository.private.is_safe(tree)), branch)
         self._tree = tree
 
     async def _with_commit(self, now: Snapshot, worktree: Worktree, tree: str) -> Snapshot:
-        repository, message = self._run.repository, f"Snapshot of {self._actor.name}\n"
+        repository, message = self._repository.private, f"Snapshot of {self._actor.name}\n"
         commit, left_behind = await fit_to_push(worktree, await repository.commit(tree, message, worktree.base))
         if now.conflict:
             commit = await commit_tree(repository.git, f"{commit}^{{tree}}", message, worktree.base, now.conflict.work)
@@ -185,7 +201,7 @@ class WorktreeSync:
 
     async def _ignored_files(self, worktree: Worktree) -> tuple[str, ...]:
         """A teammate is told of its own before it submits, and those of a child on the driver are copied out."""
-        if not (self._run.loan and self._actor.member.is_child):
+        if self._run.has_users_files or not self._actor.member.is_child:
             return ()
         return tuple(map(well_formed, await worktree.ignored(self._actor.agent.toolbox.workspace.written())))
 
@@ -196,7 +212,7 @@ class WorktreeSync:
             conflicted=tuple(map(well_formed, sorted(worktree.conflicted))),
             answered=self._actor.agent.conversation.answered,
             machine=self._actor.store.machine,
-            worker=self._worker,
+            worker=self._run.worker,
             directory=str(worktree.path),
             earlier_directories=self._snapshot.earlier_directories,
             moves=self._snapshot.moves,
@@ -209,7 +225,7 @@ class WorktreeSync:
             branch = before.branch
         superseded = tuple(each for each in before.superseded if each != branch)
         if branch and top and branch != before.branch:
-            await self._run.share(top, branch, dropping=superseded)
+            await self._repository.share(top, branch, dropping=superseded)
             superseded = ()
         if before.branch and before.branch != branch:
             superseded += (before.branch,)
@@ -222,7 +238,3 @@ class WorktreeSync:
     async def _asides(self) -> list[Aside]:
         moves = self._snapshot.moves
         return [Aside(f"moved/{moves}", losses.moved_to(self._actor.site.directory))] if moves else []
-
-
-def snapshot_branch(agent: str, commit: str) -> str:
-    return f"snapshots/{safe_name(agent)}-{commit[:12]}"

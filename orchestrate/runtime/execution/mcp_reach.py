@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from orchestrate.config.policy import Policy
 from orchestrate.extensions.definitions import Definition
 from orchestrate.policy.rules import covers_tool
 from orchestrate.runs.roster import Kind
-from orchestrate.runs.run import Run
 from orchestrate.tools.mcp.offers import PREFIX, prefix_of
 from orchestrate.tools.mcp.server import Server
 from orchestrate.tools.mcp.tools import LIST_RESOURCES, READ_RESOURCE
@@ -14,7 +14,9 @@ from orchestrate.tools.mcp.tools import LIST_RESOURCES, READ_RESOURCE
 
 @dataclass(frozen=True)
 class Reach:
-    run: Run
+    policy: Policy
+    chosen: Sequence[str] | None
+    """The patterns of `--tools`."""
     kind: Kind
     role: Definition | None
     """For a fork, its parent's."""
@@ -23,13 +25,13 @@ class Reach:
         """One of the role's own takes the place of another with its name."""
         if self.kind in ("lead", "coordinator"):  # They change nothing, and no server can be held to that.
             return []
-        own = [each for each in self.run.policy.mcp_servers if self.role and each.agent == self.role.name]
-        shared = [each for each in self.run.policy.mcp_servers if each.agent is None]
+        own = [each for each in self.policy.mcp_servers if self.role and each.agent == self.role.name]
+        shared = [each for each in self.policy.mcp_servers if each.agent is None]
         by_prefix = {prefix_of(each.name): each for each in (*shared, *own)}
         return [each for prefix, each in by_prefix.items() if self._may_use(prefix)]
 
     def allows(self, tool: str) -> bool:
-        role, chosen = self.role, self.run.options.tools
+        role, chosen = self.role, self.chosen
         if chosen is not None and not any(covers_tool(pattern, tool) for pattern in chosen):
             return False
         is_named = any(map(tool.startswith, self._named_prefixes))
@@ -44,8 +46,8 @@ class Reach:
         return [prefix for prefix in prefixes if not _picks_from(self.role.tools or (), prefix)]
 
     def _may_use(self, prefix: str) -> bool:
-        role, chosen, any_tool = self.role, self.run.options.tools, f"{prefix}*"
-        is_denied = any(rule.behaviour == "deny" and rule.matches_whole(any_tool) for rule in self.run.policy.rules)
+        role, chosen, any_tool = self.role, self.chosen, f"{prefix}*"
+        is_denied = any(rule.behaviour == "deny" and rule.matches_whole(any_tool) for rule in self.policy.rules)
         if is_denied or (role and role.withholds(any_tool)):
             return False
         lists = (chosen, None if role is None or prefix in self._named_prefixes else role.tools)

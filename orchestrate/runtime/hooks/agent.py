@@ -23,8 +23,8 @@ from orchestrate.policy.hooks import Hook
 from orchestrate.policy.hooks.events import HookEvent
 from orchestrate.policy.hooks.verdict import Verdict
 from orchestrate.runs.roster import Member
-from orchestrate.runs.run import Run
-from orchestrate.runtime.execution.metering import halt_if_need_be
+from orchestrate.runtime.execution.execution import Execution
+from orchestrate.runtime.execution.models import halt_if_need_be
 from orchestrate.runtime.hooks.firing import RunHooks, from_hook
 from orchestrate.runtime.hooks.judge import judge
 from orchestrate.tasks.task import Task
@@ -46,8 +46,8 @@ class PromptRefusedError(OrchestrateError):
 
 
 class AgentHooks(RunHooks):
-    def __init__(self, run: Run, member: Member, agent: Agent) -> None:
-        super().__init__(run, member.name)
+    def __init__(self, execution: Execution, member: Member, agent: Agent) -> None:
+        super().__init__(execution.run, execution.caller.hook_functions, execution.servers.pool, member.name)
         self.agent = agent
         self._member = member
         self._stop_event: HookEvent = "SubagentStop" if member.is_child else "Stop"
@@ -174,7 +174,7 @@ class AgentHooks(RunHooks):
         self, system: str, question: str, /, *, model: str | None, with_tools: bool, timer: trio.CancelScope
     ) -> str:
         if model and (why := self.run.catalogue.why_barred(model)):
-            await self.run.warn_once(f"A hook asks the run's model in place of its own. {why}")
+            await self.run.store.warn_once(f"A hook asks the run's model in place of its own. {why}")
             model = None
         model = self.run.catalogue.resolve(model or self.run.options.model)
         try:

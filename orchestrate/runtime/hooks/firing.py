@@ -1,6 +1,6 @@
 """Firing an event in the name of a run."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import trio
 
 from orchestrate.agents.framing import reminder
-from orchestrate.checks.commands import without_keys
 from orchestrate.config.names import LEAD, MAIN, MERGE_QUEUE, RUNTIME
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import HookStarted
@@ -16,28 +15,34 @@ from orchestrate.policy.hooks import Hook
 from orchestrate.policy.hooks.condition import Fit
 from orchestrate.policy.hooks.engine import Engine
 from orchestrate.policy.hooks.events import HookEvent
-from orchestrate.policy.hooks.handlers import Means
+from orchestrate.policy.hooks.handlers import HookFunction, Means
 from orchestrate.policy.hooks.verdict import SILENCE, Verdict
 from orchestrate.runs.run import Run
+from orchestrate.runtime.execution.execution import Execution
+from orchestrate.tools.mcp.pool import Pool
 from orchestrate.tools.mcp.tools import asked, only_text
 
 Stamps = dict[Path, tuple[int, int, int] | None]
 
 
 class RunHooks:
-    def __init__(self, run: Run, name: str = RUNTIME) -> None:
+    def __init__(
+        self, run: Run, functions: Sequence[HookFunction] = (), servers: Pool | None = None, name: str = RUNTIME
+    ) -> None:
+        """Without `servers`, as when a run shuts down, a hook that calls an MCP tool fails."""
+        self._servers = servers
         self.run = run
         self.name = name
         self.role: str | None = None
         self.around_hooks: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
-        environment = without_keys(run)
+        environment = run.environment_without_keys
         environment.pop("CLAUDE_ENV_FILE", None)  # It would be that of a Claude Code in which we were started.
         means = Means(
             Path(run.policy.project),
             environment,
             run.store.hook_files,
             self._consult,
-            run.hook_functions,
+            functions,
             self._call_tool,
         )
         self.engine = Engine(means, self)
@@ -61,10 +66,10 @@ class RunHooks:
 
     async def hook_started(self, hook: Hook) -> None:
         if hook.status_message:
-            await self.run.emit(HookStarted(self.name, hook.event, hook.status_message))
+            await self.run.store.emit(HookStarted(self.name, hook.event, hook.status_message))
 
     async def tell_user(self, text: str) -> None:
-        await self.run.warn(text if self.name in (RUNTIME, MAIN) else f"{self.name}: {text}")
+        await self.run.store.warn(text if self.name in (RUNTIME, MAIN) else f"{self.name}: {text}")
 
     async def tell_model_later(self, event: HookEvent, text: str) -> None:
         await self.run.amend(session_context=(*(self.run.record.session_context or ()), text))
@@ -91,9 +96,9 @@ class RunHooks:
     async def _call_tool(self, name: str, tool: str, arguments: dict[str, Any]) -> str:
         """A hook is the user's own, so no rule or role limits it. The agent's own server comes first."""
         servers = {each.agent: each for each in self.run.policy.mcp_servers if each.name == name}
-        if (server := servers.get(self.role) or servers.get(None)) is None or self.run.mcp is None:
+        if (server := servers.get(self.role) or servers.get(None)) is None or self._servers is None:
             raise OrchestrateError(f"No MCP server {name!r} is running here.")
-        pieces, is_error = await asked(self.run.mcp.start(server), lambda session: session.call_tool(tool, arguments))
+        pieces, is_error = await asked(self._servers.start(server), lambda session: session.call_tool(tool, arguments))
         if is_error:
             raise OrchestrateError(only_text(pieces))
         return only_text(pieces)
@@ -124,3 +129,7 @@ def changes_since(earlier: Stamps) -> dict[Path, str]:
     }
     earlier |= now
     return changes
+
+
+def hooks_of(execution: Execution) -> RunHooks:
+    return RunHooks(execution.run, execution.caller.hook_functions, execution.servers.pool)

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import trio
 
-from orchestrate.checks.commands import starts_from_users_files
+from orchestrate.checks.commands import ProjectCommands, starts_from_users_files
 from orchestrate.checks.sandboxing import describe_sandbox
+from orchestrate.config.names import MERGE_QUEUE
+from orchestrate.config.policy import Policy
 from orchestrate.errors import UsageError
 from orchestrate.policy.rules import EDITORS, READERS
+from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
-from orchestrate.runtime.landing.queue import queue_commands
 from orchestrate.text import listing, plural
 from orchestrate.worktrees.isolation import ImportProbe
 from orchestrate.worktrees.manifests import suggest_checks, suggest_setup
@@ -21,10 +23,10 @@ from orchestrate.worktrees.manifests import suggest_checks, suggest_setup
 _ANY_PYTHON = "if [ -x .venv/bin/python ]; then .venv/bin/python -c ''; else python3 -c ''; fi"
 
 
-async def open_branch(run: Run, *, include_dirty: bool) -> None:
+async def open_branch(run: Run, repository: RunRepository, *, include_dirty: bool) -> None:
     """Check the user's repository and give the run its base and branch, unless it has them."""
-    options, repository = run.options, await run.open_repository()
-    checkout = repository.checkout
+    options, private = run.options, await repository.open()
+    checkout = private.checkout
     if run.record.base:
         return
     branch = None if options.dry_run else options.branch or f"orchestrate/{run.store.id}"
@@ -32,39 +34,41 @@ async def open_branch(run: Run, *, include_dirty: bool) -> None:
         await checkout.check_new_branch(chosen)
 
     head = await checkout.head()
-    base = (await run.snapshot_checkout()).commit if include_dirty else head
-    await repository.advance(await repository.tip(), base)
+    base = (await repository.snapshot_checkout()).commit if include_dirty else head
+    await private.advance(await private.tip(), base)
     if base != run.record.shared_start:
-        await run.share(base, run.tip_branch)
+        await repository.share_tip(base)
     await run.amend(base=base, tip=base, base_is_snapshot=base != head, branch=branch)
     if not include_dirty and (dirty := await checkout.uncommitted_paths()):
-        await run.warn(
+        await run.store.warn(
             f"The run starts from HEAD, without your uncommitted changes to {listing(dirty, 3)}. "
             "To take them along, add --include-dirty."
         )
 
 
-async def check_base(run: Run) -> None:
+async def check_base(run: Run, repository: RunRepository) -> None:
     if not run.record.base_is_checked:
-        await check_as_base(run, await run.repository.tip())
+        await check_as_base(run, repository, await repository.private.tip())
 
 
-async def check_as_base(run: Run, commit: str) -> None:
+async def check_as_base(run: Run, repository: RunRepository, commit: str) -> None:
     """Run `--setup` and `--verify` in a fresh worktree of the commit, which the merge queue then keeps."""
     await _say_what_agents_may_do(run)
     # The package cache is made for the first command in the sandbox, whoever's that is.
     is_untouched = starts_from_users_files(run) and commit == run.record.base and not run.store.package_cache.exists()
-    commands = replace(queue_commands(run), keeps_output=False, is_untouched=is_untouched)
-    root = run.repository.checkout.root
+    commands = replace(
+        ProjectCommands.in_worktree(run, repository, MERGE_QUEUE), keeps_output=False, is_untouched=is_untouched
+    )
+    root = repository.private.checkout.root
     if empty := await commands.worktree.reset(commit):
-        await run.warn(
+        await run.store.warn(
             f"{plural(len(empty), 'submodule')} will be empty in worktrees: {listing(map(str, empty))}. "
             "To fill them: git submodule update --init --recursive"
         )
     if failure := await commands.set_up():
-        hidden = await _about_hidden_paths(run, commands.worktree.path)
+        hidden = await _about_hidden_paths(run.policy, commands.worktree.path)
         raise UsageError(
-            f"{failure}\n\n--setup fails in a fresh worktree, before any change.{hidden}{_about_folder(run)}"
+            f"{failure}\n\n--setup fails in a fresh worktree, before any change.{hidden}{_about_folder(run, root)}"
         )
 
     has_own_checks = any(task.verify for task in (await run.store.board.read()).tasks.values())
@@ -76,68 +80,69 @@ async def check_as_base(run: Run, commit: str) -> None:
         await probed.run_quietly(_ANY_PYTHON)
     probe.check()
     if failure and not run.options.allow_failing_base:
-        hidden = await _about_hidden_paths(run, commands.worktree.path)
-        raise UsageError(
-            f"{failure}\n\n--verify fails in a fresh worktree, before any change.{_advice_on_failing_base(run, hidden)}"
-        )
+        hidden = await _about_hidden_paths(run.policy, commands.worktree.path)
+        advice = _advice_on_failing_base(run, root, hidden)
+        raise UsageError(f"{failure}\n\n--verify fails in a fresh worktree, before any change.{advice}")
     await run.amend(base_is_checked=True, tolerated_failure=failure)
     if failure:
-        await run.warn("--verify fails on the base. Work lands unverified until it first passes.")
+        await run.store.warn("--verify fails on the base. Work lands unverified until it first passes.")
     elif not run.options.verify and not has_own_checks:
         found = suggest_checks(root, has_setup=bool(run.options.setup))
         advice = f" This repository seems to have a check. To use it, add: {found.as_options}" if found else ""
-        await run.warn(f"There is no --verify, so work will land unchecked.{advice}")
+        await run.store.warn(f"There is no --verify, so work will land unchecked.{advice}")
 
 
 async def _say_what_agents_may_do(run: Run) -> None:
     mode, rules, tools = run.mode, run.policy.rules, run.options.tools
     will_ask = run.can_ask and mode != "dontAsk"
     allowed = [rule for rule in rules if not rule.restricts]
-    await run.warn(describe_sandbox(run.policy))
+    await run.store.warn(describe_sandbox(run.policy))
     if any(rule.behaviour == "deny" and rule.matches_whole("Bash") for rule in rules) or (
         tools is not None and "Bash" not in tools
     ):
-        await run.warn(
+        await run.store.warn(
             "Agents have no Bash tool, so they can run no commands. The checks still run before each landing."
         )
     elif not run.lets_run_commands:
         what = ["read-only commands", *(["your --verify and --setup"] if run.own_commands else [])]
         what += [rule.text for rule in allowed if rule.is_about("Bash")]
         otherwise = "A model judges" if mode == "auto" else "They ask you about" if will_ask else "They are denied"
-        await run.warn(f"Agents can run {listing(what)}. {otherwise} any other. To let them run any: --allow Bash")
+        await run.store.warn(
+            f"Agents can run {listing(what)}. {otherwise} any other. To let them run any: --allow Bash"
+        )
     if mode in ("default", "dontAsk") and not will_ask and not any(rule.tool in EDITORS for rule in allowed):
-        await run.warn(f"In the mode {mode}, every edit will be denied. Use --permission-mode acceptEdits.")
+        await run.store.warn(f"In the mode {mode}, every edit will be denied. Use --permission-mode acceptEdits.")
 
 
-def _advice_on_failing_base(run: Run, hidden: str) -> str:
+def _advice_on_failing_base(run: Run, root: Path, hidden: str) -> str:
     advice = ""
     if not run.options.setup:
-        suggestion = suggest_setup(run.repository.checkout.root) or "COMMAND"
+        suggestion = suggest_setup(root) or "COMMAND"
         advice += (
             " Such a worktree has no installed dependencies and no ignored files."
             f"\n  To install dependencies, add: --setup '{suggestion}'"
             "\n  To copy in ignored files such as .env, list them in .worktreeinclude"
         )
-    return f"{advice}{hidden}\n  If the goal is to make it pass, add: --allow-failing-base{_about_folder(run)}"
+    return f"{advice}{hidden}\n  If the goal is to make it pass, add: --allow-failing-base{_about_folder(run, root)}"
 
 
-async def _about_hidden_paths(run: Run, worktree: Path) -> str:
-    """A command that misses a hidden file seldom says which, and never why."""
-
-    def lines() -> Iterator[str]:
-        for rule in run.policy.rules:
-            if rule.behaviour == "deny" and rule.tool in READERS and rule.globs:
-                paths = (path.relative_to(worktree) for path in worktree.rglob("*"))
-                if found := next((path for path in paths if rule.matches_path(run.policy.project / path)), None):
-                    yield f"\n  The sandbox hides {found} because of {rule}. If the command needs it, narrow that rule."
-
-    return await trio.to_thread.run_sync("".join, lines()) if run.policy.is_sandboxed else ""
-
-
-def _about_folder(run: Run) -> str:
-    folder = run.directory.relative_to(run.repository.checkout.root)
+def _about_folder(run: Run, root: Path) -> str:
+    folder = run.directory.relative_to(root)
     return (
         f"\n  Commands run at the repository's root. For this folder, start with: cd {shlex.quote(str(folder))} &&"
         if folder.parts
         else ""
     )
+
+
+async def _about_hidden_paths(policy: Policy, worktree: Path) -> str:
+    """A command that misses a hidden file seldom says which, and never why."""
+
+    def lines() -> Iterator[str]:
+        for rule in policy.rules:
+            if rule.behaviour == "deny" and rule.tool in READERS and rule.globs:
+                paths = (path.relative_to(worktree) for path in worktree.rglob("*"))
+                if found := next((path for path in paths if rule.matches_path(policy.project / path)), None):
+                    yield f"\n  The sandbox hides {found} because of {rule}. If the command needs it, narrow that rule."
+
+    return await trio.to_thread.run_sync("".join, lines()) if policy.is_sandboxed else ""

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from orchestrate.agents.transcript import Began, Replied, Resulted
 from orchestrate.models.messages import ToolUse
 from orchestrate.policy.rules import EDITORS
-from orchestrate.runs.run import Run
 from orchestrate.runs.snapshots import Snapshot
+from orchestrate.runs.store import RunStore
 from orchestrate.text import listing, one_line
 
 _MAY_CHANGE_FILES = (*EDITORS, "Bash", "Agent", "Merge", "Skill", "TaskOutput")
@@ -30,9 +30,9 @@ def moved_to(directory: str) -> str:
     )
 
 
-async def notice_of(run: Run, agent: str, snapshot: Snapshot, has_lost_all: bool) -> Loss | None:
+async def notice_of(store: RunStore, agent: str, snapshot: Snapshot, has_lost_all: bool) -> Loss | None:
     """None if the snapshot holds all that the agent did."""
-    calls, answered = await _calls_since(run, agent, snapshot.answered)
+    calls, answered = await _calls_since(store, agent, snapshot.answered)
     lines = []
     if has_lost_all:
         lines.append("The copy of your changes has been deleted, so none of them is left. Make them again.")
@@ -48,12 +48,12 @@ async def notice_of(run: Run, agent: str, snapshot: Snapshot, has_lost_all: bool
     return Loss(f"lost/{snapshot.machine}/{answered}", "\n".join(["Your last machine was lost, or given up.", *lines]))
 
 
-async def _calls_since(run: Run, agent: str, saved: int) -> tuple[list[ToolUse], int]:
+async def _calls_since(store: RunStore, agent: str, saved: int) -> tuple[list[ToolUse], int]:
     """Those with no result yet are left out: the loop already reports them as of unknown outcome."""
     asked: dict[str, ToolUse] = {}
     calls: list[ToolUse] = []
     answered = 0
-    for record in (await run.store.transcript(agent).read())[0]:
+    for record in (await store.transcript(agent).read())[0]:
         if isinstance(record, Began):
             calls = []
         elif isinstance(record, Replied):

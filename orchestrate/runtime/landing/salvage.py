@@ -1,83 +1,143 @@
-"""Work that will not land is put on a branch in the user's repository, where they can find it."""
+"""Work that has not landed is put on a branch in the user's repository, where they can find it."""
 
-from functools import partial
+import shutil
+from pathlib import Path
 
 import trio
 
+from orchestrate.agents.transcript import Resulted
+from orchestrate.errors import OrchestrateError
+from orchestrate.runs.assignment import Site, Work
+from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.roster import Member
-from orchestrate.runs.run import Run
-from orchestrate.runs.snapshots import Handed, HandedIn
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.hooks.firing import RunHooks
 from orchestrate.tasks import claims
-from orchestrate.tasks.task import BoardError, Task
-from orchestrate.text import one_line, safe_name
-from orchestrate.worktrees.git import GitError
-from orchestrate.worktrees.remote.remote import GoneError
-from orchestrate.worktrees.screening import fit_to_push
+from orchestrate.tasks.task import Task
+from orchestrate.text import one_line, well_formed
+from orchestrate.worktrees.screening import screen
 from orchestrate.worktrees.worktree import Worktree
 
-_DRIVER_SECONDS = 10.0
 
-
-def unlanded_branches(run: Run) -> str:
-    """Not below the run's branch: git cannot have both `a` and `a/b`."""
-    return f"{run.record.branch}-unlanded"
-
-
-def agents_branches(run: Run) -> str:
-    return f"orchestrate/{run.store.id}-agents"
-
-
-async def keep_unlanded_work(run: Run, worktree: Worktree, task: Task) -> str | None:
-    """Returns the commit that now holds the worktree's changes, if it has any. On a worker, those that may travel."""
+async def keep_unlanded_work(repository: RunRepository, worktree: Worktree, task: Task) -> str | None:
+    """Returns the commit that now holds the worktree's changes, if it has any."""
     commit = await worktree.snapshot(f"Unfinished: {one_line(task.subject)}\n") if worktree.exists else None
-    if commit and run.loan:
-        commit, _ = await fit_to_push(worktree, commit)
-        await _hand_in(run, task, commit)
-    elif commit:
-        await _keep_as_branch(run, task.id, commit)
-    return commit
+    return commit and await repository.keep_task_work(worktree, task.id, commit)
 
 
-async def keep_what_is_handed_in(run: Run) -> None:
-    for handed in (await run.store.handed_in.read()).waiting if run.remote else ():
-        await run.open_repository()
-        try:
-            await run.fetch(handed.commit)
-            await _keep_as_branch(run, handed.task, handed.commit)
-        except (BoardError, GitError, GoneError) as error:
-            await run.warn(f"The unlanded work on task {handed.task}, {handed.commit}, is on no branch here. {error}")
-        await run.store.handed_in.update(partial(_without, handed))
-
-
-async def _hand_in(run: Run, task: Task, commit: str) -> None:
-    """The driver has the user's repository. If it is slow, the work waits for it on the remote."""
-    handed = Handed(task.id, commit)
-    await run.share(commit, f"kept/{safe_name(task.id)}-{commit[:12]}")
-    await run.store.handed_in.update(lambda now: HandedIn((*now.waiting, handed)))
-    with trio.move_on_after(_DRIVER_SECONDS):
-        await run.store.handed_in.until(lambda now: handed not in now.waiting)
-
-
-def _without(done: Handed, now: HandedIn) -> HandedIn:
-    return HandedIn(tuple(each for each in now.waiting if each != done))
-
-
-async def _keep_as_branch(run: Run, task_id: str, commit: str) -> None:
-    branch = await run.repository.keep_as_branch(commit, f"{unlanded_branches(run)}/{safe_name(task_id)}")
-    await run.store.board.commit(claims.record_branch, task_id, branch)
-
-
-async def holds_loose_work(run: Run, teammate: Member) -> bool:
+async def holds_loose_work(repository: RunRepository, teammate: Member) -> bool:
     """Whether it has changes that belong to no task."""
     if teammate.task or not teammate.worktree:
         return False
-    return await run.worktree(teammate.worktree_name).holds_unlanded_work()
+    return await repository.worktree(teammate.worktree_name).holds_unlanded_work()
 
 
-async def drop_copy_of_work(run: Run, worktree: Worktree, task: Task) -> None:
+async def drop_copy_of_work(repository: RunRepository, worktree: Worktree, task: Task) -> None:
     """The task goes on, so the branch that its interruption left is not needed. One that holds anything more stays."""
-    repository = run.repository
-    if not (task.branch and worktree.exists) or repository.is_safe(tree := await worktree.current_tree()):
+    private = repository.private
+    if not (task.branch and worktree.exists) or private.is_safe(tree := await worktree.current_tree()):
         return
-    if await repository.is_copy(task.branch, tree) and await repository.checkout.delete_branch(task.branch):
-        await run.store.board.commit(claims.record_branch, task.id, None)
+    if await private.is_copy(task.branch, tree) and await private.checkout.delete_branch(task.branch):
+        await repository.store.board.commit(claims.record_branch, task.id, None)
+
+
+async def drop_branch_of(repository: RunRepository, work: Work) -> None:
+    """For work that its worktree has carried further. A branch that the user has changed or checked out stays."""
+    private = repository.private
+    if not (work.branch and await private.checkout.has_branch(work.branch)):
+        return
+    await repository.fetch(work.commit)
+    if await private.is_copy(work.branch, await private.tree_of(work.commit)):
+        await private.checkout.delete_branch(work.branch)
+
+
+async def save_work(
+    repository: RunRepository, hooks: RunHooks, name: str, *, publish: bool = True, goes_on: bool = False
+) -> None:
+    """Record what the agent's worktree holds in its assignment, and remove the worktree if that loses nothing.
+
+    An agent that `goes_on` in a later execution keeps its worktree, and its branch is only a copy.
+    """
+    member = (await repository.store.roster.read()).members[name]
+    await repository.collect(member)
+    await repository.note_left_behind(member)
+    if repository.store.has_worktree(member.worktree_name):
+        await repository.open()
+        if (worktree := repository.worktree(member.worktree_name)).exists:
+            work = await _record_work(repository, member, worktree, publish=publish, goes_on=goes_on)
+            if not goes_on:
+                await _keep_ignored_files(
+                    repository.store, name, worktree, await _directory_of(repository, member, worktree)
+                )
+                if publish or repository.is_shared or not work:
+                    await remove_if_spare(worktree, hooks)
+    if not goes_on:
+        await repository.forget_snapshot(name)
+
+
+async def remove_if_spare(worktree: Worktree, hooks: RunHooks) -> None:
+    if not await worktree.holds_unlanded_work():
+        await hooks.removing_worktree(worktree.path)
+        await worktree.remove()
+
+
+def counterpart(source: Site, worktree: Worktree) -> Path:
+    """The directory in `worktree` that stands for `source`, of which it is a copy."""
+    root = worktree.path.with_name(source.worktree) if source.worktree else worktree.repository.checkout.root
+    return worktree.path / Path(source.directory).relative_to(root)
+
+
+async def _record_work(
+    repository: RunRepository, member: Member, worktree: Worktree, *, publish: bool, goes_on: bool
+) -> Work | None:
+    store, private, name = repository.store, repository.private, member.name
+    assignment, work = await store.assignment(name).read(), None
+    if commit := await worktree.snapshot(f"{one_line(assignment.description) or f'Work of {name}'}\n"):
+        files = tuple(well_formed(change.path) for change in await worktree.changes_in(commit))
+        work = Work(base=worktree.base, commit=commit, files=files, problems=tuple(await screen(worktree, commit)))
+        work = await repository.share_work(member, worktree, work, goes_on=goes_on)
+    if work and (earlier := assignment.work):
+        if publish and earlier.branch and await private.is_copy(earlier.branch, await private.tree_of(work.commit)):
+            work = earlier
+        else:
+            await drop_branch_of(repository, earlier)
+    await store.amend_assignment(name, work=work)
+    if publish:
+        await repository.keep_agent_work(name, goes_on=goes_on)
+    return work
+
+
+async def _directory_of(repository: RunRepository, member: Member, worktree: Worktree) -> Path:
+    """Where in its worktree the agent worked."""
+    if member.is_leader:
+        return counterpart(Site((await repository.store.record.read()).directory), worktree)
+    site = (await repository.store.assignment(member.name).read()).site
+    return counterpart(repository.relocated(site), worktree) if site and member.is_child else worktree.path
+
+
+async def _keep_ignored_files(store: RunStore, name: str, worktree: Worktree, directory: Path) -> None:
+    """No branch holds the files that git ignores, so those that the agent wrote are copied. What it built is not."""
+    assignment, (records, _) = await store.assignment(name).read(), await store.transcript(name).read()
+    inherited = set(assignment.seen.values())
+    written = {
+        directory / path
+        for record in records
+        if isinstance(record, Resulted)
+        for path, file in record.traces.seen.items()
+        if file.shown_by is None and file.digest not in inherited
+    }
+    # A link could lead to what a sandbox hides.
+    paths = await worktree.ignored(sorted(path for path in written if path.resolve() == path and path.is_file()))
+    folder = store.outputs / name / "ignored"
+
+    def copy() -> None:
+        for path in paths:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(worktree.path / path, folder / path)
+
+    try:
+        await trio.to_thread.run_sync(copy)
+    except OSError as error:
+        raise OrchestrateError(f"the files that git ignores could not be copied: {error}") from error
+    if paths or assignment.ignored:
+        await store.amend_assignment(name, ignored=tuple(paths), ignored_kept_in=str(folder))

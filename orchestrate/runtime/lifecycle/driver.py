@@ -1,4 +1,4 @@
-"""The process that drives a run: it connects to the model, answers for the user, and records how the run ended."""
+"""The process that drives a run: it answers for the user, stops the run when it must, and records how the run ended."""
 
 import math
 import time
@@ -12,12 +12,17 @@ from orchestrate.config.names import RUNTIME
 from orchestrate.errors import NoServiceError, OrchestrateError, TerminalClosedError, UsageError
 from orchestrate.mailbox.mail import ShutdownRequest, StopCause
 from orchestrate.processes.guard import guarding
-from orchestrate.runs.approvals import AskUser, answer_questions
+from orchestrate.runs.approvals import answer_questions
 from orchestrate.runs.limits import Limits
 from orchestrate.runs.record import RunState
+from orchestrate.runs.repository import repository_of
+from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.store_failure import with_advice
+from orchestrate.runtime.execution.execution import Caller
 from orchestrate.runtime.execution.programs import has_outsiders_work
+from orchestrate.runtime.hooks.firing import RunHooks
+from orchestrate.runtime.lifecycle.shutdown import shut_down
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.shared_file import SYNC_FOLDER
@@ -31,10 +36,11 @@ class Verdict:
     cause: StopCause | None = None
 
 
-ShutDown = Callable[[], Awaitable[None]]
+Work = Callable[[Run, RunRepository, Caller], Awaitable[Verdict]]
+"""`swarm` or `job`."""
 
 
-async def drive(run: Run, work: Callable[[], Awaitable[Verdict]], shut_down: ShutDown, ask: AskUser | None) -> None:
+async def drive(run: Run, caller: Caller, work: Work) -> None:
     """Do `work` until it ends or a stop is requested. Unless it never started, the run is then shut down.
 
     No process from an earlier execution is left when `work` begins, and none from this one when this returns.
@@ -50,17 +56,23 @@ async def drive(run: Run, work: Callable[[], Awaitable[Verdict]], shut_down: Shu
                 run.store.patience.hurry()
 
     async with guarding(run.store.folder / SYNC_FOLDER / "processes"), in_background(hurry_if_cancelled):
-        await _drive(run, work, shut_down, ask)
+        await _drive(run, repository_of(run), caller, work)
         has_ended = True
 
 
-async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], shut_down: ShutDown, ask: AskUser | None) -> None:
+async def _drive(run: Run, repository: RunRepository, caller: Caller, work: Work) -> None:
+    async def do_work() -> Verdict:
+        await repository.open_if_made()
+        async with repository.driven():
+            return await work(run, repository, caller)
+
+    ask = caller.ask
     verdict: Verdict | None = Verdict("stopped", "The run was cancelled.")
     try:
         async with in_background(*([lambda: answer_questions(run.store, ask)] if ask else [])):
             with noticing_full_disk(run.store.folder):
                 verdict = await race(
-                    work, lambda: _wait_for_stop(run), lambda: _time_out(run), lambda: _stop_at_limit(run)
+                    do_work, lambda: _wait_for_stop(run), lambda: _time_out(run), lambda: _stop_at_limit(run, caller)
                 )
     except (UsageError, LeaseLostError):
         verdict = None
@@ -77,13 +89,13 @@ async def _drive(run: Run, work: Callable[[], Awaitable[Verdict]], shut_down: Sh
     finally:
         if verdict:
             with trio.CancelScope(shield=True):
-                await _close(run, verdict, shut_down)
+                await _close(run, repository, caller, verdict)
 
 
-async def _close(run: Run, verdict: Verdict, shut_down: ShutDown) -> None:
+async def _close(run: Run, repository: RunRepository, caller: Caller, verdict: Verdict) -> None:
     try:
         with noticing_full_disk(run.store.folder):
-            await shut_down()
+            await shut_down(run, repository, RunHooks(run, caller.hook_functions))
             if verdict.cause == "max_new_tasks":  # For the next start, now that no agent can use it.
                 await Limits(run.store, run.options).renew_tasks()
     finally:
@@ -98,9 +110,9 @@ async def _time_out(run: Run) -> Verdict:
     return Verdict("stopped", f"It reached its time limit of {seconds:g} s (--timeout).", "timeout")
 
 
-async def _stop_at_limit(run: Run) -> Verdict:
+async def _stop_at_limit(run: Run, caller: Caller) -> Verdict:
     # A program's callback answers permission questions, perhaps all with a yes.
-    can_ask = run.record.can_ask and not run.hears_only_yes_or_no
+    can_ask = run.record.can_ask and not caller.answers_only_yes_or_no
     request = await Limits(run.store, run.options).enforce(can_ask=can_ask)
     return Verdict("stopped", request.reason, request.cause)
 

@@ -10,45 +10,57 @@ from orchestrate.config.names import MAIN
 from orchestrate.config.policy import lacks_sandbox
 from orchestrate.events import RunStarted
 from orchestrate.runs.record import RunRecord
+from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
-from orchestrate.runtime.actor.own_worktree import merge_tasks
-from orchestrate.runtime.execution.mcp_servers import using_servers
-from orchestrate.runtime.execution.providers import connected
+from orchestrate.runtime.execution.execution import Caller, executing
+from orchestrate.runtime.hooks.firing import hooks_of
 from orchestrate.runtime.landing import base
 from orchestrate.runtime.landing.queue import land_submissions
+from orchestrate.runtime.landing.submission import merge_tasks
 from orchestrate.runtime.lifecycle.driver import Verdict
 from orchestrate.runtime.lifecycle.session_hooks import session
 from orchestrate.runtime.lifecycle.verdicts import out_of_turns, why_held, why_pending
 from orchestrate.runtime.roles.chat import ChatLeader
 from orchestrate.runtime.roles.leader import Leader, lead
+from orchestrate.runtime.supervision.hosts import start_backend
 from orchestrate.runtime.supervision.supervisor import supervising
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing, plural
 
 
-async def job(run: Run, input_closed: trio.Event | None) -> Verdict:
+async def job(run: Run, repository: RunRepository, caller: Caller, *, input_closed: trio.Event | None) -> Verdict:
     options = run.options
-    if options.coordinator:
-        await base.open_branch(run, include_dirty=options.include_dirty)
-    elif options.isolated:
-        await run.open_repository()
-    if lacks_sandbox(options, run.policy) and not options.coordinator:
-        await run.warn(describe_sandbox(run.policy))
     models = filter(None, (options.model, options.fallback_model))
-    async with using_servers(run, has_main_agent=True), connected(run, models), session(run):
-        if options.coordinator:
-            await base.check_base(run)
-        await run.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
-        async with in_background(partial(land_submissions, run)), supervising(run):
-            end = await lead(
-                run, ChatLeader if run.record.kind == "chat" else partial(Leader, input_closed=input_closed)
-            )
+    make_leader = ChatLeader if run.record.kind == "chat" else partial(Leader, input_closed=input_closed)
+    async with start_backend(run) as host_for:
+        await _prepare(run, repository)
+        async with (
+            executing(run, repository, caller, models, has_main_agent=True) as execution,
+            session(hooks_of(execution)),
+        ):
+            if options.coordinator:
+                await base.check_base(run, repository)
+            await run.store.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
+            async with in_background(partial(land_submissions, run, repository)), supervising(execution, host_for):
+                end = await lead(execution, make_leader)
     if options.verify and not run.record.branch:
-        await run.warn("--verify never ran: it checks what a team or a coordinator lands, and this job had neither.")
+        await run.store.warn(
+            "--verify never ran: it checks what a team or a coordinator lands, and this job had neither."
+        )
     if paused := out_of_turns(end, await run.store.board.read(), await run.store.roster.read()):
         return paused
     return await _judge_branch(run) if end.succeeded else Verdict("failed", end.explanation)
+
+
+async def _prepare(run: Run, repository: RunRepository) -> None:
+    options = run.options
+    if options.coordinator:
+        await base.open_branch(run, repository, include_dirty=options.include_dirty)
+    elif options.isolated:
+        await repository.open()
+    if lacks_sandbox(options, run.policy) and not options.coordinator:
+        await run.store.warn(describe_sandbox(run.policy))
 
 
 async def _judge_branch(run: Run) -> Verdict:
@@ -58,7 +70,7 @@ async def _judge_branch(run: Run) -> Verdict:
         return Verdict("completed")
     owed = _owed(record, state)
     if left := why_pending((task for task in state.tasks.values() if task.id not in owed), state, roster):
-        await run.warn(left)
+        await run.store.warn(left)
     failed = [task.id for task in state.tasks.values() if task.status == "failed"]
     reasons = [
         f"{plural(len(failed), 'task')} did not land: {listing(failed)}." if failed else None,

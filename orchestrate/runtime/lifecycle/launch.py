@@ -27,20 +27,19 @@ from orchestrate.runs.approvals import AskUser
 from orchestrate.runs.home import Home
 from orchestrate.runs.location import is_driven_from, moved_here
 from orchestrate.runs.record import CLIENT, RunKind, RunRecord
+from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import Definitions, RunStore
+from orchestrate.runtime.execution.execution import Caller
 from orchestrate.runtime.execution.programs import check_is_no_program
 from orchestrate.runtime.lifecycle import carry_over
-from orchestrate.runtime.lifecycle.driver import Verdict, drive
+from orchestrate.runtime.lifecycle.driver import Verdict, Work, drive
 from orchestrate.runtime.lifecycle.job import job
 from orchestrate.runtime.lifecycle.opening import Fill, new_run, reopen_run
 from orchestrate.runtime.lifecycle.plan_approval import GoAhead, will_ask, with_offered_checks
 from orchestrate.runtime.lifecycle.recovery import recover
-from orchestrate.runtime.lifecycle.remote import with_remote
-from orchestrate.runtime.lifecycle.shutdown import shut_down
 from orchestrate.runtime.lifecycle.swarm import swarm
 from orchestrate.runtime.roles.forking import inherit_conversation
-from orchestrate.runtime.supervision.hosts.process import with_warm_process
 from orchestrate.runtime.supervision.hosts.tmux import check_tmux
 from orchestrate.runtime.tools.slash_commands import check_prompt, missing_skills
 from orchestrate.runtime.tracing.switch import traced
@@ -125,8 +124,8 @@ class Launcher:
 
         async with self._new_run("run", goal, configuration, library, fill) as run:
             for note in planned.notes:
-                await run.warn(note)
-            yield self._launch(run, partial(swarm, run, self.go_ahead))
+                await run.store.warn(note)
+            yield self._launch(run, partial(swarm, user=self.go_ahead))
 
     @asynccontextmanager
     async def job(
@@ -164,7 +163,7 @@ class Launcher:
             self._configurator(self.directory).check_main_role(role, configuration, chosen)
         await self._check_is_confined(configuration, kind)
         async with self._new_run(kind, prompt, configuration, library) as run:
-            yield self._launch(run, partial(job, run, input_closed))
+            yield self._launch(run, partial(job, input_closed=input_closed))
 
     @asynccontextmanager
     async def resumed_job(
@@ -217,7 +216,7 @@ class Launcher:
         await self._check_is_confined(configuration, kind)
         fill = partial(inherit_conversation, await self.home.open(record.id), prompt)
         async with self._new_run(kind, prompt, configuration, library, fill) as run:
-            yield self._launch(run, partial(job, run, input_closed))
+            yield self._launch(run, partial(job, input_closed=input_closed))
 
     async def _find_job(self, prefix: str | None) -> RunRecord:
         found = await self.home.find(prefix, self.directory, only="exec")
@@ -257,13 +256,15 @@ class Launcher:
             await store.policy.update(lambda _: configuration.policy)
             if chosen.get("permission_mode") == "plan" and kind != "run":
                 await store.amend_assignment(MAIN, plan_approved_for=None)
-            run = await Run.attach(store, self.environment, self.own_tools, self.hook_functions)
+            run = await Run.load(store, self.environment)
             for warning in (*configuration.warnings, *lost):
-                await run.warn(warning)
+                await run.store.warn(warning)
 
-            async def work() -> Verdict:
-                await recover(run)
-                return await (swarm(run, self.go_ahead) if record.kind == "run" else job(run, input_closed))
+            async def work(run: Run, repository: RunRepository, caller: Caller) -> Verdict:
+                await recover(run, repository)
+                if record.kind == "run":
+                    return await swarm(run, repository, caller, user=self.go_ahead)
+                return await job(run, repository, caller, input_closed=input_closed)
 
             yield self._launch(run, work, is_resumed=True)
 
@@ -289,19 +290,12 @@ class Launcher:
         if not (self.accepts_no_sandbox and await self.accepts_no_sandbox(about_no_sandbox(policy))):
             raise UsageError(f"{about_no_sandbox(policy)} To accept that, add: --sandbox off")
 
-    def _launch(self, run: Run, work: Callable[[], Awaitable[Verdict]], *, is_resumed: bool = False) -> Launch:
+    def _launch(self, run: Run, work: Work, *, is_resumed: bool = False) -> Launch:
         if run.options.backend == "tmux":
             check_tmux(run)
         allow_many_open_files()
-        run.hears_only_yes_or_no = self.ask_is_yes_or_no
-        go = partial(
-            drive,
-            run,
-            partial(with_warm_process, run, partial(with_remote, run, work)),
-            partial(shut_down, run),
-            self.ask,
-        )
-        return Launch(run.store, partial(traced, run, go), is_resumed)
+        caller = Caller(self.ask, self.ask_is_yes_or_no, self.own_tools, self.hook_functions)
+        return Launch(run.store, partial(traced, run, partial(drive, run, caller, work)), is_resumed)
 
     async def _library(self, chosen: Chosen) -> Library:
         return await find_definitions(self.directory, self.environment, self.own_tools, chosen.get("plugin_dir", ()))
@@ -332,13 +326,13 @@ class Launcher:
 
         directory, can_ask = self.directory.resolve(), self.ask is not None
         async with new_run(home, kind, prompt, options, directory, fill_all, can_ask=can_ask) as store:
-            run = await Run.attach(store, self.environment, self.own_tools, self.hook_functions)
+            run = await Run.load(store, self.environment)
             for warning in (
                 *configuration.warnings,
                 *library.warnings,
                 *missing_skills(library.definitions.values(), skills),
             ):
-                await run.warn(warning)
+                await run.store.warn(warning)
             yield run
 
 

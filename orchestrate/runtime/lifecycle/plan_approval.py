@@ -14,6 +14,7 @@ from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import Message
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
+from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.lifecycle.driver import Verdict
 from orchestrate.runtime.roles.leader import lead
 from orchestrate.worktrees.checkout import Checkout
@@ -59,12 +60,13 @@ async def check_can_be_approved(run: Run, user: GoAhead | None) -> None:
         )
 
 
-async def agree_on_plan(run: Run, user: GoAhead) -> Verdict | TurnEnd | None:
+async def agree_on_plan(execution: Execution, user: GoAhead) -> Verdict | TurnEnd | None:
     """None once the plan is approved. Otherwise the user stopped the run, or the lead ended with no plan to show.
 
     Until then the stored record says that the plan awaits approval, and so no execution hires or spawns a writer.
     """
-    while (end := await lead(run)).succeeded and (await run.store.board.read()).counts["pending"]:
+    run = execution.run
+    while (end := await lead(execution)).succeeded and (await run.store.board.read()).counts["pending"]:
         answer = await user.judge_plan(run.store)
         if answer.starts:
             await run.amend(plan_awaits_approval=False)

@@ -4,54 +4,54 @@ from contextlib import suppress
 
 from orchestrate.config.policy import Grants
 from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.roster import Roster, amend, wake
 from orchestrate.runs.run import Run
 from orchestrate.runtime.landing.base import check_as_base
-from orchestrate.runtime.landing.queue import result_branch, return_lost_submissions
-from orchestrate.runtime.landing.salvage import agents_branches, unlanded_branches
-from orchestrate.runtime.lifecycle.remote import take_recorded_tip
+from orchestrate.runtime.landing.queue import return_lost_submissions
 from orchestrate.text import listing, plural
 from orchestrate.worktrees.git import GitError
 
 
-async def recover(run: Run) -> None:
+async def recover(run: Run, repository: RunRepository) -> None:
     """Every process of the earlier execution must be gone."""
     if run.record.has_repository or run.record.base:
-        branches = [run.record.branch, unlanded_branches(run)] if run.record.branch else []
-        await (await run.open_repository()).clear_debris([*branches, agents_branches(run)])
-        await take_recorded_tip(run)
+        branches = [run.record.branch, repository.unlanded_branches] if run.record.branch else []
+        await (await repository.open()).clear_debris([*branches, repository.agents_branches])
+        await repository.take_recorded_tip()
         for member in (await run.store.roster.read()).members.values():
             with suppress(GitError):  # Its agent meets that too, and no other is held up.
-                await run.worktree(member.worktree_name).known_files.restore()
-        if run.record.base and not run.remote:  # An earlier release only borrowed it.
-            await run.repository.keep(run.record.base)
+                await repository.worktree(member.worktree_name).known_files.restore()
+        await repository.take_ownership()
     if run.record.branch:
-        await _follow_branch(run)
-        await return_lost_submissions(run)
+        await _follow_branch(run, repository)
+        await return_lost_submissions(run, repository)
     await run.store.grants.update(lambda _: Grants())
     await run.store.roster.update(_recall_interrupted)
     if not run.store.batch():  # A batch says so itself.
-        await run.warn(await _what_goes_on(run))
+        await run.store.warn(await _what_goes_on(run))
 
 
-async def _follow_branch(run: Run) -> None:
+async def _follow_branch(run: Run, repository: RunRepository) -> None:
     """Take up what the user has done to the run's branch. One that only lags behind the tip catches up later."""
-    repository, branch = run.repository, await result_branch(run).located()
-    tip, head = await repository.tip(), await branch.head()
+    private, branch = repository.private, await repository.result_branch.located()
+    tip, head = await private.tip(), await branch.head()
     if head is None or head == tip == run.record.tip:
         return
-    await repository.publish(tip, None)
+    await private.publish(tip, None)
     try:
         # It descends from the tip as well, or work that began there would bring back what the user has dropped.
         joined = await branch.joined(head, tip)
     except OrchestrateError as error:
         raise UsageError(f"{error}\nThen resume again.") from error
     if joined != tip or joined == head:  # The record is written last, so an adoption that was cut off is done again.
-        await run.warn(f"{branch.name} has moved on to {head[:8]}. That is checked, and the run goes on from there.")
-        await repository.keep(joined)
-        await check_as_base(run, joined)
-        await run.share(joined, run.tip_branch)
-        await repository.advance(tip, joined)
+        await run.store.warn(
+            f"{branch.name} has moved on to {head[:8]}. That is checked, and the run goes on from there."
+        )
+        await private.keep(joined)
+        await check_as_base(run, repository, joined)
+        await repository.share_tip(joined)
+        await private.advance(tip, joined)
         await run.amend(tip=joined)
 
 

@@ -17,8 +17,8 @@ _SECONDS_BETWEEN_LOOKS = 2
 
 
 @asynccontextmanager
-async def session(run: Run) -> AsyncIterator[None]:
-    hooks = RunHooks(run)
+async def session(hooks: RunHooks) -> AsyncIterator[None]:
+    run = hooks.run
     settings = stamps_of(_settings_files(run) if hooks.has("ConfigChange") else ())
     try:
         async with hooks.engine.running(), in_background(*([partial(_watch, hooks, settings)] if settings else [])):
@@ -59,5 +59,8 @@ def _settings_files(run: Run) -> dict[Path, str]:
     return {
         **{folder / "settings.json": "project_settings" for folder in folders},
         **{folder / "settings.local.json": "local_settings" for folder in folders},
-        **{home / "settings.json": "user_settings" for home in (run.home.path, user_home(run.environment) / ".claude")},
+        **{
+            home / "settings.json": "user_settings"
+            for home in (run.store.home_path, user_home(run.environment) / ".claude")
+        },
     }

@@ -7,10 +7,12 @@ from orchestrate.agents.turn import TurnEnd
 from orchestrate.concurrency import in_background
 from orchestrate.config.validation import check_may_stay, check_model
 from orchestrate.events import RunStarted
+from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
-from orchestrate.runtime.execution.mcp_servers import using_servers
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.execution.execution import Caller, Execution, executing
 from orchestrate.runtime.execution.programs import check_programs, uses_model
-from orchestrate.runtime.execution.providers import connected
+from orchestrate.runtime.hooks.firing import hooks_of
 from orchestrate.runtime.landing import base
 from orchestrate.runtime.landing.queue import land_submissions
 from orchestrate.runtime.lifecycle.driver import Verdict
@@ -19,40 +21,54 @@ from orchestrate.runtime.lifecycle.session_hooks import session
 from orchestrate.runtime.lifecycle.verdicts import out_of_turns, why_held, why_pending
 from orchestrate.runtime.roles.leader import lead
 from orchestrate.runtime.roles.quiet import wait_until_quiet
+from orchestrate.runtime.supervision.hosts import start_backend
 from orchestrate.runtime.supervision.staffing import keep_staffed
 from orchestrate.runtime.supervision.supervisor import supervising
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.text import listing, plural
 
 
-async def swarm(run: Run, user: GoAhead | None = None) -> Verdict:
+async def swarm(run: Run, repository: RunRepository, caller: Caller, *, user: GoAhead | None) -> Verdict:
+    async with start_backend(run) as host_for:
+        models = await _prepare(run, repository, user)
+        if run.options.dry_run and run.record.prompt is None:
+            return await _judge_plan(run.store, None)
+        async with executing(run, repository, caller, models) as execution, session(hooks_of(execution)):
+            if run.options.dry_run:
+                async with supervising(execution, host_for):
+                    end = await lead(execution)
+                return await _judge_plan(run.store, end)
+            await base.check_base(run, repository)
+            await run.store.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
+            async with in_background(partial(land_submissions, run, repository)), supervising(execution, host_for):
+                outcome = await _work(execution, user)
+    return outcome if isinstance(outcome, Verdict) else await _judge(run.store, outcome)
+
+
+async def _work(execution: Execution, user: GoAhead | None) -> Verdict | TurnEnd | None:
+    """Returns how the lead's last turn ended, if there is a lead, or why the work never started."""
+    run = execution.run
+    if user and run.record.plan_awaits_approval and (end := await agree_on_plan(execution, user)):
+        return end
+    async with in_background(partial(keep_staffed, run.store, run.options)):
+        end = None if run.record.prompt is None else await lead(execution)
+        await wait_until_quiet(run)
+    return end
+
+
+async def _prepare(run: Run, repository: RunRepository, user: GoAhead | None) -> list[str]:
+    """Refuse what cannot work, and give the run its branch. Returns the models that it needs."""
     await check_can_be_approved(run, user)
-    has_lead, dry_run = run.record.prompt is not None, run.options.dry_run
-    await base.open_branch(run, include_dirty=run.options.include_dirty)
+    await base.open_branch(run, repository, include_dirty=run.options.include_dirty)
     tasks = (await run.store.board.read()).tasks.values()
     # Those that an agent added have no say: a model that it made up is its own mistake.
     users_tasks = [task for task in tasks if task.creator is None and task.status == "pending"]
     models = _models(run, users_tasks)
-    if not dry_run:
+    if not run.options.dry_run:
         check_programs(run, users_tasks)
         for name in {task.agent for task in users_tasks if task.agent and run.options.backend != "remote"}:
             check_may_stay(run.definition(name))
-    if not uses_model(run, tasks):
-        models = []
-    if dry_run and not has_lead:
-        return await _plan_only(run, has_lead)
-    async with using_servers(run), connected(run, models), session(run):
-        if dry_run:
-            return await _plan_only(run, has_lead)
-        await base.check_base(run)
-        await run.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
-        async with in_background(partial(land_submissions, run)), supervising(run):
-            end = await agree_on_plan(run, user) if user and run.record.plan_awaits_approval else None
-            if end is None:
-                async with in_background(partial(keep_staffed, run)):
-                    end = await lead(run) if has_lead else None
-                    await wait_until_quiet(run)
-    return end if isinstance(end, Verdict) else await _judge(run, end)
+    return models if uses_model(run, tasks) else []
 
 
 def _models(run: Run, tasks: Sequence[TaskSpec]) -> list[str]:
@@ -65,15 +81,13 @@ def _models(run: Run, tasks: Sequence[TaskSpec]) -> list[str]:
     return models
 
 
-async def _plan_only(run: Run, has_lead: bool) -> Verdict:
-    if has_lead:
-        async with supervising(run):
-            end = await lead(run)
-        if paused := out_of_turns(end, await run.store.board.read(), await run.store.roster.read()):
+async def _judge_plan(store: RunStore, end: TurnEnd | None) -> Verdict:
+    if end:
+        if paused := out_of_turns(end, await store.board.read(), await store.roster.read()):
             return paused
         if failure := _lead_failure(end):
             return Verdict("failed", failure)
-    if not (await run.store.board.read()).tasks:
+    if not (await store.board.read()).tasks:
         return Verdict("failed", "The lead made no tasks.")
     return Verdict("completed", "This was a dry run: it stopped after planning.")
 
@@ -82,8 +96,8 @@ def _lead_failure(end: TurnEnd | None) -> str | None:
     return f"The lead could not go on. {end.explanation}" if end and not end.succeeded else None
 
 
-async def _judge(run: Run, end: TurnEnd | None) -> Verdict:
-    state, roster = await run.store.board.read(), await run.store.roster.read()
+async def _judge(store: RunStore, end: TurnEnd | None) -> Verdict:
+    state, roster = await store.board.read(), await store.roster.read()
     if paused := out_of_turns(end, state, roster):
         return paused
     reasons = [failure] if (failure := _lead_failure(end)) else []
@@ -93,6 +107,6 @@ async def _judge(run: Run, end: TurnEnd | None) -> Verdict:
     had_nothing_to_do = state.tasks and not state.counts.total()
     if not (reasons or state.counts["completed"] or had_nothing_to_do):
         reasons.append("Every task was cancelled." if state.tasks else "The lead made no tasks.")
-    if failure := (await run.store.record.read()).tolerated_failure:
+    if failure := (await store.record.read()).tolerated_failure:
         reasons.append(f"--verify still fails. {failure}")
     return Verdict("failed", " ".join(reasons)) if reasons else Verdict("completed")

@@ -8,6 +8,7 @@ from orchestrate.runs.assignment import Assignment
 from orchestrate.runs.record import RunRecord
 from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
+from orchestrate.runs.snapshots import left_behind_by
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing, one_line, packaged_text, plural
 
@@ -111,13 +112,6 @@ def ignored_files_kept(assignment: Assignment) -> str:
     return (
         f"git ignores {listing(assignment.ignored, 20)}, which no branch or merge carries. "
         f"Copies are in {assignment.ignored_kept_in}"
-    )
-
-
-def left_behind_by(name: str, paths: Sequence[str], where: str) -> str:
-    return (
-        f"No branch or merge carries these files of {name}, which are huge, look like keys or are ignored by git: "
-        f"{listing(paths, 20)}. They are in {where}"
     )
 
 
@@ -240,5 +234,5 @@ def _results(tasks: Sequence[Task]) -> str:
 
 
 def _started_in(run: Run) -> list[str]:
-    folder = run.directory.relative_to(run.repository.checkout.root)
+    folder = run.directory.relative_to(Path(run.policy.project))
     return [f"The user started this run in the folder {folder}/ of the repository."] if folder.parts else []

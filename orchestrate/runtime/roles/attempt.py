@@ -1,4 +1,4 @@
-"""One attempt at a task: the worker works, and what it leaves is screened and submitted, or sent back."""
+"""One attempt at a task: the runner works, and what it leaves is screened and submitted, or sent back."""
 
 from dataclasses import dataclass
 
@@ -7,13 +7,13 @@ from orchestrate.runs import marks
 from orchestrate.runs.assignment import Declaration
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.gates import problems_with, unapproved_changes
 from orchestrate.runtime.actor.turn_end import dismiss_background_work
-from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover, Runner, TaskFailedError
+from orchestrate.runtime.landing.gates.gate import Submission, TaskFailedError
+from orchestrate.runtime.landing.submission import WorktreeChanges, enqueue, findings_in
+from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover, Runner
 from orchestrate.tasks import claims
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing
-from orchestrate.worktrees.git import GitError
 from orchestrate.worktrees.worktree import Worktree
 
 
@@ -35,25 +35,29 @@ class TaskAttempt:
     task: Task
 
     async def make(self, ended: Handover | None) -> Task:
-        """With `ended`, the worker has just worked. Returns the task as it then stands."""
+        """With `ended`, the runner has just worked. Returns the task as it then stands."""
         author, agent, task = self.author, self.author.agent, self.task
         reminders_given: set[str] = set()
         while True:
             handover, ended = ended or await self._work(), None
             declared_done = self._judge(handover)
             await dismiss_background_work(author, f"Its parent, {author.name}, has submitted its task.")
-            commit, problems = (None, [handover.fault]) if handover.fault else await self._screen(declared_done)
-            if not handover.fault and await author.lost_files.tell():  # It may have meant to delete some.
+            if handover.fault:
+                return await self._send_back([handover.fault])
+            submission = self._submission(declared_done)
+            findings = await findings_in(submission)
+            if await author.lost_files.tell():  # It may have meant to delete some.
                 continue
-            if problems:
-                return await self._send_back(problems)
+            if findings:
+                return await self._send_back(findings)
+            commit = await submission.changes.commit()
             ignored = await self._ignored_files(commit)
             if ignored and "ignored" not in reminders_given:
                 reminders_given.add("ignored")
                 await agent.tell(prompts.ignored_files(ignored))
             elif commit or declared_done:
                 if ignored:
-                    await author.run.warn(
+                    await author.store.warn(
                         f"Task {task.id} wrote files that git ignores, which will not land: {listing(ignored)}"
                     )
                 return await self._submit(commit or self.worktree.base)
@@ -72,7 +76,7 @@ class TaskAttempt:
             return await self.runner.work()
 
     def _judge(self, handover: Handover) -> bool:
-        """Returns whether the worker itself declared the task completed."""
+        """Returns whether the runner itself declared the task completed."""
         end, declared = handover.end, declaration_of(self.author)
         if declared and declared.status == "failed":
             raise TaskFailedError(declared.reason)
@@ -82,15 +86,12 @@ class TaskAttempt:
             raise TaskFailedError(f"{end.explanation} {self._last_words_and_denials()}".strip())
         return declared is not None and declared.status == "completed"
 
-    async def _screen(self, declared_done: bool) -> tuple[str | None, list[str]]:
-        """A commit of the worktree's changes, if there are any, and why it may not be submitted."""
-        objections = await self._objections_of_hooks(declared_done)  # First, since a hook may tidy the files.
-        try:
-            commit = await self.worktree.snapshot(self.task.subject)
-            problems = await problems_with(self.author.run, self.worktree, commit)
-            return commit, objections + (problems or await unapproved_changes(self.author, self.worktree, commit))
-        except GitError as error:
-            return None, [*objections, f"Your worktree could not be committed. {error}"]
+    def _submission(self, is_declared_done: bool) -> Submission:
+        author, changes = self.author, WorktreeChanges(self.worktree, self.task.subject)
+        written = set(author.agent.toolbox.workspace.written())
+        return Submission(
+            changes, author.name, author.gate, author.hooks, author.run.policy, self.task, is_declared_done, written
+        )
 
     async def _ignored_files(self, commit: str | None) -> list[str]:
         """Of those that the author wrote. As a rule the commit holds them all, and git need not be asked."""
@@ -99,20 +100,9 @@ class TaskAttempt:
         written = self.author.agent.toolbox.workspace.written()
         return await self.worktree.ignored(path for path in written if path not in held)
 
-    async def _objections_of_hooks(self, declared_done: bool) -> list[str]:
-        hooks = self.author.hooks
-        if not hooks.has("TaskCompleted"):
-            return []
-        if not (declared_done or await self.worktree.holds_unlanded_work(even_if_safe=True)):
-            return []
-        objection = await hooks.objection_to("TaskCompleted", self.task)
-        if objection and self.author.agent.conversation.stopped_by_hook:
-            raise TaskFailedError(objection)
-        return [objection] if objection else []
-
-    async def _send_back(self, problems: list[str]) -> Task:
-        (returned,) = await self.author.store.board.commit(claims.send_back, self.task, "\n".join(problems))
-        await self.author.run.emit(TaskReturned(returned.id, returned.feedback or ""))
+    async def _send_back(self, findings: list[str]) -> Task:
+        (returned,) = await self.author.store.board.commit(claims.send_back, self.task, "\n".join(findings))
+        await self.author.store.emit(TaskReturned(returned.id, returned.feedback or ""))
         return returned
 
     async def _submit(self, commit: str) -> Task:
@@ -120,9 +110,8 @@ class TaskAttempt:
         reason = declared.reason if (declared := declaration_of(author)) else None
         result = "\n\n".join(dict.fromkeys(filter(None, [reason, author.agent.conversation.last_words])))
         await author.sync.send_off(task.id, commit)
-        await author.run.emit(TaskSubmitted(task.id, task.attempts + 1))
-        (submitted,) = await author.store.board.commit(claims.submit, task, commit, result or None)
-        return submitted
+        await author.store.emit(TaskSubmitted(task.id, task.attempts + 1))
+        return await enqueue(author.store.board, task, author.name, commit, result)
 
     def _last_words_and_denials(self) -> str:
         conversation = self.author.agent.conversation

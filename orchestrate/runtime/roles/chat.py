@@ -17,10 +17,10 @@ from orchestrate.extensions.skills.skill import COMMAND, find_skill
 from orchestrate.mailbox.mail import Clear, Idle, Interrupt, Mail, Message, Rewind, SetCoordinator
 from orchestrate.runs.assignment import Assignment
 from orchestrate.runs.roster import Member, Roster
-from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import mentions
 from orchestrate.runtime.actor.turn_end import close_turn
+from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.roles import chat_controls
 from orchestrate.runtime.roles.leader import Leader, RoleChangedError
 from orchestrate.runtime.roles.quiet import wait_until_quiet
@@ -40,10 +40,10 @@ _PLANNING_IS_OVER = notice("The user has ended plan mode. You may make changes a
 
 
 class ChatLeader(Leader):
-    def __init__(self, run: Run, member: Member, assignment: Assignment) -> None:
-        super().__init__(run, member, assignment)
+    def __init__(self, execution: Execution, member: Member, assignment: Assignment) -> None:
+        super().__init__(execution, member, assignment)
         self.agent.be_attended(self)
-        self.commands.be_attended(run.emit)
+        self.commands.be_attended(self.store.emit)
         self.mode_has_changed = False
         """Into plan mode or out of it, and the model has not been told."""
         self._urgent = trio.Lock()
@@ -84,7 +84,7 @@ class ChatLeader(Leader):
                 record = await self.store.record.read()
                 requests = (*record.requests, text[:_REQUEST_CHARACTERS])[-_REQUESTS_KEPT:]
                 await self.run.amend(prompt=record.prompt or requests[-1], requests=requests)
-            await self.run.emit(PromptTaken(mail_id, text))
+            await self.store.emit(PromptTaken(mail_id, text))
 
     async def attachments(self, text: str) -> Told | None:
         if (command := COMMAND.fullmatch(text)) and find_skill(self.skills.all, command["name"]):
@@ -92,7 +92,7 @@ class ChatLeader(Leader):
         return await mentions.attachments(text, self.agent)
 
     async def _converse(self) -> None:
-        await self.run.emit(TurnStarted())
+        await self.store.emit(TurnStarted())
         await self.resume()
         await self.refit()
         conversation = self.agent.conversation
@@ -107,7 +107,7 @@ class ChatLeader(Leader):
             await self.agent.calls.close()
             await self._leave_off(_BY_USER)
         await self._record_outcome()
-        await self.run.emit(TurnEnded(self.end.ending, well_formed(self.end.explanation)))
+        await self.store.emit(TurnEnded(self.end.ending, well_formed(self.end.explanation)))
 
     async def _turn_that_keeps_its_words(self) -> TurnEnd:
         """Whether it is an interrupt that cuts a reply off, or the end of the chat."""
@@ -236,4 +236,4 @@ class ChatLeader(Leader):
         with trio.move_on_after(_SHIELD_SECONDS, shield=True):
             await self.store.mailbox.acknowledge(self.name, [mail.id])
             control = str(mail.body.__struct_config__.tag)
-            await self.run.emit(ControlDone(mail.id, control, succeeded, well_formed(text)))
+            await self.store.emit(ControlDone(mail.id, control, succeeded, well_formed(text)))

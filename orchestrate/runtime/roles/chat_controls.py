@@ -8,7 +8,6 @@ import trio
 from msgspec.structs import replace
 
 from orchestrate.agents.framing import notice
-from orchestrate.checks.commands import without_keys
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.validation import settle_options
 from orchestrate.control.rewind import rewind
@@ -28,9 +27,6 @@ from orchestrate.mailbox.mail import (
 )
 from orchestrate.policy.modes import read_mode
 from orchestrate.processes.shell import excerpt, run_shell
-from orchestrate.runs.run import Run
-from orchestrate.runtime.actor.own_worktree import is_view
-from orchestrate.runtime.execution.providers import check_model_is_there
 from orchestrate.runtime.landing import base
 from orchestrate.text import listing, safe_name, well_formed
 from orchestrate.tools.bash import MAX_OUTPUT_BYTES
@@ -83,11 +79,11 @@ async def _run_shell(chat: "ChatLeader", mail_id: str, command: str) -> str:
     output = workspace.outputs / f"{safe_name(mail_id)}.txt"
     output.parent.mkdir(parents=True, exist_ok=True)
     output.touch()
-    await run.emit(ShellStarted(mail_id, command, str(output)))
-    cwd = run.directory if is_view(chat.site) or not workspace.cwd.is_dir() else workspace.cwd
+    await run.store.emit(ShellStarted(mail_id, command, str(output)))
+    cwd = run.directory if chat.site.is_view or not workspace.cwd.is_dir() else workspace.cwd
     code, ending = None, "It was interrupted."
     try:
-        environment = without_keys(run)
+        environment = run.environment_without_keys
         code = (await run_shell(command, cwd=cwd, environment=environment, output=output, seconds=math.inf)).exit_code
         ending = f"Exit code {code}"
     finally:
@@ -120,10 +116,10 @@ async def _compact(chat: "ChatLeader", instructions: str) -> str:
 
 async def _set_model(chat: "ChatLeader", name: str) -> str:
     run = chat.run
-    model = settle_options(replace(run.options, model=name), run.catalogue, _own_tools(run)).model
-    await _configurator(run).check_change("model", model)
-    await check_model_is_there(run, model)
-    await _amend_options(run, model=model)
+    model = settle_options(replace(run.options, model=name), run.catalogue, _own_tools(chat)).model
+    await _configurator(chat).check_change("model", model)
+    await chat.execution.models.check_is_there(model)
+    await run.amend(options=replace(run.options, model=model))
     await chat.refit()
     return f"The model is {model}."
 
@@ -132,11 +128,11 @@ async def _set_mode(chat: "ChatLeader", name: str) -> str:
     """The writes are in the order in which a kill between them leaves the narrower mode."""
     if not (mode := read_mode(name)):
         raise UsageError(f"There is no mode {name!r}.")
-    await _configurator(chat.run).check_change("permission_mode", mode)
+    await _configurator(chat).check_change("permission_mode", mode)
     was_planning = chat.gate.permissions.mode == "plan"
     if mode == "plan":
         await chat.store.amend_assignment(chat.name, plan_approved_for=None)
-    await _amend_options(chat.run, permission_mode=mode)
+    await chat.run.amend(options=replace(chat.run.options, permission_mode=mode))
     chat.assignment = await chat.store.amend_assignment(chat.name, must_plan=False)
     chat.review_permissions()
     chat.mode_has_changed |= was_planning != (chat.gate.permissions.mode == "plan")
@@ -146,13 +142,13 @@ async def _set_mode(chat: "ChatLeader", name: str) -> str:
 async def _become_coordinator(chat: "ChatLeader") -> str:
     run = chat.run
     if not run.options.coordinator:
-        settle_options(replace(run.options, coordinator=True), run.catalogue, _own_tools(run))
+        settle_options(replace(run.options, coordinator=True), run.catalogue, _own_tools(chat))
         if chat.site.worktree or (await chat.store.record.read()).team:
             raise UsageError("The agent is in a worktree or leads a team. Ask it to finish with that first.")
         await _check_nothing_runs(chat)
-        await base.open_branch(run, include_dirty=True)
-        await base.check_base(run)
-        await _amend_options(run, coordinator=True)
+        await base.open_branch(run, chat.repository, include_dirty=True)
+        await base.check_base(run, chat.repository)
+        await run.amend(options=replace(run.options, coordinator=True))
     return f"The agent now only delegates. Its workers' changes land on {run.record.branch}."
 
 
@@ -166,7 +162,7 @@ async def _stop_coordinating(chat: "ChatLeader") -> str:
             landed = f"What landed is on {record.branch}, not in your files."
             await chat.agent.tell(notice(f"{landed} Merge(agent={_WORKERS!r}) brings it there, if the user wants it."))
             text += f" {landed} Ask the agent to merge it."
-        await _amend_options(run, coordinator=False)
+        await run.amend(options=replace(run.options, coordinator=False))
     return text
 
 
@@ -186,13 +182,9 @@ async def _check_nothing_runs(chat: "ChatLeader") -> None:
         raise UsageError(f"Still running: {listing(running)}. Wait for that, or have it stopped, and try again.")
 
 
-async def _amend_options(run: Run, **facts: object) -> None:
-    run.record = await run.store.record.update(lambda now: replace(now, options=replace(now.options, **facts)))
+def _own_tools(chat: "ChatLeader") -> list[str]:
+    return [tool.name for tool in chat.execution.caller.tools]
 
 
-def _own_tools(run: Run) -> list[str]:
-    return [tool.name for tool in run.own_tools]
-
-
-def _configurator(run: Run) -> Configurator:
-    return Configurator(run.directory, run.environment, _own_tools(run))
+def _configurator(chat: "ChatLeader") -> Configurator:
+    return Configurator(chat.run.directory, chat.run.environment, _own_tools(chat))

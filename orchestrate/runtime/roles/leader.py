@@ -17,10 +17,10 @@ from orchestrate.config.names import LEAD, MAIN
 from orchestrate.mailbox.mail import Idle
 from orchestrate.runs.assignment import Assignment, Site
 from orchestrate.runs.roster import Kind, Member, Roster, amend, join
-from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.actor.own_worktree import enter_own_worktree
+from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.hooks.agent import PromptRefusedError
 from orchestrate.runtime.prompts.board import describe_board
 from orchestrate.runtime.roles.forking import FORKED
@@ -44,15 +44,18 @@ class RoleChangedError(Exception):
     """The first agent has become a coordinator or has ceased to be one, and has to start again as that."""
 
 
-async def lead(run: Run, make: Callable[[Run, Member, Assignment], "Leader"] | None = None) -> TurnEnd:
+async def lead(
+    execution: Execution, make: Callable[[Execution, Member, Assignment], "Leader"] | None = None
+) -> TurnEnd:
     """Be the run's first agent, and return how its last turn ended."""
+    run = execution.run
     name, deaths = LEAD if run.record.kind == "run" else MAIN, Deaths()
     while True:
         kind: Kind = "lead" if name == LEAD else "coordinator" if run.options.coordinator else "main"
         roster = await run.store.roster.update(
             partial(_with_leader, Member(name=name, kind=kind, role=run.options.agent))
         )
-        leader = (make or Leader)(run, roster.members[name], await run.store.assignment(name).read())
+        leader = (make or Leader)(execution, roster.members[name], await run.store.assignment(name).read())
         try:
             await leader.live()
         except RoleChangedError:
@@ -60,7 +63,7 @@ async def lead(run: Run, make: Callable[[Run, Member, Assignment], "Leader"] | N
         except Exception as error:
             if not is_crash(error) or (pause := deaths.pause_after_another(None)) is None:
                 raise
-            await run.warn(f"{name} has died, and will be restarted. {describe_crash(run, name, error)}")
+            await run.store.warn(f"{name} has died, and will be restarted. {describe_crash(run.store, name, error)}")
             await trio.sleep(pause)
         else:
             await leader.update_roster(state="stopped")
@@ -75,12 +78,13 @@ def _with_leader(leader: Member, roster: Roster) -> Roster:
 
 class Leader(Actor):
     def __init__(
-        self, run: Run, member: Member, assignment: Assignment, input_closed: trio.Event | None = None
+        self, execution: Execution, member: Member, assignment: Assignment, input_closed: trio.Event | None = None
     ) -> None:
         """With `input_closed`, it stays for more mail until that is set."""
-        self._view = None if member.kind == "main" else run.worktree(LEAD)
+        run, repository = execution.run, execution.repository
+        self._view = None if member.kind == "main" else repository.worktree(LEAD)
         site = Site(str(self._view.path), LEAD) if self._view else Site(run.record.directory)
-        super().__init__(run, member, assignment, site)
+        super().__init__(execution, member, assignment, site)
         self.end = TurnEnd(Ending.COMPLETED)
         self._input_closed = input_closed
         self._role = run.definition(member.role) if member.role else None
@@ -145,7 +149,7 @@ class Leader(Actor):
     async def _take_up_conversation(self) -> None:
         if self._view:
             await self._view.recover()
-            await self._view.reset(await self.run.tip())
+            await self._view.reset(await self.repository.tip())
         elif self.assignment.isolation == "at_once" or self.run.options.isolated:
             self.assignment = await self.store.amend_assignment(self.name, isolation="at_once")
             await enter_own_worktree(self, self.site, self.assignment.work)
@@ -242,7 +246,7 @@ class Leader(Actor):
             news.append(
                 prompts.drained(describe_board(state, _TASKS_SHOWN), await self.store.record.read(), self.member)
             )
-        if self._view and (tip := await self.run.tip()) != self._view.base:
+        if self._view and (tip := await self.repository.tip()) != self._view.base:
             await self._view.reset(tip)
             if self.member.kind == "lead" and (news or not is_quiet):
                 news.append("Your files now show all that has landed. What you read earlier may have changed.")

@@ -3,6 +3,7 @@
 from orchestrate.concurrency import race
 from orchestrate.runs.roster import Member, Roster
 from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task
 
@@ -19,14 +20,14 @@ async def wait_until_quiet(run: Run) -> None:
         await _wait_for_change(run, roster, board_rests)
 
 
-async def wait_for_work(run: Run, teammate: Member) -> None:
+async def wait_for_work(store: RunStore, teammate: Member) -> None:
     """On behalf of one that is not running."""
 
     async def mail_comes() -> None:
-        await run.store.mailbox.wait(teammate.name, lambda mail: mail.wakes_model)
+        await store.mailbox.wait(teammate.name, lambda mail: mail.wakes_model)
 
     async def task_comes() -> None:
-        await run.store.board.until(lambda state: any(map(teammate.may_take, state.ready())))
+        await store.board.until(lambda state: any(map(teammate.may_take, state.ready())))
 
     await race(mail_comes, task_comes)
 

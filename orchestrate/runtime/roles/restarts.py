@@ -4,7 +4,7 @@ import traceback
 from dataclasses import dataclass
 
 from orchestrate.errors import OrchestrateError, UsageError
-from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
 from orchestrate.store.files import StoreError
 from orchestrate.text import one_line, well_formed
 
@@ -32,10 +32,10 @@ def is_crash(error: Exception) -> bool:
     return not isinstance(error, StoreError | UsageError)
 
 
-def describe_crash(run: Run, name: str, error: Exception) -> str:
+def describe_crash(store: RunStore, name: str, error: Exception) -> str:
     if isinstance(error, OrchestrateError | OSError):
         return well_formed(str(error))
-    log = run.store.outputs / name / "host.log"
+    log = store.outputs / name / "host.log"
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("a", encoding="utf-8", errors="replace") as file:
         traceback.print_exception(error, file=file)

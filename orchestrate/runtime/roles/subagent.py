@@ -9,13 +9,12 @@ from orchestrate.agents.turn import TurnEnd
 from orchestrate.errors import OrchestrateError
 from orchestrate.runs.assignment import Assignment, Report
 from orchestrate.runs.roster import Member
-from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.actor.own_worktree import enter_own_worktree
 from orchestrate.runtime.actor.turn_end import dismiss_background_work
+from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.execution.programs import check_is_no_program
-from orchestrate.runtime.landing.snapshots import relocated
 from orchestrate.runtime.tools.toolset import tools_for
 from orchestrate.store.files import StoreError
 from orchestrate.text import one_line, well_formed
@@ -23,10 +22,11 @@ from orchestrate.tools.workspace import SeenFile
 
 
 class Child(Actor):
-    def __init__(self, run: Run, member: Member, assignment: Assignment) -> None:
+    def __init__(self, execution: Execution, member: Member, assignment: Assignment) -> None:
+        run, repository = execution.run, execution.repository
         assert assignment.site
-        self._source = relocated(run, assignment.site)
-        super().__init__(run, member, assignment, self._source)
+        self._source = repository.relocated(assignment.site)
+        super().__init__(execution, member, assignment, self._source)
         self._role = run.definition(member.role) if member.role else None
         self.equip(tools_for(self, self._role, assignment.model or run.options.model), self._role)
         workspace = self.agent.toolbox.workspace
@@ -70,9 +70,9 @@ class Child(Actor):
 
     async def _settle_in(self) -> None:
         assignment, is_revived = self.assignment, self.assignment.lives > 1
-        is_apart = assignment.work or self.run.loan or (self.store.worktrees / self.name).exists()
+        is_apart = assignment.work or not self.run.has_users_files or (self.store.worktrees / self.name).exists()
         # A revived child runs beside its parent, so it never shares the parent's files again.
-        if assignment.isolation == "at_once" or is_apart or (is_revived and await self.run.can_have_worktrees()):
+        if assignment.isolation == "at_once" or is_apart or (is_revived and await self.repository.can_have_worktrees()):
             life = f"life {assignment.lives}"
             is_news = is_revived and self.agent.conversation.mark != life
             conflicts = await enter_own_worktree(self, self._source, assignment.work, life if is_news else None)
@@ -92,7 +92,7 @@ class Child(Actor):
         return parent.role or (task.agent if task else None)
 
     async def _isolate(self) -> None:
-        if await self.run.can_have_worktrees():
+        if await self.repository.can_have_worktrees():
             await enter_own_worktree(self, self._source, None)
 
     def _report(self, end: TurnEnd, earlier_denials: int) -> Report:

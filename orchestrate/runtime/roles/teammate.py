@@ -21,20 +21,20 @@ from orchestrate.runs import marks
 from orchestrate.runs.assignment import Assignment, Declaration, Site
 from orchestrate.runs.limits import Limits
 from orchestrate.runs.roster import Member
-from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.own_worktree import drop_branch_of
 from orchestrate.runtime.actor.turn_end import close_turn, dismiss_background_work
+from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.execution.programs import uses_model
-from orchestrate.runtime.landing.salvage import drop_copy_of_work, keep_unlanded_work
+from orchestrate.runtime.landing.gates.gate import TaskFailedError
+from orchestrate.runtime.landing.salvage import drop_branch_of, drop_copy_of_work, keep_unlanded_work
+from orchestrate.runtime.landing.submission import verdict_on
 from orchestrate.runtime.roles.attempt import OutOfTurnsError, TaskAttempt, declaration_of
 from orchestrate.runtime.roles.runners.model import ModelRunner
 from orchestrate.runtime.roles.runners.program import ProgramRunner
-from orchestrate.runtime.roles.runners.runner import Handover, Runner, TaskFailedError
+from orchestrate.runtime.roles.runners.runner import Handover, Runner
 from orchestrate.store.files import StoreError
 from orchestrate.tasks import claims
-from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task, TaskSpec
 from orchestrate.text import plural, well_formed
 from orchestrate.tools.contract import ToolError
@@ -45,9 +45,9 @@ _QUICK_LANDING_SECONDS = 2.0
 
 
 class Teammate(Actor):
-    def __init__(self, run: Run, member: Member, assignment: Assignment) -> None:
-        self.worktree = run.worktree(member.worktree_name)
-        super().__init__(run, member, assignment, Site(str(self.worktree.path), self.worktree.path.name))
+    def __init__(self, execution: Execution, member: Member, assignment: Assignment) -> None:
+        self.worktree = execution.repository.worktree(member.worktree_name)
+        super().__init__(execution, member, assignment, Site(str(self.worktree.path), self.worktree.path.name))
         self._take_runner(None)
         self._calls_without_task = self.max_turns  # Or two idle teammates could chat for ever.
         self._is_spent = False
@@ -101,7 +101,7 @@ class Teammate(Actor):
         if self.sync.is_new_here:
             await self.hooks.made_worktree(self.worktree.path)
         if self.assignment.work and self.worktree.exists:  # A stop left a copy of it.
-            await drop_branch_of(self.run, self.assignment.work)
+            await drop_branch_of(self.repository, self.assignment.work)
             self.assignment = await self.store.amend_assignment(self.name, work=None)
         state, mark = await self.store.board.read(), self.agent.conversation.mark
         held = state.held_by(self.name)
@@ -109,7 +109,7 @@ class Teammate(Actor):
             await self._set_work_aside(last)
             await self.agent.tell(prompts.task_is_over(last), marks.ABANDONED)
         if held:
-            await drop_copy_of_work(self.run, self.worktree, held)
+            await drop_copy_of_work(self.repository, self.worktree, held)
             await self._hold(held)
             await self.see_through(held, Handover() if self.has_given_up else None)
         elif marks.owes_free_turn(self.agent.conversation, self.assignment):
@@ -123,7 +123,7 @@ class Teammate(Actor):
             await self._work_without_task()
             return
         unread = [mail for mail in await self.store.mailbox.unread(self.name) if not mail.is_control]
-        await self.run.warn(f"{self.name} is between tasks, and this run has no model to read its mail.")
+        await self.store.warn(f"{self.name} is between tasks, and this run has no model to read its mail.")
         await self.store.mailbox.acknowledge(self.name, [mail.id for mail in unread])
 
     async def _work_without_task(self) -> None:
@@ -187,7 +187,7 @@ class Teammate(Actor):
     async def _adopt(self, task: Task) -> None:
         """What the worktree holds from a turn with no task becomes the start of this one."""
         async with self.sync.moving():
-            await self.worktree.catch_up(await self.run.tip())
+            await self.worktree.catch_up(await self.repository.tip())
         await self.agent.tell("", marks.attempt_at(task))
 
     async def _hold(self, task: Task) -> None:
@@ -195,7 +195,7 @@ class Teammate(Actor):
             self.task = task
             self.review_permissions()
             await self.update_roster()
-            await self.run.emit(TaskStarted(task.id, task.subject, self.name))
+            await self.store.emit(TaskStarted(task.id, task.subject, self.name))
 
     async def see_through(self, task: Task, ended: Handover | None = None) -> None:
         """When this returns, the task has landed, failed or been taken away, and no work is stranded."""
@@ -222,7 +222,7 @@ class Teammate(Actor):
     async def _carry_out(self, task: Task, ended: Handover | None) -> None:
         """Each step follows from the board and the conversation's mark, so an interrupted task goes on where it was."""
         role = self._take_runner(task).role
-        check_may_stay(None if self.run.loan else role)
+        check_may_stay(role if self.run.has_users_files else None)
         self.agent.calls_left = self.max_turns
         while task.status != "completed":
             if task.status == "landing":
@@ -251,8 +251,7 @@ class Teammate(Actor):
     async def _brief(self, task: Task) -> None:
         await self._start_from_tip()
         if failure := await self._commands.set_up():
-            if self.run.loan:  # The same files were set up for the merge queue.
-                await self.run.loan.give_up(failure)
+            await self.run.hand_over(failure)  # The same files were set up for the merge queue.
             raise TaskFailedError(failure)
         state = await self.store.board.read()
         brief = prompts.task_brief(self.run, task, [state.get(blocker) for blocker in task.blocked_by])
@@ -271,7 +270,7 @@ class Teammate(Actor):
     async def _start_from_tip(self) -> None:
         is_new = not self.worktree.exists
         async with self.sync.moving():
-            await self.worktree.reset(await self.run.tip())
+            await self.worktree.reset(await self.repository.tip())
         if is_new:
             await self.hooks.made_worktree(self.worktree.path)
 
@@ -281,24 +280,20 @@ class Teammate(Actor):
         with suppress(GitError):  # The feedback already says so, if git cannot read the worktree.
             await self.sync.save()  # The agent's own side of a conflict travels as this snapshot.
             async with self.sync.moving():
-                conflicts = await self.worktree.catch_up(await self.run.tip(), marks.attempt_at(task))
+                conflicts = await self.worktree.catch_up(await self.repository.tip(), marks.attempt_at(task))
             setup_failure = None if conflicts else await self._commands.set_up()
         request = prompts.repair_request(task, self.run.options.attempts, conflicts, setup_failure)
         await self.agent.tell(well_formed(request), marks.attempt_at(task))
 
     async def _verdict(self, task: Task) -> Task:
         """Through a quick landing it keeps its place. A lesser task would take it just before a dependent is ready."""
-
-        def verdict(state: BoardState) -> Task | None:
-            return now if (now := state.get(task.id)).status != "landing" else None
-
         judged = None
         if not (self.run.own_commands or task.verify):
             with trio.move_on_after(_QUICK_LANDING_SECONDS):
-                judged = await self.store.board.until(verdict)
+                judged = await verdict_on(self.store.board, task)
         if not judged:
             await self.rest("waiting")
-            judged = await self.store.board.until(verdict)
+            judged = await verdict_on(self.store.board, task)
         if judged.fence != task.fence:
             raise claims.ClaimLostError
         return judged
@@ -309,7 +304,7 @@ class Teammate(Actor):
         reason = well_formed(str(error))
         with suppress(claims.ClaimLostError):
             await self.store.board.commit(claims.fail, task, reason)
-            await self.run.emit(TaskFailed(task.id, reason))
+            await self.store.emit(TaskFailed(task.id, reason))
         if self.agent.conversation.has_begun:  # Or the next mail would set it going on the same work again.
             await self.agent.tell(prompts.task_is_over(task), marks.ABANDONED)
 
@@ -318,25 +313,25 @@ class Teammate(Actor):
         await dismiss_background_work(self, f"Its parent, {self.name}, has used up its model calls.")
         if task:
             with suppress(GitError):
-                await keep_unlanded_work(self.run, self.worktree, task)
+                await keep_unlanded_work(self.repository, self.worktree, task)
         if leader := next((each for each in (await self.store.roster.read()).members.values() if each.is_leader), None):
             mail_id = f"paused/{self.name}/{self.agent.conversation.replies}"
             await self.store.post(
                 RUNTIME, leader.name, mail_id, Notice(prompts.paused(self.name, task, self.max_turns))
             )
         what = f"Task {task.id}" if task else self.name
-        await self.run.warn(f"{what} is paused after {plural(self.max_turns, 'model call')} (--max-turns).")
+        await self.store.warn(f"{what} is paused after {plural(self.max_turns, 'model call')} (--max-turns).")
         self.is_pausing = True
 
     async def _set_work_aside(self, task: Task) -> None:
         await self.agent.calls.give_up()
         await close_turn(self, cut_short=True)
         with suppress(OrchestrateError):
-            if commit := await keep_unlanded_work(self.run, self.worktree, task):
-                await self.run.repository.mark_safe(commit)
+            if commit := await keep_unlanded_work(self.repository, self.worktree, task):
+                await self.repository.private.mark_safe(commit)
         if self.worktree.path.is_symlink() or await self.worktree.holds_unlanded_work():
-            where = f"{self.worktree.path}" + (f" on the worker {self.run.loan.worker}" if self.run.loan else "")
-            await self.run.warn(f"Not all of the work on task {task.id} is on a branch. See {where}")
+            where = self.run.locate(self.worktree.path)
+            await self.store.warn(f"Not all of the work on task {task.id} is on a branch. See {where}")
             self.run.keep_folder()
             self._take_new_worktree()
             await self.update_roster()
@@ -345,7 +340,7 @@ class Teammate(Actor):
     def _take_new_worktree(self) -> None:
         names = (f"{self.name}+{number}" for number in count(2))
         name = next(name for name in names if not (self.store.worktrees / name).exists())
-        self.worktree = self.run.worktree(name)
+        self.worktree = self.repository.worktree(name)
         self.move_to(Site(str(self.worktree.path), name))
 
     def _take_runner(self, task: Task | None) -> Runner:
@@ -355,4 +350,6 @@ class Teammate(Actor):
 
     @property
     def _commands(self) -> ProjectCommands:
-        return ProjectCommands(self.run, self.name, self.worktree, self.agent.toolbox.workspace.environment)
+        return ProjectCommands(
+            self.run, self.repository, self.name, self.worktree, self.agent.toolbox.workspace.environment
+        )

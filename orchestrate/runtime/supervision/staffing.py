@@ -8,9 +8,10 @@ import trio
 from msgspec.structs import replace
 
 from orchestrate.concurrency import in_background, race
+from orchestrate.config.options import Options
 from orchestrate.events import TaskFailed
 from orchestrate.runs.roster import Member, Roster, join
-from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
 from orchestrate.runtime.roles.quiet import held_by_guests
 from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import ANY_GUEST, Task
@@ -19,27 +20,26 @@ _HIRES_AT_ONCE = 100
 """Each looks through the roster, and meanwhile no lease is renewed."""
 
 
-async def keep_staffed(run: Run) -> None:
+async def keep_staffed(store: RunStore, options: Options) -> None:
     """Runs until cancelled. It only adds to the roster; the supervisor starts whoever is on it."""
-    store = run.store
-    async with in_background(partial(_await_guests, run)):
+    async with in_background(partial(_await_guests, store, options.guest_wait)):
         while True:
             state = await store.board.read()
-            roster = await store.roster.update(partial(_staffed, state, run.options.agents))
-            await _wait_for(run, roster, partial(_next_hire, places=run.options.agents))
+            roster = await store.roster.update(partial(_staffed, state, options.agents))
+            await _wait_for(store, roster, partial(_next_hire, places=options.agents))
 
 
-async def _await_guests(run: Run) -> None:
+async def _await_guests(store: RunStore, seconds: float) -> None:
     """Tasks that only a guest may take fail once they have been ready for `--guest-wait` with no guest at work."""
-    board, seconds = run.store.board, run.options.guest_wait
+    board = store.board
     error = f"No guest claimed it in {seconds:g} s (--guest-wait)."
 
     async def until(*, is_awaited: bool) -> None:
         def has_come(state: BoardState, roster: Roster) -> bool:
             return bool(_unclaimed(state, roster)) == is_awaited
 
-        while not has_come(await board.read(), roster := await run.store.roster.read()):
-            await _wait_for(run, roster, has_come)
+        while not has_come(await board.read(), roster := await store.roster.read()):
+            await _wait_for(store, roster, has_come)
 
     def fail(state: BoardState, roster: Roster) -> Change:
         return Change(tuple(replace(task, status="failed", error=error) for task in _unclaimed(state, roster)))
@@ -49,8 +49,8 @@ async def _await_guests(run: Run) -> None:
         await until(is_awaited=True)
         with trio.move_on_after(seconds) as patience:
             await until(is_awaited=False)
-        for task in await board.commit(fail, await run.store.roster.read()) if patience.cancelled_caught else ():
-            await run.emit(TaskFailed(task.id, error))
+        for task in await board.commit(fail, await store.roster.read()) if patience.cancelled_caught else ():
+            await store.emit(TaskFailed(task.id, error))
 
 
 def _unclaimed(state: BoardState, roster: Roster) -> list[Task]:
@@ -68,14 +68,14 @@ def _staffed(state: BoardState, places: int, roster: Roster) -> Roster:
     return roster
 
 
-async def _wait_for(run: Run, roster: Roster, condition: Callable[[BoardState, Roster], object]) -> None:
+async def _wait_for(store: RunStore, roster: Roster, condition: Callable[[BoardState, Roster], object]) -> None:
     """Or for another roster."""
 
     async def board_calls() -> None:
-        await run.store.board.until(lambda state: condition(state, roster))
+        await store.board.until(lambda state: condition(state, roster))
 
     async def team_changes() -> None:
-        await run.store.roster.until(lambda present: present.version != roster.version)
+        await store.roster.until(lambda present: present.version != roster.version)
 
     await race(board_calls, team_changes)
 

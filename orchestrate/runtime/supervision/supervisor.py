@@ -1,6 +1,6 @@
 """Keeps every member of the roster running on a host, restarts those that die, stops them on request, and clears up."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,12 +12,13 @@ from orchestrate.config.names import RUNTIME
 from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import Mail, ShutdownRequest
 from orchestrate.runs.limits import Limits
-from orchestrate.runs.roster import Member, Roster, amend
-from orchestrate.runs.run import Run
+from orchestrate.runs.roster import Member, Roster
+from orchestrate.runtime.execution.execution import Execution
+from orchestrate.runtime.hooks.firing import hooks_of
 from orchestrate.runtime.roles.quiet import wait_for_work
 from orchestrate.runtime.roles.restarts import Deaths, describe_crash, is_crash
-from orchestrate.runtime.supervision.hosts import Host, TaskHost, goes_remote, host_for, remote_host
-from orchestrate.runtime.supervision.on_exit import clear_up_after, set_aside
+from orchestrate.runtime.supervision.hosts import Host, TaskHost, goes_remote, remote_host
+from orchestrate.runtime.supervision.on_exit import ExitHandler
 from orchestrate.tasks.state import BoardState
 from orchestrate.text import listing, one_line
 
@@ -40,16 +41,18 @@ class _Life:
 
 
 @asynccontextmanager
-async def supervising(run: Run) -> AsyncIterator[None]:
+async def supervising(execution: Execution, host_for: Callable[[Execution], Host]) -> AsyncIterator[None]:
     """However the block ends, every agent has stopped by the time this does."""
+    run = execution.run
+    exits = ExitHandler(run.store, run, execution.repository, hooks_of(execution))
     facts = run.catalogue.facts(run.options.model)
     await Limits(run.store, run.options).start(has_prices=bool(facts and (facts.input or facts.output)))
     programs = [each.name for each in run.definitions.values() if each.command]
     if programs and run.options.hard_budget:
-        await run.warn(f"--budget does not cover what agents that are programs spend: {listing(programs)}.")
+        await run.store.warn(f"--budget does not cover what agents that are programs spend: {listing(programs)}.")
     try:
         async with task_group() as lives:
-            supervisor = _Supervisor(run, lives, host_for(run))
+            supervisor = _Supervisor(execution, exits, lives, host_for(execution))
             try:
                 async with in_background(supervisor.start_members, supervisor.take_stop_requests):
                     yield
@@ -62,16 +65,18 @@ async def supervising(run: Run) -> AsyncIterator[None]:
             async with task_group() as nursery:
                 for member in (await run.store.roster.read()).members.values():
                     if not member.is_gone:
-                        nursery.start_soon(set_aside, run, member.name)
+                        nursery.start_soon(exits.set_aside, member.name)
 
 
 class _Supervisor:
-    def __init__(self, run: Run, nursery: trio.Nursery, host: Host) -> None:
-        self._run = run
-        self._store = run.store
+    def __init__(self, execution: Execution, exits: ExitHandler, nursery: trio.Nursery, host: Host) -> None:
+        self._options = execution.run.options
+        self._store = execution.run.store
+        self._exits = exits
+        self._in_process = TaskHost(execution)
         self._nursery = nursery
         self._host = host
-        self._workers = remote_host(run)
+        self._workers = remote_host(execution.run, execution.repository)
         self._lives: dict[str, _Life] = {}
         self._closing = trio.Event()
 
@@ -104,9 +109,7 @@ class _Supervisor:
         busy = sum(each.name in self._lives and _is_busy(each) for each in members)
         wanted = [member for member in members if member.name not in self._lives]
         children = [member for member in wanted if member.is_child]
-        return [member for member in wanted if not member.is_child] + children[
-            : max(0, self._run.options.agents - busy)
-        ]
+        return [member for member in wanted if not member.is_child] + children[: max(0, self._options.agents - busy)]
 
     def _start(self, member: Member, stopped_because: str | None = None) -> None:
         if member.name not in self._lives:
@@ -137,10 +140,10 @@ class _Supervisor:
                     self._start(waiting)
 
     async def _host_of(self, member: Member) -> Host:
-        if self._workers and goes_remote(member, await self._store.roster.read(), self._run.options):
+        if self._workers and goes_remote(member, await self._store.roster.read(), self._options):
             return self._workers
         # A foreground child's parent does nothing meanwhile, and a guest has its own process already.
-        return TaskHost(self._run) if member.foreground or member.is_guest else self._host
+        return self._in_process if member.foreground or member.is_guest else self._host
 
     async def _keep_alive(self, name: str, life: _Life, host: Host) -> None:
         """A restart is a start: the actor finds its conversation, claim, worktree and mail as it left them."""
@@ -151,7 +154,7 @@ class _Supervisor:
             except Exception as error:
                 if not is_crash(error):
                     raise
-                cause = describe_crash(self._run, name, error)
+                cause = describe_crash(self._store, name, error)
             member = (await self._store.roster.read()).members[name]
             life.has_started |= member.phase != "wanted"
             if member.phase in ("leaving", "pausing") or life.is_unwanted.is_set():
@@ -160,16 +163,16 @@ class _Supervisor:
             if (pause := deaths.pause_after_another(held.id if held else None)) is None:
                 life.death = cause
                 return
-            await self._run.warn(f"{name} has died, and will be restarted. {one_line(cause, 400)}")
+            await self._store.warn(f"{name} has died, and will be restarted. {one_line(cause, 400)}")
             await self._store.dismiss(name)
             await race(partial(self._wait_until_needed, member, pause), life.is_unwanted.wait)
-            await self._store.roster.update(partial(amend, name=name, state="waiting", phase="wanted"))
+            await self._store.amend_member(name, state="waiting", phase="wanted")
 
     async def _wait_until_needed(self, member: Member, pause: float) -> None:
         """An idle teammate stays dead until there is something for it to do."""
         await trio.sleep(pause)
         if member.state == "idle" and not member.is_guest:
-            await wait_for_work(self._run, member)
+            await wait_for_work(self._store, member)
 
     async def _clear_up(self, name: str, life: _Life) -> None:
         roster = await self._store.roster.read()
@@ -177,18 +180,18 @@ class _Supervisor:
         if self._closing.is_set() and not life.stopped_because:
             return
         if phase == "pausing" and not life.stopped_because:
-            await set_aside(self._run, name)
+            await self._exits.set_aside(name)
             if not life.stopped_because:  # The request may have come just now.
                 return
         if phase == "wanted" and life.death and not life.has_started:  # No other would fare better.
             self._closing.set()
-            raise OrchestrateError(f"{name} could not start on the {self._run.options.backend} backend. {life.death}")
+            raise OrchestrateError(f"{name} could not start on the {self._options.backend} backend. {life.death}")
         for child in roster.running_children(name):
             await self._stop(child.name, f"Its parent, {name}, has ended.")
         await race(partial(self._wait_for_verdict, name), self._closing.wait)
         if not _has_verdict(name, await self._store.board.read()):
             return  # It is set aside with the rest, or nobody would be there if the work came back.
-        await clear_up_after(self._run, name, stopped_because=life.stopped_because, death=life.death)
+        await self._exits.clear_up_after(name, stopped_because=life.stopped_because, death=life.death)
 
     async def _wait_for_verdict(self, name: str) -> None:
         """Work that is in the queue may still land. If it comes back instead, someone else has to take it."""

@@ -41,7 +41,7 @@ def _wording(arguments: AskArguments) -> str:
 def ask_tools(actor: Actor) -> list[AnyTool]:
     """None where nobody could answer."""
     run = actor.run
-    if not (actor.member.is_leader and run.can_ask) or run.hears_only_yes_or_no:
+    if not (actor.member.is_leader and run.can_ask) or actor.execution.caller.answers_only_yes_or_no:
         return []
     return [
         Tool(

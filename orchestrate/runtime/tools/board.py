@@ -63,7 +63,7 @@ async def create_task(actor: Actor, arguments: CreateArguments, call: Call) -> s
         if to_be.id not in state.tasks and (objection := await actor.hooks.objection_to("TaskCreated", to_be)):
             raise ToolError(f"The task was not created. {objection}")
     task = await Limits(actor.store, actor.run.options).add_task(actor.name, spec, call.id)
-    await actor.run.emit(TaskAdded(task.id, task.subject, task.blocked_by))
+    await actor.store.emit(TaskAdded(task.id, task.subject, task.blocked_by))
     return f"Created task {task.id}."
 
 

@@ -1,10 +1,15 @@
 from functools import partial
 
+from orchestrate.config.names import LEAD
 from orchestrate.errors import OrchestrateError
 from orchestrate.runs.assignment import Work
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.own_worktree import forget_merged_work, is_view, land, merge_into_directory
+from orchestrate.runtime.actor.own_worktree import forget_merged_work, merge_into_directory
+from orchestrate.runtime.landing.gates.gate import Submission
+from orchestrate.runtime.landing.submission import SavedChanges, enqueue, findings_in, merge_tasks, verdict_on
 from orchestrate.runtime.tools.oversight import own_child
+from orchestrate.tasks import claims, planning
+from orchestrate.tasks.task import HELD, Task, TaskSpec
 from orchestrate.text import listing, packaged_text, plural, well_formed
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 from orchestrate.worktrees.git import Merge, changes
@@ -26,14 +31,14 @@ async def merge(actor: Actor, arguments: MergeArguments, call: Call) -> str:
     assignment = await actor.store.assignment(child.name).read()
     if not (work := assignment.work):
         return f"{child.name} has no changes that are not merged."
-    if not is_view(actor.site):
+    if not actor.site.is_view:
         outcome = _describe(await _into_own_files(actor, call, work, only_if_clean=False), work)
         await forget_merged_work(actor, child.name, work)
         return outcome
     if not record.branch:
         raise ToolError("This is a dry run, so nothing can land.")
     words = assignment.reports[-1].text if assignment.reports else ""
-    task = await land(actor, child.name, work, assignment.description or f"Work of {child.name}", words)
+    task = await _land(actor, child.name, work, assignment.description or f"Work of {child.name}", words)
     if task.status != "completed":
         attempts = actor.run.options.attempts
         advice = (
@@ -62,6 +67,35 @@ async def merge_unasked(actor: Actor, name: str, work: Work, call: Call) -> str 
     return _describe(merged, work)
 
 
+async def _land(actor: Actor, name: str, work: Work, subject: str, result: str) -> Task:
+    """Send `work` through the merge queue, as a task named after its author. Returns the task with its verdict."""
+    board = actor.store.board
+    state = await board.read()
+    earlier = merge_tasks(state, name)
+    if earlier and earlier[-1].status == "completed" and earlier[-1].submission == work.commit:
+        return earlier[-1]  # This is the same call again, after a crash.
+    changes = SavedChanges(work, actor.store.worktrees / LEAD)
+    if findings := await findings_in(Submission(changes, actor.name, actor.gate, actor.hooks, actor.run.policy)):
+        raise ToolError(f"The work of {name} cannot land. Ask it to fix this:\n{listing(findings)}")
+    if earlier and earlier[-1].status != "completed":
+        task = earlier[-1]
+    else:
+        task_id = next(
+            each for n in range(len(state.tasks) + 1) if not state.was_used(each := f"{name}.{n}" if n else name)
+        )
+        spec = TaskSpec(id=task_id, subject=subject, assignee=name)
+        (task,) = await board.commit(planning.add, [spec], creator=actor.name, origin=f"merge/{name}/{len(earlier)}")
+    if task.status not in HELD:  # If it is, this is the same call again, after a crash.
+        if task.attempts >= actor.run.options.attempts:
+            return task
+        task = await enqueue(board, task, name, work.commit, result)
+    async with actor.waiting():
+        task = await verdict_on(board, task)
+    if task.status == "in_progress":
+        (task,) = await board.commit(claims.fail, task, task.feedback or "")
+    return task
+
+
 async def _let_it_leave(actor: Actor, name: str) -> None:
     """A child's report arrives a moment before it leaves the roster."""
     assignment = await actor.store.assignment(name).read()
@@ -77,8 +111,8 @@ async def _into_own_files(actor: Actor, call: Call, work: Work, *, only_if_clean
 
 
 async def _merge_team(actor: Actor, call: Call) -> str:
-    repository = await actor.run.open_repository()
-    record, tip = await actor.store.record.read(), await actor.run.tip()
+    repository = await actor.repository.open()
+    record, tip = await actor.store.record.read(), await actor.repository.tip()
     base = record.merged_tip or record.base
     assert base
     files = tuple(well_formed(change.path) for change in await changes(repository.git, base, tip))
@@ -108,7 +142,7 @@ def merge_tools(actor: Actor) -> list[AnyTool]:
             run=partial(merge, actor),
             access=touches_nothing,  # Which files it writes is known only once it runs, and the gate is asked then.
             summary=lambda arguments: arguments.agent,
-            delegates=is_view(actor.site),  # Side by side, so that the queue checks them as one batch.
-            replayable=is_view(actor.site),
+            delegates=actor.site.is_view,  # Side by side, so that the queue checks them as one batch.
+            replayable=actor.site.is_view,
         )
     ]

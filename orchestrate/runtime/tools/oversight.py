@@ -10,9 +10,9 @@ from msgspec import Meta
 from orchestrate.runs.roster import Member, Roster
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.own_worktree import merge_tasks
 from orchestrate.runtime.actor.turn_end import publish_drafts
 from orchestrate.runtime.landing.report_files import report_to_read
+from orchestrate.runtime.landing.submission import merge_tasks
 from orchestrate.tasks import planning
 from orchestrate.tasks.task import HELD
 from orchestrate.text import listing, packaged_text

@@ -1,12 +1,13 @@
 """Plan mode: an agent is read-only until its plan is approved, by the user or by its lead."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Unpack
 
 from msgspec import Meta
 
 from orchestrate.policy.access import Attempt
 from orchestrate.policy.decision import Decision
+from orchestrate.runs.assignment import AssignmentUpdate
 from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.tools.messages import ask_and_wait
 from orchestrate.runtime.tools.team import require_main
@@ -64,7 +65,7 @@ async def _ask_lead(actor: Actor, leader: str, plan: str, call: Call) -> str:
     return _APPROVED
 
 
-async def _amend(actor: Actor, **facts: object) -> None:
+async def _amend(actor: Actor, **facts: Unpack[AssignmentUpdate]) -> None:
     """With no facts, this takes in what the lead has written to the assignment."""
     actor.assignment = await actor.store.amend_assignment(actor.name, **facts)
     actor.review_permissions()

@@ -79,12 +79,14 @@ async def _carry_out(actor: Actor, message: str, answer: str) -> None:
     if skill := find_skill(actor.skills.all, name):
         _check_is_for_user(skill)
         await _use(Expansion(actor, skill, arguments, f"{actor.name}/{answer}"), answer)
-    elif expand := actor.run.slash_commands.get(name.lower()):
+    elif expand := actor.execution.servers.prompts.get(name.lower()):
         text = well_formed(f"The user's /{name} stands for:\n\n{await expand(arguments)}")
         room = actor.agent.compactor.window.message_characters // 2
         await actor.agent.tell(reminder(await actor.agent.toolbox.workspace.shorten(text, room)), heard=[answer])
     elif name.startswith(OF_SERVERS):
-        raise UsageError(f"No MCP server that is connected has /{name}.{did_you_mean(name, actor.run.slash_commands)}")
+        raise UsageError(
+            f"No MCP server that is connected has /{name}.{did_you_mean(name, actor.execution.servers.prompts)}"
+        )
     else:
         await actor.agent.tell("", heard=[answer])
 

@@ -18,7 +18,6 @@ from orchestrate.runs.assignment import Assignment
 from orchestrate.runs.roster import Kind, Member, Roster, amend, join, wake
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.own_worktree import is_view, put_on_branch
 from orchestrate.runtime.landing.report_files import report_to_read
 from orchestrate.runtime.tools.merge import merge_unasked
 from orchestrate.text import packaged_text
@@ -61,7 +60,7 @@ async def spawn(actor: Actor, arguments: SpawnArguments, call: Call, skill: str 
         wants_remote=arguments.isolation == "remote" or bool(role and role.is_remote),
         state="stopped",  # Until its assignment is written.
     )
-    if wanted.wants_remote and not actor.run.remote:
+    if wanted.wants_remote and not actor.repository.is_shared:
         raise ToolError(_NO_REMOTE)
     if (await actor.store.record.read()).plan_awaits_approval:
         if kind == "teammate" or wanted.can_edit:
@@ -85,7 +84,9 @@ async def spawn(actor: Actor, arguments: SpawnArguments, call: Call, skill: str 
 
 
 def _notice_follows(actor: Actor, name: str) -> str:
-    file = "" if actor.run.loan else f"\nOutput file: {actor.store.report_file(name)}"  # The driver writes it.
+    file = (
+        f"\nOutput file: {actor.store.report_file(name)}" if actor.run.has_users_files else ""
+    )  # The driver writes it.
     return f"One notice follows when it ends.{file}"
 
 
@@ -126,9 +127,9 @@ async def _assignment(actor: Actor, arguments: SpawnArguments, member: Member, r
         seen = {str(path): file.digest for path, file in agent.toolbox.workspace.seen.items()}
         assignment = replace(assignment, tools=tuple(tool.name for tool in agent.toolbox.own()), seen=seen)
     if arguments.isolation or (role and role.isolated):
-        await actor.run.open_repository()  # Outside a repository, this says why not.
+        await actor.repository.open()  # Outside a repository, this says why not.
         return replace(assignment, isolation="at_once")
-    if is_view(actor.site):
+    if actor.site.is_view:
         return assignment
     if actor.sync.is_synced:  # The two may not stay on one machine.
         return replace(assignment, isolation="at_once", merges_itself=member.foreground)
@@ -152,7 +153,7 @@ async def _enrol(actor: Actor, wanted: Member, assignment: Assignment) -> str:
         await store.assignment(member.name).update(lambda _: assignment)
     if member.is_gone and member.phase == "wanted" and not (await store.assignment(member.name).read()).announced:
         await store.roster.update(partial(wake, name=member.name, foreground=wanted.foreground))
-        await actor.run.emit(AgentSpawned(member.name, member.kind, actor.name, assignment.description))
+        await actor.store.emit(AgentSpawned(member.name, member.kind, actor.name, assignment.description))
     return member.name
 
 
@@ -214,7 +215,7 @@ async def _take_report(actor: Actor, name: str, call: Call) -> str:
     outcome = None
     if assignment.merges_itself and assignment.work and assignment.reports[0].status == "completed":
         outcome = await merge_unasked(actor, name, assignment.work, call)
-        await put_on_branch(actor.run, name)
+        await actor.repository.keep_agent_work(name)
         assignment = await actor.store.assignment(name).read()
     report = await report_to_read(actor.store, name, prompts.child_report(name, assignment, outcome))
     if assignment.reports[-1].status != "completed":

@@ -29,16 +29,16 @@ async def create_team(actor: Actor, arguments: TeamArguments, _call: Call) -> st
         raise ToolError(f"You already lead the team {record.team}. Use it, or end it with TeamDelete.")
     if actor.site.worktree:
         raise ToolError("A team starts from the user's files. Leave your worktree with ExitWorktree first.")
-    await base.open_branch(run, include_dirty=True)
-    await base.check_base(run)
+    await base.open_branch(run, actor.repository, include_dirty=True)
+    await base.check_base(run, actor.repository)
     await run.amend(team=name, teams=tuple(dict.fromkeys((*record.teams, name))))
     ready = f"Team {name} is ready. It lands work on {run.record.branch}; Merge(agent={name!r}) brings you that."
-    snapshot = await run.snapshot_checkout()
+    snapshot = await actor.repository.snapshot_checkout()
     if snapshot.left_out:
         ready += (
             f" These look like keys or are huge, so teammates lack the changes to: {listing(snapshot.left_out, 30)}."
         )
-    return ready + (await _how_branch_differs(run.repository, snapshot.commit) if record.base else "")
+    return ready + (await _how_branch_differs(actor.repository.private, snapshot.commit) if record.base else "")
 
 
 async def _how_branch_differs(repository: Repository, snapshot: str) -> str:

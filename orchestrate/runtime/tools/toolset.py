@@ -43,7 +43,13 @@ def tools_for(actor: Actor, role: Definition | None, model: str) -> list[AnyTool
         ask_tools,
         skill_tools,
     )
-    tools = [*FILE_TOOLS, BASH, TODO_WRITE, *actor.run.own_tools, *(tool for make in bound for tool in make(actor))]
+    tools = [
+        *FILE_TOOLS,
+        BASH,
+        TODO_WRITE,
+        *actor.execution.caller.tools,
+        *(tool for make in bound for tool in make(actor)),
+    ]
     tools += web_tools(actor, model)
     tools += [memory_tool(actor.memory)] if actor.run.policy.has_memory else []
     return _with_search([tool for tool in tools if _is_offered(tool.name, actor, role)], actor, role)
@@ -57,7 +63,7 @@ def _with_search(tools: list[AnyTool], actor: Actor, role: Definition | None) ->
     if actor.member.kind == "fork":
         is_needed = _is_offered(TOOL_SEARCH, actor, role)
     else:
-        has_more = deferred or Reach(actor.run, actor.member.kind, role).servers()
+        has_more = deferred or Reach(actor.run.policy, actor.run.options.tools, actor.member.kind, role).servers()
         is_needed = bool(has_more) and not (role and role.withholds(TOOL_SEARCH))
     return [*tools, actor.agent.loader.search_tool(deferred)] if is_needed else tools
 

@@ -50,7 +50,9 @@ async def _run(actor: Actor, arguments: WebSearchArguments, _call: Call) -> str:
         replies = await on_small_model(actor.agent, search, _preferred_model(actor))
     except ModelError as error:
         if error.fault is Fault.BUDGET:
-            await actor.run.warn_once("A web search was refused: --budget has no room for the most that one can cost.")
+            await actor.store.warn_once(
+                "A web search was refused: --budget has no room for the most that one can cost."
+            )
             raise ToolError(f"No search was made. {error} Go on without searching.") from error
         raise ToolError(f"The search failed. {error}") from error
     results = [each.get("content") for each in _server_blocks(replies) if each["type"] == "web_search_tool_result"]

@@ -4,7 +4,9 @@ from orchestrate.policy.access import HasEffects
 from orchestrate.runs.assignment import Site
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.own_worktree import enter_own_worktree, save_work
+from orchestrate.runtime.actor.own_worktree import enter_own_worktree
+from orchestrate.runtime.hooks.firing import hooks_of
+from orchestrate.runtime.landing.salvage import save_work
 from orchestrate.runtime.tools.merge import merge_unasked
 from orchestrate.runtime.tools.team import require_main
 from orchestrate.text import packaged_text
@@ -21,7 +23,7 @@ async def enter_worktree(actor: Actor, _arguments: Arguments, _call: Call) -> st
         raise ToolError(f"You are already in a worktree, {actor.site.directory}.")
     assignment = await actor.store.assignment(actor.name).read()
     if assignment.work and assignment.work.branch:
-        await actor.run.warn(f"The work of an earlier worktree stays unmerged, on {assignment.work.branch}")
+        await actor.store.warn(f"The work of an earlier worktree stays unmerged, on {assignment.work.branch}")
         earlier = (*assignment.earlier_branches, assignment.work.branch)
         await actor.store.amend_assignment(actor.name, work=None, earlier_branches=earlier)
     await enter_own_worktree(actor, actor.site, None)
@@ -39,7 +41,7 @@ async def exit_worktree(actor: Actor, arguments: ExitArguments, call: Call) -> s
         )
     if actor.commands.any_running or (await actor.store.roster.read()).running_children(actor.name):
         raise ToolError("Background work still uses this worktree. Wait for it, or stop it with TaskStop.")
-    await save_work(actor.run, actor.name)
+    await save_work(actor.repository, hooks_of(actor.execution), actor.name)
     assignment = await actor.store.amend_assignment(actor.name, isolation="none")
     work = assignment.work
     actor.move_to(Site(actor.run.record.directory))

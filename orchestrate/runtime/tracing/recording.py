@@ -18,7 +18,7 @@ async def recording(run: Run) -> AsyncIterator[None]:
     try:
         export = Export(run.environment)
     except (ValueError, RuntimeError) as error:
-        await run.warn(f"This run is not traced: an OTEL_ variable is not valid ({one_line(str(error), 200)}).")
+        await run.store.warn(f"This run is not traced: an OTEL_ variable is not valid ({one_line(str(error), 200)}).")
         yield
         return
     spans, crash = Spans(export.tracer, run), None
@@ -37,4 +37,4 @@ async def recording(run: Run) -> AsyncIterator[None]:
             spans.finish(record, crash)
             if trouble := await export.close():
                 with suppress(StoreError):
-                    await run.warn(f"Spans may be missing from this run's trace: {trouble}")
+                    await run.store.warn(f"Spans may be missing from this run's trace: {trouble}")

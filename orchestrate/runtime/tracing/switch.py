@@ -30,7 +30,7 @@ async def traced(run: Run, go: Callable[[], Awaitable[None]]) -> None:
     if not is_wanted(run.environment):
         await go()
     elif obstacle := _unsupported(run.environment) or await trio.to_thread.run_sync(_load_sdk):
-        await run.warn(f"This run is not traced: {obstacle}")
+        await run.store.warn(f"This run is not traced: {obstacle}")
         await go()
     else:
         from orchestrate.runtime.tracing.recording import recording

@@ -1,6 +1,7 @@
 """The one event that only a traced run has: how each attempt at a model call went."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import msgspec
@@ -8,18 +9,18 @@ import msgspec
 from orchestrate.events import ModelAnswered
 from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import ModelError, Progress, Provider
-from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
 from orchestrate.runtime.tracing.switch import is_wanted
 
 
-def timed_if_traced(provider: Provider, run: Run, agent: str) -> Provider:
-    return _Timed(provider, run, agent) if is_wanted(run.environment) else provider
+def timed_if_traced(provider: Provider, store: RunStore, environment: Mapping[str, str], agent: str) -> Provider:
+    return _Timed(provider, store, agent) if is_wanted(environment) else provider
 
 
 @dataclass(frozen=True)
 class _Timed:
     provider: Provider
-    run: Run
+    store: RunStore
     agent: str
 
     async def stream(self, request: Request, progress: Progress) -> Reply:
@@ -41,6 +42,6 @@ class _Timed:
                 fault=fault,
                 searches=progress.searches,
             )
-            with self.run.store.shared_account.settling():
-                await self.run.emit(event)
+            with self.store.shared_account.settling():
+                await self.store.emit(event)
         return reply

@@ -37,7 +37,7 @@ async def wait_for_guest(actor: Actor, acts: Callable[[], Awaitable[T]]) -> T:
             await connection(actor.store, actor.name).until_free()
         is_silent = patience.cancelled_caught
         why = f"It handed nothing in for {seconds:g} s (--work-timeout)." if is_silent else "Its client has gone."
-        await actor.run.warn(f"The guest {actor.name} is dismissed. {why}")
+        await actor.store.warn(f"The guest {actor.name} is dismissed. {why}")
         await actor.store.request_stop(RUNTIME, why, agent=actor.name)
         while True:
             await trio.sleep_forever()

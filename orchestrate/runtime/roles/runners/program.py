@@ -12,7 +12,7 @@ import trio
 from orchestrate.agents.transcript import Printed
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.analysis.live_output import last_lines_of
-from orchestrate.checks.commands import MAX_FEEDBACK_BYTES, without_keys
+from orchestrate.checks.commands import MAX_FEEDBACK_BYTES
 from orchestrate.checks.sandboxing import confine_program, new_sandbox
 from orchestrate.concurrency import in_background
 from orchestrate.config.policy import lacks_sandbox
@@ -24,7 +24,8 @@ from orchestrate.policy.sandbox import Reach
 from orchestrate.processes.shell import excerpt
 from orchestrate.runtime.actor.turn_end import close_turn
 from orchestrate.runtime.execution.programs import objection_to, script_for, why_unusable
-from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover, TaskFailedError
+from orchestrate.runtime.landing.gates.gate import TaskFailedError
+from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover
 from orchestrate.store.location import DATABASE_VARIABLES
 from orchestrate.text import printable, safe_name, well_formed
 from orchestrate.tools.confinement import Confinement, run_command
@@ -92,7 +93,7 @@ class ProgramRunner(ExternalRunner):
         await prompt.parent.mkdir(parents=True, exist_ok=True)
         await prompt.write_text(self._prompt(), "utf-8")
         await trio.Path(output).write_bytes(b"")
-        await run.emit(ToolStarted(actor.name, name, self.role.command or "", call))
+        await run.store.emit(ToolStarted(actor.name, name, self.role.command or "", call))
         scribe = _Scribe(self, output)
         try:
             async with in_background(scribe.follow), self._confined() as confinement:
@@ -111,13 +112,15 @@ class ProgramRunner(ExternalRunner):
         if code != 0:
             how = f"was killed after {seconds:g} s (--work-timeout)" if code is None else f"exited with {code}"
             fault = f"The program {name} {how}:\n{_plain(excerpt(output, MAX_FEEDBACK_BYTES)) or '(no output)'}"
-        await run.emit(ToolFinished(actor.name, call, name, is_error=bool(fault), excerpt=fault.partition("\n")[0]))
+        await run.store.emit(
+            ToolFinished(actor.name, call, name, is_error=bool(fault), excerpt=fault.partition("\n")[0])
+        )
         if code in _COULD_NOT_START:  # Another attempt would fare no better.
             raise TaskFailedError(f"{fault}\nCheck the command in {self.role.source}")
         words = _plain("\n".join(last_lines_of(output, _LAST_LINES)))
         await self.record_answer(words, fault)
         if words:
-            await run.emit(AgentSaid(actor.name, words))
+            await run.store.emit(AgentSaid(actor.name, words))
 
     @asynccontextmanager
     async def _confined(self) -> AsyncIterator[Confinement | None]:
@@ -125,12 +128,12 @@ class ProgramRunner(ExternalRunner):
         if not run.policy.is_sandboxed:
             yield None
             return
-        worktree, sandbox = run.worktree(actor.site.worktree or actor.name), new_sandbox(run, Reach.HOME)
+        worktree, sandbox = actor.repository.worktree(actor.site.worktree or actor.name), new_sandbox(run, Reach.HOME)
         # Its commits last for as long as it works on one task from one base.
         own = run.store.scratch / actor.name / f"git-{safe_name(actor.piece_of_work)}-{worktree.base}"
         with own_git_directory(worktree, own):
             async with sandbox.running():
-                yield confine_program(run, sandbox, lambda: actor.gate.permissions)
+                yield confine_program(run, sandbox, lambda: actor.gate.permissions, worktree)
 
     def _prompt(self) -> str:
         messages = (msgspec.json.decode(each, type=Message) for each in self.actor.agent.conversation.messages())
@@ -140,7 +143,7 @@ class ProgramRunner(ExternalRunner):
     def _environment(self) -> dict[str, str]:
         """Of the keys that our own commands never see, it gets those that its command names."""
         actor, run = self.actor, self.actor.run
-        withheld = run.environment.keys() - without_keys(run).keys() - DATABASE_VARIABLES
+        withheld = run.environment.keys() - run.environment_without_keys.keys() - DATABASE_VARIABLES
         named = withheld.intersection(re.findall(r"\w+", self.role.command or ""))
         return {
             **actor.agent.toolbox.workspace.environment,

@@ -5,15 +5,10 @@ from dataclasses import dataclass, field
 
 from orchestrate.agents.transcript import Replied
 from orchestrate.agents.turn import Ending, TurnEnd
-from orchestrate.errors import OrchestrateError
 from orchestrate.extensions.definitions import Definition
 from orchestrate.models.messages import Text, Usage
 from orchestrate.runtime.actor.actor import Actor
 from orchestrate.tasks.task import Task
-
-
-class TaskFailedError(OrchestrateError):
-    pass
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,19 @@
 """Where actors run. They meet only through the store, so the same actor code runs on every host."""
 
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from typing import Protocol
 
 from orchestrate.config.options import Options
+from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.roster import Member, Roster
 from orchestrate.runs.run import Run
-from orchestrate.runtime.supervision.hosts.process import ProcessHost
+from orchestrate.runtime.execution.execution import Execution
+from orchestrate.runtime.supervision.hosts.process import ProcessHost, warm_process_for
 from orchestrate.runtime.supervision.hosts.task import TaskHost
 from orchestrate.runtime.supervision.hosts.tmux import TmuxHost
 
-__all__ = ["Host", "TaskHost", "goes_remote", "host_for", "remote_host"]
+__all__ = ["Host", "TaskHost", "goes_remote", "remote_host", "start_backend"]
 
 
 class Host(Protocol):
@@ -20,23 +24,25 @@ class Host(Protocol):
         """
 
 
-def host_for(run: Run) -> Host:
-    """For the agents that stay on this machine."""
+@asynccontextmanager
+async def start_backend(run: Run) -> AsyncIterator[Callable[[Execution], Host]]:
+    """Yields what makes the host of the agents that stay on this machine. Enter it early, so that it can warm up."""
     match run.options.backend:
         case "task" | "remote":
-            return TaskHost(run)
-        case "process":
-            return ProcessHost(run)
+            yield TaskHost
         case "tmux":
-            return TmuxHost(run)
+            yield lambda _: TmuxHost(run)
+        case "process":
+            async with warm_process_for(run) as source:
+                yield lambda _: ProcessHost(run, source)
 
 
-def remote_host(run: Run) -> Host | None:
-    if not run.remote:
+def remote_host(run: Run, repository: RunRepository) -> Host | None:
+    if not repository.is_shared:
         return None
     from orchestrate.runtime.supervision.hosts.remote import RemoteHost  # It needs the extra `postgres`.
 
-    return RemoteHost(run)
+    return RemoteHost(run, repository)
 
 
 def goes_remote(member: Member, roster: Roster, options: Options) -> bool:

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from subprocess import DEVNULL
-from typing import TypeVar
 
 import trio
 
 import orchestrate
-from orchestrate.checks.commands import without_keys
 from orchestrate.concurrency import race
 from orchestrate.config.names import RUNTIME
 from orchestrate.processes import warm
@@ -21,17 +19,15 @@ from orchestrate.processes.guard import guarded, new_mark, order, within
 from orchestrate.processes.reaping import Mark
 from orchestrate.processes.shell import excerpt
 from orchestrate.runs.home import Home
+from orchestrate.runs.repository import repository_of
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
 from orchestrate.runs.store_failure import passing_on_store_failure
-from orchestrate.runtime.execution.mcp_servers import using_servers
-from orchestrate.runtime.execution.providers import connected
+from orchestrate.runtime.execution.execution import Caller, executing
 from orchestrate.runtime.supervision.hosts.adopted import adopted_watchdog
 from orchestrate.runtime.supervision.hosts.lifeline import Lifeline, hold_on, open_lifeline
 from orchestrate.runtime.supervision.hosts.task import TaskHost
 from orchestrate.store.location import store_url
-
-T = TypeVar("T")
 
 LEAVING_SECONDS = 3.0
 _EXECUTION = "ORCHESTRATE_EXECUTION"
@@ -43,7 +39,7 @@ _BOOT = "import sys; sys.path[:] = sys.argv.pop(1).split(':'); from orchestrate.
 
 def host_order(run: Run, name: str, mark: Mark, lifeline: Lifeline, *flags: str) -> bytes:
     command = _own_command("host", *_host_arguments(run, name, mark, lifeline), *flags)
-    return order(mark, command, without_keys(run), bounds_output=False)
+    return order(mark, command, run.environment_without_keys, bounds_output=False)
 
 
 def _host_arguments(run: Run, name: str, mark: Mark, lifeline: Lifeline) -> list[str]:
@@ -55,13 +51,11 @@ def _own_command(*arguments: str) -> list[str]:
     return [sys.executable, "-I", "-c", _BOOT, ":".join(search), *arguments]
 
 
-async def with_warm_process(run: Run, work: Callable[[], Awaitable[T]]) -> T:
-    """It is started before the work, so that its imports overlap the run's own start."""
-    if not (run.options.backend == "process" and warm.CAN_FORK):
-        return await work()
+def warm_process_for(run: Run) -> AbstractAsyncContextManager[warm.WarmProcess | None]:
+    if not warm.CAN_FORK:
+        return nullcontext()
     command = _own_command("warm", run.catalogue.kind(run.catalogue.provider_of(run.options.model)))
-    async with warm.warm_process(command, without_keys(run), run.store.folder) as run.warm_process:
-        return await work()
+    return warm.warm_process(command, run.environment_without_keys, run.store.folder)
 
 
 def log_file(run: Run, name: str) -> Path:
@@ -77,7 +71,7 @@ async def attend(run: Run, name: str, lifeline: Lifeline, exits: Callable[[], Aw
     async def hangs() -> None:
         execution = run.store.postgres and run.store.postgres.lease(RUNTIME).own_number()
         seconds = await lifeline.wait_for_silence({**run.environment, _EXECUTION: str(execution or "")})
-        await run.warn(f"The process of {name} has not responded for {seconds:g} s, so it is being killed.")
+        await run.store.warn(f"The process of {name} has not responded for {seconds:g} s, so it is being killed.")
 
     try:
         await race(exits, hangs)
@@ -97,9 +91,11 @@ async def free_leases(run: Run, name: str) -> None:
 @dataclass(frozen=True)
 class ProcessHost:
     shared: Run
+    source: warm.WarmProcess | None
+    """What hosts are forked from."""
 
     async def run(self, name: str) -> str:
-        log, source = log_file(self.shared, name), self.shared.warm_process
+        log, source = log_file(self.shared, name), self.source
         if not (source and source.is_alive and await self._run_forked(source, name, log)):
             await self._run_afresh(name, log)
         await free_leases(self.shared, name)
@@ -132,18 +128,18 @@ async def be_hosted(
     """The other end: run one actor in this process. The store's address comes with the keys, by the lifeline."""
 
     async def act(environment: dict[str, str]) -> None:
-        execution = environment.pop(_EXECUTION, "")
+        fence = environment.pop(_EXECUTION, "")
         os.environ.update(environment)  # The SDK looks for its key here.
         store = await Home(folder.parents[1], store_url(environment)).open(folder.name)
-        with within(mark), _fenced_like_the_driver(store, execution):
-            run = await Run.attach(store, environment)
+        with within(mark), _fenced_like_the_driver(store, fence):
+            run = await Run.load(store, environment)
+            await (repository := repository_of(run)).open_if_made()
             async with (
                 beside(run.store),
                 passing_on_store_failure(run.store, name),
-                using_servers(run),
-                connected(run, ()),
+                executing(run, repository, Caller()) as execution,
             ):
-                await TaskHost(run).run(name)
+                await TaskHost(execution).run(name)
 
     await hold_on(lifeline, act)
 

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from typing import Any
 
 import trio
 from msgspec.structs import replace
@@ -14,13 +13,12 @@ from orchestrate.config.names import RUNTIME
 from orchestrate.errors import OrchestrateError
 from orchestrate.mailbox.mail import ShutdownRequest
 from orchestrate.runs import marks
-from orchestrate.runs.roster import Member, State, amend
+from orchestrate.runs.repository.local import RunRepository
+from orchestrate.runs.roster import Member, MemberUpdate, State
 from orchestrate.runs.run import Run
-from orchestrate.runs.snapshots import Departure
-from orchestrate.runtime.actor.own_worktree import drop_branch_of, present_files
-from orchestrate.runtime.actor.sync import snapshot_branch
-from orchestrate.runtime.landing.salvage import drop_copy_of_work, keep_unlanded_work
-from orchestrate.runtime.landing.snapshots import bring_home, forget_snapshot, relocated
+from orchestrate.runs.snapshots import Departure, snapshot_branch
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.landing.salvage import drop_branch_of, drop_copy_of_work, keep_unlanded_work
 from orchestrate.runtime.roles.quiet import wait_for_work
 from orchestrate.store.files import StoreError
 from orchestrate.store.postgres.postings import Postings
@@ -30,11 +28,11 @@ _SILENT_SECONDS = 5.0
 
 
 class RemoteHost:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, repository: RunRepository) -> None:
         assert run.store.postgres, "a remote needs a database"
-        self._run, self._store, self._namespace = run, run.store, run.store.postgres
+        self._repository, self._store, self._namespace = repository, run.store, run.store.postgres
         self._postings = Postings(self._namespace.database, run.store.patience)
-        self._absence = _Absence(run)
+        self._absence = _Absence(run.store, run.options.worker_wait)
 
     async def run(self, name: str) -> str:
         """One life may pass over several workers. Between them, a teammate with nothing to do is on none."""
@@ -85,7 +83,7 @@ class RemoteHost:
         while not await self._is_needed(member):
             await self._set_work_aside(member.name)
             await self._show(member.name, "idle")
-            await wait_for_work(self._run, member)
+            await wait_for_work(self._store, member)
         return True
 
     async def _until_needless(self, member: Member) -> bool:
@@ -105,15 +103,15 @@ class RemoteHost:
 
     async def _set_work_aside(self, name: str) -> None:
         """That of a task which was called off while no worker had its teammate. There may never be another worker."""
-        run, store = self._run, self._store
+        repository, store = self._repository, self._store
         if not (await store.snapshot(name).read()).commit:
             return
         if task := marks.taken_away((await self._conversation(name)).mark, await store.board.read(), None):
             member = (await store.roster.read()).members[name]
-            await bring_home(run, member)
-            if commit := await keep_unlanded_work(run, run.worktree(member.worktree_name), task):
-                await run.repository.mark_safe(commit)
-            await forget_snapshot(run, name)
+            await repository.collect(member)
+            if commit := await keep_unlanded_work(repository, repository.worktree(member.worktree_name), task):
+                await repository.private.mark_safe(commit)
+            await repository.forget_snapshot(name)
 
     async def _conversation(self, name: str) -> Conversation:
         conversation = Conversation()
@@ -122,33 +120,35 @@ class RemoteHost:
         return conversation
 
     async def _show(self, name: str, state: State) -> None:
-        facts: dict[str, Any] = {"pid": None, "host": None, **({"task": None} if state == "idle" else {})}
-        await self._store.roster.update(partial(amend, name=name, state=state, phase="wanted", **facts))
+        facts: MemberUpdate = {"state": state, "phase": "wanted", "pid": None, "host": None}
+        if state == "idle":
+            facts["task"] = None
+        await self._store.amend_member(name, **facts)
 
     async def _pack_child(self, name: str) -> None:
         """It starts from its parent's files, which may be nowhere but here."""
-        run, assignment, earlier = (
-            self._run,
+        repository, assignment, earlier = (
+            self._repository,
             await self._store.assignment(name).read(),
             await self._store.snapshot(name).read(),
         )
         if assignment.site and not (assignment.work or earlier.base):
-            await run.open_repository()
-            start = await present_files(run, relocated(run, assignment.site))
-            await run.share(start, branch := snapshot_branch(name, start))
+            await repository.open()
+            start = await repository.present_files(repository.relocated(assignment.site))
+            await repository.share(start, branch := snapshot_branch(name, start))
             packed = replace(earlier, base=start, branch=branch)
             await self._store.snapshot(name).update(lambda _: packed)
 
     async def _drop_copies(self, teammate: Member) -> None:
         """Those that a stop has left in the user's repository. A teammate on this machine does so itself."""
-        run = self._run
-        await run.open_repository()
+        repository = self._repository
+        await repository.open()
         if not (await self._store.snapshot(teammate.name).read()).commit:
             return
         if work := (await self._store.assignment(teammate.name).read()).work:
-            await drop_branch_of(run, work)
+            await drop_branch_of(repository, work)
         if held := (await self._store.board.read()).held_by(teammate.name):
-            await drop_copy_of_work(run, run.worktree(teammate.worktree_name), held)
+            await drop_copy_of_work(repository, repository.worktree(teammate.worktree_name), held)
 
 
 def _cause_of_death(departure: Departure) -> str:
@@ -163,8 +163,8 @@ def _has_task_for(teammate: Member, state: BoardState) -> bool:
 class _Absence:
     """Says so when agents wait and no worker has any, and in the end stops the run."""
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
+    def __init__(self, store: RunStore, seconds: float) -> None:
+        self._store, self._seconds = store, seconds
         self._stays = 0
         self._changed = trio.Event()
         self._minding = trio.Lock()
@@ -184,14 +184,12 @@ class _Absence:
                 await race(self._changed.wait, trio.sleep_forever if self._stays else self._lose_patience)
 
     async def _lose_patience(self) -> None:
-        seconds = self._run.options.worker_wait
+        seconds = self._seconds
         deadline, advice = trio.current_time() + seconds, "To start one, on any machine: orchestrate worker --store URL"
         await trio.sleep(min(seconds, _SILENT_SECONDS))
-        await self._run.warn(f"The run is waiting for a worker with room. {advice}")
+        await self._store.warn(f"The run is waiting for a worker with room. {advice}")
         await trio.sleep_until(deadline)
-        await self._run.store.request_stop(
-            RUNTIME, f"No worker took an agent in {seconds:g} s (--worker-wait). {advice}"
-        )
+        await self._store.request_stop(RUNTIME, f"No worker took an agent in {seconds:g} s (--worker-wait). {advice}")
         await trio.sleep_forever()
 
     def _count(self, step: int) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from orchestrate.runs.run import Run
+from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.roles.guest import Guest
 from orchestrate.runtime.roles.subagent import Child
 from orchestrate.runtime.roles.teammate import Teammate
@@ -10,12 +10,14 @@ from orchestrate.runtime.roles.teammate import Teammate
 
 @dataclass(frozen=True)
 class TaskHost:
-    shared: Run
+    execution: Execution
 
     async def run(self, name: str) -> str:
-        run, store = self.shared, self.shared.store
+        repository, store = self.execution.repository, self.execution.run.store
         member, assignment = (await store.roster.read()).members[name], await store.assignment(name).read()
-        if run.remote or not member.is_child or (assignment.site and assignment.site.worktree):
-            await run.open_repository()
-        await (Child if member.is_child else Guest if member.is_guest else Teammate)(run, member, assignment).live()
+        if repository.is_shared or not member.is_child or (assignment.site and assignment.site.worktree):
+            await repository.open()
+        await (Child if member.is_child else Guest if member.is_guest else Teammate)(
+            self.execution, member, assignment
+        ).live()
         return ""

@@ -8,7 +8,6 @@ from functools import partial
 
 import trio
 
-from orchestrate.checks.commands import without_keys
 from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.processes.guard import new_mark
@@ -74,7 +73,7 @@ class TmuxHost:
         if not self._has_told_user:
             self._has_told_user = True
             verb = "switch-client" if "TMUX" in self._run.environment else "attach"
-            await self._run.warn(f"To watch the agents: tmux {verb} -t {self._session}")
+            await self._run.store.warn(f"To watch the agents: tmux {verb} -t {self._session}")
 
     async def _tmux(self, *arguments: str) -> tuple[bool, str]:
         """A server that this starts outlives the run and may come to hold the user's own sessions.
@@ -83,7 +82,7 @@ class TmuxHost:
         """
         done = await trio.run_process(
             ["tmux", *arguments],
-            env=without_keys(self._run),
+            env=self._run.environment_without_keys,
             cwd="/",
             capture_stdout=True,
             capture_stderr=True,
