@@ -10,10 +10,10 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runtime.delivery import Delivery, Result
 from orchestrate.runtime.run_store import RunStore
 from orchestrate.tasks.task import Task
-from orchestrate.worktrees.apply import Proposal, propose_merge
+from orchestrate.worktrees.apply import Proposal, propose_merge, propose_squash
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.fast_forward import FastForward, HalfAppliedError
-from orchestrate.worktrees.git import Git, changes
+from orchestrate.worktrees.git import changes
 
 Verification = Literal["passed", "passed_in_run", "failed_before_too", "no_check", "skipped"]
 
@@ -41,12 +41,17 @@ async def apply_run(
     fast_forward = FastForward(checkout)
     try:
         await fast_forward.recover()
-        result, current = await delivery.result(), await _current_branch(checkout.git)
+        result, current = await delivery.result(), await checkout.current_ref()
         name, snapshot = result.branch.name, record.base if record.base_is_snapshot else None
         if not (delivery.is_fetched or delivery.tip == record.base or await result.branch.head()):
             announce(f"There is no branch {name}, so this is all that the run landed.")
         proposal = None
-        if result.tip != record.base:
+        if result.tip != record.base and await _base_was_dropped(delivery, result, checkout):
+            announce("The commit that the run started from has left your history, so only the run's changes are taken.")
+            proposal = await propose_squash(
+                checkout, base=result.base, tip=result.tip, branch=name, run_id=store.id, snapshot=snapshot
+            )
+        elif result.tip != record.base:
             proposal = await propose_merge(checkout, tip=result.tip, branch=name, snapshot=snapshot)
         if proposal is None:
             return Applied(store.id, name, applied=False, commit=await checkout.head())
@@ -56,7 +61,7 @@ async def apply_run(
         checked: tuple[str, ...] = ()
         if verify:
             verification, checked = await _verify(store, delivery, result, checkout, proposal, environment, announce)
-        if (await checkout.head(), await _current_branch(checkout.git)) != (head, current):
+        if (await checkout.head(), await checkout.current_ref()) != (head, current):
             raise OrchestrateError("Your HEAD has moved in the meantime. Apply again.")
         files = len(await changes(checkout.git, head, target))
         await fast_forward.run(head, target, f"orchestrate apply: merge {name}")
@@ -102,5 +107,15 @@ def _has_own_check(task: Task, run_check: str | None) -> bool:
     return task.status == "completed" and not task.already_done and task.verify not in (None, "", run_check)
 
 
-async def _current_branch(git: Git) -> str:
-    return (await git.run("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))).text
+async def _base_was_dropped(delivery: Delivery, result: Result, checkout: Checkout) -> bool:
+    """Whether the result rests on a commit that the user has since amended, rebased or reset away."""
+    git, record = checkout.git, delivery.record
+    base = f"{record.base}^" if record.base_is_snapshot else f"{record.base}"
+    if await git.contains("HEAD", base) or not await git.contains(result.tip, base):
+        return False
+    if not await git.succeeds("merge-base", "HEAD", result.tip):
+        return True
+    if delivery.is_fetched or not record.started_on:  # This clone may never have had it.
+        return False
+    started_on = await git.resolve(record.started_on)
+    return not (started_on and await git.contains(started_on, base))

@@ -13,7 +13,7 @@ from orchestrate.runtime.commands import starts_from_users_files
 from orchestrate.runtime.landing import queue_commands
 from orchestrate.runtime.run import Run
 from orchestrate.runtime.sandboxing import describe_sandbox
-from orchestrate.text import listing, plural
+from orchestrate.text import listing, plural, well_formed
 from orchestrate.worktrees.isolation import ImportProbe
 from orchestrate.worktrees.manifests import suggest_checks, suggest_setup
 
@@ -36,7 +36,8 @@ async def open_branch(run: Run, *, include_dirty: bool) -> None:
     await repository.advance(await repository.tip(), base)
     if base != run.record.shared_start:
         await run.share(base, run.tip_branch)
-    await run.amend(base=base, tip=base, base_is_snapshot=base != head, branch=branch)
+    started_on = well_formed(await checkout.current_ref())
+    await run.amend(base=base, tip=base, base_is_snapshot=base != head, branch=branch, started_on=started_on)
     if not include_dirty and (dirty := await checkout.uncommitted_paths()):
         await run.warn(
             f"The run starts from HEAD, without your uncommitted changes to {listing(dirty, 3)}. "

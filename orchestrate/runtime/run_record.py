@@ -121,6 +121,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     base: str | None = None
     base_is_checked: bool = False
     base_is_snapshot: bool = False
+    started_on: str | None = None
+    """The user's branch as a full ref, or `HEAD` if that was detached."""
     branch: str | None = None
     tip: str | None = None
     merged_tip: str | None = None

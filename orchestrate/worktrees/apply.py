@@ -1,5 +1,6 @@
 """Working out the merge of a run's result into the user's current branch. No file of theirs is touched."""
 
+import re
 import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -45,6 +46,30 @@ async def propose_merge(checkout: Checkout, *, tip: str, branch: str, snapshot: 
             f"{first} resolve it by hand, type: git merge {shlex.quote(result)}"
         )
     target = await commit_tree(git, merge.tree, f"Merge branch '{branch}'\n", head, tip)
+    return Proposal(head, target, await _with_uncommitted(git, head, target, snapshot) if snapshot else target)
+
+
+async def propose_squash(
+    checkout: Checkout, *, base: str, tip: str, branch: str, run_id: str, snapshot: str | None
+) -> Proposal | None:
+    """One commit with the changes from `base` to `tip`. A merge would bring back the history that the user dropped."""
+    git = replace(checkout.git, environment=await checkout.identity())
+    head, trailer = await checkout.head(), f"Orchestrate-Applied: {run_id} "
+    earlier = await git.text("log", "-1", "--fixed-strings", f"--grep={trailer}", "--format=%B", head, "--")
+    if (applied := re.search(f"{trailer}([0-9a-f]+)", earlier)) and await git.has_commit(applied[1]):
+        base = applied[1]
+    # Both sides get `base` as their parent, since the branch may have been rewritten too.
+    ours, theirs = [await commit_tree(git, f"{each}^{{tree}}", "Stand-in", base) for each in (head, tip)]
+    merge = await merge_trees(git, ours, theirs)
+    if not merge.clean:
+        raise OrchestrateError(
+            f"{branch} conflicts with your branch in {listing(merge.conflicts)}.\n"
+            f"To resolve it by hand, type: git cherry-pick --no-commit {theirs}"
+        )
+    if not await changes(git, head, merge.tree):
+        return None
+    subjects = await git.text("log", "--reverse", "--no-merges", "--format=- %s", f"{base}..{tip}", "--")
+    target = await commit_tree(git, merge.tree, f"Apply branch '{branch}'\n\n{subjects}\n\n{trailer}{tip}\n", head)
     return Proposal(head, target, await _with_uncommitted(git, head, target, snapshot) if snapshot else target)
 
 

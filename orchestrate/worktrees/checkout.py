@@ -101,6 +101,10 @@ class Checkout:
                     f"or rename it: git branch -m {shlex.quote(name)} NEW-NAME"
                 )
 
+    async def current_ref(self) -> str:
+        """The full name of the branch that is checked out, or `HEAD` if none is."""
+        return (await self.git.run("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))).text or "HEAD"
+
     async def head_of(self, branch: str) -> str | None:
         return await self.git.resolve(_ref(branch))
 
