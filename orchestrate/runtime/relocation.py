@@ -10,6 +10,7 @@ from typing import Self
 import trio
 from msgspec.structs import replace
 
+from orchestrate.errors import OrchestrateError
 from orchestrate.runtime.charter import Charter
 from orchestrate.runtime.run_record import Location, RunRecord
 from orchestrate.runtime.run_store import RunStore
@@ -48,9 +49,11 @@ class Project:
         if old == self.path:  # A linked worktree can move on its own.
             return bool(was and was.linked_worktree == self.location.linked_worktree and not Path(was.root).exists())
         if was is None:  # It was stored with no stamps. Only its own repository has its branch, as a rule.
-            return not old.exists() and bool(
-                self.checkout and record.branch and await self.checkout.head_of(record.branch) == record.tip
-            )
+            if old.exists() or not (self.checkout and record.branch and record.tip):
+                return False
+            if record.tip == record.base:  # The branch is made when work first lands.
+                return await self.checkout.git.has_commit(record.tip)
+            return await self.checkout.head_of(record.branch) == record.tip
         return not (set(was.stamps).isdisjoint(self.location.stamps) or _has_stamps(old, was))
 
 
@@ -75,6 +78,9 @@ async def follow_project(store: RunStore, record: RunRecord, project: Project) -
     with suppress(StoreError):  # A damaged file is mended later, with the record's paths.
         for name in (await store.roster.read()).members:
             await store.charter(name).update(move.of_charter)
+    if (directory := move.of(record.directory)) != record.directory:
+        with suppress(OrchestrateError):  # A copy that cannot be read must not keep the run from its project.
+            await store.recorder(record.directory).leave_for(Path(directory))
     with suppress(StoreError):
         if (log := store.journal.log).path.exists():  # Or a rewind would put files back in the old place.
             async with log.mutex.held():

@@ -12,8 +12,9 @@ from orchestrate.runtime import rewinding
 from orchestrate.runtime.home import Home
 from orchestrate.testing import Reply
 from orchestrate.worktrees import objects
-from tests.support.repos import commit, git, make_repo
+from tests.support.repos import commit, files_on, git, make_repo
 from tests.support.scripts import Signal, bash, call, spawn, steps, team, write
+from tests.support.user import eventually, finish
 
 slow = pytest.mark.slow
 
@@ -185,3 +186,81 @@ def test_a_subagent_goes_on_and_merges_into_the_renamed_folder(user):
     user("resume", script=team(main=main, helper=[]), code=0)
 
     assert (user.repo / "a.txt").exists()
+
+
+@slow
+@pytest.mark.parametrize("base", ["root", "later", "detached", "dirty"])
+def test_apply_does_not_bring_back_what_was_amended_out_of_the_base(user, base):
+    old = commit(user.repo, {"base.txt": "base\n", "secret.txt": "oops\n"})
+    if base == "root":
+        git(user.repo, "reset", "--hard", old := git(user.repo, "commit-tree", "-m", "Root", "HEAD^{tree}"))
+    if base == "detached":
+        git(user.repo, "switch", "-q", "--detach")
+    if base == "dirty":
+        (user.repo / "notes.txt").write_text("mine\n")
+    stop_half_way(user, "--verify", "test -f base.txt", *(["--include-dirty"] if base == "dirty" else []))
+    git(user.repo, "rm", "-q", "secret.txt")
+    rewrite_history(user.repo)
+
+    assert user("apply", "--json", code=0).json["verification"] == "passed"
+    assert files_on(user.repo, "HEAD") == {"README.md", "base.txt", "first.txt"}
+    commit(user.repo, {"first.txt": "edited\n"})
+    check_goes_on(user)
+    user("apply", code=0)
+
+    assert files_on(user.repo, "HEAD") >= {"first.txt", "most.txt"}
+    assert [user.show("HEAD", name) for name in ("base.txt", "first.txt")] == ["amended", "edited"]
+    assert old not in git(user.repo, "rev-list", "HEAD")
+    assert not user("apply", "--json", code=0).json["applied"]
+
+
+@slow
+def test_a_conflict_after_an_amend_names_a_command_that_takes_only_the_runs_changes(user):
+    commit(user.repo, {"secret.txt": "oops\n"})
+    user.run(["a", "b"])
+    git(user.repo, "reset", "-q", "--hard", "HEAD^")
+    commit(user.repo, {"a.txt": "mine\n"})
+
+    typed = user("apply", code=1).err.partition("type: git ")[2].split()
+    git(user.repo, *typed, "-Xours")
+
+    assert git(user.repo, "status", "--porcelain") == "A  b.txt"
+
+
+@slow
+def test_applying_on_another_branch_merges_the_one_that_the_run_started_on(user):
+    git(user.repo, "switch", "-qc", "feature")
+    commit(user.repo, {"feature.txt": "new\n"})
+    user.run(["a"])
+    git(user.repo, "switch", "-q", "main")
+
+    user("apply", code=0)
+
+    assert files_on(user.repo, "HEAD") == {"README.md", "feature.txt", "a.txt"}
+
+
+@slow
+def test_a_run_with_no_location_and_no_branch_yet_is_known_by_its_base(user):
+    ran = user.run(["a"], "--max-turns", 1, script=team(a=[write("a.txt")]), code=3)
+    git(user.repo, "update-ref", "-d", f"refs/heads/{ran.json['branch']}")
+    file = user.folder(ran) / "run.json"
+    file.write_text(json.dumps({**json.loads(file.read_text()), "location": None}))
+    rename(user)
+
+    assert "a.txt" in user.landed(user("resume", "--json", "--max-turns", 9, code=0))
+
+
+@slow
+def test_what_a_killed_command_deleted_is_undone_after_a_move_and_clean_leaves_no_copy(user):
+    (notes := user.repo / "notes.txt").write_text("mine")
+    script = steps(bash("rm notes.txt; sleep 600"))
+    process = user.spawn("exec", "Go", "--permission-mode", "bypassPermissions", script=script)
+    eventually(lambda: not notes.exists())
+    process.kill()
+    finish(process)
+    rename(user)
+
+    assert [file["path"] for file in user("undo", "--json", code=0).json["files"]] == ["notes.txt"]
+    assert (user.repo / "notes.txt").read_text() == "mine"
+    user("clean", code=0)
+    assert not list(user.home.glob("mirrors/*/*"))

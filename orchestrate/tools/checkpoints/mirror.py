@@ -95,6 +95,10 @@ class Mirror:
         known = {path: signature for path, signature in self._signatures().items() if path in chosen}
         self._apply(listing, known, watchers, must_fit=False)
 
+    def move(self, old_root: Path, new_root: Path) -> None:
+        query = "UPDATE files SET path = CAST(? || substr(path, ?) AS BLOB)"
+        self._database.execute(query, (bytes(new_root), len(bytes(old_root)) + 1))
+
     def without_copy(self) -> list[Path]:
         """Files and whole folders, but no dependencies."""
         return [Path(os.fsdecode(path)) for path in sorted(self._in(_State.UNCOPIED, _State.SKIPPED))]

@@ -119,6 +119,27 @@ class Recorder:
                 is_watching = any(watcher.run == self._run for watcher in watchers_in(self._folder))
                 await (self._update() if is_watching else self._collect())
 
+    async def leave_for(self, new_root: Path) -> None:
+        """The directory has moved. Journal what a killed command changed, since the new place has another mirror."""
+
+        def update(mirror: Mirror) -> None:
+            mirror.move(self.root, new_root)
+            mirror.update(listing, watchers, must_fit=False)
+            mirror.move(new_root, self.root)
+
+        if not self._file.exists():
+            return
+        async with self._locked():
+            watchers = watchers_in(self._folder)
+            own = [watcher for watcher in watchers if watcher.run == self._run]
+            if any(watcher.is_alive for watcher in own):
+                return
+            if own:
+                listing = await trio.to_thread.run_sync(scan.scan, new_root, self._state, (), math.inf)
+                await self._in_mirror(update)
+            await self._collect()
+        await self.free()
+
     async def free(self) -> None:
         """For a run that has ended. The mirror goes too, unless it holds something for another run."""
         if not self._folder.exists():
