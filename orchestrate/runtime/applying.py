@@ -42,17 +42,10 @@ async def apply_run(
     try:
         await fast_forward.recover()
         result, current = await delivery.result(), await checkout.current_ref()
-        name, snapshot = result.branch.name, record.base if record.base_is_snapshot else None
+        name = result.branch.name
         if not (delivery.is_fetched or delivery.tip == record.base or await result.branch.head()):
             announce(f"There is no branch {name}, so this is all that the run landed.")
-        proposal = None
-        if result.tip != record.base and await _base_was_dropped(delivery, result, checkout):
-            announce("The commit that the run started from has left your history, so only the run's changes are taken.")
-            proposal = await propose_squash(
-                checkout, base=result.base, tip=result.tip, branch=name, run_id=store.id, snapshot=snapshot
-            )
-        elif result.tip != record.base:
-            proposal = await propose_merge(checkout, tip=result.tip, branch=name, snapshot=snapshot)
+        proposal = await _propose(delivery, result, checkout, announce)
         if proposal is None:
             return Applied(store.id, name, applied=False, commit=await checkout.head())
 
@@ -70,6 +63,23 @@ async def apply_run(
     except (OrchestrateError, OSError) as error:
         raise OrchestrateError(f"Nothing was changed. {error}") from error
     return Applied(store.id, name, True, target, files, verification, checked)
+
+
+async def _propose(
+    delivery: Delivery, result: Result, checkout: Checkout, announce: Callable[[str], None]
+) -> Proposal | None:
+    record, name = delivery.record, result.branch.name
+    snapshot = record.base if record.base_is_snapshot else None
+    if result.tip == record.base:
+        return None
+    if not await _base_was_dropped(delivery, result, checkout):
+        return await propose_merge(checkout, tip=result.tip, branch=name, snapshot=snapshot)
+    proposal = await propose_squash(
+        checkout, base=result.base, tip=result.tip, branch=name, run_id=record.id, snapshot=snapshot
+    )
+    if proposal:
+        announce("The run's base is no longer in your history, so its changes come as one commit.")
+    return proposal
 
 
 async def _verify(
