@@ -400,3 +400,18 @@ def test_a_swarm_is_not_undone_but_explained(user):
     user.run(["a"])
 
     assert "its work is on a branch" in user("undo", code=2).err
+
+
+@slow
+@needs_sandbox()
+def test_what_a_command_destroys_in_an_additional_directory_comes_back(user):
+    write_files(library := user.repo.with_name("library"), {"notes.txt": "mine", "app.py": "old", "src/deep/a": "a"})
+    settings = {"permissions": {"additionalDirectories": [str(library)]}}
+    write_files(Path.home(), {".claude/settings.json": json.dumps(settings)})
+    before = files_in(library)
+
+    user("exec", "Go", script=steps(bash("cd ../library; rm -r notes.txt src; echo > app.py")), code=0)
+
+    assert list(files_in(library)) == ["app.py"]
+    user("undo", code=0)
+    assert files_in(library) == before

@@ -1,5 +1,7 @@
 """Recording one tool call, and saying when it could not be taken back."""
 
+import math
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -16,7 +18,7 @@ from orchestrate.tools.background import BackgroundCommand, BackgroundCommands
 from orchestrate.tools.checkpoints.journal import LARGEST_COPY, UNKNOWN, by_file, changes_in, look_at
 from orchestrate.tools.checkpoints.recorder import Recorder
 from orchestrate.tools.checkpoints.risk import Targets, targets_of
-from orchestrate.tools.checkpoints.scan import NoCopyError
+from orchestrate.tools.checkpoints.scan import NoCopyError, scan
 from orchestrate.tools.checkpoints.watches import Watch
 
 Confirm = Callable[[str], Awaitable[None]]
@@ -31,12 +33,16 @@ async def watching(
 ) -> AsyncIterator[None]:
     """Around a call that may change any file. A command that outlasts its call is watched until it ends."""
     targets = await trio.to_thread.run_sync(_targets, attempt, territory)
-    watch = await _begin(recorder, targets, confirm) if targets else None
-    if watch is None:
+    if targets is None:
+        yield
+        return
+    elsewhere = await trio.to_thread.run_sync(_in_other_directories, targets, territory, recorder.root)
+    await confirm_losses(recorder, elsewhere, confirm)
+    if (watch := await _begin(recorder, targets, confirm)) is None:
         yield
         return
     try:
-        async with in_background(watch.show_life):
+        async with in_background(watch.show_life), recorder.journaling(elsewhere):
             yield
     finally:
         if background and background.accompany(attempt.id, partial(_watch_to_its_end, recorder, watch)):
@@ -58,6 +64,18 @@ def _targets(attempt: Attempt, territory: Territory) -> Targets | None:
             analysis = analyse(access.command, access.cwd, territory.home, root=territory.project)
             return None if analysis.read_only else targets_of(analysis)
     return Targets()
+
+
+def _in_other_directories(targets: Targets, territory: Territory, root: Path) -> list[Path]:
+    """`additionalDirectories` have no mirror, so only what a command names there is copied."""
+    found = {
+        path
+        for path in targets.paths | targets.moved
+        if not path.is_relative_to(root) and any(map(path.is_relative_to, territory.additional))
+    }
+    for folder in [path for path in found if path.is_dir() and not path.is_symlink()]:
+        found.update(Path(os.fsdecode(each)) for each in scan(folder, territory.state, (), math.inf).found)
+    return sorted(path for path in found if not path.is_relative_to(root))
 
 
 async def _begin(recorder: Recorder, targets: Targets, confirm: Confirm) -> Watch | None:

@@ -42,6 +42,12 @@ class Recorder:
     @asynccontextmanager
     async def around(self, paths: Sequence[Path]) -> AsyncIterator[None]:
         """For a change to these files and no others."""
+        async with self.writing_to([path for path in paths if self._is_users(path)]), self.journaling(paths):
+            yield
+
+    @asynccontextmanager
+    async def journaling(self, paths: Sequence[Path]) -> AsyncIterator[None]:
+        """It holds no lock, so on its own it is only for files outside the working directory."""
         changes: list[Changed] = []
         paths = [path for path in paths if self._is_users(path)]
 
@@ -51,19 +57,16 @@ class Recorder:
                 changes.append(Changed.of(path, version, UNKNOWN, missing_folder(path)))
                 yield changes[-1], content
 
-        async with self.writing_to(paths):
-            await self.journal.add(before())
-            try:
-                yield
-            except OrchestrateError:  # A tool refuses what is huge or special, so that is as it was.
-                changes = [
-                    replace(each, before=None, after=None) if each.before == UNKNOWN else each for each in changes
-                ]
-                raise
-            finally:
-                with trio.CancelScope(shield=True):
-                    ends = (replace(each, after=each.after and look_at(each.file)[0]) for each in changes)
-                    await self.journal.add((each, None) for each in ends)
+        await self.journal.add(before())
+        try:
+            yield
+        except OrchestrateError:  # A tool refuses what is huge or special, so that is as it was.
+            changes = [replace(each, before=None, after=None) if each.before == UNKNOWN else each for each in changes]
+            raise
+        finally:
+            with trio.CancelScope(shield=True):
+                ends = (replace(each, after=each.after and look_at(each.file)[0]) for each in changes)
+                await self.journal.add((each, None) for each in ends)
 
     @asynccontextmanager
     async def writing_to(self, paths: Sequence[Path]) -> AsyncIterator[None]:
