@@ -42,6 +42,12 @@ class Recorder:
     @asynccontextmanager
     async def around(self, paths: Sequence[Path]) -> AsyncIterator[None]:
         """For a change to these files and no others."""
+        async with self.writing_to([path for path in paths if self._is_users(path)]), self.journaling(paths):
+            yield
+
+    @asynccontextmanager
+    async def journaling(self, paths: Sequence[Path]) -> AsyncIterator[None]:
+        """It holds no lock, so on its own it is only for files outside the working directory."""
         changes: list[Changed] = []
         paths = [path for path in paths if self._is_users(path)]
 
@@ -51,19 +57,16 @@ class Recorder:
                 changes.append(Changed.of(path, version, UNKNOWN, missing_folder(path)))
                 yield changes[-1], content
 
-        async with self.writing_to(paths):
-            await self.journal.add(before())
-            try:
-                yield
-            except OrchestrateError:  # A tool refuses what is huge or special, so that is as it was.
-                changes = [
-                    replace(each, before=None, after=None) if each.before == UNKNOWN else each for each in changes
-                ]
-                raise
-            finally:
-                with trio.CancelScope(shield=True):
-                    ends = (replace(each, after=each.after and look_at(each.file)[0]) for each in changes)
-                    await self.journal.add((each, None) for each in ends)
+        await self.journal.add(before())
+        try:
+            yield
+        except OrchestrateError:  # A tool refuses what is huge or special, so that is as it was.
+            changes = [replace(each, before=None, after=None) if each.before == UNKNOWN else each for each in changes]
+            raise
+        finally:
+            with trio.CancelScope(shield=True):
+                ends = (replace(each, after=each.after and look_at(each.file)[0]) for each in changes)
+                await self.journal.add((each, None) for each in ends)
 
     @asynccontextmanager
     async def writing_to(self, paths: Sequence[Path]) -> AsyncIterator[None]:
@@ -118,6 +121,27 @@ class Recorder:
             async with self._locked():
                 is_watching = any(watcher.run == self._run for watcher in watchers_in(self._folder))
                 await (self._update() if is_watching else self._collect())
+
+    async def leave_for(self, new_root: Path) -> None:
+        """The directory has moved. Journal what a killed command changed, since the new place has another mirror."""
+
+        def update(mirror: Mirror) -> None:
+            mirror.move(self.root, new_root)
+            mirror.update(listing, watchers, must_fit=False)
+            mirror.move(new_root, self.root)
+
+        if not self._file.exists():
+            return
+        async with self._locked():
+            watchers = watchers_in(self._folder)
+            own = [watcher for watcher in watchers if watcher.run == self._run]
+            if any(watcher.is_alive for watcher in own):
+                return
+            if own:
+                listing = await trio.to_thread.run_sync(scan.scan, new_root, self._state, (), math.inf)
+                await self._in_mirror(update)
+            await self._collect()
+        await self.free()
 
     async def free(self) -> None:
         """For a run that has ended. The mirror goes too, unless it holds something for another run."""
