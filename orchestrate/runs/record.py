@@ -121,6 +121,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     base: str | None = None
     base_is_checked: bool = False
     base_is_snapshot: bool = False
+    started_on: str | None = None
+    """The user's branch as a full ref, or `HEAD` if that was detached."""
     branch: str | None = None
     tip: str | None = None
     merged_tip: str | None = None
@@ -212,6 +214,7 @@ class RecordUpdate(TypedDict, total=False):
     new_tasks_counted_from: int
     has_repository: bool
     shared_start: str | None
+    started_on: str | None
     base: str | None
     base_is_checked: bool
     base_is_snapshot: bool

@@ -15,7 +15,7 @@ from orchestrate.errors import UsageError
 from orchestrate.policy.rules import EDITORS, READERS
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
-from orchestrate.text import listing, plural
+from orchestrate.text import listing, plural, well_formed
 from orchestrate.worktrees.isolation import ImportProbe
 from orchestrate.worktrees.manifests import suggest_checks, suggest_setup
 
@@ -38,7 +38,8 @@ async def open_branch(run: Run, repository: RunRepository, *, include_dirty: boo
     await private.advance(await private.tip(), base)
     if base != run.record.shared_start:
         await repository.share_tip(base)
-    await run.amend(base=base, tip=base, base_is_snapshot=base != head, branch=branch)
+    started_on = well_formed(await checkout.current_ref())
+    await run.amend(base=base, tip=base, base_is_snapshot=base != head, branch=branch, started_on=started_on)
     if not include_dirty and (dirty := await checkout.uncommitted_paths()):
         await run.store.warn(
             f"The run starts from HEAD, without your uncommitted changes to {listing(dirty, 3)}. "
