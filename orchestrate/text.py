@@ -5,6 +5,7 @@ import difflib
 import hashlib
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -41,20 +42,27 @@ def read_user_file(path: Path, *, max_bytes: int) -> str:
 
 def decode_user_text(data: bytes, source: str) -> str:
     try:
-        text = _decode(data)
+        text = decode_text(data)
     except UnicodeDecodeError as error:
         raise UsageError(f"{source} is not readable text (byte {error.start}). Save it as UTF-8.") from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _decode(data: bytes) -> str:
-    for mark, encoding in BYTE_ORDER_MARKS:
+def decode_text(data: bytes, declared: Iterable[str] = (), errors: str = "strict") -> str:
+    """By the byte order mark, else a declared codec, else UTF-8, else Windows-1252.
+
+    charset-normalizer guesses wrong on short texts: it reads "café" in Windows-1252 as UTF-16.
+    """
+    for mark, codec in BYTE_ORDER_MARKS:
         if data.startswith(mark):
-            return data[len(mark) :].decode(encoding)
+            return data[len(mark) :].decode(codec, errors)
+    for codec in declared:
+        with suppress(LookupError, ValueError):  # Not a codec for text, such as zlib.
+            return data.decode(codec, errors)
     try:
         return data.decode("utf-8")
     except UnicodeDecodeError:
-        return data.decode("cp1252")
+        return data.decode("cp1252", errors)
 
 
 @cache

@@ -1,4 +1,8 @@
-"""JSON, YAML and TOML from users, read within limits into values that JSON can carry."""
+"""JSON, YAML and TOML from users, read within limits into values that JSON can carry.
+
+Libraries do the parsing. The code here adds what docs/plans.md promises and they lack: an id such as `1.10` stays as
+written, a repeated key is an error with its line, and a file past a limit is refused quickly.
+"""
 
 import json
 import re
@@ -246,9 +250,8 @@ def _toml(text: str) -> object:
     except RecursionError:
         raise ContentError(TOO_DEEP) from None
     except tomli.TOMLDecodeError as error:
-        cause, _, place = str(error).rpartition(" (at ")
-        line = int(found[1]) if (found := re.match(r"line (\d+)", place)) else line_at(text, len(text.rstrip()))
+        line = error.lineno if error.pos < len(text) else line_at(text, len(text.rstrip()))
         fix = "Put text in quotes, close every bracket and give each key once."
-        raise syntax_error(text, line, f"invalid TOML: {cause}", fix) from error
+        raise syntax_error(text, line, f"invalid TOML: {error.msg}", fix) from error
     except ValueError as error:
         raise ContentError("a number has too many digits. Put it in quotes.") from error

@@ -1,4 +1,7 @@
-"""Unified diffs for people to read. One that is cut short says so, on a line that starts with `…`."""
+"""Unified diffs for people to read. One that is cut short says so, on a line that starts with `…`.
+
+`difflib.unified_diff` has no bound on its time, git would cost a process for each edit, and unidiff only parses.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -45,7 +45,7 @@ class _Request:
 
     @classmethod
     def parse(cls, head: bytes) -> Self:
-        """Raises ValueError."""
+        """Raises ValueError. h11 is not used because it refuses an HTTP/1.1 CONNECT that has no Host header."""
         first, *rest = head.decode("latin-1").split("\r\n")
         line, headers = _REQUEST_LINE.fullmatch(first), [_HEADER.fullmatch(each) for each in rest]
         if not line or not all(headers):

@@ -1,4 +1,7 @@
-"""Ignore files, with git's syntax and ripgrep's order of precedence."""
+"""Ignore files, with git's syntax and ripgrep's order of precedence.
+
+wcmatch translates the patterns. pathspec cannot bound its time, so one line with many stars would hang a search.
+"""
 
 import os
 import re

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 from urllib.parse import urljoin
@@ -11,7 +12,7 @@ from bs4 import BeautifulSoup, ParserRejectedMarkup, ProcessingInstruction, Tag
 from bs4.dammit import EncodingDetector
 from markdownify import ATX, MarkdownConverter
 
-from orchestrate.text import BYTE_ORDER_MARKS, one_line, well_formed
+from orchestrate.text import decode_text, one_line, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.tools.pdf import is_pdf, text_of_pdf
 from orchestrate.tools.web.download import Download
@@ -42,7 +43,7 @@ def text_of(page: Download) -> str:
     if is_pdf(page.body):
         text = text_of_pdf(page.body, str(page.url), _PDF_PAGES)
     else:
-        text = _decoded(page)
+        text = decode_text(page.body, _declared_codecs(page), "replace")
         if "\0" in text[:8_000]:
             raise ToolError(f"{page.url} is binary ({one_line(page.media_type, 60) or 'of no stated type'}).")
         if "html" in page.media_type or (not page.media_type and _LOOKS_LIKE_HTML.match(text)):
@@ -50,21 +51,14 @@ def text_of(page: Download) -> str:
     return _INVISIBLE.sub("", well_formed(text))
 
 
-def _decoded(page: Download) -> str:
-    """In a browser's order: the byte order mark, the header, the page's own word, and then a guess."""
-    for mark, codec in BYTE_ORDER_MARKS:
-        if page.body.startswith(mark):
-            return page.body[len(mark) :].decode(codec, "replace")
-    declared = EncodingDetector.find_declared_encoding(page.body[:4_096], is_html="html" in page.media_type)
-    for label in filter(None, (page.charset, declared)):
+def _declared_codecs(page: Download) -> Iterator[str]:
+    """The header's charset, then the one that the page names."""
+    in_page = EncodingDetector.find_declared_encoding(page.body[:4_096], is_html="html" in page.media_type)
+    for label in filter(None, (page.charset, in_page)):
         with suppress(LookupError, ValueError):
             codec = codecs.lookup(label).name
             if codec not in ("punycode", "unicode-escape", "raw-unicode-escape"):  # Python's own, and no charsets.
-                return page.body.decode("cp1252" if codec in ("ascii", "iso8859-1") else codec, "replace")
-    try:
-        return page.body.decode()
-    except UnicodeDecodeError:
-        return page.body.decode("cp1252", "replace")
+                yield "cp1252" if codec in ("ascii", "iso8859-1") else codec
 
 
 def _markdown(html: str, url: str) -> str:
