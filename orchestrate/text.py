@@ -118,3 +118,7 @@ def check_agent_name(name: str) -> str:
             f"{name!r} cannot name an agent. Use up to 64 letters, digits, '.', '_' or '-', not only dots."
         )
     return name
+
+
+def line_at(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1

@@ -15,7 +15,7 @@ from typing import Literal
 from orchestrate.errors import UsageError
 from orchestrate.extensions.instruction_text import imports_in, split_rule, without_comments
 from orchestrate.extensions.origins import Walk
-from orchestrate.store.files import open_real
+from orchestrate.store.files import open_real, real_path
 from orchestrate.text import MB, decode_user_text
 
 Scope = Literal["Managed", "User", "Project", "Local"]
@@ -112,13 +112,13 @@ class Finder:
 
     def _files_in(self, folders: Iterable[Path], names: Sequence[str]) -> list[Path]:
         wanted = [folder / name for folder in folders for name in names]
-        wanted = [path for path in wanted if _real(path.parent) not in self.places.personal]
+        wanted = [path for path in wanted if real_path(path.parent) not in self.places.personal]
         found = (_spelt_anyhow(self.places.located(path)) or _spelt_anyhow(path) for path in wanted)
         return list(filter(None, found))
 
     def _project_rules(self, folder: Path) -> Iterator[Instructions]:
         """The checkout may have more than the worktree: those that git ignores."""
-        if _real(folder.parent) in self.places.personal:
+        if real_path(folder.parent) in self.places.personal:
             return
         tops = dict.fromkeys([folder, self.places.located(folder)])
         paths = {path.relative_to(top): path for top in tops for path in self._markdown_below(top, self._may_follow)}
@@ -135,8 +135,8 @@ class Finder:
         ):
             return []
         found: list[Instructions] = []
-        queue: deque[tuple[Path, Path | None, int]] = deque([(_real(first), None, 0)])
-        seen, globs = {_real(first)}, tuple[str, ...]()
+        queue: deque[tuple[Path, Path | None, int]] = deque([(real_path(first), None, 0)])
+        seen, globs = {real_path(first)}, tuple[str, ...]()
         while queue:
             path, importer, hops = queue.popleft()
             try:
@@ -161,7 +161,7 @@ class Finder:
             if word.lower().endswith(".md"):
                 self.problems.append(f"{source} imports {word}, and there is no such file.")
             return None
-        if not (self.may_read(named) and self.may_read(real := _real(path))):
+        if not (self.may_read(named) and self.may_read(real := real_path(path))):
             self.problems.append(f"{source} imports {word}, which a rule keeps agents from reading. It is left out.")
             return None
         is_users_word = scope in ("Managed", "User") and not source.is_relative_to(places.project)
@@ -169,7 +169,7 @@ class Finder:
 
     def _may_follow(self, path: Path) -> bool:
         """For a file or folder that may be a link, or lie behind one."""
-        if (real := _real(path)) == path:
+        if (real := real_path(path)) == path:
             return True
         is_shared = real.name.lower() in ("claude.md", "claude.local.md", "agents.md") and real.is_file()
         return self.may_read(real) and (is_shared or self._may_lead(path, real, path))
@@ -202,7 +202,7 @@ class Finder:
         """Or an agent could fetch files from the checkout, which are closed to it, by naming them in its copy."""
         theirs = self.places.as_users(path)
         try:
-            return theirs == path or (not path.is_symlink() and read_text(path) == read_text(_real(theirs)))
+            return theirs == path or (not path.is_symlink() and read_text(path) == read_text(real_path(theirs)))
         except UsageError:
             return False
 
@@ -221,10 +221,6 @@ def read_text(real: Path, max_bytes: int = MB) -> str:
     if "\0" in (text := decode_user_text(data, str(real))):
         raise UsageError(f"{real} is not readable text. Save it as UTF-8.")
     return text
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))  # `resolve` raises at a loop of links.
 
 
 def _scope_of(path: Path) -> Scope:

@@ -22,12 +22,11 @@ from orchestrate.formats.content import (
     Spelled,
     as_written,
     check_value_count,
-    line_at,
     number_from,
     repeated_key,
     syntax_error,
 )
-from orchestrate.text import MB, read_user_file
+from orchestrate.text import MB, line_at, read_user_file
 
 __all__ = [
     "MAX_DEPTH",

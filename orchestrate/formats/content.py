@@ -4,7 +4,7 @@ import math
 import re
 from dataclasses import dataclass
 
-from orchestrate.text import one_line
+from orchestrate.text import line_at, one_line
 
 MAX_DEPTH = 64
 MAX_DIGITS = 400
@@ -67,10 +67,6 @@ def number_from(text: str) -> object:
     elif not _DECIMAL.fullmatch(text) or math.isinf(value := float(text)):
         return text
     return value if str(value) == text else Spelled(text, value)
-
-
-def line_at(text: str, offset: int) -> int:
-    return text.count("\n", 0, offset) + 1
 
 
 def syntax_error(text: str, line: int, cause: str, usual_fix: str) -> ContentError:

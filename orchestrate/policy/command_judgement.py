@@ -1,6 +1,5 @@
 """Whether a shell command may run. Every part of it, and every file that it names, has to pass."""
 
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -13,6 +12,7 @@ from orchestrate.policy.decision import Decision, by_rule, strictest
 from orchestrate.policy.permissions import PLANNING, Permissions
 from orchestrate.policy.rules import EDITORS, READERS, Rule, command_match
 from orchestrate.policy.territory import Territory, holds_keys
+from orchestrate.store.files import real_path
 from orchestrate.text import listing, one_line
 
 # With these the second word says what is done, so "always" may cover any further arguments.
@@ -95,14 +95,14 @@ def _might_match(part: Part, rule: Rule) -> bool:
 
 def _paths_against(permissions: Permissions, analysis: Analysis, is_sandboxed: bool) -> Iterator[Decision]:
     territory = permissions.territory
-    for path in map(_real, analysis.wipes):
-        if _real(territory.home).is_relative_to(path):
+    for path in map(real_path, analysis.wipes):
+        if real_path(territory.home).is_relative_to(path):
             yield Decision("deny", f"it would delete {path}, which no mode allows.")
     changed = analysis.writes + analysis.wipes + analysis.mentions
     accesses: list[ReadsPath | WritesPath] = [
-        WritesPath(_real(path), path) for path in analysis.writes + analysis.wipes
+        WritesPath(real_path(path), path) for path in analysis.writes + analysis.wipes
     ]
-    accesses += [ReadsPath(_real(path), path) for path in (*analysis.reads, *analysis.searches, *analysis.mentions)]
+    accesses += [ReadsPath(real_path(path), path) for path in (*analysis.reads, *analysis.searches, *analysis.mentions)]
     for access in accesses:
         if rule := permissions.path_restriction(access):
             yield by_rule(rule, str(access.written))
@@ -117,7 +117,7 @@ def _paths_against(permissions: Permissions, analysis: Analysis, is_sandboxed: b
 
 def _outside_reads(territory: Territory, analysis: Analysis, is_sandboxed: bool) -> Iterator[Decision]:
     setting = "the setting blockReadsOutsideWorkingDirectories is on"
-    for path in map(_real, analysis.reads + analysis.searches):
+    for path in map(real_path, analysis.reads + analysis.searches):
         if territory.folder_of(path, writes=False) is None:
             yield Decision("ask", f"it reads {path}, and {setting}.", is_firm=True)
     if analysis.doubt and not is_sandboxed:
@@ -130,7 +130,7 @@ def _unguarded_paths_against(
     territory = permissions.territory
     for path in filter(holds_keys, analysis.reads + analysis.mentions):
         yield Decision("deny", f"{path} is the memory of a process, which may hold keys.")
-    for path in map(_real, analysis.writes + analysis.wipes):
+    for path in map(real_path, analysis.writes + analysis.wipes):
         if territory.worktree and territory.is_others(path):
             yield Decision("deny", f"{path} is outside the files of your worktree, {territory.root}.")
     if analysis.doubt and (rule := permissions.restriction(lambda rule: bool(rule.globs))):
@@ -138,9 +138,9 @@ def _unguarded_paths_against(
             "ask", f"it is not understood ({analysis.doubt}), so it may touch what matches {rule}.", is_firm=True
         )
     for folder in analysis.searches:
-        if rule := permissions.restriction_below(_real(folder)):
+        if rule := permissions.restriction_below(real_path(folder)):
             yield Decision("ask", f"it reads all of {folder}, some of which matches {rule}. Use Grep.", is_firm=True)
-    for path in map(_real, changed) if permissions.mode != "bypassPermissions" else ():
+    for path in map(real_path, changed) if permissions.mode != "bypassPermissions" else ():
         rule = permissions.path_restriction(WritesPath(path))
         if rule or (territory.is_protected(path) and not path.is_relative_to(territory.outputs)):
             why = f"matches {rule}" if rule else "is protected"
@@ -160,10 +160,10 @@ def _grounds(permissions: Permissions, analysis: Analysis, is_sandboxed: bool) -
     else:
         yield from (_judge_part(permissions, part) for part in analysis.parts)
         yield from (
-            _as_question(permissions.judge_path("Edit", WritesPath(_real(each), each))) for each in analysis.writes
+            _as_question(permissions.judge_path("Edit", WritesPath(real_path(each), each))) for each in analysis.writes
         )
         for path in analysis.reads + analysis.searches:
-            yield _as_question(permissions.judge_path("Read", ReadsPath(_real(path), path)), path)
+            yield _as_question(permissions.judge_path("Read", ReadsPath(real_path(path), path)), path)
 
 
 def _judge_part(permissions: Permissions, part: Part) -> Decision:
@@ -183,10 +183,6 @@ def _as_question(decision: Decision, read: Path | None = None) -> Decision:
     if decision.behaviour != "deny":
         return decision
     return Decision("ask", f"it reads {read}, outside your worktree." if read else decision.reason)
-
-
-def _real(path: Path) -> Path:
-    return Path(os.path.realpath(path))
 
 
 def _quoted(command: str) -> str:

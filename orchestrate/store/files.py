@@ -204,3 +204,12 @@ def _make_folders_writable(folder: Path) -> None:
     for child in folder.iterdir():
         if child.is_dir() and not child.is_symlink():
             _make_folders_writable(child)
+
+
+def real_path(path: str | Path) -> Path:
+    """Unlike `Path.resolve`, this does not fail on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def is_real_folder(path: Path) -> bool:
+    return not path.is_symlink() and path.is_dir()

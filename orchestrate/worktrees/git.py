@@ -17,6 +17,7 @@ from orchestrate.store.files import StoreError, blame_full_disk
 from orchestrate.store.location import STORE_VARIABLE
 from orchestrate.text import well_formed
 
+OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 OLDEST_VERSION = (2, 38)
 GITLINK_MODE = "160000"
 STAY_OUT_OF_SUBMODULES = "--ignore-submodules=dirty"

@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 import trio
 
-from orchestrate.store.files import remove_tree
+from orchestrate.store.files import is_real_folder, remove_tree
 from orchestrate.worktrees.git import Change, Git
 
 _MARKS_OF_AN_INSTALLATION = ("pyvenv.cfg", "conda-meta", ".git")
@@ -81,15 +81,11 @@ async def _untracked(worktree: Git) -> list[str]:
 def _walk(root: Path, paths: Iterable[str], *, enter: Callable[[str], bool]) -> Iterator[str]:
     for path in paths:
         yield path
-        if _is_folder(root / path) and enter(path) and os.access(root / path, os.R_OK | os.X_OK):
+        if is_real_folder(root / path) and enter(path) and os.access(root / path, os.R_OK | os.X_OK):
             yield from _walk(root, (f"{path}/{child.name}" for child in (root / path).iterdir()), enter=enter)
 
 
-def _is_folder(path: Path) -> bool:
-    return not path.is_symlink() and path.is_dir()
-
-
 def _is_installation(path: Path) -> bool:
-    return _is_folder(path) and (
+    return is_real_folder(path) and (
         path.name == "node_modules" or any(os.path.lexists(path / mark) for mark in _MARKS_OF_AN_INSTALLATION)
     )

@@ -1,7 +1,6 @@
 """A run's private repository. It starts with the user's objects, and shares no refs, config, stash or locks."""
 
 import os
-import re
 import secrets
 import shutil
 from collections.abc import Iterable
@@ -17,7 +16,7 @@ from orchestrate.store.locks import Mutex
 from orchestrate.worktrees.borrowing import init_borrowing
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.config_file import add_settings
-from orchestrate.worktrees.git import Git, GitError, commit_tree, merge_trees
+from orchestrate.worktrees.git import OBJECT_ID, Git, GitError, commit_tree, merge_trees
 from orchestrate.worktrees.objects import keep_objects, lenders_of, set_lenders
 
 MEMORY_FILE = "orchestrate.json"
@@ -25,7 +24,6 @@ MEMORY_FILE = "orchestrate.json"
 
 # Outside refs/heads, so that no worktree can check it out and move it by committing.
 _TIP = "refs/orchestrate/tip"
-_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 class Repository:
@@ -66,7 +64,7 @@ class Repository:
 
     async def tip(self) -> str:
         with suppress(OSError):  # It is asked for all the time, and is a plain file unless an agent has packed it.
-            if _OBJECT_ID.fullmatch(loose := (self.path / _TIP).read_text("latin-1").strip()):
+            if OBJECT_ID.fullmatch(loose := (self.path / _TIP).read_text("latin-1").strip()):
                 await trio.lowlevel.checkpoint()
                 return loose
         return await self.git.text("rev-parse", "--verify", _TIP)
@@ -92,7 +90,7 @@ class Repository:
     async def tree_of(self, commit: str) -> str:
         if not (tree := self._trees.get(commit)):
             tree = await self.git.text("rev-parse", f"{commit}^{{tree}}")
-            if _OBJECT_ID.fullmatch(commit):
+            if OBJECT_ID.fullmatch(commit):
                 self._trees[commit] = tree
         return tree
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import trio
 from msgspec import Meta
 
-from orchestrate.text import listing, packaged_text, plural, well_formed
+from orchestrate.text import line_at, listing, packaged_text, plural, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
 from orchestrate.tools.diffs import Diff
 from orchestrate.tools.files.paths import as_judged, label, locate, require_existing, writing
@@ -94,7 +94,7 @@ def _advice(text: str, old: str) -> str:
         return "It differs only in whitespace: copy the tabs, spaces and line breaks exactly."
     first_line = old.strip().partition("\n")[0]
     if first_line and text.count(first_line) == 1:
-        return f"Its first line is at line {_line_at(text, text.index(first_line))}: read from there and copy the rest."
+        return f"Its first line is at line {line_at(text, text.index(first_line))}: read from there and copy the rest."
     return "Read the file again and copy the text exactly."
 
 
@@ -106,13 +106,9 @@ def _requote(old: str, new: str, found: str) -> str:
 
 
 def _describe(text: str, starts: list[int]) -> str:
-    lines = dict.fromkeys(str(_line_at(text, start)) for start in starts[:_PLACES_NAMED])
+    lines = dict.fromkeys(str(line_at(text, start)) for start in starts[:_PLACES_NAMED])
     more = ", …" if len(starts) > _PLACES_NAMED else ""
     return f"{plural(len(starts), 'occurrence')} (line{'s' if len(lines) > 1 else ''} {listing(lines)}{more})"
-
-
-def _line_at(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1
 
 
 EDIT = Tool(

@@ -17,7 +17,7 @@ from pathlib import Path
 import trio
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.store.files import blame_full_disk, noticing_full_disk, opened, write_atomically
+from orchestrate.store.files import blame_full_disk, is_real_folder, noticing_full_disk, opened, write_atomically
 from orchestrate.text import listing, well_formed
 from orchestrate.worktrees.apply import switcher
 from orchestrate.worktrees.apply.switcher import INDEX, NEW, OLD, PLAN, Plan, Stamp, stamp
@@ -143,7 +143,7 @@ class FastForward:
             path = self._root / change.path
             if not stamp(path) or path.parent.resolve() != path.parent:  # Behind a link, it is another file.
                 continue
-            if not _is_folder(path):
+            if not is_real_folder(path):
                 files |= {change.path} if change.status != "A" else set()
             elif change.status == "D":
                 folders += [change.path] if change.is_gitlink and not any(path.iterdir()) else []
@@ -167,7 +167,7 @@ class FastForward:
     def _first_file_on(self, path: str) -> list[str]:
         """The path itself, or a file or link that stands where one of its folders should be."""
         for each in reversed([Path(path), *Path(path).parents[:-1]]):
-            if not _is_folder(self._root / each):
+            if not is_real_folder(self._root / each):
                 return [str(each)] if stamp(self._root / each) else []
         return []
 
@@ -193,7 +193,8 @@ class FastForward:
         missing = [
             folder
             for folder in folders
-            if not _is_folder(self._root / folder) or any(str(parent) in outgoing for parent in Path(folder).parents)
+            if not is_real_folder(self._root / folder)
+            or any(str(parent) in outgoing for parent in Path(folder).parents)
         ]
         return missing, {path: stamp(new / path) for path in _files_in(new, ".")}
 
@@ -210,11 +211,7 @@ async def _outcome(process: subprocess.Popen[bytes], order: bytes = b"") -> str:
     return complaint.decode(errors="replace").strip()
 
 
-def _is_folder(path: Path) -> bool:
-    return path.is_dir() and not path.is_symlink()
-
-
 def _files_in(root: Path, folder: str) -> Iterator[str]:
     for path in (root / folder).iterdir():
         relative = str(path.relative_to(root))
-        yield from _files_in(root, relative) if _is_folder(path) else [relative]
+        yield from _files_in(root, relative) if is_real_folder(path) else [relative]

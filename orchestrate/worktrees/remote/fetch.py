@@ -1,16 +1,15 @@
 """Bringing commits from a remote, whole: with their history, their files and what Git LFS keeps for those."""
 
-import re
 from collections.abc import Sequence
 
 from orchestrate.store.files import StoreError, blame_full_disk, write_atomically, writing
 from orchestrate.text import listing
+from orchestrate.worktrees.git import OBJECT_ID
 from orchestrate.worktrees.remote import lfs
 from orchestrate.worktrees.remote.depot import ORIGIN, Depot, Transfer
 from orchestrate.worktrees.remote.failures import RefusedError, mentions
 from orchestrate.worktrees.remote.line import Line
 
-_OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 _FETCH = (
     *("-c", "fetch.writeCommitGraph=false", "fetch", "--progress", "--no-tags", "--no-prune"),
     *("--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-maintenance"),
@@ -23,7 +22,7 @@ class GoneError(StoreError):
 
 def check_commits(*commits: str) -> None:
     """They come from the database, and go on a command line."""
-    if odd := [repr(each) for each in commits if not _OBJECT_ID.fullmatch(each)]:
+    if odd := [repr(each) for each in commits if not OBJECT_ID.fullmatch(each)]:
         raise StoreError(f"{listing(odd)} should be the full id of a commit. The run's records are damaged.")
 
 
