@@ -13,7 +13,7 @@ import trio
 
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.processes.guard import git_variable
-from orchestrate.store.files import StoreError, blame_full_disk
+from orchestrate.store.files import StoreError, blame_full_disk, writing
 from orchestrate.store.location import STORE_VARIABLE
 from orchestrate.text import well_formed
 
@@ -68,6 +68,7 @@ _UNSET_VARIABLES = {
     *("GIT_DIFF_OPTS", "GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"),
 }
 _SET_VARIABLES = {"GIT_TERMINAL_PROMPT": "0", "LANGUAGE": "C", "LC_ALL": "C"}  # We read some of its messages.
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n"})
 
 
 class GitError(OrchestrateError):
@@ -268,3 +269,19 @@ async def merge_into_files(git: Git, present: str, base: str, theirs: str, *, on
         await git.run("update-index", "-q", "--refresh", ok=(0, 1))
         await git.run("read-tree", "-m", "-u", present, merge.tree)
     return merge
+
+
+def add_settings(file: Path, settings: Mapping[str, str]) -> None:
+    """They override what the file holds. No git may be using it yet."""
+    with writing(file), file.open("ab") as config:
+        config.write(os.fsencode("".join(_entry(key, value) for key, value in settings.items())))
+
+
+def _entry(key: str, value: str) -> str:
+    section, *subsection, name = key.split(".")
+    header = f"{section} {_quoted('.'.join(subsection))}" if subsection else section
+    return f"[{header}]\n\t{name} = {_quoted(value)}\n"
+
+
+def _quoted(text: str) -> str:
+    return f'"{text.translate(_ESCAPES)}"'

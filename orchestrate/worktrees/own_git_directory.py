@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrate.store.files import remove_tree, write_atomically
-from orchestrate.worktrees.config_file import add_settings
+from orchestrate.worktrees.git import add_settings
 from orchestrate.worktrees.worktree import Worktree
 
 

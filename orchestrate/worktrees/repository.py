@@ -13,11 +13,9 @@ import trio
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.store.files import remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
-from orchestrate.worktrees.borrowing import init_borrowing
+from orchestrate.worktrees.borrowing import init_borrowing, keep_objects, lenders_of, set_lenders
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.config_file import add_settings
-from orchestrate.worktrees.git import OBJECT_ID, Git, GitError, commit_tree, merge_trees
-from orchestrate.worktrees.objects import keep_objects, lenders_of, set_lenders
+from orchestrate.worktrees.git import OBJECT_ID, Git, GitError, add_settings, commit_tree, merge_trees
 
 MEMORY_FILE = "orchestrate.json"
 """In a worktree's git directory. The worktree counts as made once this is there."""

@@ -8,8 +8,7 @@ from tempfile import TemporaryDirectory
 from orchestrate.store.files import remove_tree
 from orchestrate.text import safe_name
 from orchestrate.worktrees.borrowing import init_borrowing
-from orchestrate.worktrees.config_file import add_settings
-from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git, gitlinks
+from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git, add_settings, gitlinks
 from orchestrate.worktrees.leftovers import ignore_rules
 from orchestrate.worktrees.repository import Repository
 

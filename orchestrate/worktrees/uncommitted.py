@@ -6,8 +6,8 @@ import trio
 
 from orchestrate.store.locks import Mutex
 from orchestrate.text import well_formed
+from orchestrate.worktrees.borrowing import copy_objects, set_lenders
 from orchestrate.worktrees.git import Git, Merge, changes, merge_into_files, nul_separated, stage_all, unstage
-from orchestrate.worktrees.objects import copy_objects, set_lenders
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.screening import unfit_contents, unfit_files
 

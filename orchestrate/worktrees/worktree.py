@@ -15,11 +15,11 @@ from orchestrate.store.files import StoreError, discard, remove_tree, write_atom
 from orchestrate.store.locks import Mutex
 from orchestrate.text import safe_name
 from orchestrate.worktrees import manifests
-from orchestrate.worktrees.config_file import add_settings
 from orchestrate.worktrees.git import (
     Change,
     Git,
     Merge,
+    add_settings,
     changes,
     merge_into_files,
     merge_trees,

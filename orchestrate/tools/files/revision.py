@@ -14,9 +14,8 @@ from orchestrate.store.files import open_real, open_real_folder, write_atomicall
 from orchestrate.text import MB, one_line
 from orchestrate.tools.contract import Call, ToolError
 from orchestrate.tools.diffs import Diff, diff_of
-from orchestrate.tools.files.encoding import Encoding
 from orchestrate.tools.files.paths import label, locate
-from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, digest_of, open_text_file
+from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, Encoding, digest_of, open_text_file
 from orchestrate.tools.workspace import SeenFile, Workspace
 
 _LOCK_ATTEMPTS = 500

@@ -13,8 +13,7 @@ from orchestrate.store.outages import Patience
 from orchestrate.text import printable, safe_name
 from orchestrate.worktrees.borrowing import lfs_settings
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.config_file import add_settings
-from orchestrate.worktrees.git import Git, gitlinks
+from orchestrate.worktrees.git import Git, add_settings, gitlinks
 from orchestrate.worktrees.remote.depot import Depot
 from orchestrate.worktrees.remote.fetch import fetch_for_checkout
 from orchestrate.worktrees.remote.line import Line

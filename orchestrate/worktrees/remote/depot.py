@@ -13,8 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from orchestrate.store.files import writing
-from orchestrate.worktrees.config_file import add_settings
-from orchestrate.worktrees.git import Git
+from orchestrate.worktrees.git import Git, add_settings
 
 ORIGIN = "orchestrate"
 """What a transfer calls the remote. Users have global settings for the name `origin`."""

@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from orchestrate.worktrees.config_file import add_settings
+from orchestrate.worktrees.git import add_settings
 from orchestrate.worktrees.remote.depot import ORIGIN, Transfer
 from orchestrate.worktrees.remote.failures import RefusedError, mentions
 from orchestrate.worktrees.remote.line import Line
