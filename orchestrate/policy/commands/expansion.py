@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrate.policy.commands import disk, variables
-from orchestrate.policy.commands.findings import quoted
 from orchestrate.policy.commands.limits import MAX_VALUES, Effort
-from orchestrate.policy.commands.syntax import Computed, Piece, Text, Variable, Word
+from orchestrate.policy.commands.syntax import Computed, Piece, Text, Variable, Word, quoted
 
 _INERT, _SEAM = "\0", "\1"
 _BRACES = re.compile(r"\{([^{}]*)\}")

@@ -73,9 +73,3 @@ class Findings:
         parts = tuple(dict.fromkeys(self.parts))
         doubt = next(iter(self.doubts + self.unknown_files), None)
         return Analysis(parts, reads, searches, writes, mentions, wipes, doubt, bool(self.doubts))
-
-
-def quoted(text: str) -> str:
-    """A piece of a command, short enough for a doubt."""
-    line = text.strip().partition("\n")[0]
-    return f"`{line}`" if len(line) <= 60 else f"`{line[:60]}…`"

@@ -8,8 +8,17 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
-from orchestrate.policy.commands.findings import quoted
-from orchestrate.policy.commands.syntax import Computed, Piece, Redirect, Simple, Statement, Text, Variable, Word
+from orchestrate.policy.commands.syntax import (
+    Computed,
+    Piece,
+    Redirect,
+    Simple,
+    Statement,
+    Text,
+    Variable,
+    Word,
+    quoted,
+)
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _WORD_ENDS = " \t\n;&|()<>"

@@ -11,7 +11,6 @@ from functools import cached_property
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
-from orchestrate.policy.commands.findings import quoted
 from orchestrate.policy.commands.lexing import Lexer, RepairedError, UnreadableError
 from orchestrate.policy.commands.limits import MAX_LENGTH, MAX_SALVAGED, Effort, TooComplexError
 from orchestrate.policy.commands.syntax import (
@@ -24,6 +23,7 @@ from orchestrate.policy.commands.syntax import (
     Subshell,
     Word,
     in_turn,
+    quoted,
 )
 from orchestrate.policy.commands.tree import tree_of
 

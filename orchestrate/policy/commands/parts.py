@@ -7,11 +7,12 @@ from pathlib import Path
 
 from orchestrate.policy.commands import disk, programs, shell_builtins, variables
 from orchestrate.policy.commands.expansion import all_values
-from orchestrate.policy.commands.findings import Part, quoted
+from orchestrate.policy.commands.findings import Part
 from orchestrate.policy.commands.options import NotReadOnlyError, Reading
 from orchestrate.policy.commands.paths import Place
 from orchestrate.policy.commands.spelling import Layer, Peeled, assigned
 from orchestrate.policy.commands.state import Outcome, State, merge
+from orchestrate.policy.commands.syntax import quoted
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from orchestrate.policy.commands import disk, find, git
 from orchestrate.policy.commands.expansion import Argument, Expander
-from orchestrate.policy.commands.findings import Findings, quoted
+from orchestrate.policy.commands.findings import Findings
 from orchestrate.policy.commands.limits import MAX_PATH, Effort
 from orchestrate.policy.commands.options import NotReadOnlyError, Reading
-from orchestrate.policy.commands.syntax import Computed, Redirect
+from orchestrate.policy.commands.syntax import Computed, Redirect, quoted
 
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2")
 _SOURCES = ("/dev/null", "/dev/stdin")

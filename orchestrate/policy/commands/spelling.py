@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from orchestrate.policy.commands import git, shell_builtins, variables
 from orchestrate.policy.commands.expansion import Argument
-from orchestrate.policy.commands.findings import quoted
 from orchestrate.policy.commands.limits import Effort
+from orchestrate.policy.commands.syntax import quoted
 from orchestrate.policy.commands.wrappers import unwrap
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)\+?=(.*)", re.DOTALL)

@@ -91,3 +91,9 @@ Statement = Simple | Chain | Subshell | Branches | Loop | Redirected
 
 def in_turn(*statements: Statement) -> Chain:
     return Chain(tuple((";", statement) for statement in statements))
+
+
+def quoted(text: str) -> str:
+    """A piece of a command, short enough for a doubt."""
+    line = text.strip().partition("\n")[0]
+    return f"`{line}`" if len(line) <= 60 else f"`{line[:60]}…`"

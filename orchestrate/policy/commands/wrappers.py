@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from orchestrate.policy.commands.expansion import Argument
-from orchestrate.policy.commands.findings import quoted
 from orchestrate.policy.commands.options import NotReadOnlyError, Options
+from orchestrate.policy.commands.syntax import quoted
 
 
 @dataclass(frozen=True)
