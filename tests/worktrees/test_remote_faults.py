@@ -9,7 +9,7 @@ import trio
 from orchestrate.errors import UsageError
 from orchestrate.store.outages import OutageError, Patience
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.remote import line
+from orchestrate.worktrees.remote import transport
 from orchestrate.worktrees.remote.remote import GoneError, RefusedError, Remote
 from tests.support.git_server import Hub, WebHub
 from tests.support.repos import commit, git
@@ -54,7 +54,7 @@ async def test_a_declined_push_is_not_waited_for_and_drops_nothing(hub, ours, he
 
 
 async def test_a_missing_folder_and_a_lock_are_waited_for(hub, ours, head, tmp_path, monkeypatch):
-    monkeypatch.setattr(line.random, "uniform", lambda *_: 0)
+    monkeypatch.setattr(transport.random, "uniform", lambda *_: 0)
     notices, mends = [], [lambda: away.rename(hub.path), lambda: None, lambda: lock.unlink(), lambda: None]
     remote = Remote(str(hub.path), "r1", Patience(announce=lambda text: (notices.append(text), mends.pop(0)())))
     away = hub.path.rename(tmp_path / "away")
@@ -102,6 +102,6 @@ async def test_a_black_hole_times_out_and_cancelling_ends_git_at_once(hub, ours,
             nursery.cancel_scope.cancel()
         assert web.hung_up.wait(PATIENCE)
 
-        monkeypatch.setattr(line, "SILENCE_SECONDS", 0.2)
+        monkeypatch.setattr(transport, "SILENCE_SECONDS", 0.2)
         with pytest.raises(OutageError, match="timed out"):
             await Remote(web.url, "r1", Patience(seconds=0)).push(ours, head, "tip")

@@ -4,17 +4,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from orchestrate.policy.commands import find, variables
-from orchestrate.policy.commands.expansion import Argument, Expander, all_values, literal
 from orchestrate.policy.commands.findings import Analysis, Findings, Part
-from orchestrate.policy.commands.limits import MAX_DEPTH, MAX_PARTS, MAX_ROUNDS, Effort, TooComplexError
-from orchestrate.policy.commands.options import NotReadOnlyError, Reading
-from orchestrate.policy.commands.parsing import parse
-from orchestrate.policy.commands.parts import Judge
 from orchestrate.policy.commands.paths import Place
-from orchestrate.policy.commands.spelling import Layer, peel
-from orchestrate.policy.commands.state import Outcome, State, merge
-from orchestrate.policy.commands.syntax import (
+from orchestrate.policy.commands.programs import find
+from orchestrate.policy.commands.programs.options import NotReadOnlyError, Reading
+from orchestrate.policy.commands.programs.wrappers import script_of
+from orchestrate.policy.commands.shell import variables
+from orchestrate.policy.commands.shell.expansion import Argument, Expander, all_values, literal
+from orchestrate.policy.commands.shell.limits import MAX_DEPTH, MAX_PARTS, MAX_ROUNDS, Effort, TooComplexError
+from orchestrate.policy.commands.shell.parsing import parse
+from orchestrate.policy.commands.shell.syntax import (
     Branches,
     Chain,
     Computed,
@@ -26,7 +25,9 @@ from orchestrate.policy.commands.syntax import (
     Subshell,
     Word,
 )
-from orchestrate.policy.commands.wrappers import script_of
+from orchestrate.policy.commands.simple_command import Judge
+from orchestrate.policy.commands.spelling import Layer, peel
+from orchestrate.policy.commands.state import Outcome, State, merge
 
 
 def analyse(command: str, cwd: Path, home: Path, *, root: Path | None = None) -> Analysis:

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from orchestrate.policy.commands.expansion import Argument, literal, stays_single
-from orchestrate.policy.commands.limits import Effort, TooComplexError
-from orchestrate.policy.commands.parsing import parse
+from orchestrate.policy.commands.shell.expansion import Argument, literal, stays_single
+from orchestrate.policy.commands.shell.limits import Effort, TooComplexError
+from orchestrate.policy.commands.shell.parsing import parse
+from orchestrate.policy.commands.shell.syntax import Chain, Computed, Redirect, Simple, Statement, Subshell, Text, Word
 from orchestrate.policy.commands.spelling import Layer, peel
-from orchestrate.policy.commands.syntax import Chain, Computed, Redirect, Simple, Statement, Subshell, Text, Word
 
 
 def outline(command: str) -> list[str] | None:

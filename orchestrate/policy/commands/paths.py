@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrate.policy.commands import disk, find, git
-from orchestrate.policy.commands.expansion import Argument, Expander
 from orchestrate.policy.commands.findings import Findings
-from orchestrate.policy.commands.limits import MAX_PATH, Effort
-from orchestrate.policy.commands.options import NotReadOnlyError, Reading
-from orchestrate.policy.commands.syntax import Computed, Redirect, quoted
+from orchestrate.policy.commands.programs import find, git
+from orchestrate.policy.commands.programs.options import NotReadOnlyError, Reading
+from orchestrate.policy.commands.shell import disk
+from orchestrate.policy.commands.shell.expansion import Argument, Expander
+from orchestrate.policy.commands.shell.limits import MAX_PATH, Effort
+from orchestrate.policy.commands.shell.syntax import Computed, Redirect, quoted
 
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2")
 _SOURCES = ("/dev/null", "/dev/stdin")

@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrate.policy.commands import disk, programs, shell_builtins, variables
-from orchestrate.policy.commands.expansion import all_values
 from orchestrate.policy.commands.findings import Part
-from orchestrate.policy.commands.options import NotReadOnlyError, Reading
 from orchestrate.policy.commands.paths import Place
+from orchestrate.policy.commands.programs import read_only as programs
+from orchestrate.policy.commands.programs import shell_builtins
+from orchestrate.policy.commands.programs.options import NotReadOnlyError, Reading
+from orchestrate.policy.commands.shell import disk, variables
+from orchestrate.policy.commands.shell.expansion import all_values
+from orchestrate.policy.commands.shell.syntax import quoted
 from orchestrate.policy.commands.spelling import Layer, Peeled, assigned
 from orchestrate.policy.commands.state import Outcome, State, merge
-from orchestrate.policy.commands.syntax import quoted
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from orchestrate.policy.commands import git, shell_builtins, variables
-from orchestrate.policy.commands.expansion import Argument
-from orchestrate.policy.commands.limits import Effort
-from orchestrate.policy.commands.syntax import quoted
-from orchestrate.policy.commands.wrappers import unwrap
+from orchestrate.policy.commands.programs import git, shell_builtins
+from orchestrate.policy.commands.programs.wrappers import unwrap
+from orchestrate.policy.commands.shell import variables
+from orchestrate.policy.commands.shell.expansion import Argument
+from orchestrate.policy.commands.shell.limits import Effort
+from orchestrate.policy.commands.shell.syntax import quoted
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)\+?=(.*)", re.DOTALL)
 _SYSTEM_FOLDERS = ("/bin", "/usr/bin")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrate.policy.commands.limits import MAX_FOLDERS
+from orchestrate.policy.commands.shell.limits import MAX_FOLDERS
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from orchestrate.store.files import StoreError
 from orchestrate.store.outages import OutageError, Patience
 from orchestrate.store.postgres.address import Address
 from orchestrate.store.postgres.failures import RefusedError, out_of_reach
-from orchestrate.store.postgres.holdings import Holding, fences_at, numbers_of
+from orchestrate.store.postgres.fencing import Holding, fences_at, numbers_of
 from orchestrate.store.postgres.listener import Listener
 from orchestrate.store.postgres.pool import GRACE_SECONDS, Pool
 

@@ -10,7 +10,7 @@ import msgspec
 import trio
 
 from orchestrate.store.document import Update, apply_all
-from orchestrate.store.postgres.holdings import Holding, numbers_of
+from orchestrate.store.postgres.fencing import Holding, numbers_of
 from orchestrate.store.postgres.place import Place
 from orchestrate.store.postgres.shared_read import SharedRead
 from orchestrate.store.postgres.write_queue import WriteQueue

@@ -11,7 +11,7 @@ import trio
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.holdings import Holding, fenced_by, fences_at
+from orchestrate.store.postgres.fencing import Holding, fenced_by, fences_at
 from orchestrate.store.postgres.place import Place
 from orchestrate.store.semaphore import Release
 

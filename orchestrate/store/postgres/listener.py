@@ -11,7 +11,7 @@ import trio
 from orchestrate.store import doorbell
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import OutageError
-from orchestrate.store.postgres.holdings import Holding
+from orchestrate.store.postgres.fencing import Holding
 from orchestrate.store.postgres.pool import SILENCE_SECONDS, Pool
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from orchestrate.store.postgres.holdings import Holding
+from orchestrate.store.postgres.fencing import Holding
 from orchestrate.store.postgres.place import Place
 from orchestrate.store.postgres.write_queue import WriteQueue
 

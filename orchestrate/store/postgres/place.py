@@ -10,7 +10,7 @@ import msgspec
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.holdings import Holding
+from orchestrate.store.postgres.fencing import Holding
 
 T = TypeVar("T")
 

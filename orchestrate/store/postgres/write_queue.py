@@ -9,7 +9,7 @@ import trio
 from orchestrate.store.group_commit import GroupCommit
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.holdings import Holding, fences_at
+from orchestrate.store.postgres.fencing import Holding, fences_at
 
 T = TypeVar("T")
 

@@ -14,9 +14,9 @@ from orchestrate.text import printable, safe_name
 from orchestrate.worktrees.borrowing import lfs_settings
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git, add_settings, gitlinks
-from orchestrate.worktrees.remote.depot import Depot
 from orchestrate.worktrees.remote.fetch import fetch_for_checkout
-from orchestrate.worktrees.remote.line import Line
+from orchestrate.worktrees.remote.transfer import Depot
+from orchestrate.worktrees.remote.transport import Line
 from orchestrate.worktrees.remote.url import is_local, submodule_url
 
 

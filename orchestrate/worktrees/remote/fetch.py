@@ -6,9 +6,9 @@ from orchestrate.store.files import StoreError, blame_full_disk, write_atomicall
 from orchestrate.text import listing
 from orchestrate.worktrees.git import OBJECT_ID
 from orchestrate.worktrees.remote import lfs
-from orchestrate.worktrees.remote.depot import ORIGIN, Depot, Transfer
 from orchestrate.worktrees.remote.failures import RefusedError, mentions
-from orchestrate.worktrees.remote.line import Line
+from orchestrate.worktrees.remote.transfer import ORIGIN, Depot, Transfer
+from orchestrate.worktrees.remote.transport import Line
 
 _FETCH = (
     *("-c", "fetch.writeCommitGraph=false", "fetch", "--progress", "--no-tags", "--no-prune"),

@@ -17,10 +17,10 @@ from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git, commit_tree
 from orchestrate.worktrees.remote import clone as remote_clone
 from orchestrate.worktrees.remote import lfs
-from orchestrate.worktrees.remote.depot import ORIGIN, Depot, Tips, Transfer
 from orchestrate.worktrees.remote.failures import RefusedError, mentions
 from orchestrate.worktrees.remote.fetch import GoneError, check_commits, fetch
-from orchestrate.worktrees.remote.line import KNOCK, Line
+from orchestrate.worktrees.remote.transfer import ORIGIN, Depot, Tips, Transfer
+from orchestrate.worktrees.remote.transport import KNOCK, Line
 from orchestrate.worktrees.remote.url import resolve_remote
 
 __all__ = ["START", "GoneError", "RefusedError", "Remote", "resolve_remote"]

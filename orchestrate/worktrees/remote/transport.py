@@ -16,8 +16,8 @@ import trio
 from orchestrate.store.outages import OutageError, Patience
 from orchestrate.text import one_line
 from orchestrate.worktrees.git import Git, starting_git
-from orchestrate.worktrees.remote.depot import ORIGIN
 from orchestrate.worktrees.remote.failures import Cause, RefusedError, cause_of, complaint_in
+from orchestrate.worktrees.remote.transfer import ORIGIN
 from orchestrate.worktrees.remote.url import TRANSPORTS, check_url
 
 SILENCE_SECONDS = 60.0

@@ -9,8 +9,9 @@ from random import Random
 
 import pytest
 
-from orchestrate.policy.commands import analyse, programs
-from orchestrate.policy.commands.options import Reading
+from orchestrate.policy.commands import analyse
+from orchestrate.policy.commands.programs import read_only
+from orchestrate.policy.commands.programs.options import Reading
 from tests.support import shell_grammar
 from tests.support.repos import make_repo
 
@@ -67,7 +68,7 @@ def test_what_is_judged_read_only_changes_nothing(scratch):
 
 
 def test_the_comparison_notices_a_wrong_judgement(scratch, monkeypatch):
-    monkeypatch.setitem(programs.PROGRAMS, "sed", lambda words: Reading(words, searched=["."]))
+    monkeypatch.setitem(read_only.PROGRAMS, "sed", lambda words: Reading(words, searched=["."]))
 
     with pytest.raises(AssertionError, match="changed a file"):
         scratch.check_many(500)

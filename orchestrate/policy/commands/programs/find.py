@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
-from orchestrate.policy.commands.expansion import Argument
-from orchestrate.policy.commands.options import NotReadOnlyError, Reading
+from orchestrate.policy.commands.programs.options import NotReadOnlyError, Reading
+from orchestrate.policy.commands.shell.expansion import Argument
 
 _ALONE = re.compile(
     r"[()!,]|-(a|and|o|or|not|print|print0|ls|prune|quit|depth|xdev|mount|empty|true|false|readable|writable|executable)"

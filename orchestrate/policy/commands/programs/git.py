@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from orchestrate.policy.commands.options import Given, NotReadOnlyError, Options, Reading
+from orchestrate.policy.commands.programs.options import Given, NotReadOnlyError, Options, Reading
 
 _GLOBAL = Options("C:P", "no-pager no-optional-locks literal-pathspecs")
 _GLOBAL_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source")

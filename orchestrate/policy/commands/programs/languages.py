@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from orchestrate.policy.commands.options import NotReadOnlyError, Options, Reading
+from orchestrate.policy.commands.programs.options import NotReadOnlyError, Options, Reading
 
 _SED = Options("nEre:suz", "quiet silent regexp-extended expression: separate unbuffered null-data")
 _AWK = Options("F:v:")

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from orchestrate.policy.commands import find, languages
-from orchestrate.policy.commands.options import NotReadOnlyError, Options, Reading
+from orchestrate.policy.commands.programs import find, languages
+from orchestrate.policy.commands.programs.options import NotReadOnlyError, Options, Reading
 
 Judge = Callable[[Sequence[str]], Reading]
 """Given a program's arguments, says what it reads or raises `NotReadOnlyError`."""

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from orchestrate.policy.commands import variables
-from orchestrate.policy.commands.expansion import Argument, all_values
-from orchestrate.policy.commands.options import NotReadOnlyError, Options, Reading
+from orchestrate.policy.commands.programs.options import NotReadOnlyError, Options, Reading
+from orchestrate.policy.commands.shell import variables
+from orchestrate.policy.commands.shell.expansion import Argument, all_values
 
 DECLARE = frozenset({"declare", "export", "local", "readonly", "typeset"})
 SET_VARIABLES = DECLARE | {"getopts", "let", "mapfile", "readarray", "read", "source", ".", "unset", "wait"}

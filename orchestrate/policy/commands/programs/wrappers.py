@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from orchestrate.policy.commands.expansion import Argument
-from orchestrate.policy.commands.options import NotReadOnlyError, Options
-from orchestrate.policy.commands.syntax import quoted
+from orchestrate.policy.commands.programs.options import NotReadOnlyError, Options
+from orchestrate.policy.commands.shell.expansion import Argument
+from orchestrate.policy.commands.shell.syntax import quoted
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
-from orchestrate.policy.commands.limits import MAX_ENTRIES, MAX_PATH, MAX_VALUES, Effort
+from orchestrate.policy.commands.shell.limits import MAX_ENTRIES, MAX_PATH, MAX_VALUES, Effort
 
 _PUBLIC_PROCESS_FILES = re.compile(r"/proc/(cpuinfo|meminfo|loadavg|uptime|version)")
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrate.policy.commands import disk, variables
-from orchestrate.policy.commands.limits import MAX_VALUES, Effort
-from orchestrate.policy.commands.syntax import Computed, Piece, Text, Variable, Word, quoted
+from orchestrate.policy.commands.shell import disk, variables
+from orchestrate.policy.commands.shell.limits import MAX_VALUES, Effort
+from orchestrate.policy.commands.shell.syntax import Computed, Piece, Text, Variable, Word, quoted
 
 _INERT, _SEAM = "\0", "\1"
 _BRACES = re.compile(r"\{([^{}]*)\}")

@@ -8,7 +8,7 @@ import re
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
-from orchestrate.policy.commands.syntax import (
+from orchestrate.policy.commands.shell.syntax import (
     Computed,
     Piece,
     Redirect,

@@ -11,9 +11,9 @@ from functools import cached_property
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
-from orchestrate.policy.commands.lexing import Lexer, RepairedError, UnreadableError
-from orchestrate.policy.commands.limits import MAX_LENGTH, MAX_SALVAGED, Effort, TooComplexError
-from orchestrate.policy.commands.syntax import (
+from orchestrate.policy.commands.shell.lexing import Lexer, RepairedError, UnreadableError
+from orchestrate.policy.commands.shell.limits import MAX_LENGTH, MAX_SALVAGED, Effort, TooComplexError
+from orchestrate.policy.commands.shell.syntax import (
     Branches,
     Chain,
     Loop,
@@ -25,7 +25,7 @@ from orchestrate.policy.commands.syntax import (
     in_turn,
     quoted,
 )
-from orchestrate.policy.commands.tree import tree_of
+from orchestrate.policy.commands.shell.tree import tree_of
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
-from orchestrate.policy.commands.limits import Effort, TooComplexError
+from orchestrate.policy.commands.shell.limits import Effort, TooComplexError
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
