@@ -1,4 +1,4 @@
-"""Upper bounds on a call: before it is sent, and after its reply has broken off."""
+"""Upper bounds on the tokens and cost of a model call: before it is sent, and after its reply has broken off."""
 
 import math
 from dataclasses import dataclass, replace

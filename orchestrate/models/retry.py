@@ -1,4 +1,4 @@
-"""Asking until there is an answer: back-off, the shared slow-down, and the fallback model."""
+"""Retries a model call, with back-off, a slow-down that agents share, and the fallback model."""
 
 import math
 import random

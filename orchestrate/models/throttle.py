@@ -1,4 +1,4 @@
-"""What all agents on one provider know of its health, so that one's 429 or overload is news to all of them."""
+"""Shares a provider's rate limits and overloads among its agents, so that all slow down when one gets a 429."""
 
 import random
 import time

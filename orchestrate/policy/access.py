@@ -1,4 +1,4 @@
-"""What a tool call would do, in the terms that the permission gate judges."""
+"""What a tool call would do: read or write a path, run a command, reach a host. The permission gate checks these."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field

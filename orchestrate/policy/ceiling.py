@@ -1,4 +1,4 @@
-"""What a worker's own policy says to a run's agents. Nobody is there to answer, so its questions are refusals."""
+"""Refusals by a worker's own policy. A worker has no user to ask, so what would be a question is refused."""
 
 import shlex
 from collections.abc import Callable

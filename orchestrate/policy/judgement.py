@@ -1,4 +1,4 @@
-"""The decision on a whole tool call. Nothing here asks anybody."""
+"""Decides whether a tool call is allowed, denied or needs approval. `gate.py` does the asking."""
 
 from collections.abc import Iterator
 from functools import partial

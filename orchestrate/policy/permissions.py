@@ -1,4 +1,4 @@
-"""All that decides what one agent may do, and the judgement of paths."""
+"""One agent's mode, rules and folders, and the decision on a path that it reads or writes."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field

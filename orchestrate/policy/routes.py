@@ -1,4 +1,4 @@
-"""The way to a host: which of its addresses may be used, and whether the user's own proxy is to be asked."""
+"""Resolves a host to the addresses that may be used, and decides whether to go through the user's own proxy."""
 
 import socket
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""How the reader of one part of a settings file says what is wrong with it."""
+"""The error for a bad value in a settings file, with the keys that lead to it."""
 
 from orchestrate.errors import UsageError
 

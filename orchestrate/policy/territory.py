@@ -1,4 +1,4 @@
-"""Where an agent works, what is not its own, and what nobody's agent may touch."""
+"""The folders that an agent works in, those that belong to others, and the files that no agent may write."""
 
 import re
 from dataclasses import dataclass

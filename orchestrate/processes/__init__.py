@@ -1,1 +1,1 @@
-"""Seeing to it that no process outlives whoever started it. Start reading at `guard.py`."""
+"""Makes sure that no child process outlives the one that started it. Start at `guard.py`."""

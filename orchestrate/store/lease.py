@@ -1,4 +1,4 @@
-"""A claim that shows who is alive, and that its holder can lose."""
+"""A lease: a lock that shows its holder to be alive, and that can expire or be revoked."""
 
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol

@@ -9,7 +9,7 @@ import trio
 
 from orchestrate.concurrency import in_background
 from orchestrate.models.messages import ToolResult, ToolUse
-from orchestrate.tools.toolbox import Outcome, Pace
+from orchestrate.tools.toolbox import Outcome, Scheduling
 
 MAX_CONCURRENT_CALLS = 10
 
@@ -26,7 +26,7 @@ class _Job:
 
 
 class Executor:
-    def __init__(self, nursery: trio.Nursery, run: Run, pace_of: Callable[[ToolUse], Pace]) -> None:
+    def __init__(self, nursery: trio.Nursery, run: Run, pace_of: Callable[[ToolUse], Scheduling]) -> None:
         self._nursery = nursery
         self._run = run
         self._pace_of = pace_of
@@ -37,7 +37,7 @@ class Executor:
 
     def call_streamed(self, call: ToolUse) -> None:
         """Start a read at once, unless a call before it might change what it reads."""
-        self._may_start_early &= self._pace_of(call) is Pace.READ
+        self._may_start_early &= self._pace_of(call) is Scheduling.READ
         if self._may_start_early:
             self._start(call)
 
@@ -55,7 +55,7 @@ class Executor:
         record: Callable[[ToolUse, Outcome], Awaitable[None]],
     ) -> None:
         """Give `record` exactly one outcome per call, in the calls' order."""
-        for concurrent, grouped in groupby(calls, lambda call: self._pace_of(call) is not Pace.ALONE):
+        for concurrent, grouped in groupby(calls, lambda call: self._pace_of(call) is not Scheduling.ALONE):
             group = list(grouped)
             for call in group if concurrent else ():
                 if call.id not in unusable:
@@ -83,13 +83,13 @@ class Executor:
 
     async def _work(self, call: ToolUse, job: _Job) -> None:
         with job.scope:
-            async with self._limiter if self._pace_of(call) is Pace.READ else nullcontext():
+            async with self._limiter if self._pace_of(call) is Scheduling.READ else nullcontext():
                 job.outcome = await self._run(call)
             job.done.set()
 
 
 @asynccontextmanager
-async def open_executor(run: Run, pace_of: Callable[[ToolUse], Pace]) -> AsyncIterator[Executor]:
+async def open_executor(run: Run, pace_of: Callable[[ToolUse], Scheduling]) -> AsyncIterator[Executor]:
     """Calls that are still running when the block ends are cancelled."""
     async with in_background() as nursery:
         yield Executor(nursery, run, pace_of)

@@ -33,7 +33,7 @@ _DIFF_IN_EVENT = (80, 240, 6_000)
 _DIFF_IN_QUESTION = (1_000, 2_000, 60_000)
 
 
-class Pace(Enum):
+class Scheduling(Enum):
     ALONE = auto()
     READ = auto()
     DELEGATE = auto()
@@ -129,17 +129,17 @@ class Toolbox:
                 await self.before_first_change()
                 self.before_first_change = None
 
-    def pace_of(self, use: ToolUse) -> Pace:
+    def pace_of(self, use: ToolUse) -> Scheduling:
         tool = self._find(use.name)
         is_final = not (self.hooks and self.hooks.may_rewrite)
         if tool and (tool.read_only or (is_final and tool.only_reads and tool.only_reads(use.input, self.workspace))):
-            return Pace.READ
-        return Pace.DELEGATE if tool and tool.delegates else Pace.ALONE
+            return Scheduling.READ
+        return Scheduling.DELEGATE if tool and tool.delegates else Scheduling.ALONE
 
     def can_replay(self, use: ToolUse) -> bool:
         if (tool := self._find(use.name)) is None:  # Its server may only have yet to start.
             return not self.allows_remote(use.name)
-        return tool.replayable or self.pace_of(use) is Pace.READ
+        return tool.replayable or self.pace_of(use) is Scheduling.READ
 
     async def run(self, use: ToolUse, call_id: str, in_context: Callable[[str], bool]) -> Outcome:
         diff = Diff()
@@ -200,7 +200,7 @@ class Toolbox:
             await self._emit(ToolStarted(self._agent, tool.name, summary, call.id))
             if self.hooks:
                 self.hooks.starting(attempt)
-            is_read, is_remote = self.pace_of(use) is Pace.READ, tool.name not in self._tools
+            is_read, is_remote = self.pace_of(use) is Scheduling.READ, tool.name not in self._tools
             await stack.enter_async_context(self.around_call(attempt.accesses, is_read, is_remote))
             return await tool.run(arguments, replace(call, workspace=self.workspace, accesses=attempt.accesses))
 

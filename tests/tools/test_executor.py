@@ -3,7 +3,7 @@ import trio.testing
 
 from orchestrate.models.messages import ToolResult, ToolUse
 from orchestrate.tools.executor import open_executor
-from orchestrate.tools.toolbox import Outcome, Pace
+from orchestrate.tools.toolbox import Outcome, Scheduling
 
 
 class Calls:
@@ -13,7 +13,7 @@ class Calls:
         self.started, self.recorded = {}, []
 
     def open(self):
-        return open_executor(self.run, lambda call: Pace.READ if call.name == "Read" else Pace.ALONE)
+        return open_executor(self.run, lambda call: Scheduling.READ if call.name == "Read" else Scheduling.ALONE)
 
     async def run(self, call):
         self.started[call.id] = trio.current_time()

@@ -1,4 +1,4 @@
-"""Builds a reply from the chunks of a chat completion, by retelling them as the events of a Messages API stream."""
+"""Builds a reply from the chunks of a chat completion, by converting them to Messages API stream events."""
 
 import json
 import re

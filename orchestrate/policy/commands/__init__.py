@@ -1,8 +1,8 @@
 """What a shell command would do, found without running it.
 
-`parsing` and `lexing` turn the text into `syntax`. `flow` follows that through its branches and loops, and gives each
-simple command to `parts`, which expands its words, peels its wrappers, and asks `programs` whether it only reads.
-Every step works from a list of what it understands. Anything else is a doubt, or is not read-only.
+`shell/` parses the text. `flow` follows the script through its branches and loops, and passes each command in it to
+`simple_command`, which expands its words, removes wrappers such as `env`, and asks `programs/` whether it only reads.
+Every step works from a list of what it understands. Anything else is reported as not understood, or not read-only.
 """
 
 from orchestrate.policy.commands.findings import Analysis, Part

@@ -11,7 +11,7 @@ from orchestrate.policy.commands.programs.options import NotReadOnlyError, Readi
 from orchestrate.policy.commands.programs.wrappers import script_of
 from orchestrate.policy.commands.shell import variables
 from orchestrate.policy.commands.shell.expansion import Argument, Expander, all_values, literal
-from orchestrate.policy.commands.shell.limits import MAX_DEPTH, MAX_PARTS, MAX_ROUNDS, Effort, TooComplexError
+from orchestrate.policy.commands.shell.limits import MAX_DEPTH, MAX_PARTS, MAX_ROUNDS, StepBudget, TooComplexError
 from orchestrate.policy.commands.shell.parsing import parse
 from orchestrate.policy.commands.shell.syntax import (
     Branches,
@@ -37,7 +37,7 @@ def analyse(command: str, cwd: Path, home: Path, *, root: Path | None = None) ->
     chose it.
     """
     command = command.encode(errors="replace").decode()
-    script, doubts = parse(command, Effort())
+    script, doubts = parse(command, StepBudget())
     start = State((cwd,), {"HOME": str(home)})
     analysis = _Flow(root or cwd, trusts_disk=True).analyse(script, doubts, start)
     if analysis.read_only:
@@ -50,7 +50,7 @@ class _Flow:
     root: Path
     trusts_disk: bool
     findings: Findings = field(default_factory=Findings)
-    effort: Effort = field(default_factory=Effort)
+    budget: StepBudget = field(default_factory=StepBudget)
     seen: set[object] = field(default_factory=set)
     """The commands as written, however often a loop runs each."""
     jumps: list[State] = field(default_factory=list)
@@ -68,7 +68,7 @@ class _Flow:
         return self.findings.analysis()
 
     def run(self, statement: Statement, state: State) -> Outcome:
-        self.effort.spend(1 + len(state.variables) // 20)
+        self.budget.spend(1 + len(state.variables) // 20)
         match statement:
             case Simple():
                 outcomes = [self._simple(statement, each) for each in _in_each_folder(state)]
@@ -173,7 +173,7 @@ class _Flow:
         return self._invoke(command.written, Layer(assignments, arguments), command.redirects, state, not secrets)
 
     def _invoke(self, text: str, command: Layer, redirects: Sequence[Redirect], state: State, is_open: bool) -> Outcome:
-        peeled = peel(command, self.effort)
+        peeled = peel(command, self.budget)
         judge = Judge(self._place(state), self.root, state.variables.get("HOME"), self.trusts_disk)
         part = judge.part(text, peeled, may_be_read_only=is_open)
         self.findings.parts.append(part)
@@ -198,7 +198,7 @@ class _Flow:
     def _nested(self, source: str, runner: Layer, state: State) -> State:
         if self.depth >= MAX_DEPTH:
             raise TooComplexError
-        script, doubts = parse(source, self.effort)
+        script, doubts = parse(source, self.budget)
         self.findings.doubts += doubts
         if runner.name != "eval":  # Another shell has only what was exported, and a trap runs at any later time.
             state = state.forgetting_variables()
@@ -208,10 +208,10 @@ class _Flow:
         return after
 
     def _place(self, state: State) -> Place:
-        return Place(state.folders[0], self.findings, self.effort)
+        return Place(state.folders[0], self.findings, self.budget)
 
     def _expander(self, state: State) -> Expander:
-        return Expander(state.folders[0], state.variables, self.effort, self.findings.doubts)
+        return Expander(state.folders[0], state.variables, self.budget, self.findings.doubts)
 
 
 def _in_each_folder(state: State) -> list[State]:

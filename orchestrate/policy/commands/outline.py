@@ -1,9 +1,9 @@
-"""The commands of a plain list or pipeline, from its text alone, so that nothing on the disk can change the answer."""
+"""Lists the commands of a plain list or pipeline. It reads no file, so the disk cannot change the answer."""
 
 from collections.abc import Iterator
 
 from orchestrate.policy.commands.shell.expansion import Argument, literal, stays_single
-from orchestrate.policy.commands.shell.limits import Effort, TooComplexError
+from orchestrate.policy.commands.shell.limits import StepBudget, TooComplexError
 from orchestrate.policy.commands.shell.parsing import parse
 from orchestrate.policy.commands.shell.syntax import Chain, Computed, Redirect, Simple, Statement, Subshell, Text, Word
 from orchestrate.policy.commands.spelling import Layer, peel
@@ -11,25 +11,25 @@ from orchestrate.policy.commands.spelling import Layer, peel
 
 def outline(command: str) -> list[str] | None:
     """Each command as `Part.plain` spells it. None if there is more to it: a substitution, a loop, a file redirect."""
-    effort = Effort()
-    script, doubts = parse(command, effort)
+    budget = StepBudget()
+    script, doubts = parse(command, budget)
     try:
-        spellings = list(_spellings(script, effort))
+        spellings = list(_spellings(script, budget))
     except (TooComplexError, RecursionError):
         return None
     return None if doubts or None in spellings else [each for each in spellings if each is not None]
 
 
-def _spellings(statement: Statement, effort: Effort) -> Iterator[str | None]:
+def _spellings(statement: Statement, budget: StepBudget) -> Iterator[str | None]:
     match statement:
         case Chain(steps):
             for _, step in steps:
-                yield from _spellings(step, effort)
+                yield from _spellings(step, budget)
         case Subshell(body):
-            yield from _spellings(body, effort)
+            yield from _spellings(body, budget)
         case Simple() if _is_plain(statement):
             assignments = [_argument(word, prefix=f"{name}=") for name, word in statement.assignments]
-            peeled = peel(Layer(assignments, [_argument(word) for word in statement.words]), effort)
+            peeled = peel(Layer(assignments, [_argument(word) for word in statement.words]), budget)
             yield None if peeled.doubts else peeled.plain()
         case _:
             yield None

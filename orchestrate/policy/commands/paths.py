@@ -11,7 +11,7 @@ from orchestrate.policy.commands.programs import find, git
 from orchestrate.policy.commands.programs.options import NotReadOnlyError, Reading
 from orchestrate.policy.commands.shell import disk
 from orchestrate.policy.commands.shell.expansion import Argument, Expander
-from orchestrate.policy.commands.shell.limits import MAX_PATH, Effort
+from orchestrate.policy.commands.shell.limits import MAX_PATH, StepBudget
 from orchestrate.policy.commands.shell.syntax import Computed, Redirect, quoted
 
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2")
@@ -25,7 +25,7 @@ class Place:
     folder: Path | None
     """None if it is known only when the command runs."""
     findings: Findings
-    effort: Effort
+    budget: StepBudget
 
     def locate(self, text: str) -> Path | None:
         if text.startswith("/"):
@@ -33,7 +33,7 @@ class Place:
         return self.folder / text if self.folder else None
 
     def _readable(self, text: str) -> Path:
-        self.effort.spend(1 + text.count("/") // 4)
+        self.budget.spend(1 + text.count("/") // 4)
         path = self.locate(text) if len(text) < MAX_PATH else None
         if path is None or disk.shows_processes(path):
             raise NotReadOnlyError
@@ -44,7 +44,7 @@ class Place:
         paths = [self._readable(text) for text in reading.paths if text not in _SOURCES]
         searched = [self._readable(text) for text in reading.searched if text not in _SOURCES]
         for folder in list(filter(disk.is_folder, searched)) if reading.follows_links else ():
-            if (links := disk.links_under(folder, self.effort)) is None:
+            if (links := disk.links_under(folder, self.budget)) is None:
                 raise NotReadOnlyError
             searched += [self._readable(str(link)) for link in links]
         folders = list(filter(disk.is_folder, searched))
@@ -76,7 +76,7 @@ class Place:
             attached = [value.partition("=")[2], value.rpartition(":")[2], value.rpartition("@")[2]]
             texts = {value: None, **dict.fromkeys(attached), value[2:] if re.match(r"-\w", value) else "": None}
             usable = [text for text in texts if 0 < len(text) < MAX_PATH and text not in (*_SOURCES, *_SINKS)]
-            self.effort.spend(1)
+            self.budget.spend(1)
             mentions += filter(None, map(self.locate, usable))
 
     def note_wipes(self, program: str, arguments: Sequence[Argument]) -> None:
@@ -123,7 +123,7 @@ class Place:
             return None
         # cd takes `link/..` by its spelling if that exists, and otherwise as the system does.
         spelled = Path(os.path.normpath(path))
-        self.effort.spend(len(path.parts) // 4)
+        self.budget.spend(len(path.parts) // 4)
         return spelled if disk.resolved(spelled) == disk.resolved(path) else None
 
 

@@ -1,4 +1,4 @@
-"""The judgement of one simple command, whose words have been expanded."""
+"""Decides whether one simple command only reads, once its words have been expanded."""
 
 import os
 from collections.abc import Sequence
@@ -7,13 +7,13 @@ from pathlib import Path
 
 from orchestrate.policy.commands.findings import Part
 from orchestrate.policy.commands.paths import Place
-from orchestrate.policy.commands.programs import read_only as programs
 from orchestrate.policy.commands.programs import shell_builtins
 from orchestrate.policy.commands.programs.options import NotReadOnlyError, Reading
+from orchestrate.policy.commands.programs.read_only import NEVER_WRITE, reading
 from orchestrate.policy.commands.shell import disk, variables
 from orchestrate.policy.commands.shell.expansion import all_values
 from orchestrate.policy.commands.shell.syntax import quoted
-from orchestrate.policy.commands.spelling import Layer, Peeled, assigned
+from orchestrate.policy.commands.spelling import Layer, Unwrapped, assigned
 from orchestrate.policy.commands.state import Outcome, State, merge
 
 
@@ -25,7 +25,7 @@ class Judge:
     trusts_disk: bool
     """Whether files will be as they are now when the command gets to them, since no part of it changes any."""
 
-    def part(self, text: str, peeled: Peeled, may_be_read_only: bool) -> Part:
+    def part(self, text: str, peeled: Unwrapped, may_be_read_only: bool) -> Part:
         doubts = [*peeled.doubts, *(doubt for layer in peeled.layers for doubt in _doubts(layer))]
         self.place.findings.doubts += doubts
         read_only = not doubts and self._only_reads(peeled.core) and may_be_read_only
@@ -66,14 +66,14 @@ class Judge:
 
     def _note_program(self, command: Layer) -> None:
         name, words = command.trusted_name, all_values(command.arguments[1:])
-        if words is None or (not self.trusts_disk and name not in programs.NEVER_WRITE and _has_glob(command)):
+        if words is None or (not self.trusts_disk and name not in NEVER_WRITE and _has_glob(command)):
             raise NotReadOnlyError
         if name == "git" and words != ["--version"]:
             self.place.note_git(words, self.root, self.trusts_disk)
         else:
-            self.place.note_reading(programs.reading(name, words))
+            self.place.note_reading(reading(name, words))
 
-    def outcome(self, peeled: Peeled, part: Part, state: State, is_redirected: bool) -> Outcome:
+    def outcome(self, peeled: Unwrapped, part: Part, state: State, is_redirected: bool) -> Outcome:
         """What the command does to the shell itself."""
         outer, inner = peeled.layers[0], peeled.layers[-1]
         name, arguments = _program(inner), inner.arguments[1:]
@@ -92,7 +92,7 @@ class Judge:
         # A wrapper may run it in another process, and a redirect that fails keeps it from running.
         return Outcome.always(after if inner is outer and not is_redirected else merge(state, after))
 
-    def _move(self, peeled: Peeled, state: State, is_redirected: bool) -> Outcome:
+    def _move(self, peeled: Unwrapped, state: State, is_redirected: bool) -> Outcome:
         command = peeled.layers[-1]
         is_plain = command.name == "cd" or (command.name == "pushd" and len(command.arguments) > 1)
         is_plain = is_plain and not command.assignments and "CDPATH" not in state.variables

@@ -1,4 +1,4 @@
-"""A command with its wrappers peeled, and the ways in which rules see it."""
+"""Removes wrappers such as `env` and `sudo` from a command, and lists the spellings that rules are matched against."""
 
 import re
 import shlex
@@ -9,7 +9,7 @@ from orchestrate.policy.commands.programs import git, shell_builtins
 from orchestrate.policy.commands.programs.wrappers import unwrap
 from orchestrate.policy.commands.shell import variables
 from orchestrate.policy.commands.shell.expansion import Argument
-from orchestrate.policy.commands.shell.limits import Effort
+from orchestrate.policy.commands.shell.limits import StepBudget
 from orchestrate.policy.commands.shell.syntax import quoted
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_][A-Za-z0-9_]*)\+?=(.*)", re.DOTALL)
@@ -42,7 +42,7 @@ class Layer:
 
 
 @dataclass
-class Peeled:
+class Unwrapped:
     layers: list[Layer]
     """From the outside in."""
     core: Layer
@@ -82,12 +82,12 @@ def assigned(assignment: Argument) -> tuple[str, str | None]:
     return name.strip("\"'+"), None if assignment.literal is None else value
 
 
-def peel(outer: Layer, effort: Effort) -> Peeled:
-    peeled = Peeled([], outer)
+def peel(outer: Layer, budget: StepBudget) -> Unwrapped:
+    peeled = Unwrapped([], outer)
     waiting = [(outer, False)]
     while waiting:
         layer, is_guess = waiting.pop(0)
-        effort.spend(1 + sum(len(each.text) + 20 for each in layer.arguments) // 200)
+        budget.spend(1 + sum(len(each.text) + 20 for each in layer.arguments) // 200)
         peeled.layers.append(layer)
         if not layer.arguments:
             continue

@@ -1,4 +1,4 @@
-"""What is known of the shell at one point of a script, whichever way led there."""
+"""What is known of the shell's folder and variables at one point of a script, over all branches that lead there."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

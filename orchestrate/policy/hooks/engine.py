@@ -1,4 +1,4 @@
-"""Picks the hooks for an event, runs them side by side, and sums up what they say."""
+"""Picks the hooks for an event, runs them side by side, and combines their results."""
 
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
@@ -21,7 +21,7 @@ LINGER_SECONDS = 3
 _MAX_IN_BACKGROUND = 32
 
 
-class Audience(Protocol):
+class HookListener(Protocol):
     async def hook_started(self, hook: Hook) -> None: ...
 
     async def tell_user(self, text: str) -> None: ...
@@ -31,9 +31,9 @@ class Audience(Protocol):
 
 
 class Engine:
-    def __init__(self, means: Means, audience: Audience) -> None:
+    def __init__(self, means: Means, listener: HookListener) -> None:
         self._means = means
-        self._audience = audience
+        self._listener = listener
         self._by_event: dict[HookEvent, list[Hook]] = {}
         self._background: trio.Nursery | None = None
         self._places = trio.Semaphore(_MAX_IN_BACKGROUND)
@@ -92,7 +92,7 @@ class Engine:
             output = verdicts[hook].updated_output or output
         verdict = combine([*verdicts.values(), *failures])
         for message in verdict.messages:
-            await self._audience.tell_user(f"{event} hook: {message}")
+            await self._listener.tell_user(f"{event} hook: {message}")
         return verdict
 
     def _matching(self, event: HookEvent, subject: str) -> tuple[list[Hook], list[Verdict]]:
@@ -106,7 +106,7 @@ class Engine:
         return matching, failures
 
     async def _run(self, hook: Hook, given: Mapping[str, Any]) -> Verdict:
-        await self._audience.hook_started(hook)
+        await self._listener.hook_started(hook)
         try:
             with trio.move_on_after(hook.timeout) as timer:
                 return await run_handler(hook, given, self._means, timer)
@@ -119,10 +119,10 @@ class Engine:
             try:
                 verdict = await self._run(hook, given)
                 for text in filter(None, (*verdict.context, verdict.refusal)):
-                    await self._audience.tell_model_later(hook.event, text)
+                    await self._listener.tell_model_later(hook.event, text)
                 too_late = ["it is async, so it cannot replace a result."] if verdict.updated_output else []
                 for message in (*verdict.messages, *too_late):
-                    await self._audience.tell_user(f"{hook.event} hook: {message}")
+                    await self._listener.tell_user(f"{hook.event} hook: {message}")
             finally:
                 self._places.release()
 

@@ -35,7 +35,7 @@ HookEvent = Literal[
 
 
 @dataclass(frozen=True)
-class Traits:
+class EventTraits:
     subject: str | None = None
     """The field of the input that a matcher is compared with."""
     can_block: bool = False
@@ -54,36 +54,38 @@ class Traits:
         return self.subject == "tool_name"
 
 
-EVENTS: dict[HookEvent, Traits] = {
-    "SessionStart": Traits("source", prints_context=True, is_about_the_run=True),
-    "SessionEnd": Traits("reason", is_about_the_run=True, seconds=10),
-    "Setup": Traits("trigger", is_about_the_run=True, caveat="run only at the start of a run that was given --setup"),
-    "UserPromptSubmit": Traits(can_block=True, prints_context=True, seconds=30),
-    "Stop": Traits(can_block=True),
-    "StopFailure": Traits("error"),
-    "PreToolUse": Traits("tool_name", can_block=True),
-    "PostToolUse": Traits("tool_name", can_block=True),
-    "PostToolUseFailure": Traits("tool_name", can_block=True),
-    "PermissionRequest": Traits("tool_name", can_block=True),
-    "PermissionDenied": Traits("tool_name"),
-    "SubagentStart": Traits("agent_type"),
-    "SubagentStop": Traits("agent_type", can_block=True),
-    "PreCompact": Traits("trigger", can_block=True),
-    "PostCompact": Traits("trigger"),
-    "TeammateIdle": Traits(can_block=True),
-    "TaskCreated": Traits(can_block=True),
-    "TaskCompleted": Traits(can_block=True),
-    "Notification": Traits("notification_type"),
-    "InstructionsLoaded": Traits("load_reason"),
-    "CwdChanged": Traits(),
-    "FileChanged": Traits("file_path"),
-    "ConfigChange": Traits(
+EVENTS: dict[HookEvent, EventTraits] = {
+    "SessionStart": EventTraits("source", prints_context=True, is_about_the_run=True),
+    "SessionEnd": EventTraits("reason", is_about_the_run=True, seconds=10),
+    "Setup": EventTraits(
+        "trigger", is_about_the_run=True, caveat="run only at the start of a run that was given --setup"
+    ),
+    "UserPromptSubmit": EventTraits(can_block=True, prints_context=True, seconds=30),
+    "Stop": EventTraits(can_block=True),
+    "StopFailure": EventTraits("error"),
+    "PreToolUse": EventTraits("tool_name", can_block=True),
+    "PostToolUse": EventTraits("tool_name", can_block=True),
+    "PostToolUseFailure": EventTraits("tool_name", can_block=True),
+    "PermissionRequest": EventTraits("tool_name", can_block=True),
+    "PermissionDenied": EventTraits("tool_name"),
+    "SubagentStart": EventTraits("agent_type"),
+    "SubagentStop": EventTraits("agent_type", can_block=True),
+    "PreCompact": EventTraits("trigger", can_block=True),
+    "PostCompact": EventTraits("trigger"),
+    "TeammateIdle": EventTraits(can_block=True),
+    "TaskCreated": EventTraits(can_block=True),
+    "TaskCompleted": EventTraits(can_block=True),
+    "Notification": EventTraits("notification_type"),
+    "InstructionsLoaded": EventTraits("load_reason"),
+    "CwdChanged": EventTraits(),
+    "FileChanged": EventTraits("file_path"),
+    "ConfigChange": EventTraits(
         "source", is_about_the_run=True, caveat="are only told of a change: a run keeps the settings it started with"
     ),
-    "WorktreeCreate": Traits(caveat="do not make the worktree: they run once it exists, and are given its path"),
-    "WorktreeRemove": Traits(
+    "WorktreeCreate": EventTraits(caveat="do not make the worktree: they run once it exists, and are given its path"),
+    "WorktreeRemove": EventTraits(
         is_about_the_run=True, seconds=60, caveat="do not remove the worktree: they run just before it is removed"
     ),
-    "Elicitation": Traits("mcp_server_name", can_block=True),
-    "ElicitationResult": Traits("mcp_server_name", can_block=True),
+    "Elicitation": EventTraits("mcp_server_name", can_block=True),
+    "ElicitationResult": EventTraits("mcp_server_name", can_block=True),
 }

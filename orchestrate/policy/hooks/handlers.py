@@ -31,7 +31,7 @@ _ANSWER_START = re.compile(r'\{\s*"(ok|reason)"')
 HookFunction = Callable[[dict[str, Any]], object]
 
 
-class Consult(Protocol):
+class AskModel(Protocol):
     """A metered way to the model. Returns its last words, or raises OrchestrateError."""
 
     async def __call__(
@@ -53,7 +53,7 @@ class Means:
     """It holds no API key, and nothing that points into a worktree."""
     folder: Path
     """For the input and output of commands."""
-    consult: Consult
+    consult: AskModel
     functions: Sequence[HookFunction] = ()
     call_tool: Callable[[str, str, dict[str, Any]], Awaitable[str]] = _no_server
     """Takes an MCP server, one of its tools and the input. Raises OrchestrateError."""
@@ -154,7 +154,7 @@ def _with_fields(value: Any, given: Mapping[str, Any]) -> Any:
 
 
 async def _ask_model(
-    hook: Hook, prompt: Prompt, given: Mapping[str, Any], consult: Consult, timer: trio.CancelScope
+    hook: Hook, prompt: Prompt, given: Mapping[str, Any], consult: AskModel, timer: trio.CancelScope
 ) -> Verdict:
     """A model can object. It cannot grant a permission, since the agent's words are part of what it reads."""
     text = prompt.prompt if "$ARGUMENTS" in prompt.prompt else f"{prompt.prompt}\n\n$ARGUMENTS"

@@ -1,4 +1,4 @@
-"""What hooks say: one hook's JSON output, and the sum of several."""
+"""Reads one hook's JSON output, and combines the outputs of several."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

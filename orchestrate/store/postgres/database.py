@@ -1,4 +1,4 @@
-"""A process's way to one database: reads, and writes that are fenced and safe to repeat."""
+"""A process's client for one database: reads, and writes that are fenced by leases and safe to repeat."""
 
 import math
 import uuid
@@ -14,7 +14,7 @@ from orchestrate.store.files import StoreError
 from orchestrate.store.outages import OutageError, Patience
 from orchestrate.store.postgres.address import Address
 from orchestrate.store.postgres.failures import RefusedError, out_of_reach
-from orchestrate.store.postgres.fencing import Holding, fences_at, numbers_of
+from orchestrate.store.postgres.fencing import HeldLease, fences_at, numbers_of
 from orchestrate.store.postgres.listener import Listener
 from orchestrate.store.postgres.pool import GRACE_SECONDS, Pool
 
@@ -94,7 +94,7 @@ class Database:
         return await patience.wait_out("database", lambda: patience.expect_answer(ask, self._silence))
 
     async def write(
-        self, function: str, *arguments: object, patience: Patience, fences: list[Holding] | None = None
+        self, function: str, *arguments: object, patience: Patience, fences: list[HeldLease] | None = None
     ) -> Any:
         """Call a function of the schema exactly once, however often the connection breaks, and give its result as JSON.
 

@@ -10,7 +10,7 @@ import msgspec
 import trio
 
 from orchestrate.store.document import Update, apply_all
-from orchestrate.store.postgres.fencing import Holding, numbers_of
+from orchestrate.store.postgres.fencing import HeldLease, numbers_of
 from orchestrate.store.postgres.place import Place
 from orchestrate.store.postgres.shared_read import SharedRead
 from orchestrate.store.postgres.write_queue import WriteQueue
@@ -68,7 +68,7 @@ class PostgresDocument(Generic[T]):
             return known if body is None else _Version(stamp, self._place.decode(body, self._decoder))
         return _Version(_ABSENT, self.initial)
 
-    async def _apply(self, updates: list[Update[T]], fences: list[Holding]) -> bool:
+    async def _apply(self, updates: list[Update[T]], fences: list[HeldLease]) -> bool:
         began = trio.current_time()
         losing_since, self._losing_since = self._losing_since or began, None
         before = await self._fetch()

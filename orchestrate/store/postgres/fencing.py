@@ -1,4 +1,4 @@
-"""The leases that this process holds, and those of them that fence the running task's writes."""
+"""The leases that this process holds. A task's writes are fenced by its leases: refused once one of them is lost."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from orchestrate.store.postgres.address import Address
 
 
 @dataclass(eq=False)
-class Holding:
+class HeldLease:
     address: Address
     title: str
     number: int
@@ -30,11 +30,11 @@ class Holding:
         return LeaseLostError(f"This process has lost its lease on {self.title}: another has taken over.")
 
 
-_fences: ContextVar[tuple[Holding, ...]] = ContextVar("fences", default=())
+_fences: ContextVar[tuple[HeldLease, ...]] = ContextVar("fences", default=())
 
 
 @contextmanager
-def fenced_by(holding: Holding) -> Iterator[None]:
+def fenced_by(holding: HeldLease) -> Iterator[None]:
     token = _fences.set((*_fences.get(), holding))
     try:
         yield
@@ -42,11 +42,11 @@ def fenced_by(holding: Holding) -> Iterator[None]:
         _fences.reset(token)
 
 
-def fences_at(address: Address) -> list[Holding]:
+def fences_at(address: Address) -> list[HeldLease]:
     return [holding for holding in _fences.get() if holding.address == address]
 
 
-def numbers_of(fences: list[Holding]) -> list[int]:
+def numbers_of(fences: list[HeldLease]) -> list[int]:
     """A task may outlive the block that started it. A lease that was given back no longer fences it."""
     for holding in fences:
         if holding.is_lost:

@@ -11,7 +11,7 @@ import trio
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.fencing import Holding, fenced_by, fences_at
+from orchestrate.store.postgres.fencing import HeldLease, fenced_by, fences_at
 from orchestrate.store.postgres.place import Place
 from orchestrate.store.semaphore import Release
 
@@ -76,7 +76,7 @@ class _Slots:
 
         return await self._place.until(look, lambda: soonest - trio.current_time())
 
-    async def take(self) -> Holding:
+    async def take(self) -> HeldLease:
         slot, run_out, supreme = random.randrange(self._count), None, self._place.name == SUPREME
         while not (number := await self._place.write("take_lease", slot, self._seconds, run_out, supreme)):
             slot, run_out = await self.until_vacant()
@@ -106,7 +106,7 @@ class PostgresLease:
     @contextmanager
     def deferred_to(self, number: int) -> Iterator[None]:
         """For a process that works for the holder with this number. Its writes are fenced as the holder's are."""
-        holding = Holding(self._place.database.address, str(self._place), number, seconds=0)
+        holding = HeldLease(self._place.database.address, str(self._place), number, seconds=0)
         with holding.scope, fenced_by(holding):
             yield
         if holding.is_lost:
@@ -140,14 +140,14 @@ class PostgresSemaphore:
         return lambda: self._database.listener.give_back_soon(holding)
 
 
-def start_holding(place: Place, number: int, seconds: float) -> Holding:
+def start_holding(place: Place, number: int, seconds: float) -> HeldLease:
     """Of a lease that the server has just granted."""
-    place.database.listener.keep(holding := Holding(place.database.address, str(place), number, seconds))
+    place.database.listener.keep(holding := HeldLease(place.database.address, str(place), number, seconds))
     return holding
 
 
 @asynccontextmanager
-async def keeping(place: Place, holding: Holding) -> AsyncIterator[None]:
+async def keeping(place: Place, holding: HeldLease) -> AsyncIterator[None]:
     """Fence the block's writes, cancel it if the lease is lost, and give the lease back after it."""
     try:
         with holding.scope, fenced_by(holding):
@@ -159,7 +159,7 @@ async def keeping(place: Place, holding: Holding) -> AsyncIterator[None]:
         raise holding.loss()
 
 
-async def _give_back(place: Place, holding: Holding) -> None:
+async def _give_back(place: Place, holding: HeldLease) -> None:
     """It waits out no outage: the listener does that."""
     pool, listener = place.database.pool, place.database.listener
     holding.is_given_back = True

@@ -1,4 +1,4 @@
-"""The connection that hears the doorbell and renews leases. It is outside the pool, so it never queues."""
+"""The connection that receives notifications and renews leases. It is outside the pool, so it never queues."""
 
 import math
 import random
@@ -11,7 +11,7 @@ import trio
 from orchestrate.store import doorbell
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import OutageError
-from orchestrate.store.postgres.fencing import Holding
+from orchestrate.store.postgres.fencing import HeldLease
 from orchestrate.store.postgres.pool import SILENCE_SECONDS, Pool
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ class Listener:
     def __init__(self, pool: Pool) -> None:
         self._pool = pool
         self._bells: dict[str, _Bell] = {}
-        self._holdings: dict[int, Holding] = {}
+        self._holdings: dict[int, HeldLease] = {}
         self._unwanted: set[int] = set()
         self._is_needed = trio.Event()
         self._next_beat = trio.CancelScope()
@@ -62,7 +62,7 @@ class Listener:
             if not bell.sleepers:
                 del self._bells[topic]
 
-    def keep(self, holding: Holding) -> None:
+    def keep(self, holding: HeldLease) -> None:
         """Renew it from now on, and tell it if it is lost."""
         self._holdings[holding.number] = holding
         self._beat_within(holding.seconds / _BEATS_PER_LEASE)
@@ -71,10 +71,10 @@ class Listener:
     def keeps(self, number: int) -> bool:
         return number in self._holdings
 
-    def forget(self, holding: Holding) -> None:
+    def forget(self, holding: HeldLease) -> None:
         self._holdings.pop(holding.number, None)
 
-    def give_back_soon(self, holding: Holding) -> None:
+    def give_back_soon(self, holding: HeldLease) -> None:
         """For a caller that cannot wait."""
         self.forget(holding)
         self._unwanted.add(holding.number)

@@ -5,7 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from orchestrate.store.postgres.fencing import Holding
+from orchestrate.store.postgres.fencing import HeldLease
 from orchestrate.store.postgres.place import Place
 from orchestrate.store.postgres.write_queue import WriteQueue
 
@@ -43,6 +43,6 @@ class PostgresLog(Generic[T]):
 
         return await self._place.until(look)
 
-    async def _add(self, bodies: list[bytes], fences: list[Holding]) -> bool:
+    async def _add(self, bodies: list[bytes], fences: list[HeldLease]) -> bool:
         await self._place.write("append_records", bodies, self._durable, fences=fences)
         return True

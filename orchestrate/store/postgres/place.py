@@ -10,7 +10,7 @@ import msgspec
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import Patience
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.fencing import Holding
+from orchestrate.store.postgres.fencing import HeldLease
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class Place:
     async def read(self, query: str, *arguments: object) -> list[Any]:
         return await self.database.read(query, self.namespace, self.name, *arguments, patience=self.patience)
 
-    async def write(self, function: str, *arguments: object, fences: list[Holding] | None = None) -> Any:
+    async def write(self, function: str, *arguments: object, fences: list[HeldLease] | None = None) -> Any:
         return await self.database.write(
             function, self.namespace, self.name, *arguments, patience=self.patience, fences=fences
         )

@@ -1,4 +1,4 @@
-"""A process's few connections, and what they have seen of the database's health."""
+"""A process's connection pool, which also tracks whether the database can be reached."""
 
 import math
 from collections.abc import Iterator, Sequence

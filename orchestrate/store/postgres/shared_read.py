@@ -1,4 +1,4 @@
-"""Lets the tasks that one ring has woken share a query."""
+"""Lets the tasks that wake on one notification share a query."""
 
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar

@@ -9,7 +9,7 @@ import trio
 from orchestrate.store.group_commit import GroupCommit
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.postgres.database import Database
-from orchestrate.store.postgres.fencing import Holding, fences_at
+from orchestrate.store.postgres.fencing import HeldLease, fences_at
 
 T = TypeVar("T")
 
@@ -17,7 +17,7 @@ T = TypeVar("T")
 @dataclass(eq=False)
 class _Entry(Generic[T]):
     item: T
-    fences: list[Holding]
+    fences: list[HeldLease]
     in_queue: trio.CancelScope = field(default_factory=trio.CancelScope)
     is_over: trio.Event = field(default_factory=trio.Event)
     is_written: bool = False
@@ -28,7 +28,7 @@ class _Entry(Generic[T]):
 class WriteQueue(Generic[T]):
     """Each entry stands in the queue as a task of its own, so that its caller can leave without failing its group."""
 
-    def __init__(self, database: Database, write: Callable[[list[T], list[Holding]], Awaitable[bool]]) -> None:
+    def __init__(self, database: Database, write: Callable[[list[T], list[HeldLease]], Awaitable[bool]]) -> None:
         """`write` returns False if it has written nothing and wants to be called again."""
         self._database, self._write = database, write
         self._commit = GroupCommit(None, self._write_group)

@@ -1,7 +1,7 @@
-"""Taking back what a job or a chat changed in the user's files.
+"""Records what a job or a chat changes in the user's files, so that it can be undone.
 
-A run's `journal` lists its changes, with a copy of what each replaced, and `undoing` plays that backwards. The
-`recorder` fills the journal. A file tool says which file it will change. A command does not, so the directory is
-compared (`scan`) with a copy of itself (`mirror`) before and after. `calls` does that around a tool call, and asks
-first if the call would destroy (`risk`) a file that has no copy.
+`journal` lists a run's changes, each with a copy of what it replaced, and `undoing` plays them backwards. `recorder`
+fills the journal. A file tool says which file it will change. A command does not, so before and after it `scan` lists
+the directory and compares it with the copy in `mirror`. `tools/recording.py` does that around each tool call, and asks
+the user first if `risk` finds that the call would destroy a file that has no copy.
 """

@@ -1,4 +1,4 @@
-"""Which files a command says that it will delete or overwrite. What a program does unannounced is not known."""
+"""Finds the files that a command would delete or overwrite, as far as its arguments show."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence

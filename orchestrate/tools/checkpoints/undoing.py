@@ -1,4 +1,4 @@
-"""Putting files back as the journal has them. What someone else has written since is set aside, never dropped."""
+"""Restores files from the journal. What someone else has written since is set aside, never dropped."""
 
 import errno
 import os

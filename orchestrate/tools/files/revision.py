@@ -1,4 +1,4 @@
-"""Changing a file only as the model last saw it, and keeping all about it that the model cannot see."""
+"""Changes a file only if it is as the model last read it, and keeps its mode, encoding and line endings."""
 
 import fcntl
 import os

@@ -23,7 +23,7 @@ from orchestrate.text import one_line
 from orchestrate.tools.mcp.connection import DroppedError, Elicit, Elicitation, NeverSentError
 from orchestrate.tools.mcp.offers import Blob, Offer, Piece, RemotePrompt, RemoteTool, capped, public_names, repaired
 from orchestrate.tools.mcp.server import Endpoint, McpError
-from orchestrate.tools.mcp.transports import Streams, Surroundings, open_transport
+from orchestrate.tools.mcp.transports import Streams, TransportOptions, open_transport
 
 Page = TypeVar("Page", bound=types.PaginatedResult)
 
@@ -48,9 +48,9 @@ class Session:
         self.ended = trio.Event()
 
     @asynccontextmanager
-    async def opened(self, endpoint: Endpoint, surroundings: Surroundings, version: str) -> AsyncIterator[None]:
+    async def opened(self, endpoint: Endpoint, options: TransportOptions, version: str) -> AsyncIterator[None]:
         self._client = Client(
-            self._watched(endpoint, surroundings),
+            self._watched(endpoint, options),
             client_info=types.Implementation(name="orchestrate", version=version),
             elicitation_callback=self._on_elicitation,
             message_handler=self._on_message,
@@ -101,7 +101,7 @@ class Session:
             return [_piece(each.content) for each in (await self._client.get_prompt(name, arguments)).messages]
 
     @asynccontextmanager
-    async def _watched(self, endpoint: Endpoint, surroundings: Surroundings) -> AsyncIterator[Streams]:
+    async def _watched(self, endpoint: Endpoint, options: TransportOptions) -> AsyncIterator[Streams]:
         """The package does not say when a connection ends, and refuses a whole list of tools for one bad schema."""
         passed_on, to_read = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
 
@@ -115,7 +115,7 @@ class Session:
 
         with passed_on, to_read:
             async with (
-                open_transport(endpoint, surroundings) as (arrivals, to_write),
+                open_transport(endpoint, options) as (arrivals, to_write),
                 in_background(lambda: pass_on(arrivals)),
             ):
                 yield to_read, to_write

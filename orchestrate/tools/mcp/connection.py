@@ -183,14 +183,14 @@ class Connection:
 
     async def _stay_connected(self) -> None:
         from orchestrate.tools.mcp.client import Session
-        from orchestrate.tools.mcp.transports import Surroundings
+        from orchestrate.tools.mcp.transports import TransportOptions
 
         setting, endpoint = self._setting, await self._endpoint()
-        surroundings = Surroundings(setting.directory, setting.environment, setting.log, self._note_trouble)
+        options = TransportOptions(setting.directory, setting.environment, setting.log, self._note_trouble)
         session = Session(self.server.name, self._elicit)
         try:
             with trio.move_on_after(setting.start_seconds) as starting:
-                async with session.opened(endpoint, surroundings, setting.version):
+                async with session.opened(endpoint, options, setting.version):
                     self.offer = await session.offer()
                     starting.deadline = math.inf
                     self._session, self.state, self.problem, self._trouble = session, "connected", "", ""

@@ -34,7 +34,7 @@ _STATUSES_OF_PROBES = (400, 405)
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class TransportOptions:
     directory: Path
     environment: Mapping[str, str]
     log: Path
@@ -43,23 +43,21 @@ class Surroundings:
     """Takes the likely cause of a failure. The package's own errors only say that the connection closed."""
 
 
-def open_transport(endpoint: Endpoint, surroundings: Surroundings) -> AbstractAsyncContextManager[Streams]:
-    return (_stdio if endpoint.transport == "stdio" else _over_http)(endpoint, surroundings)
+def open_transport(endpoint: Endpoint, options: TransportOptions) -> AbstractAsyncContextManager[Streams]:
+    return (_stdio if endpoint.transport == "stdio" else _over_http)(endpoint, options)
 
 
 @asynccontextmanager
-async def _over_http(endpoint: Endpoint, surroundings: Surroundings) -> AsyncIterator[Streams]:
+async def _over_http(endpoint: Endpoint, options: TransportOptions) -> AsyncIterator[Streams]:
     if not all(value.isascii() and value.isprintable() for value in endpoint.headers.values()):
         raise McpError("has a header that is not one line of ASCII.")  # The value may be a secret.
 
     async def note_status(response: httpx2.Response) -> None:
         status = response.status_code
         if status in (401, 403):
-            surroundings.note_trouble(
-                f"refused access ({status}). Give it a token in `headers`: there is no OAuth here."
-            )
+            options.note_trouble(f"refused access ({status}). Give it a token in `headers`: there is no OAuth here.")
         elif response.is_error and status not in _STATUSES_OF_PROBES:
-            surroundings.note_trouble(f"answered with the status {status}.")
+            options.note_trouble(f"answered with the status {status}.")
 
     def new_client(*_arguments: object, **_settings: object) -> httpx2.AsyncClient:
         timeout = httpx2.Timeout(
@@ -82,9 +80,9 @@ async def _over_http(endpoint: Endpoint, surroundings: Surroundings) -> AsyncIte
 
 
 @asynccontextmanager
-async def _stdio(endpoint: Endpoint, surroundings: Surroundings) -> AsyncIterator[Streams]:
+async def _stdio(endpoint: Endpoint, options: TransportOptions) -> AsyncIterator[Streams]:
     """It runs under a watchdog like any command. That has stdin and stdout taken, so we talk through named pipes."""
-    log = surroundings.log
+    log = options.log
     log.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         folder = stack.enter_context(TemporaryDirectory(dir=log.parent))
@@ -94,7 +92,7 @@ async def _stdio(endpoint: Endpoint, surroundings: Surroundings) -> AsyncIterato
         for stream in (arrived, to_read, to_write, to_send):
             stack.enter_context(stream)
         script = f"exec {shlex.join(endpoint.command)} <{shlex.quote(str(stdin.path))} >{shlex.quote(str(stdout.path))}"
-        environment, life = {**surroundings.environment, **endpoint.env}, trio.CancelScope(shield=True)
+        environment, life = {**options.environment, **endpoint.env}, trio.CancelScope(shield=True)
 
         def take() -> None:
             for message in filter(None, map(_parsed, stdout.lines())):
@@ -114,11 +112,11 @@ async def _stdio(endpoint: Endpoint, surroundings: Surroundings) -> AsyncIterato
             with life, arrived:
                 async with in_background(receive):
                     finished = await run_shell(
-                        script, cwd=surroundings.directory, environment=environment, output=log, seconds=math.inf
+                        script, cwd=options.directory, environment=environment, output=log, seconds=math.inf
                     )
                 take()
                 last_words = one_line(" ".join(excerpt(log, 4000).strip().splitlines()[-3:]), 400)
-                surroundings.note_trouble(f"exited with {finished.exit_code}. {last_words}".strip())
+                options.note_trouble(f"exited with {finished.exit_code}. {last_words}".strip())
 
         async with task_group() as nursery:
             nursery.start_soon(run)

@@ -15,12 +15,12 @@ from orchestrate.worktrees.borrowing import lfs_settings
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git, add_settings, gitlinks
 from orchestrate.worktrees.remote.fetch import fetch_for_checkout
-from orchestrate.worktrees.remote.transfer import Depot
-from orchestrate.worktrees.remote.transport import Line
+from orchestrate.worktrees.remote.transfer import ObjectStore
+from orchestrate.worktrees.remote.transport import Transport
 from orchestrate.worktrees.remote.url import is_local, submodule_url
 
 
-async def clone(line: Line, folder: Path, commit: str, *, branches: str, caches: Path) -> Checkout:
+async def clone(transport: Transport, folder: Path, commit: str, *, branches: str, caches: Path) -> Checkout:
     """It is made beside `folder` and moved there when whole, so one that is there needs nothing more."""
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -33,21 +33,21 @@ async def clone(line: Line, folder: Path, commit: str, *, branches: str, caches:
             if folder.exists():
                 folder.rename(draft)  # In one step, or a kill would leave a part that passes for the whole.
                 await _remove(draft)
-            await _check_out(line, draft, commit, branches, caches.resolve())
+            await _check_out(transport, draft, commit, branches, caches.resolve())
             draft.rename(folder)
     return Checkout(folder, folder / ".git", _git_in(folder))
 
 
-async def _check_out(line: Line, folder: Path, commit: str, branches: str, caches: Path) -> None:
+async def _check_out(transport: Transport, folder: Path, commit: str, branches: str, caches: Path) -> None:
     object_format = "sha256" if len(commit) == 64 else "sha1"
     init = ("init", "--quiet", "--template=", f"--object-format={object_format}")
-    cache = caches / f"{safe_name(line.url)}.{object_format}"
+    cache = caches / f"{safe_name(transport.url)}.{object_format}"
     async with Mutex(cache.with_name(f"{cache.name}.lock")).held():
         for lock in (*cache.glob("*.lock"), *cache.glob("refs/heads/*.lock")):  # A killed git's.
             lock.unlink()
         await Git(caches).run(*init, "--bare", cache)
         cached = Git(cache, cache)
-        await fetch_for_checkout(line, await Depot.of(cached), commit, branches)
+        await fetch_for_checkout(transport, await ObjectStore.of(cached), commit, branches)
         await cached.run("update-ref", f"refs/heads/at-{commit}", commit)
         await Git(caches).run(*init, folder)
         await trio.to_thread.run_sync(_link_objects, cache, folder / ".git")
@@ -57,20 +57,20 @@ async def _check_out(line: Line, folder: Path, commit: str, branches: str, cache
     await git.run("read-tree", commit)
     add_settings(folder / ".git/config", await lfs_settings(git))
     await git.run("checkout-index", "--all", "--index")
-    await _fill_submodules(line, git, caches)
+    await _fill_submodules(transport, git, caches)
 
 
-async def _fill_submodules(parent: Line, git: Git, caches: Path) -> None:
+async def _fill_submodules(parent: Transport, git: Git, caches: Path) -> None:
     """One that cannot be had stays empty, as it does for a user who has not fetched it."""
     commits = await gitlinks(git)
     for path, recorded in (await _submodule_urls(git) if commits else {}).items():
         if path not in commits:
             continue
         try:
-            line = Line(submodule_url(recorded, parent.url), Patience(seconds=0))
-            if is_local(line.url) and not is_local(parent.url):
+            transport = Transport(submodule_url(recorded, parent.url), Patience(seconds=0))
+            if is_local(transport.url) and not is_local(parent.url):
                 raise UsageError("A repository from elsewhere may not name a folder of this machine.")
-            await _check_out(line, git.cwd / path, commits.pop(path), "refs/*", caches)
+            await _check_out(transport, git.cwd / path, commits.pop(path), "refs/*", caches)
         except OrchestrateError as error:
             await _remove(git.cwd / path)
             (git.cwd / path).mkdir()

@@ -1,4 +1,4 @@
-"""Telling from what git said whether waiting can repair a failed push or fetch. It has no exit codes for that."""
+"""Decides from git's message whether a failed push or fetch is worth retrying. Its exit codes do not say."""
 
 import re
 from enum import Enum, auto

@@ -11,7 +11,7 @@ from pathlib import Path
 from orchestrate.worktrees.git import add_settings
 from orchestrate.worktrees.remote.failures import RefusedError, mentions
 from orchestrate.worktrees.remote.transfer import ORIGIN, Transfer
-from orchestrate.worktrees.remote.transport import Line
+from orchestrate.worktrees.remote.transport import Transport
 
 SMALL_BLOBS = ("--filter=blob:limit=1024", "--filter=object:type=blob")
 """For `rev-list`: all that could be a pointer."""
@@ -25,9 +25,9 @@ _AT_ONCE = 500
 _SETTINGS = {"lfs.locksverify": "false", "lfs.transfer.maxretries": "1", "lfs.fetchinclude": "", "lfs.fetchexclude": ""}
 
 
-async def upload(line: Line, transfer: Transfer, commit: str, *, beyond: Iterable[str]) -> None:
+async def upload(transport: Transport, transfer: Transfer, commit: str, *, beyond: Iterable[str]) -> None:
     """A file that was never downloaded to this machine stays a pointer for everyone."""
-    folders = [each for each in transfer.depot.lfs_folders if (each / "objects").is_dir()]
+    folders = [each for each in transfer.store.lfs_folders if (each / "objects").is_dir()]
     if not folders:
         return
     blobs = await transfer.objects([commit], *SMALL_BLOBS, "--ignore-missing", "--missing=allow-any", beyond=beyond)
@@ -36,21 +36,21 @@ async def upload(line: Line, transfer: Transfer, commit: str, *, beyond: Iterabl
         files = sorted(each for each in unsent if _is_in(folder, each))
         unsent.difference_update(files)
         for start in range(0, len(files), _AT_ONCE):
-            await _run_lfs(line, transfer, folder, "push", "--object-id", ORIGIN, *files[start : start + _AT_ONCE])
+            await _run_lfs(transport, transfer, folder, "push", "--object-id", ORIGIN, *files[start : start + _AT_ONCE])
 
 
-async def download(line: Line, transfer: Transfer, blobs: Sequence[str], commits: Sequence[str]) -> None:
+async def download(transport: Transport, transfer: Transfer, blobs: Sequence[str], commits: Sequence[str]) -> None:
     """The files that any of these blobs of `commits` point to, if the remote has them."""
     if not shutil.which("git-lfs"):  # Checking out a repository that needs it says so.
         return
-    folders, pointers = transfer.depot.lfs_folders, await _pointers(transfer, blobs)
+    folders, pointers = transfer.store.lfs_folders, await _pointers(transfer, blobs)
     wanted = [blob for file, blob in pointers.items() if not any(_is_in(each, file) for each in folders)]
     uses_lfs = ("grep", "--quiet", "--fixed-strings", "filter=lfs", *commits, "--", ":(glob)**/.gitattributes")
     if not wanted or not await transfer.git.succeeds(*uses_lfs):
         return
     tree = await transfer.git.text("mktree", stdin="".join(f"100644 blob {each}\t{each}\n" for each in wanted).encode())
     try:
-        await _run_lfs(line, transfer, folders[0], "fetch", ORIGIN, tree)
+        await _run_lfs(transport, transfer, folders[0], "fetch", ORIGIN, tree)
     except RefusedError as error:
         if not mentions(error.said, *_NEVER_UPLOADED):
             raise
@@ -69,7 +69,7 @@ def _is_in(folder: Path, file: str) -> bool:
     return (folder / "objects" / file[:2] / file[2:4] / file).exists()
 
 
-async def _run_lfs(line: Line, transfer: Transfer, folder: Path, *arguments: str) -> None:
+async def _run_lfs(transport: Transport, transfer: Transfer, folder: Path, *arguments: str) -> None:
     # Not with `-c`, which would also move the storage of a remote on this machine.
     add_settings(transfer.git_dir / "config", {**_SETTINGS, "lfs.storage": str(folder)})
-    await line.run(transfer.git, "lfs", *arguments)
+    await transport.run(transfer.git, "lfs", *arguments)

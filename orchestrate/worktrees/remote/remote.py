@@ -19,8 +19,8 @@ from orchestrate.worktrees.remote import clone as remote_clone
 from orchestrate.worktrees.remote import lfs
 from orchestrate.worktrees.remote.failures import RefusedError, mentions
 from orchestrate.worktrees.remote.fetch import GoneError, check_commits, fetch
-from orchestrate.worktrees.remote.transfer import ORIGIN, Depot, Tips, Transfer
-from orchestrate.worktrees.remote.transport import KNOCK, Line
+from orchestrate.worktrees.remote.transfer import ORIGIN, ObjectStore, Tips, Transfer
+from orchestrate.worktrees.remote.transport import PING, Transport
 from orchestrate.worktrees.remote.url import resolve_remote
 
 __all__ = ["START", "GoneError", "RefusedError", "Remote", "resolve_remote"]
@@ -42,8 +42,8 @@ class Remote:
     def __init__(self, url: str, run_id: str, patience: Patience) -> None:
         self.url = url
         self.prefix = f"orchestrate/{safe_name(run_id)}-shared"
-        self._line = Line(url, patience)
-        self._depots: dict[Path, Depot] = {}
+        self._transport = Transport(url, patience)
+        self._object_stores: dict[Path, ObjectStore] = {}
         self._pushed = Tips()
         """The remote has the LFS files of these, and of `_start`."""
         self._start: list[str] = []
@@ -51,50 +51,50 @@ class Remote:
 
     async def check(self, git: Git, *, commit: str) -> None:
         """Push `commit` as `START`, and try all else that a run does. Raises `UsageError`, even for an outage."""
-        line, probe = Line(self.url, Patience(seconds=0)), self._ref(_PROBE)
-        with (await self._depot(git)).transfer(self.url) as transfer:
+        transport, probe = Transport(self.url, Patience(seconds=0)), self._ref(_PROBE)
+        with (await self._object_store(git)).transfer(self.url) as transfer:
             author = replace(transfer.git, environment={**_PROBER, **git.environment})
             child = await commit_tree(author, f"{commit}^{{tree}}", "Check that branches can be replaced", commit)
             try:
-                await line.run(transfer.git, *KNOCK)
-                await lfs.upload(line, transfer, commit, beyond=())
+                await transport.run(transfer.git, *PING)
+                await lfs.upload(transport, transfer, commit, beyond=())
                 # Unless it asks, git sends all history to a remote whose branches have moved on from ours.
                 asking = ("-c", "push.negotiate=true")
-                await line.run(transfer.git, *asking, *_PUSH, f"+{commit}:{self._ref(START)}", f"+{child}:{probe}")
-                await line.run(transfer.git, *_PUSH, f"+{commit}:{probe}")
-                await line.run(transfer.git, *_PUSH, f":{probe}")
+                await transport.run(transfer.git, *asking, *_PUSH, f"+{commit}:{self._ref(START)}", f"+{child}:{probe}")
+                await transport.run(transfer.git, *_PUSH, f"+{commit}:{probe}")
+                await transport.run(transfer.git, *_PUSH, f":{probe}")
             except OutageError as error:
                 raise UsageError(f"{error} Check the address, and that the repository exists.") from error
             except RefusedError as error:
                 with suppress(StoreError):
-                    await line.run(transfer.git, *_PUSH, f":{self._ref(START)}", f":{probe}")
+                    await transport.run(transfer.git, *_PUSH, f":{self._ref(START)}", f":{probe}")
                 raise UsageError(str(error)) from error
         self._start = [commit]
 
     async def push(self, git: Git, commit: str, name: str, *, dropping: Iterable[str] = ()) -> None:
         """Set the run's branch `name` to `commit`, whatever it was, and delete any in `dropping` that exist."""
         check_commits(commit)
-        depot = await self._depot(git)
+        store = await self._object_store(git)
         deletions = [f":{self._ref(each)}" for each in dict.fromkeys(dropping) if each != name]
-        with depot.transfer(self.url) as transfer:
-            await lfs.upload(self._line, transfer, commit, beyond=[*self._start, *self._pushed])
+        with store.transfer(self.url) as transfer:
+            await lfs.upload(self._transport, transfer, commit, beyond=[*self._start, *self._pushed])
             await self._replace(transfer, f"+{commit}:{self._ref(name)}", deletions)
         self._pushed.add(commit)
-        depot.whole.add(commit)
+        store.whole.add(commit)
 
     async def fetch(self, git: Git, *commits: str) -> None:
         """The remote is not asked for what is here. Raises `GoneError` for a commit that is in neither place."""
         check_commits(*commits)
-        await fetch(self._line, await self._depot(git), commits, self._ref("*"))
+        await fetch(self._transport, await self._object_store(git), commits, self._ref("*"))
 
     async def branches(self, git: Git) -> list[str]:
         """The names of the run's own."""
-        with (await self._depot(git)).transfer(self.url) as transfer:
-            listed = await self._line.run(transfer.git, "ls-remote", "--heads", ORIGIN, self._ref("*"))
+        with (await self._object_store(git)).transfer(self.url) as transfer:
+            listed = await self._transport.run(transfer.git, "ls-remote", "--heads", ORIGIN, self._ref("*"))
         return [ref.removeprefix(self._ref("")) for ref in listed.split() if ref.startswith(self._ref(""))]
 
     async def delete(self, git: Git, names: Sequence[str]) -> None:
-        with (await self._depot(git)).transfer(self.url) as transfer:
+        with (await self._object_store(git)).transfer(self.url) as transfer:
             for start in range(0, len(names), _DELETED_AT_ONCE):
                 await self._push(transfer, *(f":{self._ref(name)}" for name in names[start : start + _DELETED_AT_ONCE]))
 
@@ -105,7 +105,7 @@ class Remote:
         """
         check_commits(commit)
         caches = cache or folder.parent / ".cache"
-        checkout = await remote_clone.clone(self._line, folder, commit, branches=self._ref("*"), caches=caches)
+        checkout = await remote_clone.clone(self._transport, folder, commit, branches=self._ref("*"), caches=caches)
         self._start = [commit]
         return checkout
 
@@ -124,13 +124,13 @@ class Remote:
             await self._push(transfer, *deletions)
 
     async def _push(self, transfer: Transfer, *arguments: str) -> None:
-        await self._line.run(transfer.git, *_PUSH, *arguments)
+        await self._transport.run(transfer.git, *_PUSH, *arguments)
 
-    async def _depot(self, git: Git) -> Depot:
-        if (place := git.git_dir or git.cwd) not in self._depots:
-            depot = await Depot.of(git)
-            self._depots[place] = self._depots.setdefault(depot.common_dir, depot)  # Worktrees share one.
-        return self._depots[place]
+    async def _object_store(self, git: Git) -> ObjectStore:
+        if (place := git.git_dir or git.cwd) not in self._object_stores:
+            store = await ObjectStore.of(git)
+            self._object_stores[place] = self._object_stores.setdefault(store.common_dir, store)  # Worktrees share one.
+        return self._object_stores[place]
 
     def _ref(self, name: str) -> str:
         return f"refs/heads/{self.prefix}/{name}"

@@ -36,7 +36,7 @@ class Tips:
 
 
 @dataclass(frozen=True)
-class Depot:
+class ObjectStore:
     common_dir: Path
     object_format: str
     lfs_folders: Sequence[Path]
@@ -89,12 +89,12 @@ class Depot:
 
 @dataclass(frozen=True)
 class Transfer:
-    depot: Depot
+    store: ObjectStore
     git_dir: Path
     git: Git
-    """It reads the depot's objects. Those that it writes go when the transfer ends."""
+    """It reads the store's objects. Those that it writes go when the transfer ends."""
     receiving: Git
-    """It writes among the depot's objects."""
+    """It writes among the store's objects."""
 
     async def present(self, commits: Iterable[str]) -> list[str]:
         """Those that are here, whole or not. An agent's `git gc` may have taken any that no ref names."""

@@ -21,12 +21,12 @@ from orchestrate.worktrees.remote.transfer import ORIGIN
 from orchestrate.worktrees.remote.url import TRANSPORTS, check_url
 
 SILENCE_SECONDS = 60.0
-"""A command that reports no progress for this long has met a black hole."""
+"""A command that reports no progress for this long counts as hung."""
 HURRIED_SILENCE_SECONDS = 15.0
-"""For the remote's first word, when there is little patience."""
+"""The limit for the remote's first output, when the caller does not wait out outages."""
 
-KNOCK = ("ls-remote", "--heads", ORIGIN, "orchestrate")
-"""The least that shows whether the remote is there."""
+PING = ("ls-remote", "--heads", ORIGIN, "orchestrate")
+"""The cheapest command that shows whether the remote can be reached."""
 
 _GRACE_SECONDS = 2.0
 _TRIES = {Cause.REFUSAL: 1, Cause.OUTAGE: 1, Cause.UNKNOWN: 3, Cause.LOCK: 10}
@@ -34,7 +34,7 @@ _NO_PROMPTS = {"GIT_ASKPASS": "", "SSH_ASKPASS_REQUIRE": "never", "GCM_INTERACTI
 
 
 @dataclass(frozen=True)
-class _Ending:
+class _Result:
     status: int | None
     """None if it fell silent."""
     stdout: str
@@ -47,8 +47,8 @@ class _Ending:
         return complaint_in(f"{self.stderr}\n{self.stdout}") or f"git ended with status {self.status}"
 
 
-class Line:
-    """The way to one remote. Its commands never prompt, end when cancelled, and are repeated through an outage."""
+class Transport:
+    """Runs git against a remote. Its commands never prompt, end when cancelled, and are repeated through an outage."""
 
     def __init__(self, url: str, patience: Patience) -> None:
         check_url(url)  # A worker has it from the database.
@@ -65,15 +65,15 @@ class Line:
 
     async def _try(self, git: Git, arguments: Sequence[str]) -> str:
         tries = 0
-        while (ending := await self._run(git, arguments)).status != 0:
+        while (result := await self._run(git, arguments)).status != 0:
             # git-lfs, or a git that was cut off half-way, may not say that the remote has gone.
-            if cause_of(ending.complaint) is Cause.UNKNOWN and (knock := await self._run(git, KNOCK)).status != 0:
-                ending = knock
-            said, tries = ending.complaint, tries + 1
+            if cause_of(result.complaint) is Cause.UNKNOWN and (ping := await self._run(git, PING)).status != 0:
+                result = ping
+            said, tries = result.complaint, tries + 1
             if tries >= _TRIES[cause := cause_of(said)]:
                 raise self._failure(cause, said)
             await trio.sleep(random.uniform(0, 0.05 * tries))
-        return ending.stdout
+        return result.stdout
 
     def _failure(self, cause: Cause, said: str) -> Exception:
         if cause in (Cause.REFUSAL, Cause.UNKNOWN):
@@ -81,7 +81,7 @@ class Line:
         state = "has a lock that stays taken" if cause is Cause.LOCK else "is out of reach"
         return OutageError(f"The git remote {self.url} {state}: {one_line(said, 300).rstrip('.')}.")
 
-    async def _run(self, git: Git, arguments: Sequence[str]) -> _Ending:
+    async def _run(self, git: Git, arguments: Sequence[str]) -> _Result:
         # Not pipes, which a shared ssh connection or a credential cache would hold open after git has gone.
         with TemporaryFile() as stdout, TemporaryFile() as stderr:
             with starting_git():
@@ -97,7 +97,7 @@ class Line:
                 status = await self._wait(process, stdout, stderr)
             finally:
                 await _end(process)
-            return _Ending(status, _text_of(stdout), _text_of(stderr))
+            return _Result(status, _text_of(stdout), _text_of(stderr))
 
     async def _wait(self, process: trio.Process, *outputs: IO[bytes]) -> int | None:
         heard, silence = 0, 0.0  # Counted in ticks, so that time for which this process was frozen is left out.

@@ -1,0 +1,1 @@
+"""What particular programs do with their arguments: which only read, and which run another command."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from orchestrate.policy.commands.programs.options import Given, NotReadOnlyError, Options, Reading
+from orchestrate.policy.commands.programs.options import NotReadOnlyError, Options, ParsedOptions, Reading
 
 _GLOBAL = Options("C:P", "no-pager no-optional-locks literal-pathspecs")
 _GLOBAL_WITH_VALUE = ("-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source")
@@ -88,7 +88,7 @@ def reading(words: Sequence[str]) -> tuple[list[str], Reading]:
     return start.values("C"), Reading([".", *operands, *named], [".", *operands] if command == "grep" else [])
 
 
-def _read(command: str, words: Sequence[str]) -> Given:
+def _read(command: str, words: Sequence[str]) -> ParsedOptions:
     if command in _ALWAYS_READ:
         return _ALWAYS_READ[command].read(words)
     if command == "grep":
@@ -96,14 +96,14 @@ def _read(command: str, words: Sequence[str]) -> Given:
     if words and (options := _READ_WITH_VERB.get((command, words[0]))):
         return options.read(words[1:])
     if command in _READ_WITHOUT_OPERANDS and not _READ_WITHOUT_OPERANDS[command].read(words).operands:
-        return Given()
+        return ParsedOptions()
     if command in ("branch", "tag"):
         given = (_BRANCH if command == "branch" else _TAG).read(words)
         # With an operand, they create it unless one of these asks for a list.
         if not given.operands or given.has("l", "list", "contains", "no-contains", "merged", "no-merged"):
-            return Given()
+            return ParsedOptions()
     if command == "config":
         names = Options("", "get local global").read(words, stop_at_operand=True).operands
         if len(names) == 1 and _PUBLIC_SETTING.fullmatch(names[0]):
-            return Given()
+            return ParsedOptions()
     raise NotReadOnlyError

@@ -22,7 +22,7 @@ class Reading:
 
 
 @dataclass
-class Given:
+class ParsedOptions:
     options: list[tuple[str, str]] = field(default_factory=list)
     """Names without their dashes, and values."""
     operands: list[str] = field(default_factory=list)
@@ -50,8 +50,8 @@ class Options:
         short = {f"-{name}": colons for name, colons in re.findall(r"([^:])(:*)", self.short)}
         return short | {f"--{name}": colons for name, colons in re.findall(r"([^:\s]+)(:*)", self.long)}
 
-    def read(self, words: Sequence[str], *, stop_at_operand: bool = False) -> Given:
-        given, rest = Given(), list(reversed(words))
+    def read(self, words: Sequence[str], *, stop_at_operand: bool = False) -> ParsedOptions:
+        given, rest = ParsedOptions(), list(reversed(words))
         while rest:
             word = rest.pop()
             if word == "--":
@@ -67,14 +67,14 @@ class Options:
         given.operands += reversed(rest)
         return given
 
-    def _read_long(self, word: str, rest: list[str], given: Given) -> None:
+    def _read_long(self, word: str, rest: list[str], given: ParsedOptions) -> None:
         name, equals, value = word.partition("=")
         colons = self._colons.get(name)
         if colons is None or (equals and not colons):
             raise NotReadOnlyError
         given.options.append((name[2:], _next_value(rest) if colons == ":" and not equals else value))
 
-    def _read_short(self, word: str, rest: list[str], given: Given) -> None:
+    def _read_short(self, word: str, rest: list[str], given: ParsedOptions) -> None:
         for index, letter in enumerate(word[1:], start=2):
             colons = self._colons.get(f"-{letter}", self._colons.get("-#") if letter in "0123456789" else None)
             if colons is None or letter == "#":

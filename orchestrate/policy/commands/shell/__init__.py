@@ -1,0 +1,1 @@
+"""The shell's language: parsing a script, and expanding its words into arguments. Start at `syntax.py`."""

@@ -1,4 +1,4 @@
-"""The looks at the disk that the analysis takes: globs, links and repositories."""
+"""The file system calls that the analysis makes, to resolve globs, links and repositories."""
 
 import os
 import re
@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 
-from orchestrate.policy.commands.shell.limits import MAX_ENTRIES, MAX_PATH, MAX_VALUES, Effort
+from orchestrate.policy.commands.shell.limits import MAX_ENTRIES, MAX_PATH, MAX_VALUES, StepBudget
 
 _PUBLIC_PROCESS_FILES = re.compile(r"/proc/(cpuinfo|meminfo|loadavg|uptime|version)")
 
@@ -28,7 +28,7 @@ def shows_processes(path: Path) -> bool:
     )
 
 
-def glob(pattern: str, folder: Path, effort: Effort) -> list[str] | None:
+def glob(pattern: str, folder: Path, budget: StepBudget) -> list[str] | None:
     """What bash would match, spelled as it would spell it, or None if there is too much. The syntax is fnmatch's."""
     if len(pattern) >= MAX_PATH:
         return None
@@ -36,14 +36,14 @@ def glob(pattern: str, folder: Path, effort: Effort) -> list[str] | None:
     for index, component in enumerate(pattern.split("/")):
         prefixes = [f"{each}/" for each in found] if index else found
         if not re.search(r"[*?[]", component):
-            effort.spend(len(prefixes) // 100)
+            budget.spend(len(prefixes) // 100)
             found = [prefix + component for prefix in prefixes]
             continue
         found = []
         for prefix in prefixes:
             names = _names(folder / prefix, left)
             left -= len(names) + 1
-            effort.spend(1 + len(names) // 20)
+            budget.spend(1 + len(names) // 20)
             # Before version 5.2, `.*` matches `..` too.
             visible = [*names, ".."] if component.startswith(".") else [n for n in names if not n.startswith(".")]
             found += [prefix + name for name in visible if fnmatchcase(name, component)]
@@ -60,7 +60,7 @@ def _names(folder: Path, limit: int) -> list[str]:
         return []
 
 
-def links_under(folder: Path, effort: Effort) -> list[Path] | None:
+def links_under(folder: Path, budget: StepBudget) -> list[Path] | None:
     """The links that a search which follows them would pass, or None if there is too much to look through."""
     links: list[Path] = []
     left, waiting, seen = MAX_ENTRIES, [folder], {resolved(folder)}
@@ -69,7 +69,7 @@ def links_under(folder: Path, effort: Effort) -> list[Path] | None:
         names = _names(parent, left)
         if (left := left - len(names) - 1) <= 0:
             return None
-        effort.spend(1 + len(names) // 20)
+        budget.spend(1 + len(names) // 20)
         for path in (parent / name for name in names):
             if os.path.islink(path):  # noqa: PTH114 - as in `is_folder`.
                 links.append(path)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrate.policy.commands.shell import disk, variables
-from orchestrate.policy.commands.shell.limits import MAX_VALUES, Effort
+from orchestrate.policy.commands.shell.limits import MAX_VALUES, StepBudget
 from orchestrate.policy.commands.shell.syntax import Computed, Piece, Text, Variable, Word, quoted
 
 _INERT, _SEAM = "\0", "\1"
@@ -75,7 +75,7 @@ class Expander:
     folder: Path | None
     variables: Mapping[str, str | None]
     """Those that the script has set, with None for a value that is not known."""
-    effort: Effort
+    budget: StepBudget
     doubts: list[str]
 
     def shows_environment(self, word: Word) -> bool:
@@ -106,7 +106,7 @@ class Expander:
         if None in alternatives:
             return unknown
         fields = [each[slice(*m.span())] for each in alternatives if each for m in re.finditer(r"[^ \t\n]+", each.mask)]
-        self.effort.spend(len(fields))
+        self.budget.spend(len(fields))
         return [self._matched(field) for field in fields if field.plain or _INERT in field.mask]
 
     def _mark(self, word: Word, splits: bool) -> _Marked | None:
@@ -122,7 +122,7 @@ class Expander:
                 return None
             else:
                 marked.append(_Marked(f"\0{value}\0", _SEAM + re.sub(r"[^ \t\n*?[\]]", _INERT, value) + _SEAM))
-            self.effort.spend(len(marked[-1].text) // 200)
+            self.budget.spend(len(marked[-1].text) // 200)
         return _joined(marked)
 
     def _look_up(self, variable: Variable) -> str | None:
@@ -144,7 +144,7 @@ class Expander:
             joins_name = len(choices) > 1 and re.search(rf"{_SEAM}[,{{}}]", word.mask)
             if joins_name or len(results) * len(choices) > MAX_VALUES:
                 raise _UnusualBracesError
-            self.effort.spend(len(results) * len(choices) * (1 + len(word.text) // 200))
+            self.budget.spend(len(results) * len(choices) * (1 + len(word.text) // 200))
             results = [result + word[done : group.start()] + choice for result in results for choice in choices]
             done = group.end()
         return [result + word[done:] for result in results]
@@ -165,7 +165,7 @@ class Expander:
         if "[" not in _SIMPLE_BRACKETS.sub("", field.mask) and (self.folder or text.startswith("/")):
             pairs = zip(field.text, field.mask, strict=True)
             pattern = "".join(f"[{c}]" if c in "*?[" and mask == _INERT else c for c, mask in pairs if c != "\0")
-            matches = disk.glob(pattern, self.folder or Path("/"), self.effort)
+            matches = disk.glob(pattern, self.folder or Path("/"), self.budget)
         return Argument(text, None if matches is None else tuple(matches or [text]), is_glob=True, is_single=False)
 
 

@@ -24,7 +24,7 @@ class TooComplexError(Exception):
         super().__init__("it is too complex to follow")
 
 
-class Effort:
+class StepBudget:
     def __init__(self) -> None:
         self._left = _MAX_STEPS
 

@@ -12,7 +12,7 @@ from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
 from orchestrate.policy.commands.shell.lexing import Lexer, RepairedError, UnreadableError
-from orchestrate.policy.commands.shell.limits import MAX_LENGTH, MAX_SALVAGED, Effort, TooComplexError
+from orchestrate.policy.commands.shell.limits import MAX_LENGTH, MAX_SALVAGED, StepBudget, TooComplexError
 from orchestrate.policy.commands.shell.syntax import (
     Branches,
     Chain,
@@ -42,22 +42,22 @@ _OPERATOR = re.compile(r";;&|;;|;&|&&|\|\||\|&|&>|\(\(|[;&|()]")
 _RESERVED = re.compile(r"[!{}]|\[\[|\]\]|case|coproc|do|done|elif|else|esac|fi|for|function|if|select|then|until|while")
 
 
-def parse(source: str, effort: Effort) -> tuple[Statement, list[str]]:
+def parse(source: str, budget: StepBudget) -> tuple[Statement, list[str]]:
     """The script and the doubts about it. Of a script that cannot be read, the simple commands that can be found."""
     try:
         if re.search("[\0\1\x7f]", source):  # bash keeps the last two for marks of its own.
             raise UnreadableError("it holds a control character")
         if len(source) > MAX_LENGTH:
             raise UnreadableError(f"it is longer than {MAX_LENGTH:,} characters")
-        return _parse(source, effort)
+        return _parse(source, budget)
     except (UnreadableError, TooComplexError, RecursionError) as error:
         doubt = "it is nested too deeply" if isinstance(error, RecursionError) else str(error)
-        return in_turn(*_Parser(source[:MAX_SALVAGED].replace("\0", ""), Effort()).salvage()), [doubt]
+        return in_turn(*_Parser(source[:MAX_SALVAGED].replace("\0", ""), StepBudget()).salvage()), [doubt]
 
 
-def _parse(source: str, effort: Effort, *, is_subshell: bool = False) -> tuple[Statement, list[str]]:
+def _parse(source: str, budget: StepBudget, *, is_subshell: bool = False) -> tuple[Statement, list[str]]:
     while True:
-        parser = _Parser(source, effort)
+        parser = _Parser(source, budget)
         try:
             return parser.subshell() if is_subshell else parser.program(), parser.doubts
         except RepairedError as mended:
@@ -109,22 +109,22 @@ def _pipeline(joiner: str, stages: list[Statement]) -> tuple[str, Statement]:
 
 
 class _Parser(Lexer):
-    def __init__(self, source: str, effort: Effort) -> None:
+    def __init__(self, source: str, budget: StepBudget) -> None:
         super().__init__(source)
-        self.effort = effort
+        self.budget = budget
         self.command_count = 0
         self.line_ends: list[int] = []
         """Where simple commands were ended by a newline alone."""
 
     @cached_property
     def root(self) -> "Node":
-        return tree_of(self.source, self.effort)
+        return tree_of(self.source, self.budget)
 
     def for_text(self, source: str) -> Lexer:
-        return _Parser(source, self.effort)
+        return _Parser(source, self.budget)
 
     def script(self, source: str) -> Statement:
-        statement, doubts = _parse(source, self.effort)
+        statement, doubts = _parse(source, self.budget)
         self.doubts += doubts
         return statement
 
@@ -138,7 +138,7 @@ class _Parser(Lexer):
         for end in dict.fromkeys([self._node_end(start), *islice(closers, 8)]):
             inside = self.source[start + 1 : end - 1]
             try:
-                statement, doubts = _parse(f"( {inside})" if inside.strip() else "( :)", self.effort, is_subshell=True)
+                statement, doubts = _parse(f"( {inside})" if inside.strip() else "( :)", self.budget, is_subshell=True)
             except UnreadableError as error:
                 errors.append(error)
                 continue
@@ -184,9 +184,9 @@ class _Parser(Lexer):
                     self.skip_lines()
                     self.simple(command)
                 found += [Branches((command,))] if command.written else []
-                self.effort.spend(20 + (self.position - start) // 10)
+                self.budget.spend(20 + (self.position - start) // 10)
             for inside in self.source.split("`")[1::2]:
-                found += _Parser(inside, self.effort).salvage()
+                found += _Parser(inside, self.budget).salvage()
         return found
 
     def _command_starts(self) -> Iterator[int]:
@@ -233,7 +233,7 @@ class _Parser(Lexer):
         return _group(steps, joiner)
 
     def _command(self, node: "Node") -> Statement:
-        self.effort.spend(1)
+        self.budget.spend(1)
         self.command_count += 1
         if self.source[node.start_byte : self.position].strip() or node.start_byte > self.position:
             raise self.unreadable()

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING
 
-from orchestrate.policy.commands.shell.limits import Effort, TooComplexError
+from orchestrate.policy.commands.shell.limits import StepBudget, TooComplexError
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
@@ -14,22 +14,22 @@ _NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]")
 _CHUNK = 256
 
 
-def tree_of(source: str, effort: Effort) -> "Node":
+def tree_of(source: str, budget: StepBudget) -> "Node":
     from tree_sitter import Parser
 
-    effort.spend(20 + len(source) // 200)
+    budget.spend(20 + len(source) // 200)
     # One byte for each character keeps the offsets alike, and hides what only tree-sitter takes for a space.
     data = _NOT_PLAIN_ASCII.sub("_", source).encode()
 
     def read(offset: int, _: object) -> bytes:
-        return data[offset : offset + _CHUNK] if effort.affords(1) else b""
+        return data[offset : offset + _CHUNK] if budget.affords(1) else b""
 
     def should_stop(*_: object) -> bool:
-        return not effort.affords(30)
+        return not budget.affords(30)
 
     with suppress(ValueError):  # It was stopped.
         tree = Parser(_bash()).parse(read, progress_callback=should_stop)
-        if effort.affords(0):
+        if budget.affords(0):
             return tree.root_node
     raise TooComplexError
 
