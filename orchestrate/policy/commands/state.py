@@ -1,10 +1,10 @@
-"""What is known of the shell at one point of a script, whichever way led there."""
+"""What is known of the shell's folder and variables at one point of a script, over all branches that lead there."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from orchestrate.policy.commands.limits import MAX_FOLDERS
+from orchestrate.policy.commands.shell.limits import MAX_FOLDERS
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Self
 
 from orchestrate.store.files import writing
-from orchestrate.worktrees.config_file import add_settings
-from orchestrate.worktrees.git import Git
+from orchestrate.worktrees.git import Git, add_settings
 
 ORIGIN = "orchestrate"
 """What a transfer calls the remote. Users have global settings for the name `origin`."""
@@ -37,7 +36,7 @@ class Tips:
 
 
 @dataclass(frozen=True)
-class Depot:
+class ObjectStore:
     common_dir: Path
     object_format: str
     lfs_folders: Sequence[Path]
@@ -90,12 +89,12 @@ class Depot:
 
 @dataclass(frozen=True)
 class Transfer:
-    depot: Depot
+    store: ObjectStore
     git_dir: Path
     git: Git
-    """It reads the depot's objects. Those that it writes go when the transfer ends."""
+    """It reads the store's objects. Those that it writes go when the transfer ends."""
     receiving: Git
-    """It writes among the depot's objects."""
+    """It writes among the store's objects."""
 
     async def present(self, commits: Iterable[str]) -> list[str]:
         """Those that are here, whole or not. An agent's `git gc` may have taken any that no ref names."""
