@@ -202,7 +202,7 @@ def test_a_teammate_that_is_stopped_while_its_work_lands_is_there_when_that_come
         await self._store.request_stop("user", "Enough.")
         await wait(self, name)
 
-    async def stop_the_author(run):
+    async def stop_the_author(run, _repository):
         await run.store.board.until(lambda state: state.counts["landing"])
         await run.store.request_stop("user", "Enough.", agent="worker-1")
 
