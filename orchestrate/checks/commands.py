@@ -112,9 +112,9 @@ class ProjectCommands:
     async def install(self) -> str | None:
         """In the sandbox it reaches only the package hosts, unless all that it can run is the user's own."""
         run, setup = self.run, self.run.options.setup or ""
-        # On a worker the set-up is a stranger's, so it takes a rule there to give it more than the listed domains.
-        is_strangers = run.policy.ceiling and not run.policy.ceiling.allows_setup
-        if not run.policy.is_sandboxed or is_strangers or run.policy.sandbox.only_managed_domains:
+        # A worker does not trust the run's set-up, so it takes a rule there to reach more than the listed domains.
+        is_untrusted = run.policy.ceiling and not run.policy.ceiling.allows_setup
+        if not run.policy.is_sandboxed or is_untrusted or run.policy.sandbox.only_managed_domains:
             return await self._run("setup", setup, new_sandbox(run))
         if self.is_untouched:
             return (await self._install_and_learn())[0]

@@ -162,7 +162,7 @@ class _LayoutFinder:
         of_submodules = store.repository.glob(f"worktrees/{safe_name(root.name)}/**/borrowed/*")
         for_git = (*git_dir, *_borrowed_objects([*git_dir, *(of_submodules if territory.worktree else ())]))
         configs = (path for each in of_git.folders for path in _configs_in(each))
-        # On a worker, or from an MCP client, the commands are not the word of this machine's user.
+        # On a worker, or from an MCP client, the commands are not this machine's user's own.
         policy = self._run.policy
         shows_named = not (policy.ceiling or self._run.record.is_clients or policy.sandbox.only_managed_reads)
         return Layout(

@@ -1,4 +1,4 @@
-"""`ORCHESTRATE_HOME`, with the database if there is one: making runs there, and finding them again."""
+"""`ORCHESTRATE_HOME`, with the database if there is one: finding the runs that are stored there."""
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress

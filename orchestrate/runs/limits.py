@@ -1,4 +1,4 @@
-"""The limits that a run has unasked: on what it spends without `--budget`, and on the tasks that agents add.
+"""The limits that a run has by default: on what it spends without `--budget`, and on the tasks that agents add.
 
 An agent that meets one tells the driver, and waits. The driver asks the user, if there is one, and then either renews
 the limit or stops the run. Resuming renews it too. Unlike the hard budget, neither needs a reservation.

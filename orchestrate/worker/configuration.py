@@ -1,4 +1,4 @@
-"""What a run's agents get on a worker. All that the run has stored is a stranger's word here: it can only narrow."""
+"""A worker does not trust a run's stored settings. They can restrict its own, never widen them."""
 
 import os
 from collections.abc import Mapping
@@ -21,9 +21,9 @@ from orchestrate.models.catalogue import Catalogue
 from orchestrate.policy.rules import covers_tool
 from orchestrate.runs.record import RunRecord
 from orchestrate.text import plural, printable
-from orchestrate.worker import definitions as roles
-from orchestrate.worker import policy as capping
 from orchestrate.worker import providers
+from orchestrate.worker.definitions import definitions_for
+from orchestrate.worker.policy import capped_policy, mode_of, what_is_lost, with_setup_judged
 
 WORKER_OPTIONS = (
     *("provider", "base_url", "permission_mode", "allow", "ask", "deny", "sandbox", "trust", "tools"),
@@ -77,24 +77,24 @@ async def configuration_for(
         own = await _own_configuration(chosen, environment, root, start)
         options = _options(own.options, record.options)
         library = await find_definitions(start, environment, (), own.options.plugin_dir)
-        cast = roles.cast_of(definitions, library.definitions, own.policy)
+        roles = definitions_for(definitions, library.definitions, own.policy)
         served = providers.served_by(own, record.options, policy, is_named="provider" in chosen)
         catalogue = providers.catalogue_of(options, policy, environment)
         providers.check_models(options, catalogue)
-        capped = replace(capping.capped(policy, own, cast), only_providers=served)
-        capped, about_setup = await trio.to_thread.run_sync(capping.with_setup_judged, capped, options, environment)
+        capped = replace(capped_policy(policy, own, roles), only_providers=served)
+        capped, about_setup = await trio.to_thread.run_sync(with_setup_judged, capped, options, environment)
     except UsageError as error:
         raise DeclinedError(printable(str(error))) from error
-    warnings = [*capping.what_is_lost(policy, capped), *about_setup, *cast.warnings]
+    warnings = [*what_is_lost(policy, capped), *about_setup, *roles.warnings]
     return WorkerConfiguration(
-        options, capped, cast.definitions, list(map(printable, warnings)), catalogue, own.warnings
+        options, capped, roles.definitions, list(map(printable, warnings)), catalogue, own.warnings
     )
 
 
 async def own_standing(chosen: Mapping[str, Any], environment: Mapping[str, str], folder: Path) -> list[str]:
     """What to tell a worker's owner as it starts. Raises `UsageError` for flags or settings that no run could use."""
     own = await _own_configuration(chosen, environment, folder, folder)
-    options, mode = own.options, capping.mode_of(own)
+    options, mode = own.options, mode_of(own)
     rules = plural(sum(not rule.restricts for rule in own.policy.rules), "allow rule")
     lines = [f"Runs get at most the mode {mode}, with {rules}. {describe_sandbox(own.policy)}", *own.warnings]
     if mode == "auto":

@@ -12,37 +12,39 @@ from orchestrate.text import listing
 
 
 @dataclass
-class Cast:
+class WorkerDefinitions:
     definitions: dict[str, Definition] = field(default_factory=dict)
     own: list[str] = field(default_factory=list)
     """The names of those that the worker has too. Only they get its programs, and MCP servers of their own."""
     warnings: list[str] = field(default_factory=list)
 
 
-def cast_of(stored: Mapping[str, Definition], own: Mapping[str, Definition], policy: Policy) -> Cast:
+def definitions_for(
+    stored: Mapping[str, Definition], own: Mapping[str, Definition], policy: Policy
+) -> WorkerDefinitions:
     """`policy` is the worker's."""
-    cast = Cast()
+    roles = WorkerDefinitions()
     for role in stored.values():
         ours = own.get(role.name)
         if ours and _stands_for(ours, role, policy):
-            cast.definitions[role.name] = ours
-            cast.own.append(role.name)
+            roles.definitions[role.name] = ours
+            roles.own.append(role.name)
             continue
         of_clone = (
             name for name in role.skills if (it := find_skill(policy.extensions.skills, name)) and it.is_repository
         )
-        cast.definitions[role.name] = bare = replace(role, memory=None, skills=tuple(of_clone))
+        roles.definitions[role.name] = bare = replace(role, memory=None, skills=tuple(of_clone))
         if role.command:
-            cast.warnings.append(
+            roles.warnings.append(
                 f"The agent type {role.name} is a program that the worker does not have, so its tasks fail there. "
                 "Define it in the worker's home, or start the worker with --trust if the repository defines it."
             )
         elif lost := [*(["memory"] if role.memory else []), *(s for s in role.skills if s not in bare.skills)]:
-            cast.warnings.append(
+            roles.warnings.append(
                 f"On the worker, the agent type {role.name} goes without: {listing(lost)}. "
                 "To change that, put the same definition in the worker's home."
             )
-    return cast
+    return roles
 
 
 def _stands_for(ours: Definition, stored: Definition, policy: Policy) -> bool:

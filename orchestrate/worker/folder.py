@@ -16,11 +16,38 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.runs.home import Home
 from orchestrate.store.files import make_private_folder, remove_tree
 from orchestrate.store.locks import try_lock, unlock
-from orchestrate.worker.places import Places
+from orchestrate.store.semaphore import Release
 from orchestrate.worker.run import KEEP_FILE
 
+_SETTLE_SECONDS = 0.25
 KEEP_SECONDS = 7 * 24 * 3600
 _ASKING_SECONDS = 10.0
+
+
+class Places:
+    """The agents that are here already go before new ones."""
+
+    def __init__(self, count: int) -> None:
+        self._semaphore = trio.Semaphore(count)
+        self._released = trio.Event()
+
+    async def acquire(self) -> Release:
+        await self._semaphore.acquire()
+        return self._release
+
+    async def acquire_spare(self) -> Release:
+        """Not the one that a teammate has just put down between two tasks."""
+        while True:
+            with suppress(trio.WouldBlock):
+                self._semaphore.acquire_nowait()
+                return self._release
+            await self._released.wait()
+            await trio.sleep(_SETTLE_SECONDS)
+
+    def _release(self) -> None:
+        self._semaphore.release()
+        self._released.set()
+        self._released = trio.Event()
 
 
 @dataclass(frozen=True)
@@ -43,7 +70,7 @@ class WorkerFolder:
         return self.folder / "runs" / run_id
 
     async def clear_away(self, run_id: str) -> None:
-        """A run keeps its worktrees for a week if it may be resumed, or if they hold files that could not travel."""
+        """A run keeps its worktrees for a week if it may be resumed, or if they hold files that could not be pushed."""
         folder = self.run_folder(run_id)
         with suppress(OrchestrateError, OSError), trio.move_on_after(_ASKING_SECONDS):
             is_old = time.time() - folder.stat().st_mtime > KEEP_SECONDS

@@ -1,4 +1,4 @@
-"""One agent's stay on a worker."""
+"""Hosting one agent on a worker, until it ends or is handed to another."""
 
 import dataclasses
 from functools import partial
@@ -13,7 +13,7 @@ from orchestrate.runtime.roles.restarts import describe_crash, is_crash
 from orchestrate.runtime.supervision.hosts import TaskHost
 from orchestrate.store.semaphore import Release
 from orchestrate.tasks.state import BoardState
-from orchestrate.worker.places import Places
+from orchestrate.worker.folder import Places
 
 _KEEP_SECONDS = 1.0
 _CROWDED_SECONDS = 1.0

@@ -27,14 +27,14 @@ from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings
 from orchestrate.policy.territory import Territory
 from orchestrate.text import listing, one_line
-from orchestrate.worker.definitions import Cast
+from orchestrate.worker.definitions import WorkerDefinitions
 
 
 def mode_of(own: Configuration) -> Mode:
     return own.options.permission_mode or own.policy.capped("acceptEdits")
 
 
-def capped(run: Policy, configuration: Configuration, cast: Cast) -> Policy:
+def capped_policy(run: Policy, configuration: Configuration, roles: WorkerDefinitions) -> Policy:
     """Raises `UsageError` if the worker cannot keep to what the run's user was promised."""
     own, options = configuration.policy, configuration.options
     if run.is_sandboxed and not own.is_sandboxed and options.sandbox != "off":
@@ -57,14 +57,14 @@ def capped(run: Policy, configuration: Configuration, cast: Cast) -> Policy:
             mode=mode,
             rules=own.rules,
             sandbox=sandbox_settings(own),
-            definitions=tuple(cast.own),
+            definitions=tuple(roles.own),
             run_has_sandbox=run.is_sandboxed,
         ),
         rules=(*barriers, *map(move.rule, run.rules)),
         managed_mode=run.managed_mode,
         sandbox=_sandbox(run, own, move),
         hook_scripts=(*own.hook_scripts, *move.project_files((*run.hook_scripts, *run.extensions.protected))),
-        mcp_servers=tuple(server for server in own.mcp_servers if server.agent in (None, *cast.own)),
+        mcp_servers=tuple(server for server in own.mcp_servers if server.agent in (None, *roles.own)),
         extensions=replace(own.extensions, skills=skills),
         skipped_instructions=(*own.skipped_instructions, *run.skipped_instructions),
         bounds=own.bounds.joined_with(run.bounds),

@@ -1,4 +1,4 @@
-"""`orchestrate worker`: lends this machine to every run in a store that has agents to give."""
+"""`orchestrate worker`: hosts agents for every run in a database that is waiting for a worker."""
 
 import math
 import re

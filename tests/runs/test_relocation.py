@@ -11,7 +11,7 @@ import trio
 from orchestrate.control import rewind
 from orchestrate.runs.home import Home
 from orchestrate.testing import Reply
-from orchestrate.worktrees import objects
+from orchestrate.worktrees import borrowing
 from tests.support.repos import commit, files_on, git, make_repo
 from tests.support.scripts import Signal, bash, call, spawn, steps, team, write
 from tests.support.user import eventually, finish
@@ -56,7 +56,7 @@ def test_a_run_goes_on_after_its_base_is_amended_and_pruned(user, monkeypatch, d
     git(user.repo, "gc", "-q")
     if disk != "same":
         monkeypatch.setattr(os, "link", no_links)
-        monkeypatch.setattr(objects, "_LARGEST_HISTORY", 0 if disk == "large" else 10**9)
+        monkeypatch.setattr(borrowing, "_LARGEST_HISTORY", 0 if disk == "large" else 10**9)
     stop_half_way(user)
     rewrite_history(user.repo)
     assert base not in git(user.repo, "cat-file", "--batch-all-objects", "--batch-check")

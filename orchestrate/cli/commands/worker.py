@@ -21,8 +21,7 @@ from orchestrate.runtime.lifecycle.launch import Chosen, allow_many_open_files
 from orchestrate.store.lease import LEASE_SECONDS
 from orchestrate.text import one_line, printable
 from orchestrate.worker.configuration import WORKER_OPTIONS
-from orchestrate.worker.folder import WorkerFolder, own_folder
-from orchestrate.worker.places import Places
+from orchestrate.worker.folder import Places, WorkerFolder, own_folder
 from orchestrate.worktrees.git import check_git_version
 from orchestrate.worktrees.remote.remote import resolve_remote
 

@@ -22,7 +22,7 @@ from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.runtime.execution.cache_warming import CacheWarmer
 from orchestrate.runtime.execution.meter import Meter
-from orchestrate.runtime.tracing.timing import timed_if_traced
+from orchestrate.runtime.tracing.switch import timed_if_traced
 from orchestrate.store.semaphore import FileSemaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
 

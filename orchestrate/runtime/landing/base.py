@@ -1,4 +1,4 @@
-"""Everything that can be found wrong with a swarm before any money is spent on it."""
+"""The commit that a run starts from: its branch is opened and its checks are tried before any money is spent."""
 
 import shlex
 from collections.abc import Iterator

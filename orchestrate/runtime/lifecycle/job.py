@@ -1,4 +1,4 @@
-"""One main agent and whatever it spawns. A job ends when nothing runs and nothing is unread; a chat, when told to."""
+"""`exec` and the chat: one main agent and whatever it spawns. A job ends when nothing runs and no mail is unread."""
 
 from functools import partial
 

@@ -32,12 +32,11 @@ from orchestrate.runs.run import Run
 from orchestrate.runs.store import Definitions, RunStore
 from orchestrate.runtime.execution.execution import Caller
 from orchestrate.runtime.execution.programs import check_is_no_program
-from orchestrate.runtime.lifecycle import carry_over
+from orchestrate.runtime.lifecycle import recovery
 from orchestrate.runtime.lifecycle.driver import Verdict, Work, drive
 from orchestrate.runtime.lifecycle.job import job
 from orchestrate.runtime.lifecycle.opening import Fill, new_run, reopen_run
 from orchestrate.runtime.lifecycle.plan_approval import GoAhead, will_ask, with_offered_checks
-from orchestrate.runtime.lifecycle.recovery import recover
 from orchestrate.runtime.lifecycle.swarm import swarm
 from orchestrate.runtime.roles.forking import inherit_conversation
 from orchestrate.runtime.supervision.hosts.tmux import check_tmux
@@ -207,9 +206,9 @@ class Launcher:
         chosen: Chosen,
         input_closed: trio.Event | None = None,
     ) -> AsyncIterator[Launch]:
-        library = await self._library(carry_over.with_saved(record, chosen))
+        library = await self._library(recovery.with_saved(record, chosen))
         configuration = await self._configurator(self.directory).configure(
-            carry_over.with_saved(record, {"branch": None, **chosen}), {}
+            recovery.with_saved(record, {"branch": None, **chosen}), {}
         )
         if role := configuration.options.agent:
             find_definition(library.definitions, role)
@@ -237,10 +236,10 @@ class Launcher:
         home = self.home
         if not is_driven_from(home.runs / record.id, record):
             record = await moved_here(record, self.directory)
-        carry_over.check_can_resume(record, chosen)
+        recovery.check_can_resume(record, chosen)
         configurator = self._configurator(Path(record.directory))
-        trusted_before = await carry_over.trusted_digest(home, record)
-        configuration = await configurator.configure(carry_over.with_saved(record, chosen), {}, trusted_before)
+        trusted_before = await recovery.trusted_digest(home, record)
+        configuration = await configurator.configure(recovery.with_saved(record, chosen), {}, trusted_before)
         options = await settle_spreading(configuration.options, self.directory, self.environment, record.options.remote)
         await self._check_is_confined(configuration, record.kind)
         if record.kind == "run":
@@ -248,11 +247,11 @@ class Launcher:
         check_prompt(prompt, configuration.policy.extensions.skills, configuration.warnings)
         with_old_check = replace(record, options=replace(options, verify=record.options.verify))
         async with reopen_run(home, with_old_check, kind, can_ask=self.ask is not None) as store:
-            await store.record.update(partial(carry_over.with_news, options.verify, prompt))
+            await store.record.update(partial(recovery.with_news, options.verify, prompt))
             earlier = await store.policy.read()
             if chosen.get("sandbox") != "off":
                 check_keeps_sandbox(earlier, configuration.policy)
-            lost = carry_over.lost_functions(earlier, configuration.policy)
+            lost = recovery.lost_functions(earlier, configuration.policy)
             await store.policy.update(lambda _: configuration.policy)
             if chosen.get("permission_mode") == "plan" and kind != "run":
                 await store.amend_assignment(MAIN, plan_approved_for=None)
@@ -261,7 +260,7 @@ class Launcher:
                 await run.store.warn(warning)
 
             async def work(run: Run, repository: RunRepository, caller: Caller) -> Verdict:
-                await recover(run, repository)
+                await recovery.recover(run, repository)
                 if record.kind == "run":
                     return await swarm(run, repository, caller, user=self.go_ahead)
                 return await job(run, repository, caller, input_closed=input_closed)

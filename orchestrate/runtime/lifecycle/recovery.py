@@ -1,16 +1,30 @@
-"""The few things that a new execution of a run does before its actors start. They find the rest in the store."""
+"""Resuming a run: what carries over, and what is put right before its actors start. They find the rest in the store."""
 
+import secrets
+import shlex
+from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
+from typing import Any
 
-from orchestrate.config.policy import Grants
+from msgspec.structs import asdict, replace
+
+from orchestrate.config.policy import Grants, Policy
+from orchestrate.config.provider_choice import layered
 from orchestrate.errors import OrchestrateError, UsageError
+from orchestrate.policy.hooks.hook import Function
+from orchestrate.runs.home import Home
+from orchestrate.runs.record import RunRecord
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.roster import Roster, amend, wake
 from orchestrate.runs.run import Run
 from orchestrate.runtime.landing.base import check_as_base
 from orchestrate.runtime.landing.queue import return_lost_submissions
+from orchestrate.store.files import StoreError
 from orchestrate.text import listing, plural
 from orchestrate.worktrees.git import GitError
+
+_FIXED_AT_START = ("coordinator", "agent", "branch", "isolated", "include_dirty", "setup", "plugin_dir")
 
 
 async def recover(run: Run, repository: RunRepository) -> None:
@@ -70,3 +84,54 @@ def _recall_interrupted(roster: Roster) -> Roster:
         if member.is_leader or member.due or not member.is_gone:
             roster = wake(amend(roster, member.name, state="stopped"), member.name, foreground=member.foreground)
     return roster
+
+
+def with_news(verify: str | None, prompt: str | None, record: RunRecord) -> RunRecord:
+    """One write, so that no kill leaves a new check that counts as having passed."""
+    if verify != record.options.verify:
+        record = replace(record, options=replace(record.options, verify=verify), base_is_checked=False)
+    if prompt and prompt not in record.waiting_prompts.values():  # It may be the same command, typed again.
+        record = replace(record, waiting_prompts={**record.waiting_prompts, f"prompt/{secrets.token_hex(8)}": prompt})
+    return record
+
+
+def lost_functions(before: Policy, now: Policy) -> list[str]:
+    had, has = (
+        {hook.handler.name for hook in each.hooks if isinstance(hook.handler, Function)} for each in (before, now)
+    )
+    lost = listing(sorted(had - has))
+    return [f"The run goes on without the Python hooks {lost}. To keep them, pass hooks= again."] if lost else []
+
+
+def check_can_resume(record: RunRecord, chosen: Mapping[str, Any]) -> None:
+    if record.options.dry_run and record.state == "completed":
+        what = shlex.quote(record.prompt) if record.prompt else "--plan FILE"
+        raise UsageError(
+            f"Run {record.id} was a dry run, and has finished. To do the work, run it again without --dry-run:\n"
+            f"  orchestrate run {what}"
+        )
+    for name in _FIXED_AT_START:
+        if name in chosen and chosen[name] != getattr(record.options, name):
+            raise UsageError(f"--{name.replace('_', '-')} cannot be changed on resuming. Leave it out.")
+    if chosen.get("remote") and not record.options.remote:
+        raise UsageError(f"Run {record.id} was started without --remote, which cannot be added now. Leave it out.")
+    if chosen.get("lead_model") and not (record.kind == "run" and record.prompt):
+        raise UsageError(f"Run {record.id} has no lead. Leave out --lead-model.")
+    if not Path(record.directory).is_dir():
+        raise UsageError(
+            f"Run {record.id} was started in {record.directory}, which is gone. "
+            "If you have moved the project, resume it from its new place. Otherwise put it back to go on."
+        )
+
+
+def with_saved(record: RunRecord, chosen: Mapping[str, Any]) -> Mapping[str, Any]:
+    """New restrictions add to the old ones. `--trust` was about the repository as it then was."""
+    saved = asdict(record.options)
+    restrictions = {name: tuple(dict.fromkeys((*saved[name], *chosen.get(name, ())))) for name in ("deny", "ask")}
+    return {"base_url": None} | layered(saved, {"trust": False}, chosen, restrictions)
+
+
+async def trusted_digest(home: Home, record: RunRecord) -> str | None:
+    with suppress(StoreError):  # Reopening the run repairs it.
+        return (await (await home.open(record.id)).policy.read()).trusted_digest
+    return None

@@ -1,4 +1,4 @@
-"""A swarm run: check, plan, ask, work and land."""
+"""`orchestrate run`: check the base, let the lead plan, have teammates work, and land what they submit."""
 
 from collections.abc import Sequence
 from functools import partial

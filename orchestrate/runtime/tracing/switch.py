@@ -1,12 +1,19 @@
 """Whether a run is traced, by OpenTelemetry's own variables. Only one that is imports the SDK."""
 
+import time
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 
+import msgspec
 import trio
 
 from orchestrate.errors import UsageError
+from orchestrate.events import ModelAnswered
 from orchestrate.extras import require_extra
+from orchestrate.models.messages import Reply, Request
+from orchestrate.models.provider import ModelError, Progress, Provider
 from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
 from orchestrate.text import one_line
 
 _SDK = ("opentelemetry.sdk.trace", "opentelemetry.exporter.otlp.proto.http.trace_exporter")
@@ -65,3 +72,37 @@ def _load_sdk() -> str | None:
     except ValueError as error:  # It reads some variables as it is imported.
         return f"an OTEL_ variable is not valid ({one_line(str(error), 200)})."
     return None
+
+
+def timed_if_traced(provider: Provider, store: RunStore, environment: Mapping[str, str], agent: str) -> Provider:
+    return _Timed(provider, store, agent) if is_wanted(environment) else provider
+
+
+@dataclass(frozen=True)
+class _Timed:
+    provider: Provider
+    store: RunStore
+    agent: str
+
+    async def stream(self, request: Request, progress: Progress) -> Reply:
+        started, stop_reason, fault = time.time(), None, None
+        try:
+            reply = await self.provider.stream(request, progress)
+            stop_reason = reply.stop_reason
+        except ModelError as error:
+            fault = error.fault.value
+            raise
+        finally:
+            event = ModelAnswered(
+                agent=self.agent,
+                model=request.model,
+                started_at=started,
+                max_tokens=request.max_tokens,
+                usage=msgspec.structs.asdict(progress.usage),
+                stop_reason=stop_reason,
+                fault=fault,
+                searches=progress.searches,
+            )
+            with self.store.shared_account.settling():
+                await self.store.emit(event)
+        return reply

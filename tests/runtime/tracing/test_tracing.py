@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes
 
 from orchestrate import open_agent
-from orchestrate.runtime.tracing import export
+from orchestrate.runtime.tracing import recording
 from orchestrate.testing import Failure, Reply, Search, in_order
 from tests.support.chatting import chatting
 from tests.support.processes import private_tmux_server
@@ -68,7 +68,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def collector(monkeypatch):
-    monkeypatch.setattr(export, "CLOSING_SECONDS", PATIENCE)  # The machine may be busy.
+    monkeypatch.setattr(recording, "CLOSING_SECONDS", PATIENCE)  # The machine may be busy.
     with Collector() as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         monkeypatch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", f"http://127.0.0.1:{server.server_port}/")
@@ -203,7 +203,7 @@ def test_a_bad_collector_costs_one_note(user, collector, monkeypatch):
         patch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"http://127.0.0.1:{unused.getsockname()[1]}")
         assert "could not be reached" in note()
     collector.may_answer.clear()
-    monkeypatch.setattr(export, "CLOSING_SECONDS", 0.05)
+    monkeypatch.setattr(recording, "CLOSING_SECONDS", 0.05)
     assert "did not answer" in note()
 
 
