@@ -1,1 +1,1 @@
-"""Measures orchestrate beside its peers, with a scripted model. docs/performance.md has the figures."""
+"""Measures orchestrate beside its peers, with a scripted model. docs/design/performance.md has the figures."""

@@ -1,4 +1,4 @@
-# NOT RUN BY US: this image has never been built. See docs/machines.md.
+# NOT RUN BY US: this image has never been built. See docs/guides/machines.md.
 #
 # From the root of this repository:
 #   docker build -f examples/cluster/Dockerfile -t orchestrate-worker .

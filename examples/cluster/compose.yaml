@@ -1,4 +1,4 @@
-# NOT RUN BY US: only `docker compose config` has checked this file. See docs/machines.md.
+# NOT RUN BY US: only `docker compose config` has checked this file. See docs/guides/machines.md.
 #
 #   export POSTGRES_PASSWORD=$(openssl rand -hex 16) ANTHROPIC_API_KEY=your-key
 #   export GIT_REMOTE=https://git.example.com/you/project.git

@@ -1,4 +1,4 @@
-# NOT RUN BY US: this file has only been checked against Kubernetes' schemas. See docs/machines.md.
+# NOT RUN BY US: this file has only been checked against Kubernetes' schemas. See docs/guides/machines.md.
 #
 # It runs workers for a PostgreSQL that you already have. Push the image of the Dockerfile beside it to your registry,
 # put its name and your repository's URL below, and then:

@@ -1,4 +1,4 @@
-"""The Python API: start an agent or a swarm, watch it, steer it, and give it tools. See docs/python.md."""
+"""The Python API: start an agent or a swarm, watch it, steer it, and give it tools. See docs/guides/python.md."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""The keys of a settings file that only restrict. `docs/settings.md` says what becomes of each."""
+"""The keys of a settings file that only restrict. `docs/reference/settings.md` says what becomes of each."""
 
 import os
 import re

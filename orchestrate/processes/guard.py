@@ -1,4 +1,4 @@
-"""Starting processes under watchdogs. docs/processes.md has the whole picture.
+"""Starting processes under watchdogs. docs/design/reliability.md has the whole picture.
 
 A watchdog ends its processes when its owner goes. An owner ends them when the watchdog goes. If both go, the records
 that they leave let the next owner do it.

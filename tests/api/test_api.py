@@ -301,7 +301,7 @@ async def test_two_runs_share_a_process_each_with_its_own_tools_and_environment(
 def test_the_manuals_code_runs(user, monkeypatch, capfd):
     monkeypatch.chdir(user.repo)
     user.server.script = team(main=[call("ticket_title", ticket=7), lambda request: request.results[0].text])
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL):
+    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/python.md").read_text(), re.DOTALL):
         exec(code, {})
     assert capfd.readouterr().out.splitlines() == [
         "ticket_title ticket=7",

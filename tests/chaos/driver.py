@@ -1,4 +1,4 @@
-"""Kills runs and resumes them, with a scripted model. See docs/reliability.md.
+"""Kills runs and resumes them, with a scripted model. See docs/design/reliability.md.
 
 python -m tests.chaos.driver storm --kills 500 --seed 1
 python -m tests.chaos.driver sweep swarm

@@ -1,7 +1,7 @@
 """Plays the failover test with each machine in a network namespace, and with real partitions. The model is scripted.
 
 All of it happens in user, network and process namespaces of its own, so it needs no root, leaves this machine's
-network alone, and ends whole. See docs/reliability.md.
+network alone, and ends whole. See docs/design/reliability.md.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""`make failover` runs these at full size. See docs/reliability.md."""
+"""`make failover` runs these at full size. See docs/design/reliability.md."""
 
 from concurrent.futures import Future
 from dataclasses import dataclass

@@ -63,7 +63,7 @@ def test_every_key(read):
 
 
 def test_the_documented_example(read):
-    page = (Path(__file__).parents[2] / "docs/plans.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/plans.md").read_text()
     assert graph(read(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])) == {"model": [], "api": ["model"], "3": []}
 
 

@@ -191,7 +191,7 @@ def test_it_imports_no_sdk():
 
 
 def test_the_example_in_the_manual_runs(tmp_path):
-    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/testing.md").read_text(), re.DOTALL)
+    [example] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/testing.md").read_text(), re.DOTALL)
     (tmp_path / "example.py").write_text(example)
 
     assert runpy.run_path(str(tmp_path / "example.py"))["server"].bill > 0

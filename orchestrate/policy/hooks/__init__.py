@@ -1,4 +1,4 @@
-"""Hooks: the user's own code, run at set points of a run. docs/hooks.md is their manual."""
+"""Hooks: the user's own code, run at set points of a run. docs/reference/hooks.md is their manual."""
 
 from orchestrate.policy.hooks.hook import Hook
 from orchestrate.policy.hooks.reading import read_hooks

@@ -1,4 +1,4 @@
-"""The git remote through which a run's machines share code. docs/git-remote.md has the whole picture.
+"""The git remote through which a run's machines share code. docs/guides/machines.md has the whole picture.
 
 Every method takes the `Git` of a run's private repository or of a checkout, and changes none of its refs or settings.
 An outage is waited out. A refusal is a `StoreError`. Cancellation ends git at once, and all of it is safe to repeat.

@@ -141,7 +141,7 @@ def test_a_spec_kit_file(read):
 
 
 def test_the_documented_checklist(read):
-    page = (Path(__file__).parents[3] / "docs/backlogs.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/guides/plans.md").read_text()
     plan = read(re.search(r"```markdown\n(.*?)```", page, re.DOTALL)[1])
     assert list(graph(plan).values()) == ["done", "T001", "T001", "T002 T003", "T004 T002"]
 
