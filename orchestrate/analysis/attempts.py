@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from orchestrate import events
-from orchestrate.analysis.clock import Happening, Moment, Pause
+from orchestrate.analysis.timeline import Happening, Moment, Pause
 from orchestrate.config.names import MERGE_QUEUE
 
 

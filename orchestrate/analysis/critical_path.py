@@ -10,8 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrate import events
-from orchestrate.analysis.clock import Happening, Moment
-from orchestrate.analysis.timeline import Kind, Span
+from orchestrate.analysis.timeline import Happening, Kind, Moment, Span
 from orchestrate.config.names import MERGE_QUEUE
 from orchestrate.runs.roster import Roster
 from orchestrate.tasks.task import Task

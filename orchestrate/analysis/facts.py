@@ -9,12 +9,11 @@ import trio
 
 from orchestrate import events
 from orchestrate.analysis.attempts import Attempt, Attempts, Check
-from orchestrate.analysis.clock import Moment, Pause, on_one_clock
 from orchestrate.analysis.critical_path import Leg, critical_path
 from orchestrate.analysis.delivery import Delivery
 from orchestrate.analysis.diffs import Diff, FileDiff, task_diffs
 from orchestrate.analysis.results import AgentResult, Observer, Unconfirmed
-from orchestrate.analysis.timeline import Kind, Span, lanes_of
+from orchestrate.analysis.timeline import Kind, Moment, Pause, Span, lanes_of, on_one_clock
 from orchestrate.budget.ledger import Spending, Total
 from orchestrate.errors import OrchestrateError
 from orchestrate.processes.shell import excerpt

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from orchestrate.control.steering import BoardEditor, Edges
 from orchestrate.errors import UsageError
-from orchestrate.mcp_server.task_hooks import vet_tasks
+from orchestrate.mcp_server.client_limits import vet_tasks
 from orchestrate.mcp_server.tool import Client, InRun, Offer
 from orchestrate.runs.record import CLIENT
 from orchestrate.runs.store import RunStore

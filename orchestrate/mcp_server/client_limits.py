@@ -20,8 +20,11 @@ from orchestrate.policy.decision import Decision
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.territory import Territory
-from orchestrate.runs.record import usual_mode
+from orchestrate.runs.record import CLIENT, usual_mode
+from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
 from orchestrate.runtime.execution.programs import objection_to, why_unusable
+from orchestrate.runtime.hooks.firing import RunHooks
 from orchestrate.tasks.task import TaskSpec
 
 _ONLY_THE_USER = "Only the user can allow it, in the settings or with an option of `orchestrate mcp serve`."
@@ -101,3 +104,14 @@ async def _check(permissions: Permissions, tool: str, access: Access, what: str)
 
 def _refusal(what: str, decision: Decision) -> UsageError:
     return UsageError(f"{what} is not permitted: {decision.reason} {_ONLY_THE_USER}")
+
+
+async def vet_tasks(store: RunStore, environment: Mapping[str, str], tasks: Iterable[TaskSpec]) -> None:
+    if not any(hook.event == "TaskCreated" for hook in (await store.policy.read()).hooks):
+        return
+    hooks = RunHooks(await Run.load(store, environment))
+    for task in (task for task in tasks if not task.already_done):
+        about = {"task_id": task.id, "task_subject": task.subject, "task_description": task.description}
+        verdict = await hooks.fire("TaskCreated", **about, teammate_name=CLIENT, team_name=store.id)
+        if why := verdict.refusal or verdict.stop:
+            raise UsageError(f"A TaskCreated hook of the user's refused the task {task.subject!r}. {why}")

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Annotated, Literal, Self, get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from orchestrate.errors import UsageError
-from orchestrate.models.abilities import Abilities
 from orchestrate.models.allowlist import ModelLimits
 from orchestrate.models.endpoints import KINDS, Endpoint, Kind
 from orchestrate.models.messages import Usage
@@ -22,6 +22,17 @@ DEFAULT_MAX_TOKENS = 16_000
 DEFAULT_CONTEXT_WINDOW = 128_000
 _REGIONAL_PREMIUM = 1.1
 _SEARCH_USD = 0.01
+
+
+@dataclass(frozen=True)
+class Abilities:
+    deferred_tools: bool = True
+    """`defer_loading` on a tool, and `tool_reference` blocks in a result."""
+    web_search: bool = True
+    """The search tool that the service runs itself."""
+    images: bool = True
+    documents: bool = True
+    """PDFs as they are, and not only their text."""
 
 
 class ModelFacts(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

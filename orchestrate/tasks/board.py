@@ -13,8 +13,7 @@ from orchestrate.store.files import StoreError, write_atomically, writing
 from orchestrate.store.log import FileLog
 from orchestrate.store.shared_file import decode, readable_json
 from orchestrate.tasks import claims
-from orchestrate.tasks.rebuilding import rebuild
-from orchestrate.tasks.replica import Replica
+from orchestrate.tasks.replica import Replica, rebuild
 from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import Task
 from orchestrate.text import safe_name

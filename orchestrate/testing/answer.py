@@ -1,19 +1,33 @@
 """From a scripted reply to the message that a model would have produced."""
 
+import hashlib
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import msgspec
 
 from orchestrate.testing.models import Model, Usage
 from orchestrate.testing.prompt import BYTES_PER_TOKEN, tokens_in
 from orchestrate.testing.request import Json
-from orchestrate.testing.schema import CreateBody, SearchResult, ServerToolUse, Text, Thinking, ToolUse
-from orchestrate.testing.script import Reply
-from orchestrate.testing.search import TOKENS_PER_HIT, result_of
+from orchestrate.testing.schema import (
+    CreateBody,
+    SearchError,
+    SearchHit,
+    SearchResult,
+    ServerToolUse,
+    Text,
+    Thinking,
+    Tool,
+    ToolUse,
+)
+from orchestrate.testing.script import Reply, Search
 from orchestrate.testing.signatures import Binding
+
+TOKENS_PER_HIT = 1_000
+"""The text of the page, which the model reads and the client does not get."""
 
 
 class Output(NamedTuple):
@@ -130,3 +144,23 @@ def _block(draft: _Draft, binding: Binding) -> Thinking | Text | ToolUse:
     except msgspec.DecodeError:
         arguments = {}
     return ToolUse(new_id("toolu"), draft.tool_name, arguments)
+
+
+def result_of(search: Search, call_id: str, number: int, tools: list[Tool]) -> SearchResult:
+    """`number` counts the reply's searches from 1."""
+    tool = next((tool for tool in tools if tool.is_search), None)
+    if tool is None:
+        raise ValueError("the reply searches the web, but the request has no such tool")
+    if error := "max_uses_exceeded" if number > (tool.max_uses or number) else search.error:
+        return SearchResult(call_id, SearchError(error))
+    hits = [SearchHit(url, title, seal(url)) for url, title in search.results.items() if _is_let_through(url, tool)]
+    return SearchResult(call_id, hits)
+
+
+def seal(url: str) -> str:
+    return hashlib.sha256(url.encode()).hexdigest()
+
+
+def _is_let_through(url: str, tool: Tool) -> bool:
+    listed = tool.allowed_domains or tool.blocked_domains or ()
+    return any(f".{urlsplit(url).hostname}".endswith(f".{domain}") for domain in listed) == bool(tool.allowed_domains)

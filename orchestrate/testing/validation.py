@@ -5,6 +5,7 @@ from itertools import groupby
 
 from msgspec import UNSET
 
+from orchestrate.testing.answer import seal
 from orchestrate.testing.errors import NOT_MODELLED, InvalidRequestError
 from orchestrate.testing.models import Model
 from orchestrate.testing.prompt import Part, Prompt, unnest
@@ -22,7 +23,6 @@ from orchestrate.testing.schema import (
     ToolResult,
     ToolUse,
 )
-from orchestrate.testing.search import seal
 
 _CURRENT_VERSION = "2026-10-21"
 _VERSIONS = (_CURRENT_VERSION, "2023-06-01")

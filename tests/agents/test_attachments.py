@@ -5,7 +5,7 @@ import PIL.Image
 
 from orchestrate.agents.attachments import admitted, surplus
 from orchestrate.agents.window import Window
-from orchestrate.models.abilities import Abilities
+from orchestrate.models.catalogue import Abilities
 from orchestrate.models.messages import Base64, Document, Image, Text, ToolResult
 from orchestrate.testing import Failure
 from tests.support.media import pdf, picture

@@ -2,11 +2,13 @@
 
 import math
 import uuid
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
+import msgspec
 import trio
 
 from orchestrate.errors import UsageError
@@ -21,6 +23,8 @@ from orchestrate.store.postgres.pool import GRACE_SECONDS, Pool
 _FENCED_OUT = "OR001"
 
 _links: trio.lowlevel.RunVar[dict[Address, "_Link"]] = trio.lowlevel.RunVar("links")
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -144,3 +148,39 @@ def _once(function: str, arity: int) -> str:
     """COALESCE stops at its first value. The array tells a result of NULL from none."""
     parameters = ", ".join(f"${number}" for number in range(4, 4 + arity))
     return f"SELECT coalesce(admit($1, $2, $3), keep_receipt($1, jsonb_build_array({function}({parameters}))))"
+
+
+@dataclass(frozen=True)
+class Place:
+    """Its statements get the namespace and the name as their first two arguments."""
+
+    database: Database
+    patience: Patience
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    async def read(self, query: str, *arguments: object) -> list[Any]:
+        return await self.database.read(query, self.namespace, self.name, *arguments, patience=self.patience)
+
+    async def write(self, function: str, *arguments: object, fences: list[HeldLease] | None = None) -> Any:
+        return await self.database.write(
+            function, self.namespace, self.name, *arguments, patience=self.patience, fences=fences
+        )
+
+    async def until(
+        self, look: Callable[[], Awaitable[T | None]], at_most: Callable[[], float] = lambda: math.inf
+    ) -> T:
+        """Woken by the schema's `ring(namespace, name)`."""
+        return await self.database.listener.until(str(self), look, at_most)
+
+    def decode(self, body: bytes, decoder: msgspec.json.Decoder[T]) -> T:
+        try:
+            return decoder.decode(body)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise StoreError(
+                f"{self} in the database {self.database.address} cannot be read ({error}). "
+                "If a later release wrote it, upgrade orchestrate on this machine."
+            ) from error

@@ -10,10 +10,9 @@ import msgspec
 import trio
 
 from orchestrate.store.document import Update, apply_all
+from orchestrate.store.postgres.database import Place
 from orchestrate.store.postgres.fencing import HeldLease, numbers_of
-from orchestrate.store.postgres.place import Place
-from orchestrate.store.postgres.shared_read import SharedRead
-from orchestrate.store.postgres.write_queue import WriteQueue
+from orchestrate.store.postgres.write_queue import SharedRead, WriteQueue
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -10,9 +10,8 @@ import trio
 
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import Patience
-from orchestrate.store.postgres.database import Database
+from orchestrate.store.postgres.database import Database, Place
 from orchestrate.store.postgres.fencing import HeldLease, fenced_by, fences_at
-from orchestrate.store.postgres.place import Place
 from orchestrate.store.semaphore import Release
 
 SUPREME = "runtime"

@@ -5,8 +5,8 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from orchestrate.store.postgres.database import Place
 from orchestrate.store.postgres.fencing import HeldLease
-from orchestrate.store.postgres.place import Place
 from orchestrate.store.postgres.write_queue import WriteQueue
 
 T = TypeVar("T")

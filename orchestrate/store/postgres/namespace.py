@@ -7,12 +7,11 @@ import msgspec
 
 from orchestrate.store.lease import LEASE_SECONDS
 from orchestrate.store.outages import Patience
-from orchestrate.store.postgres.database import Database
+from orchestrate.store.postgres.database import Database, Place
 from orchestrate.store.postgres.document import PostgresDocument
 from orchestrate.store.postgres.fencing import fences_at, numbers_of
 from orchestrate.store.postgres.lease import PostgresLease, PostgresSemaphore, held_among
 from orchestrate.store.postgres.log import PostgresLog
-from orchestrate.store.postgres.place import Place
 
 T = TypeVar("T")
 

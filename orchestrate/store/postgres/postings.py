@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import Patience
-from orchestrate.store.postgres.database import Database
+from orchestrate.store.postgres.database import Database, Place
 from orchestrate.store.postgres.lease import keeping, start_holding
 from orchestrate.store.postgres.namespace import PostgresNamespace
-from orchestrate.store.postgres.place import Place
 
 _IS_POSTED = "SELECT true FROM postings WHERE shelf = $1 AND agent = $2"
 _WAITING_RUNS = """

@@ -1,4 +1,4 @@
-"""Group commit over a network, where a write can take as long as an outage and its callers have different fences."""
+"""Lets the tasks that use one document or log at the same time share a query, or a write."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +12,25 @@ from orchestrate.store.postgres.database import Database
 from orchestrate.store.postgres.fencing import HeldLease, fences_at
 
 T = TypeVar("T")
+
+
+class SharedRead(Generic[T]):
+    _result: T
+
+    def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
+        self._read = read
+        self._reading = trio.Lock()
+        self._begun = self._latest = 0
+
+    async def __call__(self) -> T:
+        """The result of a query that began after this call. An earlier one might miss a write that we know of."""
+        too_early = self._begun
+        async with self._reading:
+            if self._latest <= too_early:
+                self._begun += 1
+                self._result = await self._read()
+                self._latest = self._begun
+            return self._result
 
 
 @dataclass(eq=False)

@@ -10,8 +10,7 @@ from orchestrate.errors import UsageError
 from orchestrate.formats import json_lines, parse_spelled
 from orchestrate.tasks.backlogs.backlog import Backlog
 from orchestrate.tasks.backlogs.beads import is_issue, read_beads
-from orchestrate.tasks.backlogs.checklist import read_checklist
-from orchestrate.tasks.backlogs.markdown import is_checklist
+from orchestrate.tasks.backlogs.checklist import is_checklist, read_checklist
 from orchestrate.tasks.backlogs.resolution import resolve
 from orchestrate.tasks.backlogs.task_master import read_task_master, tags_of
 from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS, glance_at_task_count
