@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from orchestrate.agents.window import Window
-from orchestrate.models.abilities import Abilities
+from orchestrate.models.catalogue import Abilities
 from orchestrate.models.media import stand_in, weight_of_block, with_media_replaced
 from orchestrate.models.messages import Document, Media, Text, ToolResult
 

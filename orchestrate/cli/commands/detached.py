@@ -11,8 +11,8 @@ import trio
 from orchestrate.cli.attend import Attendant
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Event, RunStarted
+from orchestrate.mcp_server.client_limits import vet_tasks
 from orchestrate.mcp_server.session import Order, Progress
-from orchestrate.mcp_server.task_hooks import vet_tasks
 from orchestrate.store.following import following
 from orchestrate.text import well_formed
 
