@@ -10,8 +10,8 @@ import trio
 
 from orchestrate.store.files import StoreError
 from orchestrate.store.log import Log
+from orchestrate.store.postgres.batching import SharedRead
 from orchestrate.store.postgres.namespace import PostgresNamespace
-from orchestrate.store.postgres.write_queue import SharedRead
 from orchestrate.tasks import claims
 from orchestrate.tasks.replica import Claim, Replica
 from orchestrate.tasks.state import BoardState, Change

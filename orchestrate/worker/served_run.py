@@ -20,7 +20,7 @@ from orchestrate.runtime.execution.programs import uses_model
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.outages import OutageError
-from orchestrate.store.postgres.postings import Postings
+from orchestrate.store.postgres.agent_queue import Postings
 from orchestrate.store.semaphore import Release
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import check_agent_name

@@ -14,7 +14,7 @@ from orchestrate.events import Warned
 from orchestrate.runs.store import RunStore
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import Patience
-from orchestrate.store.postgres.postings import Postings
+from orchestrate.store.postgres.agent_queue import Postings
 from orchestrate.text import well_formed
 from orchestrate.worker.configuration import DeclinedError, own_standing
 from orchestrate.worker.folder import WorkerFolder

@@ -11,8 +11,8 @@ from orchestrate.concurrency import in_background
 from orchestrate.store.files import StoreError
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.postgres import pool
+from orchestrate.store.postgres.agent_queue import Postings
 from orchestrate.store.postgres.namespace import documents_named
-from orchestrate.store.postgres.postings import Postings
 from tests.support.namespaces import Count, eventually, increment, namespace_at
 from tests.support.scripts import PATIENCE
 

@@ -10,9 +10,9 @@ import msgspec
 import trio
 
 from orchestrate.store.document import Update, apply_all
+from orchestrate.store.postgres.batching import SharedRead, WriteQueue
 from orchestrate.store.postgres.database import Place
 from orchestrate.store.postgres.fencing import HeldLease, numbers_of
-from orchestrate.store.postgres.write_queue import SharedRead, WriteQueue
 
 T = TypeVar("T")
 R = TypeVar("R")

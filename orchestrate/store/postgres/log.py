@@ -5,9 +5,9 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from orchestrate.store.postgres.batching import WriteQueue
 from orchestrate.store.postgres.database import Place
 from orchestrate.store.postgres.fencing import HeldLease
-from orchestrate.store.postgres.write_queue import WriteQueue
 
 T = TypeVar("T")
 

@@ -21,7 +21,7 @@ from orchestrate.runs.store import RunStore
 from orchestrate.runtime.landing.salvage import drop_branch_of, drop_copy_of_work, keep_unlanded_work
 from orchestrate.runtime.roles.quiet import wait_for_work
 from orchestrate.store.files import StoreError
-from orchestrate.store.postgres.postings import Postings
+from orchestrate.store.postgres.agent_queue import Postings
 from orchestrate.tasks.state import BoardState
 
 _SILENT_SECONDS = 5.0
