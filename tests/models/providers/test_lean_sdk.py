@@ -16,7 +16,7 @@ main()
 """
 EVERY_NAME = """
 import sys
-from orchestrate.models import lean_sdk
+from orchestrate.models.providers import lean_sdk
 lean_sdk.turn_on()
 import orchestrate.models.providers.clouds
 packages = [module for name, module in list(sys.modules.items()) if name.startswith("anthropic")]
@@ -53,7 +53,9 @@ def test_a_release_that_was_not_tested_is_imported_in_the_ordinary_way(tmp_path)
     sdk = {"anthropic/_version.py": '__version__ = "2.999.0"', "anthropic/__init__.py": "print('Run whole.')"}
     write_files(tmp_path, sdk)
 
-    ran = python("from orchestrate.models import lean_sdk; lean_sdk.turn_on(); import anthropic", cwd=tmp_path)
+    ran = python(
+        "from orchestrate.models.providers import lean_sdk; lean_sdk.turn_on(); import anthropic", cwd=tmp_path
+    )
 
     assert (ran.stdout, ran.stderr) == ("Run whole.\n", "")
 
