@@ -12,9 +12,10 @@ from benchmarks.bench import Bench, Figure
 from benchmarks.runners import OURS
 from orchestrate.budget.rules import Account
 from orchestrate.mailbox.mail import Mail, Message
-from orchestrate.mailbox.mailbox import FileMailbox
+from orchestrate.mailbox.mailbox import NamespaceMailbox
 from orchestrate.store.document import FileDocument
 from orchestrate.store.log import FileLog
+from orchestrate.store.namespace import FileNamespace
 from orchestrate.tasks import claims, planning
 from orchestrate.tasks.board import FileBoard
 from orchestrate.tasks.task import TaskSpec
@@ -28,7 +29,7 @@ def mail_latency(bench: Bench) -> list[Figure]:
     theirs.close()
 
     async def send() -> None:
-        mailbox = FileMailbox(bench.folder)
+        mailbox = NamespaceMailbox(FileNamespace(bench.folder))
         for index in range(number):
             await trio.sleep(0.01)  # So that the reader is asleep.
             await mailbox.send("reader", Mail(id=str(index), sender="writer", body=Message("Hello. " * 30)))
@@ -68,7 +69,7 @@ def writes_of_a_turn(bench: Bench) -> list[Figure]:
 
 
 async def _read(folder: Path, number: int, delays: Connection) -> None:
-    mailbox = FileMailbox(folder)
+    mailbox = NamespaceMailbox(FileNamespace(folder))
     for _ in range(number):
         (mail,) = await mailbox.wait("reader", lambda _: True)
         delay = time.time() - mail.sent_at

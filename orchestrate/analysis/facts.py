@@ -80,7 +80,7 @@ class RunAnalysis:
         return seconds | {"waiting": max(0.0, self.length - sum(seconds.values()))}
 
 
-async def look_back(store: RunStore, directory: Path) -> RunAnalysis:
+async def analyse_run(store: RunStore, directory: Path) -> RunAnalysis:
     observer = Observer(store)
     record, agents = await observer.record(), await observer.agents()
     (log, _), (charges, _) = await store.events.read(), await store.ledger.read()

@@ -167,9 +167,9 @@ class Observer:
         return [_agent(member, member.name in absent, spending) for member in members]
 
     async def _absent(self, members: Iterable[Member]) -> set[str]:
-        keepers = {each.name: each.name if each.phase == "present" else RUNTIME for each in members if not each.is_gone}
-        present = await self._store.namespace.held_among(set(keepers.values()))
-        return {name for name, keeper in keepers.items() if keeper not in present}
+        leases = {each.name: each.name if each.phase == "present" else RUNTIME for each in members if not each.is_gone}
+        present = await self._store.namespace.held_among(set(leases.values()))
+        return {name for name, lease in leases.items() if lease not in present}
 
     async def run_result(self) -> RunResult:
         record, agents, spending = await self.record(), await self.agents(), await self.spending()

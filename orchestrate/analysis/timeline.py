@@ -51,7 +51,7 @@ def on_one_clock(
         # The check of the base comes before `RunStarted`, and starts again if it was cut off.
         starts_check = isinstance(each, events.CommandStarted) and each.worktree == MERGE_QUEUE and not has_worked
         if (isinstance(each, events.RunStarted) and has_worked) or (starts_check and is_checking):
-            _hold_back(moments, alive_at - origin)
+            _clamp_times(moments, alive_at - origin)
             moments.append((alive_at - origin, Pause(each.at - alive_at)))
             origin += each.at - alive_at
         if isinstance(each, events.CommandStarted | events.CommandFinished):
@@ -61,7 +61,7 @@ def on_one_clock(
             alive_at = max(alive_at, each.at)
         moments.append((max(0.0, each.at - origin), each))
     length = max(alive_at, ended_at or 0) - origin
-    _hold_back(moments, length)
+    _clamp_times(moments, length)
     return moments, length
 
 
@@ -72,7 +72,7 @@ def _edges(charges: Sequence[Charge]) -> Iterator[CallEdge]:
             yield CallEdge(charge.ended_at, charge.agent, is_start=False)
 
 
-def _hold_back(moments: list[Moment], end: float) -> None:
+def _clamp_times(moments: list[Moment], end: float) -> None:
     """What the user did after an execution counts as done at its end."""
     for index in reversed(range(len(moments))):
         if moments[index][0] <= end:

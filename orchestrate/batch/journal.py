@@ -81,7 +81,7 @@ class Journal:
         await _stop(self.store).until(lambda stop: stop.is_requested)
 
     def earlier(self, job: BatchJob) -> Entry | None:
-        """What has been done so far about this very job: the same line, in the same directory."""
+        """The latest entry for this job, if its line and its directory are unchanged."""
         entry = self._latest.get((job.id, well_formed(job.directory)))
         return entry if entry and entry.digest == job.digest else None
 

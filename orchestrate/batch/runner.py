@@ -16,7 +16,7 @@ from orchestrate.batch.journal import Journal, saved_header
 from orchestrate.concurrency import race, task_group
 from orchestrate.config.names import MAIN, USER
 from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
-from orchestrate.mailbox.mailbox import FileMailbox, NamespaceMailbox
+from orchestrate.mailbox.mailbox import NamespaceMailbox, inbox_files
 from orchestrate.runs.limits import renewed, why_at_default_limit
 from orchestrate.runs.record import RunRecord
 from orchestrate.runs.roster import Roster
@@ -28,7 +28,7 @@ ResultLine = dict[str, Any]
 """An `ExecResult`, with the job's `id`."""
 
 
-class Audience(Protocol):
+class BatchView(Protocol):
     def watching(self, job: BatchJob, launch: Launch) -> AbstractAsyncContextManager[None]:
         """The job runs inside this block."""
 
@@ -42,9 +42,9 @@ class Batch:
     journal: Journal
     chosen: Chosen
     """For every job. What a job's line sets goes before it."""
-    audience: Audience
+    view: BatchView
     ask_to_go_on: Callable[[str], Awaitable[bool]] | None = None
-    """Puts it to the user that a limit has been reached, if someone is there."""
+    """Asks the user whether to go past a limit. None if nobody is there to answer."""
     out_of_budget: bool = False
     """Once a job has met the limit, no other starts. Those that run are not cancelled: their calls are paid for."""
     was_stopped: bool = False
@@ -64,14 +64,14 @@ class Batch:
         unfinished = []
         for job in jobs:
             if (entry := self.journal.earlier(job)) and entry.result and not await self._has_mail(entry.run_id):
-                self.audience.finished(entry.result, earlier=True)
+                self.view.finished(entry.result, earlier=True)
                 await trio.lowlevel.checkpoint()
             else:
                 unfinished.append(job)
         queue = iter(unfinished)
         async with task_group() as nursery:
             for _ in unfinished[:at_once]:
-                nursery.start_soon(self._work_off, queue)
+                nursery.start_soon(self._take_jobs, queue)
 
     async def _begin(self, jobs: Sequence[BatchJob], at_once: int) -> None:
         if budget := saved_header(self.journal.store).options.get("budget"):
@@ -82,7 +82,7 @@ class Batch:
                 await self.launcher.check_job_options({"budget": self.chosen["budget"], "model": model})
         await self.journal.begin_execution(self.launcher.directory, at_once, self.chosen)
 
-    async def _work_off(self, queue: Iterator[BatchJob]) -> None:
+    async def _take_jobs(self, queue: Iterator[BatchJob]) -> None:
         while not self.out_of_budget and (job := next(queue, None)):
             try:
                 line = await self._do(job)
@@ -90,7 +90,7 @@ class Batch:
                 raise
             except (OrchestrateError, OSError) as error:
                 line = _line(job, result_without_run(well_formed(str(error))))
-            self.audience.finished(line, earlier=False)
+            self.view.finished(line, earlier=False)
 
     async def _do(self, job: BatchJob) -> ResultLine:
         if not await trio.Path(job.directory).is_dir():
@@ -112,7 +112,7 @@ class Batch:
         async with await self._launch(job) as launch:
             await launch.store.join_batch(self.journal.store)
             await self.journal.note(job, launch.store.id)
-            async with self.audience.watching(job, launch):
+            async with self.view.watching(job, launch):
                 await launch.go()
         return Observer(launch.store)
 
@@ -152,8 +152,7 @@ class Batch:
             names = {MAIN, *(await namespace.document("team", Roster()).read()).members}
             inboxes = [await NamespaceMailbox(namespace).unread(name) for name in names]
         else:
-            files = FileMailbox(self.launcher.home.runs / run_id / "inboxes").files()
-            inboxes = [file.salvage().value.unread for file in files]
+            inboxes = [file.salvage().value.unread for file in inbox_files(self.launcher.home.runs / run_id)]
         return any(mail.sender == USER and mail.wakes_model for unread in inboxes for mail in unread)
 
     @cached_property

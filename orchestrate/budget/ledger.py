@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Self
 
 import msgspec
-import trio
 
 from orchestrate.models.messages import Usage
-from orchestrate.store.log import Log
+from orchestrate.store.log import Log, LogReader
 
 
 class Charge(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,26 +44,21 @@ class Spending:
     by_task: dict[str, Total] = field(default_factory=dict)
     by_model: dict[str, Total] = field(default_factory=dict)
 
-    def add(self, charges: Iterable[Charge]) -> None:
+    def add(self, charges: Iterable[Charge]) -> Self:
         for charge in charges:
             self.total.add(charge)
             self.by_agent.setdefault(charge.agent, Total()).add(charge)
             self.by_model.setdefault(charge.model, Total()).add(charge)
             if charge.task is not None:
                 self.by_task.setdefault(charge.task, Total()).add(charge)
+        return self
 
 
 class Tally:
     """A ledger's sums. Asking again reads only what is new."""
 
     def __init__(self, ledger: Log[Charge]) -> None:
-        self._ledger = ledger
-        self._spending = Spending()
-        self._cursor = 0
-        self._reading = trio.Lock()
+        self._charges, self._spending = LogReader(ledger), Spending()
 
     async def read(self) -> Spending:
-        async with self._reading:
-            charges, self._cursor = await self._ledger.read(self._cursor)
-            self._spending.add(charges)
-        return self._spending
+        return self._spending.add(await self._charges.read_new())

@@ -14,6 +14,7 @@ from orchestrate.models.catalogue import ModelFacts
 from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.runs.chat_mode import users_mode
 from orchestrate.runs.store import OF_SERVERS, RunStore, SlashCommand
+from orchestrate.store.log import LogReader
 from orchestrate.text import listing, well_formed
 
 
@@ -62,8 +63,7 @@ class ChatControls:
         self._store = store
         self._catalogue = load_catalogue(store.home_path)
         self._conversation = Conversation()
-        self._transcript = store.transcript(MAIN)
-        self._cursor = 0
+        self._transcript = LogReader(store.transcript(MAIN))
 
     async def say(self, text: str) -> str:
         """Raises `MailRefusedError` for a text that is too long."""
@@ -112,7 +112,7 @@ class ChatControls:
         return [Queued(each.id, text, each.is_control) for each in unread if (text := mail.as_typed(each.body))]
 
     async def is_part_of_turn(self, agent: str) -> bool:
-        """The main agent is, and so is each agent that it waits for."""
+        """True of the main agent, and of each agent that it waits for."""
         *children, first = (await self._store.roster.read()).lineage(agent)
         return first.name == MAIN and all(child.foreground for child in children)
 
@@ -134,18 +134,15 @@ class ChatControls:
         return listed | (await self._store.slash_commands.read()).by_name
 
     async def is_command(self, name: str) -> bool:
-        """Whether it is for the agent to carry out. A server's prompts may be yet to come."""
+        """Whether it names a skill or an MCP prompt. A server may not have listed its prompts yet."""
         skills = (await self._store.policy.read()).extensions.skills
         return find_skill(skills, name) is not None or name.startswith(OF_SERVERS)
 
     async def context(self) -> ContextUse:
         """It reads only what is new in the transcript, so a status line may ask often."""
-        options, conversation, start = (await self._store.record.read()).options, self._conversation, self._cursor
-        records, cursor = await self._transcript.read(start)
-        if start == self._cursor:  # Or another task has taken them in meanwhile.
-            self._cursor = cursor
-            for record in records:
-                conversation.apply(record)
+        options, conversation = (await self._store.record.read()).options, self._conversation
+        for record in await self._transcript.read_new():
+            conversation.apply(record)
         catalogue = self._catalogue.serving(options.provider, options.model, options.providers)
         tokens = options.context_window or catalogue.context_window(options.model)
         threshold = Window(tokens, catalogue.max_output(options.model)).threshold

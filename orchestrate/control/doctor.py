@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from orchestrate.config.configuration import Configurator
+from orchestrate.config.configuration import Configuration, Configurator
 from orchestrate.config.home import orchestrate_home, prepare_home
 from orchestrate.config.provider_choice import MODEL_OPTIONS
 from orchestrate.config.remote_options import settle_spreading
@@ -37,8 +37,8 @@ class Finding(msgspec.Struct, frozen=True):
     detail: str
 
 
-class _DoubtError(OrchestrateError):
-    pass
+class _WarningError(OrchestrateError):
+    """Raised by a check whose finding is only a warning."""
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Doctor:
         except NoHistoryError as error:
             if not store_url(self.environment):
                 raise
-            raise _DoubtError(f"{self.directory} is not in one. A worker needs none, but a run does.") from error
+            raise _WarningError(f"{self.directory} is not in one. A worker needs none, but a run does.") from error
         facts = f"{checkout.root} at {(await checkout.head())[:8]}"
         if await checkout.uncommitted_paths():
             facts += ", with uncommitted changes (see --include-dirty)"
@@ -87,7 +87,7 @@ class Doctor:
 
     async def _remote(self) -> list[Finding]:
         try:
-            options = (await Configurator(self.directory, self.environment).configure(self.chosen, {})).options
+            options = (await self._configure(self.chosen)).options
         except UsageError:  # That is the finding about the model.
             return []
 
@@ -100,17 +100,16 @@ class Doctor:
         return [await _finding("remote", check)] if options.remote is not None or options.backend == "remote" else []
 
     async def _settings(self) -> str:
-        configuration = await Configurator(self.directory, self.environment).configure({}, {})
+        configuration = await self._configure({})
         if configuration.warnings:
-            raise _DoubtError("\n".join(configuration.warnings))
-        return (
-            f"{plural(len(configuration.policy.rules), 'rule')} and {plural(len(configuration.policy.hooks), 'hook')}"
-        )
+            raise _WarningError("\n".join(configuration.warnings))
+        policy = configuration.policy
+        return f"{plural(len(policy.rules), 'rule')} and {plural(len(policy.hooks), 'hook')}"
 
     async def _providers(self) -> list[Finding]:
         """The models that a run here would begin with, and then each named provider, which it may never need."""
         try:
-            configuration = await Configurator(self.directory, self.environment).configure(self.chosen, {})
+            configuration = await self._configure(self.chosen)
         except UsageError as error:
             return [Finding("model", "error", well_formed(str(error)))]
         options, only = configuration.options, configuration.policy.only_providers
@@ -123,13 +122,14 @@ class Doctor:
 
     async def _sandbox(self) -> str:
         if why := await why_unavailable(self.environment):
-            raise _DoubtError(f"There is none, so a run needs --sandbox off. {why}")
+            raise _WarningError(f"There is none, so a run needs --sandbox off. {why}")
         with suppress(UsageError):  # That is the finding about the settings.
-            if why := (
-                await Configurator(self.directory, self.environment).configure({}, {})
-            ).policy.no_sandbox_because:
-                raise _DoubtError(f"There is one, but it is not used. {why}")
+            if why := (await self._configure({})).policy.no_sandbox_because:
+                raise _WarningError(f"There is one, but it is not used. {why}")
         return "a trial command ran inside it, and was confined"
+
+    async def _configure(self, chosen: Mapping[str, Any]) -> Configuration:
+        return await Configurator(self.directory, self.environment).configure(chosen, {})
 
     def _program(self, name: str, advice: str) -> Finding:
         path = shutil.which(name, path=self.environment.get("PATH"))
@@ -152,7 +152,7 @@ async def _model(switchboard: Switchboard, model: str) -> str:
     served = switchboard.catalogue.served_id(model)
     if await switchboard.probe(model):
         return f"{endpoint} accepts the key and knows {served}"
-    raise _DoubtError(f"{endpoint} is there, but does not confirm the key or {served} without a paid call.")
+    raise _WarningError(f"{endpoint} is there, but does not confirm the key or {served} without a paid call.")
 
 
 async def _provider(switchboard: Switchboard, name: str) -> str:
@@ -162,7 +162,7 @@ async def _provider(switchboard: Switchboard, name: str) -> str:
         await (provider.probe("") if is_openai else switchboard.probe(switchboard.catalogue.resolve(f"{name}:sonnet")))
     except OrchestrateError as error:
         if not (isinstance(error, ModelError) and error.fault is Fault.UNKNOWN_MODEL):
-            raise _DoubtError(f"{name}: {error}") from error
+            raise _WarningError(f"{name}: {error}") from error
     return f"{name}: {provider.endpoint} answers"
 
 
@@ -170,4 +170,4 @@ async def _finding(name: str, check: Callable[[], Awaitable[str]]) -> Finding:
     try:
         return Finding(name, "ok", well_formed(await check()))
     except OrchestrateError as error:
-        return Finding(name, "warning" if isinstance(error, _DoubtError) else "error", well_formed(str(error)))
+        return Finding(name, "warning" if isinstance(error, _WarningError) else "error", well_formed(str(error)))

@@ -12,6 +12,7 @@ from orchestrate.analysis.mcp_status import status_of
 from orchestrate.concurrency import in_background
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.mcp_servers import setting_for
+from orchestrate.models.retry import do_nothing
 from orchestrate.tools.mcp.connection import Connection
 from orchestrate.tools.mcp.pool import Pool
 from orchestrate.tools.mcp.server import Server
@@ -47,13 +48,10 @@ async def survey(
     async def warn(text: str) -> None:
         warnings.append(text)
 
-    async def ignore(_connection: Connection) -> None:
-        pass
-
     with TemporaryDirectory() as logs:
         async with in_background() as nursery:
             facts = (Path(policy.project), environment, configuration.options, Path(logs))
-            pool = Pool(nursery, partial(setting_for, *facts, warn, ignore))
+            pool = Pool(nursery, partial(setting_for, *facts, warn, do_nothing))
             connections = list(map(pool.start, policy.mcp_servers))
             for each in connections:
                 await each.settled()

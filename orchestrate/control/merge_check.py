@@ -115,7 +115,7 @@ async def spare_worktree(
 async def _policy(
     stored: Policy, record: RunRecord, checkout: Checkout, environment: Mapping[str, str], *, is_foreign: bool
 ) -> Policy:
-    """The run's own, unless its paths are those of another checkout. Another machine's run can only restrict."""
+    """The stored policy, unless it is for another checkout. From another machine's run, only deny rules are taken."""
     policy, may_do_without = stored, not stored.is_sandboxed
     if is_foreign or Path(stored.project) != checkout.root:
         names = ("deny",) if is_foreign else ("deny", "allow", "sandbox", "pass_env")

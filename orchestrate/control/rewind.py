@@ -73,7 +73,7 @@ async def _changes_since(store: RunStore, number: int) -> list[Changed]:
 
 
 def worth_naming(steps: Sequence[FileRewind]) -> list[FileRewind]:
-    """A folder goes without saying if something in it is named."""
+    """Leaves out a folder if something in it is listed."""
     folders = {folder for step in steps for folder in step.path.parents}
     return [step for step in steps if step.problem or not (step.is_folder and step.path in folders)]
 

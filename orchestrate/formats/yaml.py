@@ -8,7 +8,7 @@ from yaml import AliasEvent, CBaseLoader, DocumentStartEvent, MarkedYAMLError, S
 from yaml.events import CollectionEndEvent
 from yaml.reader import ReaderError
 
-from orchestrate.formats.content import (
+from orchestrate.formats import (
     MAX_DEPTH,
     TOO_DEEP,
     ContentError,

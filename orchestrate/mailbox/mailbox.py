@@ -29,8 +29,8 @@ class Mailbox(Protocol):
 
 
 class NamespaceMailbox:
-    def __init__(self, namespace: Namespace, under: str = "inboxes") -> None:
-        self._namespace, self._under = namespace, under
+    def __init__(self, namespace: Namespace) -> None:
+        self._namespace = namespace
         self._inboxes: dict[str, Document[Inbox]] = {}
 
     async def send(self, recipient: str, mail: Mail) -> None:
@@ -48,16 +48,11 @@ class NamespaceMailbox:
 
     def _inbox(self, name: str) -> Document[Inbox]:
         if name not in self._inboxes:
-            self._inboxes[name] = self._namespace.document(f"{self._under}/{check_agent_name(name)}", Inbox())
+            self._inboxes[name] = self._namespace.document(f"inboxes/{check_agent_name(name)}", Inbox())
         return self._inboxes[name]
 
 
-class FileMailbox(NamespaceMailbox):
-    """A folder of inboxes, whose files can be listed to be repaired."""
-
-    def __init__(self, folder: Path) -> None:
-        super().__init__(FileNamespace(folder.parent), folder.name)
-        self._folder = folder
-
-    def files(self) -> list[FileDocument[Inbox]]:
-        return [FileNamespace(self._folder).document(name, Inbox()) for name in agents_in(self._folder, ".json")]
+def inbox_files(run_folder: Path) -> list[FileDocument[Inbox]]:
+    """The inboxes of a run that is stored in files, for a caller that must read past damage or repair it."""
+    folder = run_folder / "inboxes"
+    return [FileNamespace(folder).document(name, Inbox()) for name in agents_in(folder, ".json")]

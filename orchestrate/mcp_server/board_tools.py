@@ -8,7 +8,8 @@ from msgspec import Meta
 from orchestrate.control.steering import BoardEditor, Edges
 from orchestrate.errors import UsageError
 from orchestrate.mcp_server.client_limits import vet_tasks
-from orchestrate.mcp_server.tool import Client, InRun, Offer
+from orchestrate.mcp_server.session import ClientSession
+from orchestrate.mcp_server.tool import InRun, ServerTool
 from orchestrate.runs.record import CLIENT
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.prompts.board import describe_board
@@ -61,31 +62,31 @@ class CancelArguments(AboutTask, kw_only=True):
     reason: str | None = None
 
 
-async def list_tasks(client: Client, arguments: InRun) -> object:
+async def list_tasks(session: ClientSession, arguments: InRun) -> object:
     """The board, with a line for each task: its id, status, what it waits for, its subject and its owner."""
-    return {"board": describe_board(await (await client.session.find(arguments.run_id)).board.read())}
+    return {"board": describe_board(await (await session.find(arguments.run_id)).board.read())}
 
 
-async def get_task(client: Client, arguments: AboutTask) -> object:
+async def get_task(session: ClientSession, arguments: AboutTask) -> object:
     """All about one task, with its result or its error."""
-    return await (await _editor(client, arguments.run_id)).task(arguments.task_id)
+    return await (await _editor(session, arguments.run_id)).task(arguments.task_id)
 
 
-async def add_task(client: Client, arguments: AddArguments) -> object:
+async def add_task(session: ClientSession, arguments: AddArguments) -> object:
     """Add a task to a run's board. It can start at once, so add the tasks that it waits for first. A run
     ends as soon as it has nothing left to do, and then a new task waits until the user resumes it.
     """
-    store, written = await client.session.find(arguments.run_id), arguments.written
-    await _check(client, store, TaskSpec(subject="", verify=arguments.verify, agent=arguments.agent))
+    store, written = await session.find(arguments.run_id), arguments.written
+    await _check(session, store, TaskSpec(subject="", verify=arguments.verify, agent=arguments.agent))
     task = TaskSpec(id=arguments.id, subject=arguments.subject, description=arguments.description)
-    await vet_tasks(store, client.session.environment, [task])
+    await vet_tasks(store, session.environment, [task])
     edges = Edges(blocked_by=written.pop("blocked_by", ()))
-    return await BoardEditor(client.session.home, store).add(written, edges, creator=CLIENT)
+    return await BoardEditor(session.home, store).add(written, edges, creator=CLIENT)
 
 
-async def update_task(client: Client, arguments: UpdateArguments) -> object:
+async def update_task(session: ClientSession, arguments: UpdateArguments) -> object:
     """Change a task that is not under way or done. A field that you leave out stays, and an empty one is cleared."""
-    store = await client.session.find(arguments.run_id)
+    store = await session.find(arguments.run_id)
     task = (await store.board.read()).get(arguments.task_id)
     written = {name: getattr(arguments, name) for name in ("subject", "description", "verify", "owner", "agent")}
     if not (arguments.add_blocked_by or arguments.remove_blocked_by or set(written.values()) != {None}):
@@ -93,35 +94,35 @@ async def update_task(client: Client, arguments: UpdateArguments) -> object:
     if task.creator is None and task.verify and arguments.verify not in (None, task.verify):
         raise UsageError(f"The user gave task {task.id!r} its check, so only the user can change that.")
     agent = task.agent if arguments.agent is None else arguments.agent  # New words for a program choose it anew.
-    await _check(client, store, msgspec.structs.replace(task, verify=arguments.verify, agent=agent, model=None))
+    await _check(session, store, msgspec.structs.replace(task, verify=arguments.verify, agent=agent, model=None))
     added, removed = Edges(arguments.add_blocked_by), Edges(arguments.remove_blocked_by)
-    return await BoardEditor(client.session.home, store).update(task.id, written, added, removed)
+    return await BoardEditor(session.home, store).update(task.id, written, added, removed)
 
 
-async def retry_task(client: Client, arguments: AboutTask) -> object:
+async def retry_task(session: ClientSession, arguments: AboutTask) -> object:
     """Give a failed or cancelled task a fresh set of attempts."""
-    return await (await _editor(client, arguments.run_id)).retry(arguments.task_id)
+    return await (await _editor(session, arguments.run_id)).retry(arguments.task_id)
 
 
-async def cancel_task(client: Client, arguments: CancelArguments) -> object:
+async def cancel_task(session: ClientSession, arguments: CancelArguments) -> object:
     """Call a task off, even if someone works on it. Their work is kept on a branch. Its dependents stay blocked."""
-    return await (await _editor(client, arguments.run_id)).cancel(arguments.task_id, arguments.reason)
+    return await (await _editor(session, arguments.run_id)).cancel(arguments.task_id, arguments.reason)
 
 
-async def _editor(client: Client, run_id: str | None) -> BoardEditor:
-    return BoardEditor(client.session.home, await client.session.find(run_id))
+async def _editor(session: ClientSession, run_id: str | None) -> BoardEditor:
+    return BoardEditor(session.home, await session.find(run_id))
 
 
-async def _check(client: Client, store: RunStore, task: TaskSpec) -> None:
-    for limits in await client.session.mandates_in(store) if task.verify or task.agent else ():
+async def _check(session: ClientSession, store: RunStore, task: TaskSpec) -> None:
+    for limits in await session.limits_in(store) if task.verify or task.agent else ():
         await limits.check_tasks([task])
 
 
-OFFERS = [
-    Offer(list_tasks, read_only=True),
-    Offer(get_task, read_only=True),
-    Offer(add_task),
-    Offer(update_task),
-    Offer(retry_task),
-    Offer(cancel_task),
+TOOLS = [
+    ServerTool(list_tasks, read_only=True),
+    ServerTool(get_task, read_only=True),
+    ServerTool(add_task),
+    ServerTool(update_task),
+    ServerTool(retry_task),
+    ServerTool(cancel_task),
 ]

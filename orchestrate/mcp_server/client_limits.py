@@ -75,8 +75,8 @@ class ClientLimits:
         await _check(self._permissions, "Agent", StartsAgent(role.name), f"The agent type {role.name}")
         if problem := why_unusable(role, self.policy):
             raise UsageError(problem)
-        if role.command and (objection := objection_to(role, self._permissions, is_users_choice=False)):
-            raise _refusal(f"The agent type {role.name}", objection)
+        if role.command and (decision := objection_to(role, self._permissions, is_users_choice=False)):
+            raise _refusal(f"The agent type {role.name}", decision)
 
     async def check_reading(self, path: Path) -> None:
         await _check(self._permissions, "Read", ReadsPath(Path(await trio.Path(path).resolve()), path), str(path))

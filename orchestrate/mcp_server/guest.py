@@ -1,4 +1,4 @@
-"""A client's end of being a guest. The run's end is `runtime/guest.py`, and they meet only through the store."""
+"""An MCP client as a guest teammate. The run's side is `runtime/roles/guest.py`. They share only the store."""
 
 from contextlib import suppress
 from functools import partial
@@ -20,6 +20,7 @@ from orchestrate.runs.roster import Member, Roster, join, wake
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.roles.runners.guest import connection
 from orchestrate.store.lease import LeaseLostError
+from orchestrate.store.log import LogReader
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import ANY_GUEST, Task
@@ -28,7 +29,7 @@ from orchestrate.text import check_agent_name
 Status = Literal["work", "preparing", "checking", "landed", "failed", "lost", "paused"]
 
 
-class Standing(msgspec.Struct, frozen=True, omit_defaults=True):
+class TaskReport(msgspec.Struct, frozen=True, omit_defaults=True):
     """Where the guest's task stands, and what the guest should do about it."""
 
     status: Status
@@ -39,7 +40,7 @@ class Standing(msgspec.Struct, frozen=True, omit_defaults=True):
     branch: str | None = None
 
 
-class Letter(msgspec.Struct, frozen=True, omit_defaults=True):
+class GuestMail(msgspec.Struct, frozen=True, omit_defaults=True):
     sender: str = msgspec.field(name="from")
     text: str
     awaits_reply: bool = False
@@ -50,14 +51,13 @@ class GuestClient:
         self.store = store
         self.name = name
         self._claimed: Task | None = None
-        self._cursor = 0
+        self._transcript = LogReader(store.transcript(name))
         self._mark = ""
         self._unanswered: list[str] = []
-        self._reading = trio.Lock()
         self._has_left = trio.Event()
 
     @classmethod
-    async def take(cls, store: RunStore, stem: str, nursery: trio.Nursery) -> Self:
+    async def join_run(cls, store: RunStore, stem: str, nursery: trio.Nursery) -> Self:
         """The guest is there until it leaves, or `nursery` or this process ends. Its name is `stem` and a number."""
         await _check_takes_guests(store)
         check_agent_name(stem)
@@ -66,10 +66,10 @@ class GuestClient:
             return join(roster, Member(name=roster.unused_name(stem), kind="teammate", is_guest=True, state="stopped"))
 
         *_, name = (await store.roster.update(admit)).members
-        seat = cls(store, name)
-        await nursery.start(seat._stay_connected)  # First, or the run would take it for gone.
+        guest = cls(store, name)
+        await nursery.start(guest._stay_connected)  # First, or the run would take it for gone.
         await store.roster.update(partial(wake, name=name))
-        return seat
+        return guest
 
     async def has_left(self) -> bool:
         return self._has_left.is_set() or (await self._member()).has_left
@@ -94,30 +94,30 @@ class GuestClient:
         self._claimed = claimed
 
     async def declare(self, status: str, words: str) -> None:
-        """It names the claim and the attempt, so it counts for no other."""
-        task, standing = await self._look()
-        if standing.status != "work":
-            raise UsageError(f"Task {task.id} is not waiting for you. {standing.message}")
+        """Submit the task or give it up. The declaration names this claim and attempt, so it counts for no other."""
+        task, report = await self._look()
+        if report.status != "work":
+            raise UsageError(f"Task {task.id} is not waiting for you. {report.message}")
         await self.store.amend_assignment(self.name, declared=Declaration(marks.attempt_at(task), status, words))
 
-    async def standing(self, seconds: float) -> Standing:
+    async def task_report(self, seconds: float) -> TaskReport:
         """Waits while it is the run's turn."""
-        task, standing = await self._look()
+        task, report = await self._look()
         with trio.move_on_after(seconds):
-            while standing.status in ("preparing", "checking"):
+            while report.status in ("preparing", "checking"):
                 await self._wait_for_change(task)
-                task, standing = await self._look()
-        return standing
+                task, report = await self._look()
+        return report
 
     async def wait_for_mail(self) -> None:
         await self.store.mailbox.wait(self.name, lambda mail: mail.wakes_model)
 
-    async def read_mail(self) -> list[Letter]:
+    async def read_mail(self) -> list[GuestMail]:
         unread = [mail for mail in await self.store.mailbox.unread(self.name) if not mail.is_control]
         if unread:
             await self.store.mailbox.acknowledge(self.name, [mail.id for mail in unread])
         return [
-            Letter(mail.sender, mail.body.text, isinstance(mail.body, Message) and mail.body.awaits_reply)
+            GuestMail(mail.sender, mail.body.text, isinstance(mail.body, Message) and mail.body.awaits_reply)
             for mail in unread
             if isinstance(mail.body, Message | Notice | Idle)
         ]
@@ -127,7 +127,7 @@ class GuestClient:
         self._has_left.set()
 
     async def _stay_connected(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
-        with suppress(LeaseLostError):  # The run was resumed, which ends every seat.
+        with suppress(LeaseLostError):  # The run was resumed, which removes every guest.
             async with connection(self.store, self.name).held():
                 task_status.started()
                 await self._has_left.wait()
@@ -135,48 +135,48 @@ class GuestClient:
     async def _member(self) -> Member:
         return (await self.store.roster.read()).members[self.name]
 
-    async def _look(self) -> tuple[Task, Standing]:
+    async def _look(self) -> tuple[Task, TaskReport]:
         if self._claimed is None:
             raise UsageError("You have claimed no task. Call claim_task.")
         is_running, member = await self.store.presence(RUNTIME).is_held(), await self._member()
         task = (await self.store.board.read()).tasks.get(self._claimed.id) or self._claimed
         if member.has_left and task.status == "in_progress" and task.fence == self._claimed.fence:
-            (task,) = await self.store.board.commit(claims.release, task)  # It was claimed as the seat was cleared.
+            (task,) = await self.store.board.commit(
+                claims.release, task
+            )  # It was claimed just as the guest was removed.
         if task.fence != self._claimed.fence:
             why = f"It is no longer yours: it is now {task.status}. Do no more of it."
-            return task, Standing("lost", task.id, why, branch=task.branch)
+            return task, TaskReport("lost", task.id, why, branch=task.branch)
         if task.status == "completed":
-            return task, Standing("landed", task.id, "It has landed. Claim another, or leave.", commit=task.commit)
+            return task, TaskReport("landed", task.id, "It has landed. Claim another, or leave.", commit=task.commit)
         if task.status not in ("in_progress", "landing"):
-            return task, Standing("failed", task.id, f"It has failed. {task.error}", branch=task.branch)
+            return task, TaskReport("failed", task.id, f"It has failed. {task.error}", branch=task.branch)
         if member.is_gone or not is_running:
             why = f"The run has stopped. Your work is kept, and the user can go on: orchestrate resume {self.store.id}"
-            return task, Standing("paused", task.id, why)
+            return task, TaskReport("paused", task.id, why)
         return task, await self._whose_turn(task)
 
-    async def _whose_turn(self, task: Task) -> Standing:
+    async def _whose_turn(self, task: Task) -> TaskReport:
         declared, attempt = (await self.store.assignment(self.name).read()).declared, marks.attempt_at(task)
         await self._catch_up()
         if self._mark == attempt and self._unanswered and not (declared and declared.attempt == attempt):
-            return Standing("work", task.id, "\n\n".join(self._unanswered), (await self._member()).worktree)
+            return TaskReport("work", task.id, "\n\n".join(self._unanswered), (await self._member()).worktree)
         if marks.is_about(self._mark, task):
-            return Standing("checking", task.id, "Your work is being checked. Change nothing, and call my_task.")
-        return Standing("preparing", task.id, "Your worktree is being set up. Call my_task.")
+            return TaskReport("checking", task.id, "Your work is being checked. Change nothing, and call my_task.")
+        return TaskReport("preparing", task.id, "Your worktree is being set up. Call my_task.")
 
     async def _catch_up(self) -> None:
-        async with self._reading:
-            records, self._cursor = await self.store.transcript(self.name).read(self._cursor)
-            for record in records:
-                if isinstance(record, Began | Replied):
-                    self._unanswered = []
-                elif isinstance(record, Told):
-                    self._mark = record.mark or self._mark
-                    self._unanswered += filter(None, [record.text])
+        for record in await self._transcript.read_new():
+            if isinstance(record, Began | Replied):
+                self._unanswered = []
+            elif isinstance(record, Told):
+                self._mark = record.mark or self._mark
+                self._unanswered += filter(None, [record.text])
 
     async def _wait_for_change(self, task: Task) -> None:
         store = self.store
         await race(
-            partial(store.transcript(self.name).wait, self._cursor),
+            partial(store.transcript(self.name).wait, self._transcript.cursor),
             partial(store.board.until, lambda state: state.tasks.get(task.id) != task),
             partial(store.roster.until, lambda roster: roster.members[self.name].is_gone),
             store.presence(RUNTIME).until_free,

@@ -15,7 +15,8 @@ from orchestrate.config.names import RUNTIME
 from orchestrate.control import steering
 from orchestrate.errors import UsageError
 from orchestrate.mcp_server.board_tools import TaskFields
-from orchestrate.mcp_server.tool import USUAL_PATIENCE, Client, InRun, Offer, Patience
+from orchestrate.mcp_server.session import ClientSession
+from orchestrate.mcp_server.tool import InRun, ServerTool, WaitArguments
 from orchestrate.runs.record import CLIENT
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.prompts.board import describe_board
@@ -39,17 +40,12 @@ class StartArguments(Arguments, kw_only=True):
     agents: Annotated[int, Meta(ge=1, description="How many work at once")] | None = None
 
 
-class WaitArguments(InRun, kw_only=True):
-    timeout_seconds: Patience = USUAL_PATIENCE
-
-
-async def start_run(client: Client, arguments: StartArguments) -> object:
+async def start_run(session: ClientSession, arguments: StartArguments) -> object:
     """Have a team of coding agents work on this repository, from a goal, from tasks, or both. Each task is done in
     its own git worktree, from HEAD, then checked and merged onto a new branch. The user's files do not change. The
     run goes on after you disconnect. Follow it with wait_for_news. You can lower the user's limits, but not raise
     them, and your commands must pass the user's permission rules.
     """
-    session = client.session
     if arguments.tasks and arguments.plan_file:
         raise UsageError("Give tasks or plan_file, not both.")
     if not (arguments.tasks or arguments.plan_file or (arguments.goal or "").strip()):
@@ -63,10 +59,10 @@ async def start_run(client: Client, arguments: StartArguments) -> object:
     return await _status(store)
 
 
-async def list_runs(client: Client, _arguments: Arguments) -> object:
+async def list_runs(session: ClientSession, _arguments: Arguments) -> object:
     """This repository's latest runs, newest first."""
-    latest = (await client.session.records())[:_RUNS_SHOWN]
-    records = [await Observer(await client.session.home.open(each.id)).record() for each in latest]
+    latest = (await session.records())[:_RUNS_SHOWN]
+    records = [await Observer(await session.home.open(each.id)).record() for each in latest]
     return {
         "runs": [
             {"run_id": each.id, "state": each.state, "goal": one_line(each.prompt or "", 200), "branch": each.branch}
@@ -75,24 +71,24 @@ async def list_runs(client: Client, _arguments: Arguments) -> object:
     }
 
 
-async def run_status(client: Client, arguments: InRun) -> object:
+async def run_status(session: ClientSession, arguments: InRun) -> object:
     """A run's state, branch, cost, agents and board. Only the user can answer the `questions` that it lists, with
     `orchestrate approve`, and merge its branch, with `orchestrate apply`.
     """
-    return await _status(await client.session.find(arguments.run_id))
+    return await _status(await session.find(arguments.run_id))
 
 
-async def wait_for_news(client: Client, arguments: WaitArguments) -> object:
+async def wait_for_news(session: ClientSession, arguments: WaitArguments) -> object:
     """Sleep until something happens that you have not heard of: a task is added, starts, lands or fails, mail comes
     for you, or the run ends. Use it in place of polling, and call it again while `state` is running.
     """
-    store = await client.session.find(arguments.run_id)
-    seat, news = client.session.seat_in(store), list[str]()
+    store = await session.find(arguments.run_id)
+    guest, news = session.guests.get(store.id), list[str]()
 
     async def hear(*, until_any: bool) -> None:
         while True:
             read = store.events.wait if until_any else store.events.read
-            events, client.cursors[store.id] = await read(client.cursors.get(store.id, 0))
+            events, session.cursors[store.id] = await read(session.cursors.get(store.id, 0))
             news.extend(f"{line[0]}: {line[2]}" for line in map(describe, events) if line)
             if news or not until_any:
                 return
@@ -102,8 +98,8 @@ async def wait_for_news(client: Client, arguments: WaitArguments) -> object:
         store.presence(RUNTIME).until_free,
     ]
     with trio.move_on_after(arguments.timeout_seconds):
-        await race(*waits, *([seat.wait_for_mail] if seat else []))
-    await client.session.find(store.id)  # It may have failed its first checks meanwhile.
+        await race(*waits, *([guest.wait_for_mail] if guest else []))
+    await session.find(store.id)  # It may have failed its first checks meanwhile.
     record = await Observer(store).record()
     await hear(until_any=False)
     earlier = [f"({len(news) - _NEWS_SHOWN} earlier items are left out)"] if len(news) > _NEWS_SHOWN else []
@@ -112,13 +108,13 @@ async def wait_for_news(client: Client, arguments: WaitArguments) -> object:
         "state": record.state,
         "reason": record.reason,
         "news": earlier + news[-_NEWS_SHOWN:],
-        "mail": await seat.read_mail() if seat else [],
+        "mail": await guest.read_mail() if guest else [],
     }
 
 
-async def stop_run(client: Client, arguments: InRun) -> object:
+async def stop_run(session: ClientSession, arguments: InRun) -> object:
     """Stop a whole run. No work is lost, and the user can go on with `orchestrate resume`."""
-    return await steering.stop(await client.session.find(arguments.run_id), by=CLIENT)
+    return await steering.stop(await session.find(arguments.run_id), by=CLIENT)
 
 
 async def _status(store: RunStore) -> dict[str, Any]:
@@ -129,10 +125,10 @@ async def _status(store: RunStore) -> dict[str, Any]:
     return {name: result[name] for name in kept} | {"board": board}
 
 
-OFFERS = [
-    Offer(start_run),
-    Offer(list_runs, read_only=True),
-    Offer(run_status, read_only=True),
-    Offer(wait_for_news, read_only=True),
-    Offer(stop_run),
+TOOLS = [
+    ServerTool(start_run),
+    ServerTool(list_runs, read_only=True),
+    ServerTool(run_status, read_only=True),
+    ServerTool(wait_for_news, read_only=True),
+    ServerTool(stop_run),
 ]

@@ -15,11 +15,10 @@ from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError
 from orchestrate.mcp_server import board_tools, guest_tools, run_tools
 from orchestrate.mcp_server.session import ClientSession
-from orchestrate.mcp_server.tool import Client
 from orchestrate.text import did_you_mean, well_formed
 from orchestrate.tools.schema import schema_of_type
 
-_OFFERS = {offer.name: offer for offer in (*run_tools.OFFERS, *board_tools.OFFERS, *guest_tools.OFFERS)}
+_TOOLS = {tool.name: tool for tool in (*run_tools.TOOLS, *board_tools.TOOLS, *guest_tools.TOOLS)}
 _INSTRUCTIONS = (
     "orchestrate runs a team of coding agents on this repository, and lands their checked work on one branch. "
     "To delegate: start_run, then wait_for_news until it has ended. To do a task yourself: claim_task, edit in the "
@@ -30,11 +29,11 @@ _INSTRUCTIONS = (
 async def serve_stdio(directory: Path, environment: Mapping[str, str], chosen: Mapping[str, Any]) -> None:
     """Until the client closes its end."""
     async with in_background() as nursery:
-        client = Client(ClientSession(directory, environment, chosen, nursery))
-        await client.session.limits()  # Bad options are refused now, and not at the first call.
+        session = ClientSession(directory, environment, chosen, nursery)
+        await session.limits()  # Bad options are refused now, and not at the first call.
 
         async def call_tool(_: ServerRequestContext[Any], call: types.CallToolRequestParams) -> types.CallToolResult:
-            return await _answer(client, call.name, call.arguments or {})
+            return await _answer(session, call.name, call.arguments or {})
 
         server = Server(
             "orchestrate",
@@ -52,21 +51,21 @@ async def _list_tools(
 ) -> types.ListToolsResult:
     tools = [
         types.Tool(
-            name=offer.name,
-            description=offer.description,
-            input_schema=schema_of_type(offer.arguments),
-            annotations=types.ToolAnnotations(read_only_hint=offer.read_only),
+            name=tool.name,
+            description=tool.description,
+            input_schema=schema_of_type(tool.arguments),
+            annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
         )
-        for offer in _OFFERS.values()
+        for tool in _TOOLS.values()
     ]
     return types.ListToolsResult(tools=tools)
 
 
-async def _answer(client: Client, name: str, given: dict[str, Any]) -> types.CallToolResult:
-    if not (offer := _OFFERS.get(name)):
-        return _failure(f"There is no tool {name!r}.{did_you_mean(name, _OFFERS)}")
+async def _answer(session: ClientSession, name: str, given: dict[str, Any]) -> types.CallToolResult:
+    if not (tool := _TOOLS.get(name)):
+        return _failure(f"There is no tool {name!r}.{did_you_mean(name, _TOOLS)}")
     try:
-        result = await offer.function(client, msgspec.convert(given, offer.arguments, strict=False))
+        result = await tool.function(session, msgspec.convert(given, tool.arguments, strict=False))
     except msgspec.ValidationError as error:
         return _failure(f"The arguments do not fit {name}: {error}")
     except (OrchestrateError, OSError) as error:

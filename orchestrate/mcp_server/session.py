@@ -1,4 +1,4 @@
-"""One client's dealings with a repository's runs."""
+"""One MCP client's session: the runs that it has started or joined, and its share of the budget."""
 
 import subprocess
 import sys
@@ -58,12 +58,14 @@ class ClientSession:
         self.directory = directory
         self.home = Home.locate(environment)
         self.environment = environment
+        self.guests: dict[str, GuestClient] = {}
+        self.cursors: dict[str, int] = {}
+        """By run: how far the client has been told of the events."""
         self._chosen = chosen
         self._nursery = nursery
         self._starts: list[_Start] = []
         self._stores: dict[str, RunStore] = {}
-        self._seats: dict[str, GuestClient] = {}
-        self._seating = trio.Lock()
+        self._joining = trio.Lock()
         self._starting = trio.Lock()
         self._latest: str | None = None
 
@@ -72,7 +74,7 @@ class ClientSession:
         library = await find_definitions(self.directory, self.environment, (), self._chosen.get("plugin_dir", ()))
         return ClientLimits(configuration.options, configuration.policy, library.definitions, self.environment)
 
-    async def mandates_in(self, store: RunStore) -> tuple[ClientLimits, ClientLimits]:
+    async def limits_in(self, store: RunStore) -> tuple[ClientLimits, ClientLimits]:
         """Both must hold: the run may have been started with other options than the server."""
         options, definitions = (await store.record.read()).options, (await store.definitions.read()).by_name
         own = await self.limits()
@@ -122,20 +124,18 @@ class ClientSession:
         self._latest = start.run_id
         return await self.find(start.run_id)
 
-    def seat_in(self, store: RunStore) -> GuestClient | None:
-        return self._seats.get(store.id)
-
-    async def join(self, store: RunStore, stem: str = ANY_GUEST) -> GuestClient:
-        """The seat that the client has, if it still has one."""
-        async with self._seating:
-            seat = self.seat_in(store)
-            if seat is None or await seat.has_left():
-                self._seats[store.id] = seat = await GuestClient.take(store, stem, self._nursery)
+    async def join(self, run_id: str | None, stem: str = ANY_GUEST) -> GuestClient:
+        """Join the run as a guest, unless the client is one already."""
+        store = await self.find(run_id)
+        async with self._joining:
+            guest = self.guests.get(store.id)
+            if guest is None or await guest.has_left():
+                self.guests[store.id] = guest = await GuestClient.join_run(store, stem, self._nursery)
                 is_first = sum(each.is_guest for each in (await store.roster.read()).members.values()) == 1
                 if is_first and (await store.record.read()).options.hard_budget:
                     await store.events.append(Warned("--budget does not cover what guests spend."))
             self._latest = store.id
-            return seat
+            return guest
 
     async def _share_of(self, budget: float, wanted: float | None) -> float:
         """The user's budget is for all the runs that this client starts, or it could have any amount."""

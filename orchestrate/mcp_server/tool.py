@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Annotated, Any, get_type_hints
 
 from msgspec import Meta
@@ -22,16 +22,13 @@ class InRun(Arguments, kw_only=True):
     ] = None
 
 
-@dataclass
-class Client:
-    session: ClientSession
-    cursors: dict[str, int] = field(default_factory=dict)
-    """By run: how far it has heard the events."""
+class WaitArguments(InRun, kw_only=True):
+    timeout_seconds: Patience = USUAL_PATIENCE
 
 
 @dataclass(frozen=True)
-class Offer:
-    function: Callable[[Client, Any], Awaitable[object]]
+class ServerTool:
+    function: Callable[[ClientSession, Any], Awaitable[object]]
     read_only: bool = False
 
     @property

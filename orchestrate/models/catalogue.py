@@ -26,6 +26,8 @@ _SEARCH_USD = 0.01
 
 @dataclass(frozen=True)
 class Abilities:
+    """What a request may hold beyond text and tool calls. It depends on the provider, so each needs a fallback."""
+
     deferred_tools: bool = True
     """`defer_loading` on a tool, and `tool_reference` blocks in a result."""
     web_search: bool = True

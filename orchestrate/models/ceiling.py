@@ -72,10 +72,7 @@ def most_output_tokens(max_tokens: int, progress: Progress, seconds: float) -> i
 
 def highest_prices(facts: ModelFacts, prompt_tokens: int) -> tuple[float, float]:
     """The most that a prompt of up to this size can cost, and the most that a token of its reply can."""
-    kinds = (
-        "cache_creation_input_tokens",
-        "input_tokens",
-        "cache_read_input_tokens",
-    )  # Settings may price any highest.
+    # Settings may give any of these the highest price.
+    kinds = ("cache_creation_input_tokens", "input_tokens", "cache_read_input_tokens")
     prompt = max(facts.cost(Usage(**{kind: prompt_tokens})) for kind in kinds)
     return prompt, facts.cost(Usage(prompt_tokens, output_tokens=1)) - facts.cost(Usage(prompt_tokens))

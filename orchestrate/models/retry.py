@@ -11,8 +11,6 @@ from orchestrate.models.messages import Reply, Request, ToolUse
 from orchestrate.models.provider import Fault, ModelError, Progress, Provider
 from orchestrate.models.throttle import Throttle
 
-__all__ = ["PATIENCE_SECONDS", "Model", "Throttle", "do_nothing"]
-
 PATIENCE_SECONDS = 6 * 3600.0
 _MIN_ATTEMPTS = 3  # One long reply, or a wait for the budget, can use up all the patience.
 _FIRST_PAUSE = 0.5

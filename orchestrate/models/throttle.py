@@ -3,7 +3,7 @@
 import random
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Protocol
 
 import msgspec
@@ -35,18 +35,6 @@ class SharedHealth(Protocol):
     async def update(self, change: Callable[[Health], Health]) -> Health: ...
 
 
-@dataclass
-class _InMemory:
-    health: Health = field(default_factory=Health)
-
-    async def read(self) -> Health:
-        return self.health
-
-    async def update(self, change: Callable[[Health], Health]) -> Health:
-        self.health = change(self.health)
-        return self.health
-
-
 @dataclass(frozen=True)
 class _Part:
     whole: SharedHealth
@@ -67,7 +55,7 @@ class _Part:
 
 @dataclass(frozen=True)
 class Throttle:
-    health: SharedHealth = field(default_factory=_InMemory)
+    health: SharedHealth
     clock: Callable[[], float] = time.time
 
     def of(self, provider: str) -> "Throttle":

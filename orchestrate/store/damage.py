@@ -1,6 +1,7 @@
 """Files that no longer hold what was written to them.
 
-Work stops at damage. An onlooker is told of it and reads on. Repairing is for whoever has the files to itself.
+A run stops at damage. A command that only reads, such as `status`, reports it and reads on. Only a process that
+has the files to itself repairs them.
 """
 
 import shutil
@@ -32,25 +33,25 @@ class Salvage(Generic[T]):
     """False if `value` is all that was written, in spite of any damage."""
 
 
-_onlooker: ContextVar[Callable[[DamagedError], None] | None] = ContextVar("onlooker", default=None)
+_report: ContextVar[Callable[[DamagedError], None] | None] = ContextVar("report_damage", default=None)
 
 
 def read_past_damage(report: Callable[[DamagedError], None]) -> None:
     """From now on, this task's reads report damage and give what they can. Changes are still refused."""
-    _onlooker.set(report)
+    _report.set(report)
 
 
-def is_onlooker() -> bool:
-    return _onlooker.get() is not None
+def reads_past_damage() -> bool:
+    return _report.get() is not None
 
 
-def tell_onlooker(damage: DamagedError | None) -> None:
-    if damage and (report := _onlooker.get()):
+def report_damage(damage: DamagedError | None) -> None:
+    if damage and (report := _report.get()):
         report(damage)
 
 
 def set_aside(path: Path, root: Path) -> Path | None:
-    """Keep the file's bytes under `root/damaged`. It also stays in place, until its repairing replaces it."""
+    """Keep the file's bytes under `root/damaged`. It also stays in place, until the repaired file replaces it."""
     if not path.is_file():
         return None
     stem = root / "damaged" / path.relative_to(root)

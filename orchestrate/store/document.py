@@ -11,7 +11,8 @@ from typing import Generic, Protocol, TypeVar
 import msgspec
 import trio
 
-from orchestrate.store.damage import DamagedError, Salvage, is_onlooker, tell_onlooker
+from orchestrate.store.damage import DamagedError, Salvage, reads_past_damage, report_damage
+from orchestrate.store.doorbell import check_of
 from orchestrate.store.files import opened, read_from, write_all, write_atomically, writing
 from orchestrate.store.group_commit import GroupCommit
 from orchestrate.store.shared_file import SYNC_FOLDER, SharedFile, readable_json
@@ -69,10 +70,10 @@ class FileDocument(SharedFile[T]):
 
     async def read(self) -> T:
         await trio.lowlevel.checkpoint()
-        if not is_onlooker():
+        if not reads_past_damage():
             return self._load()
         salvage = self.salvage()
-        tell_onlooker(salvage.damage)
+        report_damage(salvage.damage)
         return salvage.value
 
     async def update(self, change: Callable[[T], T]) -> T:
@@ -80,10 +81,7 @@ class FileDocument(SharedFile[T]):
         return update.outcome()
 
     async def until(self, condition: Callable[[T], R | None]) -> R:
-        async def look() -> R | None:
-            return condition(await self.read())
-
-        return await self.doorbell.until(look)
+        return await self.doorbell.until(check_of(self.read, condition))
 
     def salvage(self) -> Salvage[T]:
         try:

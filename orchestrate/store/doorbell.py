@@ -13,9 +13,19 @@ import trio
 from orchestrate.store.files import writing
 
 T = TypeVar("T")
+V = TypeVar("V")
 
 # A writer can die between its write and its ring, so sleepers also look now and then.
 FALLBACK_SECONDS = 5.0
+
+
+def check_of(read: Callable[[], Awaitable[V]], condition: Callable[[V], T | None]) -> Callable[[], Awaitable[T | None]]:
+    """For `until`: a look that reads a value and tests it."""
+
+    async def look() -> T | None:
+        return condition(await read())
+
+    return look
 
 
 class Doorbell:
@@ -25,7 +35,7 @@ class Doorbell:
         self._folder = folder
         self._sleepers = 0
         self._fifo: tuple[str, int] | None = None
-        self._ear = trio.Lock()  # Its holder listens for all.
+        self._listening_turn = trio.Lock()  # Its holder listens for all.
         self._rings = 0
 
     def ring(self) -> None:
@@ -58,7 +68,7 @@ class Doorbell:
                     await self._wait_for_ring(descriptor, heard)
 
     async def _wait_for_ring(self, descriptor: int, heard: int) -> None:
-        async with self._ear:
+        async with self._listening_turn:
             if heard == self._rings:
                 with trio.move_on_after(FALLBACK_SECONDS):
                     await trio.lowlevel.wait_readable(descriptor)

@@ -55,7 +55,7 @@ class Mutex:
 
     @contextmanager
     def shared(self) -> Iterator[None]:
-        """For a lock that nobody holds alone, and that only shows whether anyone is inside this block."""
+        """Any number can be in this block at once. `is_shared` tells whether anyone is."""
         with writing(self._path):
             descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
         fcntl.flock(descriptor, fcntl.LOCK_SH)
@@ -73,7 +73,7 @@ class Mutex:
         """A lock that is held for a lifetime tells who is alive, even after SIGKILL."""
         try:
             with self._path.open("rb") as file:
-                # Shared, so that two onlookers do not mistake each other for the holder.
+                # Shared, so that two callers do not mistake each other for the holder.
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except FileNotFoundError:
             return False

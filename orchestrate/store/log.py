@@ -5,12 +5,13 @@ from codecs import BOM_UTF8
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 import trio
 
-from orchestrate.store.damage import DamagedError, Salvage, is_onlooker, tell_onlooker
+from orchestrate.store.damage import DamagedError, Salvage, reads_past_damage, report_damage
+from orchestrate.store.doorbell import check_of
 from orchestrate.store.files import opened, read_from, sync_directory, write_all, write_atomically, writing
 from orchestrate.store.group_commit import GroupCommit
 from orchestrate.store.shared_file import SYNC_FOLDER, SharedFile
@@ -33,6 +34,20 @@ class Log(Protocol[T]):
         """Like `read`, but sleeps until there is a record."""
 
 
+class LogReader(Generic[T]):
+    """Keeps a place in a log. Tasks may share one: each record is given out once."""
+
+    def __init__(self, log: Log[T]) -> None:
+        self.cursor = 0
+        self._log = log
+        self._reading = trio.Lock()
+
+    async def read_new(self) -> Sequence[T]:
+        async with self._reading:
+            records, self.cursor = await self._log.read(self.cursor)
+        return records
+
+
 class FileLog(SharedFile[T]):
     """JSON Lines. A last line that a crash tore is ignored, and the next writer moves it to `torn_lines`.
 
@@ -50,14 +65,14 @@ class FileLog(SharedFile[T]):
         await self._appends.submit(_line_of(record))
 
     async def read(self, cursor: int = 0) -> tuple[Sequence[T], int]:
-        if not is_onlooker():
+        if not reads_past_damage():
             return await self.read_intact(cursor)
         salvage, end = await trio.to_thread.run_sync(self._salvage, cursor)
-        tell_onlooker(salvage.damage)
+        report_damage(salvage.damage)
         return [record for record in salvage.value if record is not None], end
 
     async def read_intact(self, cursor: int) -> tuple[Sequence[T], int]:
-        """Like `read`, but raises `DamagedError` even to an onlooker."""
+        """Like `read`, but raises `DamagedError` even after `read_past_damage`."""
         await trio.lowlevel.checkpoint()
         unread = self._size() - cursor
         if unread < 0:
@@ -67,11 +82,7 @@ class FileLog(SharedFile[T]):
         return self._read(cursor) if unread else ((), cursor)
 
     async def wait(self, cursor: int) -> tuple[Sequence[T], int]:
-        async def look() -> tuple[Sequence[T], int] | None:
-            records, end = await self.read(cursor)
-            return (records, end) if records else None
-
-        return await self.doorbell.until(look)
+        return await self.doorbell.until(check_of(lambda: self.read(cursor), lambda new: new if new[0] else None))
 
     def write(self, *records: T) -> None:
         """The blocking part of `append`, for a caller that holds `mutex`."""

@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 PATIENCE_SECONDS = 12 * 3600.0
 HURRIED_SECONDS = 5.0
-_LAST_WORDS_SECONDS = 0.3
+_LAST_TRY_SECONDS = 0.3
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 2.0
 
@@ -30,7 +30,7 @@ class Patience:
 
     seconds: float = PATIENCE_SECONDS
     announce: Callable[[str], None] = lambda _: None
-    """It cannot be an event, since events are stored."""
+    """Tells the user of an outage. An event would not do, since it needs the store."""
     _waiting: Counter[str] = field(default_factory=Counter)
     """For each service whose outage has been announced, how many tasks wait for it."""
     _longest_silence: float = math.inf
@@ -51,7 +51,7 @@ class Patience:
                 return await attempt()
             finally:
                 self._asking.remove(scope)
-        self.seconds, self._longest_silence = 0.0, _LAST_WORDS_SECONDS
+        self.seconds, self._longest_silence = 0.0, _LAST_TRY_SECONDS
         raise silence()
 
     async def wait_out(self, service: str, attempt: Callable[[], Awaitable[T]]) -> T:

@@ -8,7 +8,8 @@ from typing import Concatenate, ParamSpec, Protocol, TypeVar
 import msgspec
 import trio
 
-from orchestrate.store.damage import DamagedError, Salvage, is_onlooker, tell_onlooker
+from orchestrate.store.damage import DamagedError, Salvage, reads_past_damage, report_damage
+from orchestrate.store.doorbell import check_of
 from orchestrate.store.files import StoreError, write_atomically, writing
 from orchestrate.store.log import FileLog
 from orchestrate.store.shared_file import decode, readable_json
@@ -53,16 +54,16 @@ class FileBoard:
             folder.mkdir(parents=True, exist_ok=True)
         self._folder = folder
         self.journal: FileLog[Change] = FileLog(folder.with_suffix(".jsonl"), Change)
-        self._replica = Replica(self._read_journal, self._senseless)
+        self._replica = Replica(self._read_journal, self._out_of_sequence)
         self._last_written = Change()
 
     async def read(self) -> BoardState:
         try:
             return await self._replica.catch_up()
         except DamagedError as damage:
-            if not is_onlooker():
+            if not reads_past_damage():
                 raise
-            tell_onlooker(damage)
+            report_damage(damage)
         state = BoardState()
         state.apply((await trio.to_thread.run_sync(self.salvage)).value)
         return state
@@ -86,20 +87,17 @@ class FileBoard:
         return next(iter(await self.commit(claim_best)), None)
 
     async def until(self, condition: Callable[[BoardState], R | None]) -> R:
-        async def look() -> R | None:
-            return condition(await self.read())
-
-        return await self.journal.doorbell.until(look)
+        return await self.journal.doorbell.until(check_of(self.read, condition))
 
     def salvage(self) -> Salvage[Change]:
         """The whole board as one change, from what is left of the journal and of the task files."""
         lines = self.journal.salvage()
         change, is_sound = rebuild(lines.value, self._read_task_files()[0])
-        damage = lines.damage or (None if is_sound else self._senseless())
+        damage = lines.damage or (None if is_sound else self._out_of_sequence())
         return Salvage(change, damage, has_lost=damage is not None)
 
     def rewrite(self, board: Change) -> None:
-        """For repairing, before this or any other handle has been read."""
+        """For repairing. Call it before the board is read, since it voids every cursor."""
         self.journal.rewrite([board] if board.tasks else [])
 
     def damaged_task_files(self) -> list[DamagedError]:
@@ -122,7 +120,7 @@ class FileBoard:
             raise DamagedError(self.journal.path, "part of it is missing")
         return changes, end
 
-    def _senseless(self) -> DamagedError:
+    def _out_of_sequence(self) -> DamagedError:
         return DamagedError(self.journal.path, "a line does not follow from those before it")
 
     def _write(self, previous: Change, change: Change) -> None:

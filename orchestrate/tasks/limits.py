@@ -21,7 +21,7 @@ def check_task_count(count: int) -> None:
         raise UsageError(f"it has more tasks than the limit of {MAX_TASKS:,}. Split the plan.")
 
 
-def glance_at_task_count(text: str) -> None:
+def precheck_task_count(text: str) -> None:
     """Refuse the usual layouts of too many tasks at once, where parsing them could take minutes."""
     check_task_count(f"\n{text}".count("\n[[tasks]]"))
     if text.count("\n") >= MAX_TASKS and (first := _FIRST_YAML_TASK.search(text, endpos=MB)):

@@ -1,7 +1,9 @@
 """Plans in our own format, turned into tasks whose ids and dependencies are sound."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
@@ -45,12 +47,19 @@ class _Entry(NamedTuple):
 
 
 def plan_from(data: object, source: str) -> Plan:
-    try:
+    with naming(source):
         plan = _convert(data)
         check_acyclic(plan.tasks)
+    return plan
+
+
+@contextmanager
+def naming(source: str | Path) -> Iterator[None]:
+    """Puts the source in front of an error in its content."""
+    try:
+        yield
     except UsageError as error:
         raise UsageError(f"{source}: {error}") from error
-    return plan
 
 
 def read_task_fields(written: dict[str, object]) -> dict[str, Any]:

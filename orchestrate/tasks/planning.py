@@ -92,17 +92,12 @@ def edit(
     """Change a task's text, assignee or edges. Every task that would change must not be under way or done."""
     changed: dict[str, Task] = {}
     if fields or add_blocked_by or remove_blocked_by:
-        task = _editable(state, task_id)
-        blockers = [
-            each for each in dict.fromkeys((*task.blocked_by, *add_blocked_by)) if each not in remove_blocked_by
-        ]
-        changed[task_id] = replace(task, **(fields or {}), blocked_by=tuple(blockers))
-    for dependent_id in add_blocks:
-        dependent = changed.get(dependent_id) or _editable(state, dependent_id)
-        changed[dependent_id] = replace(dependent, blocked_by=tuple(dict.fromkeys((*dependent.blocked_by, task_id))))
-    for dependent_id in remove_blocks:
-        dependent = changed.get(dependent_id) or _editable(state, dependent_id)
-        changed[dependent_id] = replace(dependent, blocked_by=tuple(b for b in dependent.blocked_by if b != task_id))
+        task = replace(_editable(state, task_id), **(fields or {}))
+        changed[task_id] = _rewired(task, add_blocked_by, remove_blocked_by)
+    for other in add_blocks:
+        changed[other] = _rewired(changed.get(other) or _editable(state, other), add=[task_id])
+    for other in remove_blocks:
+        changed[other] = _rewired(changed.get(other) or _editable(state, other), remove=[task_id])
     return _wired(state, changed)
 
 
@@ -129,10 +124,7 @@ def delete(state: BoardState, task_id: str) -> Change:
     """Remove a task that was never started, and its edges with it."""
     if state.get(task_id).owner or state.get(task_id).branch:
         raise BoardError(f"Task {task_id!r} has been worked on, so it stays on the board. Cancel it instead.")
-    dependents = (state.tasks[each] for each in state.blocks(task_id))
-    freed = (
-        replace(task, blocked_by=tuple(each for each in task.blocked_by if each != task_id)) for task in dependents
-    )
+    freed = (_rewired(state.tasks[each], remove=[task_id]) for each in state.blocks(task_id))
     return Change(tuple(freed), deleted=(task_id,))
 
 
@@ -141,6 +133,11 @@ def _editable(state: BoardState, task_id: str) -> Task:
     if task.status not in ("pending", "failed", "cancelled"):
         raise BoardError(f"Task {task_id!r} is {task.status}, so it can no longer be changed. Add a follow-up task.")
     return task
+
+
+def _rewired(task: Task, add: Collection[str] = (), remove: Collection[str] = ()) -> Task:
+    blockers = dict.fromkeys((*task.blocked_by, *add))
+    return replace(task, blocked_by=tuple(each for each in blockers if each not in remove))
 
 
 def _wired(state: BoardState, changed: Mapping[str, Task]) -> Change:

@@ -8,6 +8,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar, cast
 import msgspec
 import trio
 
+from orchestrate.store.doorbell import check_of
 from orchestrate.store.files import StoreError
 from orchestrate.store.log import Log
 from orchestrate.store.postgres.batching import SharedRead
@@ -34,7 +35,7 @@ class PostgresBoard:
     def __init__(self, namespace: PostgresNamespace) -> None:
         self._place = namespace.place("tasks")
         self._journal: Log[_Entry] = namespace.log(self._place.name, _Entry)
-        self._replica = Replica(self._read_journal, self._senseless)
+        self._replica = Replica(self._read_journal, self._out_of_sequence)
         self._catch_up = SharedRead(self._replica.catch_up)
 
     async def read(self) -> BoardState:
@@ -75,10 +76,7 @@ class PostgresBoard:
                 return claims.as_claimed(offered[nth - 1], agent)
 
     async def until(self, condition: Callable[[BoardState], R | None]) -> R:
-        async def look() -> R | None:
-            return condition(await self.read())
-
-        return await self._place.until(look)
+        return await self._place.until(check_of(self.read, condition))
 
     async def _write(self, change: Change, looked_at: set[str] | None, commit_id: uuid.UUID, seconds: float) -> Any:
         holders = {task.id: task.owner if task.status in HELD else None for task in change.tasks}
@@ -98,7 +96,7 @@ class PostgresBoard:
         entries, end = await self._journal.read(cursor)
         return [entry.claim or entry for entry in entries], end
 
-    def _senseless(self) -> StoreError:
+    def _out_of_sequence(self) -> StoreError:
         where = f"{self._place} in the database {self._place.database.address}"
         return StoreError(f"{where} is damaged: an entry does not follow from those before it. Restore a backup.")
 

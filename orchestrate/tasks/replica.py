@@ -20,10 +20,10 @@ class Replica:
     def __init__(
         self,
         read: Callable[[int], Awaitable[tuple[Sequence[Change | Claim], int]]],
-        senseless: Callable[[], Exception],
+        damaged: Callable[[], Exception],
     ) -> None:
-        """`read` gives the entries after a cursor, and the next cursor. `senseless` is for one that cannot follow."""
-        self._read, self._senseless = read, senseless
+        """`read` gives the entries after a cursor, and the next cursor. `damaged` makes the error for a bad one."""
+        self._read, self._damaged = read, damaged
         self.state = BoardState()
         self.cursor = 0
         self.latest = Change()
@@ -37,7 +37,7 @@ class Replica:
         for entry in entries:
             change = self._in_full(entry) if isinstance(entry, Claim) else entry
             if not can_follow(change, self.state.tasks):
-                raise self._senseless()
+                raise self._damaged()
             self.state.apply(change)
             self.latest = change
         self.cursor = end
@@ -45,7 +45,7 @@ class Replica:
 
     def _in_full(self, claim: Claim) -> Change:
         if claim.task not in self.state.tasks:
-            raise self._senseless()
+            raise self._damaged()
         return Change((as_claimed(self.state.tasks[claim.task], claim.agent),))
 
 

@@ -1,9 +1,10 @@
-"""From a scripted reply to the message that a model would have produced."""
+"""From a scripted reply to the message that a model would have produced, whole or as server-sent events."""
 
 import hashlib
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain, zip_longest
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -26,8 +27,10 @@ from orchestrate.testing.schema import (
 from orchestrate.testing.script import Reply, Search
 from orchestrate.testing.signatures import Binding
 
-TOKENS_PER_HIT = 1_000
+_TOKENS_PER_HIT = 1_000
 """The text of the page, which the model reads and the client does not get."""
+
+_LONGEST_DELTA = 4096
 
 
 class Output(NamedTuple):
@@ -101,7 +104,7 @@ def compose(reply: Reply, body: CreateBody, model: Model, binding: Binding, usag
     thoughts, searches = sum(draft.kind is Thinking for draft in kept), list(_searches(reply, body))
     outputs[thoughts:thoughts] = searches
     found = [each.content for each, _ in searches if isinstance(each, SearchResult) and isinstance(each.content, list)]
-    usage = replace(usage, uncached=usage.uncached + TOKENS_PER_HIT * sum(map(len, found)), searches=len(found))
+    usage = replace(usage, uncached=usage.uncached + _TOKENS_PER_HIT * sum(map(len, found)), searches=len(found))
     return Answer(reply, model, outputs, stop_reason, usage)
 
 
@@ -109,7 +112,7 @@ def _searches(reply: Reply, body: CreateBody) -> Iterator[Output]:
     for number, search in enumerate(reply.searches, 1):
         call = ServerToolUse(new_id("srvtoolu"), "web_search", {"query": search.query})
         yield Output(call, msgspec.json.encode(call.input).decode())
-        yield Output(result_of(search, call.id, number, body.tools), "")
+        yield Output(_search_result(search, call.id, number, body.tools), "")
 
 
 def _drafts(reply: Reply, *, thinks: bool) -> Iterator[_Draft]:
@@ -146,7 +149,7 @@ def _block(draft: _Draft, binding: Binding) -> Thinking | Text | ToolUse:
     return ToolUse(new_id("toolu"), draft.tool_name, arguments)
 
 
-def result_of(search: Search, call_id: str, number: int, tools: list[Tool]) -> SearchResult:
+def _search_result(search: Search, call_id: str, number: int, tools: list[Tool]) -> SearchResult:
     """`number` counts the reply's searches from 1."""
     tool = next((tool for tool in tools if tool.is_search), None)
     if tool is None:
@@ -164,3 +167,57 @@ def seal(url: str) -> str:
 def _is_let_through(url: str, tool: Tool) -> bool:
     listed = tool.allowed_domains or tool.blocked_domains or ()
     return any(f".{urlsplit(url).hostname}".endswith(f".{domain}") for domain in listed) == bool(tool.allowed_domains)
+
+
+def content_events(answer: Answer) -> Iterator[Json]:
+    """Yield everything up to the end of the last block, which is where an interruption strikes."""
+    message: Json = answer.message() | dict.fromkeys(answer.ending()) | {"content": []}
+    message["usage"]["output_tokens"] = min(answer.usage.output, 1)
+    message["usage"].pop("server_tool_use", None)
+    yield {"type": "message_start", "message": message}
+    yield {"type": "ping"}
+    interleaved: list[Iterator[Json]] = []
+    for index, output in enumerate(answer.outputs):
+        if answer.reply.interleave and isinstance(output.block, ToolUse):
+            interleaved.append(_block_events(index, output, omit_input=True))
+        else:
+            yield from _block_events(index, output, omit_input=False)
+    yield from filter(None, chain.from_iterable(zip_longest(*interleaved)))
+
+
+def closing_events(answer: Answer) -> Iterator[Json]:
+    usage = answer.reported_usage()
+    usage.pop("cache_creation", None)
+    yield {"type": "message_delta", "delta": answer.ending(), "usage": usage}
+    yield {"type": "message_stop"}
+
+
+def _block_events(index: int, output: Output, *, omit_input: bool) -> Iterator[Json]:
+    block, source = output
+    start: Json
+    match block:
+        case Thinking():
+            start = {"type": "thinking", "thinking": "", "signature": ""}
+            deltas = [{"type": "thinking_delta", "thinking": piece} for piece in _pieces(source)]
+            deltas.append({"type": "signature_delta", "signature": block.signature})
+        case Text():
+            start = {"type": "text", "text": ""}
+            deltas = [{"type": "text_delta", "text": piece} for piece in _pieces(source)]
+        case SearchResult():
+            start, deltas = msgspec.to_builtins(block), []
+        case ToolUse() | ServerToolUse():
+            start = {"type": block.__struct_config__.tag, "id": block.id, "name": block.name}
+            if not omit_input:
+                start["input"] = {}
+            # The service opens with an empty delta, and sends no other for a call without arguments.
+            pieces = [""] if source == "{}" else ["", *_pieces(source)]
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+    yield {"type": "content_block_start", "index": index, "content_block": start}
+    for delta in deltas:
+        yield {"type": "content_block_delta", "index": index, "delta": delta}
+    yield {"type": "content_block_stop", "index": index}
+
+
+def _pieces(source: str) -> list[str]:
+    size = min(len(source) // 3 + 1, _LONGEST_DELTA)
+    return [source[start : start + size] for start in range(0, len(source), size)]

@@ -8,8 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 import msgspec
 
-from orchestrate.testing import streaming
-from orchestrate.testing.answer import Answer, new_id
+from orchestrate.testing.answer import Answer, closing_events, content_events, new_id
 from orchestrate.testing.errors import ApiError, InvalidRequestError, error_body
 from orchestrate.testing.models import describe
 from orchestrate.testing.request import Json, Request
@@ -35,12 +34,6 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_: object, **__: object) -> None:
         """Keep out of the output of the program under test."""
 
-    def do_GET(self) -> None:
-        self._serve()
-
-    def do_POST(self) -> None:
-        self._serve()
-
     def _serve(self) -> None:
         self._request_id = new_id("req")
         self._response_headers = {"request-id": self._request_id}
@@ -50,6 +43,8 @@ class Handler(BaseHTTPRequestHandler):
             if isinstance(error, InvalidRequestError):
                 self._service.rejections.append(str(error))
             self._send_failure(error.failure)
+
+    do_GET = do_POST = _serve  # noqa: N815
 
     def _read_body(self) -> bytes:
         length = self.headers.get("content-length", "0")
@@ -102,9 +97,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def _stream(self, answer: Answer) -> None:
         self._send_head(200, {"content-type": "text/event-stream; charset=utf-8", "transfer-encoding": "chunked"})
-        self._send_events(streaming.content_events(answer), last=False)
+        self._send_events(content_events(answer), last=False)
         if answer.reply.interruption is None:
-            self._send_events(streaming.closing_events(answer), last=True)
+            self._send_events(closing_events(answer), last=True)
         elif answer.reply.interruption == "error":
             self._send_events([error_body(_OVERLOADED, self._request_id)], last=True)
 
@@ -129,7 +124,7 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(encoded)
 
     def _send_events(self, events: Iterable[Json], *, last: bool) -> None:
-        chunks = [streaming.encode(event) for event in events]
+        chunks = [b"event: %b\ndata: %b\n\n" % (event["type"].encode(), msgspec.json.encode(event)) for event in events]
         if last:
             chunks.append(b"")
         self.wfile.write(b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in chunks))

@@ -113,6 +113,7 @@ class Measure(NamedTuple):
 
 
 def measure(block: Image | Document, path: str) -> Measure:
+    """Opens an image or a PDF, to refuse a broken one and to count any other."""
     try:
         if isinstance(block, Image):
             return _measure_image(block.source.data, block.source.media_type)

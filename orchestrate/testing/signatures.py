@@ -27,10 +27,8 @@ class Binding:
     previous_signature: str = ""
 
     def sign(self, thinking: str) -> str:
-        fields = _FIELDS.pack(
-            _fingerprint(thinking.encode()), _fingerprint(self.prefix), _fingerprint(self.previous_signature.encode())
-        )
-        return _seal(fields)
+        signed = (thinking.encode(), self.prefix, self.previous_signature.encode())
+        return _seal(_FIELDS.pack(*map(_fingerprint, signed)))
 
     def prefix_after(self, parts: Iterable[Part]) -> bytes:
         prefix = self.prefix

@@ -4,17 +4,20 @@ import pytest
 
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.transcript import Record
-from orchestrate.mailbox.mailbox import FileMailbox
+from orchestrate.mailbox.mailbox import NamespaceMailbox
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.providers.switchboard import Switchboard
-from orchestrate.models.retry import Model, Throttle
+from orchestrate.models.retry import Model
+from orchestrate.models.throttle import Throttle
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.territory import Territory
 from orchestrate.store.log import FileLog
+from orchestrate.store.namespace import FileNamespace
 from orchestrate.tools.contract import Arguments, Tool, touches_nothing
 from orchestrate.tools.toolbox import Toolbox
 from orchestrate.tools.workspace import Workspace
+from tests.support.health import HealthInMemory
 
 
 @pytest.fixture
@@ -33,11 +36,11 @@ async def load_agent(tmp_path, scripted):
         toolbox = Toolbox("ann", Workspace(tmp_path, tmp_path, {}, tmp_path), gate, ignore)
         toolbox.offer(tools)
         transcript = FileLog(tmp_path / "ann.jsonl", Record, durable=False)
-        model = Model(provider, Throttle())
+        model = Model(provider, Throttle(HealthInMemory()))
         agent = Agent(
             "ann",
             transcript,
-            FileMailbox(tmp_path),
+            NamespaceMailbox(FileNamespace(tmp_path)),
             toolbox,
             model,
             Catalogue.load({}),

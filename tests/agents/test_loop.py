@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from orchestrate.models import retry
-from orchestrate.models.retry import Throttle
+from orchestrate.models.throttle import Throttle
 from orchestrate.testing import Failure, Reply, ToolCall, in_order
 from tests.support.scripts import bash, call, read, steps, write
 from tests.support.user import is_running

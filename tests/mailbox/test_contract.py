@@ -1,4 +1,4 @@
-"""What every `Mailbox` promises, on every kind of namespace."""
+"""What every `NamespaceMailbox` promises, on every kind of namespace."""
 
 import json
 
@@ -9,7 +9,8 @@ import trio.testing
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.inbox import MAX_MESSAGE_BYTES, MailRefusedError
 from orchestrate.mailbox.mail import Mail, Message, Notice, PermissionAnswer, ShutdownRequest
-from orchestrate.mailbox.mailbox import FileMailbox, NamespaceMailbox
+from orchestrate.mailbox.mailbox import NamespaceMailbox
+from orchestrate.store.namespace import FileNamespace
 
 
 @pytest.fixture
@@ -103,6 +104,6 @@ async def test_a_name_cannot_be_a_path(open_mailbox, name):
 
 
 async def test_an_inbox_on_disk_is_json_that_a_person_can_read(tmp_path):
-    await FileMailbox(tmp_path).send("bob", mail("a", Message("Hello")))
+    await NamespaceMailbox(FileNamespace(tmp_path)).send("bob", mail("a", Message("Hello")))
 
-    assert json.loads((tmp_path / "bob.json").read_text())["unread"][0]["body"]["text"] == "Hello"
+    assert json.loads((tmp_path / "inboxes/bob.json").read_text())["unread"][0]["body"]["text"] == "Hello"

@@ -12,13 +12,14 @@ from hypothesis.stateful import invariant, precondition, rule
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.transcript import Record, Told
 from orchestrate.mailbox.mail import Mail, Message
-from orchestrate.mailbox.mailbox import FileMailbox
+from orchestrate.mailbox.mailbox import NamespaceMailbox
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.messages import Reply, Text, Usage
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.territory import Territory
 from orchestrate.store.log import FileLog
+from orchestrate.store.namespace import FileNamespace
 from orchestrate.tools.toolbox import Toolbox
 from orchestrate.tools.workspace import Workspace
 from tests.support.machines import PROCESSES, Machine, a_process, at_once, break_the_file_lock
@@ -69,7 +70,7 @@ class MailMachine(Machine):
         self.sent = {}
 
     def open(self):
-        return FileMailbox(self.folder / "inboxes")
+        return NamespaceMailbox(FileNamespace(self.folder))
 
     def transcript(self):
         return FileLog(self.folder / "ann.jsonl", Record)

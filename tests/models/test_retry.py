@@ -8,7 +8,9 @@ from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.errors import classify
 from orchestrate.models.messages import Request, Usage
 from orchestrate.models.provider import Fault, ModelError
-from orchestrate.models.retry import Model, Throttle
+from orchestrate.models.retry import Model
+from orchestrate.models.throttle import Throttle
+from tests.support.health import HealthInMemory
 
 
 class Failing:
@@ -29,7 +31,7 @@ async def ask(provider, throttle=None, fallback=None, **settings):
     async def on_retry(_error, _seconds):
         pass
 
-    model = Model(provider, throttle or Throttle(clock=trio.current_time), fallback, **settings)
+    model = Model(provider, throttle or Throttle(HealthInMemory(), clock=trio.current_time), fallback, **settings)
     return await model.ask(Request("first", (), msgspec.Raw(), (), 1), print, on_retry)
 
 
@@ -44,7 +46,7 @@ async def test_retries_back_off_and_end_after_six_hours(autojump_clock):
 
 
 async def test_however_many_agents_wait_the_user_is_told_four_times_an_hour(autojump_clock):
-    throttle, told = Throttle(clock=lambda: 1e9 + trio.current_time()), []
+    throttle, told = Throttle(HealthInMemory(), clock=lambda: 1e9 + trio.current_time()), []
 
     async def warn(text):
         told.append(text)
@@ -60,7 +62,7 @@ async def test_however_many_agents_wait_the_user_is_told_four_times_an_hour(auto
 
 async def test_one_rate_limit_holds_back_every_agent_for_as_long_as_it_says(autojump_clock):
     throttle, limited, bystander = (
-        Throttle(clock=trio.current_time),
+        Throttle(HealthInMemory(), clock=trio.current_time),
         Failing(classify(429, {}, "m", {"retry-after": "20"})),
         Failing(),
     )
@@ -75,7 +77,7 @@ async def test_one_rate_limit_holds_back_every_agent_for_as_long_as_it_says(auto
 
 
 async def test_lasting_overload_moves_everyone_to_the_fallback_for_a_while(autojump_clock):
-    throttle, overload = Throttle(clock=trio.current_time), ModelError(Fault.OVERLOADED, "Busy.")
+    throttle, overload = Throttle(HealthInMemory(), clock=trio.current_time), ModelError(Fault.OVERLOADED, "Busy.")
     unlucky, bystander = Failing(*[overload] * 9), Failing()
 
     await ask(unlucky, throttle, "second")
@@ -94,7 +96,7 @@ async def test_lasting_overload_moves_everyone_to_the_fallback_for_a_while(autoj
 async def test_only_a_worker_gives_up_early_and_only_while_others_get_answers(
     autojump_clock, on_worker, answers, gives_up_early
 ):
-    throttle = Throttle(clock=trio.current_time)
+    throttle = Throttle(HealthInMemory(), clock=trio.current_time)
 
     async def bystander():
         for _ in range(answers):

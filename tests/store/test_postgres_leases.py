@@ -11,7 +11,7 @@ from orchestrate.concurrency import in_background
 from orchestrate.store.files import StoreError
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.postgres import pool
-from orchestrate.store.postgres.agent_queue import Postings
+from orchestrate.store.postgres.agent_queue import AgentQueue
 from orchestrate.store.postgres.namespace import documents_named
 from tests.support.namespaces import Count, eventually, increment, namespace_at
 from tests.support.scripts import PATIENCE
@@ -153,7 +153,7 @@ async def test_a_new_driver_ends_every_lease_of_its_run_and_removal_ends_everyth
 
 async def test_each_posting_is_taken_once_and_only_under_the_driver_that_offered_it(store_url):
     driver, worker = namespace_at(store_url), namespace_at(store_url, "worker")
-    offers, queue = Postings(driver.database, driver.patience), Postings(worker.database, worker.patience)
+    offers, queue = AgentQueue(driver.database, driver.patience), AgentQueue(worker.database, worker.patience)
     taken = []
 
     async def work():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from orchestrate.errors import UsageError
 from orchestrate.tasks.backlogs.plan_file import read_plan
-from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS, glance_at_task_count
+from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS, precheck_task_count
 from orchestrate.tasks.plan import Plan
 from orchestrate.tasks.task import TaskSpec
 
@@ -182,7 +182,7 @@ def test_limits(read, tmp_path):
     ]:
         with pytest.raises(UsageError, match=f"plan.{kind}: it has more tasks than the limit of 100,000"):
             read(text, kind)
-    glance_at_task_count("[" + "'a, b', # c, d\n" * MAX_TASKS + "]")
+    precheck_task_count("[" + "'a, b', # c, d\n" * MAX_TASKS + "]")
     with (tmp_path / "big.json").open("wb") as file:
         file.truncate(MAX_PLAN_BYTES + 1)
     with pytest.raises(UsageError, match=r"big\.json is larger than the limit of 32 MB"):

@@ -62,7 +62,7 @@ class AnthropicProvider(StreamingProvider):
         return await self._watch(request.model, partial(self._post, request), _Reader(request.model, progress))
 
     async def _post(self, request: Request) -> httpx2.Response:
-        # Posting bytes skips the SDK's walk over the whole history, and keeps its authentication and errors.
+        # Sending bytes skips the SDK's walk over the whole history, and keeps its authentication and errors.
         return await self._send("post", "/v1/messages", content=encode_body(request), stream=True)
 
     async def _send(self, method: str, path: str, **arguments: Any) -> httpx2.Response:

@@ -24,7 +24,7 @@ _MEMORY_LOST = (
 
 
 def replayable(transcript: Sequence[Record | None]) -> list[Record]:
-    """Each conversation as far as its first gap. What follows one answers calls, or is bound to text, that are gone."""
+    """Each conversation as far as its first gap. Later records refer to calls or text that are lost."""
     kept: list[Record] = []
     conversation, is_cut = Conversation(), True
     for record in transcript:
@@ -37,7 +37,7 @@ def replayable(transcript: Sequence[Record | None]) -> list[Record]:
 
 
 def _takes(conversation: Conversation, record: Record) -> bool:
-    """A line that was deleted leaves no mark of its own."""
+    """Applies the record if it can follow. That is the only way to notice a line that was deleted whole."""
     if isinstance(record, Replied) and (conversation.unanswered or not conversation.awaits_reply):
         return False
     try:
@@ -81,7 +81,7 @@ def settled(tasks: Collection[Task], landed: Mapping[str, str], roster: Roster) 
 
 
 def narrowest_assignment(record: RunRecord) -> Assignment:
-    """Nobody knows any more what the agent was allowed."""
+    """Replaces a lost assignment. What the agent was allowed is unknown, so it is allowed the least."""
     return Assignment(
         prompt="Your instructions were lost to a damaged file. Say so, and end your turn.",
         model=record.options.model,

@@ -13,8 +13,7 @@ from orchestrate.agents.transcript import Condensed, Replied
 from orchestrate.budget.ledger import Spending
 from orchestrate.config.settings_file import catalogue_for
 from orchestrate.errors import UsageError
-from orchestrate.events import Warned
-from orchestrate.mailbox.mailbox import FileMailbox
+from orchestrate.mailbox.mailbox import inbox_files
 from orchestrate.models.messages import Usage
 from orchestrate.runs.repair import records
 from orchestrate.runs.repair.worktrees import Worktrees
@@ -25,7 +24,7 @@ from orchestrate.store.log import FileLog, Log
 from orchestrate.store.shared_file import SharedFile, agents_in
 from orchestrate.tasks.board import FileBoard
 from orchestrate.tasks.state import BoardState, Change
-from orchestrate.text import plural, well_formed
+from orchestrate.text import plural
 
 T = TypeVar("T")
 
@@ -42,7 +41,7 @@ class _Repair:
 
 
 async def repair(store: RunStore, budget: float | None) -> None:
-    """For whoever holds the run. Each step is told as a warning, and a crash between two is harmless.
+    """The caller must hold the run. Each repair is reported as a warning, and a crash between two is harmless.
 
     Raises `UsageError`, after repairing, if `budget` can no longer be vouched for.
     """
@@ -57,7 +56,7 @@ async def _repair_worktrees(store: RunStore) -> None:
     _, store.earlier_events = await store.events.read()
     if worktrees := await Worktrees.of(store, await store.record.read()):
         for warning in await worktrees.repair():
-            await store.events.append(Warned(well_formed(warning)))
+            await store.warn(warning)
 
 
 class _Repairer:
@@ -69,7 +68,7 @@ class _Repairer:
         self._account = _document(store.shared_account.account)
         self._board_salvage = store.board.salvage()
         _ = store.journal  # It is made on first use, and only then is it among the store's files.
-        self._files = [*_files_of(store), *FileMailbox(store.folder / "inboxes").files()]
+        self._files = [*_files_of(store), *inbox_files(store.folder)]
         self._assignments = {
             name: _document(store.assignment(name)) for name in agents_in(store.folder / "agents", ".json")
         }
@@ -82,26 +81,27 @@ class _Repairer:
         about_events = [await self._make(repair) for repair in self._plain_log(_log(store.events))]
         _, store.earlier_events = await store.events.read()  # The warnings go there, and are news.
         for warning in about_events:
-            await self._warn(warning)
+            await store.warn(warning)
         landed: Mapping[str, str] = {}
         if worktrees := await Worktrees.of(store, self._record):
             for warning in await worktrees.repair():
-                await self._warn(warning)
+                await store.warn(warning)
             if self._board_salvage.damage or self._roster.has_lost:
                 landed = await worktrees.landed()
         repairs = await trio.to_thread.run_sync(lambda: list(self._survey(landed)))
         if worktrees and any(repair.unsettles_work for repair in repairs):
             for warning in await worktrees.rescue():
-                await self._warn(warning)
-        told = [(repair.file, await self._warn(await self._make(repair))) for repair in repairs]
+                await store.warn(warning)
+        warnings: dict[object, str] = {}
+        for repair in repairs:
+            warnings[repair.file] = await self._make(repair)
+            await store.warn(warnings[repair.file])
         await self._settle_board(landed)
-        for log in (*self._files, self._board.journal, *self._transcripts.values()):
-            if isinstance(log, FileLog):
-                await self._move_torn_line(log)
-        about_ledger = [warning for file, warning in told if file is _log(store.ledger)]
+        await self._move_torn_lines()
+        about_ledger = warnings.get(store.ledger)
         if about_ledger and budget is not None and not self._account.salvage().value.calls:
             raise UsageError(
-                f"{about_ledger[0]}\nWith {self._account.path.name} lost too, --budget can count only that. "
+                f"{about_ledger}\nWith {self._account.path.name} lost too, --budget can count only that. "
                 f"To go on all the same: orchestrate resume {store.id}"
             )
 
@@ -151,9 +151,8 @@ class _Repairer:
         kept = [entry for entry in salvage.value if entry is not None]
         catalogue = catalogue_for(self._store.home_path, self._record.options)
         kept += records.missing_charges(kept, used, catalogue)
-        spending = Spending()
-        spending.add(kept)
-        cost = "" if spending.total.cost_usd is None else f", which brings it to ${spending.total.cost_usd:.2f}"
+        usd = Spending().add(kept).total.cost_usd
+        cost = "" if usd is None else f", which brings it to ${usd:.2f}"
         outcome = (
             f"It was made up from the replies in the transcripts{cost}. "
             "Calls that left no reply there may be missing, so the true cost may be higher."
@@ -185,19 +184,18 @@ class _Repairer:
             await trio.to_thread.run_sync(repair.rewrite)
         return f"{repair.damage} {repair.outcome}{where_kept(kept)}"
 
-    async def _move_torn_line(self, log: FileLog[Any]) -> None:
-        async with log.mutex.held():
-            was_torn = log.move_torn_line()
-        if was_torn:
-            await self._warn(f"{log.path} ended in a half-written line, which never counted. See {log.torn_lines}")
-
-    async def _warn(self, text: str) -> str:
-        await self._store.events.append(Warned(well_formed(text)))
-        return text
+    async def _move_torn_lines(self) -> None:
+        files = (*self._files, self._board.journal, *self._transcripts.values())
+        for log in (file for file in files if isinstance(file, FileLog)):
+            async with log.mutex.held():
+                was_torn = log.move_torn_line()
+            if was_torn:
+                warning = f"{log.path} ended in a half-written line, which never counted. See {log.torn_lines}"
+                await self._store.warn(warning)
 
 
 def _files_of(owner: object) -> Iterator[SharedFile[Any]]:
-    """So that a file which is added to the store, or to a dataclass in it, is repaired with no more ado."""
+    """Found by inspection, so that a file which is added to the store, or to a dataclass in it, is repaired too."""
     for part in vars(owner).values():
         if isinstance(part, SharedFile):
             yield part

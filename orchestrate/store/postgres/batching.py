@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 
 class SharedRead(Generic[T]):
+    """The tasks that wake on one notification share a query."""
+
     _result: T
 
     def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
@@ -45,7 +47,10 @@ class _Entry(Generic[T]):
 
 
 class WriteQueue(Generic[T]):
-    """Each entry stands in the queue as a task of its own, so that its caller can leave without failing its group."""
+    """Group commit over a network, where a write can take as long as an outage and its callers have different fences.
+
+    Each entry waits in the queue as a task of its own, so that its caller can leave without failing its group.
+    """
 
     def __init__(self, database: Database, write: Callable[[list[T], list[HeldLease]], Awaitable[bool]]) -> None:
         """`write` returns False if it has written nothing and wants to be called again."""

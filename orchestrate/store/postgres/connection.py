@@ -40,7 +40,7 @@ class Connection:
 
     @classmethod
     async def open(cls, address: Address, silence_seconds: float) -> "Connection":
-        """In a thread, since looking up a host blocks. It is not one of those that other work may have used up."""
+        """Looking up a host blocks, so this takes a thread, outside trio's limit, which other work may have reached."""
         try:
             given = conninfo_to_dict(address.url)
         except (psycopg.Error, UnicodeError):  # The text may quote any part of the URL.
@@ -87,7 +87,7 @@ class Connection:
             raise out_of_reach(self._address, str(error)) from None
 
     def is_ready(self) -> bool:
-        """Between statements, a server says nothing but goodbye."""
+        """Between statements, a server sends something only when it closes the connection."""
         if self._wire.transaction_status != pq.TransactionStatus.IDLE:
             return False
         poll = select.poll()

@@ -49,10 +49,10 @@ class _Link:
             await self.listener.run()
         finally:
             with trio.move_on_after(GRACE_SECONDS, shield=True), suppress(StoreError):
-                await self._take_leave()
+                await self._sign_off()
             self.pool.close()
 
-    async def _take_leave(self) -> None:
+    async def _sign_off(self) -> None:
         leases = self.listener.leftovers()
         if self.pool.is_out or not (leases or self.free_writers):
             return
@@ -115,22 +115,19 @@ class Database:
         try:
             while True:
                 writer.serial += 1
+                parameters = (writer.id, writer.serial, numbers_of(fences), *arguments)
                 try:
-                    return await self._repeat(
-                        statement, (writer.id, writer.serial, numbers_of(fences), *arguments), patience
-                    )
+                    [([result],)] = await self.read(statement, *parameters, patience=patience)
                 except RefusedError as error:
                     if error.state != _FENCED_OUT:
                         raise
                     for holding in fences:
                         if holding.number == int(error.detail) and not holding.is_given_back:
                             holding.lose()
+                else:
+                    return result
         finally:
             free_writers.append(writer)
-
-    async def _repeat(self, statement: str, arguments: tuple[object, ...], patience: Patience) -> Any:
-        [([result],)] = await self.read(statement, *arguments, patience=patience)
-        return result
 
     def _silence(self) -> OutageError:
         self.pool.note_outage()
@@ -152,7 +149,7 @@ def _once(function: str, arity: int) -> str:
 
 @dataclass(frozen=True)
 class Place:
-    """Its statements get the namespace and the name as their first two arguments."""
+    """Where a document, a log or a lease is kept. Its statements get `namespace` and `name` as $1 and $2."""
 
     database: Database
     patience: Patience

@@ -10,6 +10,7 @@ import msgspec
 import trio
 
 from orchestrate.store.document import Update, apply_all
+from orchestrate.store.doorbell import check_of
 from orchestrate.store.postgres.batching import SharedRead, WriteQueue
 from orchestrate.store.postgres.database import Place
 from orchestrate.store.postgres.fencing import HeldLease, numbers_of
@@ -53,10 +54,7 @@ class PostgresDocument(Generic[T]):
         return update.outcome()
 
     async def until(self, condition: Callable[[T], R | None]) -> R:
-        async def look() -> R | None:
-            return condition(await self.read())
-
-        return await self._place.until(look)
+        return await self._place.until(check_of(self.read, condition))
 
     async def _refresh(self) -> _Version[T]:
         self._known = await self._newer_than(self._known)

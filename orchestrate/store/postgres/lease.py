@@ -14,40 +14,40 @@ from orchestrate.store.postgres.database import Database, Place
 from orchestrate.store.postgres.fencing import HeldLease, fenced_by, fences_at
 from orchestrate.store.semaphore import Release
 
-SUPREME = "runtime"
+DRIVER_LEASE = "runtime"
 """The lease of the process that drives a run."""
 
 _READ = "SELECT name, slot, number, seconds, seconds_left(leases) FROM leases WHERE shelf = $1 AND name = ANY ($2)"
 
 
 @dataclass(frozen=True)
-class _Tenure:
+class _Grant:
     number: int
     ends_at: float
     """On trio's clock, unless it is renewed."""
     has_run_out: bool
 
 
-async def _tenures(
+async def _grants(
     database: Database, patience: Patience, namespace: str, names: Collection[str]
-) -> dict[str, dict[int, _Tenure]]:
+) -> dict[str, dict[int, _Grant]]:
     """By name and slot."""
     pool, asked_at = database.pool, trio.current_time()
     rows = await database.read(_READ, namespace, list(names), patience=patience)
     now = trio.current_time()
-    tenures: dict[str, dict[int, _Tenure]] = {name: {} for name in names}
+    grants: dict[str, dict[int, _Grant]] = {name: {} for name in names}
     for name, slot, number, seconds, left in rows:
         if left <= 0 and now - asked_at > seconds / 2:  # What held up this question may have held up its renewal.
             pool.note_return()
         is_only_late = left <= 0 and database.listener.keeps(number)  # Our own, and we have just woken.
         ends_at = max(now + (seconds if is_only_late else left), pool.back_at + seconds)
-        tenures[name][slot] = _Tenure(number, ends_at, has_run_out=ends_at <= now)
-    return tenures
+        grants[name][slot] = _Grant(number, ends_at, has_run_out=ends_at <= now)
+    return grants
 
 
 async def held_among(database: Database, patience: Patience, namespace: str, names: Collection[str]) -> set[str]:
-    tenures = await _tenures(database, patience, namespace, names) if names else {}
-    return {name for name, slots in tenures.items() if not all(each.has_run_out for each in slots.values())}
+    grants = await _grants(database, patience, namespace, names) if names else {}
+    return {name for name, slots in grants.items() if not all(each.has_run_out for each in slots.values())}
 
 
 class _Slots:
@@ -56,9 +56,9 @@ class _Slots:
     def __init__(self, place: Place, count: int, seconds: float) -> None:
         self._place, self._count, self._seconds = place, count, seconds
 
-    async def tenures(self) -> dict[int, _Tenure]:
+    async def grants(self) -> dict[int, _Grant]:
         place = self._place
-        return (await _tenures(place.database, place.patience, place.namespace, [place.name]))[place.name]
+        return (await _grants(place.database, place.patience, place.namespace, [place.name]))[place.name]
 
     async def until_vacant(self) -> tuple[int, int | None]:
         """A slot, and the number of the lease that has run out in it."""
@@ -66,18 +66,18 @@ class _Slots:
 
         async def look() -> tuple[int, int | None] | None:
             nonlocal soonest
-            tenures = await self.tenures()
-            if free := [slot for slot in range(self._count) if slot not in tenures]:
+            grants = await self.grants()
+            if free := [slot for slot in range(self._count) if slot not in grants]:
                 return random.choice(free), None  # So that processes seldom go for the same one.
-            slot = min(range(self._count), key=lambda each: tenures[each].ends_at)
-            soonest = tenures[slot].ends_at
-            return (slot, tenures[slot].number) if tenures[slot].has_run_out else None
+            slot = min(range(self._count), key=lambda each: grants[each].ends_at)
+            soonest = grants[slot].ends_at
+            return (slot, grants[slot].number) if grants[slot].has_run_out else None
 
         return await self._place.until(look, lambda: soonest - trio.current_time())
 
     async def take(self) -> HeldLease:
-        slot, run_out, supreme = random.randrange(self._count), None, self._place.name == SUPREME
-        while not (number := await self._place.write("take_lease", slot, self._seconds, run_out, supreme)):
+        slot, run_out, is_driver = random.randrange(self._count), None, self._place.name == DRIVER_LEASE
+        while not (number := await self._place.write("take_lease", slot, self._seconds, run_out, is_driver)):
             slot, run_out = await self.until_vacant()
         return start_holding(self._place, number, self._seconds)
 
@@ -88,14 +88,14 @@ class PostgresLease:
 
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
-        """Taking `SUPREME` revokes all others on its namespace, in the same statement."""
+        """Taking `DRIVER_LEASE` revokes all others on its namespace, in the same statement."""
         async with keeping(self._place, await self._slots.take()):
             yield
 
     async def number(self) -> int | None:
         """The holder's fencing number. None if it is free or has run out."""
-        tenure = (await self._slots.tenures()).get(0)
-        return tenure.number if tenure and not tenure.has_run_out else None
+        grant = (await self._slots.grants()).get(0)
+        return grant.number if grant and not grant.has_run_out else None
 
     def own_number(self) -> int | None:
         """Its fencing number, if the calling task is inside `held`."""
@@ -113,8 +113,8 @@ class PostgresLease:
 
     async def seconds_left(self) -> float:
         """Until it runs out, unless it is renewed. A living holder renews four times in the length of its lease."""
-        tenure = (await self._slots.tenures()).get(0)
-        return max(0.0, tenure.ends_at - trio.current_time()) if tenure else 0.0
+        grant = (await self._slots.grants()).get(0)
+        return max(0.0, grant.ends_at - trio.current_time()) if grant else 0.0
 
     async def is_held(self) -> bool:
         return await self.number() is not None
@@ -140,7 +140,7 @@ class PostgresSemaphore:
 
 
 def start_holding(place: Place, number: int, seconds: float) -> HeldLease:
-    """Of a lease that the server has just granted."""
+    """Start renewing a lease that the server has just granted."""
     place.database.listener.keep(holding := HeldLease(place.database.address, str(place), number, seconds))
     return holding
 
@@ -159,7 +159,7 @@ async def keeping(place: Place, holding: HeldLease) -> AsyncIterator[None]:
 
 
 async def _give_back(place: Place, holding: HeldLease) -> None:
-    """It waits out no outage: the listener does that."""
+    """In an outage this does not wait: the listener gives the lease back later."""
     pool, listener = place.database.pool, place.database.listener
     holding.is_given_back = True
     listener.forget(holding)

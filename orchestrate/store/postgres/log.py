@@ -5,6 +5,7 @@ from typing import Any, Generic, TypeVar
 
 import msgspec
 
+from orchestrate.store.doorbell import check_of
 from orchestrate.store.postgres.batching import WriteQueue
 from orchestrate.store.postgres.database import Place
 from orchestrate.store.postgres.fencing import HeldLease
@@ -37,11 +38,7 @@ class PostgresLog(Generic[T]):
         return records, cursor
 
     async def wait(self, cursor: int) -> tuple[Sequence[T], int]:
-        async def look() -> tuple[Sequence[T], int] | None:
-            records, end = await self.read(cursor)
-            return (records, end) if records else None
-
-        return await self._place.until(look)
+        return await self._place.until(check_of(lambda: self.read(cursor), lambda new: new if new[0] else None))
 
     async def _add(self, bodies: list[bytes], fences: list[HeldLease]) -> bool:
         await self._place.write("append_records", bodies, self._durable, fences=fences)

@@ -1,8 +1,7 @@
 """Reading a plan file, whose content tells whether it is one of ours or another tool's backlog."""
 
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +12,8 @@ from orchestrate.tasks.backlogs.beads import is_issue, read_beads
 from orchestrate.tasks.backlogs.checklist import is_checklist, read_checklist
 from orchestrate.tasks.backlogs.resolution import resolve
 from orchestrate.tasks.backlogs.task_master import read_task_master, tags_of
-from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS, glance_at_task_count
-from orchestrate.tasks.plan import Plan, check_acyclic, plan_from
+from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS, precheck_task_count
+from orchestrate.tasks.plan import Plan, check_acyclic, naming, plan_from
 from orchestrate.text import read_user_file
 
 # A whole object on a line, and then another one or git's conflict marker. A title on top is an error later.
@@ -30,8 +29,8 @@ def read_plan(path: Path, tag: str | None = None) -> Plan:
         return _imported(path, tag, partial(read_beads, [(f"line {number}", each) for number, each in lines]))
     if is_checklist(text):
         return _imported(path, tag, partial(read_checklist, text))
-    with _naming(path):
-        glance_at_task_count(text)
+    with naming(path):
+        precheck_task_count(text)
     try:
         return _from_data(parse_spelled(text, path, max_bytes=MAX_PLAN_BYTES), path, tag)
     except UsageError as error:
@@ -52,20 +51,12 @@ def _from_data(data: object, path: Path, tag: str | None) -> Plan:
 
 def _imported(path: Path, unused_tag: str | None, read: Callable[[], Backlog]) -> Plan:
     _refuse_tag(path, unused_tag)
-    with _naming(path):
+    with naming(path):
         tasks, left_out, notes = resolve(read())
         if not tasks:
             raise UsageError(" ".join(["the backlog has no task that can be done.", *notes]))
         check_acyclic(tasks)
     return Plan(tasks, left_out=left_out, notes=tuple(f"{path.name}: {note}" for note in notes))
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except UsageError as error:
-        raise UsageError(f"{path}: {error}") from error
 
 
 def _refuse_tag(path: Path, tag: str | None) -> None:
