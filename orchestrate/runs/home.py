@@ -17,7 +17,7 @@ from orchestrate.runs.record import RunRecord
 from orchestrate.runs.relocation import Project, follow_project, is_in_place
 from orchestrate.runs.storage import Storage, database_at
 from orchestrate.runs.store import RunStore
-from orchestrate.store.damage import tell_onlooker
+from orchestrate.store.damage import report_damage
 from orchestrate.store.document import FileDocument
 from orchestrate.store.files import StoreError
 from orchestrate.store.lease import LEASE_SECONDS
@@ -174,7 +174,7 @@ class _ForgivingRecord(FileDocument[RunRecord]):
     async def read(self) -> RunRecord:
         await trio.lowlevel.checkpoint()
         salvage = self.salvage()
-        tell_onlooker(salvage.damage)
+        report_damage(salvage.damage)
         return salvage.value
 
 

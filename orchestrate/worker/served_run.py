@@ -20,7 +20,7 @@ from orchestrate.runtime.execution.programs import uses_model
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.outages import OutageError
-from orchestrate.store.postgres.agent_queue import Postings
+from orchestrate.store.postgres.agent_queue import AgentQueue
 from orchestrate.store.semaphore import Release
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import check_agent_name
@@ -37,7 +37,7 @@ class ServedRun:
     def __init__(self, worker_folder: WorkerFolder, store: RunStore, execution: int) -> None:
         assert store.postgres
         self._worker_folder, self._store, self._execution = worker_folder, store, (store.id, execution)
-        self._postings = Postings(store.postgres.database, store.patience)
+        self._agent_queue = AgentQueue(store.postgres.database, store.patience)
         self._must_leave = trio.Event()
         self._failure: Exception | None = None
 
@@ -103,7 +103,7 @@ class ServedRun:
 
     async def _take_agents(self, execution: Execution, agents: trio.Nursery) -> None:
         while True:
-            await self._postings.waiting_runs(but=lambda *other: other != self._execution)
+            await self._agent_queue.waiting_runs(but=lambda *other: other != self._execution)
             place = await self._worker_folder.places.acquire_spare()
             agents.start_soon(self._take_agent, execution, place, has_asked := trio.Event())
             await has_asked.wait()
@@ -112,10 +112,10 @@ class ServedRun:
         worker_folder, name = self._worker_folder, ""
         hosted = HostedAgent(execution, worker_folder.places, place, worker_folder.draining)
         try:
-            async with self._postings.take([self._execution], worker_folder.lease_seconds) as posting:
+            async with self._agent_queue.take([self._execution], worker_folder.lease_seconds) as queued:
                 has_asked.set()
-                if posting:
-                    worker_folder.say(f"Took {(name := check_agent_name(posting.agent))} of run {self._store.id}.")
+                if queued:
+                    worker_folder.say(f"Took {(name := check_agent_name(queued.agent))} of run {self._store.id}.")
                     worker_folder.say(_how_it_left(name, await self._host(hosted, name)))
         except LeaseLostError:
             worker_folder.say(f"Dropped {name}: its lease was lost, and what it did here since counts for nothing.")
@@ -155,7 +155,7 @@ class ServedRun:
 
         async def is_replaced() -> None:
             run_id, number = self._execution
-            await self._postings.waiting_runs(but=lambda other, its_number: other != run_id or its_number == number)
+            await self._agent_queue.waiting_runs(but=lambda other, its_number: other != run_id or its_number == number)
 
         await race(self._store.presence(RUNTIME).until_free, is_replaced)
         self._must_leave.set()

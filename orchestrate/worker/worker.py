@@ -14,7 +14,7 @@ from orchestrate.events import Warned
 from orchestrate.runs.store import RunStore
 from orchestrate.store.files import StoreError
 from orchestrate.store.outages import Patience
-from orchestrate.store.postgres.agent_queue import Postings
+from orchestrate.store.postgres.agent_queue import AgentQueue
 from orchestrate.text import well_formed
 from orchestrate.worker.configuration import DeclinedError, own_standing
 from orchestrate.worker.folder import WorkerFolder
@@ -43,11 +43,11 @@ class Worker:
         for line in await own_standing(worker_folder.chosen, worker_folder.environment, worker_folder.folder):
             worker_folder.say(line)
         await database.open()
-        postings = Postings(database, Patience(math.inf, worker_folder.say))
+        agent_queue = AgentQueue(database, Patience(math.inf, worker_folder.say))
         with trio.CancelScope() as whole:
             heed = partial(self._heed, stop_requests, drain_seconds, whole)
             async with in_background(heed), task_group() as served_runs:
-                await race(partial(self._find_runs, postings, served_runs), worker_folder.draining.wait)
+                await race(partial(self._find_runs, agent_queue, served_runs), worker_folder.draining.wait)
         worker_folder.say(f"Worker {worker_folder.name} has left.")
 
     async def _heed(self, stop_requests: AsyncIterator[object], drain_seconds: float, whole: trio.CancelScope) -> None:
@@ -60,7 +60,7 @@ class Worker:
         worker_folder.closing.set()
         whole.relative_deadline = CLOSING_SECONDS
 
-    async def _find_runs(self, postings: Postings, served_runs: trio.Nursery) -> None:
+    async def _find_runs(self, agent_queue: AgentQueue, served_runs: trio.Nursery) -> None:
         def is_settled(run_id: str, execution: int) -> bool:
             return run_id in self._served or (run_id, execution) in self._declined or not _RUN_ID.fullmatch(run_id)
 
@@ -72,7 +72,7 @@ class Worker:
         await self._clear_away()
         self._worker_folder.say(f"Worker {self._worker_folder.name} is ready.")
         while True:
-            for run_id, execution in await race(partial(postings.waiting_runs, but=is_settled), one_ends):
+            for run_id, execution in await race(partial(agent_queue.waiting_runs, but=is_settled), one_ends):
                 self._served.add(run_id)
                 served_runs.start_soon(self._serve_run, run_id, execution)
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import trio
 import typer
 
-from orchestrate.analysis.facts import RunAnalysis, look_back
+from orchestrate.analysis.facts import RunAnalysis, analyse_run
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunArgument, reports, uses_store
 from orchestrate.cli.terminal import Format, show, show_json
@@ -36,7 +36,7 @@ def report(
     from orchestrate.cli.report.page import render
 
     async def main() -> RunAnalysis:
-        return await look_back(await find_run(run), Path.cwd())
+        return await analyse_run(await find_run(run), Path.cwd())
 
     facts = trio.run(main)
     path = _write(render(facts), out, facts.folder)

@@ -21,7 +21,7 @@ from orchestrate.runs.store import RunStore
 from orchestrate.runtime.landing.salvage import drop_branch_of, drop_copy_of_work, keep_unlanded_work
 from orchestrate.runtime.roles.quiet import wait_for_work
 from orchestrate.store.files import StoreError
-from orchestrate.store.postgres.agent_queue import Postings
+from orchestrate.store.postgres.agent_queue import AgentQueue
 from orchestrate.tasks.state import BoardState
 
 _SILENT_SECONDS = 5.0
@@ -31,7 +31,7 @@ class RemoteHost:
     def __init__(self, run: Run, repository: RunRepository) -> None:
         assert run.store.postgres, "a remote needs a database"
         self._repository, self._store, self._namespace = repository, run.store, run.store.postgres
-        self._postings = Postings(self._namespace.database, run.store.patience)
+        self._agent_queue = AgentQueue(self._namespace.database, run.store.patience)
         self._absence = _Absence(run.store, run.options.worker_wait)
 
     async def run(self, name: str) -> str:
@@ -52,27 +52,27 @@ class RemoteHost:
         await self._show(name, "waiting")
         await store.departure(name).update(lambda _: Departure())
         try:
-            await self._postings.offer(self._namespace, name)
+            await self._agent_queue.offer(self._namespace, name)
             async with in_background(self._absence.mind):
                 is_taken = await race(
                     partial(self._until_taken, name),
                     partial(self._until_needless, member),
                     partial(self._until_shutdown, name),
                 )
-            if not is_taken and await self._postings.withdraw(self._namespace, name):
+            if not is_taken and await self._agent_queue.withdraw(self._namespace, name):
                 return None
             async with self._absence.ended():
                 await store.seat(name).until_free()
             await store.dismiss(name)
         except BaseException:
             with trio.CancelScope(shield=True), suppress(StoreError):
-                await self._postings.withdraw(self._namespace, name)
+                await self._agent_queue.withdraw(self._namespace, name)
                 await store.dismiss(name)
             raise
         return await store.departure(name).read()  # Only now, when its worker can write no more.
 
     async def _until_taken(self, name: str) -> bool:
-        await self._postings.until_taken(self._namespace, name)
+        await self._agent_queue.until_taken(self._namespace, name)
         return True
 
     async def _until_shutdown(self, name: str) -> bool:
