@@ -13,11 +13,11 @@ from orchestrate.store.document import spare_of
 from orchestrate.store.lease import LEASE_SECONDS
 from orchestrate.store.namespace import FileNamespace, Namespace
 from orchestrate.store.outages import Patience
-from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.tasks.board import Board, FileBoard
 
 if TYPE_CHECKING:
     from orchestrate.store.postgres.database import Database
+    from orchestrate.store.postgres.namespace import PostgresNamespace
 
 
 @dataclass(frozen=True)
