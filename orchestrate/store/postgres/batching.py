@@ -1,4 +1,4 @@
-"""Group commit over a network, where a write can take as long as an outage and its callers have different fences."""
+"""Lets the tasks that use one document or log at the same time share a query, or a write."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +14,27 @@ from orchestrate.store.postgres.fencing import HeldLease, fences_at
 T = TypeVar("T")
 
 
+class SharedRead(Generic[T]):
+    """The tasks that wake on one notification share a query."""
+
+    _result: T
+
+    def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
+        self._read = read
+        self._reading = trio.Lock()
+        self._begun = self._latest = 0
+
+    async def __call__(self) -> T:
+        """The result of a query that began after this call. An earlier one might miss a write that we know of."""
+        too_early = self._begun
+        async with self._reading:
+            if self._latest <= too_early:
+                self._begun += 1
+                self._result = await self._read()
+                self._latest = self._begun
+            return self._result
+
+
 @dataclass(eq=False)
 class _Entry(Generic[T]):
     item: T
@@ -26,7 +47,10 @@ class _Entry(Generic[T]):
 
 
 class WriteQueue(Generic[T]):
-    """Each entry stands in the queue as a task of its own, so that its caller can leave without failing its group."""
+    """Group commit over a network, where a write can take as long as an outage and its callers have different fences.
+
+    Each entry waits in the queue as a task of its own, so that its caller can leave without failing its group.
+    """
 
     def __init__(self, database: Database, write: Callable[[list[T], list[HeldLease]], Awaitable[bool]]) -> None:
         """`write` returns False if it has written nothing and wants to be called again."""
