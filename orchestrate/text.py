@@ -3,6 +3,7 @@
 import codecs
 import difflib
 import hashlib
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -122,3 +123,10 @@ def check_agent_name(name: str) -> str:
 
 def line_at(text: str, offset: int) -> int:
     return text.count("\n", 0, offset) + 1
+
+
+def check_regular(path: Path) -> Path:
+    """Raises `UsageError` unless it is a readable file. Opening a pipe would wait for ever."""
+    if not (os.access(path, os.R_OK) and path.is_file()):
+        raise UsageError(f"{path} is not a readable file. Repair or remove it.")
+    return path

@@ -15,7 +15,7 @@ from orchestrate.errors import UsageError
 from orchestrate.extensions.field_values import FieldValues, tool_of
 from orchestrate.extensions.front_matter import folded, parse_page
 from orchestrate.extensions.missed_limits import LIMITS, refuse_missed_limits
-from orchestrate.extensions.origins import Origin, Walk, check_regular
+from orchestrate.extensions.origins import Origin, Walk
 from orchestrate.formats import as_written, plain
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.hooks import Hook
@@ -24,6 +24,7 @@ from orchestrate.policy.rules import covers_tool
 from orchestrate.text import (
     MB,
     check_agent_name,
+    check_regular,
     did_you_mean,
     listing,
     one_line,

@@ -107,7 +107,7 @@ class Finder:
     def _own(self, folder: Path, scope: Scope) -> Iterator[Instructions]:
         if path := _spelt_anyhow(folder / "CLAUDE.md"):
             yield from self._with_imports(path, scope)
-        for path in self._markdown_below(folder / "rules", lambda _: True):
+        for path in Walk(self.problems).files(folder / "rules"):
             yield from self._with_imports(path, scope, is_rule=True)
 
     def _files_in(self, folders: Iterable[Path], names: Sequence[str]) -> list[Path]:
@@ -121,12 +121,10 @@ class Finder:
         if real_path(folder.parent) in self.places.personal:
             return
         tops = dict.fromkeys([folder, self.places.located(folder)])
-        paths = {path.relative_to(top): path for top in tops for path in self._markdown_below(top, self._may_follow)}
+        found = ((top, path) for top in tops for path in Walk(self.problems, self._may_follow).files(top))
+        paths = {path.relative_to(top): path for top, path in found}
         for name in sorted(paths):
             yield from self._with_imports(paths[name], "Project", is_rule=True)
-
-    def _markdown_below(self, top: Path, may_enter: Callable[[Path], bool]) -> Iterator[Path]:
-        return Walk(self.problems, may_enter).files(top)
 
     def _with_imports(self, first: Path, scope: Scope, *, is_rule: bool = False) -> list[Instructions]:
         """Breadth first, so that each file is reached by its fewest hops."""

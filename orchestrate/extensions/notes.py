@@ -20,7 +20,7 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.extensions.front_matter import parse_page
 from orchestrate.extensions.instructions import read_text
 from orchestrate.formats import as_written
-from orchestrate.store.files import make_private_folder, write_atomically
+from orchestrate.store.files import make_private_folder, real_path, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.text import one_line, plural, well_formed
 
@@ -150,11 +150,11 @@ class NoteFolder:
                 found = [entry for entry in entries if entry.name.lower().endswith(".md") and entry.name[0] != "."]
         except OSError:
             return {}
-        paths = [Path(entry) for entry in sorted(found, key=_age) if self.may_read(Path(os.path.realpath(entry)))]
+        paths = [Path(entry) for entry in sorted(found, key=_age) if self.may_read(real_path(entry.path))]
         return {well_formed(path.stem).lower(): path for path in paths}
 
     def _text(self, path: Path) -> str:
-        if not self.may_read(real := Path(os.path.realpath(path))):
+        if not self.may_read(real := real_path(path)):
             raise UsageError(f"{path} leads to a file that agents may not read.")
         return read_text(real)
 

@@ -9,7 +9,7 @@ from typing import Literal
 
 from orchestrate.errors import UsageError
 from orchestrate.extensions.plugins import Plugin, read_plugin
-from orchestrate.text import MB, read_user_file
+from orchestrate.text import MB, check_regular, read_user_file
 
 Kind = Literal["agents", "commands", "skills", "output-styles", "rules"]
 
@@ -104,10 +104,3 @@ class Walk:
     def _report(self, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError | NotADirectoryError):
             self.warnings.append(f"Cannot read {error.filename}: {error.strerror}.")
-
-
-def check_regular(path: Path) -> Path:
-    """Opening a pipe would wait for ever."""
-    if not (os.access(path, os.R_OK) and path.is_file()):
-        raise UsageError(f"{path} is not a readable file. Repair or remove it.")
-    return path

@@ -10,7 +10,7 @@ from typing import Literal
 from orchestrate.errors import UsageError
 from orchestrate.formats import parse_json
 from orchestrate.formats.fields import describe_value, fold_key
-from orchestrate.text import MB, check_agent_name, listing, one_line, read_user_file
+from orchestrate.text import MB, check_agent_name, check_regular, listing, one_line, read_user_file
 
 Part = Literal["agents", "commands", "skills", "output-styles", "hooks", "mcpServers"]
 
@@ -74,8 +74,7 @@ def read_plugin(folder: Path, data_folders: Path) -> Plugin:
 
 
 def read_object(path: Path) -> dict[str, object]:
-    if not path.is_file():  # Opening a pipe would wait for ever.
-        raise UsageError(f"{path} is not a readable file. Repair or remove it.")
+    check_regular(path)
     if not isinstance(value := parse_json(read_user_file(path, max_bytes=MB), str(path)), dict):
         raise UsageError(f"{path}: expected an object in braces, found {describe_value(value)}.")
     return value

@@ -67,19 +67,15 @@ def _about(permissions: Permissions, tool: str, access: Access) -> Decision:
         case RunsCommand():
             return judge_command(permissions, access)
         case StartsAgent(definition=name):
-            rule = permissions.restriction(lambda rule: rule.matches_agent(name))
-            return (
-                by_rule(rule, name)
-                if rule
-                else Decision("allow", "a new agent has the same rules, and no wider a mode.")
-            )
+            if rule := permissions.restriction(lambda rule: rule.matches_agent(name)):
+                return by_rule(rule, name)
+            return Decision("allow", "a new agent has the same rules, and no wider a mode.")
         case UsesSkill(names=names):
             rule = permissions.restriction(lambda rule: rule.matches_skill(names))
             return by_rule(rule, names[0]) if rule else Decision("allow", "no rule restricts it.")
         case HasEffects():
-            return (
-                Decision("deny", PLANNING) if permissions.mode == "plan" else Decision("allow", "no rule restricts it.")
-            )
+            is_planning = permissions.mode == "plan"
+            return Decision("deny", PLANNING) if is_planning else Decision("allow", "no rule restricts it.")
         case ReachesDomain():
             return _about_domain(permissions, tool, access)
 

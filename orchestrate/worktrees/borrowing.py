@@ -105,9 +105,7 @@ async def init_borrowing(path: Path, lender: Git, *others: Path) -> Path:
 
     `others` are further folders of objects to read.
     """
-    facts = await lender.text("rev-parse", "--path-format=absolute", "--show-object-format", "--git-common-dir")
-    object_format, _, location = facts.partition("\n")
-    common_dir = Path(location)
+    object_format, common_dir = await lender.object_format_and_common_dir()
     settings, ignore_rules = await _settings(lender, common_dir), await _ignore_rules(lender, common_dir)
     path.parent.mkdir(parents=True, exist_ok=True)
     await Git(path.parent).run("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}", path)
@@ -122,9 +120,7 @@ async def init_borrowing(path: Path, lender: Git, *others: Path) -> Path:
 
 
 async def _settings(lender: Git, common_dir: Path) -> dict[str, str]:
-    found = await lender.run("config", "-z", "--get-regexp", _CARRIED_SETTINGS, ok=(0, 1))
-    entries = (entry.partition("\n") for entry in found.fields)
-    settings = {key: value if has_value else "true" for key, has_value, value in entries}
+    settings = await lender.settings(_CARRIED_SETTINGS)
     if "lfs.storage" in settings:
         settings["lfs.storage"] = str(common_dir / settings["lfs.storage"])
     return settings | await lfs_settings(lender)

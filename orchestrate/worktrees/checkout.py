@@ -11,7 +11,7 @@ from typing import Self
 import trio
 
 from orchestrate.errors import UsageError
-from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git, GitError, gitlinks
+from orchestrate.worktrees.git import FETCH_ONLY, STAY_OUT_OF_SUBMODULES, Git, GitError, gitlinks
 
 _FIRST_COMMIT = "  git add -A\n  git commit --allow-empty -m 'First commit'"
 # A command asks half a dozen times before it starts. An answer stands while the nearest `.git` is the same one.
@@ -126,13 +126,9 @@ class Checkout:
 
     async def fetch(self, source: Path, commit: str, branch: str | None = None) -> None:
         """Bring in a commit, and fast-forward `branch` to it. git refuses if the branch is checked out anywhere."""
-        await self.git.run(
-            *("-c", "fetch.writeCommitGraph=false", "fetch", "--no-tags", "--no-prune"),
-            *("--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-maintenance"),
-            "--update-shallow",  # A shallow clone may have pruned the commit that the run started from.
-            source,
-            f"{commit}:{_ref(branch)}" if branch else commit,
-        )
+        wanted = f"{commit}:{_ref(branch)}" if branch else commit
+        # A shallow clone may have pruned the commit that the run started from.
+        await self.git.run(*FETCH_ONLY, "--update-shallow", source, wanted)
 
 
 async def _locate(directory: Path) -> list[Path]:

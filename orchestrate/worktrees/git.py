@@ -6,7 +6,7 @@ import signal
 import subprocess
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import trio
@@ -22,6 +22,11 @@ OLDEST_VERSION = (2, 38)
 GITLINK_MODE = "160000"
 STAY_OUT_OF_SUBMODULES = "--ignore-submodules=dirty"
 """For `git status`, which otherwise runs in each nested repository, with the filters of that one's own config."""
+FETCH_ONLY = (
+    *("-c", "fetch.writeCommitGraph=false", "fetch", "--no-tags", "--no-prune"),
+    *("--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-maintenance"),
+)
+"""A `git fetch` that brings what it is asked for and does nothing else."""
 DEADLINE_SECONDS = 3600.0
 
 _GITLINK_ENTRY = re.compile(rf"\x00{GITLINK_MODE} (\w+) \d\t([^\x00]+)".encode())
@@ -99,6 +104,12 @@ class Git:
     work_tree: Path | None = None
     environment: Mapping[str, str] = field(default_factory=dict)
 
+    def with_variables(self, **variables: str) -> "Git":
+        return replace(self, environment={**self.environment, **variables})
+
+    def with_index(self, index: Path) -> "Git":
+        return self.with_variables(GIT_INDEX_FILE=str(index))
+
     async def run(self, *arguments: str | Path, stdin: bytes = b"", ok: Collection[int] = (0,)) -> Output:
         """Cancellation waits for git to finish, so it never leaves a lock or half a checkout behind."""
         return await trio.to_thread.run_sync(self._run, [str(each) for each in arguments], stdin, ok)
@@ -116,9 +127,19 @@ class Git:
         return await self.succeeds("merge-base", "--is-ancestor", ancestor, commit)
 
     async def resolve(self, revision: str) -> str | None:
-        return (
-            await self.run("rev-parse", "--verify", "--quiet", "--end-of-options", revision, ok=(0, 1))
-        ).text or None
+        found = await self.run("rev-parse", "--verify", "--quiet", "--end-of-options", revision, ok=(0, 1))
+        return found.text or None
+
+    async def settings(self, pattern: str) -> dict[str, str]:
+        """The configuration entries whose keys match a regular expression. To git, a key with no value is true."""
+        found = await self.run("config", "-z", "--get-regexp", pattern, ok=(0, 1))
+        entries = (entry.partition("\n") for entry in found.fields)
+        return {key: value if has_value else "true" for key, has_value, value in entries}
+
+    async def object_format_and_common_dir(self) -> tuple[str, Path]:
+        facts = await self.text("rev-parse", "--path-format=absolute", "--show-object-format", "--git-common-dir")
+        object_format, _, location = facts.partition("\n")
+        return object_format, Path(location)
 
     def command(self, arguments: Sequence[str]) -> list[str]:
         places = {"--git-dir": self.git_dir, "--work-tree": self.work_tree}

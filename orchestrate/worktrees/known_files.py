@@ -9,7 +9,6 @@ import shutil
 import stat
 from collections.abc import AsyncIterator, Callable, Collection, Iterable
 from contextlib import ExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import trio
@@ -26,16 +25,17 @@ _LARGEST_COPY = 10 * MB
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0
 
 
-@dataclass(frozen=True)
 class KnownFiles:
     """Every method does nothing while there is no index: before the first checkout, and during each."""
 
-    root: Path
-    git_dir: Path
-    worktree_git: Callable[[], Git]
-    index_lock: Mutex
-    busy: Mutex
-    """Shared by all that are changing the files on the agent's behalf."""
+    def __init__(self, root: Path, git_dir: Path, git: Callable[[], Git], index_lock: Mutex, busy: Mutex) -> None:
+        """Whatever changes the files on the agent's behalf holds a share of `busy`."""
+        self.root, self.git_dir = root, git_dir
+        self._worktree_git = git
+        self._index_lock, self._busy = index_lock, busy
+        self._index = git_dir / INDEX_FILE
+        self._written = git_dir / "written"
+        self._restored = git_dir / "restored"
 
     @property
     def are_kept(self) -> bool:
@@ -54,12 +54,12 @@ class KnownFiles:
 
     async def forget(self) -> None:
         if self.are_kept:
-            async with self.index_lock.held():
+            async with self._index_lock.held():
                 self._index.unlink(missing_ok=True)
                 remove_tree(self._written, within=self.git_dir)
 
     def start_from(self, index: Path) -> None:
-        """It blocks."""
+        """Take the files of a git index as the known ones. It blocks."""
         draft = self._index.with_suffix(".draft")
         Path(shutil.copy2(index, draft)).replace(self._index)
 
@@ -76,8 +76,8 @@ class KnownFiles:
     async def changing(self) -> AsyncIterator[None]:
         """What goes inside the block is deleted on purpose. A kill forgets only the last moments' deletions."""
         with ExitStack() as stack:
-            async with self.index_lock.held():
-                stack.enter_context(self.busy.shared())
+            async with self._index_lock.held():
+                stack.enter_context(self._busy.shared())
             try:
                 async with in_background(self._record_now_and_then):
                     yield
@@ -87,7 +87,7 @@ class KnownFiles:
 
     async def record(self) -> None:
         """Take the files as they are."""
-        async with self.index_lock.held():
+        async with self._index_lock.held():
             if not self._is_usable:
                 return
             if not self._is_linked:  # More than single files has gone, so nothing that is missing counts as deleted.
@@ -100,18 +100,18 @@ class KnownFiles:
     async def record_written(self, paths: Iterable[Path]) -> None:
         """Like `record` for just these files, at a cost that does not grow with the worktree."""
         names = [str(path.relative_to(self.root)) for path in paths if path.is_relative_to(self.root)]
-        async with self.index_lock.held():
+        async with self._index_lock.held():
             if self._is_usable:
                 with suppress(OSError):  # The write itself has succeeded.
                     await trio.to_thread.run_sync(self._copy, names, self.root, self._written)
 
     async def restore(self) -> None:
         """Put back what is missing, unless the agent may be deleting it just now."""
-        async with self.index_lock.held():
+        async with self._index_lock.held():
             await self.restore_under_lock()
 
     async def restore_under_lock(self) -> None:
-        if self._is_usable and not self.busy.is_shared():
+        if self._is_usable and not self._busy.is_shared():
             await self._restore()
 
     def link(self) -> None:
@@ -119,18 +119,6 @@ class KnownFiles:
         self.root.mkdir(parents=True, exist_ok=True)
         remove_tree(self.root / ".git", within=self.root)
         (self.root / ".git").write_bytes(b"gitdir: " + os.fsencode(self.git_dir) + b"\n")
-
-    @property
-    def _index(self) -> Path:
-        return self.git_dir / INDEX_FILE
-
-    @property
-    def _written(self) -> Path:
-        return self.git_dir / "written"
-
-    @property
-    def _restored(self) -> Path:
-        return self.git_dir / "restored"
 
     @property
     def _is_usable(self) -> bool:
@@ -142,8 +130,7 @@ class KnownFiles:
 
     @property
     def _git(self) -> Git:
-        git = self.worktree_git()
-        return replace(git, environment={**git.environment, "GIT_INDEX_FILE": str(self._index)})
+        return self._worktree_git().with_index(self._index)
 
     async def _restore(self) -> None:
         self.root.mkdir(parents=True, exist_ok=True)

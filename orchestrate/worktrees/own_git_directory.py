@@ -34,10 +34,9 @@ def _copy(git_dir: Path, own: Path) -> None:
     remove_tree(draft, within=own.parent)
     for name in ("objects/info", "refs", "info"):
         (draft / name).mkdir(parents=True)
-    of_repository = dict.fromkeys(("config", "shallow", "info/exclude", "info/attributes"), shared)
-    for name, folder in (
-        of_repository | dict.fromkeys(("HEAD", "ORIG_HEAD", "index", "config.worktree"), git_dir)
-    ).items():
+    sources = dict.fromkeys(("config", "shallow", "info/exclude", "info/attributes"), shared)
+    sources |= dict.fromkeys(("HEAD", "ORIG_HEAD", "index", "config.worktree"), git_dir)
+    for name, folder in sources.items():
         if (folder / name).exists():
             shutil.copy2(folder / name, draft / name)
     (draft / "objects/info/alternates").write_bytes(os.fsencode(shared / "objects") + b"\n")

@@ -191,8 +191,7 @@ def follow_lender(path: Path, old: Path, new: Path) -> None:
     """The user's git directory has moved. Point the private repository at `path`, and its submodules, there."""
     for file in (path / "objects/info/alternates", *path.glob("worktrees/*/borrowed/**/objects/info/alternates")):
         if lenders := lenders_of(objects := file.parents[1]):
-            set_lenders(
-                objects, [new / each.relative_to(old) if each.is_relative_to(old) else each for each in lenders]
-            )
+            moved = [new / each.relative_to(old) if each.is_relative_to(old) else each for each in lenders]
+            set_lenders(objects, moved)
             config = objects.parent / "config"  # It names the folder of LFS objects, if the user has chosen one.
             write_atomically(config, config.read_bytes().replace(b'"%s/' % bytes(old), b'"%s/' % bytes(new)))

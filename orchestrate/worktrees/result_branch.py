@@ -10,7 +10,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.store.files import write_atomically
 from orchestrate.text import listing
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.git import Git, changes, commit_tree, merge_trees
+from orchestrate.worktrees.git import changes, commit_tree, merge_trees
 
 _PUBLISHED_FILE = "published"
 """In the run's folder: the commit to which the run last moved the branch. Each machine has a branch of its own."""
@@ -35,9 +35,8 @@ class ResultBranch:
         if await self.head():
             return self
         note = f"--grep-reflog=Branch: renamed refs/heads/{self.name} to "
-        found = await self._git.text(
-            "log", "--walk-reflogs", "--branches", "--fixed-strings", note, "--format=%gD", "--"
-        )
+        command = ("log", "--walk-reflogs", "--branches", "--fixed-strings", note, "--format=%gD", "--")
+        found = await self.checkout.git.text(*command)
         return replace(self, name=found.partition("@{")[0].removeprefix("refs/heads/") or self.name)
 
     def note_published(self, commit: str) -> None:
@@ -47,7 +46,11 @@ class ResultBranch:
     async def was_rewound(self, tip: str) -> bool:
         """Whether moving the branch on to `tip` would bring back commits that the user took off it."""
         head = await self.head()
-        return head is not None and await self._git.contains(tip, head) and head != await self._last_held(head, tip)
+        return (
+            head is not None
+            and await self.checkout.git.contains(tip, head)
+            and head != await self._last_held(head, tip)
+        )
 
     async def is_as_published(self) -> bool:
         return await self.head() == self._published()
@@ -60,7 +63,7 @@ class ResultBranch:
 
     async def joined(self, head: str, tip: str) -> str:
         """The files of `result`, in a commit that descends from both, so that later merges undo neither's work."""
-        git = self._git
+        git = self.checkout.git
         if await git.contains(head, tip):
             return head
         held = await self._last_held(head, tip)
@@ -82,7 +85,7 @@ class ResultBranch:
 
     async def fork_point(self, result: str) -> str:
         """What to compare `result` with: the base, or the newer work that the user has rebased it on or merged in."""
-        git, span = self._git, (result, f"^{self.base}")
+        git, span = self.checkout.git, (result, f"^{self.base}")
         history = (await git.text("rev-list", "--topo-order", "--reverse", "--parents", *span, "--")).splitlines()
         trailer = f"--grep=Orchestrate-Run: {self.run_id}"
         own = set((await git.text("rev-list", "--fixed-strings", trailer, *span, "--")).split())
@@ -103,17 +106,13 @@ class ResultBranch:
 
     async def has_undone(self, commit: str, result: str) -> bool:
         """Whether the user has reverted or dropped a landed commit."""
-        git, revert = self._git, f"--grep=This reverts commit {commit}"
+        git, revert = self.checkout.git, f"--grep=This reverts commit {commit}"
         if not await git.has_commit(commit):
             return False
         if await git.text("rev-list", revert, result, f"^{commit}", "--"):
             return True
         changed = {change.path for change in await changes(git, f"{commit}^", commit)}
         return changed.isdisjoint(change.path for change in await changes(git, f"{commit}^", result))
-
-    @property
-    def _git(self) -> Git:
-        return self.checkout.git
 
     def _published(self) -> str | None:
         with suppress(FileNotFoundError):
@@ -122,7 +121,7 @@ class ResultBranch:
 
     async def _last_held(self, head: str, tip: str) -> str:
         """The latest of the run's tips that the branch ever had. It tells one that was reset from one that lags."""
-        git = self._git
+        git = self.checkout.git
         shared = (await git.run("merge-base", head, tip, ok=(0, 1))).text or self.base
         reflog = await git.text("rev-list", "--walk-reflogs", f"refs/heads/{self.name}", "--")
         held = {shared, self._published(), *reflog.split()}
@@ -132,7 +131,7 @@ class ResultBranch:
     async def _on_no_other_branch(self, result: str, *, has_trailers: bool) -> set[str]:
         """With no trailer to go by, a branch that the result has been merged into would claim all of it."""
         only = () if has_trailers else (f"--no-contains={result}",)
-        refs = await self._git.text("for-each-ref", *only, "--format=%(refname)", "refs/heads", "refs/remotes")
+        refs = await self.checkout.git.text("for-each-ref", *only, "--format=%(refname)", "refs/heads", "refs/remotes")
         others = "".join(f"^{ref}\n" for ref in refs.splitlines() if not ref.endswith(f"/{self.name}"))
         stdin = f"{result}\n^{self.base}\n{others}".encode(errors="surrogateescape")
-        return set((await self._git.text("rev-list", "--stdin", stdin=stdin)).split())
+        return set((await self.checkout.git.text("rev-list", "--stdin", stdin=stdin)).split())

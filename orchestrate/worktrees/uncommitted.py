@@ -53,7 +53,7 @@ class UsersFiles:
 
     async def _screened(self, git: Git, head: str, tree: str) -> Snapshot:
         changed = [each for each in await changes(git, head, tree) if not each.is_gitlink]  # A pointer holds nothing.
-        git = _with(git, GIT_INDEX_FILE=str(self._repository.path / "screened.index"))
+        git = git.with_index(self._repository.path / "screened.index")
         await git.run("read-tree", tree)
         await unstage(git, by_name := await unfit_files(git, changed))
         await unstage(git, by_content := await unfit_contents(git, changed, head, await git.text("write-tree")))
@@ -69,7 +69,7 @@ class UsersFiles:
         (self._unscreened / "info").mkdir(parents=True, exist_ok=True)
         set_lenders(self._unscreened, [self._repository.objects])
         git = replace(self._repository.git, cwd=root, work_tree=root)
-        git = _with(git, GIT_INDEX_FILE=str(index), GIT_OBJECT_DIRECTORY=str(self._unscreened))
+        git = git.with_index(index).with_variables(GIT_OBJECT_DIRECTORY=str(self._unscreened))
         if not index.exists():
             # Their entries include what they force-added. Files outside a sparse checkout are not deletions.
             entries = (await self._checkout.git.run("ls-files", "-sz")).stdout
@@ -79,10 +79,6 @@ class UsersFiles:
                 await git.run("update-index", "-z", "--index-info", stdin=entries)
                 await git.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=nul_separated(sparse))
         # Their file system may have no links or executable bits, where ours has.
-        quirks = await self._checkout.git.run("config", "-z", "--get-regexp", _FILE_SYSTEM_SETTINGS, ok=(0, 1))
-        await stage_all(git, *(entry.replace("\n", "=") for entry in quirks.fields))
+        quirks = await self._checkout.git.settings(_FILE_SYSTEM_SETTINGS)
+        await stage_all(git, *(f"{key}={value}" for key, value in quirks.items()))
         return git, await git.text("write-tree")
-
-
-def _with(git: Git, **variables: str) -> Git:
-    return replace(git, environment={**git.environment, **variables})

@@ -111,9 +111,8 @@ class Worktree:
         """Uses neither the worktree's `.git` file nor its index: an agent can leave both in any state."""
         if self.path.resolve() != self.path:
             raise OrchestrateError(f"The worktree {self.path} was replaced by a link, so it is left alone.")
-        git = self.repository.git
-        environment = {**git.environment, "GIT_INDEX_FILE": str(self._index)}
-        return replace(git, cwd=self.path, git_dir=self._git_dir, work_tree=self.path, environment=environment)
+        git = replace(self.repository.git, cwd=self.path, git_dir=self._git_dir, work_tree=self.path)
+        return git.with_index(self._index)
 
     @property
     def submodules(self) -> Submodules:
@@ -210,9 +209,8 @@ class Worktree:
     async def merge_into_files(self, base: str, theirs: str, *, only_if_clean: bool) -> Merge:
         await self.known_files.restore()
         async with self.known_files.changing(), self._index_lock.held():
-            merge = await merge_into_files(
-                self.git, await self._stage_files(), base, theirs, only_if_clean=only_if_clean
-            )
+            present = await self._stage_files()
+            merge = await merge_into_files(self.git, present, base, theirs, only_if_clean=only_if_clean)
         if not only_if_clean:
             await self._remember(conflicted=self.conflicted.union(merge.conflicts))
         return merge
@@ -220,7 +218,7 @@ class Worktree:
     async def snapshot(self, message: str) -> str | None:
         """One commit on the base that holds all of the agent's changes, or None if there are none."""
         tree = await self.current_tree()
-        if tree == await self.repository.tree_of(self.base):
+        if tree == await self.base_tree():
             return None
         return await self.repository.commit(tree, message, self.base)
 

@@ -13,6 +13,7 @@ from orchestrate.policy.commands.shell import disk
 from orchestrate.policy.commands.shell.expansion import Argument, Expander
 from orchestrate.policy.commands.shell.limits import MAX_PATH, StepBudget
 from orchestrate.policy.commands.shell.syntax import Computed, Redirect, quoted
+from orchestrate.store.files import real_path
 
 _SINKS = ("/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2")
 _SOURCES = ("/dev/null", "/dev/stdin")
@@ -50,7 +51,7 @@ class Place:
         folders = list(filter(disk.is_folder, searched))
         self.findings.reads += [*paths, *searched]
         self.findings.searches += folders
-        if any(disk.resolved(folder) == Path("/") for folder in folders):  # That holds /proc.
+        if any(real_path(folder) == Path("/") for folder in folders):  # That holds /proc.
             raise NotReadOnlyError
 
     def note_git(self, words: Sequence[str], root: Path, trusts_disk: bool) -> None:
@@ -62,11 +63,11 @@ class Place:
         top = disk.repository_of(root)
         if place.folder is None or top is None or disk.repository_of(place.folder) != top:
             raise NotReadOnlyError
-        if not trusts_disk and disk.resolved(place.folder) not in (top, disk.resolved(root)):
+        if not trusts_disk and real_path(place.folder) not in (top, real_path(root)):
             raise NotReadOnlyError
         place.note_reading(reading)
         # Given a path outside the repository, `git diff` compares any two folders.
-        if not all(disk.resolved(place.folder / path).is_relative_to(top) for path in reading.paths):
+        if not all(real_path(place.folder / path).is_relative_to(top) for path in reading.paths):
             raise NotReadOnlyError
 
     def note_mentions(self, arguments: Sequence[Argument], is_read_only: bool) -> None:
@@ -124,7 +125,7 @@ class Place:
         # cd takes `link/..` by its spelling if that exists, and otherwise as the system does.
         spelled = Path(os.path.normpath(path))
         self.budget.spend(len(path.parts) // 4)
-        return spelled if disk.resolved(spelled) == disk.resolved(path) else None
+        return spelled if real_path(spelled) == real_path(path) else None
 
 
 def _is_pipe(piece: object) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from orchestrate.policy.sandbox import places
 from orchestrate.policy.sandbox.view import Layout, Sight, View
+from orchestrate.store.files import real_path
 from orchestrate.text import listing
 
 _CANNOT_WRITE = re.compile(
@@ -90,7 +91,7 @@ class Explainer:
 
     def _as_path(self, word: str) -> Path:
         expanded = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/|$)", lambda _: str(self.home), word.replace("\0", ""))
-        return places.real(os.path.normpath(self.cwd / expanded))
+        return real_path(os.path.normpath(self.cwd / expanded))
 
     def _is_hidden(self, path: Path, *, is_missed: bool) -> bool:
         grant = self.view.grant_for(path)

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrate.store.files import real_path
+
 TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
 
 _CREDENTIALS_IN_HOME = (
@@ -39,21 +41,16 @@ _SYSTEM_FOLDERS = ("/", "/etc", "/opt", "/usr", "/usr/local", "/usr/lib", "/usr/
 
 
 def home_of(environment: Mapping[str, str]) -> Path:
-    return real(environment.get("HOME") or Path.home())
-
-
-def real(path: str | Path) -> Path:
-    """Unlike `Path.resolve`, this does not fail on a loop of links."""
-    return Path(os.path.realpath(path))
+    return real_path(environment.get("HOME") or Path.home())
 
 
 def links_on_the_way(paths: Iterable[Path]) -> set[Path]:
     """Every link that is followed in opening one of the paths, by where it really lies."""
     found: set[Path] = set()
-    pending = [path for path in paths if real(path) != path]
+    pending = [path for path in paths if real_path(path) != path]
     while pending:
         for each in filter(os.path.islink, (path := pending.pop(), *path.parents)):
-            if (link := real(each.parent) / each.name) not in found:
+            if (link := real_path(each.parent) / each.name) not in found:
                 found.add(link)
                 pending.append(link.parent / link.readlink())
     return found
@@ -62,7 +59,7 @@ def links_on_the_way(paths: Iterable[Path]) -> set[Path]:
 def links_towards(paths: Sequence[Path], folder: Path) -> list[Path]:
     """The links in `folder` that lead to one of the paths, or to a folder above it."""
     with suppress(OSError), os.scandir(folder) as entries:
-        links = {Path(entry.path): real(entry.path) for entry in entries if entry.is_symlink()}
+        links = {Path(entry.path): real_path(entry.path) for entry in entries if entry.is_symlink()}
         return [link for link, target in links.items() if any(path.is_relative_to(target) for path in paths)]
     return []
 
@@ -82,7 +79,9 @@ def personal_folders(environment: Mapping[str, str], project: Path) -> set[Path]
     folders += named_by(environment, "XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME")
     with suppress(KeyError):
         folders.append(Path(pwd.getpwuid(os.getuid()).pw_dir))
-    return {real(folder) for folder in folders} - {real(folder) for folder in (*_SYSTEM_FOLDERS, "/bin", "/usr/sbin")}
+    return {real_path(folder) for folder in folders} - {
+        real_path(folder) for folder in (*_SYSTEM_FOLDERS, "/bin", "/usr/sbin")
+    }
 
 
 def credentials(environment: Mapping[str, str], secrets: list[str]) -> Iterator[Path]:
@@ -117,7 +116,7 @@ def caches(environment: Mapping[str, str]) -> Iterator[Path]:
 def runtime_folders(environment: Mapping[str, str]) -> Iterator[Path]:
     """Where daemons listen."""
     folders = (Path("/run"), Path("/var/run"), *named_by(environment, "XDG_RUNTIME_DIR"))
-    return (real(folder) for folder in folders if exists(folder))
+    return (real_path(folder) for folder in folders if exists(folder))
 
 
 def programs_we_run(environment: Mapping[str, str]) -> Iterator[Path]:
@@ -138,7 +137,7 @@ def listening_sockets() -> set[Path]:
         with suppress(OSError):
             # Some, like ssh, bind under one name and then rename the socket.
             candidates = [path] if path.exists() else path.parent.iterdir()
-            found |= {real(each) for each in candidates if stat.S_ISSOCK(each.lstat().st_mode)}
+            found |= {real_path(each) for each in candidates if stat.S_ISSOCK(each.lstat().st_mode)}
     return found
 
 

@@ -7,7 +7,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from orchestrate.policy.sandbox import places
-from orchestrate.policy.sandbox.places import exists, named_by, real
+from orchestrate.policy.sandbox.places import exists, named_by
+from orchestrate.store.files import real_path
 
 _IN_HOME = """
     .local/bin .local/lib .local/libexec .local/include .local/pipx .asdf .tool-versions .nix-profile .linuxbrew
@@ -70,7 +71,7 @@ def usual_folders(environment: Mapping[str, str]) -> Iterator[Path]:
     yield from named_by(environment, *_NAMING_FOLDERS.split())
     for variable, parts in _PARTS_OF_FOLDERS.items():
         yield from _below(named_by(environment, variable), parts)
-    yield real("/etc/resolv.conf")
+    yield real_path("/etc/resolv.conf")
 
 
 def installations(paths: Iterable[Path], personal: set[Path], is_trusted: Callable[[Path], bool]) -> set[Path]:
@@ -82,7 +83,7 @@ def installations(paths: Iterable[Path], personal: set[Path], is_trusted: Callab
             continue
         seen.add(path)
         if path.is_symlink():
-            pending.append(Path(os.path.normpath(real(path.parent) / path.readlink())))
+            pending.append(Path(os.path.normpath(real_path(path.parent) / path.readlink())))
         if path.is_dir():
             found.update(_installation_of(path, personal))
             pending += _links_out_of(path, path.stat().st_mtime_ns)
@@ -98,7 +99,7 @@ def _installation_of(folder: Path, personal: set[Path]) -> list[Path]:
     prefix = folder.parent
     if folder.name != "bin" or not any(exists(prefix / mark) for mark in _MARKS_OF_A_PREFIX):
         return [folder]
-    if real(prefix) in personal or exists(prefix / ".git") or _holds_projects(prefix):
+    if real_path(prefix) in personal or exists(prefix / ".git") or _holds_projects(prefix):
         return [prefix / part for part in _PARTS_OF_A_PREFIX]
     return [prefix]
 
@@ -115,8 +116,8 @@ def _links_out_of(folder: Path, _changed_at: int) -> list[Path]:
     """Kept, since every command asks. Links within the system's own folders lead to nothing that is hidden."""
     with suppress(OSError), os.scandir(folder) as entries:
         links = (Path(entry.path) for entry in entries if entry.is_symlink() and entry.is_file())
-        targets = (Path(os.path.normpath(real(folder) / link.readlink())) for link in links)
-        return [each for each in targets if not real(each).is_relative_to("/usr") and os.access(each, os.X_OK)]
+        targets = (Path(os.path.normpath(real_path(folder) / link.readlink())) for link in links)
+        return [each for each in targets if not real_path(each).is_relative_to("/usr") and os.access(each, os.X_OK)]
     return []
 
 

@@ -11,10 +11,9 @@ from pathlib import Path
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.policy.sandbox import places, toolchains, variables
-from orchestrate.policy.sandbox.places import real
 from orchestrate.policy.sandbox.redaction import redacted
 from orchestrate.policy.sandbox.settings import SandboxSettings
-from orchestrate.store.files import write_atomically
+from orchestrate.store.files import real_path, write_atomically
 from orchestrate.store.location import passwords_in, secret_files_of, store_url
 
 _MIN_SECRET_LENGTH = 8
@@ -128,7 +127,7 @@ class View:
 
 def plan_view(layout: Layout, settings: SandboxSettings, environment: Mapping[str, str], *, mounts: bool) -> View:
     """Looks at the disk. `environment` is the user's own. Without `mounts`, no folder can stand in for another."""
-    hidden = [real(path) for path in layout.hidden]
+    hidden = [real_path(path) for path in layout.hidden]
     writable = _own_folders(layout) + _usable(settings.allow_write, [*hidden, *filter(None, [layout.original])])
     listed = [*_usable(settings.allow_read + settings.unix_sockets, hidden), *writable]
 
@@ -137,16 +136,13 @@ def plan_view(layout: Layout, settings: SandboxSettings, environment: Mapping[st
         view.hide(path)
     for path in listed:
         view.set(path, Sight.WRITABLE if _is_within(path, writable) else Sight.READ_ONLY)
-    files, passed = (
-        (*toolchains.settings_files(environment), *layout.with_logins),
-        variables.passed(environment, settings),
-    )
+    files = (*toolchains.settings_files(environment), *layout.with_logins)
+    passed = variables.passed(environment, settings)
     for path in files:
-        if not _is_within(real(path), map(Path, settings.allow_read)):
+        if not _is_within(real_path(path), map(Path, settings.allow_read)):
             _show_redacted(view, path, layout, writable, passed, mounts=mounts)
-    _hide_denied(
-        view, [*hidden, *map(real, _matches(settings.deny_read, layout))], [*listed, *map(real, layout.needed)]
-    )
+    denied = [*hidden, *map(real_path, _matches(settings.deny_read, layout))]
+    _hide_denied(view, denied, [*listed, *map(real_path, layout.needed)])
     if layout.has_rules or settings.deny_read or settings.deny_write:
         for path in _closed_folders(layout.root):
             view.hide(path)
@@ -163,10 +159,10 @@ def plan_program_view(layout: Layout, environment: Mapping[str, str], *, mounts:
     """For a program that keeps the user's home and logins. Only the checkout and the runtime's files are closed."""
     view = View()
     view.set(Path("/"), Sight.WRITABLE)
-    for path in filter(places.exists, map(real, (*layout.needed, *filter(None, [layout.original])))):
+    for path in filter(places.exists, map(real_path, (*layout.needed, *filter(None, [layout.original])))):
         view.set(path, Sight.READ_ONLY)
     for path in layout.hidden:
-        view.hide(real(path))
+        view.hide(real_path(path))
     for path in _own_folders(layout):
         view.set(path, Sight.WRITABLE)
     _protect(view, layout, layout.read_only, environment)
@@ -180,7 +176,7 @@ def plan_program_view(layout: Layout, environment: Mapping[str, str], *, mounts:
 def _own_folders(layout: Layout) -> list[Path]:
     own = [layout.root, layout.scratch, *layout.shared]
     for folder in (*own, layout.cache):
-        if real(folder) != folder:
+        if real_path(folder) != folder:
             raise OrchestrateError(f"{folder} was replaced by a link, so no command can run there.")
     return own
 
@@ -203,7 +199,7 @@ def _default_view(
     else:
         view.set(layout.cache, Sight.WRITABLE)
     tools = _show_toolchains(view, layout, environment, [*writable, *originals], {*personal, *originals})
-    for path in filter(places.exists, map(real, layout.needed)):
+    for path in filter(places.exists, map(real_path, layout.needed)):
         view.set(path, Sight.READ_ONLY)
     return view, tools
 
@@ -211,9 +207,9 @@ def _default_view(
 def _replace_shared_folders(view: View, layout: Layout, environment: Mapping[str, str]) -> None:
     for folder in places.runtime_folders(environment):
         view.hide(folder)
-    for folder in filter(places.exists, map(real, places.TEMPORARY_FOLDERS)):
+    for folder in filter(places.exists, map(real_path, places.TEMPORARY_FOLDERS)):
         view.set(folder, Sight.PRIVATE, layout.scratch)
-    for folder in map(real, places.caches(environment)):
+    for folder in map(real_path, places.caches(environment)):
         view.set(folder, Sight.PRIVATE, layout.cache)
 
 
@@ -222,18 +218,20 @@ def _show_toolchains(
 ) -> set[Path]:
     def is_trusted(path: Path) -> bool:
         """Where an agent can write, it could have made the path a link to something secret."""
-        return not any(_is_within(real(each), open_to_agents) for each in (path, *path.parents))
+        return not any(_is_within(real_path(each), open_to_agents) for each in (path, *path.parents))
 
-    named = (each for each in layout.named if is_trusted(each) or real(each) == each)
+    named = (each for each in layout.named if is_trusted(each) or real_path(each) == each)
     programs = (*places.programs_we_run(environment), *filter(Path.is_file, layout.named))
     environments = (each.parent.parent for each in layout.named if places.exists(each.parent.parent / "pyvenv.cfg"))
     shown = {
         *(path for path in toolchains.usual_folders(environment) if places.exists(path) and is_trusted(path)),
-        *toolchains.installations(programs, {*never_whole, real(places.home_of(environment) / ".local")}, is_trusted),
+        *toolchains.installations(
+            programs, {*never_whole, real_path(places.home_of(environment) / ".local")}, is_trusted
+        ),
         *named,
-        *(each for each in environments if real(each) == each),
+        *(each for each in environments if real_path(each) == each),
     }
-    for path in sorted(map(real, filter(places.exists, shown))):
+    for path in sorted(map(real_path, filter(places.exists, shown))):
         is_too_much = any(folder.is_relative_to(path) for folder in never_whole)
         if view.is_covered(path) and not is_too_much and (path not in view or path in layout.untracked):
             view.set(path, Sight.READ_ONLY)
@@ -245,7 +243,7 @@ def _keep_links(view: View, paths: Iterable[Path], *, mounts: bool) -> None:
     for link in sorted(places.links_on_the_way(paths)):
         if link in view or not view.is_covered(link):
             continue
-        around, target = view.grant_for(link), real(link)
+        around, target = view.grant_for(link), real_path(link)
         # Directly in an agent's own folder a link would outlast the command, and be in the way of the next.
         if mounts and not (around.source and around.path == link.parent):
             view.set(link, Sight.LINK, target)
@@ -256,8 +254,10 @@ def _keep_links(view: View, paths: Iterable[Path], *, mounts: bool) -> None:
 def _show_redacted(
     view: View, path: Path, layout: Layout, writable: Sequence[Path], passed: Container[str], *, mounts: bool
 ) -> None:
-    target = real(path)
-    if not (places.exists(path) and path.is_file()) or (path != target and _is_within(real(path.parent), writable)):
+    target = real_path(path)
+    if not (places.exists(path) and path.is_file()) or (
+        path != target and _is_within(real_path(path.parent), writable)
+    ):
         return
     with suppress(PermissionError):
         text = os.fsdecode(target.read_bytes())
@@ -291,19 +291,19 @@ def _secret_by_default(settings: SandboxSettings, environment: Mapping[str, str]
     ]
     url = store_url(environment) or ""
     files = (*places.credentials(environment, [*secrets, *passwords_in(url)]), *map(Path, secret_files_of(url)))
-    return {*map(real, filter(places.exists, files)), *places.listening_sockets()}
+    return {*map(real_path, filter(places.exists, files)), *places.listening_sockets()}
 
 
 def _protect(
     view: View, layout: Layout, denied: Sequence[Path], environment: Mapping[str, str], also: Iterable[Path] = ()
 ) -> None:
-    real_denied, kept = set(map(real, denied)), (layout.scratch, layout.cache, *layout.shared)
+    real_denied, kept = set(map(real_path, denied)), (layout.scratch, layout.cache, *layout.shared)
     for grant in view.grants:
         is_denied = not real_denied.isdisjoint((grant.path, *grant.path.parents))
         if grant.sight is Sight.WRITABLE and is_denied and grant.path not in kept:
             view.set(grant.path, Sight.READ_ONLY)
     for path in sorted({*denied, *also, *places.programs_we_run(environment), *places.start_up_files(environment)}):
-        name, target = real(path.parent) / path.name, real(path)
+        name, target = real_path(path.parent) / path.name, real_path(path)
         if view.is_exposed(name) and name.is_symlink():
             view.reserved.append(name)
         if view.sight(target) is Sight.WRITABLE and target not in (layout.root, *kept) and target.parent.is_dir():
@@ -342,7 +342,7 @@ def _is_within(path: Path, folders: Iterable[Path]) -> bool:
 def _usable(listed: Iterable[str], closed: Sequence[Path]) -> list[Path]:
     """A listed path had no link in it when the settings were read. If it has one now, an agent may have made it."""
     paths = filter(places.exists, map(Path, listed))
-    return [path for path in paths if real(path) == path and not _is_within(path, closed)]
+    return [path for path in paths if real_path(path) == path and not _is_within(path, closed)]
 
 
 def _matches(patterns: Iterable[str], layout: Layout) -> list[Path]:

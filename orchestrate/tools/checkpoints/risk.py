@@ -8,6 +8,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from orchestrate.policy.commands import Analysis
+from orchestrate.store.files import real_path
 
 _DESTROY_ALL_OPERANDS = frozenset({"rm", "unlink", "shred", "truncate", "tee"})
 _DESTROY_LAST_OPERAND = frozenset({"cp", "mv", "ln", "install", "rsync"})
@@ -38,7 +39,7 @@ def targets_of(analysis: Analysis) -> Targets:
     destroyed = _named(analysis, (word for command in commands for word in _destroyed_by(command)))
     moved = _named(analysis, (word for command in commands if command[:1] == ["mv"] for word in command[1:-1]))
     removed = (*analysis.wipes, *(path for path in destroyed if not os.path.isdir(path)))  # noqa: PTH112 - it never raises.
-    paths = [*(Path(os.path.realpath(path)) for path in analysis.writes), *map(_located, removed)]
+    paths = [*(real_path(path) for path in analysis.writes), *map(_located, removed)]
     names = (pattern for command in commands for pattern in _patterns_deleted_by(command))
     return Targets(frozenset(filter(os.path.lexists, paths)), frozenset(names), frozenset(map(_located, moved)))
 
@@ -73,4 +74,4 @@ def _has_flag(words: list[str], letter: str, long: str) -> bool:
 
 def _located(path: Path) -> Path:
     """Removing a link leaves what it leads to."""
-    return Path(os.path.normpath(Path(os.path.realpath(path.parent), path.name)))
+    return Path(os.path.normpath(real_path(path.parent) / path.name))

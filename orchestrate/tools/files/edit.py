@@ -1,16 +1,16 @@
 """The Edit tool."""
 
 import re
+from functools import partial
 from typing import Annotated
 
-import trio
 from msgspec import Meta
 
 from orchestrate.text import line_at, listing, packaged_text, plural, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
 from orchestrate.tools.diffs import Diff
-from orchestrate.tools.files.paths import as_judged, label, locate, require_existing, writing
-from orchestrate.tools.files.revision import foresee, revise
+from orchestrate.tools.files.paths import as_judged, label, locate, writing
+from orchestrate.tools.files.revision import edit_existing, foresee
 from orchestrate.tools.files.splice import as_shown, keep_untouched, splice
 from orchestrate.tools.workspace import Workspace
 
@@ -29,18 +29,7 @@ class EditArguments(Arguments, kw_only=True):
 async def _run(arguments: EditArguments, call: Call) -> str:
     path = as_judged(locate(arguments.file_path, call.workspace), call)
     _texts(arguments)  # What is wrong with the call itself is said first.
-    places = ""
-
-    def change(text: str) -> str:
-        nonlocal places
-        changed, places = _edited(arguments, text)
-        return changed
-
-    def edit() -> None:
-        require_existing(path, call.workspace)
-        revise(path, call, change)
-
-    await trio.to_thread.run_sync(edit)
+    places = await edit_existing(path, call, partial(_edited, arguments))
     return f"Edited {label(path, call.workspace)}: replaced {places}."
 
 

@@ -45,9 +45,8 @@ def _glob(arguments: GlobArguments, call: Call) -> str:
     require_existing(as_judged(folder, call), workspace)
     if not folder.is_dir():
         raise ToolError(f"{label(folder, workspace)} is not a directory. Give a folder as path.")
-    files = list(
-        filter(workspace.may_list, find_files(folder, compile_globs([pattern]).matches, workspace.helper_environment))
-    )
+    found = find_files(folder, compile_globs([pattern]).matches, workspace.helper_environment)
+    files = list(filter(workspace.may_list, found))
     if not files:
         return "No files match." + ("" if "**" in pattern else " Only **/ reaches into folders at any depth.")
     rows = [label(file, workspace) for file in files[:MAX_FILES]]

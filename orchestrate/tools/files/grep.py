@@ -105,10 +105,8 @@ class _Search:
         self._arguments = arguments
         self._workspace = call.workspace
         self._target = as_judged(locate(arguments.path, call.workspace), call)
-        expression, modes = (
-            portable(arguments.pattern),
-            {"ignore_case": arguments.ignore_case, "multiline": arguments.multiline},
-        )
+        expression = portable(arguments.pattern)
+        modes = {"ignore_case": arguments.ignore_case, "multiline": arguments.multiline}
         self._pattern = compile_regex(expression, **modes)
         self._shortlist = files_that_may_match(expression, **modes)
         self._too_large: list[str] = []
@@ -126,10 +124,9 @@ class _Search:
     def _nothing_found(self) -> str:
         if self._arguments.offset:
             return f"No matches past offset {self._arguments.offset}."
-        spans_lines = not self._arguments.multiline and (
-            "\n" in self._arguments.pattern or r"\n" in self._arguments.pattern
-        )
-        return "No matches." + (" To match a line break, set multiline." if spans_lines else "")
+        names_break = any(each in self._arguments.pattern for each in ("\n", r"\n"))
+        needs_multiline = names_break and not self._arguments.multiline
+        return "No matches." + (" To match a line break, set multiline." if needs_multiline else "")
 
     def _files(self) -> list[Path]:
         require_existing(self._target, self._workspace)

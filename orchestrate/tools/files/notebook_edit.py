@@ -2,17 +2,17 @@
 
 import hashlib
 import re
+from functools import partial
 from typing import Annotated, Literal
 
-import trio
 from msgspec import Meta
 
 from orchestrate.text import packaged_text, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
 from orchestrate.tools.diffs import Diff
 from orchestrate.tools.files.notebook import Cell, NotANotebookError, Notebook, is_notebook, joined
-from orchestrate.tools.files.paths import as_judged, label, locate, require_existing, writing
-from orchestrate.tools.files.revision import foresee, revise
+from orchestrate.tools.files.paths import as_judged, label, locate, writing
+from orchestrate.tools.files.revision import edit_existing, foresee
 from orchestrate.tools.workspace import Workspace
 
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -30,21 +30,11 @@ class NotebookEditArguments(Arguments, kw_only=True):
 
 async def _run(arguments: NotebookEditArguments, call: Call) -> str:
     path = as_judged(locate(arguments.notebook_path, call.workspace), call)
-    name, done = label(path, call.workspace), ""
+    name = label(path, call.workspace)
     if not is_notebook(path):
         raise ToolError(f"{name} is not an .ipynb file. Use Edit.")
-
-    def change(text: str) -> str:
-        nonlocal done
-        changed, done = _edited(arguments, text)
-        return changed
-
-    def edit() -> None:
-        require_existing(path, call.workspace)
-        revise(path, call, change)
-
     try:
-        await trio.to_thread.run_sync(edit)
+        done = await edit_existing(path, call, partial(_edited, arguments))
     except NotANotebookError as error:
         raise ToolError(f"{name} has no cells to change. {error} Repair it with Edit or Write.") from error
     return f"Edited {name}: {done}"

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import trio
 
-from orchestrate.store.files import open_real, open_real_folder, write_atomically
+from orchestrate.store.files import open_real, open_real_folder, opened, write_atomically
 from orchestrate.text import MB, one_line
 from orchestrate.tools.contract import Call, ToolError
 from orchestrate.tools.diffs import Diff, diff_of
-from orchestrate.tools.files.paths import label, locate
+from orchestrate.tools.files.paths import label, locate, require_existing
 from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, Encoding, digest_of, open_text_file
 from orchestrate.tools.workspace import SeenFile, Workspace
 
@@ -38,6 +38,23 @@ def revise(path: Path, call: Call, change: Callable[[str], str]) -> bool:
     workspace.note_seen({path: SeenFile(digest_of(data))})
     call.show_change(old, new)
     return before is None
+
+
+async def edit_existing(path: Path, call: Call, edit: Callable[[str], tuple[str, str]]) -> str:
+    """`revise` a file that must exist. `edit` returns the new text and a description, which is passed on."""
+    description = ""
+
+    def change(text: str) -> str:
+        nonlocal description
+        changed, description = edit(text)
+        return changed
+
+    def in_thread() -> None:
+        require_existing(path, call.workspace)
+        revise(path, call, change)
+
+    await trio.to_thread.run_sync(in_thread)
+    return description
 
 
 def foresee(file_path: str, workspace: Workspace, change: Callable[[str], str], given: tuple[str, str]) -> Diff:
@@ -111,13 +128,10 @@ def overwrite(path: Path, data: bytes, folder: int) -> None:
 @contextmanager
 def _one_writer_in(folder: int) -> Iterator[None]:
     """Keep two agents from both passing the check for changes. The folder is locked because the file is replaced."""
-    descriptor = os.open(".", os.O_RDONLY, dir_fd=folder)
-    try:
+    with opened(".", os.O_RDONLY, folder) as descriptor:
         with suppress(OSError):  # Some network file systems have no such locks.
             _lock(descriptor)
         yield
-    finally:
-        os.close(descriptor)
 
 
 def _lock(descriptor: int) -> None:

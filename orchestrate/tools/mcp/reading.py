@@ -10,7 +10,7 @@ from typing import Any
 from orchestrate.errors import UsageError
 from orchestrate.formats import parse_json
 from orchestrate.formats.fields import describe_value, fold_key
-from orchestrate.text import MB, did_you_mean, one_line, read_user_file
+from orchestrate.text import MB, check_regular, did_you_mean, one_line, read_user_file
 from orchestrate.tools.mcp.server import Endpoint, McpError, Server, Transport
 
 STATE_FILE = ".claude.json"
@@ -35,8 +35,7 @@ class Found:
 
 
 def load_json(path: Path) -> dict[str, Any]:
-    if not path.is_file():  # Opening a pipe would wait for ever.
-        raise UsageError(f"{path} is not a readable file. Repair or remove it.")
+    check_regular(path)
     return parse_object(read_user_file(path, max_bytes=32 * MB if path.name == STATE_FILE else MB), str(path))
 
 

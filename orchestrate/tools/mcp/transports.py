@@ -60,9 +60,7 @@ async def _over_http(endpoint: Endpoint, options: TransportOptions) -> AsyncIter
             options.note_trouble(f"answered with the status {status}.")
 
     def new_client(*_arguments: object, **_settings: object) -> httpx2.AsyncClient:
-        timeout = httpx2.Timeout(
-            30, read=None
-        )  # Each call has a limit of its own, and a stream may be silent for long.
+        timeout = httpx2.Timeout(30, read=None)  # Each call has its own limit, and a stream may be silent for long.
         return httpx2.AsyncClient(headers=endpoint.headers, timeout=timeout, event_hooks={"response": [note_status]})
 
     url, most = endpoint.url, _MAX_MESSAGE_BYTES

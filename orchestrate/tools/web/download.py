@@ -90,11 +90,9 @@ async def _body(response: httpx2.Response, url: Url) -> bytes:
             sent += piece
             if len(sent) > _MOST_BYTES:
                 reading.cancel()  # httpx2 cannot close a stream that is left by `break`.
-    body = (
-        sent
-        if reading.cancel_called
-        else await trio.to_thread.run_sync(_decompressed, response, bytes(sent), abandon_on_cancel=True)
-    )
+    body = sent
+    if not reading.cancel_called:
+        body = await trio.to_thread.run_sync(_decompressed, response, bytes(sent), abandon_on_cancel=True)
     if len(body) > _MOST_BYTES:
         raise ToolError(f"{url} is over the limit of {_MOST_BYTES // MB} MB.")
     return bytes(body)

@@ -22,7 +22,7 @@ from orchestrate.text import listing, well_formed
 from orchestrate.worktrees.apply import switcher
 from orchestrate.worktrees.apply.switcher import INDEX, NEW, OLD, PLAN, Plan, Stamp, stamp
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.git import GITLINK_MODE, Change, Git, GitError, changes
+from orchestrate.worktrees.git import GITLINK_MODE, Change, GitError, changes
 
 _UNFINISHED = {"MERGE_HEAD": "merge", "CHERRY_PICK_HEAD": "cherry-pick"}
 
@@ -36,6 +36,7 @@ class FastForward:
         assert checkout.git.git_dir
         self._git, self._root, self._git_dir = checkout.git, checkout.root, checkout.git.git_dir
         self._state = self._git_dir / "orchestrate-apply"
+        self._with_new_index = self._git.with_index(self._state / INDEX)
         # A rename cannot leave its file system, and a linked worktree's git directory may be on another.
         is_beside_files = self._git_dir.parent == self._root and not self._git_dir.is_mount()
         self._staging = self._state / "files" if is_beside_files else self._root / ".orchestrate-apply"
@@ -112,10 +113,6 @@ class FastForward:
             start_new_session=True,
         )
 
-    @property
-    def _with_new_index(self) -> Git:
-        return replace(self._git, environment={"GIT_INDEX_FILE": str(self._state / INDEX)})
-
     async def _prepare_index(self, head: str, target: str) -> tuple[list[str], dict[str, Stamp]]:
         """Copy the index, and make sure that nothing would be lost. Returns the changed paths, and what must go."""
         for name, what in _UNFINISHED.items():
@@ -176,14 +173,11 @@ class FastForward:
         for name in (NEW, OLD):
             (self._staging / name).mkdir(parents=True)
         (self._staging / ".gitignore").write_text("*\n")
-        git, new = self._with_new_index, self._staging / NEW
-        git = replace(git, cwd=new, work_tree=new, environment={**git.environment, "CHECKOUT_ROOT": str(self._root)})
+        new = self._staging / NEW
+        git = replace(self._with_new_index, cwd=new, work_tree=new).with_variables(CHECKOUT_ROOT=str(self._root))
         # A filter may be a script of the project, named by a relative path.
-        filters = await self._git.run(
-            "config", "-z", "--get-regexp", r"^filter\..*\.(smudge|clean|process)$", ok=(0, 1)
-        )
+        commands = await self._git.settings(r"^filter\..*\.(smudge|clean|process)$")
         go_back = 'cd "$CHECKOUT_ROOT"; export GIT_WORK_TREE="$CHECKOUT_ROOT"'
-        commands = dict(entry.partition("\n")[::2] for entry in filters.fields)
         flags = [word for key, command in commands.items() if command for word in ("-c", f"{key}={go_back}; {command}")]
         await git.run(*flags, "read-tree", "-m", "-u", head, target)
 

@@ -81,7 +81,7 @@ async def _with_uncommitted(git: Git, head: str, target: str, snapshot: str) -> 
         if change.path not in applied and not change.is_gitlink and _can_be_staged(git.cwd / change.path)
     ]
     with TemporaryDirectory() as folder:
-        git = replace(git, environment={**git.environment, "GIT_INDEX_FILE": f"{folder}/index"})
+        git = git.with_index(Path(folder, "index"))
         await git.run("read-tree", target)
         await git.run("update-index", "--add", "--remove", "--replace", "-z", "--stdin", stdin=nul_separated(paths))
         return await commit_tree(git, await git.text("write-tree"), "With uncommitted changes", target)

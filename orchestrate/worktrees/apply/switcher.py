@@ -57,13 +57,14 @@ class RefusedError(Exception):
     pass
 
 
-@dataclass(frozen=True)
 class Switch:
-    plan: Plan
-    root: Path
-    state: Path
-    staging: Path
-    git: list[str]
+    def __init__(self, plan: Plan, root: Path, state: Path, staging: Path, git: list[str]) -> None:
+        self.plan, self.root, self.state, self.staging, self.git = plan, root, state, staging, git
+        self._index = state.parent / "index"
+        self._started = state / "started"
+        """While this exists, the index's lock is ours."""
+        self._moving_branch = state / "moving-branch"
+        """While this exists, the branch's locks are ours."""
 
     def run(self) -> None:
         self._lock_index()
@@ -89,20 +90,6 @@ class Switch:
             if head == self.plan.target:
                 self._finish()
         (self.state / PLAN).unlink()
-
-    @property
-    def _started(self) -> Path:
-        """While this exists, the index's lock is ours."""
-        return self.state / "started"
-
-    @property
-    def _moving_branch(self) -> Path:
-        """While this exists, so are the branch's locks."""
-        return self.state / "moving-branch"
-
-    @property
-    def _index(self) -> Path:
-        return self.state.parent / "index"
 
     def _lock_index(self) -> None:
         _sync([*(self.staging / NEW / path for path in self.plan.incoming), self.state / INDEX])

@@ -4,16 +4,11 @@ from collections.abc import Sequence
 
 from orchestrate.store.files import StoreError, blame_full_disk, write_atomically, writing
 from orchestrate.text import listing
-from orchestrate.worktrees.git import OBJECT_ID
+from orchestrate.worktrees.git import FETCH_ONLY, OBJECT_ID
 from orchestrate.worktrees.remote import lfs
 from orchestrate.worktrees.remote.failures import RefusedError, mentions
 from orchestrate.worktrees.remote.transfer import ORIGIN, ObjectStore, Transfer
 from orchestrate.worktrees.remote.transport import Transport
-
-_FETCH = (
-    *("-c", "fetch.writeCommitGraph=false", "fetch", "--progress", "--no-tags", "--no-prune"),
-    *("--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-maintenance"),
-)
 
 
 class GoneError(StoreError):
@@ -58,13 +53,14 @@ async def _bring(
 ) -> list[str]:
     """Returns the small blobs that are new."""
     transfer.claim_to_have(had)
+    command = (*FETCH_ONLY, "--progress", *flags, ORIGIN)
     try:
-        await transport.run(transfer.receiving, *_FETCH, *flags, ORIGIN, *commits)
+        await transport.run(transfer.receiving, *command, *commits)
     except RefusedError as error:
         if not mentions(error.said, "not our ref", "unadvertised object"):
             blame_full_disk(transfer.store.common_dir, error.said)
             raise
-        await transport.run(transfer.receiving, *_FETCH, *flags, ORIGIN, f"+{branches}:refs/fetched/*")
+        await transport.run(transfer.receiving, *command, f"+{branches}:refs/fetched/*")
     blobs = await transfer.objects(commits, *lfs.SMALL_BLOBS, beyond=had)
     if blobs is None:
         raise GoneError(

@@ -7,7 +7,7 @@ the repository's refs never change, and nothing that an agent has written there 
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
@@ -24,15 +24,15 @@ _MOST_TIPS = 16
 class Tips:
     """The latest few of some commits. They stand for all that they reach."""
 
-    def __init__(self, commits: Iterable[str] = ()) -> None:
-        self._commits = dict.fromkeys(commits)
+    def __init__(self) -> None:
+        self._commits: list[str] = []
 
     def add(self, *commits: str) -> None:
         latest = [*(each for each in self._commits if each not in commits), *commits]
-        self._commits = dict.fromkeys(latest[-_MOST_TIPS:])
+        self._commits = list(dict.fromkeys(latest[-_MOST_TIPS:]))
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._commits))
+        return iter(self._commits)
 
 
 @dataclass(frozen=True)
@@ -48,9 +48,7 @@ class ObjectStore:
 
     @classmethod
     async def of(cls, git: Git) -> Self:
-        facts = await git.text("rev-parse", "--path-format=absolute", "--show-object-format", "--git-common-dir")
-        object_format, _, location = facts.partition("\n")
-        common_dir = Path(location)
+        object_format, common_dir = await git.object_format_and_common_dir()
         lfs = common_dir / await git.text("config", "--default", "lfs", "lfs.storage")
         alternates = common_dir / "objects/info/alternates"
         lenders = os.fsdecode(alternates.read_bytes()).splitlines() if alternates.exists() else []
@@ -68,7 +66,7 @@ class ObjectStore:
             with writing(folder):
                 self._lay_out(folder, url)
             git = Git(folder.parent)  # Given `--git-dir`, git-lfs would take it for that of a remote on this machine.
-            receiving = replace(git, environment={"GIT_OBJECT_DIRECTORY": f"{self.common_dir}/objects"})
+            receiving = git.with_variables(GIT_OBJECT_DIRECTORY=f"{self.common_dir}/objects")
             yield Transfer(self, folder, git, receiving)
 
     def _lay_out(self, folder: Path, url: str) -> None:

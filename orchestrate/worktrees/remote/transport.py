@@ -6,7 +6,7 @@ import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from tempfile import TemporaryFile
 from typing import IO
@@ -60,7 +60,7 @@ class Transport:
     async def run(self, git: Git, *arguments: str) -> str:
         """The command must be safe to repeat, and should report its progress. Returns its output."""
         self._variables = self._variables or await _variables(git)
-        git = replace(git, environment={**git.environment, **self._variables})
+        git = git.with_variables(**self._variables)
         return await self.patience.wait_out("git remote", partial(self._try, git, arguments))
 
     async def _try(self, git: Git, arguments: Sequence[str]) -> str:

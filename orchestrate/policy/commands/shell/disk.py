@@ -7,13 +7,9 @@ from itertools import islice
 from pathlib import Path
 
 from orchestrate.policy.commands.shell.limits import MAX_ENTRIES, MAX_PATH, MAX_VALUES, StepBudget
+from orchestrate.store.files import real_path
 
 _PUBLIC_PROCESS_FILES = re.compile(r"/proc/(cpuinfo|meminfo|loadavg|uptime|version)")
-
-
-def resolved(path: Path) -> Path:
-    """Unlike `Path.resolve`, this does not raise at a loop of links."""
-    return Path(os.path.realpath(path))
 
 
 def is_folder(path: Path) -> bool:
@@ -22,7 +18,7 @@ def is_folder(path: Path) -> bool:
 
 def shows_processes(path: Path) -> bool:
     """Whether reading this could show an environment, or means something else to the command than it does to us."""
-    names = (os.path.normpath(path).replace("//", "/"), str(resolved(path)))
+    names = (os.path.normpath(path).replace("//", "/"), str(real_path(path)))
     return any(
         re.match(r"/proc(/|$)|/dev/fd(/|$)", name) and not _PUBLIC_PROCESS_FILES.fullmatch(name) for name in names
     )
@@ -63,7 +59,7 @@ def _names(folder: Path, limit: int) -> list[str]:
 def links_under(folder: Path, budget: StepBudget) -> list[Path] | None:
     """The links that a search which follows them would pass, or None if there is too much to look through."""
     links: list[Path] = []
-    left, waiting, seen = MAX_ENTRIES, [folder], {resolved(folder)}
+    left, waiting, seen = MAX_ENTRIES, [folder], {real_path(folder)}
     while waiting:
         parent = waiting.pop()
         names = _names(parent, left)
@@ -73,7 +69,7 @@ def links_under(folder: Path, budget: StepBudget) -> list[Path] | None:
         for path in (parent / name for name in names):
             if os.path.islink(path):  # noqa: PTH114 - as in `is_folder`.
                 links.append(path)
-            if is_folder(path) and (real := resolved(path)) not in seen:
+            if is_folder(path) and (real := real_path(path)) not in seen:
                 seen.add(real)
                 waiting.append(path)
     return links
@@ -81,7 +77,7 @@ def links_under(folder: Path, budget: StepBudget) -> list[Path] | None:
 
 def repository_of(folder: Path) -> Path | None:
     """The top of the checkout that git would find from here. None if there is none, or it could find a bare one."""
-    real = resolved(folder)
+    real = real_path(folder)
     for each in (real, *real.parents):
         if os.path.lexists(each / "HEAD"):
             return None
