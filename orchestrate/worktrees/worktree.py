@@ -27,9 +27,8 @@ from orchestrate.worktrees.git import (
     stage_all,
     unstage,
 )
-from orchestrate.worktrees.include import copy_files, included_files
 from orchestrate.worktrees.known_files import KnownFiles
-from orchestrate.worktrees.leftovers import Leftovers, ignore_rules
+from orchestrate.worktrees.leftovers import Leftovers, copy_files, ignore_rules, included_files
 from orchestrate.worktrees.repository import MEMORY_FILE, Repository
 from orchestrate.worktrees.submodules import Submodules
 

@@ -9,9 +9,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from orchestrate.worktrees.git import add_settings
-from orchestrate.worktrees.remote.failures import RefusedError, mentions
 from orchestrate.worktrees.remote.transfer import ORIGIN, Transfer
-from orchestrate.worktrees.remote.transport import Transport
+from orchestrate.worktrees.remote.transport import RefusedError, Transport, mentions
 
 SMALL_BLOBS = ("--filter=blob:limit=1024", "--filter=object:type=blob")
 """For `rev-list`: all that could be a pointer."""

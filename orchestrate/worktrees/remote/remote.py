@@ -15,12 +15,10 @@ from orchestrate.store.outages import OutageError, Patience
 from orchestrate.text import safe_name
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git, commit_tree
-from orchestrate.worktrees.remote import clone as remote_clone
 from orchestrate.worktrees.remote import lfs
-from orchestrate.worktrees.remote.failures import RefusedError, mentions
-from orchestrate.worktrees.remote.fetch import GoneError, check_commits, fetch
+from orchestrate.worktrees.remote.fetch import GoneError, check_commits, clone, fetch
 from orchestrate.worktrees.remote.transfer import ORIGIN, ObjectStore, Tips, Transfer
-from orchestrate.worktrees.remote.transport import PING, Transport
+from orchestrate.worktrees.remote.transport import PING, RefusedError, Transport, mentions
 from orchestrate.worktrees.remote.url import resolve_remote
 
 __all__ = ["START", "GoneError", "RefusedError", "Remote", "resolve_remote"]
@@ -105,7 +103,7 @@ class Remote:
         """
         check_commits(commit)
         caches = cache or folder.parent / ".cache"
-        checkout = await remote_clone.clone(self._transport, folder, commit, branches=self._ref("*"), caches=caches)
+        checkout = await clone(self._transport, folder, commit, branches=self._ref("*"), caches=caches)
         self._start = [commit]
         return checkout
 
