@@ -10,7 +10,7 @@ from orchestrate.policy.hooks.http_limits import HttpLimits
 from orchestrate.policy.permissions import Bounds
 from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings
-from orchestrate.tools.mcp.lists import ServerList
+from orchestrate.tools.mcp.server import ServerList
 
 
 def managed_server_lists(managed: Sequence[SettingsFile]) -> Iterator[ServerList]:

@@ -24,8 +24,7 @@ from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, UselessRuleError, is_known_tool, parse_rule
 from orchestrate.policy.sandbox import SandboxSettings, read_sandbox_settings
 from orchestrate.text import did_you_mean, listing, one_line
-from orchestrate.tools.mcp.lists import ServerList
-from orchestrate.tools.mcp.server import Server
+from orchestrate.tools.mcp.server import Server, ServerList
 
 _OPTIONS = {
     fold_key(name): name

@@ -12,8 +12,7 @@ from orchestrate.analysis.mcp_status import status_of
 from orchestrate.concurrency import in_background
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.mcp_servers import setting_for
-from orchestrate.tools.mcp.connection import Connection
-from orchestrate.tools.mcp.pool import Pool
+from orchestrate.tools.mcp.connection import Connection, Pool
 from orchestrate.tools.mcp.server import Server
 
 

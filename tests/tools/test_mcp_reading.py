@@ -8,10 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from orchestrate.tools.mcp.lists import ServerList
 from orchestrate.tools.mcp.offers import repaired
 from orchestrate.tools.mcp.reading import endpoint_of, load_json, read_servers, table_in
-from orchestrate.tools.mcp.server import Endpoint, McpError
+from orchestrate.tools.mcp.server import Endpoint, McpError, ServerList
 
 
 def junk(*words):

@@ -13,9 +13,8 @@ from orchestrate.runs.run import Run
 from orchestrate.runtime.execution.mcp_reach import Reach
 from orchestrate.text import listing, plural
 from orchestrate.tools.contract import AnyTool, ToolError
-from orchestrate.tools.mcp.connection import Connection, Elicit
+from orchestrate.tools.mcp.connection import Connection, Elicit, Pool
 from orchestrate.tools.mcp.offers import PREFIX, capped, prefix_of
-from orchestrate.tools.mcp.pool import Pool
 from orchestrate.tools.mcp.server import McpError, Server
 from orchestrate.tools.mcp.tools import LIST_RESOURCES, READ_RESOURCE, as_tool, resource_tools
 

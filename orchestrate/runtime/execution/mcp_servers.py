@@ -15,9 +15,8 @@ from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore, SlashCommand, SlashCommands
 from orchestrate.runtime.execution.mcp_reach import Reach
 from orchestrate.text import printable
-from orchestrate.tools.mcp.connection import Connection
+from orchestrate.tools.mcp.connection import Connection, Pool
 from orchestrate.tools.mcp.offers import RemotePrompt
-from orchestrate.tools.mcp.pool import Pool
 from orchestrate.tools.mcp.tools import asked, only_text
 
 _WORD = re.compile(r"""\s*(?:"([^"]*)"(?!\S)|'([^']*)'(?!\S)|(\S+))""")

@@ -19,7 +19,7 @@ from orchestrate.policy.hooks.handlers import HookFunction, Means
 from orchestrate.policy.hooks.verdict import SILENCE, Verdict
 from orchestrate.runs.run import Run
 from orchestrate.runtime.execution.execution import Execution
-from orchestrate.tools.mcp.pool import Pool
+from orchestrate.tools.mcp.connection import Pool
 from orchestrate.tools.mcp.tools import asked, only_text
 
 Stamps = dict[Path, tuple[int, int, int] | None]

@@ -12,10 +12,9 @@ from msgspec import Meta, field
 
 from orchestrate.text import MB, listing, packaged_text, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
-from orchestrate.tools.files.finder import find_files
+from orchestrate.tools.files.finder import files_that_may_match, find_files
 from orchestrate.tools.files.paths import as_judged, label, locate, reading, require_existing
 from orchestrate.tools.files.patterns import Pattern, anchored, compile_globs, compile_regex, portable
-from orchestrate.tools.files.ripgrep import files_that_may_match
 from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, NotTextError, open_text_file
 
 MAX_ROWS = 100_000

@@ -9,8 +9,7 @@ from msgspec import Meta
 from orchestrate.models.messages import Content, Text
 from orchestrate.text import MB, packaged_text, plural, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
-from orchestrate.tools.files.notebook import NotANotebookError, Notebook, is_notebook
-from orchestrate.tools.files.notebook_view import page_of
+from orchestrate.tools.files.notebook import NotANotebookError, Notebook, is_notebook, page_of
 from orchestrate.tools.files.paths import as_judged, label, locate, reading, require_existing
 from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, TextFile, as_text_file, digest_of, open_regular_file
 from orchestrate.tools.pdf import excerpt_of, is_pdf

@@ -1,7 +1,7 @@
-"""The connection to one server, which all agents in a process share. If it drops, it is made again when needed."""
+"""Connections to MCP servers, which all agents in a process share. One that drops is made again when needed."""
 
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -244,3 +244,26 @@ class Connection:
             return await race(lambda: elicit(asked), is_given_up)
         finally:
             request.clock.deadline = trio.current_time() + request.seconds
+
+
+class Pool:
+    """The connections of one process. None is made until an agent or a hook needs it."""
+
+    def __init__(self, nursery: trio.Nursery, setting_for: Callable[[Server], Setting]) -> None:
+        self._nursery = nursery
+        self._setting_for = setting_for
+        self._connections: dict[str, Connection] = {}
+        """By the keys of their servers."""
+
+    def start(self, server: Server) -> Connection:
+        if server.key not in self._connections:
+            self._connections[server.key] = connection = Connection(server, self._setting_for(server))
+            self._nursery.start_soon(connection.keep)
+        return self._connections[server.key]
+
+    async def ready(self, servers: Iterable[Server]) -> list[Connection]:
+        """They connect side by side. Some may have failed, or be slow and still pending."""
+        connections = list(map(self.start, servers))
+        for each in connections:
+            await each.wait_a_while()
+        return connections
