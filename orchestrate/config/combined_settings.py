@@ -6,7 +6,7 @@ from functools import reduce
 from orchestrate.config.settings_file import SettingsFile
 from orchestrate.config.sources import Settings
 from orchestrate.policy.hooks import Hook
-from orchestrate.policy.hooks.http_limits import HttpLimits
+from orchestrate.policy.hooks.hook import HttpLimits
 from orchestrate.policy.permissions import Bounds
 from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings

@@ -1,12 +1,15 @@
-"""Which hosts a sandboxed command or a fetch may reach. Nothing here touches the network."""
+"""Which hosts and URLs a sandboxed command, a fetch or a hook may reach. Nothing here touches the network."""
 
+import posixpath
 import re
 import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 from itertools import product
 from typing import Self
+from urllib.parse import unquote
 
 Address = IPv4Address | IPv6Address
 
@@ -14,6 +17,7 @@ _HOST_AND_PORT = re.compile(r"(?:\[(?P<bracketed>[^\]]+)\]|(?P<plain>[^:\[\]]+))
 _NAME = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*")
 _ENDS_IN_A_NUMBER = re.compile(r"(.*\.)?([0-9]+|0x[0-9a-f]*)")
 _NAT64 = IPv6Network("64:ff9b::/96")
+_URL = re.compile(r"(?:([^:/]*)://)?(?:[^/?#]*@)?([^/?#]*)([^#]*)")
 
 
 def as_address(host: str) -> Address | None:
@@ -147,3 +151,22 @@ class RuledList(AllowList):
 
     _DENIED = "a deny rule covers"
     _REMEDY = "Only the allow rule WebFetch(domain:{}) opens it, and only the user can add that."
+
+
+def url_fits(url: str, pattern: str) -> bool:
+    """For a pattern such as `https://*.example.com/hooks/*`. A `*` in the host never reaches into the path."""
+    (scheme, host, path), patterns = _url_parts(url), _url_parts(pattern)
+    if ".." in unquote(path).split("/"):
+        path = posixpath.normpath(f"/{unquote(path)}").lstrip("/")
+    if patterns[1].endswith(":*") and not re.search(r":\d+$", host):
+        host += ":"
+    parts = zip((scheme, host, path), patterns, strict=True)
+    return all(fnmatchcase(part, re.sub(r"[?\[]", r"[\g<0>]", wanted) or "*") for part, wanted in parts)
+
+
+def _url_parts(address: str) -> tuple[str, str, str]:
+    match = _URL.match(address)
+    assert match, "every part may be empty"
+    scheme = (match[1] or "").lower()
+    host = match[2].lower().removesuffix({"http": ":80", "https": ":443"}.get(scheme, "")).removesuffix(".")
+    return scheme, host, match[3].removeprefix("/")

@@ -1,6 +1,8 @@
 """Decides whether a tool call is allowed, denied or needs approval. `gate.py` does the asking."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import msgspec
@@ -16,13 +18,14 @@ from orchestrate.policy.access import (
     UsesSkill,
     WritesPath,
 )
-from orchestrate.policy.ceiling import as_refusal, remedy_for
 from orchestrate.policy.command_judgement import judge_command
 from orchestrate.policy.decision import Decision, by_rule, strictest
 from orchestrate.policy.domains import as_address
 from orchestrate.policy.permissions import PLANNING, Permissions
 from orchestrate.policy.rules import Rule
 from orchestrate.text import one_line
+
+WORKERS_POLICY = "the worker's own policy"
 
 
 def decide(permissions: Permissions, attempt: Attempt) -> Decision:
@@ -33,7 +36,7 @@ def decide(permissions: Permissions, attempt: Attempt) -> Decision:
     objection = _decide_alone(permissions.ceiling, attempt)
     if objection.behaviour == "allow" or (objection.behaviour == "deny" and objection == decision):
         return decision
-    return as_refusal(objection, remedy_for(objection, permissions.ceiling, partial(_decide_alone, attempt=attempt)))
+    return as_refusal(objection, _remedy_for(objection, permissions.ceiling, partial(_decide_alone, attempt=attempt)))
 
 
 def _decide_alone(permissions: Permissions, attempt: Attempt) -> Decision:
@@ -108,3 +111,23 @@ def _outside(
 
 def _arguments(attempt: Attempt) -> str:
     return one_line(msgspec.json.encode(attempt.input).decode(), 2000)
+
+
+def as_refusal(objection: Decision, remedy: str | None = None) -> Decision:
+    """A worker has no user to ask, so what its own policy would ask about is refused."""
+    fix = f" Its owner could start the worker {remedy}." if remedy else ""
+    return Decision("deny", f"{WORKERS_POLICY} does not allow it, and nobody in the run can: {objection.reason}{fix}")
+
+
+def _remedy_for(objection: Decision, ceiling: Permissions, judge: Callable[[Permissions], Decision]) -> str | None:
+    """The least change to the worker's flags that would lift the objection, if any would."""
+    if judge(replace(ceiling, mode="acceptEdits")).behaviour == "allow":
+        return "with --permission-mode acceptEdits"
+    if judge(replace(ceiling, rules=[rule for rule in ceiling.rules if not rule.restricts])).reason != objection.reason:
+        return "without that rule"
+    if objection.behaviour == "deny":
+        return None
+    if objection.is_firm:
+        return "with --permission-mode bypassPermissions"
+    # Only a command can raise a question that is not firm and suggests no rule.
+    return "with " + " ".join(f"--allow {shlex.quote(rule)}" for rule in objection.suggestions or ("Bash",))

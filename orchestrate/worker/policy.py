@@ -17,10 +17,9 @@ from orchestrate.config.policy import Ceiling, Policy
 from orchestrate.errors import UsageError
 from orchestrate.extensions.skills.skill import Skill
 from orchestrate.policy.access import Attempt, RunsCommand
-from orchestrate.policy.ceiling import WORKERS_POLICY
 from orchestrate.policy.domains import AllowList, in_both
 from orchestrate.policy.hooks.hook import Hook, with_variables
-from orchestrate.policy.judgement import decide
+from orchestrate.policy.judgement import WORKERS_POLICY, decide
 from orchestrate.policy.modes import Mode
 from orchestrate.policy.path_patterns import below, escaped
 from orchestrate.policy.rules import Rule

@@ -8,11 +8,10 @@ from typing import Any, Protocol
 import trio
 
 from orchestrate.concurrency import task_group
-from orchestrate.policy.hooks.condition import Fit
 from orchestrate.policy.hooks.events import EVENTS, HookEvent
 from orchestrate.policy.hooks.handlers import Means, run_handler
 from orchestrate.policy.hooks.hook import Handler, Hook
-from orchestrate.policy.hooks.matcher import matches
+from orchestrate.policy.hooks.matcher import Fit, matches
 from orchestrate.policy.hooks.verdict import SILENCE, HookError, Verdict, combine, refusing
 from orchestrate.text import one_line
 

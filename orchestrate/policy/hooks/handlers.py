@@ -2,24 +2,28 @@
 
 import inspect
 import json
+import os
 import re
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from math import inf
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 import msgspec
 import trio
 
+from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError
 from orchestrate.policy.hooks.events import EVENTS
 from orchestrate.policy.hooks.hook import Command, Function, Hook, Http, McpTool, Prompt
-from orchestrate.policy.hooks.process import MAX_OUTPUT_BYTES, run_command
 from orchestrate.policy.hooks.scripts import filled_in
 from orchestrate.policy.hooks.verdict import SILENCE, HookError, Verdict, clipped, read_output, refusing
+from orchestrate.processes.shell import run_shell
 from orchestrate.text import MB, one_line, packaged_text
 
 _BLOCKING_EXIT_CODE = 2
@@ -29,6 +33,8 @@ _FIELD = re.compile(r"\$\{([\w.]+)\}")
 _ANSWER_START = re.compile(r'\{\s*"(ok|reason)"')
 
 HookFunction = Callable[[dict[str, Any]], object]
+MAX_OUTPUT_BYTES = 8 * MB
+_MAX_ERROR_BYTES = MB
 
 
 class AskModel(Protocol):
@@ -80,7 +86,7 @@ async def _run_command(hook: Hook, command: Command, given: Mapping[str, Any], m
     places = {"CLAUDE_PROJECT_DIR": str(means.project), "ORCHESTRATE_AGENT_DIR": str(given["cwd"])}
     places |= command.variables
     try:
-        exited = await run_command(
+        exited = await _run_process(
             script, _encode(given), cwd=means.project, environment={**means.environment, **places}, folder=means.folder
         )
     except OSError as error:
@@ -200,3 +206,55 @@ def _read_text(hook: Hook, output: bytes, *, plain_counts: bool = True) -> Verdi
 def _encode(given: Mapping[str, Any]) -> bytes:
     """With a newline, for the shell's `read`. A path that is not UTF-8 loses its odd bytes."""
     return json.dumps(given, ensure_ascii=False).encode(errors="replace") + b"\n"
+
+
+@dataclass(frozen=True)
+class _Exited:
+    code: int | None
+    stdout: bytes
+    """One byte longer than the limit, if it was cut."""
+    stderr: bytes
+
+
+async def _run_process(
+    command: str, given: bytes, *, cwd: Path, environment: Mapping[str, str], folder: Path
+) -> _Exited:
+    """Gives a command its input on stdin, and keeps its two outputs apart and bounded.
+
+    No agent may be able to write in `folder`. Cancellation ends every process that the command started.
+    """
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder) as name:
+        stdin, stdout, stderr = (Path(name, each) for each in ("stdin", "stdout", "stderr"))
+        stdin.write_bytes(given)
+        script = f"exec <{shlex.quote(str(stdin))} 2>{shlex.quote(str(stderr))}\n{command}"
+        errors = _Drain(stderr)
+        try:
+            async with in_background(errors.keep_empty):
+                finished = await run_shell(script, cwd=cwd, environment=environment, output=stdout, seconds=inf)
+            errors.take()
+        finally:
+            errors.close()
+        with stdout.open("rb") as file:
+            return _Exited(finished.exit_code, file.read(MAX_OUTPUT_BYTES + 1), bytes(errors.kept))
+
+
+class _Drain:
+    """A named pipe, of whose contents only the start is kept."""
+
+    def __init__(self, path: Path) -> None:
+        os.mkfifo(path)
+        self._descriptor = os.open(path, os.O_RDWR | os.O_NONBLOCK)  # As a writer too, so that it never reads as ended.
+        self.kept = bytearray()
+
+    async def keep_empty(self) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(self._descriptor)
+            self.take()
+
+    def take(self) -> None:
+        with suppress(BlockingIOError):
+            self.kept += os.read(self._descriptor, _MAX_ERROR_BYTES)[: _MAX_ERROR_BYTES - len(self.kept)]
+
+    def close(self) -> None:
+        os.close(self._descriptor)

@@ -1,10 +1,14 @@
-"""A hook as it is stored with a run."""
+"""A hook as it is stored with a run, and the limits that settings put on HTTP hooks."""
 
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
+from orchestrate.errors import UsageError
+from orchestrate.policy.domains import url_fits
 from orchestrate.policy.hooks.events import HookEvent
 
 
@@ -96,10 +100,32 @@ class Hook(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def with_variables(hooks: Iterable[Hook], variables: Mapping[str, str]) -> tuple[Hook, ...]:
-    replace = msgspec.structs.replace
     return tuple(
         replace(hook, handler=replace(hook.handler, variables=tuple(variables.items())))
         if isinstance(hook.handler, Command)
         else hook
         for hook in hooks
     )
+
+
+@dataclass(frozen=True)
+class HttpLimits:
+    """`allowedHttpHookUrls` and `httpHookAllowedEnvVars`. None is no limit."""
+
+    urls: Collection[str] | None
+    variables: Collection[str] | None
+    source: str
+
+    def applied_to(self, hooks: Iterable[Hook], warnings: list[str]) -> Iterator[Hook]:
+        """Raises `UsageError` if that would leave out a hook that has to pass."""
+        for hook in hooks:
+            if not isinstance(http := hook.handler, Http):
+                yield hook
+            elif self.urls is not None and not any(url_fits(http.url, pattern) for pattern in self.urls):
+                problem = f"allowedHttpHookUrls in {self.source} does not allow the {hook.event} hook in {hook.source}"
+                if hook.fails_closed:
+                    raise UsageError(f"{problem}, which has to pass. List its address, or remove the hook.")
+                warnings.append(f"{problem}, so it does not run.")
+            else:
+                names = tuple(name for name in http.variables if self.variables is None or name in self.variables)
+                yield replace(hook, handler=replace(http, variables=names))

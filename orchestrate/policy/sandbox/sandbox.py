@@ -14,9 +14,8 @@ from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError
 from orchestrate.policy.domains import AllowList, Endpoint, OpenList
 from orchestrate.policy.sandbox import places, variables
-from orchestrate.policy.sandbox.bubblewrap import Bubblewrap
+from orchestrate.policy.sandbox.bubblewrap import Bubblewrap, Namespace
 from orchestrate.policy.sandbox.explanation import Explainer
-from orchestrate.policy.sandbox.namespace import Namespace
 from orchestrate.policy.sandbox.proxy import Proxy
 from orchestrate.policy.sandbox.reservations import reserve
 from orchestrate.policy.sandbox.seatbelt import seatbelt_prefix

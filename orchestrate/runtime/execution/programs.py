@@ -8,8 +8,8 @@ from pathlib import Path
 from orchestrate.config.policy import Policy
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition
-from orchestrate.policy.ceiling import as_refusal
 from orchestrate.policy.decision import Decision, by_rule
+from orchestrate.policy.judgement import as_refusal
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import EDITORS, READERS, Rule
 from orchestrate.runs.run import Run

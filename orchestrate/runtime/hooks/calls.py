@@ -10,9 +10,8 @@ from typing import Any
 from orchestrate.models.messages import ToolResult
 from orchestrate.policy.access import Attempt, RunsCommand
 from orchestrate.policy.decision import Decision, strictest
-from orchestrate.policy.hooks.condition import fit_of
 from orchestrate.policy.hooks.events import EVENTS, HookEvent
-from orchestrate.policy.hooks.matcher import names_in
+from orchestrate.policy.hooks.matcher import fit_of, names_in
 from orchestrate.policy.hooks.verdict import SILENCE, Verdict
 from orchestrate.policy.rules import EDITORS, READERS
 from orchestrate.runtime.hooks.agent import AgentHooks

@@ -12,10 +12,10 @@ from orchestrate.config.names import LEAD, MAIN, MERGE_QUEUE, RUNTIME
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import HookStarted
 from orchestrate.policy.hooks import Hook
-from orchestrate.policy.hooks.condition import Fit
 from orchestrate.policy.hooks.engine import Engine
 from orchestrate.policy.hooks.events import HookEvent
 from orchestrate.policy.hooks.handlers import HookFunction, Means
+from orchestrate.policy.hooks.matcher import Fit
 from orchestrate.policy.hooks.verdict import SILENCE, Verdict
 from orchestrate.runs.run import Run
 from orchestrate.runtime.execution.execution import Execution

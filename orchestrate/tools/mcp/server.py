@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.formats.fields import fold_key
-from orchestrate.policy.urls import url_fits
+from orchestrate.policy.domains import url_fits
 from orchestrate.text import printable
 
 Transport = Literal["stdio", "http", "sse"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from orchestrate.policy.access import Attempt, RunsCommand, StartsAgent, WritesPath
-from orchestrate.policy.hooks.condition import Fit, fit_of
+from orchestrate.policy.hooks.matcher import Fit, fit_of
 from orchestrate.policy.territory import Territory
 
 TREE = Path("/state/tree")

@@ -7,7 +7,7 @@ unaccounted for. The check is needed: tree-sitter can take a whole line for more
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
@@ -25,10 +25,9 @@ from orchestrate.policy.commands.shell.syntax import (
     in_turn,
     quoted,
 )
-from orchestrate.policy.commands.shell.tree import tree_of
 
 if TYPE_CHECKING:
-    from tree_sitter import Node
+    from tree_sitter import Language, Node
 
 _SIMPLE = {"command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments"}
 _REDIRECTS = {"file_redirect", "herestring_redirect", "heredoc_redirect"}
@@ -40,6 +39,8 @@ _BRACKETS = {"(", ")", "{", "}", "if", "then", "elif", "else", "fi", "while", "u
 _CASE_ENDS = {";;", ";&", ";;&"}
 _OPERATOR = re.compile(r";;&|;;|;&|&&|\|\||\|&|&>|\(\(|[;&|()]")
 _RESERVED = re.compile(r"[!{}]|\[\[|\]\]|case|coproc|do|done|elif|else|esac|fi|for|function|if|select|then|until|while")
+_NOT_PLAIN_ASCII = re.compile(r"[^\t\n -~]")
+_CHUNK = 256
 
 
 def parse(source: str, budget: StepBudget) -> tuple[Statement, list[str]]:
@@ -118,7 +119,7 @@ class _Parser(Lexer):
 
     @cached_property
     def root(self) -> "Node":
-        return tree_of(self.source, self.budget)
+        return _tree_of(self.source, self.budget)
 
     def for_text(self, source: str) -> Lexer:
         return _Parser(source, self.budget)
@@ -335,3 +336,32 @@ class _Parser(Lexer):
                 self._expect(nodes[-1].type)
         self._expect("esac")
         return Branches(tuple(bodies), tuple(words))
+
+
+def _tree_of(source: str, budget: StepBudget) -> "Node":
+    """tree-sitter is loaded on first use. The budget bounds it, since on some input it takes quadratic time."""
+    from tree_sitter import Parser
+
+    budget.spend(20 + len(source) // 200)
+    # One byte for each character keeps the offsets alike, and hides what only tree-sitter takes for a space.
+    data = _NOT_PLAIN_ASCII.sub("_", source).encode()
+
+    def read(offset: int, _: object) -> bytes:
+        return data[offset : offset + _CHUNK] if budget.affords(1) else b""
+
+    def should_stop(*_: object) -> bool:
+        return not budget.affords(30)
+
+    with suppress(ValueError):  # It was stopped.
+        tree = Parser(_bash()).parse(read, progress_callback=should_stop)
+        if budget.affords(0):
+            return tree.root_node
+    raise TooComplexError
+
+
+@cache
+def _bash() -> "Language":
+    import tree_sitter_bash
+    from tree_sitter import Language
+
+    return Language(tree_sitter_bash.language())
