@@ -3,7 +3,7 @@
 import fnmatch
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -13,8 +13,7 @@ import msgspec
 
 from orchestrate.errors import UsageError
 from orchestrate.extensions.field_values import FieldValues, tool_of
-from orchestrate.extensions.front_matter import folded, parse_page
-from orchestrate.extensions.missed_limits import LIMITS, refuse_missed_limits
+from orchestrate.extensions.front_matter import Page, folded, parse_page, resembles
 from orchestrate.extensions.origins import Origin, Walk
 from orchestrate.formats import as_written, plain
 from orchestrate.models.catalogue import Effort
@@ -39,10 +38,17 @@ _BUILT_INS = ("general-purpose", "worker", "Explore", "Plan", "verification")
 _PROSE = ("description", "initialPrompt")
 _PLAIN = ("name", "model", "maxTurns", "background", "effort", "isolation", "hooks")
 _ADDITIONS = ("skills", "mcpServers", "memory", "command", "provider")
-_KEYS = {**{key: key for key in (*_PLAIN, *_ADDITIONS, *_PROSE, *LIMITS)}, "allowedTools": "tools"}
+_LIMITS = ("tools", "disallowedTools", "permissionMode")
+_KEYS = {**{key: key for key in (*_PLAIN, *_ADDITIONS, *_PROSE, *_LIMITS)}, "allowedTools": "tools"}
 _NOT_IN_PLUGINS = ("permissionMode", "mcpServers", "hooks")
 _SCOPES: dict[str, MemoryScope | None] = {"": None} | {scope: scope for scope in get_args(MemoryScope)}
 _NAME_LINE = re.compile(r"^[^\w\n]*+name[^\w\n]++([\w.-]+)", re.I | re.M)
+
+_LIMIT_KEY = r"(?P<key>(?:(?:dis)?allow(?:ed)?|den(?:y|ied))?[ _-]?tools?|permission[ _-]?mode)"
+_LIMIT_LINE = re.compile(rf"^[^\w\n#]*+{_LIMIT_KEY}[^\w\n:=\uff1a]*+[:=\uff1a].*", re.I | re.M)
+_LIKE_A_LIMIT = re.compile(r"tool(?!chain|ing|kit)|^(?:(?:dis)?allow(?:ed)?|den(?:y|ied)|permissions?|readonly)$")
+_LIKE_A_DENIAL = re.compile(r"dis|den[yi]|block|exclu|forbid|ban")
+_FENCED_CODE = re.compile(r"^```.*?^```", re.M | re.S)
 
 
 class Definition(msgspec.Struct, frozen=True, kw_only=True):
@@ -195,7 +201,7 @@ def _read(
     if ignored:
         fields.doubts.append(f"in a plugin, these fields have no effect: {listing(ignored)}.")
     try:
-        refuse_missed_limits(page, _KEYS, tool_names)
+        _refuse_missed_limits(page, tool_names)
         definition = fields.definition(
             origin.plugin.filled_in(page.body) if origin.plugin else page.body, source, origin
         )
@@ -278,3 +284,37 @@ class _Fields(FieldValues):
             hint = did_you_mean(unknown[0], self.tool_names) if len(unknown) == 1 else ""
             self.doubts.append(f"{key} names tools that do not exist here: {listing(unknown)}.{hint}")
         return rules
+
+
+def _refuse_missed_limits(page: Page, tool_names: Collection[str]) -> None:
+    """Text that looks like a limit but was not read as one would leave the agent wider than its author meant."""
+    for key in page.fields:
+        is_lookalike = key not in _KEYS and (_LIKE_A_LIMIT.search(folded(key)) or resembles(key, _LIMITS))
+        if is_lookalike and ((meant := _limit_meant(key)) != "tools" or meant not in page.fields):
+            raise UsageError(f"{one_line(key)!r} looks like a limit but is none. Use '{meant}:', or remove it.")
+    header = re.sub(r"(?m)^[ \t]*+#.*", "", f"{page.above}\n{page.header}")
+    if sum(_limit_meant(line["key"]) == "disallowedTools" for line in _LIMIT_LINE.finditer(header)) > 1:
+        raise UsageError("disallowedTools appears twice. Put all of its tools in one field.")
+    for suspect in _limit_like_text(header, page.body, tool_names):
+        if (meant := _limit_meant(suspect["key"])) not in page.fields:
+            raise UsageError(
+                f"{one_line(suspect[0], 40)!r} looks like a limit but is not a field. "
+                f"Start a line between the '---' lines with '{meant}:', unindented and outside any example."
+            )
+
+
+def _limit_meant(key: str) -> str:
+    if folded(key).startswith("per"):
+        return "permissionMode"
+    return "disallowedTools" if _LIKE_A_DENIAL.search(folded(key)) else "tools"
+
+
+def _limit_like_text(header: str, body: str, tool_names: Collection[str]) -> Iterator[re.Match[str]]:
+    a_tool = rf"\b(?:{'|'.join(map(re.escape, [*tool_names, 'Task']))})\b"
+    yield from _LIMIT_LINE.finditer(header)
+    # A key that has lost its colon, or its own line.
+    yield from re.finditer(rf"(?im)(?:^[ \t]*+|(?=[\w-]{{1,20}}:)){_LIMIT_KEY}[\s:\[\"'-]++(?-i:{a_tool})", header)
+    for index, paragraph in enumerate(re.split(r"\n[ \t]*+\n", _FENCED_CODE.sub("", body))):
+        # A field that fell out lies next to a '---'. Elsewhere in a prompt, "Tools:" is an ordinary heading.
+        fell_out = (index == 0 or "---" in paragraph.split()) and re.search(a_tool, paragraph)
+        yield from (line for line in _LIMIT_LINE.finditer(paragraph) if fell_out or line[0][0].islower())

@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from orchestrate.agents.asides import matches
 from orchestrate.errors import UsageError
-from orchestrate.extensions.instruction_text import imports_in, split_rule
-from orchestrate.extensions.instructions import Finder, Places
+from orchestrate.extensions.instructions import Finder, Places, imports_in, split_rule
 from tests.support.repos import write_files
 
 

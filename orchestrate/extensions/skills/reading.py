@@ -11,8 +11,7 @@ from orchestrate.errors import UsageError
 from orchestrate.extensions.field_values import FieldValues
 from orchestrate.extensions.front_matter import Page, folded, parse_page, resembles
 from orchestrate.extensions.origins import Origin, Walk
-from orchestrate.extensions.skills.listing import MAX_DESCRIPTION
-from orchestrate.extensions.skills.skill import Skill
+from orchestrate.extensions.skills.skill import MAX_DESCRIPTION, Skill
 from orchestrate.extensions.skills.template import Values
 from orchestrate.formats import as_written
 from orchestrate.policy.hooks import Hook

@@ -1,15 +1,22 @@
-"""A skill as it is stored with a run, and the ways to find one."""
+"""A skill as it is stored with a run, the ways to find one, and the listing of skills that a model is shown."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
 
 from orchestrate.models.catalogue import Effort
+from orchestrate.models.messages import size_of
 from orchestrate.policy.rules import Rule
+from orchestrate.text import one_line
 
 COMMAND = re.compile(r"/(?P<name>[\w.:-]*)(?:\s+(?P<arguments>.*))?", re.DOTALL)
 """A message that calls for a skill, or for another slash command."""
+MAX_DESCRIPTION = 1536
+
+_MOST_TOKENS = 2300
+_BYTES_PER_TOKEN = 3
+_WIDTHS = (MAX_DESCRIPTION, 600, 300, 150, 80, 40, 0)
 
 
 class Skill(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -70,3 +77,24 @@ def search(skills: Iterable[Skill], query: str) -> list[Skill]:
         for index, weight in hits.items():
             scores[index] += weight / len(hits)
     return [pool[index] for index in sorted(range(len(pool)), key=lambda index: -scores[index]) if scores[index]]
+
+
+def listing_of(heading: str, skills: Sequence[Skill], window_tokens: int) -> str:
+    """It fits in 1% of the window. Descriptions are shortened first, then left out, and then names are."""
+    room = min(window_tokens // 100, _MOST_TOKENS) * _BYTES_PER_TOKEN
+    for width in _WIDTHS:
+        if size_of(text := "\n".join([heading, *(line_of(skill, width) for skill in skills)])) <= room:
+            return text
+    lines = [f"{heading} Not all {len(skills):,} fit here: search them."]
+    room -= size_of(lines[0])
+    for line in (line_of(skill, 0) for skill in skills):
+        if (room := room - len(f"{line}\\n".encode())) < 0:
+            break
+        lines.append(line)
+    return "\n".join(lines)
+
+
+def line_of(skill: Skill, width: int = MAX_DESCRIPTION) -> str:
+    if not width:
+        return f"- {skill.name}"
+    return f"- {skill.name}{skill.hint and ' '}{one_line(skill.hint, 80)}: {one_line(skill.description, width)}"

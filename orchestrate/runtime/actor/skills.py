@@ -11,8 +11,7 @@ from orchestrate.agents.transcript import Told, UsedSkill
 from orchestrate.config.provider_choice import check_user_brought_in
 from orchestrate.config.validation import price_is_missing
 from orchestrate.errors import UsageError
-from orchestrate.extensions.skills.listing import listing_of
-from orchestrate.extensions.skills.skill import Skill, find_skill
+from orchestrate.extensions.skills.skill import Skill, find_skill, listing_of
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.rules import Rule

@@ -5,8 +5,7 @@ from functools import partial
 
 from orchestrate.agents.framing import reminder
 from orchestrate.agents.transcript import UsedSkill
-from orchestrate.extensions.skills.listing import line_of
-from orchestrate.extensions.skills.skill import Skill, find_skill, search
+from orchestrate.extensions.skills.skill import Skill, find_skill, line_of, search
 from orchestrate.models.messages import Content, Text
 from orchestrate.policy.access import Access, StartsAgent, UsesSkill
 from orchestrate.runtime.actor.actor import Actor
