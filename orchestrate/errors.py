@@ -21,3 +21,12 @@ class TerminalClosedError(OrchestrateError):
 
 class NoServiceError(UsageError):
     """The key or the address of the model service is wrong, so no other run would fare better."""
+
+
+class BadSettingError(UsageError):
+    """A bad value in a settings file. The caller adds the file's name, and the line that `where` leads to."""
+
+    def __init__(self, problem: str, *where: str | int) -> None:
+        super().__init__(problem)
+        self.where = where
+        """Keys and positions, from the value that was given to the reader down to the fault."""

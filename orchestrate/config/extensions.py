@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from orchestrate.config.settings_file import SettingsFile
-from orchestrate.errors import UsageError
+from orchestrate.errors import BadSettingError, UsageError
 from orchestrate.extensions.origins import Origin
 from orchestrate.extensions.plugins import MANIFEST, Plugin, read_object
 from orchestrate.extensions.skills.reading import Namespace, load_skills
@@ -19,7 +19,6 @@ from orchestrate.extensions.styles import load_styles
 from orchestrate.policy.hooks import read_hooks
 from orchestrate.policy.hooks.hook import with_variables
 from orchestrate.policy.path_patterns import Anchors
-from orchestrate.policy.setting import BadSettingError
 from orchestrate.text import did_you_mean, listing, well_formed
 
 _MOST_WARNINGS = 10

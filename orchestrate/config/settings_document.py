@@ -6,10 +6,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from orchestrate.errors import UsageError
+from orchestrate.errors import BadSettingError, UsageError
 from orchestrate.formats import JsonPlaces, parse_json
 from orchestrate.formats.fields import describe_value
-from orchestrate.policy.setting import BadSettingError
 from orchestrate.text import MB, listing, read_user_file
 
 _Where = tuple[str | int, ...]

@@ -7,13 +7,12 @@ from typing import TypeVar, get_args
 
 import msgspec
 
-from orchestrate.errors import UsageError
+from orchestrate.errors import BadSettingError, UsageError
 from orchestrate.extensions.front_matter import folded, resembles
 from orchestrate.formats import as_written, plain
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.hooks import Hook, read_hooks
 from orchestrate.policy.hooks.events import EVENTS
-from orchestrate.policy.setting import BadSettingError
 from orchestrate.text import listing, one_line
 
 T = TypeVar("T")

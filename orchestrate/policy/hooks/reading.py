@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
 
+from orchestrate.errors import BadSettingError
 from orchestrate.formats.fields import describe_value, fold_key
 from orchestrate.policy.hooks.events import EVENTS, HookEvent
 from orchestrate.policy.hooks.hook import Command, Function, Handler, Hook, Http, McpTool, Prompt
 from orchestrate.policy.hooks.matcher import check_condition, check_matcher, names_in
-from orchestrate.policy.setting import BadSettingError
 from orchestrate.text import did_you_mean, one_line, well_formed
 
 _MAX_TIMEOUT = 86_400

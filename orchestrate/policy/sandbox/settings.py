@@ -11,9 +11,9 @@ from typing import Any, Self, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from orchestrate.errors import BadSettingError
 from orchestrate.formats.fields import fold_key
 from orchestrate.policy.domains import Endpoint
-from orchestrate.policy.setting import BadSettingError
 from orchestrate.text import did_you_mean, one_line
 
 T = TypeVar("T")

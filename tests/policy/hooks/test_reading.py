@@ -3,8 +3,8 @@
 import msgspec
 import pytest
 
+from orchestrate.errors import BadSettingError
 from orchestrate.policy.hooks import Hook, read_hooks
-from orchestrate.policy.setting import BadSettingError
 
 COMMAND = {"type": "command", "command": "./check.sh"}
 

@@ -3,8 +3,8 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from orchestrate.errors import BadSettingError
 from orchestrate.policy.sandbox import SandboxSettings, read_sandbox_settings
-from orchestrate.policy.setting import BadSettingError
 
 EVERYTHING = {
     "enabled": True,
