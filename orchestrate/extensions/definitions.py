@@ -78,7 +78,7 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
     provider: str | None = None
     source: str = "built-in"
     is_repository: bool = False
-    """Then what it runs or reaches needs trust."""
+    """Whether the repository defines it. Then what it runs or reaches needs the user's trust."""
 
     @property
     def named_model(self) -> str | None:

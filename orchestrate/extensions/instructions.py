@@ -67,7 +67,7 @@ class Instructions:
     text: str
     scope: Scope
     globs: tuple[str, ...] = ()
-    """If it waits for a file that matches. A rule's imports wait with it."""
+    """If set, it is loaded only once an agent uses a file that matches. So are its imports."""
     importer: Path | None = None
 
 
@@ -207,7 +207,7 @@ class Finder:
         return self.is_approved(real)
 
     def _is_as_the_user_has_it(self, path: Path) -> bool:
-        """Or an agent could fetch files from the checkout, which are closed to it, by naming them in its copy."""
+        """Whether the worktree's file is unchanged. An agent could edit it to import closed files of the checkout."""
         theirs = self.places.as_users(path)
         try:
             return theirs == path or (not path.is_symlink() and read_text(path) == read_text(real_path(theirs)))

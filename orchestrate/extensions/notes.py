@@ -43,7 +43,7 @@ class NoteError(OrchestrateError):
 @dataclass(frozen=True)
 class Note:
     name: str
-    """Its file's, less the suffix."""
+    """The name of its file, without the suffix."""
     type: str
     description: str
     body: str

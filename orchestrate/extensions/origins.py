@@ -23,7 +23,7 @@ class Origin:
     folder: Path
     """An `.orchestrate` or `.claude` folder, or a plugin's own."""
     is_repository: bool = False
-    """Then anyone may have written it, so what runs or widens anything needs trust."""
+    """Whether it is in the repository. Anyone may have written that, so what runs or widens anything needs trust."""
     plugin: Plugin | None = None
 
     @property

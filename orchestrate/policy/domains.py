@@ -40,7 +40,7 @@ def is_public(address: Address) -> bool:
 
 @dataclass(frozen=True)
 class Endpoint:
-    """A host in its one spelling. In a list, `*.example.com` is any subdomain, `*` any host, and no port any port."""
+    """A host in canonical form. In a list, `*.example.com` is any subdomain, `*` any host, and no port any port."""
 
     host: str
     port: int | None = None

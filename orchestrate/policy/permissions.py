@@ -46,7 +46,7 @@ class Permissions:
     only_commands: Sequence[str] = ()
     """If the agent's definition gives it no more of Bash than these patterns. They allow nothing by themselves."""
     ceiling: "Permissions | None" = None
-    """On a worker, its own. What these do not allow outright is denied."""
+    """On a worker, the worker's own permissions. What those do not allow outright is denied."""
     bounds: Bounds = field(default_factory=Bounds)
 
     def first(self, behaviour: Behaviour, matches: Callable[[Rule], bool]) -> Rule | None:

@@ -48,7 +48,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True):
     specifier: str | None = None
     globs: tuple[str, ...] = ()
     is_passing: bool = False
-    """It holds for one turn, so it hides no tool: the tools of a conversation are fixed."""
+    """Whether it holds for only one turn. Then it hides no tool: the tools of a conversation are fixed."""
 
     def __str__(self) -> str:
         return f"the {self.behaviour} rule {self.text} ({self.source})"

@@ -27,7 +27,7 @@ class Territory:
     additional: tuple[Path, ...] = ()
     """More working directories, from the settings."""
     hook_scripts: frozenset[Path] = frozenset()
-    """And whatever else steers later runs, such as plugins and the real places of linked skills."""
+    """Hooks' scripts and whatever else steers later runs, such as plugins and the real places of linked skills."""
     readable: tuple[Path, ...] = ()
     """The folders of skills and plugins, wherever they are."""
 
@@ -67,5 +67,5 @@ def has_protected_name(path: Path) -> bool:
 
 
 def holds_keys(path: Path) -> bool:
-    """Our own process has the API key."""
+    """Whether the path is a process's memory or environment. Our own holds the API key."""
     return bool(_PROCESS_MEMORY.fullmatch(str(path)))

@@ -30,7 +30,7 @@ class BackgroundCommand:
     command: str
     output: Path
     is_attended: bool = False
-    """Its call still waits for it, and takes its `result` in place of a notice."""
+    """Whether its tool call still waits for it. The call then takes `result`, and no notice is sent."""
     result: Finished | OSError | OrchestrateError | None = None
     outcome: str = "is still running"
     note: str = ""
@@ -62,7 +62,7 @@ class BackgroundCommands:
         self.around_command: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
 
     def be_attended(self, emit: Emit) -> None:
-        """A user is watching, who hears what runs here and can have it stopped."""
+        """Send events about background commands to a user who is watching, and who can stop them."""
         self._emit = emit
 
     @property
@@ -88,7 +88,7 @@ class BackgroundCommands:
         return {each.id: one_line(each.command) for each in self._commands.values() if not each.ended.is_set()}
 
     async def report_lost(self, commands: Mapping[str, str]) -> None:
-        """For one that did end in time this is its own notice again, which is not shown twice."""
+        """Report commands that an interruption killed. One that had ended has its notice, and gets no second."""
         for command_id, command in commands.items():
             text = f"Command {command_id} (`{command}`) was killed by an interruption. Start it again if you need it."
             await self._notify(_notice_id(command_id), text)

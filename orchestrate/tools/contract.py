@@ -27,7 +27,7 @@ A = TypeVar("A")
 
 @dataclass(frozen=True)
 class Call:
-    """The setting of one call."""
+    """What a tool is given for one call, beside its arguments."""
 
     id: str
     """Unique in the run and the same on replay, so what the call creates can be named after it."""
@@ -37,7 +37,7 @@ class Call:
     accesses: Sequence[Access] = ()
     """What the gate has approved."""
     show_change: Callable[[str, str], None] = lambda _before, _after: None
-    """Takes a file's text, for views. It blocks."""
+    """Takes a file's text before and after a change, so that views can show a diff. It blocks."""
 
 
 @dataclass(frozen=True)

@@ -36,11 +36,11 @@ _ANYWAY = "To allow such calls unasked, use --permission-mode bypassPermissions.
 @dataclass(frozen=True)
 class Targets:
     paths: frozenset[Path] = frozenset()
-    """They exist. A folder stands for all that is in it."""
+    """Existing paths that the command destroys. A folder stands for all that is in it."""
     names: frozenset[str] = frozenset()
     """Patterns for the names of files, in any folder."""
     moved: frozenset[Path] = frozenset()
-    """They come to no harm, but only a copy can put them back."""
+    """Paths that the command moves. Nothing is lost, but undoing the move needs a copy."""
 
     def among(self, uncopied: Sequence[Path]) -> list[Path]:
         return [
@@ -91,7 +91,7 @@ def _has_flag(words: list[str], letter: str, long: str) -> bool:
 
 
 def _located(path: Path) -> Path:
-    """Removing a link leaves what it leads to."""
+    """Resolves the folder but not the name, since removing a link leaves its target."""
     return Path(os.path.normpath(real_path(path.parent) / path.name))
 
 
@@ -99,7 +99,7 @@ def _located(path: Path) -> Path:
 async def watching(
     recorder: Recorder, attempt: Attempt, territory: Territory, background: BackgroundCommands | None, confirm: Confirm
 ) -> AsyncIterator[None]:
-    """Around a call that may change any file. A command that outlasts its call is watched until it ends."""
+    """Record a call that may change any file. A command that outlasts its call is watched until it ends."""
     targets = await trio.to_thread.run_sync(_targets, attempt, territory)
     if targets is None:
         yield
@@ -120,7 +120,7 @@ async def watching(
 
 
 async def confirm_losses(recorder: Recorder, paths: Sequence[Path], confirm: Confirm) -> None:
-    """Before a change to these files and no others."""
+    """Ask before a change to any of these files that cannot be copied."""
     uncopied = await trio.to_thread.run_sync(lambda: [path for path in paths if look_at(path)[0] == UNKNOWN])
     await _confirm(recorder, uncopied, confirm)
 

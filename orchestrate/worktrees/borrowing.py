@@ -90,7 +90,7 @@ def _link_all(lent: Path, own: Path) -> None:
 
 
 def _object_files(objects: Path) -> Iterator[Path]:
-    """Loose ones first: any that a `git gc` takes away meanwhile is in a pack by then. An index follows its pack."""
+    """Loose objects come first: one that `git gc` removes meanwhile is in a pack by then. Indexes follow packs."""
     yield from objects.glob("[0-9a-f][0-9a-f]/[0-9a-f]*")
     for index in objects.glob("pack/*.idx"):
         yield from (index.with_suffix(".pack"), index)
@@ -127,7 +127,7 @@ async def _settings(lender: Git, common_dir: Path) -> dict[str, str]:
 
 
 async def lfs_settings(checkout: Git) -> dict[str, str]:
-    """What turns the pointers in its index into files, whether or not the user has run `git lfs install`."""
+    """The settings that turn a checkout's LFS pointers into files, even if `git lfs install` was never run."""
     if not await checkout.text("ls-files", "--", ":(attr:filter=lfs)"):
         return {}
     if not shutil.which("git-lfs"):

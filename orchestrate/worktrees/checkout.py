@@ -64,7 +64,7 @@ class Checkout:
         return [entry[3:] for entry in status.fields]
 
     async def controlling_paths(self) -> list[Path]:
-        """Whoever can write one of these decides what runs at the user's next git command."""
+        """The git directory, hooks and included settings: files that decide what the user's next git command runs."""
 
         async def configured(key: str) -> list[str]:
             return (await self.git.run("config", "-z", "--path", "--get-all", key, ok=(0, 1))).fields
@@ -146,7 +146,7 @@ async def _locate(directory: Path) -> list[Path]:
 
 
 def _nearest_marker(directory: Path) -> object:
-    """It differs once a `.git` is made, replaced or removed, or a file such as its config is replaced in it."""
+    """A cache key that changes when the nearest `.git` is made, replaced or removed, or gets a new config file."""
     with suppress(OSError, RuntimeError):
         for folder in (real := directory.resolve(strict=True), *real.parents):
             with suppress(FileNotFoundError):

@@ -293,7 +293,7 @@ async def merge_into_files(git: Git, present: str, base: str, theirs: str, *, on
 
 
 def add_settings(file: Path, settings: Mapping[str, str]) -> None:
-    """They override what the file holds. No git may be using it yet."""
+    """Append settings to a git config file, overriding what it holds. No git process may be using it yet."""
     with writing(file), file.open("ab") as config:
         config.write(os.fsencode("".join(_entry(key, value) for key, value in settings.items())))
 

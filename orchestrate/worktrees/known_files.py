@@ -1,4 +1,4 @@
-"""A worktree's files as its agent last left them. One that has gone since was lost, not deleted, and is put back.
+"""Remembers a worktree's files as its agent last left them, and restores any that something else has removed.
 
 They are kept in a git index of their own, which a checkout replaces and each command of the agent's updates. What a
 file tool has written since is kept as a plain copy, which needs no git process.
@@ -74,7 +74,7 @@ class KnownFiles:
 
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:
-        """What goes inside the block is deleted on purpose. A kill forgets only the last moments' deletions."""
+        """Files removed inside the block count as deleted on purpose. After a kill, only the latest are restored."""
         with ExitStack() as stack:
             async with self._index_lock.held():
                 stack.enter_context(self._busy.shared())
@@ -86,7 +86,7 @@ class KnownFiles:
                     await self.record()
 
     async def record(self) -> None:
-        """Take the files as they are."""
+        """Make the files that are there now the known ones."""
         async with self._index_lock.held():
             if not self._is_usable:
                 return
@@ -150,7 +150,7 @@ class KnownFiles:
         return {str(path.relative_to(self._written)) for path in self._written.rglob("*") if path.is_file()}
 
     def _copy(self, names: Iterable[str], source: Path, target: Path) -> None:
-        """Each arrives whole. No link is followed, since it could lead to what a sandbox hides."""
+        """Copies each file atomically. No link is followed, since it could lead to what a sandbox hides."""
         for name in names:
             with open(source / name, "rb", opener=open_real) as file:
                 if stat.S_ISREG((status := os.fstat(file.fileno())).st_mode) and status.st_size <= _LARGEST_COPY:
@@ -179,7 +179,7 @@ class KnownFiles:
                 await self._git.run("update-index", *flags, "-z", "--stdin", stdin=nul_separated(chosen))
 
     def _sort(self, paths: Iterable[str]) -> tuple[list[str], list[str]]:
-        """Those that are files no more, and those to copy. Nested repositories and huge files are neither."""
+        """The paths to remove from the index, and those to add. Nested repositories and huge files are in neither."""
         gone, present = [], []
         for name in paths:
             try:

@@ -77,7 +77,7 @@ class Repository:
             raise OrchestrateError(f"Something other than the merge queue moved the run's tip. {error}") from error
 
     async def keep(self, commit: str) -> None:
-        """Call this before building on a commit of the user's, which they may amend and prune."""
+        """Link or copy the objects of a commit of the user's, which they may later amend and prune."""
         async with self._objects_lock.held():
             await keep_objects(self.git, commit, self.checkout.git, self.checkout.common_dir / "objects", self.objects)
 
@@ -113,7 +113,7 @@ class Repository:
         marker.touch()
 
     async def mark_unsafe(self, snapshot: str) -> None:
-        """For when the same files have become another worktree's work."""
+        """Undo `mark_safe`, when the same files have become another worktree's work."""
         (self.path / "safe" / await self.tree_of(snapshot)).unlink(missing_ok=True)
 
     def is_safe(self, tree: str) -> bool:

@@ -1,4 +1,4 @@
-"""A run's branch in the user's repository. They may commit to it, rewrite it or rename it, and what they do counts."""
+"""A run's branch in the user's repository. The user's commits to it, rewrites and renames are all respected."""
 
 import shlex
 from contextlib import suppress
@@ -25,13 +25,13 @@ class ResultBranch:
     run_id: str
     base: str
     folder: Path | None
-    """The run's, if it was driven from this clone."""
+    """The run's folder, if the run was driven from this clone."""
 
     async def head(self) -> str | None:
         return await self.checkout.head_of(self.name)
 
     async def located(self) -> Self:
-        """Under its present name. `git branch -m` carries the reflog along, and notes the old name in it."""
+        """The branch under its present name. `git branch -m` keeps the reflog, and notes the old name in it."""
         if await self.head():
             return self
         note = f"--grep-reflog=Branch: renamed refs/heads/{self.name} to "
@@ -120,7 +120,7 @@ class ResultBranch:
         return None
 
     async def _last_held(self, head: str, tip: str) -> str:
-        """The latest of the run's tips that the branch ever had. It tells one that was reset from one that lags."""
+        """The latest of the run's tips that the branch ever held. This tells a reset branch from one that is behind."""
         git = self.checkout.git
         shared = (await git.run("merge-base", head, tip, ok=(0, 1))).text or self.base
         reflog = await git.text("rev-list", "--walk-reflogs", f"refs/heads/{self.name}", "--")
@@ -129,7 +129,7 @@ class ResultBranch:
         return next((each for each in tips if each in held), shared)
 
     async def _on_no_other_branch(self, result: str, *, has_trailers: bool) -> set[str]:
-        """With no trailer to go by, a branch that the result has been merged into would claim all of it."""
+        """The commits that only `result` has. Without trailers, branches that have merged `result` do not count."""
         only = () if has_trailers else (f"--no-contains={result}",)
         refs = await self.checkout.git.text("for-each-ref", *only, "--format=%(refname)", "refs/heads", "refs/remotes")
         others = "".join(f"^{ref}\n" for ref in refs.splitlines() if not ref.endswith(f"/{self.name}"))

@@ -21,7 +21,7 @@ class Submodules:
     """The same folder in the user's checkout."""
     git_dirs: Path
     repository: Repository
-    """It keeps the objects of all submodules, for every worktree."""
+    """The run's repository, which keeps the objects of all submodules for every worktree."""
 
     async def fill(self, *, only_lost: bool = False) -> list[Path]:
         """Check out each at its recorded commit. Returns those that the user has no objects for; they stay empty."""
@@ -47,7 +47,7 @@ class Submodules:
         return missing
 
     async def changed(self) -> list[str]:
-        """Those whose files differ from their commit. No commit of the parent would hold such edits."""
+        """The submodules whose files differ from their commit. No commit of the parent would hold such edits."""
         changed = []
         for path, commit in await self._recorded():
             folder, inner = self.parent.cwd / path, self._inside(path)

@@ -19,11 +19,11 @@ class Snapshot:
     commit: str
     """The user's HEAD, or a commit on top of it."""
     left_out: tuple[str, ...] = ()
-    """The commit has these as HEAD does, or not at all."""
+    """Files that screening kept out. The commit has HEAD's version of each, if there is one."""
 
 
 class UsersFiles:
-    """Their index and HEAD stay as they are.
+    """Reads and merges into the user's files, without changing the user's index or HEAD.
 
     The files are staged among objects that the private repository cannot see. Only what passes screening joins it.
     """
@@ -64,7 +64,7 @@ class UsersFiles:
         return Snapshot(await self._repository.commit(tree, "Snapshot of uncommitted changes", head), left_out)
 
     async def _stage(self, head: str) -> tuple[Git, str]:
-        """In an index of our own, which is kept so that only changed files are read again."""
+        """Stages the user's files in an index of our own, which is kept so that only changed files are read again."""
         index, root = self._repository.path / f"checkout-{head}.index", self._checkout.root
         (self._unscreened / "info").mkdir(parents=True, exist_ok=True)
         set_lenders(self._unscreened, [self._repository.objects])

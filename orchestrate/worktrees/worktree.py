@@ -75,7 +75,7 @@ class Worktree:
     def __init__(
         self, repository: Repository, path: Path, *, is_sandboxed: bool = False, is_agents: bool = False
     ) -> None:
-        """In one that `is_agents`, a file counts as deleted only if it went inside `known_files.changing`."""
+        """With `is_agents`, a missing file is restored unless it was removed inside `known_files.changing`."""
         self.path = path
         self._is_agents = is_agents
         self._is_sandboxed = is_sandboxed
@@ -119,7 +119,7 @@ class Worktree:
 
     @property
     def exists(self) -> bool:
-        """An agent's does even if its folder has been lost, since that can be restored."""
+        """An agent's worktree exists even if its folder has been lost, since that can be restored."""
         is_there = self.path.is_dir() or (self._is_agents and self.known_files.are_kept)
         return bool(self.base) and is_there and not self.path.is_symlink()
 
@@ -177,7 +177,7 @@ class Worktree:
         return failure
 
     async def forget_setup(self) -> None:
-        """Have it run again."""
+        """Make the next `set_up` run the command again."""
         await self._remember(installed_for=None)
 
     async def untracked(self) -> list[Path]:

@@ -43,7 +43,7 @@ class EventTraits:
     prints_context: bool = False
     """Whether output that is not JSON goes to the model."""
     is_about_the_run: bool = False
-    """And not about one agent."""
+    """Whether it is about the whole run, and not about one agent."""
     seconds: float = 600
     """The longest default timeout."""
     caveat: str = ""

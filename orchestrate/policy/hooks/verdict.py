@@ -15,7 +15,7 @@ NO_REASON = "It gave no reason."
 
 
 class HookError(OrchestrateError):
-    """A hook gave no answer. The message goes on from "the hook"."""
+    """A hook gave no answer. The message completes a sentence that starts with "The hook"."""
 
 
 @dataclass(frozen=True)

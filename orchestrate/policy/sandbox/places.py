@@ -85,7 +85,7 @@ def personal_folders(environment: Mapping[str, str], project: Path) -> set[Path]
 
 
 def credentials(environment: Mapping[str, str], secrets: list[str]) -> Iterator[Path]:
-    """They stay hidden where the home is shown. So do the shell's start-up files, if one of `secrets` is set there."""
+    """Files that stay hidden even if the home is shown: credentials, and start-up files that set one of `secrets`."""
     home = home_of(environment)
     yield from (home / name for name in _CREDENTIALS_IN_HOME)
     for config in config_folders(environment):
@@ -101,7 +101,7 @@ def credentials(environment: Mapping[str, str], secrets: list[str]) -> Iterator[
 
 
 def start_up_files(environment: Mapping[str, str]) -> Iterator[Path]:
-    """Whoever can write one of these runs a command at the user's next login or git call."""
+    """Shell and git settings. Writing one would run a command at the user's next login or git call."""
     paths = (home_of(environment) / name for name in (*_SHELL_START_UP, ".gitconfig", ".config/git"))
     return (path for path in paths if exists(path))
 

@@ -52,7 +52,7 @@ def _hold_placeholder(path: Path) -> int | None:
 
 @contextmanager
 def _restored(link: Path) -> Iterator[None]:
-    """What has taken its place is renamed and not deleted, since the user may have put it there."""
+    """Put the link back afterwards. What replaced it is renamed and not deleted, since it may be the user's."""
     target = link.readlink()
     try:
         yield

@@ -114,7 +114,7 @@ class Sandbox:
 
     @property
     def _needs_proxy(self) -> bool:
-        """Ours cannot pass requests on to a SOCKS proxy, so a command with the user's network goes there itself."""
+        """Our proxy cannot forward to a SOCKS proxy, so a command on the user's network uses that one directly."""
         uses_socks = any(
             name.lower() in _PROXY_VARIABLES and value.startswith("socks") for name, value in self._environment.items()
         )
@@ -191,7 +191,7 @@ class Sandbox:
 
 
 def _proxy_of_package_managers(given: Mapping[str, str], port: int) -> dict[str, str]:
-    """For those that take no notice of HTTP_PROXY, or prefer a proxy in their own settings, which is out of reach."""
+    """Variables for package managers that ignore HTTP_PROXY, or prefer an unreachable proxy in their own settings."""
     address = f"http://127.0.0.1:{port}"
     java = [f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}" for scheme in ("http", "https")]
     java.append("-Daether.connector.http.useSystemProperties=true")

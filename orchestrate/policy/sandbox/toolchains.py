@@ -113,7 +113,7 @@ def _holds_projects(folder: Path) -> bool:
 
 @lru_cache(maxsize=256)
 def _links_out_of(folder: Path, _changed_at: int) -> list[Path]:
-    """Kept, since every command asks. Links within the system's own folders lead to nothing that is hidden."""
+    """Cached, since every command asks. Links within the system's own folders lead to nothing that is hidden."""
     with suppress(OSError), os.scandir(folder) as entries:
         links = (Path(entry.path) for entry in entries if entry.is_symlink() and entry.is_file())
         targets = (Path(os.path.normpath(real_path(folder) / link.readlink())) for link in links)

@@ -22,7 +22,7 @@ _TOO_BIG_TO_SEARCH = (".git", "node_modules", ".venv")
 
 @dataclass(frozen=True)
 class Layout:
-    """One agent's place. The first four are the runtime's own choice, and have no links in their paths."""
+    """The folders of one agent's sandbox. The runtime chooses the first four, and their paths hold no links."""
 
     root: Path
     scratch: Path
@@ -87,7 +87,7 @@ class View:
 
     @property
     def grants(self) -> list[Grant]:
-        """From the outside in."""
+        """Sorted so that a folder comes before what is in it."""
         return sorted(self._grants.values(), key=lambda grant: (len(grant.path.parts), grant.path))
 
     def grant_for(self, path: Path) -> Grant:
@@ -184,7 +184,7 @@ def _own_folders(layout: Layout) -> list[Path]:
 def _default_view(
     layout: Layout, environment: Mapping[str, str], listed: Sequence[Path], writable: Sequence[Path], *, mounts: bool
 ) -> tuple[View, set[Path]]:
-    """Also returns the toolchains, by the names under which they are looked for."""
+    """The view before settings apply, and the toolchains' paths with their links unresolved."""
     view, home = View(), places.home_of(environment)
     personal = places.personal_folders(environment, layout.project or layout.root)
     # A checkout that holds the home, as one of dotfiles does, is treated as the home is.
@@ -274,7 +274,7 @@ def _show_redacted(
 
 
 def _hide_denied(view: View, denied: Sequence[Path], listed: Sequence[Path]) -> None:
-    """What is shown only by default gives way to a rule for a folder above it."""
+    """Hide the denied paths, and whatever below them is shown only by default."""
     for grant in view.grants:
         if grant.sight is Sight.READ_ONLY and _is_within(grant.path, denied) and not _is_within(grant.path, listed):
             view.drop(grant.path)

@@ -107,7 +107,7 @@ class Journal:
                     await trio.to_thread.run_sync(self._free_all_but, [*firsts, *recent])
 
     async def add(self, changes: Iterable[tuple[Changed, Content | None]]) -> None:
-        """Each comes with what it replaces. They are taken one at a time, in a thread."""
+        """Log changes, each with the content that it replaces. `changes` is read one at a time, in a thread."""
         async with self.log.mutex.held():
             await trio.to_thread.run_sync(self.write, changes)
 
@@ -115,14 +115,14 @@ class Journal:
         return (await self.log.read())[0]
 
     async def changes_since(self, checkpoint: int) -> list[Changed] | None:
-        """In order. None if the journal does not go back that far."""
+        """The changes after a checkpoint, in order. None if the journal does not go back that far."""
         entries, mark = await self.entries(), Marked(checkpoint)
         marks = [place for place, entry in enumerate(entries) if entry == mark]
         # A crash can leave a mark with no message, so the last one counts.
         return changes_in(entries[marks[-1] :]) if marks else None
 
     def copy_of(self, version: Version) -> Content | None:
-        """None if it is gone or damaged. It blocks."""
+        """The stored content of a version, or None if that is gone or damaged. It blocks."""
         with suppress(OSError):
             if (content := Content((self._copies / version.digest).read_bytes(), version.mode)).version == version:
                 return content
@@ -151,7 +151,7 @@ class Journal:
 
 
 def changes_in(entries: Iterable[Entry]) -> list[Changed]:
-    """As last corrected, without those that changed nothing."""
+    """The latest entry for each change, without those that changed nothing."""
     latest = {entry.id: entry for entry in entries if isinstance(entry, Changed)}
     return [each for each in latest.values() if each.before != each.after or each.before == UNKNOWN]
 
@@ -165,7 +165,7 @@ def by_file(changes: Iterable[Changed]) -> list[list[Changed]]:
 
 
 def look_at(path: Path) -> tuple[Version | None, Content | None]:
-    """Follows no link. What is huge, unreadable or a special file is `UNKNOWN`. It blocks."""
+    """A file's version and content. A huge, unreadable or special one is `UNKNOWN`. It blocks, and follows no link."""
     try:
         with open_real_folder(path.parent) as folder:
             content = read_in(folder, path.name)

@@ -100,7 +100,7 @@ class Mirror:
         self._database.execute(query, (bytes(new_root), len(bytes(old_root)) + 1))
 
     def without_copy(self) -> list[Path]:
-        """Files and whole folders, but no dependencies."""
+        """The files and whole folders that have no copy, apart from installed dependencies."""
         return [Path(os.fsdecode(path)) for path in sorted(self._in(_State.UNCOPIED, _State.SKIPPED))]
 
     def changes_of(self, run: str) -> Iterator[tuple[Changed, Content | None]]:
@@ -173,7 +173,7 @@ class Mirror:
             self._database.execute("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def _not_fitting(self, paths: Collection[bytes], listing: Listing, *, must_fit: bool) -> set[bytes]:
-        """The smallest files go in first. A new version takes the place of the old."""
+        """The paths for which there is no room. The smallest files go in first, and a new version replaces the old."""
         free = shutil.disk_usage(self._file).free - _LEFT_FREE
         allowed, unfit = MOST_BYTES - self._file.stat().st_size, set()
         has_copies = self._file.stat().st_size > MOST_BYTES // 2

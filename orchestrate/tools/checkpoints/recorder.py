@@ -41,13 +41,13 @@ class Recorder:
 
     @asynccontextmanager
     async def around(self, paths: Sequence[Path]) -> AsyncIterator[None]:
-        """For a change to these files and no others."""
+        """Record a change to these files and no others."""
         async with self.writing_to([path for path in paths if self._is_users(path)]), self.journaling(paths):
             yield
 
     @asynccontextmanager
     async def journaling(self, paths: Sequence[Path]) -> AsyncIterator[None]:
-        """It holds no lock, so on its own it is only for files outside the working directory."""
+        """Log these files before and after the block. It takes no lock, so alone it suits only files outside `root`."""
         changes: list[Changed] = []
         paths = [path for path in paths if self._is_users(path)]
 
@@ -70,7 +70,7 @@ class Recorder:
 
     @asynccontextmanager
     async def writing_to(self, paths: Sequence[Path]) -> AsyncIterator[None]:
-        """For a change that is journaled by its maker, so that no command that runs meanwhile gets the blame."""
+        """Keep the mirror in step with a change that the caller journals, so that no running command is blamed."""
         async with self._locked():
             inside = (path for path in paths if path.is_relative_to(self.root))
             watchers = watchers_in(self._folder)
@@ -98,7 +98,7 @@ class Recorder:
             return await self._in_mirror(Mirror.without_copy)
 
     async def watch(self) -> Watch:
-        """For a call that may change any file. `prepare` comes just before it, and `finish` after the call."""
+        """Start to watch a call that may change any file. Call `prepare` just before this, and `finish` afterwards."""
         async with self._locked():
             if not self._file.exists():  # Another run has just been cleaned.
                 await self._update(is_before_call=True)
@@ -106,7 +106,7 @@ class Recorder:
                 return Watch(self._folder, self._run)
 
     async def finish(self, watch: Watch) -> None:
-        """It is not cancelled. If it fails, the mirror keeps the old files until `catch_up` succeeds."""
+        """Journal what the call changed, shielded. If that fails, the mirror keeps the old files for `catch_up`."""
         try:
             with trio.CancelScope(shield=True), suppress(NoCopyError, StoreError):
                 async with self._locked():
@@ -144,7 +144,7 @@ class Recorder:
         await self.free()
 
     async def free(self) -> None:
-        """For a run that has ended. The mirror goes too, unless it holds something for another run."""
+        """Remove the watches and changes of a run that has ended, and the mirror too unless another run needs it."""
         if not self._folder.exists():
             return
         async with self._locked():
@@ -196,7 +196,7 @@ class Recorder:
         return await trio.to_thread.run_sync(in_thread)
 
     def _is_users(self, path: Path) -> bool:
-        """An agent's scratch folder is not."""
+        """Whether it is the user's file, and not one in the runtime's own folder, such as an agent's scratch file."""
         return not path.is_relative_to(self._state) or self.root.is_relative_to(self._state)
 
     def _up_to_root(self, path: Path) -> list[bytes]:

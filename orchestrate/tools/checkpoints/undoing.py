@@ -42,7 +42,7 @@ class FileRewind:
     problem: str | None = None
     """Why it is left as it is."""
     kept_at: Path | None = None
-    """Where the version has been set aside that is not in its place afterwards."""
+    """Where the other version was saved: the one that is not at `path` afterwards."""
 
     @property
     def action(self) -> Literal["restore", "remove"]:
@@ -62,7 +62,7 @@ async def plan(journal: Journal, changes: Sequence[Changed]) -> list[FileRewind]
 async def undo(
     recorder: Recorder, changes: Sequence[Changed], aside: Path, *, by_undo: bool = False
 ) -> list[FileRewind]:
-    """It goes into the journal like any change, so one that was cut off can be done again.
+    """Restore the files. That is journaled like any change, so an undo that was cut off can be done again.
 
     A second `orchestrate undo` reverses the first. Nothing reverses a rewind, so that sets aside all that it replaces:
     an edit that the user made while a command ran looks like the command's.
@@ -168,7 +168,7 @@ def _put(path: Path, content: Content | None, present: Version | None) -> None:
 
 
 def _remove_new_folders(changes: Sequence[Changed]) -> None:
-    """Those that were made for a file, if they are empty and were not there at the start."""
+    """Remove the folders that were made for a file, if they are empty and were not there at the start."""
     made = {
         folder
         for change in changes

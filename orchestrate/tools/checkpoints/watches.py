@@ -37,7 +37,7 @@ class Watch:
             await trio.sleep(_TOUCH_SECONDS)
 
     def release(self) -> None:
-        """Unless its file has been removed, it now looks like that of a killed run."""
+        """Give up the lock. Unless its file has been removed, the watch then looks like a killed run's."""
         unlock(self._descriptor)
 
 

@@ -65,7 +65,7 @@ class Setting:
     """What `${VAR}` may stand for."""
     log: Path
     version: str
-    """Ours, for the server to know."""
+    """The version of orchestrate, which is sent to the server."""
     start_seconds: float
     call_seconds: float
     warn: Callable[[str], Awaitable[None]]
@@ -73,7 +73,7 @@ class Setting:
     tables_in: ReadTables = tables_in_json
     """Reads the file that the server came from."""
     project: Path | None = None
-    """If that is not `directory`."""
+    """The project's folder, if that is not `directory`."""
 
 
 @dataclass(eq=False)
@@ -93,7 +93,7 @@ class Connection:
         self.state: State = "pending"
         self.problem = ""
         self.offer = Offer({}, {})
-        """The latest that is known. It outlasts a drop."""
+        """The tools and prompts that the server last listed. They are kept when the connection drops."""
         self._setting = setting
         self._call_seconds = setting.call_seconds
         self._session: Session | None = None
@@ -262,7 +262,7 @@ class Pool:
         return self._connections[server.key]
 
     async def ready(self, servers: Iterable[Server]) -> list[Connection]:
-        """They connect side by side. Some may have failed, or be slow and still pending."""
+        """Connect to the servers side by side. Some may have failed, or be slow and still pending."""
         connections = list(map(self.start, servers))
         for each in connections:
             await each.wait_a_while()

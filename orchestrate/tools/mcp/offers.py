@@ -51,7 +51,7 @@ class Blob:
 
 
 Piece = str | Blob
-"""Of a result, a resource or a prompt."""
+"""One part of a result, a resource or a prompt."""
 
 
 def prefix_of(server: str) -> str:
@@ -60,7 +60,7 @@ def prefix_of(server: str) -> str:
 
 
 def public_names(server: str, names: Collection[str]) -> dict[str, str]:
-    """By each of `names`. One that is too long, or was changed into another's, gets a hash at its end."""
+    """The name that a model sees for each of `names`. One that is too long or would clash gets a hash at its end."""
     prefix = prefix_of(server)
     plain = {name: prefix + re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in names}
     holders: dict[str, str] = {}

@@ -24,7 +24,7 @@ _EXAMPLES = '{"serverName": "git"}, {"serverCommand": ["uvx", "mcp-server-git"]}
 
 
 class McpError(OrchestrateError):
-    """The message goes on from "the server"."""
+    """A failure of a server. The message completes a sentence that starts with "The server"."""
 
 
 class Endpoint(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -88,12 +88,12 @@ class Server(msgspec.Struct, frozen=True, kw_only=True):
     agent: str | None = None
     """The agent definition that it came from, and to whose agents it is confined."""
     variables: dict[str, str] = {}
-    """Those that say where a plugin is."""
+    """The variables that name its plugin's folders."""
     is_repository: bool = False
     is_stored: bool = False
     """Whether the store may hold its endpoint."""
     starts_outside: bool = False
-    """Of the project, from which `python -m` or `npx` would take the code of a repository that nobody has trusted."""
+    """Whether it starts outside the project, where `python -m` or `npx` would load an untrusted repository's code."""
 
     def for_store(self) -> Self:
         return self if self.is_stored else replace(self, endpoint=None)

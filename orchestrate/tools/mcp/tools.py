@@ -92,7 +92,7 @@ def resource_tools(connections: Sequence[Connection], elicit: Elicit) -> list[An
 
 
 async def asked(connection: Connection, send: Callable[["Session"], Awaitable[T]], elicit: Elicit | None = None) -> T:
-    """A request whose failure is a whole sentence."""
+    """Send a request, and turn a failure into a `ToolError` that names the server."""
     try:
         return await connection.request(send, elicit)
     except McpError as error:

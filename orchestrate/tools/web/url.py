@@ -1,4 +1,4 @@
-"""A URL in its one spelling. The request is built from these parts, so it goes to the host that was judged."""
+"""A URL in canonical form. The request is built from these parts, so it goes to the host that was judged."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -58,6 +58,6 @@ class Url:
             raise ToolError(f"{self} redirects to a URL that cannot be followed. {error}") from None
 
     def is_same_site(self, other: "Url") -> bool:
-        """Whether leave to fetch this is leave to follow it there. Another port may be another service."""
+        """Whether permission to fetch this URL covers a redirect to `other`. Another port may be another service."""
         origins = (self.scheme, self.port), (other.scheme, other.port)
         return self.host == other.host and (origins[0] == origins[1] or origins == (("http", 80), ("https", 443)))

@@ -42,7 +42,7 @@ class FastForward:
         self._staging = self._state / "files" if is_beside_files else self._root / ".orchestrate-apply"
 
     async def recover(self) -> None:
-        """Undo or finish one that a power cut interrupted, and wait for one that is under way."""
+        """Undo or finish an apply that a power cut interrupted, and wait for one that is under way."""
         if self._state.exists():
             async with self._lock() as lock:
                 await self._clear_up(lock)
@@ -71,14 +71,14 @@ class FastForward:
 
     @asynccontextmanager
     async def _lock(self) -> AsyncIterator[int]:
-        """On the git directory itself, so no file is left. The switcher inherits it, and holds it if we die."""
+        """Locks the git directory itself, so no lock file is left. The switcher inherits the lock and outlives us."""
         with opened(self._git_dir, os.O_RDONLY) as descriptor:
             await trio.to_thread.run_sync(fcntl.flock, descriptor, fcntl.LOCK_EX)
             yield descriptor
 
     @asynccontextmanager
     async def _with_switcher(self) -> AsyncIterator[subprocess.Popen[bytes]]:
-        """It starts first, so that it removes what was staged however the block or this process ends."""
+        """Starts the switcher first, so that it removes the staged files however the block or this process ends."""
         async with self._lock() as lock:
             await self._clear_up(lock)
             process = self._start_switcher(lock)

@@ -22,7 +22,7 @@ class Proposal:
 
 
 async def propose_merge(checkout: Checkout, *, tip: str, branch: str, snapshot: str | None) -> Proposal | None:
-    """None if the user has all of it. `snapshot` is the run's base, if that was made of uncommitted changes."""
+    """None if `tip` is already merged. `snapshot` is the run's base, if that was made of uncommitted changes."""
     git = replace(checkout.git, environment=await checkout.identity())
     head = await checkout.head()
     if tip == snapshot or await git.contains(head, tip):

@@ -29,7 +29,7 @@ class GoneError(StoreError):
 
 
 def check_commits(*commits: str) -> None:
-    """They come from the database, and go on a command line."""
+    """Commit ids come from the database and go on a command line, so anything else is refused."""
     if odd := [repr(each) for each in commits if not OBJECT_ID.fullmatch(each)]:
         raise StoreError(f"{listing(odd)} should be the full id of a commit. The run's records are damaged.")
 
@@ -50,7 +50,7 @@ async def fetch(transport: Transport, store: ObjectStore, commits: Sequence[str]
 
 
 async def fetch_for_checkout(transport: Transport, store: ObjectStore, commit: str, branches: str) -> None:
-    """Into a repository of our own, which becomes as shallow as the remote. Only this commit's LFS files come."""
+    """Fetch into a cache repository, which becomes as shallow as the remote. Only this commit's LFS files come."""
     with store.transfer(transport.url) as transfer:
         if await transfer.objects([commit], "--quiet", beyond=store.refs) is None:
             await _bring(transport, transfer, [commit], branches, store.refs, "--update-shallow")
@@ -84,7 +84,7 @@ async def _bring(
 
 
 async def clone(transport: Transport, folder: Path, commit: str, *, branches: str, caches: Path) -> Checkout:
-    """It is made beside `folder` and moved there when whole, so one that is there needs nothing more."""
+    """The clone is made beside `folder` and moved there when complete, so an existing one is never partial."""
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         caches.mkdir(parents=True, exist_ok=True)
@@ -124,7 +124,7 @@ async def _check_out(transport: Transport, folder: Path, commit: str, branches: 
 
 
 async def _fill_submodules(parent: Transport, git: Git, caches: Path) -> None:
-    """One that cannot be had stays empty, as it does for a user who has not fetched it."""
+    """A submodule that cannot be fetched stays empty, as it does for a user who has not fetched it."""
     commits = await gitlinks(git)
     for path, recorded in (await _submodule_urls(git) if commits else {}).items():
         if path not in commits:
@@ -141,7 +141,7 @@ async def _fill_submodules(parent: Transport, git: Git, caches: Path) -> None:
 
 
 async def _submodule_urls(git: Git) -> dict[str, str]:
-    """By path."""
+    """The URL of each submodule, by its path."""
     found = await git.run("config", "-z", "--blob", "HEAD:.gitmodules", "--list", ok=(0, 1, 128))
     settings = {key: value for key, _, value in (entry.partition("\n") for entry in found.fields)}
     names = [key.removesuffix(".path") for key in settings if key.endswith(".path")]

@@ -86,7 +86,7 @@ class Remote:
         await fetch(self._transport, await self._object_store(git), commits, self._ref("*"))
 
     async def branches(self, git: Git) -> list[str]:
-        """The names of the run's own."""
+        """The names of the run's branches on the remote."""
         with (await self._object_store(git)).transfer(self.url) as transfer:
             listed = await self._transport.run(transfer.git, "ls-remote", "--heads", ORIGIN, self._ref("*"))
         return [ref.removeprefix(self._ref("")) for ref in listed.split() if ref.startswith(self._ref(""))]
@@ -108,7 +108,7 @@ class Remote:
         return checkout
 
     async def _replace(self, transfer: Transfer, update: str, deletions: list[str]) -> None:
-        """Never the deletions alone: those branches hold the last copy of the work until the new one is there."""
+        """Push one branch and delete others. The deletions never go first: those branches hold the only copy."""
         if deletions and self._takes_atomic:
             try:
                 await self._push(transfer, "--atomic", update, *deletions)

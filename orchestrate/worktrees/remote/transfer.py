@@ -22,7 +22,7 @@ _MOST_TIPS = 16
 
 
 class Tips:
-    """The latest few of some commits. They stand for all that they reach."""
+    """The most recently added commits, up to a limit. Each stands for its whole history."""
 
     def __init__(self) -> None:
         self._commits: list[str] = []
@@ -100,7 +100,7 @@ class Transfer:
         return [line for line in found.splitlines() if " " not in line]
 
     def claim_to_have(self, commits: Iterable[str]) -> None:
-        """A fetch is then sent only what they do not reach."""
+        """Write refs for these commits, so that a fetch is sent only what they do not reach."""
         with writing(self.git_dir):
             (self.git_dir / "packed-refs").write_text("".join(f"{each} refs/had/{each}\n" for each in set(commits)))
 

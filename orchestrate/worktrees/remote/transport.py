@@ -201,7 +201,7 @@ async def _variables(git: Git) -> dict[str, str]:
 
 
 async def _end(process: trio.Process) -> None:
-    """With its helpers. On SIGTERM each removes its locks, those in a remote on this machine too."""
+    """End git and its helpers. On SIGTERM each removes its locks, also those in a remote on this machine."""
     if process.returncode is not None and process.returncode >= 0:
         return
     for number in (signal.SIGTERM, signal.SIGKILL):

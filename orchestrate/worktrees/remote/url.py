@@ -1,4 +1,4 @@
-"""Which addresses can be a run's remote. One is stored with the run, shown, and used by every worker."""
+"""Checks the address of a run's remote, which is stored with the run, shown, and used by every worker."""
 
 import posixpath
 import re
@@ -56,7 +56,7 @@ def is_local(url: str) -> bool:
 
 
 def submodule_url(recorded: str, parent: str) -> str:
-    """One that starts with `./` or `../` is relative to its parent's."""
+    """A submodule's URL that starts with `./` or `../` is relative to its parent's URL."""
     if not recorded.startswith(("./", "../")):
         return recorded
     start = parts.start("path") if (parts := _parts(parent)) else 0
