@@ -13,8 +13,7 @@ from orchestrate.concurrency import in_background
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.mcp_servers import setting_for
 from orchestrate.models.retry import do_nothing
-from orchestrate.tools.mcp.connection import Connection
-from orchestrate.tools.mcp.pool import Pool
+from orchestrate.tools.mcp.connection import Connection, Pool
 from orchestrate.tools.mcp.server import Server
 
 

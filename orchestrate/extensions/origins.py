@@ -9,7 +9,7 @@ from typing import Literal
 
 from orchestrate.errors import UsageError
 from orchestrate.extensions.plugins import Plugin, read_plugin
-from orchestrate.text import MB, read_user_file
+from orchestrate.text import MB, check_regular, read_user_file
 
 Kind = Literal["agents", "commands", "skills", "output-styles", "rules"]
 
@@ -23,7 +23,7 @@ class Origin:
     folder: Path
     """An `.orchestrate` or `.claude` folder, or a plugin's own."""
     is_repository: bool = False
-    """Then anyone may have written it, so what runs or widens anything needs trust."""
+    """Whether it is in the repository. Anyone may have written that, so what runs or widens anything needs trust."""
     plugin: Plugin | None = None
 
     @property
@@ -104,10 +104,3 @@ class Walk:
     def _report(self, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError | NotADirectoryError):
             self.warnings.append(f"Cannot read {error.filename}: {error.strerror}.")
-
-
-def check_regular(path: Path) -> Path:
-    """Opening a pipe would wait for ever."""
-    if not (os.access(path, os.R_OK) and path.is_file()):
-        raise UsageError(f"{path} is not a readable file. Repair or remove it.")
-    return path

@@ -90,7 +90,7 @@ def _link_all(lent: Path, own: Path) -> None:
 
 
 def _object_files(objects: Path) -> Iterator[Path]:
-    """Loose ones first: any that a `git gc` takes away meanwhile is in a pack by then. An index follows its pack."""
+    """Loose objects come first: one that `git gc` removes meanwhile is in a pack by then. Indexes follow packs."""
     yield from objects.glob("[0-9a-f][0-9a-f]/[0-9a-f]*")
     for index in objects.glob("pack/*.idx"):
         yield from (index.with_suffix(".pack"), index)
@@ -105,9 +105,7 @@ async def init_borrowing(path: Path, lender: Git, *others: Path) -> Path:
 
     `others` are further folders of objects to read.
     """
-    facts = await lender.text("rev-parse", "--path-format=absolute", "--show-object-format", "--git-common-dir")
-    object_format, _, location = facts.partition("\n")
-    common_dir = Path(location)
+    object_format, common_dir = await lender.object_format_and_common_dir()
     settings, ignore_rules = await _settings(lender, common_dir), await _ignore_rules(lender, common_dir)
     path.parent.mkdir(parents=True, exist_ok=True)
     await Git(path.parent).run("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}", path)
@@ -122,16 +120,14 @@ async def init_borrowing(path: Path, lender: Git, *others: Path) -> Path:
 
 
 async def _settings(lender: Git, common_dir: Path) -> dict[str, str]:
-    found = await lender.run("config", "-z", "--get-regexp", _CARRIED_SETTINGS, ok=(0, 1))
-    entries = (entry.partition("\n") for entry in found.fields)
-    settings = {key: value if has_value else "true" for key, has_value, value in entries}
+    settings = await lender.settings(_CARRIED_SETTINGS)
     if "lfs.storage" in settings:
         settings["lfs.storage"] = str(common_dir / settings["lfs.storage"])
     return settings | await lfs_settings(lender)
 
 
 async def lfs_settings(checkout: Git) -> dict[str, str]:
-    """What turns the pointers in its index into files, whether or not the user has run `git lfs install`."""
+    """The settings that turn a checkout's LFS pointers into files, even if `git lfs install` was never run."""
     if not await checkout.text("ls-files", "--", ":(attr:filter=lfs)"):
         return {}
     if not shutil.which("git-lfs"):

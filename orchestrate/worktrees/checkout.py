@@ -11,7 +11,7 @@ from typing import Self
 import trio
 
 from orchestrate.errors import UsageError
-from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git, GitError, gitlinks
+from orchestrate.worktrees.git import FETCH_ONLY, STAY_OUT_OF_SUBMODULES, Git, GitError, gitlinks
 
 _FIRST_COMMIT = "  git add -A\n  git commit --allow-empty -m 'First commit'"
 # A command asks half a dozen times before it starts. An answer stands while the nearest `.git` is the same one.
@@ -64,7 +64,7 @@ class Checkout:
         return [entry[3:] for entry in status.fields]
 
     async def controlling_paths(self) -> list[Path]:
-        """Whoever can write one of these decides what runs at the user's next git command."""
+        """The git directory, hooks and included settings: files that decide what the user's next git command runs."""
 
         async def configured(key: str) -> list[str]:
             return (await self.git.run("config", "-z", "--path", "--get-all", key, ok=(0, 1))).fields
@@ -126,13 +126,9 @@ class Checkout:
 
     async def fetch(self, source: Path, commit: str, branch: str | None = None) -> None:
         """Bring in a commit, and fast-forward `branch` to it. git refuses if the branch is checked out anywhere."""
-        await self.git.run(
-            *("-c", "fetch.writeCommitGraph=false", "fetch", "--no-tags", "--no-prune"),
-            *("--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-maintenance"),
-            "--update-shallow",  # A shallow clone may have pruned the commit that the run started from.
-            source,
-            f"{commit}:{_ref(branch)}" if branch else commit,
-        )
+        wanted = f"{commit}:{_ref(branch)}" if branch else commit
+        # A shallow clone may have pruned the commit that the run started from.
+        await self.git.run(*FETCH_ONLY, "--update-shallow", source, wanted)
 
 
 async def _locate(directory: Path) -> list[Path]:
@@ -150,7 +146,7 @@ async def _locate(directory: Path) -> list[Path]:
 
 
 def _nearest_marker(directory: Path) -> object:
-    """It differs once a `.git` is made, replaced or removed, or a file such as its config is replaced in it."""
+    """A cache key that changes when the nearest `.git` is made, replaced or removed, or gets a new config file."""
     with suppress(OSError, RuntimeError):
         for folder in (real := directory.resolve(strict=True), *real.parents):
             with suppress(FileNotFoundError):

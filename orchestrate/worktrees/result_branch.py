@@ -1,4 +1,4 @@
-"""A run's branch in the user's repository. They may commit to it, rewrite it or rename it, and what they do counts."""
+"""A run's branch in the user's repository. The user's commits to it, rewrites and renames are all respected."""
 
 import shlex
 from contextlib import suppress
@@ -10,7 +10,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.store.files import write_atomically
 from orchestrate.text import listing
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.git import Git, changes, commit_tree, merge_trees
+from orchestrate.worktrees.git import changes, commit_tree, merge_trees
 
 _PUBLISHED_FILE = "published"
 """In the run's folder: the commit to which the run last moved the branch. Each machine has a branch of its own."""
@@ -25,19 +25,18 @@ class ResultBranch:
     run_id: str
     base: str
     folder: Path | None
-    """The run's, if it was driven from this clone."""
+    """The run's folder, if the run was driven from this clone."""
 
     async def head(self) -> str | None:
         return await self.checkout.head_of(self.name)
 
     async def located(self) -> Self:
-        """Under its present name. `git branch -m` carries the reflog along, and notes the old name in it."""
+        """The branch under its present name. `git branch -m` keeps the reflog, and notes the old name in it."""
         if await self.head():
             return self
         note = f"--grep-reflog=Branch: renamed refs/heads/{self.name} to "
-        found = await self._git.text(
-            "log", "--walk-reflogs", "--branches", "--fixed-strings", note, "--format=%gD", "--"
-        )
+        command = ("log", "--walk-reflogs", "--branches", "--fixed-strings", note, "--format=%gD", "--")
+        found = await self.checkout.git.text(*command)
         return replace(self, name=found.partition("@{")[0].removeprefix("refs/heads/") or self.name)
 
     def note_published(self, commit: str) -> None:
@@ -47,7 +46,11 @@ class ResultBranch:
     async def was_rewound(self, tip: str) -> bool:
         """Whether moving the branch on to `tip` would bring back commits that the user took off it."""
         head = await self.head()
-        return head is not None and await self._git.contains(tip, head) and head != await self._last_held(head, tip)
+        return (
+            head is not None
+            and await self.checkout.git.contains(tip, head)
+            and head != await self._last_held(head, tip)
+        )
 
     async def is_as_published(self) -> bool:
         return await self.head() == self._published()
@@ -60,7 +63,7 @@ class ResultBranch:
 
     async def joined(self, head: str, tip: str) -> str:
         """The files of `result`, in a commit that descends from both, so that later merges undo neither's work."""
-        git = self._git
+        git = self.checkout.git
         if await git.contains(head, tip):
             return head
         held = await self._last_held(head, tip)
@@ -82,7 +85,7 @@ class ResultBranch:
 
     async def fork_point(self, result: str) -> str:
         """What to compare `result` with: the base, or the newer work that the user has rebased it on or merged in."""
-        git, span = self._git, (result, f"^{self.base}")
+        git, span = self.checkout.git, (result, f"^{self.base}")
         history = (await git.text("rev-list", "--topo-order", "--reverse", "--parents", *span, "--")).splitlines()
         trailer = f"--grep=Orchestrate-Run: {self.run_id}"
         own = set((await git.text("rev-list", "--fixed-strings", trailer, *span, "--")).split())
@@ -103,7 +106,7 @@ class ResultBranch:
 
     async def has_undone(self, commit: str, result: str) -> bool:
         """Whether the user has reverted or dropped a landed commit."""
-        git, revert = self._git, f"--grep=This reverts commit {commit}"
+        git, revert = self.checkout.git, f"--grep=This reverts commit {commit}"
         if not await git.has_commit(commit):
             return False
         if await git.text("rev-list", revert, result, f"^{commit}", "--"):
@@ -111,18 +114,14 @@ class ResultBranch:
         changed = {change.path for change in await changes(git, f"{commit}^", commit)}
         return changed.isdisjoint(change.path for change in await changes(git, f"{commit}^", result))
 
-    @property
-    def _git(self) -> Git:
-        return self.checkout.git
-
     def _published(self) -> str | None:
         with suppress(FileNotFoundError):
             return (self.folder / _PUBLISHED_FILE).read_text("ascii", "replace") if self.folder else None
         return None
 
     async def _last_held(self, head: str, tip: str) -> str:
-        """The latest of the run's tips that the branch ever had. It tells one that was reset from one that lags."""
-        git = self._git
+        """The latest of the run's tips that the branch ever held. This tells a reset branch from one that is behind."""
+        git = self.checkout.git
         shared = (await git.run("merge-base", head, tip, ok=(0, 1))).text or self.base
         reflog = await git.text("rev-list", "--walk-reflogs", f"refs/heads/{self.name}", "--")
         held = {shared, self._published(), *reflog.split()}
@@ -130,9 +129,9 @@ class ResultBranch:
         return next((each for each in tips if each in held), shared)
 
     async def _on_no_other_branch(self, result: str, *, has_trailers: bool) -> set[str]:
-        """With no trailer to go by, a branch that the result has been merged into would claim all of it."""
+        """The commits that only `result` has. Without trailers, branches that have merged `result` do not count."""
         only = () if has_trailers else (f"--no-contains={result}",)
-        refs = await self._git.text("for-each-ref", *only, "--format=%(refname)", "refs/heads", "refs/remotes")
+        refs = await self.checkout.git.text("for-each-ref", *only, "--format=%(refname)", "refs/heads", "refs/remotes")
         others = "".join(f"^{ref}\n" for ref in refs.splitlines() if not ref.endswith(f"/{self.name}"))
         stdin = f"{result}\n^{self.base}\n{others}".encode(errors="surrogateescape")
-        return set((await self._git.text("rev-list", "--stdin", stdin=stdin)).split())
+        return set((await self.checkout.git.text("rev-list", "--stdin", stdin=stdin)).split())

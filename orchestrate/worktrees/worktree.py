@@ -27,9 +27,8 @@ from orchestrate.worktrees.git import (
     stage_all,
     unstage,
 )
-from orchestrate.worktrees.include import copy_files, included_files
 from orchestrate.worktrees.known_files import KnownFiles
-from orchestrate.worktrees.leftovers import Leftovers, ignore_rules
+from orchestrate.worktrees.leftovers import Leftovers, copy_files, ignore_rules, included_files
 from orchestrate.worktrees.repository import MEMORY_FILE, Repository
 from orchestrate.worktrees.submodules import Submodules
 
@@ -76,7 +75,7 @@ class Worktree:
     def __init__(
         self, repository: Repository, path: Path, *, is_sandboxed: bool = False, is_agents: bool = False
     ) -> None:
-        """In one that `is_agents`, a file counts as deleted only if it went inside `known_files.changing`."""
+        """With `is_agents`, a missing file is restored unless it was removed inside `known_files.changing`."""
         self.path = path
         self._is_agents = is_agents
         self._is_sandboxed = is_sandboxed
@@ -111,9 +110,8 @@ class Worktree:
         """Uses neither the worktree's `.git` file nor its index: an agent can leave both in any state."""
         if self.path.resolve() != self.path:
             raise OrchestrateError(f"The worktree {self.path} was replaced by a link, so it is left alone.")
-        git = self.repository.git
-        environment = {**git.environment, "GIT_INDEX_FILE": str(self._index)}
-        return replace(git, cwd=self.path, git_dir=self._git_dir, work_tree=self.path, environment=environment)
+        git = replace(self.repository.git, cwd=self.path, git_dir=self._git_dir, work_tree=self.path)
+        return git.with_index(self._index)
 
     @property
     def submodules(self) -> Submodules:
@@ -121,7 +119,7 @@ class Worktree:
 
     @property
     def exists(self) -> bool:
-        """An agent's does even if its folder has been lost, since that can be restored."""
+        """An agent's worktree exists even if its folder has been lost, since that can be restored."""
         is_there = self.path.is_dir() or (self._is_agents and self.known_files.are_kept)
         return bool(self.base) and is_there and not self.path.is_symlink()
 
@@ -179,7 +177,7 @@ class Worktree:
         return failure
 
     async def forget_setup(self) -> None:
-        """Have it run again."""
+        """Make the next `set_up` run the command again."""
         await self._remember(installed_for=None)
 
     async def untracked(self) -> list[Path]:
@@ -210,9 +208,8 @@ class Worktree:
     async def merge_into_files(self, base: str, theirs: str, *, only_if_clean: bool) -> Merge:
         await self.known_files.restore()
         async with self.known_files.changing(), self._index_lock.held():
-            merge = await merge_into_files(
-                self.git, await self._stage_files(), base, theirs, only_if_clean=only_if_clean
-            )
+            present = await self._stage_files()
+            merge = await merge_into_files(self.git, present, base, theirs, only_if_clean=only_if_clean)
         if not only_if_clean:
             await self._remember(conflicted=self.conflicted.union(merge.conflicts))
         return merge
@@ -220,7 +217,7 @@ class Worktree:
     async def snapshot(self, message: str) -> str | None:
         """One commit on the base that holds all of the agent's changes, or None if there are none."""
         tree = await self.current_tree()
-        if tree == await self.repository.tree_of(self.base):
+        if tree == await self.base_tree():
             return None
         return await self.repository.commit(tree, message, self.base)
 

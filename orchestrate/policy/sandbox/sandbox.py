@@ -14,9 +14,8 @@ from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError
 from orchestrate.policy.domains import AllowList, Endpoint, OpenList
 from orchestrate.policy.sandbox import places, variables
-from orchestrate.policy.sandbox.bubblewrap import Bubblewrap
+from orchestrate.policy.sandbox.bubblewrap import Bubblewrap, Namespace
 from orchestrate.policy.sandbox.explanation import Explainer
-from orchestrate.policy.sandbox.namespace import Namespace
 from orchestrate.policy.sandbox.proxy import Proxy
 from orchestrate.policy.sandbox.reservations import reserve
 from orchestrate.policy.sandbox.seatbelt import seatbelt_prefix
@@ -115,7 +114,7 @@ class Sandbox:
 
     @property
     def _needs_proxy(self) -> bool:
-        """Ours cannot pass requests on to a SOCKS proxy, so a command with the user's network goes there itself."""
+        """Our proxy cannot forward to a SOCKS proxy, so a command on the user's network uses that one directly."""
         uses_socks = any(
             name.lower() in _PROXY_VARIABLES and value.startswith("socks") for name, value in self._environment.items()
         )
@@ -192,7 +191,7 @@ class Sandbox:
 
 
 def _proxy_of_package_managers(given: Mapping[str, str], port: int) -> dict[str, str]:
-    """For those that take no notice of HTTP_PROXY, or prefer a proxy in their own settings, which is out of reach."""
+    """Variables for package managers that ignore HTTP_PROXY, or prefer an unreachable proxy in their own settings."""
     address = f"http://127.0.0.1:{port}"
     java = [f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={port}" for scheme in ("http", "https")]
     java.append("-Daether.connector.http.useSystemProperties=true")

@@ -12,10 +12,9 @@ from msgspec import Meta, field
 
 from orchestrate.text import MB, listing, packaged_text, well_formed
 from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
-from orchestrate.tools.files.finder import find_files
+from orchestrate.tools.files.finder import files_that_may_match, find_files
 from orchestrate.tools.files.paths import as_judged, label, locate, reading, require_existing
 from orchestrate.tools.files.patterns import Pattern, anchored, compile_globs, compile_regex, portable
-from orchestrate.tools.files.ripgrep import files_that_may_match
 from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, NotTextError, open_text_file
 
 MAX_ROWS = 100_000
@@ -105,10 +104,8 @@ class _Search:
         self._arguments = arguments
         self._workspace = call.workspace
         self._target = as_judged(locate(arguments.path, call.workspace), call)
-        expression, modes = (
-            portable(arguments.pattern),
-            {"ignore_case": arguments.ignore_case, "multiline": arguments.multiline},
-        )
+        expression = portable(arguments.pattern)
+        modes = {"ignore_case": arguments.ignore_case, "multiline": arguments.multiline}
         self._pattern = compile_regex(expression, **modes)
         self._shortlist = files_that_may_match(expression, **modes)
         self._too_large: list[str] = []
@@ -126,10 +123,9 @@ class _Search:
     def _nothing_found(self) -> str:
         if self._arguments.offset:
             return f"No matches past offset {self._arguments.offset}."
-        spans_lines = not self._arguments.multiline and (
-            "\n" in self._arguments.pattern or r"\n" in self._arguments.pattern
-        )
-        return "No matches." + (" To match a line break, set multiline." if spans_lines else "")
+        names_break = any(each in self._arguments.pattern for each in ("\n", r"\n"))
+        needs_multiline = names_break and not self._arguments.multiline
+        return "No matches." + (" To match a line break, set multiline." if needs_multiline else "")
 
     def _files(self) -> list[Path]:
         require_existing(self._target, self._workspace)

@@ -1,7 +1,7 @@
-"""The connection to one server, which all agents in a process share. If it drops, it is made again when needed."""
+"""Connections to MCP servers, which all agents in a process share. One that drops is made again when needed."""
 
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -65,7 +65,7 @@ class Setting:
     """What `${VAR}` may stand for."""
     log: Path
     version: str
-    """Ours, for the server to know."""
+    """The version of orchestrate, which is sent to the server."""
     start_seconds: float
     call_seconds: float
     warn: Callable[[str], Awaitable[None]]
@@ -73,7 +73,7 @@ class Setting:
     tables_in: ReadTables = tables_in_json
     """Reads the file that the server came from."""
     project: Path | None = None
-    """If that is not `directory`."""
+    """The project's folder, if that is not `directory`."""
 
 
 @dataclass(eq=False)
@@ -93,7 +93,7 @@ class Connection:
         self.state: State = "pending"
         self.problem = ""
         self.offer = Offer({}, {})
-        """The latest that is known. It outlasts a drop."""
+        """The tools and prompts that the server last listed. They are kept when the connection drops."""
         self._setting = setting
         self._call_seconds = setting.call_seconds
         self._session: Session | None = None
@@ -244,3 +244,26 @@ class Connection:
             return await race(lambda: elicit(asked), is_given_up)
         finally:
             request.clock.deadline = trio.current_time() + request.seconds
+
+
+class Pool:
+    """The connections of one process. None is made until an agent or a hook needs it."""
+
+    def __init__(self, nursery: trio.Nursery, setting_for: Callable[[Server], Setting]) -> None:
+        self._nursery = nursery
+        self._setting_for = setting_for
+        self._connections: dict[str, Connection] = {}
+        """By the keys of their servers."""
+
+    def start(self, server: Server) -> Connection:
+        if server.key not in self._connections:
+            self._connections[server.key] = connection = Connection(server, self._setting_for(server))
+            self._nursery.start_soon(connection.keep)
+        return self._connections[server.key]
+
+    async def ready(self, servers: Iterable[Server]) -> list[Connection]:
+        """Connect to the servers side by side. Some may have failed, or be slow and still pending."""
+        connections = list(map(self.start, servers))
+        for each in connections:
+            await each.wait_a_while()
+        return connections

@@ -15,12 +15,10 @@ from orchestrate.store.outages import OutageError, Patience
 from orchestrate.text import safe_name
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git, commit_tree
-from orchestrate.worktrees.remote import clone as remote_clone
 from orchestrate.worktrees.remote import lfs
-from orchestrate.worktrees.remote.failures import RefusedError, mentions
-from orchestrate.worktrees.remote.fetch import GoneError, check_commits, fetch
+from orchestrate.worktrees.remote.fetch import GoneError, check_commits, clone, fetch
 from orchestrate.worktrees.remote.transfer import ORIGIN, ObjectStore, Tips, Transfer
-from orchestrate.worktrees.remote.transport import PING, Transport
+from orchestrate.worktrees.remote.transport import PING, RefusedError, Transport, mentions
 from orchestrate.worktrees.remote.url import resolve_remote
 
 __all__ = ["START", "GoneError", "RefusedError", "Remote", "resolve_remote"]
@@ -88,7 +86,7 @@ class Remote:
         await fetch(self._transport, await self._object_store(git), commits, self._ref("*"))
 
     async def branches(self, git: Git) -> list[str]:
-        """The names of the run's own."""
+        """The names of the run's branches on the remote."""
         with (await self._object_store(git)).transfer(self.url) as transfer:
             listed = await self._transport.run(transfer.git, "ls-remote", "--heads", ORIGIN, self._ref("*"))
         return [ref.removeprefix(self._ref("")) for ref in listed.split() if ref.startswith(self._ref(""))]
@@ -105,12 +103,12 @@ class Remote:
         """
         check_commits(commit)
         caches = cache or folder.parent / ".cache"
-        checkout = await remote_clone.clone(self._transport, folder, commit, branches=self._ref("*"), caches=caches)
+        checkout = await clone(self._transport, folder, commit, branches=self._ref("*"), caches=caches)
         self._start = [commit]
         return checkout
 
     async def _replace(self, transfer: Transfer, update: str, deletions: list[str]) -> None:
-        """Never the deletions alone: those branches hold the last copy of the work until the new one is there."""
+        """Push one branch and delete others. The deletions never go first: those branches hold the only copy."""
         if deletions and self._takes_atomic:
             try:
                 await self._push(transfer, "--atomic", update, *deletions)
