@@ -34,7 +34,7 @@ else:
     _HOMES = {
         **dict.fromkeys(("Handle", "Hook", "Question", "open_agent", "open_run", "tool"), "api"),
         **dict.fromkeys(("OrchestrateError", "UsageError"), "errors"),
-        **dict.fromkeys(("ExecResult", "RunResult"), "runtime.results"),
+        **dict.fromkeys(("ExecResult", "RunResult"), "analysis.results"),
         "FunctionTool": "tools.function",
     }
 

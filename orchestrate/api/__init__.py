@@ -4,16 +4,18 @@ import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import KW_ONLY
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from orchestrate.analysis.results import ExecResult, Observer, RunResult
 from orchestrate.api.callbacks import Ask, Hook, Question, own_hook, own_tools, put_to_caller, tool
 from orchestrate.api.handle import Handle, opened
-from orchestrate.api.options import AgentOptions, RunOptions, chosen_from
+from orchestrate.api.options import chosen_from, typed_like
+from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
 from orchestrate.runtime.lifecycle.launch import Launcher
 from orchestrate.store.location import STORE_VARIABLE
@@ -24,6 +26,36 @@ from orchestrate.tools.function import FunctionTool
 __all__ = ["Handle", "Hook", "Question", "open_agent", "open_run", "tool"]
 
 
+if TYPE_CHECKING:
+    # Type checkers see every field of `Options` as a keyword, with no second list of them.
+    class _Arguments(Options, frozen=True, kw_only=True):
+        resume: str | None = None
+        cwd: str | os.PathLike[str] = "."
+        env: Mapping[str, str] | None = None
+        store: str | None = None
+        hooks: Iterable[Hook] = ()
+        tools: Iterable[FunctionTool[..., Any]] = ()  # type: ignore[assignment]
+        only_tools: Sequence[str] | None = None
+        ask: Ask | None = None  # type: ignore[assignment]
+        ask_rules: Sequence[str] = ()
+        plugin_dir: Sequence[str | Path] = ()  # type: ignore[assignment]
+
+    class _AgentArguments(_Arguments, frozen=True):
+        prompt: str | None = None
+        _: KW_ONLY
+        fork: bool = False
+
+    class _RunArguments(_Arguments, frozen=True):
+        goal: str | None = None
+        _: KW_ONLY
+        plan: str | os.PathLike[str] | Sequence[Mapping[str, Any]] | None = None
+        tag: str | None = None
+
+else:
+    _AgentArguments = _RunArguments = Options
+
+
+@typed_like(_AgentArguments)
 def open_agent(
     prompt: str | None = None,
     *,
@@ -35,7 +67,7 @@ def open_agent(
     tools: Iterable[FunctionTool[..., Any]] = (),
     hooks: Iterable[Hook] = (),
     ask: Ask | None = None,
-    **options: Unpack[AgentOptions],
+    **options: object,
 ) -> AbstractAsyncContextManager[Handle[ExecResult]]:
     """Run one agent in `cwd`, as `orchestrate exec` does, or go on with the job whose id is `resume`.
 
@@ -43,7 +75,7 @@ def open_agent(
 
     Leaving the block waits for the run. An exception or a cancellation stops it in good order first.
     """
-    chosen = chosen_from("open_agent", options, AgentOptions.__optional_keys__)
+    chosen = chosen_from("open_agent", options)
     launcher, prompt = _launcher(cwd, env, store, tools, list(hooks), ask), prompt and well_formed(prompt)
     if fork and resume is None:
         raise UsageError("fork=True needs a job to fork. Give its id as resume=.")
@@ -51,6 +83,7 @@ def open_agent(
     return opened(partial(start, prompt, chosen), Observer.exec_result)
 
 
+@typed_like(_RunArguments)
 def open_run(
     goal: str | None = None,
     *,
@@ -63,7 +96,7 @@ def open_run(
     tools: Iterable[FunctionTool[..., Any]] = (),
     hooks: Iterable[Hook] = (),
     ask: Ask | None = None,
-    **options: Unpack[RunOptions],
+    **options: object,
 ) -> AbstractAsyncContextManager[Handle[RunResult]]:
     """Give a goal or a plan to a swarm, as `orchestrate run` does. `plan` is a file, or a list of tasks.
 
@@ -71,7 +104,7 @@ def open_run(
 
     Leaving the block waits for the run. An exception or a cancellation stops it in good order first.
     """
-    chosen = chosen_from("open_run", options, RunOptions.__optional_keys__)
+    chosen = chosen_from("open_run", options)
     launcher, goal = _launcher(cwd, env, store, tools, list(hooks), ask), goal and well_formed(goal)
     if resume is None:
         return opened(partial(launcher.swarm, goal, _plan(plan), chosen, tag), Observer.run_result)

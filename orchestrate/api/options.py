@@ -1,78 +1,27 @@
-"""The keyword options of `open_agent` and `open_run`."""
+"""The keyword options of `open_agent` and `open_run`, which follow from `config/options.py`."""
 
 import os
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, Literal, TypedDict
+from collections.abc import Callable, Mapping
+from typing import ParamSpec, TypeVar
 
 import msgspec
 
-from orchestrate.config.options import Backend, Options, SandboxChoice
+from orchestrate.config.options import Chosen, Options, taken_by
 from orchestrate.errors import UsageError
-from orchestrate.models.catalogue import Effort
-from orchestrate.policy.modes import Mode
-from orchestrate.runtime.lifecycle.launch import Chosen
 from orchestrate.text import did_you_mean
 
-
-class _SharedOptions(TypedDict, total=False):
-    model: str
-    fallback_model: str | None
-    effort: Effort | None
-    provider: str
-    base_url: str | None
-    idle_timeout: float
-    cache_wait: float
-    context_window: int | None
-    budget: float | Literal["none"] | None
-    max_new_tasks: int
-    max_turns: int
-    timeout: float | None
-    system_prompt: str | None
-    append_system_prompt: str | None
-    output_style: str | None
-    mcp_config: Sequence[str]
-    plugin_dir: Sequence[str | Path]
-    only_tools: Sequence[str] | None
-    permission_mode: Mode | None
-    allow: Sequence[str]
-    ask_rules: Sequence[str]
-    deny: Sequence[str]
-    sandbox: SandboxChoice | None
-    pass_env: Sequence[str]
-    wait_for_approval: bool
-    trust: bool
-    agents: int
-    backend: Backend
-    remote: str | None
-    lease: float
-    worker_wait: float
-    max_subagents: int
-    max_depth: int
-    verify: str | None
-    setup: str | None
-    verify_timeout: float
-    work_timeout: float
-    branch: str | None
-    attempts: int
-    include_dirty: bool
-    allow_failing_base: bool
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
-class AgentOptions(_SharedOptions, total=False):
-    coordinator: bool
-    agent: str | None
-    json_schema: dict[str, Any] | None
+def typed_like(_: Callable[_P, object]) -> Callable[[Callable[..., _R]], Callable[_P, _R]]:
+    """Have type checkers check a function's arguments against a class's fields. It changes nothing at run time."""
+    return lambda function: function
 
 
-class RunOptions(_SharedOptions, total=False):
-    lead_model: str | None
-    guest_wait: float
-    dry_run: bool
-
-
-def chosen_from(function: str, given: Mapping[str, object], known: frozenset[str]) -> Chosen:
+def chosen_from(function: str, given: Mapping[str, object]) -> Chosen:
     """Each value is read back as the run's record will be, so what passes can be stored. None means not given."""
+    known = {option.keyword or name: name for name, option in taken_by(function).items()}
     chosen = {}
     for name, value in given.items():
         if name not in known:
@@ -80,7 +29,7 @@ def chosen_from(function: str, given: Mapping[str, object], known: frozenset[str
             raise UsageError(f"{function} has no option {name!r}.{hint}")
         if value is None:
             continue
-        field = {"only_tools": "tools", "ask_rules": "ask"}.get(name, name)
+        field = known[name]
         try:
             chosen[field] = getattr(
                 msgspec.json.decode(msgspec.json.encode({field: value}, enc_hook=os.fspath), type=Options), field

@@ -24,10 +24,10 @@ from orchestrate.config.library import definitions_of, origins_of
 from orchestrate.config.managed import allowed_providers, check_come_from_plugins, check_flags, route_in_variables
 from orchestrate.config.mcp_servers import commands_of, environments_of, find_servers
 from orchestrate.config.model_choice import model_limits, within_limits
-from orchestrate.config.options import Options
+from orchestrate.config.options import Options, flag_of, layered
 from orchestrate.config.policy import Policy
 from orchestrate.config.protected_files import protected_files
-from orchestrate.config.provider_choice import built_in_provider_of, check_definition, layered, prices_for
+from orchestrate.config.provider_choice import built_in_provider_of, check_definition, prices_for
 from orchestrate.config.settings_file import SettingsFile, catalogue_for
 from orchestrate.config.sources import Settings, managed_folders, read_settings
 from orchestrate.config.validation import TOOL_NAMES, check_schema, settle_options
@@ -103,7 +103,7 @@ class Configurator:
         wanted = layered(defaults, _options_of([*repository, *settings.user]), chosen)
         imposed = _imposed(settings.managed, chosen)
         warnings += [
-            f"Managed settings set --{name.replace('_', '-')} to {value}, in place of {chosen[name]}."
+            f"Managed settings set {flag_of(name)} to {value}, in place of {chosen[name]}."
             for name, value in imposed.items()
             if chosen.get(name) not in (None, value) and name != "providers"
         ]
@@ -178,7 +178,7 @@ class Configurator:
         imposed = _imposed(settings.managed, {name: value}).get(name, value)
         options = Options(**_options_of([*settings.managed, *settings.user]))
         if imposed != value and self._catalogue(options).resolve(imposed) != value:
-            raise UsageError(f"Managed settings set --{name.replace('_', '-')} to {imposed}, so it cannot be {value}.")
+            raise UsageError(f"Managed settings set {flag_of(name)} to {imposed}, so it cannot be {value}.")
 
     def check_main_role(self, role: Definition, configuration: Configuration, chosen: Mapping[str, Any]) -> None:
         """The model that it has put among the options is not the user's choice of provider."""

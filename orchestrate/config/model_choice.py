@@ -5,8 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from orchestrate.config.options import Options
-from orchestrate.config.provider_choice import MODEL_OPTIONS
+from orchestrate.config.options import MODEL_OPTIONS, Options, flag_of
 from orchestrate.config.settings_file import SettingsFile
 from orchestrate.errors import UsageError
 from orchestrate.models.allowlist import EffortLimit, ModelLimits, ModelList
@@ -43,7 +42,7 @@ def within_limits(options: Options, catalogue: Catalogue, chosen: Mapping[str, A
         if not any(replace(each, entries=(entry,)).holds(*catalogue.split(model)) for model in known)
     ]
     for name in MODEL_OPTIONS:
-        model, flag = getattr(options, name), f"--{name.replace('_', '-')}"
+        model, flag = getattr(options, name), flag_of(name)
         if not model or not (why := catalogue.why_barred(model)):
             continue
         other = _first_allowed(catalogue) if name == "model" else None

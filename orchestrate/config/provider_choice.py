@@ -1,31 +1,15 @@
 """Which providers a run has, and who may send a conversation to which."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from orchestrate.config.options import Options
+from orchestrate.config.options import MODEL_OPTIONS, Options
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition
 from orchestrate.models.catalogue import Catalogue, ModelFacts
 from orchestrate.models.endpoints import KINDS
 from orchestrate.text import listing
-
-MODEL_OPTIONS = ("model", "lead_model", "fallback_model")
-
-
-def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
-    """Options, from the lowest layer to the highest.
-
-    A base URL belongs to the provider that it was given for. Left in force for another, it would get that one's key.
-    """
-    options: dict[str, Any] = {}
-    for layer in layers:
-        if "provider" in layer and layer["provider"].strip().lower() != options.get("provider", "anthropic").lower():
-            options.pop("base_url", None)
-        options |= layer
-    return options
 
 
 def prices_for(options: Options, catalogue: Catalogue) -> dict[str, ModelFacts]:

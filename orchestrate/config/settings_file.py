@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 import msgspec
 
-from orchestrate.config.options import Options
+from orchestrate.config.options import OPTIONS, Options
 from orchestrate.config.restrictions import Readers, RestrictionReader, Restrictions, is_for_routing
 from orchestrate.config.settings_document import SettingsDocument
 from orchestrate.errors import UsageError
@@ -27,25 +27,7 @@ from orchestrate.text import did_you_mean, listing, one_line
 from orchestrate.tools.mcp.lists import ServerList
 from orchestrate.tools.mcp.server import Server
 
-_OPTIONS = {
-    fold_key(name): name
-    for name in (
-        *("model", "lead_model", "fallback_model", "effort", "idle_timeout", "cache_wait", "context_window"),
-        *("provider", "base_url"),
-        *(
-            "budget",
-            "max_new_tasks",
-            "max_turns",
-            "timeout",
-            "agents",
-            "backend",
-            "remote",
-            "max_subagents",
-            "max_depth",
-        ),
-        *("verify", "setup", "verify_timeout", "work_timeout", "guest_wait", "attempts", "output_style"),
-    )
-}
+_OPTIONS = {fold_key(name): name for name, option in OPTIONS.items() if option.setting and not option.key}
 _RESTRICTING = ("permissions", "hooks", "sandbox", "deny", "ask", "disableBypassPermissionsMode")
 _NOT_SUPPORTED = ("env", "apikeyhelper", "allowedtools", "automemorydirectory", "enabledplugins", "processwrapper")
 _GUARDS_NEVER_FIRED = ("userpromptexpansion", "posttoolbatch", "premodelswitch")

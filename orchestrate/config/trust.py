@@ -11,26 +11,12 @@ import msgspec
 
 from orchestrate.config.home import prepare_home
 from orchestrate.config.mcp_servers import commands_of
-from orchestrate.config.options import Options
-from orchestrate.config.provider_choice import MODEL_OPTIONS, built_in_provider_of
+from orchestrate.config.options import OPTIONS, Options, Trust, flag_of
+from orchestrate.config.provider_choice import built_in_provider_of
 from orchestrate.config.settings_file import SettingsFile
 from orchestrate.policy.hooks import scripts_of
 from orchestrate.store.document import FileDocument
 from orchestrate.text import MB, one_line
-
-_NEED_TRUST = ("permission_mode", "verify", "setup", "base_url", "provider", "providers", "remote")
-_LIMITS = (
-    "max_new_tasks",
-    "timeout",
-    "max_turns",
-    "max_subagents",
-    "max_depth",
-    "agents",
-    "attempts",
-    "verify_timeout",
-    "work_timeout",
-    "guest_wait",
-)
 
 
 class _Trusted(msgspec.Struct, frozen=True):
@@ -97,15 +83,20 @@ async def remember(home: Path, project: Path, digest: str | None) -> None:
     await _record(home).update(change)
 
 
-def _needs_trust(option: str, value: Any, usual: Options) -> bool:
-    if option in MODEL_OPTIONS:
-        return built_in_provider_of(value) not in (None, usual.provider)
-    if option == "budget":
-        return Options(budget=value).spending_limit > usual.spending_limit
-    if option == "backend":
-        return bool(value == "remote")
-    limit = getattr(usual, option) if option in _LIMITS else None
-    return option in _NEED_TRUST or (limit is not None and value > limit)
+def _needs_trust(name: str, value: Any, usual: Options) -> bool:
+    match OPTIONS[name].setting:
+        case Trust.NEVER:
+            return False
+        case Trust.FOR_OTHER_PROVIDER:
+            return built_in_provider_of(value) not in (None, usual.provider)
+        case Trust.FOR_REMOTE:
+            return bool(value == "remote")
+        case Trust.TO_RAISE if name == "budget":
+            return Options(budget=value).spending_limit > usual.spending_limit
+        case Trust.TO_RAISE:
+            return (limit := getattr(usual, name)) is not None and value > limit
+        case _:
+            return True
 
 
 def _widenings(file: SettingsFile, usual: Options) -> Iterator[str]:
@@ -117,7 +108,7 @@ def _widenings(file: SettingsFile, usual: Options) -> Iterator[str]:
         if name == "providers":
             yield from (f"add the provider {key}, which sends {each.describe()}" for key, each in value.items())
         elif _needs_trust(name, value, usual):
-            yield f"set --{name.replace('_', '-')} {one_line(str(value), MB)}"
+            yield f"set {flag_of(name)} {one_line(str(value), MB)}"
     if file.sandbox != (narrow := file.sandbox.restrictions()):
         wider = {
             name: value

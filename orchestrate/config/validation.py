@@ -10,8 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from orchestrate.config.names import RESERVED_NAMES
-from orchestrate.config.options import Options
-from orchestrate.config.provider_choice import MODEL_OPTIONS
+from orchestrate.config.options import MODEL_OPTIONS, OPTIONS, Options, flag_of
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition
 from orchestrate.models.catalogue import Catalogue
@@ -38,22 +37,13 @@ def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[s
         fallback_model=options.fallback_model and catalogue.resolve(options.fallback_model),
         tools=None if options.tools is None else _tool_names("--tools", options.tools, [*TOOL_NAMES, *own_tools]),
     )
-    if math.isnan(
-        options.idle_timeout
-        + options.cache_wait
-        + options.verify_timeout
-        + options.work_timeout
-        + options.guest_wait
-        + options.worker_wait
-        + options.lease
-        + (options.timeout or 0)
-    ):
+    if any(math.isnan(getattr(options, name) or 0) for name, option in OPTIONS.items() if option.value == "SECONDS"):
         raise UsageError("A time limit must be a number of seconds.")
     if options.hard_budget is not None and not 0 < options.hard_budget < math.inf:
         raise UsageError("--budget must be an amount of US dollars above zero, such as 5 or 0.50, or none.")
     if not options.model:
         raise UsageError("--model is empty. Give a model's id, or sonnet, opus, haiku or fable.")
-    for model in filter(None, (options.model, options.lead_model, options.fallback_model)):
+    for model in filter(None, (getattr(options, name) for name in MODEL_OPTIONS)):
         check_model(model, options, catalogue)
     for flag, command in (("--verify", options.verify), ("--setup", options.setup)):
         if command is not None and not command.strip():
@@ -77,7 +67,7 @@ def _check_aliases_have_meaning(options: Options, catalogue: Catalogue) -> None:
     for name in MODEL_OPTIONS:
         if (alias := (getattr(options, name) or "").strip().lower()) in catalogue.aliases:
             raise UsageError(
-                f"The provider {catalogue.provider} has no {alias}. Give --{name.replace('_', '-')} the id of one of "
+                f"The provider {catalogue.provider} has no {alias}. Give {flag_of(name)} the id of one of "
                 f"its models, or write anthropic:{alias}."
             )
 

@@ -7,15 +7,16 @@ import sys
 import threading
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_type_hints
 
 import msgspec
 import pytest
 import trio
 
 import orchestrate
-from orchestrate import OrchestrateError, UsageError, api, events, open_agent, open_run, tool
-from orchestrate.cli.flags import _FLAGS, JOB_FLAGS, SWARM_FLAGS
+from orchestrate import OrchestrateError, UsageError, events, open_agent, open_run, tool
+from orchestrate.cli.commands import swarm
+from orchestrate.config.options import taken_by
 from tests.support.repos import files_on
 from tests.support.scripts import bash, call, create, reacts, spawn, steps, team, write
 
@@ -172,24 +173,9 @@ async def test_bad_usage_is_a_bare_usage_error_and_leaves_no_run(user, opener, a
     assert user.server.requests == []
 
 
-def test_the_options_and_their_ranges_are_the_command_lines():
-    assert api.options.AgentOptions.__optional_keys__ ^ set(JOB_FLAGS) == {
-        "tools",
-        "only_tools",
-        "ask",
-        "ask_rules",
-        "json_schema",
-    }
-    # A program is never asked for a go-ahead, so it has no `yes` to give.
-    assert api.options.RunOptions.__optional_keys__ ^ set(SWARM_FLAGS) == {
-        "tools",
-        "only_tools",
-        "ask",
-        "ask_rules",
-        "yes",
-    }
-    for name in SWARM_FLAGS:
-        flag = _FLAGS[name](name, None, False)[0].__metadata__[0]
+def test_the_ranges_of_options_are_the_command_lines():
+    for name in taken_by("open_run"):
+        flag = get_type_hints(swarm.run, include_extras=True)[name].__metadata__[0]
         for limit, step in ((flag.min, -1), (flag.max, 1)):
             if limit is not None:
                 open_run("Go", **{name: limit})

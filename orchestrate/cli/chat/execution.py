@@ -13,13 +13,13 @@ from orchestrate.cli.chat.live import Facts, draw_frame
 from orchestrate.cli.chat.story import Story
 from orchestrate.cli.chat.view import View
 from orchestrate.cli.watch.scene import Viewer
+from orchestrate.config.options import OPTIONS
 from orchestrate.control.chat import ChatControls
 from orchestrate.runs.home import Home
 from orchestrate.runs.store import RunStore
 from orchestrate.text import listing
 
 _LOOK_SECONDS = 0.15
-_GO_ALONG = ("deny", "ask", "tools", "sandbox", "pass_env", "budget", "max_new_tasks", "provider", "base_url")
 _CYCLE = ("default", "acceptEdits", "plan")
 
 
@@ -31,7 +31,8 @@ class Opening:
 
     def moved_to(self, run_id: str, *, fork: bool = False) -> "Opening":
         """That run keeps its own model and mode. The limits that the user typed go along."""
-        return Opening({name: self.options[name] for name in _GO_ALONG if name in self.options}, run_id, fork)
+        kept = {name: value for name, value in self.options.items() if OPTIONS[name].follows_chat}
+        return Opening(kept, run_id, fork)
 
 
 class ChatExecution:

@@ -17,25 +17,23 @@ from orchestrate.batch.journal import open_journal, saved_header
 from orchestrate.batch.runner import Batch, ResultLine
 from orchestrate.cli.attend import stop_signals
 from orchestrate.cli.commands.job import read_schema
-from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options, uses_store
+from orchestrate.cli.flags import reports, takes_options, uses_store
 from orchestrate.cli.notable import describe, progress_line
 from orchestrate.cli.progress import Progress
 from orchestrate.cli.questions import ask_to_go_on, someone_is_there
 from orchestrate.cli.terminal import STYLES, Format, money, plain, show, show_json
 from orchestrate.concurrency import race
-from orchestrate.config.options import JOB_DEFAULTS
+from orchestrate.config.options import JOB_DEFAULTS, Chosen, flag_of, taken_by
 from orchestrate.errors import NoServiceError, UsageError
 from orchestrate.runs.store import BatchStore
-from orchestrate.runtime.lifecycle.launch import Chosen, Launch, Launcher
+from orchestrate.runtime.lifecycle.launch import Launch, Launcher
 from orchestrate.store.following import following
 from orchestrate.text import one_line, plural
 
-# Here -j counts jobs, no two runs can land on one branch, and the budget is kept on this machine.
-_BATCH_FLAGS = tuple(name for name in JOB_FLAGS if name not in ("agents", "branch", "remote", "worker_wait"))
 _RESUMABLE = ("budget", "timeout", "max_turns", "max_new_tasks", "interrupted")
 
 
-@takes_options(*_BATCH_FLAGS, **JOB_DEFAULTS)
+@takes_options("batch", **JOB_DEFAULTS)
 @uses_store
 @reports
 def batch(
@@ -66,8 +64,8 @@ def resume_batch(store: BatchStore, run_id: str, chosen: Chosen, output: Format)
 
     It runs an event loop of its own, so call it outside any.
     """
-    if foreign := next((name for name in chosen if name not in (*_BATCH_FLAGS, "agents", "json_schema")), None):
-        raise UsageError(f"Run {run_id} is a job of a batch, and batches take no --{foreign.replace('_', '-')}.")
+    if foreign := next((name for name in chosen if name not in (*taken_by("batch"), "agents", "json_schema")), None):
+        raise UsageError(f"Run {run_id} is a job of a batch, and batches take no {flag_of(foreign)}.")
     saved = saved_header(store)
     if not saved.directory:
         raise UsageError(f"The batch that run {run_id} was a job of is gone from {store.folder}. Start it again.")

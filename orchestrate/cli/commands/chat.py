@@ -8,15 +8,13 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrate.cli.flags import JOB_FLAGS, takes_options, uses_store
+from orchestrate.cli.flags import takes_options, uses_store
 from orchestrate.config.options import JOB_DEFAULTS
 from orchestrate.errors import UsageError
 from orchestrate.text import well_formed
 
-CHAT_FLAGS = tuple(name for name in JOB_FLAGS if name != "wait_for_approval")
 
-
-@takes_options(*CHAT_FLAGS, **JOB_DEFAULTS)
+@takes_options("chat", **JOB_DEFAULTS)
 @uses_store
 def chat(
     prompt: Annotated[str | None, typer.Argument(metavar="PROMPT", help="A first message.")] = None,

@@ -13,7 +13,7 @@ from orchestrate.agents.transcript import Began, Record, Settled
 from orchestrate.analysis.mcp_status import latest_statuses
 from orchestrate.analysis.results import ExecResult, Observer
 from orchestrate.cli.attend import Attendant
-from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options, uses_store
+from orchestrate.cli.flags import reports, takes_options, uses_store
 from orchestrate.cli.parsing import LATEST
 from orchestrate.cli.reports import resume_command, unconfirmed_notes
 from orchestrate.cli.store_flag import with_store_flag
@@ -22,16 +22,16 @@ from orchestrate.cli.terminal import Format, money, plain, show, show_json
 from orchestrate.cli.transcripts import as_stream_line
 from orchestrate.concurrency import in_background
 from orchestrate.config.names import MAIN
-from orchestrate.config.options import JOB_DEFAULTS
+from orchestrate.config.options import JOB_DEFAULTS, Chosen
 from orchestrate.control.undo import count_changed_files
 from orchestrate.errors import UsageError
 from orchestrate.formats import load_data, parse_json
-from orchestrate.runtime.lifecycle.launch import Chosen, Launch
+from orchestrate.runtime.lifecycle.launch import Launch
 from orchestrate.store.following import following
 from orchestrate.text import MB, decode_user_text, plural, well_formed
 
 
-@takes_options(*JOB_FLAGS, **JOB_DEFAULTS)
+@takes_options("exec", **JOB_DEFAULTS)
 @uses_store
 @reports
 def exec_(

@@ -25,7 +25,7 @@ app = typer.Typer(no_args_is_help=True, help=_HELP)
 
 
 @app.command("list")
-@takes_options("mcp_config", "plugin_dir", "trust")
+@takes_options("mcp list")
 @reports
 def list_(*, options: dict[str, Any], output: Format) -> None:
     """Start the MCP servers that apply here, and show what each offers.

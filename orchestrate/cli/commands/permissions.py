@@ -17,6 +17,7 @@ from orchestrate.cli.terminal import Format, plain, show, show_json
 from orchestrate.config import trust as trusting
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.home import orchestrate_home, user_home
+from orchestrate.config.options import Chosen
 from orchestrate.config.validation import TOOL_NAMES
 from orchestrate.errors import UsageError
 from orchestrate.policy.access import Access, Attempt, ReadsPath, RunsCommand, StartsAgent, WritesPath
@@ -28,7 +29,6 @@ from orchestrate.runs import approvals
 from orchestrate.runs.approvals import Answer, Pending
 from orchestrate.runs.home import Home
 from orchestrate.runs.store import RunStore
-from orchestrate.runtime.lifecycle.launch import Chosen
 from orchestrate.text import listing, one_line, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.tools.web.url import Url
@@ -168,7 +168,7 @@ def trust(
 
 
 @app.command()
-@takes_options("permission_mode", "allow", "ask", "deny", "sandbox", "trust", "verify", "setup")
+@takes_options("permissions explain")
 @reports
 def explain(
     call: Annotated[str, typer.Argument(metavar="CALL", help="Such as 'Bash(git push)' or 'Edit(src/app.py)'.")],

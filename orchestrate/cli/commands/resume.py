@@ -11,15 +11,15 @@ from orchestrate.cli.commands.chat import can_chat, open_chat
 from orchestrate.cli.commands.job import attend_job
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.commands.swarm import attend_swarm
-from orchestrate.cli.flags import RESUME_FLAGS, RunArgument, reports, takes_options, uses_store
+from orchestrate.cli.flags import RunArgument, reports, takes_options, uses_store
 from orchestrate.cli.terminal import Format
+from orchestrate.config.options import Chosen
 from orchestrate.runs.record import RunKind
 from orchestrate.runs.store import BatchStore
-from orchestrate.runtime.lifecycle.launch import Chosen
 from orchestrate.store.damage import read_past_damage
 
 
-@takes_options(*RESUME_FLAGS, saved=True)
+@takes_options("resume", saved=True)
 @uses_store
 @reports
 def resume(run: RunArgument = None, *, options: Chosen, output: Format) -> None:

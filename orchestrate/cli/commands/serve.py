@@ -7,13 +7,10 @@ from typing import Any
 
 import trio
 
-from orchestrate.cli.flags import SWARM_FLAGS, takes_options, uses_store
-
-# The client could change the repository's settings between two runs, so only `orchestrate trust` makes them count.
-_FLAGS = tuple(name for name in SWARM_FLAGS if name not in ("trust", "branch", "yes", "dry_run"))
+from orchestrate.cli.flags import takes_options, uses_store
 
 
-@takes_options(*_FLAGS)
+@takes_options("mcp serve")
 @uses_store
 def serve(*, options: Mapping[str, Any]) -> None:
     """Let an MCP client start, watch and join this repository's runs.

@@ -17,7 +17,7 @@ from orchestrate.extensions.skills.skill import Skill
 from orchestrate.text import one_line
 
 
-@takes_options("plugin_dir")
+@takes_options("agents")
 @reports
 def agents(*, options: dict[str, Any], output: Format) -> None:
     """List the agent definitions that apply here.
@@ -43,7 +43,7 @@ def agents(*, options: dict[str, Any], output: Format) -> None:
         )
 
 
-@takes_options("plugin_dir")
+@takes_options("skills")
 @reports
 def skills(*, options: dict[str, Any], output: Format) -> None:
     """List the skills and commands that apply here.
@@ -87,7 +87,7 @@ def _facts(skill: Skill) -> dict[str, object]:
     }
 
 
-@takes_options("model", "provider", "base_url", "remote")
+@takes_options("doctor")
 @uses_store
 @reports
 def doctor(*, options: dict[str, Any], output: Format) -> None:

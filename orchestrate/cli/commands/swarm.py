@@ -11,17 +11,18 @@ import typer
 
 from orchestrate.analysis.results import Observer
 from orchestrate.cli.attend import Attendant
-from orchestrate.cli.flags import SWARM_FLAGS, reports, takes_options, uses_store
+from orchestrate.cli.flags import reports, takes_options, uses_store
 from orchestrate.cli.reports import plan_report, run_report
 from orchestrate.cli.terminal import Format, show, show_json
+from orchestrate.config.options import Chosen
 from orchestrate.errors import UsageError
 from orchestrate.events import Event
-from orchestrate.runtime.lifecycle.launch import Chosen, Launch
+from orchestrate.runtime.lifecycle.launch import Launch
 from orchestrate.store.following import following
 from orchestrate.text import well_formed
 
 
-@takes_options(*SWARM_FLAGS)
+@takes_options("run")
 @uses_store
 @reports
 def run(

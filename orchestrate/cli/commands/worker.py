@@ -14,13 +14,12 @@ import typer
 from orchestrate.cli.attend import stop_signals
 from orchestrate.cli.flags import takes_options, uses_store
 from orchestrate.cli.terminal import plain, show
-from orchestrate.config.options import MAX_SECONDS
+from orchestrate.config.options import MAX_SECONDS, Chosen
 from orchestrate.errors import UsageError
 from orchestrate.runs.home import Home
-from orchestrate.runtime.lifecycle.launch import Chosen, allow_many_open_files
+from orchestrate.runtime.lifecycle.launch import allow_many_open_files
 from orchestrate.store.lease import LEASE_SECONDS
 from orchestrate.text import one_line, printable
-from orchestrate.worker.configuration import WORKER_OPTIONS
 from orchestrate.worker.folder import WorkerFolder, own_folder
 from orchestrate.worker.places import Places
 from orchestrate.worktrees.git import check_git_version
@@ -29,7 +28,7 @@ from orchestrate.worktrees.remote.remote import resolve_remote
 _DRAIN_SECONDS = 300
 
 
-@takes_options("agents", "lease", *WORKER_OPTIONS, permission_mode="acceptEdits")
+@takes_options("worker", permission_mode="acceptEdits")
 @uses_store
 def worker(
     name: Annotated[
