@@ -15,13 +15,14 @@ from orchestrate.batch.file import BatchJob
 from orchestrate.batch.journal import Journal, saved_header
 from orchestrate.concurrency import race, task_group
 from orchestrate.config.names import MAIN, USER
+from orchestrate.config.options import Chosen
 from orchestrate.errors import NoServiceError, OrchestrateError, UsageError
 from orchestrate.mailbox.mailbox import FileMailbox, NamespaceMailbox
 from orchestrate.runs.limits import renewed, why_at_default_limit
 from orchestrate.runs.record import RunRecord
 from orchestrate.runs.roster import Roster
 from orchestrate.runs.storage import Storage
-from orchestrate.runtime.lifecycle.launch import Chosen, Launch, Launcher
+from orchestrate.runtime.lifecycle.launch import Launch, Launcher
 from orchestrate.text import well_formed
 
 ResultLine = dict[str, Any]

@@ -14,7 +14,7 @@ import msgspec
 
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.home import orchestrate_home, prepare_home
-from orchestrate.config.provider_choice import MODEL_OPTIONS
+from orchestrate.config.options import MODEL_OPTIONS
 from orchestrate.config.remote_options import settle_spreading
 from orchestrate.config.settings_file import catalogue_for, load_catalogue
 from orchestrate.errors import OrchestrateError, UsageError

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from orchestrate.checks.sandboxing import describe_sandbox
 from orchestrate.config.configuration import Configuration, Configurator
 from orchestrate.config.library import find_definitions
-from orchestrate.config.options import Options
+from orchestrate.config.options import OPTIONS, Options
 from orchestrate.config.policy import Policy
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.extensions.definitions import Definition
@@ -24,21 +24,6 @@ from orchestrate.text import plural, printable
 from orchestrate.worker import definitions as roles
 from orchestrate.worker import policy as capping
 from orchestrate.worker import providers
-
-WORKER_OPTIONS = (
-    *("provider", "base_url", "permission_mode", "allow", "ask", "deny", "sandbox", "trust", "tools"),
-    *("pass_env", "mcp_config", "plugin_dir"),
-)
-"""The fields of `Options` that a worker takes as flags of its own."""
-
-RUNS_OPTIONS = (
-    *("model", "lead_model", "fallback_model", "effort", "idle_timeout", "cache_wait", "context_window"),
-    *("budget", "max_turns", "timeout", "system_prompt", "append_system_prompt", "output_style", "wait_for_approval"),
-    *("agents", "backend", "remote", "lease", "max_subagents", "max_depth", "max_new_tasks"),
-    *("coordinator", "agent", "isolated", "json_schema", "verify", "setup", "verify_timeout", "work_timeout"),
-    *("guest_wait", "worker_wait", "branch", "attempts", "include_dirty", "allow_failing_base", "dry_run", "yes"),
-)
-"""Those that the run chooses. They are listed so that a new field is the worker's until someone decides otherwise."""
 
 _HOW_TO_TRUST = "`orchestrate trust --show` in a clone, and --trust for the worker"
 
@@ -124,7 +109,7 @@ async def _own_configuration(
 def _options(own: Options, of_run: Options) -> Options:
     return replace(
         own,
-        **{name: getattr(of_run, name) for name in RUNS_OPTIONS},
+        **{name: getattr(of_run, name) for name, option in OPTIONS.items() if option.decided_by == "run"},
         provider=of_run.provider,
         model_limits=own.model_limits.joined_with(of_run.model_limits),
         base_url=own.base_url if of_run.provider == own.provider else None,

@@ -13,7 +13,6 @@ import trio
 from orchestrate.checks.sandboxing import sandbox_settings
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.library import find_definitions
-from orchestrate.config.options import Options
 from orchestrate.config.policy import Policy
 from orchestrate.models.messages import Usage
 from orchestrate.policy.access import Attempt, ReachesDomain, ReadsPath, RunsCommand, WritesPath
@@ -27,8 +26,6 @@ from orchestrate.runs.record import RunRecord
 from orchestrate.runs.roster import Roster
 from orchestrate.runtime.execution.programs import objection_to, why_unusable
 from orchestrate.worker.configuration import (
-    RUNS_OPTIONS,
-    WORKER_OPTIONS,
     DeclinedError,
     configuration_for,
     own_standing,
@@ -281,7 +278,3 @@ def test_a_stored_agent_cannot_be_named_after_another_folder(name):
     for key, own in ((name, "a"), ("a", name)):
         with pytest.raises(msgspec.ValidationError):
             msgspec.convert({"members": {key: {"name": own, "kind": "subagent"}}}, Roster)
-
-
-def test_every_option_is_the_runs_or_the_workers():
-    assert sorted([*RUNS_OPTIONS, *WORKER_OPTIONS, "providers", "model_limits"]) == sorted(Options.__struct_fields__)

@@ -7,18 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
+from orchestrate.config.options import OPTIONS, flag_of
 from orchestrate.config.policy import Policy
-from orchestrate.config.provider_choice import layered
 from orchestrate.errors import UsageError
 from orchestrate.policy.hooks.hook import Function
 from orchestrate.runs.home import Home
 from orchestrate.runs.record import RunRecord
 from orchestrate.store.files import StoreError
 from orchestrate.text import listing
-
-_FIXED_AT_START = ("coordinator", "agent", "branch", "isolated", "include_dirty", "setup", "plugin_dir")
 
 
 def with_news(verify: str | None, prompt: str | None, record: RunRecord) -> RunRecord:
@@ -45,9 +43,9 @@ def check_can_resume(record: RunRecord, chosen: Mapping[str, Any]) -> None:
             f"Run {record.id} was a dry run, and has finished. To do the work, run it again without --dry-run:\n"
             f"  orchestrate run {what}"
         )
-    for name in _FIXED_AT_START:
-        if name in chosen and chosen[name] != getattr(record.options, name):
-            raise UsageError(f"--{name.replace('_', '-')} cannot be changed on resuming. Leave it out.")
+    for name, value in chosen.items():
+        if OPTIONS[name].on_resume == "fixed" and value != getattr(record.options, name):
+            raise UsageError(f"{flag_of(name)} cannot be changed on resuming. Leave it out.")
     if chosen.get("remote") and not record.options.remote:
         raise UsageError(f"Run {record.id} was started without --remote, which cannot be added now. Leave it out.")
     if chosen.get("lead_model") and not (record.kind == "run" and record.prompt):
@@ -57,13 +55,6 @@ def check_can_resume(record: RunRecord, chosen: Mapping[str, Any]) -> None:
             f"Run {record.id} was started in {record.directory}, which is gone. "
             "If you have moved the project, resume it from its new place. Otherwise put it back to go on."
         )
-
-
-def with_saved(record: RunRecord, chosen: Mapping[str, Any]) -> Mapping[str, Any]:
-    """New restrictions add to the old ones. `--trust` was about the repository as it then was."""
-    saved = asdict(record.options)
-    restrictions = {name: tuple(dict.fromkeys((*saved[name], *chosen.get(name, ())))) for name in ("deny", "ask")}
-    return {"base_url": None} | layered(saved, {"trust": False}, chosen, restrictions)
 
 
 async def trusted_digest(home: Home, record: RunRecord) -> str | None:

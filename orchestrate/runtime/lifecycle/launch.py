@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from orchestrate.config.configuration import AskTrust, Configuration, Configurator
 from orchestrate.config.library import find_definitions
 from orchestrate.config.names import LEAD, MAIN
-from orchestrate.config.options import JOB_DEFAULTS
+from orchestrate.config.options import JOB_DEFAULTS, Chosen, resumed_with
 from orchestrate.config.policy import about_no_sandbox, check_can_work, check_keeps_sandbox, would_run_unconfined
 from orchestrate.config.remote_options import settle_spreading
 from orchestrate.config.validation import check_may_stay, check_task, find_definition
@@ -49,9 +49,6 @@ from orchestrate.tasks.backlogs.plan_file import read_plan
 from orchestrate.tasks.plan import Plan
 from orchestrate.tasks.task import ANY_GUEST, TaskSpec
 from orchestrate.tools.contract import AnyTool
-
-Chosen = Mapping[str, Any]
-"""The fields of `Options` that the user gave. The rest are defaults or, on resuming, what was stored."""
 
 
 @dataclass(frozen=True)
@@ -208,9 +205,9 @@ class Launcher:
         chosen: Chosen,
         input_closed: trio.Event | None = None,
     ) -> AsyncIterator[Launch]:
-        library = await self._library(carry_over.with_saved(record, chosen))
+        library = await self._library(resumed_with(record.options, chosen))
         configuration = await self._configurator(self.directory).configure(
-            carry_over.with_saved(record, {"branch": None, **chosen}), {}
+            resumed_with(record.options, {"branch": None, **chosen}), {}
         )
         if role := configuration.options.agent:
             find_definition(library.definitions, role)
@@ -241,7 +238,7 @@ class Launcher:
         carry_over.check_can_resume(record, chosen)
         configurator = self._configurator(Path(record.directory))
         trusted_before = await carry_over.trusted_digest(home, record)
-        configuration = await configurator.configure(carry_over.with_saved(record, chosen), {}, trusted_before)
+        configuration = await configurator.configure(resumed_with(record.options, chosen), {}, trusted_before)
         options = await settle_spreading(configuration.options, self.directory, self.environment, record.options.remote)
         await self._check_is_confined(configuration, record.kind)
         if record.kind == "run":
