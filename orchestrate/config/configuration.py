@@ -4,39 +4,29 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import trio
 
 from orchestrate.config import trust
-from orchestrate.config.combined_settings import (
-    bounds_of,
-    hooks_that_count,
-    managed_server_lists,
-    rules_that_count,
-    sandbox_of,
-)
 from orchestrate.config.extensions import Extensions, find_extensions
-from orchestrate.config.home import orchestrate_home
+from orchestrate.config.home import managed_folders, orchestrate_home
 from orchestrate.config.instruction_places import ways_out
 from orchestrate.config.library import definitions_of, origins_of
-from orchestrate.config.managed import allowed_providers, check_come_from_plugins, check_flags, route_in_variables
 from orchestrate.config.mcp_servers import commands_of, environments_of, find_servers
-from orchestrate.config.model_choice import model_limits, within_limits
-from orchestrate.config.options import Options, flag_of, layered
+from orchestrate.config.model_choice import built_in_provider_of, check_definition, prices_for, within_limits
+from orchestrate.config.options import Chosen, Options, flag_of
 from orchestrate.config.policy import Policy
 from orchestrate.config.protected_files import protected_files
-from orchestrate.config.provider_choice import built_in_provider_of, check_definition, prices_for
+from orchestrate.config.settings import Settings, options_of, read_settings
 from orchestrate.config.settings_file import SettingsFile, catalogue_for
-from orchestrate.config.sources import Settings, managed_folders, read_settings
 from orchestrate.config.validation import TOOL_NAMES, check_schema, settle_options
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition, Library
+from orchestrate.models.allowlist import ModelLimits
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.policy.hooks import Hook, scripts_of
 from orchestrate.policy.hooks.hook import McpTool
-from orchestrate.policy.modes import narrowest
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule, split_rules
 from orchestrate.policy.sandbox import SandboxSettings, variable_name, why_unavailable
@@ -79,53 +69,29 @@ class Configurator:
             settings = _with_servers(settings, library, self.environment)
             settings = replace(settings, protected=protected_files(settings, library, self.environment))
             settings.repository.extend(ways_out(directory, project, self.environment))
-            return settings, trust.offer_of(project, settings.repository, _users_own(settings))
+            return settings, trust.offer_of(project, settings.repository, settings.users_options)
 
         return await trio.to_thread.run_sync(read)
 
-    async def configure(
-        self, chosen: Mapping[str, Any], defaults: Mapping[str, Any], trusted_before: str | None = None
-    ) -> Configuration:
-        """Managed settings go before what was `chosen`, that before the other settings, and those before `defaults`."""
+    async def configure(self, chosen: Chosen, defaults: Chosen, trusted_before: str | None = None) -> Configuration:
+        """A run's options and policy. `trusted_before` is the digest of the repository that --trust was given for."""
         settings, offer = await self.settings(chosen.get("plugin_dir", ()))
         by_flag = bool(chosen.get("trust")) or offer.digest == trusted_before
         is_trusted = by_flag or await self._is_trusted(offer)
-        repository = (
-            settings.repository
-            if is_trusted
-            else [trust.untrusted(file, _users_own(settings)) for file in settings.repository]
-        )
-        files = [*settings.managed, *repository, *settings.user]
+        if not is_trusted:
+            usual = settings.users_options
+            settings = replace(settings, repository=[trust.untrusted(file, usual) for file in settings.repository])
+        files = settings.files
         warnings = [warning for file in files for warning in file.warnings]
         if not is_trusted:
             warnings.append(_untrusted_note(offer, self.how_to_trust))
 
-        wanted = layered(defaults, _options_of([*repository, *settings.user]), chosen)
-        imposed = _imposed(settings.managed, chosen)
-        warnings += [
-            f"Managed settings set {flag_of(name)} to {value}, in place of {chosen[name]}."
-            for name, value in imposed.items()
-            if chosen.get(name) not in (None, value) and name != "providers"
-        ]
-        # A run that is resumed keeps the providers that it had, at the addresses that settings now give them.
-        providers = {**chosen.get("providers", {}), **_options_of(files).get("providers", {})}
-        options = Options(**layered(wanted, imposed, {"providers": providers}))
-        options = self._settle_models(options, settings, chosen, warnings)
-        _check_mode_is_allowed(options.permission_mode, files)
-        check_flags(settings.managed, options)
-
-        hooks_are_off = any(file.disables_hooks for file in files) or any(
-            file.only_its_hooks for file in settings.managed
-        )
-        hooks = (
-            *hooks_that_count(settings.managed, [] if hooks_are_off else [*repository, *settings.user], warnings),
-            *self.own_hooks,
-        )
-        sandbox = sandbox_of([*repository, *settings.user], _sandbox_of_flags(options)).under(
-            sandbox_of(settings.managed)
-        )
-        rules = [*self._flag_rules(options, settings.anchors), *(rule for file in files for rule in file.rules)]
-        rules = rules_that_count(rules, settings.managed, warnings)
+        options = self._settle_models(settings.options(chosen, defaults, warnings), settings, chosen, warnings)
+        settings.check_mode(options.permission_mode)
+        settings.check_flags(options)
+        hooks = (*settings.hooks(warnings), *self.own_hooks)
+        sandbox = settings.sandbox(_sandbox_of_flags(options))
+        rules = settings.rules(self._flag_rules(options, settings.anchors), warnings)
         extensions, style, doubts = await trio.to_thread.run_sync(_extensions, settings, options, chosen, is_trusted)
         options, warnings = msgspec.structs.replace(options, output_style=style), [*warnings, *doubts]
         barred_by = partial(_barred_by, settings, hooks, self.environment, options)
@@ -142,13 +108,13 @@ class Configurator:
             "hooks": [each.source for each in hooks],
             "mcp": [each.source for each in mcp.servers],
         }
-        check_come_from_plugins(settings, sources, self.environment)
+        settings.check_come_from_plugins(sources, self.environment)
         scripts = scripts_of(hooks, offer.project, [*trust.programs_in(files), *commands_of(mcp.servers)])
         policy = Policy(
             project=str(offer.project),
             home=str(settings.anchors.home),
             rules=tuple(rules),
-            bounds=bounds_of(settings),
+            bounds=settings.bounds(),
             directories=tuple(directory for file in files for directory in file.directories),
             imports=tuple(path for file in files for path in file.imports),
             skipped_instructions=tuple(pattern for file in files for pattern in file.skipped_instructions),
@@ -157,14 +123,14 @@ class Configurator:
             hooks=hooks,
             hook_scripts=tuple(map(str, scripts)),
             programs=trust.programs_in(files),
-            hooks_are_off=hooks_are_off,
+            hooks_are_off=settings.hooks_are_off,
             mcp_servers=tuple(server.for_store() for server in mcp.servers),
             sandbox=sandbox,
             no_sandbox_because=await self._why_no_sandbox(options, sandbox, settings.managed),
-            only_providers=allowed_providers(settings.managed, imposed, options, self.environment),
+            only_providers=settings.allowed_providers(chosen, options, self.environment),
             extensions=extensions,
             is_trusted=is_trusted,
-            managed_mode=_options_of(settings.managed).get("permission_mode"),
+            managed_mode=options_of(settings.managed).get("permission_mode"),
             trusted_digest=offer.digest if by_flag else None,
             prices=prices_for(options, self._catalogue(options)),
         )
@@ -174,13 +140,13 @@ class Configurator:
         """Refuse a model or a mode, chosen while a run goes on, that it could not have been started with."""
         settings, _ = await self.settings()
         if name == "permission_mode":
-            _check_mode_is_allowed(value, [*settings.managed, *settings.repository, *settings.user])
-        imposed = _imposed(settings.managed, {name: value}).get(name, value)
-        options = Options(**_options_of([*settings.managed, *settings.user]))
+            settings.check_mode(value)
+        imposed = settings.imposed({name: value}).get(name, value)
+        options = Options(**options_of([*settings.managed, *settings.user]))
         if imposed != value and self._catalogue(options).resolve(imposed) != value:
             raise UsageError(f"Managed settings set {flag_of(name)} to {imposed}, so it cannot be {value}.")
 
-    def check_main_role(self, role: Definition, configuration: Configuration, chosen: Mapping[str, Any]) -> None:
+    def check_main_role(self, role: Definition, configuration: Configuration, chosen: Chosen) -> None:
         """The model that it has put among the options is not the user's choice of provider."""
         options = msgspec.structs.replace(configuration.options, model=chosen.get("model", ""))
         check_definition(role, options, self._catalogue(options), is_trusted=configuration.policy.is_trusted)
@@ -201,13 +167,10 @@ class Configurator:
         """A repository with no settings passes for trusted, but its code is still a stranger's."""
         return await trust.trusted_digest(orchestrate_home(self.environment), offer.project) == offer.digest
 
-    def _settle_models(
-        self, options: Options, settings: Settings, chosen: Mapping[str, Any], warnings: list[str]
-    ) -> Options:
-        limits = model_limits(settings.managed, settings.user, settings.repository)
-        if not self.chooses_model:
-            return msgspec.structs.replace(self._settle(options), model_limits=limits)
-        options = msgspec.structs.replace(options, model_limits=limits)
+    def _settle_models(self, options: Options, settings: Settings, chosen: Chosen, warnings: list[str]) -> Options:
+        if not self.chooses_model:  # The limits are for the models of runs, and may bar the unused one here.
+            settled = self._settle(msgspec.structs.replace(options, model_limits=ModelLimits()))
+            return msgspec.structs.replace(settled, model_limits=options.model_limits)
         options, changes = within_limits(options, catalogue := self._catalogue(options), chosen)
         warnings += changes
         warnings += [
@@ -279,16 +242,16 @@ def _with_extensions(settings: Settings, tools: Sequence[str]) -> Settings:
 
 
 def _extensions(
-    settings: Settings, options: Options, chosen: Mapping[str, Any], is_trusted: bool
+    settings: Settings, options: Options, chosen: Chosen, is_trusted: bool
 ) -> tuple[Extensions, str | None, list[str]]:
     """Also the style's name, and warnings. A settings file may name a style that only another program has."""
     found, may_allow = settings.extensions, not any(file.only_its_rules for file in settings.managed)
     text, doubts = found.style(options.output_style, is_required=bool(chosen.get("output_style")))
-    files = (*settings.managed, *settings.repository, *settings.user)
+    files = settings.files
     may_insert = not any(file.disables_insertions for file in files)
     extensions = found.settle(settings.anchors, is_trusted=is_trusted, may_allow=may_allow, may_insert=may_insert)
-    off = {name for file in files for name in file.restrictions.skills_off}
-    for_user = {name for file in files for name in file.restrictions.skills_for_user_only}
+    off = {name for file in files for name in file.skills_off}
+    for_user = {name for file in files for name in file.skills_for_user_only}
     skills = {
         name: skill if for_user.isdisjoint(skill.names) else msgspec.structs.replace(skill, is_for_model=False)
         for name, skill in extensions.skills.items()
@@ -300,7 +263,7 @@ def _extensions(
 
 def _with_servers(settings: Settings, library: Library, environment: Mapping[str, str]) -> Settings:
     """The repository's MCP servers are trusted like its settings."""
-    off = [name for file in (*settings.managed, *settings.repository, *settings.user) for name in file.servers_off]
+    off = [name for file in settings.files for name in file.servers_off]
     roles, managed = library.definitions.values(), managed_folders(environment)
     mcp = find_servers(settings.anchors.project, environment, settings.origins, roles, off, managed)
     files = [SettingsFile(Path(server.source), servers=(server,)) for server in mcp.of_repository]
@@ -315,7 +278,7 @@ def _barred_by(
     files = (*settings.user, *(() if serves_hook else settings.repository))
     assert server.endpoint, "it has just been read"
     filled, _ = server.endpoint.expanded(environments_of(server, settings.anchors.project, environment, options)[1])
-    lists = (*managed_server_lists(settings.managed), *(each for file in files for each in file.server_lists))
+    lists = (*settings.managed_server_lists(), *(each for file in files for each in file.server_lists))
     return next((each.source for each in lists if each.bars(server.name, server.endpoint, filled)), None)
 
 
@@ -325,37 +288,6 @@ def _sandbox_of_flags(options: Options) -> SandboxSettings:
         return SandboxSettings(passed_variables=tuple(map(variable_name, names)))
     except UsageError as error:
         raise UsageError(f"--pass-env: {error}") from error
-
-
-def _check_mode_is_allowed(mode: str | None, files: Sequence[SettingsFile]) -> None:
-    if forbidding := next((file for file in files if mode in file.forbidden_modes), None):
-        raise UsageError(f"{forbidding.path} forbids the mode {mode}. Choose another mode.")
-    if mode == "auto" and (ruling := next((file for file in files if file.restrictions.has_auto_mode_rules), None)):
-        raise UsageError(
-            f"{ruling.path} has rules under autoMode, which the mode auto would not follow here. Choose another mode."
-        )
-
-
-def _options_of(files: Sequence[SettingsFile]) -> dict[str, Any]:
-    options = layered(*(file.options for file in reversed(files)))
-    providers = {name: each for file in reversed(files) for name, each in file.options.get("providers", {}).items()}
-    return options | ({"providers": providers} if providers else {})
-
-
-def _users_own(settings: Settings) -> Options:
-    return Options(**_options_of(settings.user))
-
-
-def _imposed(managed: Sequence[SettingsFile], chosen: Mapping[str, Any]) -> dict[str, Any]:
-    """The user may always ask for a narrower mode."""
-    options = _options_of(managed)
-    if options.keys().isdisjoint(("provider", "base_url")):
-        options |= route_in_variables(managed)
-    if "base_url" in options:
-        options.setdefault("provider", "anthropic")
-    if "permission_mode" in options:
-        options["permission_mode"] = narrowest(options["permission_mode"], chosen.get("permission_mode"))
-    return options
 
 
 def _untrusted_note(offer: trust.Offer, how_to_trust: str) -> str:

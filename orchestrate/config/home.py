@@ -1,5 +1,6 @@
-"""Where the user's home and `ORCHESTRATE_HOME` are."""
+"""Where the user's home, `ORCHESTRATE_HOME` and the folders of settings are."""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -27,3 +28,19 @@ def prepare_home(path: Path) -> None:
 
 def user_home(environment: Mapping[str, str]) -> Path:
     return Path(environment.get("HOME") or Path.home())
+
+
+_SYSTEM_FOLDERS = (
+    ("/Library/Application Support/orchestrate", "/Library/Application Support/ClaudeCode")
+    if sys.platform == "darwin"
+    else ("/etc/orchestrate", "/etc/claude-code")
+)
+
+
+def managed_folders(environment: Mapping[str, str]) -> list[Path]:
+    """Ours and Claude Code's."""
+    return [Path(environment.get("ORCHESTRATE_MANAGED_DIR") or folder) for folder in _SYSTEM_FOLDERS]
+
+
+def claude_folder(environment: Mapping[str, str]) -> Path:
+    return Path(environment.get("CLAUDE_CONFIG_DIR") or user_home(environment) / ".claude")

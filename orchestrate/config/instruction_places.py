@@ -4,9 +4,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from orchestrate.config.home import orchestrate_home, user_home
+from orchestrate.config.home import claude_folder, managed_folders, orchestrate_home, user_home
 from orchestrate.config.settings_file import SettingsFile
-from orchestrate.config.sources import claude_folder, managed_folders
 from orchestrate.extensions.instructions import Finder, Places
 
 

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import trio
 
-from orchestrate.config.home import orchestrate_home
-from orchestrate.config.sources import claude_folder
+from orchestrate.config.home import claude_folder, orchestrate_home
 from orchestrate.config.validation import TOOL_NAMES
 from orchestrate.extensions.definitions import Library, load_definitions
 from orchestrate.extensions.origins import Origin, find_origins

@@ -1,35 +1,16 @@
-"""The limits that settings files put on models, and the choice of a run's models within them."""
+"""Which models and providers a run may use, and who may send a conversation to which."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from orchestrate.config.options import MODEL_OPTIONS, Options, flag_of
-from orchestrate.config.settings_file import SettingsFile
 from orchestrate.errors import UsageError
-from orchestrate.models.allowlist import EffortLimit, ModelLimits, ModelList
-from orchestrate.models.catalogue import Catalogue
-
-_STAND_FOR = {"default": (Options().model,), "opusplan": ("opus", "sonnet")}
-
-
-def model_limits(*levels: Sequence[SettingsFile]) -> ModelLimits:
-    """The first level with an `availableModels` decides, so that no later one can add to it."""
-    files = [file for level in levels for file in level]
-    lists = [
-        ModelList(str(file.path), tuple(denied), allows=False)
-        for file in files
-        if (denied := file.restrictions.denied_models)
-    ]
-    with_lists = ([file for file in level if file.restrictions.models is not None] for level in levels)
-    if deciding := next(filter(None, with_lists), None):
-        written = [entry for file in reversed(deciding) for entry in file.restrictions.models or ()] or ["default"]
-        entries = dict.fromkeys(each for entry in written for each in _STAND_FOR.get(entry.lower(), (entry,)))
-        is_exact = any(file.restrictions.matches_models_exactly for file in files)
-        lists.append(ModelList(" and ".join(str(file.path) for file in deciding), tuple(entries), is_exact=is_exact))
-    efforts = (file.restrictions.effort for file in files)
-    return ModelLimits(tuple(lists), tuple(each for each in efforts if each != EffortLimit()))
+from orchestrate.extensions.definitions import Definition
+from orchestrate.models.catalogue import Catalogue, ModelFacts
+from orchestrate.models.endpoints import KINDS
+from orchestrate.text import listing
 
 
 def within_limits(options: Options, catalogue: Catalogue, chosen: Mapping[str, Any]) -> tuple[Options, list[str]]:
@@ -63,3 +44,42 @@ def _first_allowed(catalogue: Catalogue) -> str | None:
                 return found
     usual = (catalogue.resolve(alias) for alias in ("sonnet", "opus", "haiku"))
     return next((model for model in usual if not catalogue.why_barred(model)), None)
+
+
+def prices_for(options: Options, catalogue: Catalogue) -> dict[str, ModelFacts]:
+    """What another machine, with other settings or another release, could not work out for itself."""
+    models = filter(None, (getattr(options, name) for name in MODEL_OPTIONS))
+    of_run = {":".join(catalogue.split(model)): facts for model in models if (facts := catalogue.facts(model))}
+    return catalogue.from_settings | of_run
+
+
+def built_in_provider_of(model: str | None) -> str | None:
+    """These work with whatever credentials lie around, so the user may never have meant them for this run."""
+    prefix, _, rest = (model or "").strip().lower().partition(":")
+    return prefix if rest and prefix in KINDS else None
+
+
+def check_user_brought_in(model: str, options: Options, catalogue: Catalogue, others: Iterable[str] = ()) -> None:
+    """For a model that an agent chose, or a repository that is not trusted."""
+    if why := catalogue.why_barred(model):
+        raise UsageError(why)
+    models = filter(None, (*(getattr(options, name) for name in MODEL_OPTIONS), *others))
+    known = dict.fromkeys((options.provider, *map(catalogue.provider_of, models), *options.providers))
+    if (provider := catalogue.provider_of(model)) not in known:
+        raise UsageError(f"The user has not chosen the provider {provider} for this run, only {listing(known, 30)}.")
+
+
+def with_allowed_model(role: Definition, catalogue: Catalogue) -> Definition:
+    """An agent type whose model settings bar inherits one."""
+    is_barred = role.named_model and catalogue.why_barred(role.named_model)
+    return replace(role, model=None, provider=None) if is_barred else role
+
+
+def check_definition(role: Definition, options: Options, catalogue: Catalogue, *, is_trusted: bool) -> None:
+    try:
+        if role.provider and catalogue.kind(role.provider) == "openai" and not role.model:
+            raise UsageError(f"It names the provider {role.provider} and no model. Add a line: model: ID")
+        if role.is_repository and not is_trusted and (model := with_allowed_model(role, catalogue).named_model):
+            check_user_brought_in(model, options, catalogue)
+    except UsageError as error:
+        raise UsageError(f"The agent type {role.name} ({role.source}) cannot be used. {error}") from error

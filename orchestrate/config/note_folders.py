@@ -6,8 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrate.config.home import orchestrate_home
-from orchestrate.config.sources import claude_folder
+from orchestrate.config.home import claude_folder, orchestrate_home
 from orchestrate.extensions.definitions import Definition
 from orchestrate.extensions.notes import Contents, Note, NoteFolder
 from orchestrate.text import safe_name

@@ -8,8 +8,8 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from orchestrate.config.home import orchestrate_home
-from orchestrate.config.sources import Settings, managed_folders
+from orchestrate.config.home import managed_folders, orchestrate_home
+from orchestrate.config.settings import Settings
 from orchestrate.extensions.definitions import Library
 from orchestrate.extensions.origins import Origin, Walk
 from orchestrate.extensions.plugins import MANIFEST
@@ -38,7 +38,7 @@ def protected_files(settings: Settings, library: Library, environment: Mapping[s
 
 
 def _loaded(settings: Settings, library: Library) -> Iterator[Path]:
-    yield from (file.path for file in (*settings.managed, *settings.repository, *settings.user))
+    yield from (file.path for file in settings.files)
     yield from (path for each in library.definitions.values() if (path := Path(each.source)).is_absolute())
     for skill in settings.extensions.namespace.skills.values():
         yield from (Path(skill.source), Path(skill.variables["CLAUDE_SKILL_DIR"]))

@@ -1,21 +1,23 @@
-"""One settings file, ours or Claude Code's. What is broken in it is an error that names its line."""
+"""Reads one settings file, ours or Claude Code's. What is broken in it is an error that names its line."""
 
 import difflib
 import os
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, get_args
 
 import msgspec
 
 from orchestrate.config.options import OPTIONS, Options
-from orchestrate.config.restrictions import Readers, RestrictionReader, Restrictions, is_for_routing
-from orchestrate.config.settings_document import SettingsDocument
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition
+from orchestrate.formats import JsonPlaces, parse_json
 from orchestrate.formats.fields import describe_value, fold_key
+from orchestrate.models.allowlist import EFFORTS, EffortLimit
 from orchestrate.models.catalogue import Catalogue, ModelFacts
 from orchestrate.models.endpoints import read_endpoint
 from orchestrate.policy.hooks import Hook, read_hooks
@@ -23,7 +25,8 @@ from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, UselessRuleError, is_known_tool, parse_rule
 from orchestrate.policy.sandbox import SandboxSettings, read_sandbox_settings
-from orchestrate.text import did_you_mean, listing, one_line
+from orchestrate.policy.setting import BadSettingError
+from orchestrate.text import MB, did_you_mean, listing, one_line, read_user_file
 from orchestrate.tools.mcp.lists import ServerList
 from orchestrate.tools.mcp.server import Server
 
@@ -31,11 +34,18 @@ _OPTIONS = {fold_key(name): name for name, option in OPTIONS.items() if option.s
 _RESTRICTING = ("permissions", "hooks", "sandbox", "deny", "ask", "disableBypassPermissionsMode")
 _NOT_SUPPORTED = ("env", "apikeyhelper", "allowedtools", "automemorydirectory", "enabledplugins", "processwrapper")
 _GUARDS_NEVER_FIRED = ("userpromptexpansion", "posttoolbatch", "premodelswitch")
+_CUSTOMISATIONS = ("skills", "agents", "hooks", "mcp")
+_SKILL_STATES = ("on", "name-only", "user-invocable-only", "off")
+_ROUTING = re.compile(r"ANTHROPIC_((BEDROCK|VERTEX|FOUNDRY)_)?BASE_URL|CLAUDE_CODE_USE_(BEDROCK|VERTEX|FOUNDRY)")
+"""Of a managed `env` we follow only the variables that say where requests go."""
+_Readers = dict[str, Callable[..., object]]
 _MODE_SWITCHES: dict[str, Mode] = {"disableBypassPermissionsMode": "bypassPermissions", "disableAutoMode": "auto"}
 
 
 @dataclass
 class SettingsFile:
+    """What a file says. Any other file that needs trust, such as a skill, is described by one too."""
+
     path: Path
     options: dict[str, Any] = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)
@@ -45,9 +55,6 @@ class SettingsFile:
     """If the file is an agent definition with a `command`."""
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     forbidden_modes: set[Mode] = field(default_factory=set)
-    only_its_rules: bool = False
-    only_its_hooks: bool = False
-    """These two count in managed files alone."""
     disables_hooks: bool = False
     wishes: list[str] = field(default_factory=list)
     """For a skill: what else of it needs trust, in words."""
@@ -62,17 +69,40 @@ class SettingsFile:
     servers_off: list[str] = field(default_factory=list)
     """Names in the repository's `.mcp.json`."""
     server_lists: list[ServerList] = field(default_factory=list)
-    restrictions: Restrictions = field(default_factory=Restrictions)
     warnings: list[str] = field(default_factory=list)
+
+    # A list that is None is not in the file. An empty one allows nothing.
+    available_models: list[str] | None = None
+    denied_models: list[str] | None = None
+    matches_models_exactly: bool = False
+    effort: EffortLimit = field(default_factory=EffortLimit)
+    hook_urls: list[str] | None = None
+    hook_variables: list[str] | None = None
+    skills_off: list[str] = field(default_factory=list)
+    skills_for_user_only: list[str] = field(default_factory=list)
+    blocks_outside_reads: bool = False
+    blocks_outside_writes: bool = False
+    never_asks: bool = False
+    has_auto_mode_rules: bool = False
+
+    # The rest count in managed files alone.
+    only_its_rules: bool = False
+    only_its_hooks: bool = False
+    allowed_providers: list[str] | None = None
+    forced_login: str | None = None
+    """The key that ties Anthropic's service to a way of signing in."""
+    variables: dict[str, str] = field(default_factory=dict)
+    bars_sideloading: bool = False
+    from_plugins_only: list[str] = field(default_factory=list)
+    unmet: list[str] = field(default_factory=list)
+    """What the file asks for and we cannot do, in words."""
 
 
 def read_settings_file(
     path: Path, anchors: Anchors, tools: Collection[str], *, is_ours: bool, is_managed: bool = False
 ) -> SettingsFile:
     """Claude Code's files hold much that is not meant for us, so only in ours is an unknown key an error."""
-    reader = _Reader(path, anchors, tools, is_ours=is_ours, is_managed=is_managed)
-    reader.read()
-    return reader.settings
+    return _Reader(path, anchors, tools, is_ours=is_ours).read(is_managed=is_managed)
 
 
 def catalogue_for(home: Path, options: Options, environment: Mapping[str, str] | None = None) -> Catalogue:
@@ -84,7 +114,7 @@ def catalogue_for(home: Path, options: Options, environment: Mapping[str, str] |
 def load_catalogue(home: Path) -> Catalogue:
     """Prices come from the user's own file alone, since a wrong one would defeat `--budget`."""
     path = home / "settings.json"
-    document = SettingsDocument(path) if os.path.lexists(path) else None
+    document = _Document(path) if os.path.lexists(path) else None
     key = next((key for key in document.data if fold_key(key) == "models"), None) if document else None
     if not (document and key):
         return Catalogue.load({})
@@ -113,55 +143,139 @@ def _looks_misspelt(folded: str, known: tuple[str, ...]) -> bool:
     return bool(difflib.get_close_matches(word, gravest, 1, 0.7) or difflib.get_close_matches(word, others, 1, 0.9))
 
 
-class _Reader:
-    def __init__(
-        self, path: Path, anchors: Anchors, tools: Collection[str], *, is_ours: bool, is_managed: bool
-    ) -> None:
-        self.settings = SettingsFile(path)
-        self._document, self._anchors, self._tools = SettingsDocument(path), anchors, tools
-        self._is_ours, self._is_managed = is_ours, is_managed
-        self._restrictions = RestrictionReader(self._document, self.settings.restrictions)
+class _Document:
+    """The JSON of a file. A value of the wrong kind is an error that names its line."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():  # Opening a pipe would wait for ever.
+            raise UsageError(f"{path} is not a readable file. Repair or remove it.")
+        self.path, self._text = path, read_user_file(path, max_bytes=MB)
+        self.data: Any = parse_json(self._text, str(path)) if self._text.strip() else {}
+        self.object_at()
+
+    @cached_property
+    def _places(self) -> JsonPlaces:
+        return JsonPlaces(self._text)
+
+    def place(self, *where: str | int) -> str:
+        return f"{self.path}, line {self._places.line_of(where)}"
+
+    @contextmanager
+    def at(self, *where: str | int) -> Iterator[None]:
+        try:
+            yield
+        except UsageError as error:
+            deeper = error.where if isinstance(error, BadSettingError) else ()
+            raise UsageError(f"{self.place(*where, *deeper)}: {error}") from error
+
+    def value_at(self, *where: str | int) -> Any:
+        value = self.data
+        for step in where:
+            value = value[step]
+        return value
+
+    def object_at(self, *where: str | int) -> dict[str, Any]:
+        if not isinstance(value := self.value_at(*where), dict):
+            raise UsageError(f"{self.place(*where)}: expected an object in braces, found {describe_value(value)}.")
+        return value
+
+    def list_at(self, *where: str | int) -> list[Any]:
+        if not isinstance(value := self.value_at(*where), list):
+            raise UsageError(f"{self.place(*where)}: expected a list in brackets, found {describe_value(value)}.")
+        return value
+
+    def texts_at(self, *where: str | int) -> Iterator[tuple[str, tuple[str | int, ...]]]:
+        for position, item in enumerate(self.list_at(*where)):
+            if not isinstance(item, str) or "\0" in item:
+                raise UsageError(
+                    f"{self.place(*where, position)}: expected text in quotes, found {describe_value(item)}."
+                )
+            yield item, (*where, position)
+
+    def flag_at(self, *where: str | int) -> bool:
+        if not isinstance(value := self.value_at(*where), bool):
+            raise UsageError(f"{self.place(*where)}: expected true or false, found {describe_value(value)}.")
+        return value
+
+    def word_at(self, words: Collection[str], *where: str | int) -> str:
+        value = self.value_at(*where)
+        if not isinstance(value, str) or (word := value.strip().lower()) not in words:
+            raise UsageError(f"{self.place(*where)}: expected one of {listing(words)}, found {describe_value(value)}.")
+        return word
+
+
+class _Reader(_Document):
+    def __init__(self, path: Path, anchors: Anchors, tools: Collection[str], *, is_ours: bool) -> None:
+        super().__init__(path)
+        self._file, self._anchors, self._tools, self._is_ours = SettingsFile(path), anchors, tools, is_ours
         self._passed_over: list[str] = []
 
-    def read(self) -> None:
-        ours = dict.fromkeys(_OPTIONS.values(), self._option) | {"models": self._models, "providers": self._providers}
-        theirs = {"model": self._their_model} | self._restrictions.of_claude_code(is_managed=self._is_managed)
-        shared: Readers = {
+    def read(self, *, is_managed: bool) -> SettingsFile:
+        own = self._our_keys() if self._is_ours else self._claude_codes_keys(is_managed=is_managed)
+        self._read_keys((), self._shared_keys() | own)
+        self._passed_over += [f"env.{name}" for name in self._file.variables if not _ROUTING.fullmatch(name)]
+        if is_managed and self._passed_over:
+            keys = listing(map(one_line, self._passed_over), 30)
+            self._file.warnings.append(f"{self.path}: these have no effect here: {keys}.")
+        return self._file
+
+    def _shared_keys(self) -> _Readers:
+        return {
             "permissions": self._permissions,
             "hooks": self._hooks,
             "sandbox": self._sandbox,
-            "disableAllHooks": partial(self._switch, "disables_hooks"),
-            "disableSkillShellExecution": partial(self._switch, "disables_insertions"),
+            "disableAllHooks": partial(self._flag, "disables_hooks"),
+            "disableSkillShellExecution": partial(self._flag, "disables_insertions"),
             "claudeMdExcludes": partial(self._texts, "skipped_instructions"),
-            "autoMemoryEnabled": partial(self._switch, "has_memory"),
-            "allowManagedHooksOnly": partial(self._switch, "only_its_hooks"),
-            "allowManagedPermissionRulesOnly": partial(self._switch, "only_its_rules"),
+            "autoMemoryEnabled": partial(self._flag, "has_memory"),
+            "allowManagedHooksOnly": partial(self._flag, "only_its_hooks"),
+            "allowManagedPermissionRulesOnly": partial(self._flag, "only_its_rules"),
             **dict.fromkeys(_MODE_SWITCHES, self._forbid_mode),
             "outputStyle": self._option,
             "disabledMcpjsonServers": partial(self._texts, "servers_off"),
             "allowedMcpServers": partial(self._server_list, allows=True),
             "deniedMcpServers": partial(self._server_list, allows=False),
-            **self._restrictions.at_top(),
+            "availableModels": partial(self._names, "available_models"),
+            "enforceAvailableModels": self.flag_at,  # The list always holds for the default model too.
+            "availableModelsMatch": self._model_match,
+            "deniedModels": partial(self._names, "denied_models"),
+            "maxEffortLevel": self._most_effort,
+            "modelSettings": self._model_settings,
+            "allowedHttpHookUrls": partial(self._names, "hook_urls"),
+            "httpHookAllowedEnvVars": partial(self._names, "hook_variables"),
+            "skillOverrides": self._skill_overrides,
+            "allowedProviders": partial(self._names, "allowed_providers"),
+            "allowManagedMcpServersOnly": self.flag_at,  # No other file's list ever widens a managed one.
+            "disableSideloadFlags": partial(self._flag, "bars_sideloading"),
+            "strictPluginOnlyCustomization": self._plugins_only,
             "$schema": lambda *_: None,
         }
-        self._read_keys((), shared | (ours if self._is_ours else theirs))
-        self._passed_over += [
-            f"env.{name}" for name in self.settings.restrictions.variables if not is_for_routing(name)
-        ]
-        if self._is_managed and self._passed_over:
-            keys = listing(map(one_line, self._passed_over), 30)
-            self.settings.warnings.append(f"{self.settings.path}: these have no effect here: {keys}.")
 
-    def _read_keys(self, where: tuple[str, ...], readers: Readers) -> None:
+    def _our_keys(self) -> _Readers:
+        return dict.fromkeys(_OPTIONS.values(), self._option) | {"models": self._models, "providers": self._providers}
+
+    def _claude_codes_keys(self, *, is_managed: bool) -> _Readers:
+        managed: _Readers = {
+            "env": self._variables,
+            **dict.fromkeys(("forceLoginMethod", "forceLoginOrgUUID", "forceLoginGatewayUrl"), self._login),
+            "policyHelper": partial(self._unmet, "has a program work out the policy"),
+            "forceRemoteSettingsRefresh": partial(self._unmet, "requires the policy from Anthropic's server"),
+            "processWrapper": partial(self._unmet, "has background processes start through a launcher"),
+        }
+        if os.path.lexists("/run/WSL"):
+            managed["wslInheritsWindowsSettings"] = partial(self._unmet, "takes the policy from Windows")
+        return {"model": self._their_model, "autoMode": self._auto_mode} | (managed if is_managed else {})
+
+    def _read_keys(self, where: tuple[str, ...], readers: _Readers) -> None:
         by_folded = {fold_key(key): read for key, read in readers.items()}
-        for key, value in self._document.object_at(*where).items():
+        for key, value in self.object_at(*where).items():
             if fold_key(key) not in by_folded:
                 self._unknown(key, where, readers)
             elif value is not None:
                 by_folded[fold_key(key)](*where, key)
 
     def _unknown(self, key: str, where: tuple[str, ...], known: Collection[str]) -> None:
-        place, folded = self._document.place(*where, key), fold_key(key)
+        place, folded = self.place(*where, key), fold_key(key)
         if not where and folded in ("deny", "ask"):
             raise UsageError(f'{place}: {key!r} belongs inside "permissions": {{…}}. Move it there.')
         if self._is_ours and not where and folded == "store":
@@ -174,13 +288,15 @@ class _Reader:
             hint = did_you_mean(one_line(key), known) or f" There are: {listing(known, 30)}."
             raise UsageError(f"{place}: unknown key {one_line(key)!r}.{hint}")
         if where or folded in _NOT_SUPPORTED:
-            self.settings.warnings.append(f"{place}: {one_line(key)!r} has no effect here.")
+            self._file.warnings.append(f"{place}: {one_line(key)!r} has no effect here.")
         else:
             self._passed_over.append(key)
 
     def _permissions(self, *where: str) -> None:
-        readers: Readers = {
-            **self._restrictions.in_permissions(),
+        readers: _Readers = {
+            "blockReadsOutsideWorkingDirectories": partial(self._flag, "blocks_outside_reads"),
+            "blockWritesOutsideWorkingDirectories": partial(self._flag, "blocks_outside_writes"),
+            "denyInsteadOfPrompting": partial(self._flag, "never_asks"),
             **dict.fromkeys(get_args(Behaviour), self._rules),
             "additionalDirectories": self._directories,
             "defaultMode": self._mode,
@@ -190,100 +306,131 @@ class _Reader:
 
     def _rules(self, *where: str) -> None:
         behaviour = next(each for each in get_args(Behaviour) if each == fold_key(where[-1]))
-        for text, position in self._document.texts_at(*where):
-            place = self._document.place(*position)
-            with self._document.at(*position):
+        for text, position in self.texts_at(*where):
+            place = self.place(*position)
+            with self.at(*position):
                 try:
                     rule = parse_rule(text, behaviour, place, self._anchors, self._tools)
                 except UselessRuleError as error:
                     if behaviour != "allow" or self._is_ours:
                         raise
-                    self.settings.warnings.append(f"{place}: this rule allows nothing here. {error}")
+                    self._file.warnings.append(f"{place}: this rule allows nothing here. {error}")
                     continue
-            self.settings.rules.append(rule)
+            self._file.rules.append(rule)
             if not is_known_tool(rule.tool, self._tools):
-                self.settings.warnings.append(f"{place}: there is no tool {rule.tool!r} here.")
+                self._file.warnings.append(f"{place}: there is no tool {rule.tool!r} here.")
 
     def _directories(self, *where: str) -> None:
-        for text, _ in self._document.texts_at(*where):
+        for text, _ in self.texts_at(*where):
             path = self._anchors.home / text[2:] if f"{text}/".startswith("~/") else self._anchors.project / text
-            self.settings.directories.append(os.path.realpath(path))
+            self._file.directories.append(os.path.realpath(path))
 
     def _mode(self, *where: str) -> None:
-        written = self._document.value_at(*where)
+        written = self.value_at(*where)
         if (mode := read_mode(written) if isinstance(written, str) else None) is None:
             raise UsageError(
-                f"{self._document.place(*where)}: {describe_value(written)} is no mode. Use one of {listing(MODES)}."
+                f"{self.place(*where)}: {describe_value(written)} is no mode. Use one of {listing(MODES)}."
             )
-        self.settings.options["permission_mode"] = mode
+        self._file.options["permission_mode"] = mode
 
     def _forbid_mode(self, *where: str) -> None:
-        if self._document.value_at(*where) is not False:
-            self.settings.forbidden_modes |= {
+        if self.value_at(*where) is not False:
+            self._file.forbidden_modes |= {
                 m for key, m in _MODE_SWITCHES.items() if fold_key(key) == fold_key(where[-1])
             }
 
-    def _switch(self, name: str, key: str) -> None:
-        setattr(self.settings, name, self._document.flag_at(key))
+    def _warn(self, text: str, *where: str | int) -> None:
+        self._file.warnings.append(f"{self.place(*where)}: {text}")
+
+    def _flag(self, name: str, *where: str) -> None:
+        setattr(self._file, name, self.flag_at(*where))
 
     def _hooks(self, key: str) -> None:
-        with self._document.at(key):
-            self.settings.hooks, warnings = read_hooks(self._document.value_at(key), str(self.settings.path))
-        self.settings.warnings += warnings
-        for event in self._document.object_at(key):
-            if fold_key(event) in _GUARDS_NEVER_FIRED and self._document.value_at(key, event):
-                self.settings.restrictions.unmet.append(
-                    f"{self._document.place(key, event)}: {event} hooks have to run"
-                )
+        with self.at(key):
+            self._file.hooks, warnings = read_hooks(self.value_at(key), str(self.path))
+        self._file.warnings += warnings
+        for event in self.object_at(key):
+            if fold_key(event) in _GUARDS_NEVER_FIRED and self.value_at(key, event):
+                self._file.unmet.append(f"{self.place(key, event)}: {event} hooks have to run")
 
     def _texts(self, name: str, key: str) -> None:
-        setattr(self.settings, name, [text for text, _ in self._document.texts_at(key)])
+        setattr(self._file, name, [text for text, _ in self.texts_at(key)])
+
+    def _names(self, name: str, key: str) -> None:
+        setattr(self._file, name, [text.strip() for text, _ in self.texts_at(key)])
 
     def _server_list(self, key: str, *, allows: bool) -> None:
-        if not isinstance(entries := self._document.value_at(key), list):
-            raise UsageError(
-                f"{self._document.place(key)}: expected a list in brackets, found {describe_value(entries)}."
-            )
-        self.settings.server_lists.append(servers := ServerList(str(self.settings.path), allows))
-        for position, entry in enumerate(entries):
-            with self._document.at(key, position):
+        self._file.server_lists.append(servers := ServerList(str(self.path), allows))
+        for position, entry in enumerate(self.list_at(key)):
+            with self.at(key, position):
                 servers.add(entry)
 
     def _sandbox(self, key: str) -> None:
         anchor = self._anchors.project if self._anchors.slash == self._anchors.start else self._anchors.slash
-        with self._document.at(key):
-            self.settings.sandbox, warnings = read_sandbox_settings(
-                self._document.value_at(key), anchor, self._anchors.home
-            )
-        self.settings.warnings += [f"{self.settings.path}: {warning}" for warning in warnings]
+        with self.at(key):
+            self._file.sandbox, warnings = read_sandbox_settings(self.value_at(key), anchor, self._anchors.home)
+        self._file.warnings += [f"{self.path}: {warning}" for warning in warnings]
 
     def _option(self, key: str) -> None:
         name = _OPTIONS[fold_key(key)]
         try:
-            self.settings.options[name] = getattr(msgspec.convert({name: self._document.value_at(key)}, Options), name)
+            self._file.options[name] = getattr(msgspec.convert({name: self.value_at(key)}, Options), name)
         except msgspec.ValidationError as error:
-            raise UsageError(
-                f"{self._document.place(key)}: bad {key!r}: {str(error).partition(' - at ')[0]}."
-            ) from error
+            raise UsageError(f"{self.place(key)}: bad {key!r}: {str(error).partition(' - at ')[0]}.") from error
 
     def _their_model(self, key: str) -> None:
         """Claude Code has names, such as `opusplan`, that no service knows."""
-        catalogue, model = Catalogue.load({}), str(self._document.value_at(key)).removesuffix("[1m]")
+        catalogue, model = Catalogue.load({}), str(self.value_at(key)).removesuffix("[1m]")
         if catalogue.resolve(model) in catalogue.models:
-            self.settings.options["model"] = model
+            self._file.options["model"] = model
         elif model != "default":
-            self.settings.warnings.append(
-                f"{self._document.place(key)}: the model {one_line(model)!r} is not known here, so it is not used."
-            )
+            self._warn(f"the model {one_line(model)!r} is not known here, so it is not used.", key)
 
     def _providers(self, key: str) -> None:
-        endpoints = self.settings.options["providers"] = {}
-        for name, written in self._document.object_at(key).items():
-            with self._document.at(key, name):
+        endpoints = self._file.options["providers"] = {}
+        for name, written in self.object_at(key).items():
+            with self.at(key, name):
                 endpoints[name.lower()] = read_endpoint(name.lower(), written)
 
     def _models(self, key: str) -> None:
-        if self._anchors.slash != self.settings.path.parent or self.settings.path.name != "settings.json":
-            self.settings.warnings.append(
-                f"{self._document.place(key)}: prices count only in ORCHESTRATE_HOME/settings.json."
-            )
+        if self._anchors.slash != self.path.parent or self.path.name != "settings.json":
+            self._warn("prices count only in ORCHESTRATE_HOME/settings.json.", key)
+
+    def _model_match(self, key: str) -> None:
+        self._file.matches_models_exactly = self.word_at(("prefix", "exact"), key) == "exact"
+
+    def _most_effort(self, key: str) -> None:
+        self._file.effort = EffortLimit(self.word_at(EFFORTS, key), self._file.effort.by_model)
+
+    def _model_settings(self, key: str) -> None:
+        for model in self.object_at(key):
+            for name in self.object_at(key, model):
+                if fold_key(name) == "maxeffortlevel":
+                    self._file.effort.by_model[model] = self.word_at(EFFORTS, key, model, name)
+
+    def _skill_overrides(self, key: str) -> None:
+        lists = {"off": self._file.skills_off, "user-invocable-only": self._file.skills_for_user_only}
+        for name in self.object_at(key):
+            lists.get(self.word_at(_SKILL_STATES, key, name), []).append(name.lower())
+
+    def _plugins_only(self, key: str) -> None:
+        if isinstance(value := self.value_at(key), list):
+            self._file.from_plugins_only = [self.word_at(_CUSTOMISATIONS, key, n) for n in range(len(value))]
+        elif self.flag_at(key):
+            self._file.from_plugins_only = list(_CUSTOMISATIONS)
+
+    def _auto_mode(self, key: str) -> None:
+        given: dict[str, Any] = {fold_key(name): value for name, value in self.object_at(key).items()}
+        rules = (given.get(name) for name in ("softdeny", "harddeny", "classifyallshell"))
+        self._file.has_auto_mode_rules = any(each and each != ["$defaults"] for each in rules)
+
+    def _variables(self, key: str) -> None:
+        self._file.variables = {name: str(value).strip() for name, value in self.object_at(key).items()}
+
+    def _login(self, key: str) -> None:
+        if self.value_at(key) != "console":  # That is where API keys come from.
+            self._file.forced_login = key
+
+    def _unmet(self, what: str, key: str) -> None:
+        if self.value_at(key):
+            self._file.unmet.append(f"{self.place(key)}: {key!r} {what}")

@@ -11,8 +11,8 @@ import msgspec
 
 from orchestrate.config.home import prepare_home
 from orchestrate.config.mcp_servers import commands_of
+from orchestrate.config.model_choice import built_in_provider_of
 from orchestrate.config.options import OPTIONS, Options, Trust, flag_of
-from orchestrate.config.provider_choice import built_in_provider_of
 from orchestrate.config.settings_file import SettingsFile
 from orchestrate.policy.hooks import scripts_of
 from orchestrate.store.document import FileDocument
@@ -65,7 +65,8 @@ def untrusted(file: SettingsFile, usual: Options) -> SettingsFile:
         servers=(),
         sandbox=file.sandbox.restrictions(),
         disables_hooks=False,
-        restrictions=replace(file.restrictions, hook_urls=None, hook_variables=None),
+        hook_urls=None,
+        hook_variables=None,
     )
 
 
@@ -121,7 +122,7 @@ def _widenings(file: SettingsFile, usual: Options) -> Iterator[str]:
     yield from file.wishes
     if file.disables_hooks:
         yield "turn your own hooks off"
-    for what, names in (("post to", file.restrictions.hook_urls), ("send", file.restrictions.hook_variables)):
+    for what, names in (("post to", file.hook_urls), ("send", file.hook_variables)):
         if names is not None:
             yield f"decide what HTTP hooks may {what}, yours too: {one_line(', '.join(names), MB) or 'nothing'}"
     yield from (

@@ -8,7 +8,7 @@ import pytest
 import trio
 
 from orchestrate.checks.sandboxing import sandbox_settings
-from orchestrate.config import sources as settings_module
+from orchestrate.config import home
 from orchestrate.config.configuration import Configurator
 from orchestrate.errors import UsageError
 from orchestrate.models.allowlist import ModelList
@@ -32,7 +32,7 @@ SKILL = "---\ndescription: A skill.\n---\nDo it."
 @pytest.fixture
 def configure(tmp_path, monkeypatch):
     """With two managed folders, as a real machine has."""
-    monkeypatch.setattr(settings_module, "_SYSTEM_FOLDERS", (tmp_path / "ours", tmp_path / "theirs"))
+    monkeypatch.setattr(home, "_SYSTEM_FOLDERS", (tmp_path / "ours", tmp_path / "theirs"))
     (tmp_path / "project").mkdir()
 
     def configure(files, environment=(), **chosen):
