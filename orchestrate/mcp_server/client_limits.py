@@ -8,9 +8,9 @@ from typing import Any
 import trio
 
 from orchestrate.config.home import orchestrate_home, user_home
+from orchestrate.config.model_choice import check_user_brought_in
 from orchestrate.config.options import Options
 from orchestrate.config.policy import Policy
-from orchestrate.config.provider_choice import check_user_brought_in
 from orchestrate.config.settings_file import catalogue_for
 from orchestrate.config.validation import find_definition
 from orchestrate.errors import UsageError

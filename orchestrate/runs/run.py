@@ -10,10 +10,10 @@ from typing import Any, Self
 import trio
 
 from orchestrate.config.home import user_home
+from orchestrate.config.model_choice import check_definition, with_allowed_model
 from orchestrate.config.names import LEAD, MERGE_QUEUE
 from orchestrate.config.options import Options
 from orchestrate.config.policy import Policy
-from orchestrate.config.provider_choice import check_definition, with_allowed_model
 from orchestrate.config.settings_file import catalogue_for
 from orchestrate.config.validation import find_definition
 from orchestrate.errors import UsageError

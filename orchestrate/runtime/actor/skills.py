@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from orchestrate.agents.asides import Aside, matches
 from orchestrate.agents.framing import reminder
 from orchestrate.agents.transcript import Told, UsedSkill
-from orchestrate.config.provider_choice import check_user_brought_in
+from orchestrate.config.model_choice import check_user_brought_in
 from orchestrate.config.validation import price_is_missing
 from orchestrate.errors import UsageError
 from orchestrate.extensions.skills.listing import listing_of

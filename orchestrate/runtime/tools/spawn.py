@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from orchestrate.agents.transcript import Began
 from orchestrate.concurrency import race
+from orchestrate.config.model_choice import check_user_brought_in
 from orchestrate.config.names import RESERVED_NAMES
 from orchestrate.config.options import Options
-from orchestrate.config.provider_choice import check_user_brought_in
 from orchestrate.events import AgentSpawned
 from orchestrate.extensions.definitions import Definition
 from orchestrate.policy.access import StartsAgent
