@@ -37,7 +37,7 @@ def stop_signals() -> list[signal.Signals]:
 
 
 class Attendant:
-    def __init__(self, directory: Path, environment: Mapping[str, str] = os.environ, *, label: str = "") -> None:
+    def __init__(self, directory: Path, environment: Mapping[str, str], *, label: str = "") -> None:
         """The live view shows `label` beside the run's name."""
         self._label = label
         self._has_view = False

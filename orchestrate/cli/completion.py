@@ -1,6 +1,5 @@
 """What may come next on a command line. A shell's script asks for it by running `orchestrate complete`."""
 
-import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +11,7 @@ from typer._click.shell_completion import _resolve_context, _resolve_incomplete
 from typer.core import TyperArgument, TyperOption
 
 from orchestrate.cli.parsing import LATEST, Group
-from orchestrate.cli.store_flag import using_store
+from orchestrate.cli.store_flag import environment_with
 from orchestrate.errors import OrchestrateError
 from orchestrate.text import one_line, printable
 
@@ -62,7 +61,7 @@ def _values(ctx: Context, parameter: TyperArgument | TyperOption) -> Candidates:
         import trio
 
         # No run yet, or a damaged one: the command itself will say so.
-        with suppress(OrchestrateError, OSError), using_store(ctx.params.get("store")):
+        with suppress(OrchestrateError, OSError):
             return trio.run(_stored, ctx, parameter)
     return ()
 
@@ -73,7 +72,8 @@ async def _stored(ctx: Context, parameter: TyperArgument | TyperOption) -> Candi
     from orchestrate.runs import approvals
     from orchestrate.runs.home import Home
 
-    home, here = replace(Home.locate(os.environ), patience_seconds=0), Path.cwd()
+    environment = environment_with(ctx.params.get("store"))
+    home, here = replace(Home.locate(environment), patience_seconds=0), Path.cwd()
 
     async def run() -> "RunStore":
         named = ctx.params.get("run") or ctx.params.get("named")
@@ -92,5 +92,5 @@ async def _stored(ctx: Context, parameter: TyperArgument | TyperOption) -> Candi
         case _ if ctx.command.name in _ACT_ON_AGENTS or "--owner" in parameter.opts:
             return [(member.name, member.kind) for member in (await (await run()).roster.read()).members.values()]
         case _:
-            definitions = (await find_definitions(here, os.environ)).definitions
+            definitions = (await find_definitions(here, environment)).definitions
             return [(each.name, each.description) for each in definitions.values()]

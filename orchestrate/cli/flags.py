@@ -11,7 +11,8 @@ from typing import Annotated, Any, Union, get_args, get_origin
 import msgspec
 import typer
 
-from orchestrate.cli.store_flag import using_store
+from orchestrate.cli.advice import advising_store
+from orchestrate.cli.store_flag import environment_with
 from orchestrate.cli.terminal import Format
 from orchestrate.config.options import (
     OPTIONS,
@@ -116,12 +117,12 @@ def reports(command: Command) -> Command:
 
 
 def uses_store(command: Command) -> Command:
-    """Add `--store` to a command that starts, finds or lists runs."""
+    """Replace a command's `environment` parameter with `--store`. It gets an environment that names that store."""
 
     @functools.wraps(command)
     def with_store(store: str | None, **arguments: Any) -> None:
-        with using_store(store):
-            command(**arguments)
+        with advising_store(store):
+            command(environment=environment_with(store), **arguments)
 
     option = typer.Option(
         "--store",
@@ -130,7 +131,7 @@ def uses_store(command: Command) -> Command:
         show_default="ORCHESTRATE_STORE",
         rich_help_panel="Many machines",
     )
-    return _declare(with_store, command, {"store": (Annotated[str | None, option], None)})
+    return _declare(with_store, command, {"store": (Annotated[str | None, option], None)}, instead_of="environment")
 
 
 def _expand(target: str, flags: dict[str, tuple[Any, Any]], build: Callable[..., Any]) -> Callable[[Command], Command]:
@@ -145,7 +146,7 @@ def _expand(target: str, flags: dict[str, tuple[Any, Any]], build: Callable[...,
     return decorate
 
 
-def _declare(wrapper: Command, command: Command, flags: dict[str, tuple[Any, Any]], instead_of: str = "") -> Command:
+def _declare(wrapper: Command, command: Command, flags: dict[str, tuple[Any, Any]], instead_of: str) -> Command:
     """typer reads a command's signature, so a group of flags is shared by adding it to the signature."""
     keyword = inspect.Parameter.KEYWORD_ONLY
     parameters = [each for each in inspect.signature(command).parameters.values() if each.name != instead_of]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from orchestrate import events
-from orchestrate.cli.store_flag import with_store_flag
+from orchestrate.cli.advice import with_store_flag
 from orchestrate.cli.terminal import plain
 from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.text import listing, one_line

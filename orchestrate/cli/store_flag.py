@@ -1,24 +1,17 @@
-"""`--store`, which stands for the variable `ORCHESTRATE_STORE`. It imports little, since it acts before all else."""
+"""`--store`, which stands for the variable `ORCHESTRATE_STORE`. It imports little, since it acts first."""
 
 import os
 import re
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 
-from orchestrate.errors import OrchestrateError
 from orchestrate.store.location import STORE_VARIABLE, without_password
+
+Environment = dict[str, str]
+"""What a command hands on to find its runs, and to start them."""
 
 _FLAG = "--store"
 _DATABASE_URL = re.compile(r"(?i)postgres\S*//")
-_ADVISED_COMMAND = re.compile(
-    r"\borchestrate (?:resume|status|watch|logs|report|diff|apply|clean|approve|deny|stop(?: --run)?|runs --all"
-    r"|(?:chat|exec) --resume)(?: [0-9a-f]{4,})?(?![\w-])"
-)
-
-_given: ContextVar[str | None] = ContextVar("store_flag", default=None)
 
 
 def take_password_off_command_line() -> None:
@@ -44,31 +37,9 @@ def without_typed_passwords(message: str) -> str:
     return message
 
 
-@contextmanager
-def using_store(url: str | None) -> Iterator[None]:
-    """Where the variable names the same store, it may add the password."""
-    if url is None:
-        yield
-        return
+def environment_with(url: str | None) -> Environment:
+    """A copy of the process's environment that names this store. Where it does already, it may add the password."""
     inherited = os.environ.get(STORE_VARIABLE)
-    if inherited is None or without_password(inherited) != url:
-        os.environ[STORE_VARIABLE] = url
-    token = _given.set(without_password(url))
-    try:
-        yield
-    except OrchestrateError as error:
-        error.args = (with_store_flag(str(error)),)
-        raise
-    finally:
-        _given.reset(token)
-        if inherited is None:
-            del os.environ[STORE_VARIABLE]
-        else:
-            os.environ[STORE_VARIABLE] = inherited
-
-
-def with_store_flag(advice: str) -> str:
-    """The commands in it get the `--store` that this one was given. What a run stores never holds it."""
-    if (url := _given.get()) is None:
-        return advice
-    return _ADVISED_COMMAND.sub(lambda command: f"{command[0]} {_FLAG} {shlex.quote(url)}", advice)
+    if url is None or (inherited is not None and without_password(inherited) == url):
+        return dict(os.environ)
+    return {**os.environ, STORE_VARIABLE: url}

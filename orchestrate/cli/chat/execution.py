@@ -39,8 +39,11 @@ class ChatExecution:
     facts: Facts
     """There from the first `look`."""
 
-    def __init__(self, opening: Opening, view: View, store: RunStore, home: Home, directory: Path) -> None:
-        self.view, self.store, self.home, self.directory = view, store, home, directory
+    def __init__(
+        self, opening: Opening, view: View, store: RunStore, environment: dict[str, str], directory: Path
+    ) -> None:
+        self.view, self.store, self.directory = view, store, directory
+        self.environment, self.home = environment, Home.locate(environment)
         self.opening = opening
         self.controls = ChatControls(store)
         self.story = Story(view, directory)

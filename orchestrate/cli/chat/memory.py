@@ -1,6 +1,5 @@
 """`/memory`: what an agent is told at the start, and where to change it."""
 
-import os
 from pathlib import Path
 
 import trio
@@ -17,7 +16,7 @@ _MOST_NOTES = 30
 
 
 async def show(execution: ChatExecution, _arguments: str) -> None:
-    run = await Run.attach(execution.store, dict(os.environ))
+    run = await Run.attach(execution.store, execution.environment)
     overview = await trio.to_thread.run_sync(overview_of, run)
     execution.view.tell(*_instructions(overview, Path(run.policy.project)))
     execution.view.tell(*_notes(overview) if run.policy.has_memory else ["Memory is off: see autoMemoryEnabled."])

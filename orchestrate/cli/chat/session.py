@@ -1,7 +1,6 @@
 """A chat from its first prompt to its last line: it opens runs, and passes the user's actions on to them."""
 
 import math
-import os
 import signal
 from collections import deque
 from dataclasses import replace
@@ -12,6 +11,7 @@ import trio
 from rich.text import Text
 
 from orchestrate import __version__
+from orchestrate.cli.advice import with_store_flag
 from orchestrate.cli.chat import asking, live, past, slash
 from orchestrate.cli.chat.bridge import Bridge
 from orchestrate.cli.chat.execution import ChatExecution, Opening
@@ -20,7 +20,6 @@ from orchestrate.cli.chat.history import History
 from orchestrate.cli.chat.view import View
 from orchestrate.cli.parsing import LATEST
 from orchestrate.cli.reports import resume_command
-from orchestrate.cli.store_flag import with_store_flag
 from orchestrate.cli.terminal import money, plain
 from orchestrate.concurrency import in_background
 from orchestrate.config.home import user_home
@@ -42,14 +41,15 @@ _EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3}
 class Session:
     _history: History
 
-    def __init__(self, bridge: Bridge, directory: Path) -> None:
+    def __init__(self, bridge: Bridge, directory: Path, environment: dict[str, str]) -> None:
+        self._environment = environment
         self._bridge, self._directory = bridge, directory.resolve()
-        self._view, self._home = View(bridge), Home.locate(os.environ)
+        self._view, self._home = View(bridge), Home.locate(environment)
         ask_trust = partial(asking.ask_about_trust, self._view)
         announce = partial(self._view.tell, style="yellow")
         self._launcher = Launcher(
             directory,
-            dict(os.environ),
+            environment,
             self._ask,
             ask_trust=ask_trust,
             accepts_no_sandbox=partial(asking.ask_about_no_sandbox, self._view),
@@ -88,7 +88,7 @@ class Session:
         return (self._left and self._left.exit_code) or self._exit_code
 
     def _greet(self) -> None:
-        home = user_home(os.environ)
+        home = user_home(self._environment)
         place = (
             Path("~") / self._directory.relative_to(home) if self._directory.is_relative_to(home) else self._directory
         )
@@ -109,8 +109,8 @@ class Session:
             execution = None
             try:
                 async with self._launcher.chat(opening.options, resume=opening.resume, fork=opening.fork) as launch:
-                    execution = ChatExecution(opening, self._view, launch.store, self._home, self._directory)
-                    await self._sit(execution, launch)
+                    execution = ChatExecution(opening, self._view, launch.store, self._environment, self._directory)
+                    await self._attend(execution, launch)
             except UsageError as error:
                 if execution:
                     await self._wait_to_try_again(execution, error)
@@ -123,7 +123,7 @@ class Session:
                 way_back = opening.moved_to(execution.store.id) if _has_begun(execution) else opening
                 opening = execution.successor
 
-    async def _sit(self, execution: ChatExecution, launch: Launch) -> None:
+    async def _attend(self, execution: ChatExecution, launch: Launch) -> None:
         store, opening = launch.store, execution.opening
         await execution.look()
         if opening.resume:

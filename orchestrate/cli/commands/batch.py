@@ -1,6 +1,5 @@
 """`orchestrate batch`."""
 
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -21,6 +20,7 @@ from orchestrate.cli.flags import reports, takes_options, uses_store
 from orchestrate.cli.notable import describe, progress_line
 from orchestrate.cli.progress import Progress
 from orchestrate.cli.questions import ask_to_go_on, someone_is_there
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import STYLES, Format, money, plain, show, show_json
 from orchestrate.concurrency import race
 from orchestrate.config.options import JOB_DEFAULTS, Chosen, flag_of, taken_by
@@ -46,6 +46,7 @@ def batch(
         str | None, typer.Option(metavar="SCHEMA", help="JSON or a file. Every result will fit it.")
     ] = None,
     *,
+    environment: Environment,
     options: Chosen,
     output: Format,
 ) -> None:
@@ -56,10 +57,10 @@ def batch(
       orchestrate batch jobs.jsonl -j 8 --permission-mode acceptEdits --budget 20
     """
     chosen = {**options, "json_schema": read_schema(json_schema)} if json_schema is not None else options
-    raise typer.Exit(_work_through(file, Path.cwd(), at_once, chosen, output, fresh=fresh))
+    raise typer.Exit(_work_through(environment, file, Path.cwd(), at_once, chosen, output, fresh=fresh))
 
 
-def resume_batch(store: BatchStore, run_id: str, chosen: Chosen, output: Format) -> int:
+def resume_batch(environment: Environment, store: BatchStore, run_id: str, chosen: Chosen, output: Format) -> int:
     """Go on with the batch that this run is a job of, and return the exit code.
 
     It runs an event loop of its own, so call it outside any.
@@ -70,17 +71,26 @@ def resume_batch(store: BatchStore, run_id: str, chosen: Chosen, output: Format)
     if not saved.directory:
         raise UsageError(f"The batch that run {run_id} was a job of is gone from {store.folder}. Start it again.")
     options = {**saved.chosen, **chosen}
-    return _work_through(Path(saved.file), Path(saved.directory), options.pop("agents", saved.at_once), options, output)
+    return _work_through(
+        environment, Path(saved.file), Path(saved.directory), options.pop("agents", saved.at_once), options, output
+    )
 
 
 def _work_through(
-    file: Path, directory: Path, at_once: int, chosen: Chosen, output: Format, *, fresh: bool = False
+    environment: Environment,
+    file: Path,
+    directory: Path,
+    at_once: int,
+    chosen: Chosen,
+    output: Format,
+    *,
+    fresh: bool = False,
 ) -> int:
     jobs = read_batch(file, directory)
     view = _BatchView(len(jobs), streams_events=output is Format.STREAM_JSON)
 
     async def work() -> int:
-        launcher = Launcher(directory, dict(os.environ), announce=partial(_say, "note", "yellow"))
+        launcher = Launcher(directory, environment, announce=partial(_say, "note", "yellow"))
         async with open_journal(launcher.home, file, fresh=fresh) as journal:
             for warning in journal.warnings:
                 _say("warning", "yellow", warning)

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from orchestrate.cli.flags import takes_options, uses_store
+from orchestrate.cli.store_flag import Environment
 from orchestrate.config.options import JOB_DEFAULTS
 from orchestrate.errors import UsageError
 from orchestrate.text import well_formed
@@ -25,6 +26,7 @@ def chat(
         bool, typer.Option("--fork", help="Go on in a copy of that conversation, or of the latest.")
     ] = False,
     *,
+    environment: Environment,
     options: Mapping[str, Any],
 ) -> None:
     """Talk with an agent in this directory. It can spawn others. /help lists the commands and keys.
@@ -34,14 +36,16 @@ def chat(
       orchestrate chat "Why does the build fail?" --model opus
       orchestrate chat --resume
     """
-    raise typer.Exit(open_chat(well_formed(prompt or "").strip(), resume, options, fork=fork))
+    raise typer.Exit(open_chat(environment, well_formed(prompt or "").strip(), resume, options, fork=fork))
 
 
 def can_chat() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def open_chat(prompt: str, resume: str | None, options: Mapping[str, Any], *, fork: bool = False) -> int:
+def open_chat(
+    environment: Environment, prompt: str, resume: str | None, options: Mapping[str, Any], *, fork: bool = False
+) -> int:
     """Returns the exit code."""
     if not can_chat():
         raise UsageError('A chat needs a terminal. Without one, use: orchestrate exec "Your prompt"')
@@ -56,4 +60,4 @@ def open_chat(prompt: str, resume: str | None, options: Mapping[str, Any], *, fo
         from orchestrate.cli.chat.execution import Opening
         from orchestrate.cli.chat.session import Session
 
-        return trio.run(Session(bridge, directory).run, Opening(options, resume, fork))
+        return trio.run(Session(bridge, directory, environment).run, Opening(options, resume, fork))

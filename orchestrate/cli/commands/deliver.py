@@ -1,6 +1,5 @@
 """The commands for a run's result: see it, take it, and free its disk."""
 
-import os
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -10,9 +9,10 @@ import typer
 
 from orchestrate.analysis.delivery import Delivery
 from orchestrate.analysis.results import Observer
+from orchestrate.cli.advice import with_store_flag
 from orchestrate.cli.commands.observe import find_run, look_in_home
 from orchestrate.cli.flags import RunArgument, reports, uses_store
-from orchestrate.cli.store_flag import with_store_flag
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import Format, plain, show, show_bytes, show_json
 from orchestrate.config.names import RUNTIME
 from orchestrate.control import clean as cleanup
@@ -28,6 +28,7 @@ def diff(
     run: RunArgument = None,
     stat: Annotated[bool, typer.Option("--stat", help="Only the files and their counts.")] = False,
     *,
+    environment: Environment,
     output: Format,
 ) -> None:
     """Show what is on a run's branch, as a patch against its base.
@@ -38,7 +39,7 @@ def diff(
     """
 
     async def main() -> None:
-        store = await find_run(run, with_branch=True)
+        store = await find_run(environment, run, with_branch=True)
         result = await (await Delivery.of(store, Path.cwd())).result()
         patch = await result.patch(stat=stat)
         if output is not Format.TEXT:
@@ -59,6 +60,7 @@ def apply(
     run: RunArgument = None,
     no_verify: Annotated[bool, typer.Option("--no-verify", help="Do not run the set-up and the checks.")] = False,
     *,
+    environment: Environment,
     output: Format,
 ) -> None:
     """Merge a run's branch into your current branch, whole or not at all.
@@ -75,8 +77,8 @@ def apply(
         show(plain(text, "yellow"), stderr=True)
 
     async def main() -> None:
-        store = await find_run(run, with_branch=True)
-        applied = await apply_run(store, Path.cwd(), os.environ, announce, verify=not no_verify)
+        store = await find_run(environment, run, with_branch=True)
+        applied = await apply_run(store, Path.cwd(), environment, announce, verify=not no_verify)
         if (state := (await Observer(store).record()).state) != "completed":
             announce(f"Run {store.id} is {state}, so this is only the part that has landed.")
         if output is not Format.TEXT:
@@ -98,6 +100,7 @@ def clean(
     every: Annotated[bool, typer.Option("--all", help="Every run of this repository that has ended.")] = False,
     force: Annotated[bool, typer.Option("--force", help="Also delete worktrees that hold unlanded work.")] = False,
     *,
+    environment: Environment,
     output: Format,
 ) -> None:
     """Free a run's disk. Branches, transcripts and unlanded work stay.
@@ -111,8 +114,8 @@ def clean(
 
     async def main() -> list[cleanup.Cleaned]:
         if not every:
-            return [await cleanup.clean(await find_run(run), Path.cwd(), force=force)]
-        home = look_in_home()
+            return [await cleanup.clean(await find_run(environment, run), Path.cwd(), force=force)]
+        home = look_in_home(environment)
         stores = [await home.open(record.id) for record in await home.records(Path.cwd())]
         return [
             await cleanup.clean(store, Path.cwd(), force=force)

@@ -16,6 +16,7 @@ import orchestrate
 from orchestrate.cli.attend import Attendant
 from orchestrate.cli.commands.swarm import attend_swarm
 from orchestrate.cli.flags import reports, uses_store
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import Format, plain, show
 from orchestrate.policy.sandbox import why_unavailable
 from orchestrate.worktrees.checkout import Checkout
@@ -37,7 +38,7 @@ To do the same with a real model, in a repository of your own:
 
 @uses_store
 @reports
-def demo(*, output: Format) -> None:
+def demo(*, environment: Environment, output: Format) -> None:
     """Watch a team build a small project. The model is scripted, so it needs no key.
 
     Examples:
@@ -53,12 +54,12 @@ def demo(*, output: Format) -> None:
         project = await _scratch_repository(example / "project")
         # The same interpreter, by a short name that reads well in the output.
         python = Path(sys.executable)
-        path = f"{python.parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+        path = f"{python.parent}{os.pathsep}{environment.get('PATH', os.defpath)}"
         options = {"agents": 3, "yes": True, "verify": f"{shlex.quote(python.name)} -m unittest", "allow": ("Bash",)}
-        if await why_unavailable(os.environ):  # All that runs is the demo's own code.
+        if await why_unavailable(environment):  # All that runs is the demo's own code.
             options["sandbox"] = "off"
         with ScriptedServer(scripted["script"]) as server:
-            attendant = Attendant(project, {**os.environ, **server.environment, "PATH": path}, label="scripted model")
+            attendant = Attendant(project, {**environment, **server.environment, "PATH": path}, label="scripted model")
             async with attendant.launcher.swarm(scripted["GOAL"], None, options) as launch:
                 await launch.store.amend_record(is_demo=True)
                 code = await attend_swarm(attendant, launch, output)

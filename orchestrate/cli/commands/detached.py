@@ -22,7 +22,7 @@ def detached() -> None:
     chosen = {name: tuple(value) if isinstance(value, list) else value for name, value in order.chosen.items()}
 
     async def main() -> None:
-        attendant = Attendant(Path.cwd())
+        attendant = Attendant(Path.cwd(), os.environ)
         async with attendant.launcher.swarm(order.goal, order.plan, chosen, is_clients=True) as launch:
             await vet_tasks(launch.store, os.environ, (await launch.store.board.read()).tasks.values())
             _report(Progress(run_id=launch.store.id))

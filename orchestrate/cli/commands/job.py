@@ -12,11 +12,12 @@ import typer
 from orchestrate.agents.transcript import Began, Record, Settled
 from orchestrate.analysis.mcp_status import latest_statuses
 from orchestrate.analysis.results import ExecResult, Observer
+from orchestrate.cli.advice import with_store_flag
 from orchestrate.cli.attend import Attendant
 from orchestrate.cli.flags import reports, takes_options, uses_store
 from orchestrate.cli.parsing import LATEST
 from orchestrate.cli.reports import resume_command, unconfirmed_notes
-from orchestrate.cli.store_flag import with_store_flag
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.stream_input import StreamInput
 from orchestrate.cli.terminal import Format, money, plain, show, show_json
 from orchestrate.cli.transcripts import as_stream_line
@@ -50,6 +51,7 @@ def exec_(
         Literal["text", "stream-json"], typer.Option(metavar="FORMAT", help="text or stream-json.")
     ] = "text",
     *,
+    environment: Environment,
     options: Chosen,
     output: Format,
 ) -> None:
@@ -67,7 +69,7 @@ def exec_(
     chosen = {**options, "json_schema": read_schema(json_schema)} if json_schema is not None else options
 
     async def main() -> int:
-        attendant = Attendant(Path.cwd())
+        attendant = Attendant(Path.cwd(), environment)
         lines = StreamInput() if input_format == "stream-json" else None
         closed = lines.closed if lines else None
         earlier = None if resume == LATEST else resume

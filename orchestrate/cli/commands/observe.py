@@ -1,6 +1,5 @@
 """The commands that look at runs and change nothing."""
 
-import os
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,9 +12,10 @@ from rich.table import Column
 
 from orchestrate.agents.transcript import Record
 from orchestrate.analysis.results import Observer
+from orchestrate.cli.advice import with_store_flag
 from orchestrate.cli.flags import RunArgument, reports, uses_store
 from orchestrate.cli.reports import grid, run_report
-from orchestrate.cli.store_flag import with_store_flag
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import Format, cell, money, plain, show, show_json, state_label
 from orchestrate.cli.transcripts import as_text
 from orchestrate.errors import UsageError
@@ -29,17 +29,19 @@ from orchestrate.text import listing
 _FOLLOW_SECONDS = 1.0
 
 
-async def find_run(prefix: str | None, *, with_branch: bool = False, stays: bool = False) -> RunStore:
+async def find_run(
+    environment: Environment, prefix: str | None, *, with_branch: bool = False, stays: bool = False
+) -> RunStore:
     """Only a command that `stays` with the run waits out an outage."""
-    store = await look_in_home().find(prefix, Path.cwd(), only="branch" if with_branch else None)
+    store = await look_in_home(environment).find(prefix, Path.cwd(), only="branch" if with_branch else None)
     if stays:
         store.patience.seconds = PATIENCE_SECONDS
     return store
 
 
-def look_in_home() -> Home:
+def look_in_home(environment: Environment) -> Home:
     """For the rest of the command, a damaged file is named once, and what is left of it is used."""
-    home = replace(Home.locate(os.environ), patience_seconds=0, announce=_warn)
+    home = replace(Home.locate(environment), patience_seconds=0, announce=_warn)
     named: set[Path] = set()
 
     def report(damage: DamagedError) -> None:
@@ -57,7 +59,7 @@ def _warn(text: str) -> None:
 
 @uses_store
 @reports
-def status(run: RunArgument = None, *, output: Format) -> None:
+def status(run: RunArgument = None, *, environment: Environment, output: Format) -> None:
     """Show a run's tasks, agents and cost, while it runs or afterwards.
 
     Examples:
@@ -66,7 +68,7 @@ def status(run: RunArgument = None, *, output: Format) -> None:
     """
 
     async def main() -> None:
-        result = await Observer(await find_run(run)).run_result()
+        result = await Observer(await find_run(environment, run)).run_result()
         show(*run_report(result, with_agents=True)) if output is Format.TEXT else show_json(result)
 
     trio.run(main)
@@ -75,7 +77,10 @@ def status(run: RunArgument = None, *, output: Format) -> None:
 @uses_store
 @reports
 def runs(
-    everywhere: Annotated[bool, typer.Option("--all", help="Those of every project.")] = False, *, output: Format
+    everywhere: Annotated[bool, typer.Option("--all", help="Those of every project.")] = False,
+    *,
+    environment: Environment,
+    output: Format,
 ) -> None:
     """List this repository's runs, newest first.
 
@@ -85,7 +90,7 @@ def runs(
     """
 
     async def main() -> list[dict[str, Any]]:
-        home = look_in_home()
+        home = look_in_home(environment)
         records = await home.records(None if everywhere else Path.cwd(), lambda _, error: _warn(str(error)))
         return [await _listed(await home.open(each.id)) for each in records]
 
@@ -128,6 +133,7 @@ def logs(
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the run ends.")] = False,
     full: Annotated[bool, typer.Option("--full", help="Show reminders, and long prompts and results whole.")] = False,
     *,
+    environment: Environment,
     output: Format,
 ) -> None:
     """Read the agents' transcripts.
@@ -147,7 +153,7 @@ def logs(
             )
 
     async def main() -> None:
-        store = await find_run(run, stays=follow)
+        store = await find_run(environment, run, stays=follow)
         cursors: dict[str, int] = {}
         seen_events = 0
         while True:

@@ -13,6 +13,7 @@ import typer
 from orchestrate.cli.commands.observe import find_run, look_in_home
 from orchestrate.cli.flags import RunOption, reports, takes_options, uses_store
 from orchestrate.cli.questions import question_lines, read_answer
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import Format, plain, show, show_json
 from orchestrate.config import trust as trusting
 from orchestrate.config.configuration import Configurator
@@ -58,6 +59,7 @@ def approve(
     ] = None,
     run: RunOption = None,
     *,
+    environment: Environment,
     output: Format,
 ) -> None:
     """Say yes to an agent's question, or answer it. `orchestrate status` shows the open ones.
@@ -67,7 +69,7 @@ def approve(
       orchestrate approve worker-1 --always
       orchestrate approve --answer 2 --answer "Keep the old name"
     """
-    _answer(run, which, partial(_approval, always=always, typed=answer or []), output)
+    _answer(environment, run, which, partial(_approval, always=always, typed=answer or []), output)
 
 
 @uses_store
@@ -77,6 +79,7 @@ def deny(
     reason: Annotated[str, typer.Option(metavar="TEXT", help="The agent is told this.")] = "",
     run: RunOption = None,
     *,
+    environment: Environment,
     output: Format,
 ) -> None:
     """Say no to an agent's question.
@@ -84,7 +87,7 @@ def deny(
     Examples:
       orchestrate deny worker-1 --reason "Do not push"
     """
-    _answer(run, which, lambda _: Answer(allowed=False, reason=well_formed(reason)), output)
+    _answer(environment, run, which, lambda _: Answer(allowed=False, reason=well_formed(reason)), output)
 
 
 def _approval(question: Pending, *, always: bool, typed: Sequence[str]) -> Answer:
@@ -102,9 +105,9 @@ def _approval(question: Pending, *, always: bool, typed: Sequence[str]) -> Answe
     return read_answer(question, typed)
 
 
-async def _run_that_asks(question_id: str) -> RunStore | None:
+async def _run_that_asks(environment: Environment, question_id: str) -> RunStore | None:
     """The advice gives only the id, and has to work with no clone, and beside a later run."""
-    home, asking = look_in_home(), []
+    home, asking = look_in_home(environment), []
     for record in await home.records() if re.fullmatch(r"[0-9a-f]+", question_id) else ():
         if record.state == "running":
             store = await home.open(record.id)
@@ -112,9 +115,11 @@ async def _run_that_asks(question_id: str) -> RunStore | None:
     return asking[0] if len(asking) == 1 else None
 
 
-def _answer(run: str | None, which: str | None, answer_to: Callable[[Pending], Answer], output: Format) -> None:
+def _answer(
+    environment: Environment, run: str | None, which: str | None, answer_to: Callable[[Pending], Answer], output: Format
+) -> None:
     async def main() -> tuple[Pending, Answer]:
-        store = (run is None and which and await _run_that_asks(which)) or await find_run(run)
+        store = (run is None and which and await _run_that_asks(environment, which)) or await find_run(environment, run)
         question = await approvals.choose(store, which)
         await approvals.answer(store, question, given := answer_to(question))
         return question, given

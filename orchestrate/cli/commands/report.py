@@ -9,6 +9,7 @@ import typer
 from orchestrate.analysis.facts import RunAnalysis, look_back
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunArgument, reports, uses_store
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import Format, show, show_json
 from orchestrate.errors import UsageError
 from orchestrate.text import well_formed
@@ -23,6 +24,7 @@ def report(
         typer.Option("--out", metavar="FILE", help="Where to write it.", show_default="reports/RUN.html, beside runs/"),
     ] = None,
     *,
+    environment: Environment,
     output: Format,
 ) -> None:
     """Write a run as one HTML file, and print its path.
@@ -36,7 +38,7 @@ def report(
     from orchestrate.cli.report.page import render
 
     async def main() -> RunAnalysis:
-        return await look_back(await find_run(run), Path.cwd())
+        return await look_back(await find_run(environment, run), Path.cwd())
 
     facts = trio.run(main)
     path = _write(render(facts), out, facts.folder)

@@ -12,6 +12,7 @@ from orchestrate.cli.commands.job import attend_job
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.commands.swarm import attend_swarm
 from orchestrate.cli.flags import RunArgument, reports, takes_options, uses_store
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import Format
 from orchestrate.config.options import Chosen
 from orchestrate.runs.record import RunKind
@@ -22,7 +23,7 @@ from orchestrate.store.damage import read_past_damage
 @takes_options("resume", saved=True)
 @uses_store
 @reports
-def resume(run: RunArgument = None, *, options: Chosen, output: Format) -> None:
+def resume(run: RunArgument = None, *, environment: Environment, options: Chosen, output: Format) -> None:
     """Go on with a run that was stopped or killed. It keeps its options, except those that you give anew.
 
     Examples:
@@ -31,18 +32,18 @@ def resume(run: RunArgument = None, *, options: Chosen, output: Format) -> None:
     """
 
     async def find() -> tuple[str, RunKind, BatchStore | None]:
-        store = await find_run(run)
+        store = await find_run(environment, run)
         read_past_damage(lambda _: None)  # Resuming repairs it, and says so.
         return store.id, (await store.record.read()).kind, store.batch()
 
     run_id, kind, batch = trio.run(find)
     if kind == "chat" and output is Format.TEXT and can_chat():
-        raise typer.Exit(open_chat("", run_id, options))
+        raise typer.Exit(open_chat(environment, "", run_id, options))
     if batch:
-        raise typer.Exit(resume_batch(batch, run_id, options, output))
+        raise typer.Exit(resume_batch(environment, batch, run_id, options, output))
 
     async def main() -> int:
-        attendant = Attendant(Path.cwd())
+        attendant = Attendant(Path.cwd(), environment)
         async with attendant.launcher.resumed(run_id, options) as launch:
             is_swarm = (await launch.store.record.read()).kind == "run"
             return await (attend_swarm if is_swarm else attend_job)(attendant, launch, output)

@@ -1,6 +1,5 @@
 """`orchestrate mcp serve`."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,11 +7,12 @@ from typing import Any
 import trio
 
 from orchestrate.cli.flags import takes_options, uses_store
+from orchestrate.cli.store_flag import Environment
 
 
 @takes_options("mcp serve")
 @uses_store
-def serve(*, options: Mapping[str, Any]) -> None:
+def serve(*, environment: Environment, options: Mapping[str, Any]) -> None:
     """Let an MCP client start, watch and join this repository's runs.
 
     It speaks MCP on stdin and stdout. The options are those of every run that the client starts, and it cannot widen
@@ -25,7 +25,7 @@ def serve(*, options: Mapping[str, Any]) -> None:
     from orchestrate.runs.home import Home
 
     async def main() -> None:
-        await Home.locate(os.environ).connect()
-        await serve_stdio(Path.cwd(), dict(os.environ), options)
+        await Home.locate(environment).connect()
+        await serve_stdio(Path.cwd(), environment, options)
 
     trio.run(main)

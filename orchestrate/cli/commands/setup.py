@@ -9,6 +9,7 @@ import typer
 from rich.padding import Padding
 
 from orchestrate.cli.flags import reports, takes_options, uses_store
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import Format, plain, show, show_json, state_label
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.library import find_definitions
@@ -90,14 +91,14 @@ def _facts(skill: Skill) -> dict[str, object]:
 @takes_options("doctor")
 @uses_store
 @reports
-def doctor(*, options: dict[str, Any], output: Format) -> None:
+def doctor(*, environment: Environment, options: dict[str, Any], output: Format) -> None:
     """Check git, this repository, the key and the model. It costs nothing.
 
     Examples:
       orchestrate doctor
       orchestrate doctor --provider bedrock
     """
-    findings = trio.run(Doctor(Path.cwd(), os.environ, options).examine)
+    findings = trio.run(Doctor(Path.cwd(), environment, options).examine)
     healthy = all(finding.status != "error" for finding in findings)
     if output is Format.TEXT:
         for finding in findings:

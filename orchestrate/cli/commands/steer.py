@@ -8,9 +8,10 @@ import typer
 
 from orchestrate.analysis.results import Observer
 from orchestrate.batch.journal import is_running, saved_header, stop_batch
+from orchestrate.cli.advice import with_store_flag
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunArgument, RunOption, reports, uses_store
-from orchestrate.cli.store_flag import with_store_flag
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import Format, plain, show, show_json
 from orchestrate.control import steering
 from orchestrate.errors import UsageError
@@ -25,6 +26,7 @@ def send(
     text: Annotated[str, typer.Argument(metavar="TEXT", help="The message, or - to read it from stdin.")],
     run: RunOption = None,
     *,
+    environment: Environment,
     output: Format,
 ) -> None:
     """Write to an agent. It reads the message at its next model call.
@@ -36,7 +38,7 @@ def send(
     words = decode_user_text(sys.stdin.buffer.read(), "The message") if text == "-" else well_formed(text)
 
     async def main() -> None:
-        store = await find_run(run)
+        store = await find_run(environment, run)
         sent = await steering.send(store, name, words)
         if output is Format.TEXT:
             show(f"{'Queued for' if sent.queued else 'Sent to'} {listing(sent.to)} in run {sent.run_id}.")
@@ -56,6 +58,7 @@ def stop(
     run: RunOption = None,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Only this agent. The run goes on.")] = None,
     *,
+    environment: Environment,
     output: Format,
 ) -> None:
     """Stop a run or one of its agents, and wait until it has. The work is kept. With no RUN, a batch stops whole.
@@ -69,7 +72,7 @@ def stop(
     prefix = run if named is None else named
 
     async def main() -> None:
-        store = await find_run(prefix)
+        store = await find_run(environment, prefix)
         batch = store.batch()
         if batch and is_running(batch) and prefix is None and agent is None:
             await stop_batch(batch)

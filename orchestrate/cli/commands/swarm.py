@@ -13,6 +13,7 @@ from orchestrate.analysis.results import Observer
 from orchestrate.cli.attend import Attendant
 from orchestrate.cli.flags import reports, takes_options, uses_store
 from orchestrate.cli.reports import plan_report, run_report
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import Format, show, show_json
 from orchestrate.config.options import Chosen
 from orchestrate.errors import UsageError
@@ -40,6 +41,7 @@ def run(
         str | None, typer.Option(metavar="NAME", help="Task Master's tag to work on, if not master.")
     ] = None,
     *,
+    environment: Environment,
     options: Chosen,
     output: Format,
 ) -> None:
@@ -57,7 +59,7 @@ def run(
         raise UsageError(f"{goal} looks like a plan, not a goal. Try:\n  orchestrate run --plan {shlex.quote(goal)}")
 
     async def main() -> int:
-        attendant = Attendant(Path.cwd())
+        attendant = Attendant(Path.cwd(), environment)
         async with attendant.launcher.swarm(goal and well_formed(goal), plan, options, tag) as launch:
             return await attend_swarm(attendant, launch, output)
 

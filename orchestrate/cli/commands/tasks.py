@@ -1,6 +1,5 @@
 """`orchestrate task`: a run's board, to read and to edit."""
 
-import os
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Annotated
 
@@ -14,6 +13,7 @@ from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.commands.steer import how_to_go_on
 from orchestrate.cli.flags import RunOption, reports, uses_store
 from orchestrate.cli.reports import task_table
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import Format, money, plain, show, show_json, state_label
 from orchestrate.control.steering import BoardEditor, Edges
 from orchestrate.runs.home import Home
@@ -47,7 +47,7 @@ Blocks = Annotated[
 @app.command("list")
 @uses_store
 @reports
-def list_(run: RunOption = None, *, output: Format) -> None:
+def list_(run: RunOption = None, *, environment: Environment, output: Format) -> None:
     """List the tasks.
 
     Examples:
@@ -56,7 +56,7 @@ def list_(run: RunOption = None, *, output: Format) -> None:
     """
 
     async def main() -> list[TaskResult]:
-        return await BoardEditor(Home.locate(os.environ), await find_run(run)).tasks()
+        return await BoardEditor(Home.locate(environment), await find_run(environment, run)).tasks()
 
     tasks = trio.run(main)
     if output is Format.TEXT:
@@ -68,7 +68,7 @@ def list_(run: RunOption = None, *, output: Format) -> None:
 @app.command("show")
 @uses_store
 @reports
-def show_(task_id: TaskId, run: RunOption = None, *, output: Format) -> None:
+def show_(task_id: TaskId, run: RunOption = None, *, environment: Environment, output: Format) -> None:
     """Show one task in full.
 
     Examples:
@@ -76,7 +76,7 @@ def show_(task_id: TaskId, run: RunOption = None, *, output: Format) -> None:
     """
 
     async def main() -> TaskResult:
-        return await BoardEditor(Home.locate(os.environ), await find_run(run)).task(task_id)
+        return await BoardEditor(Home.locate(environment), await find_run(environment, run)).task(task_id)
 
     task = trio.run(main)
     show(*_details(task)) if output is Format.TEXT else show_json(task)
@@ -88,6 +88,7 @@ def show_(task_id: TaskId, run: RunOption = None, *, output: Format) -> None:
 def add(
     subject: Annotated[str, typer.Argument(metavar="SUBJECT", help="One line that says what to do.")],
     *,
+    environment: Environment,
     task_id: Annotated[str | None, typer.Option("--id", metavar="ID", help="Left out, the task is numbered.")] = None,
     description: Description = None,
     blocked_by: BlockedBy = None,
@@ -118,7 +119,7 @@ def add(
         owner=owner,
         priority=priority,
     )
-    _edit(run, "Added", output, lambda board: board.add(written, Edges(blocked_by or (), blocks or ())))
+    _edit(environment, run, "Added", output, lambda board: board.add(written, Edges(blocked_by or (), blocks or ())))
 
 
 @app.command()
@@ -127,6 +128,7 @@ def add(
 def update(
     task_id: TaskId,
     *,
+    environment: Environment,
     subject: Annotated[str | None, typer.Option(metavar="TEXT", help="One line that says what to do.")] = None,
     description: Description = None,
     blocked_by: BlockedBy = None,
@@ -159,19 +161,19 @@ def update(
         priority=priority,
     )
     added, removed = Edges(blocked_by or (), blocks or ()), Edges(remove_blocked_by or (), remove_blocks or ())
-    _edit(run, "Updated", output, lambda board: board.update(task_id, written, added, removed))
+    _edit(environment, run, "Updated", output, lambda board: board.update(task_id, written, added, removed))
 
 
 @app.command()
 @uses_store
 @reports
-def retry(task_id: TaskId, run: RunOption = None, *, output: Format) -> None:
+def retry(task_id: TaskId, run: RunOption = None, *, environment: Environment, output: Format) -> None:
     """Give a failed or cancelled task a fresh set of attempts.
 
     Examples:
       orchestrate task retry api
     """
-    _edit(run, "Reopened", output, lambda board: board.retry(task_id))
+    _edit(environment, run, "Reopened", output, lambda board: board.retry(task_id))
 
 
 @app.command()
@@ -182,6 +184,7 @@ def cancel(
     reason: Annotated[str | None, typer.Option(metavar="TEXT", help="Is kept with the task.")] = None,
     run: RunOption = None,
     *,
+    environment: Environment,
     output: Format,
 ) -> None:
     """Call a task off, even if it is under way. Its work is kept on a branch.
@@ -189,7 +192,7 @@ def cancel(
     Examples:
       orchestrate task cancel docs --reason "Not needed any more"
     """
-    _edit(run, "Cancelled", output, lambda board: board.cancel(task_id, reason and well_formed(reason)))
+    _edit(environment, run, "Cancelled", output, lambda board: board.cancel(task_id, reason and well_formed(reason)))
 
 
 def _written(files: list[str] | None, **texts: str | None) -> dict[str, object]:
@@ -197,10 +200,16 @@ def _written(files: list[str] | None, **texts: str | None) -> dict[str, object]:
     return {"files": paths or None} | {key: text and well_formed(text) for key, text in texts.items()}
 
 
-def _edit(run: str | None, verb: str, output: Format, change: Callable[[BoardEditor], Awaitable[TaskResult]]) -> None:
+def _edit(
+    environment: Environment,
+    run: str | None,
+    verb: str,
+    output: Format,
+    change: Callable[[BoardEditor], Awaitable[TaskResult]],
+) -> None:
     async def main() -> None:
-        store = await find_run(run)
-        task = await change(BoardEditor(Home.locate(os.environ), store))
+        store = await find_run(environment, run)
+        task = await change(BoardEditor(Home.locate(environment), store))
         show(f"{verb} task {task.id}.") if output is Format.TEXT else show_json(task)
         if task.status == "cancelled" and task.blocks:
             show(plain(f"These still wait for it, and cannot start: {listing(task.blocks)}.", "yellow"), stderr=True)

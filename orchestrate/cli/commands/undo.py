@@ -4,9 +4,10 @@ import msgspec
 import trio
 import typer
 
+from orchestrate.cli.advice import with_store_flag
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunArgument, reports, uses_store
-from orchestrate.cli.store_flag import with_store_flag
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import Format, plain, show, show_json
 from orchestrate.control import undo as runtime
 from orchestrate.control.rewind import describe, name_of
@@ -22,7 +23,7 @@ class UndoneFile(msgspec.Struct, frozen=True):
 
 @uses_store
 @reports
-def undo(run: RunArgument = None, *, output: Format) -> None:
+def undo(run: RunArgument = None, *, environment: Environment, output: Format) -> None:
     """Take back what a job or a chat changed in your files. A second undo puts it back.
 
     If you have changed one of those files since, your version is kept and named.
@@ -33,7 +34,7 @@ def undo(run: RunArgument = None, *, output: Format) -> None:
     """
 
     async def main() -> tuple[str, runtime.Undo]:
-        store = await find_run(run)
+        store = await find_run(environment, run)
         return store.id, await runtime.undo(store)
 
     run_id, done = trio.run(main)

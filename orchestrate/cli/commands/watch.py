@@ -7,13 +7,14 @@ import trio
 import typer
 
 from orchestrate.analysis.results import Observer
+from orchestrate.cli.advice import with_store_flag
 from orchestrate.cli.attend import stop_signals
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunArgument, reports, uses_store
 from orchestrate.cli.notable import describe, progress_line
 from orchestrate.cli.questions import someone_is_there
 from orchestrate.cli.reports import run_report
-from orchestrate.cli.store_flag import with_store_flag
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import Format, console, show, show_json
 from orchestrate.concurrency import race
 from orchestrate.events import Event
@@ -26,7 +27,7 @@ _LOOK_SECONDS = 1.0  # A run that is killed rings no doorbell.
 
 @uses_store
 @reports
-def watch(run: RunArgument = None, *, output: Format) -> None:
+def watch(run: RunArgument = None, *, environment: Environment, output: Format) -> None:
     """See a run live, from any terminal, and steer it. Leaving does not stop it.
 
     With no terminal, it prints the notable events until the run ends, and then the run's report.
@@ -37,7 +38,7 @@ def watch(run: RunArgument = None, *, output: Format) -> None:
     """
 
     async def main() -> int:
-        store = await find_run(run, stays=True)
+        store = await find_run(environment, run, stays=True)
         has_screen = sys.stdout.isatty() and someone_is_there() and not console().is_dumb_terminal
         with trio.open_signal_receiver(*stop_signals()) as signals:
             if has_screen and output is Format.TEXT:

@@ -1,6 +1,5 @@
 """`orchestrate worker`."""
 
-import os
 import socket
 import time
 from contextlib import suppress
@@ -13,6 +12,7 @@ import typer
 
 from orchestrate.cli.attend import stop_signals
 from orchestrate.cli.flags import takes_options, uses_store
+from orchestrate.cli.store_flag import Environment
 from orchestrate.cli.terminal import plain, show
 from orchestrate.config.options import MAX_SECONDS, Chosen
 from orchestrate.errors import UsageError
@@ -48,6 +48,7 @@ def worker(
         float, typer.Option(min=0, max=MAX_SECONDS, metavar="SECONDS", help="Time to finish tasks in after SIGTERM.")
     ] = _DRAIN_SECONDS,
     *,
+    environment: Environment,
     options: Chosen,
 ) -> None:
     """Lend this machine to the runs in a PostgreSQL store. Their agents get no more than its own flags allow.
@@ -62,7 +63,7 @@ def worker(
     places, lease_seconds = own.pop("agents", 4), own.pop("lease", LEASE_SECONDS)
 
     async def main() -> None:
-        home = replace(Home.locate(os.environ), announce=_say)
+        home = replace(Home.locate(environment), announce=_say)
         if not home.database:
             raise UsageError("A worker finds its runs in a database. Give --store postgresql://… or ORCHESTRATE_STORE.")
         from orchestrate.worker.worker import Worker  # It needs the extra `postgres`.
@@ -74,7 +75,7 @@ def worker(
                 name=printable(one_line(name or "", 64)) or _usual_name(folder),
                 home=home,
                 folder=folder,
-                environment=dict(os.environ),
+                environment=environment,
                 chosen=own,
                 remotes=[await resolve_remote(each, Path.cwd()) for each in remotes or ()],
                 lease_seconds=lease_seconds,

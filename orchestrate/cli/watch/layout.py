@@ -8,7 +8,7 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from orchestrate.analysis.results import AgentResult
-from orchestrate.cli.store_flag import with_store_flag
+from orchestrate.cli.advice import with_store_flag
 from orchestrate.cli.terminal import cell, duration, money, state_label
 from orchestrate.cli.watch.panes import Pane, agents_pane, fitted, panes_of
 from orchestrate.cli.watch.scene import Scene
