@@ -4,16 +4,13 @@ import os
 import sys
 from functools import cache
 from importlib import import_module
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import typer
-from typer._click import Command as AnyCommand
-from typer._click import Context
-from typer._click.exceptions import UsageError as ParsingError
 
 from orchestrate import __version__
 from orchestrate.cli import mistakes
-from orchestrate.cli.parsing import Group, Listed, command_from
+from orchestrate.cli.parsing import Command, Group, Listed, command_from
 from orchestrate.errors import OrchestrateError
 
 
@@ -76,12 +73,12 @@ class _Root(Group):
     def listing(self) -> list[Listed]:
         return [Listed(entry.section, name, entry.summary) for name, entry in COMMANDS.items() if entry.section]
 
-    def get_command(self, ctx: Context, cmd_name: str) -> AnyCommand | None:
+    def get_command(self, ctx: Any, cmd_name: str) -> Command | Group | None:
         return load(cmd_name) if cmd_name in COMMANDS else None
 
 
 @cache
-def load(name: str) -> AnyCommand:
+def load(name: str) -> Command | Group:
     module, _, attribute = COMMANDS[name].home.rpartition(".")
     return command_from(name, getattr(import_module(f"orchestrate.cli.commands.{module}"), attribute))
 
@@ -120,7 +117,4 @@ def _dispatch(arguments: list[str]) -> int:
         if mistake := mistakes.options_first(arguments, COMMANDS, can_chat=can_chat):
             raise mistake
         arguments = ["chat", *arguments] if can_chat else []
-    try:
-        return app.main(arguments, prog_name="orchestrate", standalone_mode=False) or 0
-    except ParsingError as error:
-        raise mistakes.explained(error) from error
+    return app.main(arguments, prog_name="orchestrate", standalone_mode=False) or 0

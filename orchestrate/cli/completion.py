@@ -1,13 +1,15 @@
-"""What may come next on a command line. A shell's script asks for it by running `orchestrate complete`."""
+"""What may come next on a command line. A shell's script asks for it by running `orchestrate complete`.
+
+typer's own completion would load every command to list them, and offers words that a shell would not take as plain.
+"""
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
-from typer._click import Context
-from typer._click.shell_completion import _resolve_context, _resolve_incomplete
+from typer import Context
 from typer.core import TyperArgument, TyperOption
 
 from orchestrate.cli.parsing import LATEST, Group
@@ -26,21 +28,23 @@ _OF_A_RUN = ("RUN", "MODEL", "ID", "IDS", "NAME", "QUESTION")
 _ACT_ON_AGENTS = ("send", "stop", "logs", "watch")
 
 
-def candidates(root: Group, words: Sequence[str], typed: str) -> list[tuple[str, str]] | None:
+def candidates(root: Context, words: Sequence[str], typed: str) -> list[tuple[str, str]] | None:
     """None if a file's name comes next. The parser here runs no command."""
-    before = [word for word in words if word != "="]  # bash splits `--model=opus` in three.
-    ctx = _resolve_context(root, {}, "orchestrate", list(before))
-    target, start = _resolve_incomplete(ctx, before, typed)
-    found: Candidates = ()
-    if isinstance(target, TyperArgument | TyperOption):
-        if target.metavar in _FILES:
+    before, start = [word for word in words if word != "="], typed.removeprefix("=")  # bash splits `--a=b` in three.
+    if typed.startswith("-") and "=" in typed:
+        option, _, start = typed.partition("=")
+        before.append(option)
+    ctx = _context_after(root, before)
+    wants_option = start.startswith("-") and "--" not in before
+    found: Candidates
+    if not wants_option and (parameter := _next_parameter(ctx, before)):
+        if parameter.metavar in _FILES:
             return None
-        found = _values(ctx, target)
-    elif isinstance(target, Group):
-        found = [(each.name, each.summary) for each in target.listing()]
-    if target is ctx.command and (start.startswith("-") or not found):
-        start = start or "-"
-        found = [(item.value, item.help or "") for item in ctx.command.shell_complete(ctx, start)]
+        found = _values(ctx, parameter)
+    elif not wants_option and isinstance(ctx.command, Group):
+        found = [(each.name, each.summary) for each in ctx.command.listing()]
+    else:
+        found = [(item.value, item.help or "") for item in ctx.command.shell_complete(ctx, start or "-")]
     kept = typed.removesuffix(start) if typed.startswith("-") and "=" in typed else ""
     return [
         (kept + value, printable(one_line(meaning, 70)))
@@ -49,14 +53,34 @@ def candidates(root: Group, words: Sequence[str], typed: str) -> list[tuple[str,
     ]
 
 
+def _context_after(root: Context, words: Sequence[str]) -> Context:
+    """That of the command which these words name, with the rest of them parsed."""
+    command, rest = root.command, list(words)
+    while isinstance(command, Group) and rest and (named := command.get_command(root, rest[0])):
+        command, rest = named, rest[1:]
+    return cast(Context, command.make_context(command.name, rest, resilient_parsing=True))
+
+
+def _next_parameter(ctx: Context, words: Sequence[str]) -> TyperArgument | TyperOption | None:
+    """The option that waits for its value, or else the first argument that has none."""
+    for each in ctx.command.params:
+        if isinstance(each, TyperOption) and not each.is_flag and words and words[-1] in each.opts:
+            return each
+    for each in ctx.command.params:
+        source = ctx.get_parameter_source(each.name)
+        if isinstance(each, TyperArgument) and (each.nargs == -1 or not source or source.name != "COMMANDLINE"):
+            return each
+    return None
+
+
 def _is_one_plain_word(value: str) -> bool:
     """Models and repositories choose some of these, and bash puts a candidate on the command line unquoted."""
     return all(character.isalnum() or character in "-_.:/@+" for character in value)
 
 
 def _values(ctx: Context, parameter: TyperArgument | TyperOption) -> Candidates:
-    if choices := parameter.type_descriptor.choices:
-        return [(str(choice), "") for choice in choices]
+    if choices := parameter.shell_complete(ctx, ""):
+        return [(choice.value, "") for choice in choices]
     if parameter.metavar in _OF_A_RUN and "--id" not in parameter.opts and "--branch" not in parameter.opts:
         import trio
 

@@ -1,4 +1,7 @@
-"""Help: what a command does, examples, and then its options by group. A command's docstring ends with its examples."""
+"""Help: what a command does, examples, and then its options by group. A command's docstring ends with its examples.
+
+typer's own help loads rich, which would slow `--help`, and wraps examples so that they cannot be copied.
+"""
 
 import os
 import re
@@ -7,7 +10,6 @@ import textwrap
 from collections.abc import Iterable, Sequence
 
 import typer
-from typer._click import Command, Context
 from typer.core import TyperArgument, TyperOption
 
 _WIDEST = 100
@@ -17,22 +19,22 @@ _TERM_COLUMN = 26
 Row = tuple[str, str]
 
 
-def summary(command: Command) -> str:
-    return re.split(r"\.(?:\s|$)", command.help or "", maxsplit=1)[0]
+def summary(docstring: str | None) -> str:
+    return re.split(r"\.(?:\s|$)", docstring or "", maxsplit=1)[0]
 
 
-def examples(command: Command) -> list[str]:
-    return [line.strip() for line in _parts(command)[1].splitlines() if line.strip()]
+def examples(docstring: str | None) -> list[str]:
+    return [line.strip() for line in _parts(docstring)[1].splitlines() if line.strip()]
 
 
-def of_group(ctx: Context, listing: Iterable[tuple[str, str, str]]) -> str:
+def of_group(ctx: typer.Context, listing: Iterable[tuple[str, str, str]]) -> str:
     sections: dict[str, list[Row]] = {}
     for section, name, text in listing:
         sections.setdefault(section, []).append((name, text))
     return _page(ctx, "COMMAND …", sections)
 
 
-def of_command(ctx: Context) -> str:
+def of_command(ctx: typer.Context) -> str:
     arguments = [each for each in ctx.command.params if isinstance(each, TyperArgument)]
     sections: dict[str, list[Row]] = {"Arguments": [(placeholder(each), each.help or "") for each in arguments]}
     sections["Options"] = []
@@ -48,8 +50,8 @@ def placeholder(parameter: TyperArgument | TyperOption) -> str:
     return parameter.metavar or parameter.name.upper()
 
 
-def _parts(command: Command) -> tuple[str, str]:
-    about, *rest = re.split(r"^\s*Examples?:", command.help or "", maxsplit=1, flags=re.MULTILINE)
+def _parts(docstring: str | None) -> tuple[str, str]:
+    about, *rest = re.split(r"^\s*Examples?:", docstring or "", maxsplit=1, flags=re.MULTILINE)
     return about.strip(), "".join(rest)
 
 
@@ -63,11 +65,11 @@ def _meaning(option: TyperOption) -> str:
     return (option.help or "") + (f" Default:\N{NO-BREAK SPACE}{usual}" if usual and not option.is_flag else "")
 
 
-def _page(ctx: Context, usage: str, sections: dict[str, list[Row]]) -> str:
+def _page(ctx: typer.Context, usage: str, sections: dict[str, list[Row]]) -> str:
     width = max(_NARROWEST, min(shutil.get_terminal_size().columns, _WIDEST)) - 1
     blocks = [f"{_bold('Usage:')} {ctx.command_path} {usage}"]
-    blocks += ["\n".join(_wrap(paragraph, width)) for paragraph in _parts(ctx.command)[0].split("\n\n")]
-    if lines := examples(ctx.command):  # Never wrapped, so that they can be copied.
+    blocks += ["\n".join(_wrap(paragraph, width)) for paragraph in _parts(ctx.command.help)[0].split("\n\n")]
+    if lines := examples(ctx.command.help):  # Never wrapped, so that they can be copied.
         blocks.append("\n".join([_bold("Examples:"), *(f"  {line}" for line in lines)]))
     terms = [len(term) for rows in sections.values() for term, _ in rows]
     column = max((length for length in terms if length <= min(_TERM_COLUMN, width // 3)), default=4)

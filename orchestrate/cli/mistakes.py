@@ -1,13 +1,11 @@
 """Command lines that do not parse, each answered with what to type instead."""
 
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 
-from typer._click import Context
-from typer._click.core import ParameterSource
-from typer._click.exceptions import BadOptionUsage, BadParameter, MissingParameter, NoSuchOption
-from typer._click.exceptions import UsageError as ParsingError
+from typer import BadParameter, Context, TyperException
 from typer.core import TyperArgument, TyperOption
 
 from orchestrate.cli.help_pages import examples, placeholder
@@ -82,24 +80,33 @@ def extra_words(ctx: Context, words: Sequence[str], extra: Sequence[str]) -> Usa
     return _with_example(ctx, problem)
 
 
-def explained(error: ParsingError) -> UsageError:
-    if (ctx := error.ctx) is None:
-        return UsageError(error.format_message())
-    if isinstance(error, NoSuchOption):
-        return _unknown_option(ctx, error.option_name)
-    if isinstance(error, BadParameter) and isinstance(parameter := error.param, TyperArgument | TyperOption):
-        name = " / ".join(parameter.opts) if isinstance(parameter, TyperOption) else placeholder(parameter)
-        if isinstance(error, MissingParameter):
-            return _with_example(ctx, f"{name} is missing. {parameter.help or ''}".strip())
-        is_inherited = ctx.get_parameter_source(parameter.name) is ParameterSource.ENVIRONMENT
-        source = f"{name}, which {parameter.envvar} sets" if is_inherited else name
-        why = error.message.removeprefix("Value error, ").replace("Input should", "it should").partition(", unable")[0]
-        return UsageError(f"Invalid value for {source}: {why.rstrip('.')}.\n{_more(ctx)}")
-    if isinstance(error, BadOptionUsage):
-        option = next((each for each in ctx.command.params if error.option_name in each.opts), None)
+@contextmanager
+def explaining(ctx: Context) -> Iterator[None]:
+    try:
+        yield
+    except BadParameter as error:
+        raise _bad_value(ctx, error) from error
+    except TyperException as error:
+        # typer exports no class for these. Should it stop naming the option, its own message is shown.
+        typed = getattr(error, "option_name", None)
+        option = next((each for each in ctx.command.get_params(ctx) if typed in each.opts), None)
+        if typed and not option:
+            raise _unknown_option(ctx, typed) from error
         if isinstance(option, TyperOption) and not option.is_flag:
-            return UsageError(f"{error.option_name} needs a value: {error.option_name} {placeholder(option)}")
-    return _with_example(ctx, error.format_message())
+            raise UsageError(f"{typed} needs a value: {typed} {placeholder(option)}") from error
+        raise _with_example(ctx, error.format_message()) from error
+
+
+def _bad_value(ctx: Context, error: BadParameter) -> UsageError:
+    if not isinstance(parameter := error.param, TyperArgument | TyperOption):
+        return _with_example(ctx, error.format_message())
+    name = " / ".join(parameter.opts) if isinstance(parameter, TyperOption) else placeholder(parameter)
+    if not error.message:
+        return _with_example(ctx, f"{name} is missing. {parameter.help or ''}".strip())
+    if (source := ctx.get_parameter_source(parameter.name)) and source.name == "ENVIRONMENT":
+        name = f"{name}, which {parameter.envvar} sets"
+    why = error.message.removeprefix("Value error, ").replace("Input should", "it should").partition(", unable")[0]
+    return UsageError(f"Invalid value for {name}: {why.rstrip('.')}.\n{_more(ctx)}")
 
 
 def _takes_text(ctx: Context, value: str | None) -> bool:
@@ -125,7 +132,7 @@ def _advice(problem: str, command: str) -> UsageError:
 
 def _with_example(ctx: Context, problem: str) -> UsageError:
     return UsageError(
-        "\n".join([problem, *(f"  For example: {line}" for line in examples(ctx.command)[:1]), _more(ctx)])
+        "\n".join([problem, *(f"  For example: {line}" for line in examples(ctx.command.help)[:1]), _more(ctx)])
     )
 
 

@@ -1,15 +1,15 @@
-"""typer's commands and groups, with this program's help and its answers to mistakes."""
+"""typer's commands and groups, with this program's help and its answers to mistakes.
+
+typer exports no type for the context and the formatter that it hands to these methods, so they are `Any`.
+"""
 
 import inspect
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_type_hints
 
 import typer
-from typer._click import Command as AnyCommand
-from typer._click import Context, HelpFormatter
-from typer._click.exceptions import UsageError as ParsingError
-from typer.core import TyperArgument, TyperCommand, TyperGroup, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from orchestrate.cli import help_pages, mistakes
 
@@ -25,61 +25,63 @@ class Listed(NamedTuple):
     summary: str
 
 
-class _QuickHelpOption(AnyCommand):
-    def get_help_option(self, ctx: Context) -> TyperOption | None:
-        if option := super().get_help_option(ctx):
-            option.default = False  # None would be converted. See `_convert_if_needed`.
-        return option
-
-
-class Command(_QuickHelpOption, TyperCommand):
+class Command(TyperCommand):
     allow_extra_args = True  # In order to refuse them with better advice.
 
     def __init__(self, *arguments: Any, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        for each in self.params:
-            if isinstance(each, TyperArgument | TyperOption) and not each.callback:
-                each.process_value = partial(_convert_if_needed, each, each.process_value)  # type: ignore[method-assign]
+        kinds = get_type_hints(self.callback)
+        for each in (each for each in self.params if not each.callback):
+            is_text = kinds.get(each.name) in (str, str | None)
+            each.process_value = partial(_convert_if_needed, each.process_value, each.required, is_text)  # type: ignore[method-assign]
 
-    def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
+    def get_help_option(self, ctx: Any) -> TyperOption | None:
+        return _never_converted(super().get_help_option(ctx))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if any("--resume" in each.opts for each in self.params):
             args = _with_bare_resume_filled_in(args)
-        try:
+        with mistakes.explaining(ctx):
             extra = super().parse_args(ctx, list(args))
-        except ParsingError as error:
-            error.ctx = ctx  # The parser leaves it out of some.
-            raise
         if extra and not ctx.resilient_parsing:
             raise mistakes.extra_words(ctx, args, extra)
         return extra
 
-    def format_help(self, ctx: Context, formatter: HelpFormatter) -> None:
+    def format_help(self, ctx: Any, formatter: Any) -> None:
         formatter.write(help_pages.of_command(ctx))
 
 
-class Group(_QuickHelpOption, TyperGroup):
-    def __init__(self, name: str, about: str, commands: dict[str, AnyCommand] | None = None) -> None:
+class Group(TyperGroup):
+    def __init__(self, name: str, about: str, commands: dict[str, Any] | None = None) -> None:
         super().__init__(name=name, help=about, commands=commands, context_settings=_SETTINGS)
 
     def listing(self) -> list[Listed]:
-        return [Listed("Commands", name, help_pages.summary(each)) for name, each in self.commands.items()]
+        return [Listed("Commands", name, help_pages.summary(each.help)) for name, each in self.commands.items()]
 
-    def parse_args(self, ctx: Context, args: list[str]) -> list[str]:
+    def get_help_option(self, ctx: Any) -> TyperOption | None:
+        return _never_converted(super().get_help_option(ctx))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if not args and not ctx.resilient_parsing:
             typer.echo(ctx.get_help())
             ctx.exit(2)
-        return super().parse_args(ctx, args)
+        with mistakes.explaining(ctx):
+            return super().parse_args(ctx, args)
 
-    def resolve_command(self, ctx: Context, args: list[str]) -> tuple[str | None, AnyCommand | None, list[str]]:
-        if not ctx.resilient_parsing and self.get_command(ctx, args[0]) is None:
+    def invoke(self, ctx: Any) -> Any:
+        with mistakes.explaining(ctx):
+            return super().invoke(ctx)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        if self.get_command(ctx, args[0]) is None:
             raise mistakes.unknown_command(ctx, args, [each.name for each in self.listing()])
         return super().resolve_command(ctx, args)
 
-    def format_help(self, ctx: Context, formatter: HelpFormatter) -> None:
+    def format_help(self, ctx: Any, formatter: Any) -> None:
         formatter.write(help_pages.of_group(ctx, self.listing()))
 
 
-def command_from(name: str, source: Callable[..., None] | typer.Typer) -> AnyCommand:
+def command_from(name: str, source: Callable[..., None] | typer.Typer) -> Command | Group:
     if isinstance(source, typer.Typer):
         functions = {
             each.name or each.callback.__name__: each.callback for each in source.registered_commands if each.callback
@@ -88,18 +90,22 @@ def command_from(name: str, source: Callable[..., None] | typer.Typer) -> AnyCom
         return Group(name, inspect.cleandoc(source.info.help or ""), commands)
     single = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
     single.command(name, cls=Command, context_settings=_SETTINGS)(source)
-    return typer.main.get_command(single)
+    command = typer.main.get_command(single)
+    assert isinstance(command, Command)
+    return command
 
 
-def _convert_if_needed(
-    parameter: TyperArgument | TyperOption, convert: Callable[[Context, Any], Any], ctx: Context, value: Any
-) -> Any:
+def _convert_if_needed(convert: Callable[..., Any], is_required: bool, is_text: bool, ctx: Any, value: Any) -> Any:
     """typer loads pydantic to convert even a value that is absent or stays as it is, which takes 0.2 s."""
-    if value is None and not parameter.required:
-        return None
-    if type(value) is parameter.type_descriptor.annotation and isinstance(value, str | bool):
+    if (value is None and not is_required) or (is_text and isinstance(value, str)):
         return value
     return convert(ctx, value)
+
+
+def _never_converted(switch: TyperOption | None) -> TyperOption | None:
+    if switch:
+        switch.default = False  # None would be converted. See `_convert_if_needed`.
+    return switch
 
 
 def _with_bare_resume_filled_in(arguments: list[str]) -> list[str]:

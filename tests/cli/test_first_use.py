@@ -39,7 +39,8 @@ def test_every_command_has_help_that_fits_and_examples_that_parse(user, monkeypa
         assert [line for line in page.splitlines() if len(line) > 80] == []
         assert all(name in page for each in command.params for name in each.opts if name.startswith("-"))
         lines = [
-            re.search(r"\borchestrate\b(.*?)(\)\"| [|<>] |  #|$)", line)[1] for line in help_pages.examples(command)
+            re.search(r"\borchestrate\b(.*?)(\)\"| [|<>] |  #|$)", line)[1]
+            for line in help_pages.examples(command.help)
         ]
         for line in lines:
             parse(shlex.split(line))
@@ -144,10 +145,11 @@ HEAVY = {"anthropic", "jinja2", "jsonschema", "prompt_toolkit", "pydantic", "tre
     ("code", "unwanted"),
     [
         ("main('--help')", {*HEAVY, "git", "msgspec", "rich", "trio"}),
-        (
-            "main('status')",
-            {*HEAVY, "regex", "wcmatch", "orchestrate.runtime.lifecycle.launch", "orchestrate.policy.commands"},
+        *(
+            (f"main({name!r})", {*HEAVY, "regex", "wcmatch", "orchestrate.runtime", "orchestrate.policy.commands"})
+            for name in ("status", "diff")
         ),
+        ("main('report')", {*HEAVY, "orchestrate.runtime"} - {"jinja2"}),
         ("import orchestrate.runtime.lifecycle.launch", {*HEAVY, "rich", "typer"}),
     ],
 )

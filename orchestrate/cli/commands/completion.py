@@ -1,11 +1,10 @@
 """`orchestrate completion` prints a shell's script, which calls `orchestrate complete`."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import typer
 
 from orchestrate.cli.completion import candidates
-from orchestrate.cli.parsing import Group
 from orchestrate.text import packaged_text
 
 _A_FILE_COMES_NEXT = 3
@@ -27,8 +26,6 @@ def completion(
 
 
 def complete(ctx: typer.Context, words: list[str]) -> None:
-    root = ctx.find_root().command
-    assert isinstance(root, Group)
-    if (found := candidates(root, words[:-1], words[-1])) is None:
+    if (found := candidates(cast(typer.Context, ctx.find_root()), words[:-1], words[-1])) is None:
         raise typer.Exit(_A_FILE_COMES_NEXT)
     typer.echo("".join(f"{value}\t{meaning}\n" for value, meaning in found), nl=False)
