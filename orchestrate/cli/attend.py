@@ -12,9 +12,10 @@ from pathlib import Path
 
 import trio
 
+from orchestrate.cli.asking import ask_about_no_sandbox, ask_about_trust, ask_at_terminal
 from orchestrate.cli.go_ahead import at_terminal
 from orchestrate.cli.progress import Progress
-from orchestrate.cli.questions import ask_about_no_sandbox, ask_about_trust, ask_at_terminal, someone_is_there
+from orchestrate.cli.terminal import someone_is_there, stop_signals
 from orchestrate.concurrency import in_background
 from orchestrate.config.names import USER
 from orchestrate.mailbox.mail import PermissionRequest
@@ -28,12 +29,6 @@ from orchestrate.store.outages import OutageError
 
 _LINES_SECONDS = 0.1
 _EXIT_CODES = {"completed": 0, "failed": 1, "stopped": 3}
-
-
-def stop_signals() -> list[signal.Signals]:
-    """`nohup` ignores SIGHUP so that a run survives its terminal. That is respected."""
-    heeded = (each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN)
-    return [signal.SIGINT, *heeded]
 
 
 class Attendant:

@@ -4,8 +4,8 @@ import re
 from functools import partial
 
 from orchestrate.analysis.results import Observer
+from orchestrate.cli.asking import asking, read_line
 from orchestrate.cli.progress import Progress
-from orchestrate.cli.questions import asking, read_line
 from orchestrate.cli.reports import plan_lines
 from orchestrate.cli.terminal import plain, show
 from orchestrate.runs.store import RunStore

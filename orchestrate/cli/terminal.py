@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 import stat
 import sys
 from collections.abc import Iterator
@@ -105,3 +106,17 @@ def duration(seconds: float) -> str:
     if minutes >= 60:
         return f"{minutes // 60} h {minutes % 60} min"
     return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def someone_is_there() -> bool:
+    try:
+        # A job in the background would be frozen by reading the terminal.
+        return sys.stderr.isatty() and os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()
+    except (OSError, AttributeError, ValueError):
+        return False
+
+
+def stop_signals() -> list[signal.Signals]:
+    """`nohup` ignores SIGHUP so that a run survives its terminal. That is respected."""
+    heeded = (each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN)
+    return [signal.SIGINT, *heeded]

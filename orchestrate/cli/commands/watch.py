@@ -8,14 +8,12 @@ import typer
 
 from orchestrate.analysis.results import Observer
 from orchestrate.cli.advice import with_store_flag
-from orchestrate.cli.attend import stop_signals
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.flags import RunArgument, reports, uses_store
 from orchestrate.cli.notable import describe, progress_line
-from orchestrate.cli.questions import someone_is_there
 from orchestrate.cli.reports import run_report
 from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format, console, show, show_json
+from orchestrate.cli.terminal import Format, console, show, show_json, someone_is_there, stop_signals
 from orchestrate.concurrency import race
 from orchestrate.events import Event
 from orchestrate.runs.store import RunStore

@@ -11,7 +11,7 @@ import trio
 from rich.console import Console
 
 from orchestrate.cli.notable import progress_line
-from orchestrate.cli.questions import someone_is_there
+from orchestrate.cli.terminal import someone_is_there
 from orchestrate.cli.watch.controls import Action, Controls
 from orchestrate.cli.watch.scene import Viewer, rest_after
 from orchestrate.cli.watch.screen import Press, Screen
