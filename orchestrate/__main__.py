@@ -14,7 +14,7 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     try:
-        from orchestrate.cli.store_flag import take_password_off_command_line
+        from orchestrate.cli.arguments.store_flag import take_password_off_command_line
 
         take_password_off_command_line()
         from orchestrate.cli import app

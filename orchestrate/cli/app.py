@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import typer
 
 from orchestrate import __version__
-from orchestrate.cli import mistakes
-from orchestrate.cli.parsing import Command, Group, Listed, command_from
+from orchestrate.cli.arguments import mistakes
+from orchestrate.cli.arguments.parsing import Command, Group, Listed, command_from
 from orchestrate.errors import OrchestrateError
 
 
@@ -98,8 +98,8 @@ def main() -> None:
     except typer.Abort:
         sys.exit(1)
     except (OrchestrateError, OSError) as error:
-        from orchestrate.cli.store_flag import without_typed_passwords
-        from orchestrate.cli.terminal import plain, show
+        from orchestrate.cli.arguments.store_flag import without_typed_passwords
+        from orchestrate.cli.output.terminal import plain, show
 
         show(plain("Error: ", "bold red") + plain(without_typed_passwords(str(error))), stderr=True)
         sys.exit(error.exit_code if isinstance(error, OrchestrateError) else 1)

@@ -9,7 +9,7 @@ import trio
 from msgspec import Meta
 
 from orchestrate.analysis.results import Observer
-from orchestrate.cli.notable import describe
+from orchestrate.cli.output.notable import describe
 from orchestrate.concurrency import race
 from orchestrate.config.names import RUNTIME
 from orchestrate.control import steering

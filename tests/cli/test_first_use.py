@@ -9,9 +9,9 @@ import sys
 
 import pytest
 
-from orchestrate.cli import help_pages
 from orchestrate.cli.app import app, load
-from orchestrate.cli.parsing import Group
+from orchestrate.cli.arguments import help_pages
+from orchestrate.cli.arguments.parsing import Group
 from tests.support.screen import on_screen
 from tests.support.scripts import team
 

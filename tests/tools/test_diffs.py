@@ -5,7 +5,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from orchestrate.cli.diffs import diff_lines
+from orchestrate.cli.output.diffs import diff_lines
 from orchestrate.tools.diffs import diff_of
 
 TEXTS = st.lists(st.sampled_from(["a\n", "a\n" * 8, "b\n", "\n", "+c", "@@ -1,1 +1,1 @@\n", "\x0c"])).map("".join)

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, cast
 from typer import Context
 from typer.core import TyperArgument, TyperOption
 
-from orchestrate.cli.parsing import LATEST, Group
-from orchestrate.cli.store_flag import environment_with
+from orchestrate.cli.arguments.parsing import LATEST, Group
+from orchestrate.cli.arguments.store_flag import environment_with
 from orchestrate.errors import OrchestrateError
 from orchestrate.text import one_line, printable
 

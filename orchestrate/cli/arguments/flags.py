@@ -11,9 +11,9 @@ from typing import Annotated, Any, Union, get_args, get_origin
 import msgspec
 import typer
 
-from orchestrate.cli.advice import advising_store
-from orchestrate.cli.store_flag import environment_with
-from orchestrate.cli.terminal import Format
+from orchestrate.cli.arguments.store_flag import environment_with
+from orchestrate.cli.output.advice import advising_store
+from orchestrate.cli.output.terminal import Format
 from orchestrate.config.options import (
     OPTIONS,
     Chosen,

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from typer import BadParameter, Context, TyperException
 from typer.core import TyperArgument, TyperOption
 
-from orchestrate.cli.help_pages import examples, placeholder
+from orchestrate.cli.arguments.help_pages import examples, placeholder
 from orchestrate.errors import UsageError
 
 # What other programs call them.

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, get_type_hints
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from orchestrate.cli import help_pages, mistakes
+from orchestrate.cli.arguments import help_pages, mistakes
 
 LATEST = "latest"
 """The value of a `--resume` that names no run."""

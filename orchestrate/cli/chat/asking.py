@@ -6,8 +6,8 @@ from orchestrate.cli.chat.frame import Chose, Menu, Option
 from orchestrate.cli.chat.markdown import Markdown
 from orchestrate.cli.chat.page import Hanging
 from orchestrate.cli.chat.view import View
-from orchestrate.cli.questions import question_lines, read_answer
-from orchestrate.cli.terminal import plain
+from orchestrate.cli.output.questions import question_lines, read_answer
+from orchestrate.cli.output.terminal import plain
 from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.config.trust import Offer
 from orchestrate.control.chat import ChatControls

@@ -8,8 +8,8 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from orchestrate.cli.chat.page import Hanging
-from orchestrate.cli.diffs import diff_lines
-from orchestrate.cli.terminal import plain
+from orchestrate.cli.output.diffs import diff_lines
+from orchestrate.cli.output.terminal import plain
 from orchestrate.events import ToolFinished
 from orchestrate.text import one_line, plural
 

@@ -15,7 +15,7 @@ from orchestrate.cli.chat.frame import Frame
 from orchestrate.cli.chat.page import Hanging, Page
 from orchestrate.cli.chat.prompt import MARK
 from orchestrate.cli.chat.story import Story
-from orchestrate.cli.terminal import duration, money, plain
+from orchestrate.cli.output.terminal import duration, money, plain
 from orchestrate.cli.watch.scene import Scene
 from orchestrate.config.names import MAIN
 from orchestrate.control.chat import ChatSettings, ContextUse, Queued

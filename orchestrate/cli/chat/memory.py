@@ -7,7 +7,7 @@ from rich.console import RenderableType
 
 from orchestrate.cli.chat.execution import ChatExecution
 from orchestrate.cli.chat.overviews import table
-from orchestrate.cli.terminal import cell, plain
+from orchestrate.cli.output.terminal import cell, plain
 from orchestrate.runs.run import Run
 from orchestrate.runtime.actor.overview import Overview, overview_of
 from orchestrate.text import listing, one_line

@@ -7,10 +7,10 @@ from rich.text import Text
 from orchestrate.agents.transcript import Replied, Resulted
 from orchestrate.analysis.mcp_status import latest_statuses
 from orchestrate.analysis.results import AgentResult
-from orchestrate.cli.advice import with_store_flag
 from orchestrate.cli.chat import calls
 from orchestrate.cli.chat.execution import ChatExecution
-from orchestrate.cli.terminal import cell, money, plain, state_label
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.terminal import cell, money, plain, state_label
 from orchestrate.cli.watch.scene import Scene
 from orchestrate.config.names import MAIN
 from orchestrate.models.messages import ToolUse

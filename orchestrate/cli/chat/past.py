@@ -8,14 +8,14 @@ from rich.text import Text
 
 from orchestrate.agents.transcript import Replied, Resulted, Rewound, Told
 from orchestrate.analysis.chats import Resumable, conversations
-from orchestrate.cli.advice import with_store_flag
 from orchestrate.cli.chat import calls
 from orchestrate.cli.chat.execution import ChatExecution
 from orchestrate.cli.chat.frame import Menu, Option
 from orchestrate.cli.chat.markdown import Markdown
 from orchestrate.cli.chat.page import Hanging
 from orchestrate.cli.chat.view import View, users_words
-from orchestrate.cli.terminal import money, plain
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.terminal import money, plain
 from orchestrate.config.names import MAIN
 from orchestrate.control import rewind as rewinding
 from orchestrate.errors import OrchestrateError, UsageError

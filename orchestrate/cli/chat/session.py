@@ -11,16 +11,16 @@ import trio
 from rich.text import Text
 
 from orchestrate import __version__
-from orchestrate.cli.advice import with_store_flag
+from orchestrate.cli.arguments.parsing import LATEST
 from orchestrate.cli.chat import asking, live, past, slash
 from orchestrate.cli.chat.bridge import Bridge
 from orchestrate.cli.chat.execution import ChatExecution, Opening
 from orchestrate.cli.chat.frame import Broke, Chose, Entered, Frame, Key, Left
 from orchestrate.cli.chat.history import History
 from orchestrate.cli.chat.view import View
-from orchestrate.cli.parsing import LATEST
-from orchestrate.cli.reports import resume_command
-from orchestrate.cli.terminal import money, plain
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.reports import resume_command
+from orchestrate.cli.output.terminal import money, plain
 from orchestrate.concurrency import in_background
 from orchestrate.config.home import user_home
 from orchestrate.config.names import USER

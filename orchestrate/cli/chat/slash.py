@@ -10,7 +10,7 @@ from orchestrate.cli.chat import memory, overviews, past
 from orchestrate.cli.chat.execution import ChatExecution
 from orchestrate.cli.chat.frame import Left, Menu, Option
 from orchestrate.cli.chat.view import users_words
-from orchestrate.cli.terminal import plain
+from orchestrate.cli.output.terminal import plain
 from orchestrate.errors import UsageError
 from orchestrate.extensions.skills.skill import COMMAND
 from orchestrate.runs.store import SlashCommand

@@ -11,8 +11,8 @@ from orchestrate.cli.chat import calls
 from orchestrate.cli.chat.markdown import Markdown, finished_part
 from orchestrate.cli.chat.page import Hanging
 from orchestrate.cli.chat.view import View, users_words
-from orchestrate.cli.notable import describe
-from orchestrate.cli.terminal import plain
+from orchestrate.cli.output.notable import describe
+from orchestrate.cli.output.terminal import plain
 from orchestrate.config.names import MAIN
 from orchestrate.text import one_line
 from orchestrate.tools.background import KILLED

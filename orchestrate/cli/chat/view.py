@@ -12,7 +12,7 @@ from orchestrate.cli.chat.frame import Chose, Frame, Menu
 from orchestrate.cli.chat.menu import rows_of
 from orchestrate.cli.chat.page import Hanging, Page
 from orchestrate.cli.chat.prompt import MARK, ROWS_TO_TYPE_IN_MENU
-from orchestrate.cli.terminal import plain
+from orchestrate.cli.output.terminal import plain
 from orchestrate.text import plural
 
 _FRAME_SECONDS = 0.04

@@ -14,13 +14,22 @@ from orchestrate import events
 from orchestrate.batch.file import BatchJob, read_batch
 from orchestrate.batch.journal import open_journal, saved_header
 from orchestrate.batch.runner import Batch, ResultLine
-from orchestrate.cli.asking import ask_to_go_on
+from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.job import read_schema
-from orchestrate.cli.flags import reports, takes_options, uses_store
-from orchestrate.cli.notable import describe, progress_line
-from orchestrate.cli.progress import Progress
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import STYLES, Format, money, plain, show, show_json, someone_is_there, stop_signals
+from orchestrate.cli.foreground.asking import ask_to_go_on
+from orchestrate.cli.foreground.progress import Progress
+from orchestrate.cli.output.notable import describe, progress_line
+from orchestrate.cli.output.terminal import (
+    STYLES,
+    Format,
+    money,
+    plain,
+    show,
+    show_json,
+    someone_is_there,
+    stop_signals,
+)
 from orchestrate.concurrency import race
 from orchestrate.config.options import JOB_DEFAULTS, Chosen, flag_of, taken_by
 from orchestrate.errors import NoServiceError, UsageError

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 import typer
 
-from orchestrate.cli.flags import takes_options, uses_store
-from orchestrate.cli.store_flag import Environment
+from orchestrate.cli.arguments.flags import takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.config.options import JOB_DEFAULTS
 from orchestrate.errors import UsageError
 from orchestrate.text import well_formed

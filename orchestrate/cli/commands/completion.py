@@ -4,7 +4,7 @@ from typing import Annotated, Literal, cast
 
 import typer
 
-from orchestrate.cli.completion import candidates
+from orchestrate.cli.arguments.completion import candidates
 from orchestrate.text import packaged_text
 
 _A_FILE_COMES_NEXT = 3

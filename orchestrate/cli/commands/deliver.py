@@ -9,11 +9,11 @@ import typer
 
 from orchestrate.analysis.delivery import Delivery
 from orchestrate.analysis.results import Observer
-from orchestrate.cli.advice import with_store_flag
+from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run, look_in_home
-from orchestrate.cli.flags import RunArgument, reports, uses_store
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format, plain, show, show_bytes, show_json
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.terminal import Format, plain, show, show_bytes, show_json
 from orchestrate.config.names import RUNTIME
 from orchestrate.control import clean as cleanup
 from orchestrate.errors import UsageError

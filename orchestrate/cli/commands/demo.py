@@ -13,11 +13,11 @@ import trio
 import typer
 
 import orchestrate
-from orchestrate.cli.attend import Attendant
+from orchestrate.cli.arguments.flags import reports, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.swarm import attend_swarm
-from orchestrate.cli.flags import reports, uses_store
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format, plain, show
+from orchestrate.cli.foreground.attend import Attendant
+from orchestrate.cli.output.terminal import Format, plain, show
 from orchestrate.policy.sandbox import why_unavailable
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import trio
 
-from orchestrate.cli.attend import Attendant
+from orchestrate.cli.foreground.attend import Attendant
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Event, RunStarted
 from orchestrate.mcp_server.session import Order, Progress

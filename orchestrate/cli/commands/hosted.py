@@ -9,8 +9,8 @@ import trio
 import typer
 
 from orchestrate.agents.transcript import Record
-from orchestrate.cli.terminal import show
-from orchestrate.cli.transcripts import as_text
+from orchestrate.cli.output.terminal import show
+from orchestrate.cli.output.transcripts import as_text
 from orchestrate.concurrency import race
 from orchestrate.models.endpoints import Kind
 from orchestrate.processes.reaping import Mark

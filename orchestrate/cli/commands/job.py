@@ -12,15 +12,15 @@ import typer
 from orchestrate.agents.transcript import Began, Record, Settled
 from orchestrate.analysis.mcp_status import latest_statuses
 from orchestrate.analysis.results import ExecResult, Observer
-from orchestrate.cli.advice import with_store_flag
-from orchestrate.cli.attend import Attendant
-from orchestrate.cli.flags import reports, takes_options, uses_store
-from orchestrate.cli.parsing import LATEST
-from orchestrate.cli.reports import resume_command, unconfirmed_notes
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.stream_input import StreamInput
-from orchestrate.cli.terminal import Format, money, plain, show, show_json
-from orchestrate.cli.transcripts import as_stream_line
+from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
+from orchestrate.cli.arguments.parsing import LATEST
+from orchestrate.cli.arguments.store_flag import Environment
+from orchestrate.cli.foreground.attend import Attendant
+from orchestrate.cli.foreground.stream_input import StreamInput
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.reports import resume_command, unconfirmed_notes
+from orchestrate.cli.output.terminal import Format, money, plain, show, show_json
+from orchestrate.cli.output.transcripts import as_stream_line
 from orchestrate.concurrency import in_background
 from orchestrate.config.names import MAIN
 from orchestrate.config.options import JOB_DEFAULTS, Chosen

@@ -8,9 +8,9 @@ import trio
 import typer
 from rich.padding import Padding
 
+from orchestrate.cli.arguments.flags import reports, takes_options
 from orchestrate.cli.commands.serve import serve
-from orchestrate.cli.flags import reports, takes_options
-from orchestrate.cli.terminal import Format, plain, show, show_json, state_label
+from orchestrate.cli.output.terminal import Format, plain, show, show_json, state_label
 from orchestrate.control.mcp_survey import survey
 from orchestrate.text import listing, plural
 

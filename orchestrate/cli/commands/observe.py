@@ -12,12 +12,12 @@ from rich.table import Column
 
 from orchestrate.agents.transcript import Record
 from orchestrate.analysis.results import Observer
-from orchestrate.cli.advice import with_store_flag
-from orchestrate.cli.flags import RunArgument, reports, uses_store
-from orchestrate.cli.reports import grid, run_report
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format, cell, money, plain, show, show_json, state_label
-from orchestrate.cli.transcripts import as_text
+from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.reports import grid, run_report
+from orchestrate.cli.output.terminal import Format, cell, money, plain, show, show_json, state_label
+from orchestrate.cli.output.transcripts import as_text
 from orchestrate.errors import UsageError
 from orchestrate.runs.home import Home
 from orchestrate.runs.store import RunStore

@@ -10,11 +10,11 @@ from typing import Annotated
 import trio
 import typer
 
+from orchestrate.cli.arguments.flags import RunOption, reports, takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run, look_in_home
-from orchestrate.cli.flags import RunOption, reports, takes_options, uses_store
-from orchestrate.cli.questions import question_lines, read_answer
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format, plain, show, show_json
+from orchestrate.cli.output.questions import question_lines, read_answer
+from orchestrate.cli.output.terminal import Format, plain, show, show_json
 from orchestrate.config import trust as trusting
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.home import orchestrate_home, user_home

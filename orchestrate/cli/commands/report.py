@@ -7,10 +7,10 @@ import trio
 import typer
 
 from orchestrate.analysis.facts import RunAnalysis, look_back
+from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
-from orchestrate.cli.flags import RunArgument, reports, uses_store
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format, show, show_json
+from orchestrate.cli.output.terminal import Format, show, show_json
 from orchestrate.errors import UsageError
 from orchestrate.text import well_formed
 

@@ -5,15 +5,15 @@ from pathlib import Path
 import trio
 import typer
 
-from orchestrate.cli.attend import Attendant
+from orchestrate.cli.arguments.flags import RunArgument, reports, takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.batch import resume_batch
 from orchestrate.cli.commands.chat import can_chat, open_chat
 from orchestrate.cli.commands.job import attend_job
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.commands.swarm import attend_swarm
-from orchestrate.cli.flags import RunArgument, reports, takes_options, uses_store
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format
+from orchestrate.cli.foreground.attend import Attendant
+from orchestrate.cli.output.terminal import Format
 from orchestrate.config.options import Chosen
 from orchestrate.runs.record import RunKind
 from orchestrate.runs.store import BatchStore

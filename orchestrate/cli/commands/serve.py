@@ -6,8 +6,8 @@ from typing import Any
 
 import trio
 
-from orchestrate.cli.flags import takes_options, uses_store
-from orchestrate.cli.store_flag import Environment
+from orchestrate.cli.arguments.flags import takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 
 
 @takes_options("mcp serve")

@@ -8,9 +8,9 @@ import trio
 import typer
 from rich.padding import Padding
 
-from orchestrate.cli.flags import reports, takes_options, uses_store
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format, plain, show, show_json, state_label
+from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
+from orchestrate.cli.output.terminal import Format, plain, show, show_json, state_label
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.library import find_definitions
 from orchestrate.control.doctor import Doctor

@@ -8,11 +8,11 @@ import typer
 
 from orchestrate.analysis.results import Observer
 from orchestrate.batch.journal import is_running, saved_header, stop_batch
-from orchestrate.cli.advice import with_store_flag
+from orchestrate.cli.arguments.flags import RunArgument, RunOption, reports, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
-from orchestrate.cli.flags import RunArgument, RunOption, reports, uses_store
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format, plain, show, show_json
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.terminal import Format, plain, show, show_json
 from orchestrate.control import steering
 from orchestrate.errors import UsageError
 from orchestrate.runs.record import RunRecord

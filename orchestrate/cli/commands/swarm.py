@@ -10,11 +10,11 @@ import trio
 import typer
 
 from orchestrate.analysis.results import Observer
-from orchestrate.cli.attend import Attendant
-from orchestrate.cli.flags import reports, takes_options, uses_store
-from orchestrate.cli.reports import plan_report, run_report
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format, show, show_json
+from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
+from orchestrate.cli.foreground.attend import Attendant
+from orchestrate.cli.output.reports import plan_report, run_report
+from orchestrate.cli.output.terminal import Format, show, show_json
 from orchestrate.config.options import Chosen
 from orchestrate.errors import UsageError
 from orchestrate.events import Event

@@ -9,12 +9,12 @@ from rich.console import RenderableType
 from rich.text import Text
 
 from orchestrate.analysis.results import Observer, TaskResult
+from orchestrate.cli.arguments.flags import RunOption, reports, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.commands.steer import how_to_go_on
-from orchestrate.cli.flags import RunOption, reports, uses_store
-from orchestrate.cli.reports import task_table
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format, money, plain, show, show_json, state_label
+from orchestrate.cli.output.reports import task_table
+from orchestrate.cli.output.terminal import Format, money, plain, show, show_json, state_label
 from orchestrate.control.steering import BoardEditor, Edges
 from orchestrate.runs.home import Home
 from orchestrate.text import listing, well_formed

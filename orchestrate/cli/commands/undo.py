@@ -4,11 +4,11 @@ import msgspec
 import trio
 import typer
 
-from orchestrate.cli.advice import with_store_flag
+from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
-from orchestrate.cli.flags import RunArgument, reports, uses_store
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format, plain, show, show_json
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.terminal import Format, plain, show, show_json
 from orchestrate.control import undo as runtime
 from orchestrate.control.rewind import describe, name_of
 from orchestrate.text import well_formed

@@ -7,13 +7,13 @@ import trio
 import typer
 
 from orchestrate.analysis.results import Observer
-from orchestrate.cli.advice import with_store_flag
+from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
-from orchestrate.cli.flags import RunArgument, reports, uses_store
-from orchestrate.cli.notable import describe, progress_line
-from orchestrate.cli.reports import run_report
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import Format, console, show, show_json, someone_is_there, stop_signals
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.notable import describe, progress_line
+from orchestrate.cli.output.reports import run_report
+from orchestrate.cli.output.terminal import Format, console, show, show_json, someone_is_there, stop_signals
 from orchestrate.concurrency import race
 from orchestrate.events import Event
 from orchestrate.runs.store import RunStore

@@ -10,9 +10,9 @@ from typing import Annotated
 import trio
 import typer
 
-from orchestrate.cli.flags import takes_options, uses_store
-from orchestrate.cli.store_flag import Environment
-from orchestrate.cli.terminal import plain, show, stop_signals
+from orchestrate.cli.arguments.flags import takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
+from orchestrate.cli.output.terminal import plain, show, stop_signals
 from orchestrate.config.options import MAX_SECONDS, Chosen
 from orchestrate.errors import UsageError
 from orchestrate.runs.home import Home

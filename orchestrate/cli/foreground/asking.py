@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 import trio
 from rich.text import Text
 
-from orchestrate.cli.diffs import diff_lines
-from orchestrate.cli.progress import Progress
-from orchestrate.cli.questions import question_lines, question_prompt, read_answer
-from orchestrate.cli.terminal import plain
+from orchestrate.cli.foreground.progress import Progress
+from orchestrate.cli.output.diffs import diff_lines
+from orchestrate.cli.output.questions import question_lines, question_prompt, read_answer
+from orchestrate.cli.output.terminal import plain
 from orchestrate.config.trust import Offer
 from orchestrate.errors import TerminalClosedError
 from orchestrate.mailbox.mail import PermissionRequest

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import trio
 
-from orchestrate.cli.asking import ask_about_no_sandbox, ask_about_trust, ask_at_terminal
-from orchestrate.cli.go_ahead import at_terminal
-from orchestrate.cli.progress import Progress
-from orchestrate.cli.terminal import someone_is_there, stop_signals
+from orchestrate.cli.foreground.asking import ask_about_no_sandbox, ask_about_trust, ask_at_terminal
+from orchestrate.cli.foreground.go_ahead import at_terminal
+from orchestrate.cli.foreground.progress import Progress
+from orchestrate.cli.output.terminal import someone_is_there, stop_signals
 from orchestrate.concurrency import in_background
 from orchestrate.config.names import USER
 from orchestrate.mailbox.mail import PermissionRequest

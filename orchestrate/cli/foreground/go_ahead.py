@@ -4,10 +4,10 @@ import re
 from functools import partial
 
 from orchestrate.analysis.results import Observer
-from orchestrate.cli.asking import asking, read_line
-from orchestrate.cli.progress import Progress
-from orchestrate.cli.reports import plan_lines
-from orchestrate.cli.terminal import plain, show
+from orchestrate.cli.foreground.asking import asking, read_line
+from orchestrate.cli.foreground.progress import Progress
+from orchestrate.cli.output.reports import plan_lines
+from orchestrate.cli.output.terminal import plain, show
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.lifecycle.plan_approval import GoAhead, PlanAnswer
 from orchestrate.worktrees.manifests import Checks

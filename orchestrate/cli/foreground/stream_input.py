@@ -7,7 +7,7 @@ from typing import Any
 
 import trio
 
-from orchestrate.cli.terminal import plain, show, show_json
+from orchestrate.cli.output.terminal import plain, show, show_json
 from orchestrate.config.names import MAIN, USER
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.formats import parse_json

@@ -4,7 +4,7 @@ import re
 
 from rich.text import Text
 
-from orchestrate.cli.terminal import plain
+from orchestrate.cli.output.terminal import plain
 
 _HUNK = re.compile(r"@@ -(\d+),(\d+) \+(\d+),(\d+) @@")
 _STYLES = {"+": "green", "-": "red", " ": "", "…": "yellow"}

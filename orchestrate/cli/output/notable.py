@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from orchestrate import events
-from orchestrate.cli.advice import with_store_flag
-from orchestrate.cli.terminal import plain
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.terminal import plain
 from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.text import listing, one_line
 

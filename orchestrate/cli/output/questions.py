@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from orchestrate.cli.diffs import diff_lines
-from orchestrate.cli.terminal import plain
+from orchestrate.cli.output.diffs import diff_lines
+from orchestrate.cli.output.terminal import plain
 from orchestrate.mailbox.questions import Question
 from orchestrate.runs.approvals import Answer, Pending
 from orchestrate.text import listing, one_line, well_formed

@@ -23,7 +23,7 @@ from orchestrate.agents.transcript import (
     Stopped,
     Told,
 )
-from orchestrate.cli.terminal import plain
+from orchestrate.cli.output.terminal import plain
 from orchestrate.events import McpServerChanged
 from orchestrate.models import messages
 from orchestrate.runs.record import RunRecord

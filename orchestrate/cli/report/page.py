@@ -13,10 +13,10 @@ from rich.cells import cell_len, set_cell_size
 from orchestrate import __version__
 from orchestrate.analysis.facts import RunAnalysis
 from orchestrate.budget.ledger import Total
+from orchestrate.cli.output.reports import unconfirmed_notes
+from orchestrate.cli.output.terminal import duration, money
 from orchestrate.cli.report.chart import chart_of
 from orchestrate.cli.report.graph import lay_out
-from orchestrate.cli.reports import unconfirmed_notes
-from orchestrate.cli.terminal import duration, money
 from orchestrate.models.messages import Usage
 from orchestrate.text import listing, one_line, plural, printable
 

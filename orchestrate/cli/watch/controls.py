@@ -9,9 +9,9 @@ from rich.console import Console
 from rich.text import Text
 
 from orchestrate.analysis.results import AgentResult
-from orchestrate.cli.notable import Notable
-from orchestrate.cli.questions import question_prompt, read_answer
-from orchestrate.cli.terminal import cell, plain
+from orchestrate.cli.output.notable import Notable
+from orchestrate.cli.output.questions import question_prompt, read_answer
+from orchestrate.cli.output.terminal import cell, plain
 from orchestrate.cli.watch.activity import Letter
 from orchestrate.cli.watch.field import Field
 from orchestrate.cli.watch.layout import OVERVIEW_KEYS, Overview, heading, key_line

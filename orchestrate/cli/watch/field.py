@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from orchestrate.cli.terminal import plain
+from orchestrate.cli.output.terminal import plain
 from orchestrate.text import printable, well_formed
 
 _EDITS: dict[str, Callable[[Buffer], object]] = {

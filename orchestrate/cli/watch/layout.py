@@ -8,8 +8,8 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from orchestrate.analysis.results import AgentResult
-from orchestrate.cli.advice import with_store_flag
-from orchestrate.cli.terminal import cell, duration, money, state_label
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.terminal import cell, duration, money, state_label
 from orchestrate.cli.watch.panes import Pane, agents_pane, fitted, panes_of
 from orchestrate.cli.watch.scene import Scene
 from orchestrate.runs.approvals import Pending

@@ -7,9 +7,9 @@ from rich.console import Console
 from rich.text import Text
 
 from orchestrate.budget.ledger import Total
-from orchestrate.cli.questions import question_lines
-from orchestrate.cli.terminal import cell, money, plain
-from orchestrate.cli.transcripts import as_text
+from orchestrate.cli.output.questions import question_lines
+from orchestrate.cli.output.terminal import cell, money, plain
+from orchestrate.cli.output.transcripts import as_text
 from orchestrate.cli.watch.layout import rule
 from orchestrate.cli.watch.panes import STANDINGS, standing
 from orchestrate.cli.watch.scene import Scene

@@ -10,8 +10,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from orchestrate.analysis.results import AgentResult
-from orchestrate.cli.notable import Notable
-from orchestrate.cli.terminal import STYLES, cell, duration, money
+from orchestrate.cli.output.notable import Notable
+from orchestrate.cli.output.terminal import STYLES, cell, duration, money
 from orchestrate.cli.watch.activity import Letter
 from orchestrate.cli.watch.scene import Scene
 from orchestrate.config.names import MERGE_QUEUE

@@ -8,7 +8,7 @@ import trio
 
 from orchestrate.analysis.results import AgentResult, Observer
 from orchestrate.budget.ledger import Spending
-from orchestrate.cli.notable import Notable, notable
+from orchestrate.cli.output.notable import Notable, notable
 from orchestrate.cli.watch.activity import Activity
 from orchestrate.concurrency import race
 from orchestrate.config.names import RUNTIME
