@@ -1,0 +1,1 @@
+"""Reading the command line: flags, help, Tab completion, and the answers to mistakes."""

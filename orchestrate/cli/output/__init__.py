@@ -1,0 +1,1 @@
+"""Text for the terminal that several commands and views share."""
