@@ -1,7 +1,7 @@
 """What a run's agents get on a worker. All that the run has stored is a stranger's word here: it can only narrow."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -118,11 +118,11 @@ def _options(own: Options, of_run: Options) -> Options:
     )
 
 
-def _tools_of_both(first: tuple[str, ...] | None, second: tuple[str, ...] | None) -> tuple[str, ...] | None:
+def _tools_of_both(first: Sequence[str] | None, second: Sequence[str] | None) -> Sequence[str] | None:
     if first is None or second is None:
         return second if first is None else first
 
-    def within(names: tuple[str, ...], patterns: tuple[str, ...]) -> list[str]:
+    def within(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
         return [name for name in names if any(covers_tool(pattern, name) for pattern in patterns)]
 
     return tuple(dict.fromkeys([*within(first, second), *within(second, first)]))
