@@ -15,6 +15,7 @@ import msgspec
 from orchestrate.models.allowlist import ModelLimits
 from orchestrate.models.catalogue import Effort
 from orchestrate.models.endpoints import Endpoint
+from orchestrate.models.retry import SERVICE_WAIT_SECONDS
 from orchestrate.policy.modes import Mode
 from orchestrate.store.lease import LEASE_SECONDS
 
@@ -123,6 +124,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     idle_timeout: Annotated[_Seconds, _model(
         "Silence after which a reply is asked for again.", "SECONDS", setting=Trust.NEVER,
     )] = 90.0
+    service_wait: Annotated[_Seconds, _model(
+        "How long a run waits for a failing model service before it stops.", "SECONDS", setting=Trust.TO_RAISE,
+    )] = SERVICE_WAIT_SECONDS
     cache_wait: Annotated[float, msgspec.Meta(ge=0, le=MAX_SECONDS), _model(
         "The longest wait for another agent to fill the prompt cache.", "SECONDS", setting=Trust.NEVER,
     )] = 10.0

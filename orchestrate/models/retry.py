@@ -11,9 +11,9 @@ from orchestrate.models.messages import Reply, Request, ToolUse
 from orchestrate.models.provider import Fault, ModelError, Progress, Provider
 from orchestrate.models.throttle import Throttle
 
-__all__ = ["PATIENCE_SECONDS", "Model", "Throttle", "do_nothing"]
+__all__ = ["SERVICE_WAIT_SECONDS", "Model", "Throttle", "do_nothing"]
 
-PATIENCE_SECONDS = 6 * 3600.0
+SERVICE_WAIT_SECONDS = 6 * 3600.0
 _MIN_ATTEMPTS = 3  # One long reply, or a wait for the budget, can use up all the patience.
 _FIRST_PAUSE = 0.5
 _USUAL_PAUSE = 30.0
@@ -35,13 +35,14 @@ class Model:
     throttle: Throttle
     fallback: str | None = None
     patience: float = math.inf
-    """For an agent that should give up sooner than after `PATIENCE_SECONDS`."""
+    """For an agent that should give up sooner than after `service_wait`."""
     provider_of: Callable[[str], str] = lambda _: "anthropic"
     warn: Callable[[str], Awaitable[None]] = do_nothing
     can_hand_over: bool = False
     """Another machine could make the call, so it is given up early if others get answers."""
     wait_at_limit: Callable[[], Awaitable[None]] = do_nothing
     """Comes before each attempt."""
+    service_wait: float = SERVICE_WAIT_SECONDS
 
     async def ask(
         self,
@@ -87,7 +88,7 @@ class Model:
 
     async def _gives_up(self, throttle: Throttle, failed_at: Sequence[float], pause: float) -> bool:
         waited = failed_at[-1] - failed_at[0] if len(failed_at) >= _MIN_ATTEMPTS else 0
-        if waited + pause > min(self.patience, PATIENCE_SECONDS):
+        if waited + pause > min(self.patience, self.service_wait):
             return True
         is_due = self.can_hand_over and waited > _SECONDS_BEFORE_HANDOVER
         return is_due and await throttle.has_answered_since(failed_at[-2])
@@ -97,7 +98,7 @@ class Model:
         if is_long and await throttle.take_turn_to_announce(_SECONDS_BETWEEN_NOTICES):
             await self.warn(
                 f"The model service has been failing for {waited / 60:.0f} min. "
-                f"The work waits for it, for up to {PATIENCE_SECONDS / 3600:g} hours. {error}"
+                f"The work waits for it, for up to {round(self.service_wait / 3600, 2):g} hours. {error}"
             )
 
 

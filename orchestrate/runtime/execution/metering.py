@@ -42,6 +42,7 @@ def model_for(run: Run, agent: str, current_task: Callable[[], str | None]) -> M
         warn=run.warn,
         can_hand_over=run.loan is not None,
         wait_at_limit=partial(Limits(store, options).wait_to_spend, agent),
+        service_wait=options.service_wait,
     )
 
 

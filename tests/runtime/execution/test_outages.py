@@ -17,7 +17,7 @@ DOWN = Failure(503, "Down.")
 
 @pytest.fixture(autouse=True)
 def short_outages(monkeypatch):
-    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setenv("ORCHESTRATE_SERVICE_WAIT", "0.2")
     monkeypatch.setattr(retry, "_FIRST_PAUSE", 0.02)
 
 
@@ -86,7 +86,7 @@ def test_the_classifier_denies_nothing_for_want_of_an_answer(user):
 
 @only_in_full
 def test_a_hook_that_asks_a_model_outwaits_a_fault(user, monkeypatch):
-    monkeypatch.setattr(retry, "PATIENCE_SECONDS", 60)
+    monkeypatch.setenv("ORCHESTRATE_SERVICE_WAIT", "60")
     hook = {"type": "prompt", "prompt": "Is it wise?", "timeout": 1}
     settings = Path.home() / ".claude/settings.json"
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"hooks": {"PreToolUse": [{"hooks": [hook]}]}}))
