@@ -164,7 +164,7 @@ class Configurator:
         return agrees
 
     async def _was_trusted_by_user(self, offer: trust.Offer) -> bool:
-        """A repository with no settings passes for trusted, but its code is still a stranger's."""
+        """A repository with no settings passes for trusted, but the user has not vouched for its code."""
         return await trust.trusted_digest(orchestrate_home(self.environment), offer.project) == offer.digest
 
     def _settle_models(self, options: Options, settings: Settings, chosen: Chosen, warnings: list[str]) -> Options:

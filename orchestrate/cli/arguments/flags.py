@@ -1,9 +1,9 @@
 """The flags that commands share. Those of a run are made from the declarations in `config/options.py`."""
 
 import functools
-import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
@@ -14,27 +14,15 @@ import typer
 from orchestrate.cli.arguments.store_flag import environment_with
 from orchestrate.cli.output.advice import advising_store
 from orchestrate.cli.output.terminal import Format
-from orchestrate.config.options import (
-    OPTIONS,
-    Chosen,
-    Option,
-    Options,
-    flag_of,
-    taken_by,
-)
+from orchestrate.config.options import OPTIONS, Chosen, Option, Options, flag_of, taken_by
 from orchestrate.errors import UsageError
 from orchestrate.text import well_formed
 
 Command = Callable[..., None]
 
-RunArgument = Annotated[
-    str | None,
-    typer.Argument(metavar="RUN", help="A run's id or a prefix of it. By default, this repository's latest."),
-]
-RunOption = Annotated[
-    str | None,
-    typer.Option("--run", metavar="RUN", help="A run's id or a prefix of it. By default, this repository's latest."),
-]
+_RUN_HELP = "A run's id or a prefix of it. By default, this repository's latest."
+RunArgument = Annotated[str | None, typer.Argument(metavar="RUN", help=_RUN_HELP)]
+RunOption = Annotated[str | None, typer.Option("--run", metavar="RUN", help=_RUN_HELP)]
 
 
 def takes_options(command: str, *, saved: bool = False, **defaults: Any) -> Callable[[Command], Command]:
@@ -99,30 +87,15 @@ def reports(command: Command) -> Command:
             raise UsageError(f"--json and --output-format {output_format} contradict each other. Give one of them.")
         return Format.JSON if json else output_format or Format.TEXT
 
-    format_option = typer.Option(
-        "--output-format",
-        metavar="FORMAT",
-        help="text, json or stream-json.",
-        show_default="text",
-        rich_help_panel="Output",
-    )
-    flags: dict[str, tuple[Any, Any]] = {
-        "output_format": (Annotated[Format | None, format_option], None),
-        "json": (
-            Annotated[bool, typer.Option("--json", help="Short for --output-format json.", rich_help_panel="Output")],
-            False,
-        ),
-    }
+    option = functools.partial(typer.Option, rich_help_panel="Output")
+    long = option("--output-format", metavar="FORMAT", help="text, json or stream-json.", show_default="text")
+    short = option("--json", help="Short for --output-format json.")
+    flags = {"output_format": (Annotated[Format | None, long], None), "json": (Annotated[bool, short], False)}
     return _expand("output", flags, build)(command)
 
 
 def uses_store(command: Command) -> Command:
     """Replace a command's `environment` parameter with `--store`. It gets an environment that names that store."""
-
-    @functools.wraps(command)
-    def with_store(store: str | None, **arguments: Any) -> None:
-        with advising_store(store):
-            command(environment=environment_with(store), **arguments)
 
     option = typer.Option(
         "--store",
@@ -131,31 +104,35 @@ def uses_store(command: Command) -> Command:
         show_default="ORCHESTRATE_STORE",
         rich_help_panel="Many machines",
     )
-    return _declare(with_store, command, {"store": (Annotated[str | None, option], None)}, instead_of="environment")
+    expanded = _expand("environment", {"store": (Annotated[str | None, option], None)}, environment_with)(command)
+
+    @functools.wraps(expanded)
+    def advising(**arguments: Any) -> None:
+        with advising_store(arguments["store"]):
+            expanded(**arguments)
+
+    return advising
 
 
-def _expand(target: str, flags: dict[str, tuple[Any, Any]], build: Callable[..., Any]) -> Callable[[Command], Command]:
+def _expand(
+    target: str, flags: Mapping[str, tuple[Any, Any]], build: Callable[..., Any]
+) -> Callable[[Command], Command]:
+    """typer reads a command's signature, so a group of flags is shared by putting it there in place of `target`."""
+
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def expanded(**arguments: Any) -> None:
             arguments[target] = build(**{name: arguments.pop(name) for name in flags})
             command(**arguments)
 
-        return _declare(expanded, command, flags, instead_of=target)
+        parameters = [each for each in signature(command).parameters.values() if each.name != target]
+        for name, (kind, usual) in flags.items():
+            parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, annotation=kind, default=usual))
+        expanded.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        expanded.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return expanded
 
     return decorate
-
-
-def _declare(wrapper: Command, command: Command, flags: dict[str, tuple[Any, Any]], instead_of: str) -> Command:
-    """typer reads a command's signature, so a group of flags is shared by adding it to the signature."""
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [each for each in inspect.signature(command).parameters.values() if each.name != instead_of]
-    parameters += [
-        inspect.Parameter(name, keyword, annotation=kind, default=usual) for name, (kind, usual) in flags.items()
-    ]
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
 
 
 def _clean(name: str, value: object) -> object:

@@ -37,9 +37,9 @@ def without_typed_passwords(message: str) -> str:
     return message
 
 
-def environment_with(url: str | None) -> Environment:
+def environment_with(store: str | None) -> Environment:
     """A copy of the process's environment that names this store. Where it does already, it may add the password."""
     inherited = os.environ.get(STORE_VARIABLE)
-    if url is None or (inherited is not None and without_password(inherited) == url):
+    if store is None or (inherited is not None and without_password(inherited) == store):
         return dict(os.environ)
-    return {**os.environ, STORE_VARIABLE: url}
+    return {**os.environ, STORE_VARIABLE: store}

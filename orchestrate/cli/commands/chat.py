@@ -2,15 +2,14 @@
 
 import os
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from orchestrate.cli.arguments.flags import takes_options, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
-from orchestrate.config.options import JOB_DEFAULTS
+from orchestrate.config.options import JOB_DEFAULTS, Chosen
 from orchestrate.errors import UsageError
 from orchestrate.text import well_formed
 
@@ -27,7 +26,7 @@ def chat(
     ] = False,
     *,
     environment: Environment,
-    options: Mapping[str, Any],
+    options: Chosen,
 ) -> None:
     """Talk with an agent in this directory. It can spawn others. /help lists the commands and keys.
 
@@ -43,9 +42,7 @@ def can_chat() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def open_chat(
-    environment: Environment, prompt: str, resume: str | None, options: Mapping[str, Any], *, fork: bool = False
-) -> int:
+def open_chat(environment: Environment, prompt: str, resume: str | None, options: Chosen, *, fork: bool = False) -> int:
     """Returns the exit code."""
     if not can_chat():
         raise UsageError('A chat needs a terminal. Without one, use: orchestrate exec "Your prompt"')

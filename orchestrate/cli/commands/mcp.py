@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import trio
 import typer
@@ -11,6 +10,7 @@ from rich.padding import Padding
 from orchestrate.cli.arguments.flags import reports, takes_options
 from orchestrate.cli.commands.serve import serve
 from orchestrate.cli.output.terminal import Format, plain, show, show_json, state_label
+from orchestrate.config.options import Chosen
 from orchestrate.control.mcp_survey import survey
 from orchestrate.text import listing, plural
 
@@ -27,7 +27,7 @@ app = typer.Typer(no_args_is_help=True, help=_HELP)
 @app.command("list")
 @takes_options("mcp list")
 @reports
-def list_(*, options: dict[str, Any], output: Format) -> None:
+def list_(*, options: Chosen, output: Format) -> None:
     """Start the MCP servers that apply here, and show what each offers.
 
     It exits with 1 if one fails.

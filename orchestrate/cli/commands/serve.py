@@ -1,18 +1,17 @@
 """`orchestrate mcp serve`."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import trio
 
 from orchestrate.cli.arguments.flags import takes_options, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
+from orchestrate.config.options import Chosen
 
 
 @takes_options("mcp serve")
 @uses_store
-def serve(*, environment: Environment, options: Mapping[str, Any]) -> None:
+def serve(*, environment: Environment, options: Chosen) -> None:
     """Let an MCP client start, watch and join this repository's runs.
 
     It speaks MCP on stdin and stdout. The options are those of every run that the client starts, and it cannot widen

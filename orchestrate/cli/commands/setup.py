@@ -2,7 +2,6 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import trio
 import typer
@@ -13,6 +12,7 @@ from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.output.terminal import Format, plain, show, show_json, state_label
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.library import find_definitions
+from orchestrate.config.options import Chosen
 from orchestrate.control.doctor import Doctor
 from orchestrate.extensions.skills.skill import Skill
 from orchestrate.text import one_line
@@ -20,7 +20,7 @@ from orchestrate.text import one_line
 
 @takes_options("agents")
 @reports
-def agents(*, options: dict[str, Any], output: Format) -> None:
+def agents(*, options: Chosen, output: Format) -> None:
     """List the agent definitions that apply here.
 
     Examples:
@@ -46,7 +46,7 @@ def agents(*, options: dict[str, Any], output: Format) -> None:
 
 @takes_options("skills")
 @reports
-def skills(*, options: dict[str, Any], output: Format) -> None:
+def skills(*, options: Chosen, output: Format) -> None:
     """List the skills and commands that apply here.
 
     Examples:
@@ -91,7 +91,7 @@ def _facts(skill: Skill) -> dict[str, object]:
 @takes_options("doctor")
 @uses_store
 @reports
-def doctor(*, environment: Environment, options: dict[str, Any], output: Format) -> None:
+def doctor(*, environment: Environment, options: Chosen, output: Format) -> None:
     """Check git, this repository, the key and the model. It costs nothing.
 
     Examples:

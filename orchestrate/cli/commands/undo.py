@@ -9,7 +9,7 @@ from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.output.advice import with_store_flag
 from orchestrate.cli.output.terminal import Format, plain, show, show_json
-from orchestrate.control import undo as runtime
+from orchestrate.control import undo as undoing
 from orchestrate.control.rewind import describe, name_of
 from orchestrate.text import well_formed
 
@@ -33,9 +33,9 @@ def undo(run: RunArgument = None, *, environment: Environment, output: Format) -
       orchestrate undo 3ad8
     """
 
-    async def main() -> tuple[str, runtime.Undo]:
+    async def main() -> tuple[str, undoing.Undo]:
         store = await find_run(environment, run)
-        return store.id, await runtime.undo(store)
+        return store.id, await undoing.undo(store)
 
     run_id, done = trio.run(main)
     if output is Format.TEXT:
@@ -54,7 +54,7 @@ def undo(run: RunArgument = None, *, environment: Environment, output: Format) -
     raise typer.Exit(1 if any(step.problem for step in done.steps) else 0)
 
 
-def _show(run_id: str, done: runtime.Undo) -> None:
+def _show(run_id: str, done: undoing.Undo) -> None:
     if not done.steps:
         hint = with_store_flag("For an earlier run, give its id. To list them: orchestrate runs")
         show(f"Nothing to undo: no change of run {run_id} is in your files. {hint}")

@@ -13,11 +13,10 @@ import typer
 from orchestrate.cli.arguments.flags import takes_options, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.output.terminal import plain, show, stop_signals
-from orchestrate.config.options import MAX_SECONDS, Chosen
+from orchestrate.config.options import MAX_SECONDS, Chosen, Options
 from orchestrate.errors import UsageError
 from orchestrate.runs.home import Home
 from orchestrate.runtime.lifecycle.launch import allow_many_open_files
-from orchestrate.store.lease import LEASE_SECONDS
 from orchestrate.text import one_line, printable
 from orchestrate.worker.folder import WorkerFolder, own_folder
 from orchestrate.worker.places import Places
@@ -59,7 +58,7 @@ def worker(
       orchestrate worker --remote git@example.com:shop.git --deny WebFetch
     """
     own = dict(options)
-    places, lease_seconds = own.pop("agents", 4), own.pop("lease", LEASE_SECONDS)
+    places, lease_seconds = own.pop("agents", Options().agents), own.pop("lease", Options().lease)
 
     async def main() -> None:
         home = replace(Home.locate(environment), announce=_say)

@@ -12,8 +12,7 @@ from pathlib import Path
 
 import trio
 
-from orchestrate.cli.foreground.asking import ask_about_no_sandbox, ask_about_trust, ask_at_terminal
-from orchestrate.cli.foreground.go_ahead import at_terminal
+from orchestrate.cli.foreground.asking import ask_about_no_sandbox, ask_about_trust, ask_at_terminal, at_terminal
 from orchestrate.cli.foreground.progress import Progress
 from orchestrate.cli.output.terminal import someone_is_there, stop_signals
 from orchestrate.concurrency import in_background

@@ -61,16 +61,6 @@ def panes_of(scene: Scene) -> list[Pane]:
     return [pane for pane in every if pane.items]
 
 
-def agent_lines(scene: Scene, width: int) -> list[Text]:
-    pane = agents_pane(scene)
-    return [pane.draw(agent, width) for agent in pane.items]
-
-
-def task_lines(scene: Scene, width: int) -> list[Text]:
-    pane = tasks_pane(scene)
-    return [pane.draw(task, width) for task in pane.items]
-
-
 def fitted(text: Text, width: int) -> Text:
     """Exactly this many cells."""
     if width <= 0:
