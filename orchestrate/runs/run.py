@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Self, Unpack
 
 from orchestrate.config.home import user_home
+from orchestrate.config.model_choice import check_definition, with_allowed_model
 from orchestrate.config.options import Options
 from orchestrate.config.policy import Policy
-from orchestrate.config.provider_choice import check_definition, with_allowed_model
 from orchestrate.config.settings_file import catalogue_for
 from orchestrate.config.validation import find_definition
 from orchestrate.extensions.definitions import Definition

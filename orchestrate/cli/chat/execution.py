@@ -13,13 +13,13 @@ from orchestrate.cli.chat.live import Facts, draw_frame
 from orchestrate.cli.chat.story import Story
 from orchestrate.cli.chat.view import View
 from orchestrate.cli.watch.scene import Viewer
+from orchestrate.config.options import OPTIONS
 from orchestrate.control.chat import ChatControls
 from orchestrate.runs.home import Home
 from orchestrate.runs.store import RunStore
 from orchestrate.text import listing
 
 _LOOK_SECONDS = 0.15
-_GO_ALONG = ("deny", "ask", "tools", "sandbox", "pass_env", "budget", "max_new_tasks", "provider", "base_url")
 _CYCLE = ("default", "acceptEdits", "plan")
 
 
@@ -31,15 +31,19 @@ class Opening:
 
     def moved_to(self, run_id: str, *, fork: bool = False) -> "Opening":
         """That run keeps its own model and mode. The limits that the user typed go along."""
-        return Opening({name: self.options[name] for name in _GO_ALONG if name in self.options}, run_id, fork)
+        kept = {name: value for name, value in self.options.items() if OPTIONS[name].follows_chat}
+        return Opening(kept, run_id, fork)
 
 
 class ChatExecution:
     facts: Facts
     """There from the first `look`."""
 
-    def __init__(self, opening: Opening, view: View, store: RunStore, home: Home, directory: Path) -> None:
-        self.view, self.store, self.home, self.directory = view, store, home, directory
+    def __init__(
+        self, opening: Opening, view: View, store: RunStore, environment: dict[str, str], directory: Path
+    ) -> None:
+        self.view, self.store, self.directory = view, store, directory
+        self.environment, self.home = environment, Home.locate(environment)
         self.opening = opening
         self.controls = ChatControls(store)
         self.story = Story(view, directory)

@@ -1,6 +1,5 @@
 """`/memory`: what an agent is told at the start, and where to change it."""
 
-import os
 from pathlib import Path
 
 import trio
@@ -8,7 +7,7 @@ from rich.console import RenderableType
 
 from orchestrate.cli.chat.execution import ChatExecution
 from orchestrate.cli.chat.overviews import table
-from orchestrate.cli.terminal import cell, plain
+from orchestrate.cli.output.terminal import cell, plain
 from orchestrate.runs.run import Run
 from orchestrate.runtime.actor.overview import Overview, overview_of
 from orchestrate.text import listing, one_line
@@ -17,7 +16,7 @@ _MOST_NOTES = 30
 
 
 async def show(execution: ChatExecution, _arguments: str) -> None:
-    run = await Run.load(execution.store, dict(os.environ))
+    run = await Run.load(execution.store, execution.environment)
     overview = await trio.to_thread.run_sync(overview_of, run)
     execution.view.tell(*_instructions(overview, Path(run.policy.project)))
     execution.view.tell(*_notes(overview) if run.policy.has_memory else ["Memory is off: see autoMemoryEnabled."])

@@ -1,6 +1,5 @@
 """`orchestrate batch`."""
 
-import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -15,27 +14,34 @@ from orchestrate import events
 from orchestrate.batch.file import BatchJob, read_batch
 from orchestrate.batch.journal import open_journal, saved_header
 from orchestrate.batch.runner import Batch, ResultLine
-from orchestrate.cli.attend import stop_signals
+from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.job import read_schema
-from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options, uses_store
-from orchestrate.cli.notable import describe, progress_line
-from orchestrate.cli.progress import Progress
-from orchestrate.cli.questions import ask_to_go_on, someone_is_there
-from orchestrate.cli.terminal import STYLES, Format, money, plain, show, show_json
+from orchestrate.cli.foreground.asking import ask_to_go_on
+from orchestrate.cli.foreground.progress import Progress
+from orchestrate.cli.output.notable import describe, progress_line
+from orchestrate.cli.output.terminal import (
+    STYLES,
+    Format,
+    money,
+    plain,
+    show,
+    show_json,
+    someone_is_there,
+    stop_signals,
+)
 from orchestrate.concurrency import race
-from orchestrate.config.options import JOB_DEFAULTS
+from orchestrate.config.options import JOB_DEFAULTS, Chosen, flag_of, taken_by
 from orchestrate.errors import NoServiceError, UsageError
 from orchestrate.runs.store import BatchStore
-from orchestrate.runtime.lifecycle.launch import Chosen, Launch, Launcher
+from orchestrate.runtime.lifecycle.launch import Launch, Launcher
 from orchestrate.store.following import following
 from orchestrate.text import one_line, plural
 
-# Here -j counts jobs, no two runs can land on one branch, and the budget is kept on this machine.
-_BATCH_FLAGS = tuple(name for name in JOB_FLAGS if name not in ("agents", "branch", "remote", "worker_wait"))
 _RESUMABLE = ("budget", "timeout", "max_turns", "max_new_tasks", "interrupted")
 
 
-@takes_options(*_BATCH_FLAGS, **JOB_DEFAULTS)
+@takes_options("batch", **JOB_DEFAULTS)
 @uses_store
 @reports
 def batch(
@@ -48,6 +54,7 @@ def batch(
         str | None, typer.Option(metavar="SCHEMA", help="JSON or a file. Every result will fit it.")
     ] = None,
     *,
+    environment: Environment,
     options: Chosen,
     output: Format,
 ) -> None:
@@ -58,31 +65,40 @@ def batch(
       orchestrate batch jobs.jsonl -j 8 --permission-mode acceptEdits --budget 20
     """
     chosen = {**options, "json_schema": read_schema(json_schema)} if json_schema is not None else options
-    raise typer.Exit(_work_through(file, Path.cwd(), at_once, chosen, output, fresh=fresh))
+    raise typer.Exit(_work_through(environment, file, Path.cwd(), at_once, chosen, output, fresh=fresh))
 
 
-def resume_batch(store: BatchStore, run_id: str, chosen: Chosen, output: Format) -> int:
+def resume_batch(environment: Environment, store: BatchStore, run_id: str, chosen: Chosen, output: Format) -> int:
     """Go on with the batch that this run is a job of, and return the exit code.
 
     It runs an event loop of its own, so call it outside any.
     """
-    if foreign := next((name for name in chosen if name not in (*_BATCH_FLAGS, "agents", "json_schema")), None):
-        raise UsageError(f"Run {run_id} is a job of a batch, and batches take no --{foreign.replace('_', '-')}.")
+    if foreign := next((name for name in chosen if name not in (*taken_by("batch"), "agents", "json_schema")), None):
+        raise UsageError(f"Run {run_id} is a job of a batch, and batches take no {flag_of(foreign)}.")
     saved = saved_header(store)
     if not saved.directory:
         raise UsageError(f"The batch that run {run_id} was a job of is gone from {store.folder}. Start it again.")
     options = {**saved.chosen, **chosen}
-    return _work_through(Path(saved.file), Path(saved.directory), options.pop("agents", saved.at_once), options, output)
+    return _work_through(
+        environment, Path(saved.file), Path(saved.directory), options.pop("agents", saved.at_once), options, output
+    )
 
 
 def _work_through(
-    file: Path, directory: Path, at_once: int, chosen: Chosen, output: Format, *, fresh: bool = False
+    environment: Environment,
+    file: Path,
+    directory: Path,
+    at_once: int,
+    chosen: Chosen,
+    output: Format,
+    *,
+    fresh: bool = False,
 ) -> int:
     jobs = read_batch(file, directory)
     view = _BatchView(len(jobs), streams_events=output is Format.STREAM_JSON)
 
     async def work() -> int:
-        launcher = Launcher(directory, dict(os.environ), announce=partial(_say, "note", "yellow"))
+        launcher = Launcher(directory, environment, announce=partial(_say, "note", "yellow"))
         async with open_journal(launcher.home, file, fresh=fresh) as journal:
             for warning in journal.warnings:
                 _say("warning", "yellow", warning)

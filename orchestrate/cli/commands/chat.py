@@ -2,21 +2,19 @@
 
 import os
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from orchestrate.cli.flags import JOB_FLAGS, takes_options, uses_store
-from orchestrate.config.options import JOB_DEFAULTS
+from orchestrate.cli.arguments.flags import takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
+from orchestrate.config.options import JOB_DEFAULTS, Chosen
 from orchestrate.errors import UsageError
 from orchestrate.text import well_formed
 
-CHAT_FLAGS = tuple(name for name in JOB_FLAGS if name != "wait_for_approval")
 
-
-@takes_options(*CHAT_FLAGS, **JOB_DEFAULTS)
+@takes_options("chat", **JOB_DEFAULTS)
 @uses_store
 def chat(
     prompt: Annotated[str | None, typer.Argument(metavar="PROMPT", help="A first message.")] = None,
@@ -27,7 +25,8 @@ def chat(
         bool, typer.Option("--fork", help="Go on in a copy of that conversation, or of the latest.")
     ] = False,
     *,
-    options: Mapping[str, Any],
+    environment: Environment,
+    options: Chosen,
 ) -> None:
     """Talk with an agent in this directory. It can spawn others. /help lists the commands and keys.
 
@@ -36,14 +35,14 @@ def chat(
       orchestrate chat "Why does the build fail?" --model opus
       orchestrate chat --resume
     """
-    raise typer.Exit(open_chat(well_formed(prompt or "").strip(), resume, options, fork=fork))
+    raise typer.Exit(open_chat(environment, well_formed(prompt or "").strip(), resume, options, fork=fork))
 
 
 def can_chat() -> bool:
     return sys.stdin.isatty() and sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def open_chat(prompt: str, resume: str | None, options: Mapping[str, Any], *, fork: bool = False) -> int:
+def open_chat(environment: Environment, prompt: str, resume: str | None, options: Chosen, *, fork: bool = False) -> int:
     """Returns the exit code."""
     if not can_chat():
         raise UsageError('A chat needs a terminal. Without one, use: orchestrate exec "Your prompt"')
@@ -58,4 +57,4 @@ def open_chat(prompt: str, resume: str | None, options: Mapping[str, Any], *, fo
         from orchestrate.cli.chat.execution import Opening
         from orchestrate.cli.chat.session import Session
 
-        return trio.run(Session(bridge, directory).run, Opening(options, resume, fork))
+        return trio.run(Session(bridge, directory, environment).run, Opening(options, resume, fork))

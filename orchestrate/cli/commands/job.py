@@ -12,26 +12,27 @@ import typer
 from orchestrate.agents.transcript import Began, Record, Settled
 from orchestrate.analysis.mcp_status import latest_statuses
 from orchestrate.analysis.results import ExecResult, Observer
-from orchestrate.cli.attend import Attendant
-from orchestrate.cli.flags import JOB_FLAGS, reports, takes_options, uses_store
-from orchestrate.cli.parsing import LATEST
-from orchestrate.cli.reports import resume_command, unconfirmed_notes
-from orchestrate.cli.store_flag import with_store_flag
-from orchestrate.cli.stream_input import StreamInput
-from orchestrate.cli.terminal import Format, money, plain, show, show_json
-from orchestrate.cli.transcripts import as_stream_line
+from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
+from orchestrate.cli.arguments.parsing import LATEST
+from orchestrate.cli.arguments.store_flag import Environment
+from orchestrate.cli.foreground.attend import Attendant
+from orchestrate.cli.foreground.stream_input import StreamInput
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.reports import resume_command, unconfirmed_notes
+from orchestrate.cli.output.terminal import Format, money, plain, show, show_json
+from orchestrate.cli.output.transcripts import as_stream_line
 from orchestrate.concurrency import in_background
 from orchestrate.config.names import MAIN
-from orchestrate.config.options import JOB_DEFAULTS
+from orchestrate.config.options import JOB_DEFAULTS, Chosen
 from orchestrate.control.undo import count_changed_files
 from orchestrate.errors import UsageError
 from orchestrate.formats import load_data, parse_json
-from orchestrate.runtime.lifecycle.launch import Chosen, Launch
+from orchestrate.runtime.lifecycle.launch import Launch
 from orchestrate.store.following import following
 from orchestrate.text import MB, decode_user_text, plural, well_formed
 
 
-@takes_options(*JOB_FLAGS, **JOB_DEFAULTS)
+@takes_options("exec", **JOB_DEFAULTS)
 @uses_store
 @reports
 def exec_(
@@ -50,6 +51,7 @@ def exec_(
         Literal["text", "stream-json"], typer.Option(metavar="FORMAT", help="text or stream-json.")
     ] = "text",
     *,
+    environment: Environment,
     options: Chosen,
     output: Format,
 ) -> None:
@@ -67,7 +69,7 @@ def exec_(
     chosen = {**options, "json_schema": read_schema(json_schema)} if json_schema is not None else options
 
     async def main() -> int:
-        attendant = Attendant(Path.cwd())
+        attendant = Attendant(Path.cwd(), environment)
         lines = StreamInput() if input_format == "stream-json" else None
         closed = lines.closed if lines else None
         earlier = None if resume == LATEST else resume

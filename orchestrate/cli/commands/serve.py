@@ -1,21 +1,17 @@
 """`orchestrate mcp serve`."""
 
-import os
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import trio
 
-from orchestrate.cli.flags import SWARM_FLAGS, takes_options, uses_store
+from orchestrate.cli.arguments.flags import takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
+from orchestrate.config.options import Chosen
 
-# The client could change the repository's settings between two runs, so only `orchestrate trust` makes them count.
-_FLAGS = tuple(name for name in SWARM_FLAGS if name not in ("trust", "branch", "yes", "dry_run"))
 
-
-@takes_options(*_FLAGS)
+@takes_options("mcp serve")
 @uses_store
-def serve(*, options: Mapping[str, Any]) -> None:
+def serve(*, environment: Environment, options: Chosen) -> None:
     """Let an MCP client start, watch and join this repository's runs.
 
     It speaks MCP on stdin and stdout. The options are those of every run that the client starts, and it cannot widen
@@ -28,7 +24,7 @@ def serve(*, options: Mapping[str, Any]) -> None:
     from orchestrate.runs.home import Home
 
     async def main() -> None:
-        await Home.locate(os.environ).connect()
-        await serve_stdio(Path.cwd(), dict(os.environ), options)
+        await Home.locate(environment).connect()
+        await serve_stdio(Path.cwd(), environment, options)
 
     trio.run(main)

@@ -2,24 +2,25 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import trio
 import typer
 from rich.padding import Padding
 
-from orchestrate.cli.flags import reports, takes_options, uses_store
-from orchestrate.cli.terminal import Format, plain, show, show_json, state_label
+from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
+from orchestrate.cli.output.terminal import Format, plain, show, show_json, state_label
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.library import find_definitions
+from orchestrate.config.options import Chosen
 from orchestrate.control.doctor import Doctor
 from orchestrate.extensions.skills.skill import Skill
 from orchestrate.text import one_line
 
 
-@takes_options("plugin_dir")
+@takes_options("agents")
 @reports
-def agents(*, options: dict[str, Any], output: Format) -> None:
+def agents(*, options: Chosen, output: Format) -> None:
     """List the agent definitions that apply here.
 
     Examples:
@@ -43,9 +44,9 @@ def agents(*, options: dict[str, Any], output: Format) -> None:
         )
 
 
-@takes_options("plugin_dir")
+@takes_options("skills")
 @reports
-def skills(*, options: dict[str, Any], output: Format) -> None:
+def skills(*, options: Chosen, output: Format) -> None:
     """List the skills and commands that apply here.
 
     Examples:
@@ -87,17 +88,17 @@ def _facts(skill: Skill) -> dict[str, object]:
     }
 
 
-@takes_options("model", "provider", "base_url", "remote")
+@takes_options("doctor")
 @uses_store
 @reports
-def doctor(*, options: dict[str, Any], output: Format) -> None:
+def doctor(*, environment: Environment, options: Chosen, output: Format) -> None:
     """Check git, this repository, the key and the model. It costs nothing.
 
     Examples:
       orchestrate doctor
       orchestrate doctor --provider bedrock
     """
-    findings = trio.run(Doctor(Path.cwd(), os.environ, options).examine)
+    findings = trio.run(Doctor(Path.cwd(), environment, options).examine)
     healthy = all(finding.status != "error" for finding in findings)
     if output is Format.TEXT:
         for finding in findings:

@@ -10,18 +10,20 @@ import trio
 import typer
 
 from orchestrate.analysis.results import Observer
-from orchestrate.cli.attend import Attendant
-from orchestrate.cli.flags import SWARM_FLAGS, reports, takes_options, uses_store
-from orchestrate.cli.reports import plan_report, run_report
-from orchestrate.cli.terminal import Format, show, show_json
+from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
+from orchestrate.cli.foreground.attend import Attendant
+from orchestrate.cli.output.reports import plan_report, run_report
+from orchestrate.cli.output.terminal import Format, show, show_json
+from orchestrate.config.options import Chosen
 from orchestrate.errors import UsageError
 from orchestrate.events import Event
-from orchestrate.runtime.lifecycle.launch import Chosen, Launch
+from orchestrate.runtime.lifecycle.launch import Launch
 from orchestrate.store.following import following
 from orchestrate.text import well_formed
 
 
-@takes_options(*SWARM_FLAGS)
+@takes_options("run")
 @uses_store
 @reports
 def run(
@@ -39,6 +41,7 @@ def run(
         str | None, typer.Option(metavar="NAME", help="Task Master's tag to work on, if not master.")
     ] = None,
     *,
+    environment: Environment,
     options: Chosen,
     output: Format,
 ) -> None:
@@ -56,7 +59,7 @@ def run(
         raise UsageError(f"{goal} looks like a plan, not a goal. Try:\n  orchestrate run --plan {shlex.quote(goal)}")
 
     async def main() -> int:
-        attendant = Attendant(Path.cwd())
+        attendant = Attendant(Path.cwd(), environment)
         async with attendant.launcher.swarm(goal and well_formed(goal), plan, options, tag) as launch:
             return await attend_swarm(attendant, launch, output)
 

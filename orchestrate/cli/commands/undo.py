@@ -4,11 +4,12 @@ import msgspec
 import trio
 import typer
 
+from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
-from orchestrate.cli.flags import RunArgument, reports, uses_store
-from orchestrate.cli.store_flag import with_store_flag
-from orchestrate.cli.terminal import Format, plain, show, show_json
-from orchestrate.control import undo as runtime
+from orchestrate.cli.output.advice import with_store_flag
+from orchestrate.cli.output.terminal import Format, plain, show, show_json
+from orchestrate.control import undo as undoing
 from orchestrate.control.rewind import describe, name_of
 from orchestrate.text import well_formed
 
@@ -22,7 +23,7 @@ class UndoneFile(msgspec.Struct, frozen=True):
 
 @uses_store
 @reports
-def undo(run: RunArgument = None, *, output: Format) -> None:
+def undo(run: RunArgument = None, *, environment: Environment, output: Format) -> None:
     """Take back what a job or a chat changed in your files. A second undo puts it back.
 
     If you have changed one of those files since, your version is kept and named.
@@ -32,9 +33,9 @@ def undo(run: RunArgument = None, *, output: Format) -> None:
       orchestrate undo 3ad8
     """
 
-    async def main() -> tuple[str, runtime.Undo]:
-        store = await find_run(run)
-        return store.id, await runtime.undo(store)
+    async def main() -> tuple[str, undoing.Undo]:
+        store = await find_run(environment, run)
+        return store.id, await undoing.undo(store)
 
     run_id, done = trio.run(main)
     if output is Format.TEXT:
@@ -53,7 +54,7 @@ def undo(run: RunArgument = None, *, output: Format) -> None:
     raise typer.Exit(1 if any(step.problem for step in done.steps) else 0)
 
 
-def _show(run_id: str, done: runtime.Undo) -> None:
+def _show(run_id: str, done: undoing.Undo) -> None:
     if not done.steps:
         hint = with_store_flag("For an earlier run, give its id. To list them: orchestrate runs")
         show(f"Nothing to undo: no change of run {run_id} is in your files. {hint}")

@@ -1,6 +1,5 @@
 """`orchestrate worker`."""
 
-import os
 import socket
 import time
 from contextlib import suppress
@@ -11,16 +10,14 @@ from typing import Annotated
 import trio
 import typer
 
-from orchestrate.cli.attend import stop_signals
-from orchestrate.cli.flags import takes_options, uses_store
-from orchestrate.cli.terminal import plain, show
-from orchestrate.config.options import MAX_SECONDS
+from orchestrate.cli.arguments.flags import takes_options, uses_store
+from orchestrate.cli.arguments.store_flag import Environment
+from orchestrate.cli.output.terminal import plain, show, stop_signals
+from orchestrate.config.options import MAX_SECONDS, Chosen, Options
 from orchestrate.errors import UsageError
 from orchestrate.runs.home import Home
-from orchestrate.runtime.lifecycle.launch import Chosen, allow_many_open_files
-from orchestrate.store.lease import LEASE_SECONDS
+from orchestrate.runtime.lifecycle.launch import allow_many_open_files
 from orchestrate.text import one_line, printable
-from orchestrate.worker.configuration import WORKER_OPTIONS
 from orchestrate.worker.folder import Places, WorkerFolder, own_folder
 from orchestrate.worktrees.git import check_git_version
 from orchestrate.worktrees.remote.remote import resolve_remote
@@ -28,7 +25,7 @@ from orchestrate.worktrees.remote.remote import resolve_remote
 _DRAIN_SECONDS = 300
 
 
-@takes_options("agents", "lease", *WORKER_OPTIONS, permission_mode="acceptEdits")
+@takes_options("worker", permission_mode="acceptEdits")
 @uses_store
 def worker(
     name: Annotated[
@@ -48,6 +45,7 @@ def worker(
         float, typer.Option(min=0, max=MAX_SECONDS, metavar="SECONDS", help="Time to finish tasks in after SIGTERM.")
     ] = _DRAIN_SECONDS,
     *,
+    environment: Environment,
     options: Chosen,
 ) -> None:
     """Lend this machine to the runs in a PostgreSQL store. Their agents get no more than its own flags allow.
@@ -59,10 +57,10 @@ def worker(
       orchestrate worker --remote git@example.com:shop.git --deny WebFetch
     """
     own = dict(options)
-    places, lease_seconds = own.pop("agents", 4), own.pop("lease", LEASE_SECONDS)
+    places, lease_seconds = own.pop("agents", Options().agents), own.pop("lease", Options().lease)
 
     async def main() -> None:
-        home = replace(Home.locate(os.environ), announce=_say)
+        home = replace(Home.locate(environment), announce=_say)
         if not home.database:
             raise UsageError("A worker finds its runs in a database. Give --store postgresql://… or ORCHESTRATE_STORE.")
         from orchestrate.worker.worker import Worker  # It needs the extra `postgres`.
@@ -74,7 +72,7 @@ def worker(
                 name=printable(one_line(name or "", 64)) or _usual_name(folder),
                 home=home,
                 folder=folder,
-                environment=dict(os.environ),
+                environment=environment,
                 chosen=own,
                 remotes=[await resolve_remote(each, Path.cwd()) for each in remotes or ()],
                 lease_seconds=lease_seconds,

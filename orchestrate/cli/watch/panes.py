@@ -10,8 +10,8 @@ from rich.cells import cell_len
 from rich.text import Text
 
 from orchestrate.analysis.results import AgentResult
-from orchestrate.cli.notable import Notable
-from orchestrate.cli.terminal import STYLES, cell, duration, money
+from orchestrate.cli.output.notable import Notable
+from orchestrate.cli.output.terminal import STYLES, cell, duration, money
 from orchestrate.cli.watch.activity import Letter
 from orchestrate.cli.watch.scene import Scene
 from orchestrate.config.names import MERGE_QUEUE
@@ -59,16 +59,6 @@ def panes_of(scene: Scene) -> list[Pane]:
         Pane("Events", "", scene.news[::-1], _news_row),
     )
     return [pane for pane in every if pane.items]
-
-
-def agent_lines(scene: Scene, width: int) -> list[Text]:
-    pane = agents_pane(scene)
-    return [pane.draw(agent, width) for agent in pane.items]
-
-
-def task_lines(scene: Scene, width: int) -> list[Text]:
-    pane = tasks_pane(scene)
-    return [pane.draw(task, width) for task in pane.items]
 
 
 def fitted(text: Text, width: int) -> Text:

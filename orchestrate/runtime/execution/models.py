@@ -51,6 +51,7 @@ class Models:
             patience,
             run.catalogue.provider_of,
             warn=store.warn,
+            service_wait=options.service_wait,
             can_hand_over=run.worker is not None,
             wait_at_limit=partial(Limits(store, options).wait_to_spend, agent),
         )

@@ -7,10 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
+from orchestrate.config.options import OPTIONS, flag_of
 from orchestrate.config.policy import Grants, Policy
-from orchestrate.config.provider_choice import layered
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.policy.hooks.hook import Function
 from orchestrate.runs.home import Home
@@ -23,8 +23,6 @@ from orchestrate.runtime.landing.queue import return_lost_submissions
 from orchestrate.store.files import StoreError
 from orchestrate.text import listing, plural
 from orchestrate.worktrees.git import GitError
-
-_FIXED_AT_START = ("coordinator", "agent", "branch", "isolated", "include_dirty", "setup", "plugin_dir")
 
 
 async def recover(run: Run, repository: RunRepository) -> None:
@@ -110,9 +108,9 @@ def check_can_resume(record: RunRecord, chosen: Mapping[str, Any]) -> None:
             f"Run {record.id} was a dry run, and has finished. To do the work, run it again without --dry-run:\n"
             f"  orchestrate run {what}"
         )
-    for name in _FIXED_AT_START:
-        if name in chosen and chosen[name] != getattr(record.options, name):
-            raise UsageError(f"--{name.replace('_', '-')} cannot be changed on resuming. Leave it out.")
+    for name, value in chosen.items():
+        if OPTIONS[name].on_resume == "fixed" and value != getattr(record.options, name):
+            raise UsageError(f"{flag_of(name)} cannot be changed on resuming. Leave it out.")
     if chosen.get("remote") and not record.options.remote:
         raise UsageError(f"Run {record.id} was started without --remote, which cannot be added now. Leave it out.")
     if chosen.get("lead_model") and not (record.kind == "run" and record.prompt):
@@ -122,13 +120,6 @@ def check_can_resume(record: RunRecord, chosen: Mapping[str, Any]) -> None:
             f"Run {record.id} was started in {record.directory}, which is gone. "
             "If you have moved the project, resume it from its new place. Otherwise put it back to go on."
         )
-
-
-def with_saved(record: RunRecord, chosen: Mapping[str, Any]) -> Mapping[str, Any]:
-    """New restrictions add to the old ones. `--trust` was about the repository as it then was."""
-    saved = asdict(record.options)
-    restrictions = {name: tuple(dict.fromkeys((*saved[name], *chosen.get(name, ())))) for name in ("deny", "ask")}
-    return {"base_url": None} | layered(saved, {"trust": False}, chosen, restrictions)
 
 
 async def trusted_digest(home: Home, record: RunRecord) -> str | None:
