@@ -2,12 +2,9 @@
 
 from dataclasses import dataclass
 
-from rich.text import Text
-
 from orchestrate import events
-from orchestrate.cli.output.advice import with_store_flag
-from orchestrate.cli.output.terminal import plain
 from orchestrate.config.names import MAIN, RUNTIME
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.text import listing, one_line
 
 _COMPACTIONS = {
@@ -74,10 +71,6 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
         case events.ToolStarted() if event.agent == MAIN:
             return event.tool, "dim", event.summary
     return None
-
-
-def progress_line(label: str, style: str, text: str) -> Text:
-    return Text.assemble(plain(f"{label:>9} ", style), plain(text))
 
 
 def _headline(text: str) -> str:

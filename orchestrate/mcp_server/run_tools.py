@@ -8,8 +8,8 @@ import msgspec
 import trio
 from msgspec import Meta
 
+from orchestrate.analysis.notable import describe
 from orchestrate.analysis.results import Observer
-from orchestrate.cli.output.notable import describe
 from orchestrate.concurrency import race
 from orchestrate.config.names import RUNTIME
 from orchestrate.control import steering

@@ -12,10 +12,10 @@ import msgspec
 import typer
 
 from orchestrate.cli.arguments.store_flag import environment_with
-from orchestrate.cli.output.advice import advising_store
 from orchestrate.cli.output.terminal import Format
 from orchestrate.config.options import OPTIONS, Chosen, Option, Options, flag_of, taken_by
 from orchestrate.errors import UsageError
+from orchestrate.runs.advice import advising_store
 from orchestrate.text import well_formed
 
 Command = Callable[..., None]

@@ -9,11 +9,11 @@ from orchestrate.analysis.mcp_status import latest_statuses
 from orchestrate.analysis.results import AgentResult
 from orchestrate.cli.chat import calls
 from orchestrate.cli.chat.execution import ChatExecution
-from orchestrate.cli.output.advice import with_store_flag
 from orchestrate.cli.output.terminal import cell, money, plain, state_label
 from orchestrate.cli.watch.scene import Scene
 from orchestrate.config.names import MAIN
 from orchestrate.models.messages import ToolUse
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.text import listing, one_line, plural
 
 _BAR_CELLS = 30

@@ -14,12 +14,12 @@ from orchestrate.cli.chat.frame import Menu, Option
 from orchestrate.cli.chat.markdown import Markdown
 from orchestrate.cli.chat.page import Hanging
 from orchestrate.cli.chat.view import View, users_words
-from orchestrate.cli.output.advice import with_store_flag
 from orchestrate.cli.output.terminal import money, plain
 from orchestrate.config.names import MAIN
 from orchestrate.control import rewind as rewinding
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.models import messages
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.runs.home import Home
 from orchestrate.text import one_line, plural
 

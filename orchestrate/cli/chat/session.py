@@ -18,7 +18,6 @@ from orchestrate.cli.chat.execution import ChatExecution, Opening
 from orchestrate.cli.chat.frame import Broke, Chose, Entered, Frame, Key, Left
 from orchestrate.cli.chat.history import History
 from orchestrate.cli.chat.view import View
-from orchestrate.cli.output.advice import with_store_flag
 from orchestrate.cli.output.reports import resume_command
 from orchestrate.cli.output.terminal import money, plain
 from orchestrate.concurrency import in_background
@@ -27,6 +26,7 @@ from orchestrate.config.names import USER
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.mailbox.inbox import MailRefusedError
 from orchestrate.mailbox.mail import PermissionRequest
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.runs.approvals import Answer, as_pending
 from orchestrate.runs.home import Home, project_of
 from orchestrate.runs.store_failure import StoppedByStoreError, with_advice

@@ -7,11 +7,11 @@ from rich.text import Text
 
 from orchestrate import events
 from orchestrate.analysis.live_output import last_lines_of
+from orchestrate.analysis.notable import describe
 from orchestrate.cli.chat import calls
 from orchestrate.cli.chat.markdown import Markdown, finished_part
 from orchestrate.cli.chat.page import Hanging
 from orchestrate.cli.chat.view import View, users_words
-from orchestrate.cli.output.notable import describe
 from orchestrate.cli.output.terminal import plain
 from orchestrate.config.names import MAIN
 from orchestrate.text import one_line

@@ -11,6 +11,7 @@ import trio
 import typer
 
 from orchestrate import events
+from orchestrate.analysis.notable import describe
 from orchestrate.batch.file import BatchJob, read_batch
 from orchestrate.batch.journal import open_journal, saved_header
 from orchestrate.batch.runner import Batch, ResultLine
@@ -19,12 +20,12 @@ from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.job import read_schema
 from orchestrate.cli.foreground.asking import ask_to_go_on
 from orchestrate.cli.foreground.progress import Progress
-from orchestrate.cli.output.notable import describe, progress_line
 from orchestrate.cli.output.terminal import (
     STYLES,
     Format,
     money,
     plain,
+    progress_line,
     show,
     show_json,
     someone_is_there,

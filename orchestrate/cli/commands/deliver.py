@@ -12,11 +12,11 @@ from orchestrate.analysis.results import Observer
 from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run, look_in_home
-from orchestrate.cli.output.advice import with_store_flag
 from orchestrate.cli.output.terminal import Format, plain, show, show_bytes, show_json
 from orchestrate.config.names import RUNTIME
 from orchestrate.control import clean as cleanup
 from orchestrate.errors import UsageError
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.text import plural
 
 _DIFF_STYLES = (("diff ", "bold"), ("+++ ", "bold"), ("--- ", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))

@@ -17,7 +17,6 @@ from orchestrate.cli.arguments.parsing import LATEST
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.foreground.attend import Attendant
 from orchestrate.cli.foreground.stream_input import StreamInput
-from orchestrate.cli.output.advice import with_store_flag
 from orchestrate.cli.output.reports import resume_command, unconfirmed_notes
 from orchestrate.cli.output.terminal import Format, money, plain, show, show_json
 from orchestrate.cli.output.transcripts import as_stream_line
@@ -27,6 +26,7 @@ from orchestrate.config.options import JOB_DEFAULTS, Chosen
 from orchestrate.control.undo import count_changed_files
 from orchestrate.errors import UsageError
 from orchestrate.formats import load_data, parse_json
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.runtime.lifecycle.launch import Launch
 from orchestrate.store.following import following
 from orchestrate.text import MB, decode_user_text, plural, well_formed

@@ -14,11 +14,11 @@ from orchestrate.agents.transcript import Record
 from orchestrate.analysis.results import Observer
 from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
-from orchestrate.cli.output.advice import with_store_flag
 from orchestrate.cli.output.reports import grid, run_report
 from orchestrate.cli.output.terminal import Format, cell, money, plain, show, show_json, state_label
 from orchestrate.cli.output.transcripts import as_text
 from orchestrate.errors import UsageError
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.runs.home import Home
 from orchestrate.runs.store import RunStore
 from orchestrate.runs.store_failure import with_advice

@@ -11,10 +11,10 @@ from orchestrate.batch.journal import is_running, saved_header, stop_batch
 from orchestrate.cli.arguments.flags import RunArgument, RunOption, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
-from orchestrate.cli.output.advice import with_store_flag
 from orchestrate.cli.output.terminal import Format, plain, show, show_json
 from orchestrate.control import steering
 from orchestrate.errors import UsageError
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.runs.record import RunRecord
 from orchestrate.text import decode_user_text, listing, well_formed
 

@@ -7,10 +7,10 @@ import typer
 from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
-from orchestrate.cli.output.advice import with_store_flag
 from orchestrate.cli.output.terminal import Format, plain, show, show_json
 from orchestrate.control import undo as undoing
 from orchestrate.control.rewind import describe, name_of
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.text import well_formed
 
 

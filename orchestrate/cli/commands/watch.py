@@ -6,16 +6,24 @@ from collections.abc import AsyncIterator
 import trio
 import typer
 
+from orchestrate.analysis.notable import describe
 from orchestrate.analysis.results import Observer
 from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
-from orchestrate.cli.output.advice import with_store_flag
-from orchestrate.cli.output.notable import describe, progress_line
 from orchestrate.cli.output.reports import run_report
-from orchestrate.cli.output.terminal import Format, console, show, show_json, someone_is_there, stop_signals
+from orchestrate.cli.output.terminal import (
+    Format,
+    console,
+    progress_line,
+    show,
+    show_json,
+    someone_is_there,
+    stop_signals,
+)
 from orchestrate.concurrency import race
 from orchestrate.events import Event
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.runs.store import RunStore
 from orchestrate.store.damage import read_past_damage
 from orchestrate.store.following import following

@@ -11,8 +11,8 @@ from rich.live import Live
 from rich.text import Text
 
 from orchestrate import events
-from orchestrate.cli.output.notable import describe, progress_line
-from orchestrate.cli.output.terminal import console, reader_may_leave
+from orchestrate.analysis.notable import describe
+from orchestrate.cli.output.terminal import console, progress_line, reader_may_leave
 from orchestrate.cli.watch.layout import strip
 from orchestrate.cli.watch.scene import Viewer, rest_after
 from orchestrate.runs.store import RunStore

@@ -9,8 +9,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from orchestrate.analysis.results import RunResult, TaskResult, Unconfirmed
-from orchestrate.cli.output.advice import with_store_flag
 from orchestrate.cli.output.terminal import cell, console, duration, money, plain, state_label
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.tasks.graph import depths
 from orchestrate.text import listing, plural
 

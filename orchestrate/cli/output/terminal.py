@@ -120,3 +120,7 @@ def stop_signals() -> list[signal.Signals]:
     """`nohup` ignores SIGHUP so that a run survives its terminal. That is respected."""
     heeded = (each for each in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(each) != signal.SIG_IGN)
     return [signal.SIGINT, *heeded]
+
+
+def progress_line(label: str, style: str, text: str) -> Text:
+    return Text.assemble(plain(f"{label:>9} ", style), plain(text))

@@ -8,8 +8,8 @@ import trio
 from rich.console import Console
 from rich.text import Text
 
+from orchestrate.analysis.notable import Notable
 from orchestrate.analysis.results import AgentResult
-from orchestrate.cli.output.notable import Notable
 from orchestrate.cli.output.questions import question_prompt, read_answer
 from orchestrate.cli.output.terminal import cell, plain
 from orchestrate.cli.watch.activity import Letter

@@ -8,10 +8,10 @@ from rich.console import Console, ConsoleOptions, RenderResult
 from rich.text import Text
 
 from orchestrate.analysis.results import AgentResult
-from orchestrate.cli.output.advice import with_store_flag
 from orchestrate.cli.output.terminal import cell, duration, money, state_label
 from orchestrate.cli.watch.panes import Pane, agents_pane, fitted, panes_of
 from orchestrate.cli.watch.scene import Scene
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.runs.approvals import Pending
 from orchestrate.tasks.task import Status, Task
 

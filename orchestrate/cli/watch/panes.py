@@ -9,8 +9,8 @@ from typing import Any
 from rich.cells import cell_len
 from rich.text import Text
 
+from orchestrate.analysis.notable import Notable
 from orchestrate.analysis.results import AgentResult
-from orchestrate.cli.output.notable import Notable
 from orchestrate.cli.output.terminal import STYLES, cell, duration, money
 from orchestrate.cli.watch.activity import Letter
 from orchestrate.cli.watch.scene import Scene

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import trio
 
+from orchestrate.analysis.notable import Notable, notable
 from orchestrate.analysis.results import AgentResult, Observer
 from orchestrate.budget.ledger import Spending
-from orchestrate.cli.output.notable import Notable, notable
 from orchestrate.cli.watch.activity import Activity
 from orchestrate.concurrency import race
 from orchestrate.config.names import RUNTIME

@@ -10,8 +10,7 @@ from functools import partial
 import trio
 from rich.console import Console
 
-from orchestrate.cli.output.notable import progress_line
-from orchestrate.cli.output.terminal import someone_is_there
+from orchestrate.cli.output.terminal import progress_line, someone_is_there
 from orchestrate.cli.watch.controls import Action, Controls
 from orchestrate.cli.watch.scene import Viewer, rest_after
 from orchestrate.cli.watch.screen import Press, Screen
