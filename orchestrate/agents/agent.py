@@ -13,9 +13,9 @@ from orchestrate.agents.calls import Calls
 from orchestrate.agents.compaction import Compactor, RestoreContext
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import GO_ON, is_from_runtime, notice
+from orchestrate.agents.interfaces import Attendant, LoopHooks
 from orchestrate.agents.mail_reader import MailReader
 from orchestrate.agents.narrator import Narrator
-from orchestrate.agents.seams import Attendant, LoopHooks
 from orchestrate.agents.tool_search import ToolLoader
 from orchestrate.agents.transcript import (
     Began,

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import frame, one_helping, source_of
-from orchestrate.agents.seams import Attendant, LoopHooks
+from orchestrate.agents.interfaces import Attendant, LoopHooks
 from orchestrate.agents.transcript import Record, Source, Told
 from orchestrate.mailbox.inbox import held_back
 from orchestrate.mailbox.mail import Mail, Message

@@ -30,15 +30,15 @@ from orchestrate.runs.roster import Member, MemberUpdate, State
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import consent, outages
 from orchestrate.runtime.actor.context_restore import restore_context
-from orchestrate.runtime.actor.environment import permissions_of, surroundings_of, workspace_of
 from orchestrate.runtime.actor.instructions import InstructionLoader
 from orchestrate.runtime.actor.lost_files import LostFiles
 from orchestrate.runtime.actor.mcp import AgentServers
 from orchestrate.runtime.actor.mcp_elicitation import Elicitor
+from orchestrate.runtime.actor.membership import close_turn, publish_drafts, wait_for_background_work
 from orchestrate.runtime.actor.memory import Memory
 from orchestrate.runtime.actor.skills import SkillSet
 from orchestrate.runtime.actor.sync import SnapshotSync, WorktreeSync
-from orchestrate.runtime.actor.turn_end import close_turn, publish_drafts, wait_for_background_work
+from orchestrate.runtime.actor.workplace import permissions_of, surroundings_of, workspace_of
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.execution.models import halt_if_need_be
 from orchestrate.runtime.hooks.agent import AgentHooks

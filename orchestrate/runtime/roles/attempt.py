@@ -7,7 +7,7 @@ from orchestrate.runs import marks
 from orchestrate.runs.assignment import Declaration
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.turn_end import dismiss_background_work
+from orchestrate.runtime.actor.membership import dismiss_background_work
 from orchestrate.runtime.landing.gates.gate import Submission, TaskFailedError
 from orchestrate.runtime.landing.submission import WorktreeChanges, enqueue, findings_in
 from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover, Runner

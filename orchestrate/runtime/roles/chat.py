@@ -19,7 +19,7 @@ from orchestrate.runs.assignment import Assignment
 from orchestrate.runs.roster import Member, Roster
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import mentions
-from orchestrate.runtime.actor.turn_end import close_turn
+from orchestrate.runtime.actor.membership import close_turn
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.roles import chat_controls
 from orchestrate.runtime.roles.leader import Leader, RoleChangedError

@@ -11,8 +11,8 @@ from orchestrate.runs.assignment import Assignment, Report
 from orchestrate.runs.roster import Member
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runtime.actor.membership import dismiss_background_work
 from orchestrate.runtime.actor.own_worktree import enter_own_worktree
-from orchestrate.runtime.actor.turn_end import dismiss_background_work
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.execution.programs import check_is_no_program
 from orchestrate.runtime.tools.toolset import tools_for

@@ -23,7 +23,7 @@ from orchestrate.runs.limits import Limits
 from orchestrate.runs.roster import Member
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.turn_end import close_turn, dismiss_background_work
+from orchestrate.runtime.actor.membership import close_turn, dismiss_background_work
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.execution.programs import uses_model
 from orchestrate.runtime.landing.gates.gate import TaskFailedError

@@ -10,7 +10,7 @@ from msgspec import Meta
 from orchestrate.runs.roster import Member, Roster
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.turn_end import publish_drafts
+from orchestrate.runtime.actor.membership import publish_drafts
 from orchestrate.runtime.landing.report_files import report_to_read
 from orchestrate.runtime.landing.submission import merge_tasks
 from orchestrate.tasks import planning

@@ -22,7 +22,7 @@ from orchestrate.models.messages import Message, text_of
 from orchestrate.policy.access import Attempt, HasEffects, StartsAgent
 from orchestrate.policy.sandbox import Reach
 from orchestrate.processes.shell import excerpt
-from orchestrate.runtime.actor.turn_end import close_turn
+from orchestrate.runtime.actor.membership import close_turn
 from orchestrate.runtime.execution.programs import objection_to, script_for, why_unusable
 from orchestrate.runtime.landing.gates.gate import TaskFailedError
 from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover
