@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 import msgspec
 
@@ -23,6 +23,10 @@ class Arguments(msgspec.Struct, kw_only=True, forbid_unknown_fields=True):
 
 
 A = TypeVar("A")
+
+AgentKind = Literal["main", "lead", "coordinator", "teammate", "subagent"]
+WORKING_AGENTS: tuple[AgentKind, ...] = ("main", "teammate", "subagent")
+"""The agents that do work themselves. A lead and a coordinator change no file and run no command."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,10 @@ class Tool(Generic[A]):
     """For a tool whose schema comes from elsewhere. Its `arguments` is `dict`, and it validates them itself."""
     deferred: bool = False
     """The model sees only its name, until it loads it with `ToolSearch`."""
+    offered_to: tuple[AgentKind, ...] = WORKING_AGENTS
+    """The kinds of agent that get it. A fork gets what its parent has."""
+    kept_despite: tuple[Literal["--tools", "definition"], ...] = ()
+    """Otherwise an agent loses the tool if `--tools`, or its agent definition, leaves it out."""
 
 
 AnyTool = Tool[Any]

@@ -9,7 +9,7 @@ from msgspec import Meta
 
 from orchestrate.policy.access import ReadsPath
 from orchestrate.text import packaged_text
-from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
+from orchestrate.tools.contract import WORKING_AGENTS, Arguments, Call, Tool, ToolError
 from orchestrate.tools.files.finder import find_files
 from orchestrate.tools.files.paths import as_judged, label, locate, require_existing
 from orchestrate.tools.files.patterns import compile_globs
@@ -68,4 +68,5 @@ GLOB = Tool(
     access=lambda arguments, workspace: [ReadsPath(_folder_and_pattern(arguments, workspace)[0])],
     summary=lambda arguments: arguments.pattern,
     read_only=True,
+    offered_to=(*WORKING_AGENTS, "lead"),
 )

@@ -10,7 +10,7 @@ import trio
 from msgspec import Meta, field
 
 from orchestrate.text import MB, listing, packaged_text, well_formed
-from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
+from orchestrate.tools.contract import WORKING_AGENTS, Arguments, Call, Tool, ToolError
 from orchestrate.tools.files.finder import find_files
 from orchestrate.tools.files.matches import Line, match_across_lines, match_each_line, with_context
 from orchestrate.tools.files.paths import as_judged, label, locate, reading, require_existing
@@ -141,4 +141,5 @@ GREP = Tool(
     access=lambda arguments, workspace: reading(arguments.path, workspace),
     summary=lambda arguments: arguments.pattern,
     read_only=True,
+    offered_to=(*WORKING_AGENTS, "lead"),
 )

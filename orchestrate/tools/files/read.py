@@ -8,7 +8,7 @@ from msgspec import Meta
 
 from orchestrate.models.messages import Content, Text
 from orchestrate.text import MB, packaged_text, plural, well_formed
-from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
+from orchestrate.tools.contract import WORKING_AGENTS, Arguments, Call, Tool, ToolError
 from orchestrate.tools.files.notebook import NotANotebookError, Notebook, is_notebook
 from orchestrate.tools.files.notebook_view import page_of
 from orchestrate.tools.files.paths import as_judged, label, locate, reading, require_existing
@@ -122,4 +122,5 @@ READ = Tool(
     access=lambda arguments, workspace: reading(arguments.file_path, workspace),
     summary=lambda arguments: arguments.file_path,
     read_only=True,
+    offered_to=(*WORKING_AGENTS, "lead"),
 )
