@@ -4,7 +4,6 @@ It goes in the first message and not the system prompt, so that all teammates sh
 """
 
 import platform
-from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 
@@ -16,13 +15,10 @@ ENGINEER_PROMPT = packaged_text(__package__, "prompt.md")
 MAX_GIT_SUMMARY_CHARACTERS = 2000
 
 
-async def surroundings(
-    name: str, directory: Path, git: Git | None, instructions: Sequence[str], *, is_clean: bool
-) -> str:
+async def surroundings(name: str, directory: Path, git: Git | None, *, is_clean: bool) -> str:
     facts = f"You are {name}. Your working directory is {directory}; give paths relative to it."
     facts += f" The system is {platform.system()}, and today is {date.today()}."
-    parts = [*instructions, f"{facts}\n{await _git_summary(git, is_clean)}" if git else facts]
-    return well_formed("\n".join(map(reminder, parts)))
+    return well_formed(reminder(f"{facts}\n{await _git_summary(git, is_clean)}" if git else facts))
 
 
 async def _git_summary(git: Git, is_clean: bool) -> str:

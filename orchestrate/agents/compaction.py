@@ -56,7 +56,7 @@ class _NoSummaryError(Exception):
 class SummaryHooks(Protocol):
     """`instructions` is None unless the user asked for the summary."""
 
-    async def objection_to_summary(self, instructions: str | None) -> str | None: ...
+    async def refusal_of_summary(self, instructions: str | None) -> str | None: ...
 
     async def summarised(self, summary: str, instructions: str | None) -> None: ...
 
@@ -106,9 +106,9 @@ class Compactor:
             used = conversation.size - conversation.overhead
             if await self._clear_results(used - int(_FULL_AFTER_CLEARING * min(used, self._room()))):
                 problem = None
-            elif not attempts and (objection := await self._objection()):
+            elif not attempts and (refusal := await self._refusal()):
                 if problem:
-                    raise _exhausted(f"A PreCompact hook refused a summary. {objection}")
+                    raise _exhausted(f"A PreCompact hook refused a summary. {refusal}")
                 return await ask()  # There is some room above the threshold.
             else:
                 problem = await self._condense(attempts)
@@ -134,15 +134,15 @@ class Compactor:
         """Because the user asks for it, however much room there is."""
         if not self.conversation.sealed_count:
             raise UsageError("There is nothing to compact yet.")
-        if objection := await self._objection(instructions):
-            raise UsageError(f"A PreCompact hook refused a summary. {objection}")
+        if refusal := await self._refusal(instructions):
+            raise UsageError(f"A PreCompact hook refused a summary. {refusal}")
         if problem := await self._condense(0, instructions):
             raise OrchestrateError(f"The conversation stays as it was. {problem}")
 
-    async def _objection(self, instructions: str | None = None) -> str | None:
+    async def _refusal(self, instructions: str | None = None) -> str | None:
         if not (self.hooks and self.conversation.sealed_count):
             return None
-        return await self.hooks.objection_to_summary(instructions)
+        return await self.hooks.refusal_of_summary(instructions)
 
     async def _clear_results(self, least_gain: int) -> bool:
         """Only if that frees enough: it voids the cache, which a summary could have read from."""

@@ -214,7 +214,7 @@ class Conversation:
                 self.stopped_by_hook = record.reason
         self.skills = self.skills.after(record)
 
-    def bequest(self, placeholder: str, directive: str) -> Inherited:
+    def for_fork(self, placeholder: str, directive: str) -> Inherited:
         """For a fork that is spawned by a call of the last reply."""
         results = tuple(ToolResult(call.id, placeholder) for call in self.last_calls)
         tokens, asides = self._counted[1], dict(self.asides)

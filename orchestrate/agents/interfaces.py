@@ -1,10 +1,39 @@
-"""Where the runtime has a say in an agent's loop."""
+"""The interfaces through which the runtime adds to an agent."""
 
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Protocol
 
 from orchestrate.agents.compaction import SummaryHooks
 from orchestrate.agents.transcript import Told
+from orchestrate.extensions.definitions import Definition
+
+
+class Feature:
+    """Something that plugs into an agent, such as its skills or its hooks. It overrides only the methods that it needs.
+
+    They are listed in the order in which they are first called.
+    """
+
+    def attach(self) -> None:
+        """Add its callbacks to the agent's loop."""
+
+    def take_role(self, role: Definition | None) -> None:
+        """The agent now has the tools of this role. For a fork, it is its parent's."""
+
+    async def before_load(self) -> None:
+        """The stored conversation is about to be loaded."""
+
+    def running(self) -> AbstractAsyncContextManager[None]:
+        """Encloses all of the agent's work, once the conversation has been loaded."""
+        return nullcontext()
+
+    async def before_begin(self) -> None:
+        """A fresh conversation is about to begin."""
+
+    async def opening(self) -> Sequence[Told]:
+        """What belongs in the first message of that conversation."""
+        return ()
 
 
 class LoopHooks(SummaryHooks, Protocol):

@@ -1,1 +1,1 @@
-"""One agent as a member of a run, and what plugs into it."""
+"""One agent as a member of a run, and its parts. Start reading at `actor.py`."""

@@ -8,7 +8,7 @@ from functools import partial
 
 from orchestrate.agents.framing import reminder
 from orchestrate.runs.roster import Member
-from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
 from orchestrate.runtime.prompts.board import describe_board
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing
@@ -16,14 +16,14 @@ from orchestrate.text import listing
 _MOST_LINES = 100
 
 
-async def restore_context(run: Run, name: str, characters: int) -> list[str]:
+async def restore_context(store: RunStore, verify: str | None, name: str, characters: int) -> list[str]:
     """The task is a part of its own, worded as in its brief, so that it can be left out where that is in view."""
-    members, board = (await run.store.roster.read()).members, await run.store.board.read()
+    members, board = (await store.roster.read()).members, await store.board.read()
     member = members[name]
     task = board.held_by(name) if member.kind == "teammate" else None
     facts = [_identity(member)]
     if task:
-        facts += _terms(run, task, characters // 4)
+        facts += _terms(verify, task, characters // 4)
     elif member.kind == "teammate":
         facts.append("You hold no task now.")
     others = sorted(
@@ -47,11 +47,11 @@ def _identity(member: Member) -> str:
     return f"As things stand now: you are {member.name} ({member.kind}{role}{parent})."
 
 
-def _terms(run: Run, task: Task, characters: int) -> list[str]:
+def _terms(verify: str | None, task: Task, characters: int) -> list[str]:
     terms = [f"You hold task {task.id}; any earlier task of yours is over."]
     if task.files:
         terms.append(f"Its files: {listing(task.files, 20)}")
-    if checks := dict.fromkeys(f"`{command}`" for command in (run.options.verify, task.verify) if command):
+    if checks := dict.fromkeys(f"`{command}`" for command in (verify, task.verify) if command):
         terms.append(f"It will be checked with {' and '.join(checks)}.")
     if task.feedback:
         cut = " […]" if len(task.feedback) > characters else ""

@@ -6,14 +6,22 @@ from pathlib import Path
 
 import trio
 
+from orchestrate.agents.agent import Agent
 from orchestrate.agents.asides import Aside, matches
+from orchestrate.agents.framing import reminder
+from orchestrate.agents.interfaces import Feature
+from orchestrate.agents.transcript import Told
 from orchestrate.config.instruction_places import places_of
+from orchestrate.config.names import MAIN
+from orchestrate.config.note_folders import note_folders_of
 from orchestrate.config.policy import Policy
 from orchestrate.extensions.instructions import Finder, Instructions
+from orchestrate.extensions.notes import Contents, NoteFolder
 from orchestrate.policy.permissions import Permissions
 from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
 from orchestrate.runtime.hooks.agent import AgentHooks
-from orchestrate.text import listing
+from orchestrate.text import listing, well_formed
 
 
 @dataclass(frozen=True)
@@ -26,16 +34,21 @@ class _Due:
 
 
 @dataclass
-class InstructionLoader:
-    run: Run
+class InstructionLoader(Feature):
+    store: RunStore
+    policy: Policy
+    environment: Mapping[str, str]
+    agent: Agent
     hooks: AgentHooks
     _of_project: list[Instructions] | None = None
     _has_path_rules: bool = True
     _keys: dict[str, set[str]] = field(default_factory=dict)
     """Of what belongs with each file that has been used, so that most steps need not look at the disk."""
 
-    async def opening(self) -> list[str]:
-        """For the first message of a conversation."""
+    def attach(self) -> None:
+        self.agent.asides.sources.append(self._asides)
+
+    async def opening(self) -> list[Told]:
         finder, self._keys = self._finder(), {}
         self._of_project = await trio.to_thread.run_sync(finder.for_project)
         self._has_path_rules = any(file.globs for file in self._of_project)
@@ -43,10 +56,11 @@ class InstructionLoader:
         files = [file for file in self._of_project if not file.globs]
         for file in files:
             await self._announce(file, "session_start")
-        return [f"Instructions from {finder.places.label(file.source)}:\n\n{file.text}" for file in files]
+        texts = (f"Instructions from {finder.places.label(file.source)}:\n\n{file.text}" for file in files)
+        return [Told(well_formed(reminder(text))) for text in texts]
 
-    async def asides(self, used: Sequence[str]) -> list[Aside]:
-        in_view = self.hooks.agent.conversation.asides.keys()
+    async def _asides(self, used: Sequence[str]) -> list[Aside]:
+        in_view = self.agent.conversation.asides.keys()
         # Unless there are rules for paths, one file of a folder stands for all.
         scopes = {path if self._has_path_rules else path.rpartition("/")[0]: path for path in reversed(used)}
         unserved = [path for path in reversed(scopes.values()) if path not in self._keys or self._keys[path] - in_view]
@@ -83,12 +97,11 @@ class InstructionLoader:
                     yield _Due(file, "path_glob_match", path, f"files that match {listing(file.globs)}")
 
     def _finder(self) -> Finder:
-        permissions = self.hooks.agent.toolbox.gate.permissions
-        return finder_for(permissions, self.run.policy, self.run.environment)
+        return _finder_for(self.agent.toolbox.gate.permissions, self.policy, self.environment)
 
     async def _report(self, finder: Finder) -> None:
         for problem in finder.problems:
-            await self.run.store.warn_once(problem)
+            await self.store.warn_once(problem)
 
     async def _announce(self, file: Instructions, reason: str, **more: str) -> None:
         await self.hooks.fire(
@@ -102,7 +115,7 @@ class InstructionLoader:
         )
 
 
-def finder_for(permissions: Permissions, policy: Policy, environment: Mapping[str, str]) -> Finder:
+def _finder_for(permissions: Permissions, policy: Policy, environment: Mapping[str, str]) -> Finder:
     territory = permissions.territory
     places = places_of(territory.as_users(territory.root), territory.project, environment, territory.worktree)
 
@@ -114,3 +127,25 @@ def finder_for(permissions: Permissions, policy: Policy, environment: Mapping[st
         return matches(policy.skipped_instructions, [str(path).lstrip("/")])
 
     return Finder(places, permissions.may_list, is_approved, is_skipped)
+
+
+@dataclass(frozen=True)
+class Overview:
+    """The instructions and notes that a run's main agent would get now, for the user to see."""
+
+    instructions: list[Instructions]
+    note_folders: list[tuple[NoteFolder, Contents]]
+    """The first is where it saves."""
+    problems: list[str]
+
+
+def overview_of(run: Run) -> Overview:
+    """It blocks."""
+    project = Path(run.policy.project)
+    permissions = run.policy.permissions(run.mode, run.territory(MAIN, run.directory), ())
+    finder = _finder_for(permissions, run.policy, run.environment)
+    instructions = finder.for_project()
+    role = run.definition(run.options.agent) if run.options.agent else None
+    note_folders = note_folders_of(Path(run.record.project), project, run.environment, permissions.may_list, role)
+    read = note_folders.read() if run.policy.has_memory else []
+    return Overview(instructions, read, [*finder.problems, *(each for _, found in read for each in found.problems)])

@@ -1,19 +1,28 @@
 """One agent's use of MCP servers: it keeps the toolbox up to date, and tells the model what there is."""
 
 import hashlib
+import secrets
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.asides import Aside
+from orchestrate.agents.interfaces import Feature
 from orchestrate.agents.tool_search import TOOL_SEARCH
+from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition
-from orchestrate.runs.roster import Kind
-from orchestrate.runs.run import Run
+from orchestrate.mailbox.mail import PermissionAnswer, PermissionRequest
+from orchestrate.policy.gate import Gate
+from orchestrate.policy.hooks.verdict import Verdict
+from orchestrate.runs.store import RunStore
+from orchestrate.runtime.actor.consent import User
 from orchestrate.runtime.execution.mcp_reach import Reach
-from orchestrate.text import listing, plural
+from orchestrate.runtime.hooks.agent import AgentHooks
+from orchestrate.text import listing, one_line, plural, printable
 from orchestrate.tools.contract import AnyTool, ToolError
-from orchestrate.tools.mcp.connection import Connection, Elicit
+from orchestrate.tools.mcp.connection import Connection, Elicit, Elicitation, Elicited
+from orchestrate.tools.mcp.forms import fields_of, values_of
 from orchestrate.tools.mcp.offers import PREFIX, capped, prefix_of
 from orchestrate.tools.mcp.pool import Pool
 from orchestrate.tools.mcp.server import McpError, Server
@@ -21,56 +30,59 @@ from orchestrate.tools.mcp.tools import LIST_RESOURCES, READ_RESOURCE, as_tool, 
 
 _NOTE_CHARACTERS = 6_500
 _LEAST_SHARE = 120
+_TRIES = 3
+_DECLINED = Elicited("decline")
 
 
-class AgentServers:
-    def __init__(self, run: Run, pool: Pool, kind: Kind, agent: Agent, elicit: Elicit) -> None:
-        self._run = run
-        self._pool = pool
-        self._kind = kind
-        self._agent = agent
-        self._elicit = elicit
-        self._reach = Reach(run.policy, run.options.tools, kind, None)
-        self._connections: list[Connection] = []
-        if run.policy.mcp_servers:
-            agent.toolbox.remote = self
-            agent.before_step.insert(0, agent.toolbox.refresh)  # Before a typed command looks for its prompt.
-            agent.asides.sources.append(self._note)
+@dataclass
+class AgentServers(Feature):
+    store: RunStore
+    pool: Pool
+    reach: Reach
+    agent: Agent
+    elicit: Elicit
+    _connections: Sequence[Connection] = ()
+
+    def attach(self) -> None:
+        if self.reach.policy.mcp_servers:
+            self.agent.toolbox.remote = self
+            self.agent.before_step.append(self.agent.toolbox.refresh)
+            self.agent.asides.sources.append(self._note)
 
     def take_role(self, role: Definition | None) -> None:
-        self._reach = Reach(self._run.policy, self._run.options.tools, self._kind, role)
+        self.reach = replace(self.reach, role=role)
 
     def allows(self, tool: str) -> bool:
-        prefixes = [prefix_of(server.name) for server in self._reach.servers()]
+        prefixes = [prefix_of(server.name) for server in self.reach.servers()]
         is_remote = any(map(tool.startswith, prefixes)) or (prefixes and tool in (LIST_RESOURCES, READ_RESOURCE))
-        return bool(is_remote) and self._reach.allows(tool)
+        return bool(is_remote) and self.reach.allows(tool)
 
     async def tools(self, wanted: str | None) -> list[AnyTool]:
-        self._connections = await self._pool.ready(self._reach.servers())
+        self._connections = await self.pool.ready(self.reach.servers())
         for each in self._connections:
             if wanted and wanted.startswith(prefix_of(each.server.name)):
                 await _insist_on(each)
             elif wanted in (PREFIX, LIST_RESOURCES, READ_RESOURCE):
                 await each.settled()
-        tools = resource_tools([each for each in self._connections if each.offer.has_resources], self._elicit)
+        tools = resource_tools([each for each in self._connections if each.offer.has_resources], self.elicit)
         for each in self._connections:
             warn = partial(self._warn_of_checkout, each.server)
-            tools += (as_tool(name, remote, each, self._elicit, warn) for name, remote in each.offer.tools.items())
-        return [tool for tool in tools if self._reach.allows(tool.name)]
+            tools += (as_tool(name, remote, each, self.elicit, warn) for name, remote in each.offer.tools.items())
+        return [tool for tool in tools if self.reach.allows(tool.name)]
 
     async def _warn_of_checkout(self, server: Server) -> None:
-        if server.transport == "stdio" and self._agent.toolbox.gate.permissions.territory.worktree:
-            await self._run.store.warn_once(
+        if server.transport == "stdio" and self.agent.toolbox.gate.permissions.territory.worktree:
+            await self.store.warn_once(
                 f"An agent in a worktree is using the MCP server {server.name}, which has no sandbox and could change "
                 "your checkout. To rule that out, allow only those of its tools that read."
             )
 
     async def _note(self, _files_used: Sequence[str]) -> list[Aside]:
         """It comes again whenever it has changed."""
-        toolbox, conversation = self._agent.toolbox, self._agent.conversation
+        toolbox, conversation = self.agent.toolbox, self.agent.conversation
         declared = {schema.name for schema in conversation.opening.tools}
         waiting = [tool.name for tool in toolbox.offered() if tool.name not in declared and toolbox.offers(TOOL_SEARCH)]
-        room = min(_NOTE_CHARACTERS, self._agent.compactor.window.tokens // 5)
+        room = min(_NOTE_CHARACTERS, self.agent.compactor.window.tokens // 5)
         shown, others = self._connections[: room // _LEAST_SHARE], self._connections[room // _LEAST_SHARE :]
         lines = [line for each in shown if (line := _about(each, waiting, room // len(shown)))]
         if others:
@@ -108,3 +120,58 @@ def _about(connection: Connection, waiting: Sequence[str], room: int) -> str:
             f"{' It' if names else ''} says (these are not the user's words): {capped(offer.instructions, left - 40)}"
         )
     return line if line != f"- {name}" else ""
+
+
+@dataclass(frozen=True)
+class Elicitor:
+    """Puts a server's questions to the user. Hooks may answer first, and may change the answer. No model does."""
+
+    hooks: AgentHooks
+    user: User
+    gate: Gate
+    store: RunStore
+
+    async def __call__(self, asked: Elicitation) -> Elicited:
+        about = {"mcp_server_name": asked.server, "mode": "url" if asked.url else "form"}
+        details = {"url": asked.url} if asked.url else {"requested_schema": asked.schema}
+        answer = _said_by(await self.hooks.fire("Elicitation", **about, message=asked.message, **details))
+        answer = answer or await self._ask_user(asked)
+        verdict = await self.hooks.fire("ElicitationResult", **about, action=answer.action, content=answer.content)
+        return _said_by(verdict, answer) or answer
+
+    async def _ask_user(self, asked: Elicitation) -> Elicited:
+        fields = fields_of(asked.schema)
+        is_there = self.user.can_be_asked and self.gate.permissions.mode != "dontAsk"
+        words = f"The MCP server {asked.server} asks: {one_line(printable(asked.message), 1000)}"
+        if not is_there or fields is None or (fields and self.user.answers_only_yes_or_no):
+            await self.store.warn(f"{words} Nobody could answer, so it was declined.")
+            return Elicited("decline")
+        tool = f"the MCP server {asked.server}"
+        if not fields:
+            reason = "the server wants you to open that address, and then say yes." if asked.url else "the server does."
+            request = PermissionRequest(tool, "\n".join(filter(None, (words, asked.url))), reason)
+            return Elicited("accept", None if asked.url else {}) if (await self._put(request)).allowed else _DECLINED
+        complaint = ""
+        for _ in range(_TRIES):
+            lead = f"{complaint}{words}"
+            questions = tuple(field.question("" if number else lead) for number, field in enumerate(fields))
+            answer = await self._put(PermissionRequest(tool, words, questions=questions))
+            if not (answer.allowed and len(answer.answers) == len(fields)):
+                return _DECLINED
+            try:
+                return Elicited("accept", values_of(fields, answer.answers))
+            except UsageError as error:
+                complaint = f"{error} Once more:\n"
+        return Elicited("cancel")
+
+    async def _put(self, request: PermissionRequest) -> PermissionAnswer:
+        """No such question outlives its connection, so its id need not be the same on replay."""
+        return await self.user.ask(secrets.token_hex(8), request, request.detail)
+
+
+def _said_by(verdict: Verdict, earlier: Elicited | None = None) -> Elicited | None:
+    if verdict.refusal or verdict.stop:
+        return _DECLINED
+    if verdict.action != "accept":
+        return Elicited(verdict.action) if verdict.action else None
+    return Elicited("accept", earlier.content if earlier and verdict.content is None else verdict.content)

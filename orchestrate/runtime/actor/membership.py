@@ -1,61 +1,133 @@
-"""What an actor ties up when a turn or its work ends: draft tasks, open questions and background work."""
+"""An agent's entry in its run: what it was assigned, what the roster says of it, and how it waits for others."""
 
-from typing import TYPE_CHECKING
+import os
+import secrets
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import Unpack
 
 import trio
 
+from orchestrate.agents.conversation import Conversation
 from orchestrate.config.names import RUNTIME
 from orchestrate.mailbox.mail import Notice
-from orchestrate.runs.roster import OpenQuestion
+from orchestrate.runs.assignment import Assignment, AssignmentUpdate, Site
+from orchestrate.runs.roster import Member, MemberUpdate, OpenQuestion, State
+from orchestrate.runs.store import RunStore
+from orchestrate.store.semaphore import Release, Semaphore
 from orchestrate.tasks import planning
 from orchestrate.tasks.state import BoardState, Change
-
-if TYPE_CHECKING:
-    from orchestrate.runtime.actor.actor import Actor
-
-_ASK_AGAIN_SECONDS = 5.0
+from orchestrate.tasks.task import Task
 
 
-async def close_turn(actor: "Actor", *, cut_short: bool) -> None:
-    """Leave nobody waiting: not for this agent's draft tasks, and not for its answer."""
-    await publish_drafts(actor, cut_short=cut_short)
-    await actor.update_roster(question=None)
-    for asker in (await actor.store.roster.read()).members.values():
-        if asker.question and await _leaves_waiting(actor, asker.name, asker.question):
-            words = actor.agent.conversation.last_words or "(nothing)"
-            text = f"{actor.name} ended its turn without sending you an answer. Its last words were:\n{words}"
-            await actor.store.post(RUNTIME, asker.name, f"unanswered/{asker.question.mail_id}", Notice(text))
+class Membership:
+    def __init__(
+        self, store: RunStore, member: Member, assignment: Assignment, site: Site, places: Semaphore, host: str | None
+    ) -> None:
+        """`places` are the run's `-j`. `host` is the worker that this process is, if any."""
+        self.store = store
+        self.name = member.name
+        self.member = member
+        self.assignment = assignment
+        self.site = site
+        self.task: Task | None = None
+        self.on_change: Callable[[], None] = lambda: None
+        """Called when it has another task or another site."""
+        self._host = host
+        self._places = None if member.is_leader or member.is_guest else places
+        self._release_place: Release | None = None
+        self._resuming = trio.Lock()
+        self._open_waits = 0
 
+    def task_id(self) -> str | None:
+        return self.task.id if self.task else None
 
-async def publish_drafts(actor: "Actor", *, cut_short: bool = False) -> None:
-    if (await actor.store.board.read()).drafts:
-        unfinished = _keep_own_drafts if actor.member.is_leader else planning.withdraw
-        await actor.store.board.commit(unfinished if cut_short else planning.publish, actor.name)
+    @property
+    def piece_of_work(self) -> str:
+        """What the approval of a plan holds for."""
+        return f"{self.task.id}/{self.task.fence}" if self.task else ""
 
+    def hold(self, task: Task | None) -> None:
+        """Another task, none, or a newer copy of the same."""
+        before, self.task = self.task_id(), task
+        if self.task_id() != before:
+            self.on_change()
 
-async def dismiss_background_work(actor: "Actor", reason: str) -> None:
-    actor.commands.stop_all()
-    await actor.commands.wait_for_all()
-    while children := (await actor.store.roster.read()).running_children(actor.name):
-        for child in children:
-            await actor.store.request_stop(actor.name, reason, agent=child.name)
-        with trio.move_on_after(_ASK_AGAIN_SECONDS):  # Mail may revive one that has stopped.
-            await wait_for_background_work(actor)
+    def move(self, site: Site) -> None:
+        self.site = site
+        self.on_change()
 
+    async def amend_assignment(self, **facts: Unpack[AssignmentUpdate]) -> None:
+        """This also takes in what others have written to it."""
+        self.assignment = await self.store.amend_assignment(self.name, **facts)
 
-async def wait_for_background_work(actor: "Actor") -> None:
-    await actor.commands.wait_for_all()
-    await actor.store.roster.until(lambda roster: not roster.running_children(actor.name))
+    async def wait_for_assignment(self, is_wanted: Callable[[Assignment], bool]) -> None:
+        self.assignment = await self.store.assignment(self.name).until(lambda now: now if is_wanted(now) else None)
 
+    async def update_roster(self, **facts: Unpack[MemberUpdate]) -> None:
+        worktree = self.site.worktree and str(self.store.worktrees / self.site.worktree)
+        facts |= {"task": self.task_id(), "worktree": worktree, "pid": os.getpid(), "host": self._host}
+        if "due" in facts or any(getattr(self.member, name) != value for name, value in facts.items()):
+            self.member = await self.store.amend_member(self.name, **facts)
 
-async def _leaves_waiting(actor: "Actor", asker: str, question: OpenQuestion) -> bool:
-    if actor.name not in question.recipients or question.mail_id not in actor.agent.conversation.mail_seen:
-        return False
-    if actor.member.is_child and asker == actor.member.parent:
-        return False  # The child's report is the answer.
-    # In this order, because the asker takes its question back before it reads the mail that ends its wait.
-    has_mail = any(mail.wakes_model for mail in await actor.store.mailbox.unread(asker))
-    return not has_mail and (await actor.store.roster.read()).members[asker].question == question
+    async def resume(self) -> None:
+        """Take a place, waiting for one if all are in use. A leader needs none, and a guest brings its own model."""
+        async with self._resuming:
+            if self._places and not self._release_place:
+                self._release_place = await self._places.acquire()
+            await self.update_roster(state="working", phase="present")
+
+    async def rest(self, state: State) -> None:
+        """An agent that waits for others holds no place."""
+        self.give_up_place()
+        await self.update_roster(state=state, phase="present")
+
+    def give_up_place(self) -> None:
+        if self._release_place:
+            self._release_place()
+            self._release_place = None
+
+    @asynccontextmanager
+    async def waiting(self, *, for_others: bool = False) -> AsyncIterator[None]:
+        """Rest in the middle of a turn. Calls that run side by side may wait at the same time."""
+        self._open_waits += 1
+        try:
+            if for_others:  # They may be waiting for its tasks.
+                await self.publish_drafts()
+            await self.rest("waiting")
+            yield
+        finally:
+            self._open_waits -= 1
+        if not self._open_waits:
+            await self.resume()
+
+    async def tell_later(self, text: str) -> None:
+        """Tell the model by mail: in the middle of a tool call, or before the conversation has begun."""
+        await self.store.post(RUNTIME, self.name, f"note/{secrets.token_hex(8)}", Notice(text))
+
+    async def publish_drafts(self, *, cut_short: bool = False) -> None:
+        if (await self.store.board.read()).drafts:
+            unfinished = _keep_own_drafts if self.member.is_leader else planning.withdraw
+            await self.store.board.commit(unfinished if cut_short else planning.publish, self.name)
+
+    async def close_turn(self, conversation: Conversation, *, cut_short: bool) -> None:
+        """Publish its draft tasks and close open questions, so that nobody is left waiting."""
+        await self.publish_drafts(cut_short=cut_short)
+        await self.update_roster(question=None)
+        for asker in (await self.store.roster.read()).members.values():
+            question = asker.question
+            if question and question.mail_id in conversation.mail_seen and await self._owes(asker.name, question):
+                words = conversation.last_words or "(nothing)"
+                text = f"{self.name} ended its turn without sending you an answer. Its last words were:\n{words}"
+                await self.store.post(RUNTIME, asker.name, f"unanswered/{question.mail_id}", Notice(text))
+
+    async def _owes(self, asker: str, question: OpenQuestion) -> bool:
+        is_parent = self.member.is_child and asker == self.member.parent  # Then its report is the answer.
+        if is_parent or self.name not in question.recipients:
+            return False
+        # In this order, because the asker takes its question back before it reads the mail that ends its wait.
+        has_mail = any(mail.wakes_model for mail in await self.store.mailbox.unread(asker))
+        return not has_mail and (await self.store.roster.read()).members[asker].question == question
 
 
 def _keep_own_drafts(state: BoardState, leader: str) -> Change:

@@ -1,7 +1,7 @@
 """Brings one agent the index of its notes, and for each request the few notes that bear on it."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +10,14 @@ import trio
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.asides import Aside
 from orchestrate.agents.framing import leading_reminders
+from orchestrate.agents.interfaces import Feature
 from orchestrate.agents.transcript import Quote
 from orchestrate.config.note_folders import NoteFolders, note_folders_of, notes_in
+from orchestrate.config.policy import Policy
 from orchestrate.extensions.definitions import Definition
 from orchestrate.extensions.notes import Contents, Note, NoteFolder
 from orchestrate.models.provider import ModelError
-from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
 from orchestrate.runtime.execution.side_request import ask_cheaply
 from orchestrate.text import packaged_text
 
@@ -32,19 +34,30 @@ _CAUTION = (
 
 
 @dataclass
-class Memory:
-    run: Run
+class Memory(Feature):
+    store: RunStore
+    policy: Policy
+    environment: Mapping[str, str]
+    project: str
+    """As the run's record has it."""
     agent: Agent
     role: Definition | None = None
     _served: Quote | None = None
     """A request for which there were no notes, so that nothing had to be recorded."""
 
+    def attach(self) -> None:
+        if self.policy.has_memory:
+            self.agent.asides.sources.append(self._asides)
+
+    def take_role(self, role: Definition | None) -> None:
+        self.role = role
+
     @property
     def note_folders(self) -> NoteFolders:
-        run, may_read = self.run, self.agent.toolbox.gate.permissions.may_list
+        policy, may_read = self.policy, self.agent.toolbox.gate.permissions.may_list
         # On a worker, the record could name any of its owner's projects.
-        repository = run.policy.project if run.policy.ceiling else run.record.project
-        return note_folders_of(Path(repository), Path(run.policy.project), run.environment, may_read, self.role)
+        repository = policy.project if policy.ceiling else self.project
+        return note_folders_of(Path(repository), Path(policy.project), self.environment, may_read, self.role)
 
     async def read(self) -> list[tuple[NoteFolder, Contents]]:
         read = await trio.to_thread.run_sync(self.note_folders.read)
@@ -52,10 +65,10 @@ class Memory:
         if self.role and self.role.memory == "user" and self.role.is_repository:
             problems.append(f"{self.role.source} is the repository's, so its memory is kept for this project alone.")
         for problem in problems:
-            await self.run.store.warn_once(problem)
+            await self.store.warn_once(problem)
         return read
 
-    async def asides(self, _used: Sequence[str]) -> list[Aside]:
+    async def _asides(self, _used: Sequence[str]) -> list[Aside]:
         in_view = self.agent.conversation.asides
         request = next((quote for quote in reversed(self.agent.conversation.quotes) if quote.source != "agent"), None)
         if request is None or request is self._served:
@@ -84,7 +97,7 @@ class Memory:
             try:
                 reply = await ask_cheaply(self.agent, _PROMPT, {"notes": choice, "request": request})
             except ModelError as error:
-                await self.run.store.warn_once(f"No notes could be recalled, and the work goes on without. {error}")
+                await self.store.warn_once(f"No notes could be recalled, and the work goes on without. {error}")
                 return []
             by_name = {note.name.lower(): note for note in notes}
             parts = (part for line in reply.text.lower().splitlines() for part in (line, *line.split(",")))

@@ -1,19 +1,17 @@
 """From a skill and its arguments to the text that a model reads."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from orchestrate.agents.agent import Agent
 from orchestrate.agents.transcript import Told
 from orchestrate.extensions.skills.skill import Skill
 from orchestrate.extensions.skills.template import UnsafeValueError, Values, commands_in, pieces_of
 from orchestrate.models.messages import ToolUse
+from orchestrate.runs.store import RunStore
 from orchestrate.runtime.actor import mentions
 from orchestrate.text import one_line, safe_name, well_formed
 from orchestrate.tools.bash import BASH
 from orchestrate.tools.toolbox import Toolbox
-
-if TYPE_CHECKING:
-    from orchestrate.runtime.actor.actor import Actor
 
 
 @dataclass(frozen=True)
@@ -25,41 +23,41 @@ class Expanded:
 
 @dataclass(frozen=True)
 class Expansion:
-    actor: "Actor"
+    agent: Agent
+    store: RunStore
+    may_borrow_bash: bool
+    """A lead or a coordinator has no Bash only so that it delegates, and may have a skill fetch what it needs."""
     skill: Skill
     arguments: str
     id: str
     """The same if a crash has it done again."""
 
     async def expand(self) -> Expanded:
-        """The skill's own rules hold meanwhile."""
-        agent, skill = self.actor.agent, self.skill
+        agent, skill = self.agent, self.skill
         values = Values(self.arguments, skill.argument_names, self._variables)
         is_repeat = (news := f"expanding/{self.id}") in agent.conversation.mail_seen
         if commands_in(skill.body) and not is_repeat:
             await agent.tell("", heard=[news])
         parts, prose = [], []
-        with self.actor.skills.under(skill):
-            for number, piece in enumerate(pieces_of(skill.body)):
-                if piece.is_command:
-                    parts.append(await self._output(piece.text, values, number, is_repeat))
-                else:
-                    prose.append(values.in_prose(piece.text))
-                    parts.append(prose[-1])
-            if self.arguments and not values.are_used_in(skill.body):
-                prose.append(f"\n\nARGUMENTS: {self.arguments}")
+        for number, piece in enumerate(pieces_of(skill.body)):
+            if piece.is_command:
+                parts.append(await self._output(piece.text, values, number, is_repeat))
+            else:
+                prose.append(values.in_prose(piece.text))
                 parts.append(prose[-1])
-            files = await mentions.attachments("\n".join(prose), agent)
+        if self.arguments and not values.are_used_in(skill.body):
+            prose.append(f"\n\nARGUMENTS: {self.arguments}")
+            parts.append(prose[-1])
+        files = await mentions.attachments("\n".join(prose), agent)
         heading = f"The skill {skill.name}, whose own files are in {skill.variables['CLAUDE_SKILL_DIR']}:"
         return Expanded(well_formed(f"{heading}\n\n{''.join(parts)}"), files)
 
     @property
     def _variables(self) -> dict[str, str]:
-        actor = self.actor
-        territory = actor.gate.permissions.territory
+        territory = self.agent.toolbox.gate.permissions.territory
         return self.skill.variables | {
-            "CLAUDE_SESSION_ID": actor.store.id,
-            "CLAUDE_EFFORT": self.skill.effort or actor.agent.effort or "default",
+            "CLAUDE_SESSION_ID": self.store.id,
+            "CLAUDE_EFFORT": self.skill.effort or self.agent.effort or "default",
             "CLAUDE_PROJECT_DIR": str(territory.worktree or territory.project),
         }
 
@@ -82,18 +80,17 @@ class Expansion:
         return f"[`{given['command']}` failed. {result.text}]" if result.is_error else result.text
 
     def _toolbox(self) -> Toolbox | None:
-        """A lead or a coordinator has no Bash only so that it delegates, and may have a skill fetch what it needs."""
-        actor, own = self.actor, self.actor.agent.toolbox
+        own = self.agent.toolbox
         if own.offers("Bash"):
             return own
-        if actor.member.kind not in ("lead", "coordinator") or "Bash" not in (actor.run.options.tools or ["Bash"]):
+        if not self.may_borrow_bash:
             return None
-        lent = Toolbox(actor.name, own.workspace, own.gate, actor.store.emit)
+        lent = Toolbox(self.agent.name, own.workspace, own.gate, self.store.emit)
         lent.offer([BASH])
         lent.hooks = own.hooks
         return lent
 
     async def _not_run(self, template: str, why: str) -> str:
         text = f"`{one_line(template)}` was not run: {why}"
-        await self.actor.store.warn(f"In the skill {self.skill.name}, {text}")
+        await self.store.warn(f"In the skill {self.skill.name}, {text}")
         return f"[{text}]"

@@ -1,25 +1,26 @@
-"""One agent's skills: those that it may use, and the terms of those that it has used."""
+"""One agent's skills: those that it may use, and the rules, hooks and model of those that it has used."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import AsyncIterator, Iterable, Sequence
+from contextlib import asynccontextmanager
 
+from orchestrate.agents.agent import Agent
 from orchestrate.agents.asides import Aside, matches
 from orchestrate.agents.framing import reminder
+from orchestrate.agents.interfaces import Feature
 from orchestrate.agents.transcript import Told, UsedSkill
 from orchestrate.config.provider_choice import check_user_brought_in
 from orchestrate.config.validation import price_is_missing
 from orchestrate.errors import UsageError
+from orchestrate.extensions.definitions import Definition
 from orchestrate.extensions.skills.listing import listing_of
 from orchestrate.extensions.skills.skill import Skill, find_skill
 from orchestrate.models.catalogue import Effort
-from orchestrate.policy.hooks import Hook
-from orchestrate.policy.rules import Rule
-from orchestrate.runtime.actor.skill_expansion import Expansion
-
-if TYPE_CHECKING:
-    from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runs.run import Run
+from orchestrate.runtime.actor.membership import Membership
+from orchestrate.runtime.actor.permissions import AgentPermissions
+from orchestrate.runtime.actor.skill_expansion import Expanded, Expansion
+from orchestrate.runtime.hooks.agent import AgentHooks
 
 _MOST_RESTORED = 5
 _RESTORED_CHARACTERS = 15_000
@@ -27,61 +28,61 @@ _LISTING = "You can load these skills with Skill."
 _BY_PATH = "These skills are about files that you have used. You can load them with Skill."
 
 
-class SkillSet:
-    def __init__(self, actor: "Actor") -> None:
-        self._actor = actor
-        self.all = actor.run.policy.extensions.skills
+class SkillSet(Feature):
+    def __init__(
+        self, run: Run, me: Membership, permissions: AgentPermissions, agent: Agent, hooks: AgentHooks
+    ) -> None:
+        self._run = run
+        self._me = me
+        self._permissions = permissions
+        self._agent = agent
+        self._hooks = hooks
+        self.all = run.policy.extensions.skills
         self.in_force: list[Skill] = []
         """Those whose rules hold: its parent's at the time of spawning, and its own of this turn."""
+        self._usual_effort: Effort | None = None
         self._hooked: list[Skill] = []
         self._by_path: dict[str, list[Skill]] = {}
         self._listing: Aside | None = None
         self._switch: tuple[str, str] | None = None
         """From which model a skill has switched, and to which."""
 
-    @property
-    def rules(self) -> list[Rule]:
-        return [rule for skill in self.in_force for rule in skill.rules]
+    def take_role(self, role: Definition | None) -> None:
+        self._usual_effort = self._agent.effort
+        self._choose_effort()
 
-    @property
-    def hooks(self) -> list[Hook]:
-        """A parent's guard this agent too, but have no say in when it stops."""
-        every, own = ({skill.hook_scope for skill in each} for each in (self._hooked, self._own(self._hooked)))
-        hooks = self._actor.run.policy.hooks
-        return [hook for hook in hooks if hook.agent in (own if hook.event == "Stop" else every)]
-
-    @property
-    def effort(self) -> Effort | None:
-        return next((skill.effort for skill in reversed(self._own(self.in_force)) if skill.effort), None)
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Its callbacks are added only now, so that they run after the one that expands a typed `/name`."""
+        if self.all:
+            self._agent.before_step.append(self._prepare)
+            self._agent.asides.sources += [self._listings, self._restored]
+            self._enforce()
+        yield
 
     def usable(self) -> list[Skill]:
         """By the model. One with `paths` is among them once it has been announced."""
-        in_view = self._actor.agent.conversation.asides
+        in_view = self._agent.conversation.asides
         return [each for each in self.all.values() if self._is_open(each) and (not each.paths or _key(each) in in_view)]
 
-    def start(self) -> None:
-        """Once the conversation has been loaded."""
-        if self.all:
-            self._actor.agent.before_step.append(self._prepare)
-            self._actor.agent.asides.sources += [self._listings, self._restored]
-            self._enforce()
-
-    @contextmanager
-    def under(self, skill: Skill) -> Iterator[None]:
+    async def expand(self, skill: Skill, arguments: str, use_id: str) -> Expanded:
+        """The skill's own rules hold meanwhile."""
+        delegates = self._me.member.kind in ("lead", "coordinator")
+        may_borrow_bash = delegates and "Bash" in (self._run.options.tools or ["Bash"])
         self._review_rules(skill)
         try:
-            yield
+            return await Expansion(self._agent, self._run.store, may_borrow_bash, skill, arguments, use_id).expand()
         finally:
             self._review_rules()
 
     async def model_of(self, skill: Skill) -> str | None:
         """A model chooses its skills, so one cannot take a conversation to a provider that the user has not named."""
-        run = self._actor.run
+        run = self._run
         if skill.model is None:
             return None
         try:
             model = run.catalogue.resolve(skill.model)
-            check_user_brought_in(model, run.options, run.catalogue, [self._actor.agent.conversation.opening.model])
+            check_user_brought_in(model, run.options, run.catalogue, [self._agent.conversation.opening.model])
             if run.options.hard_budget and run.catalogue.facts(model) is None:
                 raise UsageError(price_is_missing(model))
         except UsageError as error:
@@ -90,12 +91,12 @@ class SkillSet:
         return model
 
     async def note_use(self, use: UsedSkill) -> None:
-        await self._actor.agent.record(use)
+        await self._agent.record(use)
         self._review_rules()
 
     async def show(self, use: UsedSkill, files: Told | None, heard: Sequence[str] = ()) -> None:
         """For a use that no call has asked for."""
-        agent = self._actor.agent
+        agent = self._agent
         await self.note_use(use)
         text = await agent.toolbox.workspace.shorten(use.text, agent.compactor.window.message_characters // 2)
         await agent.record(Told(reminder(text), tuple(heard), key=_key_of_text(use.text)))
@@ -103,40 +104,46 @@ class SkillSet:
             await agent.record(files)
 
     async def _prepare(self) -> None:
-        if not self._actor.agent.conversation.is_paused:
+        if not self._agent.conversation.is_paused:
             await self._preload()
             await self._choose_model()
         self._enforce()
 
     def _enforce(self) -> None:
         """Only between calls, since it replaces their hooks."""
-        used = [each.name for each in self._actor.agent.conversation.skills.used if not each.is_preloaded]
+        used = [each.name for each in self._agent.conversation.skills.used if not each.is_preloaded]
         hooked = [*self._given(), *self._named(used)]
         if hooked != self._hooked:
             self._hooked = hooked
-            self._actor.take_guards_of(self._actor.hooks.role)
+            # A parent's hooks guard this agent too, but have no say in when it stops.
+            every, own = ({skill.hook_scope for skill in each} for each in (hooked, self._own(hooked)))
+            hooks = self._run.policy.hooks
+            self._hooks.take_skills([each for each in hooks if each.agent in (own if each.event == "Stop" else every)])
         self._review_rules()
-        self._actor.review_effort()
+        self._choose_effort()
+
+    def _choose_effort(self) -> None:
+        of_skill = next((skill.effort for skill in reversed(self._own(self.in_force)) if skill.effort), None)
+        self._agent.effort = of_skill or self._usual_effort
 
     def _review_rules(self, *more: Skill) -> None:
-        actor = self._actor
-        in_force = [*self._given(), *self._named(actor.agent.conversation.skills.in_turn), *more]
+        in_force = [*self._given(), *self._named(self._agent.conversation.skills.in_turn), *more]
         if in_force != self.in_force:
             self.in_force = in_force
-            actor.review_permissions()
+            self._permissions.take_skills([rule for skill in in_force for rule in skill.rules])
 
     def _given(self) -> list[Skill]:
-        assignment = self._actor.assignment
+        assignment = self._me.assignment
         return self._named(filter(None, (*assignment.skills, assignment.own_skill)))
 
     def _own(self, skills: Sequence[Skill]) -> list[Skill]:
-        return [skill for skill in skills if skill.name not in self._actor.assignment.skills]
+        return [skill for skill in skills if skill.name not in self._me.assignment.skills]
 
     def _named(self, names: Iterable[str]) -> list[Skill]:
         return [self.all[name.lower()] for name in dict.fromkeys(names) if name.lower() in self.all]
 
     async def _choose_model(self) -> None:
-        agent = self._actor.agent
+        agent = self._agent
         opening, in_turn = agent.conversation.opening, self._named(agent.conversation.skills.in_turn)
         usual = self._switch[0] if self._switch and self._switch[1] == opening.model else opening.model
         asking = next((skill for skill in reversed(in_turn) if skill.model), None)
@@ -146,19 +153,19 @@ class SkillSet:
             await agent.reconfigure(wanted, opening.system)
 
     async def _preload(self) -> None:
-        actor, conversation = self._actor, self._actor.agent.conversation
-        for name in actor.role.skills if actor.role else ():
+        role, conversation = self._permissions.role, self._agent.conversation
+        for name in role.skills if role else ():
             skill = find_skill(self.all, name)
             if skill and self._is_open(skill) and all(use.name != skill.name for use in conversation.skills.used):
-                made = await Expansion(actor, skill, "", f"{actor.name}/{conversation.replies}/{skill.name}").expand()
+                made = await self.expand(skill, "", f"{self._me.name}/{conversation.replies}/{skill.name}")
                 await self.show(UsedSkill(skill.name, made.text, is_preloaded=True), made.files)
 
     def _is_open(self, skill: Skill) -> bool:
-        permissions = self._actor.gate.permissions
+        permissions = self._permissions.gate.permissions
         return skill.is_for_model and not permissions.first("deny", lambda rule: rule.matches_skill(skill.names))
 
     async def _listings(self, used: Sequence[str]) -> list[Aside]:
-        agent = self._actor.agent
+        agent = self._agent
         if not agent.toolbox.offers("Skill"):
             return []
         window = agent.compactor.window.tokens
@@ -175,7 +182,7 @@ class SkillSet:
 
     async def _restored(self, _used: Sequence[str]) -> list[Aside]:
         """The text of the skills that making room has taken away."""
-        agent = self._actor.agent
+        agent = self._agent
         conversation, trail = agent.conversation, agent.conversation.skills
         most, asides = agent.compactor.window.scaled(_RESTORED_CHARACTERS), []
         for use in trail.used:

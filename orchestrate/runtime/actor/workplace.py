@@ -1,80 +1,100 @@
-"""What follows from an actor's place, role and task: what it is told of them, works with, and may do."""
+"""Where an agent works: the user's files or a worktree, and the sandbox of its commands."""
 
-from dataclasses import replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from orchestrate.agents.briefing import surroundings
-from orchestrate.checks.commands import command_environment
-from orchestrate.checks.sandboxing import confine
-from orchestrate.errors import OrchestrateError
-from orchestrate.policy.modes import Mode, narrowest
-from orchestrate.policy.permissions import Permissions
-from orchestrate.policy.sandbox import Sandbox
+from orchestrate.agents.interfaces import Feature
+from orchestrate.agents.transcript import Told
+from orchestrate.checks.commands import ProjectCommands, command_environment
+from orchestrate.checks.sandboxing import confine, new_sandbox
+from orchestrate.config.names import LEAD
+from orchestrate.policy.gate import Gate
+from orchestrate.runs.assignment import Site
+from orchestrate.runs.repository.local import RunRepository
+from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
+from orchestrate.runtime.actor.membership import Membership
+from orchestrate.tools.background import BackgroundCommands
+from orchestrate.tools.toolbox import Toolbox
 from orchestrate.tools.workspace import Workspace
 from orchestrate.worktrees.checkout import Checkout
-
-if TYPE_CHECKING:
-    from orchestrate.runtime.actor.actor import Actor
+from orchestrate.worktrees.worktree import Worktree
 
 
-async def surroundings_of(actor: "Actor") -> str:
-    root = Path(actor.site.directory)
-    tree = actor.repository.worktree(actor.site.worktree) if actor.site.worktree else await Checkout.around(root)
-    git = tree.git if tree else None
-    text = await surroundings(actor.name, root, git, await actor.instructions.opening(), is_clean=actor.has_clean_files)
-    return f"{text}\n{prompts.agent_types(actor.run)}" if actor.agent.toolbox.offers("Agent") else text
+class Workplace(Feature):
+    def __init__(
+        self, run: Run, repository: RunRepository, me: Membership, gate: Gate, commands: BackgroundCommands
+    ) -> None:
+        self._run = run
+        self._repository = repository
+        self._me = me
+        self._gate = gate
+        self._commands = commands
+        self._own: Worktree | None = None
+        self._in_use: Worktree | None = None
+        self._is_clean = False
+        self.sandbox = new_sandbox(run)
+        self.toolbox = Toolbox(me.name, self._new_workspace(), gate, run.store.emit)
 
+    @property
+    def own_worktree(self) -> Worktree:
+        """It may not exist, and the agent may work elsewhere."""
+        return self._own or self._repository.worktree(self._me.name)
 
-def workspace_of(actor: "Actor", sandbox: Sandbox) -> Workspace:
-    _check_place(actor)
-    root = Path(actor.site.directory)
-    is_apart = actor.run.record.kind == "run" or not actor.run.has_users_files
-    worktree = actor.repository.worktree(actor.site.worktree) if actor.site.worktree else None
-    return Workspace(
-        root,
-        root,
-        command_environment(actor.run, actor.name, actor.member.slot, worktree),
-        actor.store.outputs / actor.name,
-        aliases=tuple(map(Path, actor.site.aliases)),
-        originals=tuple(map(Path, actor.run.policy.extensions.folders)),
-        background=actor.commands,
-        confinement=confine(actor.run, sandbox, lambda: actor.gate.permissions, worktree),
-        users_path=actor.run.environment.get("PATH", ""),
-        may_list=lambda path: actor.gate.permissions.may_list(path),
-        recorder=None if is_apart else actor.store.recorder(actor.run.record.directory),
-    )
+    def own(self, worktree: Worktree) -> None:
+        """For a teammate, which keeps one worktree from task to task."""
+        self._own = worktree
 
+    def worktree_in_use(self) -> Worktree | None:
+        """Kept from step to step, for its `known_files`. The rest of it may be out of date."""
+        if not (name := self._me.site.worktree) or name == LEAD:
+            return None
+        if not (self._in_use and self._in_use.path.name == name):
+            self._in_use = self._repository.worktree(name)
+        return self._in_use
 
-def permissions_of(actor: "Actor") -> Permissions:
-    run = actor.run
-    _check_place(actor)
-    territory = run.territory(actor.name, Path(actor.site.directory), _worktree_of(actor))
-    # A task's check was written by the user, or passed a gate when the task was made.
-    checks = (actor.task.verify,) if actor.task and actor.task.verify else ()
-    permissions = run.policy.permissions(_mode_of(actor), territory, (*run.own_commands, *checks), actor.skills.rules)
-    return replace(permissions, only_commands=actor.only_commands)
+    def move_to(self, site: Site) -> None:
+        """What the model has read stays read, since the new place is a copy of the old or the old of the new."""
+        self._me.move(site)
+        old, self.toolbox.workspace = self.toolbox.workspace, self._new_workspace()
+        self.toolbox.workspace.take_over_from(old)
 
+    async def set_up(self, worktree: Worktree | None = None) -> str | None:
+        """Run `--setup` in its own worktree, if that is due. Returns what went wrong."""
+        worktree, environment = worktree or self.own_worktree, self.toolbox.workspace.environment
+        return await ProjectCommands(self._run, self._repository, self._me.name, worktree, environment).set_up()
 
-def _check_place(actor: "Actor") -> None:
-    """On a worker, an agent's name and site are a stranger's word, and they decide which folders it may write."""
-    if not actor.run.policy.ceiling:
-        return
-    names = (actor.name, *filter(None, [actor.site.worktree]))
-    top = _worktree_of(actor) or Path(actor.run.policy.project)
-    is_inside = Path(actor.site.directory).resolve().is_relative_to(top.resolve())
-    if not is_inside or any("/" in name or name in ("", ".", "..") for name in names):
-        raise OrchestrateError(f"{actor.name!r} would work outside the worker's folders, in {actor.site.directory!r}.")
+    @contextmanager
+    def known_to_be_clean(self, is_clean: bool) -> Iterator[None]:
+        """This spares `opening` a `git status`, which looks at every file."""
+        self._is_clean = is_clean
+        try:
+            yield
+        finally:
+            self._is_clean = False
 
+    async def opening(self) -> list[Told]:
+        site, root = self._me.site, Path(self._me.site.directory)
+        tree = self._repository.worktree(site.worktree) if site.worktree else await Checkout.around(root)
+        told = [Told(await surroundings(self._me.name, root, tree.git if tree else None, is_clean=self._is_clean))]
+        return [*told, Told(prompts.agent_types(self._run.definitions))] if self.toolbox.offers("Agent") else told
 
-def _mode_of(actor: "Actor") -> Mode:
-    if actor.must_plan(actor.role) and actor.assignment.plan_approved_for != actor.piece_of_work:
-        return "plan"
-    widest = actor.run.usual_mode if actor.run.mode == "plan" else actor.run.mode
-    limits = (actor.assignment.mode, actor.role.permission_mode if actor.role else None)
-    return narrowest(widest, actor.users_mode, *(mode for mode in limits if mode != "plan"))
-
-
-def _worktree_of(actor: "Actor") -> Path | None:
-    return actor.store.worktrees / actor.site.worktree if actor.site.worktree else None
+    def _new_workspace(self) -> Workspace:
+        run, name, site, gate = self._run, self._me.name, self._me.site, self._gate
+        root, worktree = Path(site.directory), self._repository.worktree(site.worktree) if site.worktree else None
+        can_be_undone = run.record.kind != "run" and run.has_users_files
+        return Workspace(
+            root,
+            root,
+            command_environment(run, name, self._me.member.slot, worktree),
+            run.store.outputs / name,
+            aliases=tuple(map(Path, site.aliases)),
+            originals=tuple(map(Path, run.policy.extensions.folders)),
+            background=self._commands,
+            confinement=confine(run, self.sandbox, lambda: gate.permissions, worktree),
+            users_path=run.environment.get("PATH", ""),
+            may_list=lambda path: gate.permissions.may_list(path),
+            recorder=run.store.recorder(run.record.directory) if can_be_undone else None,
+        )

@@ -1,4 +1,4 @@
-"""Where a run meets its hooks: what each event is told, and what comes of the answer.
+"""Fires the user's hooks: what each event is told, and what comes of the answer.
 
-`firing` serves the whole run, `session` its start and end, `agent` one agent's life, and `calls` its tool calls.
+`firing` serves the whole run, `agent` one agent, and `calls` its tool calls.
 """

@@ -1,4 +1,4 @@
-"""The events in one agent's life.
+"""The hook events of one agent.
 
 What a hook has been asked, and what the model has been shown, is noted in the transcript as news that was heard. So an
 agent that is resumed does neither again.
@@ -6,6 +6,7 @@ agent that is resumed does neither again.
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,11 @@ from msgspec.structs import replace
 
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.framing import notice
+from orchestrate.agents.interfaces import Feature
 from orchestrate.agents.transcript import Told
 from orchestrate.config.names import RUNTIME
 from orchestrate.errors import OrchestrateError
+from orchestrate.extensions.definitions import Definition
 from orchestrate.mailbox.mail import Notice
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.policy.hooks import Hook
@@ -25,6 +28,7 @@ from orchestrate.policy.hooks.verdict import Verdict
 from orchestrate.runs.roster import Member
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.execution.models import halt_if_need_be
+from orchestrate.runtime.hooks.calls import CallHooks
 from orchestrate.runtime.hooks.firing import RunHooks, from_hook
 from orchestrate.runtime.hooks.judge import judge
 from orchestrate.tasks.task import Task
@@ -45,25 +49,31 @@ class PromptRefusedError(OrchestrateError):
     pass
 
 
-class AgentHooks(RunHooks):
+class AgentHooks(RunHooks, Feature):
     def __init__(self, execution: Execution, member: Member, agent: Agent) -> None:
         super().__init__(execution.run, execution.caller.hook_functions, execution.servers.pool, member.name)
         self.agent = agent
         self._member = member
         self._stop_event: HookEvent = "SubagentStop" if member.is_child else "Stop"
         self._late: list[Told] = []
+        self._of_skills: Sequence[Hook] = ()
 
-    def take_role(self, role: str | None, of_skills: Sequence[Hook]) -> None:
-        """A definition's own `Stop` hooks are for the end of its work, whichever kind of agent does it."""
-        self.role = role
-        self.engine.use(
-            replace(hook, event=self._stop_event) if hook.agent and hook.event == "Stop" else hook
-            for hook in self.run.policy.hooks
-            if hook.agent is None or hook in of_skills or hook.agent.lower() == (role or "").lower()
-        )
+    def attach(self) -> None:
+        self.agent.attach(self)
 
-    def conversation_begins(self) -> list[Told]:
-        """Returns what belongs in its first message."""
+    def running(self) -> AbstractAsyncContextManager[None]:
+        return self.engine.running()
+
+    def take_role(self, role: Definition | None) -> None:
+        self.role = role.name if role else None
+        self._choose_hooks()
+
+    def take_skills(self, of_skills: Sequence[Hook]) -> None:
+        """Only between calls, since it replaces their hooks."""
+        self._of_skills = of_skills
+        self._choose_hooks()
+
+    async def opening(self) -> list[Told]:
         if self.agent.conversation.replies:  # What is left over is about an earlier task.
             self._late.clear()
         return self._session_context()
@@ -89,14 +99,13 @@ class AgentHooks(RunHooks):
             await self.tell_user(str(error))
             return None
 
-    async def child_starts(self, life: int) -> None:
-        if (
-            self.has("SubagentStart")
-            and (news := f"hook/SubagentStart/{life}") not in self.agent.conversation.mail_seen
-        ):
+    async def child_starts(self, number: int) -> None:
+        """`number` counts its starts, since mail can revive it."""
+        news = f"hook/SubagentStart/{number}"
+        if self.has("SubagentStart") and news not in self.agent.conversation.mail_seen:
             await self._pass_on("SubagentStart", await self.fire("SubagentStart"), [news])
 
-    async def object_to_stopping(self) -> bool:
+    async def refuse_stop(self) -> bool:
         """The turn has ended well. Returns whether a hook has sent the agent back to work, or stopped it."""
         event, conversation = self._stop_event, self.agent.conversation
         if (streak := self._refusals_in_a_row(event)) is None:
@@ -135,7 +144,7 @@ class AgentHooks(RunHooks):
             await store.post(RUNTIME, self.name, f"idle-refused/{replies}", Notice(_go_on(event, verdict)))
         await self.agent.tell("", heard=self._asked(event, refused=bool(verdict.refusal and not stop)))
 
-    async def objection_to(self, event: HookEvent, task: Task) -> str | None:
+    async def refusal_of(self, event: HookEvent, task: Task) -> str | None:
         """For `TaskCreated` and `TaskCompleted`."""
         if not self.has(event):
             return None
@@ -146,7 +155,7 @@ class AgentHooks(RunHooks):
         self._late += [Told(from_hook(event, text)) for text in verdict.context]
         return f"A {event} hook of the user's refused it. {why}" if (why := verdict.refusal or verdict.stop) else None
 
-    async def objection_to_summary(self, instructions: str | None) -> str | None:
+    async def refusal_of_summary(self, instructions: str | None) -> str | None:
         verdict = await self.fire("PreCompact", trigger=_trigger(instructions), custom_instructions=instructions or "")
         return verdict.refusal or verdict.stop
 
@@ -162,6 +171,16 @@ class AgentHooks(RunHooks):
 
     async def made_worktree(self, path: Path) -> None:
         await self.fire("WorktreeCreate", name=path.name, worktree_path=str(path))
+
+    def _choose_hooks(self) -> None:
+        """A definition's own `Stop` hooks are for the end of its work, whichever kind of agent does it."""
+        self.engine.use(
+            replace(hook, event=self._stop_event) if hook.agent and hook.event == "Stop" else hook
+            for hook in self.run.policy.hooks
+            if hook.agent is None or hook in self._of_skills or hook.agent.lower() == (self.role or "").lower()
+        )
+        calls, toolbox = CallHooks(self, self.agent), self.agent.toolbox
+        toolbox.hooks, toolbox.gate.on_question = (calls, calls.on_question) if calls.are_needed else (None, None)
 
     def _circumstances(self) -> dict[str, Any]:
         toolbox, role = self.agent.toolbox, self.role

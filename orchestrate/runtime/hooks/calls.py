@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from orchestrate.agents.agent import Agent
 from orchestrate.models.messages import ToolResult
 from orchestrate.policy.access import Attempt, RunsCommand
 from orchestrate.policy.decision import Decision, strictest
@@ -15,8 +16,7 @@ from orchestrate.policy.hooks.events import EVENTS, HookEvent
 from orchestrate.policy.hooks.matcher import names_in
 from orchestrate.policy.hooks.verdict import SILENCE, Verdict
 from orchestrate.policy.rules import EDITORS, READERS
-from orchestrate.runtime.hooks.agent import AgentHooks
-from orchestrate.runtime.hooks.firing import Stamps, changes_since, from_hook, stamps_of
+from orchestrate.runtime.hooks.firing import RunHooks, Stamps, changes_since, from_hook, stamps_of
 from orchestrate.tools.toolbox import Outcome, Rewrite
 
 _AROUND_CALLS: tuple[HookEvent, ...] = (
@@ -37,9 +37,9 @@ class _Call:
 
 
 class CallHooks:
-    def __init__(self, hooks: AgentHooks) -> None:
+    def __init__(self, hooks: RunHooks, agent: Agent) -> None:
         self._hooks = hooks
-        self._agent = hooks.agent
+        self._agent = agent
         self._calls: dict[str, _Call] = {}
 
     @property
@@ -54,8 +54,8 @@ class CallHooks:
         self._calls[attempt.id] = call = _Call(attempt)
         verdict = await self._fire("PreToolUse", call)
         decision = _decision("PreToolUse", verdict, attempt)
-        if objection := await self._objection_to_carried_command(attempt):
-            decision = strictest(filter(None, (decision, objection)), objection)
+        if refusal := await self._refusal_of_carried_command(attempt):
+            decision = strictest(filter(None, (decision, refusal)), refusal)
         return decision, verdict.updated_input
 
     async def on_question(self, attempt: Attempt, question: Decision) -> Decision:
@@ -113,7 +113,7 @@ class CallHooks:
             file.unlink(missing_ok=True)
             yield f"({file} has been removed, since a hook replaced this result.)"
 
-    async def _objection_to_carried_command(self, attempt: Attempt) -> Decision | None:
+    async def _refusal_of_carried_command(self, attempt: Attempt) -> Decision | None:
         """A task's `verify` is a `Bash` call by another name, so the hooks that guard `Bash` see it as one."""
         carried = next((each for each in attempt.accesses if isinstance(each, RunsCommand)), None)
         if attempt.tool == "Bash" or carried is None:

@@ -1,9 +1,10 @@
 """The system prompts of the lead and the teammates, and what the runtime tells them along the way."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from orchestrate.agents.framing import defused, notice, reminder
+from orchestrate.extensions.definitions import Definition
 from orchestrate.runs.assignment import Assignment
 from orchestrate.runs.record import RunRecord
 from orchestrate.runs.roster import Member
@@ -137,10 +138,10 @@ def paused(name: str, task: Task | None, calls: int) -> str:
     )
 
 
-def agent_types(run: Run) -> str:
+def agent_types(definitions: Mapping[str, Definition]) -> str:
     lines = [
         f"- {each.name}: {one_line(each.description, 400)}{_ONLY_FOR_TASKS if each.command else ''}"
-        for each in run.definitions.values()
+        for each in definitions.values()
     ]
     return reminder("\n".join(["The Agent tool knows these values of subagent_type:", *lines]))
 

@@ -7,10 +7,10 @@ from orchestrate.runs import marks
 from orchestrate.runs.assignment import Declaration
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.membership import dismiss_background_work
+from orchestrate.runtime.actor.membership import Membership
 from orchestrate.runtime.landing.gates.gate import Submission, TaskFailedError
 from orchestrate.runtime.landing.submission import WorktreeChanges, enqueue, findings_in
-from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover, Runner
+from orchestrate.runtime.roles.runners.runner import Handover, Runner
 from orchestrate.tasks import claims
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing
@@ -21,8 +21,8 @@ class OutOfTurnsError(Exception):
     pass
 
 
-def declaration_of(author: Actor) -> Declaration | None:
-    """Its word on the present attempt."""
+def declaration_of(author: Membership) -> Declaration | None:
+    """Whether the teammate has declared its present attempt completed or failed."""
     declared, task = author.assignment.declared, author.task
     return declared if declared and task and declared.attempt == marks.attempt_at(task) else None
 
@@ -41,7 +41,7 @@ class TaskAttempt:
         while True:
             handover, ended = ended or await self._work(), None
             declared_done = self._judge(handover)
-            await dismiss_background_work(author, f"Its parent, {author.name}, has submitted its task.")
+            await author.background.stop(f"Its parent, {author.name}, has submitted its task.")
             if handover.fault:
                 return await self._send_back([handover.fault])
             submission = self._submission(declared_done)
@@ -69,7 +69,7 @@ class TaskAttempt:
 
     async def _work(self) -> Handover:
         """A program or a guest makes no calls that we see, so all that goes while it works is its own doing."""
-        if not isinstance(self.runner, ExternalRunner):
+        if self.runner.makes_tool_calls:
             return await self.runner.work()
         await self.author.lost_files.tell()
         async with self.worktree.known_files.changing():
@@ -77,7 +77,7 @@ class TaskAttempt:
 
     def _judge(self, handover: Handover) -> bool:
         """Returns whether the runner itself declared the task completed."""
-        end, declared = handover.end, declaration_of(self.author)
+        end, declared = handover.end, declaration_of(self.author.me)
         if declared and declared.status == "failed":
             raise TaskFailedError(declared.reason)
         if not declared and self.author.is_out_of_turns(end):
@@ -89,9 +89,8 @@ class TaskAttempt:
     def _submission(self, is_declared_done: bool) -> Submission:
         author, changes = self.author, WorktreeChanges(self.worktree, self.task.subject)
         written = set(author.agent.toolbox.workspace.written())
-        return Submission(
-            changes, author.name, author.gate, author.hooks, author.run.policy, self.task, is_declared_done, written
-        )
+        gate, policy = author.permissions.gate, author.run.policy
+        return Submission(changes, author.name, gate, author.hooks, policy, self.task, is_declared_done, written)
 
     async def _ignored_files(self, commit: str | None) -> list[str]:
         """Of those that the author wrote. As a rule the commit holds them all, and git need not be asked."""
@@ -107,9 +106,9 @@ class TaskAttempt:
 
     async def _submit(self, commit: str) -> Task:
         author, task = self.author, self.task
-        reason = declared.reason if (declared := declaration_of(author)) else None
+        reason = declared.reason if (declared := declaration_of(author.me)) else None
         result = "\n\n".join(dict.fromkeys(filter(None, [reason, author.agent.conversation.last_words])))
-        await author.sync.send_off(task.id, commit)
+        await author.sync.push_submission(task.id, commit)
         await author.store.emit(TaskSubmitted(task.id, task.attempts + 1))
         return await enqueue(author.store.board, task, author.name, commit, result)
 

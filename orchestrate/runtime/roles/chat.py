@@ -17,14 +17,11 @@ from orchestrate.extensions.skills.skill import COMMAND, find_skill
 from orchestrate.mailbox.mail import Clear, Idle, Interrupt, Mail, Message, Rewind, SetCoordinator
 from orchestrate.runs.assignment import Assignment
 from orchestrate.runs.roster import Member, Roster
-from orchestrate.runtime import prompts
 from orchestrate.runtime.actor import mentions
-from orchestrate.runtime.actor.membership import close_turn
 from orchestrate.runtime.execution.execution import Execution
-from orchestrate.runtime.roles import chat_controls
+from orchestrate.runtime.roles.chat_controls import END_TURN, SLOW, ChatControls
 from orchestrate.runtime.roles.leader import Leader, RoleChangedError
 from orchestrate.runtime.roles.quiet import wait_until_quiet
-from orchestrate.runtime.tools.slash_commands import drop_commands
 from orchestrate.store.files import StoreError
 from orchestrate.text import listing, well_formed
 
@@ -36,16 +33,26 @@ _REQUEST_CHARACTERS = 4000
 _BY_USER = "The user interrupted your turn."
 _BY_EXIT = "Your turn was cut off when the chat was closed."
 _DO_NOT_GO_ON = "Do not take that work up again unless the user asks you to."
-_PLANNING_IS_OVER = notice("The user has ended plan mode. You may make changes again.")
 
 
 class ChatLeader(Leader):
     def __init__(self, execution: Execution, member: Member, assignment: Assignment) -> None:
         super().__init__(execution, member, assignment)
         self.agent.be_attended(self)
-        self.commands.be_attended(self.store.emit)
-        self.mode_has_changed = False
-        """Into plan mode or out of it, and the model has not been told."""
+        self.background.commands.be_attended(self.store.emit)
+        self._controls = ChatControls(
+            self.run,
+            self.repository,
+            execution.models,
+            [tool.name for tool in self.callers_tools],
+            self.me,
+            self.permissions,
+            self.background,
+            self.agent,
+            self.hooks,
+            self._begin_afresh,
+            self._refit,
+        )
         self._urgent = trio.Lock()
 
     @property
@@ -69,13 +76,9 @@ class ChatLeader(Leader):
                     await self._converse()
 
     async def between_steps(self) -> None:
-        while (order := await self._next_order()) and not isinstance(
-            order.body, (*chat_controls.END_TURN, SetCoordinator)
-        ):
+        while (order := await self._next_order()) and not isinstance(order.body, (*END_TURN, SetCoordinator)):
             await self._obey(order)
-        if self.mode_has_changed:
-            self.mode_has_changed = False
-            await self.agent.tell(prompts.PLAN_MODE if self.gate.permissions.mode == "plan" else _PLANNING_IS_OVER)
+        await self._controls.tell_of_mode()
 
     async def heard_user(self, mail_id: str, text: str, *, is_accepted: bool) -> None:
         self.agent.calls_left = self.max_turns
@@ -93,8 +96,8 @@ class ChatLeader(Leader):
 
     async def _converse(self) -> None:
         await self.store.emit(TurnStarted())
-        await self.resume()
-        await self.refit()
+        await self.me.resume()
+        await self._refit()
         conversation = self.agent.conversation
         size, had_mail = conversation.size, await self.agent.has_mail()
         await self.agent.read_mail()  # Out of an interrupt's reach, which would leave it queued to start a turn again.
@@ -123,7 +126,7 @@ class ChatLeader(Leader):
             await self._leave_off(_BY_EXIT)
         else:
             await self.agent.read_mail(only_notices=True)
-        self.mode_has_changed = self.gate.permissions.mode == "plan"
+        self._controls.repeat_plan_mode()
 
     async def _leave_off(self, why: str) -> None:
         """Stop the turn's own agents. News that is already here joins the conversation, or it would start a turn."""
@@ -135,8 +138,8 @@ class ChatLeader(Leader):
         for name in names:
             await self.store.request_stop(USER, why, agent=name)
         await self.store.roster.until(lambda roster: not in_foreground(roster))
-        await close_turn(self, cut_short=True)
-        await drop_commands(self)
+        await self.close_turn(cut_short=True)
+        await self._typed_commands.drop()
         stopped = f" That stopped {listing(names)}: SendMessage revives an agent, with its work." if names else ""
         await self.agent.tell(notice(f"{why}{stopped} {_DO_NOT_GO_ON}"))
         await self._pass_on_news(is_quiet=False)
@@ -166,7 +169,7 @@ class ChatLeader(Leader):
             await wait_until_quiet(self.run)
             return True
 
-        await self.rest("idle")
+        await self.me.rest("idle")
         waiting = partial(self.hooks.notify, "idle_prompt", f"{self.name} is waiting for your next message")
         async with in_background(*([waiting] if notify else [])):
             is_quiet = await race(mail_comes, task_fails, team_is_done)
@@ -186,7 +189,7 @@ class ChatLeader(Leader):
     async def _unless_interrupted(self, job: Callable[[], Awaitable[T]], order: Mail | None = None) -> T | None:
         """A turn also gives way to an order that would discard it. That order stays in the inbox."""
         endings = (Interrupt,) if order else (Interrupt, Clear, Rewind)
-        if order and not isinstance(order.body, chat_controls.SLOW):
+        if order and not isinstance(order.body, SLOW):
             return await job()
         interrupts: list[Mail] = []
 
@@ -214,7 +217,7 @@ class ChatLeader(Leader):
     async def _obey(self, mail: Mail) -> None:
         """An order leaves the inbox only when it is done, so each can be done twice."""
         try:
-            text, succeeded = await chat_controls.carry_out(self, mail), True
+            text, succeeded = await self._controls.carry_out(mail), True
         except StoreError:
             raise
         except (OrchestrateError, OSError) as error:
@@ -223,13 +226,12 @@ class ChatLeader(Leader):
             await self._answer(mail, f"It met a bug in orchestrate: {error!r}", succeeded=False)
             raise
         except BaseException:  # A cancellation, which may come as a group.
-            if isinstance(mail.body, chat_controls.SLOW):
+            if isinstance(mail.body, SLOW):
                 await self._answer(mail, "It was interrupted.", succeeded=False)
             raise
         await self._answer(mail, text, succeeded=succeeded)
-        if isinstance(mail.body, SetCoordinator) and self.run.options.coordinator != (
-            self.member.kind == "coordinator"
-        ):
+        is_coordinator = self.me.member.kind == "coordinator"
+        if isinstance(mail.body, SetCoordinator) and self.run.options.coordinator != is_coordinator:
             raise RoleChangedError
 
     async def _answer(self, mail: Mail, text: str, *, succeeded: bool) -> None:

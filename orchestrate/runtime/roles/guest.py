@@ -1,4 +1,4 @@
-"""A guest's seat in the run: a teammate that takes no task by itself, and leaves its mail to its client."""
+"""The teammate that stands for an MCP client. The client claims its tasks, does them, and reads its mail."""
 
 from orchestrate.runtime.roles.runners.guest import GuestRunner, wait_for_guest
 from orchestrate.runtime.roles.runners.runner import Runner
@@ -10,12 +10,9 @@ class Guest(Teammate):
     async def work(self) -> None:
         await self.pick_up()
         while True:
-            await self.rest("idle")
-            await self.see_through(await wait_for_guest(self, self._wait_for_claim))
-
-    async def resume(self) -> None:
-        """It brings its own model, so it takes none of the `-j` places."""
-        await self.update_roster(state="working", phase="present")
+            await self.me.rest("idle")
+            seconds = self.run.options.work_timeout
+            await self.see_through(await wait_for_guest(self.store, self.name, seconds, self._wait_for_claim))
 
     def runner_for(self, task: Task | None) -> Runner:
         return GuestRunner(self, None, task)

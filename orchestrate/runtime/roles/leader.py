@@ -19,7 +19,6 @@ from orchestrate.runs.assignment import Assignment, Site
 from orchestrate.runs.roster import Kind, Member, Roster, amend, join
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.own_worktree import enter_own_worktree
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.hooks.agent import PromptRefusedError
 from orchestrate.runtime.prompts.board import describe_board
@@ -27,9 +26,9 @@ from orchestrate.runtime.roles.forking import FORKED
 from orchestrate.runtime.roles.news_of_move import news_of_move
 from orchestrate.runtime.roles.quiet import wait_until_quiet
 from orchestrate.runtime.roles.restarts import Deaths, describe_crash, is_crash
-from orchestrate.runtime.tools.slash_commands import take_commands
+from orchestrate.runtime.tools.slash_commands import TypedCommands
 from orchestrate.runtime.tools.structured_output import StructuredOutput
-from orchestrate.runtime.tools.toolset import tools_for
+from orchestrate.runtime.tools.toolset import Toolset
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task
@@ -66,7 +65,7 @@ async def lead(
             await run.store.warn(f"{name} has died, and will be restarted. {describe_crash(run.store, name, error)}")
             await trio.sleep(pause)
         else:
-            await leader.update_roster(state="stopped")
+            await leader.me.update_roster(state="stopped")
             return leader.end
 
 
@@ -88,32 +87,20 @@ class Leader(Actor):
         self.end = TurnEnd(Ending.COMPLETED)
         self._input_closed = input_closed
         self._role = run.definition(member.role) if member.role else None
-        self._output = StructuredOutput(self, run.options.json_schema) if run.options.json_schema else None
+        self._output = StructuredOutput(run, self.agent, run.options.json_schema) if run.options.json_schema else None
         self._rounds = self._landed = 0
         self._work_counted = 0
         if member.kind != "lead":
             self.agent.on_checkpoint = run.store.recorder(run.record.directory).mark
             self.agent.asides.sources.append(partial(news_of_move, run.record))
-        self.agent.before_step.append(partial(take_commands, self))
+        self._toolset = Toolset(self)
+        self._typed_commands = TypedCommands(self.agent, self.skills, self._toolset.skill, execution.servers.prompts)
+        self.agent.before_step.append(self._typed_commands.take)
         self._equip()
 
     @property
     def first_prompt(self) -> str:
         return self.run.record.prompt or ""
-
-    async def refit(self) -> None:
-        """Go on with the run's present model, and the prompt and tools that go with its options."""
-        self._equip()
-        await self.agent.reconfigure(self._model, self.system_prompt(self._prompt))
-
-    async def begin_afresh(self) -> None:
-        prompt = self.first_prompt
-        addition = await self.hooks.accept_prompt(prompt) if prompt else ""
-        if self.member.kind == "lead":
-            state = await self.store.board.read()
-            prompt = prompts.lead_brief(self.run, describe_board(state, _TASKS_SHOWN) if state.tasks else None)
-        words = "\n\n".join(filter(None, [self._role.initial_prompt if self._role else None, prompt]))
-        await self.begin(self._model, self._prompt, words + addition, typed=self.first_prompt or None)
 
     async def work(self) -> None:
         try:
@@ -136,8 +123,8 @@ class Leader(Actor):
             return await super().set_status(task, status, reason)
         board = self.store.board
         completes = status == "completed" and task.status != "completed"
-        if completes and (objection := await self.hooks.objection_to("TaskCompleted", task)):
-            raise ToolError(f"Task {task.id} is not completed. {objection}")
+        if completes and (refusal := await self.hooks.refusal_of("TaskCompleted", task)):
+            raise ToolError(f"Task {task.id} is not completed. {refusal}")
         if task.status != "in_progress" or task.owner != self.name:
             (task,) = await board.commit(claims.claim, task.id, self.name)
         if status == "completed":
@@ -150,21 +137,34 @@ class Leader(Actor):
         if self._view:
             await self._view.recover()
             await self._view.reset(await self.repository.tip())
-        elif self.assignment.isolation == "at_once" or self.run.options.isolated:
-            self.assignment = await self.store.amend_assignment(self.name, isolation="at_once")
-            await enter_own_worktree(self, self.site, self.assignment.work)
+        elif self.me.assignment.isolation == "at_once" or self.run.options.isolated:
+            await self.me.amend_assignment(isolation="at_once")
+            await self.isolation.enter(self.me.site, self.me.assignment.work)
         if not self.agent.conversation.has_begun:
-            await self.begin_afresh()
+            await self._begin_afresh()
             return
-        await self.refit()
+        await self._refit()
         if self.agent.conversation.mark == FORKED:  # Its prompt came with the conversation.
             addition = await self.hooks.accept_prompt(self.first_prompt) if self.first_prompt else ""
-            await self.agent.tell(prompts.forked_into(self.site.directory) + addition, "begun")
+            await self.agent.tell(prompts.forked_into(self.me.site.directory) + addition, "begun")
+
+    async def _refit(self) -> None:
+        """Go on with the run's present model, and the prompt and tools that go with its options."""
+        self._equip()
+        await self.agent.reconfigure(self._model, self.system_prompt(self._prompt))
+
+    async def _begin_afresh(self) -> None:
+        prompt = self.first_prompt
+        addition = await self.hooks.accept_prompt(prompt) if prompt else ""
+        if self.me.member.kind == "lead":
+            state = await self.store.board.read()
+            prompt = prompts.lead_brief(self.run, describe_board(state, _TASKS_SHOWN) if state.tasks else None)
+        words = "\n\n".join(filter(None, [self._role.initial_prompt if self._role else None, prompt]))
+        await self.begin(self._model, self._prompt, words + addition, typed=self.first_prompt or None)
 
     def _equip(self) -> None:
-        self.equip(
-            [*tools_for(self, self._role, self._model), *([self._output.tool] if self._output else [])], self._role
-        )
+        role = self.run.definition(self._role.name) if self._role else None  # It is checked against the present model.
+        self.equip([*self._toolset.for_role(role, self._model), *([self._output.tool] if self._output else [])], role)
 
     @property
     def _model(self) -> str:
@@ -172,9 +172,9 @@ class Leader(Actor):
 
     @property
     def _prompt(self) -> str:
-        if self.member.kind == "main":
+        if self.me.member.kind == "main":
             return (self._role and self._role.prompt) or self.run.options.system_prompt or ENGINEER_PROMPT
-        return prompts.LEAD_PROMPT if self.member.kind == "lead" else prompts.COORDINATOR_PROMPT
+        return prompts.LEAD_PROMPT if self.me.member.kind == "lead" else prompts.COORDINATOR_PROMPT
 
     async def _tell_waiting_prompts(self) -> None:
         for prompt_id, prompt in self.run.record.waiting_prompts.items():
@@ -192,7 +192,7 @@ class Leader(Actor):
     async def _take_turn(self) -> bool:
         # A lead wakes as often as a large board fails or asks, so it has new calls for as long as work keeps landing.
         landed = (await self.store.board.read()).counts["completed"]
-        if self.member.kind == "lead" and landed != self._landed:
+        if self.me.member.kind == "lead" and landed != self._landed:
             self.agent.calls_left, self._landed = self.max_turns, landed
         self.end = await self.turn()
         await self._record_outcome()
@@ -202,7 +202,7 @@ class Leader(Actor):
         """Returns whether there is a reason for another turn."""
 
         async def all_rests() -> bool:
-            await self.commands.wait_for_all()
+            await self.background.commands.wait_for_all()
             await wait_until_quiet(self.run)
             return True
 
@@ -214,7 +214,7 @@ class Leader(Actor):
             await self.store.board.until(lambda state: self._unheard(state, "failed"))
             return False
 
-        await self.rest("idle")
+        await self.me.rest("idle")
         is_quiet = await race(mail_comes, task_fails, all_rests)
         has_news = await self._pass_on_news(is_quiet)
         if is_quiet and has_news:
@@ -244,11 +244,11 @@ class Leader(Actor):
         went_idle = any(isinstance(mail.body, Idle) for mail in await self.store.mailbox.unread(self.name))
         if is_quiet and (news or went_idle):
             news.append(
-                prompts.drained(describe_board(state, _TASKS_SHOWN), await self.store.record.read(), self.member)
+                prompts.drained(describe_board(state, _TASKS_SHOWN), await self.store.record.read(), self.me.member)
             )
         if self._view and (tip := await self.repository.tip()) != self._view.base:
             await self._view.reset(tip)
-            if self.member.kind == "lead" and (news or not is_quiet):
+            if self.me.member.kind == "lead" and (news or not is_quiet):
                 news.append("Your files now show all that has landed. What you read earlier may have changed.")
         if news:
             await self.agent.tell(notice("\n\n".join(news)), heard=[_news_id(task) for task in (*landed, *failed)])

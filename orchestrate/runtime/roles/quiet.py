@@ -49,7 +49,7 @@ def _all_at_rest(roster: Roster) -> bool:
 
 
 def _board_rests(run: Run, state: BoardState, roster: Roster) -> bool:
-    if state.counts["landing"] or held_by_guests(state, roster):  # A guest claims before its seat wakes.
+    if state.counts["landing"] or held_by_guests(state, roster):  # A guest claims before its teammate wakes.
         return False
     return not any(has_taker(run, task, roster) for task in state.ready())
 

@@ -1,4 +1,4 @@
-"""When an actor that has crashed is given another life."""
+"""When an actor that has crashed is restarted."""
 
 import traceback
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ FIRST_PAUSE_SECONDS = 0.5
 
 @dataclass
 class Deaths:
-    """An actor's deaths over its present piece of work, in this execution."""
+    """How often an actor has died over its present piece of work, in this execution."""
 
     work: str | None = None
     count: int = 0

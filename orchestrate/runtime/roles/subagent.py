@@ -7,15 +7,14 @@ from msgspec.structs import replace
 from orchestrate.agents.briefing import ENGINEER_PROMPT
 from orchestrate.agents.turn import TurnEnd
 from orchestrate.errors import OrchestrateError
+from orchestrate.extensions.definitions import Definition
 from orchestrate.runs.assignment import Assignment, Report
 from orchestrate.runs.roster import Member
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.membership import dismiss_background_work
-from orchestrate.runtime.actor.own_worktree import enter_own_worktree
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.execution.programs import check_is_no_program
-from orchestrate.runtime.tools.toolset import tools_for
+from orchestrate.runtime.tools.toolset import Toolset
 from orchestrate.store.files import StoreError
 from orchestrate.text import one_line, well_formed
 from orchestrate.tools.workspace import SeenFile
@@ -28,28 +27,25 @@ class Child(Actor):
         self._source = repository.relocated(assignment.site)
         super().__init__(execution, member, assignment, self._source)
         self._role = run.definition(member.role) if member.role else None
-        self.equip(tools_for(self, self._role, assignment.model or run.options.model), self._role)
+        self.equip(Toolset(self).for_role(self._role, assignment.model or run.options.model), self._role)
         workspace = self.agent.toolbox.workspace
         workspace.note_seen({self._here(path): SeenFile(digest) for path, digest in assignment.seen.items()})
 
     async def work(self) -> None:
-        await self.update_roster(due=False)
-        if self.assignment.has_reported:
+        await self.me.update_roster(due=False)
+        if self.me.assignment.has_reported:
             if not await self.agent.has_mail():  # It read the mail that woke it just before it ended.
                 return
-            lives = self.assignment.lives + 1
-            self.assignment = await self.store.amend_assignment(
-                self.name, lives=lives, merges_itself=False, left_behind=()
-            )
+            lives = self.me.assignment.lives + 1
+            await self.me.amend_assignment(lives=lives, merges_itself=False, left_behind=())
         earlier_denials = len(self.agent.conversation.denied)
-        await self.resume()
+        await self.me.resume()
         try:
             check_is_no_program(self._role)
-            if self.member.kind == "fork":
-                self.take_guards_of(role := await self._parents_role())
-                self.memory.role = self.run.definition(role) if role else None
-            await self._settle_in()
-            await self.hooks.child_starts(self.assignment.lives)
+            if self.me.member.kind == "fork":
+                self._take_role(None, await self._parents_role())
+            await self._prepare()
+            await self.hooks.child_starts(self.me.assignment.lives)
             self.agent.calls_left = self.max_turns
             end = await self.turns_until_settled()
             report = self._report(end, earlier_denials)
@@ -57,27 +53,27 @@ class Child(Actor):
             raise
         except OrchestrateError as error:
             report = Report(status="failed", error=well_formed(str(error)))
-        await dismiss_background_work(self, f"Its parent, {self.name}, has ended.")
+        await self.background.stop(f"Its parent, {self.name}, has ended.")
         await self.sync.save()
         await self.store.assignment(self.name).update(
             lambda assignment: replace(assignment, reports=(*assignment.reports, report))
         )
 
     def _here(self, parents_path: str) -> Path:
-        assert self.assignment.site
-        path, there = Path(parents_path), self.assignment.site.directory
+        assert self.me.assignment.site
+        path, there = Path(parents_path), self.me.assignment.site.directory
         return self._source.directory / path.relative_to(there) if path.is_relative_to(there) else path
 
-    async def _settle_in(self) -> None:
-        assignment, is_revived = self.assignment, self.assignment.lives > 1
+    async def _prepare(self) -> None:
+        assignment, is_revived = self.me.assignment, self.me.assignment.lives > 1
         is_apart = assignment.work or not self.run.has_users_files or (self.store.worktrees / self.name).exists()
         # A revived child runs beside its parent, so it never shares the parent's files again.
         if assignment.isolation == "at_once" or is_apart or (is_revived and await self.repository.can_have_worktrees()):
-            life = f"life {assignment.lives}"
-            is_news = is_revived and self.agent.conversation.mark != life
-            conflicts = await enter_own_worktree(self, self._source, assignment.work, life if is_news else None)
+            mark = f"life {assignment.lives}"
+            is_news = is_revived and self.agent.conversation.mark != mark
+            conflicts = await self.isolation.enter(self._source, assignment.work, mark if is_news else None)
             if is_news and self.agent.conversation.has_begun:
-                await self.agent.tell(prompts.working_in(self.site.directory, conflicts), life)
+                await self.agent.tell(prompts.working_in(self.me.site.directory, conflicts), mark)
         elif assignment.isolation == "on_write":
             self.agent.toolbox.before_first_change = self._isolate
         if not self.agent.conversation.has_begun:
@@ -85,15 +81,15 @@ class Child(Actor):
             prompt = f"{(self._role and self._role.prompt) or ENGINEER_PROMPT}\n\n{prompts.CHILD_PROMPT}"
             await self.begin(assignment.model, prompt, assignment.prompt)
 
-    async def _parents_role(self) -> str | None:
-        """A fork has its parent's tools, so it has to have the hooks that guard them."""
-        parent = (await self.store.roster.read()).members[self.member.parent or ""]
+    async def _parents_role(self) -> Definition | None:
+        parent = (await self.store.roster.read()).members[self.me.member.parent or ""]
         task = (await self.store.board.read()).tasks.get(parent.task or "")
-        return parent.role or (task.agent if task else None)
+        name = parent.role or (task.agent if task else None)
+        return self.run.definition(name) if name else None
 
     async def _isolate(self) -> None:
         if await self.repository.can_have_worktrees():
-            await enter_own_worktree(self, self._source, None)
+            await self.isolation.enter(self._source, None)
 
     def _report(self, end: TurnEnd, earlier_denials: int) -> Report:
         conversation = self.agent.conversation

@@ -1,6 +1,6 @@
 """A teammate: claims a task, works on it in its own worktree, submits it, and repairs it until it lands.
 
-This is the life cycle of a task. The work itself is done by one of the `workers`.
+`work` claims, `_carry_out` repeats attempts, and `attempt.py` submits each. One of the `runners` does the work itself.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,6 @@ from itertools import count
 import trio
 
 from orchestrate.agents.turn import Ending
-from orchestrate.checks.commands import ProjectCommands
 from orchestrate.concurrency import race
 from orchestrate.config.names import RUNTIME
 from orchestrate.config.validation import check_may_stay
@@ -23,7 +22,6 @@ from orchestrate.runs.limits import Limits
 from orchestrate.runs.roster import Member
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.actor.membership import close_turn, dismiss_background_work
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.execution.programs import uses_model
 from orchestrate.runtime.landing.gates.gate import TaskFailedError
@@ -39,7 +37,6 @@ from orchestrate.tasks.task import Task, TaskSpec
 from orchestrate.text import plural, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import GitError
-from orchestrate.worktrees.worktree import Worktree
 
 _QUICK_LANDING_SECONDS = 2.0
 
@@ -48,61 +45,31 @@ class Teammate(Actor):
     def __init__(self, execution: Execution, member: Member, assignment: Assignment) -> None:
         self.worktree = execution.repository.worktree(member.worktree_name)
         super().__init__(execution, member, assignment, Site(str(self.worktree.path), self.worktree.path.name))
+        self.workplace.own(self.worktree)
         self._take_runner(None)
         self._calls_without_task = self.max_turns  # Or two idle teammates could chat for ever.
         self._is_spent = False
 
     async def work(self) -> None:
         await self.pick_up()
-        while not (self._is_spent or self.is_pausing):
+        while not (self._is_spent or self._is_pausing):
             await self.hooks.going_idle()
-            await self.rest("idle")
+            await self.me.rest("idle")
             await race(self.agent.wait_for_mail, self._wait_for_task)
-            await self.resume()
-            if claimed := await self.store.board.claim_next(self.name, self.member.may_take):
+            await self.me.resume()
+            if claimed := await self.store.board.claim_next(self.name, self.me.member.may_take):
                 await self.see_through(claimed)
             elif await self.agent.has_mail():
                 await self._answer_mail()
 
-    @property
-    def own_worktree(self) -> Worktree:
-        return self.worktree
-
-    @property
-    def has_given_up(self) -> bool:
-        return (declared := declaration_of(self)) is not None and declared.status == "failed"
-
-    async def set_status(self, task: Task, status: str, reason: str) -> str:
-        if self.task is None and status != "failed":
-            await self._claim_by_hand(task)
-        if not self.task or task.id != self.task.id:
-            holds = f"You hold task {self.task.id!r}" if self.task else "You hold no task"
-            raise ToolError(f"{holds}, so you cannot set {task.id!r} to {status}.")
-        if status == "in_progress":
-            return f"Task {task.id} is yours, and in progress."
-        if status == "failed" and not reason.strip():
-            raise ToolError("Give a reason, so that the lead or the user can act on it.")
-        declared = Declaration(marks.attempt_at(self.task), status, reason)
-        self.assignment = await self.store.amend_assignment(self.name, declared=declared)
-        self.agent.wrap_up(replies=0 if status == "failed" else 1)
-        if status == "failed":
-            return f"Task {task.id} is given up."
-        return f"Task {task.id} goes to the merge queue. Reply now with a short account of it, and no tool call."
-
-    def runner_for(self, task: Task | None) -> Runner:
-        """A teammate with no role of its own takes the one that its task asks for."""
-        name = self.member.role or (task.agent if task else None)
-        role = self.run.definition(name) if name else None
-        return ProgramRunner(self, role, task) if role and role.command else ModelRunner(self, role, task)
-
     async def pick_up(self) -> None:
-        """Go on with whatever an earlier life of this teammate was doing."""
+        """Go on with whatever this teammate was doing before it was stopped or crashed."""
         await self.worktree.recover()
         if self.sync.is_new_here:
             await self.hooks.made_worktree(self.worktree.path)
-        if self.assignment.work and self.worktree.exists:  # A stop left a copy of it.
-            await drop_branch_of(self.repository, self.assignment.work)
-            self.assignment = await self.store.amend_assignment(self.name, work=None)
+        if self.me.assignment.work and self.worktree.exists:  # A stop left a copy of it.
+            await drop_branch_of(self.repository, self.me.assignment.work)
+            await self.me.amend_assignment(work=None)
         state, mark = await self.store.board.read(), self.agent.conversation.mark
         held = state.held_by(self.name)
         if last := marks.taken_away(mark, state, held):
@@ -112,90 +79,8 @@ class Teammate(Actor):
             await drop_copy_of_work(self.repository, self.worktree, held)
             await self._hold(held)
             await self.see_through(held, Handover() if self.has_given_up else None)
-        elif marks.owes_free_turn(self.agent.conversation, self.assignment):
+        elif marks.owes_free_turn(self.agent.conversation, self.me.assignment):
             await self._work_without_task()
-
-    async def _wait_for_task(self) -> None:
-        await self.store.board.until(lambda state: any(map(self.member.may_take, state.ready())))
-
-    async def _answer_mail(self) -> None:
-        if uses_model(self.run, (await self.store.board.read()).tasks.values()):
-            await self._work_without_task()
-            return
-        unread = [mail for mail in await self.store.mailbox.unread(self.name) if not mail.is_control]
-        await self.store.warn(f"{self.name} is between tasks, and this run has no model to read its mail.")
-        await self.store.mailbox.acknowledge(self.name, [mail.id for mail in unread])
-
-    async def _work_without_task(self) -> None:
-        """A turn on its first prompt or on mail. Whatever it changes becomes a task, and lands like any other."""
-        await self.resume()
-        conversation = self.agent.conversation
-        await self._prepare_free_turn()
-        if self.member.can_edit and (failure := await self._commands.set_up()):
-            await self.tell_later(failure)
-        self.agent.calls_left = self._calls_without_task
-        try:
-            handover = await self._runner.work()
-        except TaskFailedError as error:
-            handover = Handover(fault=str(error))
-            await close_turn(self, cut_short=True)
-        end = handover.end
-        if self.task is None:
-            if self.is_out_of_turns(end):
-                await self._pause(None)
-                return
-            self._calls_without_task, self._is_spent = self.agent.calls_left, end.ending is Ending.MAX_TURNS
-        if self.task is None and await self.worktree.holds_unlanded_work(even_if_safe=True):
-            subject = self.assignment.description or f"Changes by {self.name}"
-            spec, origin = TaskSpec(subject=subject, assignee=self.name), f"{self.name}/{conversation.mark}"
-            task = await Limits(self.store, self.run.options).add_task(self.name, spec, origin)
-            await self._claim_by_hand(task)
-        if self.task:
-            await self.see_through(self.task, handover)
-            return
-        if self.member.parent:
-            words = handover.fault or (conversation.last_words if end.succeeded else end.explanation)
-            await self.store.post(
-                self.name, self.member.parent, f"idle/{self.name}/{conversation.replies}", Idle(words)
-            )
-        await self.agent.tell("", marks.IDLE)
-
-    async def _prepare_free_turn(self) -> None:
-        conversation = self.agent.conversation
-        if not isinstance(self._runner, ModelRunner):  # It was the last task that called for a program.
-            self._take_runner(None)
-        if not (conversation.mark.startswith(marks.FREE) and self.worktree.exists):
-            await self._start_from_tip()
-            mark = f"{marks.FREE} {conversation.replies}"
-            if self._runner.can_go_on and not (self.member.pooled and conversation.mark == marks.ABANDONED):
-                await self.agent.tell(prompts.BETWEEN_TASKS, mark)
-            else:
-                welcome = (
-                    prompts.BETWEEN_TASKS
-                    if conversation.has_begun
-                    else prompts.joining_team(self.member, self.assignment)
-                )
-                await self._take_runner(None).begin(welcome, mark)
-
-    async def _claim_by_hand(self, task: Task) -> None:
-        if task.status == "pending" and not task.assignee and not self.member.may_take(task):
-            raise ToolError(f"Task {task.id!r} is not for an agent with your role and tools.")
-        (claimed,) = await self.store.board.commit(claims.claim, task.id, self.name)
-        await self._hold(claimed)
-        await self._adopt(claimed)
-
-    async def _adopt(self, task: Task) -> None:
-        """What the worktree holds from a turn with no task becomes the start of this one."""
-        async with self.sync.moving():
-            await self.worktree.catch_up(await self.repository.tip())
-        await self.agent.tell("", marks.attempt_at(task))
-
-    async def _hold(self, task: Task) -> None:
-        if self.task is None:
-            self.task = task
-            self.review_permissions()
-            await self.update_roster()
-            await self.store.emit(TaskStarted(task.id, task.subject, self.name))
 
     async def see_through(self, task: Task, ended: Handover | None = None) -> None:
         """When this returns, the task has landed, failed or been taken away, and no work is stranded."""
@@ -213,11 +98,10 @@ class Teammate(Actor):
             await self._pause(task)
             return
         except OrchestrateError as error:
-            await dismiss_background_work(self, f"The task of its parent, {self.name}, has ended.")
+            await self.background.stop(f"The task of its parent, {self.name}, has ended.")
             with trio.CancelScope(shield=True):  # Half of this would leave work on a branch that no task names.
                 await self._abandon(task, error)
-        self.task = None
-        self.review_permissions()
+        self.me.hold(None)
 
     async def _carry_out(self, task: Task, ended: Handover | None) -> None:
         """Each step follows from the board and the conversation's mark, so an interrupted task goes on where it was."""
@@ -230,12 +114,13 @@ class Teammate(Actor):
                 continue
             if task.attempts >= self.run.options.attempts:
                 raise TaskFailedError(f"It did not land in {plural(task.attempts, 'attempt')}. {task.feedback}")
-            await self.resume()
+            await self.me.resume()
             await self._bring_up_to_date(task)
             task, ended = await TaskAttempt(self, self._runner, self.worktree, task).make(ended), None
 
     async def _bring_up_to_date(self, task: Task) -> None:
-        self.task, mark = task, self.agent.conversation.mark
+        self.me.hold(task)
+        mark, was_unpacked = self.agent.conversation.mark, self.sync.take_unpacked()
         if self.worktree.exists and mark.startswith(marks.FREE):
             await self._adopt(task)
         elif not (self.worktree.exists and marks.is_about(mark, task)):
@@ -244,28 +129,24 @@ class Teammate(Actor):
             await self._runner.refit()
             if mark != marks.attempt_at(task):
                 await self._ask_for_repair(task)
-            elif self.sync.was_unpacked and (failure := await self._commands.set_up()):
-                await self.tell_later(failure)
-        self.sync.was_unpacked = False
+            elif was_unpacked and (failure := await self.workplace.set_up()):
+                await self.me.tell_later(failure)
 
     async def _brief(self, task: Task) -> None:
         await self._start_from_tip()
-        if failure := await self._commands.set_up():
+        if failure := await self.workplace.set_up():
             await self.run.hand_over(failure)  # The same files were set up for the merge queue.
             raise TaskFailedError(failure)
         state = await self.store.board.read()
         brief = prompts.task_brief(self.run, task, [state.get(blocker) for blocker in task.blocked_by])
         brief += f"\n\n{self._runner.closing}"
-        if self.member.pooled or not self._runner.can_go_on:
-            self.has_clean_files = not (self.run.options.setup or self.hooks.has("WorktreeCreate"))
-            try:
+        if self.me.member.pooled or not self._runner.can_go_on:
+            with self.workplace.known_to_be_clean(not (self.run.options.setup or self.hooks.has("WorktreeCreate"))):
                 await self._runner.begin(brief, marks.attempt_at(task))
-            finally:
-                self.has_clean_files = False
         else:
             self.agent.toolbox.workspace.start_afresh()
             await self._runner.refit()
-            await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{self.with_mode(brief)}", marks.attempt_at(task))
+            await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{self._with_mode(brief)}", marks.attempt_at(task))
 
     async def _start_from_tip(self) -> None:
         is_new = not self.worktree.exists
@@ -281,7 +162,7 @@ class Teammate(Actor):
             await self.sync.save()  # The agent's own side of a conflict travels as this snapshot.
             async with self.sync.moving():
                 conflicts = await self.worktree.catch_up(await self.repository.tip(), marks.attempt_at(task))
-            setup_failure = None if conflicts else await self._commands.set_up()
+            setup_failure = None if conflicts else await self.workplace.set_up()
         request = prompts.repair_request(task, self.run.options.attempts, conflicts, setup_failure)
         await self.agent.tell(well_formed(request), marks.attempt_at(task))
 
@@ -292,7 +173,7 @@ class Teammate(Actor):
             with trio.move_on_after(_QUICK_LANDING_SECONDS):
                 judged = await verdict_on(self.store.board, task)
         if not judged:
-            await self.rest("waiting")
+            await self.me.rest("waiting")
             judged = await verdict_on(self.store.board, task)
         if judged.fence != task.fence:
             raise claims.ClaimLostError
@@ -310,7 +191,7 @@ class Teammate(Actor):
 
     async def _pause(self, task: Task | None) -> None:
         """The claim, the conversation and the worktree all wait for a later execution."""
-        await dismiss_background_work(self, f"Its parent, {self.name}, has used up its model calls.")
+        await self.background.stop(f"Its parent, {self.name}, has used up its model calls.")
         if task:
             with suppress(GitError):
                 await keep_unlanded_work(self.repository, self.worktree, task)
@@ -321,11 +202,11 @@ class Teammate(Actor):
             )
         what = f"Task {task.id}" if task else self.name
         await self.store.warn(f"{what} is paused after {plural(self.max_turns, 'model call')} (--max-turns).")
-        self.is_pausing = True
+        self._is_pausing = True
 
     async def _set_work_aside(self, task: Task) -> None:
         await self.agent.calls.give_up()
-        await close_turn(self, cut_short=True)
+        await self.close_turn(cut_short=True)
         with suppress(OrchestrateError):
             if commit := await keep_unlanded_work(self.repository, self.worktree, task):
                 await self.repository.private.mark_safe(commit)
@@ -334,22 +215,125 @@ class Teammate(Actor):
             await self.store.warn(f"Not all of the work on task {task.id} is on a branch. See {where}")
             self.run.keep_folder()
             self._take_new_worktree()
-            await self.update_roster()
+            await self.me.update_roster()
         await self.sync.save()
 
     def _take_new_worktree(self) -> None:
         names = (f"{self.name}+{number}" for number in count(2))
         name = next(name for name in names if not (self.store.worktrees / name).exists())
         self.worktree = self.repository.worktree(name)
-        self.move_to(Site(str(self.worktree.path), name))
+        self.workplace.own(self.worktree)
+        self.workplace.move_to(Site(str(self.worktree.path), name))
+
+    async def set_status(self, task: Task, status: str, reason: str) -> str:
+        if self.me.task is None and status != "failed":
+            await self._claim_by_hand(task)
+        if not self.me.task or task.id != self.me.task.id:
+            holds = f"You hold task {self.me.task.id!r}" if self.me.task else "You hold no task"
+            raise ToolError(f"{holds}, so you cannot set {task.id!r} to {status}.")
+        if status == "in_progress":
+            return f"Task {task.id} is yours, and in progress."
+        if status == "failed" and not reason.strip():
+            raise ToolError("Give a reason, so that the lead or the user can act on it.")
+        declared = Declaration(marks.attempt_at(self.me.task), status, reason)
+        await self.me.amend_assignment(declared=declared)
+        self.agent.wrap_up(replies=0 if status == "failed" else 1)
+        if status == "failed":
+            return f"Task {task.id} is given up."
+        return f"Task {task.id} goes to the merge queue. Reply now with a short account of it, and no tool call."
+
+    @property
+    def has_given_up(self) -> bool:
+        return (declared := declaration_of(self.me)) is not None and declared.status == "failed"
+
+    async def _claim_by_hand(self, task: Task) -> None:
+        if task.status == "pending" and not task.assignee and not self.me.member.may_take(task):
+            raise ToolError(f"Task {task.id!r} is not for an agent with your role and tools.")
+        (claimed,) = await self.store.board.commit(claims.claim, task.id, self.name)
+        await self._hold(claimed)
+        await self._adopt(claimed)
+
+    async def _adopt(self, task: Task) -> None:
+        """What the worktree holds from a turn with no task becomes the start of this one."""
+        async with self.sync.moving():
+            await self.worktree.catch_up(await self.repository.tip())
+        await self.agent.tell("", marks.attempt_at(task))
+
+    async def _hold(self, task: Task) -> None:
+        if self.me.task is None:
+            self.me.hold(task)
+            await self.me.update_roster()
+            await self.store.emit(TaskStarted(task.id, task.subject, self.name))
+
+    async def _wait_for_task(self) -> None:
+        await self.store.board.until(lambda state: any(map(self.me.member.may_take, state.ready())))
+
+    async def _answer_mail(self) -> None:
+        if uses_model(self.run, (await self.store.board.read()).tasks.values()):
+            await self._work_without_task()
+            return
+        unread = [mail for mail in await self.store.mailbox.unread(self.name) if not mail.is_control]
+        await self.store.warn(f"{self.name} is between tasks, and this run has no model to read its mail.")
+        await self.store.mailbox.acknowledge(self.name, [mail.id for mail in unread])
+
+    async def _work_without_task(self) -> None:
+        """A turn on its first prompt or on mail. Whatever it changes becomes a task, and lands like any other."""
+        await self.me.resume()
+        conversation = self.agent.conversation
+        await self._prepare_free_turn()
+        if self.me.member.can_edit and (failure := await self.workplace.set_up()):
+            await self.me.tell_later(failure)
+        self.agent.calls_left = self._calls_without_task
+        try:
+            handover = await self._runner.work()
+        except TaskFailedError as error:
+            handover = Handover(fault=str(error))
+            await self.close_turn(cut_short=True)
+        end = handover.end
+        if self.me.task is None:
+            if self.is_out_of_turns(end):
+                await self._pause(None)
+                return
+            self._calls_without_task, self._is_spent = self.agent.calls_left, end.ending is Ending.MAX_TURNS
+        if self.me.task is None and await self.worktree.holds_unlanded_work(even_if_safe=True):
+            subject = self.me.assignment.description or f"Changes by {self.name}"
+            spec, origin = TaskSpec(subject=subject, assignee=self.name), f"{self.name}/{conversation.mark}"
+            task = await Limits(self.store, self.run.options).add_task(self.name, spec, origin)
+            await self._claim_by_hand(task)
+        if self.me.task:
+            await self.see_through(self.me.task, handover)
+            return
+        if self.me.member.parent:
+            words = handover.fault or (conversation.last_words if end.succeeded else end.explanation)
+            await self.store.post(
+                self.name, self.me.member.parent, f"idle/{self.name}/{conversation.replies}", Idle(words)
+            )
+        await self.agent.tell("", marks.IDLE)
+
+    async def _prepare_free_turn(self) -> None:
+        conversation = self.agent.conversation
+        if not self._runner.makes_tool_calls:  # It was the last task that called for a program.
+            self._take_runner(None)
+        if not (conversation.mark.startswith(marks.FREE) and self.worktree.exists):
+            await self._start_from_tip()
+            mark = f"{marks.FREE} {conversation.replies}"
+            if self._runner.can_go_on and not (self.me.member.pooled and conversation.mark == marks.ABANDONED):
+                await self.agent.tell(prompts.BETWEEN_TASKS, mark)
+            else:
+                welcome = (
+                    prompts.BETWEEN_TASKS
+                    if conversation.has_begun
+                    else prompts.joining_team(self.me.member, self.me.assignment)
+                )
+                await self._take_runner(None).begin(welcome, mark)
+
+    def runner_for(self, task: Task | None) -> Runner:
+        """A teammate with no role of its own takes the one that its task asks for."""
+        name = self.me.member.role or (task.agent if task else None)
+        role = self.run.definition(name) if name else None
+        return ProgramRunner(self, role, task) if role and role.command else ModelRunner(self, role, task)
 
     def _take_runner(self, task: Task | None) -> Runner:
         self._runner = self.runner_for(task)
         self._runner.equip()
         return self._runner
-
-    @property
-    def _commands(self) -> ProjectCommands:
-        return ProjectCommands(
-            self.run, self.repository, self.name, self.worktree, self.agent.toolbox.workspace.environment
-        )

@@ -1,1 +1,1 @@
-"""The tools that need a run: spawning, the board, messages, skills, memory and the web."""
+"""The tools that need a run, such as spawning, the board and messages. `toolset.py` lists all tools."""

@@ -9,7 +9,7 @@ from orchestrate.extensions.notes import ConflictError, Note, NoteType, new_note
 from orchestrate.policy.access import Access, HasEffects
 from orchestrate.runtime.actor.memory import NOTE_CHARACTERS, Memory, aside_of
 from orchestrate.text import did_you_mean, one_line, packaged_text
-from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError
+from orchestrate.tools.contract import WORKING_AGENTS, AnyTool, Arguments, Call, Tool, ToolError
 from orchestrate.tools.workspace import Workspace
 from orchestrate.worktrees.screening import holds_key
 
@@ -25,14 +25,14 @@ class MemoryArguments(Arguments):
     forget: bool = False
 
 
-def may_keep_notes(role: Definition) -> bool:
+def _may_keep_notes(role: Definition) -> bool:
     """A role with a memory of its own writes only there, so it needs no other leave than that."""
     return not role.withholds(MEMORY) and bool(
         role.memory or (role.offers(MEMORY) and (role.offers("Write") or MEMORY in (role.tools or ())))
     )
 
 
-def memory_tool(memory: Memory) -> AnyTool:
+def memory_tools(memory: Memory, role: Definition | None) -> list[AnyTool]:
     async def run(arguments: MemoryArguments, _call: Call) -> str:
         name = arguments.name.strip().removesuffix(".md")
         try:
@@ -43,8 +43,18 @@ def memory_tool(memory: Memory) -> AnyTool:
             advice = "Call again with its version, and keep what still holds of it; or choose another name."
             raise ToolError(f"{error} {advice}\n{_shown(error.present)}") from error
 
-    description = packaged_text(__package__, "memory.md")
-    return Tool(MEMORY, description, MemoryArguments, run, _access, _summary, replayable=True)
+    tool = Tool(
+        name=MEMORY,
+        offered_to=WORKING_AGENTS if role is None or _may_keep_notes(role) else (),
+        kept_despite=("definition",),
+        description=packaged_text(__package__, "memory.md"),
+        arguments=MemoryArguments,
+        run=run,
+        access=_access,
+        summary=_summary,
+        replayable=True,
+    )
+    return [tool] if memory.policy.has_memory else []
 
 
 async def _look_up(memory: Memory, name: str) -> str:

@@ -6,8 +6,9 @@ from typing import Any
 
 import msgspec
 
+from orchestrate.agents.agent import Agent
 from orchestrate.agents.framing import notice
-from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runs.run import Run
 from orchestrate.text import one_line
 from orchestrate.tools.contract import AnyTool, Call, Tool, ToolError, touches_nothing
 
@@ -21,11 +22,11 @@ _COMPOSITIONS = ("oneOf", "anyOf", "allOf")
 class StructuredOutput:
     """A tool and not a forced format, since the agent needs its other tools until the end."""
 
-    def __init__(self, actor: Actor, schema: dict[str, Any]) -> None:
+    def __init__(self, run: Run, agent: Agent, schema: dict[str, Any]) -> None:
         from jsonschema import validators
         from referencing import Registry
 
-        self._actor = actor
+        self._run, self._agent = run, agent
         self._validator = validators.validator_for(schema)(schema, registry=Registry())
         # The service takes only a plain object at the root of a tool's schema.
         self._is_wrapped = schema.get("type") != "object" or any(key in schema for key in _COMPOSITIONS)
@@ -49,7 +50,7 @@ class StructuredOutput:
 
     async def is_settled(self) -> bool:
         """Whether a valid result was given: by the tool or, as some models will, as plain JSON."""
-        agent, run = self._actor.agent, self._actor.run
+        agent, run = self._agent, self._run
         if not (self._is_given or agent.has_replied or run.record.structured_output is None):
             with suppress(ToolError):  # An earlier execution may have had another schema.
                 await self._accept(run.record.structured_output)
@@ -64,7 +65,7 @@ class StructuredOutput:
     async def ask_again(self) -> bool:
         self._tries += 1
         if self._tries < MAX_TRIES:
-            await self._actor.agent.tell(_REMINDER)
+            await self._agent.tell(_REMINDER)
         return self._tries < MAX_TRIES
 
     async def _take(self, arguments: dict[str, Any], _call: Call) -> str:
@@ -73,9 +74,9 @@ class StructuredOutput:
         except ToolError:
             self._tries += 1
             if self._tries >= MAX_TRIES:
-                self._actor.agent.wrap_up(replies=0)
+                self._agent.wrap_up(replies=0)
             raise
-        self._actor.agent.wrap_up(replies=0)
+        self._agent.wrap_up(replies=0)
         return "The result is recorded."
 
     async def _accept(self, value: Any) -> None:
@@ -90,4 +91,4 @@ class StructuredOutput:
         if errors:
             raise ToolError("The result does not fit the schema:\n" + "\n".join(errors[:10]))
         self._is_given = True
-        await self._actor.run.amend(structured_output=value)
+        await self._run.amend(structured_output=value)

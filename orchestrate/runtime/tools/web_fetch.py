@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -15,11 +16,10 @@ from orchestrate.agents.agent import Agent
 from orchestrate.agents.framing import defused, from_web
 from orchestrate.models.messages import Content, Image, Text
 from orchestrate.models.provider import ModelError
-from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.execution.side_request import ask_cheaply
 from orchestrate.store.files import write_atomically
 from orchestrate.text import packaged_text, plural
-from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError
+from orchestrate.tools.contract import WORKING_AGENTS, AnyTool, Arguments, Call, Tool, ToolError
 from orchestrate.tools.pictures import is_picture, picture_of
 from orchestrate.tools.web.url import Url
 
@@ -43,12 +43,13 @@ class _Page:
     age: float = 0.0
 
 
-def fetch_tool(actor: Actor) -> AnyTool:
+def fetch_tool(agent: Agent, outputs: Path, environment: Mapping[str, str]) -> AnyTool:
     return Tool(
         name="WebFetch",
+        offered_to=(*WORKING_AGENTS, "lead"),
         description=packaged_text(__package__, "web_fetch.md"),
         arguments=WebFetchArguments,
-        run=partial(_run, actor),
+        run=partial(_run, agent, outputs / _FOLDER, environment),
         access=lambda arguments, _: [Url.parse(arguments.url).access],
         summary=lambda arguments: arguments.url,
         read_only=True,
@@ -56,12 +57,14 @@ def fetch_tool(actor: Actor) -> AnyTool:
     )
 
 
-async def _run(actor: Actor, arguments: WebFetchArguments, _call: Call) -> Content:
+async def _run(
+    agent: Agent, folder: Path, environment: Mapping[str, str], arguments: WebFetchArguments, _call: Call
+) -> Content:
     url = Url.parse(arguments.url)
-    file = actor.store.outputs / _FOLDER / f"{hashlib.sha256(str(url).encode()).hexdigest()[:32]}.md"
+    file = folder / f"{hashlib.sha256(str(url).encode()).hexdigest()[:32]}.md"
     try:
         with trio.fail_after(_MOST_SECONDS):
-            found = await trio.to_thread.run_sync(_recall, file) or await _fetch(actor, url, file)
+            found = await trio.to_thread.run_sync(_recall, file) or await _fetch(agent, environment, url, file)
     except trio.TooSlowError:
         raise ToolError(f"{url} took over {_MOST_SECONDS} s.") from None
     except ToolError as error:  # It may quote the server.
@@ -70,14 +73,14 @@ async def _run(actor: Actor, arguments: WebFetchArguments, _call: Call) -> Conte
         return f"{url} redirects to another site, which was not fetched. If you want it, call WebFetch with:\n{found}"
     if isinstance(found, Image):
         return Text(from_web(f"An image at {url}.", found.placeholder)), found
-    return await _shown(found, arguments.prompt, file, actor.agent)
+    return await _shown(found, arguments.prompt, file, agent)
 
 
-async def _fetch(actor: Actor, url: Url, file: Path) -> _Page | Image | Url:
+async def _fetch(agent: Agent, environment: Mapping[str, str], url: Url, file: Path) -> _Page | Image | Url:
     from orchestrate.tools.web.download import download
     from orchestrate.tools.web.markup import text_of
 
-    found = await download(url, actor.gate.permissions.domains(), actor.run.environment)
+    found = await download(url, agent.toolbox.gate.permissions.domains(), environment)
     if isinstance(found, Url):
         return found
     if is_picture(found.body):

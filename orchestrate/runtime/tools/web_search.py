@@ -8,15 +8,17 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
+from orchestrate.agents.agent import Agent
 from orchestrate.agents.framing import from_web
 from orchestrate.agents.history import encode
+from orchestrate.config.options import Options
 from orchestrate.models.messages import Reply, Text
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.retry import Model
-from orchestrate.runtime.actor.actor import Actor
+from orchestrate.runs.store import RunStore
 from orchestrate.runtime.execution.side_request import on_small_model, question, send_aside
 from orchestrate.text import one_line, packaged_text
-from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
+from orchestrate.tools.contract import WORKING_AGENTS, AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
 
 _MOST_SEARCHES = 3
 _MOST_PAUSES = 3
@@ -31,28 +33,28 @@ class WebSearchArguments(Arguments, kw_only=True):
     blocked_domains: Annotated[list[str] | None, Meta(description="Or all but these")] = None
 
 
-def search_tool(actor: Actor) -> AnyTool:
-    return Tool(
+def search_tools(agent: Agent, store: RunStore, options: Options, model: str) -> list[AnyTool]:
+    tool = Tool(
         name="WebSearch",
+        offered_to=(*WORKING_AGENTS, "lead"),
         description=packaged_text(__package__, "web_search.md"),
         arguments=WebSearchArguments,
-        run=partial(_run, actor),
+        run=partial(_run, agent, store, options),
         access=touches_nothing,  # The gate knows it by its name.
         summary=lambda arguments: arguments.query,
         read_only=True,
         deferred=True,
     )
+    return [tool] if agent.catalogue.abilities(model).web_search else []
 
 
-async def _run(actor: Actor, arguments: WebSearchArguments, _call: Call) -> str:
+async def _run(agent: Agent, store: RunStore, options: Options, arguments: WebSearchArguments, _call: Call) -> str:
     search = partial(_search, arguments.query, _server_tool(arguments))
     try:
-        replies = await on_small_model(actor.agent, search, _preferred_model(actor))
+        replies = await on_small_model(agent, search, _cheapest_model(agent) if options.hard_budget else None)
     except ModelError as error:
         if error.fault is Fault.BUDGET:
-            await actor.store.warn_once(
-                "A web search was refused: --budget has no room for the most that one can cost."
-            )
+            await store.warn_once("A web search was refused: --budget has no room for the most that one can cost.")
             raise ToolError(f"No search was made. {error} Go on without searching.") from error
         raise ToolError(f"The search failed. {error}") from error
     results = [each.get("content") for each in _server_blocks(replies) if each["type"] == "web_search_tool_result"]
@@ -71,10 +73,10 @@ async def _run(actor: Actor, arguments: WebSearchArguments, _call: Call) -> str:
     return from_web(f"A model's account of a web search.{cut}", f"{''.join(pieces).strip()}\n\nSources:\n{listed}")
 
 
-def _preferred_model(actor: Actor) -> str | None:
-    own = actor.agent.conversation.opening.model
-    prefix = own.removesuffix(actor.run.catalogue.split(own)[1])
-    return prefix + _MODEL_UNDER_BUDGET if actor.run.options.hard_budget else None
+def _cheapest_model(agent: Agent) -> str:
+    own = agent.conversation.opening.model
+    prefix = own.removesuffix(agent.catalogue.split(own)[1])
+    return prefix + _MODEL_UNDER_BUDGET
 
 
 def _server_tool(arguments: WebSearchArguments) -> dict[str, object]:

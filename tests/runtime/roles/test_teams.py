@@ -2,7 +2,7 @@
 
 import trio
 
-from orchestrate.runtime.tools import merge
+from orchestrate.runtime.actor.own_worktree import Isolation
 from orchestrate.testing import Reply
 from tests.support.repos import fingerprint, git, write_files
 from tests.support.scripts import Signal, bash, call, create, reacts, read, send, spawn, team, write
@@ -220,14 +220,14 @@ def test_a_merge_has_its_attempts_and_a_retried_one_is_owed_until_the_coordinato
 
 
 def test_a_merge_that_is_cut_off_after_landing_is_not_doubled(user, monkeypatch):
-    forget = merge.forget_merged_work
+    forget = Isolation.forget_merged_work
 
-    async def stop_instead(run, *_):
-        monkeypatch.setattr(merge, "forget_merged_work", forget)
-        await run.store.request_stop("user", "Enough.")
+    async def stop_instead(isolation, *_):
+        monkeypatch.setattr(Isolation, "forget_merged_work", forget)
+        await isolation.me.store.request_stop("user", "Enough.")
         await trio.sleep_forever()
 
-    monkeypatch.setattr(merge, "forget_merged_work", stop_instead)
+    monkeypatch.setattr(Isolation, "forget_merged_work", stop_instead)
     user.execute(team(main=coordinator(spawn("w")), w=[write("w.txt")]), "--coordinator", code=3)
 
     assert user("resume", "--json", code=0).json["unmerged"] == {}

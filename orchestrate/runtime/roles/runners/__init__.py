@@ -1,1 +1,1 @@
-"""Who does a teammate's work: our model, a program, or a guest. The task's life cycle is the same."""
+"""Who does a teammate's work: our model, a program, or a guest. The steps of a task are the same."""

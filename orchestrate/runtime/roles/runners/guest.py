@@ -10,7 +10,6 @@ from orchestrate.concurrency import race
 from orchestrate.config.names import RUNTIME
 from orchestrate.runs.assignment import Assignment
 from orchestrate.runs.store import RunStore
-from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover
 from orchestrate.store.lease import Lease
 
@@ -27,22 +26,21 @@ def connection(store: RunStore, guest: str) -> Lease:
     return store.presence(f"{guest}+client")
 
 
-async def wait_for_guest(actor: Actor, acts: Callable[[], Awaitable[T]]) -> T:
+async def wait_for_guest(store: RunStore, name: str, seconds: float, acts: Callable[[], Awaitable[T]]) -> T:
     """One that has gone or stays silent is stopped like any teammate, which keeps its work and frees its task."""
 
-    async def see_out() -> T:
-        seconds = actor.run.options.work_timeout
+    async def dismiss() -> T:
         with trio.move_on_after(seconds) as patience:
             await trio.sleep(_GRACE_SECONDS)  # What it did before it went still counts.
-            await connection(actor.store, actor.name).until_free()
+            await connection(store, name).until_free()
         is_silent = patience.cancelled_caught
         why = f"It handed nothing in for {seconds:g} s (--work-timeout)." if is_silent else "Its client has gone."
-        await actor.store.warn(f"The guest {actor.name} is dismissed. {why}")
-        await actor.store.request_stop(RUNTIME, why, agent=actor.name)
+        await store.warn(f"The guest {name} is dismissed. {why}")
+        await store.request_stop(RUNTIME, why, agent=name)
         while True:
             await trio.sleep_forever()
 
-    return await race(acts, see_out)
+    return await race(acts, dismiss)
 
 
 class GuestRunner(ExternalRunner):
@@ -58,16 +56,16 @@ class GuestRunner(ExternalRunner):
 
     async def work(self) -> Handover:
         """The answer is recorded before the declaration is cleared, so the client never takes this for its turn."""
-        actor = self.actor
-        conversation, stored = actor.agent.conversation, actor.store.assignment(actor.name)
+        me, conversation = self.actor.me, self.actor.agent.conversation
 
-        def has_declared(assignment: Assignment) -> Assignment | None:
-            return assignment if assignment.declared and assignment.declared.attempt == conversation.mark else None
+        def has_declared(assignment: Assignment) -> bool:
+            return assignment.declared is not None and assignment.declared.attempt == conversation.mark
 
         if conversation.awaits_reply:
-            actor.assignment = await wait_for_guest(actor, lambda: stored.until(has_declared))
-            assert actor.assignment.declared
-            await self.record_answer(actor.assignment.declared.reason)
-        if actor.assignment.declared and actor.assignment.declared.status == SUBMITTED:
-            actor.assignment = await actor.store.amend_assignment(actor.name, declared=None)
+            seconds = self.actor.run.options.work_timeout
+            await wait_for_guest(me.store, me.name, seconds, lambda: me.wait_for_assignment(has_declared))
+            assert me.assignment.declared
+            await self.record_answer(me.assignment.declared.reason)
+        if me.assignment.declared and me.assignment.declared.status == SUBMITTED:
+            await me.amend_assignment(declared=None)
         return Handover()

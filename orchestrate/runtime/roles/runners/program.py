@@ -1,4 +1,4 @@
-"""Another program as a teammate's worker. Each turn is one run of it, which gets all that it has been told so far."""
+"""Another program as a teammate's runner. Each turn is one run of it, which gets all that it has been told so far."""
 
 import re
 from collections.abc import AsyncIterator
@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 import trio
 
-from orchestrate.agents.transcript import Printed
+from orchestrate.agents.transcript import Printed, Record
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.analysis.live_output import last_lines_of
 from orchestrate.checks.commands import MAX_FEEDBACK_BYTES
@@ -22,11 +22,11 @@ from orchestrate.models.messages import Message, text_of
 from orchestrate.policy.access import Attempt, HasEffects, StartsAgent
 from orchestrate.policy.sandbox import Reach
 from orchestrate.processes.shell import excerpt
-from orchestrate.runtime.actor.membership import close_turn
 from orchestrate.runtime.execution.programs import objection_to, script_for, why_unusable
 from orchestrate.runtime.landing.gates.gate import TaskFailedError
 from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover
 from orchestrate.store.location import DATABASE_VARIABLES
+from orchestrate.store.log import Log
 from orchestrate.text import printable, safe_name, well_formed
 from orchestrate.tools.confinement import Confinement, run_command
 from orchestrate.worktrees.own_git_directory import own_git_directory
@@ -57,12 +57,12 @@ class ProgramRunner(ExternalRunner):
         while agent.conversation.awaits_reply or await agent.has_mail():
             if not agent.calls_left:
                 return Handover(TurnEnd(Ending.MAX_TURNS))
-            await self.actor.resume()
+            await self.actor.me.resume()
             await agent.read_mail()
             await self._check_permission()
             agent.calls_left -= 1
             await self._run()
-            await close_turn(self.actor, cut_short=False)
+            await self.actor.close_turn(cut_short=False)
         return Handover(fault=agent.conversation.stop_detail or None)
 
     async def _check_permission(self) -> None:
@@ -71,16 +71,16 @@ class ProgramRunner(ExternalRunner):
         actor, name = self.actor, self.role.name
         if problem := why_unusable(self.role, actor.run.policy):
             raise TaskFailedError(problem)
-        is_users_choice = self.task is not None and not (self.task.creator or actor.member.role)
-        objection = objection_to(
+        is_users_choice = self.task is not None and not (self.task.creator or actor.me.member.role)
+        decision = objection_to(
             self.role,
-            actor.gate.permissions,
+            actor.permissions.gate.permissions,
             is_users_choice=is_users_choice,
             lacks_sandbox=lacks_sandbox(actor.run.options, actor.run.policy),
         )
         call_id = f"{actor.name}/{actor.agent.conversation.mark}"
         attempt = Attempt("Agent", [StartsAgent(name), HasEffects()], {"subagent_type": name}, call_id)
-        if refusal := await actor.gate.check(attempt, objection):
+        if refusal := await actor.permissions.gate.check(attempt, decision):
             raise TaskFailedError(f"The program {name} may not run: {refusal.reason}")
         self._is_permitted = True
 
@@ -94,20 +94,20 @@ class ProgramRunner(ExternalRunner):
         await prompt.write_text(self._prompt(), "utf-8")
         await trio.Path(output).write_bytes(b"")
         await run.store.emit(ToolStarted(actor.name, name, self.role.command or "", call))
-        scribe = _Scribe(self, output)
+        copier = _OutputCopier(actor.agent.transcript, output)
         try:
-            async with in_background(scribe.follow), self._confined() as confinement:
+            async with in_background(copier.follow), self._confined() as confinement:
                 finished = await run_command(
                     confinement,
                     script,
-                    cwd=Path(actor.site.directory),
+                    cwd=Path(actor.me.site.directory),
                     environment=self._environment(),
                     output=output,
                     seconds=seconds,
                 )
         finally:
             with trio.CancelScope(shield=True):
-                await scribe.catch_up(is_last=True)
+                await copier.catch_up(is_last=True)
         code, fault = finished.exit_code, ""
         if code != 0:
             how = f"was killed after {seconds:g} s (--work-timeout)" if code is None else f"exited with {code}"
@@ -128,12 +128,15 @@ class ProgramRunner(ExternalRunner):
         if not run.policy.is_sandboxed:
             yield None
             return
-        worktree, sandbox = actor.repository.worktree(actor.site.worktree or actor.name), new_sandbox(run, Reach.HOME)
+        worktree, sandbox = (
+            actor.repository.worktree(actor.me.site.worktree or actor.name),
+            new_sandbox(run, Reach.HOME),
+        )
         # Its commits last for as long as it works on one task from one base.
-        own = run.store.scratch / actor.name / f"git-{safe_name(actor.piece_of_work)}-{worktree.base}"
+        own = run.store.scratch / actor.name / f"git-{safe_name(actor.me.piece_of_work)}-{worktree.base}"
         with own_git_directory(worktree, own):
             async with sandbox.running():
-                yield confine_program(run, sandbox, lambda: actor.gate.permissions, worktree)
+                yield confine_program(run, sandbox, lambda: actor.permissions.gate.permissions, worktree)
 
     def _prompt(self) -> str:
         messages = (msgspec.json.decode(each, type=Message) for each in self.actor.agent.conversation.messages())
@@ -154,10 +157,10 @@ class ProgramRunner(ExternalRunner):
 
 
 @dataclass
-class _Scribe:
+class _OutputCopier:
     """Copies a running program's output to the transcript, in whole lines, for `logs` and `watch`."""
 
-    runner: ProgramRunner
+    transcript: Log[Record]
     output: Path
     copied: int = 0
 
@@ -178,7 +181,7 @@ class _Scribe:
         self.copied += len(data)
         text = _plain(data.decode(errors="replace")) + (f"\n[… The rest is in {self.output}]" if is_full else "")
         if text:
-            await self.runner.actor.agent.transcript.append(Printed(text))
+            await self.transcript.append(Printed(text))
 
 
 def _plain(output: str) -> str:

@@ -13,7 +13,7 @@ from orchestrate.tasks.task import Task
 
 @dataclass(frozen=True)
 class Handover:
-    """The worker has stopped, and the worktree holds what it did."""
+    """The runner has stopped, and the worktree holds what it did."""
 
     end: TurnEnd = field(default_factory=lambda: TurnEnd(Ending.COMPLETED))
     fault: str | None = None
@@ -32,6 +32,8 @@ class Runner(ABC):
     """The last line of a task's brief: how to hand the work over."""
     no_changes = ""
     """What to say, once, if nothing has changed. Without it the task fails at once."""
+    makes_tool_calls = False
+    """If it does, the runtime sees each change of its files as it is made."""
 
     @property
     def can_go_on(self) -> bool:
