@@ -10,7 +10,7 @@ from orchestrate.cli.chat.execution import ChatExecution
 from orchestrate.cli.chat.overviews import table
 from orchestrate.cli.terminal import cell, plain
 from orchestrate.runs.run import Run
-from orchestrate.runtime.actor.overview import Overview, overview_of
+from orchestrate.runtime.actor.instructions import Overview, overview_of
 from orchestrate.text import listing, one_line
 
 _MOST_NOTES = 30
