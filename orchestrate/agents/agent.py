@@ -13,7 +13,7 @@ from orchestrate.agents.calls import Calls
 from orchestrate.agents.compaction import Compactor, RestoreContext
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import GO_ON, is_from_runtime, notice
-from orchestrate.agents.interfaces import Attendant, LoopHooks
+from orchestrate.agents.interfaces import ChatCallbacks, LoopHooks
 from orchestrate.agents.mail_reader import MailReader
 from orchestrate.agents.narrator import Narrator
 from orchestrate.agents.tool_search import ToolLoader
@@ -72,7 +72,7 @@ class Agent:
     before_step: list[Callable[[], Awaitable[TurnEnd | None]]] = field(default_factory=list)
     """Run when the model is about to be asked. One that gives an end ends the turn."""
     _last_reply: float = math.inf
-    _attendant: Attendant | None = None
+    _chat: ChatCallbacks | None = None
     _hooks: LoopHooks | None = None
 
     def __post_init__(self) -> None:
@@ -97,8 +97,8 @@ class Agent:
     def attach(self, hooks: LoopHooks) -> None:
         self._hooks = self.compactor.hooks = self._reader.hooks = hooks
 
-    def be_attended(self, attendant: Attendant) -> None:
-        self._attendant = self._reader.attendant = attendant
+    def attach_chat(self, chat: ChatCallbacks) -> None:
+        self._chat = self._reader.chat = chat
         self.narrator = Narrator(self.name, self.emit)
 
     async def load(self) -> None:
@@ -208,8 +208,8 @@ class Agent:
         while await self._has_more_to_do():
             if not self.calls_left:
                 return TurnEnd(Ending.MAX_TURNS)
-            if self._attendant:
-                await self._attendant.between_steps()
+            if self._chat:
+                await self._chat.between_steps()
             if advice := _CONTINUE if conversation.is_cut_short else repeats.warning:
                 await self.tell(notice(advice))
             await self.read_mail()

@@ -44,8 +44,8 @@ class LoopHooks(SummaryHooks, Protocol):
         """What the model should see if it is asked anyway."""
 
 
-class Attendant(Protocol):
-    """For an agent whose user is there."""
+class ChatCallbacks(Protocol):
+    """For the main agent of a chat, whose user is there."""
 
     async def between_steps(self) -> None:
         """Every call has its result, and the model is about to be asked."""

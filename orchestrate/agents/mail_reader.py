@@ -7,7 +7,7 @@ from itertools import groupby
 
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.framing import frame, one_helping, source_of
-from orchestrate.agents.interfaces import Attendant, LoopHooks
+from orchestrate.agents.interfaces import ChatCallbacks, LoopHooks
 from orchestrate.agents.transcript import Record, Source, Told
 from orchestrate.mailbox.inbox import held_back
 from orchestrate.mailbox.mail import Mail, Message
@@ -23,7 +23,7 @@ class MailReader:
     toolbox: Toolbox
     record: Callable[[Record], Awaitable[None]]
     hooks: LoopHooks | None = None
-    attendant: Attendant | None = None
+    chat: ChatCallbacks | None = None
 
     async def has_mail(self) -> bool:
         return any(mail.wakes_model for mail in await self._unread())
@@ -44,9 +44,9 @@ class MailReader:
             prompt = "\n\n".join(body.text for body in shown if isinstance(body, Message)) or None
             await self.record(Told("\n".join(filter(None, texts)), ids, source=source, prompt=prompt))
             for each, text in zip(mail, texts, strict=True):
-                if self.attendant and source == "user" and isinstance(each.body, Message):
-                    await self.attendant.heard_user(each.id, each.body.text, is_accepted=text is not None)
-                    if text and (attached := await self.attendant.attachments(each.body.text)):
+                if self.chat and source == "user" and isinstance(each.body, Message):
+                    await self.chat.heard_user(each.id, each.body.text, is_accepted=text is not None)
+                    if text and (attached := await self.chat.attachments(each.body.text)):
                         await self.record(attached)
             await self.mailbox.acknowledge(self.name, ids)
 

@@ -38,7 +38,7 @@ _DO_NOT_GO_ON = "Do not take that work up again unless the user asks you to."
 class ChatLeader(Leader):
     def __init__(self, execution: Execution, member: Member, assignment: Assignment) -> None:
         super().__init__(execution, member, assignment)
-        self.agent.be_attended(self)
+        self.agent.attach_chat(self)
         self.background.commands.be_attended(self.store.emit)
         self._controls = ChatControls(
             self.run,
@@ -51,7 +51,7 @@ class ChatLeader(Leader):
             self.agent,
             self.hooks,
             self._begin_afresh,
-            self._refit,
+            self._reconfigure,
         )
         self._urgent = trio.Lock()
 
@@ -73,7 +73,7 @@ class ChatLeader(Leader):
                     await self._unless_interrupted(partial(self._obey, order), order)
                     has_ended_turn = False
                 elif has_ended_turn := await self._has_news() or await self._idle(notify=has_ended_turn):
-                    await self._converse()
+                    await self._take_chat_turn()
 
     async def between_steps(self) -> None:
         while (order := await self._next_order()) and not isinstance(order.body, (*END_TURN, SetCoordinator)):
@@ -94,25 +94,25 @@ class ChatLeader(Leader):
             return None  # They come with the skill's text.
         return await mentions.attachments(text, self.agent)
 
-    async def _converse(self) -> None:
+    async def _take_chat_turn(self) -> None:
         await self.store.emit(TurnStarted())
         await self.me.resume()
-        await self._refit()
+        await self._reconfigure()
         conversation = self.agent.conversation
         size, had_mail = conversation.size, await self.agent.has_mail()
         await self.agent.read_mail()  # Out of an interrupt's reach, which would leave it queued to start a turn again.
         if had_mail and conversation.size == size:
             self.end = TurnEnd(Ending.HOOK_STOPPED, detail="It refused the prompt.")
-        elif end := await self._unless_interrupted(self._turn_that_keeps_its_words):
+        elif end := await self._unless_interrupted(self._turn_keeping_partial_reply):
             self.end = end
         else:
             self.end = TurnEnd(Ending.INTERRUPTED)
             await self.agent.calls.close()
-            await self._leave_off(_BY_USER)
+            await self._stop_turn(_BY_USER)
         await self._record_outcome()
         await self.store.emit(TurnEnded(self.end.ending, well_formed(self.end.explanation)))
 
-    async def _turn_that_keeps_its_words(self) -> TurnEnd:
+    async def _turn_keeping_partial_reply(self) -> TurnEnd:
         """Whether it is an interrupt that cuts a reply off, or the end of the chat."""
         try:
             return await self.turn()
@@ -123,12 +123,12 @@ class ChatLeader(Leader):
     async def _tidy_up_after_exit(self) -> None:
         conversation = self.agent.conversation
         if conversation.is_in_mid_turn or (conversation.stop_reason == "interrupted" and not conversation.awaits_reply):
-            await self._leave_off(_BY_EXIT)
+            await self._stop_turn(_BY_EXIT)
         else:
             await self.agent.read_mail(only_notices=True)
         self._controls.repeat_plan_mode()
 
-    async def _leave_off(self, why: str) -> None:
+    async def _stop_turn(self, why: str) -> None:
         """Stop the turn's own agents. News that is already here joins the conversation, or it would start a turn."""
 
         def in_foreground(roster: Roster) -> list[str]:

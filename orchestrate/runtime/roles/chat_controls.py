@@ -60,7 +60,7 @@ class ChatControls:
     agent: Agent
     hooks: AgentHooks
     begin_afresh: Callable[[], Awaitable[None]]
-    refit: Callable[[], Awaitable[None]]
+    reconfigure: Callable[[], Awaitable[None]]
     _mode_has_changed: bool = False
     """Into plan mode or out of it, and the model has not been told."""
 
@@ -115,9 +115,8 @@ class ChatControls:
         code, ending = None, "It was interrupted."
         try:
             environment = run.environment_without_keys
-            code = (
-                await run_shell(command, cwd=cwd, environment=environment, output=output, seconds=math.inf)
-            ).exit_code
+            finished = await run_shell(command, cwd=cwd, environment=environment, output=output, seconds=math.inf)
+            code = finished.exit_code
             ending = f"Exit code {code}"
         finally:
             with trio.move_on_after(5, shield=True):
@@ -149,7 +148,7 @@ class ChatControls:
         await self._configurator().check_change("model", model)
         await self.models.check_is_there(model)
         await run.amend(options=replace(run.options, model=model))
-        await self.refit()
+        await self.reconfigure()
         return f"The model is {model}."
 
     async def _set_mode(self, name: str) -> str:

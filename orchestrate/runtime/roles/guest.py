@@ -8,11 +8,11 @@ from orchestrate.tasks.task import Task
 
 class Guest(Teammate):
     async def work(self) -> None:
-        await self.pick_up()
+        await self.recover()
         while True:
             await self.me.rest("idle")
             seconds = self.run.options.work_timeout
-            await self.see_through(await wait_for_guest(self.store, self.name, seconds, self._wait_for_claim))
+            await self.work_on(await wait_for_guest(self.store, self.name, seconds, self._wait_for_claim))
 
     def runner_for(self, task: Task | None) -> Runner:
         return GuestRunner(self, None, task)

@@ -25,7 +25,7 @@ from orchestrate.runtime.prompts.board import describe_board
 from orchestrate.runtime.roles.forking import FORKED
 from orchestrate.runtime.roles.news_of_move import news_of_move
 from orchestrate.runtime.roles.quiet import wait_until_quiet
-from orchestrate.runtime.roles.restarts import Deaths, describe_crash, is_crash
+from orchestrate.runtime.roles.restarts import Restarts, describe_crash, is_crash
 from orchestrate.runtime.tools.slash_commands import TypedCommands
 from orchestrate.runtime.tools.structured_output import StructuredOutput
 from orchestrate.runtime.tools.toolset import Toolset
@@ -48,7 +48,7 @@ async def lead(
 ) -> TurnEnd:
     """Be the run's first agent, and return how its last turn ended."""
     run = execution.run
-    name, deaths = LEAD if run.record.kind == "run" else MAIN, Deaths()
+    name, restarts = LEAD if run.record.kind == "run" else MAIN, Restarts()
     while True:
         kind: Kind = "lead" if name == LEAD else "coordinator" if run.options.coordinator else "main"
         roster = await run.store.roster.update(
@@ -60,7 +60,7 @@ async def lead(
         except RoleChangedError:
             continue
         except Exception as error:
-            if not is_crash(error) or (pause := deaths.pause_after_another(None)) is None:
+            if not is_crash(error) or (pause := restarts.next_pause(None)) is None:
                 raise
             await run.store.warn(f"{name} has died, and will be restarted. {describe_crash(run.store, name, error)}")
             await trio.sleep(pause)
@@ -143,12 +143,12 @@ class Leader(Actor):
         if not self.agent.conversation.has_begun:
             await self._begin_afresh()
             return
-        await self._refit()
+        await self._reconfigure()
         if self.agent.conversation.mark == FORKED:  # Its prompt came with the conversation.
             addition = await self.hooks.accept_prompt(self.first_prompt) if self.first_prompt else ""
             await self.agent.tell(prompts.forked_into(self.me.site.directory) + addition, "begun")
 
-    async def _refit(self) -> None:
+    async def _reconfigure(self) -> None:
         """Go on with the run's present model, and the prompt and tools that go with its options."""
         self._equip()
         await self.agent.reconfigure(self._model, self.system_prompt(self._prompt))

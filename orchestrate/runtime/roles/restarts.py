@@ -13,13 +13,13 @@ FIRST_PAUSE_SECONDS = 0.5
 
 
 @dataclass
-class Deaths:
+class Restarts:
     """How often an actor has died over its present piece of work, in this execution."""
 
     work: str | None = None
     count: int = 0
 
-    def pause_after_another(self, work: str | None) -> float | None:
+    def next_pause(self, work: str | None) -> float | None:
         """Seconds until the restart, or None if there have been too many."""
         self.work, self.count = work, self.count + 1 if work == self.work else 1
         return FIRST_PAUSE_SECONDS * 2.0 ** (self.count - 1) if self.count <= MAX_RESTARTS else None

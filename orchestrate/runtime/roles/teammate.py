@@ -48,21 +48,21 @@ class Teammate(Actor):
         self.workplace.own(self.worktree)
         self._take_runner(None)
         self._calls_without_task = self.max_turns  # Or two idle teammates could chat for ever.
-        self._is_spent = False
+        self._has_no_calls_left = False
 
     async def work(self) -> None:
-        await self.pick_up()
-        while not (self._is_spent or self._is_pausing):
+        await self.recover()
+        while not (self._has_no_calls_left or self._is_pausing):
             await self.hooks.going_idle()
             await self.me.rest("idle")
             await race(self.agent.wait_for_mail, self._wait_for_task)
             await self.me.resume()
             if claimed := await self.store.board.claim_next(self.name, self.me.member.may_take):
-                await self.see_through(claimed)
+                await self.work_on(claimed)
             elif await self.agent.has_mail():
                 await self._answer_mail()
 
-    async def pick_up(self) -> None:
+    async def recover(self) -> None:
         """Go on with whatever this teammate was doing before it was stopped or crashed."""
         await self.worktree.recover()
         if self.sync.is_new_here:
@@ -78,11 +78,11 @@ class Teammate(Actor):
         if held:
             await drop_copy_of_work(self.repository, self.worktree, held)
             await self._hold(held)
-            await self.see_through(held, Handover() if self.has_given_up else None)
+            await self.work_on(held, Handover() if self.has_given_up else None)
         elif marks.owes_free_turn(self.agent.conversation, self.me.assignment):
             await self._work_without_task()
 
-    async def see_through(self, task: Task, ended: Handover | None = None) -> None:
+    async def work_on(self, task: Task, ended: Handover | None = None) -> None:
         """When this returns, the task has landed, failed or been taken away, and no work is stranded."""
 
         async def lose_claim() -> None:
@@ -126,7 +126,7 @@ class Teammate(Actor):
         elif not (self.worktree.exists and marks.is_about(mark, task)):
             await self._brief(task)
         else:  # A later execution may have other options.
-            await self._runner.refit()
+            await self._runner.reconfigure()
             if mark != marks.attempt_at(task):
                 await self._ask_for_repair(task)
             elif was_unpacked and (failure := await self.workplace.set_up()):
@@ -145,7 +145,7 @@ class Teammate(Actor):
                 await self._runner.begin(brief, marks.attempt_at(task))
         else:
             self.agent.toolbox.workspace.start_afresh()
-            await self._runner.refit()
+            await self._runner.reconfigure()
             await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{self._with_mode(brief)}", marks.attempt_at(task))
 
     async def _start_from_tip(self) -> None:
@@ -294,14 +294,14 @@ class Teammate(Actor):
             if self.is_out_of_turns(end):
                 await self._pause(None)
                 return
-            self._calls_without_task, self._is_spent = self.agent.calls_left, end.ending is Ending.MAX_TURNS
+            self._calls_without_task, self._has_no_calls_left = self.agent.calls_left, end.ending is Ending.MAX_TURNS
         if self.me.task is None and await self.worktree.holds_unlanded_work(even_if_safe=True):
             subject = self.me.assignment.description or f"Changes by {self.name}"
             spec, origin = TaskSpec(subject=subject, assignee=self.name), f"{self.name}/{conversation.mark}"
             task = await Limits(self.store, self.run.options).add_task(self.name, spec, origin)
             await self._claim_by_hand(task)
         if self.me.task:
-            await self.see_through(self.me.task, handover)
+            await self.work_on(self.me.task, handover)
             return
         if self.me.member.parent:
             words = handover.fault or (conversation.last_words if end.succeeded else end.explanation)

@@ -138,7 +138,6 @@ class OversightTools:
         assignment = await self.store.assignment(name).read()
         if assignment.announced < assignment.lives or not (await self.store.roster.read()).members[name].is_gone:
             return None
-        await self.store.mailbox.acknowledge(
-            self.me.name, [f"report/{name}/{assignment.lives}"]
-        )  # It would say the same.
+        notice_id = f"report/{name}/{assignment.lives}"  # That notice would say the same.
+        await self.store.mailbox.acknowledge(self.me.name, [notice_id])
         return await report_to_read(self.store, name, prompts.child_report(name, assignment))

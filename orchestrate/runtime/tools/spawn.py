@@ -83,9 +83,8 @@ class SpawnTools:
     async def spawn(self, arguments: SpawnArguments, call: Call, skill: str | None = None) -> str:
         kind = await self._kind(arguments)
         role = None if kind == "fork" else self.run.definition(self._type(arguments))
-        in_background = (
-            arguments.run_in_background or self.me.member.kind == "coordinator" or bool(role and role.background)
-        )
+        is_coordinator = self.me.member.kind == "coordinator"
+        in_background = arguments.run_in_background or is_coordinator or bool(role and role.background)
         wanted = Member(
             name=arguments.name or "",
             kind=kind,

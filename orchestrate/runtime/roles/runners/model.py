@@ -22,7 +22,7 @@ class ModelRunner(Runner):
     async def begin(self, first_words: str, mark: str) -> None:
         await self.actor.begin(self._model, self._prompt, first_words, mark)
 
-    async def refit(self) -> None:
+    async def reconfigure(self) -> None:
         await self.actor.agent.reconfigure(self._model, self.actor.system_prompt(self._prompt))
 
     async def work(self) -> Handover:

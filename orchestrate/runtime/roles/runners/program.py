@@ -128,10 +128,8 @@ class ProgramRunner(ExternalRunner):
         if not run.policy.is_sandboxed:
             yield None
             return
-        worktree, sandbox = (
-            actor.repository.worktree(actor.me.site.worktree or actor.name),
-            new_sandbox(run, Reach.HOME),
-        )
+        worktree = actor.repository.worktree(actor.me.site.worktree or actor.name)
+        sandbox = new_sandbox(run, Reach.HOME)
         # Its commits last for as long as it works on one task from one base.
         own = run.store.scratch / actor.name / f"git-{safe_name(actor.me.piece_of_work)}-{worktree.base}"
         with own_git_directory(worktree, own):

@@ -47,7 +47,7 @@ class Runner(ABC):
     async def begin(self, first_words: str, mark: str) -> None:
         """Start a fresh conversation."""
 
-    async def refit(self) -> None:  # noqa: B027
+    async def reconfigure(self) -> None:  # noqa: B027
         """Before it goes on with the conversation that there is."""
 
     @abstractmethod
