@@ -16,7 +16,7 @@ from orchestrate.runs.roster import Member, Roster
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.hooks.firing import hooks_of
 from orchestrate.runtime.roles.quiet import wait_for_work
-from orchestrate.runtime.roles.restarts import Deaths, describe_crash, is_crash
+from orchestrate.runtime.roles.restarts import Restarts, describe_crash, is_crash
 from orchestrate.runtime.supervision.hosts import Host, TaskHost, goes_remote, remote_host
 from orchestrate.runtime.supervision.on_exit import ExitHandler
 from orchestrate.tasks.state import BoardState
@@ -147,7 +147,7 @@ class _Supervisor:
 
     async def _keep_alive(self, name: str, life: _Life, host: Host) -> None:
         """A restart is a start: the actor finds its conversation, claim, worktree and mail as it left them."""
-        deaths = Deaths()
+        restarts = Restarts()
         while not life.is_unwanted.is_set():
             try:
                 cause = f"Its process died. {await host.run(name)}".strip()
@@ -160,7 +160,7 @@ class _Supervisor:
             if member.phase in ("leaving", "pausing") or life.is_unwanted.is_set():
                 return
             held = (await self._store.board.read()).held_by(name)
-            if (pause := deaths.pause_after_another(held.id if held else None)) is None:
+            if (pause := restarts.next_pause(held.id if held else None)) is None:
                 life.death = cause
                 return
             await self._store.warn(f"{name} has died, and will be restarted. {one_line(cause, 400)}")
