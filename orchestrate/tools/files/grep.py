@@ -11,7 +11,7 @@ import trio
 from msgspec import Meta, field
 
 from orchestrate.text import MB, listing, packaged_text, well_formed
-from orchestrate.tools.contract import Arguments, Call, Tool, ToolError
+from orchestrate.tools.contract import WORKING_AGENTS, Arguments, Call, Tool, ToolError
 from orchestrate.tools.files.finder import files_that_may_match, find_files
 from orchestrate.tools.files.paths import as_judged, label, locate, reading, require_existing
 from orchestrate.tools.files.patterns import Pattern, anchored, compile_globs, compile_regex, portable
@@ -197,4 +197,5 @@ GREP = Tool(
     access=lambda arguments, workspace: reading(arguments.path, workspace),
     summary=lambda arguments: arguments.pattern,
     read_only=True,
+    offered_to=(*WORKING_AGENTS, "lead"),
 )

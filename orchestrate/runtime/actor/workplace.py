@@ -1,0 +1,100 @@
+"""Where an agent works: the user's files or a worktree, and the sandbox of its commands."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from orchestrate.agents.briefing import surroundings
+from orchestrate.agents.interfaces import Feature
+from orchestrate.agents.transcript import Told
+from orchestrate.checks.commands import ProjectCommands, command_environment
+from orchestrate.checks.sandboxing import confine, new_sandbox
+from orchestrate.config.names import LEAD
+from orchestrate.policy.gate import Gate
+from orchestrate.runs.assignment import Site
+from orchestrate.runs.repository.local import RunRepository
+from orchestrate.runs.run import Run
+from orchestrate.runtime import prompts
+from orchestrate.runtime.actor.membership import Membership
+from orchestrate.tools.background import BackgroundCommands
+from orchestrate.tools.toolbox import Toolbox
+from orchestrate.tools.workspace import Workspace
+from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.worktree import Worktree
+
+
+class Workplace(Feature):
+    def __init__(
+        self, run: Run, repository: RunRepository, me: Membership, gate: Gate, commands: BackgroundCommands
+    ) -> None:
+        self._run = run
+        self._repository = repository
+        self._me = me
+        self._gate = gate
+        self._commands = commands
+        self._own: Worktree | None = None
+        self._in_use: Worktree | None = None
+        self._is_clean = False
+        self.sandbox = new_sandbox(run)
+        self.toolbox = Toolbox(me.name, self._new_workspace(), gate, run.store.emit)
+
+    @property
+    def own_worktree(self) -> Worktree:
+        """It may not exist, and the agent may work elsewhere."""
+        return self._own or self._repository.worktree(self._me.name)
+
+    def own(self, worktree: Worktree) -> None:
+        """For a teammate, which keeps one worktree from task to task."""
+        self._own = worktree
+
+    def worktree_in_use(self) -> Worktree | None:
+        """Kept from step to step, for its `known_files`. The rest of it may be out of date."""
+        if not (name := self._me.site.worktree) or name == LEAD:
+            return None
+        if not (self._in_use and self._in_use.path.name == name):
+            self._in_use = self._repository.worktree(name)
+        return self._in_use
+
+    def move_to(self, site: Site) -> None:
+        """What the model has read stays read, since the new place is a copy of the old or the old of the new."""
+        self._me.move(site)
+        old, self.toolbox.workspace = self.toolbox.workspace, self._new_workspace()
+        self.toolbox.workspace.take_over_from(old)
+
+    async def set_up(self, worktree: Worktree | None = None) -> str | None:
+        """Run `--setup` in its own worktree, if that is due. Returns what went wrong."""
+        worktree, environment = worktree or self.own_worktree, self.toolbox.workspace.environment
+        return await ProjectCommands(self._run, self._repository, self._me.name, worktree, environment).set_up()
+
+    @contextmanager
+    def known_to_be_clean(self, is_clean: bool) -> Iterator[None]:
+        """This spares `opening` a `git status`, which looks at every file."""
+        self._is_clean = is_clean
+        try:
+            yield
+        finally:
+            self._is_clean = False
+
+    async def opening(self) -> list[Told]:
+        site, root = self._me.site, Path(self._me.site.directory)
+        tree = self._repository.worktree(site.worktree) if site.worktree else await Checkout.around(root)
+        told = [Told(await surroundings(self._me.name, root, tree.git if tree else None, is_clean=self._is_clean))]
+        return [*told, Told(prompts.agent_types(self._run.definitions))] if self.toolbox.offers("Agent") else told
+
+    def _new_workspace(self) -> Workspace:
+        run, name, site, gate = self._run, self._me.name, self._me.site, self._gate
+        root, worktree = Path(site.directory), self._repository.worktree(site.worktree) if site.worktree else None
+        can_be_undone = run.record.kind != "run" and run.has_users_files
+        return Workspace(
+            root,
+            root,
+            command_environment(run, name, self._me.member.slot, worktree),
+            run.store.outputs / name,
+            aliases=tuple(map(Path, site.aliases)),
+            originals=tuple(map(Path, run.policy.extensions.folders)),
+            background=self._commands,
+            confinement=confine(run, self.sandbox, lambda: gate.permissions, worktree),
+            users_path=run.environment.get("PATH", ""),
+            may_list=lambda path: gate.permissions.may_list(path),
+            recorder=run.store.recorder(run.record.directory) if can_be_undone else None,
+        )
