@@ -38,7 +38,7 @@ class Restoration:
     room: int
     """Bytes for all that is put back."""
 
-    async def compose(self, summary: str, recollection: Sequence[str], *, bare: bool) -> tuple[list[str], int]:
+    async def compose(self, summary: str, restored: Sequence[str], *, bare: bool) -> tuple[list[str], int]:
         """The texts of the first message, and how many sealed messages follow it.
 
         Room goes first to the task and the notes, then to other requests, to the tail, and last to files.
@@ -47,7 +47,7 @@ class Restoration:
         vital = [quote for quote in quotes if quote.source == "brief"]
         vital += [quote for quote in quotes if quote.source == "user"][-1:]
         state = [notice(f"{_NOTES}\n\n{summary}"), self._own_state()]
-        state += [part for part in recollection if not any(part in quote.text for quote in vital)]
+        state += [part for part in restored if not any(part in quote.text for quote in vital)]
         room = self.room - _size([*(quote.text for quote in vital), *state])
         others = [] if bare else list(_within(min(room, self.room // 5), [q for q in quotes if q not in vital]))
         room -= _size([quote.text for quote in others])

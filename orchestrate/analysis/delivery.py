@@ -62,7 +62,7 @@ class Delivery:
         if not (record.base and record.tip and record.branch):
             raise UsageError(f"Run {store.id} has no branch. Only `orchestrate run`, without --dry-run, makes one.")
         branch = partial(ResultBranch, name=record.branch, run_id=store.id, base=record.base, folder=store.folder)
-        clone = await clone_around(directory, record) if record.whereabouts else None
+        clone = await clone_around(directory, record) if record.driven_from else None
         is_here = is_driven_from(store.folder, record)
         if not is_here or (clone and record.options.remote and str(clone.common_dir) != record.project):
             clone = await _with_commits(store, record, clone, record.base, record.tip)
@@ -102,9 +102,9 @@ async def _with_commits(store: RunStore, record: RunRecord, clone: Checkout | No
 
         await Remote(record.options.remote, store.id, store.patience).fetch(clone.git, *commits)
     elif not all([await clone.git.has_commit(commit) for commit in commits]):
-        assert record.whereabouts
+        assert record.driven_from
         raise UsageError(
-            f"Run {store.id} was started without --remote, so its commits are on {record.whereabouts.host} only, "
+            f"Run {store.id} was started without --remote, so its commits are on {record.driven_from.host} only, "
             f"in {record.directory}. Fetch its branch, {record.branch}, from there."
         )
     return clone

@@ -68,9 +68,9 @@ def own_hook(hook: Hook, among: Sequence[Hook]) -> StoredHook:
         raise UsageError(f"hooks: {hook!r} is not like orchestrate.Hook('PreToolUse', function).")
     position = next(index for index, each in enumerate(among) if each.function == hook.function)  # So it runs once.
     handler = Function(getattr(hook.function, "__name__", type(hook.function).__name__), position)
-    terms: dict[str, object] = {"matcher": hook.matcher, "timeout": hook.timeout, "on_failure": hook.on_failure}
+    fields: dict[str, object] = {"matcher": hook.matcher, "timeout": hook.timeout, "on_failure": hook.on_failure}
     try:
-        return function_hook(hook.event, handler, terms)
+        return function_hook(hook.event, handler, fields)
     except UsageError as error:
         raise UsageError(f"hooks: {handler.name}: {error}") from error
 

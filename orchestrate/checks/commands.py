@@ -16,7 +16,7 @@ from orchestrate.checks.sandboxing import confine, new_sandbox, private_folders
 from orchestrate.checks.withheld import about_withheld
 from orchestrate.events import CommandFinished, CommandStarted
 from orchestrate.policy.permissions import Permissions
-from orchestrate.policy.sandbox import Reach, Sandbox, variables
+from orchestrate.policy.sandbox import Sandbox, SandboxAccess, variables
 from orchestrate.processes.shell import Finished, excerpt
 from orchestrate.runs.full_disk import run_within_disk
 from orchestrate.runs.repository.local import RunRepository
@@ -158,7 +158,7 @@ class ProjectCommands:
     async def _install_and_learn(self) -> tuple[str | None, list[str]]:
         """Returns the failure, if any, and the package hosts. Those are kept only after a success."""
         run, git, setup = self.run, self.worktree.git, self.run.options.setup or ""
-        failure = await self._run("setup", setup, sandbox := new_sandbox(run, Reach.NETWORK))
+        failure = await self._run("setup", setup, sandbox := new_sandbox(run, SandboxAccess.NETWORK))
         found = {*sandbox.reached, *package_hosts.hosts_in(setup), *package_hosts.named_by_user(run.environment)}
         found |= await package_hosts.named_in_project(git, self.worktree.base)
         if question := await package_hosts.question_to_managers(git):

@@ -18,7 +18,7 @@ from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.command_judgement import runs_in_sandbox
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import EDITORS, READERS
-from orchestrate.policy.sandbox import Layout, Reach, Sandbox, SandboxSettings
+from orchestrate.policy.sandbox import Layout, Sandbox, SandboxAccess, SandboxSettings
 from orchestrate.runs.run import Run
 from orchestrate.text import listing, safe_name
 from orchestrate.tools.confinement import Confinement
@@ -35,7 +35,7 @@ _PRIVATE_CACHES = "+caches"
 """Beside the agents' scratch folders. No agent can have this name."""
 
 
-def new_sandbox(run: Run, reach: Reach = Reach.LISTED, package_hosts: Sequence[str] = ()) -> Sandbox:
+def new_sandbox(run: Run, reach: SandboxAccess = SandboxAccess.LISTED, package_hosts: Sequence[str] = ()) -> Sandbox:
     return Sandbox(sandbox_settings(run.policy), run.environment, reach, package_hosts)
 
 

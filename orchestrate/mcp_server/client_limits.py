@@ -23,7 +23,7 @@ from orchestrate.policy.territory import Territory
 from orchestrate.runs.record import CLIENT, usual_mode
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
-from orchestrate.runtime.execution.programs import objection_to, why_unusable
+from orchestrate.runtime.execution.programs import refusal_of, why_unusable
 from orchestrate.runtime.hooks.firing import RunHooks
 from orchestrate.tasks.task import TaskSpec
 
@@ -75,7 +75,7 @@ class ClientLimits:
         await _check(self._permissions, "Agent", StartsAgent(role.name), f"The agent type {role.name}")
         if problem := why_unusable(role, self.policy):
             raise UsageError(problem)
-        if role.command and (decision := objection_to(role, self._permissions, is_users_choice=False)):
+        if role.command and (decision := refusal_of(role, self._permissions, is_users_choice=False)):
             raise _refusal(f"The agent type {role.name}", decision)
 
     async def check_reading(self, path: Path) -> None:

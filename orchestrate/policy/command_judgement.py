@@ -40,14 +40,14 @@ def judge_command(permissions: Permissions, access: RunsCommand) -> Decision:
         return Decision("allow", "it is the user's own check or set-up.")
     analysis = _analyse(permissions, access)
     is_sandboxed = runs_in_sandbox(permissions, access)
-    objections = [*_rules_against(permissions, command, analysis), *_paths_against(permissions, analysis, is_sandboxed)]
+    findings = [*_rules_against(permissions, command, analysis), *_paths_against(permissions, analysis, is_sandboxed)]
     if (patterns := permissions.only_commands) and not _stays_within(patterns, analysis):
         why = f"your definition gives you only these commands, with no redirect to a file: {listing(patterns, 20)}."
-        objections.append(Decision("deny", why))
+        findings.append(Decision("deny", why))
     if permissions.mode == "plan" and not analysis.read_only:
-        objections.append(Decision("deny", f"{PLANNING} This command is not known to be read-only."))
+        findings.append(Decision("deny", f"{PLANNING} This command is not known to be read-only."))
     decision = strictest(
-        objections or _grounds(permissions, analysis, is_sandboxed), Decision("allow", "it does nothing.")
+        findings or _grounds(permissions, analysis, is_sandboxed), Decision("allow", "it does nothing.")
     )
     return replace(decision, subject=command)
 

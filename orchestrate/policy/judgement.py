@@ -33,10 +33,10 @@ def decide(permissions: Permissions, attempt: Attempt) -> Decision:
     decision = _decide_alone(permissions, attempt)
     if permissions.ceiling is None:
         return decision
-    objection = _decide_alone(permissions.ceiling, attempt)
-    if objection.behaviour == "allow" or (objection.behaviour == "deny" and objection == decision):
+    finding = _decide_alone(permissions.ceiling, attempt)
+    if finding.behaviour == "allow" or (finding.behaviour == "deny" and finding == decision):
         return decision
-    return as_refusal(objection, _remedy_for(objection, permissions.ceiling, partial(_decide_alone, attempt=attempt)))
+    return as_refusal(finding, _remedy_for(finding, permissions.ceiling, partial(_decide_alone, attempt=attempt)))
 
 
 def _decide_alone(permissions: Permissions, attempt: Attempt) -> Decision:
@@ -113,21 +113,21 @@ def _arguments(attempt: Attempt) -> str:
     return one_line(msgspec.json.encode(attempt.input).decode(), 2000)
 
 
-def as_refusal(objection: Decision, remedy: str | None = None) -> Decision:
+def as_refusal(finding: Decision, remedy: str | None = None) -> Decision:
     """A worker has no user to ask, so what its own policy would ask about is refused."""
     fix = f" Its owner could start the worker {remedy}." if remedy else ""
-    return Decision("deny", f"{WORKERS_POLICY} does not allow it, and nobody in the run can: {objection.reason}{fix}")
+    return Decision("deny", f"{WORKERS_POLICY} does not allow it, and nobody in the run can: {finding.reason}{fix}")
 
 
-def _remedy_for(objection: Decision, ceiling: Permissions, judge: Callable[[Permissions], Decision]) -> str | None:
-    """The least change to the worker's flags that would lift the objection, if any would."""
+def _remedy_for(finding: Decision, ceiling: Permissions, judge: Callable[[Permissions], Decision]) -> str | None:
+    """The least change to the worker's flags that would lift the finding, if any would."""
     if judge(replace(ceiling, mode="acceptEdits")).behaviour == "allow":
         return "with --permission-mode acceptEdits"
-    if judge(replace(ceiling, rules=[rule for rule in ceiling.rules if not rule.restricts])).reason != objection.reason:
+    if judge(replace(ceiling, rules=[rule for rule in ceiling.rules if not rule.restricts])).reason != finding.reason:
         return "without that rule"
-    if objection.behaviour == "deny":
+    if finding.behaviour == "deny":
         return None
-    if objection.is_firm:
+    if finding.is_firm:
         return "with --permission-mode bypassPermissions"
     # Only a command can raise a question that is not firm and suggests no rule.
-    return "with " + " ".join(f"--allow {shlex.quote(rule)}" for rule in objection.suggestions or ("Bash",))
+    return "with " + " ".join(f"--allow {shlex.quote(rule)}" for rule in finding.suggestions or ("Bash",))

@@ -17,7 +17,7 @@ from orchestrate.worktrees.checkout import Checkout
 
 def is_driven_from(folder: Path, record: RunRecord) -> bool:
     """Whether the run's latest execution had this folder, so that the record's paths are this machine's."""
-    return record.whereabouts is None or record.whereabouts.machine == machine_of(folder)
+    return record.driven_from is None or record.driven_from.machine == machine_of(folder)
 
 
 async def first_driver_location(store: RunStore, directory: Path) -> DriverLocation:
@@ -32,7 +32,7 @@ async def first_driver_location(store: RunStore, directory: Path) -> DriverLocat
 
 async def of_clones(checkout: Checkout | None, records: Iterable[RunRecord]) -> set[str]:
     """The ids of those runs whose repository this is a clone of."""
-    landmarks = {each.id: each.whereabouts.landmarks for each in records if each.whereabouts}
+    landmarks = {each.id: each.driven_from.landmarks for each in records if each.driven_from}
     if not (checkout and (commits := {commit for each in landmarks.values() for commit in each})):
         return set()
     asked = "".join(f"{commit}\n" for commit in commits).encode()
@@ -47,18 +47,18 @@ async def clone_around(directory: Path, record: RunRecord) -> Checkout | None:
 
 async def moved_here(record: RunRecord, directory: Path) -> RunRecord:
     """The record of another machine's run, with the paths of the clone that holds `directory`."""
-    assert record.whereabouts
+    assert record.driven_from
     if not record.options.remote:
         raise UsageError(
             f"Run {record.id} was started without --remote, so its files are on one machine only. "
-            f"Resume it on {record.whereabouts.host}, in {record.directory}, with the ORCHESTRATE_HOME that it had."
+            f"Resume it on {record.driven_from.host}, in {record.directory}, with the ORCHESTRATE_HOME that it had."
         )
     if not (checkout := await clone_around(directory, record)):
         raise UsageError(
-            f"Run {record.id} was last driven from {record.whereabouts.host}. To go on with it here, resume it in a "
+            f"Run {record.id} was last driven from {record.driven_from.host}. To go on with it here, resume it in a "
             f"clone of its repository, which {directory} is not. Its remote is {record.options.remote}"
         )
-    if not (place := checkout.root / record.whereabouts.subfolder).is_dir():
+    if not (place := checkout.root / record.driven_from.subfolder).is_dir():
         raise UsageError(f"Run {record.id} works in {place}, which this clone lacks. Check out a commit that has it.")
     if well_formed(str(place)) != str(place):
         raise UsageError(f"The path {place} is not valid UTF-8. Rename it.")
@@ -68,13 +68,13 @@ async def moved_here(record: RunRecord, directory: Path) -> RunRecord:
 async def settle_in(store: RunStore, record: RunRecord) -> None:
     """For the new driver. `record` has this machine's paths. It is stored last, so a move that is cut off is redone."""
     before = await store.record.read()
-    if not before.whereabouts or before.whereabouts.machine == store.machine:
+    if not before.driven_from or before.driven_from.machine == store.machine:
         return
-    old, new = (_root(each.directory, before.whereabouts.subfolder) for each in (before, record))
+    old, new = (_root(each.directory, before.driven_from.subfolder) for each in (before, record))
     for name in (await store.roster.read()).members:
         await store.assignment(name).update(partial(_with_site_moved, old, new))
-    here = replace(before.whereabouts, machine=store.machine, host=_host(), moves=before.whereabouts.moves + 1)
-    await store.amend_record(directory=record.directory, project=record.project, whereabouts=here, location=None)
+    here = replace(before.driven_from, machine=store.machine, host=_host(), moves=before.driven_from.moves + 1)
+    await store.amend_record(directory=record.directory, project=record.project, driven_from=here, location=None)
 
 
 def _root(directory: str, subfolder: str) -> Path:

@@ -80,7 +80,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     project: str
     """What groups runs: the repository's git directory, or `directory` outside a repository."""
     location: Location | None = None
-    whereabouts: DriverLocation | None = None
+    driven_from: DriverLocation | None = msgspec.field(default=None, name="whereabouts")
     can_ask: bool
     """Whether someone is there to answer a permission question."""
     is_clients: bool = False
@@ -191,7 +191,7 @@ class RecordUpdate(TypedDict, total=False):
     directory: str
     project: str
     location: Location | None
-    whereabouts: DriverLocation | None
+    driven_from: DriverLocation | None
     can_ask: bool
     is_clients: bool
     is_demo: bool

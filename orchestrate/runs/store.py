@@ -190,7 +190,7 @@ class RunStore:
         """Held for the length of each model call. `presence` would not do: a restarted agent holds that again."""
         return self.namespace.lease(_calling(agent))
 
-    def seat(self, agent: str) -> Lease:
+    def worker_lease(self, agent: str) -> Lease:
         """Held by the worker that has the agent."""
         return self.namespace.lease(f"seats/{agent}")
 
@@ -202,7 +202,7 @@ class RunStore:
 
     async def dismiss(self, agent: str) -> None:
         """Whatever is left of the agent's last life can write no more, and its next need not wait."""
-        for lease in (self.seat(agent), self.presence(agent), self.calling(agent)):
+        for lease in (self.worker_lease(agent), self.presence(agent), self.calling(agent)):
             await lease.revoke()
 
     def batch(self) -> BatchStore | None:

@@ -79,5 +79,5 @@ async def _still_running(store: RunStore) -> UsageError:
 
 
 async def _where(store: RunStore) -> str:
-    whereabouts = store.postgres and (await store.record.read()).whereabouts
-    return f" on {whereabouts.host}" if whereabouts else ""
+    driven_from = store.postgres and (await store.record.read()).driven_from
+    return f" on {driven_from.host}" if driven_from else ""

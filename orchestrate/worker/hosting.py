@@ -30,7 +30,7 @@ class HostedAgent:
         self._leaving = trio.Event()
 
     async def stay(self, name: str, must_leave: trio.Event) -> Departure:
-        """Runs inside the seat's lease. However it ends, the agent's files have been pushed if they could be."""
+        """Runs inside the worker's lease. However it ends, the agent's files have been pushed if they could be."""
         self._name, departure = name, Departure(self._run.worker)
         document = self._store.departure(self._name)
         try:

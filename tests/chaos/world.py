@@ -22,7 +22,7 @@ from tests.support.repos import git, make_repo
 from tests.support.scripts import agent_of
 from tests.support.user import eventually
 
-SITTING_SECONDS = 300
+EXECUTION_SECONDS = 300
 SIGNALS = {"SIGINT": 130, "SIGTERM": 143, "SIGHUP": 129}
 _KILL = "kill"
 
@@ -68,7 +68,7 @@ class World:
             process = Forked([*arguments, "--json"], cwd=self.repo, env=environment, die_at_write=at_write, **streams)
         if blow and process.wait(after) is None:
             self._strike(process, blow)
-        if (code := process.wait(SITTING_SECONDS)) is None:
+        if (code := process.wait(EXECUTION_SECONDS)) is None:
             processes.kill(processes.family(process.pid))
         errors = (self.folder / "execution.err").read_text()
         assert "Traceback" not in errors, errors

@@ -24,7 +24,7 @@ from orchestrate.policy.rules import parse_rule
 from orchestrate.policy.territory import Territory
 from orchestrate.runs.record import RunRecord
 from orchestrate.runs.roster import Roster
-from orchestrate.runtime.execution.programs import objection_to, why_unusable
+from orchestrate.runtime.execution.programs import refusal_of, why_unusable
 from orchestrate.worker.configuration import (
     DeclinedError,
     configuration_for,
@@ -236,7 +236,7 @@ def test_programs_servers_hooks_and_notes_are_the_workers_own(machines):
     assert len(trusting.policy.hooks) == 1
     assert why_unusable(trusting.definitions["theirs"], trusting.policy) is None
     permissions = replace(machines.permissions(trusting), mode="bypassPermissions")
-    objection = objection_to(trusting.definitions["coder"], permissions, is_users_choice=True)
+    objection = refusal_of(trusting.definitions["coder"], permissions, is_users_choice=True)
     assert (objection.behaviour, "--allow 'Agent(coder)'" in objection.reason) == ("deny", True)
 
 

@@ -37,11 +37,11 @@ def read_hooks(data: object, source: str) -> tuple[tuple[Hook, ...], list[str]]:
     return hooks, list(dict.fromkeys(reader.warnings))
 
 
-def function_hook(event: HookEvent, function: Function, terms: dict[str, object]) -> Hook:
+def function_hook(event: HookEvent, function: Function, fields: dict[str, object]) -> Hook:
     """For the Python API. It is written for this program, so what earns a file a warning is an error."""
     if event not in EVENTS:
         raise BadSettingError(f"there is no event {event!r}.{did_you_mean(str(event), EVENTS)}")
-    reader, entry = _Reader("hooks="), _Object(terms, ())
+    reader, entry = _Reader("hooks="), _Object(fields, ())
     matcher, seconds = reader.matcher(event, entry), _timeout(entry) or EVENTS[event].seconds
     if reader.warnings:
         raise BadSettingError(reader.warnings[0].removeprefix("hooks=: "))

@@ -27,7 +27,7 @@ _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 _LOADER_VARIABLES = ("LD_", "GCONV_PATH", "LOCPATH")
 
 
-class Reach(Enum):
+class SandboxAccess(Enum):
     LISTED = auto()
     """A network of its own, from which the listed hosts are reached."""
     NETWORK = auto()
@@ -58,7 +58,7 @@ class Sandbox:
         self,
         settings: SandboxSettings,
         environment: Mapping[str, str],
-        reach: Reach = Reach.LISTED,
+        reach: SandboxAccess = SandboxAccess.LISTED,
         package_hosts: Sequence[str] = (),
     ) -> None:
         """`environment` is the user's own. Nothing is started before the first command."""
@@ -67,7 +67,7 @@ class Sandbox:
         self._reach = reach
         self._allow_list = (
             AllowList(settings.allowed_domains, settings.denied_domains, package_hosts)
-            if reach is Reach.LISTED
+            if reach is SandboxAccess.LISTED
             else OpenList(settings.denied_domains)
         )
         self.reached: set[Endpoint] = set()
@@ -94,7 +94,7 @@ class Sandbox:
         with ExitStack() as cleanup:
             try:
                 await self._start()
-                closed = self._network if self._reach is Reach.LISTED else None
+                closed = self._network if self._reach is SandboxAccess.LISTED else None
                 refusals = cleanup.enter_context(closed.proxy.recording()) if closed else None
                 enclosure = await trio.to_thread.run_sync(
                     self._prepare, layout, cwd, self._variables(environment), refusals, cleanup
@@ -118,14 +118,14 @@ class Sandbox:
         uses_socks = any(
             name.lower() in _PROXY_VARIABLES and value.startswith("socks") for name, value in self._environment.items()
         )
-        return self._reach is Reach.LISTED or (self._reach is Reach.NETWORK and not uses_socks)
+        return self._reach is SandboxAccess.LISTED or (self._reach is SandboxAccess.NETWORK and not uses_socks)
 
     async def _start_network(self) -> _Network:
         assert self._nursery, "commands are enclosed only inside `running`"
         environment, ports = self._environment, self._host_ports()
         if port := self._settings.http_proxy_port:
             environment = dict.fromkeys(_PROXY_VARIABLES, f"http://localhost:{port}")
-        if self._bubblewrap and self._reach is Reach.LISTED:
+        if self._bubblewrap and self._reach is SandboxAccess.LISTED:
             namespace = await Namespace.create(self._bubblewrap, [*ports, 0], self._cleanup)
             proxy, joining = Proxy(self._allow_list, environment, namespace.connect), namespace.joining
             *forwarding, listener = namespace.listeners
@@ -143,7 +143,7 @@ class Sandbox:
         return sorted({*self._settings.host_ports, *(each.port for each in listed if each.port)})
 
     def _variables(self, environment: Mapping[str, str]) -> dict[str, str]:
-        if self._reach is Reach.HOME:
+        if self._reach is SandboxAccess.HOME:
             return dict(environment)
         ours = {name: value for name, value in environment.items() if name not in self._environment}
         given = variables.passed(environment, self._settings) | ours
@@ -151,11 +151,11 @@ class Sandbox:
             return given
         # If the host's loopback is listed, the proxy must see such requests. It tries the agent's own servers first.
         lists_loopback = any(each.is_loopback and not each.port for each in self._allow_list.allowed)
-        is_all_proxied = lists_loopback or self._reach is Reach.NETWORK
+        is_all_proxied = lists_loopback or self._reach is SandboxAccess.NETWORK
         proxies = dict.fromkeys(_PROXY_VARIABLES, f"http://127.0.0.1:{self._network.port}")
         proxies["no_proxy"] = "0.0.0.0" if is_all_proxied else "localhost,127.0.0.1,::1,0.0.0.0"
         given |= proxies | {name.upper(): value for name, value in proxies.items()}
-        if self._reach is Reach.NETWORK or self._allow_list.package_hosts:
+        if self._reach is SandboxAccess.NETWORK or self._allow_list.package_hosts:
             given |= _proxy_of_package_managers(given, self._network.port)
         return given
 
@@ -165,7 +165,7 @@ class Sandbox:
         for folder in (layout.scratch, layout.cache, *layout.shared):
             folder.mkdir(parents=True, exist_ok=True)
         mounts = self._bubblewrap is not None
-        if self._reach is Reach.HOME:
+        if self._reach is SandboxAccess.HOME:
             view = plan_program_view(layout, self._environment, mounts=mounts)
         else:
             view = plan_view(layout, self._settings, self._environment, mounts=mounts)
@@ -174,7 +174,7 @@ class Sandbox:
         _add_git_settings(given, layout.git_settings)
         explainer = Explainer(view, layout, cwd, places.home_of(self._environment), refusals)
         if not self._bubblewrap:
-            given |= {} if self._reach is Reach.HOME else {"XDG_CACHE_HOME": str(layout.cache)}
+            given |= {} if self._reach is SandboxAccess.HOME else {"XDG_CACHE_HOME": str(layout.cache)}
             return Enclosure(self._seatbelt(view, layout), cwd, given, explainer)
         late = {name: given.pop(name) for name in list(given) if name.startswith(_LOADER_VARIABLES)}
         joining = self._network.joining if self._network else ()
@@ -184,9 +184,11 @@ class Sandbox:
         return seatbelt_prefix(
             view,
             sockets=[layout.scratch, *map(Path, self._settings.unix_sockets)],
-            ports=[self._network.port, *self._host_ports()] if self._network and self._reach is Reach.LISTED else None,
+            ports=[self._network.port, *self._host_ports()]
+            if self._network and self._reach is SandboxAccess.LISTED
+            else None,
             any_local_port=bool(self._settings.allow_local_binding),
-            has_logins=self._reach is Reach.HOME,
+            has_logins=self._reach is SandboxAccess.HOME,
         )
 
 

@@ -35,7 +35,7 @@ from orchestrate.runtime.actor.skills import SkillSet
 from orchestrate.runtime.actor.sync import SnapshotSync, WorktreeSync
 from orchestrate.runtime.actor.workplace import Workplace
 from orchestrate.runtime.execution.execution import Execution
-from orchestrate.runtime.execution.mcp_reach import Reach
+from orchestrate.runtime.execution.mcp_reach import McpAccess
 from orchestrate.runtime.execution.models import halt_if_need_be
 from orchestrate.runtime.hooks.agent import AgentHooks
 from orchestrate.runtime.hooks.firing import hooks_of
@@ -83,7 +83,10 @@ class Actor(ABC):
         if isinstance(repository, SharedRepository) and not member.is_leader:
             self.sync = SnapshotSync(run, repository, me, workplace, agent, self.background)
         self.isolation = Isolation(repository, me, workplace, self.sync, hooks, partial(hooks_of, execution))
-        reach, elicit = Reach(run.policy, run.options.tools, member.kind, None), Elicitor(hooks, self.user, gate, store)
+        reach, elicit = (
+            McpAccess(run.policy, run.options.tools, member.kind, None),
+            Elicitor(hooks, self.user, gate, store),
+        )
         # The model reads what they have to say in this order.
         self._features: list[Feature] = [
             InstructionLoader(store, run.policy, run.environment, agent, hooks),

@@ -23,7 +23,7 @@ async def restore_context(store: RunStore, verify: str | None, name: str, charac
     task = board.held_by(name) if member.kind == "teammate" else None
     facts = [_identity(member)]
     if task:
-        facts += _terms(verify, task, characters // 4)
+        facts += _task_facts(verify, task, characters // 4)
     elif member.kind == "teammate":
         facts.append("You hold no task now.")
     others = sorted(
@@ -47,16 +47,16 @@ def _identity(member: Member) -> str:
     return f"As things stand now: you are {member.name} ({member.kind}{role}{parent})."
 
 
-def _terms(verify: str | None, task: Task, characters: int) -> list[str]:
-    terms = [f"You hold task {task.id}; any earlier task of yours is over."]
+def _task_facts(verify: str | None, task: Task, characters: int) -> list[str]:
+    facts = [f"You hold task {task.id}; any earlier task of yours is over."]
     if task.files:
-        terms.append(f"Its files: {listing(task.files, 20)}")
+        facts.append(f"Its files: {listing(task.files, 20)}")
     if checks := dict.fromkeys(f"`{command}`" for command in (verify, task.verify) if command):
-        terms.append(f"It will be checked with {' and '.join(checks)}.")
+        facts.append(f"It will be checked with {' and '.join(checks)}.")
     if task.feedback:
         cut = " […]" if len(task.feedback) > characters else ""
-        terms.append(f"Its last submission came back: {task.feedback[:characters]}{cut}")
-    return terms
+        facts.append(f"Its last submission came back: {task.feedback[:characters]}{cut}")
+    return facts
 
 
 def _describe_members(members: Sequence[Member], most: int) -> str:

@@ -13,7 +13,7 @@ from orchestrate.tools.mcp.tools import LIST_RESOURCES, READ_RESOURCE
 
 
 @dataclass(frozen=True)
-class Reach:
+class McpAccess:
     policy: Policy
     chosen: Sequence[str] | None
     """The patterns of `--tools`."""

@@ -13,7 +13,7 @@ from orchestrate.config.mcp_servers import setting_for
 from orchestrate.errors import UsageError
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore, SlashCommand, SlashCommands
-from orchestrate.runtime.execution.mcp_reach import Reach
+from orchestrate.runtime.execution.mcp_reach import McpAccess
 from orchestrate.text import printable
 from orchestrate.tools.mcp.connection import Connection, Pool
 from orchestrate.tools.mcp.offers import RemotePrompt
@@ -38,7 +38,9 @@ async def using_servers(run: Run, *, has_main_agent: bool) -> AsyncIterator[McpS
     store, options, prompts = run.store, run.options, dict[str, Expand]()
     role = run.definition(options.agent) if has_main_agent and options.agent else None
     mains = (
-        Reach(run.policy, options.tools, "main", role).servers() if has_main_agent and not options.coordinator else []
+        McpAccess(run.policy, options.tools, "main", role).servers()
+        if has_main_agent and not options.coordinator
+        else []
     )
 
     async def warn(text: str) -> None:

@@ -74,12 +74,12 @@ def check_programs(run: Run, tasks: Iterable[TaskSpec]) -> None:
             raise UsageError(problem)
 
 
-def objection_to(
+def refusal_of(
     role: Definition, permissions: Permissions, *, is_users_choice: bool, lacks_sandbox: bool = False
 ) -> Decision | None:
     """A program keeps the user's home and network, and obeys no rule. So where our agents may not, the user decides."""
-    if permissions.ceiling and (objection := objection_to(role, permissions.ceiling, is_users_choice=False)):
-        return as_refusal(objection)
+    if permissions.ceiling and (finding := refusal_of(role, permissions.ceiling, is_users_choice=False)):
+        return as_refusal(finding)
     command = " ".join((role.command or "").split())
     if rule := permissions.restriction(lambda rule: bool(rule.specifier) and rule.matches_command(command)):
         return by_rule(rule, command)

@@ -64,8 +64,8 @@ async def new_run(
         store = RunStore(folder, record, home.storage(options.lease))
         store.make_folder()
         async with driving(store):
-            whereabouts = await first_driver_location(store, directory) if store.postgres else None
-            store.record = store.namespace.document("run", replace(record, whereabouts=whereabouts))
+            driven_from = await first_driver_location(store, directory) if store.postgres else None
+            store.record = store.namespace.document("run", replace(record, driven_from=driven_from))
             await fill(store)
             await store.amend_record()
             is_findable = True

@@ -21,11 +21,11 @@ def _to_another_folder(record: RunRecord) -> list[Aside]:
 
 
 def _to_another_machine(record: RunRecord) -> list[Aside]:
-    if not (record.whereabouts and record.whereabouts.moves):
+    if not (record.driven_from and record.driven_from.moves):
         return []
     text = (
         f"This run has moved to another machine. Your working directory is now {record.directory}, in another clone "
         "of the repository. Paths from before the move may not exist here, and edits that were never committed and "
         "pushed stayed behind. Read a file again before you rely on it."
     )
-    return [Aside(f"move/{record.whereabouts.moves}", text)]
+    return [Aside(f"move/{record.driven_from.moves}", text)]

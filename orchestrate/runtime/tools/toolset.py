@@ -6,7 +6,7 @@ from functools import partial
 from orchestrate.agents.tool_search import TOOL_SEARCH
 from orchestrate.extensions.definitions import Definition
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.execution.mcp_reach import Reach
+from orchestrate.runtime.execution.mcp_reach import McpAccess
 from orchestrate.runtime.tools.ask import ask_tools
 from orchestrate.runtime.tools.board import BoardTools
 from orchestrate.runtime.tools.memory import memory_tools
@@ -90,6 +90,6 @@ class Toolset:
         if me.member.kind == "fork":
             is_needed = TOOL_SEARCH in (me.assignment.tools or ())
         else:
-            has_more = deferred or Reach(run.policy, run.options.tools, me.member.kind, role).servers()
+            has_more = deferred or McpAccess(run.policy, run.options.tools, me.member.kind, role).servers()
             is_needed = bool(has_more) and not (role and role.withholds(TOOL_SEARCH))
         return [*tools, agent.loader.search_tool(deferred)] if is_needed else tools

@@ -12,7 +12,7 @@ import pytest
 import trio
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.policy.sandbox import Layout, Reach, Sandbox, read_sandbox_settings
+from orchestrate.policy.sandbox import Layout, Sandbox, SandboxAccess, read_sandbox_settings
 from tests.support.programs import needs
 from tests.support.sandbox import needs_sandbox, outside_server
 
@@ -27,7 +27,7 @@ class Place:
         self.layout = Layout(self.root, self.state / "tmp", self.state / "cache", hidden=(self.state,))
 
     @asynccontextmanager
-    async def sandbox(self, settings=None, *, reach=Reach.LISTED, **layout):
+    async def sandbox(self, settings=None, *, reach=SandboxAccess.LISTED, **layout):
         read, _ = read_sandbox_settings(settings, self.root, self.home)
         sandbox = Sandbox(read, os.environ, reach)
 
@@ -261,7 +261,7 @@ async def test_an_agents_server_is_there_for_its_next_command_and_for_nobody_els
 @needs("curl")
 async def test_an_open_network_is_the_hosts_and_the_files_stay_confined(place):
     with outside_server() as (port, _):
-        said = await place.run(f"curl -s http://127.0.0.1:{port}; touch ~/no", reach=Reach.NETWORK)
+        said = await place.run(f"curl -s http://127.0.0.1:{port}; touch ~/no", reach=SandboxAccess.NETWORK)
     assert said.startswith("outsidetouch:")
 
 

@@ -1,4 +1,4 @@
-"""An MCP client as a teammate's worker. It reads what it is told in the transcript, and answers in the assignment."""
+"""An MCP client as a teammate's runner. It reads what it is told in the transcript, and answers in the assignment."""
 
 from collections.abc import Awaitable, Callable
 from typing import TypeVar

@@ -20,9 +20,9 @@ from orchestrate.events import AgentSaid, ToolFinished, ToolStarted
 from orchestrate.extensions.definitions import Definition
 from orchestrate.models.messages import Message, text_of
 from orchestrate.policy.access import Attempt, HasEffects, StartsAgent
-from orchestrate.policy.sandbox import Reach
+from orchestrate.policy.sandbox import SandboxAccess
 from orchestrate.processes.shell import excerpt
-from orchestrate.runtime.execution.programs import objection_to, script_for, why_unusable
+from orchestrate.runtime.execution.programs import refusal_of, script_for, why_unusable
 from orchestrate.runtime.landing.gates.gate import TaskFailedError
 from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover
 from orchestrate.store.location import DATABASE_VARIABLES
@@ -72,7 +72,7 @@ class ProgramRunner(ExternalRunner):
         if problem := why_unusable(self.role, actor.run.policy):
             raise TaskFailedError(problem)
         is_users_choice = self.task is not None and not (self.task.creator or actor.me.member.role)
-        decision = objection_to(
+        decision = refusal_of(
             self.role,
             actor.permissions.gate.permissions,
             is_users_choice=is_users_choice,
@@ -129,7 +129,7 @@ class ProgramRunner(ExternalRunner):
             yield None
             return
         worktree = actor.repository.worktree(actor.me.site.worktree or actor.name)
-        sandbox = new_sandbox(run, Reach.HOME)
+        sandbox = new_sandbox(run, SandboxAccess.HOME)
         # Its commits last for as long as it works on one task from one base.
         own = run.store.scratch / actor.name / f"git-{safe_name(actor.me.piece_of_work)}-{worktree.base}"
         with own_git_directory(worktree, own):

@@ -62,7 +62,7 @@ class RemoteHost:
             if not is_taken and await self._agent_queue.withdraw(self._namespace, name):
                 return None
             async with self._absence.ended():
-                await store.seat(name).until_free()
+                await store.worker_lease(name).until_free()
             await store.dismiss(name)
         except BaseException:
             with trio.CancelScope(shield=True), suppress(StoreError):
