@@ -35,7 +35,7 @@ from orchestrate.runtime.actor.skills import SkillSet
 from orchestrate.runtime.actor.sync import SnapshotSync, WorktreeSync
 from orchestrate.runtime.actor.workplace import Workplace
 from orchestrate.runtime.execution.execution import Execution
-from orchestrate.runtime.execution.mcp_reach import McpAccess
+from orchestrate.runtime.execution.mcp_access import McpAccess
 from orchestrate.runtime.execution.models import halt_if_need_be
 from orchestrate.runtime.hooks.agent import AgentHooks
 from orchestrate.runtime.hooks.firing import hooks_of

@@ -17,7 +17,7 @@ from orchestrate.policy.gate import Gate
 from orchestrate.policy.hooks.verdict import Verdict
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.actor.consent import User
-from orchestrate.runtime.execution.mcp_reach import McpAccess
+from orchestrate.runtime.execution.mcp_access import McpAccess
 from orchestrate.runtime.hooks.agent import AgentHooks
 from orchestrate.text import listing, one_line, plural, printable
 from orchestrate.tools.contract import AnyTool, ToolError

@@ -13,7 +13,7 @@ from orchestrate.config.mcp_servers import setting_for
 from orchestrate.errors import UsageError
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore, SlashCommand, SlashCommands
-from orchestrate.runtime.execution.mcp_reach import McpAccess
+from orchestrate.runtime.execution.mcp_access import McpAccess
 from orchestrate.text import printable
 from orchestrate.tools.mcp.connection import Connection, Pool
 from orchestrate.tools.mcp.offers import RemotePrompt

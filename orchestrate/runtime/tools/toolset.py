@@ -6,7 +6,7 @@ from functools import partial
 from orchestrate.agents.tool_search import TOOL_SEARCH
 from orchestrate.extensions.definitions import Definition
 from orchestrate.runtime.actor.actor import Actor
-from orchestrate.runtime.execution.mcp_reach import McpAccess
+from orchestrate.runtime.execution.mcp_access import McpAccess
 from orchestrate.runtime.tools.ask import ask_tools
 from orchestrate.runtime.tools.board import BoardTools
 from orchestrate.runtime.tools.memory import memory_tools
