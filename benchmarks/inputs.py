@@ -15,8 +15,8 @@ from orchestrate.batch.file import MAX_BATCH_BYTES, MAX_JOBS, read_batch
 from orchestrate.config.configuration import Configuration, Configurator
 from orchestrate.errors import UsageError
 from orchestrate.policy.access import Attempt, ReadsPath, RunsCommand
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.judgement import decide
-from orchestrate.policy.territory import Territory
 from orchestrate.tasks.backlogs.plan_file import read_plan
 from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS
 from orchestrate.text import MB

@@ -14,8 +14,8 @@ from orchestrate.runs.store import RunStore
 from orchestrate.text import well_formed
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git
+from orchestrate.worktrees.merge.result_branch import ResultBranch
 from orchestrate.worktrees.repository import Repository
-from orchestrate.worktrees.result_branch import ResultBranch
 
 
 class ChangedFile(msgspec.Struct, frozen=True):

@@ -24,8 +24,8 @@ from orchestrate.runs.run import Run
 from orchestrate.store.files import remove_tree
 from orchestrate.tools.confinement import run_command
 from orchestrate.worktrees.git import REPOSITORY_VARIABLES
-from orchestrate.worktrees.isolation import redirect
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.isolation import redirect
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 MAX_FEEDBACK_BYTES = 12_000
 

@@ -24,7 +24,7 @@ from orchestrate.text import listing, safe_name
 from orchestrate.tools.confinement import Confinement
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git, gitlinks
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 _PROTECTED_NAMES = (".git", ".claude", ".orchestrate", ".mcp.json")
 _LOCAL_HOST = re.compile(r"(.*\.)?localhost(:\d+)?|[\d.]+(:\d+)?|.*:.*:.*")

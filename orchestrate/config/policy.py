@@ -10,12 +10,12 @@ from orchestrate.config.extensions import Extensions
 from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import ModelFacts
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.modes import Mode, narrowest
 from orchestrate.policy.permissions import Bounds, Permissions
 from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings
-from orchestrate.policy.territory import Territory
 from orchestrate.tools.mcp.server import Server
 
 

@@ -13,7 +13,7 @@ from orchestrate.config.settings import Settings
 from orchestrate.extensions.definitions import Library
 from orchestrate.extensions.origins import Origin, Walk
 from orchestrate.extensions.plugins import MANIFEST
-from orchestrate.policy.territory import has_protected_name
+from orchestrate.policy.agent_paths import has_protected_name
 
 _RUN_OR_WIDEN = ("agents", "commands", "skills", "hooks", "settings.json")
 _USERS_WORDS = ("rules", "output-styles")

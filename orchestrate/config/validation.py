@@ -16,7 +16,7 @@ from orchestrate.extensions.definitions import Definition
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.tasks.task import TaskSpec
 from orchestrate.text import did_you_mean, listing
-from orchestrate.worktrees.isolation import check_setup_is_local
+from orchestrate.worktrees.workdir.isolation import check_setup_is_local
 
 TOOL_NAMES = (
     *("Agent", "Bash", "Edit", "EnterWorktree", "ExitWorktree", "Glob", "Grep", "Merge", "Read", "SendMessage"),

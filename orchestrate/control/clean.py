@@ -14,7 +14,7 @@ from orchestrate.runs.store import RunStore
 from orchestrate.store.files import discard, finish_discarding
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.repository import Repository
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 
 class Kept(msgspec.Struct, frozen=True):

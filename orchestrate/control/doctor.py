@@ -27,8 +27,8 @@ from orchestrate.store.outages import Patience
 from orchestrate.text import plural, well_formed
 from orchestrate.worktrees.checkout import Checkout, NoHistoryError
 from orchestrate.worktrees.git import Git, check_git_version, commit_tree
-from orchestrate.worktrees.manifests import suggest_setup
 from orchestrate.worktrees.remote.remote import Remote
+from orchestrate.worktrees.workdir.manifests import suggest_setup
 
 
 class Finding(msgspec.Struct, frozen=True):

@@ -16,10 +16,10 @@ from orchestrate.config.validation import find_definition
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition
 from orchestrate.policy.access import Access, Attempt, ReadsPath, RunsCommand, StartsAgent
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.permissions import Permissions
-from orchestrate.policy.territory import Territory
 from orchestrate.runs.record import CLIENT, usual_mode
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore

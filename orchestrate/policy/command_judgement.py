@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from orchestrate.policy.access import ReadsPath, RunsCommand, WritesPath
+from orchestrate.policy.agent_paths import Territory, holds_keys
 from orchestrate.policy.commands import Analysis, Part, analyse, outline
 from orchestrate.policy.decision import Decision, by_rule, strictest
 from orchestrate.policy.permissions import PLANNING, Permissions
 from orchestrate.policy.rules import EDITORS, READERS, Rule, command_match
-from orchestrate.policy.territory import Territory, holds_keys
 from orchestrate.store.files import real_path
 from orchestrate.text import listing, one_line
 

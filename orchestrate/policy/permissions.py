@@ -9,12 +9,12 @@ from typing import Self
 import msgspec
 
 from orchestrate.policy.access import ReadsPath, WritesPath
+from orchestrate.policy.agent_paths import Territory, holds_keys
 from orchestrate.policy.decision import Decision, by_rule
 from orchestrate.policy.domains import RuledList, in_both
 from orchestrate.policy.modes import Mode
 from orchestrate.policy.path_patterns import GlobIndex, candidates, escaped, literal
 from orchestrate.policy.rules import EDITORS, READERS, Behaviour, Rule
-from orchestrate.policy.territory import Territory, holds_keys
 
 PLANNING = "you are in plan mode, which is read-only until your plan is approved."
 

@@ -16,9 +16,9 @@ from orchestrate.runs.store import RunStore
 from orchestrate.store.files import NEARLY_FULL_BYTES, StoreError, free_bytes, is_nearly_full
 from orchestrate.text import MB, listing, one_line, well_formed
 from orchestrate.tools.contract import ToolError
+from orchestrate.worktrees.merge.screening import MAX_FILE_BYTES
 from orchestrate.worktrees.repository import Repository
-from orchestrate.worktrees.screening import MAX_FILE_BYTES
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 _CLOCK_TICK = 0.02
 """The times of files lag behind the clock by up to this."""

@@ -14,8 +14,8 @@ from orchestrate.config.validation import find_definition
 from orchestrate.extensions.definitions import Definition
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.endpoints import without_credentials
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.modes import Mode
-from orchestrate.policy.territory import Territory
 from orchestrate.runs.record import RecordUpdate, RunRecord, usual_mode
 from orchestrate.runs.store import RunStore
 

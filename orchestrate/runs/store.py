@@ -38,7 +38,7 @@ from orchestrate.store.semaphore import Semaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import one_line, safe_name, well_formed
 from orchestrate.tools.checkpoints.journal import Journal
-from orchestrate.worktrees.known_files import INDEX_FILE
+from orchestrate.worktrees.workdir.known_files import INDEX_FILE
 
 if TYPE_CHECKING:
     from orchestrate.tools.checkpoints.recorder import Recorder

@@ -14,8 +14,8 @@ import trio
 
 from orchestrate.concurrency import in_background
 from orchestrate.policy.access import Attempt, RunsCommand
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.commands import Analysis, analyse
-from orchestrate.policy.territory import Territory
 from orchestrate.store.files import real_path
 from orchestrate.text import MB, listing
 from orchestrate.tools.background import BackgroundCommand, BackgroundCommands

@@ -17,6 +17,7 @@ from orchestrate.config.policy import Ceiling, Policy
 from orchestrate.errors import UsageError
 from orchestrate.extensions.skills.skill import Skill
 from orchestrate.policy.access import Attempt, RunsCommand
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.domains import AllowList, in_both
 from orchestrate.policy.hooks.hook import Hook, with_variables
 from orchestrate.policy.judgement import WORKERS_POLICY, decide
@@ -24,7 +25,6 @@ from orchestrate.policy.modes import Mode
 from orchestrate.policy.path_patterns import below, escaped
 from orchestrate.policy.rules import Rule
 from orchestrate.policy.sandbox import SandboxSettings
-from orchestrate.policy.territory import Territory
 from orchestrate.text import listing, one_line
 from orchestrate.worker.definitions import WorkerDefinitions
 

@@ -11,8 +11,8 @@ from orchestrate.runs.repository.shared import SharedRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.snapshots import Handed, HandedIn
 from orchestrate.text import safe_name
-from orchestrate.worktrees.screening import fit_to_push
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.merge.screening import fit_to_push
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 KEEP_FILE = "holds-files-that-are-nowhere-else"
 """In a worker's folder for a run, which is otherwise deleted when the run completes."""

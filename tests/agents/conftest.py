@@ -9,9 +9,9 @@ from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.providers.switchboard import Switchboard
 from orchestrate.models.retry import Model
 from orchestrate.models.throttle import Throttle
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.permissions import Permissions
-from orchestrate.policy.territory import Territory
 from orchestrate.store.log import FileLog
 from orchestrate.store.namespace import FileNamespace
 from orchestrate.tools.contract import Arguments, Tool, touches_nothing

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from orchestrate.worktrees.manifests import Checks, suggest_checks
+from orchestrate.worktrees.workdir.manifests import Checks, suggest_checks
 from tests.support.repos import git
 from tests.support.screen import ENTER, on_screen
 from tests.support.scripts import agent_of, bash, call, create, spawn, team

@@ -13,10 +13,10 @@ from orchestrate.config.configuration import Configurator
 from orchestrate.errors import UsageError
 from orchestrate.models.allowlist import ModelList
 from orchestrate.policy.access import Attempt, WritesPath
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.domains import url_fits
 from orchestrate.policy.gate import Gate
-from orchestrate.policy.territory import Territory
 from orchestrate.worker.configuration import DeclinedError
 from tests.runtime.roles.test_chat import chatting
 from tests.support.mcp_server import entry

@@ -15,9 +15,9 @@ from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import NamespaceMailbox
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.messages import Reply, Text, Usage
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.permissions import Permissions
-from orchestrate.policy.territory import Territory
 from orchestrate.store.log import FileLog
 from orchestrate.store.namespace import FileNamespace
 from orchestrate.tools.toolbox import Toolbox

@@ -16,12 +16,12 @@ from orchestrate.config.library import find_definitions
 from orchestrate.config.policy import Policy
 from orchestrate.models.messages import Usage
 from orchestrate.policy.access import Attempt, ReachesDomain, ReadsPath, RunsCommand, WritesPath
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.domains import Endpoint, as_address, in_both
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.path_patterns import Anchors, below
 from orchestrate.policy.rules import parse_rule
-from orchestrate.policy.territory import Territory
 from orchestrate.runs.record import RunRecord
 from orchestrate.runs.roster import Roster
 from orchestrate.runtime.execution.programs import refusal_of, why_unusable

@@ -4,7 +4,7 @@ import pytest
 
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.repository import Repository
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 from tests.support.repos import commit, write_files
 
 

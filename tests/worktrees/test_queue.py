@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.worktrees.queue import Landed, MergeQueue, Returned, Submission
+from orchestrate.worktrees.merge.queue import Landed, MergeQueue, Returned, Submission
 from tests.support.repos import files_on, git
 
 

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, precondition, rule
 
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.queue import Landed, MergeQueue, Submission
+from orchestrate.worktrees.merge.queue import Landed, MergeQueue, Submission
 from orchestrate.worktrees.repository import Repository
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 from tests.support.machines import Machine
 from tests.support.repos import git, make_repo
 

@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrate.worktrees.git import GitError
-from orchestrate.worktrees.screening import MAX_FILE_BYTES, screen
+from orchestrate.worktrees.merge.screening import MAX_FILE_BYTES, screen
 from tests.support.repos import git, make_repo, write_files
 
 PEM = "-----BEGIN RSA " + "PRIVATE KEY-----"

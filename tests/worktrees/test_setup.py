@@ -4,7 +4,7 @@ import pytest
 import trio
 
 from orchestrate.errors import UsageError
-from orchestrate.worktrees.isolation import check_setup_is_local, redirect
+from orchestrate.worktrees.workdir.isolation import check_setup_is_local, redirect
 from tests.support.repos import write_files
 
 PROJECT = {".gitignore": "build/\n.env\n", "package.json": "1", "package-lock.json": "1", "code": "1"}

@@ -22,10 +22,10 @@ from orchestrate.config.options import Chosen
 from orchestrate.config.validation import TOOL_NAMES
 from orchestrate.errors import UsageError
 from orchestrate.policy.access import Access, Attempt, ReadsPath, RunsCommand, StartsAgent, WritesPath
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import EDITORS, READERS, is_known_tool, parse_rule
-from orchestrate.policy.territory import Territory
 from orchestrate.runs import approvals
 from orchestrate.runs.approvals import Answer, Pending
 from orchestrate.runs.home import Home

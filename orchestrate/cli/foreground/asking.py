@@ -24,7 +24,7 @@ from orchestrate.runs.approvals import Answer, as_pending
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.lifecycle.plan_approval import GoAhead, PlanAnswer
 from orchestrate.text import one_line, plural
-from orchestrate.worktrees.manifests import Checks
+from orchestrate.worktrees.workdir.manifests import Checks
 
 
 async def ask_at_terminal(progress: Progress, agent: str, request: PermissionRequest) -> Answer:

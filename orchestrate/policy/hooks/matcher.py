@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING
 
 from orchestrate.errors import UsageError
 from orchestrate.policy.access import Access, Attempt, ReachesDomain, ReadsPath, RunsCommand, StartsAgent, WritesPath
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.hooks.events import HookEvent
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Rule, parse_rule
-from orchestrate.policy.territory import Territory
 
 if TYPE_CHECKING:
     import regex

@@ -13,9 +13,9 @@ from orchestrate.store.damage import DamagedError, set_aside, where_kept
 from orchestrate.store.files import StoreError, write_atomically
 from orchestrate.text import safe_name
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.queue import MergeQueue
+from orchestrate.worktrees.merge.queue import MergeQueue
 from orchestrate.worktrees.repository import Repository
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 
 @dataclass(frozen=True)

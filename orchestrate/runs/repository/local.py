@@ -18,10 +18,10 @@ from orchestrate.tasks import claims
 from orchestrate.text import listing, safe_name
 from orchestrate.worktrees.checkout import Checkout, NoHistoryError
 from orchestrate.worktrees.git import GitError, check_git_version
+from orchestrate.worktrees.merge.result_branch import ResultBranch
+from orchestrate.worktrees.merge.uncommitted import Snapshot, UsersFiles
 from orchestrate.worktrees.repository import Repository
-from orchestrate.worktrees.result_branch import ResultBranch
-from orchestrate.worktrees.uncommitted import Snapshot, UsersFiles
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 
 class RunRepository:

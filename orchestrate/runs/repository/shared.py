@@ -21,10 +21,10 @@ from orchestrate.tasks.task import BoardError
 from orchestrate.text import safe_name
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import GitError
+from orchestrate.worktrees.merge.screening import fit_to_push
 from orchestrate.worktrees.remote.remote import START, GoneError, RefusedError, Remote
 from orchestrate.worktrees.repository import Repository
-from orchestrate.worktrees.screening import fit_to_push
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 
 class SharedRepository(RunRepository):

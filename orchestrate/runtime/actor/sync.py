@@ -30,8 +30,8 @@ from orchestrate.runtime.landing import losses
 from orchestrate.store.files import StoreError
 from orchestrate.text import one_line, safe_name, well_formed
 from orchestrate.worktrees.git import commit_tree
-from orchestrate.worktrees.screening import fit_to_push
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.merge.screening import fit_to_push
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 PAUSE_SECONDS = 2.0
 """Between snapshots in the background."""

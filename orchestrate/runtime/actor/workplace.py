@@ -20,7 +20,7 @@ from orchestrate.tools.background import BackgroundCommands
 from orchestrate.tools.toolbox import Toolbox
 from orchestrate.tools.workspace import Workspace
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 
 class Workplace(Feature):

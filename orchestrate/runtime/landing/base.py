@@ -16,8 +16,8 @@ from orchestrate.policy.rules import EDITORS, READERS
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.text import listing, plural, well_formed
-from orchestrate.worktrees.isolation import ImportProbe
-from orchestrate.worktrees.manifests import suggest_checks, suggest_setup
+from orchestrate.worktrees.workdir.isolation import ImportProbe
+from orchestrate.worktrees.workdir.manifests import suggest_checks, suggest_setup
 
 # With no check for the whole run, this shows where the tasks' own checks would import from.
 _ANY_PYTHON = "if [ -x .venv/bin/python ]; then .venv/bin/python -c ''; else python3 -c ''; fi"

@@ -18,7 +18,7 @@ from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import Task
 from orchestrate.text import one_line
 from orchestrate.worktrees.git import GitError
-from orchestrate.worktrees.queue import Landed, MergeQueue, Outcome, Submission
+from orchestrate.worktrees.merge.queue import Landed, MergeQueue, Outcome, Submission
 
 _LOST = "The submitted work was deleted before it could land, so it has to be done again."
 

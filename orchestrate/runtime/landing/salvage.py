@@ -15,8 +15,8 @@ from orchestrate.runtime.hooks.firing import RunHooks
 from orchestrate.tasks import claims
 from orchestrate.tasks.task import Task
 from orchestrate.text import one_line, well_formed
-from orchestrate.worktrees.screening import screen
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.merge.screening import screen
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 
 async def keep_unlanded_work(repository: RunRepository, worktree: Worktree, task: Task) -> str | None:

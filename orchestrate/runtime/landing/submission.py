@@ -16,8 +16,8 @@ from orchestrate.tasks.board import Board
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import HELD, Task
 from orchestrate.worktrees.git import GitError
-from orchestrate.worktrees.screening import screen
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.merge.screening import screen
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 
 @dataclass

@@ -18,7 +18,7 @@ from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.lifecycle.driver import Verdict
 from orchestrate.runtime.roles.leader import lead
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.manifests import Checks, suggest_checks
+from orchestrate.worktrees.workdir.manifests import Checks, suggest_checks
 
 
 @dataclass(frozen=True)

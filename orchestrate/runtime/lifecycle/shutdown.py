@@ -11,7 +11,7 @@ from orchestrate.runtime import prompts
 from orchestrate.runtime.hooks.firing import RunHooks
 from orchestrate.runtime.landing.salvage import holds_loose_work, keep_unlanded_work, save_work
 from orchestrate.tasks.state import BoardState
-from orchestrate.worktrees.deleted_tests import deleted_tests
+from orchestrate.worktrees.merge.deleted_tests import deleted_tests
 
 
 async def shut_down(run: Run, repository: RunRepository, hooks: RunHooks) -> None:

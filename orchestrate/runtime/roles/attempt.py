@@ -14,7 +14,7 @@ from orchestrate.runtime.roles.runners.runner import Handover, Runner
 from orchestrate.tasks import claims
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 
 class OutOfTurnsError(Exception):

@@ -11,7 +11,7 @@ from orchestrate.runtime.actor.memory import NOTE_CHARACTERS, Memory, aside_of
 from orchestrate.text import did_you_mean, one_line, packaged_text
 from orchestrate.tools.contract import WORKING_AGENTS, AnyTool, Arguments, Call, Tool, ToolError
 from orchestrate.tools.workspace import Workspace
-from orchestrate.worktrees.screening import holds_key
+from orchestrate.worktrees.merge.screening import holds_key
 
 MEMORY = "Memory"
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from orchestrate.text import listing, well_formed
 from orchestrate.worktrees.git import GitError, Merge, merge_trees
 from orchestrate.worktrees.repository import Repository
-from orchestrate.worktrees.worktree import Install, Worktree
+from orchestrate.worktrees.workdir.worktree import Install, Worktree
 
 Check = Callable[[str], Awaitable[str | None]]
 """Runs a command in the queue's worktree, and says what went wrong, if anything."""

@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from orchestrate.text import MB, well_formed
 from orchestrate.worktrees.git import Change, Git
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 MAX_FILE_BYTES = 10 * MB
 

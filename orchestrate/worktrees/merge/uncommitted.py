@@ -8,8 +8,8 @@ from orchestrate.store.locks import Mutex
 from orchestrate.text import well_formed
 from orchestrate.worktrees.borrowing import copy_objects, set_lenders
 from orchestrate.worktrees.git import Git, Merge, changes, merge_into_files, nul_separated, stage_all, unstage
+from orchestrate.worktrees.merge.screening import unfit_contents, unfit_files
 from orchestrate.worktrees.repository import Repository
-from orchestrate.worktrees.screening import unfit_contents, unfit_files
 
 _FILE_SYSTEM_SETTINGS = r"^core\.(filemode|symlinks|ignorecase)$"
 

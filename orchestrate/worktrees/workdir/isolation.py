@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from orchestrate.errors import UsageError
 from orchestrate.text import packaged_text
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 _SEARCH_PATHS = ("PATH", "PYTHONPATH", "NODE_PATH")
 _ENVIRONMENT_ROOTS = ("VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from orchestrate.store.files import remove_tree, write_atomically
 from orchestrate.worktrees.git import add_settings
-from orchestrate.worktrees.worktree import Worktree
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 
 @contextmanager

@@ -9,8 +9,8 @@ from orchestrate.store.files import remove_tree
 from orchestrate.text import safe_name
 from orchestrate.worktrees.borrowing import init_borrowing
 from orchestrate.worktrees.git import STAY_OUT_OF_SUBMODULES, Git, add_settings, gitlinks
-from orchestrate.worktrees.leftovers import ignore_rules
 from orchestrate.worktrees.repository import Repository
+from orchestrate.worktrees.workdir.leftovers import ignore_rules
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,6 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.store.files import StoreError, discard, remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.text import safe_name
-from orchestrate.worktrees import manifests
 from orchestrate.worktrees.git import (
     Change,
     Git,
@@ -27,10 +26,11 @@ from orchestrate.worktrees.git import (
     stage_all,
     unstage,
 )
-from orchestrate.worktrees.known_files import KnownFiles
-from orchestrate.worktrees.leftovers import Leftovers, copy_files, ignore_rules, included_files
 from orchestrate.worktrees.repository import MEMORY_FILE, Repository
-from orchestrate.worktrees.submodules import Submodules
+from orchestrate.worktrees.workdir import manifests
+from orchestrate.worktrees.workdir.known_files import KnownFiles
+from orchestrate.worktrees.workdir.leftovers import Leftovers, copy_files, ignore_rules, included_files
+from orchestrate.worktrees.workdir.submodules import Submodules
 
 Install = Callable[[], Awaitable[str | None]]
 """Runs the set-up command in the worktree, and says what went wrong, if anything."""

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from orchestrate.policy.access import Attempt, RunsCommand
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.command_judgement import runs_in_sandbox
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import parse_rule, split_rules
-from orchestrate.policy.territory import Territory
 from tests.support.repos import write_files
 
 TABLE = Path(__file__).with_name("decisions.txt").read_text(encoding="utf-8")

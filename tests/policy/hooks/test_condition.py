@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from orchestrate.policy.access import Attempt, RunsCommand, StartsAgent, WritesPath
+from orchestrate.policy.agent_paths import Territory
 from orchestrate.policy.hooks.matcher import Fit, fit_of
-from orchestrate.policy.territory import Territory
 
 TREE = Path("/state/tree")
 TERRITORY = Territory(

@@ -6,7 +6,7 @@ import pytest
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.runtime.landing import queue
-from orchestrate.worktrees.queue import MergeQueue
+from orchestrate.worktrees.merge.queue import MergeQueue
 from tests.support.repos import commit, files_on, git
 from tests.support.scripts import call, steps
 

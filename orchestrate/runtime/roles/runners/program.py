@@ -29,7 +29,7 @@ from orchestrate.store.location import DATABASE_VARIABLES
 from orchestrate.store.log import Log
 from orchestrate.text import printable, safe_name, well_formed
 from orchestrate.tools.confinement import Confinement, run_command
-from orchestrate.worktrees.own_git_directory import own_git_directory
+from orchestrate.worktrees.workdir.own_git_directory import own_git_directory
 
 _LOOK_SECONDS = 1.0
 _TRANSCRIBED_BYTES = 256_000
