@@ -1,0 +1,1 @@
+"""One agent's working directory: making it, setting it up and resetting it. Start at `worktree.py`."""
