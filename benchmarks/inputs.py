@@ -15,7 +15,7 @@ from orchestrate.batch.file import MAX_BATCH_BYTES, MAX_JOBS, read_batch
 from orchestrate.config.configuration import Configuration, Configurator
 from orchestrate.errors import UsageError
 from orchestrate.policy.access import Attempt, ReadsPath, RunsCommand
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.judgement import decide
 from orchestrate.tasks.backlogs.plan_file import read_plan
 from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS
@@ -118,7 +118,7 @@ def configure(home: Path) -> Configuration:
 def calls(configuration: Configuration, home: Path) -> str:
     """A read and a command, the first time and the second."""
     root = home / "project"
-    permissions = configuration.policy.permissions("default", Territory(root, *[home / "state"] * 3, home, root), ())
+    permissions = configuration.policy.permissions("default", AgentPaths(root, *[home / "state"] * 3, home, root), ())
     attempts = [Attempt("Read", [ReadsPath(root / "a.py")]), Attempt("Bash", [RunsCommand("cat a.py | wc -l", root)])]
     rounds = []
     for _ in range(2):

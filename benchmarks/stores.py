@@ -17,7 +17,7 @@ import trio
 from benchmarks.bench import PATIENCE_SECONDS, UnfinishedError
 from orchestrate.mailbox.mailbox import Mailbox, NamespaceMailbox
 from orchestrate.store.namespace import FileNamespace, Namespace
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.store.postgres.database import Database
 from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.tasks.board import Board, FileBoard
@@ -47,7 +47,7 @@ def on_files(parent: Path) -> Iterator[Opener]:
 
 @contextmanager
 def on_postgres(url: str) -> Iterator[Opener]:
-    new_namespace = partial(PostgresNamespace, Database.at(url), f"bench-{secrets.token_hex(8)}", Patience(0))
+    new_namespace = partial(PostgresNamespace, Database.at(url), f"bench-{secrets.token_hex(8)}", OutageRetry(0))
     try:
         yield lambda: Store(namespace := new_namespace(), PostgresBoard(namespace), NamespaceMailbox(namespace))
     finally:

@@ -64,14 +64,14 @@ class Asides:
 
     def _files_used(self) -> list[str]:
         """Only the new ones are looked at, or a step would cost more with each file. They are among the latest."""
-        territory, seen = self.toolbox.gate.permissions.territory, self.toolbox.workspace.seen
+        agent_paths, seen = self.toolbox.gate.permissions.agent_paths, self.toolbox.workspace.seen
         if seen is not self._seen:
             self._seen, self._known, self._used = seen, set(), []
         new = list(islice((path for path in reversed(seen) if path not in self._known), len(seen) - len(self._known)))
         self._known.update(new)
-        paths = map(territory.as_users, reversed(new))
+        paths = map(agent_paths.as_users, reversed(new))
         self._used += [
-            str(path.relative_to(territory.project)) for path in paths if path.is_relative_to(territory.project)
+            str(path.relative_to(agent_paths.project)) for path in paths if path.is_relative_to(agent_paths.project)
         ]
         return self._used
 

@@ -58,7 +58,7 @@ from orchestrate.models.messages import (
 from orchestrate.models.providers.chat_state import may_hold_chat_state
 from orchestrate.tools.checkpoints.journal import CHECKPOINTS_KEPT
 from orchestrate.tools.todo import TODO_WRITE
-from orchestrate.tools.workspace import SeenFile, Traces
+from orchestrate.tools.workspace import SeenFile, WorkspaceChanges
 
 _CAUTIOUS_BYTES_PER_TOKEN = 3.0
 _QUOTES_KEPT = {"user": 50, "agent": 3}
@@ -130,9 +130,9 @@ class Conversation:
         return [Checkpoint(number, told.prompt or "", told.at) for number, (told, _) in self._checkpoints.items()]
 
     @property
-    def traces(self) -> Traces:
+    def traces(self) -> WorkspaceChanges:
         """The sum of those that came with its results."""
-        return Traces(self._cwd, dict(self._seen))
+        return WorkspaceChanges(self._cwd, dict(self._seen))
 
     @property
     def tools(self) -> tuple[ToolSchema, ...]:

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from orchestrate.models.messages import Block, Media, ToolResult, ToolSchema, Usage
-from orchestrate.tools.workspace import Traces
+from orchestrate.tools.workspace import WorkspaceChanges
 
 Source = Literal["brief", "user", "agent"]
 """A brief is a conversation's first message, or a fork's directive."""
@@ -89,7 +89,7 @@ class Replied(_Record, frozen=True, tag="replied"):
 class Resulted(_Record, frozen=True, tag="resulted"):
     result: ToolResult
     denied: bool = False
-    traces: Traces = Traces()
+    traces: WorkspaceChanges = WorkspaceChanges()
     is_excerpt: bool = False
     """The whole was too long, and is in a file."""
     ends_turn: bool = False

@@ -183,7 +183,7 @@ class ProjectCommands:
 
     def _permissions(self) -> Permissions:
         run, root = self.run, self.worktree.path
-        return run.policy.permissions(run.mode, run.territory(self.name, root, root), run.own_commands)
+        return run.policy.permissions(run.mode, run.agent_paths(self.name, root, root), run.own_commands)
 
     def _new_output(self, kind: str) -> Path:
         return self.run.store.outputs / self.name / f"{kind}-{secrets.token_hex(4)}.txt"

@@ -141,48 +141,48 @@ class _LayoutFinder:
         return await trio.to_thread.run_sync(self._look, permissions, self._of_git)
 
     async def _ask_git(self, permissions: Permissions) -> _OfGit:
-        territory = permissions.territory
+        agent_paths = permissions.agent_paths
         if self._checkout:
             return _OfGit([self._run.store.repository, self._checkout.common_dir])
-        checkout = await Checkout.around(territory.root)
+        checkout = await Checkout.around(agent_paths.root)
         return _OfGit([checkout.common_dir], await checkout.controlling_paths()) if checkout else _OfGit()
 
     def _look(self, permissions: Permissions, of_git: _OfGit) -> Layout:
-        territory, store = permissions.territory, self._run.store
-        root = territory.worktree or territory.root
+        agent_paths, store = permissions.agent_paths, self._run.store
+        root = agent_paths.worktree or agent_paths.root
         # A worktree's own settings are never read, and a change to them is judged when it lands.
-        protected = [root / name for name in ([".git"] if territory.worktree else _PROTECTED_NAMES)]
+        protected = [root / name for name in ([".git"] if agent_paths.worktree else _PROTECTED_NAMES)]
         for folder in sandbox_settings(self._run.policy).allow_write:
             protected += filter(Path.exists, (Path(folder, name) for name in _PROTECTED_NAMES))
-        if root == store.worktrees / LEAD or (permissions.hides("Edit") and not territory.worktree):
+        if root == store.worktrees / LEAD or (permissions.hides("Edit") and not agent_paths.worktree):
             protected.append(root)
         # Even for `git status`, Git LFS stores a copy of each file that it reads.
         uses_lfs = any((folder / "lfs").is_dir() for folder in of_git.folders)
         git_dir = of_git.folders[:1]
         of_submodules = store.repository.glob(f"worktrees/{safe_name(root.name)}/**/borrowed/*")
-        for_git = (*git_dir, *_borrowed_objects([*git_dir, *(of_submodules if territory.worktree else ())]))
+        for_git = (*git_dir, *_borrowed_objects([*git_dir, *(of_submodules if agent_paths.worktree else ())]))
         configs = (path for each in of_git.folders for path in _configs_in(each))
         # On a worker, or from an MCP client, the commands are not this machine's user's own.
         policy = self._run.policy
         shows_named = not (policy.ceiling or self._run.record.is_clients or policy.sandbox.only_managed_reads)
         return Layout(
             root=root,
-            scratch=territory.scratch,
-            cache=private_folders(self._run, territory.scratch.name)[1],
+            scratch=agent_paths.scratch,
+            cache=private_folders(self._run, agent_paths.scratch.name)[1],
             shared=(self._package_cache,),
-            original=territory.project if territory.worktree else None,
-            project=territory.project,
-            named=tuple(_paths_in(self._run.own_commands if shows_named else (), territory.home)),
+            original=agent_paths.project if agent_paths.worktree else None,
+            project=agent_paths.project,
+            named=tuple(_paths_in(self._run.own_commands if shows_named else (), agent_paths.home)),
             with_logins=tuple(configs),
             untracked=self._untracked,
             needed=(
-                *(() if territory.worktree else [territory.project]),
-                *(territory.outputs, *for_git, *filter(permissions.may_list, territory.readable)),
+                *(() if agent_paths.worktree else [agent_paths.project]),
+                *(agent_paths.outputs, *for_git, *filter(permissions.may_list, agent_paths.readable)),
             ),
-            hidden=(territory.state, *permissions.denied_paths(READERS)),
-            read_only=(*protected, *of_git.controlling, *territory.hook_scripts, *permissions.denied_paths(EDITORS)),
+            hidden=(agent_paths.state, *permissions.denied_paths(READERS)),
+            read_only=(*protected, *of_git.controlling, *agent_paths.hook_scripts, *permissions.denied_paths(EDITORS)),
             has_rules=any(rule.behaviour == "deny" and rule.globs for rule in permissions.rules),
-            git_settings=(("lfs.storage", str(territory.scratch / ".lfs")),) if uses_lfs else (),
+            git_settings=(("lfs.storage", str(agent_paths.scratch / ".lfs")),) if uses_lfs else (),
         )
 
 

@@ -10,7 +10,7 @@ from orchestrate.config.extensions import Extensions
 from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
 from orchestrate.models.catalogue import ModelFacts
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.modes import Mode, narrowest
 from orchestrate.policy.permissions import Bounds, Permissions
@@ -73,10 +73,10 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         return mode if self.managed_mode == "plan" else narrowest(mode, self.managed_mode)
 
     def permissions(
-        self, mode: Mode, territory: Territory, own_commands: Collection[str], of_skills: Sequence[Rule] = ()
+        self, mode: Mode, agent_paths: AgentPaths, own_commands: Collection[str], of_skills: Sequence[Rule] = ()
     ) -> Permissions:
         ground = replace(
-            territory,
+            agent_paths,
             additional=tuple(map(Path, self.directories)),
             hook_scripts=frozenset(map(Path, (*self.hook_scripts, *self.extensions.protected))),
             readable=tuple(map(Path, self.extensions.folders)),

@@ -23,7 +23,7 @@ from orchestrate.models.providers.switchboard import Switchboard
 from orchestrate.policy.sandbox import why_unavailable
 from orchestrate.runs.home import Home
 from orchestrate.store.location import store_url, without_password
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.text import plural, well_formed
 from orchestrate.worktrees.checkout import Checkout, NoHistoryError
 from orchestrate.worktrees.git import Git, check_git_version, commit_tree
@@ -138,7 +138,7 @@ class Doctor:
 
 async def _try_remote(url: str) -> None:
     """With an empty commit, so that a check publishes none of the user's."""
-    remote = Remote(url, f"doctor-{secrets.token_hex(4)}", Patience(0))
+    remote = Remote(url, f"doctor-{secrets.token_hex(4)}", OutageRetry(0))
     with tempfile.TemporaryDirectory() as folder:
         await Git(Path(folder)).run("init", "--quiet", "--template=")
         scratch = await Checkout.find(Path(folder))

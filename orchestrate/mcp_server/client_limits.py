@@ -16,7 +16,7 @@ from orchestrate.config.validation import find_definition
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition
 from orchestrate.policy.access import Access, Attempt, ReadsPath, RunsCommand, StartsAgent
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.permissions import Permissions
@@ -68,7 +68,7 @@ class ClientLimits:
         if command not in permissions.own_commands and not (self.options.tools is None or "Bash" in self.options.tools):
             raise UsageError(f"--tools leaves out Bash, so you cannot give a command. {_ONLY_THE_USER}")
         permissions = permissions if is_confined else replace(permissions, is_sandboxed=False)
-        await _check(permissions, "Bash", RunsCommand(command, permissions.territory.root), f"`{command}`")
+        await _check(permissions, "Bash", RunsCommand(command, permissions.agent_paths.root), f"`{command}`")
 
     async def check_agent(self, name: str) -> None:
         role = find_definition(self.definitions, name)
@@ -84,7 +84,7 @@ class ClientLimits:
     @property
     def _permissions(self) -> Permissions:
         project, options = Path(self.policy.project), self.options
-        territory = Territory(
+        agent_paths = AgentPaths(
             root=project,
             state=orchestrate_home(self.environment),
             scratch=project,
@@ -93,7 +93,7 @@ class ClientLimits:
             project=project,
         )
         own_commands = tuple(filter(None, (options.verify, options.setup)))
-        return self.policy.permissions(options.permission_mode or usual_mode("run"), territory, own_commands)
+        return self.policy.permissions(options.permission_mode or usual_mode("run"), agent_paths, own_commands)
 
 
 async def _check(permissions: Permissions, tool: str, access: Access, what: str) -> None:

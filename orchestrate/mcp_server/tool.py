@@ -11,7 +11,7 @@ from orchestrate.mcp_server.session import ClientSession
 from orchestrate.tools.contract import Arguments
 
 # Many clients give up on a call after a minute.
-Patience = Annotated[float, Meta(ge=0, le=3600, description="How many seconds to wait at most")]
+OutageRetry = Annotated[float, Meta(ge=0, le=3600, description="How many seconds to wait at most")]
 USUAL_PATIENCE = 45.0
 Words = Annotated[str, Meta(pattern=r"\S", max_length=60_000)]
 
@@ -23,7 +23,7 @@ class InRun(Arguments, kw_only=True):
 
 
 class WaitArguments(InRun, kw_only=True):
-    timeout_seconds: Patience = USUAL_PATIENCE
+    timeout_seconds: OutageRetry = USUAL_PATIENCE
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ _UNSEEN_TOKENS_PER_SECOND = 1_000
 
 
 @dataclass(frozen=True)
-class Precedent:
+class PreviousCall:
     """A request that was answered, and what the answer said of it."""
 
     request: Request
@@ -45,7 +45,7 @@ class Precedent:
         return self.was_cut and self.shared_messages(request) == len(request.messages)
 
 
-def most_prompt_tokens(request: Request, precedent: Precedent | None) -> int:
+def most_prompt_tokens(request: Request, precedent: PreviousCall | None) -> int:
     """No token is shorter than a byte. That is some four times too cautious, so what was counted once is reused."""
     sizes = list(map(len if request.is_plain else weight, request.messages))
     most = len(request.tools) + sum(len(part.encode()) for part in request.system) + sum(sizes)
@@ -54,7 +54,7 @@ def most_prompt_tokens(request: Request, precedent: Precedent | None) -> int:
     return most + _UNSEEN_TOKENS
 
 
-def worst_case(request: Request, precedent: Precedent | None, facts: ModelFacts) -> tuple[float, float]:
+def worst_case(request: Request, precedent: PreviousCall | None, facts: ModelFacts) -> tuple[float, float]:
     """The most that all but the reply can cost, and the most that each of the reply's `max_tokens` can."""
     if not request.most_searches:
         return highest_prices(facts, most_prompt_tokens(request, precedent))

@@ -13,7 +13,7 @@ _PROCESS_MEMORY = re.compile(r"/proc/[^/]+(/task/[^/]+)?/(environ|mem)")
 
 
 @dataclass(frozen=True)
-class Territory:
+class AgentPaths:
     root: Path
     state: Path
     """The runtime's own files, which are protected except for `root`, `scratch` and `outputs`."""

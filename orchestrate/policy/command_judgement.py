@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from orchestrate.policy.access import ReadsPath, RunsCommand, WritesPath
-from orchestrate.policy.agent_paths import Territory, holds_keys
+from orchestrate.policy.agent_paths import AgentPaths, holds_keys
 from orchestrate.policy.commands import Analysis, Part, analyse, outline
 from orchestrate.policy.decision import Decision, by_rule, strictest
 from orchestrate.policy.permissions import PLANNING, Permissions
@@ -53,8 +53,8 @@ def judge_command(permissions: Permissions, access: RunsCommand) -> Decision:
 
 
 def _analyse(permissions: Permissions, access: RunsCommand) -> Analysis:
-    territory = permissions.territory
-    return analyse(access.command, access.cwd, territory.home, root=territory.worktree or territory.project)
+    agent_paths = permissions.agent_paths
+    return analyse(access.command, access.cwd, agent_paths.home, root=agent_paths.worktree or agent_paths.project)
 
 
 def _stays_within(patterns: Sequence[str], analysis: Analysis) -> bool:
@@ -94,9 +94,9 @@ def _might_match(part: Part, rule: Rule) -> bool:
 
 
 def _paths_against(permissions: Permissions, analysis: Analysis, is_sandboxed: bool) -> Iterator[Decision]:
-    territory = permissions.territory
+    agent_paths = permissions.agent_paths
     for path in map(real_path, analysis.wipes):
-        if real_path(territory.home).is_relative_to(path):
+        if real_path(agent_paths.home).is_relative_to(path):
             yield Decision("deny", f"it would delete {path}, which no mode allows.")
     changed = analysis.writes + analysis.wipes + analysis.mentions
     accesses: list[ReadsPath | WritesPath] = [
@@ -110,15 +110,15 @@ def _paths_against(permissions: Permissions, analysis: Analysis, is_sandboxed: b
         if paths and (rule := permissions.restriction(partial(Rule.matches_whole, tool=family[0]))):
             yield by_rule(rule, str(paths[0]))
     if permissions.bounds.no_outside_reads:
-        yield from _outside_reads(territory, analysis, is_sandboxed)
+        yield from _outside_reads(agent_paths, analysis, is_sandboxed)
     if not is_sandboxed:  # Otherwise the sandbox sees to all of this, and without guessing.
         yield from _unguarded_paths_against(permissions, analysis, changed)
 
 
-def _outside_reads(territory: Territory, analysis: Analysis, is_sandboxed: bool) -> Iterator[Decision]:
+def _outside_reads(agent_paths: AgentPaths, analysis: Analysis, is_sandboxed: bool) -> Iterator[Decision]:
     setting = "the setting blockReadsOutsideWorkingDirectories is on"
     for path in map(real_path, analysis.reads + analysis.searches):
-        if territory.folder_of(path, writes=False) is None:
+        if agent_paths.folder_of(path, writes=False) is None:
             yield Decision("ask", f"it reads {path}, and {setting}.", is_firm=True)
     if analysis.doubt and not is_sandboxed:
         yield Decision("ask", f"it is not understood ({analysis.doubt}), and {setting}.", is_firm=True)
@@ -127,12 +127,12 @@ def _outside_reads(territory: Territory, analysis: Analysis, is_sandboxed: bool)
 def _unguarded_paths_against(
     permissions: Permissions, analysis: Analysis, changed: tuple[Path, ...]
 ) -> Iterator[Decision]:
-    territory = permissions.territory
+    agent_paths = permissions.agent_paths
     for path in filter(holds_keys, analysis.reads + analysis.mentions):
         yield Decision("deny", f"{path} is the memory of a process, which may hold keys.")
     for path in map(real_path, analysis.writes + analysis.wipes):
-        if territory.worktree and territory.is_others(path):
-            yield Decision("deny", f"{path} is outside the files of your worktree, {territory.root}.")
+        if agent_paths.worktree and agent_paths.is_others(path):
+            yield Decision("deny", f"{path} is outside the files of your worktree, {agent_paths.root}.")
     if analysis.doubt and (rule := permissions.restriction(lambda rule: bool(rule.globs))):
         yield Decision(
             "ask", f"it is not understood ({analysis.doubt}), so it may touch what matches {rule}.", is_firm=True
@@ -142,7 +142,7 @@ def _unguarded_paths_against(
             yield Decision("ask", f"it reads all of {folder}, some of which matches {rule}. Use Grep.", is_firm=True)
     for path in map(real_path, changed) if permissions.mode != "bypassPermissions" else ():
         rule = permissions.path_restriction(WritesPath(path))
-        if rule or (territory.is_protected(path) and not path.is_relative_to(territory.outputs)):
+        if rule or (agent_paths.is_protected(path) and not path.is_relative_to(agent_paths.outputs)):
             why = f"matches {rule}" if rule else "is protected"
             yield Decision("ask", f"it may change {path}, which {why}.", is_firm=True)
 

@@ -70,13 +70,13 @@ class Gate:
         """
         if self.refresh:
             await self.refresh()
-        permissions, territory = self.permissions, self.permissions.territory
+        permissions, agent_paths = self.permissions, self.permissions.agent_paths
         if permissions.mode == "plan":
             return Refusal(PLANNING)
 
         def is_doubtful(access: WritesPath) -> bool:
-            is_inside = access.path.resolve().is_relative_to(territory.root)
-            return not is_inside or territory.is_protected(access.path) or bool(permissions.path_restriction(access))
+            is_inside = access.path.resolve().is_relative_to(agent_paths.root)
+            return not is_inside or agent_paths.is_protected(access.path) or bool(permissions.path_restriction(access))
 
         accesses = (WritesPath(path.parent.resolve() / path.name) for path in paths)
         return await self.check(Attempt("Merge", [each for each in accesses if is_doubtful(each)], id=call_id))

@@ -9,7 +9,7 @@ from typing import Self
 import msgspec
 
 from orchestrate.policy.access import ReadsPath, WritesPath
-from orchestrate.policy.agent_paths import Territory, holds_keys
+from orchestrate.policy.agent_paths import AgentPaths, holds_keys
 from orchestrate.policy.decision import Decision, by_rule
 from orchestrate.policy.domains import RuledList, in_both
 from orchestrate.policy.modes import Mode
@@ -35,7 +35,7 @@ class Bounds(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 class Permissions:
     mode: Mode
     rules: Sequence[Rule]
-    territory: Territory
+    agent_paths: AgentPaths
     own_commands: Collection[str] = ()
     """The user's `--verify` and `--setup`, and the present task's check, which are always allowed."""
     is_sandboxed: bool = False
@@ -93,16 +93,16 @@ class Permissions:
         return _gravest(rule for path, rule in existing if path.is_relative_to(folder))
 
     def judge_path(self, tool: str, access: ReadsPath | WritesPath) -> Decision:
-        path, territory, writes = access.path, self.territory, isinstance(access, WritesPath)
-        folder, rule = territory.folder_of(path, writes=writes), self.path_restriction(access)
+        path, agent_paths, writes = access.path, self.agent_paths, isinstance(access, WritesPath)
+        folder, rule = agent_paths.folder_of(path, writes=writes), self.path_restriction(access)
         if rule and rule.behaviour == "deny":
             return by_rule(rule, str(path))
         if holds_keys(path):
             return Decision("deny", f"{path} is the memory of a process, which may hold keys.")
         is_git = writes and folder is not None and ".git" in map(str.casefold, path.relative_to(folder).parts)
-        if territory.worktree and (folder is None or is_git):
+        if agent_paths.worktree and (folder is None or is_git):
             return Decision(
-                "deny", f"{path} is outside the files of your worktree, {territory.root}. Use a path inside it."
+                "deny", f"{path} is outside the files of your worktree, {agent_paths.root}. Use a path inside it."
             )
         if writes and self.mode == "plan":
             return Decision("deny", PLANNING)
@@ -113,7 +113,7 @@ class Permissions:
             return by_rule(rule, str(path))
         if self.mode == "bypassPermissions":
             return Decision("allow", "the mode is bypassPermissions.")
-        if writes and any(map(territory.is_protected, _names(access))):
+        if writes and any(map(agent_paths.is_protected, _names(access))):
             return Decision(
                 "ask", f"{path} is protected, since it decides what runs or what is allowed.", str(path), is_firm=True
             )
@@ -125,7 +125,7 @@ class Permissions:
             return Decision(
                 "allow", f"{path} is in a working directory" + (f", and the mode is {self.mode}." if writes else ".")
             )
-        names = [self.territory.as_users(each) for each in _names(access)]
+        names = [self.agent_paths.as_users(each) for each in _names(access)]
         family = (EDITORS if writes else READERS)[0]
 
         def allows(rule: Rule) -> bool:
@@ -136,7 +136,7 @@ class Permissions:
         if rule := self.first("allow", allows):
             return by_rule(rule, str(path))
         why = f"the mode {self.mode} asks before edits." if folder else f"{path} is outside the working directories."
-        scope = self.territory.as_users(folder) if folder else path
+        scope = self.agent_paths.as_users(folder) if folder else path
         return Decision("ask", why, str(path), suggestions=(f"{family}({literal(scope)})",))
 
     @cached_property
@@ -153,15 +153,15 @@ class Permissions:
 
     def _covering(self, *paths: Path) -> Iterator[Rule]:
         """The restrictions on any of these, or on the user's files of which they are copies."""
-        forms = {form for path in paths for form in (path, self.territory.as_users(path))}
+        forms = {form for path in paths for form in (path, self.agent_paths.as_users(path))}
         rules = (self._path_rules[position] for position in self._index.positions(*forms))
         return (rule for rule in rules if any(map(rule.matches_path, forms)))
 
     def _existing(self, counts: Callable[[Rule], bool]) -> Iterator[tuple[Path, Rule]]:
-        territory = self.territory
-        trees = [tree for tree in (territory.project, territory.worktree) if tree]
+        agent_paths = self.agent_paths
+        trees = [tree for tree in (agent_paths.project, agent_paths.worktree) if tree]
         globs = [each for rule in filter(counts, self._path_rules) for each in rule.globs]
-        if territory.worktree:
+        if agent_paths.worktree:
             theirs, ours = (f"{escaped(str(tree))}/" for tree in trees)
             globs += [ours + each.removeprefix(theirs) for each in globs if each.startswith(theirs)]
         for path in candidates(globs, trees):

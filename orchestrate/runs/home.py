@@ -22,7 +22,7 @@ from orchestrate.store.document import FileDocument
 from orchestrate.store.files import StoreError
 from orchestrate.store.lease import LEASE_SECONDS
 from orchestrate.store.location import STORE_VARIABLE, store_url
-from orchestrate.store.outages import PATIENCE_SECONDS, Patience
+from orchestrate.store.outages import PATIENCE_SECONDS, OutageRetry
 from orchestrate.text import listing
 from orchestrate.worktrees.checkout import Checkout
 
@@ -58,7 +58,7 @@ class Home:
 
     def storage(self, lease_seconds: float = LEASE_SECONDS) -> Storage:
         """Each has a patience of its own, so that hurrying one run hurries no other."""
-        return Storage(self.path, self.database, Patience(self.patience_seconds, self.announce), lease_seconds)
+        return Storage(self.path, self.database, OutageRetry(self.patience_seconds, self.announce), lease_seconds)
 
     async def connect(self) -> None:
         """Before a run is started or looked for, a database that is out of reach is an error and not an outage."""

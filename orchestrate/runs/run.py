@@ -14,7 +14,7 @@ from orchestrate.config.validation import find_definition
 from orchestrate.extensions.definitions import Definition
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.endpoints import without_credentials
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.modes import Mode
 from orchestrate.runs.record import RecordUpdate, RunRecord, usual_mode
 from orchestrate.runs.store import RunStore
@@ -91,8 +91,8 @@ class Run:
         is_denied = any(rule.behaviour == "deny" and rule.matches_whole("Bash") for rule in self.policy.rules)
         return self.policy.lets_run_commands or (self.mode == "bypassPermissions" and not is_denied)
 
-    def territory(self, agent: str, root: Path, worktree: Path | None = None) -> Territory:
-        return Territory(
+    def agent_paths(self, agent: str, root: Path, worktree: Path | None = None) -> AgentPaths:
+        return AgentPaths(
             root=root,
             state=self.store.home_path,
             scratch=self.store.scratch / agent,

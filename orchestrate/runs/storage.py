@@ -12,7 +12,7 @@ from orchestrate.runs.record import RunRecord, decode_record, read_record
 from orchestrate.store.document import spare_of
 from orchestrate.store.lease import LEASE_SECONDS
 from orchestrate.store.namespace import FileNamespace, Namespace
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.tasks.board import Board, FileBoard
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Storage:
     home_path: Path
     database: "Database | None"
-    patience: Patience
+    patience: OutageRetry
     lease_seconds: float = LEASE_SECONDS
 
     def namespace(self, run_id: str) -> Namespace:

@@ -25,7 +25,7 @@ class OutageError(StoreError):
 
 
 @dataclass
-class Patience:
+class OutageRetry:
     """How long one run, or one command, waits. Its tasks share one, so that an outage is announced once."""
 
     seconds: float = PATIENCE_SECONDS

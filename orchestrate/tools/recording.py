@@ -14,7 +14,7 @@ import trio
 
 from orchestrate.concurrency import in_background
 from orchestrate.policy.access import Attempt, RunsCommand
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.commands import Analysis, analyse
 from orchestrate.store.files import real_path
 from orchestrate.text import MB, listing
@@ -97,20 +97,24 @@ def _located(path: Path) -> Path:
 
 @asynccontextmanager
 async def watching(
-    recorder: Recorder, attempt: Attempt, territory: Territory, background: BackgroundCommands | None, confirm: Confirm
+    recorder: Recorder,
+    attempt: Attempt,
+    agent_paths: AgentPaths,
+    background: BackgroundCommands | None,
+    confirm: Confirm,
 ) -> AsyncIterator[None]:
     """Record a call that may change any file. A command that outlasts its call is watched until it ends."""
-    targets = await trio.to_thread.run_sync(_targets, attempt, territory)
+    targets = await trio.to_thread.run_sync(_targets, attempt, agent_paths)
     if targets is None:
         yield
         return
-    elsewhere = await trio.to_thread.run_sync(_in_other_directories, targets, territory, recorder.root)
+    elsewhere = await trio.to_thread.run_sync(_in_other_directories, targets, agent_paths, recorder.root)
     await confirm_losses(recorder, elsewhere, confirm)
     if (watch := await _begin(recorder, targets, confirm)) is None:
         yield
         return
     try:
-        async with in_background(watch.show_life), recorder.journaling(elsewhere):
+        async with in_background(watch.heartbeat), recorder.journaling(elsewhere):
             yield
     finally:
         if background and background.accompany(attempt.id, partial(_watch_to_its_end, recorder, watch)):
@@ -125,24 +129,24 @@ async def confirm_losses(recorder: Recorder, paths: Sequence[Path], confirm: Con
     await _confirm(recorder, uncopied, confirm)
 
 
-def _targets(attempt: Attempt, territory: Territory) -> Targets | None:
+def _targets(attempt: Attempt, agent_paths: AgentPaths) -> Targets | None:
     """None for a command that only reads."""
     for access in attempt.accesses:
         if isinstance(access, RunsCommand):
-            analysis = analyse(access.command, access.cwd, territory.home, root=territory.project)
+            analysis = analyse(access.command, access.cwd, agent_paths.home, root=agent_paths.project)
             return None if analysis.read_only else _targets_of_command(analysis)
     return Targets()
 
 
-def _in_other_directories(targets: Targets, territory: Territory, root: Path) -> list[Path]:
+def _in_other_directories(targets: Targets, agent_paths: AgentPaths, root: Path) -> list[Path]:
     """`additionalDirectories` have no mirror, so only what a command names there is copied."""
     found = {
         path
         for path in targets.paths | targets.moved
-        if not path.is_relative_to(root) and any(map(path.is_relative_to, territory.additional))
+        if not path.is_relative_to(root) and any(map(path.is_relative_to, agent_paths.additional))
     }
     for folder in [path for path in found if path.is_dir() and not path.is_symlink()]:
-        found.update(Path(os.fsdecode(each)) for each in scan(folder, territory.state, (), math.inf).found)
+        found.update(Path(os.fsdecode(each)) for each in scan(folder, agent_paths.state, (), math.inf).found)
     return sorted(path for path in found if not path.is_relative_to(root))
 
 
@@ -171,7 +175,7 @@ async def _confirm(recorder: Recorder, uncopied: list[Path], confirm: Confirm) -
 
 async def _watch_to_its_end(recorder: Recorder, watch: Watch, command: BackgroundCommand) -> None:
     try:
-        async with in_background(watch.show_life):
+        async with in_background(watch.heartbeat):
             await command.ended.wait()
     finally:
         with trio.CancelScope(shield=True):

@@ -210,20 +210,20 @@ class Toolbox:
             raise _DeniedError(f"Permission denied: {refusal.reason}")
 
     def _recording(self, tool: AnyTool, attempt: Attempt, summary: str) -> AbstractAsyncContextManager[None]:
-        recorder, territory = self.workspace.recorder, self.gate.permissions.territory
+        recorder, agent_paths = self.workspace.recorder, self.gate.permissions.agent_paths
         # Commands and file tools stay in an agent's worktree. MCP servers and the user's functions know nothing of it.
-        if not recorder or (territory.worktree and any(map(_writes_or_runs, attempt.accesses))):
+        if not recorder or (agent_paths.worktree and any(map(_writes_or_runs, attempt.accesses))):
             return nullcontext()
         if tool.changes_any_file:
             confirm = partial(self._confirm, attempt, summary)
-            return watching(recorder, attempt, territory, self.workspace.background, confirm)
+            return watching(recorder, attempt, agent_paths, self.workspace.background, confirm)
         paths = [access.path for access in attempt.accesses if isinstance(access, WritesPath)]
         return recorder.around(paths) if paths else nullcontext()
 
     @asynccontextmanager
     async def recording_merge(self, call_id: str, paths: Sequence[Path]) -> AsyncIterator[None]:
         """A merge learns which files it writes only once its call has begun."""
-        recorder = None if self.gate.permissions.territory.worktree else self.workspace.recorder
+        recorder = None if self.gate.permissions.agent_paths.worktree else self.workspace.recorder
         if recorder:
             await confirm_losses(recorder, paths, partial(self._confirm, Attempt("Merge", id=call_id), "Merge"))
         async with recorder.around(paths) if recorder else nullcontext():

@@ -33,7 +33,7 @@ class SeenFile(msgspec.Struct, frozen=True, omit_defaults=True):
     """That call's offset and limit."""
 
 
-class Traces(msgspec.Struct, frozen=True, omit_defaults=True):
+class WorkspaceChanges(msgspec.Struct, frozen=True, omit_defaults=True):
     """What has changed in a workspace's memory. It is kept with tool results, so that a restart loses none of it.
 
     Paths are relative to the root where they can be, because the root can move.
@@ -141,13 +141,13 @@ class Workspace:
         self.seen |= files
         self._untraced |= files
 
-    def new_traces(self) -> Traces:
+    def new_traces(self) -> WorkspaceChanges:
         """What has changed since the last call of this."""
         running = self.background.still_running() if self.background else {}
         changed = {path: file for path, file in self._untraced.items() if self._traced_seen.get(path) != file}
         self._see(changed)
         self._traced_seen |= changed
-        traces = Traces(
+        traces = WorkspaceChanges(
             cwd=self._portable(self.cwd) if self.cwd != (self._traced_cwd or self.root) else None,
             seen={self._portable(path): file for path, file in changed.items()},
             commands=running if running != self._traced_commands else None,
@@ -155,7 +155,7 @@ class Workspace:
         self._traced_cwd, self._untraced, self._traced_commands = self.cwd, {}, running
         return traces
 
-    def retrace(self, traces: Traces) -> None:
+    def retrace(self, traces: WorkspaceChanges) -> None:
         if traces.cwd is not None:
             self.cwd = self._traced_cwd = self.root / traces.cwd
         seen = {self.root / path: file for path, file in traces.seen.items()}

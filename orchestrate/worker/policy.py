@@ -17,7 +17,7 @@ from orchestrate.config.policy import Ceiling, Policy
 from orchestrate.errors import UsageError
 from orchestrate.extensions.skills.skill import Skill
 from orchestrate.policy.access import Attempt, RunsCommand
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.domains import AllowList, in_both
 from orchestrate.policy.hooks.hook import Hook, with_variables
 from orchestrate.policy.judgement import WORKERS_POLICY, decide
@@ -76,8 +76,8 @@ def with_setup_judged(policy: Policy, options: Options, environment: Mapping[str
     if not (setup := options.setup):
         return policy, []
     root, state = Path(policy.project), orchestrate_home(environment)
-    territory = Territory(root, state, root, root, user_home(environment), root, worktree=root)
-    permissions = policy.permissions("acceptEdits", territory, [setup])
+    agent_paths = AgentPaths(root, state, root, root, user_home(environment), root, worktree=root)
+    permissions = policy.permissions("acceptEdits", agent_paths, [setup])
     assert policy.ceiling
     assert permissions.ceiling
     attempt = Attempt("Bash", [RunsCommand(setup, root)], {"command": setup})

@@ -13,7 +13,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.events import Warned
 from orchestrate.runs.store import RunStore
 from orchestrate.store.files import StoreError
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.store.postgres.agent_queue import AgentQueue
 from orchestrate.text import well_formed
 from orchestrate.worker.configuration import DeclinedError, own_standing
@@ -43,7 +43,7 @@ class Worker:
         for line in await own_standing(worker_folder.chosen, worker_folder.environment, worker_folder.folder):
             worker_folder.say(line)
         await database.open()
-        agent_queue = AgentQueue(database, Patience(math.inf, worker_folder.say))
+        agent_queue = AgentQueue(database, OutageRetry(math.inf, worker_folder.say))
         with trio.CancelScope() as whole:
             heed = partial(self._heed, stop_requests, drain_seconds, whole)
             async with in_background(heed), task_group() as served_runs:

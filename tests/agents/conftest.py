@@ -9,7 +9,7 @@ from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.providers.switchboard import Switchboard
 from orchestrate.models.retry import Model
 from orchestrate.models.throttle import Throttle
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.permissions import Permissions
 from orchestrate.store.log import FileLog
@@ -32,7 +32,7 @@ async def load_agent(tmp_path, scripted):
         tools = [
             Tool(name, "A tool.", Arguments, run, touches_nothing, lambda _: "") for name, run in behaviours.items()
         ]
-        gate = Gate(Permissions("default", [], Territory(*[tmp_path] * 6)))
+        gate = Gate(Permissions("default", [], AgentPaths(*[tmp_path] * 6)))
         toolbox = Toolbox("ann", Workspace(tmp_path, tmp_path, {}, tmp_path), gate, ignore)
         toolbox.offer(tools)
         transcript = FileLog(tmp_path / "ann.jsonl", Record, durable=False)

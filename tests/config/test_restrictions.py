@@ -13,7 +13,7 @@ from orchestrate.config.configuration import Configurator
 from orchestrate.errors import UsageError
 from orchestrate.models.allowlist import ModelList
 from orchestrate.policy.access import Attempt, WritesPath
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.domains import url_fits
 from orchestrate.policy.gate import Gate
@@ -325,13 +325,13 @@ def test_blocks_hold_in_every_mode(user):
 )
 def test_settings_can_forbid_questions_or_the_answer_always(configure, tmp_path, managed, suggestions):
     root, asked = tmp_path / "project", []
-    territory = Territory(root, *[tmp_path / "state"] * 3, tmp_path / "home", root)
+    agent_paths = AgentPaths(root, *[tmp_path / "state"] * 3, tmp_path / "home", root)
 
     async def agree(_attempt, question):
         asked.append(len(question.suggestions))
         return Decision("allow", "yes")
 
-    gate = Gate(configure({MANAGED: managed}).policy.permissions("default", territory, ()), ask_user=agree)
+    gate = Gate(configure({MANAGED: managed}).policy.permissions("default", agent_paths, ()), ask_user=agree)
     refusal = trio.run(gate.check, Attempt("Write", [WritesPath(root / "a")]))
 
     assert (asked, refusal is None) == (suggestions, bool(suggestions))

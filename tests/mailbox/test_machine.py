@@ -15,7 +15,7 @@ from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import NamespaceMailbox
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.models.messages import Reply, Text, Usage
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.permissions import Permissions
 from orchestrate.store.log import FileLog
@@ -82,7 +82,7 @@ class MailMachine(Machine):
 
     async def take_turn(self, writes_left=1000):
         folder = self.folder
-        gate = Gate(Permissions("default", [], Territory(*[folder] * 6)))
+        gate = Gate(Permissions("default", [], AgentPaths(*[folder] * 6)))
         toolbox = Toolbox("ann", Workspace(folder, folder, {}, folder), gate, nothing)
         agent = Agent("ann", self.transcript(), self.open(), toolbox, ScriptedModel(), CATALOGUE, nothing, nothing)
         await agent.load()

@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from orchestrate.models.catalogue import Catalogue, ModelFacts
-from orchestrate.models.ceiling import Precedent, highest_prices, most_prompt_tokens
+from orchestrate.models.ceiling import PreviousCall, highest_prices, most_prompt_tokens
 from orchestrate.models.messages import Reply, Request, Usage
 
 OLD, NEW = msgspec.Raw(b"o" * 400_000), msgspec.Raw(b"n" * 1_000)
@@ -12,7 +12,7 @@ FIRST = Request("model", ("é" * 500,), msgspec.Raw(b"[]"), [OLD], 100)
 
 
 def answered(tokens):
-    return Precedent.of(FIRST, Reply("model", (), "end_turn", Usage(cache_read_input_tokens=tokens)))
+    return PreviousCall.of(FIRST, Reply("model", (), "end_turn", Usage(cache_read_input_tokens=tokens)))
 
 
 @pytest.mark.parametrize(

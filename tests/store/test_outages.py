@@ -2,7 +2,7 @@
 
 import trio
 
-from orchestrate.store.outages import OutageError, Patience
+from orchestrate.store.outages import OutageError, OutageRetry
 
 
 class Service:
@@ -20,7 +20,7 @@ class Service:
 
 async def test_outages_that_overlap_are_each_announced_and_so_is_each_end(autojump_clock):
     said = []
-    patience = Patience(announce=said.append)
+    patience = OutageRetry(announce=said.append)
     remote, database = Service("git remote", patience), Service("database", patience)
 
     async with trio.open_nursery() as nursery:
@@ -41,7 +41,7 @@ async def test_outages_that_overlap_are_each_announced_and_so_is_each_end(autoju
 
 async def test_nothing_is_called_back_while_a_task_still_waits_for_it(autojump_clock):
     said = []
-    patience = Patience(announce=said.append)
+    patience = OutageRetry(announce=said.append)
     push, fetch = Service("git remote", patience), Service("git remote", patience)
 
     async with trio.open_nursery() as nursery:
@@ -58,7 +58,7 @@ async def test_nothing_is_called_back_while_a_task_still_waits_for_it(autojump_c
 
 async def test_an_outage_whose_waiter_was_cancelled_ends_with_the_next_answer(autojump_clock):
     said = []
-    database = Service("database", Patience(announce=said.append))
+    database = Service("database", OutageRetry(announce=said.append))
 
     for is_up in (False, True, False):
         database.is_up = is_up

@@ -21,11 +21,11 @@ pytestmark = pytest.mark.usefixtures("only_the_doorbell_wakes")
 HOLDER = """
 import sys, trio
 from orchestrate.store.lease import LeaseLostError
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.store.postgres.database import Database
 from orchestrate.store.postgres.namespace import PostgresNamespace
 async def main():
-    namespace = PostgresNamespace(Database.at(input()), "run", Patience(), 0.5)
+    namespace = PostgresNamespace(Database.at(input()), "run", OutageRetry(), 0.5)
     try:
         async with namespace.lease("ann").held():
             while True:

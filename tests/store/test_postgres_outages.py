@@ -5,7 +5,7 @@ import trio
 
 from orchestrate.concurrency import in_background
 from orchestrate.store.files import StoreError
-from orchestrate.store.outages import OutageError, Patience
+from orchestrate.store.outages import OutageError, OutageRetry
 from orchestrate.store.postgres import pool
 from tests.support.namespaces import Count, eventually, increment, namespace_at
 from tests.support.postgres import PASSWORD, Postgres
@@ -41,7 +41,9 @@ async def test_writers_lose_and_double_nothing_through_a_restart_a_crash_and_a_s
         server.restart()
 
     with Postgres() as server:
-        one, two = (namespace_at(server.url, name, patience=Patience(PATIENCE, said.append)) for name in ("one", "two"))
+        one, two = (
+            namespace_at(server.url, name, patience=OutageRetry(PATIENCE, said.append)) for name in ("one", "two")
+        )
         async with one.lease("runtime").held(), in_background(follow):
             async with trio.open_nursery() as nursery:
                 for namespace in (one, one, two, two):
@@ -50,7 +52,7 @@ async def test_writers_lose_and_double_nothing_through_a_restart_a_crash_and_a_s
                 await after_progress(lambda: server.restart(crash=True))
                 await after_progress(become_standby)
                 with pytest.raises(OutageError, match="read-only"):
-                    await namespace_at(server.url, "three", patience=Patience(0)).lease("ann").is_held()
+                    await namespace_at(server.url, "three", patience=OutageRetry(0)).lease("ann").is_held()
                 server.sql("SELECT pg_promote(wait => false)")
                 await after_progress(is_enough.set)
             await eventually(lambda: len(followed) >= len(appended))
@@ -90,7 +92,7 @@ async def test_a_write_counts_once_if_its_answer_is_lost_or_its_first_copy_comes
 async def test_a_black_hole_is_noticed_can_be_cancelled_and_hides_no_ring(store_url, monkeypatch):
     said, looks, direct = [], [], namespace_at(store_url)
     async with proxy_to(store_url) as proxy, trio.open_nursery() as nursery:
-        namespace = namespace_at(proxy.url, patience=Patience(PATIENCE, said.append))
+        namespace = namespace_at(proxy.url, patience=OutageRetry(PATIENCE, said.append))
         log = namespace.log("log", str)
         await direct.database.open()
         monkeypatch.setattr(pool, "SILENCE_SECONDS", 0.3)
@@ -179,7 +181,7 @@ async def test_two_hundred_sleepers_share_five_connections_and_one_copy_of_a_doc
 
 async def test_a_server_with_no_room_is_waited_for_and_a_full_disk_is_not(postgres, store_url):
     said, database = [], store_url.rpartition("/")[2]
-    log = namespace_at(store_url, patience=Patience(PATIENCE, said.append)).log("log", str)
+    log = namespace_at(store_url, patience=OutageRetry(PATIENCE, said.append)).log("log", str)
     postgres.sql(f"ALTER DATABASE {database} CONNECTION LIMIT 0")
     async with trio.open_nursery() as nursery:
         nursery.start_soon(log.append, "a")

@@ -8,7 +8,7 @@ import trio
 
 from orchestrate.store import doorbell
 from orchestrate.store.namespace import FileNamespace
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.store.postgres.database import Database
 from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.store.shared_file import SYNC_FOLDER
@@ -27,7 +27,7 @@ def increment(count):
 def namespace_at(url, process="", *, name="run", lease=PATIENCE, patience=None):
     """Each `process` has connections of its own."""
     database = Database.at(f"{url}?application_name={process}" if process else url)
-    return PostgresNamespace(database, name, patience or Patience(PATIENCE), lease)
+    return PostgresNamespace(database, name, patience or OutageRetry(PATIENCE), lease)
 
 
 async def eventually(condition):

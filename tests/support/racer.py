@@ -7,7 +7,7 @@ import trio
 from orchestrate.mailbox.mail import Mail, Message
 from orchestrate.mailbox.mailbox import NamespaceMailbox
 from orchestrate.store.namespace import FileNamespace
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.store.postgres.database import Database
 from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.tasks import claims, planning
@@ -22,7 +22,7 @@ def open_store(where):
     """The board and the mailbox in a folder, or at a URL."""
     if isinstance(where, Path):
         return FileBoard(where / "tasks"), NamespaceMailbox(FileNamespace(where))
-    namespace = PostgresNamespace(Database.at(where), "race", Patience(0))
+    namespace = PostgresNamespace(Database.at(where), "race", OutageRetry(0))
     return PostgresBoard(namespace), NamespaceMailbox(namespace)
 
 

@@ -6,7 +6,7 @@ import shutil
 import pytest
 import trio
 
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.store.postgres.database import Database
 from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.tasks import claims, planning
@@ -20,7 +20,7 @@ def open_board(request, tmp_path):
     if request.param == "files":
         return lambda: FileBoard(tmp_path / "tasks")
     database = Database.at(request.getfixturevalue("store_url"))
-    return lambda: PostgresBoard(PostgresNamespace(database, "run", Patience(0)))
+    return lambda: PostgresBoard(PostgresNamespace(database, "run", OutageRetry(0)))
 
 
 def spec(task_id, *blockers, **more):

@@ -11,7 +11,7 @@ import trio
 from hypothesis import strategies as st
 from hypothesis.stateful import initialize, invariant, precondition, rule
 
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.store.postgres.database import Database
 from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.tasks import claims, planning
@@ -167,7 +167,7 @@ class PostgresBoardMachine(BoardMachine):
     database: Database
 
     def open(self):
-        return PostgresBoard(PostgresNamespace(self.database, self.folder.name, Patience(0)))
+        return PostgresBoard(PostgresNamespace(self.database, self.folder.name, OutageRetry(0)))
 
     @rule(process=a_process)
     def crash(self, process):

@@ -9,7 +9,7 @@ import trio
 
 from orchestrate.store.files import StoreError
 from orchestrate.store.lease import LeaseLostError
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.store.postgres.database import Database
 from orchestrate.store.postgres.namespace import PostgresNamespace
 from orchestrate.tasks import claims, planning
@@ -20,7 +20,7 @@ from tests.support.scripts import PATIENCE
 
 @pytest.fixture
 def namespace(store_url):
-    return lambda name="run": PostgresNamespace(Database.at(store_url), name, Patience(0))
+    return lambda name="run": PostgresNamespace(Database.at(store_url), name, OutageRetry(0))
 
 
 async def board_of(namespace, ids):

@@ -16,7 +16,7 @@ from orchestrate.config.library import find_definitions
 from orchestrate.config.policy import Policy
 from orchestrate.models.messages import Usage
 from orchestrate.policy.access import Attempt, ReachesDomain, ReadsPath, RunsCommand, WritesPath
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.decision import Decision
 from orchestrate.policy.domains import Endpoint, as_address, in_both
 from orchestrate.policy.gate import Gate
@@ -72,9 +72,9 @@ class Machines:
 
     def permissions(self, terms, own_commands=(), of_skills=()):
         state, tree = self.workers_home / ".orchestrate", self.worktree
-        territory = Territory(tree, state, state / "tmp", state / "out", self.workers_home, self.clone, tree)
+        agent_paths = AgentPaths(tree, state, state / "tmp", state / "out", self.workers_home, self.clone, tree)
         mode = terms.options.permission_mode or "acceptEdits"
-        return terms.policy.permissions(mode, territory, own_commands, of_skills)
+        return terms.policy.permissions(mode, agent_paths, own_commands, of_skills)
 
     def outcome(self, terms, attempt):
         """ "allowed", "asked" (of the run's user), or the words of the refusal."""

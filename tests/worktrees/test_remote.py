@@ -9,7 +9,7 @@ import trio
 
 from orchestrate.errors import UsageError
 from orchestrate.store.files import StoreError
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.text import safe_name
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.remote.remote import GoneError, Remote, resolve_remote
@@ -22,7 +22,7 @@ needs_lfs = pytest.mark.skipif(not shutil.which("git-lfs"), reason="git-lfs is n
 
 
 def remote_at(place, run="r1"):
-    return Remote(str(place), run, Patience(seconds=0))
+    return Remote(str(place), run, OutageRetry(seconds=0))
 
 
 def loose(git_dir, object_id):
@@ -84,7 +84,7 @@ async def test_work_travels_to_a_worker_and_back_with_its_large_files(bench, tmp
     work = await bench.change({"b.bin": "two"})
     assert (bench.folder / "worktrees/other/a.bin").read_text() == "one"
     away = hub.path.rename(tmp_path / "away")
-    patient = Remote(str(hub.path), "r1", Patience(announce=lambda _: away.exists() and away.rename(hub.path)))
+    patient = Remote(str(hub.path), "r1", OutageRetry(announce=lambda _: away.exists() and away.rename(hub.path)))
     await patient.push(bench.repository.git, work, "work/a")
 
     await driver.fetch(checkout.git, work)
@@ -166,7 +166,7 @@ async def test_a_clone_has_submodules_survives_a_kill_and_shares_objects_between
         (repo / path).mkdir(parents=True)
     head, notices = commit(repo, {}), []
     git(repo, "push", "-q", hub.path, "main")
-    remote, folder = Remote(str(hub.path), "r1", Patience(announce=notices.append)), tmp_path / "worker/one"
+    remote, folder = Remote(str(hub.path), "r1", OutageRetry(announce=notices.append)), tmp_path / "worker/one"
     make_repo(tmp_path / "worker/.one.draft", {"half": "made"})
 
     clone = await remote.clone(folder, head)

@@ -7,7 +7,7 @@ import pytest
 import trio
 
 from orchestrate.errors import UsageError
-from orchestrate.store.outages import OutageError, Patience
+from orchestrate.store.outages import OutageError, OutageRetry
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.remote import transport
 from orchestrate.worktrees.remote.remote import GoneError, RefusedError, Remote
@@ -34,7 +34,7 @@ def head(repo):
 async def test_the_check_names_what_is_wrong_and_leaves_nothing(hub, ours, head, tmp_path):
     async def refusal(url):
         with pytest.raises(UsageError) as error:
-            await Remote(str(url), "r1", Patience()).check(ours, commit=head)
+            await Remote(str(url), "r1", OutageRetry()).check(ours, commit=head)
         return str(error.value)
 
     assert "out of reach" in await refusal(tmp_path / "nowhere")
@@ -45,7 +45,7 @@ async def test_the_check_names_what_is_wrong_and_leaves_nothing(hub, ours, head,
 
 
 async def test_a_declined_push_is_not_waited_for_and_drops_nothing(hub, ours, head):
-    remote = Remote(str(hub.path), "r1", Patience())
+    remote = Remote(str(hub.path), "r1", OutageRetry())
     await remote.push(ours, head, "old")
     hub.hook("update", 'case $1 in */new) echo "Scan timed out"; exit 1; esac')
     with pytest.raises(RefusedError, match=r"Scan timed out.*hook declined"):
@@ -56,7 +56,7 @@ async def test_a_declined_push_is_not_waited_for_and_drops_nothing(hub, ours, he
 async def test_a_missing_folder_and_a_lock_are_waited_for(hub, ours, head, tmp_path, monkeypatch):
     monkeypatch.setattr(transport.random, "uniform", lambda *_: 0)
     notices, mends = [], [lambda: away.rename(hub.path), lambda: None, lambda: lock.unlink(), lambda: None]
-    remote = Remote(str(hub.path), "r1", Patience(announce=lambda text: (notices.append(text), mends.pop(0)())))
+    remote = Remote(str(hub.path), "r1", OutageRetry(announce=lambda text: (notices.append(text), mends.pop(0)())))
     away = hub.path.rename(tmp_path / "away")
     await remote.push(ours, head, "old")
     (lock := hub.path / "refs/heads/orchestrate/r1-shared/old.lock").touch()
@@ -69,8 +69,8 @@ async def test_a_missing_folder_and_a_lock_are_waited_for(hub, ours, head, tmp_p
 
 async def test_over_http(hub, ours, head, repo, tmp_path, monkeypatch):
     with WebHub(hub, "Basic " + b64encode(b"me:s3cret").decode()) as web:
-        hasty, notices = Remote(web.url, "r1", Patience(seconds=0)), []
-        remote = Remote(web.url, "r1", Patience(announce=notices.append))
+        hasty, notices = Remote(web.url, "r1", OutageRetry(seconds=0)), []
+        remote = Remote(web.url, "r1", OutageRetry(announce=notices.append))
         with pytest.raises(OutageError, match="onnect"):
             await hasty.push(ours, head, "tip")
 
@@ -97,11 +97,11 @@ async def test_a_black_hole_times_out_and_cancelling_ends_git_at_once(hub, ours,
     with WebHub(hub) as web, web.serving():
         web.faults = ["stall"] * 2
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(Remote(web.url, "r1", Patience()).push, ours, head, "tip")
+            nursery.start_soon(Remote(web.url, "r1", OutageRetry()).push, ours, head, "tip")
             assert await trio.to_thread.run_sync(web.stalled.wait, PATIENCE)
             nursery.cancel_scope.cancel()
         assert web.hung_up.wait(PATIENCE)
 
         monkeypatch.setattr(transport, "SILENCE_SECONDS", 0.2)
         with pytest.raises(OutageError, match="timed out"):
-            await Remote(web.url, "r1", Patience(seconds=0)).push(ours, head, "tip")
+            await Remote(web.url, "r1", OutageRetry(seconds=0)).push(ours, head, "tip")

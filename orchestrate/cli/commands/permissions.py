@@ -22,7 +22,7 @@ from orchestrate.config.options import Chosen
 from orchestrate.config.validation import TOOL_NAMES
 from orchestrate.errors import UsageError
 from orchestrate.policy.access import Access, Attempt, ReadsPath, RunsCommand, StartsAgent, WritesPath
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import EDITORS, READERS, is_known_tool, parse_rule
@@ -191,10 +191,10 @@ def explain(
     attempt = _attempt(well_formed(call), directory)
     configuration = trio.run(Configurator(directory, os.environ).configure, options, {})
     policy, settled, state = configuration.policy, configuration.options, Home.locate(os.environ).path
-    territory = Territory(directory, state, directory, directory, home, Path(policy.project))
+    agent_paths = AgentPaths(directory, state, directory, directory, home, Path(policy.project))
     mode = settled.permission_mode or "default"
     decision = decide(
-        policy.permissions(mode, territory, tuple(filter(None, (settled.verify, settled.setup)))), attempt
+        policy.permissions(mode, agent_paths, tuple(filter(None, (settled.verify, settled.setup)))), attempt
     )
     behaviour, reason = decision.behaviour, decision.reason
     if behaviour == "ask" and mode == "dontAsk":

@@ -9,7 +9,7 @@ import trio
 
 from orchestrate.concurrency import task_group
 from orchestrate.policy.hooks.events import EVENTS, HookEvent
-from orchestrate.policy.hooks.handlers import Means, run_handler
+from orchestrate.policy.hooks.handlers import HookContext, run_handler
 from orchestrate.policy.hooks.hook import Handler, Hook
 from orchestrate.policy.hooks.matcher import Fit, matches
 from orchestrate.policy.hooks.verdict import SILENCE, HookError, Verdict, combine, refusing
@@ -30,7 +30,7 @@ class HookListener(Protocol):
 
 
 class Engine:
-    def __init__(self, means: Means, listener: HookListener) -> None:
+    def __init__(self, means: HookContext, listener: HookListener) -> None:
         self._means = means
         self._listener = listener
         self._by_event: dict[HookEvent, list[Hook]] = {}

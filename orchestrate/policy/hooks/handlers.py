@@ -50,7 +50,7 @@ async def _no_server(server: str, _tool: str, _arguments: dict[str, Any]) -> str
 
 
 @dataclass(frozen=True)
-class Means:
+class HookContext:
     """What handlers are run with."""
 
     project: Path
@@ -65,7 +65,7 @@ class Means:
     """Takes an MCP server, one of its tools and the input. Raises OrchestrateError."""
 
 
-async def run_handler(hook: Hook, given: Mapping[str, Any], means: Means, timer: trio.CancelScope) -> Verdict:
+async def run_handler(hook: Hook, given: Mapping[str, Any], means: HookContext, timer: trio.CancelScope) -> Verdict:
     match hook.handler:
         case Command() as command:
             return await _run_command(hook, command, given, means)
@@ -79,7 +79,7 @@ async def run_handler(hook: Hook, given: Mapping[str, Any], means: Means, timer:
             return await _call(hook, function, given, means.functions)
 
 
-async def _run_command(hook: Hook, command: Command, given: Mapping[str, Any], means: Means) -> Verdict:
+async def _run_command(hook: Hook, command: Command, given: Mapping[str, Any], means: HookContext) -> Verdict:
     script = command.command
     if command.args is not None:
         script = f"exec {shlex.join(filled_in(word, command, means.project) for word in (script, *command.args))}"
@@ -131,7 +131,7 @@ async def _post(http: Http, body: bytes, environment: Mapping[str, str]) -> byte
     return bytes(answer)
 
 
-async def _call_tool(tool: McpTool, given: Mapping[str, Any], means: Means) -> bytes:
+async def _call_tool(tool: McpTool, given: Mapping[str, Any], means: HookContext) -> bytes:
     arguments = _with_fields(json.loads(tool.input), json.loads(_encode(given)))
     try:
         return (await means.call_tool(tool.server, tool.tool, arguments)).encode(errors="replace")

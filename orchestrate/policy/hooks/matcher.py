@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from orchestrate.errors import UsageError
 from orchestrate.policy.access import Access, Attempt, ReachesDomain, ReadsPath, RunsCommand, StartsAgent, WritesPath
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.hooks.events import HookEvent
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Rule, parse_rule
@@ -84,23 +84,25 @@ def check_condition(condition: str) -> str | None:
     return None
 
 
-def fit_of(condition: str, attempt: Attempt, territory: Territory) -> Fit:
+def fit_of(condition: str, attempt: Attempt, agent_paths: AgentPaths) -> Fit:
     """It may look at the disk, so it blocks."""
-    anchors = Anchors(territory.project, territory.as_users(territory.root), territory.project, territory.home)
+    anchors = Anchors(
+        agent_paths.project, agent_paths.as_users(agent_paths.root), agent_paths.project, agent_paths.home
+    )
     rule = parse_rule(condition, "deny", "if", anchors)  # Which is read as widely as it could be meant.
     if rule.matches_whole(attempt.tool) or rule.matches_input(attempt.tool, attempt.input):
         return Fit.WHOLE
-    fits = [fit for access in attempt.accesses for fit in _fits(rule, attempt.tool, access, territory)]
+    fits = [fit for access in attempt.accesses for fit in _fits(rule, attempt.tool, access, agent_paths)]
     return Fit.NONE if not any(fits) else max(min(fits), Fit.PERHAPS)
 
 
-def _fits(rule: Rule, tool: str, access: Access, territory: Territory) -> Iterator[Fit]:
+def _fits(rule: Rule, tool: str, access: Access, agent_paths: AgentPaths) -> Iterator[Fit]:
     match access:
         case RunsCommand() if rule.is_about("Bash"):
-            yield from _command_fits(rule, access, territory.home)
+            yield from _command_fits(rule, access, agent_paths.home)
         case ReadsPath() | WritesPath() if rule.is_about(tool):
             for path in (access.path, access.written or access.path):
-                yield _whole_if(rule.matches_path(path) or rule.matches_path(territory.as_users(path)))
+                yield _whole_if(rule.matches_path(path) or rule.matches_path(agent_paths.as_users(path)))
         case StartsAgent():
             yield _whole_if(rule.matches_agent(access.definition))
         case ReachesDomain():

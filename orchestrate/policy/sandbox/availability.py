@@ -79,11 +79,11 @@ async def _trial(environment: Mapping[str, str]) -> None:
         root = folder / "work"
         (root / "inner").mkdir(parents=True)
         layout = Layout(root, folder / "tmp", folder / "cache", read_only=(root / "inner/.git",))
-        async with sandbox.running(), sandbox.enclose(layout, root, {}) as enclosure:
+        async with sandbox.running(), sandbox.enclose(layout, root, {}) as sandboxed:
             done = await trio.run_process(
-                [*enclosure.prefix, "/bin/sh", "-c", ": > allowed && ! (: > inner/.git/refused) 2>/dev/null"],
-                cwd=enclosure.directory,
-                env=enclosure.environment,
+                [*sandboxed.prefix, "/bin/sh", "-c", ": > allowed && ! (: > inner/.git/refused) 2>/dev/null"],
+                cwd=sandboxed.directory,
+                env=sandboxed.environment,
                 capture_stdout=True,
                 stderr=subprocess.STDOUT,
                 check=False,

@@ -15,7 +15,7 @@ from typing import Self
 import trio
 
 from orchestrate.errors import OrchestrateError
-from orchestrate.policy.sandbox.view import Grant, Sight, View
+from orchestrate.policy.sandbox.view import Grant, View, Visibility
 
 ALWAYS = ("--unshare-user", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 """Without the last, root would keep its capabilities inside."""
@@ -95,7 +95,7 @@ class Bubblewrap:
         """A command that is already running could swap one of these for a link, between our look and the mount."""
         opened = {}
         for grant in view.grants:
-            is_itself = grant.sight is Sight.READ_ONLY and grant.source in (None, grant.path)
+            is_itself = grant.visibility is Visibility.READ_ONLY and grant.source in (None, grant.path)
             if self.binds_descriptors and is_itself and view.is_exposed(grant.path):
                 descriptor = os.open(grant.path, _O_PATH | os.O_NOFOLLOW)
                 cleanup.callback(os.close, descriptor)
@@ -111,14 +111,14 @@ def _prepare_private_folders(view: View) -> None:
     """A mount deep in a private folder gets a file system to stand on, so that no command can alter the way to it."""
     for grant in view.grants:
         around = view.grant_for(grant.path.parent)
-        if around.sight is not Sight.PRIVATE or not around.source:
+        if around.visibility is not Visibility.PRIVATE or not around.source:
             continue
         name = grant.path.relative_to(around.path).parts[0]
         if (around.source / name).is_symlink():
             (around.source / name).unlink()
         if around.path / name != grant.path:
             is_temporary = around.path.name == "tmp"  # There, a write beside the project must fail and not vanish.
-            view.set(around.path / name, Sight.HIDDEN if is_temporary else Sight.PRIVATE)
+            view.set(around.path / name, Visibility.HIDDEN if is_temporary else Visibility.PRIVATE)
 
 
 def _mounts(view: View, descriptors: Mapping[Path, int]) -> list[str]:
@@ -133,22 +133,22 @@ def _mounts(view: View, descriptors: Mapping[Path, int]) -> list[str]:
         mount = _mount(grant, descriptors)
         # A folder with a mount on it cannot be renamed, even if a second mount then covers the first.
         words += [*mount, *pins[grant.path], *mount] if grant.path in pins else mount
-    emptied = (grant.path for grant in view.grants if grant.sight is Sight.HIDDEN and grant.path.is_dir())
+    emptied = (grant.path for grant in view.grants if grant.visibility is Visibility.HIDDEN and grant.path.is_dir())
     return [*words, *kernel, *(word for folder in emptied for word in ("--remount-ro", str(folder)))]
 
 
 def _mount(grant: Grant, descriptors: Mapping[Path, int]) -> list[str]:
     path, source = str(grant.path), str(grant.source or grant.path)
-    match grant.sight:
-        case Sight.READ_ONLY if grant.path in descriptors:
+    match grant.visibility:
+        case Visibility.READ_ONLY if grant.path in descriptors:
             return ["--ro-bind-fd", str(descriptors[grant.path]), path]
-        case Sight.READ_ONLY:
+        case Visibility.READ_ONLY:
             return ["--ro-bind", source, path]
-        case Sight.LINK:
+        case Visibility.LINK:
             return ["--symlink", source, path]
-        case Sight.HIDDEN if not grant.path.is_dir():
+        case Visibility.HIDDEN if not grant.path.is_dir():
             return ["--ro-bind", str(_HIDDEN_FILE), path]
-        case Sight.HIDDEN | Sight.PRIVATE if not grant.source:
+        case Visibility.HIDDEN | Visibility.PRIVATE if not grant.source:
             return ["--tmpfs", path]
         case _:
             return ["--bind", source, path]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrate.policy.sandbox import places
-from orchestrate.policy.sandbox.view import Layout, Sight, View
+from orchestrate.policy.sandbox.view import Layout, View, Visibility
 from orchestrate.store.files import real_path
 from orchestrate.text import listing
 
@@ -95,6 +95,6 @@ class Explainer:
 
     def _is_hidden(self, path: Path, *, is_missed: bool) -> bool:
         grant = self.view.grant_for(path)
-        if grant.sight is Sight.PRIVATE and grant.source:
+        if grant.visibility is Visibility.PRIVATE and grant.source:
             return is_missed and places.exists(path) and not places.exists(grant.source / path.relative_to(grant.path))
-        return grant.sight is Sight.HIDDEN and places.exists(path)
+        return grant.visibility is Visibility.HIDDEN and places.exists(path)

@@ -37,7 +37,7 @@ class SandboxAccess(Enum):
 
 
 @dataclass(frozen=True)
-class Enclosure:
+class SandboxedCommand:
     """How to start one command inside."""
 
     prefix: Sequence[str]
@@ -89,21 +89,23 @@ class Sandbox:
             self._network = self._nursery = None
 
     @asynccontextmanager
-    async def enclose(self, layout: Layout, cwd: Path, environment: Mapping[str, str]) -> AsyncIterator[Enclosure]:
+    async def enclose(
+        self, layout: Layout, cwd: Path, environment: Mapping[str, str]
+    ) -> AsyncIterator[SandboxedCommand]:
         """The command must have ended when the block does."""
         with ExitStack() as cleanup:
             try:
                 await self._start()
                 closed = self._network if self._reach is SandboxAccess.LISTED else None
                 refusals = cleanup.enter_context(closed.proxy.recording()) if closed else None
-                enclosure = await trio.to_thread.run_sync(
+                sandboxed = await trio.to_thread.run_sync(
                     self._prepare, layout, cwd, self._variables(environment), refusals, cleanup
                 )
             except OSError as error:
                 raise OrchestrateError(
                     f"The sandbox could not be set up, so the command did not run: {error}"
                 ) from error
-            yield enclosure
+            yield sandboxed
 
     async def _start(self) -> None:
         async with self._starting:
@@ -161,7 +163,7 @@ class Sandbox:
 
     def _prepare(
         self, layout: Layout, cwd: Path, given: dict[str, str], refusals: list[str] | None, cleanup: ExitStack
-    ) -> Enclosure:
+    ) -> SandboxedCommand:
         for folder in (layout.scratch, layout.cache, *layout.shared):
             folder.mkdir(parents=True, exist_ok=True)
         mounts = self._bubblewrap is not None
@@ -175,10 +177,10 @@ class Sandbox:
         explainer = Explainer(view, layout, cwd, places.home_of(self._environment), refusals)
         if not self._bubblewrap:
             given |= {} if self._reach is SandboxAccess.HOME else {"XDG_CACHE_HOME": str(layout.cache)}
-            return Enclosure(self._seatbelt(view, layout), cwd, given, explainer)
+            return SandboxedCommand(self._seatbelt(view, layout), cwd, given, explainer)
         late = {name: given.pop(name) for name in list(given) if name.startswith(_LOADER_VARIABLES)}
         joining = self._network.joining if self._network else ()
-        return Enclosure(self._bubblewrap.prefix(view, cwd, joining, late, cleanup), Path("/"), given, explainer)
+        return SandboxedCommand(self._bubblewrap.prefix(view, cwd, joining, late, cleanup), Path("/"), given, explainer)
 
     def _seatbelt(self, view: View, layout: Layout) -> list[str]:
         return seatbelt_prefix(

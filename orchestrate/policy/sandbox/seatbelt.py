@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from orchestrate.policy.sandbox.view import Sight, View
+from orchestrate.policy.sandbox.view import View, Visibility
 
 PROGRAM = "/usr/bin/sandbox-exec"
 
@@ -31,9 +31,9 @@ _OPEN_NETWORK = """\
 (allow system-socket)
 (allow mach-lookup (global-name "com.apple.trustd.agent") (global-name "com.apple.SystemConfiguration.configd"))"""
 _RULES = {
-    Sight.WRITABLE: "(allow file-read* file-write* {0})",
-    Sight.READ_ONLY: "(allow file-read* {0})\n(deny file-write* {0})",
-    Sight.HIDDEN: "(deny file-read* file-write* {0})",
+    Visibility.WRITABLE: "(allow file-read* file-write* {0})",
+    Visibility.READ_ONLY: "(allow file-read* {0})\n(deny file-write* {0})",
+    Visibility.HIDDEN: "(deny file-read* file-write* {0})",
 }
 
 
@@ -50,9 +50,9 @@ def seatbelt_prefix(
         name = parameters.setdefault(path, f"PATH_{len(parameters)}")
         return f'({kind} (param "{name}"))'
 
-    lines = [_BASE, *(_RULES[grant.sight].format(named("subpath", grant.path)) for grant in view.grants)]
-    shown = (grant.path for grant in view.grants if grant.sight is not Sight.HIDDEN)
-    ways_in = {folder for path in shown for folder in path.parents if view.sight(folder) is Sight.HIDDEN}
+    lines = [_BASE, *(_RULES[grant.visibility].format(named("subpath", grant.path)) for grant in view.grants)]
+    shown = (grant.path for grant in view.grants if grant.visibility is not Visibility.HIDDEN)
+    ways_in = {folder for path in shown for folder in path.parents if view.visibility(folder) is Visibility.HIDDEN}
     lines += [f"(allow file-read-metadata {named('literal', folder)})" for folder in sorted(ways_in)]
     lines += [f"(deny file-write-unlink {named('literal', path)})" for path in (*view.pinned(), *view.reserved)]
     lines += ["(allow system-socket (socket-domain AF_UNIX))"]

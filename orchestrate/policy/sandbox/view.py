@@ -56,20 +56,20 @@ class Layout:
         return self.cache.with_name(f"{self.cache.name}+settings")
 
 
-class Sight(Enum):
+class Visibility(Enum):
     READ_ONLY = auto()
     WRITABLE = auto()
     HIDDEN = auto()
     PRIVATE = auto()
     """Replaced by a writable folder of the agent's own."""
     LINK = auto()
-    """A link in a folder that is hidden or replaced, made again. What it leads to has its own sight."""
+    """A link in a folder that is hidden or replaced, made again. What it leads to has its own visibility."""
 
 
 @dataclass(frozen=True)
 class Grant:
     path: Path
-    sight: Sight
+    visibility: Visibility
     source: Path | None = None
     """What appears at `path`, if that is something else. A private folder without one lasts for one command."""
 
@@ -92,34 +92,34 @@ class View:
 
     def grant_for(self, path: Path) -> Grant:
         found = (self._grants[each] for each in (path, *path.parents) if each in self._grants)
-        return next(found, Grant(Path("/"), Sight.READ_ONLY))
+        return next(found, Grant(Path("/"), Visibility.READ_ONLY))
 
-    def sight(self, path: Path) -> Sight:
-        return self.grant_for(path).sight
+    def visibility(self, path: Path) -> Visibility:
+        return self.grant_for(path).visibility
 
     def is_covered(self, path: Path) -> bool:
-        return self.sight(path) in (Sight.HIDDEN, Sight.PRIVATE)
+        return self.visibility(path) in (Visibility.HIDDEN, Visibility.PRIVATE)
 
     def has_grants_below(self, path: Path) -> bool:
         return any(path in each.parents for each in self._grants)
 
     def is_exposed(self, path: Path) -> bool:
         """Whether a command could put something else in its place."""
-        return self.sight(path.parent) is Sight.WRITABLE
+        return self.visibility(path.parent) is Visibility.WRITABLE
 
     def pinned(self) -> list[Path]:
         """Folders that must keep their names, deepest first. A rename would carry a file away from its rule."""
-        guarded = [grant.path for grant in self.grants if grant.sight is not Sight.WRITABLE] + self.reserved
+        guarded = [grant.path for grant in self.grants if grant.visibility is not Visibility.WRITABLE] + self.reserved
         folders = {folder for path in guarded for folder in path.parents}
-        loose = (each for each in folders if each not in self._grants and self.sight(each) is Sight.WRITABLE)
+        loose = (each for each in folders if each not in self._grants and self.visibility(each) is Visibility.WRITABLE)
         return sorted(loose, reverse=True)
 
-    def set(self, path: Path, sight: Sight, source: Path | None = None) -> None:
-        self._grants[path] = Grant(path, sight, source)
+    def set(self, path: Path, visibility: Visibility, source: Path | None = None) -> None:
+        self._grants[path] = Grant(path, visibility, source)
 
     def hide(self, path: Path) -> None:
         if places.exists(path) and path.parents and not path.is_relative_to("/dev"):
-            self.set(path, Sight.HIDDEN)
+            self.set(path, Visibility.HIDDEN)
 
     def drop(self, path: Path) -> None:
         del self._grants[path]
@@ -135,7 +135,7 @@ def plan_view(layout: Layout, settings: SandboxSettings, environment: Mapping[st
     for path in _secret_by_default(settings, environment):
         view.hide(path)
     for path in listed:
-        view.set(path, Sight.WRITABLE if _is_within(path, writable) else Sight.READ_ONLY)
+        view.set(path, Visibility.WRITABLE if _is_within(path, writable) else Visibility.READ_ONLY)
     files = (*toolchains.settings_files(environment), *layout.with_logins)
     passed = variables.passed(environment, settings)
     for path in files:
@@ -158,18 +158,18 @@ def plan_view(layout: Layout, settings: SandboxSettings, environment: Mapping[st
 def plan_program_view(layout: Layout, environment: Mapping[str, str], *, mounts: bool) -> View:
     """For a program that keeps the user's home and logins. Only the checkout and the runtime's files are closed."""
     view = View()
-    view.set(Path("/"), Sight.WRITABLE)
+    view.set(Path("/"), Visibility.WRITABLE)
     for path in filter(places.exists, map(real_path, (*layout.needed, *filter(None, [layout.original])))):
-        view.set(path, Sight.READ_ONLY)
+        view.set(path, Visibility.READ_ONLY)
     for path in layout.hidden:
         view.hide(real_path(path))
     for path in _own_folders(layout):
-        view.set(path, Sight.WRITABLE)
+        view.set(path, Visibility.WRITABLE)
     _protect(view, layout, layout.read_only, environment)
     _drop_what_changes_nothing(view)
     # A mount cannot be renamed. Unlike a pin, it leaves the program free to start a sandbox of its own.
     for folder in view.pinned() if mounts else ():
-        view.set(folder, Sight.WRITABLE)
+        view.set(folder, Visibility.WRITABLE)
     return view
 
 
@@ -190,17 +190,17 @@ def _default_view(
     # A checkout that holds the home, as one of dotfiles does, is treated as the home is.
     originals = [each for each in [layout.original] if each and not home.is_relative_to(each)]
     for path in originals:
-        view.set(path, Sight.READ_ONLY)
+        view.set(path, Visibility.READ_ONLY)
     for path in (*personal, *layout.untracked):
         if not _is_within(path, listed):
             view.hide(path)
     if mounts:
         _replace_shared_folders(view, layout, environment)
     else:
-        view.set(layout.cache, Sight.WRITABLE)
+        view.set(layout.cache, Visibility.WRITABLE)
     tools = _show_toolchains(view, layout, environment, [*writable, *originals], {*personal, *originals})
     for path in filter(places.exists, map(real_path, layout.needed)):
-        view.set(path, Sight.READ_ONLY)
+        view.set(path, Visibility.READ_ONLY)
     return view, tools
 
 
@@ -208,9 +208,9 @@ def _replace_shared_folders(view: View, layout: Layout, environment: Mapping[str
     for folder in places.runtime_folders(environment):
         view.hide(folder)
     for folder in filter(places.exists, map(real_path, places.TEMPORARY_FOLDERS)):
-        view.set(folder, Sight.PRIVATE, layout.scratch)
+        view.set(folder, Visibility.PRIVATE, layout.scratch)
     for folder in map(real_path, places.caches(environment)):
-        view.set(folder, Sight.PRIVATE, layout.cache)
+        view.set(folder, Visibility.PRIVATE, layout.cache)
 
 
 def _show_toolchains(
@@ -234,7 +234,7 @@ def _show_toolchains(
     for path in sorted(map(real_path, filter(places.exists, shown))):
         is_too_much = any(folder.is_relative_to(path) for folder in never_whole)
         if view.is_covered(path) and not is_too_much and (path not in view or path in layout.untracked):
-            view.set(path, Sight.READ_ONLY)
+            view.set(path, Visibility.READ_ONLY)
     return shown
 
 
@@ -246,9 +246,9 @@ def _keep_links(view: View, paths: Iterable[Path], *, mounts: bool) -> None:
         around, target = view.grant_for(link), real_path(link)
         # Directly in an agent's own folder a link would outlast the command, and be in the way of the next.
         if mounts and not (around.source and around.path == link.parent):
-            view.set(link, Sight.LINK, target)
-        elif (shown := view.grant_for(target)).sight is Sight.READ_ONLY and not view.has_grants_below(target):
-            view.set(link, Sight.READ_ONLY, shown.source or target)
+            view.set(link, Visibility.LINK, target)
+        elif (shown := view.grant_for(target)).visibility is Visibility.READ_ONLY and not view.has_grants_below(target):
+            view.set(link, Visibility.READ_ONLY, shown.source or target)
 
 
 def _show_redacted(
@@ -270,13 +270,17 @@ def _show_redacted(
         if source != target and not mounts:
             view.hide(target)
         elif source != target or view.is_covered(target):
-            view.set(target, Sight.READ_ONLY, source)
+            view.set(target, Visibility.READ_ONLY, source)
 
 
 def _hide_denied(view: View, denied: Sequence[Path], listed: Sequence[Path]) -> None:
     """Hide the denied paths, and whatever below them is shown only by default."""
     for grant in view.grants:
-        if grant.sight is Sight.READ_ONLY and _is_within(grant.path, denied) and not _is_within(grant.path, listed):
+        if (
+            grant.visibility is Visibility.READ_ONLY
+            and _is_within(grant.path, denied)
+            and not _is_within(grant.path, listed)
+        ):
             view.drop(grant.path)
     for path in denied:
         view.hide(path)
@@ -300,18 +304,22 @@ def _protect(
     real_denied, kept = set(map(real_path, denied)), (layout.scratch, layout.cache, *layout.shared)
     for grant in view.grants:
         is_denied = not real_denied.isdisjoint((grant.path, *grant.path.parents))
-        if grant.sight is Sight.WRITABLE and is_denied and grant.path not in kept:
-            view.set(grant.path, Sight.READ_ONLY)
+        if grant.visibility is Visibility.WRITABLE and is_denied and grant.path not in kept:
+            view.set(grant.path, Visibility.READ_ONLY)
     for path in sorted({*denied, *also, *places.programs_we_run(environment), *places.start_up_files(environment)}):
         name, target = real_path(path.parent) / path.name, real_path(path)
         if view.is_exposed(name) and name.is_symlink():
             view.reserved.append(name)
-        if view.sight(target) is Sight.WRITABLE and target not in (layout.root, *kept) and target.parent.is_dir():
+        if (
+            view.visibility(target) is Visibility.WRITABLE
+            and target not in (layout.root, *kept)
+            and target.parent.is_dir()
+        ):
             if places.exists(target) or os.access(target.parent, os.W_OK | os.X_OK):
-                view.set(target, Sight.READ_ONLY)
+                view.set(target, Visibility.READ_ONLY)
                 view.reserved.append(target)
             else:  # We cannot reserve the name, and a command could `chmod` its way to it.
-                view.set(target.parent, Sight.READ_ONLY)
+                view.set(target.parent, Visibility.READ_ONLY)
 
 
 def _closed_folders(root: Path) -> Iterator[Path]:
@@ -328,10 +336,10 @@ def _closed_folders(root: Path) -> Iterator[Path]:
 
 def _drop_what_changes_nothing(view: View) -> None:
     for grant in view.grants:
-        around = view.sight(grant.path.parent)
-        is_covered = grant.sight is Sight.HIDDEN and around is Sight.PRIVATE
+        around = view.visibility(grant.path.parent)
+        is_covered = grant.visibility is Visibility.HIDDEN and around is Visibility.PRIVATE
         is_itself = grant.source in (None, grant.path)
-        if grant.path.parents and is_itself and (grant.sight is around or is_covered):
+        if grant.path.parents and is_itself and (grant.visibility is around or is_covered):
             view.drop(grant.path)
 
 

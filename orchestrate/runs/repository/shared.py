@@ -16,7 +16,7 @@ from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.runs.snapshots import Handed, HandedIn, Snapshot, left_behind_by
 from orchestrate.store.files import StoreError, write_atomically
-from orchestrate.store.outages import OutageError, Patience
+from orchestrate.store.outages import OutageError, OutageRetry
 from orchestrate.tasks.task import BoardError
 from orchestrate.text import safe_name
 from orchestrate.worktrees.checkout import Checkout
@@ -53,7 +53,7 @@ class SharedRepository(RunRepository):
         private, record = await self.open(), self._run.record
         start = record.shared_start or await private.checkout.head()
         try:  # This machine may be new to the run.
-            impatient = Remote(self._remote.url, self.store.id, Patience(seconds=0))
+            impatient = Remote(self._remote.url, self.store.id, OutageRetry(seconds=0))
             await impatient.fetch(private.git, start, record.tip or start)
         except StoreError as error:
             raise UsageError(str(error)) from error

@@ -116,12 +116,12 @@ class InstructionLoader(Feature):
 
 
 def _finder_for(permissions: Permissions, policy: Policy, environment: Mapping[str, str]) -> Finder:
-    territory = permissions.territory
-    places = places_of(territory.as_users(territory.root), territory.project, environment, territory.worktree)
+    agent_paths = permissions.agent_paths
+    places = places_of(agent_paths.as_users(agent_paths.root), agent_paths.project, environment, agent_paths.worktree)
 
     def is_approved(path: Path) -> bool:
         is_imported = any(map(path.is_relative_to, policy.imports))
-        return is_imported or territory.folder_of(path, writes=True) in territory.additional
+        return is_imported or agent_paths.folder_of(path, writes=True) in agent_paths.additional
 
     def is_skipped(path: Path) -> bool:
         return matches(policy.skipped_instructions, [str(path).lstrip("/")])
@@ -142,7 +142,7 @@ class Overview:
 def overview_of(run: Run) -> Overview:
     """It blocks."""
     project = Path(run.policy.project)
-    permissions = run.policy.permissions(run.mode, run.territory(MAIN, run.directory), ())
+    permissions = run.policy.permissions(run.mode, run.agent_paths(MAIN, run.directory), ())
     finder = _finder_for(permissions, run.policy, run.environment)
     instructions = finder.for_project()
     role = run.definition(run.options.agent) if run.options.agent else None

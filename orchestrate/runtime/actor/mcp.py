@@ -70,7 +70,7 @@ class AgentServers(Feature):
         return [tool for tool in tools if self.reach.allows(tool.name)]
 
     async def _warn_of_checkout(self, server: Server) -> None:
-        if server.transport == "stdio" and self.agent.toolbox.gate.permissions.territory.worktree:
+        if server.transport == "stdio" and self.agent.toolbox.gate.permissions.agent_paths.worktree:
             await self.store.warn_once(
                 f"An agent in a worktree is using the MCP server {server.name}, which has no sandbox and could change "
                 "your checkout. To rule that out, allow only those of its tools that read."
@@ -88,7 +88,7 @@ class AgentServers(Feature):
             lines.append(f"More servers, to search by name: {listing((each.server.name for each in others), 30)}.")
         if resources := [name for name in (LIST_RESOURCES, READ_RESOURCE) if name in waiting]:
             lines.append(f"For their resources, load {' and '.join(resources)}.")
-        if toolbox.gate.permissions.territory.worktree and any(each.server.transport == "stdio" for each in shown):
+        if toolbox.gate.permissions.agent_paths.worktree and any(each.server.transport == "stdio" for each in shown):
             lines.append("Servers can reach the user's checkout, which you must not change. Give them your full paths.")
         elif any(each.server.starts_outside for each in shown):
             lines.append("Servers do not run in your working directory. Give them full paths.")

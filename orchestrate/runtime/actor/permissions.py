@@ -72,10 +72,10 @@ class AgentPermissions:
         worktree = run.store.worktrees / site.worktree if site.worktree else None
         if run.policy.ceiling:
             _check_site(self._me.name, site, worktree or Path(run.policy.project))
-        territory = run.territory(self._me.name, Path(site.directory), worktree)
+        agent_paths = run.agent_paths(self._me.name, Path(site.directory), worktree)
         # A task's check was written by the user, or passed a gate when the task was made.
         checks = (task.verify,) if task and task.verify else ()
-        permissions = run.policy.permissions(self._mode(), territory, (*run.own_commands, *checks), self._of_skills)
+        permissions = run.policy.permissions(self._mode(), agent_paths, (*run.own_commands, *checks), self._of_skills)
         return replace(permissions, only_commands=self._only_commands)
 
     def _mode(self) -> Mode:

@@ -54,11 +54,11 @@ class Expansion:
 
     @property
     def _variables(self) -> dict[str, str]:
-        territory = self.agent.toolbox.gate.permissions.territory
+        agent_paths = self.agent.toolbox.gate.permissions.agent_paths
         return self.skill.variables | {
             "CLAUDE_SESSION_ID": self.store.id,
             "CLAUDE_EFFORT": self.skill.effort or self.agent.effort or "default",
-            "CLAUDE_PROJECT_DIR": str(territory.worktree or territory.project),
+            "CLAUDE_PROJECT_DIR": str(agent_paths.worktree or agent_paths.project),
         }
 
     async def _output(self, template: str, values: Values, number: int, is_repeat: bool) -> str:

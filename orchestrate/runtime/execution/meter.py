@@ -15,7 +15,7 @@ from orchestrate.budget.reply_room import ReplyRoom
 from orchestrate.budget.rules import Account, Call, Limit
 from orchestrate.config.validation import price_is_missing
 from orchestrate.models.catalogue import UNPRICED, Catalogue, ModelFacts
-from orchestrate.models.ceiling import Precedent, most_output_tokens, worst_case
+from orchestrate.models.ceiling import PreviousCall, most_output_tokens, worst_case
 from orchestrate.models.messages import Reply, Request, Usage
 from orchestrate.models.provider import Fault, ModelError, Progress, Provider
 from orchestrate.runs.store import RunStore
@@ -33,7 +33,7 @@ class Meter:
     limit: Limit | None
     agent: str
     current_task: Callable[[], str | None]
-    _precedents: dict[tuple[str, ...], Precedent] = field(default_factory=dict)
+    _precedents: dict[tuple[str, ...], PreviousCall] = field(default_factory=dict)
     """By system prompt, so that a side request does not displace the conversation's."""
     _room: ReplyRoom = field(default_factory=ReplyRoom)
 
@@ -75,7 +75,7 @@ class Meter:
                     bill.unconfirmed_usd = max(0.0, most - bill.spent_usd)
                 await self._charge(request.model, progress, seconds)
             bill.is_costless = not bill.spent_usd
-        self._precedents[tuple(request.system)] = Precedent.of(request, reply)
+        self._precedents[tuple(request.system)] = PreviousCall.of(request, reply)
         return reply
 
     def _fitted(self, request: Request) -> Request:

@@ -135,7 +135,7 @@ class CallHooks:
         attempt = call.attempt
         verdict = await self._hooks.fire(
             event,
-            partial(fit_of, attempt=attempt, territory=self._agent.toolbox.gate.permissions.territory),
+            partial(fit_of, attempt=attempt, agent_paths=self._agent.toolbox.gate.permissions.agent_paths),
             tool_name=attempt.tool,
             tool_input=self._input(attempt),
             tool_use_id=attempt.id.rpartition("/")[2],

@@ -14,7 +14,7 @@ from orchestrate.events import HookStarted
 from orchestrate.policy.hooks import Hook
 from orchestrate.policy.hooks.engine import Engine
 from orchestrate.policy.hooks.events import HookEvent
-from orchestrate.policy.hooks.handlers import HookFunction, Means
+from orchestrate.policy.hooks.handlers import HookContext, HookFunction
 from orchestrate.policy.hooks.matcher import Fit
 from orchestrate.policy.hooks.verdict import SILENCE, Verdict
 from orchestrate.runs.run import Run
@@ -37,7 +37,7 @@ class RunHooks:
         self.around_hooks: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
         environment = run.environment_without_keys
         environment.pop("CLAUDE_ENV_FILE", None)  # It would be that of a Claude Code in which we were started.
-        means = Means(
+        means = HookContext(
             Path(run.policy.project),
             environment,
             run.store.hook_files,

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from orchestrate.store.files import StoreError
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.store.postgres.database import Database, Place
 from orchestrate.store.postgres.lease import keeping, start_holding
 from orchestrate.store.postgres.namespace import PostgresNamespace
@@ -33,7 +33,7 @@ class AgentQueue:
     """An entry belongs to the `runtime` lease under which it was offered, and is void once that has changed hands."""
 
     database: Database
-    patience: Patience
+    patience: OutageRetry
 
     async def offer(self, namespace: PostgresNamespace, agent: str) -> None:
         """Revoke any worker's lease on the agent, and queue it. One that is queued already keeps its turn."""

@@ -13,7 +13,7 @@ import trio
 
 from orchestrate.errors import UsageError
 from orchestrate.store.files import StoreError
-from orchestrate.store.outages import OutageError, Patience
+from orchestrate.store.outages import OutageError, OutageRetry
 from orchestrate.store.postgres.address import Address
 from orchestrate.store.postgres.failures import RefusedError, out_of_reach
 from orchestrate.store.postgres.fencing import HeldLease, fences_at, numbers_of
@@ -92,13 +92,13 @@ class Database:
         except StoreError as error:
             raise UsageError(str(error)) from None
 
-    async def read(self, query: str, *arguments: object, patience: Patience) -> list[Any]:
+    async def read(self, query: str, *arguments: object, patience: OutageRetry) -> list[Any]:
         """The rows of a query whose parameters are $1, $2 and so on. It sees every write that has returned."""
         ask = partial(self.pool.run, query, arguments)
         return await patience.wait_out("database", lambda: patience.expect_answer(ask, self._silence))
 
     async def write(
-        self, function: str, *arguments: object, patience: Patience, fences: list[HeldLease] | None = None
+        self, function: str, *arguments: object, patience: OutageRetry, fences: list[HeldLease] | None = None
     ) -> Any:
         """Call a function of the schema exactly once, however often the connection breaks, and give its result as JSON.
 
@@ -152,7 +152,7 @@ class Place:
     """Where a document, a log or a lease is kept. Its statements get `namespace` and `name` as $1 and $2."""
 
     database: Database
-    patience: Patience
+    patience: OutageRetry
     namespace: str
     name: str
 

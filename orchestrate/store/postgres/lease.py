@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import trio
 
 from orchestrate.store.files import StoreError
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.store.postgres.database import Database, Place
 from orchestrate.store.postgres.fencing import HeldLease, fenced_by, fences_at
 from orchestrate.store.semaphore import Release
@@ -29,7 +29,7 @@ class _Grant:
 
 
 async def _grants(
-    database: Database, patience: Patience, namespace: str, names: Collection[str]
+    database: Database, patience: OutageRetry, namespace: str, names: Collection[str]
 ) -> dict[str, dict[int, _Grant]]:
     """By name and slot."""
     pool, asked_at = database.pool, trio.current_time()
@@ -45,7 +45,7 @@ async def _grants(
     return grants
 
 
-async def held_among(database: Database, patience: Patience, namespace: str, names: Collection[str]) -> set[str]:
+async def held_among(database: Database, patience: OutageRetry, namespace: str, names: Collection[str]) -> set[str]:
     grants = await _grants(database, patience, namespace, names) if names else {}
     return {name for name, slots in grants.items() if not all(each.has_run_out for each in slots.values())}
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from orchestrate.store.lease import LEASE_SECONDS
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.store.postgres.database import Database, Place
 from orchestrate.store.postgres.document import PostgresDocument
 from orchestrate.store.postgres.fencing import fences_at, numbers_of
@@ -19,7 +19,9 @@ T = TypeVar("T")
 class PostgresNamespace:
     """Asking for a document or a log again gives the same object, so that its users share queries and writes."""
 
-    def __init__(self, database: Database, name: str, patience: Patience, lease_seconds: float = LEASE_SECONDS) -> None:
+    def __init__(
+        self, database: Database, name: str, patience: OutageRetry, lease_seconds: float = LEASE_SECONDS
+    ) -> None:
         self.database, self.name, self.patience, self.lease_seconds = database, name, patience, lease_seconds
         self._documents: dict[str, PostgresDocument[Any]] = {}
         self._logs: dict[tuple[str, Any, bool], PostgresLog[Any]] = {}
@@ -53,10 +55,10 @@ class PostgresNamespace:
 
 
 async def documents_named(
-    database: Database, name: str, value_type: type[T], patience: Patience | None = None
+    database: Database, name: str, value_type: type[T], patience: OutageRetry | None = None
 ) -> dict[str, T]:
     """That document of every namespace that has it. With `msgspec.Raw`, the caller deals with unreadable ones."""
-    patience = patience or Patience(0)
+    patience = patience or OutageRetry(0)
     decoder = msgspec.json.Decoder(value_type)
     rows = await database.read("SELECT shelf, body FROM documents WHERE name = $1", name, patience=patience)
     return {namespace: Place(database, patience, namespace, name).decode(body, decoder) for namespace, body in rows}

@@ -31,7 +31,7 @@ class Watch:
     def move_to_background(self) -> None:
         os.ftruncate(self._descriptor, 1)  # Unlike a write, this works on a full disk.
 
-    async def show_life(self) -> None:
+    async def heartbeat(self) -> None:
         while True:
             os.utime(self._descriptor)
             await trio.sleep(_TOUCH_SECONDS)

@@ -13,7 +13,7 @@ import trio
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.store.files import StoreError, blame_full_disk, remove_tree, write_atomically, writing
 from orchestrate.store.locks import Mutex
-from orchestrate.store.outages import Patience
+from orchestrate.store.outages import OutageRetry
 from orchestrate.text import listing, printable, safe_name
 from orchestrate.worktrees.borrowing import lfs_settings
 from orchestrate.worktrees.checkout import Checkout
@@ -130,7 +130,7 @@ async def _fill_submodules(parent: Transport, git: Git, caches: Path) -> None:
         if path not in commits:
             continue
         try:
-            transport = Transport(submodule_url(recorded, parent.url), Patience(seconds=0))
+            transport = Transport(submodule_url(recorded, parent.url), OutageRetry(seconds=0))
             if is_local(transport.url) and not is_local(parent.url):
                 raise UsageError("A repository from elsewhere may not name a folder of this machine.")
             await _check_out(transport, git.cwd / path, commits.pop(path), "refs/*", caches)

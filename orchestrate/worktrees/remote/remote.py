@@ -11,7 +11,7 @@ from pathlib import Path
 
 from orchestrate.errors import UsageError
 from orchestrate.store.files import StoreError
-from orchestrate.store.outages import OutageError, Patience
+from orchestrate.store.outages import OutageError, OutageRetry
 from orchestrate.text import safe_name
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git, commit_tree
@@ -37,7 +37,7 @@ _PROBER = {
 
 
 class Remote:
-    def __init__(self, url: str, run_id: str, patience: Patience) -> None:
+    def __init__(self, url: str, run_id: str, patience: OutageRetry) -> None:
         self.url = url
         self.prefix = f"orchestrate/{safe_name(run_id)}-shared"
         self._transport = Transport(url, patience)
@@ -49,7 +49,7 @@ class Remote:
 
     async def check(self, git: Git, *, commit: str) -> None:
         """Push `commit` as `START`, and try all else that a run does. Raises `UsageError`, even for an outage."""
-        transport, probe = Transport(self.url, Patience(seconds=0)), self._ref(_PROBE)
+        transport, probe = Transport(self.url, OutageRetry(seconds=0)), self._ref(_PROBE)
         with (await self._object_store(git)).transfer(self.url) as transfer:
             author = replace(transfer.git, environment={**_PROBER, **git.environment})
             child = await commit_tree(author, f"{commit}^{{tree}}", "Check that branches can be replaced", commit)

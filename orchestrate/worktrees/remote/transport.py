@@ -16,7 +16,7 @@ from typing import IO
 import trio
 
 from orchestrate.store.files import StoreError
-from orchestrate.store.outages import OutageError, Patience
+from orchestrate.store.outages import OutageError, OutageRetry
 from orchestrate.text import one_line, printable
 from orchestrate.worktrees.git import Git, starting_git
 from orchestrate.worktrees.remote.transfer import ORIGIN
@@ -127,7 +127,7 @@ class _Result:
 class Transport:
     """Runs git against a remote. Its commands never prompt, end when cancelled, and are repeated through an outage."""
 
-    def __init__(self, url: str, patience: Patience) -> None:
+    def __init__(self, url: str, patience: OutageRetry) -> None:
         check_url(url)  # A worker has it from the database.
         self.url = url
         self.patience = patience

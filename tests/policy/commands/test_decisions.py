@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrate.policy.access import Attempt, RunsCommand
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.command_judgement import runs_in_sandbox
 from orchestrate.policy.judgement import decide
 from orchestrate.policy.path_patterns import Anchors
@@ -32,36 +32,36 @@ def read_rows():
 
 
 @pytest.fixture(scope="module")
-def territory(tmp_path_factory):
+def agent_paths(tmp_path_factory):
     top = tmp_path_factory.mktemp("table").resolve()
     project = top / "project"
     write_files(project, dict.fromkeys(FILES, "text\n"))
     (project / "settings").symlink_to(".env")
     (project / "docs/elsewhere").symlink_to(top / "outside")
-    return Territory(project, top / "state", top / "scratch", top / "outputs", top / "home", project)
+    return AgentPaths(project, top / "state", top / "scratch", top / "outputs", top / "home", project)
 
 
 @pytest.fixture(scope="module")
-def rules(territory):
-    anchors = Anchors(territory.project, territory.project, territory.project, territory.home)
+def rules(agent_paths):
+    anchors = Anchors(agent_paths.project, agent_paths.project, agent_paths.project, agent_paths.home)
     lists = re.findall(r"^#   (allow|ask|deny) +(.+)$", TABLE, re.MULTILINE)
     return [parse_rule(text, behaviour, "table", anchors) for behaviour, line in lists for text in split_rules(line)]
 
 
 @pytest.mark.parametrize(("setting", "expected", "command"), read_rows())
-def test_decision(territory, rules, setting, expected, command):
+def test_decision(agent_paths, rules, setting, expected, command):
     mode, _, sandbox = setting.partition(", ")
-    permissions = Permissions(mode, rules, territory, is_sandboxed=bool(sandbox))
+    permissions = Permissions(mode, rules, agent_paths, is_sandboxed=bool(sandbox))
 
-    decision = decide(permissions, Attempt("Bash", [RunsCommand(command, territory.root)]))
+    decision = decide(permissions, Attempt("Bash", [RunsCommand(command, agent_paths.root)]))
 
     assert decision.behaviour == expected, f"{command}\n{decision.reason}"
 
 
-def test_git_is_not_read_only_where_an_earlier_call_left_the_shell(territory):
-    attempt = Attempt("Bash", [RunsCommand("git status", territory.root / "planted")])
+def test_git_is_not_read_only_where_an_earlier_call_left_the_shell(agent_paths):
+    attempt = Attempt("Bash", [RunsCommand("git status", agent_paths.root / "planted")])
 
-    assert decide(Permissions("default", [], territory), attempt).behaviour == "ask"
+    assert decide(Permissions("default", [], agent_paths), attempt).behaviour == "ask"
 
 
 @pytest.mark.parametrize(
@@ -80,7 +80,7 @@ def test_git_is_not_read_only_where_an_earlier_call_left_the_shell(territory):
         ("", False),
     ],
 )
-def test_only_a_plain_list_of_excluded_commands_leaves_the_sandbox(territory, command, leaves):
-    permissions = Permissions("default", [], territory, is_sandboxed=True, excluded_commands=["docker"])
+def test_only_a_plain_list_of_excluded_commands_leaves_the_sandbox(agent_paths, command, leaves):
+    permissions = Permissions("default", [], agent_paths, is_sandboxed=True, excluded_commands=["docker"])
 
-    assert runs_in_sandbox(permissions, RunsCommand(command, territory.root)) is not leaves
+    assert runs_in_sandbox(permissions, RunsCommand(command, agent_paths.root)) is not leaves

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from orchestrate.policy.access import Attempt, RunsCommand, StartsAgent, WritesPath
-from orchestrate.policy.agent_paths import Territory
+from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.hooks.matcher import Fit, fit_of
 
 TREE = Path("/state/tree")
-TERRITORY = Territory(
+TERRITORY = AgentPaths(
     root=TREE,
     state=TREE.parent,
     scratch=Path("/state/tmp"),

@@ -12,7 +12,7 @@ import trio
 from orchestrate.errors import OrchestrateError
 from orchestrate.policy.hooks import Hook, read_hooks, scripts_of
 from orchestrate.policy.hooks.engine import Engine
-from orchestrate.policy.hooks.handlers import Means
+from orchestrate.policy.hooks.handlers import HookContext
 from orchestrate.policy.hooks.hook import Function
 from orchestrate.policy.hooks.verdict import NO_REASON, SILENCE, Verdict
 
@@ -23,7 +23,7 @@ class Bench:
         self.to_user, self.to_model, self.questions, self.functions = [], [], [], []
         self.scripted_answer = ""
         environment = {"PATH": os.environ["PATH"], "TOKEN": "t0ken", "OTHER": "other"}
-        self.engine = Engine(Means(project, environment, project / ".io", self.consult, self.functions), self)
+        self.engine = Engine(HookContext(project, environment, project / ".io", self.consult, self.functions), self)
 
     async def consult(self, system, question, *, model, with_tools, timer):
         self.questions.append((question, model, with_tools))
