@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TypedDict, Unpack
 
 import msgspec
 import trio
@@ -69,6 +69,17 @@ class _Memory(msgspec.Struct, frozen=True):
     last_move: _Move | None = None
     installing: tuple[str, frozenset[str]] | None = None
     """While set-up runs: the tree and the ignored files that were there before it."""
+
+
+class _MemoryUpdate(TypedDict, total=False):
+    base: str
+    conflicted: frozenset[str]
+    leftovers: Leftovers
+    installed_for: str | None
+    installation_lasts: bool
+    moving: _Move | None
+    last_move: _Move | None
+    installing: tuple[str, frozenset[str]] | None
 
 
 class Worktree:
@@ -398,7 +409,7 @@ class Worktree:
         except (ValueError, msgspec.ValidationError) as error:
             raise StoreError(f"{self._memory_file} is damaged ({error}). It was left as it is.") from error
 
-    async def _remember(self, **facts: Any) -> None:
+    async def _remember(self, **facts: Unpack[_MemoryUpdate]) -> None:
         memory = msgspec.structs.replace(self._memory, **facts)
         if memory != self._memory:
             data = json.dumps(msgspec.to_builtins(memory)).encode()  # msgspec refuses file names that are not UTF-8.
