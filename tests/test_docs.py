@@ -36,3 +36,11 @@ def test_links_and_source_paths_lead_somewhere(page):
     broken = [link for link in links if "://" not in link and not resolves(page, link)]
     missing = [path for path in set(SOURCE_PATH.findall(page.read_text())) - NOT_OURS if not any(ROOT.glob(path))]
     assert broken + missing == []
+
+
+def test_the_architecture_names_real_modules_and_functions():
+    page, package = (ROOT / "docs/architecture.md").read_text(), ROOT / "orchestrate"
+    named = re.findall(r"`(\w+/[\w/.]*)`(?: \(`(?:\w+\.)?(\w+)`\))?", page)
+    assert named
+    assert [path for path, _ in named if not (package / path).exists()] == []
+    assert [name for path, name in named if name and f"def {name}(" not in (package / path).read_text()] == []
