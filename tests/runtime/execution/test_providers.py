@@ -14,6 +14,7 @@ from orchestrate.models.messages import Usage
 from orchestrate.models.throttle import Throttle
 from orchestrate.testing import Failure, ScriptedServer
 from tests.support.dialects import KEY, Canned, Front, chunk
+from tests.support.health import HealthInMemory
 from tests.support.repos import write_files
 from tests.support.scripts import bash, create, read, spawn, steps, team, write
 from tests.support.sizes import size
@@ -183,7 +184,7 @@ def test_a_keyless_local_run_imports_no_other_sdk_and_no_tracing(user, local):
 
 
 async def test_one_providers_rate_limit_holds_no_other(autojump_clock):
-    throttle = Throttle(clock=trio.current_time)
+    throttle = Throttle(HealthInMemory(), clock=trio.current_time)
     await throttle.of("local").note_failure(hold_for=60)
 
     await throttle.of("anthropic").wait()
