@@ -400,6 +400,7 @@ def footprint(*roots):
     return total
 
 
+@pytest.mark.slow
 async def test_a_thousand_turns_fit_a_small_window_with_the_task_in_view_and_flat_memory(load_agent, scripted):
     turns, footprints, summarised = count(1), [], []
     length = size(quick=300, full=1000)

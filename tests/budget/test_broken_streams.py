@@ -23,6 +23,7 @@ def rooms(user):
     return [request.body["max_tokens"] for request in user.server.requests]
 
 
+@pytest.mark.slow
 def test_four_tasks_whose_every_stream_is_cut_three_times_land_within_five_dollars(user):
     asked = Counter()
 

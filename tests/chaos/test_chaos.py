@@ -10,6 +10,7 @@ from tests.support.sizes import size
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it finds processes through /proc")
 
 
+@pytest.mark.slow
 def test_a_swarm_survives_a_storm_of_kills_and_faults(tmp_path):
     figures = storm(tmp_path.resolve(), kills=size(quick=6, full=40), seed=1, tasks=size(quick=4, full=20))
 

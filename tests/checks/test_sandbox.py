@@ -74,6 +74,7 @@ def test_git_can_compare_files_that_are_kept_in_lfs(user):
     assert "+oid sha256:" in results(user)[0]
 
 
+@pytest.mark.slow
 @needs("curl")
 def test_a_teammate_its_child_and_its_check_all_stay_inside(user):
     home, key = Path.home(), os.environ["ANTHROPIC_API_KEY"]

@@ -66,6 +66,7 @@ def test_a_command_sees_no_secret_variable_or_file(user, monkeypatch, crowd):
     assert f"Hidden from commands: {home}, {home}/Documents/tax.txt." in in_checkout
 
 
+@pytest.mark.slow
 def test_a_failed_check_names_what_was_withheld_and_how_to_pass_it(user, monkeypatch):
     for name in ("DATABASE_URL", "UNMENTIONED_TOKEN"):
         monkeypatch.setenv(name, "the-secret")

@@ -123,6 +123,7 @@ def test_interrupting_queueing_and_the_background(user):
         assert "orchestrate chat --resume" in screen.text
 
 
+@pytest.mark.slow
 def test_plans_questions_and_commands(user):
     options = [{"label": name, "description": "A store"} for name in ("Postgres", "SQLite")]
     question = {"question": "Which one?", "header": "Database", "options": options, "multiSelect": False}

@@ -13,6 +13,7 @@ from tests.support.scripts import Signal, bash, call, read, steps, team, write
 from tests.support.user import eventually, finish, is_running, terminal
 
 
+@pytest.mark.slow
 def test_status_gives_the_same_object_as_the_run_by_default_or_by_prefix(user):
     first, second = user.run(["a"]), user.run(["b"])
 
@@ -180,6 +181,7 @@ def test_status_and_logs_follow_a_live_run_and_know_a_killed_one(user):
     assert finish(follower).code == 0
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_live_progress_and_asks_for_permission(user):
     script = steps(*(bash(f"touch {name}") for name in ("once", "refused", "always", "always")))
 

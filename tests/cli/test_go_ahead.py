@@ -18,6 +18,7 @@ def add_makefile(user):
     git(user.repo, "commit", "-m", "Add a check")
 
 
+@pytest.mark.slow
 def test_no_work_starts_before_the_yes_even_across_a_kill(user):
     too_early = [
         spawn("ann"),

@@ -79,6 +79,7 @@ def test_resuming_with_nothing_to_read_calls_no_model(user):
     assert len(user.server.requests) == 1
 
 
+@pytest.mark.slow
 def test_an_interrupted_job_goes_on_with_its_child_and_its_team(user):
     stalled = {name: Signal() for name in ("kid", "a")}
     never = Reply("…", interruption="stall")

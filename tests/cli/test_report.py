@@ -4,6 +4,8 @@ import select
 import socket
 from pathlib import Path
 
+import pytest
+
 from tests.stored.test_stored_runs import unpack
 from tests.support.browser import chromium
 from tests.support.programs import needs
@@ -15,6 +17,7 @@ def page_of(user):
     return Path(user("report", code=0).out.strip()).read_text()
 
 
+@pytest.mark.slow
 @needs("chromium")
 def test_a_browser_shows_every_text_as_text_and_fetches_nothing(user, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as listener:

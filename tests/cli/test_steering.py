@@ -4,6 +4,8 @@ import io
 import json
 import sys
 
+import pytest
+
 from orchestrate.testing import Reply
 from tests.support.repos import write_files
 from tests.support.scripts import Signal, bash, call, read, spawn, steps, team, write, write_own_file
@@ -107,6 +109,7 @@ def test_user_mail_comes_before_notices_and_a_silent_teammate_can_be_stopped(use
     assert "orchestrate resume" in user("send", "worker-1", "Later.", code=0).out
 
 
+@pytest.mark.slow
 def test_a_live_swarm_takes_up_added_retried_and_cancelled_tasks(user):
     def flaky(request):
         return write_own_file(request) if "No luck." in request.prompt else GIVE_UP

@@ -4,6 +4,7 @@ import io
 import json
 import signal
 
+import pytest
 import trio
 from rich.cells import cell_len
 from rich.console import Console
@@ -20,6 +21,7 @@ HOSTILE = "[red]x[/no] <b>\x1b[2J 日本語"
 SHOWN = "[red]x[/no] <b>\\x1b[2J 日本語"
 
 
+@pytest.mark.slow
 def test_watch_shows_and_steers_a_run_from_another_terminal(user):
     plan = user.plan([{"id": "a", "subject": HOSTILE, "description": "In detail."}, {"id": "b", "blockedBy": ["a"]}])
     began, held = Signal(), Signal()

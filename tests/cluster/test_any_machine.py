@@ -35,6 +35,7 @@ def at(user, cluster, monkeypatch):
     monkeypatch.chdir(user.repo)  # The cluster ends whatever still works on its machines.
 
 
+@pytest.mark.slow
 def test_a_run_is_seen_steered_and_applied_from_another_clone(user, cluster, at, tmp_path):
     first, second = cluster.machine("first"), cluster.machine("second")
     user.server.script = team({"a": [bash("touch a.txt")]})
@@ -103,6 +104,7 @@ def test_a_frozen_driver_is_taken_over_once_and_stands_down_when_it_wakes(user, 
     assert {"a.txt", "b.txt"} <= {path.name for path in first.repo.iterdir()}
 
 
+@pytest.mark.slow
 def test_a_job_moves_to_another_clone_and_back_and_its_agent_is_told(user, cluster, at):
     first, second = cluster.machine("first"), cluster.machine("second")
     for machine in (first, second):

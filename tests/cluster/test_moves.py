@@ -74,6 +74,7 @@ def test_a_repair_goes_on_elsewhere_with_the_agents_side_of_a_binary_conflict(us
     assert (ran.code, user.show(ran.json["branch"], "logo")) == (0, "slow\0"), ran.err
 
 
+@pytest.mark.slow
 def test_files_that_cannot_leave_a_worker_are_named_and_kept_and_a_long_report_can_be_read(user, cluster):
     write_files(user.repo, {".gitignore": "out/\n"})
     parent = [

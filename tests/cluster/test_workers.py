@@ -21,6 +21,7 @@ def has_pushed(cluster, path):
     return any(path in git(cluster.remote, "ls-tree", "--name-only", commit).split() for commit in snapshots)
 
 
+@pytest.mark.slow
 def test_a_worker_with_one_place_serves_a_whole_team_and_leaves_nothing_behind(user, cluster):
     repair = [read("same.txt"), write("same.txt", "both\n")]
     script = team(
@@ -111,6 +112,7 @@ def test_a_worker_that_drains_takes_no_more_and_loses_nothing(user, cluster, pat
     assert "has died" not in ran.err
 
 
+@pytest.mark.slow
 def test_a_remote_subagent_starts_from_its_parents_uncommitted_files_and_mail_revives_it(user, cluster):
     write_files(user.repo, {"draft.txt": "not committed\n"})
     merge = call("Merge", agent="far")
@@ -184,6 +186,7 @@ def test_a_worker_that_cannot_push_spends_nothing(user, cluster, tmp_path):
     assert not user.requests()
 
 
+@pytest.mark.slow
 def test_a_stopped_run_goes_on_from_another_clone_with_every_edit(user, cluster):
     is_working, has_stopped = Signal(), Signal()
 

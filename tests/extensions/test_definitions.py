@@ -263,6 +263,7 @@ NOISE = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(st.binary() | st.lists(NOISE | st.text()).map(lambda lines: page(NAMED, *lines)))
 def test_junk_loads_or_is_named(tmp_path, content):

@@ -41,6 +41,7 @@ def answering(user, *answers):
     thread.join()
 
 
+@pytest.mark.slow
 def test_questions_from_any_host_wait_for_approve_and_deny(user):
     tries = [bash(f"git tag {name}") for name in ("no", "once", "always", "again")]
     script = team(main=[background("kid")], kid=[spawn("grandkid")], grandkid=tries)

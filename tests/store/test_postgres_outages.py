@@ -15,6 +15,7 @@ from tests.support.scripts import PATIENCE
 pytestmark = pytest.mark.usefixtures("only_the_doorbell_wakes")
 
 
+@pytest.mark.slow
 async def test_writers_lose_and_double_nothing_through_a_restart_a_crash_and_a_spell_as_a_standby():
     said, followed, appended, is_enough = [], [], [], trio.Event()
 

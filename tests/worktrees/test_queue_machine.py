@@ -138,6 +138,7 @@ def check_the_queue():
     QueueMachine.check(examples=5, steps=10)
 
 
+@pytest.mark.slow
 def test_the_queue_keeps_its_invariants():
     check_the_queue()
 

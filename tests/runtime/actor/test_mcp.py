@@ -306,6 +306,7 @@ def test_a_chat_shows_servers_takes_a_prompt_and_fills_in_a_form(user):
     assert json.loads(results(user)[0].text)["content"] == {"size": 2, "colour": "green", "gift": True}
 
 
+@pytest.mark.slow
 @needs(str(GIT_SERVER))
 def test_a_third_partys_server_commits(user):
     write_files(

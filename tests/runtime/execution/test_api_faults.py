@@ -5,6 +5,8 @@ import time
 from collections import Counter
 from itertools import cycle
 
+import pytest
+
 from orchestrate.testing import Failure, Reply
 from orchestrate.testing.script import expand
 from tests.support.scripts import Signal, background, bash, reacts, read, steps, task_of, team
@@ -29,6 +31,7 @@ def failing(script, seen):
     return faulty
 
 
+@pytest.mark.slow
 def test_a_swarm_comes_to_the_same_result_when_a_third_of_its_requests_fail(user):
     tasks, seen = [*"abcd", {"id": "last", "blockedBy": ["a", "b"]}], Counter()
 

@@ -38,6 +38,7 @@ def set_up(user, **settings):
     write_files(user.home, {"settings.json": json.dumps(settings)})
 
 
+@pytest.mark.slow
 def test_a_lead_directs_local_teammates_that_cost_nothing_and_see_no_key(user, local, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "dummy-secret")
     local.scripted.script = team({"a": [[bash("env"), write("a.txt")]]})
@@ -138,6 +139,7 @@ def test_an_address_is_for_one_provider_and_managed_settings_can_close_the_rest(
     assert "do not allow the provider openai" in user("exec", "Go", "--model", f"openai:{QWEN}", code=2).err
 
 
+@pytest.mark.slow
 def test_what_is_not_set_up_is_named_before_anything_is_spent(user, local, monkeypatch, tmp_path):
     def refusal(*flags, **variables):
         with monkeypatch.context() as patch:
@@ -169,6 +171,7 @@ def test_what_is_not_set_up_is_named_before_anything_is_spent(user, local, monke
     assert user.server.requests == local.calls == []
 
 
+@pytest.mark.slow
 def test_a_keyless_local_run_imports_no_other_sdk_and_no_tracing(user, local):
     local.key, local.scripted.script = None, lambda _: "Local."
     program = "import sys; sys.modules['anthropic'] = None; from orchestrate.__main__ import main; main()"

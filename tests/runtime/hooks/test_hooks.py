@@ -186,6 +186,7 @@ def test_an_agent_hook_reads_the_files_and_a_failure_of_the_model_is_an_event(us
     assert [(line["hook_event_name"], line["error"]) for line in logged()] == [("StopFailure", "invalid_request")]
 
 
+@pytest.mark.slow
 def test_a_swarm_runs_the_users_copy_of_a_script_and_hooks_can_refuse_work(user):
     guard = f"{LOG}; env >> $HOME/environment"
     project = hooks_of(PostToolUse=["sh guard.sh", 'sh "$CLAUDE_PROJECT_DIR/guard.sh"'])

@@ -62,6 +62,7 @@ def test_commits_carry_the_users_identity_or_ours(user, configured):
     assert git(user.repo, "log", "-1", "--format=%an <%ae>|%cn <%ce>", ran.json["branch"]) == f"{expected}|{expected}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scope", ["--global", "--local"])
 def test_hooks_monitors_and_signing_never_run_and_other_settings_do_no_harm(user, tmp_path, scope):
     hooks, trace = tmp_path / "hooks", tmp_path / "trace"
@@ -179,6 +180,7 @@ def test_with_no_repository_or_no_commit_the_message_has_commands_that_work(user
     assert user.landed(run_untouched(user)) == {"main.py", "a.txt"}
 
 
+@pytest.mark.slow
 def test_a_branch_that_is_taken_or_invalid_is_refused(user):
     git(user.repo, "branch", "team/ann")
 
@@ -224,6 +226,7 @@ def test_include_dirty_starts_from_the_files_as_they_are(user):
     assert [file["path"] for file in user("diff", "--json").json["files"]] == ["a.txt"]
 
 
+@pytest.mark.slow
 def test_submodules_are_filled_from_local_objects_and_are_read_only(user, tmp_path):
     inner, outer = (make_repo(tmp_path / "remotes" / name, {name: "x\n"}) for name in ("inner", "outer"))
     git(outer, *LOCAL, "submodule", "add", "-q", inner, "deep")
@@ -244,6 +247,7 @@ def test_submodules_are_filled_from_local_objects_and_are_read_only(user, tmp_pa
     assert git(user.repo, "diff", "--name-only", "HEAD", ran.json["branch"]) == "a.txt"
 
 
+@pytest.mark.slow
 @needs("git-lfs")
 @pytest.mark.parametrize("storage", [None, "big-files"])
 def test_lfs_files_are_real_in_worktrees_and_new_ones_reach_the_user(user, storage):
@@ -343,6 +347,7 @@ def test_a_python_project_with_an_editable_install(user, tmp_path, monkeypatch):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("module", ["src/shop/__init__.py", "src/shop/prices/__init__.py"])
 def test_a_shared_environment_that_imports_the_checkout_stops_the_run(user, tmp_path, monkeypatch, module):
     commit(user.repo, {module: ""})

@@ -46,6 +46,7 @@ def test_a_teammate_goes_on_with_its_conversation_its_edits_and_its_unread_mail(
     assert "unlanded" not in git(user.repo, "branch")
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_resumed_for_what_was_added_or_retried_and_otherwise_calls_no_model(user):
     gives_up = team(a=[call("TaskUpdate", taskId="a", status="failed", reason="No.")])
     user.run(["a"], script=gives_up, code=1)

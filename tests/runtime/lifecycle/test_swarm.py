@@ -44,6 +44,7 @@ def test_cost_is_the_servers_bill_by_run_agent_and_task(user):
     assert {request.model for request in user.requests(task="b")} == {"claude-opus-5-6"}
 
 
+@pytest.mark.slow
 def test_many_tasks_land_once_each_on_top_of_their_blockers(user):
     chance, count = random.Random(7), size(quick=10, full=200)
     blockers = {f"t{n}": [f"t{m}" for m in chance.sample(range(n), min(n, chance.randint(0, 3)))] for n in range(count)}
@@ -303,6 +304,7 @@ def test_a_run_whose_check_never_passes_fails(user):
     assert "--verify still fails" in ran.json["reason"]
 
 
+@pytest.mark.slow
 def test_a_hung_check_times_out(user):
     flags = ("--verify", "test ! -e a.txt || sleep 600", "--verify-timeout", 1, "--attempts", 1)
 

@@ -88,6 +88,7 @@ def test_one_teammate_passes_between_a_program_and_the_model(user):
     assert {"touched.txt", "b.txt"} <= set(user.landed(user.run(tasks)))
 
 
+@pytest.mark.slow
 def test_a_repositorys_command_needs_trust_and_no_rule_is_got_round(user):
     ran_at = Path.home() / "ran"
     write_files(user.repo, {"agent.sh": f"touch {ran_at} made.txt\n"})
