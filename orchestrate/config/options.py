@@ -242,7 +242,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         "Where work lands.", "NAME", ALL - {"resume", "batch", "mcp serve"},
         default_text="orchestrate/<run>", on_resume="fixed",
     )] = None
-    attempts: Annotated[_Positive, _teamwork("Submissions per task.", "N", setting=Trust.TO_RAISE)] = 3
+    attempts: Annotated[_Positive, _teamwork(
+        "Submissions per task. One that loses a race to land is free.", "N", setting=Trust.TO_RAISE,
+    )] = 3
     include_dirty: Annotated[bool, _teamwork(
         "Start from a snapshot of your uncommitted changes.", commands=ALL - {"resume"}, on_resume="fixed",
     )] = False

@@ -12,8 +12,8 @@ FREE = "free"
 
 
 def attempt_at(task: Task) -> str:
-    """Which claim on the task, and which attempt."""
-    return f"{task.id}/{task.fence}/{task.attempts}"
+    """Which claim on the task, and which submission."""
+    return f"{task.id}/{task.fence}/{task.attempts + task.lost_races}"
 
 
 def task_of(mark: str) -> str:

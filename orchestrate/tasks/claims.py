@@ -92,6 +92,14 @@ def send_back(state: BoardState, claimed: Task, feedback: str) -> Change:
     return Change((replace(task, status="in_progress", submission=None, feedback=feedback, attempts=attempts),))
 
 
+def send_back_conflict(state: BoardState, claimed: Task, feedback: str, base: str) -> Change:
+    """It costs an attempt only if it is built on the same commit as the last one that conflicted."""
+    (task,) = send_back(state, claimed, feedback).tasks
+    if base != task.conflict_base:
+        task = replace(task, attempts=task.attempts - 1, lost_races=task.lost_races + 1, conflict_base=base)
+    return Change((task,))
+
+
 def complete(state: BoardState, claimed: Task, *, commit: str | None = None, verified: bool = False) -> Change:
     task = _still_held(state, claimed, *HELD)
     return Change((replace(task, status="completed", commit=commit, verified=verified, feedback=None, branch=None),))

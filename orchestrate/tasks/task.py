@@ -57,6 +57,10 @@ class Task(TaskSpec, frozen=True, kw_only=True):
     fence: int = 0
     """Rises whenever a claim starts or is taken away, so that a stale holder's writes are refused."""
     attempts: int = 0
+    lost_races: int = 0
+    """Submissions that came back only because other work had landed first. They are not among the attempts."""
+    conflict_base: str | None = None
+    """The commit that the last such submission was built on."""
     submission: str | None = None
     """The one commit that may land."""
     feedback: str | None = None

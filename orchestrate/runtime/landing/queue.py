@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import trio
 from msgspec.structs import replace
@@ -13,12 +14,13 @@ from orchestrate.events import TaskLanded, TaskReturned
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
+from orchestrate.runtime.landing.holds import Holds
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import Task
 from orchestrate.text import one_line
-from orchestrate.worktrees.git import GitError
-from orchestrate.worktrees.merge.queue import Landed, MergeQueue, Outcome, Submission
+from orchestrate.worktrees.git import GitError, changes
+from orchestrate.worktrees.merge.queue import Landed, MergeQueue, Outcome, Returned, Submission
 
 _LOST = "The submitted work was deleted before it could land, so it has to be done again."
 
@@ -42,10 +44,17 @@ async def return_lost_submissions(run: Run, repository: RunRepository) -> None:
         await _send_back_lost(run.store, [task for task in lost if task.id not in landed])
 
 
+class _Changes(NamedTuple):
+    base: str
+    paths: frozenset[str]
+
+
 class _Landing:
     def __init__(self, run: Run, repository: RunRepository) -> None:
         assert run.record.base
         self._run, self._store, self._repository = run, run.store, repository
+        self._holds = Holds(run.store)
+        self._changes: dict[str, _Changes] = {}
         self._commands = ProjectCommands.in_worktree(run, repository, MERGE_QUEUE)
         self.queue: MergeQueue = MergeQueue(
             repository=repository.private,
@@ -59,11 +68,15 @@ class _Landing:
         )
 
     async def land(self, waiting: Mapping[str, Task]) -> None:
-        submissions = [_submission(task) for task in waiting.values()]
-        if gone := await self._repository.fetch_those_left([each.commit for each in submissions]):
+        if gone := await self._repository.fetch_those_left([_submission(task).commit for task in waiting.values()]):
             await _send_back_lost(self._store, [task for task in waiting.values() if task.submission in gone])
             return
-        outcomes = await self.queue.land(submissions)
+        await self._holds.drop_ended()
+        submissions = [_submission(task) for task in waiting.values() if not await self._is_held_up(task)]
+        if not submissions:
+            await self._holds.wait(waiting.keys())
+            return
+        outcomes = [each for each in await self.queue.land(submissions) if await self._is_due(each, waiting)]
         if any(isinstance(outcome, Landed) for outcome in outcomes):
             await self._repository.share_tip(await self._repository.private.tip())
         with trio.CancelScope(shield=True):  # The tip has moved, so the board must follow.
@@ -83,6 +96,25 @@ class _Landing:
         with trio.CancelScope(shield=True):
             await self._record(waiting, outcomes)
 
+    async def _is_held_up(self, task: Task) -> bool:
+        return bool(self._holds) and self._holds.hold_up(task, (await self._changes_of(task)).paths)
+
+    async def _is_due(self, outcome: Outcome, tasks: Mapping[str, Task]) -> bool:
+        """Of the conflicts over one file, the first goes back to its author, with a hold. The rest stay queued."""
+        if isinstance(outcome, Returned) and outcome.is_conflict:
+            if await self._is_held_up(task := tasks[outcome.task_id]):
+                return False
+            self._holds.take(task, (await self._changes_of(task)).paths)
+        return True
+
+    async def _changes_of(self, task: Task) -> _Changes:
+        commit, private = _submission(task).commit, self._repository.private
+        if commit not in self._changes:
+            base = await private.git.text("merge-base", await private.tip(), commit)
+            paths = frozenset(change.path for change in await changes(private.git, base, commit))
+            self._changes[commit] = _Changes(base, paths)
+        return self._changes[commit]
+
     def _for_batch(self) -> ProjectCommands:
         return dataclasses.replace(self._commands, tasks=self.queue.judging)
 
@@ -100,7 +132,11 @@ class _Landing:
                 await store.board.commit(claims.complete, task, commit=outcome.commit, verified=outcome.verified)
             else:
                 await store.emit(TaskReturned(task.id, outcome.reason))
-                await store.board.commit(claims.send_back, task, outcome.reason)
+                if outcome.is_conflict:
+                    base = (await self._changes_of(task)).base
+                    await store.board.commit(claims.send_back_conflict, task, outcome.reason, base)
+                else:
+                    await store.board.commit(claims.send_back, task, outcome.reason)
 
 
 async def _send_back_lost(store: RunStore, lost: Sequence[Task]) -> None:

@@ -86,7 +86,8 @@ def task_brief(run: Run, task: Task, blockers: Sequence[Task]) -> str:
 
 
 def repair_request(task: Task, attempts: int, conflicts: Sequence[str], setup_failure: str | None) -> str:
-    parts = [f"Your work on task {task.id} has not landed (attempt {task.attempts} of {attempts}).", task.feedback]
+    used = f" (attempt {task.attempts} of {attempts})" if task.attempts else ""
+    parts = [f"Your work on task {task.id} has not landed{used}.", task.feedback]
     parts.append("Your worktree now holds the latest landed code, with your changes on top.")
     if conflicts:
         parts.append(

@@ -32,6 +32,7 @@ class Landed:
 class Returned:
     task_id: str
     reason: str
+    is_conflict: bool = False
 
 
 Outcome = Landed | Returned
@@ -114,7 +115,7 @@ class MergeQueue:
                 layers.append(_Layer(submission, top, is_empty))
             elif top == tip:  # Otherwise the other side may yet fail its checks, so this one waits a round.
                 reason = f"It conflicts with work that landed first, in {listing(merge.conflicts)}."
-                conflicts.append(Returned(submission.task_id, well_formed(reason)))
+                conflicts.append(Returned(submission.task_id, well_formed(reason), is_conflict=True))
         return layers, conflicts
 
     async def _merge(self, tip: str, top: str, commit: str) -> Merge:

@@ -150,7 +150,7 @@ def test_two_tasks_that_change_one_line_conflict_and_the_second_is_repaired(user
     ran = user.run(["a", "b"], script=team(a=author("a"), b=b))
 
     assert user.show(ran.json["branch"], "README.md") == "both"
-    assert sorted(task["attempts"] for task in ran.tasks.values()) == [1, 2]
+    assert sorted(task["attempts"] for task in ran.tasks.values()) == [1, 1]
     assert any("These files conflict: README.md" in request.latest for request in user.server.requests)
     assert any("<<<<<<<" in request.latest for request in user.server.requests)
 
