@@ -25,6 +25,7 @@ BYTE_ORDER_MARKS = (
 )
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|\x1b\(B")
 _PLAIN_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_-]*(\.(?!lock$)[A-Za-z0-9_-]+)*")
 AGENT_NAME = re.compile(r"\A(?!\.+$)[A-Za-z0-9._-]{1,64}\Z")
 
@@ -81,6 +82,11 @@ def printable(text: str) -> str:
     """Spell out control characters, so that the text cannot drive a terminal."""
     text = well_formed(text).replace("\r\n", "\n")
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def without_colours(output: str) -> str:
+    """A program's output, less the codes with which it colours text, moves the cursor and makes links."""
+    return _TERMINAL_CODES.sub("", output)
 
 
 def one_line(text: str, width: int = 100) -> str:

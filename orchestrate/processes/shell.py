@@ -10,6 +10,7 @@ import trio
 
 from orchestrate.processes.guard import guarded, new_mark, order
 from orchestrate.processes.watchdog import CUT_NOTE
+from orchestrate.text import without_colours
 
 
 @dataclass(frozen=True)
@@ -41,11 +42,11 @@ async def run_shell(
 
 
 def excerpt(path: Path, limit: int, *, name_file: bool = True) -> str:
-    """A file's text if it fits `limit` bytes; otherwise its head, its tail, and where to find the rest."""
+    """A file of output, without its colours. Past `limit` bytes: its head, its tail, and where to find the rest."""
     with path.open("rb") as file:
         size = os.fstat(file.fileno()).st_size
         if size <= limit:
-            return file.read(limit).decode(errors="replace")
+            return without_colours(file.read(limit).decode(errors="replace"))
         head = file.read(limit // 4)
         file.seek(size - limit // 2)
         tail = file.read(limit // 2)
@@ -54,4 +55,4 @@ def excerpt(path: Path, limit: int, *, name_file: bool = True) -> str:
     else:
         amount, where = f"{size - len(head) - len(tail):,} bytes", f". The whole output is in {path}"
     gap = f"\n[… {amount} left out{where if name_file else ''} …]\n"
-    return head.decode(errors="replace") + gap + tail.decode(errors="replace")
+    return without_colours(head.decode(errors="replace") + gap + tail.decode(errors="replace"))

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from orchestrate.models.messages import Content, Image, Text
-from orchestrate.text import listing, one_line, plural
+from orchestrate.text import listing, one_line, plural, without_colours
 from orchestrate.tools.contract import ToolError
 from orchestrate.tools.pictures import picture_of
 
@@ -28,7 +28,6 @@ _PAGE_IMAGES = 10
 _OUTPUT_CHARACTERS = 4_000
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _TEXT_TYPES = ("text/markdown", "text/plain", "text/latex", "text/html")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 class NotANotebookError(ToolError):
@@ -173,7 +172,7 @@ def _cell(cell: Cell, name: str) -> Iterator[str | Image]:
                 images += 1
                 yield _image(joined(encoded)) if images <= _PAGE_IMAGES else "[One more image, left out.]"
             else:
-                yield _cut(_COLOUR.sub("", _text(output, data)).rstrip("\n"))
+                yield _cut(without_colours(_text(output, data)).rstrip("\n"))
             yield "</output>"
     yield "</cell>"
 

@@ -377,3 +377,14 @@ def test_a_lesser_task_does_not_take_the_place_of_one_that_a_quick_landing_unblo
 
     assert [task_of(request) for request in user.requests() if not request.turn] == ["first", "urgent", "lesser"]
     assert len(user.agents()) == 1
+
+
+def test_the_colours_of_a_check_reach_neither_the_model_nor_the_user(user):
+    (user.repo / "check").write_text(r"test ! -e a.txt || { printf '\033[1;31mred\033(B\033[m text'; exit 1; }")
+    git(user.repo, "add", ".")
+    git(user.repo, "commit", "-qm", "Add a check")
+
+    ran = user.run(["a"], "--verify", "sh check", "--attempts", 2, code=1)
+
+    assert ran.tasks["a"]["error"].endswith("\nred text")
+    assert "\nred text\n" in user.server.requests[-1].latest

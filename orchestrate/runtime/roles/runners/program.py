@@ -27,7 +27,7 @@ from orchestrate.runtime.landing.gates.gate import TaskFailedError
 from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover
 from orchestrate.store.location import DATABASE_VARIABLES
 from orchestrate.store.log import Log
-from orchestrate.text import printable, safe_name, well_formed
+from orchestrate.text import printable, safe_name, well_formed, without_colours
 from orchestrate.tools.confinement import Confinement, run_command
 from orchestrate.worktrees.workdir.own_git_directory import own_git_directory
 
@@ -35,7 +35,6 @@ _LOOK_SECONDS = 1.0
 _TRANSCRIBED_BYTES = 256_000
 _LAST_LINES = 20
 _COULD_NOT_START = (126, 127)
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(\x07|\x1b\\)")
 
 
 @dataclass
@@ -183,4 +182,4 @@ class _OutputCopier:
 
 
 def _plain(output: str) -> str:
-    return printable(_TERMINAL_CODES.sub("", output).replace("\r\n", "\n")).strip()
+    return printable(without_colours(output).replace("\r\n", "\n")).strip()
