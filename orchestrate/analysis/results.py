@@ -92,6 +92,7 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     questions: list[Pending]
     """Those that wait for `approve` or `deny`."""
     deleted_tests: list[str]
+    flaky_checks: dict[str, str]
     duration_ms: int
 
 
@@ -191,6 +192,7 @@ class Observer:
             agents=agents,
             questions=await pending(self._store) if record.state == "running" else [],
             deleted_tests=list(record.deleted_tests),
+            flaky_checks=record.flaky_checks,
             duration_ms=_duration_ms(record),
         )
 

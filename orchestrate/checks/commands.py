@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -22,6 +22,7 @@ from orchestrate.runs.full_disk import run_within_disk
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.store.files import remove_tree
+from orchestrate.text import well_formed
 from orchestrate.tools.confinement import run_command
 from orchestrate.worktrees.git import REPOSITORY_VARIABLES
 from orchestrate.worktrees.workdir.isolation import redirect
@@ -97,6 +98,8 @@ class ProjectCommands:
     """The worktree holds the user's own commit, and no agent can have written to it or to a cache that it uses."""
     package_cache: Path | None = None
     """If not the run's."""
+    failures: dict[tuple[str, str], str] = field(default_factory=dict)
+    """By tree and check. Copies of this object share them."""
 
     @classmethod
     def in_worktree(cls, run: Run, repository: RunRepository, name: str, package_cache: Path | None = None) -> Self:
@@ -122,7 +125,13 @@ class ProjectCommands:
 
     async def check(self, command: str) -> str | None:
         """Each has a network to itself, so a check cannot pass thanks to a server that an agent left running."""
-        return await self._run("verify", command, new_sandbox(self.run))
+        run, key = self.run, (await self.worktree.base_tree(), command)
+        if failure := await self._run("verify", command, new_sandbox(run)):
+            self.failures.setdefault(key, failure)
+        elif (earlier := self.failures.pop(key, None)) and command not in run.record.flaky_checks:
+            await run.amend(flaky_checks={**run.record.flaky_checks, command: well_formed(earlier)})
+            await run.store.warn(f"The check `{command}` is flaky: it failed, and then passed on the same files.")
+        return failure
 
     async def run_quietly(self, command: str, output: Path = Path(os.devnull)) -> None:
         """For a command of our own, whose outcome does not matter."""

@@ -130,6 +130,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     tolerated_failure: str | None = None
     """Under `--allow-failing-base`: why `--verify` fails on the tip, until it first passes."""
     deleted_tests: tuple[str, ...] = ()
+    flaky_checks: dict[str, str] = {}
+    """The checks that failed and then passed on the same files, each with its first such failure."""
     disk_fills: tuple[DiskFill, ...] = ()
 
     @property
@@ -223,6 +225,7 @@ class RecordUpdate(TypedDict, total=False):
     merged_tip: str | None
     tolerated_failure: str | None
     deleted_tests: tuple[str, ...]
+    flaky_checks: dict[str, str]
 
 
 def commits_are_gone(run_id: str) -> str:

@@ -39,6 +39,9 @@ def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[Rendera
     if run.deleted_tests:
         yield from ("", plain("Tests that were deleted:", "yellow"))
         yield from (f"  {test}" for test in run.deleted_tests)
+    for failure in run.flaky_checks.values():
+        yield from ("", plain("A check is flaky: it failed, and then passed on the same files.", "yellow"))
+        yield "  " + _shortened(failure).replace("\n", "\n  ")
     if run.result:
         yield from ("", run.result)
     yield from ("", plain(_spending(run), "dim"))

@@ -80,6 +80,9 @@ async def check_as_base(run: Run, repository: RunRepository, commit: str) -> Non
     elif has_own_checks:
         await probed.run_quietly(_ANY_PYTHON)
     probe.check()
+    if failure and run.options.verify:  # It may be flaky. What the first try left behind must not help the second.
+        await commands.worktree.reset(commit)
+        failure = await commands.set_up() or await commands.check(run.options.verify)
     if failure and not run.options.allow_failing_base:
         hidden = await _about_hidden_paths(run.policy, commands.worktree.path)
         advice = _advice_on_failing_base(run, root, hidden)

@@ -1,0 +1,32 @@
+import pytest
+
+from tests.support.sandbox import allow_writing
+from tests.support.scripts import steps, write
+
+
+@pytest.mark.parametrize("failing_run", [1, 2], ids=["on the base", "in the queue"])
+def test_a_check_that_fails_once_is_reported_and_blames_no_task(user, tmp_path, failing_run):
+    allow_writing(user, counter := tmp_path / "counter")
+    check = f"echo >> {counter}/runs; test $(wc -l < {counter}/runs) != {failing_run} || {{ echo Bad lu''ck; exit 1; }}"
+
+    ran = user.run(["a"], "--verify", check, "--attempts", 1)
+
+    assert ran.tasks["a"]["verified"]
+    assert list(ran.json["flaky_checks"]) == [check]
+    summary = user("status", code=0).out
+    assert "A check is flaky" in summary
+    assert "Bad luck" in summary
+
+
+def test_a_check_that_needs_what_its_last_run_left_behind_still_fails_on_the_base(user):
+    ran = user.run(["a"], "--verify", "test -e left || { touch left; exit 1; }", code=2)
+
+    assert "fails in a fresh worktree" in ran.err
+
+
+def test_a_check_that_passes_after_a_repair_is_not_flaky(user):
+    script = steps(write("a.txt", "bad"), "Done.", write("a.txt", "good"))
+
+    ran = user.run(["a"], "--verify", "! grep -qs bad a.txt", script=script)
+
+    assert (ran.tasks["a"]["attempts"], ran.json["flaky_checks"]) == (2, {})
