@@ -109,9 +109,9 @@ def fail(state: BoardState, claimed: Task, error: str) -> Change:
     return Change((replace(_still_held(state, claimed, "in_progress"), status="failed", error=error),))
 
 
-def record_branch(state: BoardState, task_id: str, branch: str | None) -> Change:
+def record_branch(state: BoardState, task_id: str, branch: str | None, commit: str | None = None) -> Change:
     """Say where unlanded work is kept. This needs no claim: it is how work that lost its claim is found again."""
-    return Change((replace(state.get(task_id), branch=branch),))
+    return Change((replace(state.get(task_id), branch=branch, kept=commit),))
 
 
 def _still_held(state: BoardState, claimed: Task, *statuses: Status) -> Task:

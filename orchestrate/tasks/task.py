@@ -69,6 +69,8 @@ class Task(TaskSpec, frozen=True, kw_only=True):
     verified: bool = False
     branch: str | None = None
     """Where work that did not land is kept."""
+    kept: str | None = None
+    """The commit that was put on that branch, for workers, which do not have the branch."""
     result: str | None = None
     error: str | None = None
 

@@ -10,6 +10,7 @@ from orchestrate.config.options import Options
 from orchestrate.runs.repository.shared import SharedRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.snapshots import Handed, HandedIn
+from orchestrate.tasks.task import Task
 from orchestrate.text import safe_name
 from orchestrate.worktrees.merge.screening import fit_to_push
 from orchestrate.worktrees.workdir.worktree import Worktree
@@ -68,6 +69,9 @@ class WorkerRepository(SharedRepository):
         with trio.move_on_after(_DRIVER_SECONDS):
             await handed_in.until(lambda now: handed not in now.waiting)
         return commit
+
+    async def kept_work_of(self, task: Task) -> str | None:
+        return task.kept if task.branch and task.kept and not await self.fetch_those_left([task.kept]) else None
 
     async def keep_agent_work(self, name: str, *, goes_on: bool = False) -> None:
         pass

@@ -1,12 +1,20 @@
+import json
+from pathlib import Path
+
 import pytest
 
-from tests.support.sandbox import allow_writing
+from tests.support.repos import write_files
+from tests.support.sandbox import needs_sandbox
 from tests.support.scripts import steps, write
 
 
+@needs_sandbox()
 @pytest.mark.parametrize("failing_run", [1, 2], ids=["on the base", "in the queue"])
 def test_a_check_that_fails_once_is_reported_and_blames_no_task(user, tmp_path, failing_run):
-    allow_writing(user, counter := tmp_path / "counter")
+    (counter := tmp_path / "counter").mkdir()
+    write_files(
+        Path.home(), {".claude/settings.json": json.dumps({"sandbox": {"filesystem": {"allowWrite": [str(counter)]}}})}
+    )
     check = f"echo >> {counter}/runs; test $(wc -l < {counter}/runs) != {failing_run} || {{ echo Bad lu''ck; exit 1; }}"
 
     ran = user.run(["a"], "--verify", check, "--attempts", 1)

@@ -210,3 +210,17 @@ def test_a_stopped_run_goes_on_from_another_clone_with_every_edit(user, cluster)
     assert "You have moved to another machine" in user.requests()[-1].latest
     assert "was lost" not in user.requests()[-1].text
     assert sorted(name.partition("/")[0] for name in shared(cluster)) == ["start", "tip"]
+
+
+@pytest.mark.slow
+def test_a_retried_task_starts_from_its_work_on_another_worker(user, cluster):
+    first = cluster.worker("first")
+    give_up = call("TaskUpdate", taskId="a", status="failed", reason="Too hard.")
+    user.run(["a"], *cluster.flags, script=steps([write("half.txt"), give_up]), code=1)
+    first.drain()
+    cluster.worker("second")
+    user("task", "retry", "a", *cluster.store, code=0)
+
+    ran = user("resume", "--json", *cluster.store, script=steps(write("rest.txt")), code=0)
+
+    assert {"half.txt", "rest.txt"} <= user.landed(ran)

@@ -15,6 +15,7 @@ from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.store.files import remove_tree
 from orchestrate.tasks import claims
+from orchestrate.tasks.task import Task
 from orchestrate.text import listing, safe_name
 from orchestrate.worktrees.checkout import Checkout, NoHistoryError
 from orchestrate.worktrees.git import GitError, check_git_version
@@ -129,6 +130,12 @@ class RunRepository:
         await self._put_task_on_branch(task_id, commit)
         return commit
 
+    async def kept_work_of(self, task: Task) -> str | None:
+        """The task's unlanded work, as its branch now has it. None if the user has deleted the branch."""
+        if commit := task.branch and await self.private.checkout.head_of(task.branch):
+            await self.private.keep(commit)
+        return commit
+
     async def keep_agent_work(self, name: str, *, goes_on: bool = False) -> None:
         """Likewise, for the work that an agent's assignment records."""
         if not (work := (await self.store.assignment(name).read()).work):
@@ -219,4 +226,4 @@ class RunRepository:
 
     async def _put_task_on_branch(self, task_id: str, commit: str) -> None:
         branch = await self.private.keep_as_branch(commit, f"{self.unlanded_branches}/{safe_name(task_id)}")
-        await self.store.board.commit(claims.record_branch, task_id, branch)
+        await self.store.board.commit(claims.record_branch, task_id, branch, commit)

@@ -64,7 +64,7 @@ def lead_brief(run: Run, board: str | None) -> str:
     return "\n\n".join([notice("\n".join([*facts, *_started_in(run)])), f"The goal:\n{run.record.prompt}"])
 
 
-def task_brief(run: Run, task: Task, blockers: Sequence[Task]) -> str:
+def task_brief(run: Run, task: Task, blockers: Sequence[Task], earlier_work: str | None) -> str:
     parts = (
         [f"The team's goal, for context:\n{run.record.prompt}"]
         if run.record.kind == "run" and run.record.prompt
@@ -79,10 +79,15 @@ def task_brief(run: Run, task: Task, blockers: Sequence[Task]) -> str:
         parts.append(f"Your work will be checked with {' and '.join(checks)}.")
     if run.options.setup:
         parts.append(f"Dependencies are installed. If you change them, run `{run.options.setup}`.")
-    if task.feedback:
-        kept = f" Its work is on the branch {task.branch} of the user's repository." if task.branch else ""
-        parts.append(notice(f"An earlier try at this task failed, and you start afresh.{kept}\n{task.feedback}"))
+    if task.feedback or earlier_work:
+        why = f" Why:\n{task.feedback}" if task.feedback else ""
+        parts.append(notice(f"An earlier try at this task did not land.{why}\n\n{earlier_work or 'You start afresh.'}"))
     return "\n\n".join([*parts, *_started_in(run)])
+
+
+def earlier_work(conflicts: Sequence[str], setup_failure: str | None) -> str:
+    found = "Your worktree holds its changes, uncommitted, on top of the latest landed code. Keep what is sound."
+    return "\n\n".join(filter(None, [found, _conflicts(conflicts) if conflicts else None, setup_failure]))
 
 
 def repair_request(task: Task, attempts: int, conflicts: Sequence[str], setup_failure: str | None) -> str:
@@ -90,11 +95,7 @@ def repair_request(task: Task, attempts: int, conflicts: Sequence[str], setup_fa
     parts = [f"Your work on task {task.id} has not landed{used}.", task.feedback]
     parts.append("Your worktree now holds the latest landed code, with your changes on top.")
     if conflicts:
-        parts.append(
-            f"These files conflict: {listing(conflicts, 100)}. Between the markers, the upper part has landed and the "
-            "lower part is yours. A file without markers was deleted, renamed or binary on one side; "
-            "`git checkout ORIG_HEAD -- FILE` brings back your version."
-        )
+        parts.append(_conflicts(conflicts))
     if setup_failure and setup_failure.partition("\n")[0] not in (task.feedback or ""):
         parts.append(setup_failure)
     parts.append("Fix this, then end your turn with an account of the whole task, to submit it again.")
@@ -222,6 +223,14 @@ def drained(board: str, record: RunRecord, leader: Member) -> str:
 
 def results_report(tasks: Sequence[Task]) -> str:
     return "Landed since you last heard:\n" + _results(tasks)
+
+
+def _conflicts(paths: Sequence[str]) -> str:
+    return (
+        f"These files conflict: {listing(paths, 100)}. Between the markers, the upper part has landed and the "
+        "lower part is yours. A file without markers was deleted, renamed or binary on one side; "
+        "`git cat-file --filters ORIG_HEAD:FILE > FILE` brings back your version."
+    )
 
 
 def _results(tasks: Sequence[Task]) -> str:

@@ -137,16 +137,30 @@ class Teammate(Actor):
         if failure := await self.workplace.set_up():
             await self.run.hand_over(failure)  # The same files were set up for the merge queue.
             raise TaskFailedError(failure)
-        state = await self.store.board.read()
-        brief = prompts.task_brief(self.run, task, [state.get(blocker) for blocker in task.blocked_by])
-        brief += f"\n\n{self._runner.closing}"
+        state, earlier_work = await self.store.board.read(), await self._take_up_earlier_work(task)
+        blockers = [state.get(blocker) for blocker in task.blocked_by]
+        brief = f"{prompts.task_brief(self.run, task, blockers, earlier_work)}\n\n{self._runner.closing}"
         if self.me.member.pooled or not self._runner.can_go_on:
-            with self.workplace.known_to_be_clean(not (self.run.options.setup or self.hooks.has("WorktreeCreate"))):
+            has_changes = earlier_work or self.run.options.setup or self.hooks.has("WorktreeCreate")
+            with self.workplace.known_to_be_clean(not has_changes):
                 await self._runner.begin(brief, marks.attempt_at(task))
         else:
             self.agent.toolbox.workspace.start_afresh()
             await self._runner.reconfigure()
             await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{self._with_mode(brief)}", marks.attempt_at(task))
+
+    async def _take_up_earlier_work(self, task: Task) -> str | None:
+        """Returns what to tell the model of it, if the task has any."""
+        if not (work := await self.repository.kept_work_of(task)):
+            return None
+        try:
+            async with self.sync.moving():
+                conflicts = await self.worktree.take_up(work, self.worktree.base)
+        except GitError as error:
+            await self.store.warn(f"Task {task.id} starts without the work on {task.branch}. {error}")
+            await self._start_from_tip()
+            return None
+        return well_formed(prompts.earlier_work(conflicts, None if conflicts else await self.workplace.set_up()))
 
     async def _start_from_tip(self) -> None:
         is_new = not self.worktree.exists

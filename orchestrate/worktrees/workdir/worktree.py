@@ -255,7 +255,10 @@ class Worktree:
             return last.conflicts
         if tip == self.base:
             return ()
-        work = await self.snapshot("Work in progress") or self.base
+        return await self.take_up(await self.snapshot("Work in progress") or self.base, tip, occasion)
+
+    async def take_up(self, work: str, tip: str, occasion: str | None = None) -> Sequence[str]:
+        """Make the files `tip` with the changes of the commit `work`, uncommitted. Returns the paths that conflict."""
         merge = await merge_trees(self.git, tip, work)
         await self._move(_Move(tip, merge.tree, work, merge.conflicts, occasion))
         return merge.conflicts
