@@ -198,7 +198,7 @@ def _default_view(
         _replace_shared_folders(view, layout, environment)
     else:
         view.set(layout.cache, Visibility.WRITABLE)
-    tools = _show_toolchains(view, layout, environment, [*writable, *originals], {*personal, *originals})
+    tools = _show_toolchains(view, layout, environment, writable, originals, {*personal, *originals})
     for path in filter(places.exists, map(real_path, layout.needed)):
         view.set(path, Visibility.READ_ONLY)
     return view, tools
@@ -214,11 +214,16 @@ def _replace_shared_folders(view: View, layout: Layout, environment: Mapping[str
 
 
 def _show_toolchains(
-    view: View, layout: Layout, environment: Mapping[str, str], open_to_agents: Sequence[Path], never_whole: set[Path]
+    view: View,
+    layout: Layout,
+    environment: Mapping[str, str],
+    writable: Sequence[Path],
+    originals: Sequence[Path],
+    never_whole: set[Path],
 ) -> set[Path]:
     def is_trusted(path: Path) -> bool:
         """Where an agent can write, it could have made the path a link to something secret."""
-        return not any(_is_within(real_path(each), open_to_agents) for each in (path, *path.parents))
+        return not any(_is_within(real_path(each), [*writable, *originals]) for each in (path, *path.parents))
 
     named = (each for each in layout.named if is_trusted(each) or real_path(each) == each)
     programs = (*places.programs_we_run(environment), *filter(Path.is_file, layout.named))
@@ -233,7 +238,8 @@ def _show_toolchains(
     }
     for path in sorted(map(real_path, filter(places.exists, shown))):
         is_too_much = any(folder.is_relative_to(path) for folder in never_whole)
-        if view.is_covered(path) and not is_too_much and (path not in view or path in layout.untracked):
+        is_hidden = view.is_covered(path) and not _is_within(path, writable)
+        if is_hidden and not is_too_much and (path not in view or path in layout.untracked):
             view.set(path, Visibility.READ_ONLY)
     return shown
 
