@@ -166,3 +166,23 @@ async def test_a_checkout_is_found_afresh_when_a_repository_comes_or_goes(repo):
     for each in (inner, repo):
         shutil.rmtree(each / ".git")
     assert await Checkout.around(inner) is None
+
+
+@pytest.mark.parametrize("rule", ["text eol=lf", "text eol=crlf", "text"])
+async def test_files_that_are_older_than_a_rule_on_line_endings_are_no_work_until_they_are_edited(bench, rule):
+    for name, content in {"dos.txt": b"a\r\nb\r\n", "mixed.txt": b"a\r\nb\n", "edited.txt": b"a\r\n"}.items():
+        (bench.repo / name).write_bytes(content)
+    git(bench.repo, "add", ".")
+    (bench.repo / ".gitattributes").write_text(f"*.txt {rule}\n")
+    git(bench.repo, "add", ".gitattributes")
+    git(bench.repo, "commit", "-qm", "Add a rule")
+    for name in ("dos.txt", "mixed.txt", "edited.txt"):
+        git(bench.repo, "update-index", "--assume-unchanged", name)
+    worktree = await bench.start({"other": "x"})
+    bench.shell(worktree, "touch -d tomorrow *.txt")
+
+    assert await worktree.snapshot("Work") is None
+
+    bench.shell(worktree, "echo more >> edited.txt")
+
+    assert await bench.changed(worktree) == {"edited.txt"}

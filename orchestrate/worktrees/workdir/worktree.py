@@ -28,6 +28,7 @@ from orchestrate.worktrees.git import (
 )
 from orchestrate.worktrees.repository import MEMORY_FILE, Repository
 from orchestrate.worktrees.workdir import manifests
+from orchestrate.worktrees.workdir.conversions import only_converted
 from orchestrate.worktrees.workdir.known_files import KnownFiles
 from orchestrate.worktrees.workdir.leftovers import Leftovers, copy_files, ignore_rules, included_files
 from orchestrate.worktrees.workdir.submodules import Submodules
@@ -338,7 +339,11 @@ class Worktree:
         await stage_all(git)
         if leftovers.paths or leftovers.contents:
             await unstage(git, filter(leftovers.explains, await changes(git, self.base)))
-        return await git.text("write-tree")
+        tree = await git.text("write-tree")
+        if untouched := await only_converted(git, await self._changes_to(tree)):
+            await unstage(git, untouched)
+            return await git.text("write-tree")
+        return tree
 
     async def _create(self, commit: str) -> None:
         await self.remove()
@@ -394,6 +399,7 @@ class Worktree:
         found = (await Leftovers.scan(git)).without(strays)
         write_atomically(self._git_dir / "installations", ignore_rules(found.installations))  # Too big to stage.
         await stage_all(git)
+        await unstage(git, await only_converted(git, await changes(git, self.base)))
         not_from_setup = {change.path for change in await changes(git, self.base, before)}
         not_from_setup |= known.paths - known.contents.keys()  # Included or ignored: edited or not, they stay out.
         left = [change for change in await changes(git, before) if change.path not in not_from_setup]
