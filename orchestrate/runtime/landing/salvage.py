@@ -1,6 +1,7 @@
 """Work that has not landed is put on a branch in the user's repository, where they can find it."""
 
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 
 import trio
@@ -15,6 +16,7 @@ from orchestrate.runtime.hooks.firing import RunHooks
 from orchestrate.tasks import claims
 from orchestrate.tasks.task import Task
 from orchestrate.text import one_line, well_formed
+from orchestrate.tools.checkpoints.scan import holds_dependencies
 from orchestrate.worktrees.merge.screening import screen
 from orchestrate.worktrees.workdir.worktree import Worktree
 
@@ -66,9 +68,8 @@ async def save_work(
         if (worktree := repository.worktree(member.worktree_name)).exists:
             work = await _record_work(repository, member, worktree, publish=publish, goes_on=goes_on)
             if not goes_on:
-                await _keep_ignored_files(
-                    repository.store, name, worktree, await _directory_of(repository, member, worktree)
-                )
+                directory = await _directory_of(repository, member, worktree)
+                await _keep_ignored_files(repository.store, member, worktree, directory)
                 if publish or repository.is_shared or not work:
                     await remove_if_spare(worktree, hooks)
     if not goes_on:
@@ -115,8 +116,9 @@ async def _directory_of(repository: RunRepository, member: Member, worktree: Wor
     return counterpart(repository.relocated(site), worktree) if site and member.is_child else worktree.path
 
 
-async def _keep_ignored_files(store: RunStore, name: str, worktree: Worktree, directory: Path) -> None:
-    """No branch holds the files that git ignores, so those that the agent wrote are copied. What it built is not."""
+async def _keep_ignored_files(store: RunStore, member: Member, worktree: Worktree, directory: Path) -> None:
+    """No branch holds the files that git ignores, so they are copied. A teammate's commands only served its tasks."""
+    name = member.name
     assignment, (records, _) = await store.assignment(name).read(), await store.transcript(name).read()
     inherited = set(assignment.seen.values())
     written = {
@@ -126,6 +128,8 @@ async def _keep_ignored_files(store: RunStore, name: str, worktree: Worktree, di
         for path, file in record.traces.seen.items()
         if file.shown_by is None and file.digest not in inherited
     }
+    if member.kind not in ("teammate", "lead", "coordinator"):
+        written |= await trio.to_thread.run_sync(_products, await worktree.made_since_setup())
     # A link could lead to what a sandbox hides.
     paths = await worktree.ignored(sorted(path for path in written if path.resolve() == path and path.is_file()))
     folder = store.outputs / name / "ignored"
@@ -133,7 +137,7 @@ async def _keep_ignored_files(store: RunStore, name: str, worktree: Worktree, di
     def copy() -> None:
         for path in paths:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(worktree.path / path, folder / path)
+            shutil.copy(worktree.path / path, folder / path)
 
     try:
         await trio.to_thread.run_sync(copy)
@@ -141,3 +145,9 @@ async def _keep_ignored_files(store: RunStore, name: str, worktree: Worktree, di
         raise OrchestrateError(f"the files that git ignores could not be copied: {error}") from error
     if paths or assignment.ignored:
         await store.amend_assignment(name, ignored=tuple(paths), ignored_kept_in=str(folder))
+
+
+def _products(made: Sequence[Path]) -> set[Path]:
+    """All but dependencies and caches."""
+    spare = {path for path in made if path.is_dir() and (holds_dependencies(path) or path.name.endswith(".egg-info"))}
+    return {path for path in made if spare.isdisjoint(path.parents) and path.suffix != ".pyc"}

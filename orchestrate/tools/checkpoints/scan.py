@@ -33,6 +33,13 @@ class _TooBigError(Exception):
     pass
 
 
+def holds_dependencies(ignored_folder: Path) -> bool:
+    """Or a cache. Either can be made again."""
+    marks = (ignored_folder / os.fsdecode(mark) for mark in _MARKS_OF_DEPENDENCIES)
+    is_named = os.fsencode(ignored_folder.name) in _DEPENDENCIES | _DEPENDENCIES_IF_IGNORED
+    return is_named or any(map(os.path.lexists, marks))
+
+
 @dataclass
 class Listing:
     """Paths are absolute, and bytes, since that is quickest and fits any name."""

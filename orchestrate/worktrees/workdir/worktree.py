@@ -196,6 +196,10 @@ class Worktree:
         """The files that the latest snapshot or checkout lacks, ignored ones too."""
         return [self.path / name for name in (await self.git.run("ls-files", "-z", "--others")).fields]
 
+    async def made_since_setup(self) -> list[Path]:
+        """The untracked files and folders that set-up and `.worktreeinclude` did not bring, outside installations."""
+        return [self.path / name for name in (await Leftovers.scan(self.git)).paths - self._memory.leftovers.paths]
+
     async def restore_what_git_lacks(self) -> None:
         """After files were lost: included files, and the submodules that were emptied."""
         checkout = self.repository.checkout

@@ -331,3 +331,15 @@ def test_what_a_teammate_with_no_task_merges_from_its_child_lands(user):
     ran = user("run", "Go", "--json", script=team(lead=[spawn("ann")], ann=ann, kid=[write("kid.txt")]), code=0)
 
     assert "kid.txt" in user.landed(ran)
+
+
+def test_an_ignored_file_that_a_childs_command_made_is_kept_but_not_its_dependencies_and_caches(user):
+    commit(user.repo, {".gitignore": "out/\ntarget/\n"})
+    made = ["out/report.csv", "out/node_modules/a/index.js", "target/CACHEDIR.TAG", "target/debug/app"]
+    command = "; ".join(f"mkdir -p $(dirname {path}); echo 1 > {path}" for path in made)
+
+    ran = user.execute(team(main=[spawn("kid", isolation="worktree")], kid=[bash(command)]))
+
+    kept = user.folder(ran) / "outputs/kid/ignored"
+    assert [path for path in kept.rglob("*") if path.is_file()] == [kept / "out/report.csv"]
+    assert all(words in user.requests(agent="main")[-1].latest for words in ("out/report.csv", str(kept)))
