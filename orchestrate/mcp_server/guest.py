@@ -23,7 +23,7 @@ from orchestrate.store.lease import LeaseLostError
 from orchestrate.store.log import LogReader
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState, Change
-from orchestrate.tasks.task import ANY_GUEST, Task
+from orchestrate.tasks.task import ANY_GUEST, Task, status_in_words
 from orchestrate.text import check_agent_name
 
 Status = Literal["work", "preparing", "checking", "landed", "failed", "lost", "paused"]
@@ -145,7 +145,7 @@ class GuestClient:
                 claims.release, task
             )  # It was claimed just as the guest was removed.
         if task.fence != self._claimed.fence:
-            why = f"It is no longer yours: it is now {task.status}. Do no more of it."
+            why = f"It is no longer yours: it {status_in_words(task.status)}. Do no more of it."
             return task, TaskReport("lost", task.id, why, branch=task.branch)
         if task.status == "completed":
             return task, TaskReport("landed", task.id, "It has landed. Claim another, or leave.", commit=task.commit)

@@ -9,7 +9,7 @@ from itertools import islice
 from msgspec.structs import replace
 
 from orchestrate.tasks.state import BoardState, Change
-from orchestrate.tasks.task import HELD, BoardError, Status, Task
+from orchestrate.tasks.task import HELD, BoardError, Status, Task, status_in_words
 from orchestrate.text import listing
 
 # How far down the ready list a claim looks for a task that shares no file with a running one.
@@ -43,7 +43,7 @@ def claim(state: BoardState, task_id: str, agent: str, group: str | None = None)
     if task.status in HELD or task.assignee not in (None, agent, group):
         raise BoardError(f"Task {task_id!r} is already claimed by {task.owner or task.assignee}.")
     if task.status != "pending":
-        raise BoardError(f"Task {task_id!r} is already resolved: it is {task.status}.")
+        raise BoardError(f"Task {task_id!r} is already resolved: it {status_in_words(task.status)}.")
     if blockers := state.open_blockers(task):
         raise BoardError(f"Task {task_id!r} is blocked by {listing(blockers)}.")
     if task.drafted_by not in (None, agent):
@@ -80,7 +80,7 @@ def submit_for(state: BoardState, task_id: str, author: str, commit: str, result
     """Claim and submit in one step, for work that was done before it had a task."""
     task = state.get(task_id)
     if task.status in (*HELD, "completed"):
-        raise BoardError(f"Task {task_id!r} is already {task.status}.")
+        raise BoardError(f"Task {task_id!r} {status_in_words(task.status)}.")
     claimed = replace(task, owner=author, drafted_by=None, fence=task.fence + 1, attempts=task.attempts + 1, error=None)
     return Change((replace(claimed, status="landing", submission=commit, result=result, feedback=None),))
 
@@ -117,7 +117,7 @@ def record_branch(state: BoardState, task_id: str, branch: str | None, commit: s
 def _still_held(state: BoardState, claimed: Task, *statuses: Status) -> Task:
     task = state.get(claimed.id)
     if task.fence != claimed.fence or task.status not in statuses:
-        raise ClaimLostError(f"{claimed.owner} no longer holds task {task.id!r}, which is now {task.status}.")
+        raise ClaimLostError(f"{claimed.owner} no longer holds task {task.id!r}, which {status_in_words(task.status)}.")
     return task
 
 

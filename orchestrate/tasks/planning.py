@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 
 from orchestrate.tasks.graph import describe_cycle, find_cycle
 from orchestrate.tasks.state import BoardState, Change
-from orchestrate.tasks.task import BoardError, Task, TaskSpec, TooManyTasksError, check_id
+from orchestrate.tasks.task import BoardError, Task, TaskSpec, TooManyTasksError, check_id, status_in_words
 
 
 def add(
@@ -105,7 +105,9 @@ def retry(state: BoardState, task_id: str, by: str | None = None) -> Change:
     """Give a failed or cancelled task a fresh set of attempts."""
     task = state.get(task_id)
     if task.status not in ("pending", "failed", "cancelled"):
-        raise BoardError(f"Task {task_id!r} is {task.status}. Only a failed or cancelled task can be retried.")
+        raise BoardError(
+            f"Task {task_id!r} {status_in_words(task.status)}. Only a failed or cancelled task can be retried."
+        )
     fresh = replace(task, status="pending", owner=None, attempts=0, error=None, drafted_by=by)
     return Change((replace(fresh, feedback=task.error or task.feedback),))  # The next author is told what went wrong.
 
@@ -114,7 +116,7 @@ def cancel(state: BoardState, task_id: str, reason: str | None = None) -> Change
     """Call a task off, taking its claim away if it has one. Its dependents stay blocked."""
     task = state.get(task_id)
     if task.status in ("landing", "completed"):
-        raise BoardError(f"Task {task_id!r} is {task.status}, so it is too late to cancel it.")
+        raise BoardError(f"Task {task_id!r} {status_in_words(task.status)}, so it is too late to cancel it.")
     return Change(
         (replace(task, status="cancelled", drafted_by=None, fence=task.fence + 1, error=reason or task.error),)
     )
@@ -131,7 +133,9 @@ def delete(state: BoardState, task_id: str) -> Change:
 def _editable(state: BoardState, task_id: str) -> Task:
     task = state.get(task_id)
     if task.status not in ("pending", "failed", "cancelled"):
-        raise BoardError(f"Task {task_id!r} is {task.status}, so it can no longer be changed. Add a follow-up task.")
+        raise BoardError(
+            f"Task {task_id!r} {status_in_words(task.status)}, so it can no longer be changed. Add a follow-up task."
+        )
     return task
 
 

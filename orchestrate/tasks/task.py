@@ -82,3 +82,8 @@ def check_id(task_id: str) -> None:
             f"{task_id[:MAX_ID_LENGTH]!r} cannot be a task id. "
             f"Use one line of up to {MAX_ID_LENGTH} characters, with no space at either end."
         )
+
+
+def status_in_words(status: Status) -> str:
+    """For a sentence whose subject is the task."""
+    return {"completed": "is done", "failed": "has failed", "in_progress": "is in progress"}.get(status, f"is {status}")

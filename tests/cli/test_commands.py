@@ -1,6 +1,7 @@
 """What the commands print, and how a run behaves as a process."""
 
 import json
+import re
 import signal
 import stat
 import subprocess
@@ -197,3 +198,10 @@ def test_a_terminal_shows_live_progress_and_asks_for_permission(user):
     assert "Not that one." in user.server.requests[2].latest
     assert b"0/1 landed" in screen.raw
     assert screen.raw.rfind(b"\x1b[?25h") > screen.raw.rfind(b"\x1b[?25l")  # The cursor is back.
+
+
+def test_a_task_has_landed_in_every_view_and_is_completed_in_json(user):
+    assert user.run(["a"]).tasks["a"]["status"] == "completed"
+
+    for command in (["status"], ["task", "list"], ["task", "show", "a"]):
+        assert re.search(r"\ba +landed\b", user(*command, code=0).out)

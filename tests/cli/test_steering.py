@@ -57,7 +57,7 @@ def test_mistakes_in_send_and_stop_are_explained(user):
     assert "Its agents are: main." in user("stop", "--agent", "nobody", code=2).err
     assert "empty" in user("send", "main", " ", code=2).err
     assert "64 KB" in user("send", "main", "x" * 70_000, code=2).err
-    assert "is not running (it is completed)" in user("stop", code=0).out
+    assert "is not running (it has completed)" in user("stop", code=0).out
     assert user("stop", "--json", code=0).json["stopped"] is False
 
 

@@ -9,7 +9,7 @@ from orchestrate.analysis.mcp_status import latest_statuses
 from orchestrate.analysis.results import AgentResult
 from orchestrate.cli.chat import calls
 from orchestrate.cli.chat.execution import ChatExecution
-from orchestrate.cli.output.terminal import cell, money, plain, state_label
+from orchestrate.cli.output.terminal import cell, money, plain, state_label, task_label
 from orchestrate.cli.watch.scene import Scene
 from orchestrate.config.names import MAIN
 from orchestrate.models.messages import ToolUse
@@ -68,12 +68,20 @@ async def agents(execution: ChatExecution, _arguments: str) -> None:
 
 
 async def tasks(execution: ChatExecution, _arguments: str) -> None:
-    board = (await execution.look()).scene.board
+    scene = (await execution.look()).scene
+    board, has_branch = scene.board, bool(scene.record.branch)
     rows = []
     for task in board.tasks.values():
         blockers = board.open_blockers(task)
         aside = f"after {listing(blockers, 3)}" if blockers else task.owner
-        rows.append((cell(task.id, "bold"), state_label(task.status), cell(task.subject), cell(aside, "dim")))
+        rows.append(
+            (
+                cell(task.id, "bold"),
+                task_label(task.status, has_branch=has_branch),
+                cell(task.subject),
+                cell(aside, "dim"),
+            )
+        )
     if todos := await _latest_todos(execution):
         execution.view.tell(*calls.todo_lines(todos))
     if rows or not todos:

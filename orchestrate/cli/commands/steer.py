@@ -96,7 +96,7 @@ def how_to_go_on(record: RunRecord) -> str:
 
 def _describe(outcome: steering.Stopped, record: RunRecord) -> str:
     if not outcome.stopped and outcome.state != "running":
-        return f"Run {record.id} is not running (it is {outcome.state}), so there is nothing to stop."
+        return f"Run {record.id} is not running (it has {outcome.state}), so there is nothing to stop."
     if outcome.agent:
         return f"{outcome.agent} {'has' if outcome.stopped else 'had already'} stopped."
     if outcome.state != "stopped":

@@ -14,9 +14,10 @@ from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.commands.steer import how_to_go_on
 from orchestrate.cli.output.reports import task_table
-from orchestrate.cli.output.terminal import Format, money, plain, show, show_json, state_label
+from orchestrate.cli.output.terminal import Format, money, plain, show, show_json, task_label
 from orchestrate.control.steering import BoardEditor, Edges
 from orchestrate.runs.home import Home
+from orchestrate.runs.record import RunRecord
 from orchestrate.text import listing, well_formed
 
 app = typer.Typer(
@@ -55,12 +56,13 @@ def list_(run: RunOption = None, *, environment: Environment, output: Format) ->
       orchestrate task list --run 3ad8 --json
     """
 
-    async def main() -> list[TaskResult]:
-        return await BoardEditor(Home.locate(environment), await find_run(environment, run)).tasks()
+    async def main() -> tuple[list[TaskResult], RunRecord]:
+        store = await find_run(environment, run)
+        return await BoardEditor(Home.locate(environment), store).tasks(), await store.record.read()
 
-    tasks = trio.run(main)
+    tasks, record = trio.run(main)
     if output is Format.TEXT:
-        show(task_table(tasks) if tasks else "The board is empty.")
+        show(task_table(tasks, has_branch=bool(record.branch)) if tasks else "The board is empty.")
     else:
         show_json(tasks)
 
@@ -75,11 +77,12 @@ def show_(task_id: TaskId, run: RunOption = None, *, environment: Environment, o
       orchestrate task show api
     """
 
-    async def main() -> TaskResult:
-        return await BoardEditor(Home.locate(environment), await find_run(environment, run)).task(task_id)
+    async def main() -> tuple[TaskResult, RunRecord]:
+        store = await find_run(environment, run)
+        return await BoardEditor(Home.locate(environment), store).task(task_id), await store.record.read()
 
-    task = trio.run(main)
-    show(*_details(task)) if output is Format.TEXT else show_json(task)
+    task, record = trio.run(main)
+    show(*_details(task, record)) if output is Format.TEXT else show_json(task)
 
 
 @app.command()
@@ -222,8 +225,9 @@ def _edit(
     trio.run(main)
 
 
-def _details(task: TaskResult) -> Iterator[RenderableType]:
-    yield Text.assemble(plain(f"Task {task.id} ", "bold"), state_label(task.status), plain(f": {task.subject}"))
+def _details(task: TaskResult, record: RunRecord) -> Iterator[RenderableType]:
+    label = task_label(task.status, has_branch=bool(record.branch) and not task.already_done)
+    yield Text.assemble(plain(f"Task {task.id} ", "bold"), label, plain(f": {task.subject}"))
     facts = {
         "description": task.description,
         "owner": task.owner,

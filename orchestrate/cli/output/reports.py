@@ -9,7 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from orchestrate.analysis.results import RunResult, TaskResult, Unconfirmed
-from orchestrate.cli.output.terminal import cell, console, duration, money, plain, state_label
+from orchestrate.cli.output.terminal import cell, console, duration, money, plain, state_label, task_label
 from orchestrate.runs.advice import with_store_flag
 from orchestrate.tasks.graph import depths
 from orchestrate.text import listing, plural
@@ -25,7 +25,7 @@ def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[Rendera
     if run.reason:
         yield plain(with_store_flag(_shortened(run.reason)))
     if own:
-        yield from ("", task_table(run.tasks, with_already_done=False))
+        yield from ("", task_table(run.tasks, has_branch=bool(run.branch), with_already_done=False))
     yield from _rest_of_backlog(run)
     for task in run.tasks:
         yield from _what_went_wrong(task)
@@ -100,7 +100,7 @@ def grid(*columns: Column) -> Table:
     return Table(*columns, box=None, show_header=any(column.header for column in columns), header_style="dim")
 
 
-def task_table(tasks: Sequence[TaskResult], *, with_already_done: bool = True) -> Table:
+def task_table(tasks: Sequence[TaskResult], *, has_branch: bool, with_already_done: bool = True) -> Table:
     done = {task.id for task in tasks if task.status == "completed"}
     table = grid(
         Column(no_wrap=True, max_width=30), Column(no_wrap=True), Column(ratio=1), Column(style="dim", no_wrap=True)
@@ -120,7 +120,8 @@ def task_table(tasks: Sequence[TaskResult], *, with_already_done: bool = True) -
             notes.append(task.owner)
         if task.attempts > 1:
             notes.append(plural(task.attempts, "attempt"))
-        table.add_row(cell(task.id, "bold"), state_label(task.status), cell(task.subject), cell(", ".join(notes)))
+        label = task_label(task.status, has_branch=has_branch and not task.already_done)
+        table.add_row(cell(task.id, "bold"), label, cell(task.subject), cell(", ".join(notes)))
     return table
 
 

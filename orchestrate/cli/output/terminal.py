@@ -18,7 +18,7 @@ from rich.text import Text
 from orchestrate.text import one_line, printable
 
 STYLES = {
-    **dict.fromkeys(("completed", "ok", "connected"), "green"),
+    **dict.fromkeys(("completed", "landed", "ok", "connected"), "green"),
     **dict.fromkeys(("running", "in_progress", "working"), "cyan"),
     **dict.fromkeys(("landing", "waiting", "stopped", "warning", "untrusted"), "yellow"),
     **dict.fromkeys(("failed", "dead", "error"), "red"),
@@ -93,6 +93,11 @@ def cell(text: str | None, style: str = "") -> Text:
 
 def state_label(state: str) -> Text:
     return Text(state.replace("_", " "), STYLES[state])
+
+
+def task_label(status: str, *, has_branch: bool) -> Text:
+    """In a run with a branch, a completed task has landed."""
+    return state_label("landed" if has_branch and status == "completed" else status)
 
 
 def money(dollars: float | None) -> str:
