@@ -215,6 +215,14 @@ class CommandStarted(_Event, frozen=True, tag="command_started"):
     """In the merge queue: the submissions that the tree holds."""
 
 
+class CommandRunning(_Event, frozen=True, tag="command_running"):
+    """Now and then, while the set-up or the check runs on the commit that a run starts from."""
+
+    kind: str
+    seconds: float
+    last_line: str
+
+
 class CommandFinished(_Event, frozen=True, tag="command_finished"):
     worktree: str
     kind: str
@@ -284,6 +292,7 @@ Event = (
     | PermissionAsked
     | HookStarted
     | CommandStarted
+    | CommandRunning
     | CommandFinished
     | TaskAdded
     | TaskStarted

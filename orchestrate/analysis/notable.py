@@ -37,6 +37,9 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
             return "limits", "dim", event.text
         case events.Warned():
             return "note", "yellow", with_store_flag(event.text)
+        case events.CommandRunning():
+            phase = "set-up" if event.kind == "setup" else "check"
+            return phase, "dim", f"on the base, for {event.seconds:.0f} s: {event.last_line or '(no output yet)'}"
         case events.TaskAdded():
             after = f" (after {listing(event.blocked_by)})" if event.blocked_by else ""
             return "planned", "blue", f"{event.task}: {one_line(event.subject)}{after}"

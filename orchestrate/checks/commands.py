@@ -14,7 +14,8 @@ from orchestrate.checks import package_hosts
 from orchestrate.checks.package_hosts import PackageHosts
 from orchestrate.checks.sandboxing import confine, new_sandbox, private_folders
 from orchestrate.checks.withheld import about_withheld
-from orchestrate.events import CommandFinished, CommandStarted
+from orchestrate.concurrency import in_background
+from orchestrate.events import CommandFinished, CommandRunning, CommandStarted
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.sandbox import Sandbox, SandboxAccess, variables
 from orchestrate.processes.shell import Finished, excerpt
@@ -22,7 +23,7 @@ from orchestrate.runs.full_disk import run_within_disk
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.store.files import remove_tree
-from orchestrate.text import well_formed
+from orchestrate.text import one_line, well_formed
 from orchestrate.tools.confinement import run_command
 from orchestrate.worktrees.git import REPOSITORY_VARIABLES
 from orchestrate.worktrees.workdir.isolation import redirect
@@ -30,6 +31,7 @@ from orchestrate.worktrees.workdir.worktree import Worktree
 
 MAX_FEEDBACK_BYTES = 12_000
 
+FIRST_PROGRESS_SECONDS = 2.0
 _LEARNER = "@setup"
 """Stands where an agent's name would, and no agent can have it."""
 _UNATTENDED = {
@@ -92,6 +94,7 @@ class ProjectCommands:
     worktree: Worktree
     environment: Mapping[str, str]
     keeps_output: bool = True
+    shows_progress: bool = False
     tasks: tuple[str, ...] = ()
     """Those whose submissions the commands judge."""
     is_untouched: bool = False
@@ -204,7 +207,8 @@ class ProjectCommands:
     async def _run_and_report(self, kind: str, command: str, sandbox: Sandbox) -> str | None:
         output, limit, started = self._new_output(kind), self.run.options.verify_timeout, trio.current_time()
         await self.run.store.emit(CommandStarted(self.name, kind, command, self.tasks))
-        finished = await self._execute(command, output, limit, sandbox)
+        async with in_background(*([partial(self._show_progress, kind, output)] if self.shows_progress else [])):
+            finished = await self._execute(command, output, limit, sandbox)
         passed = finished.exit_code == 0
         await self.run.store.emit(
             CommandFinished(self.name, kind, passed, round(trio.current_time() - started, 2), str(output))
@@ -219,6 +223,15 @@ class ProjectCommands:
         text = excerpt(output, MAX_FEEDBACK_BYTES, name_file=self.keeps_output).rstrip() or "(no output)"
         notes = finished.note + await self._about_withheld(f"{command}\n{text}")
         return f"The {'check' if kind == 'verify' else 'set-up'} `{command}` {how}:\n{text}{notes}"
+
+    async def _show_progress(self, kind: str, output: Path) -> None:
+        started, pause = trio.current_time(), FIRST_PROGRESS_SECONDS
+        while True:
+            await trio.sleep(pause)
+            lines = excerpt(output, 2000, name_file=False).strip().splitlines() if output.exists() else []
+            seconds = round(trio.current_time() - started, 1)
+            await self.run.store.emit(CommandRunning(kind, seconds, one_line("".join(lines[-1:]), 200)))
+            pause = min(2 * pause, 30)
 
     async def _about_withheld(self, said: str) -> str:
         run = self.run

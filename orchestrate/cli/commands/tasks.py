@@ -226,8 +226,8 @@ def _edit(
 
 
 def _details(task: TaskResult, record: RunRecord) -> Iterator[RenderableType]:
-    label = task_label(task.status, has_branch=bool(record.branch) and not task.already_done)
-    yield Text.assemble(plain(f"Task {task.id} ", "bold"), label, plain(f": {task.subject}"))
+    status = task_label(task.status, has_branch=bool(record.branch) and not task.already_done)
+    yield Text.assemble(plain(f"Task {task.id} ", "bold"), status, plain(f": {task.subject}"))
     facts = {
         "description": task.description,
         "owner": task.owner,

@@ -58,7 +58,10 @@ async def check_as_base(run: Run, repository: RunRepository, commit: str) -> Non
     # The package cache is made for the first command in the sandbox, whoever's that is.
     is_untouched = starts_from_users_files(run) and commit == run.record.base and not run.store.package_cache.exists()
     commands = replace(
-        ProjectCommands.in_worktree(run, repository, MERGE_QUEUE), keeps_output=False, is_untouched=is_untouched
+        ProjectCommands.in_worktree(run, repository, MERGE_QUEUE),
+        keeps_output=False,
+        shows_progress=True,
+        is_untouched=is_untouched,
     )
     root = repository.private.checkout.root
     if empty := await commands.worktree.reset(commit):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -388,3 +389,17 @@ def test_the_colours_of_a_check_reach_neither_the_model_nor_the_user(user):
 
     assert ran.tasks["a"]["error"].endswith("\nred text")
     assert "\nred text\n" in user.server.requests[-1].latest
+
+
+def test_a_long_set_up_and_check_of_the_base_show_their_last_line(user, monkeypatch):
+    monkeypatch.setattr("orchestrate.checks.commands.FIRST_PROGRESS_SECONDS", 0.05)
+    events = user.home / "runs/*/events.jsonl"
+
+    def until_shown(word):
+        wait = f"until grep -q '{word}-9[9]' {events}; do sleep 0.05; done"  # The events hold this command too.
+        return rf"printf 'first\n\033[1m%s-50\r%s-99\n' {word} {word}; {wait}"
+
+    ran = user.run(["a"], "--setup", until_shown("fetch"), "--verify", until_shown("tests"), "--verify-timeout", 60)
+
+    assert re.search(r"set-up on the base, for \d+ s: fetch-99\n", ran.err)
+    assert re.search(r"check on the base, for \d+ s: tests-99\n", ran.err)
