@@ -17,7 +17,7 @@ from orchestrate.concurrency import in_background
 from orchestrate.processes import reaping, watchdog
 from orchestrate.processes.guard import guarding
 from orchestrate.processes.shell import run_shell
-from orchestrate.runs.run import Run
+from orchestrate.runs.store import RunStore
 from orchestrate.runtime.supervision.hosts import lifeline
 from tests.support.processes import HOST_PID, parent_of, private_tmux_server, tmux
 from tests.support.programs import needs
@@ -246,7 +246,7 @@ def test_a_host_that_dies_or_hangs_is_gone_with_its_commands_before_its_task_goe
 ):
     began, left, warnings = tmp_path / "began", [], []
 
-    async def warn(run, text):
+    async def warn(_store, text):
         warnings.append(text)
         monkeypatch.setattr(lifeline, "MISSED_LOOKS", 600)
 
@@ -260,7 +260,7 @@ def test_a_host_that_dies_or_hangs_is_gone_with_its_commands_before_its_task_goe
 
     monkeypatch.setattr(lifeline, "LOOK_SECONDS", 0.1)
     monkeypatch.setattr(lifeline, "MISSED_LOOKS", 600)
-    monkeypatch.setattr(Run, "warn", warn)
+    monkeypatch.setattr(RunStore, "warn", warn)
     user.run(["a"], "--backend", backend, "--allow", "Bash", "-j", 1, script=script)
 
     assert left[0] == []

@@ -12,7 +12,7 @@ from tests.support.scripts import PATIENCE, bash, team, write
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reason="needs a mount namespace")]
 FILL = "cat /dev/zero > {}"
-DRIVER = "$(grep -ho '\"pid\": [0-9]*' ../../team.json | head -1 | cut -d' ' -f2)"
+DRIVER = "$DRIVER_PID"
 
 
 @pytest.fixture
@@ -28,7 +28,17 @@ def on_small_disk(user, tmp_path):
 
         def run(*arguments, code):
             enter = ["nsenter", "-t", holder.pid, "-U", "-m", "--preserve-credentials", f"--wd={user.repo}"]
-            command = [*enter, "env", f"ORCHESTRATE_HOME={disk}", sys.executable, "-m", "orchestrate", *arguments]
+            with_pid = ["sh", "-c", 'DRIVER_PID=$$ exec "$@"', "sh"]  # The roster can still have the last driver's.
+            command = [
+                *enter,
+                *with_pid,
+                "env",
+                f"ORCHESTRATE_HOME={disk}",
+                sys.executable,
+                "-m",
+                "orchestrate",
+                *arguments,
+            ]
             done = subprocess.run([*map(str, command), "--json"], capture_output=True, text=True, timeout=PATIENCE)
             assert done.returncode == code, done.stderr
             return json.loads(done.stdout or "null")
