@@ -103,7 +103,9 @@ async def test_a_conflict_within_a_batch_waits_and_a_conflict_with_the_tip_goes_
     c = await submit(bench, "c")
 
     assert verdicts(await queue.land([a, b, c])) == {"a": Landed, "c": Landed}
-    assert await queue.land([b]) == [Returned("b", "It conflicts with work that landed first, in same.")]
+    assert await queue.land([b]) == [
+        Returned("b", "It conflicts with work that landed first, in same.", is_conflict=True)
+    ]
 
 
 async def test_a_conflict_with_work_that_then_fails_costs_nothing(bench):

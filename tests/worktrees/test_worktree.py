@@ -186,3 +186,10 @@ async def test_files_that_are_older_than_a_rule_on_line_endings_are_no_work_unti
     bench.shell(worktree, "echo more >> edited.txt")
 
     assert await bench.changed(worktree) == {"edited.txt"}
+
+
+async def test_an_agent_that_adds_a_rule_on_line_endings_can_have_files_converted(bench):
+    worktree = await bench.start({"dos.txt": "a\r\n"})
+    bench.shell(worktree, "echo '*.txt text eol=lf' > .gitattributes; git add --renormalize .")
+
+    assert await bench.changed(worktree) == {".gitattributes", "dos.txt"}

@@ -85,7 +85,8 @@ async def check_as_base(run: Run, repository: RunRepository, commit: str) -> Non
     probe.check()
     if failure and run.options.verify:  # It may be flaky. What the first try left behind must not help the second.
         await commands.worktree.reset(commit)
-        failure = await commands.set_up() or await commands.check(run.options.verify)
+        failure = await commands.set_up() or await probed.check(run.options.verify)
+        probe.check()
     if failure and not run.options.allow_failing_base:
         hidden = await _about_hidden_paths(run.policy, commands.worktree.path)
         advice = _advice_on_failing_base(run, root, hidden)

@@ -1,5 +1,6 @@
 """Work that has not landed is put on a branch in the user's repository, where they can find it."""
 
+import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,12 +14,15 @@ from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.roster import Member
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.hooks.firing import RunHooks
+from orchestrate.store.files import is_real_folder, real_path
 from orchestrate.tasks import claims
 from orchestrate.tasks.task import Task
 from orchestrate.text import one_line, well_formed
 from orchestrate.tools.checkpoints.scan import holds_dependencies
 from orchestrate.worktrees.merge.screening import screen
 from orchestrate.worktrees.workdir.worktree import Worktree
+
+_CACHE = re.compile(r"(^|[._-])cache$|\.egg-info$|^\.(hypothesis|turbo|nyc_output)$")
 
 
 async def keep_unlanded_work(repository: RunRepository, worktree: Worktree, task: Task) -> str | None:
@@ -131,23 +135,23 @@ async def _keep_ignored_files(store: RunStore, member: Member, worktree: Worktre
     if member.kind not in ("teammate", "lead", "coordinator"):
         written |= await trio.to_thread.run_sync(_products, await worktree.made_since_setup())
     # A link could lead to what a sandbox hides.
-    paths = await worktree.ignored(sorted(path for path in written if path.resolve() == path and path.is_file()))
+    paths = await worktree.ignored(sorted(path for path in written if real_path(path) == path and path.is_file()))
     folder = store.outputs / name / "ignored"
 
     def copy() -> None:
         for path in paths:
             (folder / path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(worktree.path / path, folder / path)
+            shutil.copyfile(worktree.path / path, folder / path)
 
     try:
         await trio.to_thread.run_sync(copy)
     except OSError as error:
         raise OrchestrateError(f"the files that git ignores could not be copied: {error}") from error
     if paths or assignment.ignored:
-        await store.amend_assignment(name, ignored=tuple(paths), ignored_kept_in=str(folder))
+        await store.amend_assignment(name, ignored=tuple(map(well_formed, paths)), ignored_kept_in=str(folder))
 
 
 def _products(made: Sequence[Path]) -> set[Path]:
     """All but dependencies and caches."""
-    spare = {path for path in made if path.is_dir() and (holds_dependencies(path) or path.name.endswith(".egg-info"))}
+    spare = {path for path in made if is_real_folder(path) and (holds_dependencies(path) or _CACHE.search(path.name))}
     return {path for path in made if spare.isdisjoint(path.parents) and path.suffix != ".pyc"}

@@ -5,7 +5,7 @@ That happens when a file was committed before a rule such as `text eol=lf` or `f
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,8 +18,10 @@ from orchestrate.worktrees.git import Change, Git
 _LARGEST_TEXT = 10 * MB
 
 
-async def only_converted(git: Git, changed: Iterable[Change]) -> list[Change]:
-    """The staged changes whose files are still as a checkout wrote them."""
+async def only_converted(git: Git, changed: Sequence[Change]) -> list[Change]:
+    """The staged changes whose files are still as a checkout wrote them. None, if the rules themselves are changed."""
+    if any(Path(each.path).name == ".gitattributes" for each in changed):
+        return []
     edits = [each for each in changed if each.old[:6] == each.new[:6] and each.old.startswith("100")]
     found = await trio.to_thread.run_sync(lambda: [_as_blob(git.cwd, each) for each in edits]) if edits else []
     untouched = []

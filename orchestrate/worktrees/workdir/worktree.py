@@ -219,7 +219,11 @@ class Worktree:
     async def current_tree(self) -> str:
         """The files as they are, whatever the agent has staged, committed or checked out."""
         async with self._index_lock.held():
-            return await self._stage_files()
+            tree = await self._stage_files()
+            if self._memory.moving or not (untouched := await only_converted(self.git, await self._changes_to(tree))):
+                return tree
+            await unstage(self.git, untouched)
+            return await self.git.text("write-tree")
 
     async def merge_into_files(self, base: str, theirs: str, *, only_if_clean: bool) -> Merge:
         await self.known_files.restore()
@@ -343,11 +347,7 @@ class Worktree:
         await stage_all(git)
         if leftovers.paths or leftovers.contents:
             await unstage(git, filter(leftovers.explains, await changes(git, self.base)))
-        tree = await git.text("write-tree")
-        if untouched := await only_converted(git, await self._changes_to(tree)):
-            await unstage(git, untouched)
-            return await git.text("write-tree")
-        return tree
+        return await git.text("write-tree")
 
     async def _create(self, commit: str) -> None:
         await self.remove()

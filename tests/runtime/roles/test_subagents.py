@@ -335,11 +335,12 @@ def test_what_a_teammate_with_no_task_merges_from_its_child_lands(user):
 
 def test_an_ignored_file_that_a_childs_command_made_is_kept_but_not_its_dependencies_and_caches(user):
     commit(user.repo, {".gitignore": "out/\ntarget/\n"})
-    made = ["out/report.csv", "out/node_modules/a/index.js", "target/CACHEDIR.TAG", "target/debug/app"]
+    made = ["out/report.csv", "out/node_modules/a/index.js", "target/CACHEDIR.TAG", "target/debug/app", "out/.cache/a"]
     command = "; ".join(f"mkdir -p $(dirname {path}); echo 1 > {path}" for path in made)
+    command += "; ln -s loop out/loop; ln -s /etc/passwd out/link; echo 1 > out/$(printf 'caf\\351')"
 
     ran = user.execute(team(main=[spawn("kid", isolation="worktree")], kid=[bash(command)]))
 
     kept = user.folder(ran) / "outputs/kid/ignored"
-    assert [path for path in kept.rglob("*") if path.is_file()] == [kept / "out/report.csv"]
+    assert {path.name for path in kept.rglob("*") if path.is_file()} == {"report.csv", "caf\udce9"}
     assert all(words in user.requests(agent="main")[-1].latest for words in ("out/report.csv", str(kept)))
