@@ -171,7 +171,7 @@ def test_a_coordinator_only_delegates_and_its_workers_land_through_the_queue(use
     assert user.show(ran.json["branch"], "same.txt") == "both"
     assert [(task["verified"], task["attempts"]) for task in user("status", "--json").json["tasks"]] == [
         (True, 1),
-        (True, 2),
+        (True, 1),
     ]
     assert ran.json["unmerged"] == {}
     assert fingerprint(user.repo) == before
