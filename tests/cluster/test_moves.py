@@ -189,3 +189,18 @@ def test_what_a_child_made_for_a_teammate_with_no_task_is_the_teammates_work(use
     has_stopped.set()
 
     assert "kid.txt" in files_on(user.repo, ran.json["branch"] + ("" if ending == "lands" else "-agents/ann"))
+
+
+@pytest.mark.slow
+def test_an_ignored_file_that_a_childs_command_made_on_a_worker_is_named_and_kept(user, cluster):
+    write_files(user.repo, {".gitignore": "out/\n"})
+    parent = [background("child"), call("TaskOutput", task_id="child"), write("a.txt")]
+    script = team({"a": parent}, child=[bash("mkdir out; echo 1 > out/report.csv")])
+    worker = cluster.worker("w", "--allow", "Bash")
+
+    user.run(["a"], *cluster.flags, "--include-dirty", "--allow", "Bash", script=script)
+
+    assert re.search(r"out/report\.csv.* on the worker w", user.requests(task="a")[2].latest)
+    worker.drain()
+    kept = cluster.machine("w").home.glob(".orchestrate/workers/1/runs/*/worktrees/*/out/report.csv")
+    assert [path.read_text() for path in kept] == ["1\n"]

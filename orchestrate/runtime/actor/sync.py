@@ -27,6 +27,7 @@ from orchestrate.runtime.actor.background import BackgroundWork
 from orchestrate.runtime.actor.membership import Membership
 from orchestrate.runtime.actor.workplace import Workplace
 from orchestrate.runtime.landing import losses
+from orchestrate.runtime.landing.salvage import products_in
 from orchestrate.store.files import StoreError
 from orchestrate.text import one_line, safe_name, well_formed
 from orchestrate.worktrees.git import commit_tree
@@ -217,7 +218,8 @@ class SnapshotSync(WorktreeSync):
         """A teammate is told of its own before it submits, and those of a child on the driver are copied out."""
         if self._run.has_users_files or not self._me.member.is_child:
             return ()
-        return tuple(map(well_formed, await worktree.ignored(self._agent.toolbox.workspace.written())))
+        made = {*self._agent.toolbox.workspace.written(), *await products_in(worktree)}
+        return tuple(map(well_formed, await worktree.ignored(sorted(made))))
 
     def _describe(self, worktree: Worktree, commit: str | None) -> Snapshot:
         return Snapshot(

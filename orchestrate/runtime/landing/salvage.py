@@ -2,7 +2,6 @@
 
 import re
 import shutil
-from collections.abc import Sequence
 from pathlib import Path
 
 import trio
@@ -80,6 +79,19 @@ async def save_work(
         await repository.forget_snapshot(name)
 
 
+async def products_in(worktree: Worktree) -> set[Path]:
+    """The untracked files that an agent has made, apart from dependencies and caches."""
+    made = await worktree.made_since_setup()
+
+    def products() -> set[Path]:
+        folders = filter(is_real_folder, made)
+        spare = {path for path in folders if holds_dependencies(path) or _CACHE.search(path.name)}
+        files = (path for path in made if spare.isdisjoint(path.parents) and path.suffix != ".pyc")
+        return {path for path in files if not path.is_symlink() and path.is_file()}
+
+    return await trio.to_thread.run_sync(products)
+
+
 async def remove_if_spare(worktree: Worktree, hooks: RunHooks) -> None:
     if not await worktree.holds_unlanded_work():
         await hooks.removing_worktree(worktree.path)
@@ -133,7 +145,7 @@ async def _keep_ignored_files(store: RunStore, member: Member, worktree: Worktre
         if file.shown_by is None and file.digest not in inherited
     }
     if member.kind not in ("teammate", "lead", "coordinator"):
-        written |= await trio.to_thread.run_sync(_products, await worktree.made_since_setup())
+        written |= await products_in(worktree)
     # A link could lead to what a sandbox hides.
     paths = await worktree.ignored(sorted(path for path in written if real_path(path) == path and path.is_file()))
     folder = store.outputs / name / "ignored"
@@ -149,9 +161,3 @@ async def _keep_ignored_files(store: RunStore, member: Member, worktree: Worktre
         raise OrchestrateError(f"the files that git ignores could not be copied: {error}") from error
     if paths or assignment.ignored:
         await store.amend_assignment(name, ignored=tuple(map(well_formed, paths)), ignored_kept_in=str(folder))
-
-
-def _products(made: Sequence[Path]) -> set[Path]:
-    """All but dependencies and caches."""
-    spare = {path for path in made if is_real_folder(path) and (holds_dependencies(path) or _CACHE.search(path.name))}
-    return {path for path in made if spare.isdisjoint(path.parents) and path.suffix != ".pyc"}
