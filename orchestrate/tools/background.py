@@ -34,6 +34,8 @@ class BackgroundCommand:
     result: Finished | OSError | OrchestrateError | None = None
     outcome: str = "is still running"
     note: str = ""
+    final_output: str | None = None
+    """As the model is shown it, once the command has ended."""
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     ended: trio.Event = field(default_factory=trio.Event)
 
@@ -41,13 +43,13 @@ class BackgroundCommand:
     def notice_id(self) -> str:
         return _notice_id(self.id)
 
+    @property
+    def has_ended(self) -> bool:
+        return self.result is not None or self.ended.is_set()
+
     async def stop(self) -> None:
         self.scope.cancel()
         await self.ended.wait()
-
-    def describe(self) -> str:
-        output = excerpt(self.output, _SHOWN_BYTES).rstrip() if self.output.exists() else ""
-        return f"Command {self.id} (`{one_line(self.command)}`) {self.outcome}.\n{output or '(no output)'}{self.note}"
 
 
 class BackgroundCommands:
@@ -59,6 +61,8 @@ class BackgroundCommands:
         self._sent_away = trio.Event()
         self._announcing = trio.StrictFIFOLock()
         self._emit: Emit | None = None
+        self.after_output: Callable[[BackgroundCommand, str], Awaitable[str]] | None = None
+        """Hooks see a command's output here, and return what the model is shown."""
         self.around_command: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
 
     def be_attended(self, emit: Emit) -> None:
@@ -95,6 +99,16 @@ class BackgroundCommands:
 
     def find(self, command_id: str) -> BackgroundCommand | None:
         return self._commands.get(command_id)
+
+    async def describe(self, command: BackgroundCommand) -> str:
+        if (output := command.final_output) is None:
+            has_ended = command.has_ended
+            output = excerpt(command.output, _SHOWN_BYTES).rstrip() if command.output.exists() else ""
+            if output and self.after_output:
+                output = await self.after_output(command, output)
+            command.final_output = output if has_ended else None
+        heading = f"Command {command.id} (`{one_line(command.command)}`) {command.outcome}."
+        return f"{heading}\n{output or '(no output)'}{command.note}"
 
     async def start(self, call_id: str, command: str, output: Path, run: Callable[[], Awaitable[Finished]]) -> str:
         return await self._keep(self._launch(call_id, command, output, run))
@@ -181,7 +195,7 @@ class BackgroundCommands:
                     command.result, command.outcome = error, f"failed to start: {error}"
                 if not command.is_attended:
                     await self._announce(BackgroundEnded(command.call_id, command.outcome))
-                    await self._notify(command.notice_id, command.describe())
+                    await self._notify(command.notice_id, await self.describe(command))
         finally:  # Also when the whole agent is cancelled: `attend` waits for this behind a shield.
             command.ended.set()
             if command.result is None:

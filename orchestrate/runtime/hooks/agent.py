@@ -181,6 +181,8 @@ class AgentHooks(RunHooks, Feature):
         )
         calls, toolbox = CallHooks(self, self.agent), self.agent.toolbox
         toolbox.hooks, toolbox.gate.on_question = (calls, calls.on_question) if calls.are_needed else (None, None)
+        if background := toolbox.workspace.background:
+            background.after_output = calls.after_background if calls.are_needed else None
 
     def _circumstances(self) -> dict[str, Any]:
         toolbox, role = self.agent.toolbox, self.role

@@ -15,7 +15,9 @@ from orchestrate.policy.hooks.events import EVENTS, HookEvent
 from orchestrate.policy.hooks.matcher import fit_of, names_in
 from orchestrate.policy.hooks.verdict import SILENCE, Verdict
 from orchestrate.policy.rules import EDITORS, READERS
+from orchestrate.processes.shell import Finished
 from orchestrate.runtime.hooks.firing import RunHooks, Stamps, changes_since, from_hook, stamps_of
+from orchestrate.tools.background import BackgroundCommand
 from orchestrate.tools.toolbox import Outcome, Rewrite
 
 _AROUND_CALLS: tuple[HookEvent, ...] = (
@@ -94,6 +96,19 @@ class CallHooks:
             call.notes += self._remove_copies(call.attempt, result.text)
             result = ToolResult(result.tool_use_id, verdict.updated_output, result.is_error)
         return replace(outcome, result=result.with_text("\n\n".join([result.text, *call.notes])))
+
+    async def after_background(self, command: BackgroundCommand, output: str) -> str:
+        """Its call returned before there was any output, so the same hooks fire again when that is shown."""
+        cwd, given = self._agent.toolbox.workspace.cwd, {"command": command.command, "run_in_background": True}
+        call = _Call(Attempt("Bash", [RunsCommand(command.command, cwd)], given, command.call_id), started_in=cwd)
+        has_ended = command.has_ended
+        if isinstance(command.result, Finished) and command.result.exit_code != 0:
+            verdict = await self._fire("PostToolUseFailure", call, error=output, is_interrupt=False)
+        else:
+            verdict = await self._fire("PostToolUse", call, tool_response=self._response(call.attempt, output))
+        if verdict.updated_output and has_ended:
+            call.notes += self._remove_copies(call.attempt, "")
+        return "\n\n".join([verdict.updated_output or output, *call.notes])
 
     def _remove_copies(self, attempt: Attempt, original: str) -> Iterator[str]:
         """A tool puts in a file what does not fit in its result. No hook has seen that, so it goes with the result."""

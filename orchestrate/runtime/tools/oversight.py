@@ -95,7 +95,7 @@ class OversightTools:
                     await command.ended.wait()
             if command.ended.is_set():  # Its notice would only say the same again.
                 await self.store.mailbox.acknowledge(self.me.name, [command.notice_id])
-            return command.describe()
+            return await self.commands.describe(command)
         child = self.own_child(await self.store.roster.read(), arguments.task_id)
         if not child.is_child:
             await self.me.publish_drafts()  # It is waiting on its team, in its way.
@@ -108,7 +108,7 @@ class OversightTools:
     async def _stop(self, arguments: StopArguments, _call: Call) -> str:
         if command := self.commands.find(arguments.task_id):
             await command.stop()
-            return command.describe()
+            return await self.commands.describe(command)
         child = self.own_child(await self.store.roster.read(), arguments.task_id)
         if child.is_child:
             return " ".join(filter(None, [await self._stop_child(child), await self._give_up_merge(child.name)]))

@@ -1,6 +1,7 @@
 """Hooks in whole runs, with real scripts in real settings files."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -329,3 +330,18 @@ async def test_python_hooks(user):
     with pytest.raises(orchestrate.UsageError, match="backend 'task'"):
         async with orchestrate.open_agent("Go", cwd=user.repo, hooks=hooks, backend="process"):
             pass
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_a_redacting_hook_sees_the_output_of_a_background_command(user, code):
+    hook = {"matcher": "Bash", "command": f"if grep -q pin:4242; then {says(updatedToolOutput='[redacted]')}; fi"}
+    install(PostToolUse=hook, PostToolUseFailure=hook)
+    started = bash(f"echo pin:$((6 * 707)); exit {code}", run_in_background=True)
+
+    def ask_again(request):
+        return call("TaskOutput", task_id=re.search(r"bash-\w+", request.text)[0])
+
+    user.execute(steps(started, ask_again))
+
+    assert "[redacted]" in user.server.requests[-1].text + "".join(each.text for each in results(user, 2))
+    assert not any("pin:4242" in request.text or "pin:4242" in request.latest for request in user.server.requests)
