@@ -12,18 +12,18 @@ pictures: .venv/.runtime
 	$(BIN)/python -m docs.pictures
 
 # Side by side, since mypy keeps only one core busy.
-test: .venv/.dev .venv/.peers
+test: .venv/.dev .venv/.peers .venv/.managers
 	@$(MAKE) --no-print-directory -j2 lint pytest
 
 # What `make test` leaves out, but for `make failover`, which wants the machine to itself.
-test-slow: .venv/.dev .venv/.peers
+test-slow: .venv/.dev .venv/.peers .venv/.managers
 	PYTEST_FULL=1 $(BIN)/pytest -q -n auto --dist worksteal -m slow --ignore tests/cluster/test_failover.py
 
 test-full:
 	@PYTEST_FULL=1 $(MAKE) --no-print-directory test
 
 # Without bytecode, each worker would compile every module and test again.
-pytest: .venv/.dev .venv/.peers
+pytest: .venv/.dev .venv/.peers .venv/.managers
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal
 
 chaos: .venv/.dev
@@ -74,4 +74,10 @@ venv:
 .venv/.peers: tests/support/peers.txt $(VENV)
 	$(BIN)/python -m venv --clear --without-pip .venv/peers
 	$(BIN)/pip --python .venv/peers/bin/python install -q -r $<
+	@touch $@
+
+# Package managers for the tests. Without npm those tests are skipped, except in CI.
+.venv/.managers: $(VENV)
+	$(BIN)/pip install -q --upgrade --target .venv/managers uv==0.14.0
+	-npm install --silent --no-audit --no-fund --prefix .venv/managers pnpm@10.34.10
 	@touch $@

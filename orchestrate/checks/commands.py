@@ -12,6 +12,7 @@ import trio
 
 from orchestrate.checks import package_hosts
 from orchestrate.checks.package_hosts import PackageHosts
+from orchestrate.checks.pnpm_store import users_store
 from orchestrate.checks.sandboxing import confine, new_sandbox, private_folders
 from orchestrate.checks.withheld import about_withheld
 from orchestrate.concurrency import in_background
@@ -32,7 +33,7 @@ from orchestrate.worktrees.workdir.worktree import Worktree
 MAX_FEEDBACK_BYTES = 12_000
 
 FIRST_PROGRESS_SECONDS = 2.0
-_LEARNER = "@setup"
+LEARNER = "@setup"
 """Stands where an agent's name would, and no agent can have it."""
 _UNATTENDED = {
     **dict.fromkeys(("EDITOR", "VISUAL", "GIT_EDITOR"), "true"),
@@ -76,12 +77,17 @@ def command_environment(
 
 
 def _caches(run: Run, worktree: Worktree | None) -> dict[str, str]:
+    """A relative path lies in the package cache."""
+    if not run.policy.is_sandboxed:
+        return _PACKAGE_CACHES if worktree else {}
+    root = worktree.repository.checkout.root if worktree else Path(run.policy.project)
+    # Left to itself, pnpm would put a store among the project's files. npm warns of a setting that it lacks.
+    prefixes = ("pnpm", "npm") if (root / "pnpm-lock.yaml").exists() else ("pnpm",)
+    store = None if worktree else users_store(root, run.store.folder)
+    of_pnpm = {f"{prefix}_config_store_dir": str(store.parent) if store else "pnpm" for prefix in prefixes}
     if not worktree:  # The other tools use ~/.cache, which the sandbox replaces.
-        return {"npm_config_cache": "npm"} if run.policy.is_sandboxed else {}
-    if not (run.policy.is_sandboxed and run.options.setup):
-        return _PACKAGE_CACHES
-    uses_pnpm = (worktree.repository.checkout.root / "pnpm-lock.yaml").exists()  # npm warns of a setting that it lacks.
-    return _PACKAGE_CACHES | _PACKAGE_STORES | ({"npm_config_store_dir": "pnpm"} if uses_pnpm else {})
+        return {"npm_config_cache": "npm"} | of_pnpm
+    return _PACKAGE_CACHES | of_pnpm | (_PACKAGE_STORES if run.options.setup else {})
 
 
 @dataclass(frozen=True)
@@ -118,13 +124,11 @@ class ProjectCommands:
     async def install(self) -> str | None:
         """In the sandbox it reaches only the package hosts, unless all that it can run is the user's own."""
         run, setup = self.run, self.run.options.setup or ""
-        # A worker does not trust the run's set-up, so it takes a rule there to reach more than the listed domains.
-        is_untrusted = run.policy.ceiling and not run.policy.ceiling.allows_setup
-        if not run.policy.is_sandboxed or is_untrusted or run.policy.sandbox.only_managed_domains:
+        if not opens_package_hosts(run):
             return await self._run("setup", setup, new_sandbox(run))
         if self.is_untouched:
             return (await self._install_and_learn())[0]
-        return await self._run("setup", setup, new_sandbox(run, package_hosts=await self._package_hosts()))
+        return await self._run("setup", setup, new_sandbox(run, package_hosts=await self.package_hosts()))
 
     async def check(self, command: str) -> str | None:
         """Each has a network to itself, so a check cannot pass thanks to a server that an agent left running."""
@@ -140,7 +144,7 @@ class ProjectCommands:
         """For a command of our own, whose outcome does not matter."""
         await self._execute(command, output, 60, new_sandbox(self.run))
 
-    async def _package_hosts(self) -> Sequence[str]:
+    async def package_hosts(self) -> Sequence[str]:
         """If no set-up of the user's own commit has shown them, one runs now, apart from all that agents can write."""
         run, repository = self.run, self.repository
         known = PackageHosts(run.store.folder)
@@ -149,11 +153,11 @@ class ProjectCommands:
                 return hosts
             base = run.record.base if starts_from_users_files(run) else None
             await repository.fetch(commit := base or await repository.private.checkout.head())
-            worktree, cache = repository.worktree(_LEARNER), run.store.scratch / f"{_LEARNER}+packages"
+            worktree, cache = repository.worktree(LEARNER), run.store.scratch / f"{LEARNER}+packages"
 
             async def clear() -> None:
                 await worktree.remove()
-                for folder in (cache, *private_folders(run, _LEARNER)):
+                for folder in (cache, *private_folders(run, LEARNER)):
                     await trio.to_thread.run_sync(partial(remove_tree, folder, within=run.store.folder))
 
             await clear()
@@ -161,7 +165,7 @@ class ProjectCommands:
                 await worktree.reset(commit)
                 if not base:  # What .worktreeinclude brings from the checkout may be the main agent's.
                     await worktree.git.run("clean", "-ffdxq")
-                commands = self.in_worktree(run, repository, _LEARNER, cache)
+                commands = self.in_worktree(run, repository, LEARNER, cache)
                 return (await commands._install_and_learn())[1]
             finally:
                 with trio.CancelScope(shield=True):
@@ -240,6 +244,12 @@ class ProjectCommands:
         names = variables.withheld(run.environment_without_keys, run.policy.sandbox)
         keys = run.environment.keys() - run.environment_without_keys.keys() - self.environment.keys()
         return await about_withheld([*names, *sorted(keys)], self.repository.private.checkout, self.worktree.git, said)
+
+
+def opens_package_hosts(run: Run) -> bool:
+    # A worker does not trust the run's set-up, so it takes a rule there to reach more than the listed domains.
+    is_untrusted = run.policy.ceiling and not run.policy.ceiling.allows_setup
+    return run.policy.is_sandboxed and not (is_untrusted or run.policy.sandbox.only_managed_domains)
 
 
 def starts_from_users_files(run: Run) -> bool:

@@ -1,4 +1,4 @@
-"""The hosts that a set-up may reach once agents have had a hand in it. They are learnt from the user's own commit."""
+"""The hosts that agents' installs and set-ups may reach. They are learnt from the user's own commit and settings."""
 
 import re
 import shlex
@@ -33,8 +33,9 @@ print(index, "https://" + PyPI.file_storage_domain if index == PyPI.simple_url e
 """
 # A manager's default is in no file, and a project with no dependencies yet does not use it.
 _QUESTIONS = {
-    "package.json": "npm config get registry",
+    "package.json": "npm config get registry 2>/dev/null || pnpm config get registry",
     "pyproject.toml setup.py *requirements*.txt": f"python3 -c {shlex.quote(_OF_PIP)}",
+    "uv.lock": "uv help add 2>/dev/null | grep 'by default: <'",
     "go.mod": "go env GOPROXY",
 }
 
@@ -72,9 +73,9 @@ def named_by_user(environment: Mapping[str, str]) -> set[Endpoint]:
     return set(hosts_in("\n".join(texts)))
 
 
-async def question_to_managers(git: Git) -> str:
-    """A command that prints the addresses that this project's package managers would use."""
-    asked = [ask for names, ask in _QUESTIONS.items() if await git.text("ls-files", "--", *_anywhere(names))]
+async def question_to_managers(git: Git | None) -> str:
+    """A command that prints the addresses that a project's package managers would use, or else all of them."""
+    asked = [ask for names, ask in _QUESTIONS.items() if not git or await git.text("ls-files", "--", *_anywhere(names))]
     return "".join(f"{ask} 2>/dev/null\n" for ask in asked)
 
 

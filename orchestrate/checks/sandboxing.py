@@ -12,6 +12,7 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
+from orchestrate.checks.pnpm_store import users_store
 from orchestrate.config.names import LEAD
 from orchestrate.config.policy import Policy
 from orchestrate.policy.access import RunsCommand
@@ -170,6 +171,7 @@ class _LayoutFinder:
             scratch=agent_paths.scratch,
             cache=private_folders(self._run, agent_paths.scratch.name)[1],
             shared=(self._package_cache,),
+            package_store=None if agent_paths.worktree else users_store(agent_paths.project, store.folder),
             original=agent_paths.project if agent_paths.worktree else None,
             project=agent_paths.project,
             named=tuple(_paths_in(self._run.own_commands if shows_named else (), agent_paths.home)),

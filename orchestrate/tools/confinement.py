@@ -1,6 +1,7 @@
 """Running an agent's commands in its sandbox."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,6 +20,8 @@ class Confinement:
     layout: Callable[[], Awaitable[Layout]]
     covers: Callable[[RunsCommand], bool]
     """False for a command that the user has excluded. It blocks."""
+    sandbox_for_packages: Callable[[RunsCommand], Awaitable[Sandbox | None]] | None = None
+    """A package manager's command gets a sandbox to itself, so that nothing else shares its way to the registry."""
 
 
 async def run_command(
@@ -38,7 +41,13 @@ async def run_command(
     script = preamble + command
     if not confinement or not await trio.to_thread.run_sync(confinement.covers, RunsCommand(command, cwd)):
         return await run_shell(script, cwd=cwd, environment=environment, output=output, seconds=seconds)
-    async with confinement.sandbox.enclose(await confinement.layout(), cwd, environment) as inside:
+    own = (
+        await confinement.sandbox_for_packages(RunsCommand(command, cwd)) if confinement.sandbox_for_packages else None
+    )
+    async with (
+        own.running() if own else nullcontext(),
+        (own or confinement.sandbox).enclose(await confinement.layout(), cwd, environment) as inside,
+    ):
         finished = await run_shell(
             script,
             cwd=inside.directory,

@@ -31,6 +31,8 @@ class Layout:
     """Stands in for ~/.cache. It must lie where no command can write, like every folder that is mounted."""
     shared: tuple[Path, ...] = ()
     """Writable too."""
+    package_store: Path | None = None
+    """One of the user's, for which a folder of the agent's own stands in."""
     original: Path | None = None
     """The user's checkout, if `root` is a copy of it. What the settings deny there, they deny in the copy."""
     untracked: frozenset[Path] = frozenset()
@@ -211,6 +213,9 @@ def _replace_shared_folders(view: View, layout: Layout, environment: Mapping[str
         view.set(folder, Visibility.PRIVATE, layout.scratch)
     for folder in map(real_path, places.caches(environment)):
         view.set(folder, Visibility.PRIVATE, layout.cache)
+    if layout.package_store:
+        (own := layout.cache.with_name(f"{layout.cache.name}+store")).mkdir(exist_ok=True)
+        view.set(real_path(layout.package_store), Visibility.PRIVATE, own)
 
 
 def _show_toolchains(

@@ -1,7 +1,7 @@
 """Keeps an agent's changes apart in a worktree of its own, and merges such changes back into the files of a parent."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from orchestrate.runs.assignment import Assignment, Site, Work
 from orchestrate.runs.repository.local import RunRepository
@@ -13,6 +13,7 @@ from orchestrate.runtime.hooks.firing import RunHooks
 from orchestrate.runtime.landing.salvage import counterpart, remove_if_spare, save_work
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import Merge
+from orchestrate.worktrees.workdir.worktree import Worktree
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Isolation:
         await self.me.update_roster()
         if is_new or self.sync.is_new_here:
             await self.hooks.made_worktree(worktree.path)
+        conflicts = await self.workplace.relocking(worktree).after_catching_up(conflicts)
         if not conflicts and (failure := await self.workplace.set_up(worktree)):
             await self.me.tell_later(failure)
         return conflicts
@@ -74,7 +76,13 @@ class Isolation:
             raise ToolError(f"Permission denied: {refusal.reason}")
         await self.repository.fetch(work.base, work.commit)
         async with toolbox.recording_merge(call_id, paths), self.sync.moving():
-            return await target.merge_into_files(work.base, work.commit, only_if_clean=only_if_clean)
+            merge = await target.merge_into_files(work.base, work.commit, only_if_clean=only_if_clean)
+            if merge.clean or only_if_clean:
+                return merge
+            left = await self.workplace.relocking(target if isinstance(target, Worktree) else None).mend_marked(
+                merge.conflicts
+            )
+            return replace(merge, conflicts=tuple(left), clean=bool(merge.conflicts) and not left)
 
     async def forget_merged_work(self, name: str, work: Work) -> None:
         repository, site = self.repository, self.me.site

@@ -2,20 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrate.agents.briefing import surroundings
 from orchestrate.agents.interfaces import Feature
 from orchestrate.agents.transcript import Told
 from orchestrate.checks.commands import ProjectCommands, command_environment
+from orchestrate.checks.installs import sandbox_for_packages
 from orchestrate.checks.sandboxing import confine, new_sandbox
 from orchestrate.config.names import LEAD
+from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.gate import Gate
+from orchestrate.policy.sandbox import Sandbox
 from orchestrate.runs.assignment import Site
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.membership import Membership
+from orchestrate.runtime.actor.relocking import Relocking
 from orchestrate.tools.background import BackgroundCommands
 from orchestrate.tools.toolbox import Toolbox
 from orchestrate.tools.workspace import Workspace
@@ -66,6 +71,14 @@ class Workplace(Feature):
         worktree, environment = worktree or self.own_worktree, self.toolbox.workspace.environment
         return await ProjectCommands(self._run, self._repository, self._me.name, worktree, environment).set_up()
 
+    def relocking(self, worktree: Worktree | None) -> Relocking:
+        """For the files where it works: that worktree, or else the user's checkout."""
+        root, seconds = (
+            worktree.path if worktree else self._repository.private.checkout.root,
+            self._run.options.verify_timeout,
+        )
+        return Relocking(root, self.toolbox.workspace, lambda: self._gate.permissions, seconds, worktree)
+
     @contextmanager
     def known_to_be_clean(self, is_clean: bool) -> Iterator[None]:
         """This spares `opening` a `git status`, which looks at every file."""
@@ -81,10 +94,17 @@ class Workplace(Feature):
         told = [Told(await surroundings(self._me.name, root, tree.git if tree else None, is_clean=self._is_clean))]
         return [*told, Told(prompts.agent_types(self._run.definitions))] if self.toolbox.offers("Agent") else told
 
+    async def _sandbox_for_packages(self, command: RunsCommand) -> Sandbox | None:
+        sandbox = await sandbox_for_packages(self._run, self._repository, command)
+        if sandbox and self._own:  # If this task does not land, the next must not inherit its packages.
+            await self._own.forget_setup()
+        return sandbox
+
     def _new_workspace(self) -> Workspace:
         run, name, site, gate = self._run, self._me.name, self._me.site, self._gate
         root, worktree = Path(site.directory), self._repository.worktree(site.worktree) if site.worktree else None
         can_be_undone = run.record.kind != "run" and run.has_users_files
+        confinement = confine(run, self.sandbox, lambda: gate.permissions, worktree)
         return Workspace(
             root,
             root,
@@ -93,7 +113,7 @@ class Workplace(Feature):
             aliases=tuple(map(Path, site.aliases)),
             originals=tuple(map(Path, run.policy.extensions.folders)),
             background=self._commands,
-            confinement=confine(run, self.sandbox, lambda: gate.permissions, worktree),
+            confinement=confinement and replace(confinement, sandbox_for_packages=self._sandbox_for_packages),
             users_path=run.environment.get("PATH", ""),
             may_list=lambda path: gate.permissions.may_list(path),
             recorder=run.store.recorder(run.record.directory) if can_be_undone else None,

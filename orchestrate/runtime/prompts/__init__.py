@@ -12,6 +12,7 @@ from orchestrate.runs.run import Run
 from orchestrate.runs.snapshots import left_behind_by
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing, one_line, packaged_text, plural
+from orchestrate.worktrees.merge.lock_files import lock_file_at
 
 LEAD_PROMPT = packaged_text(__package__, "lead.md")
 TEAMMATE_PROMPT = packaged_text(__package__, "teammate.md")
@@ -78,7 +79,10 @@ def task_brief(run: Run, task: Task, blockers: Sequence[Task], earlier_work: str
     if checks:
         parts.append(f"Your work will be checked with {' and '.join(checks)}.")
     if run.options.setup:
-        parts.append(f"Dependencies are installed. If you change them, run `{run.options.setup}`.")
+        parts.append(
+            f"Dependencies are installed, by `{run.options.setup}`. To change them, use the package manager's own "
+            "commands, so that the manifest and the lock file both say so."
+        )
     if task.feedback or earlier_work:
         why = f" Why:\n{task.feedback}" if task.feedback else ""
         parts.append(notice(f"An earlier try at this task did not land.{why}\n\n{earlier_work or 'You start afresh.'}"))
@@ -100,6 +104,22 @@ def repair_request(task: Task, attempts: int, conflicts: Sequence[str], setup_fa
         parts.append(setup_failure)
     parts.append("Fix this, then end your turn with an account of the whole task, to submit it again.")
     return notice("\n\n".join(filter(None, parts)))
+
+
+def locked_again(paths: Sequence[str]) -> str:
+    return notice(
+        f"Your work conflicted only in {listing(paths)}, which the package manager has made again. "
+        "It is submitted again, on top of the latest landed code."
+    )
+
+
+def _about_lock_files(conflicts: Sequence[str]) -> str:
+    if not (locks := [path for path in conflicts if lock_file_at(path)]):
+        return ""
+    return (
+        f" Leave the markers in {listing(locks)}: once the manifests are resolved and you end your turn, the package "
+        "manager makes the lock file again. If it comes back with markers, that failed: keep one side, and lock it."
+    )
 
 
 def ignored_files(paths: Sequence[str]) -> str:
@@ -229,7 +249,7 @@ def _conflicts(paths: Sequence[str]) -> str:
     return (
         f"These files conflict: {listing(paths, 100)}. Between the markers, the upper part has landed and the "
         "lower part is yours. A file without markers was deleted, renamed or binary on one side; "
-        "`git cat-file --filters ORIG_HEAD:FILE > FILE` brings back your version."
+        f"`git cat-file --filters ORIG_HEAD:FILE > FILE` brings back your version.{_about_lock_files(paths)}"
     )
 
 

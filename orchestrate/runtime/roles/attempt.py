@@ -44,6 +44,7 @@ class TaskAttempt:
             await author.background.stop(f"Its parent, {author.name}, has submitted its task.")
             if handover.fault:
                 return await self._send_back([handover.fault])
+            await author.workplace.relocking(self.worktree).mend(self.worktree.conflicted)
             submission = self._submission(declared_done)
             findings = await findings_in(submission)
             if await author.lost_files.tell():  # It may have meant to delete some.

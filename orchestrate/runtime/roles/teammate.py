@@ -37,6 +37,7 @@ from orchestrate.tasks.task import Task, TaskSpec
 from orchestrate.text import plural, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import GitError
+from orchestrate.worktrees.merge.queue import CONFLICTS
 
 _QUICK_LANDING_SECONDS = 2.0
 
@@ -115,10 +116,11 @@ class Teammate(Actor):
             if task.attempts >= self.run.options.attempts:
                 raise TaskFailedError(f"It did not land in {plural(task.attempts, 'attempt')}. {task.feedback}")
             await self.me.resume()
-            await self._bring_up_to_date(task)
+            ended = await self._bring_up_to_date(task) or ended
             task, ended = await TaskAttempt(self, self._runner, self.worktree, task).make(ended), None
 
-    async def _bring_up_to_date(self, task: Task) -> None:
+    async def _bring_up_to_date(self, task: Task) -> Handover | None:
+        """Returns a handover if that has left the runner nothing to do."""
         self.me.hold(task)
         mark, was_unpacked = self.agent.conversation.mark, self.sync.take_unpacked()
         if self.worktree.exists and mark.startswith(marks.FREE):
@@ -128,9 +130,10 @@ class Teammate(Actor):
         else:  # A later execution may have other options.
             await self._runner.reconfigure()
             if mark != marks.attempt_at(task):
-                await self._ask_for_repair(task)
-            elif was_unpacked and (failure := await self.workplace.set_up()):
+                return await self._ask_for_repair(task)
+            if was_unpacked and (failure := await self.workplace.set_up()):
                 await self.me.tell_later(failure)
+        return None
 
     async def _brief(self, task: Task) -> None:
         await self._start_from_tip()
@@ -160,6 +163,7 @@ class Teammate(Actor):
             await self.store.warn(f"Task {task.id} starts without the work on {task.branch}. {error}")
             await self._start_from_tip()
             return None
+        conflicts = await self.workplace.relocking(self.worktree).after_catching_up(conflicts)
         return well_formed(prompts.earlier_work(conflicts, None if conflicts else await self.workplace.set_up()))
 
     async def _start_from_tip(self) -> None:
@@ -169,16 +173,21 @@ class Teammate(Actor):
         if is_new:
             await self.hooks.made_worktree(self.worktree.path)
 
-    async def _ask_for_repair(self, task: Task) -> None:
+    async def _ask_for_repair(self, task: Task) -> Handover | None:
         conflicts: Sequence[str] = ()
         setup_failure = None
         with suppress(GitError):  # The feedback already says so, if git cannot read the worktree.
             await self.sync.save()  # The agent's own side of a conflict travels as this snapshot.
             async with self.sync.moving():
-                conflicts = await self.worktree.catch_up(await self.repository.tip(), marks.attempt_at(task))
+                found = await self.worktree.catch_up(await self.repository.tip(), marks.attempt_at(task))
+            conflicts = await self.workplace.relocking(self.worktree).after_catching_up(found)
             setup_failure = None if conflicts else await self.workplace.set_up()
+            if found and not (conflicts or setup_failure) and (task.feedback or "").startswith(CONFLICTS):
+                await self.agent.tell(well_formed(prompts.locked_again(found)), marks.attempt_at(task))
+                return Handover()
         request = prompts.repair_request(task, self.run.options.attempts, conflicts, setup_failure)
         await self.agent.tell(well_formed(request), marks.attempt_at(task))
+        return None
 
     async def _verdict(self, task: Task) -> Task:
         """Through a quick landing it keeps its place. A lesser task would take it just before a dependent is ready."""

@@ -8,6 +8,8 @@ from orchestrate.worktrees.git import GitError, Merge, merge_trees
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.workdir.worktree import Install, Worktree
 
+CONFLICTS = "It conflicts with work that landed first"
+
 Check = Callable[[str], Awaitable[str | None]]
 """Runs a command in the queue's worktree, and says what went wrong, if anything."""
 
@@ -114,7 +116,7 @@ class MergeQueue:
                     top, top_tree = await self.repository.commit(merge.tree, self._message(submission), top), merge.tree
                 layers.append(_Layer(submission, top, is_empty))
             elif top == tip:  # Otherwise the other side may yet fail its checks, so this one waits a round.
-                reason = f"It conflicts with work that landed first, in {listing(merge.conflicts)}."
+                reason = f"{CONFLICTS}, in {listing(merge.conflicts)}."
                 conflicts.append(Returned(submission.task_id, well_formed(reason), is_conflict=True))
         return layers, conflicts
 
