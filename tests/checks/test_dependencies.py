@@ -192,16 +192,16 @@ def test_which_commands_reach_the_package_hosts(tmp_path):
 WORKSPACES = {
     "uv.lock": {
         "pyproject.toml": PYPROJECT + '[tool.uv.workspace]\nmembers = ["a", "b"]\n',
-        **{f"{name}/pyproject.toml": PYPROJECT.replace("app", f"app-{name}") for name in "ab"},
+        **{f"{name}/pyproject.toml": PYPROJECT.replace("app", f"web-{name}") for name in "ab"},
     },
     "package-lock.json": {
         "package.json": '{"name": "app", "workspaces": ["a", "b"]}',
-        **{f"{name}/package.json": PACKAGE.replace("app", f"app-{name}") for name in "ab"},
+        **{f"{name}/package.json": PACKAGE.replace("app", f"web-{name}") for name in "ab"},
         ".gitattributes": "package-lock.json binary\n",
     },
     "pnpm-lock.yaml": {
         "pnpm-workspace.yaml": "packages: [a, b]\n",
-        **{f"{name}/package.json": PACKAGE.replace("app", f"app-{name}") for name in "ab"},
+        **{f"{name}/package.json": PACKAGE.replace("app", f"web-{name}") for name in "ab"},
     },
 }
 
@@ -259,9 +259,14 @@ def test_merging_a_subagent_mends_the_lock_file_and_undo_takes_it_back(user, reg
     start_project(user, UV, "cd a && uv add old", WORKSPACES["uv.lock"])
     main = [spawn("kid", isolation="worktree"), bash("(cd a && uv add alpha)"), call("Merge", agent="kid")]
 
-    user.execute(team(main=[*main, keep_both("a/pyproject.toml")], kid=[bash(f"cd {member} && uv add beta")]))
+    user.execute(
+        team(
+            main=[*main, *([keep_both("a/pyproject.toml"), bash("uv lock")] if member == "a" else [])],
+            kid=[bash(f"cd {member} && uv add beta")],
+        )
+    )
 
-    assert ("conflicts" in results(user, agent="main")[-2]) == (member == "a")
+    assert ("then run `uv lock`" in results(user, agent="main")[2]) == (member == "a")
     assert_both_are_locked((user.repo / "uv.lock").read_text())
     user("undo", code=0)
     assert git(user.repo, "status", "--porcelain") == ""

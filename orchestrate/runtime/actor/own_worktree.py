@@ -51,7 +51,8 @@ class Isolation:
         await self.me.update_roster()
         if is_new or self.sync.is_new_here:
             await self.hooks.made_worktree(worktree.path)
-        conflicts = await self.workplace.relocking(worktree).after_catching_up(conflicts)
+        relocking = self.workplace.relocking(worktree)
+        await relocking.prepare_for_agent(conflicts := await relocking.after_catching_up(conflicts))
         if not conflicts and (failure := await self.workplace.set_up(worktree)):
             await self.me.tell_later(failure)
         return conflicts
@@ -79,9 +80,8 @@ class Isolation:
             merge = await target.merge_into_files(work.base, work.commit, only_if_clean=only_if_clean)
             if merge.clean or only_if_clean:
                 return merge
-            left = await self.workplace.relocking(target if isinstance(target, Worktree) else None).mend_marked(
-                merge.conflicts
-            )
+            relocking = self.workplace.relocking(target if isinstance(target, Worktree) else None)
+            await relocking.prepare_for_agent(left := await relocking.mend_marked(merge.conflicts))
             return replace(merge, conflicts=tuple(left), clean=bool(merge.conflicts) and not left)
 
     async def forget_merged_work(self, name: str, work: Work) -> None:

@@ -60,6 +60,12 @@ class Relocking:
                 left.append(path)
         return left
 
+    async def prepare_for_agent(self, conflicts: Collection[str]) -> None:
+        """For an agent that has no submission at which to lock. Most package managers cannot read markers."""
+        for path in conflicts:
+            if (kind := lock_file_at(path)) and has_conflict(text := await self._read(path)):
+                await self._write(path, (await trio.to_thread.run_sync(kind.starting_points, text))[0])
+
     async def _make_again(self, path: str, kind: LockFile) -> bool:
         """If that fails, the file is as it was."""
         command = RunsCommand(kind.command, (self.root / path).parent)

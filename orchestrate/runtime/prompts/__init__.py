@@ -113,6 +113,14 @@ def locked_again(paths: Sequence[str]) -> str:
     )
 
 
+def how_to_lock(conflicts: Sequence[str]) -> str:
+    return "".join(
+        f" Do not edit {path}: resolve the manifests, and then run `{kind.command}` in its folder."
+        for path in conflicts
+        if (kind := lock_file_at(path))
+    )
+
+
 def _about_lock_files(conflicts: Sequence[str]) -> str:
     if not (locks := [path for path in conflicts if lock_file_at(path)]):
         return ""
@@ -197,6 +205,7 @@ def working_in(directory: str, conflicts: Sequence[str]) -> str:
     )
     return notice(
         f"You work in {directory}, with any unmerged changes of yours. Read files again before editing.{markers}"
+        f"{how_to_lock(conflicts)}"
     )
 
 

@@ -10,6 +10,7 @@ from orchestrate.runs.assignment import Work
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
+from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.membership import Membership
 from orchestrate.runtime.actor.own_worktree import Isolation
 from orchestrate.runtime.hooks.agent import AgentHooks
@@ -157,6 +158,7 @@ def _describe(merged: Merge, work: Work) -> str:
         return text
     return (
         f"{text}\nThere are conflicts to resolve in {listing(merged.conflicts, 30)}. The upper part of each is yours."
+        f"{prompts.how_to_lock(merged.conflicts)}"
     )
 
 
