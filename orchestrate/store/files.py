@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -72,7 +72,12 @@ def is_nearly_full(folder: Path) -> bool:
 
 
 def write_atomically(
-    path: Path, data: bytes, *, durable: bool = True, mode: int | None = None, folder: int | None = None
+    path: Path,
+    data: bytes | Iterable[bytes],
+    *,
+    durable: bool = True,
+    mode: int | None = None,
+    folder: int | None = None,
 ) -> None:
     """Replace `path`, so that a reader or a crash sees the old content or the new, never a part.
 
@@ -87,7 +92,8 @@ def write_atomically(
         with opened(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, folder, mode=at_first) as descriptor:
             if mode is not None:
                 os.fchmod(descriptor, mode)
-            write_all(descriptor, data)
+            for part in [data] if isinstance(data, bytes) else data:
+                write_all(descriptor, part)
             if durable:
                 os.fsync(descriptor)
         os.replace(draft, target, src_dir_fd=folder, dst_dir_fd=folder)

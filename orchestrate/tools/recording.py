@@ -17,9 +17,9 @@ from orchestrate.policy.access import Attempt, RunsCommand
 from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.commands import Analysis, analyse
 from orchestrate.store.files import real_path
-from orchestrate.text import MB, listing
+from orchestrate.text import listing
 from orchestrate.tools.background import BackgroundCommand, BackgroundCommands
-from orchestrate.tools.checkpoints.journal import LARGEST_COPY, UNKNOWN, by_file, changes_in, look_at
+from orchestrate.tools.checkpoints.journal import UNKNOWN, by_file, changes_in, look_at
 from orchestrate.tools.checkpoints.recorder import Recorder
 from orchestrate.tools.checkpoints.scan import NoCopyError, scan
 from orchestrate.tools.checkpoints.watches import Watch
@@ -167,8 +167,8 @@ async def _confirm(recorder: Recorder, uncopied: list[Path], confirm: Confirm) -
     made = {first.file for first, *_ in histories if first.before is None and not first.doubt}
     if names := [str(path).removeprefix(f"{recorder.root}/") for path in uncopied if path not in made]:
         await confirm(
-            f"it may destroy {listing(names)}, and that could not be undone: no copy is kept of a file over "
-            f"{LARGEST_COPY // MB} MB, of what does not fit, or of a .git folder. {_ANYWAY}"
+            f"it may destroy {listing(names)}, and that could not be undone: no copy is kept of "
+            f"what does not fit, of what cannot be read, or of a .git folder. {_ANYWAY}"
         )
     return bool(names)
 

@@ -191,7 +191,7 @@ def test_which_commands_reach_the_package_hosts(tmp_path):
 
 WORKSPACES = {
     "uv.lock": {
-        "pyproject.toml": PYPROJECT + '[tool.uv.workspace]\nmembers = ["a", "b"]\n',
+        "pyproject.toml": PYPROJECT.replace("app", "web") + '[tool.uv.workspace]\nmembers = ["a", "b"]\n',
         **{f"{name}/pyproject.toml": PYPROJECT.replace("app", f"web-{name}") for name in "ab"},
     },
     "package-lock.json": {

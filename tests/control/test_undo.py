@@ -15,8 +15,8 @@ import trio
 
 import orchestrate
 from orchestrate.testing import in_order
-from orchestrate.tools.checkpoints import mirror, scan, undoing
-from orchestrate.tools.checkpoints.journal import LARGEST_COPY
+from orchestrate.tools.checkpoints import journal, mirror, scan, undoing
+from orchestrate.tools.checkpoints.journal import LARGEST_IN_MEMORY
 from tests.support.chatting import chatting
 from tests.support.mcp_server import entry
 from tests.support.repos import commit, git, make_repo, write_files
@@ -49,10 +49,16 @@ def actions(ran):
     return {file["path"]: file["action"] for file in ran.json["files"]}
 
 
+@pytest.fixture
+def no_room_for_big_files(monkeypatch):
+    for module in (journal, mirror):
+        monkeypatch.setattr(module, "MOST_BIG_BYTES", LARGEST_IN_MEMORY)
+
+
 def make_huge(path):
     path.parent.mkdir(exist_ok=True)
     with path.open("wb") as file:
-        file.truncate(LARGEST_COPY + 1)
+        file.truncate(LARGEST_IN_MEMORY + 1)
 
 
 def wait_for(path):
@@ -142,7 +148,31 @@ def test_a_job_that_only_reads_makes_no_copy_and_clean_frees_one(user):
     assert "it has been cleaned" in user("undo", code=2).err
 
 
-def test_a_call_that_would_destroy_a_file_with_no_copy_needs_a_yes_and_other_work_goes_on(user):
+@slow
+def test_big_files_that_a_script_destroys_come_back_and_are_copied_once(user):
+    for name in ("gone.bin", "data/changed.bin", "named.bin"):
+        make_huge(user.repo / name)
+        with (user.repo / name).open("ab") as file:
+            file.write(name.encode())
+    write_files(user.repo, {".gitignore": "data/\n", "tidy.sh": "rm gone.bin; printf x 1<> data/changed.bin"})
+    before = files_in(user.repo)
+
+    def copies():
+        return {path.stat().st_ino for path in user.home.rglob("*") if path.lstat().st_size > LARGEST_IN_MEMORY}
+
+    seen = []
+    job(user, bash("touch a"), lambda _: seen.append(copies()) or bash("sh tidy.sh; rm a named.bin"))
+    after = files_in(user.repo)
+
+    assert after.keys() == before.keys() - {"gone.bin", "named.bin"}
+    assert (len(seen[0]), len(copies()), len(copies() & seen[0])) == (3, 4, 3)
+    user("undo", code=0)
+    is_restored = files_in(user.repo) == before
+    user("undo", code=0)
+    assert (is_restored, files_in(user.repo) == after) == (True, True)
+
+
+def test_a_call_that_would_destroy_a_file_with_no_copy_needs_a_yes_and_other_work_goes_on(user, no_room_for_big_files):
     make_huge(user.repo / "data/big one.bin")
     make_repo(user.repo / "nested")
     write_files(user.repo, {"node_modules/a/index.js": "", "env/pyvenv.cfg": "", "data/small": "s"})
@@ -152,14 +182,14 @@ def test_a_call_that_would_destroy_a_file_with_no_copy_needs_a_yes_and_other_wor
     ]
     allowed = [
         "cp data/big* /dev/null; rm data/small; find . -name '*.pyc' -delete; rm -r node_modules env",
-        f"git init -q own; dd if=/dev/null of=own/big bs=1 seek={LARGEST_COPY + 1}",
+        f"git init -q own; dd if=/dev/null of=own/big bs=1 seek={LARGEST_IN_MEMORY + 1}",
         "rm -rf own",
     ]
 
     job(user, *map(bash, refused + allowed), write("data/big one.bin"))
 
     assert ["could not be undone" in text for text in results(user)] == [True] * 7 + [False] * 4
-    assert all(words in results(user)[0] for words in ("data/big one.bin", "64 MB", "bypassPermissions"))
+    assert all(words in results(user)[0] for words in ("data/big one.bin", "does not fit", "bypassPermissions"))
     assert actions(user("undo", "--json", code=0)) == {"data/small": "restore"}
     user.execute(steps(bash("rm data/big*")))
     assert "big one.bin is left as it is: there is no copy of it" in user("undo", code=1).out
@@ -310,7 +340,7 @@ def test_subagents_merges_and_a_resume_are_all_undone_and_the_model_is_told(user
 
 
 @slow
-def test_a_merge_that_would_destroy_a_file_with_no_copy_needs_a_yes(user):
+def test_a_merge_that_would_destroy_a_file_with_no_copy_needs_a_yes(user, no_room_for_big_files):
     make_huge(user.repo / "big.bin")
     git(user.repo, "add", ".")
     git(user.repo, "commit", "-qm", "Add")

@@ -3,11 +3,12 @@
 A copy is stored before its change is logged. So a crash at any point loses nothing.
 """
 
+import errno
 import hashlib
 import os
 import secrets
 import stat
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +17,14 @@ from typing import Literal
 import msgspec
 import trio
 
-from orchestrate.store.files import open_real_folder, opened, write_atomically, writing
+from orchestrate.store.files import open_real, open_real_folder, opened, sync_directory, write_atomically, writing
 from orchestrate.store.log import FileLog
 from orchestrate.text import MB, well_formed
 
 CHECKPOINTS_KEPT = 100
-LARGEST_COPY = 64 * MB
+LARGEST_IN_MEMORY = 64 * MB
+MOST_BIG_BYTES = 20 * 1024 * MB
+"""Of the copies that are files of their own, for one directory."""
 _COPIES_SYNCED_SINGLY = 200
 
 Doubt = Literal["meanwhile", "after_kill"]
@@ -39,15 +42,36 @@ class Version(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @dataclass(frozen=True)
+class BigFile:
+    """Content that is read from the disk when it is needed."""
+
+    path: Path
+    size: int
+    digest: str
+    is_copy: bool = False
+    """Nothing ever writes to it, so a hard link serves as another copy."""
+
+    def __iter__(self) -> Iterator[bytes]:
+        """Raises `OSError` at the end, if the file has changed."""
+        found = hashlib.sha256()
+        for part in _parts_of(self.path, self.size):
+            found.update(part)
+            yield part
+        if found.hexdigest() != self.digest:
+            raise OSError(errno.EBUSY, "it is being changed right now", str(self.path))
+
+
+@dataclass(frozen=True)
 class Content:
     """What a file holds, or where a link leads. A folder's is empty."""
 
-    data: bytes
+    data: bytes | BigFile
     mode: int | None = None
 
     @property
     def version(self) -> Version:
-        return Version(hashlib.sha256(self.data).hexdigest(), self.mode)
+        data = self.data
+        return Version(data.digest if isinstance(data, BigFile) else hashlib.sha256(data).hexdigest(), self.mode)
 
 
 UNKNOWN = Version("")
@@ -123,10 +147,8 @@ class Journal:
 
     def copy_of(self, version: Version) -> Content | None:
         """The stored content of a version, or None if that is gone or damaged. It blocks."""
-        with suppress(OSError):
-            if (content := Content((self._copies / version.digest).read_bytes(), version.mode)).version == version:
-                return content
-        return None
+        found, content = look_at(self._copies.resolve() / version.digest) if version.digest else (None, None)
+        return Content(content.data, version.mode) if content and found and found.digest == version.digest else None
 
     def write(self, changes: Iterable[tuple[Changed, Content | None]]) -> None:
         """The blocking part of `add`, for a caller that holds the mutex of `log`."""
@@ -137,7 +159,8 @@ class Journal:
                 copied += 1
                 with writing(copy := self._copies / change.before.digest):
                     self._copies.mkdir(mode=0o700, exist_ok=True)
-                    write_atomically(copy, before.data, mode=0o600, durable=copied <= _COPIES_SYNCED_SINGLY)
+                    if not _link(before, copy):
+                        write_atomically(copy, before.data, mode=0o600, durable=copied <= _COPIES_SYNCED_SINGLY)
         if copied > _COPIES_SYNCED_SINGLY:
             os.sync()
         if entries:
@@ -148,6 +171,15 @@ class Journal:
         for copy in self._copies.glob("*"):
             if copy.name not in digests:
                 copy.unlink()
+
+
+def _link(content: Content, copy: Path) -> bool:
+    if isinstance(content.data, BigFile) and content.data.is_copy:
+        with suppress(OSError):  # Some file systems have no hard links.
+            copy.hardlink_to(content.data.path)
+            sync_directory(copy.parent)
+            return True
+    return False
 
 
 def changes_in(entries: Iterable[Entry]) -> list[Changed]:
@@ -168,7 +200,7 @@ def look_at(path: Path) -> tuple[Version | None, Content | None]:
     """A file's version and content. A huge, unreadable or special one is `UNKNOWN`. It blocks, and follows no link."""
     try:
         with open_real_folder(path.parent) as folder:
-            content = read_in(folder, path.name)
+            content = read_in(folder, path)
     except (FileNotFoundError, NotADirectoryError):
         return None, None
     except OSError:
@@ -176,21 +208,33 @@ def look_at(path: Path) -> tuple[Version | None, Content | None]:
     return content.version if content else UNKNOWN, content
 
 
-def read_in(folder: int, name: str) -> Content | None:
-    """None for what is huge, or a special file. It blocks."""
-    status = os.lstat(name, dir_fd=folder)
+def read_in(folder: int, path: Path) -> Content | None:
+    """`folder` is the path's, opened. None for what is too big to copy, or a special file. It blocks."""
+    status = os.lstat(name := path.name, dir_fd=folder)
     if stat.S_ISLNK(status.st_mode):
         return Content(os.fsencode(os.readlink(name, dir_fd=folder)), status.st_mode)
     if stat.S_ISDIR(status.st_mode):
         return Content(b"", status.st_mode)
-    if not stat.S_ISREG(status.st_mode) or status.st_size > LARGEST_COPY:
+    if not stat.S_ISREG(status.st_mode) or status.st_size > MOST_BIG_BYTES:
         return None
+    if status.st_size > LARGEST_IN_MEMORY:
+        digest = hashlib.sha256()
+        for part in _parts_of(path, status.st_size):
+            digest.update(part)
+        return Content(BigFile(path, status.st_size, digest.hexdigest()), status.st_mode)
     with opened(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, folder) as descriptor:
         parts, size = [], 0
-        while size <= LARGEST_COPY and (part := os.read(descriptor, status.st_size + 4096)):  # It may be growing.
+        while size <= LARGEST_IN_MEMORY and (part := os.read(descriptor, status.st_size + 4096)):  # It may be growing.
             parts.append(part)
             size += len(part)
-    return Content(b"".join(parts), status.st_mode) if size <= LARGEST_COPY else None
+    return Content(b"".join(parts), status.st_mode) if size <= LARGEST_IN_MEMORY else None
+
+
+def _parts_of(path: Path, size: int) -> Iterator[bytes]:
+    with open(path, "rb", opener=open_real) as file:
+        while size and (part := file.read(min(size, MB))):
+            size -= len(part)
+            yield part
 
 
 def missing_folder(path: Path) -> Path | None:

@@ -1,4 +1,4 @@
-"""A copy of a working directory as it was last seen, in one SQLite file. All of it blocks.
+"""A copy of a working directory as it was last seen, in one SQLite file, with big files beside it. All of it blocks.
 
 The runs in a directory share it, so only the first pays for a whole copy. Bringing it up to date finds what has
 changed. What that replaces is kept for each run that has a call under way, until the run has it in its journal.
@@ -19,9 +19,18 @@ from pathlib import Path
 import trio
 from msgspec.structs import replace
 
-from orchestrate.store.files import open_real_folder, writing
+from orchestrate.store.files import StoreError, open_real_folder, write_atomically, writing
 from orchestrate.text import MB
-from orchestrate.tools.checkpoints.journal import LARGEST_COPY, UNKNOWN, Changed, Content, Version, read_in
+from orchestrate.tools.checkpoints.journal import (
+    LARGEST_IN_MEMORY,
+    MOST_BIG_BYTES,
+    UNKNOWN,
+    BigFile,
+    Changed,
+    Content,
+    Version,
+    read_in,
+)
 from orchestrate.tools.checkpoints.scan import Listing, NoCopyError, parents
 from orchestrate.tools.checkpoints.watches import Watcher, doubts
 
@@ -38,6 +47,7 @@ PRAGMA cache_size = -65536;
 PRAGMA auto_vacuum = FULL;
 CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, signature, state, mode, digest, data);
 CREATE INDEX IF NOT EXISTS signatures ON files (state, path, signature);
+CREATE INDEX IF NOT EXISTS without_data ON files (digest) WHERE data IS NULL;
 CREATE TABLE IF NOT EXISTS changes (run, id, path, doubt, old_digest, old_mode, new_digest, new_mode, old_data);
 """
 
@@ -61,7 +71,8 @@ def open_mirror(file: Path) -> Iterator["Mirror"]:
         with closing(sqlite3.connect(file)) as database:
             database.executescript(_SCHEMA)
             with database:
-                yield Mirror(database, file)
+                yield (mirror := Mirror(database, file))
+            mirror.free_big_copies()  # Only now, since a transaction that is cut off needs the old ones.
     except sqlite3.DatabaseError as error:
         if getattr(error, "sqlite_errorcode", None) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
             file.unlink()
@@ -77,6 +88,8 @@ class Mirror:
     def __init__(self, database: sqlite3.Connection, file: Path) -> None:
         self._database = database
         self._file = file
+        self._big = file.parent.resolve() / "big"
+        """A copy that is not in its row is here, named by its digest."""
 
     def update(self, listing: Listing, watchers: list[Watcher], *, must_fit: bool) -> None:
         """`listing` is of the whole directory. A file that is known stays so, even if its folder is not entered."""
@@ -108,13 +121,34 @@ class Mirror:
             "SELECT * FROM changes WHERE run = ? ORDER BY rowid", (run,)
         ):
             change = Changed.of(Path(os.fsdecode(path)), _version(old, old_mode), _version(new, new_mode))
-            yield replace(change, id=change_id, doubt=doubt), None if data is None else Content(data, old_mode)
+            yield replace(change, id=change_id, doubt=doubt), self._content(old, old_mode, data)
 
     def forget_changes_of(self, run: str) -> None:
         self._database.execute("DELETE FROM changes WHERE run = ?", (run,))
 
     def runs_with_changes(self) -> set[str]:
         return {run for (run,) in self._database.execute("SELECT DISTINCT run FROM changes")}
+
+    def free_big_copies(self) -> None:
+        if copies := list(self._big.glob("*")):
+            query = "SELECT digest FROM files WHERE data IS NULL UNION SELECT old_digest FROM changes"
+            needed = {digest for (digest,) in self._database.execute(query)}
+            for copy in copies:
+                if copy.name not in needed:
+                    copy.unlink()
+
+    def _content(self, digest: str | None, mode: int | None, data: bytes | None) -> Content | None:
+        if data is None and digest and (copy := self._big / digest).exists():
+            return Content(BigFile(copy, copy.stat().st_size, digest, is_copy=True), mode)
+        return None if data is None else Content(data, mode)
+
+    def _keep_beside(self, content: Content) -> bool:
+        with suppress(OSError, StoreError):  # The file is being written, or the disk has filled up.
+            if not (copy := self._big / content.version.digest).exists():
+                self._big.mkdir(mode=0o700, exist_ok=True)
+                write_atomically(copy, content.data, mode=0o600)
+            return True
+        return False
 
     def _signatures(self) -> dict[bytes, int]:
         return dict(self._database.execute("SELECT path, signature FROM files"))
@@ -131,16 +165,18 @@ class Mirror:
         stale |= (self._in(_State.RECENT, _State.UNCOPIED) | (unentered ^ states.keys())) & found.keys()
         stale = {path for path in stale if _can_be_kept(found[path]) or path in known}
         settled_before = time.time() - _CLOCK_STEP_SECONDS
-        unfit = self._not_fitting(stale, listing, must_fit=must_fit)
+        big, unfit = self._find_room(stale, listing, must_fit=must_fit)
 
-        for path, content in _contents(stale, unfit):
-            status = found[path]
+        for path, read in _contents(stale, unfit):
+            status, is_big = found[path], read and (path in big or isinstance(read.data, BigFile))
+            content = None if read and is_big and not self._keep_beside(read) else read
             is_recent = status.st_ctime > settled_before and not stat.S_ISDIR(status.st_mode)
             state = states.get(path, (_State.RECENT if is_recent else _State.COPIED) if content else _State.UNCOPIED)
             version = content.version if content else UNKNOWN
             if watchers and (path in known or unentered.isdisjoint(parents(path))):  # Or it may have been there before.
                 self._note(path, status, version, state, watchers)
-            row = (path, _signature(status), state, version.mode, version.digest, content.data if content else None)
+            data = content.data if content and not is_big else None
+            row = (path, _signature(status), state, version.mode, version.digest, data)
             self._database.execute("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", row)
         for path in known.keys() - found.keys():
             if watchers:
@@ -172,14 +208,20 @@ class Mirror:
             row = (run, secrets.token_hex(8), path, doubt, *versions, data)
             self._database.execute("INSERT INTO changes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
 
-    def _not_fitting(self, paths: Collection[bytes], listing: Listing, *, must_fit: bool) -> set[bytes]:
-        """The paths for which there is no room. The smallest files go in first, and a new version replaces the old."""
+    def _find_room(
+        self, paths: Collection[bytes], listing: Listing, *, must_fit: bool
+    ) -> tuple[set[bytes], set[bytes]]:
+        """The paths that go beside the database, and those for which there is no room.
+
+        The smallest files go in first, and in the database a new version replaces the old.
+        """
         free = shutil.disk_usage(self._file).free - _LEFT_FREE
         allowed, unfit = MOST_BYTES - self._file.stat().st_size, set()
         has_copies = self._file.stat().st_size > MOST_BYTES // 2
+        big, held = set(), sum(copy.stat().st_size for copy in self._big.glob("*"))
         for size, path in sorted((listing.found[path].st_size, path) for path in paths):
             growth = size - (self._size_of(path) if has_copies else 0)
-            if size <= min(free, LARGEST_COPY) and (growth <= allowed or (size <= _SMALL and has_copies)):
+            if size <= min(free, LARGEST_IN_MEMORY) and (growth <= allowed or (size <= _SMALL and has_copies)):
                 free, allowed = free - size, allowed - growth
             elif must_fit and size <= _SMALL:
                 raise NoCopyError(
@@ -187,9 +229,19 @@ class Mirror:
                     if size > free
                     else f"its small files alone take over {MOST_BYTES // MB:,} MB. Start in a project's own folder"
                 )
+            elif self._is_kept_beside(path, listing.found[path]):
+                big.add(path)
+            elif size > _SMALL and held + size <= min(MOST_BIG_BYTES, (free + held) // 2):
+                big.add(path)
+                free, held = free - size, held + size
             else:
                 unfit.add(path)
-        return unfit
+        return big, unfit
+
+    def _is_kept_beside(self, path: bytes, status: os.stat_result) -> bool:
+        """A file that was recent is read again, and as a rule needs no more room."""
+        query = "SELECT 1 FROM files WHERE path = ? AND signature = ? AND state = ? AND data IS NULL"
+        return bool(self._database.execute(query, (path, _signature(status), _State.RECENT)).fetchone())
 
     def _size_of(self, path: bytes) -> int:
         row = self._database.execute("SELECT length(data) FROM files WHERE path = ?", (path,)).fetchone()
@@ -207,7 +259,7 @@ def _contents(paths: Iterable[bytes], unfit: set[bytes]) -> Iterator[tuple[bytes
                 path, content = b"".join(parts), None
                 if descriptor is not None and path not in unfit:
                     with suppress(OSError):
-                        content = read_in(descriptor, os.fsdecode(parts[2]))
+                        content = read_in(descriptor, Path(os.fsdecode(path)))
                 yield path, content
         trio.from_thread.check_cancelled()
 

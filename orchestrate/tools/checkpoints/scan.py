@@ -12,7 +12,7 @@ import trio
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.text import MB
-from orchestrate.tools.checkpoints.journal import LARGEST_COPY
+from orchestrate.tools.checkpoints.journal import LARGEST_IN_MEMORY
 from orchestrate.tools.files.ignore import IgnoreRules
 
 MOST_FILES = 500_000
@@ -50,7 +50,7 @@ class Listing:
     skipped: set[bytes] = field(default_factory=set)
     """Other folders that were not entered: git's own, unreadable ones, and big ignored ones."""
     size: int = 0
-    """Of the files that are small enough to copy."""
+    """Without the big files, which have a limit of their own."""
 
     def look_at(self, paths: Iterable[bytes]) -> None:
         for path in paths:
@@ -101,7 +101,7 @@ class _Walk:
                 except OSError:
                     continue
                 into.found[path] = status
-                into.size += status.st_size if status.st_size <= LARGEST_COPY else 0
+                into.size += status.st_size if status.st_size <= LARGEST_IN_MEMORY else 0
                 if len(into.found) > most_files or into.size > most_bytes:
                     raise _TooBigError
                 if not stat.S_ISDIR(status.st_mode):

@@ -158,6 +158,7 @@ def _put(path: Path, content: Content | None, present: Version | None) -> None:
             with suppress(FileExistsError):
                 os.mkdir(path.name, 0o700, dir_fd=folder)
         elif stat.S_ISLNK(mode):
+            assert isinstance(content.data, bytes)
             draft = f".{secrets.token_hex(6)}.tmp"
             os.symlink(content.data, draft, dir_fd=folder)
             os.replace(draft, path.name, src_dir_fd=folder, dst_dir_fd=folder)

@@ -4,7 +4,7 @@ import fcntl
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -109,11 +109,11 @@ def _explaining_encoding(name: str, encoding: Encoding) -> Iterator[None]:
         ) from error
 
 
-def overwrite(path: Path, data: bytes, folder: int) -> None:
+def overwrite(path: Path, data: bytes | Iterable[bytes], folder: int) -> None:
     before = os.lstat(path.name, dir_fd=folder)
     if before.st_nlink > 1:  # A rename would part the file from its other names.
         with open(path, "r+b", opener=open_real) as file:
-            file.write(data)
+            file.writelines([data] if isinstance(data, bytes) else data)
             file.truncate()
         return
     mode = stat.S_IMODE(before.st_mode)
