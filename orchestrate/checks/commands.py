@@ -13,7 +13,7 @@ import trio
 from orchestrate.checks import package_hosts
 from orchestrate.checks.package_hosts import PackageHosts
 from orchestrate.checks.pnpm_store import users_store
-from orchestrate.checks.sandboxing import confine, new_sandbox, private_folders
+from orchestrate.checks.sandboxing import confine, new_sandbox, opens_package_hosts, private_folders
 from orchestrate.checks.withheld import about_withheld
 from orchestrate.concurrency import in_background
 from orchestrate.events import CommandFinished, CommandRunning, CommandStarted
@@ -124,7 +124,7 @@ class ProjectCommands:
     async def install(self) -> str | None:
         """In the sandbox it reaches only the package hosts, unless all that it can run is the user's own."""
         run, setup = self.run, self.run.options.setup or ""
-        if not opens_package_hosts(run):
+        if not opens_package_hosts(run.policy):
             return await self._run("setup", setup, new_sandbox(run))
         if self.is_untouched:
             return (await self._install_and_learn())[0]
@@ -244,12 +244,6 @@ class ProjectCommands:
         names = variables.withheld(run.environment_without_keys, run.policy.sandbox)
         keys = run.environment.keys() - run.environment_without_keys.keys() - self.environment.keys()
         return await about_withheld([*names, *sorted(keys)], self.repository.private.checkout, self.worktree.git, said)
-
-
-def opens_package_hosts(run: Run) -> bool:
-    # A worker does not trust the run's set-up, so it takes a rule there to reach more than the listed domains.
-    is_untrusted = run.policy.ceiling and not run.policy.ceiling.allows_setup
-    return run.policy.is_sandboxed and not (is_untrusted or run.policy.sandbox.only_managed_domains)
 
 
 def starts_from_users_files(run: Run) -> bool:

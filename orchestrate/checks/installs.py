@@ -11,12 +11,11 @@ from orchestrate.checks.commands import (
     LEARNER,
     ProjectCommands,
     command_environment,
-    opens_package_hosts,
     starts_from_users_files,
 )
 from orchestrate.checks.package_commands import changes_packages
 from orchestrate.checks.package_hosts import PackageHosts
-from orchestrate.checks.sandboxing import confine, new_sandbox, private_folders
+from orchestrate.checks.sandboxing import confine, new_sandbox, opens_package_hosts, private_folders
 from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.domains import Endpoint
 from orchestrate.policy.sandbox import Sandbox
@@ -30,7 +29,7 @@ from orchestrate.worktrees.workdir.isolation import redirect
 
 async def sandbox_for_packages(run: Run, repository: RunRepository, access: RunsCommand) -> Sandbox | None:
     """None for any other command."""
-    if not opens_package_hosts(run):
+    if not opens_package_hosts(run.policy):
         return None
     is_setup = access.command.strip() == (run.options.setup or "").strip() != ""
     if not (is_setup or await trio.to_thread.run_sync(changes_packages, access, home_of(run.environment))):

@@ -80,6 +80,12 @@ def private_folders(run: Run, name: str) -> tuple[Path, Path]:
     return run.store.scratch / name, run.store.scratch / _PRIVATE_CACHES / name
 
 
+def opens_package_hosts(policy: Policy) -> bool:
+    # A worker does not trust the run's set-up, so it takes a rule there to reach more than the listed domains.
+    is_untrusted = policy.ceiling and not policy.ceiling.allows_setup
+    return policy.is_sandboxed and not (is_untrusted or policy.sandbox.only_managed_domains)
+
+
 def describe_sandbox(policy: Policy) -> str:
     if not policy.is_sandboxed:
         return f"Commands run with no sandbox. {policy.no_sandbox_because}"
@@ -87,7 +93,9 @@ def describe_sandbox(policy: Policy) -> str:
     places = listing(["their worktrees", *settings.allow_write], 4)
     hosts = listing([*settings.allowed_domains, *(f"localhost:{port}" for port in settings.host_ports)], 6)
     outside = f" These run outside it: {listing(settings.excluded_commands, 6)}." if settings.excluded_commands else ""
-    return f"Commands run in a sandbox. They can write to {places}, and reach {hosts or 'no network'}.{outside}"
+    installs = " Installs reach your package hosts." if opens_package_hosts(policy) else ""
+    limits = f"They can write to {places}, and reach {hosts or 'no network'}."
+    return f"Commands run in a sandbox. {limits}{installs}{outside}"
 
 
 def sandbox_settings(policy: Policy) -> SandboxSettings:

@@ -166,6 +166,7 @@ python3 -m venv .venv && .venv/bin/python -m pip install -e '.[dev]'
 source .venv/bin/activate && pip install rich && pip freeze > requirements.txt
 rm -rf node_modules; yarn
 go mod tidy
+if grep -q ^__metadata: yarn.lock; then yarn install --mode=update-lockfile; else yarn install; fi
 """
 OTHERS = """
 npm publish
