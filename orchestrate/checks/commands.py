@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -82,7 +83,8 @@ def _caches(run: Run, worktree: Worktree | None) -> dict[str, str]:
         return _PACKAGE_CACHES if worktree else {}
     root = worktree.repository.checkout.root if worktree else Path(run.policy.project)
     # Left to itself, pnpm would put a store among the project's files. npm warns of a setting that it lacks.
-    prefixes = ("pnpm", "npm") if (root / "pnpm-lock.yaml").exists() else ("pnpm",)
+    may_use_pnpm = not (root / "package-lock.json").exists() and shutil.which("pnpm", path=run.environment.get("PATH"))
+    prefixes = ("pnpm", "npm") if may_use_pnpm or (root / "pnpm-lock.yaml").exists() else ("pnpm",)
     store = None if worktree else users_store(root, run.store.folder)
     of_pnpm = {f"{prefix}_config_store_dir": str(store.parent) if store else "pnpm" for prefix in prefixes}
     if not worktree:  # The other tools use ~/.cache, which the sandbox replaces.

@@ -52,8 +52,9 @@ async def _hosts_without_setup(run: Run, repository: RunRepository) -> Sequence[
 
 async def _named_in_commit(run: Run, repository: RunRepository) -> set[Endpoint]:
     if starts_from_users_files(run) and (base := run.record.base):
+        private = await repository.open()
         await repository.fetch(base)
-        return await package_hosts.named_in_project(repository.private.git, base)
+        return await package_hosts.named_in_project(private.git, base)
     checkout = await Checkout.around(run.directory)
     head = await checkout.git.resolve("HEAD") if checkout else None
     return await package_hosts.named_in_project(checkout.git, head) if checkout and head else set()

@@ -137,6 +137,15 @@ def test_the_main_agent_and_its_subagent_add_packages_with_no_set_up(user, regis
 
 
 @pytest.mark.slow
+def test_the_first_use_of_pnpm_leaves_no_store_among_the_files(user, registry):
+    commit(user.repo, {"web/package.json": PACKAGE, ".gitignore": "node_modules\n"})
+
+    ran = user.run(["a"], script=team({"a": [bash("cd web && pnpm add alpha")]}))
+
+    assert set(user.landed(ran)) == {*git(user.repo, "ls-files").split(), "web/pnpm-lock.yaml"}
+
+
+@pytest.mark.slow
 def test_nothing_is_published_and_an_agent_cannot_choose_the_registry(user, registry):
     start_project(user, NPM, "npm install old")
     with outside_server() as (other, seen):
