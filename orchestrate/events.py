@@ -213,6 +213,8 @@ class CommandStarted(_Event, frozen=True, tag="command_started"):
     command: str
     tasks: tuple[str, ...] = ()
     """In the merge queue: the submissions that the tree holds."""
+    is_old_check: bool = False
+    """The tree has the check's files as they were before those submissions."""
 
 
 class CommandRunning(_Event, frozen=True, tag="command_running"):
@@ -246,6 +248,21 @@ class TaskStarted(_Event, frozen=True, tag="task_started"):
 class TaskSubmitted(_Event, frozen=True, tag="task_submitted"):
     task: str
     attempt: int
+
+
+class ReviewStarted(_Event, frozen=True, tag="review_started"):
+    task: str | None
+    """None for the goal."""
+    agent: str
+
+
+class Reviewed(_Event, frozen=True, tag="reviewed"):
+    task: str | None
+    agent: str
+    approved: bool | None
+    """None if there was no verdict."""
+    findings: tuple[str, ...]
+    cost_usd: float | None
 
 
 class TaskReturned(_Event, frozen=True, tag="task_returned"):
@@ -297,6 +314,8 @@ Event = (
     | TaskAdded
     | TaskStarted
     | TaskSubmitted
+    | ReviewStarted
+    | Reviewed
     | TaskReturned
     | TaskLanded
     | TaskFailed

@@ -33,6 +33,15 @@ def script(request):
     return Reply(text, *calls, delay=PACE)
 
 
+def reviewer(request):
+    if "(id guide)" in request.prompt and "tally months" not in request.prompt:
+        verdict = {"approve": False, "findings": ['The task says "both reports", and USAGE.md lacks `months`.']}
+        return Reply("", ToolCall("Verdict", verdict), delay=PACE)
+    if "meets the user's goal" in request.prompt and request.turn == 0:
+        return Reply("", ToolCall("Bash", {"command": "python3 -m tally months expenses.csv"}), delay=PACE)
+    return Reply("", ToolCall("Verdict", {"approve": True}), delay=PACE)
+
+
 def lead(request):
     tasks = [
         ToolCall("TaskCreate", {"id": name, "subject": subject, "blockedBy": blockers, "description": description})
@@ -53,6 +62,8 @@ def teammate(task, request):
         if request.turn == 0:
             both_reports_started.wait(timeout=60)
         return report_steps(task, writes, request)[request.turn]
+    if task == "guide":
+        return guide_steps(files[0].read_text())[request.turn]
     if task == "amounts":
         return amounts_steps(writes)[request.turn]
     return [["", *writes], [f"Added {', '.join(call.input['file_path'] for call in writes)}."]][request.turn]
@@ -85,6 +96,16 @@ def amounts_steps(writes):
         # The merge queue's check disagrees.
         ["I forgot the brackets.", edit(LEDGER, half_right, right)],
         ["`parse_amount` accepts thousands separators, and brackets for refunds."],
+    ]
+
+
+def guide_steps(guide):
+    return [
+        ["", write("USAGE.md", re.sub(r".*tally months.*\n", "", guide))],
+        ["USAGE.md describes the reports."],
+        # The reviewer disagrees.
+        ["I left out `months`.", write("USAGE.md", guide)],
+        ["USAGE.md describes both reports."],
     ]
 
 

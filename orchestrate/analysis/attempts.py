@@ -19,6 +19,7 @@ class Check:
     command: str
     worktree: str
     tasks: tuple[str, ...]
+    is_old: bool
     finished: events.CommandFinished | None = None
     output: str = ""
 
@@ -31,6 +32,7 @@ class Attempt:
     outcome: Literal["landed", "returned", "failed"] | None = None
     reason: str = ""
     checks: list[Check] = field(default_factory=list)
+    reviews: list[events.Reviewed] = field(default_factory=list)
 
 
 class Attempts:
@@ -54,6 +56,8 @@ class Attempts:
                 self._current(self._held[event.agent], now, event.agent)
             case events.TaskSubmitted():
                 self._queued[event.task] = None
+            case events.Reviewed(task=str(task)):
+                self._current(task, now).reviews.append(event)
             case events.TaskReturned():
                 self._end(event.task, now, "returned", event.reason)
             case events.TaskLanded():
@@ -68,7 +72,7 @@ class Attempts:
                     tasks = event.tasks or tuple(self._queued)  # Older runs did not record them.
                 else:
                     tasks = (self._held[event.worktree],) if event.worktree in self._held else ()
-                check = Check(len(self.checks), event.kind, event.command, event.worktree, tasks)
+                check = Check(len(self.checks), event.kind, event.command, event.worktree, tasks, event.is_old_check)
                 self._running[event.worktree] = check
                 self.checks.append(check)
                 for task in tasks:

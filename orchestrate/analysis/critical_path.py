@@ -119,6 +119,12 @@ class _Signals:
                 yield self._parents[event.agent], _Signal(now, event.agent)
             case events.AgentSaid() if event.agent in self._teammates and event.agent in self._parents:
                 yield self._parents[event.agent], _Signal(now, event.agent)  # Its last words go to its parent.
+            case events.ReviewStarted():
+                causes = [self._holders[event.task]] if event.task in self._holders else self._leaders
+                yield from ((event.agent, _Signal(now, cause)) for cause in causes)
+            case events.Reviewed():
+                woken = [MERGE_QUEUE, self._holders.get(event.task, MERGE_QUEUE)] if event.task else self._leaders
+                yield from ((lane, _Signal(now, event.agent)) for lane in woken)
             case events.ToolStarted(tool="Merge"):
                 yield MERGE_QUEUE, _Signal(now, event.agent)
 

@@ -10,6 +10,7 @@ from orchestrate.worktrees.git import Git
 
 _MOST_FILES = 100
 _COMMITS_AT_ONCE = 50
+_PATCH_CHARACTERS = 60_000
 _OBJECT_ID = "[0-9a-f]{40}|[0-9a-f]{64}"
 _DIFF = (
     *("-c", "core.bigFileThreshold=8m"),  # A larger file counts as binary, and so stays out of memory.
@@ -53,6 +54,16 @@ async def task_diffs(delivery: Delivery, tasks: Sequence[Task], limit: int) -> d
             revisions[task.id] = pair
     diffs = await _read(delivery.git, list(dict.fromkeys(revisions.values())), limit)
     return {task: diffs[revision] for task, revision in revisions.items()}
+
+
+async def patch_for_model(git: Git, old: str, new: str) -> str:
+    """The longest files are cut first, so that a lock file does not crowd out the code."""
+    options = ("-c", "core.bigFileThreshold=8m", "diff", "--no-color", "--no-ext-diff", "-M")
+    patch = (await git.run(*options, old, new, "--")).stdout.decode(errors="replace")
+    sections = re.split(r"(?m)^(?=diff --git )", patch)
+    share = max(_fair_share(list(map(len, sections)), _PATCH_CHARACTERS), 200)
+    cut = "".join(each if len(each) <= share else f"{each[:share]}\n[… the rest of this file]\n" for each in sections)
+    return cut if len(cut) <= 2 * _PATCH_CHARACTERS else f"{cut[: 2 * _PATCH_CHARACTERS]}\n[… more files]"
 
 
 async def _present(git: Git, commits: Sequence[str]) -> set[str]:

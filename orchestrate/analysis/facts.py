@@ -12,7 +12,14 @@ from orchestrate.analysis.attempts import Attempt, Attempts, Check
 from orchestrate.analysis.critical_path import Leg, critical_path
 from orchestrate.analysis.delivery import Delivery
 from orchestrate.analysis.diffs import Diff, FileDiff, task_diffs
-from orchestrate.analysis.results import AgentResult, Observer, Unconfirmed
+from orchestrate.analysis.results import (
+    AgentResult,
+    ChangedCheckResult,
+    Observer,
+    Unconfirmed,
+    changed_checks,
+    review_cost,
+)
 from orchestrate.analysis.timeline import Kind, Moment, Pause, Span, lanes_of, on_one_clock
 from orchestrate.budget.ledger import Spending, Total
 from orchestrate.errors import OrchestrateError
@@ -68,6 +75,16 @@ class RunAnalysis:
     """Those made outside any task, as in a job or a chat."""
     messages: list[tuple[float, events.MailSent | events.Warned]]
 
+    goal_reviews: list[events.Reviewed]
+
+    @property
+    def changed_checks(self) -> list[ChangedCheckResult]:
+        return changed_checks(story.task for story in self.tasks)
+
+    @property
+    def review_cost(self) -> float | None:
+        return review_cost(self.agents)
+
     @property
     def was_killed(self) -> bool:
         return self.record.state != "running" and self.record.ended_at is None
@@ -112,6 +129,7 @@ async def analyse_run(store: RunStore, directory: Path) -> RunAnalysis:
         why_no_diffs=why_no_diffs,
         checks=attempts.checks,
         edits=_edits(moments),
+        goal_reviews=[each for each in log if isinstance(each, events.Reviewed) and each.task is None],
         messages=[(now, each) for now, each in moments if isinstance(each, events.MailSent | events.Warned)],
     )
 

@@ -7,6 +7,7 @@ from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.runs.advice import with_store_flag
 from orchestrate.text import listing, one_line
 
+_VERDICTS = {True: ("approved", "green"), False: ("refused", "yellow"), None: ("not reviewed", "yellow")}
 _COMPACTIONS = {
     "cleared": "old results cleared",
     "thinned": "images and PDFs removed",
@@ -45,6 +46,17 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
             return "planned", "blue", f"{event.task}: {one_line(event.subject)}{after}"
         case events.TaskStarted():
             return "started", "cyan", f"{event.task}: {one_line(event.subject)} ({event.agent})"
+        case events.ReviewStarted(task=None):
+            return "review", "cyan", f"{event.agent} tries the result against the goal"
+        case events.Reviewed():
+            outcome, style = _VERDICTS[event.approved]
+            cost = "" if event.cost_usd is None else f", ${event.cost_usd:.2f}"
+            why = (
+                f": {one_line(event.findings[0], 200)}"
+                if event.findings and not (event.task and event.approved is False)
+                else ""
+            )
+            return "review", style, f"{event.task or 'the goal'} {outcome} ({event.agent}{cost}){why}"
         case events.TaskReturned():
             return "returned", "yellow", f"{event.task}: {_headline(event.reason)}"
         case events.TaskLanded():

@@ -41,6 +41,10 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     attempts: int
     commit: str | None
     verified: bool
+    reviewed: bool
+    """A reviewer approved the work that was last submitted."""
+    findings: list[str]
+    """Of the latest review. With an approval, they are only notes."""
     already_done: bool
     """The backlog said so. It is completed, though this run neither landed nor verified it."""
     branch: str | None
@@ -73,6 +77,21 @@ class Unconfirmed(msgspec.Struct, frozen=True):
     lost_usd: float = 0.0
 
 
+class GoalVerdict(msgspec.Struct, frozen=True):
+    met: bool | None = None
+    """None if nobody judged the result as it now is."""
+    gaps: list[str] = []
+
+
+class ChangedCheckResult(msgspec.Struct, frozen=True):
+    """A task landed although the check, as it stood before, fails on its code."""
+
+    task: str
+    files: list[str]
+    output: str
+    verified: bool
+
+
 class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     run_id: str
     state: RunState
@@ -81,7 +100,10 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     base: str | None
     branch: str | None
     result: str | None
+    verdict: GoalVerdict
     total_cost_usd: float | None
+    review_cost_usd: float | None
+    """It is part of the total."""
     unconfirmed: Unconfirmed
     budget_usd: float | None
     usage: Usage
@@ -91,6 +113,7 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     agents: list[AgentResult]
     questions: list[Pending]
     """Those that wait for `approve` or `deny`."""
+    changed_checks: list[ChangedCheckResult]
     deleted_tests: list[str]
     flaky_checks: dict[str, str]
     duration_ms: int
@@ -135,6 +158,7 @@ class ExecResult(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", ta
     """Where the work of a team or of a coordinator's workers has landed."""
     unmerged: dict[str, str]
     """The branch of each agent whose own worktree held changes that nobody merged."""
+    changed_checks: list[ChangedCheckResult] = []
 
 
 class Observer:
@@ -183,7 +207,9 @@ class Observer:
             base=record.base,
             branch=record.branch,
             result=record.result,
+            verdict=goal_verdict(record),
             total_cost_usd=spending.total.cost_usd,
+            review_cost_usd=review_cost(agents),
             unconfirmed=await self.unconfirmed(),
             budget_usd=record.options.hard_budget,
             usage=spending.total.usage,
@@ -191,6 +217,7 @@ class Observer:
             left_out=record.left_out,
             agents=agents,
             questions=await pending(self._store) if record.state == "running" else [],
+            changed_checks=changed_checks(board.tasks.values()),
             deleted_tests=list(record.deleted_tests),
             flaky_checks=record.flaky_checks,
             duration_ms=_duration_ms(record),
@@ -239,7 +266,27 @@ class Observer:
             structured_output=record.structured_output,
             branch=record.branch,
             unmerged=unmerged,
+            changed_checks=changed_checks((await self._store.board.read()).tasks.values()),
         )
+
+
+def goal_verdict(record: RunRecord) -> GoalVerdict:
+    if not (review := record.goal_review) or review.tip != record.tip:
+        return GoalVerdict()
+    return GoalVerdict(review.met, list(review.findings) if review.met is False else [])
+
+
+def changed_checks(tasks: Iterable[Task]) -> list[ChangedCheckResult]:
+    return [
+        ChangedCheckResult(task.id, list(changed.files), changed.output, task.verified)
+        for task in tasks
+        if task.status == "completed" and (changed := task.changed_check)
+    ]
+
+
+def review_cost(agents: Iterable[AgentResult]) -> float | None:
+    costs = [agent.cost_usd for agent in agents if agent.kind == "reviewer"]
+    return None if None in costs else round(sum(filter(None, costs), 0.0), 10)
 
 
 def result_without_run(error: str) -> ExecResult:
@@ -300,6 +347,8 @@ def task_result(task: Task, board: BoardState, spending: Spending) -> TaskResult
         attempts=task.attempts,
         commit=task.commit,
         verified=task.verified,
+        reviewed=task.is_approved,
+        findings=list(task.review.findings if task.review else ()),
         already_done=task.already_done,
         branch=task.branch,
         result=task.result,

@@ -157,13 +157,15 @@ class _Timeline:
         self._now = 0.0
         self._holders: dict[str, str] = {}
         self._queued: dict[str, None] = {}
+        self._in_review: set[str | None] = set()
 
     def note(self, now: float, happening: Happening) -> None:
         self._now = now
         if isinstance(happening, Pause):
             for name in self.lanes:
                 self._lane(name).stop()
-            self._review_queue()
+            self._in_review.clear()
+            self._update_queue()
         else:
             self._note_model(happening)
             self._note_tool(happening)
@@ -201,6 +203,8 @@ class _Timeline:
                 (lane := self._lane(event.agent)).turn_to_tools(_UPKEEP)
                 kind: Kind = "waiting" if event.tool in _TOOLS_THAT_WAIT else "tool"
                 lane.tools[event.call] = Doing(kind, f"{event.tool} {event.summary}")
+            case events.ToolFinished(tool="Verdict", is_error=False):
+                pass  # The review is over already.
             case events.ToolFinished() | events.ToolDenied():
                 (lane := self._lane(event.agent)).turn_to_tools(_UPKEEP)
                 lane.tools.pop(event.call, None)
@@ -218,6 +222,13 @@ class _Timeline:
             case events.TaskSubmitted():
                 self._queued[event.task] = None
                 self._hold(event.task)
+            case events.ReviewStarted():
+                lane = self._lane(event.agent)
+                lane.task, lane.background = event.task, _UPKEEP
+                self._in_review.add(event.task)
+            case events.Reviewed():
+                self._lane(event.agent).stop()
+                self._in_review.discard(event.task)
             case events.TaskReturned():
                 self._queued.pop(event.task, None)
                 self._hold(event.task)
@@ -227,7 +238,7 @@ class _Timeline:
                     self._lane(name).stop()
             case _:
                 return
-        self._review_queue()
+        self._update_queue()
 
     def _hold(self, task: str, *, takes_it: bool = False) -> None:
         if (name := self._holders.get(task)) and (takes_it or self.lanes[name].task == task):
@@ -235,5 +246,6 @@ class _Timeline:
             lane.task = task
             lane.background = Doing("waiting", "For the merge queue") if task in self._queued else _UPKEEP
 
-    def _review_queue(self) -> None:
-        self._lane(MERGE_QUEUE).background = Doing("upkeep", "Merging") if self._queued else None
+    def _update_queue(self) -> None:
+        has_work = not self._in_review.issuperset(self._queued)
+        self._lane(MERGE_QUEUE).background = Doing("upkeep", "Merging") if has_work else None

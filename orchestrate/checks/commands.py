@@ -105,6 +105,7 @@ class ProjectCommands:
     shows_progress: bool = False
     tasks: tuple[str, ...] = ()
     """Those whose submissions the commands judge."""
+    is_old_check: bool = False
     is_untouched: bool = False
     """The worktree holds the user's own commit, and no agent can have written to it or to a cache that it uses."""
     package_cache: Path | None = None
@@ -212,7 +213,7 @@ class ProjectCommands:
 
     async def _run_and_report(self, kind: str, command: str, sandbox: Sandbox) -> str | None:
         output, limit, started = self._new_output(kind), self.run.options.verify_timeout, trio.current_time()
-        await self.run.store.emit(CommandStarted(self.name, kind, command, self.tasks))
+        await self.run.store.emit(CommandStarted(self.name, kind, command, self.tasks, self.is_old_check))
         async with in_background(*([partial(self._show_progress, kind, output)] if self.shows_progress else [])):
             finished = await self._execute(command, output, limit, sandbox)
         passed = finished.exit_code == 0

@@ -102,6 +102,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     lead_model: Annotated[str | None, _model(
         "The lead's model.", "MODEL", SWARMS, setting=Trust.FOR_OTHER_PROVIDER, default_text="--model",
     )] = None
+    review_model: Annotated[str | None, _model(
+        "The reviewer's model.", "MODEL", setting=Trust.FOR_OTHER_PROVIDER, default_text="--model",
+    )] = None
     fallback_model: Annotated[str | None, _model(
         "Used while the model is overloaded.", "MODEL", setting=Trust.FOR_OTHER_PROVIDER,
     )] = None
@@ -226,6 +229,12 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         "Installs a worktree's dependencies.", "COMMAND", ALL - {"resume"} | {"permissions explain"},
         setting=Trust.ALWAYS, is_common=True, on_resume="fixed",
     )] = None
+    review: Annotated[Literal["tasks", "goal", "off"], _teamwork(
+        "What a reviewer judges: tasks (each one, and the goal), goal or off.", "WHAT", setting=Trust.ALWAYS,
+    )] = "tasks"
+    review_rounds: Annotated[_Count, _teamwork(
+        "How often the lead is sent what the goal still lacks.", "N", SWARMS, setting=Trust.TO_RAISE,
+    )] = 2
     verify_timeout: Annotated[_Seconds, _teamwork(
         "Time for one run of a check or of the set-up.", "SECONDS", setting=Trust.TO_RAISE,
     )] = 1800.0

@@ -22,7 +22,7 @@ TOOL_NAMES = (
     *("Agent", "Bash", "Edit", "EnterWorktree", "ExitWorktree", "Glob", "Grep", "Merge", "Read", "SendMessage"),
     *("TaskCreate", "TaskGet", "TaskList", "TaskOutput", "TaskStop", "TaskUpdate", "TeamCreate", "TeamDelete"),
     *("Skill", "TodoWrite", "Write", "EnterPlanMode", "ExitPlanMode", "AskUserQuestion", "NotebookEdit", "Memory"),
-    *("WebFetch", "WebSearch", "ToolSearch", "ListMcpResources", "ReadMcpResource"),
+    *("WebFetch", "WebSearch", "ToolSearch", "ListMcpResources", "ReadMcpResource", "Diff"),
 )
 
 
@@ -34,6 +34,7 @@ def settle_options(options: Options, catalogue: Catalogue, own_tools: Sequence[s
         provider=catalogue.provider,
         model=catalogue.resolve(options.model),
         lead_model=options.lead_model and catalogue.resolve(options.lead_model),
+        review_model=options.review_model and catalogue.resolve(options.review_model),
         fallback_model=options.fallback_model and catalogue.resolve(options.fallback_model),
         tools=None if options.tools is None else _tool_names("--tools", options.tools, [*TOOL_NAMES, *own_tools]),
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import trio
 
-from orchestrate.config.names import LEAD, MERGE_QUEUE, RUNTIME
+from orchestrate.config.names import RUNTIME, is_disposable
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runs.location import clone_around, is_driven_from
 from orchestrate.runs.store import RunStore
@@ -35,7 +35,7 @@ async def remove_finished_worktrees(
     for path in sorted(store.worktrees.iterdir()) if store.worktrees.is_dir() else []:
         try:
             worktree = Worktree(repository, path)
-            if path.name in (LEAD, MERGE_QUEUE) or not await worktree.holds_unlanded_work():  # Nobody writes in those.
+            if is_disposable(path.name) or not await worktree.holds_unlanded_work():
                 if announce:
                     await announce(path)
                 await worktree.remove()

@@ -91,6 +91,10 @@ async def stop(store: RunStore, name: str | None = None, *, by: str = USER) -> S
     """Stop an agent or the whole run, and return once that has happened."""
     observer = Observer(store)
     member = None if name is None else _member(store.id, await _roster_with_leader(store), name)
+    if member and member.kind == "reviewer":
+        raise UsageError(
+            f"{member.name} is a reviewer. To go on without reviews, stop the run and resume it with --review off."
+        )
     agent = member.name if member and not member.is_leader else None
     state = (await observer.record()).state
     if state != "running" or (agent and member and member.is_gone):
@@ -263,7 +267,9 @@ def _recipients(record: RunRecord, roster: Roster, to: str, sender: str) -> list
     def can_read(member: Member) -> bool:
         if member.kind == "teammate":
             return not member.has_left
-        return not (member.kind == "lead" and member.is_gone and record.state == "running")
+        return member.kind != "reviewer" and not (
+            member.kind == "lead" and member.is_gone and record.state == "running"
+        )
 
     readers = [member for member in roster.members.values() if can_read(member)]
     if to == TEAM:
@@ -272,7 +278,12 @@ def _recipients(record: RunRecord, roster: Roster, to: str, sender: str) -> list
         raise UsageError(f"Run {record.id} has no team to write to. To see its agents: orchestrate status {record.id}")
     if (member := _member(record.id, roster, to)) not in readers:
         others = f"You can write to: {listing((each.name for each in readers), 50)}." if readers else "Nobody is left."
-        raise UsageError(f"{member.name} has stopped, and will read no more mail. {others}")
+        why = (
+            "is a reviewer, which reads no mail"
+            if member.kind == "reviewer"
+            else "has stopped, and will read no more mail"
+        )
+        raise UsageError(f"{member.name} {why}. {others}")
     return [member]
 
 

@@ -68,6 +68,18 @@ class DiskFill(msgspec.Struct, frozen=True):
     """The bytes that it wrote."""
 
 
+class GoalReview(msgspec.Struct, frozen=True, kw_only=True):
+    tip: str
+    met: bool | None
+    """None if the reviewer gave no verdict."""
+    findings: tuple[str, ...] = ()
+    """If the goal is met, these are only notes."""
+    refusals: int = 0
+    """How often the goal has been found unmet, this time included."""
+    is_passed_on: bool = False
+    """The lead has been sent the findings."""
+
+
 class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     id: str
@@ -133,6 +145,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     flaky_checks: dict[str, str] = {}
     """The checks that failed and then passed on the same files, each with its first such failure."""
     disk_fills: tuple[DiskFill, ...] = ()
+    goal_review: GoalReview | None = None
 
     @property
     def most_new_tasks(self) -> int:
@@ -226,6 +239,7 @@ class RecordUpdate(TypedDict, total=False):
     tolerated_failure: str | None
     deleted_tests: tuple[str, ...]
     flaky_checks: dict[str, str]
+    goal_review: GoalReview | None
 
 
 def commits_are_gone(run_id: str) -> str:

@@ -11,7 +11,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.tasks.task import ANY_GUEST, Task
 from orchestrate.text import AGENT_NAME, check_agent_name
 
-Kind = Literal["main", "lead", "coordinator", "teammate", "subagent", "fork"]
+Kind = Literal["main", "lead", "coordinator", "teammate", "subagent", "fork", "reviewer"]
 State = Literal["working", "waiting", "idle", "stopped", "dead"]
 Phase = Literal["wanted", "present", "leaving", "pausing"]
 AgentName = Annotated[str, msgspec.Meta(pattern=AGENT_NAME.pattern)]
@@ -70,6 +70,11 @@ class Member(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def is_leader(self) -> bool:
         return self.kind in ("main", "lead", "coordinator")
+
+    @property
+    def is_supervised(self) -> bool:
+        """The driver itself runs the leader and the reviewers."""
+        return not self.is_leader and self.kind != "reviewer"
 
     @property
     def is_child(self) -> bool:

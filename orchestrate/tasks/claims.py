@@ -5,11 +5,12 @@ Whoever acts for a task presents the task as it was claimed. Its fence must stil
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from orchestrate.tasks.state import BoardState, Change
-from orchestrate.tasks.task import HELD, BoardError, Status, Task, status_in_words
+from orchestrate.tasks.task import HELD, BoardError, ChangedCheck, Review, Status, Task, status_in_words
 from orchestrate.text import listing
 
 # How far down the ready list a claim looks for a task that shares no file with a running one.
@@ -100,8 +101,32 @@ def send_back_conflict(state: BoardState, claimed: Task, feedback: str, base: st
     return Change((task,))
 
 
-def complete(state: BoardState, claimed: Task, *, commit: str | None = None, verified: bool = False) -> Change:
-    task = _still_held(state, claimed, *HELD)
+def send_back_changed_check(state: BoardState, claimed: Task, feedback: str, changed: ChangedCheck) -> Change:
+    """It costs no attempt, since the change may be just what the task asks for."""
+    (task,) = send_back(state, claimed, feedback).tasks
+    return Change((replace(task, attempts=task.attempts - 1, lost_races=task.lost_races + 1, changed_check=changed),))
+
+
+def record_review(state: BoardState, submitted: Task, review: Review, feedback: str) -> Change:
+    """A refusal sends the work back in the same write. A review of work that has since left the queue is dropped."""
+    task = state.get(submitted.id)
+    turn = attrgetter("fence", "attempts", "lost_races", "submission")
+    if not task.awaits_review or turn(task) != turn(submitted):
+        return Change()
+    if review.approved is False:
+        (task,) = send_back(state, task, feedback).tasks
+    return Change((replace(task, review=review),))
+
+
+def complete(
+    state: BoardState,
+    claimed: Task,
+    *,
+    commit: str | None = None,
+    verified: bool = False,
+    changed_check: ChangedCheck | None = None,
+) -> Change:
+    task = replace(_still_held(state, claimed, *HELD), changed_check=changed_check)
     return Change((replace(task, status="completed", commit=commit, verified=verified, feedback=None, branch=None),))
 
 

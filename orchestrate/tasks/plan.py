@@ -172,6 +172,12 @@ def _priority(value: object) -> int:
     raise UsageError(f"found {describe_value(value)}. Use an integer of up to 18 digits, or high, medium or low.")
 
 
+def _switch(value: object) -> bool:
+    if (word := (as_written(value) or "").strip().lower()) not in ("true", "false", "yes", "no"):
+        raise UsageError(f"found {describe_value(value)}. Use true or false.")
+    return word in ("true", "yes")
+
+
 def _metadata(value: object) -> object:
     if not isinstance(value, dict):
         raise UsageError(f"expected an object, found {describe_value(value)}. Give each value a key.")
@@ -189,6 +195,7 @@ _TASK_KEYS = Keys(
     blocks=_several(_id),
     files=_several(read_system_text),
     verify=_command,
+    changesChecks=_switch,
     agent=read_trimmed,
     model=read_trimmed,
     owner=lambda value: check_agent_name(read_trimmed(value)),
@@ -196,4 +203,9 @@ _TASK_KEYS = Keys(
     metadata=_metadata,
     activeForm=read_trimmed,
 )
-_SPEC_FIELDS = {"blockedBy": "blocked_by", "owner": "assignee", "activeForm": "active_form"}
+_SPEC_FIELDS = {
+    "blockedBy": "blocked_by",
+    "changesChecks": "changes_checks",
+    "owner": "assignee",
+    "activeForm": "active_form",
+}

@@ -22,7 +22,26 @@ class TooManyTasksError(BoardError):
     """Agents have added as many as they may."""
 
 
-class TaskSpec(msgspec.Struct, frozen=True, kw_only=True, rename={"blocked_by": "blockedBy"}):
+class ChangedCheck(msgspec.Struct, frozen=True):
+    """The checks passed on a task's work, and failed as they stood before it."""
+
+    files: tuple[str, ...]
+    output: str
+
+
+class Review(msgspec.Struct, frozen=True, kw_only=True):
+    submission: str
+    approved: bool | None
+    """None if the reviewer gave no verdict."""
+    findings: tuple[str, ...] = ()
+    """With an approval they are only notes, and with no verdict they say why."""
+    saw_changed_check: bool = False
+
+
+_PLAN_SPELLINGS = {"blocked_by": "blockedBy", "changes_checks": "changesChecks"}
+
+
+class TaskSpec(msgspec.Struct, frozen=True, kw_only=True, rename=_PLAN_SPELLINGS):
     """What a planner says about a task. The board numbers a task whose `id` is empty."""
 
     id: str = ""
@@ -31,6 +50,8 @@ class TaskSpec(msgspec.Struct, frozen=True, kw_only=True, rename={"blocked_by": 
     blocked_by: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
     verify: str | None = None
+    changes_checks: bool = False
+    """It is meant to change what the checks require."""
     agent: str | None = None
     model: str | None = None
     assignee: str | None = None
@@ -58,13 +79,16 @@ class Task(TaskSpec, frozen=True, kw_only=True):
     """Rises whenever a claim starts or is taken away, so that a stale holder's writes are refused."""
     attempts: int = 0
     lost_races: int = 0
-    """Submissions that came back only because other work had landed first. They are not among the attempts."""
+    """Submissions that are not among the attempts: other work had landed first, or the old check failed once."""
     conflict_base: str | None = None
-    """The commit that the last such submission was built on."""
+    """The commit that the last submission with a conflict was built on."""
     submission: str | None = None
     """The one commit that may land."""
     feedback: str | None = None
     """Why the last submission came back."""
+    changed_check: ChangedCheck | None = None
+    review: Review | None = None
+    """The latest, which may be of an earlier submission."""
     commit: str | None = None
     verified: bool = False
     branch: str | None = None
@@ -73,6 +97,24 @@ class Task(TaskSpec, frozen=True, kw_only=True):
     """The commit that was put on that branch, for workers, which do not have the branch."""
     result: str | None = None
     error: str | None = None
+
+    @property
+    def awaits_review(self) -> bool:
+        review = self.review
+        if self.status != "landing":
+            return False
+        if not review or review.submission != self.submission or review.approved is False:
+            return True
+        return bool(self.changed_check) and not review.saw_changed_check
+
+    @property
+    def is_approved(self) -> bool:
+        return bool(self.review and self.review.approved and self.review.submission == self.submission)
+
+    @property
+    def may_change_check(self) -> bool:
+        """Whether its planner or its reviewer has said that it is meant to."""
+        return self.changes_checks or bool(self.is_approved and self.review and self.review.saw_changed_check)
 
 
 def check_id(task_id: str) -> None:

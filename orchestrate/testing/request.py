@@ -99,6 +99,11 @@ class Request:
         last = list(self._latest_blocks())[-1:]
         return any(block["type"] == "text" and block["text"].startswith(_SUMMARY_REQUEST) for block in last)
 
+    @property
+    def wants_verdict(self) -> bool:
+        """Whether it is a reviewer's."""
+        return b'"Verdict"' in self.raw and "Verdict" in self.tool_names  # Most requests need not be decoded.
+
     def _latest_blocks(self) -> Iterator[Json]:
         newest_first = list(takewhile(lambda message: message["role"] != "assistant", reversed(self.messages)))
         return _blocks_in(reversed(newest_first))

@@ -101,6 +101,10 @@ def in_order(*steps: Step | Script) -> Script:
     return script
 
 
+def approve(_request: Request) -> Step:
+    return ToolCall("Verdict", {"approve": True})
+
+
 def expand(step: Step) -> Reply | Failure:
     """Turn a shorthand into the reply that it stands for."""
     match step:

@@ -15,7 +15,7 @@ from typing import Any, Self
 from orchestrate.testing.handler import Handler
 from orchestrate.testing.models import Catalogue
 from orchestrate.testing.request import Request
-from orchestrate.testing.script import Script
+from orchestrate.testing.script import Script, approve
 from orchestrate.testing.service import LenientService, Service
 
 _HOST = "127.0.0.1"
@@ -35,6 +35,7 @@ class ScriptedServer:
         context_window: Replaces the context window of every model.
         clock: The time in seconds, by which cache entries expire.
         lenient: For benchmarks and other clients: check only the key and the model, cache nothing, keep no request.
+        reviewer: Takes the place of `script` for the requests of reviewers. By default it approves.
     """
 
     def __init__(
@@ -47,9 +48,10 @@ class ScriptedServer:
         context_window: int | None = None,
         clock: Callable[[], float] = time.monotonic,
         lenient: bool = False,
+        reviewer: Script = approve,
     ) -> None:
         service = LenientService if lenient else Service
-        self._service = service(script, api_key, Catalogue(extra_models, context_window), clock)
+        self._service = service(script, reviewer, api_key, Catalogue(extra_models, context_window), clock)
         self._port = port
 
     def __enter__(self) -> Self:
@@ -91,6 +93,19 @@ class ScriptedServer:
     @script.setter
     def script(self, script: Script) -> None:
         self._service.script = script
+
+    @property
+    def reviewer(self) -> Script:
+        return self._service.reviewer
+
+    @reviewer.setter
+    def reviewer(self, script: Script) -> None:
+        self._service.reviewer = script
+
+    @property
+    def reviews(self) -> list[Request]:
+        """The requests that reached `reviewer`. They are not among `requests`."""
+        return self._service.reviews
 
     @property
     def requests(self) -> list[Request]:

@@ -30,11 +30,15 @@ class Exchange:
 class Service:
     """Safe to call from many threads. Methods raise `ApiError` for whatever ends in an HTTP error."""
 
-    def __init__(self, script: Script, api_key: str, catalogue: Catalogue, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, script: Script, reviewer: Script, api_key: str, catalogue: Catalogue, clock: Callable[[], float]
+    ) -> None:
         self.script = script
+        self.reviewer = reviewer
         self.api_key = api_key
         self.catalogue = catalogue
         self.requests: list[Request] = []
+        self.reviews: list[Request] = []
         self.rejections: list[str] = []
         self.crashes: list[BaseException] = []
         self.bill = 0.0
@@ -67,7 +71,7 @@ class Service:
         if binding.prefix not in self._paused_prefixes:
             validation.check_prefill(body, model)
         lookup = self._cache.look_up(body, prompt, model)
-        self.requests.append(request)
+        (self.reviews if request.wants_verdict else self.requests).append(request)
         outcome = self._answer(request, body, binding, lookup.usage)
         if outcome.stop_reason == "pause_turn":
             said = (Part.of("assistant", "reply", output.block) for output in outcome.outputs)
@@ -88,7 +92,7 @@ class Service:
     def _answer(self, request: Request, body: CreateBody, binding: signatures.Binding, usage: Usage) -> Answer:
         model = self.catalogue.find(body.model)
         try:
-            step = expand(self.script(request))
+            step = expand((self.reviewer if request.wants_verdict else self.script)(request))
             outcome = step if isinstance(step, Failure) else compose(step, body, model, binding, usage)
         except BaseException as error:  # What `pytest.fail` raises is not an `Exception`.
             self.crashes.append(error)

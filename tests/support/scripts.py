@@ -107,3 +107,11 @@ class Signal(threading.Event):
             return reply(request) if callable(reply) else reply
 
         return step
+
+
+def approve(*notes):
+    return call("Verdict", approve=True, findings=list(notes))
+
+
+def refuse(*findings):
+    return call("Verdict", approve=False, findings=list(findings))

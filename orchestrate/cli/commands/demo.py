@@ -58,7 +58,7 @@ def demo(*, environment: Environment, output: Format) -> None:
         options = {"agents": 3, "yes": True, "verify": f"{shlex.quote(python.name)} -m unittest", "allow": ("Bash",)}
         if await why_unavailable(environment):  # All that runs is the demo's own code.
             options["sandbox"] = "off"
-        with ScriptedServer(scripted["script"]) as server:
+        with ScriptedServer(scripted["script"], reviewer=scripted["reviewer"]) as server:
             attendant = Attendant(project, {**environment, **server.environment, "PATH": path}, label="scripted model")
             async with attendant.launcher.swarm(scripted["GOAL"], None, options) as launch:
                 await launch.store.amend_record(is_demo=True)

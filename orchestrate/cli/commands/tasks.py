@@ -237,6 +237,7 @@ def _details(task: TaskResult, record: RunRecord) -> Iterator[RenderableType]:
         "verify": task.verify,
         "attempts": task.attempts,
         "commit": task.commit and f"{task.commit}, {'verified' if task.verified else 'unverified'}",
+        "review": "\n".join([*["approved"] * task.reviewed, *task.findings]),
         "done": task.already_done and "before this run",
         "branch": task.branch,
         "result": task.result,

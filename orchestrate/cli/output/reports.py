@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from orchestrate.analysis.results import RunResult, TaskResult, Unconfirmed
+from orchestrate.analysis.results import ChangedCheckResult, RunResult, TaskResult, Unconfirmed
 from orchestrate.cli.output.terminal import cell, console, duration, money, plain, state_label, task_label
 from orchestrate.runs.advice import with_store_flag
 from orchestrate.tasks.graph import depths
@@ -23,9 +23,15 @@ def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[Rendera
     tally = f": {len(landed):,} of {plural(len(own), 'task')} landed on {run.branch}" if run.branch else ""
     yield Text.assemble((f"Run {run.run_id} ", "bold"), state_label(run.state), plain(tally))
     if run.reason:
-        yield plain(with_store_flag(_shortened(run.reason)))
+        yield plain(with_store_flag(run.reason if run.verdict.gaps else _shortened(run.reason)))
+    if run.verdict.met:
+        yield plain("A reviewer used the result, and found the goal met.", "green")
     if own:
-        yield from ("", task_table(run.tasks, has_branch=bool(run.branch), with_already_done=False))
+        has_reviews = any(task.findings or task.reviewed for task in own)
+        yield from (
+            "",
+            task_table(run.tasks, has_branch=bool(run.branch), with_already_done=False, has_reviews=has_reviews),
+        )
     yield from _rest_of_backlog(run)
     for task in run.tasks:
         yield from _what_went_wrong(task)
@@ -36,6 +42,7 @@ def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[Rendera
         yield "  " + question.detail.replace("\n", "\n  ")
         how = with_store_flag(f"orchestrate approve {question.id}, or orchestrate deny {question.id}")
         yield plain(f"  To answer: {how}", "dim")
+    yield from changed_check_notes(run.changed_checks)
     if run.deleted_tests:
         yield from ("", plain("Tests that were deleted:", "yellow"))
         yield from (f"  {test}" for test in run.deleted_tests)
@@ -47,6 +54,14 @@ def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[Rendera
     yield from ("", plain(_spending(run), "dim"))
     yield from unconfirmed_notes(run.unconfirmed)
     yield from _next_steps(run, landed)
+
+
+def changed_check_notes(changed: Sequence[ChangedCheckResult]) -> Iterator[Text]:
+    if changed:
+        yield plain("\nThese tasks changed what is required. The check as it stood fails on their code:", "yellow")
+    for each in changed:
+        how = "the task asks for that" if each.verified else "not verified"
+        yield plain(f"  {each.task}: {listing(each.files, 5)} ({how})")
 
 
 def unconfirmed_notes(unconfirmed: Unconfirmed) -> Iterator[Text]:
@@ -100,7 +115,9 @@ def grid(*columns: Column) -> Table:
     return Table(*columns, box=None, show_header=any(column.header for column in columns), header_style="dim")
 
 
-def task_table(tasks: Sequence[TaskResult], *, has_branch: bool, with_already_done: bool = True) -> Table:
+def task_table(
+    tasks: Sequence[TaskResult], *, has_branch: bool, with_already_done: bool = True, has_reviews: bool = False
+) -> Table:
     done = {task.id for task in tasks if task.status == "completed"}
     table = grid(
         Column(no_wrap=True, max_width=30), Column(no_wrap=True), Column(ratio=1), Column(style="dim", no_wrap=True)
@@ -114,6 +131,7 @@ def task_table(tasks: Sequence[TaskResult], *, has_branch: bool, with_already_do
             notes.append("before this run")
         elif task.status == "completed":
             notes += [task.commit[:8] if task.commit else "no changes", "verified" if task.verified else "unverified"]
+            notes += ["not reviewed"] if has_reviews and not task.reviewed else []
         elif waits := [blocker for blocker in task.blocked_by if blocker not in done]:
             notes.append(f"waits for {listing(waits, 3)}")
         elif task.owner:
@@ -155,7 +173,9 @@ def _spending(run: RunResult) -> str:
     usage = run.usage
     cached = f" ({usage.cache_read_input_tokens / usage.prompt_tokens:.0%} from cache)" if usage.prompt_tokens else ""
     time = f" · {duration(run.duration_ms / 1000)}" if run.duration_ms else ""
-    return f"{money(run.total_cost_usd)} · {usage.prompt_tokens:,} tokens in{cached}, {usage.output_tokens:,} out{time}"
+    reviews = f" ({money(run.review_cost_usd)} for reviews)" if run.review_cost_usd else ""
+    tokens = f"{usage.prompt_tokens:,} tokens in{cached}, {usage.output_tokens:,} out"
+    return f"{money(run.total_cost_usd)}{reviews} · {tokens}{time}"
 
 
 def _next_steps(run: RunResult, landed: Sequence[TaskResult]) -> Iterator[RenderableType]:

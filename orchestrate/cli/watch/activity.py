@@ -73,11 +73,13 @@ class Activity:
                 self.doing[event.agent] = Doing(one_line(event.message), event.at)
             case events.Summarising():
                 self.doing[event.agent] = Doing("summarising its conversation", event.at)
-            case events.TaskStarted() | events.Compacted() | events.AgentEnded():
+            case events.TaskStarted() | events.Compacted() | events.AgentEnded() | events.Reviewed():
                 self.doing.pop(event.agent, None)
                 self._last_tool.pop(event.agent, None)
             case events.CommandStarted():
-                self.doing[event.worktree] = Doing(f"{event.kind}: {one_line(event.command, 300)}", event.at)
+                self.doing[event.worktree] = Doing(
+                    f"{'old check' if event.is_old_check else event.kind}: {one_line(event.command, 300)}", event.at
+                )
             case events.CommandFinished():
                 self.doing.pop(event.worktree, None)
 

@@ -162,6 +162,7 @@ class TaskPage(Page):
         texts = {
             "Description": task.description,
             "Sent back": task.feedback,
+            "Review": task.review and "\n".join(task.review.findings or ["Approved."] * task.is_approved),
             "Error": task.error,
             "Result": task.result,
         }

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from orchestrate.config.names import LEAD, MERGE_QUEUE
+from orchestrate.config.names import MERGE_QUEUE, is_disposable
 from orchestrate.errors import OrchestrateError
 from orchestrate.runs.record import RunRecord
 from orchestrate.runs.store import RunStore
@@ -51,7 +51,7 @@ class Worktrees:
         warnings = []
         for path in self._paths():
             worktree = Worktree(self.repository, path, is_agents=True)
-            if path.name in (LEAD, MERGE_QUEUE) or not worktree.exists:
+            if is_disposable(path.name) or not worktree.exists:
                 continue
             await worktree.recover()
             if commit := await worktree.snapshot(f"Unfinished work of {path.name}\n"):
@@ -88,7 +88,7 @@ class Worktrees:
 
     async def _find_base(self, path: Path, file: Path) -> bool:
         """Returns whether the worktree holds edits. The agent may have committed some, so HEAD itself will not do."""
-        if path.name in (LEAD, MERGE_QUEUE):
+        if is_disposable(path.name):
             return False
         git, tip = self.repository.git, await self.repository.tip()
         try:

@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import trio
 from msgspec.structs import replace
 
-from orchestrate.config.names import LEAD, MERGE_QUEUE
+from orchestrate.config.names import is_disposable
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runs.assignment import Site, Work
 from orchestrate.runs.record import commits_are_gone
@@ -76,7 +76,7 @@ class RunRepository:
         return True
 
     def worktree(self, name: str) -> Worktree:
-        path, is_agents = self.store.worktrees / name, name not in (LEAD, MERGE_QUEUE)
+        path, is_agents = self.store.worktrees / name, not is_disposable(name)
         return Worktree(self.private, path, is_sandboxed=self._run.policy.is_sandboxed, is_agents=is_agents)
 
     async def tip(self) -> str:

@@ -98,7 +98,7 @@ class SharedRepository(RunRepository):
             await self.private.advance(await self.private.tip(), await self.tip())
 
     async def collect(self, member: Member) -> None:
-        if member.is_leader:
+        if not member.is_supervised:
             return
         await self.open()
         store, name = self.store, member.name

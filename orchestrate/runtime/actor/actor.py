@@ -71,7 +71,7 @@ class Actor(ABC):
             restore_context=partial(restore_context, store, run.options.verify, name),
             context_window=run.options.context_window,
         )
-        agent.toolbox.shows_results = run.record.kind != "run" and member.kind != "teammate"
+        agent.toolbox.shows_results = run.record.kind != "run" and member.kind not in ("teammate", "reviewer")
 
         self.hooks = hooks = AgentHooks(execution, member, agent)
         self.user = User(me, hooks, run.can_ask, run.record.can_ask, execution.caller.answers_only_yes_or_no)
@@ -80,7 +80,7 @@ class Actor(ABC):
         self.skills = SkillSet(run, me, self.permissions, agent, hooks)
         self.lost_files = LostFiles(agent, workplace, self.background.commands, hooks, store.scratch / name)
         self.sync = WorktreeSync()
-        if isinstance(repository, SharedRepository) and not member.is_leader:
+        if isinstance(repository, SharedRepository) and member.is_supervised:
             self.sync = SnapshotSync(run, repository, me, workplace, agent, self.background)
         self.isolation = Isolation(repository, me, workplace, self.sync, hooks, partial(hooks_of, execution))
         reach, elicit = (
@@ -88,7 +88,7 @@ class Actor(ABC):
             Elicitor(hooks, self.user, gate, store),
         )
         # The model reads what they have to say in this order.
-        self._features: list[Feature] = [
+        features: list[Feature] = [
             InstructionLoader(store, run.policy, run.environment, agent, hooks),
             workplace,
             self.memory,
@@ -98,8 +98,12 @@ class Actor(ABC):
             hooks,
             self.lost_files,
         ]
+        self._features = list(filter(self.uses, features))
         for feature in self._features:
             feature.attach()
+
+    def uses(self, feature: Feature) -> bool:
+        return True
 
     @abstractmethod
     async def work(self) -> None:
@@ -198,7 +202,7 @@ class Actor(ABC):
         return is_users_limit and not self.me.member.is_child
 
     def _with_mode(self, words: str) -> str:
-        is_planning = self.permissions.mode == "plan" and self.me.member.kind not in ("lead", "coordinator")
+        is_planning = self.permissions.mode == "plan" and self.me.member.kind not in ("lead", "coordinator", "reviewer")
         return f"{prompts.PLAN_MODE}\n\n{words}" if is_planning else words
 
     async def _wait_for_service(self, error: ModelError) -> None:

@@ -34,7 +34,7 @@ class Membership:
         self.on_change: Callable[[], None] = lambda: None
         """Called when it has another task or another site."""
         self._host = host
-        self._places = None if member.is_leader or member.is_guest else places
+        self._places = places if member.is_supervised and not member.is_guest else None
         self._release_place: Release | None = None
         self._resuming = trio.Lock()
         self._open_waits = 0
@@ -71,7 +71,7 @@ class Membership:
             self.member = await self.store.amend_member(self.name, **facts)
 
     async def resume(self) -> None:
-        """Take a place, waiting for one if all are in use. A leader needs none, and a guest brings its own model."""
+        """Take a place, waiting for one if all are in use. Leaders, reviewers and guests need none."""
         async with self._resuming:
             if self._places and not self._release_place:
                 self._release_place = await self._places.acquire()

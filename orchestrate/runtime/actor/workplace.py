@@ -68,8 +68,11 @@ class Workplace(Feature):
 
     async def set_up(self, worktree: Worktree | None = None) -> str | None:
         """Run `--setup` in its own worktree, if that is due. Returns what went wrong."""
+        return await self.project_commands(worktree).set_up()
+
+    def project_commands(self, worktree: Worktree | None = None) -> ProjectCommands:
         worktree, environment = worktree or self.own_worktree, self.toolbox.workspace.environment
-        return await ProjectCommands(self._run, self._repository, self._me.name, worktree, environment).set_up()
+        return ProjectCommands(self._run, self._repository, self._me.name, worktree, environment)
 
     def relocking(self, worktree: Worktree | None) -> Relocking:
         """For the files where it works: that worktree, or else the user's checkout."""

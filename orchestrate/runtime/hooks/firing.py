@@ -8,7 +8,7 @@ from typing import Any
 import trio
 
 from orchestrate.agents.framing import reminder
-from orchestrate.config.names import LEAD, MAIN, MERGE_QUEUE, RUNTIME
+from orchestrate.config.names import LEAD, MAIN, RUNTIME, is_disposable
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import HookStarted
 from orchestrate.policy.hooks import Hook
@@ -61,7 +61,7 @@ class RunHooks:
             return await self.engine.fire(event, self._circumstances() | fields, fit_of)
 
     async def removing_worktree(self, path: Path) -> None:
-        if path.name not in (LEAD, MERGE_QUEUE) and path.exists():
+        if not is_disposable(path.name) and path.exists():
             await self.fire("WorktreeRemove", name=path.name, worktree_path=str(path))
 
     async def hook_started(self, hook: Hook) -> None:

@@ -3,7 +3,7 @@
 Without that, all who changed one file would resolve at once, one would land, and the rest would conflict again.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 import trio
@@ -59,12 +59,12 @@ class Holds:
             if not now or (is_abandoned and now.status != "landing"):
                 del self._by_task[task_id]
 
-    async def wait(self, held_up: Collection[str]) -> None:
-        """Until a hold may have ended, or there is a submission other than these."""
+    async def wait(self, submitted: Mapping[str, Task]) -> None:
+        """Until a hold may have ended, or there is a submission or a review other than these."""
         holds = list(self._by_task.values())
 
         def has_news(state: BoardState) -> bool:
-            is_new = any(task.status == "landing" and task.id not in held_up for task in state.held.values())
+            is_new = any(task.status == "landing" and task != submitted.get(task.id) for task in state.held.values())
             return is_new or not all(hold.task_on(state) for hold in holds)
 
         with trio.move_on_at(min(hold.deadline for hold in holds)):

@@ -9,29 +9,35 @@ import trio
 from msgspec.structs import replace
 
 from orchestrate.checks.commands import ProjectCommands
+from orchestrate.concurrency import race
 from orchestrate.config.names import MERGE_QUEUE
 from orchestrate.events import TaskLanded, TaskReturned
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.landing.holds import Holds
+from orchestrate.runtime.prompts import reviews
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState, Change
-from orchestrate.tasks.task import Task
-from orchestrate.text import one_line
+from orchestrate.tasks.task import ChangedCheck, Task
+from orchestrate.text import one_line, well_formed
 from orchestrate.worktrees.git import GitError, changes
-from orchestrate.worktrees.merge.queue import Landed, MergeQueue, Outcome, Returned, Submission
+from orchestrate.worktrees.merge.queue import Landed, MergeQueue, OldCheckFailure, Outcome, Returned, Submission
 
 _LOST = "The submitted work was deleted before it could land, so it has to be done again."
 
 
-async def land_submissions(run: Run, repository: RunRepository) -> None:
+async def land_submissions(run: Run, repository: RunRepository, *, has_reviewer: bool) -> None:
     """Runs in the driver until cancelled. Whatever is submitted while one batch is being checked forms the next."""
     await run.store.board.until(_submitted)  # A job has no branch until it starts a team.
     landing = _Landing(run, repository)
     await landing.finish_cut_off()
     while True:
-        await landing.land(await run.store.board.until(_submitted))
+        waiting = await run.store.board.until(_submitted)
+        if ready := {task.id: task for task in waiting.values() if not (has_reviewer and task.awaits_review)}:
+            await landing.land(ready, waiting)
+        else:
+            await landing.check_during_reviews(waiting)
 
 
 async def return_lost_submissions(run: Run, repository: RunRepository) -> None:
@@ -67,20 +73,37 @@ class _Landing:
             tolerated_failure=run.record.tolerated_failure,
         )
 
-    async def land(self, waiting: Mapping[str, Task]) -> None:
+    async def land(self, waiting: Mapping[str, Task], submitted: Mapping[str, Task]) -> None:
+        """`submitted` also has those that are still being reviewed."""
         if gone := await self._repository.fetch_those_left([_submission(task).commit for task in waiting.values()]):
             await _send_back_lost(self._store, [task for task in waiting.values() if task.submission in gone])
             return
         await self._holds.drop_ended()
         submissions = [_submission(task) for task in waiting.values() if not await self._is_held_up(task)]
         if not submissions:
-            await self._holds.wait(waiting.keys())
+            await self._holds.wait(submitted)
             return
         outcomes = [each for each in await self.queue.land(submissions) if await self._is_due(each, waiting)]
         if any(isinstance(outcome, Landed) for outcome in outcomes):
             await self._repository.share_tip(await self._repository.private.tip())
         with trio.CancelScope(shield=True):  # The tip has moved, so the board must follow.
             await self._record(waiting, outcomes)
+
+    async def check_during_reviews(self, waiting: Mapping[str, Task]) -> None:
+        """Returns when the queue has changed. A check is broken off only if a review refuses work that it holds."""
+        board = self._store.board
+
+        async def check() -> None:
+            if not await self._repository.fetch_those_left([_submission(task).commit for task in waiting.values()]):
+                await self._holds.drop_ended()
+                free = [task for task in waiting.values() if not await self._is_held_up(task)]
+                await self.queue.check_ahead(list(map(_submission, free)))
+            await board.until(lambda state: _submitted(state) != waiting)
+
+        def has_refusal(state: BoardState) -> bool:
+            return any(state.get(task.id).submission != task.submission for task in waiting.values())
+
+        await race(check, lambda: board.until(has_refusal))
 
     async def finish_cut_off(self) -> None:
         """A crash can fall between moving the tip and telling the board."""
@@ -92,7 +115,9 @@ class _Landing:
         if verify and queue.tolerated_failure and tip != self._run.record.tip:  # This may have been its first pass.
             await commands.worktree.reset(tip)
             queue.tolerated_failure = await commands.set_up() or await commands.check(verify)
-        outcomes = [Landed(task.id, commits[task.id], queue.verifies(_submission(task))) for task in landed]
+        outcomes = [  # Whether the old check still failed is lost, so it is taken to have.
+            Landed(task.id, commits[task.id], queue.verifies(_submission(task)), _old_check_of(task)) for task in landed
+        ]
         with trio.CancelScope(shield=True):
             await self._record(waiting, outcomes)
 
@@ -116,7 +141,9 @@ class _Landing:
         return self._changes[commit]
 
     def _for_batch(self) -> ProjectCommands:
-        return dataclasses.replace(self._commands, tasks=self.queue.judging)
+        return dataclasses.replace(
+            self._commands, tasks=self.queue.judging, is_old_check=self.queue.is_running_old_check
+        )
 
     async def _record(self, tasks: Mapping[str, Task], outcomes: Sequence[Outcome]) -> None:
         store, private = self._store, self._repository.private
@@ -125,11 +152,18 @@ class _Landing:
             await self._repository.publish(tip)  # If that fails, the end of the run tries again and says so.
         for outcome in outcomes:
             task = tasks[outcome.task_id]
+            changed = ChangedCheck(old.files, well_formed(old.output)) if (old := outcome.old_check) else None
             if isinstance(outcome, Landed):
                 with suppress(GitError):  # `clean --force` may have deleted it since it landed.
                     await private.mark_safe(_submission(task).commit)
-                await store.emit(TaskLanded(task.id, outcome.commit, outcome.verified))
-                await store.board.commit(claims.complete, task, commit=outcome.commit, verified=outcome.verified)
+                verified = outcome.verified and (not changed or task.may_change_check)
+                await store.emit(TaskLanded(task.id, outcome.commit, verified))
+                await store.board.commit(
+                    claims.complete, task, commit=outcome.commit, verified=verified, changed_check=changed
+                )
+            elif changed:
+                await store.emit(TaskReturned(task.id, feedback := reviews.old_check_failed(changed)))
+                await store.board.commit(claims.send_back_changed_check, task, feedback, changed)
             else:
                 await store.emit(TaskReturned(task.id, outcome.reason))
                 if outcome.is_conflict:
@@ -158,4 +192,9 @@ def _submitted(state: BoardState) -> dict[str, Task]:
 
 def _submission(task: Task) -> Submission:
     assert task.submission
-    return Submission(task.id, task.submission, f"{one_line(task.subject, 200)}\n\n{task.result or ''}", task.verify)
+    message = f"{one_line(task.subject, 200)}\n\n{task.result or ''}"
+    return Submission(task.id, task.submission, message, task.verify, may_change_check=bool(task.changed_check))
+
+
+def _old_check_of(task: Task) -> OldCheckFailure | None:
+    return OldCheckFailure(changed.files, changed.output) if (changed := task.changed_check) else None

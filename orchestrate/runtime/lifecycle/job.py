@@ -5,7 +5,6 @@ from functools import partial
 import trio
 
 from orchestrate.checks.sandboxing import describe_sandbox
-from orchestrate.concurrency import in_background
 from orchestrate.config.names import MAIN
 from orchestrate.config.policy import lacks_sandbox
 from orchestrate.events import RunStarted
@@ -15,14 +14,15 @@ from orchestrate.runs.run import Run
 from orchestrate.runtime.execution.execution import Caller, executing
 from orchestrate.runtime.hooks.firing import hooks_of
 from orchestrate.runtime.landing import base
-from orchestrate.runtime.landing.queue import land_submissions
 from orchestrate.runtime.landing.submission import merge_tasks
 from orchestrate.runtime.lifecycle.driver import Verdict
+from orchestrate.runtime.lifecycle.reviews import landing
 from orchestrate.runtime.lifecycle.session_hooks import session
 from orchestrate.runtime.lifecycle.verdicts import out_of_turns, why_held, why_pending
 from orchestrate.runtime.roles.chat import ChatLeader
 from orchestrate.runtime.roles.leader import Leader, lead
 from orchestrate.runtime.supervision.hosts import start_backend
+from orchestrate.runtime.supervision.reviewers import find_reviewers
 from orchestrate.runtime.supervision.supervisor import supervising
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task
@@ -31,7 +31,7 @@ from orchestrate.text import listing, plural
 
 async def job(run: Run, repository: RunRepository, caller: Caller, *, input_closed: trio.Event | None) -> Verdict:
     options = run.options
-    models = filter(None, (options.model, options.fallback_model))
+    models = filter(None, (options.model, options.fallback_model, options.review_model))
     make_leader = ChatLeader if run.record.kind == "chat" else partial(Leader, input_closed=input_closed)
     async with start_backend(run) as host_for:
         await _prepare(run, repository)
@@ -42,7 +42,8 @@ async def job(run: Run, repository: RunRepository, caller: Caller, *, input_clos
             if options.coordinator:
                 await base.check_base(run, repository)
             await run.store.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
-            async with in_background(partial(land_submissions, run, repository)), supervising(execution, host_for):
+            reviewers = await find_reviewers(execution, uses_model=True)
+            async with landing(execution, reviewers), supervising(execution, host_for):
                 end = await lead(execution, make_leader)
     if options.verify and not run.record.branch:
         await run.store.warn(

@@ -79,7 +79,9 @@ async def _what_goes_on(run: Run) -> str:
 def _recall_interrupted(roster: Roster) -> Roster:
     """Bring back whoever was left unfinished, by the run's end or by being killed."""
     for member in roster.members.values():
-        if member.is_leader or member.due or not member.is_gone:
+        if member.kind == "reviewer":  # It is started when its review is wanted.
+            roster = amend(roster, member.name, state="stopped", due=False)
+        elif member.is_leader or member.due or not member.is_gone:
             roster = wake(amend(roster, member.name, state="stopped"), member.name, foreground=member.foreground)
     return roster
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from orchestrate.agents.turn import TurnEnd
+from orchestrate.analysis.results import goal_verdict
 from orchestrate.concurrency import in_background
 from orchestrate.config.validation import check_may_stay, check_model
 from orchestrate.events import RunStarted
@@ -14,14 +15,16 @@ from orchestrate.runtime.execution.execution import Caller, Execution, executing
 from orchestrate.runtime.execution.programs import check_programs, uses_model
 from orchestrate.runtime.hooks.firing import hooks_of
 from orchestrate.runtime.landing import base
-from orchestrate.runtime.landing.queue import land_submissions
 from orchestrate.runtime.lifecycle.driver import Verdict
 from orchestrate.runtime.lifecycle.plan_approval import GoAhead, agree_on_plan, check_can_be_approved
+from orchestrate.runtime.lifecycle.reviews import landing, review_goal
 from orchestrate.runtime.lifecycle.session_hooks import session
 from orchestrate.runtime.lifecycle.verdicts import out_of_turns, why_held, why_pending
 from orchestrate.runtime.roles.leader import lead
 from orchestrate.runtime.roles.quiet import wait_until_quiet
+from orchestrate.runtime.roles.reviewer import reviewers_model
 from orchestrate.runtime.supervision.hosts import start_backend
+from orchestrate.runtime.supervision.reviewers import Reviewers, find_reviewers
 from orchestrate.runtime.supervision.staffing import keep_staffed
 from orchestrate.runtime.supervision.supervisor import supervising
 from orchestrate.tasks.task import TaskSpec
@@ -38,22 +41,31 @@ async def swarm(run: Run, repository: RunRepository, caller: Caller, *, user: Go
                 async with supervising(execution, host_for):
                     end = await lead(execution)
                 return await _judge_plan(run.store, end)
+            reviewers = await find_reviewers(execution, uses_model=bool(models))
             await base.check_base(run, repository)
             await run.store.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
-            async with in_background(partial(land_submissions, run, repository)), supervising(execution, host_for):
-                outcome = await _work(execution, user)
+            async with landing(execution, reviewers), supervising(execution, host_for):
+                outcome = await _work(execution, user, reviewers)
     return outcome if isinstance(outcome, Verdict) else await _judge(run.store, outcome)
 
 
-async def _work(execution: Execution, user: GoAhead | None) -> Verdict | TurnEnd | None:
+async def _work(execution: Execution, user: GoAhead | None, reviewers: Reviewers | None) -> Verdict | TurnEnd | None:
     """Returns how the lead's last turn ended, if there is a lead, or why the work never started."""
     run = execution.run
     if user and run.record.plan_awaits_approval and (end := await agree_on_plan(execution, user)):
         return end
     async with in_background(partial(keep_staffed, run.store, run.options)):
-        end = None if run.record.prompt is None else await lead(execution)
-        await wait_until_quiet(run)
-    return end
+        while True:
+            end = None if run.record.prompt is None else await lead(execution)
+            await wait_until_quiet(run)
+            if not (reviewers and await _has_result(run.store, end) and await review_goal(reviewers)):
+                return end
+
+
+async def _has_result(store: RunStore, end: TurnEnd | None) -> bool:
+    """Whether the lead is through with a goal, and something was done for it."""
+    state = await store.board.read()
+    return bool(end and end.succeeded and state.counts["completed"] and not state.held)
 
 
 async def _prepare(run: Run, repository: RunRepository, user: GoAhead | None) -> list[str]:
@@ -75,6 +87,7 @@ def _models(run: Run, tasks: Sequence[TaskSpec]) -> list[str]:
     options = run.options
     of_tasks = (task.model or (run.definition(task.agent).named_model if task.agent else None) for task in tasks)
     named = [options.model, options.lead_model, options.fallback_model, *of_tasks]
+    named += [reviewers_model(run)] if options.review != "off" else []
     models = [run.catalogue.resolve(name) for name in dict.fromkeys(named) if name]
     for model in models:
         check_model(model, options, run.catalogue)
@@ -100,13 +113,16 @@ async def _judge(store: RunStore, end: TurnEnd | None) -> Verdict:
     state, roster = await store.board.read(), await store.roster.read()
     if paused := out_of_turns(end, state, roster):
         return paused
-    reasons = [failure] if (failure := _lead_failure(end)) else []
+    record = await store.record.read()
+    gaps = "".join(f"\n- {gap}" for gap in goal_verdict(record).gaps)
+    reasons = list(filter(None, [_lead_failure(end)]))
     if failed := [task.id for task in state.tasks.values() if task.status == "failed"]:
         reasons.append(f"{plural(len(failed), 'task')} failed: {listing(failed)}.")
     reasons += filter(None, [why_held(state), why_pending(state.tasks.values(), state, roster)])
     had_nothing_to_do = state.tasks and not state.counts.total()
     if not (reasons or state.counts["completed"] or had_nothing_to_do):
         reasons.append("Every task was cancelled." if state.tasks else "The lead made no tasks.")
-    if failure := (await store.record.read()).tolerated_failure:
+    if failure := record.tolerated_failure:
         reasons.append(f"--verify still fails. {failure}")
-    return Verdict("failed", " ".join(reasons)) if reasons else Verdict("completed")
+    reason = "\n".join(filter(None, [gaps and f"The goal is not met:{gaps}", " ".join(reasons)]))
+    return Verdict("failed", reason) if reason else Verdict("completed")

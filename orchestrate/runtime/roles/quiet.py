@@ -45,7 +45,7 @@ def held_by_guests(state: BoardState, roster: Roster) -> bool:
 
 
 def _all_at_rest(roster: Roster) -> bool:
-    return all(member.is_leader or member.is_gone or member.state == "idle" for member in roster.members.values())
+    return all(each.is_gone or each.state == "idle" for each in roster.members.values() if each.is_supervised)
 
 
 def _board_rests(run: Run, state: BoardState, roster: Roster) -> bool:

@@ -25,6 +25,7 @@ from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.execution.programs import uses_model
 from orchestrate.runtime.landing.gates.gate import TaskFailedError
+from orchestrate.runtime.landing.own_check import try_own_check
 from orchestrate.runtime.landing.salvage import drop_branch_of, drop_copy_of_work, keep_unlanded_work
 from orchestrate.runtime.landing.submission import verdict_on
 from orchestrate.runtime.roles.attempt import OutOfTurnsError, TaskAttempt, declaration_of
@@ -137,7 +138,11 @@ class Teammate(Actor):
 
     async def _brief(self, task: Task) -> None:
         await self._start_from_tip()
-        if failure := await self.workplace.set_up():
+        if not (failure := await self.workplace.set_up()) and task.verify not in (None, self.run.options.verify):
+            await try_own_check(self.workplace.project_commands(), task)
+            await self._start_from_tip()
+            failure = await self.workplace.set_up()
+        if failure:
             await self.run.hand_over(failure)  # The same files were set up for the merge queue.
             raise TaskFailedError(failure)
         state, earlier_work = await self.store.board.read(), await self._take_up_earlier_work(task)

@@ -105,7 +105,7 @@ class _Supervisor:
 
     def _startable(self, roster: Roster) -> list[Member]:
         """A child is started only when there is a place for it, so that a thousand in the queue cost nothing."""
-        members = [member for member in roster.members.values() if not (member.is_leader or member.is_gone)]
+        members = [member for member in roster.members.values() if member.is_supervised and not member.is_gone]
         busy = sum(each.name in self._lives and _is_busy(each) for each in members)
         wanted = [member for member in members if member.name not in self._lives]
         children = [member for member in wanted if member.is_child]
@@ -123,7 +123,7 @@ class _Supervisor:
             life.stopped_because = life.stopped_because or reason
             life.end_soon()
             await self._store.post(RUNTIME, name, "shutdown", ShutdownRequest(reason))
-        elif not (member.is_gone if member.is_child else member.has_left):
+        elif member.is_supervised and not (member.is_gone if member.is_child else member.has_left):
             self._start(member, stopped_because=reason)
 
     async def _see_out(self, member: Member, life: _Life) -> None:

@@ -43,6 +43,10 @@ class CreateArguments(Arguments, rename="camel"):
     active_form: Annotated[str | None, Meta(description="Shown while it runs, such as 'Adding the model'")] = None
 
 
+class PlannerCreateArguments(CreateArguments, rename="camel"):
+    changes_checks: Annotated[bool, Meta(description="The goal asks for behaviour that existing tests forbid")] = False
+
+
 class UpdateArguments(Arguments, rename="camel"):
     task_id: str
     status: Literal["pending", "in_progress", "completed", "failed", "cancelled", "deleted"] | None = None
@@ -80,7 +84,7 @@ class BoardTools:
                 name="TaskCreate",
                 offered_to=("main", "lead", "teammate"),
                 description=describe("task_create.md"),
-                arguments=CreateArguments,
+                arguments=PlannerCreateArguments if plans else CreateArguments,
                 run=self._create_task,
                 access=self._creates,
                 summary=lambda arguments: arguments.subject,

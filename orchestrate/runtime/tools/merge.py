@@ -98,7 +98,8 @@ class MergeTools:
             )
         await self.isolation.forget_merged_work(child.name, work)
         commit = f" as {task.commit[:8]}" if task.commit else ""
-        return f"Landed on {record.branch}{commit}, {'verified' if task.verified else 'with no check'}."
+        unverified = "unverified, since it changed the check" if task.changed_check else "with no check"
+        return f"Landed on {record.branch}{commit}, {'verified' if task.verified else unverified}."
 
     async def _land(self, name: str, work: Work, subject: str, result: str) -> Task:
         """Send `work` through the merge queue, as a task named after its author. Returns the task with its verdict."""

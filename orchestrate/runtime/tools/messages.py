@@ -118,6 +118,7 @@ def teamwork(member: Member) -> tuple[Literal["definition"], ...]:
 def _recipients(roster: Roster, sender: str, to: str) -> list[str]:
     """Mail revives a finished child, but not a teammate that was shut down. A broadcast reaches only the team."""
     others = [each for each in roster.members.values() if each.name != sender and (each.is_child or not each.is_gone)]
+    others = [each for each in others if each.kind != "reviewer"]  # An author must not talk its reviewer round.
     chosen = [each.name for each in others if (to == "*" and not each.is_child) or each is roster.find(to)]
     if not chosen:
         names = listing((each.name for each in others), 50)

@@ -9,6 +9,7 @@ from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.execution.mcp_access import McpAccess
 from orchestrate.runtime.tools.ask import ask_tools
 from orchestrate.runtime.tools.board import BoardTools
+from orchestrate.runtime.tools.diff import diff_tool
 from orchestrate.runtime.tools.memory import memory_tools
 from orchestrate.runtime.tools.merge import MergeTools
 from orchestrate.runtime.tools.messages import MessageTools
@@ -50,6 +51,7 @@ class Toolset:
             TODO_WRITE,
             *actor.callers_tools,
             *BoardTools(store, me, actor.hooks, run.options, run.definitions, role, actor.set_status).tools(),
+            diff_tool(actor.repository),
             *self._messages.tools(),
             *self._spawning.tools(),
             *self._oversight.tools(),

@@ -4,8 +4,8 @@ import re
 
 from orchestrate.text import well_formed
 from orchestrate.worktrees.git import Git
+from orchestrate.worktrees.merge.check_files import TEST_FILE
 
-_TEST_FILE = re.compile(r"(^|/)(tests?|__tests__|specs?)/|(^|/)test_[^/]*$|[._-](test|spec)\.\w+$|Tests?\.\w+$")
 _TEST_CASE = re.compile(
     r"""\s*(?:(?:async )?def (test\w*)|func (Test\w+)|(?:it|test)\s*\(?\s*['"`](.+?)['"`]\s*(?:,|do\b))"""
 )
@@ -16,7 +16,7 @@ async def deleted_tests(git: Git, base: str, tip: str) -> list[str]:
     if tip == base:
         return []
     changes = (await git.run("diff-tree", "-r", "-z", "-M", "--name-only", "--diff-filter=D", base, tip)).fields
-    files = [path for path in changes if _TEST_FILE.search(path)]
+    files = [path for path in changes if TEST_FILE.search(path)]
     patch = await git.text("diff-tree", "-r", "-M", "-U0", "--no-prefix", r"-G[Tt]est|it[ (]", base, tip)
     removed: list[tuple[str, str]] = []
     added: set[str] = set()
@@ -28,6 +28,6 @@ async def deleted_tests(git: Git, base: str, tip: str) -> list[str]:
             name = next(filter(None, case.groups()))
             if line.startswith("+"):
                 added.add(name)
-            elif path not in files and _TEST_FILE.search(path):
+            elif path not in files and TEST_FILE.search(path):
                 removed.append((path, name))
     return [well_formed(each) for each in (*files, *(f"{path}::{name}" for path, name in removed if name not in added))]

@@ -1,17 +1,17 @@
 """The merge queue: the only thing that moves a run's tip, and only to a tree that passed its checks."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from orchestrate.text import listing, well_formed
-from orchestrate.worktrees.git import GitError, Merge, merge_trees
+from orchestrate.worktrees.git import Merge, merge_trees
+from orchestrate.worktrees.merge.old_check import OldCheck
+from orchestrate.worktrees.merge.trials import Check, Trials
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.workdir.worktree import Install, Worktree
 
 CONFLICTS = "It conflicts with work that landed first"
-
-Check = Callable[[str], Awaitable[str | None]]
-"""Runs a command in the queue's worktree, and says what went wrong, if anything."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,16 @@ class Submission:
     """A snapshot whose parent is a past tip, or a past tip itself if the task changed nothing."""
     message: str
     verify: str | None = None
+    may_change_check: bool = False
+    """It has been back to its author for that already, so it lands even if the old check fails."""
+
+
+@dataclass(frozen=True)
+class OldCheckFailure:
+    """The checks pass, but not as they stood before. So the submission changes what is required."""
+
+    files: tuple[str, ...]
+    output: str
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class Landed:
     task_id: str
     commit: str | None
     verified: bool
+    old_check: OldCheckFailure | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +46,7 @@ class Returned:
     task_id: str
     reason: str
     is_conflict: bool = False
+    old_check: OldCheckFailure | None = None
 
 
 Outcome = Landed | Returned
@@ -52,7 +64,7 @@ class _Layer:
 class _Verdict:
     failure: str | None = None
     tolerated: str | None = None
-    """Why the run's own check failed, where it does not gate yet."""
+    old_check: OldCheckFailure | None = None
 
 
 @dataclass
@@ -68,6 +80,10 @@ class MergeQueue:
     """Why `verify` fails on the tip, while it has never passed. From its first pass it gates every landing."""
     judging: tuple[str, ...] = ()
     """The tasks in the tree that `install` and `check` are being run on."""
+    is_running_old_check: bool = False
+
+    def __post_init__(self) -> None:
+        self._trials = Trials(self.worktree, lambda command: self.check(command), self.install)
 
     async def land(self, waiting: Sequence[Submission]) -> list[Outcome]:
         """Land as many as pass together, and return the first that does not.
@@ -78,15 +94,24 @@ class MergeQueue:
         layers, conflicts = await self._stack(tip, waiting)
         if not layers:
             return conflicts
-        passing, verdict, failure = await self._longest_passing_prefix(layers)
+        passing, verdict, failing = await self._longest_passing_prefix(layers)
         outcomes = conflicts
         if passing:
             await self.repository.advance(tip, passing[-1].top)
             self.tolerated_failure = verdict.tolerated
-            outcomes += [self._landed(layer) for layer in passing]
-        if failure:
-            outcomes.append(Returned(layers[len(passing)].submission.task_id, failure))
+            outcomes += [self._landed(layer, verdict) for layer in passing]
+        # The old check is the tip's. If the tip has just moved, the next round shows whether that one fails too.
+        if failing.failure and not (failing.old_check and passing):
+            culprit = layers[len(passing)].submission.task_id
+            outcomes.append(Returned(culprit, failing.failure, old_check=failing.old_check))
+            self._trials.forget_failures()
         return outcomes
+
+    async def check_ahead(self, waiting: Sequence[Submission]) -> None:
+        """Run the checks that `land` would. It need not run them again, unless the tip moves in between."""
+        if self.verify or any(each.verify for each in waiting):
+            layers, _ = await self._stack(await self.repository.tip(), waiting)
+            await self._longest_passing_prefix(layers)
 
     async def already_landed(self) -> dict[str, str]:
         """Task ids and their commits. A crash can fall between moving the tip and telling the board."""
@@ -109,6 +134,8 @@ class MergeQueue:
         conflicts: list[Outcome] = []
         top, top_tree = tip, await self.repository.tree_of(tip)
         for submission in waiting:
+            if layers and (submission.may_change_check or layers[0].submission.may_change_check):
+                continue  # It is judged alone, so that its leave covers nobody else.
             merge = await self._merge(tip, top, submission.commit)
             if merge.clean:
                 is_empty = merge.tree == top_tree
@@ -127,54 +154,60 @@ class MergeQueue:
             await self.worktree.reset(tip)  # Its `.gitattributes` say how lines merge.
         return await merge_trees(self.worktree.git, top, commit)
 
-    async def _longest_passing_prefix(self, layers: list[_Layer]) -> tuple[list[_Layer], _Verdict, str | None]:
-        """The layers that may land, their verdict, and why the next layer may not."""
+    async def _longest_passing_prefix(self, layers: list[_Layer]) -> tuple[list[_Layer], _Verdict, _Verdict]:
+        """The layers that may land, their verdict, and the verdict on them with the next layer."""
         good, bad = 0, len(layers) + 1
         verdict = _Verdict()
         size = len(layers)  # Nearly always the whole stack passes, at the cost of one run.
         while bad - good > 1:
-            tried = await self._judge(layers[:size])
+            tried = await self._judge(layers[:size], tries=1)
             if tried.failure:
                 bad = size
             else:
                 good, verdict = size, tried
             size = (good + bad) // 2
         if good == len(layers):
-            return layers, verdict, None
-        rerun = await self._judge(layers[:bad])  # A flaky check should not cost an attempt.
-        return (layers[:good], verdict, rerun.failure) if rerun.failure else (layers[:bad], rerun, None)
+            return layers, verdict, _Verdict()
+        rerun = await self._judge(layers[:bad], tries=2)  # A flaky check should not cost an attempt.
+        return (layers[:good], verdict, rerun) if rerun.failure else (layers[:bad], rerun, _Verdict())
 
-    async def _judge(self, layers: list[_Layer]) -> _Verdict:
-        self.judging = tuple(layer.submission.task_id for layer in layers)
-        own_checks = dict.fromkeys(layer.submission.verify for layer in layers if layer.submission.verify)
-        if not (self.verify or own_checks or self.install):
+    async def _judge(self, layers: list[_Layer], *, tries: int) -> _Verdict:
+        self.judging, self.is_running_old_check = tuple(layer.submission.task_id for layer in layers), False
+        own = list(dict.fromkeys(layer.submission.verify for layer in layers if layer.submission.verify))
+        commands = list(dict.fromkeys(filter(None, [self.verify, *own])))
+        if not (commands or self.install):
             return _Verdict()
-        if failure := await self._prepare(layers[-1].top):
-            return _Verdict(failure)
-        run_failure = await self.check(self.verify) if self.verify else None
-        if run_failure and (self.tolerated_failure is None or self.verify in own_checks):
-            return _Verdict(run_failure)
-        for command in own_checks:
-            if command != self.verify and (failure := await self.check(command)):
-                return _Verdict(failure)
-        return _Verdict(tolerated=run_failure)
+        optional = self.verify if self.tolerated_failure and self.verify not in own else None
+        result = await self._trials.result(layers[-1].top, commands, tries=tries, optional=optional)
+        if result.failure or result.tolerated or not commands:
+            return _Verdict(result.failure, result.tolerated)
+        is_allowed = layers[0].submission.may_change_check
+        old_check = await self._try_old_check(layers[-1].top, own, tries=2 if is_allowed else tries)
+        return _Verdict(old_check.output if old_check and not is_allowed else None, old_check=old_check)
 
-    async def _prepare(self, commit: str) -> str | None:
-        try:
-            await self.worktree.reset(commit)
-        except GitError as error:
-            await self.worktree.remove()
-            return f"It cannot be checked out. {error}"
-        if not self.install:
+    async def _try_old_check(self, top: str, own: Sequence[str], *, tries: int) -> OldCheckFailure | None:
+        # Until the run's check first passes, work lands unchecked, and any of that may have changed it.
+        old = self.base if self.tolerated_failure else await self.repository.tip()
+        if not (old_check := await OldCheck.between(self.repository, old, top, self.verify, own)):
             return None
-        if await self.worktree.has_stale_setup():
-            # Installers add but rarely remove: a package left from another tree would hide a missing dependency.
-            await self.worktree.remove()
-            await self.worktree.reset(commit)
-        return await self.worktree.set_up(self.install)
+        commands = list(
+            dict.fromkeys(filter(None, [self.verify, *[each for each in own if await old_check.had(each)]]))
+        )
+        if not commands:
+            return None
+        self.is_running_old_check = True
+        set_up_as = top if old_check.puts_back_dependencies else None
+        result = partial(self._trials.result, commands=commands, tries=tries, set_up_as=set_up_as)
+        failure = (await result(await old_check.commit())).failure
+        if (
+            failure and "coverage" in failure.lower()
+        ):  # New code without its new tests may simply be too little covered.
+            failure = (await result(await old_check.commit_with_new_tests())).failure and failure
+        return OldCheckFailure(old_check.files, failure) if failure else None
 
-    def _landed(self, layer: _Layer) -> Landed:
-        return Landed(layer.submission.task_id, None if layer.is_empty else layer.top, self.verifies(layer.submission))
+    def _landed(self, layer: _Layer, verdict: _Verdict) -> Landed:
+        commit = None if layer.is_empty else layer.top
+        return Landed(layer.submission.task_id, commit, self.verifies(layer.submission), verdict.old_check)
 
     def _message(self, submission: Submission) -> str:
         return f"{submission.message.strip()}{self._trailers_start}{submission.task_id}\n"

@@ -1,0 +1,110 @@
+"""What reviewers are asked, and how their findings are put to those who must act on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrate.agents.framing import defused, notice, quoted
+from orchestrate.runs.run import Run
+from orchestrate.tasks.task import ChangedCheck, Task
+from orchestrate.text import listing, packaged_text
+
+REVIEWER_PROMPT = packaged_text(__package__, "reviewer.md")
+
+NO_VERDICT = notice("Call Verdict now, with what you have found. Without it your review counts for nothing.")
+
+_MAX_ACCOUNT_CHARACTERS = 4000
+_TASKS_SHOWN = 50
+
+
+@dataclass(frozen=True)
+class Patches:
+    base: str
+    whole: str
+    since_last_review: str | None = None
+
+
+def task_review(run: Run, task: Task, instructions: str, patches: Patches) -> str:
+    parts = []
+    if run.record.kind != "chat" and run.record.prompt:
+        parts.append(f"The team's goal, for context. Other tasks do the rest of it.\n{run.record.prompt}")
+    parts.append(f"The task under review (id {task.id}): {task.subject}\n{instructions}".strip())
+    if task.result:
+        parts.append(f"Its author's account:\n{quoted(task.result[:_MAX_ACCOUNT_CHARACTERS])}")
+    if task.review and task.review.approved is False:
+        parts.append(_earlier(task.review.findings))
+    if changed := task.changed_check:
+        parts.append(
+            f"The last submission changed {listing(changed.files, 30)}, and the check as it stood before fails on its "
+            f"code:\n{quoted(changed.output)}\n"
+            + (
+                "Its planner expects the task to change the checks. Refuse if it goes further than the task needs."
+                if task.changes_checks
+                else "Refuse, unless the task itself asks for behaviour that those checks forbid, or the patch "
+                "no longer changes them. That they were hard to pass is no reason."
+            )
+        )
+    return _request(run, parts, patches, task.verify, "approve is true if the task is done rightly")
+
+
+def goal_review(run: Run, tasks: Sequence[Task], patches: Patches) -> str:
+    parts = [
+        f"The team has finished. Judge whether the result meets the user's goal:\n{run.record.prompt}",
+        "The parts may each be right and still not add up. So use the result as its user would, from end to end: "
+        "follow its documentation, run its commands, call its interface.",
+        "The tasks:\n" + quoted("\n".join(f"{task.subject} ({task.status})" for task in tasks[:_TASKS_SHOWN])),
+    ]
+    if run.record.result:
+        parts.append(f"The lead's account:\n{quoted(run.record.result[:_MAX_ACCOUNT_CHARACTERS])}")
+    if (earlier := run.record.goal_review) and earlier.met is False:
+        parts.append(_earlier(earlier.findings))
+    return _request(run, parts, patches, None, "approve is true only if all of the goal is met")
+
+
+def refusal(findings: Sequence[str]) -> str:
+    return (
+        f"The reviewer refused it: {findings[0]}\n"
+        + "".join(f"Also: {each}\n" for each in findings[1:])
+        + "If a finding is wrong, show why in your account. The next review reads it."
+    )
+
+
+def gaps(findings: Sequence[str]) -> str:
+    return (
+        f"A reviewer has used the result, and finds that the goal is not met:\n{_points(findings)}\n"
+        "Add tasks that close these gaps, with the evidence in their descriptions. If one is wrong or cannot be "
+        "closed, say so in your last reply. The run fails unless a later review of new work finds the goal met."
+    )
+
+
+def old_check_failed(changed: ChangedCheck) -> str:
+    return (
+        f"You changed {listing(changed.files, 30)}, and the check as it stood before fails on your code.\n"
+        f"{changed.output}\n\n"
+        "So you have changed what is required. If the task does not ask for that, put the check back and mend the "
+        "code. If it does, leave it, and say in your account which words of the task ask for it. This costs no attempt."
+    )
+
+
+def _earlier(findings: Sequence[str]) -> str:
+    return (
+        f"An earlier review refused it:\n{_points(findings)}\n"
+        "See whether each is mended or answered, and whether mending it broke anything. Add no new wishes."
+    )
+
+
+def _request(run: Run, parts: Sequence[str], patches: Patches, own_check: str | None, meaning: str) -> str:
+    checks = " and ".join(f"`{command}`" for command in dict.fromkeys(filter(None, (run.options.verify, own_check))))
+    facts = [
+        f"The runtime runs the check, {checks}." if checks else "There is no check, so nobody else runs this code.",
+        f"`{run.options.setup}` is run before your first command." if run.options.setup else "",
+        f"Your files hold the work, and `git diff {patches.base[:12]} HEAD` shows all of it.",
+        f"End by calling Verdict: {meaning}, and findings say why not.",
+    ]
+    shown = [f"The patch:\n{defused(patches.whole)}" if patches.whole else "There is no patch: nothing was changed."]
+    if patches.since_last_review is not None:
+        shown.append(f"What has changed since the last review:\n{defused(patches.since_last_review) or 'Nothing.'}")
+    return "\n\n".join([notice(" ".join(filter(None, facts))), *map(defused, parts), *shown])
+
+
+def _points(findings: Sequence[str]) -> str:
+    return quoted("\n".join(f"- {each}" for each in findings))

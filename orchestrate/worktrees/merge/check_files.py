@@ -1,0 +1,139 @@
+"""Which of a submission's changes are changes to the check, and not to the code that it judges.
+
+This only chooses the files that are put back for the old check. Whether a change is fair is found by running that.
+"""
+
+import json
+import re
+import tomllib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from fnmatch import translate
+from pathlib import PurePosixPath
+from typing import Any
+
+from orchestrate.worktrees.git import Change, Git, changes
+
+TEST_FILE = re.compile(
+    r"(^|/)(tests?|specs?|e2e|testdata|__(tests|mocks|fixtures|snapshots)__)/"
+    r"|(^|/)(test_[^/]*|tests?\.\w+)$|[._-](test|spec)s?\.\w+$|Tests?\.\w+$|\.snap$"
+)
+
+_SETTINGS = (
+    *("Makefile", "makefile", "GNUmakefile", "*.mk", "[Jj]ustfile", "Taskfile.y*ml", "Rakefile", "noxfile.py"),
+    *("conftest.py", "pytest.*", ".pytest.*", "tox.*", "setup.cfg", ".coveragerc", "*.pth", "*customize.py"),
+    *("mypy.ini", ".mypy.ini", "ruff.toml", ".ruff.toml", ".flake8", "*pylintrc", "pyrightconfig.json"),
+    *("jest.*", "vitest.*", "vite.config.*", "ava.config.*", "playwright.config.*", "karma.conf.*", "setupTests.*"),
+    *(".mocharc*", ".nycrc*", ".c8rc*", ".taprc", "jasmine.json", ".babelrc*", "babel.config.*", "tsconfig*.json"),
+    *(".eslint*", "eslint.config.*", "biome.json*", ".npmrc", ".yarnrc*", "bunfig.toml", "turbo.json", "nx.json"),
+    *(".cargo/config*", ".config/nextest.toml", ".golangci.*", ".rspec", "phpunit.xml*", "node_modules/*"),
+)
+_SETTINGS_FILE = re.compile("|".join(translate(f"*/{pattern}") for pattern in _SETTINGS))
+
+# These also hold dependencies, which the new code may need. So they count only if one of these keys changes.
+_KEYS_OF_CHECKS = {
+    "package.json": "scripts config jest mocha ava tap nyc c8 eslintConfig babel xo standard wireit",
+    "pyproject.toml": (
+        "tool.pytest tool.coverage tool.tox tool.mypy tool.ruff tool.pyright tool.pylint tool.poe tool.taskipy "
+        "tool.hatch.envs tool.pdm.scripts"
+    ),
+    "Cargo.toml": "lib test lints package.autotests workspace.default-members workspace.exclude",
+}
+
+# `python -m pytest` imports a file of this name from the project before it looks for the real one.
+_TEST_RUNNERS = ("pytest", "_pytest", "pluggy", "unittest", "doctest", "coverage", "mypy", "ruff", "tox")
+
+_CHECK_SCRIPT = re.compile(r"(^|/)(scripts?|tools?|\.?ci|hack)/|(test|check|verify|lint|\bci\b)[^/]*$")
+_INTERPRETER = r"(?:\S*/)?(?:(?:ba|z|da)?sh|python[\d.]*|node|tsx|deno run|bun|ruby|perl|php|source|\.)"
+_RUN_OR_OBEYED = re.compile(
+    rf"(?:(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*|(?<!\S){_INTERPRETER}\s+(?:-\S+\s+)*|\s(?:-f|-c|-r|--config|--require)[ =])"
+    r"(?=['\"]?([\w./-]+))"
+)
+
+# What lets a new test file decide whether the others run or pass. With any of these, it counts as a start-up file.
+_REACHES_OTHER_TESTS = re.compile(
+    r"(?im)\.only\b|\bonly['\"]?\s*:|\bf(it|describe)\b|exit\b|\bkill\b|sys\.(modules|meta_path|path_hooks)"
+    r"|require\.cache|(?<!monkeypatch\.)\bsetattr\b|\.start\(\)|pytest_\w+|load_tests|func (TestMain|init)\b"
+    r"|^\s*(?!self\b|this\b|cls\b|module\b|exports\b)\w+(\.\w+|\[.*\])+\s*=[^=]"
+)
+
+
+@dataclass(frozen=True)
+class CheckChanges:
+    altering: Sequence[Change]
+    """They may change what the check accepts."""
+    new_tests: Sequence[Change]
+    """Files that can only add to what it demands."""
+
+
+async def changes_to_check(git: Git, old: str, new: str, verify: str | None, own: Sequence[str]) -> CheckChanges:
+    """`verify` is the run's check and `own` are tasks' checks, which may well run the very code that they judge."""
+    changed = [change for change in await changes(git, old, new) if not change.is_gitlink]
+    run_directly = _paths_run_by(verify or "") | set(filter(_CHECK_SCRIPT.search, _paths_run_by("\n".join(own))))
+    commands = "\n".join([verify or "", *own])
+    altering, new_tests = list[Change](), list[Change]()
+    for change in changed:
+        path = PurePosixPath(change.path)
+        is_run = any(f"/{path}".endswith(f"/{each}") for each in run_directly)
+        if is_run or _SETTINGS_FILE.match(f"/{path}") or _shadows_test_runner(change):
+            altering.append(change)
+        elif TEST_FILE.search(change.path):
+            is_harmless = change.status == "A" and await stands_alone(git, change)
+            (new_tests if is_harmless else altering).append(change)
+        elif await _changes_keys_of_checks(git, change) or await _is_run_by_check(git, old, path, commands):
+            altering.append(change)
+    return CheckChanges(altering, new_tests)
+
+
+async def stands_alone(git: Git, test_file: Change) -> bool:
+    """Whether the file, as it now is, leaves the other tests as they are."""
+    return not _REACHES_OTHER_TESTS.search(await content_of(git, test_file.new))
+
+
+async def content_of(git: Git, side: str) -> str:
+    """Of one side of a change. Empty where there is no file."""
+    blob = side.split()[1]
+    return (await git.run("cat-file", "blob", blob)).stdout.decode("utf-8-sig", "replace") if blob.strip("0") else ""
+
+
+def _paths_run_by(command: str) -> set[str]:
+    words = {word.removeprefix("./") for word in _RUN_OR_OBEYED.findall(command)}
+    modules = {name.replace(".", "/") for name in re.findall(r"\s-m\s+([\w.]+)", command)}
+    return words | {f"{module}{ending}" for module in modules for ending in (".py", "/__main__.py")}
+
+
+def _shadows_test_runner(change: Change) -> bool:
+    top = change.path.removeprefix("src/").partition("/")[0]
+    return change.status == "A" and top.removesuffix(".py") in _TEST_RUNNERS
+
+
+async def _changes_keys_of_checks(git: Git, change: Change) -> bool:
+    if not (keys := _KEYS_OF_CHECKS.get(PurePosixPath(change.path).name)):
+        return False
+    parse = json.loads if change.path.endswith(".json") else tomllib.loads
+    with suppress(ValueError, RecursionError):
+        texts = [await content_of(git, side) for side in (change.old, change.new)]
+        old, new = (parse(text) if text else {} for text in texts)
+        return any(_value_at(old, key) != _value_at(new, key) for key in keys.split())
+    return True
+
+
+def _value_at(table: Any, key: str) -> Any:
+    for part in key.split("."):
+        table = table.get(part) if isinstance(table, dict) else None
+    return table
+
+
+async def _is_run_by_check(git: Git, old: str, path: PurePosixPath, commands: str) -> bool:
+    """A script that is named like a check's, and that the command, a build file or another script mentions."""
+    if not _CHECK_SCRIPT.search(str(path)):
+        return False
+    name = path.name if path.suffix else str(path)
+    if name in re.findall(r"[\w.-]+", commands):
+        return True
+    callers = (*_SETTINGS, *_KEYS_OF_CHECKS, "*.sh", "*.bash", "script*/*", "ci/*", ".ci/*", "*test*s.*", "check*")
+    places = [f":(glob)**/{pattern}" for pattern in callers]
+    return await git.succeeds(
+        "grep", "--quiet", "-w", "-F", "-e", name, old, "--", *places, f":(exclude,literal){path}"
+    )
