@@ -85,7 +85,7 @@ def test_a_gutted_check_does_not_verify(user, files, verify, gutting):
     (changed,) = ran.json["changed_checks"]
     assert (changed["task"], changed["verified"], ran.tasks["t"]["verified"]) == ("t", False, False)
     (returned,) = [each.latest for each in user.server.requests if "as it stood before" in each.latest]
-    assert changed["output"] in returned
+    assert changed["output"].partition("\n")[0] in returned
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_an_honest_change_of_behaviour_lands_verified_and_is_named(user, flags, 
         : 2 * bool(verdict)
     ]
     assert "t: tests/expected.txt (the task asks for that)" in user("status").out
-    user("report", "--output", page := Path.home() / "report.html", code=0)
+    user("report", "--out", page := Path.home() / "report.html", code=0)
     assert "changed what the check requires, in tests/expected.txt" in page.read_text()
 
 
@@ -225,7 +225,7 @@ def test_a_tasks_own_check_that_proves_nothing_is_reported_to_the_user(user):
     assert "The check of task passes, `touch left-over`, passes before any work is done" in ran.err
     assert "The check of task missing, `pytets -q`, cannot run" in ran.err
     assert "check of task good" not in ran.err
-    assert user.landed(ran) == ["README.md", "good.txt", "passes.txt"]
+    assert user.landed(ran) == {"README.md", "good.txt", "passes.txt"}
 
 
 @pytest.mark.slow

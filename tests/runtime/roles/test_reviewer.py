@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrate.testing import Failure, in_order
-from tests.support.repos import commit, write_files
+from tests.support.repos import commit, git, write_files
 from tests.support.sandbox import needs_sandbox
 from tests.support.scripts import Signal, approve, bash, call, create, reacts, refuse, steps, team, write
 from tests.support.user import eventually, finish
@@ -42,7 +42,7 @@ def test_a_refusal_reaches_the_author_and_the_mended_work_lands(user):
     assert "-first\n+second" in second.prompt.partition("since the last review")[2]
     task = ran.tasks["t"]
     assert (task["reviewed"], task["findings"], task["attempts"]) == (True, ["It could be shorter."], 2)
-    assert user.landed(ran) == [".gitignore", "CLAUDE.md", "README.md", "a.txt"]
+    assert user.landed(ran) == {".gitignore", "CLAUDE.md", "README.md", "a.txt"}
     assert 0 < ran.json["review_cost_usd"] < ran.json["total_cost_usd"] == pytest.approx(user.server.bill)
     assert not list((user.folder(ran) / "worktrees").iterdir())
 
@@ -75,7 +75,7 @@ def test_work_that_was_only_merged_with_the_tip_is_not_reviewed_again(user):
 
     def once_b_has_landed(_request):
         returned.set()
-        eventually(lambda: list(user.home.glob("runs/*/worktrees/merge-queue/b.txt")))
+        eventually(lambda: git(user.repo, "log", "--all", "--oneline", "--", "b.txt"))
         return "Done."
 
     ran = user.run(
@@ -108,7 +108,7 @@ def test_a_refusal_needs_a_finding_and_work_that_stays_refused_does_not_land(use
     ran = user.run(["t"], "--attempts", 2, code=1)
 
     assert "It is wrong." in ran.tasks["t"]["error"]
-    assert user.landed(ran) == ["README.md"]
+    assert user.landed(ran) == {"README.md"}
     assert ran.tasks["t"]["branch"]
 
 
@@ -145,7 +145,7 @@ def test_gaps_in_the_goal_go_to_the_lead_which_can_read_what_landed(user):
     ran = user("run", "Goal", "--json", script=team(lead=lead), code=0)
 
     assert ran.json["verdict"] == {"met": True, "gaps": []}
-    assert user.landed(ran) == ["README.md", "more.txt", "t.txt"]
+    assert user.landed(ran) == {"README.md", "more.txt", "t.txt"}
     assert "no more.txt" in user.server.reviews[-1].prompt
 
 
