@@ -49,7 +49,7 @@ class Workplace(Feature):
         return self._own or self._repository.worktree(self._me.name)
 
     def own(self, worktree: Worktree) -> None:
-        """For a teammate, which keeps one worktree from task to task."""
+        """For a teammate or a reviewer, which keeps one worktree from task to task."""
         self._own = worktree
 
     def worktree_in_use(self) -> Worktree | None:

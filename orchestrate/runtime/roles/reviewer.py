@@ -60,6 +60,7 @@ class Reviewer(Actor):
     def __init__(self, execution: Execution, member: Member, assignment: Assignment, request: ReviewRequest) -> None:
         self._worktree = execution.repository.worktree(review_worktree(member.name))
         super().__init__(execution, member, assignment, Site(str(self._worktree.path), self._worktree.path.name))
+        self.workplace.own(self._worktree)
         self._request = request
         self._role = reviewers_role(self.run)
         self.has_verdict = False
@@ -101,7 +102,7 @@ class Reviewer(Actor):
             )
 
     async def _set_up(self) -> None:
-        if failure := await self.workplace.set_up(self._worktree):
+        if failure := await self.workplace.set_up():
             await self.me.tell_later(failure)
 
     def _tools(self) -> list[AnyTool]:
