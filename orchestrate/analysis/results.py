@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -11,6 +12,8 @@ from orchestrate.agents.transcript import Replied
 from orchestrate.agents.turn import Ending
 from orchestrate.budget.ledger import Spending, Tally, Total
 from orchestrate.config.names import MAIN, RUNTIME
+from orchestrate.config.project_settings import project_settings_path
+from orchestrate.mailbox.blocks import BlockKind
 from orchestrate.mailbox.mail import StopCause
 from orchestrate.models.messages import Usage
 from orchestrate.runs.approvals import Pending, pending
@@ -92,6 +95,15 @@ class ChangedCheckResult(msgspec.Struct, frozen=True):
     verified: bool
 
 
+class SandboxRefusal(msgspec.Struct, frozen=True):
+    kind: BlockKind
+    target: str
+    settings: dict[str, Any]
+    """What would allow it."""
+    settings_file: str
+    """The user's own settings for the project."""
+
+
 class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     run_id: str
     state: RunState
@@ -116,6 +128,7 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     changed_checks: list[ChangedCheckResult]
     deleted_tests: list[str]
     flaky_checks: dict[str, str]
+    sandbox_refusals: list[SandboxRefusal] = []
     duration_ms: int
 
 
@@ -153,6 +166,7 @@ class ExecResult(msgspec.Struct, frozen=True, kw_only=True, tag_field="type", ta
     usage: Usage
     model_usage: dict[str, ModelUsage] = msgspec.field(name="modelUsage")
     permission_denials: list[Denial]
+    sandbox_refusals: list[SandboxRefusal] = []
     structured_output: Any
     branch: str | None
     """Where the work of a team or of a coordinator's workers has landed."""
@@ -182,6 +196,12 @@ class Observer:
     async def unconfirmed(self) -> Unconfirmed:
         account = await self._store.shared_account.read()
         return Unconfirmed(round(account.unconfirmed_usd, 10), account.lost_calls, round(account.lost_usd, 10))
+
+    async def sandbox_refusals(self) -> list[SandboxRefusal]:
+        if not (refused := (await self._store.grants.read()).refused):
+            return []
+        path = project_settings_path(self._store.home_path, Path((await self._store.policy.read()).project))
+        return [SandboxRefusal(each.kind, each.target, each.settings, str(path)) for each in refused]
 
     async def agents(self) -> list[AgentResult]:
         spending = await self.spending()
@@ -220,6 +240,7 @@ class Observer:
             changed_checks=changed_checks(board.tasks.values()),
             deleted_tests=list(record.deleted_tests),
             flaky_checks=record.flaky_checks,
+            sandbox_refusals=await self.sandbox_refusals(),
             duration_ms=_duration_ms(record),
         )
 
@@ -263,6 +284,7 @@ class Observer:
             permission_denials=[
                 Denial(call.name, call.id, call.input) for each in conversations.values() for call in each.denied
             ],
+            sandbox_refusals=await self.sandbox_refusals(),
             structured_output=record.structured_output,
             branch=record.branch,
             unmerged=unmerged,

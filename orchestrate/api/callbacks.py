@@ -88,10 +88,10 @@ def own_tools(tools: Iterable[FunctionTool[..., Any]]) -> list[AnyTool]:
 
 
 async def put_to_caller(ask: Ask, agent: str, request: PermissionRequest) -> Answer:
+    reason = f"it wants to {request.block.action}, and {request.reason}" if request.block else request.reason
     try:
         return Answer(
-            allowed=await ask(Question(agent=agent, tool=request.tool, detail=request.detail, reason=request.reason))
-            is True
+            allowed=await ask(Question(agent=agent, tool=request.tool, detail=request.detail, reason=reason)) is True
         )
     except Exception as error:
         raise OrchestrateError(f"The `ask` callback raised {error!r}.") from error

@@ -4,7 +4,7 @@ import os
 import secrets
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -14,6 +14,7 @@ import trio
 from orchestrate.checks import package_hosts
 from orchestrate.checks.package_hosts import PackageHosts
 from orchestrate.checks.pnpm_store import users_store
+from orchestrate.checks.sandbox_questions import SandboxQuestions
 from orchestrate.checks.sandboxing import confine, new_sandbox, opens_package_hosts, private_folders
 from orchestrate.checks.withheld import about_withheld
 from orchestrate.concurrency import in_background
@@ -145,7 +146,7 @@ class ProjectCommands:
 
     async def run_quietly(self, command: str, output: Path = Path(os.devnull)) -> None:
         """For a command of our own, whose outcome does not matter."""
-        await self._execute(command, output, 60, new_sandbox(self.run))
+        await self._execute(command, output, 60, new_sandbox(self.run), asks=False)
 
     async def package_hosts(self) -> Sequence[str]:
         """If no set-up of the user's own commit has shown them, one runs now, apart from all that agents can write."""
@@ -188,8 +189,13 @@ class ProjectCommands:
             PackageHosts(run.store.folder).write(hosts)
         return failure, hosts
 
-    async def _execute(self, command: str, output: Path, seconds: float, sandbox: Sandbox) -> Finished:
+    async def _execute(
+        self, command: str, output: Path, seconds: float, sandbox: Sandbox, *, asks: bool = True
+    ) -> Finished:
         confinement = confine(self.run, sandbox, self._permissions, self.worktree, self.package_cache)
+        if confinement and asks:
+            questions = SandboxQuestions(self.run, self.name.removeprefix("@"), self._permissions)
+            confinement = replace(confinement, questions=questions, reruns=True)
         async with sandbox.running():
             return await run_command(
                 confinement,

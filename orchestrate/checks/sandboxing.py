@@ -16,6 +16,7 @@ from orchestrate.checks.pnpm_store import users_store
 from orchestrate.config.names import LEAD
 from orchestrate.config.policy import Policy
 from orchestrate.policy.access import RunsCommand
+from orchestrate.policy.agent_paths import PROTECTED_NAMES
 from orchestrate.policy.command_judgement import runs_in_sandbox
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import EDITORS, READERS
@@ -27,7 +28,6 @@ from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git, gitlinks
 from orchestrate.worktrees.workdir.worktree import Worktree
 
-_PROTECTED_NAMES = (".git", ".claude", ".orchestrate", ".mcp.json")
 _LOCAL_HOST = re.compile(r"(.*\.)?localhost(:\d+)?|[\d.]+(:\d+)?|.*:.*:.*")
 """Leave to fetch a page from your machine is no leave for every command to reach all of its ports."""
 _WHOLE_PATH = re.compile(r"""["'](/[^"']+)["']|(?<![\w./-])(/[^\s"';&|<>()]+)""")
@@ -160,9 +160,9 @@ class _LayoutFinder:
         agent_paths, store = permissions.agent_paths, self._run.store
         root = agent_paths.worktree or agent_paths.root
         # A worktree's own settings are never read, and a change to them is judged when it lands.
-        protected = [root / name for name in ([".git"] if agent_paths.worktree else _PROTECTED_NAMES)]
+        protected = [root / name for name in ([".git"] if agent_paths.worktree else PROTECTED_NAMES)]
         for folder in sandbox_settings(self._run.policy).allow_write:
-            protected += filter(Path.exists, (Path(folder, name) for name in _PROTECTED_NAMES))
+            protected += filter(Path.exists, (Path(folder, name) for name in PROTECTED_NAMES))
         if root == store.worktrees / LEAD or (permissions.hides("Edit") and not agent_paths.worktree):
             protected.append(root)
         # Even for `git status`, Git LFS stores a copy of each file that it reads.

@@ -127,6 +127,7 @@ class Configurator:
             mcp_servers=tuple(server.for_store() for server in mcp.servers),
             sandbox=sandbox,
             no_sandbox_because=await self._why_no_sandbox(options, sandbox, settings.managed),
+            must_be_sandboxed=any(file.sandbox.enabled for file in settings.managed),
             only_providers=settings.allowed_providers(chosen, options, self.environment),
             extensions=extensions,
             is_trusted=is_trusted,

@@ -9,6 +9,7 @@ import msgspec
 from orchestrate.config.extensions import Extensions
 from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
+from orchestrate.mailbox.blocks import Block
 from orchestrate.models.catalogue import ModelFacts
 from orchestrate.policy.agent_paths import AgentPaths
 from orchestrate.policy.hooks import Hook
@@ -54,6 +55,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     mcp_servers: tuple[Server, ...] = ()
     sandbox: SandboxSettings = msgspec.field(default_factory=SandboxSettings)
     no_sandbox_because: str | None = "the run has no policy yet."
+    must_be_sandboxed: bool = False
+    """Managed settings require the sandbox, so no answer lets a command leave it."""
     only_providers: tuple[str, ...] = ()
     """If managed settings do not allow them all."""
     extensions: Extensions = msgspec.field(default_factory=Extensions)
@@ -109,9 +112,14 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class Grants(msgspec.Struct, frozen=True):
-    """What the user has answered "always" to, in this execution."""
+    """The answers that hold for every agent."""
 
     rules: tuple[Rule, ...] = ()
+    """What the user has answered "always" to, in this execution."""
+    allowed: tuple[Block, ...] = ()
+    """What the sandbox is open for, until the run ends."""
+    refused: tuple[Block, ...] = ()
+    """What it has blocked in this execution, and nobody has allowed."""
 
 
 def lacks_sandbox(options: Options, policy: Policy) -> bool:

@@ -11,6 +11,7 @@ from orchestrate.config.extensions import Found
 from orchestrate.config.home import claude_folder, managed_folders, orchestrate_home, user_home
 from orchestrate.config.mcp_servers import Sources
 from orchestrate.config.options import Chosen, Options, flag_of, layered
+from orchestrate.config.project_settings import project_settings_path
 from orchestrate.config.settings_file import SettingsFile, read_settings_file
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition
@@ -233,7 +234,8 @@ def read_settings(directory: Path, project: Path, environment: Mapping[str, str]
     ours, theirs = managed_folders(environment)
     our_managed, their_managed = managed_in(ours, is_ours=True), managed_in(theirs, is_ours=False)
     _check_can_be_met(our_managed, their_managed, ours)
-    user = pair(orchestrate_home(environment), claude_folder(environment), "settings.json")
+    user = read(project_settings_path(orchestrate_home(environment), project), project, is_ours=True)
+    user += pair(orchestrate_home(environment), claude_folder(environment), "settings.json")
     repository = []
     for folder in (directory, project):  # Claude Code looks where it is started.
         places = (folder / ".orchestrate", folder / ".claude")

@@ -99,11 +99,14 @@ async def spare_worktree(
     async with Mutex(sync / "apply.lock").held(), guarding(sync / "apply-processes"):
         await remove()
         try:
-            options, project = replace(record.options, remote=None), str(checkout.common_dir)
+            options, project = replace(record.options, remote=None, wait_for_approval=False), str(checkout.common_dir)
             here = replace(
                 record, directory=str(checkout.root), project=project, options=options, has_repository=False, tip=None
             )
-            run = await Run.load(store.detached(folder, here), environment)
+            run = await Run.load(store.detached(folder, replace(here, can_ask=False)), environment)
+            if not is_foreign:  # The checks may need what the user opened the sandbox for.
+                grants = await store.grants.read()
+                await run.store.grants.update(lambda _: grants)
             run.policy, repository = policy, RunRepository(run)
             await repository.open()
             yield SpareWorktree(ProjectCommands.in_worktree(run, repository, _NAME), announce)

@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from orchestrate.mailbox.blocks import Block
 from orchestrate.mailbox.questions import Question
 
 Priority = Literal["now", "next", "later"]
@@ -58,6 +59,10 @@ class PermissionRequest(_Body, frozen=True, tag="permission_request"):
     preview: str = ""
     questions: tuple[Question, ...] = ()
     """If there are any, it asks for their answers and not for a permission."""
+    block: Block | None = None
+    """If set, it asks to open the sandbox for this, and `detail` is the command."""
+    may_last: bool = False
+    """Whether the `block` can be allowed for more than that command."""
 
 
 class PermissionAnswer(_Body, frozen=True, tag="permission_answer"):

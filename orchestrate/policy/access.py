@@ -25,6 +25,8 @@ class WritesPath:
 class RunsCommand:
     command: str
     cwd: Path
+    leaves_sandbox: bool = False
+    """It would run outside, although no setting excludes it."""
 
 
 @dataclass(frozen=True)

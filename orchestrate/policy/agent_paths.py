@@ -6,6 +6,8 @@ from pathlib import Path
 
 # These decide what runs and what is allowed, so an agent that could write them could outrank its user.
 _PROTECTED_FOLDERS = frozenset({".git", ".claude", ".orchestrate"})
+PROTECTED_NAMES = (".git", ".claude", ".orchestrate", ".mcp.json")
+"""Those that the sandbox keeps read-only at the top of a writable folder."""
 _PROTECTED_FILES = frozenset(
     {".mcp.json", ".gitconfig", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile"}
 )

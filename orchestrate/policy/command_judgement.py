@@ -26,6 +26,8 @@ def runs_in_sandbox(permissions: Permissions, access: RunsCommand) -> bool:
 
     This is asked again as the command starts, so the answer depends on the text alone.
     """
+    if access.leaves_sandbox:
+        return False
     if not (permissions.is_sandboxed and permissions.excluded_commands):
         return permissions.is_sandboxed
     patterns = [form for each in permissions.excluded_commands for form in (each, f"{each} *")]
@@ -46,6 +48,9 @@ def judge_command(permissions: Permissions, access: RunsCommand) -> Decision:
         findings.append(Decision("deny", why))
     if permissions.mode == "plan" and not analysis.read_only:
         findings.append(Decision("deny", f"{PLANNING} This command is not known to be read-only."))
+    if access.leaves_sandbox and command.startswith("git add "):  # Whoever may commit may choose what to commit.
+        may_commit = permissions.first("allow", lambda rule: rule.matches_command("git commit -m message"))
+        findings += [by_rule(may_commit, command, "`git commit`")] if may_commit else []
     decision = strictest(
         findings or _grounds(permissions, analysis, is_sandboxed), Decision("allow", "it does nothing.")
     )

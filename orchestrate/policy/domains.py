@@ -1,5 +1,6 @@
 """Which hosts and URLs a sandboxed command, a fetch or a hook may reach. Nothing here touches the network."""
 
+import copy
 import posixpath
 import re
 import socket
@@ -109,6 +110,11 @@ class AllowList:
         self.package_hosts = [Endpoint.parse(each) for each in package_hosts]
         self.allowed = [Endpoint.parse(each, wildcards=True) for each in allowed] + self.package_hosts
         self._denied = [Endpoint.parse(each, wildcards=True) for each in denied]
+
+    def allowing(self, endpoint: Endpoint) -> Self:
+        wider = copy.copy(self)
+        wider.allowed = [*self.allowed, endpoint]
+        return wider
 
     def denies(self, target: Endpoint) -> bool:
         return any(each.covers(target) for each in self._denied)

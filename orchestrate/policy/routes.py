@@ -10,9 +10,11 @@ from orchestrate.policy.domains import Address, AllowList, Endpoint, as_address
 
 
 class NoRouteError(Exception):
-    def __init__(self, reason: str, *, is_forbidden: bool) -> None:
+    def __init__(self, reason: str, *, is_forbidden: bool, address: Address | None = None) -> None:
         super().__init__(reason)
         self.is_forbidden = is_forbidden
+        self.address = address
+        """The first of those that are forbidden."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,8 @@ async def route_to(
     addresses = dict.fromkeys(filter(None, (as_address(str(each[4][0])) for each in found)))
     reasons = {address: allow_list.refuse_address(target, address) for address in addresses}
     if all(reasons.values()):
-        raise NoRouteError(next(filter(None, reasons.values()), "It has no address."), is_forbidden=True)
+        reason = next(filter(None, reasons.values()), "It has no address.")
+        raise NoRouteError(reason, is_forbidden=True, address=next(iter(reasons), None))
     allowed = tuple(address for address, reason in reasons.items() if not reason)
     return Route(allowed, None if any(address.is_loopback for address in allowed) else proxy)
 

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import msgspec
 import trio
+from msgspec.structs import replace
 
 from orchestrate.concurrency import race
 from orchestrate.config.names import RUNTIME, USER
-from orchestrate.config.policy import Grants
+from orchestrate.config.project_settings import add_project_settings
 from orchestrate.errors import UsageError
+from orchestrate.mailbox.blocks import Block
 from orchestrate.mailbox.mail import Mail, PermissionAnswer, PermissionRequest
 from orchestrate.mailbox.questions import Question
 from orchestrate.policy.path_patterns import Anchors
@@ -28,7 +30,9 @@ _RECHECK_SECONDS = 0.5
 class Answer:
     allowed: bool
     always: bool = False
-    """For all that the request suggests and for every agent, until the execution ends."""
+    """For all that the request suggests and for every agent, until the execution ends. A block is saved as well."""
+    for_run: bool = False
+    """Like `always`, but nothing is saved."""
     reason: str = ""
     answers: tuple[str, ...] = ()
     """One for each of the request's `questions`: the chosen labels, or the user's own words."""
@@ -49,11 +53,15 @@ class Pending(msgspec.Struct, frozen=True):
     """For a change to a file, a diff."""
     questions: tuple[Question, ...] = ()
     """Those of `AskUserQuestion`."""
+    block: Block | None = None
+    """What the sandbox has kept from the command in `detail`."""
+    may_last: bool = False
+    """Whether the `block` can be allowed for the run, or always."""
 
 
 def as_pending(agent: str, request: PermissionRequest, question_id: str = "") -> Pending:
     shown = (request.tool, request.detail, request.reason, request.suggestions, request.preview, request.questions)
-    return Pending(question_id, agent, *shown)
+    return Pending(question_id, agent, *shown, request.block, request.may_last)
 
 
 def short_id(call_id: str) -> str:
@@ -99,18 +107,30 @@ async def choose(store: RunStore, wanted: str | None) -> Pending:
 
 async def answer(store: RunStore, question: Pending, given: Answer) -> None:
     answered = [question]
-    if given.allowed and given.always and question.always:
+    lasts = given.allowed and (given.always or given.for_run)
+    if lasts and question.block and question.may_last:
+        await _allow(store, question.block, saves=given.always)
+        answered += [each for each in await pending(store) if each.block == question.block]
+    elif lasts and question.always:
         nowhere = Anchors(*[Path("/")] * 4)  # The paths in suggestions are absolute.
         rules = []
         for text in question.always:
             with suppress(UsageError):  # An odd path or command is asked about again.
                 rules.append(parse_rule(text, "allow", 'your answer "always"', nowhere))
-        granted = {rule.text for rule in (await store.grants.update(lambda old: Grants((*old.rules, *rules)))).rules}
+        grants = await store.grants.update(lambda old: replace(old, rules=(*old.rules, *rules)))
+        granted = {rule.text for rule in grants.rules}
         answered += [each for each in await pending(store) if each.always and granted.issuperset(each.always)]
     for each in dict.fromkeys(answered):
         body = PermissionAnswer(each.id, given.allowed, given.reason, given.answers)
         await store.post(USER, each.agent, f"answer/{each.id}", body)
         await store.mailbox.acknowledge(RUNTIME, [each.id])
+
+
+async def _allow(store: RunStore, block: Block, *, saves: bool) -> None:
+    """It is saved first: after a kill in between, the resumed run reads it from the settings."""
+    if saves:
+        await add_project_settings(store.home_path, Path((await store.policy.read()).project), block.settings)
+    await store.grants.update(lambda old: replace(old, allowed=tuple(dict.fromkeys((*old.allowed, block)))))
 
 
 async def answer_questions(store: RunStore, ask_user: AskUser) -> None:
@@ -124,8 +144,7 @@ async def answer_questions(store: RunStore, ask_user: AskUser) -> None:
     while True:
         await store.mailbox.wait(RUNTIME, lambda mail: isinstance(mail.body, PermissionRequest))
         for question in (await pending(store))[:1]:
-            request = PermissionRequest(
-                question.tool, question.detail, question.reason, question.always, question.preview, question.questions
-            )
+            shown = (question.tool, question.detail, question.reason, question.always, question.preview)
+            request = PermissionRequest(*shown, question.questions, question.block, question.may_last)
             if given := await race(partial(ask_user, question.agent, request), partial(answered_elsewhere, question)):
                 await answer(store, question, given)

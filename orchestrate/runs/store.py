@@ -240,10 +240,11 @@ class RunStore:
             await self.warn(text)
 
     def detached(self, folder: Path, record: RunRecord) -> Self:
-        """A view that reads what the run has stored. Its record, events, repository and worktrees are in `folder`."""
+        """A view that reads what the run has stored. Its record, events, grants and git are in `folder`."""
         (folder / SYNC_FOLDER).mkdir(parents=True)
         view, files = copy.copy(self), FileNamespace(folder)
         view.record, view.events = files.document("run", record), files.log("events", Event, durable=False)
+        view.grants = files.document("grants", Grants())
         view.repository, view.repository_lock = folder / "repo.git", Mutex(folder / "repository.lock")
         view.worktrees, view.scratch = folder / "worktrees", folder / "tmp"
         return view

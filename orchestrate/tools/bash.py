@@ -51,6 +51,7 @@ async def run_bash(arguments: BashArguments, call: Call) -> str:
         environment=workspace.environment,
         output=output,
         seconds=seconds,
+        call_id=call.id,
     )
     if arguments.run_in_background:
         if not workspace.background:

@@ -1,15 +1,20 @@
 """Running an agent's commands in its sandbox."""
 
+import math
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import nullcontext
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import trio
 
+from orchestrate.concurrency import in_background
 from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.sandbox import Layout, Sandbox
 from orchestrate.processes.shell import Finished, excerpt, run_shell
+from orchestrate.tools.git.bridge import GitAccess, open_bridge
+from orchestrate.tools.unblocking import Clock, Questions, Unblocker
 
 _EXAMINED_BYTES = 100_000
 
@@ -22,6 +27,11 @@ class Confinement:
     """False for a command that the user has excluded. It blocks."""
     sandbox_for_packages: Callable[[RunsCommand], Awaitable[Sandbox | None]] | None = None
     """A package manager's command gets a sandbox to itself, so that nothing else shares its way to the registry."""
+    questions: Questions | None = None
+    reruns: bool = False
+    """Whether a failed command starts again once it is allowed more. An agent's may not be safe to repeat."""
+    git: GitAccess | None = None
+    """For an agent that works in the user's own checkout."""
 
 
 async def run_command(
@@ -33,29 +43,73 @@ async def run_command(
     output: Path,
     seconds: float,
     preamble: str = "",
+    call_id: str = "",
 ) -> Finished:
     """`run_shell`, in the sandbox if there is one. If that cannot be set up, the command does not run at all.
 
     `preamble` is shell code of our own, which has no say in whether the command is excluded.
     """
-    script = preamble + command
-    if not confinement or not await trio.to_thread.run_sync(confinement.covers, RunsCommand(command, cwd)):
-        return await run_shell(script, cwd=cwd, environment=environment, output=output, seconds=seconds)
-    own = (
-        await confinement.sandbox_for_packages(RunsCommand(command, cwd)) if confinement.sandbox_for_packages else None
-    )
-    async with (
-        own.running() if own else nullcontext(),
-        (own or confinement.sandbox).enclose(await confinement.layout(), cwd, environment) as inside,
-    ):
-        finished = await run_shell(
-            script,
-            cwd=inside.directory,
-            environment=inside.environment,
-            output=output,
-            seconds=seconds,
-            prefix=inside.prefix,
-        )
+    access = RunsCommand(command, cwd)
+    outside = partial(run_shell, preamble + command, cwd=cwd, environment=environment, output=output, seconds=seconds)
+    if not confinement or not await trio.to_thread.run_sync(confinement.covers, access):
+        return await outside()
+    questions, is_due_again = confinement.questions, False
+    try:
+        while True:
+            if questions and any(block.kind == "docker" for block in await questions.granted(access)):
+                is_due_again = False
+                return await outside()
+            own = await confinement.sandbox_for_packages(access) if confinement.sandbox_for_packages else None
+            async with own.running() if own else nullcontext():
+                chosen = replace(confinement, sandbox=own or confinement.sandbox)
+                finished, is_due_again = await _run_inside(
+                    chosen, access, preamble, environment, output, Clock(seconds), call_id
+                )
+            if not (is_due_again and confinement.reruns and finished.exit_code != 0):
+                return finished
+    finally:
+        if questions and not is_due_again:
+            questions.once.pop(command, None)
+
+
+async def _run_inside(
+    confinement: Confinement,
+    access: RunsCommand,
+    preamble: str,
+    environment: Mapping[str, str],
+    output: Path,
+    clock: Clock,
+    call_id: str,
+) -> tuple[Finished, bool]:
+    """Also whether the user has since allowed something that the command lacked."""
+    sandbox, command, questions = confinement.sandbox, access.command, confinement.questions
+    openings = sandbox.openings(layout := await confinement.layout())
+    unblocker = questions and Unblocker(questions, access, openings, clock)
+    granted, ask_host = (await unblocker.granted(), unblocker.may_reach) if unblocker else ([], None)
+    finished = Finished(None, output)
+    async with AsyncExitStack() as stack:
+        bridge = None
+        if confinement.git and questions:
+            opening = open_bridge(confinement.git, access, call_id, output.parent, questions, clock)
+            bridge = await stack.enter_async_context(opening)
+        if bridge:
+            layout, preamble = bridge.widened(layout), preamble + bridge.preamble
+        inside = await stack.enter_async_context(sandbox.enclose(layout, access.cwd, environment, granted, ask_host))
+        async with in_background(*([partial(bridge.serve, inside)] if bridge else [])):
+            with clock.start():
+                finished = await run_shell(
+                    preamble + command,
+                    cwd=inside.directory,
+                    environment=inside.environment,
+                    output=output,
+                    seconds=math.inf,
+                    prefix=inside.prefix,
+                )
     text, failed = excerpt(output, _EXAMINED_BYTES, name_file=False), finished.exit_code != 0
     note = await trio.to_thread.run_sync(lambda: inside.explainer.explain(command, text, failed=failed))
-    return replace(finished, note=note)
+    if not unblocker:
+        return replace(finished, note=note), False
+    find = partial(inside.explainer.blocks, command, text, openings, failed=failed)
+    await unblocker.finish(await trio.to_thread.run_sync(find) if failed or not confinement.reruns else [])
+    is_due_again = bool(unblocker.allowed_late)
+    return replace(finished, note=("" if is_due_again else note) + unblocker.notes()), is_due_again

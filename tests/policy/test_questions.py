@@ -2,43 +2,20 @@
 
 import json
 import re
-import threading
-from contextlib import contextmanager
 
 import pytest
 import trio
 
 import orchestrate
 from orchestrate.runs import approvals
-from orchestrate.runs.home import Home
 from orchestrate.testing import Failure
+from tests.support.answering import answering
 from tests.support.repos import commit
 from tests.support.scripts import background, bash, call, create, reacts, read, send, spawn, steps, team, write
 from tests.support.sizes import size
 from tests.support.user import eventually, finish, terminal
 
 PLAN = call("ExitPlanMode", plan="Write a.txt")
-
-
-@contextmanager
-def answering(user, *answers):
-    """Answers the run's questions in order from another thread, and yields them."""
-    asked = []
-
-    async def answer_next(given):
-        if not list(user.home.glob("runs/*/run.json")):
-            return False
-        store = await Home(user.home).find(None, user.cwd)
-        for question in (await approvals.pending(store))[:1]:
-            asked.append(question)
-            await approvals.answer(store, question, given)
-            return True
-        return False
-
-    thread = threading.Thread(target=lambda: [eventually(lambda a=a: trio.run(answer_next, a)) for a in answers])
-    thread.start()
-    yield asked
-    thread.join()
 
 
 @pytest.mark.slow

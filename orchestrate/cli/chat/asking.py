@@ -23,6 +23,8 @@ async def ask(view: View, controls: ChatControls, pending: Pending) -> Answer:
     replies = {"yes": "Yes", "always": f"Yes, and until I leave allow {', '.join(pending.always)}", "no": "No"}
     if not pending.always:
         del replies["always"]
+    if pending.may_last:
+        replies = {"yes": "Yes, once", "run": "Yes, in this chat", "always": "Always, in this project", "no": "No"}
     menu = Menu("Allow this?", tuple(map(Option, replies.values())), "Or type what to do instead", is_unbidden=True)
     choice = await view.choose(menu, question_lines(pending))
     await _interrupt_if_backed_out(controls, pending, choice)

@@ -108,6 +108,9 @@ async def permissions(execution: ChatExecution, _arguments: str) -> None:
     rows = [
         (plain(each.behaviour, _RULE_STYLES[each.behaviour]), each.text, plain(each.source, "dim")) for each in rules
     ]
+    rows += [
+        (plain("allow", _RULE_STYLES["allow"]), each.action, plain("your answer", "dim")) for each in grants.allowed
+    ]
     sandbox = "on." if policy.is_sandboxed else f"off: {policy.no_sandbox_because}"
     execution.view.tell(
         plain(f"The mode is {(await execution.look()).settings.mode}. The sandbox is {sandbox}"),

@@ -17,6 +17,7 @@ from orchestrate.cli.arguments.parsing import LATEST
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.foreground.attend import Attendant
 from orchestrate.cli.foreground.stream_input import StreamInput
+from orchestrate.cli.output.questions import refusal_lines
 from orchestrate.cli.output.reports import changed_check_notes, resume_command, unconfirmed_notes
 from orchestrate.cli.output.terminal import Format, money, plain, show, show_json
 from orchestrate.cli.output.transcripts import as_stream_line
@@ -125,6 +126,7 @@ def _show_result(result: ExecResult, changed_files: int, *, has_schema: bool, is
         show(result.result)
     notes = [plain(error, "red") for error in result.errors]
     notes += changed_check_notes(result.changed_checks)
+    notes += refusal_lines(result.sandbox_refusals)
     notes += unconfirmed_notes(result.unconfirmed)
     if is_stopped and result.run_id:
         notes.append(plain(f"To go on: {resume_command(result.run_id, result.terminal_reason, result.budget_usd)}"))

@@ -13,7 +13,7 @@ import typer
 from orchestrate.cli.arguments.flags import RunOption, reports, takes_options, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run, look_in_home
-from orchestrate.cli.output.questions import question_lines, read_answer
+from orchestrate.cli.output.questions import as_json, question_lines, read_answer
 from orchestrate.cli.output.terminal import Format, plain, show, show_json
 from orchestrate.config import trust as trusting
 from orchestrate.config.configuration import Configurator
@@ -52,7 +52,11 @@ _COLOURS = {"allow": "green", "ask": "yellow", "deny": "red"}
 @reports
 def approve(
     which: Which = None,
-    always: Annotated[bool, typer.Option("--always", help="And the like of it, until the run ends.")] = False,
+    always: Annotated[
+        bool,
+        typer.Option("--always", help="And the like of it, until the run ends. What the sandbox blocked is saved."),
+    ] = False,
+    for_run: Annotated[bool, typer.Option("--for-run", help="Like --always, but nothing is saved.")] = False,
     answer: Annotated[
         list[str] | None,
         typer.Option(metavar="TEXT", help="For AskUserQuestion: an option's number, or words. One for each question."),
@@ -69,7 +73,7 @@ def approve(
       orchestrate approve worker-1 --always
       orchestrate approve --answer 2 --answer "Keep the old name"
     """
-    _answer(environment, run, which, partial(_approval, always=always, typed=answer or []), output)
+    _answer(environment, run, which, partial(_approval, always=always, for_run=for_run, typed=answer or []), output)
 
 
 @uses_store
@@ -90,15 +94,18 @@ def deny(
     _answer(environment, run, which, lambda _: Answer(allowed=False, reason=well_formed(reason)), output)
 
 
-def _approval(question: Pending, *, always: bool, typed: Sequence[str]) -> Answer:
+def _approval(question: Pending, *, always: bool, for_run: bool, typed: Sequence[str]) -> Answer:
+    if always and for_run:
+        raise UsageError("Give either --always or --for-run.")
     if not question.questions:
         if typed:
             raise UsageError(f"{question.agent} asks for permission to use {question.tool}. Leave out --answer.")
-        if always and not question.always:
-            raise UsageError(f"No rule can spare this question: {question.reason} Leave out --always to allow it once.")
-        return Answer(allowed=True, always=always)
+        if (always or for_run) and not (question.always or question.may_last):
+            flag = "--always" if always else "--for-run"
+            raise UsageError(f"No rule can spare this question: {question.reason} Leave out {flag} to allow it once.")
+        return Answer(allowed=True, always=always, for_run=for_run)
     count = len(question.questions)
-    if always or len(typed) != count:
+    if always or for_run or len(typed) != count:
         lines = [line.plain for number in range(count) for line in question_lines(question, number)]
         how = f"To answer, with numbers or words: orchestrate approve {question.id}{' --answer TEXT' * count}"
         raise UsageError("\n".join([*lines, how]))
@@ -131,8 +138,12 @@ def _answer(
         show(f"Answered {question.agent}: {'; '.join(given.answers)}")
     else:
         verb = "Allowed" if given.allowed else "Denied"
-        show(f"{verb} for {question.agent}: {question.tool} {one_line(question.detail, 200)}")
-        if given.always:
+        subject = question.block.action if question.block else f"{question.tool} {question.detail}"
+        show(f"{verb} for {question.agent}: {one_line(subject, 200)}")
+        if question.block and (given.always or given.for_run):
+            span = "Saved in your settings for this project" if given.always else "Until the run ends"
+            show(f"{span}: {as_json(question.block.settings)}")
+        elif given.always or given.for_run:
             show(f"Until the run ends, these pass: {listing(question.always)}")
 
 

@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from orchestrate.analysis.results import ChangedCheckResult, RunResult, TaskResult, Unconfirmed
+from orchestrate.cli.output.questions import question_lines, refusal_lines
 from orchestrate.cli.output.terminal import cell, console, duration, money, plain, state_label, task_label
 from orchestrate.runs.advice import with_store_flag
 from orchestrate.tasks.graph import depths
@@ -37,11 +38,7 @@ def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[Rendera
         yield from _what_went_wrong(task)
     if with_agents and run.agents:
         yield from ("", _agent_table(run))
-    for question in run.questions:
-        yield from ("", plain(f"{question.agent} asks to use {question.tool}: {question.reason}", "magenta"))
-        yield "  " + question.detail.replace("\n", "\n  ")
-        how = with_store_flag(f"orchestrate approve {question.id}, or orchestrate deny {question.id}")
-        yield plain(f"  To answer: {how}", "dim")
+    yield from _questions_and_refusals(run)
     yield from changed_check_notes(run.changed_checks)
     if run.deleted_tests:
         yield from ("", plain("Tests that were deleted:", "yellow"))
@@ -149,6 +146,21 @@ def _agent_table(run: RunResult) -> Table:
         name = Text.assemble(cell(agent.name, "bold"), (" on ", "dim") if agent.host else "", cell(agent.host, "dim"))
         table.add_row(name, state_label(agent.state), cell(agent.task), money(agent.cost_usd))
     return table
+
+
+def _questions_and_refusals(run: RunResult) -> Iterator[RenderableType]:
+    for question in run.questions:
+        if question.block:
+            yield ""
+            yield from question_lines(question)
+        else:
+            yield from ("", plain(f"{question.agent} asks to use {question.tool}: {question.reason}", "magenta"))
+            yield "  " + question.detail.replace("\n", "\n  ")
+        how = with_store_flag(f"orchestrate approve {question.id}, or orchestrate deny {question.id}")
+        yield plain(f"  To answer: {how}", "dim")
+    if run.sandbox_refusals:
+        yield ""
+        yield from refusal_lines(run.sandbox_refusals)
 
 
 def _what_went_wrong(task: TaskResult) -> Iterator[RenderableType]:

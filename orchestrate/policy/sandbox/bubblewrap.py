@@ -181,13 +181,26 @@ class Namespace:
 
     async def connect(self, host: str, port: int) -> trio.SocketStream:
         """To a server that the agent has started, at an IPv4 address."""
-        if not self._spares:
-            self._spares.extend(await _receive([*self.joining, *_MAKER, "spare", str(_SPARES_AT_ONCE)]))
         with ExitStack() as on_failure:
-            inside = on_failure.enter_context(trio.socket.socket(fileno=self._spares.pop()))
+            inside = on_failure.enter_context(trio.socket.socket(fileno=await self._spare()))
             await inside.connect((host, port))
             on_failure.pop_all()
         return trio.SocketStream(inside)
+
+    async def listen(self, port: int) -> socket.socket:
+        """On a further port of its loopback. Raises OSError if that is taken, or is below 1024."""
+        with ExitStack() as on_failure:
+            listener = on_failure.enter_context(socket.socket(fileno=await self._spare()))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind(("127.0.0.1", port))
+            listener.listen()
+            on_failure.pop_all()
+        return listener
+
+    async def _spare(self) -> int:
+        if not self._spares:
+            self._spares.extend(await _receive([*self.joining, *_MAKER, "spare", str(_SPARES_AT_ONCE)]))
+        return self._spares.pop()
 
     def _close_spares(self) -> None:
         while self._spares:

@@ -6,10 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrate.mailbox.blocks import Block
+from orchestrate.policy.commands.outline import outline
 from orchestrate.policy.sandbox import places
+from orchestrate.policy.sandbox.openings import Openings
 from orchestrate.policy.sandbox.view import Layout, View, Visibility
 from orchestrate.store.files import real_path
-from orchestrate.text import listing
+from orchestrate.text import listing, well_formed
 
 _CANNOT_WRITE = re.compile(
     r".*(Read-only file system|\bEROFS\b|Device or resource busy|Operation not permitted).*", re.I
@@ -21,8 +24,18 @@ _NO_ROUTE = re.compile(
 )
 _NO_LISTENER = re.compile(r"Connection refused|\bECONNREFUSED\b|Failed to connect to (localhost|127\.)", re.I)
 _NO_LOGIN = re.compile(r"\b(E?40[13]|Unauthori[sz]ed|ENEEDAUTH)\b", re.I)
+_NO_DOCKER = re.compile(
+    r"connect to the Docker (daemon|API)|Is the docker daemon running|(dial|connect|ENOENT).*docker\.sock"
+    r"|Error while fetching server API version|Could not find a (valid Docker environment|working container runtime)",
+    re.I,
+)
+_DOCKER = re.compile(r"docker(-compose)?(?= |$)")
+_PORT = re.compile(r"(?:(?:localhost|127\.0\.0\.1|::1\]?)(?::|', )|\bport[ =])(\d{2,5})\b")
+_MAKES = re.compile(r"cannot (touch|create)|mkdir|\btee:", re.I)
+_QUOTED = re.compile(r"['\"‘]([/~][^'\"’]+)['\"’]|: (/[^:]+): ")  # noqa: RUF001
 _WORD = re.compile(r"[^\s'\"`‘’;:,=|&<>()]+")  # noqa: RUF001
 _MAX_WORDS = 500
+_MAX_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -40,6 +53,42 @@ class Explainer:
         notes += self._logins(output) if failed else []
         return "".join(f"\n[Sandbox] {note}" for note in notes)
 
+    def blocks(self, command: str, output: str, openings: Openings, *, failed: bool) -> list[Block]:
+        """What the output suggests that the command lacked, as far as the user may be asked. Hosts are the proxy's."""
+        if _NO_DOCKER.search(output):
+            return [Block("docker", well_formed(command), _docker_patterns(well_formed(command)))]
+        found = list(self._blocked_paths(command, output, openings))
+        if self.refusals is not None and (failed or "curl" in command) and _NO_LISTENER.search(output):
+            ports = set(map(int, _PORT.findall(f"{command}\n{output}"))) & places.listening_ports()
+            found += [Block("port", str(port)) for port in sorted(ports) if port >= 1024]
+        written = {each.target for each in found if each.kind == "write"}
+        unique = (each for each in dict.fromkeys(found) if not (each.kind == "read" and each.target in written))
+        return list(filter(openings.admits, unique))
+
+    def _blocked_paths(self, command: str, output: str, openings: Openings) -> Iterator[Block]:
+        redirected = {self._as_path(word) for word in re.findall(r">\s*[\"']?([^\s;&|\"')]+)", command)}
+        lines = (line for line in output.splitlines() if _CANNOT_WRITE.match(line) or _CANNOT_FIND.match(line))
+        for line in list(dict.fromkeys(lines))[:_MAX_LINES]:
+            quoted = ["".join(groups) for groups in _QUOTED.findall(line)]
+            # A line may start with the name of the program that complains.
+            words = quoted or [word for word in _WORD.findall(re.sub(r"^\S+: ", "", line)) if "/" in word]
+            for path in map(self._as_path, words[:_MAX_LINES]):
+                writes = bool(_CANNOT_WRITE.match(line) or _MAKES.search(line)) or path in redirected
+                nearest = next(each for each in (path, *path.parents) if places.exists(each))
+                is_hidden = self._is_hidden(nearest, is_missed=True)
+                if not writes:
+                    yield from [Block("read", str(nearest))] if is_hidden and nearest in (path, path.parent) else []
+                elif nearest != path and openings.is_too_wide(nearest):
+                    # A tool's own new folder, such as ~/.m2. A file cannot be opened before it exists.
+                    new = nearest / path.relative_to(nearest).parts[0]
+                    if self._is_closed(new) and (new != path or re.search(r"mkdir|create directory", line)):
+                        yield Block("write", str(new))
+                elif (is_hidden or self._is_closed(nearest)) and os.access(nearest, os.W_OK):
+                    yield Block("write", str(nearest))
+
+    def _is_closed(self, path: Path) -> bool:
+        return self.view.visibility(path) in (Visibility.HIDDEN, Visibility.READ_ONLY)
+
     def _logins(self, output: str) -> Iterator[str]:
         redacted = [
             str(each.path) for each in self.view.grants if each.source and each.source.parent == self.layout.copies
@@ -54,8 +103,8 @@ class Explainer:
         lines = [line for line in output.splitlines() if _CANNOT_WRITE.match(line)]
         if any(_OF_GIT.search(line) for line in lines):
             yield (
-                "The git directory is read-only: git status, diff and log work, but add, commit, stash and checkout "
-                "do not. Leave your changes in the files."
+                "The git directory is read-only: git status, diff and log work. In the user's own checkout, so do "
+                "add, commit, branch, switch, fetch and push, if you call git directly. Leave the rest to the user."
             )
         if any(not _OF_GIT.search(line) for line in lines):
             yield (
@@ -98,3 +147,11 @@ class Explainer:
         if grant.visibility is Visibility.PRIVATE and grant.source:
             return is_missed and places.exists(path) and not places.exists(grant.source / path.relative_to(grant.path))
         return grant.visibility is Visibility.HIDDEN and places.exists(path)
+
+
+def _docker_patterns(command: str) -> tuple[str, ...]:
+    """If it calls docker itself, its other parts need not leave the sandbox."""
+    parts = outline(command) or []
+    if programs := [found[0] for part in parts if (found := _DOCKER.match(part))]:
+        return tuple(dict.fromkeys(programs))
+    return tuple(dict.fromkeys(parts)) if all(re.fullmatch(r"[\w ./:=@,+-]+", part) for part in parts) else ()

@@ -141,6 +141,16 @@ def listening_sockets() -> set[Path]:
     return found
 
 
+def listening_ports() -> set[int]:
+    """The TCP ports on which processes outside every sandbox listen. Linux only."""
+    ports = set()
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError):
+            rows = map(str.split, Path("/proc/net", table).read_text().splitlines()[1:])
+            ports |= {int(row[1].rpartition(":")[2], 16) for row in rows if row[3] == "0A"}
+    return ports
+
+
 def named_by(environment: Mapping[str, str], *variables: str) -> Iterator[Path]:
     entries = (entry for name in variables for entry in environment.get(name, "").split(os.pathsep))
     return (Path(os.path.normpath(entry)) for entry in entries if entry.startswith("/"))

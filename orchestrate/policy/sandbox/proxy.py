@@ -7,6 +7,7 @@ import ssl
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from typing import Self
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -17,6 +18,8 @@ from orchestrate.policy.domains import AllowList, Endpoint
 from orchestrate.policy.routes import NoRouteError, Route, route_to
 
 Connect = Callable[[str, int], Awaitable[trio.SocketStream]]
+AskHost = Callable[[Endpoint], Awaitable[bool]]
+"""Whether a host that is not listed may be reached all the same."""
 
 _MAX_HEAD_BYTES = 65_536
 _MAX_CONNECTIONS = 256
@@ -82,16 +85,20 @@ class Proxy:
         self._environment = environment
         self._inside = inside
         self._records: dict[object, list[str]] = {}
+        self._askers: dict[object, AskHost] = {}
         self._connections = trio.Semaphore(_MAX_CONNECTIONS)
 
     @contextmanager
-    def recording(self) -> Iterator[list[str]]:
+    def recording(self, ask: AskHost | None = None) -> Iterator[list[str]]:
         """The reasons for what is refused during the block. A client seldom shows the body of a proxy's answer."""
         key = object()
+        if ask:
+            self._askers[key] = ask
         try:
             yield self._records.setdefault(key, [])
         finally:
             del self._records[key]
+            self._askers.pop(key, None)
 
     async def serve(self, listener: socket.socket, forwarded_port: int | None = None) -> None:
         """Until cancelled. Speaks HTTP, unless it is to pass all on to a port of the host."""
@@ -160,15 +167,28 @@ class Proxy:
         return None
 
     async def _judge(self, request: _Request) -> Route:
-        if reason := self._allow_list.refuse_name(request.target):
-            raise _RefusedError(HTTPStatus.FORBIDDEN, reason)
+        allow_list, target = self._allow_list, request.target
+        if reason := allow_list.refuse_name(target):
+            if not await self._is_granted(target):
+                raise _RefusedError(HTTPStatus.FORBIDDEN, reason)
+            allow_list = allow_list.allowing(target)
+        find = partial(route_to, target, environment=self._environment, is_tunnel=request.method == "CONNECT")
         try:
-            is_tunnel = request.method == "CONNECT"
-            return await route_to(request.target, self._allow_list, self._environment, is_tunnel=is_tunnel)
+            try:
+                return await find(allow_list)
+            except NoRouteError as error:
+                if not (error.address and await self._is_granted(private := Endpoint(str(error.address), target.port))):
+                    raise
+                return await find(allow_list.allowing(private))
         except NoRouteError as error:
             raise _RefusedError(
                 HTTPStatus.FORBIDDEN if error.is_forbidden else HTTPStatus.BAD_GATEWAY, str(error)
             ) from None
+
+    async def _is_granted(self, target: Endpoint) -> bool:
+        """An agent's commands share the proxy, so the connection is put down to the one that started last."""
+        ask = next(reversed(self._askers.values()), None)
+        return ask is not None and not self._allow_list.denies(target) and await ask(target)
 
     def _record(self, reason: str) -> None:
         for record in self._records.values():

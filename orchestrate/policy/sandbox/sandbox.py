@@ -3,8 +3,8 @@
 import socket
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from contextlib import ExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 
@@ -12,11 +12,14 @@ import trio
 
 from orchestrate.concurrency import in_background
 from orchestrate.errors import OrchestrateError
+from orchestrate.mailbox.blocks import Block
+from orchestrate.policy.agent_paths import PROTECTED_NAMES
 from orchestrate.policy.domains import AllowList, Endpoint, OpenList
 from orchestrate.policy.sandbox import places, variables
 from orchestrate.policy.sandbox.bubblewrap import Bubblewrap, Namespace
 from orchestrate.policy.sandbox.explanation import Explainer
-from orchestrate.policy.sandbox.proxy import Proxy
+from orchestrate.policy.sandbox.openings import Openings
+from orchestrate.policy.sandbox.proxy import AskHost, Proxy
 from orchestrate.policy.sandbox.reservations import reserve
 from orchestrate.policy.sandbox.seatbelt import seatbelt_prefix
 from orchestrate.policy.sandbox.settings import SandboxSettings
@@ -45,12 +48,21 @@ class SandboxedCommand:
     environment: Mapping[str, str]
     explainer: Explainer
 
+    def prefix_with_mounts(self, *, read_only: Mapping[Path, Path], writable: Mapping[Path, Path]) -> list[str]:
+        """Each maps a place to the folder that appears there. macOS has no mounts, so there nothing changes."""
+        if sys.platform != "linux":
+            return list(self.prefix)
+        mounts = [("--ro-bind", source, place) for place, source in read_only.items()]
+        mounts += [("--bind", source, place) for place, source in writable.items()]
+        return [*self.prefix[:-1], *(str(word) for mount in mounts for word in mount), self.prefix[-1]]
+
 
 @dataclass(frozen=True)
 class _Network:
     proxy: Proxy
     port: int
     joining: Sequence[str]
+    namespace: Namespace | None
 
 
 class Sandbox:
@@ -74,6 +86,7 @@ class Sandbox:
         """The hosts to which the proxy has connected commands."""
         self._bubblewrap: Bubblewrap | None = None
         self._network: _Network | None = None
+        self._forwarded: dict[int, trio.CancelScope] = {}
         self._starting = trio.Lock()
         self._cleanup = ExitStack()
         self._nursery: trio.Nursery | None = None
@@ -87,25 +100,53 @@ class Sandbox:
                     yield
         finally:
             self._network = self._nursery = None
+            self._forwarded = {}
+
+    def openings(self, layout: Layout) -> Openings:
+        return Openings(layout, self._settings, self._environment)
 
     @asynccontextmanager
     async def enclose(
-        self, layout: Layout, cwd: Path, environment: Mapping[str, str]
+        self,
+        layout: Layout,
+        cwd: Path,
+        environment: Mapping[str, str],
+        granted: Sequence[Block] = (),
+        ask_host: AskHost | None = None,
     ) -> AsyncIterator[SandboxedCommand]:
-        """The command must have ended when the block does."""
+        """The command must have ended when the block does. `granted` has paths and ports beyond the settings."""
         with ExitStack() as cleanup:
             try:
                 await self._start()
                 closed = self._network if self._reach is SandboxAccess.LISTED else None
-                refusals = cleanup.enter_context(closed.proxy.recording()) if closed else None
+                refusals = cleanup.enter_context(closed.proxy.recording(ask_host)) if closed else None
+                if closed:
+                    await self._forward({int(each.target) for each in granted if each.kind == "port"}, closed)
                 sandboxed = await trio.to_thread.run_sync(
-                    self._prepare, layout, cwd, self._variables(environment), refusals, cleanup
+                    self._prepare, layout, cwd, self._variables(environment), granted, refusals, cleanup
                 )
             except OSError as error:
                 raise OrchestrateError(
                     f"The sandbox could not be set up, so the command did not run: {error}"
                 ) from error
             yield sandboxed
+
+    async def _forward(self, ports: set[int], network: _Network) -> None:
+        """From now on these are forwarded, beside the ports that the settings list."""
+
+        async def serve(listener: socket.socket, port: int, scope: trio.CancelScope) -> None:
+            with scope, listener:
+                await network.proxy.serve(listener, port)
+
+        assert self._nursery
+        for port in self._forwarded.keys() - ports:
+            self._forwarded.pop(port).cancel()
+        for port in ports - self._forwarded.keys():
+            with suppress(OSError):  # The agent's own server has the port.
+                if network.namespace:
+                    listener = await network.namespace.listen(port)
+                    self._forwarded[port] = scope = trio.CancelScope()
+                    self._nursery.start_soon(serve, listener, port, scope)
 
     async def _start(self) -> None:
         async with self._starting:
@@ -125,6 +166,7 @@ class Sandbox:
     async def _start_network(self) -> _Network:
         assert self._nursery, "commands are enclosed only inside `running`"
         environment, ports = self._environment, self._host_ports()
+        namespace = None
         if port := self._settings.http_proxy_port:
             environment = dict.fromkeys(_PROXY_VARIABLES, f"http://localhost:{port}")
         if self._bubblewrap and self._reach is SandboxAccess.LISTED:
@@ -138,7 +180,7 @@ class Sandbox:
             listener = self._cleanup.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.reached = proxy.reached
         self._nursery.start_soon(proxy.serve, listener)
-        return _Network(proxy, listener.getsockname()[1], joining)
+        return _Network(proxy, listener.getsockname()[1], joining, namespace)
 
     def _host_ports(self) -> list[int]:
         listed = (each for each in self._allow_list.allowed if each.is_loopback and not self._allow_list.denies(each))
@@ -162,7 +204,13 @@ class Sandbox:
         return given
 
     def _prepare(
-        self, layout: Layout, cwd: Path, given: dict[str, str], refusals: list[str] | None, cleanup: ExitStack
+        self,
+        layout: Layout,
+        cwd: Path,
+        given: dict[str, str],
+        granted: Sequence[Block],
+        refusals: list[str] | None,
+        cleanup: ExitStack,
     ) -> SandboxedCommand:
         for folder in (layout.scratch, layout.cache, *layout.shared):
             folder.mkdir(parents=True, exist_ok=True)
@@ -170,25 +218,28 @@ class Sandbox:
         if self._reach is SandboxAccess.HOME:
             view = plan_program_view(layout, self._environment, mounts=mounts)
         else:
-            view = plan_view(layout, self._settings, self._environment, mounts=mounts)
+            paths = {kind: tuple(each.target for each in granted if each.kind == kind) for kind in ("read", "write")}
+            settings = self._settings.merged_with(SandboxSettings(allow_read=paths["read"], allow_write=paths["write"]))
+            inner = (Path(folder, name) for folder in paths["write"] for name in PROTECTED_NAMES)
+            layout = replace(layout, read_only=(*layout.read_only, *filter(places.exists, inner)))
+            view = plan_view(layout, settings, self._environment, mounts=mounts)
         for path in view.reserved:
             cleanup.enter_context(reserve(path))
         _add_git_settings(given, layout.git_settings)
         explainer = Explainer(view, layout, cwd, places.home_of(self._environment), refusals)
         if not self._bubblewrap:
             given |= {} if self._reach is SandboxAccess.HOME else {"XDG_CACHE_HOME": str(layout.cache)}
-            return SandboxedCommand(self._seatbelt(view, layout), cwd, given, explainer)
+            return SandboxedCommand(self._seatbelt(view, layout, granted), cwd, given, explainer)
         late = {name: given.pop(name) for name in list(given) if name.startswith(_LOADER_VARIABLES)}
         joining = self._network.joining if self._network else ()
         return SandboxedCommand(self._bubblewrap.prefix(view, cwd, joining, late, cleanup), Path("/"), given, explainer)
 
-    def _seatbelt(self, view: View, layout: Layout) -> list[str]:
+    def _seatbelt(self, view: View, layout: Layout, granted: Sequence[Block]) -> list[str]:
+        ports = [*self._host_ports(), *(int(each.target) for each in granted if each.kind == "port")]
         return seatbelt_prefix(
             view,
             sockets=[layout.scratch, *map(Path, self._settings.unix_sockets)],
-            ports=[self._network.port, *self._host_ports()]
-            if self._network and self._reach is SandboxAccess.LISTED
-            else None,
+            ports=[self._network.port, *ports] if self._network and self._reach is SandboxAccess.LISTED else None,
             any_local_port=bool(self._settings.allow_local_binding),
             has_logins=self._reach is SandboxAccess.HOME,
         )

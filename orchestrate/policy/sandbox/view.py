@@ -134,7 +134,7 @@ def plan_view(layout: Layout, settings: SandboxSettings, environment: Mapping[st
     listed = [*_usable(settings.allow_read + settings.unix_sockets, hidden), *writable]
 
     view, tools = _default_view(layout, environment, listed, writable, mounts=mounts)
-    for path in _secret_by_default(settings, environment):
+    for path in secret_by_default(settings, environment):
         view.hide(path)
     for path in listed:
         view.set(path, Visibility.WRITABLE if _is_within(path, writable) else Visibility.READ_ONLY)
@@ -143,13 +143,13 @@ def plan_view(layout: Layout, settings: SandboxSettings, environment: Mapping[st
     for path in files:
         if not _is_within(real_path(path), map(Path, settings.allow_read)):
             _show_redacted(view, path, layout, writable, passed, mounts=mounts)
-    denied = [*hidden, *map(real_path, _matches(settings.deny_read, layout))]
+    denied = [*hidden, *map(real_path, matches(settings.deny_read, layout))]
     _hide_denied(view, denied, [*listed, *map(real_path, layout.needed)])
     if layout.has_rules or settings.deny_read or settings.deny_write:
         for path in _closed_folders(layout.root):
             view.hide(path)
     config = filter(places.exists, [places.home_of(environment) / ".config"])
-    _protect(view, layout, [*layout.read_only, *_matches(settings.deny_write, layout)], environment, config)
+    _protect(view, layout, [*layout.read_only, *matches(settings.deny_write, layout)], environment, config)
     _drop_what_changes_nothing(view)
     ways_in = (*tools, *files, *places.named_by(environment, "HOME"), *places.caches(environment))
     to_listed = places.links_towards(listed, places.home_of(environment))
@@ -297,7 +297,7 @@ def _hide_denied(view: View, denied: Sequence[Path], listed: Sequence[Path]) -> 
         view.hide(path)
 
 
-def _secret_by_default(settings: SandboxSettings, environment: Mapping[str, str]) -> set[Path]:
+def secret_by_default(settings: SandboxSettings, environment: Mapping[str, str]) -> set[Path]:
     secrets = [
         value
         for name, value in environment.items()
@@ -364,7 +364,7 @@ def _usable(listed: Iterable[str], closed: Sequence[Path]) -> list[Path]:
     return [path for path in paths if real_path(path) == path and not _is_within(path, closed)]
 
 
-def _matches(patterns: Iterable[str], layout: Layout) -> list[Path]:
+def matches(patterns: Iterable[str], layout: Layout) -> list[Path]:
     """A pattern with no wildcard stands for its path even if nothing is there."""
     from wcmatch import glob  # Late, so that the commands that only look start sooner.
 

@@ -76,6 +76,7 @@ class Actor(ABC):
         self.hooks = hooks = AgentHooks(execution, member, agent)
         self.user = User(me, hooks, run.can_ask, run.record.can_ask, execution.caller.answers_only_yes_or_no)
         gate.ask_user = self.user.decide if run.can_ask else None
+        workplace.questions.notify = partial(hooks.notify, "permission_prompt")
         self.memory = Memory(store, run.policy, run.environment, run.record.project, agent)
         self.skills = SkillSet(run, me, self.permissions, agent, hooks)
         self.lost_files = LostFiles(agent, workplace, self.background.commands, hooks, store.scratch / name)

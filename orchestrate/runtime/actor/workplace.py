@@ -10,6 +10,7 @@ from orchestrate.agents.interfaces import Feature
 from orchestrate.agents.transcript import Told
 from orchestrate.checks.commands import ProjectCommands, command_environment
 from orchestrate.checks.installs import sandbox_for_packages
+from orchestrate.checks.sandbox_questions import SandboxQuestions
 from orchestrate.checks.sandboxing import confine, new_sandbox
 from orchestrate.config.names import LEAD
 from orchestrate.policy.access import RunsCommand
@@ -22,6 +23,7 @@ from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.membership import Membership
 from orchestrate.runtime.actor.relocking import Relocking
 from orchestrate.tools.background import BackgroundCommands
+from orchestrate.tools.git.bridge import GitAccess
 from orchestrate.tools.toolbox import Toolbox
 from orchestrate.tools.workspace import Workspace
 from orchestrate.worktrees.checkout import Checkout
@@ -41,6 +43,7 @@ class Workplace(Feature):
         self._in_use: Worktree | None = None
         self._is_clean = False
         self.sandbox = new_sandbox(run)
+        self.questions = SandboxQuestions(run, me.name, lambda: gate.permissions)
         self.toolbox = Toolbox(me.name, self._new_workspace(), gate, run.store.emit)
 
     @property
@@ -107,7 +110,11 @@ class Workplace(Feature):
         run, name, site, gate = self._run, self._me.name, self._me.site, self._gate
         root, worktree = Path(site.directory), self._repository.worktree(site.worktree) if site.worktree else None
         can_be_undone = run.record.kind != "run" and run.has_users_files
-        confinement = confine(run, self.sandbox, lambda: gate.permissions, worktree)
+        if confinement := confine(run, self.sandbox, lambda: gate.permissions, worktree):
+            git = GitAccess(gate, run.environment_without_keys) if run.has_users_files and not worktree else None
+            confinement = replace(
+                confinement, questions=self.questions, git=git, sandbox_for_packages=self._sandbox_for_packages
+            )
         return Workspace(
             root,
             root,
@@ -116,7 +123,7 @@ class Workplace(Feature):
             aliases=tuple(map(Path, site.aliases)),
             originals=tuple(map(Path, run.policy.extensions.folders)),
             background=self._commands,
-            confinement=confinement and replace(confinement, sandbox_for_packages=self._sandbox_for_packages),
+            confinement=confinement,
             users_path=run.environment.get("PATH", ""),
             may_list=lambda path: gate.permissions.may_list(path),
             recorder=run.store.recorder(run.record.directory) if can_be_undone else None,

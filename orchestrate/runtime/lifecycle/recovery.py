@@ -38,7 +38,7 @@ async def recover(run: Run, repository: RunRepository) -> None:
     if run.record.branch:
         await _follow_branch(run, repository)
         await return_lost_submissions(run, repository)
-    await run.store.grants.update(lambda _: Grants())
+    await run.store.grants.update(lambda old: Grants(allowed=old.allowed))
     await run.store.roster.update(_recall_interrupted)
     if not run.store.batch():  # A batch says so itself.
         await run.store.warn(await _what_goes_on(run))

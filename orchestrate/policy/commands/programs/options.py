@@ -50,6 +50,9 @@ class Options:
         short = {f"-{name}": colons for name, colons in re.findall(r"([^:])(:*)", self.short)}
         return short | {f"--{name}": colons for name, colons in re.findall(r"([^:\s]+)(:*)", self.long)}
 
+    def needs_value(self, flag: str) -> bool:
+        return self._colons[flag] == ":"
+
     def read(self, words: Sequence[str], *, stop_at_operand: bool = False) -> ParsedOptions:
         given, rest = ParsedOptions(), list(reversed(words))
         while rest:
