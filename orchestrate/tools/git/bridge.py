@@ -129,7 +129,8 @@ class Bridge:
 
     def _is_users(self, cwd: Path) -> bool:
         """A repository that the agent has made is its own affair, in the sandbox."""
-        top = next((each for each in (cwd, *cwd.parents) if os.path.lexists(each / ".git")), None)
+        markers = (each / ".git" for each in (cwd, *cwd.parents))  # An empty one only reserves the name.
+        top = next((each.parent for each in markers if each.is_file() or (each / "HEAD").exists()), None)
         return top == self.checkout.root and cwd.is_dir()
 
     async def _check(self, words: Sequence[str], cwd: Path, protected: Sequence[Path]) -> None:

@@ -198,3 +198,20 @@ def test_a_credential_in_the_config_stays_hidden(user, remote):
     assert "example.invalid" in said
     assert "hunter2secret" not in said
     assert git(remote, "branch").strip() == "y"
+
+
+@pytest.mark.slow
+@needs("git-lfs")
+def test_it_commits_and_pushes_lfs_files_from_a_subfolder_of_a_linked_worktree(user, remote):
+    git(user.repo, "remote", "set-url", "origin", f"file://{remote}")
+    git(user.repo, "lfs", "install", "--local")
+    commit(user.repo, {".gitattributes": "*.bin filter=lfs\n", "a folder/kept.txt": ""})
+    hooks = user.repo / ".git/hooks"
+    scripts(hooks, {"pre-commit": "echo made > 'a folder/made.txt' && git add 'a folder/made.txt'"})
+    git(user.repo, "worktree", "add", "-q", "-b", "side", str(linked := user.repo.parent / "linked"))
+    user.cwd = linked / "a folder"
+    _, said = run(user, ["echo big > a.bin && git add a.bin && git commit -m Big && git push origin side"], *ANY_GIT)
+
+    assert "Exit code" not in said[0], said[0]
+    assert git(remote, "show", "side:a folder/made.txt") == "made"
+    assert [path.read_text() for path in remote.glob("lfs/objects/*/*/*")] == ["big\n"]
