@@ -35,7 +35,7 @@ class Handler(BaseHTTPRequestHandler):
         """Keep out of the output of the program under test."""
 
     def _serve(self) -> None:
-        self._request_id = new_id("req")
+        self._request_id, self._is_streaming = new_id("req"), False
         self._response_headers = {"request-id": self._request_id}
         try:
             self._route(self._read_body(), {name.lower(): value for name, value in self.headers.items()})
@@ -66,7 +66,8 @@ class Handler(BaseHTTPRequestHandler):
         path = urlsplit(self.path).path
         match self.command, path.split("/", 3)[1:]:
             case "POST", ["v1", "messages"]:
-                self._create_message(Request(raw, headers))
+                request: Request = Request(raw, headers, lambda seconds: self._keep_waiting(request, seconds))
+                self._create_message(request)
             case "POST", ["v1", "messages", "count_tokens"]:
                 self._send_json(200, service.count_tokens(raw))
             case "GET", ["v1", "models"]:
@@ -95,8 +96,20 @@ class Handler(BaseHTTPRequestHandler):
         elif reply.interruption == "cut":
             self.close_connection = True
 
+    def _keep_waiting(self, request: Request, seconds: float) -> None:
+        if request.body.get("stream"):
+            self._open_stream()
+            self._send_events([{"type": "ping"}], last=False)
+        if seconds > 0:
+            self._stay_silent(seconds)
+
+    def _open_stream(self) -> None:
+        if not self._is_streaming:
+            self._is_streaming = True
+            self._send_head(200, {"content-type": "text/event-stream; charset=utf-8", "transfer-encoding": "chunked"})
+
     def _stream(self, answer: Answer) -> None:
-        self._send_head(200, {"content-type": "text/event-stream; charset=utf-8", "transfer-encoding": "chunked"})
+        self._open_stream()
         self._send_events(content_events(answer), last=False)
         if answer.reply.interruption is None:
             self._send_events(closing_events(answer), last=True)
@@ -114,6 +127,9 @@ class Handler(BaseHTTPRequestHandler):
             raise ConnectionAbortedError("the connection closed while the server was silent")
 
     def _send_failure(self, failure: Failure) -> None:
+        if self._is_streaming:
+            self._send_events([error_body(failure, self._request_id)], last=True)
+            return
         if failure.retry_after is not None:
             self._response_headers["retry-after"] = f"{failure.retry_after:g}"
         self._send_json(failure.status, error_body(failure, self._request_id))

@@ -1,6 +1,7 @@
 """What a script, or a test afterwards, can ask about a request."""
 
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -24,8 +25,10 @@ class ToolResult:
 class Request:
     """One accepted request. Wherever several pieces of text make one string, newlines join them."""
 
-    def __init__(self, raw: bytes, headers: dict[str, str]) -> None:
+    def __init__(self, raw: bytes, headers: dict[str, str], wait: Callable[[float], None] = time.sleep) -> None:
         self.raw = raw
+        self.wait = wait
+        """For a slow script: pings the client and sleeps so many seconds. Raises `OSError` if the client has left."""
         self.headers = headers
         """Names are in lower case."""
         self.usage: dict[str, int] = {}
