@@ -28,6 +28,7 @@ from orchestrate.runs.record import RecordUpdate, RunRecord
 from orchestrate.runs.roster import Member, MemberUpdate, Roster, amend, wake
 from orchestrate.runs.snapshots import Departure, HandedIn, Snapshot
 from orchestrate.runs.storage import Storage, board_of
+from orchestrate.runs.team_notes import TeamNotes
 from orchestrate.store.document import Document
 from orchestrate.store.files import StoreError, make_private_folder, write_atomically, writing
 from orchestrate.store.lease import Lease
@@ -97,6 +98,7 @@ class RunStore:
         self.slash_commands: Document[SlashCommands] = namespace.document("commands", SlashCommands())
         self.policy: Document[Policy] = namespace.document("policy", Policy())
         self.grants: Document[Grants] = namespace.document("grants", Grants())
+        self.team_notes: Document[TeamNotes] = namespace.document("team-notes", TeamNotes())
         self.board = board_of(self.postgres, folder)
         self.mailbox: Mailbox = NamespaceMailbox(namespace)
         self.events: Log[Event] = namespace.log("events", Event, durable=False)

@@ -28,6 +28,7 @@ from orchestrate.runtime.landing.gates.gate import TaskFailedError
 from orchestrate.runtime.landing.own_check import try_own_check
 from orchestrate.runtime.landing.salvage import drop_branch_of, drop_copy_of_work, keep_unlanded_work
 from orchestrate.runtime.landing.submission import verdict_on
+from orchestrate.runtime.prompts.team import about_team
 from orchestrate.runtime.roles.attempt import OutOfTurnsError, TaskAttempt, declaration_of
 from orchestrate.runtime.roles.runners.model import ModelRunner
 from orchestrate.runtime.roles.runners.program import ProgramRunner
@@ -147,7 +148,9 @@ class Teammate(Actor):
             raise TaskFailedError(failure)
         state, earlier_work = await self.store.board.read(), await self._take_up_earlier_work(task)
         blockers = [state.get(blocker) for blocker in task.blocked_by]
-        brief = f"{prompts.task_brief(self.run, task, blockers, earlier_work)}\n\n{self._runner.closing}"
+        team = about_team(task, state, (await self.store.team_notes.read()).notes)
+        parts = [prompts.task_brief(self.run, task, blockers, earlier_work), team]
+        brief = "\n\n".join(filter(None, [*parts, self._runner.closing]))
         if self.me.member.pooled or not self._runner.can_go_on:
             has_changes = earlier_work or self.run.options.setup or self.hooks.has("WorktreeCreate")
             with self.workplace.known_to_be_clean(not has_changes):
