@@ -22,7 +22,7 @@ TOOL_NAMES = (
     *("Agent", "Bash", "Edit", "EnterWorktree", "ExitWorktree", "Glob", "Grep", "Merge", "Read", "SendMessage"),
     *("TaskCreate", "TaskGet", "TaskList", "TaskOutput", "TaskStop", "TaskUpdate", "TeamCreate", "TeamDelete"),
     *("Skill", "TodoWrite", "Write", "EnterPlanMode", "ExitPlanMode", "AskUserQuestion", "NotebookEdit", "Memory"),
-    *("WebFetch", "WebSearch", "ToolSearch", "ListMcpResources", "ReadMcpResource", "Diff"),
+    *("WebFetch", "WebSearch", "ToolSearch", "ListMcpResources", "ReadMcpResource", "Diff", "TeamNote"),
 )
 
 

@@ -18,6 +18,7 @@ from orchestrate.runtime.tools.plan_mode import PlanModeTools
 from orchestrate.runtime.tools.skill import SkillTools
 from orchestrate.runtime.tools.spawn import SpawnTools
 from orchestrate.runtime.tools.team import TeamTools
+from orchestrate.runtime.tools.team_note import team_note_tool
 from orchestrate.runtime.tools.web_fetch import fetch_tool
 from orchestrate.runtime.tools.web_search import search_tools
 from orchestrate.runtime.tools.worktree import WorktreeTools
@@ -53,6 +54,7 @@ class Toolset:
             *BoardTools(store, me, actor.hooks, run.options, run.definitions, role, actor.set_status).tools(),
             diff_tool(actor.repository),
             *self._messages.tools(),
+            team_note_tool(me),
             *self._spawning.tools(),
             *self._oversight.tools(),
             *self._merging.tools(),
