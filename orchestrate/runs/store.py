@@ -24,6 +24,7 @@ from orchestrate.mailbox.mail import Body, Idle, Mail, Message, Notice, Priority
 from orchestrate.mailbox.mailbox import Mailbox, NamespaceMailbox
 from orchestrate.models.throttle import Health
 from orchestrate.runs.assignment import Assignment, AssignmentUpdate
+from orchestrate.runs.edits import Edited
 from orchestrate.runs.record import RecordUpdate, RunRecord
 from orchestrate.runs.roster import Member, MemberUpdate, Roster, amend, wake
 from orchestrate.runs.snapshots import Departure, HandedIn, Snapshot
@@ -99,6 +100,7 @@ class RunStore:
         self.policy: Document[Policy] = namespace.document("policy", Policy())
         self.grants: Document[Grants] = namespace.document("grants", Grants())
         self.team_notes: Document[TeamNotes] = namespace.document("team-notes", TeamNotes())
+        self.edits: Log[Edited] = namespace.log("edits", Edited, durable=False)
         self.board = board_of(self.postgres, folder)
         self.mailbox: Mailbox = NamespaceMailbox(namespace)
         self.events: Log[Event] = namespace.log("events", Event, durable=False)

@@ -31,6 +31,7 @@ from orchestrate.runtime.actor.membership import Membership
 from orchestrate.runtime.actor.memory import Memory
 from orchestrate.runtime.actor.own_worktree import Isolation
 from orchestrate.runtime.actor.permissions import AgentPermissions
+from orchestrate.runtime.actor.shared_files import SharedFiles
 from orchestrate.runtime.actor.skills import SkillSet
 from orchestrate.runtime.actor.sync import SnapshotSync, WorktreeSync
 from orchestrate.runtime.actor.workplace import Workplace
@@ -80,6 +81,7 @@ class Actor(ABC):
         self.memory = Memory(store, run.policy, run.environment, run.record.project, agent)
         self.skills = SkillSet(run, me, self.permissions, agent, hooks)
         self.lost_files = LostFiles(agent, workplace, self.background.commands, hooks, store.scratch / name)
+        self.shared_files = SharedFiles(me, agent, workplace)
         self.sync = WorktreeSync()
         if isinstance(repository, SharedRepository) and member.is_supervised:
             self.sync = SnapshotSync(run, repository, me, workplace, agent, self.background)
@@ -98,6 +100,7 @@ class Actor(ABC):
             self.sync,
             hooks,
             self.lost_files,
+            self.shared_files,
         ]
         self._features = list(filter(self.uses, features))
         for feature in self._features:

@@ -1,6 +1,6 @@
 """Where an agent works: the user's files or a worktree, and the sandbox of its commands."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +20,7 @@ from orchestrate.runs.assignment import Site
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runtime import prompts
+from orchestrate.runtime.actor.conflicts import describe_conflicts
 from orchestrate.runtime.actor.membership import Membership
 from orchestrate.runtime.actor.relocking import Relocking
 from orchestrate.tools.background import BackgroundCommands
@@ -84,6 +85,11 @@ class Workplace(Feature):
             self._run.options.verify_timeout,
         )
         return Relocking(root, self.toolbox.workspace, lambda: self._gate.permissions, seconds, worktree)
+
+    async def describe_conflicts(self, paths: Sequence[str]) -> str:
+        return await describe_conflicts(
+            paths, self.own_worktree, self._run.store.board, self._gate.permissions.may_list
+        )
 
     @contextmanager
     def known_to_be_clean(self, is_clean: bool) -> Iterator[None]:

@@ -89,17 +89,17 @@ def task_brief(run: Run, task: Task, blockers: Sequence[Task], earlier_work: str
     return "\n\n".join([*parts, *_started_in(run)])
 
 
-def earlier_work(conflicts: Sequence[str], setup_failure: str | None) -> str:
+def earlier_work(conflicts: Sequence[str], details: str, setup_failure: str | None) -> str:
     found = "Your worktree holds its changes, uncommitted, on top of the latest landed code. Keep what is sound."
-    return "\n\n".join(filter(None, [found, _conflicts(conflicts) if conflicts else None, setup_failure]))
+    return "\n\n".join(filter(None, [found, _conflicts(conflicts) if conflicts else None, details, setup_failure]))
 
 
-def repair_request(task: Task, attempts: int, conflicts: Sequence[str], setup_failure: str | None) -> str:
+def repair_request(task: Task, attempts: int, conflicts: Sequence[str], details: str, setup_failure: str | None) -> str:
     used = f" (attempt {task.attempts} of {attempts})" if task.attempts else ""
     parts = [f"Your work on task {task.id} has not landed{used}.", task.feedback]
     parts.append("Your worktree now holds the latest landed code, with your changes on top.")
     if conflicts:
-        parts.append(_conflicts(conflicts))
+        parts += [_conflicts(conflicts), details]
     if setup_failure and setup_failure.partition("\n")[0] not in (task.feedback or ""):
         parts.append(setup_failure)
     parts.append("Fix this, then end your turn with an account of the whole task, to submit it again.")
@@ -199,13 +199,13 @@ def forked_into(directory: str) -> str:
     return notice(f"You now work in {directory}. What was changed in another run's worktree is not there.")
 
 
-def working_in(directory: str, conflicts: Sequence[str]) -> str:
+def working_in(directory: str, conflicts: Sequence[str], details: str) -> str:
     markers = (
         f" These conflict with what has landed since, and hold markers: {listing(conflicts, 100)}." if conflicts else ""
     )
     return notice(
         f"You work in {directory}, with any unmerged changes of yours. Read files again before editing.{markers}"
-        f"{how_to_lock(conflicts)}"
+        f"{how_to_lock(conflicts)}\n\n{details}".strip()
     )
 
 

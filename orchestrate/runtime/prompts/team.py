@@ -27,6 +27,19 @@ def about_team(task: Task, state: BoardState, notes: Sequence[TeamNote]) -> str:
     return reminder("\n".join(parts)) if parts else ""
 
 
+def also_edited(shared: Sequence[tuple[str, Task]]) -> str:
+    """Takes files, each with another task that is changing it. Empty if there are none."""
+    by_task: dict[str, list[str]] = {}
+    for path, task in shared:
+        by_task.setdefault(f"{named(task)} ({task.owner})", []).append(path)
+    lines = [f"Task {task} is also changing {listing(paths)}." for task, paths in by_task.items()]
+    advice = (
+        "Go on, but keep your changes there small and do not move or reformat lines, so that both merge. "
+        "If you must agree on something, write to its owner."
+    )
+    return "\n".join([*lines[:_MOST_SIBLINGS], advice]) if lines else ""
+
+
 def named(task: Task) -> str:
     return f'{task.id} "{one_line(task.subject, 80)}"'
 

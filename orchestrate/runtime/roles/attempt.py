@@ -73,7 +73,7 @@ class TaskAttempt:
         if self.runner.makes_tool_calls:
             return await self.runner.work()
         await self.author.lost_files.tell()
-        async with self.worktree.known_files.changing():
+        async with self.author.shared_files.watching(), self.worktree.known_files.changing():
             return await self.runner.work()
 
     def _judge(self, handover: Handover) -> bool:

@@ -73,7 +73,8 @@ class Child(Actor):
             is_news = is_revived and self.agent.conversation.mark != mark
             conflicts = await self.isolation.enter(self._source, assignment.work, mark if is_news else None)
             if is_news and self.agent.conversation.has_begun:
-                await self.agent.tell(prompts.working_in(self.me.site.directory, conflicts), mark)
+                details = await self.workplace.describe_conflicts(conflicts)
+                await self.agent.tell(prompts.working_in(self.me.site.directory, conflicts, details), mark)
         elif assignment.isolation == "on_write":
             self.agent.toolbox.before_first_change = self._isolate
         if not self.agent.conversation.has_begun:

@@ -172,7 +172,10 @@ class Teammate(Actor):
             await self._start_from_tip()
             return None
         conflicts = await self.workplace.relocking(self.worktree).after_catching_up(conflicts)
-        return well_formed(prompts.earlier_work(conflicts, None if conflicts else await self.workplace.set_up()))
+        details = await self.workplace.describe_conflicts(conflicts)
+        return well_formed(
+            prompts.earlier_work(conflicts, details, None if conflicts else await self.workplace.set_up())
+        )
 
     async def _start_from_tip(self) -> None:
         is_new = not self.worktree.exists
@@ -193,7 +196,8 @@ class Teammate(Actor):
             if found and not (conflicts or setup_failure) and (task.feedback or "").startswith(CONFLICTS):
                 await self.agent.tell(well_formed(prompts.locked_again(found)), marks.attempt_at(task))
                 return Handover()
-        request = prompts.repair_request(task, self.run.options.attempts, conflicts, setup_failure)
+        details = await self.workplace.describe_conflicts(conflicts)
+        request = prompts.repair_request(task, self.run.options.attempts, conflicts, details, setup_failure)
         await self.agent.tell(well_formed(request), marks.attempt_at(task))
         return None
 

@@ -17,7 +17,7 @@ from orchestrate.concurrency import in_background
 from orchestrate.store.files import WriteError, open_real, open_real_folder, remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
 from orchestrate.text import MB
-from orchestrate.worktrees.git import Git, GitError, nul_separated
+from orchestrate.worktrees.git import Change, Git, GitError, changes, nul_separated
 
 INDEX_FILE = "known.index"
 
@@ -71,6 +71,10 @@ class KnownFiles:
         listed = (await self._git.run("ls-files", "-z", "--others")).fields if self._is_usable else []
         written = self._written_names()
         return [self.root / name for name in listed if name not in written]
+
+    async def changes_from(self, commit: str) -> list[Change]:
+        """As of the latest `record`. It looks at no file, so it is quick in a worktree of any size."""
+        return await changes(self._git, commit) if self._is_usable else []
 
     @asynccontextmanager
     async def changing(self) -> AsyncIterator[None]:

@@ -254,6 +254,11 @@ class Worktree:
     async def changes_in(self, snapshot: str) -> Sequence[Change]:
         return await self._changes_to(await self.repository.tree_of(snapshot))
 
+    async def known_changes(self) -> list[str]:
+        """The paths that the agent's commands have changed so far."""
+        found = await self.known_files.changes_from(self.base)
+        return [change.path for change in found if not self._memory.leftovers.explains(change)]
+
     async def catch_up(self, tip: str, occasion: str | None = None) -> Sequence[str]:
         """Put the agent's changes on top of `tip`, still uncommitted. Returns the paths that conflict.
 
