@@ -52,6 +52,7 @@ async def run_bash(arguments: BashArguments, call: Call) -> str:
         output=output,
         seconds=seconds,
         call_id=call.id,
+        preamble=(preamble := workspace.preamble()),
     )
     if arguments.run_in_background:
         if not workspace.background:
@@ -62,7 +63,7 @@ async def run_bash(arguments: BashArguments, call: Call) -> str:
         return f"Started {started} in the background. One notice follows when it ends.\nOutput file: {output}"
     last_directory = Path(workspace.environment.get("TMPDIR", workspace.outputs), f".{output.stem}.cwd")
     remember_directory = shlex.quote(f"pwd -P 2>/dev/null >| {shlex.quote(str(last_directory))}")
-    run = partial(run, preamble=f"trap {remember_directory} EXIT; ")
+    run = partial(run, preamble=f"{preamble}trap {remember_directory} EXIT; ")
     if workspace.background and workspace.background.takes_over:
         finished = await workspace.background.attend(call.id, command, output, partial(run, seconds=math.inf), seconds)
     else:

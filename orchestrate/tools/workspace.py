@@ -69,6 +69,8 @@ class Workspace:
     confinement: Confinement | None = None
     users_path: str | None = None
     """PATH as the user has it. The one in `environment` may lead into a worktree."""
+    preamble: Callable[[], str] = field(default=lambda: "")
+    """Shell code that runs before each of the model's commands."""
     may_list: Callable[[Path], bool] = field(default=lambda _: True)
     """Whether a search may take in this file."""
     recorder: "Recorder | None" = None

@@ -1,5 +1,7 @@
 """Where an agent works: the user's files or a worktree, and the sandbox of its commands."""
 
+import os
+import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -104,6 +106,8 @@ class Workplace(Feature):
         site, root = self._me.site, Path(self._me.site.directory)
         tree = self._repository.worktree(site.worktree) if site.worktree else await Checkout.around(root)
         told = [Told(await surroundings(self._me.name, root, tree.git if tree else None, is_clean=self._is_clean))]
+        if self._me.member.kind not in ("lead", "teammate") and (commands := prompts.project_commands(self._run)):
+            told.append(Told(commands))
         return [*told, Told(prompts.agent_types(self._run.definitions))] if self.toolbox.offers("Agent") else told
 
     async def _sandbox_for_packages(self, command: RunsCommand) -> Sandbox | None:
@@ -111,6 +115,18 @@ class Workplace(Feature):
         if sandbox and self._own:  # If this task does not land, the next must not inherit its packages.
             await self._own.forget_setup()
         return sandbox
+
+    def _path_preamble(self) -> str:
+        """Puts what set-up installed on the PATH of the agent's own commands, and so of no check or hook.
+
+        The agent can write there. So where rules allow only some commands, it goes last and takes the place of none.
+        """
+        run, name = self._run, self._me.site.worktree
+        if not (run.options.setup and name and (folders := self._repository.worktree(name).program_folders)):
+            return ""
+        installed = shlex.quote(os.pathsep.join(map(str, folders)))
+        is_first = run.lets_run_commands and not run.policy.sandbox.excluded_commands
+        return f'PATH={installed}:"$PATH"; ' if is_first else f'PATH="$PATH":{installed}; '
 
     def _new_workspace(self) -> Workspace:
         run, name, site, gate = self._run, self._me.name, self._me.site, self._gate
@@ -131,6 +147,7 @@ class Workplace(Feature):
             background=self._commands,
             confinement=confinement,
             users_path=run.environment.get("PATH", ""),
+            preamble=self._path_preamble,
             may_list=lambda path: gate.permissions.may_list(path),
             recorder=run.store.recorder(run.record.directory) if can_be_undone else None,
         )

@@ -50,6 +50,8 @@ def lead_brief(run: Run, board: str | None) -> str:
     facts.append(
         f"Every landing must pass `{options.verify}`." if options.verify else "The run has no check of its own."
     )
+    if options.setup:
+        facts.append(f"Each worktree is set up with `{options.setup}`.")
     if run.record.tolerated_failure:
         facts.append(f"That check fails now, and gates landings from its first pass. {run.record.tolerated_failure}")
     if not run.lets_run_commands:
@@ -87,6 +89,17 @@ def task_brief(run: Run, task: Task, blockers: Sequence[Task], earlier_work: str
         why = f" Why:\n{task.feedback}" if task.feedback else ""
         parts.append(notice(f"An earlier try at this task did not land.{why}\n\n{earlier_work or 'You start afresh.'}"))
     return "\n\n".join([*parts, *_started_in(run)])
+
+
+def project_commands(run: Run) -> str:
+    """For an agent that has no task's brief to tell it. Empty if the run has neither."""
+    facts = [f"Work must pass the check `{run.options.verify}` to land."] if run.options.verify else []
+    if run.options.setup:
+        facts.append(
+            f"Each worktree is set up with `{run.options.setup}`, and what that installs there is on PATH. "
+            "It need be run by hand only after a change of dependencies."
+        )
+    return reminder("\n".join(facts)) if facts else ""
 
 
 def earlier_work(conflicts: Sequence[str], details: str, setup_failure: str | None) -> str:

@@ -1,6 +1,7 @@
 """One agent's working directory: a detached worktree of the private repository, reused from task to task."""
 
 import json
+import os
 import shutil
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
@@ -138,6 +139,13 @@ class Worktree:
     @property
     def installing_since(self) -> float | None:
         return self._memory_file.stat().st_mtime if self._memory.installing else None
+
+    @property
+    def program_folders(self) -> list[Path]:
+        """Of the virtual environments and `node_modules` that set-up made. The outermost come first."""
+        names = sorted(self._memory.leftovers.installations, key=lambda name: (name.count("/"), name))
+        made = (self.path / name for name in names if not os.path.lexists(self.path / name / ".git"))
+        return [each / (".bin" if each.name == "node_modules" else "bin") for each in made]
 
     async def base_tree(self) -> str:
         return await self.repository.tree_of(self.base)
