@@ -76,6 +76,7 @@ async def run_bash(arguments: BashArguments, call: Call) -> str:
     text = excerpt(output, MAX_OUTPUT_BYTES).rstrip() + finished.note + _follow_directory(workspace, last_directory)
     if output.stat().st_size <= MAX_OUTPUT_BYTES:
         output.unlink()
+    workspace.note_command(arguments.command, text)
     return _judged(arguments.command, finished, text, seconds)
 
 

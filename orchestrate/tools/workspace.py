@@ -3,6 +3,8 @@
 import hashlib
 import re
 import shlex
+import time
+from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from orchestrate.tools.checkpoints.recorder import Recorder
 
 _LEAST_EXCERPT = 300
+_COMMANDS_KEPT = 20
 
 
 class SeenFile(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -31,6 +34,8 @@ class SeenFile(msgspec.Struct, frozen=True, omit_defaults=True):
     """The `Read` call that showed it, if one did."""
     lines: tuple[int, int] | None = None
     """That call's offset and limit."""
+    is_partly_known: bool = False
+    """It was edited on the strength of a command's output, which is not enough to replace all of it."""
 
 
 class WorkspaceChanges(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -75,6 +80,7 @@ class Workspace:
     """Whether a search may take in this file."""
     recorder: "Recorder | None" = None
     """Of the user's own directory, so that changes there can be undone. None in a swarm, and on a worker."""
+    _commands: deque[tuple[int, str]] = field(default_factory=lambda: deque(maxlen=_COMMANDS_KEPT))
     _traced_cwd: Path | None = None
     _traced_seen: dict[Path, SeenFile] = field(default_factory=dict)
     _untraced: dict[Path, SeenFile] = field(default_factory=dict)
@@ -134,6 +140,7 @@ class Workspace:
 
     def start_afresh(self) -> None:
         self.cwd = self.root
+        self._commands.clear()
         self._traced_cwd, self.seen, self._traced_seen, self._untraced = None, {}, {}, {}
 
     def output_of(self, call_id: str) -> Path:
@@ -142,6 +149,15 @@ class Workspace:
     def note_seen(self, files: Mapping[Path, SeenFile]) -> None:
         self.seen |= files
         self._untraced |= files
+
+    def note_command(self, command: str, output: str) -> None:
+        self._commands.append((time.time_ns(), f"{command}\n{output}"))
+
+    def commands_showed(self, text: str, path: Path) -> bool:
+        """Whether recent commands have shown each line of `text` since the file last changed."""
+        changed_at = path.stat().st_ctime_ns
+        shown = "\n".join(each for ended_at, each in tuple(self._commands) if ended_at >= changed_at)
+        return bool(text.strip()) and all(line.strip() in shown for line in text.split("\n"))
 
     def new_traces(self) -> WorkspaceChanges:
         """What has changed since the last call of this."""

@@ -154,7 +154,8 @@ class SpawnTools:
             isolation="on_write",
         )
         if member.kind == "fork":
-            seen = {str(path): file.digest for path, file in agent.toolbox.workspace.seen.items()}
+            files = agent.toolbox.workspace.seen.items()
+            seen = {str(path): file.digest for path, file in files if not file.is_partly_known}
             assignment = replace(assignment, tools=tuple(tool.name for tool in agent.toolbox.own()), seen=seen)
         if arguments.isolation or (role and role.isolated):
             await self.repository.open()  # Outside a repository, this says why not.

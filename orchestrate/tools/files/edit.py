@@ -28,8 +28,8 @@ class EditArguments(Arguments, kw_only=True):
 
 async def _run(arguments: EditArguments, call: Call) -> str:
     path = as_judged(locate(arguments.file_path, call.workspace), call)
-    _texts(arguments)  # What is wrong with the call itself is said first.
-    places = await edit_existing(path, call, partial(_edited, arguments))
+    old, _ = _texts(arguments)  # What is wrong with the call itself is said first.
+    places = await edit_existing(path, call, partial(_edited, arguments), old)
     return f"Edited {label(path, call.workspace)}: replaced {places}."
 
 

@@ -22,11 +22,15 @@ _LOCK_ATTEMPTS = 500
 _LOCK_PAUSE_SECONDS = 0.01
 
 
-def revise(path: Path, call: Call, change: Callable[[str], str]) -> bool:
-    """Replace the text of `path` with `change(text)`, and say whether the file is new. For a trio worker thread."""
+def revise(path: Path, call: Call, change: Callable[[str], str], part: str = "") -> bool:
+    """Replace the text of `path` with `change(text)`, and say whether the file is new. For a trio worker thread.
+
+    If only a `part` of the text is replaced, it is enough that a command has shown that.
+    """
     workspace = call.workspace
     with open_real_folder(path.parent, create=True) as folder, _one_writer_in(folder):
-        before, encoding = _as_last_seen(path, workspace) if path.exists() else (None, Encoding())
+        before, encoding = _load(path, label(path, workspace)) if path.exists() else (None, Encoding())
+        is_known = before is None or _check_seen(path, before, part, workspace)
         with _explaining_encoding(label(path, workspace), encoding):
             old = encoding.decode(before) if before else ""
             new = change(old)
@@ -35,12 +39,12 @@ def revise(path: Path, call: Call, change: Callable[[str], str]) -> bool:
             overwrite(path, data, folder)
         else:
             write_atomically(path, data, folder=folder)
-    workspace.note_seen({path: SeenFile(digest_of(data))})
+    workspace.note_seen({path: SeenFile(digest_of(data), is_partly_known=not is_known)})
     call.show_change(old, new)
     return before is None
 
 
-async def edit_existing(path: Path, call: Call, edit: Callable[[str], tuple[str, str]]) -> str:
+async def edit_existing(path: Path, call: Call, edit: Callable[[str], tuple[str, str]], part: str = "") -> str:
     """`revise` a file that must exist. `edit` returns the new text and a description, which is passed on."""
     description = ""
 
@@ -51,7 +55,7 @@ async def edit_existing(path: Path, call: Call, edit: Callable[[str], tuple[str,
 
     def in_thread() -> None:
         require_existing(path, call.workspace)
-        revise(path, call, change)
+        revise(path, call, change, part)
 
     await trio.to_thread.run_sync(in_thread)
     return description
@@ -85,15 +89,18 @@ def _load(path: Path, name: str) -> tuple[bytes, Encoding]:
         return file.raw.read(), file.encoding
 
 
-def _as_last_seen(path: Path, workspace: Workspace) -> tuple[bytes, Encoding]:
-    content, encoding = _load(path, name := label(path, workspace))
-    if path not in workspace.seen:
+def _check_seen(path: Path, content: bytes, part: str, workspace: Workspace) -> bool:
+    """Raises unless the model knows what it replaces. Returns whether it knows the rest of the file too."""
+    name, seen = label(path, workspace), workspace.seen.get(path)
+    is_current = seen is not None and seen.digest == digest_of(content)
+    is_known = is_current and not (seen and seen.is_partly_known)
+    if not (is_known or (part and (is_current or workspace.commands_showed(part, path)))):
+        if seen and not is_current:
+            raise ToolError(f"{name} has changed since you last saw it. Read it again, then redo your change.")
         raise ToolError(f"{name} exists and you have not read it. Read it first.")
-    if workspace.seen[path].digest != digest_of(content):
-        raise ToolError(f"{name} has changed since you last saw it. Read it again, then redo your change.")
     if not os.access(path, os.W_OK):  # A rename would get around the permission.
         raise ToolError(f"{name} is read-only.")
-    return content, encoding
+    return is_known
 
 
 @contextmanager
