@@ -11,9 +11,10 @@ from typing import Protocol
 
 from msgspec.structs import replace
 
+from orchestrate.agents.archive import archive
 from orchestrate.agents.attachments import admitted, surplus
 from orchestrate.agents.conversation import Conversation
-from orchestrate.agents.framing import GO_ON
+from orchestrate.agents.framing import GO_ON, reminder
 from orchestrate.agents.history import abridged, blocks_in, encode
 from orchestrate.agents.restoration import Restoration, fitted
 from orchestrate.agents.transcript import Cleared, Condensed, MediaDropped, Record, Told
@@ -40,11 +41,17 @@ _REQUEST_TOO_LARGE = 413
 # A compaction that left more than these shares of the room in use would soon be followed by another.
 _FULL_AFTER_CLEARING = 0.6
 _FULL_AFTER_SUMMARY = 0.75
+_NEARLY_FULL = 0.8
 # What other agents said cannot be had again by repeating the call.
 _NEVER_CLEARED = ("Agent", "SendMessage", "TaskOutput", "ToolSearch")
 
 _SUMMARY_REQUEST = packaged_text(__package__, "summary_request.md")
 _CLEARED = "[This old result was cleared to make room.]"
+_WARNING_KEY = "nearly full"
+_WARNING = reminder(
+    f"Your context is nearly full, so all but the last {_RESULTS_KEPT} tool results may soon be cleared. "
+    "Say in your next reply whatever you still need from them."
+)
 _DROPPED = "It was removed, because a request can hold only so many."
 _REFUSED = "It was removed, because the service refused a request that held it."
 
@@ -92,6 +99,7 @@ class Compactor:
             await self._rewrite(MediaDropped(count, _DROPPED), "thinned")
         if time.time() - conversation.replied_at > _CACHE_SECONDS:  # So a rewrite costs nothing more.
             await self._clear_results(int(self.window.scaled(_WORTH_CLEARING_TOKENS) * conversation.bytes_per_token))
+        await self._warn_if_nearly_full()
         problem = "The reply ran into the end of the window." if conversation.has_overflowed else None
         attempts = 0
         while True:
@@ -144,12 +152,20 @@ class Compactor:
             return None
         return await self.hooks.refusal_of_summary(instructions)
 
+    async def _warn_if_nearly_full(self) -> None:
+        conversation, most = self.conversation, self.window.threshold
+        is_due = _WARNING_KEY not in conversation.asides and _NEARLY_FULL * most < conversation.tokens < most
+        if is_due and not conversation.is_paused and _clearable_results(conversation):
+            await self.record(Told(_WARNING, key=_WARNING_KEY))
+
     async def _clear_results(self, least_gain: int) -> bool:
         """Only if that frees enough: it voids the cache, which a summary could have read from."""
         gains = _clearable_results(self.conversation)
         if not gains or sum(gains.values()) < least_gain:
             return False
+        where = await archive(self.conversation, self.toolbox.workspace)
         await self._rewrite(Cleared(tuple(gains), _CLEARED), "cleared")
+        await self.record(Told(reminder(f"Old tool results were cleared, as they may be again. {where}".strip())))
         return True
 
     async def _condense(self, attempt: int, instructions: str | None = None) -> str | None:
@@ -172,7 +188,7 @@ class Compactor:
             await self.emit(Warned(f"The conversation of {self.agent} could not be summarised. {error}"))
             return str(error)
         room = self._room_after(attempt)
-        restoration = Restoration(conversation, workspace, self.window, room)
+        restoration = Restoration(conversation, workspace, self.window, room, await archive(conversation, workspace))
         texts, kept = await restoration.compose(summary.text, await self.restore_context(room // 5), bare=attempt > 0)
         await self._rewrite(Condensed(tuple(texts), kept, summary.text, summary.model, summary.usage), "summarised")
         if self.hooks:

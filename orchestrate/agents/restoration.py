@@ -37,6 +37,7 @@ class Restoration:
     window: Window
     room: int
     """Bytes for all that is put back."""
+    about_transcript: str
 
     async def compose(self, summary: str, restored: Sequence[str], *, bare: bool) -> tuple[list[str], int]:
         """The texts of the first message, and how many sealed messages follow it.
@@ -63,7 +64,7 @@ class Restoration:
         return texts, max(0, self.conversation.sealed_count - start)
 
     def _own_state(self) -> str:
-        parts = [f"Your working directory is now {self.workspace.cwd}."]
+        parts = [f"Your working directory is now {self.workspace.cwd}.", *filter(None, [self.about_transcript])]
         if running := self.workspace.background and self.workspace.background.still_running():
             parts.append("Still running in the background:")
             parts += (f"{name}: {command}" for name, command in running.items())
