@@ -23,6 +23,10 @@ async def write_todos(arguments: TodoArguments, _call: Call) -> str:
     return "\n".join(f"{_BOXES[todo.status]} {todo.content}" for todo in arguments.todos) or "The list is empty."
 
 
+def count_completed(todo_list: str) -> int:
+    return sum(line.startswith(_BOXES["completed"]) for line in todo_list.split("\n"))
+
+
 def _summary(arguments: TodoArguments) -> str:
     done = sum(todo.status == "completed" for todo in arguments.todos)
     current = (todo.active_form or todo.content for todo in arguments.todos if todo.status == "in_progress")

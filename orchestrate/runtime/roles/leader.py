@@ -26,6 +26,7 @@ from orchestrate.runtime.roles.forking import FORKED
 from orchestrate.runtime.roles.news_of_move import news_of_move
 from orchestrate.runtime.roles.quiet import wait_until_quiet
 from orchestrate.runtime.roles.restarts import Restarts, describe_crash, is_crash
+from orchestrate.runtime.roles.todo_reminder import remind_to_verify
 from orchestrate.runtime.tools.slash_commands import TypedCommands
 from orchestrate.runtime.tools.structured_output import StructuredOutput
 from orchestrate.runtime.tools.toolset import Toolset
@@ -93,6 +94,7 @@ class Leader(Actor):
         if member.kind != "lead":
             self.agent.on_checkpoint = run.store.recorder(run.record.directory).mark
             self.agent.asides.sources.append(partial(news_of_move, run.record))
+        self.agent.before_step.append(partial(remind_to_verify, self.agent))
         self._toolset = Toolset(self)
         self._typed_commands = TypedCommands(self.agent, self.skills, self._toolset.skill, execution.servers.prompts)
         self.agent.before_step.append(self._typed_commands.take)
