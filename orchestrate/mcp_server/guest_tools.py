@@ -22,7 +22,7 @@ class ClaimArguments(WaitArguments, kw_only=True):
 
 
 class SubmitArguments(WaitArguments, kw_only=True):
-    summary: Annotated[Words, Meta(description="What now exists. It is the commit message, and later tasks read it")]
+    summary: Annotated[Words, Meta(description="What now exists, for later tasks, and then the commit message")]
     needs_no_change: Annotated[bool, Meta(description="The task is complete though no file has changed")] = False
 
 

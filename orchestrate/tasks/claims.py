@@ -69,19 +69,23 @@ def release(state: BoardState, claimed: Task) -> Change:
     return Change((replace(task, status="pending", owner=None, fence=task.fence + 1),))
 
 
-def submit(state: BoardState, claimed: Task, commit: str, result: str | None) -> Change:
+def submit(state: BoardState, claimed: Task, commit: str, result: str | None, message: str | None = None) -> Change:
     task = _still_held(state, claimed, "in_progress")
+    task = replace(task, commit_message=message or task.commit_message)
     attempts = task.attempts + 1
     return Change(
         (replace(task, status="landing", submission=commit, result=result, attempts=attempts, feedback=None),)
     )
 
 
-def submit_for(state: BoardState, task_id: str, author: str, commit: str, result: str | None) -> Change:
+def submit_for(
+    state: BoardState, task_id: str, author: str, commit: str, result: str | None, message: str | None = None
+) -> Change:
     """Claim and submit in one step, for work that was done before it had a task."""
     task = state.get(task_id)
     if task.status in (*HELD, "completed"):
         raise BoardError(f"Task {task_id!r} {status_in_words(task.status)}.")
+    task = replace(task, commit_message=message or task.commit_message)
     claimed = replace(task, owner=author, drafted_by=None, fence=task.fence + 1, attempts=task.attempts + 1, error=None)
     return Change((replace(claimed, status="landing", submission=commit, result=result, feedback=None),))
 

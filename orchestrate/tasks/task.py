@@ -96,6 +96,8 @@ class Task(TaskSpec, frozen=True, kw_only=True):
     kept: str | None = None
     """The commit that was put on that branch, for workers, which do not have the branch."""
     result: str | None = None
+    commit_message: str | None = None
+    """As its author last wrote it."""
     error: str | None = None
 
     @property

@@ -25,6 +25,7 @@ from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.conflicts import describe_conflicts
 from orchestrate.runtime.actor.membership import Membership
 from orchestrate.runtime.actor.relocking import Relocking
+from orchestrate.runtime.landing.commit_message import commit_guidance
 from orchestrate.tools.background import BackgroundCommands
 from orchestrate.tools.git.bridge import GitAccess
 from orchestrate.tools.toolbox import Toolbox
@@ -45,6 +46,7 @@ class Workplace(Feature):
         self._own: Worktree | None = None
         self._in_use: Worktree | None = None
         self._is_clean = False
+        self._commit_guidance = ""
         self.sandbox = new_sandbox(run)
         self.questions = SandboxQuestions(run, me.name, lambda: gate.permissions)
         self.toolbox = Toolbox(me.name, self._new_workspace(), gate, run.store.emit)
@@ -87,6 +89,14 @@ class Workplace(Feature):
             self._run.options.verify_timeout,
         )
         return Relocking(root, self.toolbox.workspace, lambda: self._gate.permissions, seconds, worktree)
+
+    async def commit_guidance(self) -> str:
+        """For an agent whose worktree goes to the merge queue. It is the same for all of its tasks."""
+        if not self._commit_guidance:
+            worktree = self._repository.worktree(self._me.site.worktree or LEAD)
+            base = self._run.record.base or worktree.base
+            self._commit_guidance = await commit_guidance(worktree.git, base, self._gate.permissions.may_list)
+        return self._commit_guidance
 
     async def describe_conflicts(self, paths: Sequence[str]) -> str:
         return await describe_conflicts(

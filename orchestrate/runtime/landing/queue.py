@@ -15,12 +15,13 @@ from orchestrate.events import TaskLanded, TaskReturned
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
+from orchestrate.runtime.landing.commit_message import message_for
 from orchestrate.runtime.landing.holds import Holds
 from orchestrate.runtime.prompts import reviews
 from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import ChangedCheck, Task
-from orchestrate.text import one_line, well_formed
+from orchestrate.text import well_formed
 from orchestrate.worktrees.git import GitError, changes
 from orchestrate.worktrees.merge.queue import Landed, MergeQueue, OldCheckFailure, Outcome, Returned, Submission
 
@@ -192,8 +193,9 @@ def _submitted(state: BoardState) -> dict[str, Task]:
 
 def _submission(task: Task) -> Submission:
     assert task.submission
-    message = f"{one_line(task.subject, 200)}\n\n{task.result or ''}"
-    return Submission(task.id, task.submission, message, task.verify, may_change_check=bool(task.changed_check))
+    return Submission(
+        task.id, task.submission, message_for(task), task.verify, may_change_check=bool(task.changed_check)
+    )
 
 
 def _old_check_of(task: Task) -> OldCheckFailure | None:

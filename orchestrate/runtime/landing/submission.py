@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrate.runs.assignment import Work
+from orchestrate.runtime.landing.commit_message import split_reply
 from orchestrate.runtime.landing.gates import GATES
 from orchestrate.runtime.landing.gates.gate import Gate, Submission
 from orchestrate.tasks import claims
@@ -84,10 +85,11 @@ async def findings_in(submission: Submission) -> list[str]:
 
 async def enqueue(board: Board, task: Task, author: str, commit: str, result: str) -> Task:
     """If nobody holds the task, it is claimed for `author` in the same write."""
+    result, message = split_reply(result)
     if task.status in HELD:
-        (task,) = await board.commit(claims.submit, task, commit, result or None)
+        (task,) = await board.commit(claims.submit, task, commit, result or None, message)
     else:
-        (task,) = await board.commit(claims.submit_for, task.id, author, commit, result or None)
+        (task,) = await board.commit(claims.submit_for, task.id, author, commit, result or None, message)
     return task
 
 

@@ -80,7 +80,9 @@ class Child(Actor):
         if not self.agent.conversation.has_begun:
             assert assignment.model
             prompt = f"{(self._role and self._role.prompt) or ENGINEER_PROMPT}\n\n{prompts.CHILD_PROMPT}"
-            await self.begin(assignment.model, prompt, assignment.prompt)
+            may_land = self._source.is_view and self.me.member.can_edit
+            guidance = f"{await self.workplace.commit_guidance()}\n\n" if may_land else ""
+            await self.begin(assignment.model, prompt, guidance + assignment.prompt)
 
     async def _parents_role(self) -> Definition | None:
         parent = (await self.store.roster.read()).members[self.me.member.parent or ""]

@@ -150,7 +150,7 @@ class Teammate(Actor):
         blockers = [state.get(blocker) for blocker in task.blocked_by]
         team = about_team(task, state, (await self.store.team_notes.read()).notes)
         parts = [prompts.task_brief(self.run, task, blockers, earlier_work), team]
-        brief = "\n\n".join(filter(None, [*parts, self._runner.closing]))
+        brief = "\n\n".join(filter(None, [*parts, await self.workplace.commit_guidance(), self._runner.closing]))
         if self.me.member.pooled or not self._runner.can_go_on:
             has_changes = earlier_work or self.run.options.setup or self.hooks.has("WorktreeCreate")
             with self.workplace.known_to_be_clean(not has_changes):
@@ -360,6 +360,8 @@ class Teammate(Actor):
                     if conversation.has_begun
                     else prompts.joining_team(self.me.member, self.me.assignment)
                 )
+                if self.me.member.can_edit:  # What it changes now lands too.
+                    welcome += f"\n\n{await self.workplace.commit_guidance()}"
                 await self._take_runner(None).begin(welcome, mark)
 
     def runner_for(self, task: Task | None) -> Runner:

@@ -33,7 +33,7 @@ _SHOWN_FIELDS = (
 
 
 class CreateArguments(Arguments, rename="camel"):
-    subject: Annotated[str, Meta(pattern=r"\S", description="One imperative line; it becomes the commit's subject")]
+    subject: Annotated[str, Meta(pattern=r"\S", description="One imperative line, like a commit's subject")]
     description: str = ""
     id: Annotated[str, Meta(description="A short name to use in blockedBy. Left out, the task is numbered")] = ""
     blocked_by: Annotated[tuple[str, ...], Meta(description="Tasks whose code this one needs")] = ()
