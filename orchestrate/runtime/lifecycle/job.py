@@ -15,6 +15,7 @@ from orchestrate.runtime.execution.execution import Caller, executing
 from orchestrate.runtime.hooks.firing import hooks_of
 from orchestrate.runtime.landing import base
 from orchestrate.runtime.landing.submission import merge_tasks
+from orchestrate.runtime.lifecycle.denied_work import Outset, why_all_was_denied
 from orchestrate.runtime.lifecycle.driver import Verdict
 from orchestrate.runtime.lifecycle.reviews import landing
 from orchestrate.runtime.lifecycle.session_hooks import session
@@ -30,7 +31,7 @@ from orchestrate.text import listing, plural
 
 
 async def job(run: Run, repository: RunRepository, caller: Caller, *, input_closed: trio.Event | None) -> Verdict:
-    options = run.options
+    options, outset = run.options, await Outset.of(run)
     models = filter(None, (options.model, options.fallback_model, options.review_model))
     make_leader = ChatLeader if run.record.kind == "chat" else partial(Leader, input_closed=input_closed)
     async with start_backend(run) as host_for:
@@ -51,6 +52,8 @@ async def job(run: Run, repository: RunRepository, caller: Caller, *, input_clos
         )
     if paused := out_of_turns(end, await run.store.board.read(), await run.store.roster.read()):
         return paused
+    if end.succeeded and (denial := await why_all_was_denied(run, repository, outset)):
+        return Verdict("failed", denial)
     return await _judge_branch(run) if end.succeeded else Verdict("failed", end.explanation)
 
 
