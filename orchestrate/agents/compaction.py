@@ -99,11 +99,11 @@ class Compactor:
             await self._rewrite(MediaDropped(count, _DROPPED), "thinned")
         if time.time() - conversation.replied_at > _CACHE_SECONDS:  # So a rewrite costs nothing more.
             await self._clear_results(int(self.window.scaled(_WORTH_CLEARING_TOKENS) * conversation.bytes_per_token))
-        await self._warn_if_nearly_full()
         problem = "The reply ran into the end of the window." if conversation.has_overflowed else None
         attempts = 0
         while True:
             if not problem and conversation.tokens <= self.window.threshold:
+                await self._warn_if_nearly_full()
                 try:
                     return await ask()
                 except ModelError as error:
@@ -153,7 +153,7 @@ class Compactor:
         return await self.hooks.refusal_of_summary(instructions)
 
     async def _warn_if_nearly_full(self) -> None:
-        conversation, most = self.conversation, self.window.threshold
+        conversation, most = self.conversation, self.window.threshold - len(_WARNING)  # It must fit itself.
         is_due = _WARNING_KEY not in conversation.asides and _NEARLY_FULL * most < conversation.tokens < most
         if is_due and not conversation.is_paused and _clearable_results(conversation):
             await self.record(Told(_WARNING, key=_WARNING_KEY))
@@ -164,8 +164,8 @@ class Compactor:
         if not gains or sum(gains.values()) < least_gain:
             return False
         where = await archive(self.conversation, self.toolbox.workspace)
-        await self._rewrite(Cleared(tuple(gains), _CLEARED), "cleared")
-        await self.record(Told(reminder(f"Old tool results were cleared, as they may be again. {where}".strip())))
+        note = reminder(f"Old tool results were cleared, as they may be again. {where}".strip())
+        await self._rewrite(Cleared(tuple(gains), _CLEARED, note), "cleared")
         return True
 
     async def _condense(self, attempt: int, instructions: str | None = None) -> str | None:

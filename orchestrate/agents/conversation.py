@@ -203,6 +203,7 @@ class Conversation:
             case Cleared():
                 self._in_view -= set(record.call_ids)
                 self._rewrite(list(with_results_replaced(self._sealed, set(record.call_ids), record.text)))
+                self._add_text(Told(record.note))
                 self.has_overflowed = False
             case MediaDropped():
                 self._drop_media(record)

@@ -105,6 +105,8 @@ class Cleared(_Record, frozen=True, tag="cleared"):
 
     call_ids: tuple[str, ...]
     text: str
+    note: str = ""
+    """What the model is told of it."""
 
 
 class MediaDropped(_Record, frozen=True, tag="media_dropped"):

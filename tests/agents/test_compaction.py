@@ -274,7 +274,7 @@ def test_a_paused_turn_survives_a_compaction(user):
 def test_denials_and_last_words_outlive_the_turns_that_held_them(user):
     script = summarising(Reply("My last words.", bash("make")), TOO_LONG, Reply(""))
 
-    result = user.execute(script, mode="dontAsk").json
+    result = user.execute(script, mode="dontAsk", code=1).json
 
     assert (result["result"], len(result["permission_denials"])) == ("My last words.", 1)
 

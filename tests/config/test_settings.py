@@ -267,7 +267,7 @@ def test_restrictions_hold_from_a_subfolder_from_another_config_folder_and_after
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path / "config"))
     user.execute(steps(), "--deny", "Read(c)")
 
-    user("exec", "--resume", "latest", "Look", "--deny", "Agent", script=steps(None, list(map(read, "abc"))), code=0)
+    user("exec", "--resume", "latest", "Look", "--deny", "Agent", script=steps(None, list(map(read, "abc"))), code=1)
 
     assert [result.is_error for result in user.server.requests[-1].results] == [True] * 3
 

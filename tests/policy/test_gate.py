@@ -33,7 +33,8 @@ def test_modes_and_rules(user, tmp_path, flags, allowed):
         "run": bash("touch ran"),
     }
 
-    result = user("exec", "Go", "--json", *flags, script=steps(list(attempts.values())), code=0).json
+    code = 1 if allowed == {"read"} else 0
+    result = user("exec", "Go", "--json", *flags, script=steps(list(attempts.values())), code=code).json
 
     results = dict(zip(attempts, user.server.requests[1].results, strict=True))
     assert {name for name, result in results.items() if not result.is_error} == allowed

@@ -68,7 +68,7 @@ def test_a_question_at_the_terminal_can_be_answered_from_another(user):
 
 
 def test_three_denials_in_a_row_bring_advice(user):
-    user.execute(steps([bash("make"), write("a"), write("b")]), mode="default")
+    user.execute(steps([bash("make"), write("a"), write("b")]), mode="default", code=1)
 
     assert ["denials in a row" in result.text for result in user.server.requests[1].results] == [False, False, True]
 
@@ -135,7 +135,7 @@ def test_a_lead_cannot_lift_the_plan_mode_that_the_user_set(user):
 def test_a_definitions_plan_mode_is_not_left_by_choosing_it_or_by_delegating(user):
     commit(user.repo, {".claude/agents/careful.md": "---\nname: careful\ndescription: d\npermissionMode: plan\n---\n"})
 
-    user.execute(steps([call("EnterPlanMode"), PLAN, write("a.txt")]), "--agent", "careful")
+    user.execute(steps([call("EnterPlanMode"), PLAN, write("a.txt")]), "--agent", "careful", code=1)
     ran = user.run([{"id": "a", "agent": "careful"}], script=team(a=[create("b")]), code=1)
 
     assert not (user.repo / "a.txt").exists()

@@ -361,7 +361,7 @@ class Teammate(Actor):
                     else prompts.joining_team(self.me.member, self.me.assignment)
                 )
                 if self.me.member.can_edit:  # What it changes now lands too.
-                    welcome += f"\n\n{await self.workplace.commit_guidance()}"
+                    welcome = f"{await self.workplace.commit_guidance()}\n\n{welcome}"
                 await self._take_runner(None).begin(welcome, mark)
 
     def runner_for(self, task: Task | None) -> Runner:

@@ -57,7 +57,7 @@ def test_a_repositorys_skill_widens_nothing_until_trusted_and_never_plan_mode(us
     def made():
         return {name for name in ("inserted", "argued", "allowed", "hooked") if (user.repo / name).exists()}
 
-    ran, requests = execute(user, "Go", *script)
+    ran, requests = execute(user, "Go", *script, code=1)
     assert (made(), "not trusted" in ran.err) == (set(), True)
     assert "Make. [`touch inserted` was not run" in requests[1].latest
     assert "has not chosen the provider openai" in ran.err
@@ -169,7 +169,7 @@ def test_a_plugin_brings_all_its_parts_and_is_kept_on_resuming(user):
     script = team(main=[[spawn("c", subagent_type="k:critic"), write("kit/skills/new/SKILL.md")]])
     flags = ["--plugin-dir", "kit", "--allow", "Bash(greet)", "--permission-mode", "acceptEdits"]
 
-    ran, (first, child, second) = execute(user, "/hello", script, flags=flags)
+    ran, (first, child, second) = execute(user, "/hello", script, flags=flags, code=1)
 
     assert (f"Says hi from {kit}." in first.text, "Be terse." in first.system) == (True, True)
     assert ("Criticise." in child.system, "Be terse." in child.system) == (True, False)

@@ -256,7 +256,7 @@ def test_a_fork_keeps_the_hooks_of_its_parents_definition_and_a_broken_one_is_re
         (folder / f"{name}.md").write_text(f"---\nname: {name}\ndescription: d\n{guard % key}\n---\nWork.")
     script = team(main=[spawn("twin", subagent_type="fork")], twin=[None, write("theirs")])
 
-    user.execute(script, "--agent", "careful")
+    user.execute(script, "--agent", "careful", code=1)
 
     assert "hook of the user's refused" in user.requests(agent="twin")[-1].results[0].text
     assert "hooks.PreToolUse.0.hooks.0.comand" in user("agents").err

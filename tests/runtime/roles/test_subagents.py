@@ -160,7 +160,7 @@ def test_a_definition_sets_prompt_tools_model_and_limits_but_cannot_widen_the_mo
     )
     main = [spawn("kid", subagent_type="Scribe"), spawn("other", subagent_type="scribe", model="opus")]
 
-    ran = user.execute(team(main=main, kid=lambda _: write("a.txt"), other=[]), mode="default")
+    ran = user.execute(team(main=main, kid=lambda _: write("a.txt"), other=[]), mode="default", code=1)
 
     request = user.requests(agent="kid")[0]
     assert (request.tool_names, request.model) == (["Read", "Write"], "claude-haiku-5-5")
@@ -244,7 +244,7 @@ def test_a_grandchilds_question_with_no_terminal_is_a_denial_and_it_cannot_wait_
         main=[spawn("kid")], kid=[spawn("grandkid")], grandkid=[[bash("make"), send("main", "May I?", wait=True)]]
     )
 
-    user.execute(script, "-j", 1, mode="default")
+    user.execute(script, "-j", 1, mode="default", code=1)
 
     denied, refused = results(user, "grandkid")
     assert "no terminal" in denied.text

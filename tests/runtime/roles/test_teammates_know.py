@@ -114,7 +114,7 @@ def test_a_coordinator_whose_edits_were_all_denied_fails(user):
 
     ran = user("exec", "Go", "--coordinator", "--verify", "test -f README.md", "--json", script=script, code=1)
 
-    assert "permission was denied for: Write a.txt" in ran.err
+    assert "permission was denied for: Write a.txt" in ran.json["errors"][0]
     for agent in ("main", "w"):
         assert "the check `test -f README.md`" in user.requests(agent=agent)[0].prompt
 

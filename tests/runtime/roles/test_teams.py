@@ -167,7 +167,7 @@ def test_a_coordinator_only_delegates_and_its_workers_land_through_the_queue(use
 
     assert user.server.requests[0].tool_names == ["Agent", "Merge", "SendMessage", "TaskStop"]
     assert "Agent" not in user.requests(agent="one")[0].tool_names
-    assert "hold markers: same.txt" in user.requests(agent="two")[2].latest
+    assert "These files conflict: same.txt" in user.requests(agent="two")[2].latest
     assert user.show(ran.json["branch"], "same.txt") == "both"
     assert [(task["verified"], task["attempts"]) for task in user("status", "--json").json["tasks"]] == [
         (True, 1),

@@ -128,7 +128,7 @@ def test_tools_that_were_loaded_are_still_there_after_a_kill_in_a_search(user):
 
 
 def test_a_search_needs_consent_room_in_the_budget_and_a_provider_that_has_one(user):
-    user.execute(steps(search()), mode="default")
+    user.execute(steps(search()), mode="default", code=1)
     ran = user.execute(steps(search()), "--budget", "2.7")
     unasked, too_dear = results(user)
     assert "no rule allows WebSearch" in unasked.text

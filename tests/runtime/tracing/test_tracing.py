@@ -132,7 +132,7 @@ def test_a_swarm_is_one_trace(user, collector, monkeypatch, backend):
 def test_a_job_with_a_child_a_retry_and_a_denial(user, collector, monkeypatch):
     monkeypatch.setenv("TRACEPARENT", f"00-{'ab' * 16}-{'cd' * 8}-01")
     script = in_order(Failure(529, retry_after=0.01), spawn("kid"), read("README.md"), "Seen.", write("a"), "Done.")
-    user.execute(script, mode="dontAsk")
+    user.execute(script, mode="dontAsk", code=1)
     spans, kid = collector.spans(), ("invoke_agent main", "execute_tool Agent", "invoke_agent kid")
     assert {(*kid, CHAT), (*kid, "execute_tool Read")} <= {span.path for span in spans}
     assert errors(spans) == {(CHAT, "overloaded"), ("execute_tool Write", "denied")}
