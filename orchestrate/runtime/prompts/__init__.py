@@ -93,7 +93,7 @@ def task_brief(run: Run, task: Task, blockers: Sequence[Task], earlier_work: str
 
 def project_commands(run: Run) -> str:
     """For an agent that has no task's brief to tell it. Empty if the run has neither."""
-    facts = [f"Work must pass the check `{run.options.verify}` to land."] if run.options.verify else []
+    facts = [f"The user judges work by the check `{run.options.verify}`."] if run.options.verify else []
     if run.options.setup:
         facts.append(
             f"Each worktree is set up with `{run.options.setup}`, and what that installs there is on PATH. "

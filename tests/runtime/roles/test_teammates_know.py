@@ -34,6 +34,24 @@ def test_two_tasks_that_change_one_file_hear_of_it_and_then_of_the_conflict(user
 
 
 @pytest.mark.slow
+def test_a_program_gets_the_notes_and_its_edits_are_reported_through_a_database(user, store_url, tmp_path):
+    command = f"cat > {tmp_path}/prompt; echo x > shared.txt; until [ -e {tmp_path}/told ]; do sleep 0.1; done"
+    write_files(Path.home(), {".claude/agents/p.md": f"---\nname: p\ndescription: A script\ncommand: {command}\n---\n"})
+
+    def until_told(request):
+        if "is also changing shared.txt" in request.latest:
+            (tmp_path / "told").touch()
+            return "Done."
+        return bash("echo x > shared.txt; sleep 0.5")
+
+    tasks = ["a", {"id": "b", "blockedBy": ["a"], "agent": "p"}, {"id": "c", "blockedBy": ["a"]}]
+    script = team(a=[[call("TeamNote", text="Use make."), write("a.txt")]], c=until_told)
+    user.run(tasks, "--store", store_url, "--allow", "Bash", "--max-turns", 60, "--work-timeout", 60, script=script)
+
+    assert "\n> worker-1, on task a: Use make.\n" in (tmp_path / "prompt").read_text()
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("is_sandboxed", [True, False])
 def test_what_set_up_installed_is_on_the_path_of_agents_and_not_of_checks(user, is_sandboxed):
     if is_sandboxed:
