@@ -51,7 +51,7 @@ def test_questions_from_any_host_wait_for_approve_and_deny(user):
         "--permission-mode",
         "dontAsk",
         script=lambda r: "Done." if r.results else tries[0],
-        code=0,
+        code=1,
     )
     assert user.server.requests[-1].results[0].is_error
 

@@ -135,7 +135,7 @@ def test_a_job_with_a_child_a_retry_and_a_denial(user, collector, monkeypatch):
     user.execute(script, mode="dontAsk", code=1)
     spans, kid = collector.spans(), ("invoke_agent main", "execute_tool Agent", "invoke_agent kid")
     assert {(*kid, CHAT), (*kid, "execute_tool Read")} <= {span.path for span in spans}
-    assert errors(spans) == {(CHAT, "overloaded"), ("execute_tool Write", "denied")}
+    assert errors(spans) == {(CHAT, "overloaded"), ("execute_tool Write", "denied"), ("failed",)}
     [root] = [span.raw for span in spans if len(span.path) == 1]
     assert (root.trace_id.hex(), root.parent_span_id.hex()) == ("ab" * 16, "cd" * 8)
 
