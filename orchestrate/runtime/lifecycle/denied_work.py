@@ -15,7 +15,7 @@ _READS = ("Read", "Glob", "Grep", "WebFetch", "WebSearch", "ListMcpResources", "
 # These only arrange work.
 _ARRANGING = (
     *("Agent", "SendMessage", "Merge", "Task", "Team", "TodoWrite", "ToolSearch", "Skill"),
-    *("Enter", "Exit", "AskUserQuestion", "StructuredOutput"),
+    *("Enter", "Exit", "AskUserQuestion", "StructuredOutput", "Diff", "Verdict"),
 )
 
 

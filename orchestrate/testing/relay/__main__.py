@@ -25,15 +25,17 @@ def main() -> None:
     arguments, say = parser.parse_args(), partial(print, flush=True)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
+        relay = Relay(arguments.folder, say)
         # The clock stands still, so that a slow player does not lose the prompt cache.
-        with ScriptedServer(Relay(arguments.folder, say), port=arguments.port, clock=lambda: 0) as server:
+        with ScriptedServer(relay, reviewer=relay, port=arguments.port, clock=lambda: 0) as server:
             variables, file = server.environment | _PATIENCE, arguments.folder.absolute() / "env"
             with suppress(KeyboardInterrupt):
                 file.write_text("".join(f"export {name}={value}\n" for name, value in variables.items()))
                 say(f"Listening on {server.url}. In the client's shell, type: . {shlex.quote(str(file))}")
                 while True:
                     time.sleep(1)
-            say(f"Replies: {sum(bool(each.usage) for each in server.requests)}. Cost: ${server.bill:.4f}.")
+            replies = sum(bool(each.usage) for each in server.requests + server.reviews)
+            say(f"Replies: {replies}. Cost: ${server.bill:.4f}.")
     except (OSError, OverflowError) as error:
         parser.error(f"{error}. Choose another folder or port.")
 
