@@ -1,5 +1,6 @@
 """Finding a run's result, wherever its commits are, for `diff`, `apply` and `report`."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from orchestrate.runs.record import RunRecord, commits_are_gone
 from orchestrate.runs.store import RunStore
 from orchestrate.text import well_formed
 from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.git import Git
+from orchestrate.worktrees.git import Git, GitError
 from orchestrate.worktrees.merge.result_branch import ResultBranch
 from orchestrate.worktrees.repository import Repository
 
@@ -31,8 +32,15 @@ class Result:
     base: str
     tip: str
 
-    async def patch(self, *, stat: bool = False) -> bytes:
+    async def patch(self, *, stat: bool = False, to_read: bool = False) -> bytes:
+        """One `to_read` goes through the user's diff tools, as for encrypted files, so `git apply` cannot take it."""
         form = "--stat" if stat else "--binary"
+        if to_read and not stat:
+            checkout = self.branch.checkout
+            here = await Checkout.around(Path.cwd())  # A tool's script may be named from the top of the files.
+            git = (here if here and here.common_dir == checkout.common_dir else checkout).git
+            with suppress(GitError):
+                return (await git.run("diff-tree", "-r", "-M", "-p", "--textconv", self.base, self.tip)).stdout
         return (await self.branch.checkout.git.run("diff-tree", "-r", "-M", form, self.base, self.tip)).stdout
 
     async def files(self) -> list[ChangedFile]:

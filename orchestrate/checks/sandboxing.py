@@ -25,7 +25,9 @@ from orchestrate.runs.run import Run
 from orchestrate.text import listing, safe_name
 from orchestrate.tools.confinement import Confinement
 from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.drivers import KEY_FOLDERS
 from orchestrate.worktrees.git import Git, gitlinks
+from orchestrate.worktrees.workdir import filtered_files, own_git_directory, side_work
 from orchestrate.worktrees.workdir.worktree import Worktree
 
 _LOCAL_HOST = re.compile(r"(.*\.)?localhost(:\d+)?|[\d.]+(:\d+)?|.*:.*:.*")
@@ -131,6 +133,7 @@ class _LayoutFinder:
         self, run: Run, permissions: Callable[[], Permissions], worktree: Worktree | None, package_cache: Path
     ) -> None:
         self._checkout = worktree.repository.checkout if worktree else None
+        self._own_git = worktree.own_git if worktree else None
         self._run = run
         self._permissions = permissions
         self._package_cache = package_cache
@@ -161,6 +164,7 @@ class _LayoutFinder:
         root = agent_paths.worktree or agent_paths.root
         # A worktree's own settings are never read, and a change to them is judged when it lands.
         protected = [root / name for name in ([".git"] if agent_paths.worktree else PROTECTED_NAMES)]
+        protected += self._own_git.controlling if self._own_git else []
         for folder in sandbox_settings(self._run.policy).allow_write:
             protected += filter(Path.exists, (Path(folder, name) for name in PROTECTED_NAMES))
         if root == store.worktrees / LEAD or (permissions.hides("Edit") and not agent_paths.worktree):
@@ -170,7 +174,8 @@ class _LayoutFinder:
         git_dir = of_git.folders[:1]
         of_submodules = store.repository.glob(f"worktrees/{safe_name(root.name)}/**/borrowed/*")
         for_git = (*git_dir, *_borrowed_objects([*git_dir, *(of_submodules if agent_paths.worktree else ())]))
-        configs = (path for each in of_git.folders for path in _configs_in(each))
+        configs = [path for each in of_git.folders for path in _configs_in(each)]
+        own_git = self._own_git if self._own_git and self._own_git.path.is_dir() else None
         # On a worker, or from an MCP client, the commands are not this machine's user's own.
         policy = self._run.policy
         shows_named = not (policy.ceiling or self._run.record.is_clients or policy.sandbox.only_managed_reads)
@@ -178,7 +183,7 @@ class _LayoutFinder:
             root=root,
             scratch=agent_paths.scratch,
             cache=private_folders(self._run, agent_paths.scratch.name)[1],
-            shared=(self._package_cache,),
+            shared=(self._package_cache, *([own_git.path] if own_git else [])),
             package_store=None if agent_paths.worktree else users_store(agent_paths.project, store.folder),
             original=agent_paths.project if agent_paths.worktree else None,
             project=agent_paths.project,
@@ -189,11 +194,19 @@ class _LayoutFinder:
                 *(() if agent_paths.worktree else [agent_paths.project]),
                 *(agent_paths.outputs, *for_git, *filter(permissions.may_list, agent_paths.readable)),
             ),
-            hidden=(agent_paths.state, *permissions.denied_paths(READERS)),
+            hidden=(agent_paths.state, *self._closed_in_git(configs), *permissions.denied_paths(READERS)),
             read_only=(*protected, *of_git.controlling, *agent_paths.hook_scripts, *permissions.denied_paths(EDITORS)),
             has_rules=any(rule.behaviour == "deny" and rule.globs for rule in permissions.rules),
             git_settings=(("lfs.storage", str(agent_paths.scratch / ".lfs")),) if uses_lfs else (),
+            git_pointer=own_git.stand_in if own_git else None,
+            decoded=store.repository / filtered_files.FOLDER if own_git else None,
         )
+
+    def _closed_in_git(self, configs: Iterable[Path]) -> Iterator[Path]:
+        """From a worktree: other agents' git directories, and the keys of the user's filters."""
+        if self._checkout:
+            yield from (self._run.store.repository / name for name in (own_git_directory.FOLDER, side_work.FOLDER))
+            yield from filter(Path.exists, {each.with_name(name) for each in configs for name in KEY_FOLDERS})
 
 
 def _configs_in(folder: Path) -> Iterator[Path]:

@@ -14,6 +14,7 @@ from orchestrate.runs.store import RunStore
 from orchestrate.store.files import discard, finish_discarding
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.repository import Repository
+from orchestrate.worktrees.workdir import side_work
 from orchestrate.worktrees.workdir.worktree import Worktree
 
 
@@ -81,6 +82,6 @@ async def _worth_keeping(store: RunStore, directory: Path) -> list[Kept]:
     kept = [Kept(str(path), "it may hold unlanded work") for path in await remove_finished_worktrees(store, repository)]
     if record.base and (tip := await repository.tip()) != record.base and not await checkout.keeps(tip):
         kept.append(Kept(str(store.repository), "it holds landed work that no branch of yours has"))
-    elif await repository.git.resolve("refs/stash"):
-        kept.append(Kept(str(store.repository), "an agent left work in its stash"))
+    elif any(repository.path.glob(f"{side_work.FOLDER}/*.git")) or await repository.git.resolve("refs/stash"):
+        kept.append(Kept(str(store.repository), "an agent left work in a stash or on a side branch"))
     return kept

@@ -40,6 +40,7 @@ from orchestrate.store.semaphore import Semaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
 from orchestrate.text import one_line, safe_name, well_formed
 from orchestrate.tools.checkpoints.journal import Journal
+from orchestrate.worktrees.refs import Refs
 from orchestrate.worktrees.workdir.known_files import INDEX_FILE
 
 if TYPE_CHECKING:
@@ -114,6 +115,7 @@ class RunStore:
         )
         self.health: Document[Health] = namespace.document("health", Health())
         self.handed_in: Document[HandedIn] = namespace.document("handed-in", HandedIn())
+        self.refs: Document[Refs] = namespace.document("refs", Refs())
         self.places: Semaphore = namespace.semaphore("places", record.options.agents)
 
         self.repository = folder / "repo.git"

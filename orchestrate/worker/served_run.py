@@ -93,6 +93,7 @@ class ServedRun:
         for warning in configuration.warnings:
             await run.store.warn(f"Worker {worker_folder.name}: {warning}")
         await (repository := WorkerRepository(run, remote)).open()
+        await repository.private.take_refs(await store.refs.read())
         return run, repository
 
     async def _take_part(self, run: Run, repository: RunRepository) -> None:

@@ -14,10 +14,14 @@ import trio
 from orchestrate.errors import UsageError
 from orchestrate.store.files import write_atomically
 from orchestrate.text import MB
+from orchestrate.worktrees.drivers import anchored
 from orchestrate.worktrees.git import Git, add_settings
 
-# The settings that decide how a blob becomes a file and how files merge.
-_CARRIED_SETTINGS = r"^(filter\.|merge\..*\.driver$|core\.(autocrlf|eol|attributesfile)$|lfs\.storage$)"
+# The settings that decide how a blob becomes a file and how files merge and are compared.
+_CARRIED_SETTINGS = (
+    r"^(filter\.|merge\.(.*\.(driver|recursive)|default|renormalize)$|diff\..*\.(textconv|xfuncname|binary)$"
+    r"|core\.(autocrlf|eol|attributesfile)$|lfs\.storage$)"
+)
 _LFS_SETTINGS = {
     "filter.lfs.process": "git-lfs filter-process",
     "filter.lfs.clean": "git-lfs clean -- %f",
@@ -108,7 +112,8 @@ async def init_borrowing(path: Path, lender: Git, *others: Path) -> Path:
     object_format, common_dir = await lender.object_format_and_common_dir()
     settings, ignore_rules = await _settings(lender, common_dir), await _ignore_rules(lender, common_dir)
     path.parent.mkdir(parents=True, exist_ok=True)
-    await Git(path.parent).run("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}", path)
+    git = Git(path.parent, environment={"GIT_DEFAULT_REF_FORMAT": "files"})  # We read and write refs as files.
+    await git.run("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}", path)
     set_lenders(path / "objects", [common_dir / "objects", *others])
     if shallow := _contents(common_dir / "shallow"):
         write_atomically(path / "shallow", shallow)
@@ -119,8 +124,24 @@ async def init_borrowing(path: Path, lender: Git, *others: Path) -> Path:
     return common_dir / "objects"
 
 
+async def catch_up_with_lender(git: Git, lender: Git, common_dir: Path) -> None:
+    """Take the lender's settings, objects and depth of history as they are now."""
+    path, had = git.cwd, await git.settings(_CARRIED_SETTINGS)
+    settings = await _settings(lender, common_dir)
+    add_settings(path / "config", {key: value for key, value in settings.items() if had.get(key) != value})
+    with suppress(OSError):  # Then they are read where they are.
+        await trio.to_thread.run_sync(_link_all, common_dir / "objects", path / "objects")
+    ends = set(_contents(common_dir / "shallow").decode().split())
+    for commit in set(_contents(path / "shallow").decode().split()) - ends:
+        ends |= set() if await lender.has_commit(commit) else {commit}  # Pruned there, and not deepened.
+    if ends:
+        write_atomically(path / "shallow", "".join(f"{each}\n" for each in sorted(ends)).encode())
+    else:
+        (path / "shallow").unlink(missing_ok=True)
+
+
 async def _settings(lender: Git, common_dir: Path) -> dict[str, str]:
-    settings = await lender.settings(_CARRIED_SETTINGS)
+    settings = await anchored(await lender.settings(_CARRIED_SETTINGS), lender)
     if "lfs.storage" in settings:
         settings["lfs.storage"] = str(common_dir / settings["lfs.storage"])
     return settings | await lfs_settings(lender)

@@ -1,13 +1,15 @@
 """The one way that git is run: in a thread, on a named git directory, with nothing an agent wrote able to run."""
 
+import hashlib
 import os
 import re
 import signal
 import subprocess
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import trio
 
@@ -36,6 +38,7 @@ _SETTINGS = {
     "safe.bareRepository": "explicit",  # Or a folder with HEAD, objects, refs and a config would count as a repository.
     "core.quotePath": "false",
     "core.safecrlf": "false",
+    "core.splitIndex": "false",  # An index is copied as one file.
     "commit.gpgSign": "false",
     "log.showSignature": "false",
     "merge.verifySignatures": "false",
@@ -210,6 +213,19 @@ def nul_separated(paths: Collection[str]) -> bytes:
     return b"".join(os.fsencode(path) + b"\0" for path in paths)
 
 
+def blob_id(data: bytes, *, like: str) -> str:
+    """`like` is any object id of the same repository."""
+    return hashlib.new("sha1" if len(like) == 40 else "sha256", b"blob %d\0%s" % (len(data), data)).hexdigest()
+
+
+async def attribute(git: Git, name: str, paths: Collection[str], *flags: str) -> dict[str, str]:
+    """Its value for each path, or `unspecified`."""
+    if not paths:
+        return {}
+    fields = (await git.run("check-attr", *flags, "-z", "--stdin", name, stdin=nul_separated(paths))).fields
+    return dict(zip(fields[::3], fields[2::3], strict=True))
+
+
 def _as_flags(settings: Iterable[str]) -> list[str]:
     return [word for each in settings for word in ("-c", each)]
 
@@ -270,12 +286,49 @@ class Merge:
 
 async def merge_trees(git: Git, ours: str, theirs: str, *settings: str) -> Merge:
     """Merge two commits without touching any file. `.gitattributes` counts only if `git` has a work tree."""
-    command = (*_as_flags(settings), "merge-tree", "--write-tree", "--name-only", "--no-messages", "-z")
+    command = (*_as_flags(settings), "merge-tree", "--write-tree", "--no-messages", "-z")
     output = await git.run(*command, ours, theirs, ok=(0, 1))
     if not output.fields:
         raise GitError("merge-tree", f"{ours} and {theirs} cannot be merged")
-    tree, *conflicts = output.fields
-    return Merge(tree, tuple(dict.fromkeys(path for path in conflicts if path)), clean=output.status == 0)
+    tree, *entries = output.fields
+    sides: dict[str, list[list[str]]] = {}
+    for facts, _, path in (entry.partition("\t") for entry in entries if entry):
+        sides.setdefault(path, []).append(facts.split())
+    merge = Merge(tree, tuple(sides), clean=output.status == 0)
+    return await _merge_filtered(git, merge, sides, (ours, theirs)) if sides and git.work_tree else merge
+
+
+async def _merge_filtered(git: Git, merge: Merge, sides: dict[str, list[list[str]]], names: tuple[str, str]) -> Merge:
+    """git merges blobs, so any two changes to an encrypted file conflict. Merge such files as they are checked out.
+
+    `sides` has the mode, the blob and the stage of each version of a path.
+    """
+    filters = await attribute(git, "filter", sides)
+    filtered = [path for path in sides if filters[path] not in ("unspecified", "unset", "lfs")]
+    entries, resolved = [], set()
+    for path, driver in (await attribute(git, "merge", filtered)).items():
+        modes, blobs = ({stage: each[n] for *each, stage in sides[path]} for n in (0, 1))
+        if driver in ("unset", "binary") or not {"2", "3"} <= blobs.keys() or modes["2"] != modes["3"]:
+            continue
+        with suppress(GitError), TemporaryDirectory() as folder:  # It stays a conflict if a filter fails, or is binary.
+            smudge = ("cat-file", "--filters", f"--path={path}")
+            for stage in "123":
+                text = (await git.run(*smudge, blobs[stage])).stdout if stage in blobs else b""
+                await trio.Path(folder, stage).write_bytes(text)
+            how = ("-L", names[0], "-L", "base", "-L", names[1], *(["--union"] if driver == "union" else []))
+            merged = await git.run("merge-file", "-p", *how, *(Path(folder, each) for each in "213"), ok=range(128))
+            blob = await git.text("hash-object", "-w", "--stdin", f"--path={path}", stdin=merged.stdout)
+            if (await git.run(*smudge, blob)).stdout == merged.stdout:
+                entries.append(f"{modes['2']} {blob}\t{path}")
+                resolved |= set() if merged.status else {path}
+    if not entries:
+        return merge
+    with TemporaryDirectory() as folder:
+        git = git.with_index(Path(folder, "index"))
+        await git.run("read-tree", merge.tree)
+        await git.run("update-index", "-z", "--index-info", stdin=nul_separated(entries))
+        conflicts = tuple(path for path in merge.conflicts if path not in resolved)
+        return Merge(await git.text("write-tree"), conflicts, clean=not conflicts)
 
 
 async def commit_tree(git: Git, tree: str, message: str, *parents: str) -> str:
@@ -295,7 +348,11 @@ async def merge_into_files(git: Git, present: str, base: str, theirs: str, *, on
 def add_settings(file: Path, settings: Mapping[str, str]) -> None:
     """Append settings to a git config file, overriding what it holds. No git process may be using it yet."""
     with writing(file), file.open("ab") as config:
-        config.write(os.fsencode("".join(_entry(key, value) for key, value in settings.items())))
+        config.write(config_text(settings))
+
+
+def config_text(settings: Mapping[str, str]) -> bytes:
+    return os.fsencode("".join(_entry(key, value) for key, value in settings.items()))
 
 
 def _entry(key: str, value: str) -> str:

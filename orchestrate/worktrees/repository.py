@@ -1,4 +1,4 @@
-"""A run's private repository. It starts with the user's objects, and shares no refs, config, stash or locks."""
+"""A run's private repository. It starts with copies of the user's objects and refs, and has no remote."""
 
 import os
 import secrets
@@ -8,20 +8,24 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+import msgspec
 import trio
 
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.store.files import remove_tree, write_atomically
 from orchestrate.store.locks import Mutex
-from orchestrate.worktrees.borrowing import init_borrowing, keep_objects, lenders_of, set_lenders
+from orchestrate.worktrees.borrowing import catch_up_with_lender, init_borrowing, keep_objects, lenders_of, set_lenders
 from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.drivers import Drivers
 from orchestrate.worktrees.git import OBJECT_ID, Git, GitError, add_settings, commit_tree, merge_trees
+from orchestrate.worktrees.refs import Refs
 
 MEMORY_FILE = "orchestrate.json"
 """In a worktree's git directory. The worktree counts as made once this is there."""
 
 # Outside refs/heads, so that no worktree can check it out and move it by committing.
 _TIP = "refs/orchestrate/tip"
+_DRIVERS_FILE = "drivers.json"
 
 
 class Repository:
@@ -52,9 +56,25 @@ class Repository:
         repository = await cls.open(path, checkout)
         repository._allow_worktree_settings()
         await repository._check_has_files_of(head)
+        await repository._copy_refs_and_drivers()  # First, so that the objects of every ref are linked.
         await repository.keep(head)
         await repository.git.run("update-ref", _TIP, head)
         return repository
+
+    async def refresh(self) -> None:
+        """Take the user's refs, filters and drivers as they are now. Nothing else may be using the repository."""
+        await self._copy_refs_and_drivers()
+        await catch_up_with_lender(self.git, self.checkout.git, self.checkout.common_dir)
+
+    async def take_refs(self, refs: Refs) -> None:
+        if refs.tag_objects:
+            await self.git.run("index-pack", "--stdin", stdin=refs.tag_objects)
+        await trio.to_thread.run_sync(refs.write_to, self.path)
+
+    @property
+    def drivers(self) -> Drivers:
+        file = self.path / _DRIVERS_FILE
+        return msgspec.json.decode(file.read_bytes(), type=Drivers) if file.exists() else Drivers()
 
     @property
     def setup_command(self) -> str:
@@ -161,6 +181,10 @@ class Repository:
                 lock.unlink()
 
         await trio.to_thread.run_sync(clear)
+
+    async def _copy_refs_and_drivers(self) -> None:
+        await self.take_refs(await Refs.of(self.checkout.git))
+        write_atomically(self.path / _DRIVERS_FILE, msgspec.json.encode(await Drivers.of(self.checkout.git)))
 
     def _allow_worktree_settings(self) -> None:
         """Each worktree has its own excludes, and `core.bare` must not reach them."""

@@ -41,7 +41,7 @@ def diff(
     async def main() -> None:
         store = await find_run(environment, run, with_branch=True)
         result = await (await Delivery.of(store, Path.cwd())).result()
-        patch = await result.patch(stat=stat)
+        patch = await result.patch(stat=stat, to_read=output is Format.TEXT and sys.stdout.isatty())
         if output is not Format.TEXT:
             facts = {"run_id": store.id, "base": result.base, "tip": result.tip, "branch": result.branch.name}
             show_json(facts | {"files": await result.files(), "diff": patch.decode(errors="replace")})

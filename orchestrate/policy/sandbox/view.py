@@ -51,6 +51,10 @@ class Layout:
     has_rules: bool = False
     """Whether `hidden` and `read_only` hold the results of a search, which cannot look into a closed folder."""
     git_settings: tuple[tuple[str, str], ...] = ()
+    git_pointer: Path | None = None
+    """Stands in for the `.git` file of `root`."""
+    decoded: Path | None = None
+    """Holds the text of files of `root`, under the same names. What is denied there is denied here."""
 
     @property
     def copies(self) -> Path:
@@ -144,12 +148,15 @@ def plan_view(layout: Layout, settings: SandboxSettings, environment: Mapping[st
         if not _is_within(real_path(path), map(Path, settings.allow_read)):
             _show_redacted(view, path, layout, writable, passed, mounts=mounts)
     denied = [*hidden, *map(real_path, matches(settings.deny_read, layout))]
+    if layout.decoded:
+        denied += [layout.decoded / each.relative_to(layout.root) for each in denied if layout.root in each.parents]
     _hide_denied(view, denied, [*listed, *map(real_path, layout.needed)])
     if layout.has_rules or settings.deny_read or settings.deny_write:
         for path in _closed_folders(layout.root):
             view.hide(path)
     config = filter(places.exists, [places.home_of(environment) / ".config"])
     _protect(view, layout, [*layout.read_only, *matches(settings.deny_write, layout)], environment, config)
+    _replace_git_pointer(view, layout, mounts=mounts)
     _drop_what_changes_nothing(view)
     ways_in = (*tools, *files, *places.named_by(environment, "HOME"), *places.caches(environment))
     to_listed = places.links_towards(listed, places.home_of(environment))
@@ -168,11 +175,18 @@ def plan_program_view(layout: Layout, environment: Mapping[str, str], *, mounts:
     for path in _own_folders(layout):
         view.set(path, Visibility.WRITABLE)
     _protect(view, layout, layout.read_only, environment)
+    _replace_git_pointer(view, layout, mounts=mounts)
     _drop_what_changes_nothing(view)
     # A mount cannot be renamed. Unlike a pin, it leaves the program free to start a sandbox of its own.
     for folder in view.pinned() if mounts else ():
         view.set(folder, Visibility.WRITABLE)
     return view
+
+
+def _replace_git_pointer(view: View, layout: Layout, *, mounts: bool) -> None:
+    pointer = layout.root / ".git"
+    if mounts and layout.git_pointer and pointer.is_file() and not pointer.is_symlink():
+        view.set(pointer, Visibility.READ_ONLY, layout.git_pointer)
 
 
 def _own_folders(layout: Layout) -> list[Path]:

@@ -130,6 +130,15 @@ class RunRepository:
         await self._put_task_on_branch(task_id, commit)
         return commit
 
+    async def keep_side_work(self, worktree: Worktree) -> None:
+        """Keep what its agent left in a stash or on another branch, and tell the user where."""
+        if kept := await worktree.side_work.keep():
+            self._run.keep_folder()
+            await self.store.warn_once(
+                f"{worktree.path.name} left work in a stash or on a side branch, and that does not land. "
+                f"It is on the branches of the repository {self._run.locate(kept)}"
+            )
+
     async def kept_work_of(self, task: Task) -> str | None:
         """The task's unlanded work, as its branch now has it. None if the user has deleted the branch."""
         if commit := task.branch and await self.private.checkout.head_of(task.branch):

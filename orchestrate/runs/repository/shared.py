@@ -22,6 +22,7 @@ from orchestrate.text import safe_name
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import GitError
 from orchestrate.worktrees.merge.screening import fit_to_push
+from orchestrate.worktrees.refs import Refs
 from orchestrate.worktrees.remote.remote import START, GoneError, RefusedError, Remote
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.workdir.worktree import Worktree
@@ -58,6 +59,8 @@ class SharedRepository(RunRepository):
         except StoreError as error:
             raise UsageError(str(error)) from error
         await self._remote.check(private.git, commit=start)
+        refs = await (await Refs.of(private.git)).within_history_of(private.git, start)
+        await self.store.refs.update(lambda _: refs)
         await self._run.amend(shared_start=start)
         async with in_background(self._follow_handed_in):
             yield

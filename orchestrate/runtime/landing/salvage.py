@@ -26,6 +26,7 @@ _CACHE = re.compile(r"(^|[._-])cache$|\.egg-info$|^\.(hypothesis|turbo|nyc_outpu
 
 async def keep_unlanded_work(repository: RunRepository, worktree: Worktree, task: Task) -> str | None:
     """Returns the commit that now holds the worktree's changes, if it has any."""
+    await repository.keep_side_work(worktree)
     commit = await worktree.snapshot(f"Unfinished: {one_line(task.subject)}\n") if worktree.exists else None
     return commit and await repository.keep_task_work(worktree, task.id, commit)
 
@@ -71,6 +72,7 @@ async def save_work(
         if (worktree := repository.worktree(member.worktree_name)).exists:
             work = await _record_work(repository, member, worktree, publish=publish, goes_on=goes_on)
             if not goes_on:
+                await repository.keep_side_work(worktree)
                 directory = await _directory_of(repository, member, worktree)
                 await _keep_ignored_files(repository.store, member, worktree, directory)
                 if publish or repository.is_shared or not work:

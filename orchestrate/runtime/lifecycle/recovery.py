@@ -30,6 +30,7 @@ async def recover(run: Run, repository: RunRepository) -> None:
     if run.record.has_repository or run.record.base:
         branches = [run.record.branch, repository.unlanded_branches] if run.record.branch else []
         await (await repository.open()).clear_debris([*branches, repository.agents_branches])
+        await repository.private.refresh()
         await repository.take_recorded_tip()
         for member in (await run.store.roster.read()).members.values():
             with suppress(GitError):  # Its agent meets that too, and no other is held up.

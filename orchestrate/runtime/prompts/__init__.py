@@ -150,6 +150,15 @@ def ignored_files(paths: Sequence[str]) -> str:
     )
 
 
+def side_work(commits: dict[str, str]) -> str:
+    named = listing([f"{name} ({commit[:12]})" for name, commit in commits.items()], 20)
+    return notice(
+        f"Only your worktree's files are submitted, and you have work in a stash or on another branch: {named}. "
+        "If it belongs to the task, bring it into the files, as with `git stash pop` or `git merge`. "
+        "Then give your account of the task again."
+    )
+
+
 def ignored_files_kept(assignment: Assignment) -> str:
     if not assignment.ignored:
         return ""
@@ -271,7 +280,7 @@ def _conflicts(paths: Sequence[str]) -> str:
     return (
         f"These files conflict: {listing(paths, 100)}. Between the markers, the upper part has landed and the "
         "lower part is yours. A file without markers was deleted, renamed or binary on one side; "
-        f"`git cat-file --filters ORIG_HEAD:FILE > FILE` brings back your version.{_about_lock_files(paths)}"
+        f"`git checkout ORIG_HEAD -- FILE` brings back your version.{_about_lock_files(paths)}"
     )
 
 

@@ -56,7 +56,11 @@ class TaskAttempt:
             if ignored and "ignored" not in reminders_given:
                 reminders_given.add("ignored")
                 await agent.tell(prompts.ignored_files(ignored))
+            elif "side work" not in reminders_given and (side_work := await self.worktree.side_work.find()):
+                reminders_given.add("side work")
+                await agent.tell(prompts.side_work(side_work))
             elif commit or declared_done:
+                await author.repository.keep_side_work(self.worktree)
                 if ignored:
                     await author.store.warn(
                         f"Task {task.id} wrote files that git ignores, which will not land: {listing(ignored)}"

@@ -36,6 +36,7 @@ class _Problem:
 async def screen(worktree: Worktree, commit: str | None) -> list[str]:
     """What the author has to fix before `commit`, a snapshot of `worktree`, may join the queue."""
     problems = [_submodule_problem(path) for path in await worktree.submodules.changed()]
+    problems += [_Problem(*each) for each in await worktree.faults_outside(commit)]
     if commit:
         problems += await _file_problems(worktree.git, await worktree.changes_in(commit))
     if commit and not problems:  # Reading the lines of a huge file would be huge too.

@@ -53,10 +53,9 @@ class ObjectStore:
         alternates = common_dir / "objects/info/alternates"
         lenders = os.fsdecode(alternates.read_bytes()).splitlines() if alternates.exists() else []
         borrowed = [(common_dir / "objects" / each).parent / "lfs" for each in lenders]
-        refs = await git.text(
-            *("for-each-ref", f"--count={_MOST_TIPS}", "--sort=-committerdate", "--format=%(objectname)"),
-            *("refs/heads", "refs/remotes", "refs/orchestrate"),
-        )
+        latest = ("for-each-ref", f"--count={_MOST_TIPS}", "--sort=-committerdate", "--format=%(objectname)")
+        # A private repository's branches are copies of the user's, whose commits may have been pruned since.
+        refs = await git.text(*latest, "refs/orchestrate") or await git.text(*latest, "refs/heads", "refs/remotes")
         return cls(common_dir, object_format, [lfs, *borrowed], refs.split(), Tips())
 
     @contextmanager

@@ -18,6 +18,7 @@ from orchestrate.store.files import WriteError, open_real, open_real_folder, rem
 from orchestrate.store.locks import Mutex
 from orchestrate.text import MB
 from orchestrate.worktrees.git import Change, Git, GitError, changes, nul_separated
+from orchestrate.worktrees.workdir.own_git_directory import POINTER_FILE
 
 INDEX_FILE = "known.index"
 
@@ -122,7 +123,8 @@ class KnownFiles:
         """Write the `.git` file by which the agent's own git commands find their repository. It blocks."""
         self.root.mkdir(parents=True, exist_ok=True)
         remove_tree(self.root / ".git", within=self.root)
-        (self.root / ".git").write_bytes(b"gitdir: " + os.fsencode(self.git_dir) + b"\n")
+        chosen, ours = self.git_dir / POINTER_FILE, b"gitdir: " + os.fsencode(self.git_dir) + b"\n"
+        (self.root / ".git").write_bytes(chosen.read_bytes() if chosen.exists() else ours)
 
     @property
     def _is_usable(self) -> bool:

@@ -28,20 +28,16 @@ from orchestrate.worktrees.git import (
     unstage,
 )
 from orchestrate.worktrees.repository import MEMORY_FILE, Repository
-from orchestrate.worktrees.workdir import manifests
+from orchestrate.worktrees.workdir import filtered_files, manifests
 from orchestrate.worktrees.workdir.conversions import only_converted
 from orchestrate.worktrees.workdir.known_files import KnownFiles
 from orchestrate.worktrees.workdir.leftovers import Leftovers, copy_files, ignore_rules, included_files
+from orchestrate.worktrees.workdir.own_git_directory import HALF_DONE, OwnGitDirectory
+from orchestrate.worktrees.workdir.side_work import SideWork
 from orchestrate.worktrees.workdir.submodules import Submodules
 
 Install = Callable[[], Awaitable[str | None]]
 """Runs the set-up command in the worktree, and says what went wrong, if anything."""
-
-# What an agent's git commands can leave in the git directory, to the cost of the next ones.
-_GIT_STATE = (
-    *("index.lock", "HEAD.lock", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "BISECT_LOG", "BISECT_START"),
-    *("rebase-merge", "rebase-apply", "sequencer", "info/sparse-checkout"),
-)
 
 
 class _Move(msgspec.Struct, frozen=True):
@@ -99,6 +95,9 @@ class Worktree:
         self._index_lock = Mutex(repository.path / f"orchestrate-{self._git_dir.name}.index-lock")
         busy = Mutex(repository.path / f"orchestrate-{self._git_dir.name}.busy-lock")
         self.known_files = KnownFiles(path, self._git_dir, lambda: self.git, self._index_lock, busy)
+        self.own_git = OwnGitDirectory(self._git_dir)
+        self.side_work = SideWork(self.own_git, repository.git)
+        self._exposed: Sequence[Change] = ()
         self._memory_file = self._git_dir / MEMORY_FILE
         self._memory = self._recall()
         self._latest_changes: tuple[str, str, Sequence[Change]] = ("", "", ())
@@ -129,6 +128,11 @@ class Worktree:
     @property
     def submodules(self) -> Submodules:
         return Submodules(self.git, self.repository.checkout.root, self._git_dir / "borrowed", self.repository)
+
+    @property
+    def filtered_files(self) -> filtered_files.FilteredFiles:
+        repository = self.repository
+        return filtered_files.FilteredFiles(self.git, repository.drivers, repository.path / filtered_files.FOLDER)
 
     @property
     def exists(self) -> bool:
@@ -171,6 +175,10 @@ class Worktree:
             await self.known_files.restore()
             await self.known_files.record()
         await self.known_files.restore()
+        await self._refresh_own_git(has_moved=not self.own_git.read("HEAD"))
+        self.own_git.choose_pointer(is_sandboxed=self._is_sandboxed)  # The run may have been resumed with a sandbox.
+        if self.path.resolve() == self.path:
+            await trio.to_thread.run_sync(self.known_files.link)
         if self._memory.installing:
             await self._note_what_setup_left(*self._memory.installing)
 
@@ -222,16 +230,43 @@ class Worktree:
     async def restore_conflict(self, work: str, paths: tuple[str, ...], occasion: str | None) -> None:
         """Remember a `catch_up` that was made in another copy of this worktree."""
         await self.git.run("update-ref", "ORIG_HEAD", work)
+        await trio.to_thread.run_sync(self.own_git.follow, self.base)
         await self._remember(last_move=_Move(self.base, self.base, work, paths, occasion))
 
     async def current_tree(self) -> str:
-        """The files as they are, whatever the agent has staged, committed or checked out."""
+        """The files as they are, whatever the agent has staged, committed or checked out.
+
+        A change that would put an encrypted file's plain text in a commit is left out.
+        """
         async with self._index_lock.held():
             tree = await self._stage_files()
-            if self._memory.moving or not (untouched := await only_converted(self.git, await self._changes_to(tree))):
+            if self._memory.moving:
                 return tree
-            await unstage(self.git, untouched)
+            changed, filtered = await self._changes_to(tree), self.filtered_files
+            self._exposed = await filtered.exposed(self.base, changed)
+            undone = [*await only_converted(self.git, changed), *await filtered.in_stored_form(changed), *self._exposed]
+            if not undone:
+                return tree
+            await unstage(self.git, undone)
             return await self.git.text("write-tree")
+
+    async def faults_outside(self, snapshot: str | None) -> list[tuple[str, str]]:
+        """What is wrong with the files that their latest snapshot does not show: a path, and words for the author."""
+        exposed = (
+            "would be committed as plain text, but is or was encrypted, so your change to it is left out. Undo that "
+            "change, or have .gitattributes encrypt the file. If encrypted files are not readable here, leave them be."
+        )
+        undone = (
+            "has lost changes that you started with, because you checked out older history. Put your work on top of "
+            f"{self.base}, as with `git rebase`. If you mean to undo them, type: git reset --soft {self.base}"
+        )
+        older = await self.side_work.undone_by_checkout(self.base, snapshot) if snapshot else []
+        marked = await self.filtered_files.with_conflict_markers(self.conflicted)
+        return [
+            *((change.path, exposed) for change in self._exposed),
+            *((path, undone) for path in older[:3]),
+            *((path, "still holds conflict markers. Resolve the conflict and remove them.") for path in marked),
+        ]
 
     async def merge_into_files(self, base: str, theirs: str, *, only_if_clean: bool) -> Merge:
         await self.known_files.restore()
@@ -308,6 +343,8 @@ class Worktree:
             work = await self._changes_to(tree)
             if any(change.is_gitlink for change in work):  # A commit only points to what a nested repository holds.
                 return True
+            if self._exposed:
+                return True
             is_safe = self.repository.is_safe(tree) and not even_if_safe
             return (bool(work) and not is_safe) or bool(await self.submodules.changed())
         except OrchestrateError:
@@ -316,6 +353,7 @@ class Worktree:
     async def remove(self) -> None:
         """The files leave in one step, so a kill leaves all of them or none."""
         run_folder = self.repository.path.parent
+        await self._discard_own_git()
         await self.known_files.forget()
         await trio.to_thread.run_sync(lambda: discard(self.path, within=run_folder))
         async with self.repository.worktree_lock.held():
@@ -328,7 +366,9 @@ class Worktree:
             await self._create(move.base)
         with trio.CancelScope(shield=True):  # Only a crash needs `recover`.
             await self._remember(moving=move)
+            self.own_git.choose_pointer(is_sandboxed=self._is_sandboxed)
             if move.work is None:
+                await self._discard_own_git()
                 self.known_files.forget_restored()
                 await self._check_out(move.base, move.base)
                 await self._memory.leftovers.remove_all_else(self.git)
@@ -336,12 +376,31 @@ class Worktree:
                     await self._copy_included_files()
                 empty_submodules = await self.submodules.fill()
             else:
+                self.side_work.note_carried()
                 await self.git.run("update-ref", "ORIG_HEAD", move.work)
             if move.work or move.files != move.base:
                 await self._check_out(move.files, move.base)
+            await self._refresh_own_git(has_moved=True)
             conflicted = self.conflicted.union(move.conflicts) if move.work else frozenset()
             await self._remember(moving=None, last_move=move, installing=None, base=move.base, conflicted=conflicted)
         return empty_submodules
+
+    async def _refresh_own_git(self, *, has_moved: bool) -> None:
+        identity = self.repository.git.environment
+        settings = {f"user.{part}": identity[f"GIT_AUTHOR_{part.upper()}"] for part in ("name", "email")}
+        settings |= self.filtered_files.sandbox_settings() if self._is_sandboxed else {}
+
+        def refresh() -> None:
+            self.own_git.refresh(settings)
+            if has_moved:
+                self.own_git.follow(self.base)
+
+        await trio.to_thread.run_sync(refresh)
+
+    async def _discard_own_git(self) -> None:
+        await self.side_work.keep()
+        self.side_work.forget_carried()
+        await trio.to_thread.run_sync(self.own_git.remove)
 
     async def _changes_to(self, tree: str) -> Sequence[Change]:
         """Each check of a snapshot asks in turn, so the latest answer is kept."""
@@ -382,11 +441,13 @@ class Worktree:
             await git.run("checkout", "--quiet", "--force", "--detach", base)
         else:
             await git.run("read-tree", "--reset", "-u", files)
+        await self.filtered_files.record()
         if self._is_agents:
             await trio.to_thread.run_sync(self.known_files.start_from, self._index)
         if files != base:
             await git.run("update-ref", "--no-deref", "HEAD", base)
             await git.run("read-tree", "--reset", base)
+            await self.filtered_files.record()
         # With its time stamp, by which git knows which files it cannot trust to be unchanged.
         await trio.to_thread.run_sync(shutil.copy2, self._index, self._git_dir / "index")
         await self._remember(
@@ -395,7 +456,7 @@ class Worktree:
         )
 
     def _repair_git_directory(self) -> None:
-        for name in (*_GIT_STATE, "index"):
+        for name in (*HALF_DONE, "info/sparse-checkout", "index"):
             remove_tree(self._git_dir / name, within=self._git_dir)
         self.known_files.link()
 

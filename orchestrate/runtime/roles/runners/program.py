@@ -27,9 +27,8 @@ from orchestrate.runtime.landing.gates.gate import TaskFailedError
 from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover
 from orchestrate.store.location import DATABASE_VARIABLES
 from orchestrate.store.log import Log
-from orchestrate.text import printable, safe_name, well_formed, without_colours
+from orchestrate.text import printable, well_formed, without_colours
 from orchestrate.tools.confinement import Confinement, run_command
-from orchestrate.worktrees.workdir.own_git_directory import own_git_directory
 
 _LOOK_SECONDS = 1.0
 _TRANSCRIBED_BYTES = 256_000
@@ -129,11 +128,8 @@ class ProgramRunner(ExternalRunner):
             return
         worktree = actor.repository.worktree(actor.me.site.worktree or actor.name)
         sandbox = new_sandbox(run, SandboxAccess.HOME)
-        # Its commits last for as long as it works on one task from one base.
-        own = run.store.scratch / actor.name / f"git-{safe_name(actor.me.piece_of_work)}-{worktree.base}"
-        with own_git_directory(worktree, own):
-            async with sandbox.running():
-                yield confine_program(run, sandbox, lambda: actor.permissions.gate.permissions, worktree)
+        async with sandbox.running():
+            yield confine_program(run, sandbox, lambda: actor.permissions.gate.permissions, worktree)
 
     def _prompt(self) -> str:
         messages = (msgspec.json.decode(each, type=Message) for each in self.actor.agent.conversation.messages())

@@ -1,0 +1,83 @@
+"""The user's filters, merge drivers and diff tools, made to work away from their checkout.
+
+Each runs against the user's git directory, so keys and settings stay there, and none is copied.
+"""
+
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from orchestrate.worktrees.git import Git
+
+KEY_FOLDERS = ("git-crypt", "crypt")
+"""Where git-crypt and transcrypt keep their secrets in a git directory."""
+
+_COMMAND = re.compile(r"filter\.(?!lfs\.).+\.(clean|smudge|process)|merge\..+\.driver|diff\..+\.textconv")
+_WORD = re.compile(r"""'[^']*'|"[^"]*"|[^\s;&|()<>='"]+""")
+_TOP_LEVEL = re.compile(r"""(\$\(git rev-parse --show-toplevel\)|`git rev-parse --show-toplevel`)(?="?/[\w.])""")
+_ENCRYPTS = re.compile(r"crypt|sops|strongbox|secret|vault|openssl|gpg|agenix|\bage\b", re.IGNORECASE)
+
+
+class Drivers(msgspec.Struct, frozen=True):
+    """Git LFS is not among them: it needs nothing of the user's but its files."""
+
+    filters: frozenset[str] = frozenset()
+    encrypting: frozenset[str] = frozenset()
+    """The filters that encrypt, going by their names and commands. One that is not in `filters` is locked."""
+    textconv: dict[str, str] = {}
+    """The user's own command for each setting."""
+
+    @classmethod
+    async def of(cls, checkout: Git) -> Self:
+        settings = await checkout.settings(r"^(filter|diff)\.")
+        commands = {key: command for key, command in settings.items() if command and _COMMAND.fullmatch(key)}
+        filters = [(_name_in(key), command) for key, command in commands.items() if key.startswith("filter.")]
+        search = ("grep", "--cached", "-hoE", r"filter=[^[:space:]]+", "--", ":(glob)**/.gitattributes")
+        named = [(each.removeprefix("filter="), "") for each in (await checkout.run(*search, ok=(0, 1))).text.split()]
+        return cls(
+            frozenset(name for name, _ in filters),
+            frozenset(name for name, command in (*filters, *named) if _ENCRYPTS.search(f"{name} {_program(command)}")),
+            {key: command for key, command in commands.items() if key.startswith("diff.")},
+        )
+
+
+async def anchored(settings: Mapping[str, str], checkout: Git) -> dict[str, str]:
+    """The settings, with each command tied to the checkout that they are from."""
+    commands = {key: command for key, command in settings.items() if command and _COMMAND.fullmatch(key)}
+    if not commands:
+        return dict(settings)
+    git_dir = await checkout.text("rev-parse", "--absolute-git-dir")
+    return {**settings, **{key: _anchored(key, command, checkout.cwd, git_dir) for key, command in commands.items()}}
+
+
+def _anchored(key: str, command: str, root: Path, git_dir: str) -> str:
+    """Scripts come from the user's checkout: an agent may have changed the worktree's, and this is no sandbox."""
+
+    def quoted(path: Path | str) -> str:
+        return shlex.quote(str(path)).replace("%", "%" if key.endswith((".process", ".textconv")) else "%%")
+
+    def in_checkout(word: re.Match[str]) -> str:
+        name = word[0].strip("'\"")
+        is_path = re.fullmatch(r"[\w.][\w ./+@-]{0,200}", name) and re.search(r"[./]", name)
+        return quoted(root / name) if is_path and (root / name).is_file() else word[0]
+
+    start = f"export GIT_DIR={quoted(git_dir)} ORCHESTRATE_CHECKOUT={quoted(root)}"
+    if key.startswith("filter.") and "%f" not in command:
+        return f'{start} GIT_WORK_TREE={quoted(root)}; cd "$GIT_WORK_TREE" || exit; {command}'
+    # It is given names of files in the worktree, so it has to run there.
+    if re.search(r"python[\d.]*['\"]? -[mc] ", command):
+        start += f" PYTHONSAFEPATH=1 PYTHONPATH={quoted(root)}${{PYTHONPATH:+:$PYTHONPATH}}"
+    return f"{start}; {_WORD.sub(in_checkout, _TOP_LEVEL.sub('${ORCHESTRATE_CHECKOUT}', command))}"
+
+
+def _name_in(key: str) -> str:
+    return key.partition(".")[2].rpartition(".")[0]
+
+
+def _program(command: str) -> str:
+    """Without its folder, whose name says nothing about it."""
+    return "".join(_WORD.findall(command)[:1]).rpartition("/")[2]
