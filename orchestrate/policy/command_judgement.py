@@ -177,10 +177,22 @@ def _judge_part(permissions: Permissions, part: Part) -> Decision:
         return by_rule(rule, _quoted(part.text))
     if part.read_only:
         return Decision("allow", f"{_quoted(part.text)} is read-only.")
+    if part.is_local_git and _may_edit_all_of_worktree(permissions):
+        return Decision("allow", f"{_quoted(part.text)} changes only your own worktree.")
     prefix = _WITH_SUBCOMMANDS.match(plain or "")
     is_exact = plain and "*" not in plain and not part.has_unknown_words
     suggestions = (f"Bash({prefix[0]} *)",) if prefix else (f"Bash({plain})",) if is_exact else ()
     return Decision("ask", f"no rule allows {_quoted(part.text)}, and it is not read-only.", suggestions=suggestions)
+
+
+def _may_edit_all_of_worktree(permissions: Permissions) -> bool:
+    """git moves and restores whole folders, so any rule about a path takes this away."""
+    if not (worktree := permissions.agent_paths.worktree) or permissions.restriction(lambda rule: bool(rule.globs)):
+        return False
+    return (
+        not permissions.hides("Edit")
+        and permissions.judge_path("Edit", WritesPath(worktree / "x")).behaviour == "allow"
+    )
 
 
 def _as_question(decision: Decision, read: Path | None = None) -> Decision:

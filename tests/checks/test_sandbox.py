@@ -58,7 +58,7 @@ def test_a_swarm_builds_and_tests_with_no_prompt(user):
     worked, committed = results(user)
     assert all(words in worked for words in ("1 passed", "npm passed", " M test_a.py", "+# more"))
     assert "[Sandbox]" not in worked
-    assert "[Sandbox] The git directory is read-only" in committed
+    assert "1 file changed" in committed
     assert "Commands run in a sandbox. They can write to their worktrees, and reach no network." in ran.err
     assert user.show(ran.json["branch"], "test_a.py").endswith("# more")
 
@@ -92,8 +92,8 @@ def test_a_teammate_its_child_and_its_check_all_stay_inside(user):
             ),
             'for other in ../*; do [ "$other" -ef . ] || exit 0; done; touch ../new',
             "ls -d ../../{inboxes,.sync,transcripts} 2>/dev/null | grep .",
-            "git update-ref refs/orchestrate/tip HEAD~",
-            "git config core.fsmonitor x",
+            "git --git-dir ../../repo.git update-ref refs/orchestrate/tip HEAD~",
+            "git --git-dir ../../repo.git config core.fsmonitor x",
             "mv .git moved",
             f"ln -sfn {user.repo} link && touch link/new",
             f"ln -sf ~/.ssh/id link2; ln .env link3; grep -s secret link2 link3 .env {user.repo}/.env | grep .",

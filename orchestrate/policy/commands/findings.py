@@ -19,6 +19,8 @@ class Part:
     Its output redirects are reported apart."""
     known_starts: tuple[str, ...] = ()
     """If an argument is known only when the command runs: how each spelling begins, up to there."""
+    is_local_git: bool = False
+    """It is a git command that changes only the checkout at the root, and its index, commits and stash."""
 
     @property
     def has_unknown_words(self) -> bool:

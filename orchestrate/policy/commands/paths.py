@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from orchestrate.policy.agent_paths import has_protected_name
 from orchestrate.policy.commands.findings import Findings
 from orchestrate.policy.commands.programs import find, git
 from orchestrate.policy.commands.programs.options import NotReadOnlyError, Reading
@@ -69,6 +70,18 @@ class Place:
         # Given a path outside the repository, `git diff` compares any two folders.
         if not all(real_path(place.folder / path).is_relative_to(top) for path in reading.paths):
             raise NotReadOnlyError
+
+    def is_local_git(self, words: Sequence[str], root: Path) -> bool:
+        """Whether git, given these words, changes nothing outside the checkout whose top is `root`."""
+        try:
+            operands = git.local_operands(words)
+        except NotReadOnlyError:
+            return False
+        top = real_path(root)
+        if self.folder is None or real_path(self.folder) != top or disk.repository_of(top) != top:
+            return False
+        paths = [real_path(top / each) for each in operands]
+        return all(path.is_relative_to(top) and not has_protected_name(path.relative_to(top)) for path in paths)
 
     def note_mentions(self, arguments: Sequence[Argument], is_read_only: bool) -> None:
         mentions = self.findings.passed_on if is_read_only else self.findings.mentions

@@ -33,7 +33,13 @@ class Judge:
             self.place.note_mentions(layer.arguments if "/" in _program(layer) else layer.arguments[1:], read_only)
             self.place.note_wipes(layer.name, layer.arguments[1:])
         plain = None if doubts else peeled.plain()
-        return Part(text, peeled.spellings(), plain, read_only, peeled.known_starts(self.trusts_disk))
+        is_local_git = bool(plain) and may_be_read_only and self._is_local_git(peeled.core)
+        return Part(text, peeled.spellings(), plain, read_only, peeled.known_starts(self.trusts_disk), is_local_git)
+
+    def _is_local_git(self, command: Layer) -> bool:
+        if command.trusted_name != "git" or command.unsafe_assignments or _has_glob(command):
+            return False
+        return self.place.is_local_git(all_values(command.arguments[1:]) or (), self.root)
 
     def _only_reads(self, command: Layer) -> bool:
         names = [assigned(each)[0] for each in command.unsafe_assignments]

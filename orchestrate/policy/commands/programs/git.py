@@ -1,4 +1,4 @@
-"""The git commands that only read."""
+"""The git commands that only read, and those that change only the files and the repository where they run."""
 
 import re
 from collections.abc import Sequence
@@ -62,6 +62,17 @@ _READ_WITH_VERB = {
     ("remote", "get-url"): Options("", "push all"),
 }
 _READ_WITHOUT_OPERANDS = {"reflog": _HISTORY, "remote": Options("v", "verbose")}
+_LOCAL = {
+    "add": Options("AuNfnv", "all update intent-to-add force dry-run verbose renormalize"),
+    "checkout": Options("qfb:", "quiet force ours theirs detach"),
+    "commit": Options("aqm:n", "all quiet message: amend no-edit allow-empty no-verify"),
+    "mv": Options("fkv", "force verbose"),
+    "reset": Options("q", "quiet soft mixed hard"),
+    "restore": Options("SWqs:", "staged worktree quiet source: ours theirs"),
+    "rm": Options("rfq", "force quiet cached ignore-unmatch"),
+    "stash": Options("ukqm:", "include-untracked keep-index quiet message: index staged"),
+    "switch": Options("qdc:", "quiet detach create:"),
+}
 _CHECKS_SIGNATURES = re.compile(r"%[-+ ]?G|%\(\*?signature")  # That runs gpg.
 _PUBLIC_SETTING = re.compile(r"(user|core|branch|init)\.[\w./-]+")  # Others can hold tokens.
 
@@ -71,6 +82,13 @@ def without_global_options(words: Sequence[str]) -> Sequence[str]:
     while index < len(words) and words[index].startswith("-"):
         index += 2 if words[index] in _GLOBAL_WITH_VALUE else 1
     return words[index:]
+
+
+def local_operands(words: Sequence[str]) -> Sequence[str]:
+    """Those of a command that changes only its own checkout. Raises `NotReadOnlyError` for any other."""
+    if not words or words[0] not in _LOCAL:
+        raise NotReadOnlyError
+    return _LOCAL[words[0]].read(words[1:]).operands
 
 
 def reading(words: Sequence[str]) -> tuple[list[str], Reading]:
