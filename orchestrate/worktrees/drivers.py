@@ -29,7 +29,7 @@ class Drivers(msgspec.Struct, frozen=True):
     encrypting: frozenset[str] = frozenset()
     """The filters that encrypt, going by their names and commands. One that is not in `filters` is locked."""
     textconv: dict[str, str] = {}
-    """The user's own command for each setting."""
+    """The user's own command for each setting. git gives it the decrypted text, so none that decrypts is needed."""
 
     @classmethod
     async def of(cls, checkout: Git) -> Self:
@@ -40,8 +40,8 @@ class Drivers(msgspec.Struct, frozen=True):
         named = [(each.removeprefix("filter="), "") for each in (await checkout.run(*search, ok=(0, 1))).text.split()]
         return cls(
             frozenset(name for name, _ in filters),
-            frozenset(name for name, command in (*filters, *named) if _ENCRYPTS.search(f"{name} {_program(command)}")),
-            {key: command for key, command in commands.items() if key.startswith("diff.")},
+            frozenset(name for name, command in (*filters, *named) if _encrypts(name, command)),
+            {key: "cat" if _encrypts(key, each) else each for key, each in commands.items() if key.startswith("diff.")},
         )
 
 
@@ -78,6 +78,6 @@ def _name_in(key: str) -> str:
     return key.partition(".")[2].rpartition(".")[0]
 
 
-def _program(command: str) -> str:
-    """Without its folder, whose name says nothing about it."""
-    return "".join(_WORD.findall(command)[:1]).rpartition("/")[2]
+def _encrypts(name: str, command: str) -> bool:
+    program = "".join(_WORD.findall(command)[:1]).rpartition("/")[2]  # Its folder says nothing about it.
+    return bool(_ENCRYPTS.search(f"{name} {program}"))

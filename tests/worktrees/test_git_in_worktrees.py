@@ -336,3 +336,33 @@ def test_without_a_sandbox_git_is_allowed_only_where_it_stays_in_the_worktree(us
     user.run(["a"], script=team({"a": [*map(bash, refused), bash("git mv README.md a.txt")]}))
 
     assert ["Permission" in text for text in results(user)] == [True] * len(refused) + [False]
+
+
+@pytest.mark.slow
+@needs_sandbox()
+@needs("git-crypt")
+def test_git_does_not_decrypt_a_file_that_a_rule_hides(sandboxed):
+    user = sandboxed
+    encrypt(user.repo)
+    look = "git show HEAD | grep -ac hush; grep -rl hush ../../repo.git | wc -l; git add README.md && touch a.txt"
+    commit(user.repo, {"look.sh": look.replace("show HEAD", "show HEAD~").replace("hush", "hus[h]")})
+
+    user.run(["a"], "--deny", "Read(*.secret)", script=team({"a": [bash("sh look.sh 2>/dev/null")]}))
+
+    assert results(user)[0].split()[:2] == ["0", "0"]
+
+
+@pytest.mark.slow
+@needs_sandbox()
+@needs("git-lfs")
+def test_an_agent_restores_and_stashes_files_that_are_kept_in_lfs(sandboxed):
+    user = sandboxed
+    git(user.repo, "lfs", "install", "--local")
+    commit(user.repo, {".gitattributes": "*.bin filter=lfs -text\n", "a.bin": "one\n"})
+    work = "echo two > a.bin; git stash -q; cat a.bin; git stash pop -q; cat a.bin; git commit -qam Two"
+
+    user.run(["a"], script=team({"a": [bash(work)]}))
+    user("apply", code=0)
+
+    assert results(user)[0].split() == ["one", "two"]
+    assert (user.repo / "a.bin").read_text() == "two\n"

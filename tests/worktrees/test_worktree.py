@@ -155,7 +155,7 @@ async def test_settings_reach_the_private_repository_whatever_characters_they_ho
 
     worktree = await bench.start()
 
-    assert (await worktree.git.run("config", "-z", key)).fields == [value]
+    assert (await worktree.git.run("config", "-z", key)).fields[0].endswith(f"; {value}")
 
 
 async def test_a_checkout_is_found_afresh_when_a_repository_comes_or_goes(repo):

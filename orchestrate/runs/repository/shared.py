@@ -59,6 +59,8 @@ class SharedRepository(RunRepository):
         except StoreError as error:
             raise UsageError(str(error)) from error
         await self._remote.check(private.git, commit=start)
+        if private.drivers.encrypting & private.drivers.filters:
+            await self.store.warn("Your keys stay here, so agents on workers cannot read or change encrypted files.")
         refs = await (await Refs.of(private.git)).within_history_of(private.git, start)
         await self.store.refs.update(lambda _: refs)
         await self._run.amend(shared_start=start)

@@ -51,7 +51,7 @@ class FilteredFiles:
         """Add the index's files that are not on record yet."""
         if not self.drivers.filters:
             return
-        listed = await self.git.run("ls-files", "-sz", "--", *(f":(attr:filter={x})" for x in self.drivers.filters))
+        listed = await self.git.run("ls-files", "-sz", "--", ":(exclude,attr:!filter)", ":(exclude,attr:filter=lfs)")
         entries = (each.split("\t", 1) for each in listed.fields if each.startswith("100"))
         blobs = {path: facts.split()[1] for facts, path in entries}
         if not (new := {path: blob for path, blob in blobs.items() if not self._text_of(path, blob).exists()}):
@@ -62,10 +62,10 @@ class FilteredFiles:
             await self.git.run("checkout-index", f"--prefix={temporary}/", "-z", "--stdin", stdin=nul_separated(new))
             await trio.to_thread.run_sync(self._add, new, Path(temporary))
 
-    async def in_stored_form(self, changed: Sequence[Change]) -> list[Change]:
-        """Changes to undo, because the file is a blob that the sandbox could not decode, and must not be coded twice.
+    async def in_stored_form(self, base: str, changed: Sequence[Change]) -> list[Change]:
+        """Changes to undo, because the file is an older version that the sandbox could not decode.
 
-        `old` is that blob.
+        It must not be encoded twice, so `old` is that version's blob.
         """
         paths = [each.path for each in changed if each.new.startswith("100")] if self.drivers.filters else []
         filters, found = await attribute(self.git, "filter", paths), []
@@ -74,7 +74,9 @@ class FilteredFiles:
                 data = await trio.Path(self.git.cwd, change.path).read_bytes()
                 mode, staged = change.new.split()
                 blob = blob_id(data, like=staged)
-                if (await self.git.run("cat-file", "--filters", f"--path={change.path}", blob)).stdout != data:
+                decoded = (await self.git.run("cat-file", "--filters", f"--path={change.path}", blob)).stdout
+                history = ("log", "-1", "--format=%H", f"--find-object={blob}", "--ignore-missing", "--all", base)
+                if decoded != data and await self.git.text(*history, "--", f":(literal){change.path}"):
                     found.append(replace(change, old=f"{mode} {blob}"))
         return found
 

@@ -5,6 +5,7 @@ a worktree's files as they are. It never runs git in this directory, and follows
 """
 
 import os
+import re
 import shutil
 import sys
 from collections.abc import Mapping
@@ -28,6 +29,7 @@ HALF_DONE = (
 """What git commands can leave in a git directory, to the cost of the next ones."""
 
 _HAS_MOUNTS = sys.platform == "linux"
+_FILTER_COMMAND = re.compile(rb'\[(filter|diff) "(?!lfs").*"\]\n\t(clean|smudge|process|textconv) = .*\n')
 _CONTROLLING = ("config", "config.worktree", "commondir", "hooks", "info")
 _SETTINGS = dict.fromkeys(("commit.gpgSign", "tag.gpgSign", "maintenance.auto", "core.fsmonitor"), "false")
 
@@ -66,11 +68,13 @@ class OwnGitDirectory:
         else:
             write_atomically(self.ours / POINTER_FILE, pointer, durable=False)
 
-    def refresh(self, settings: Mapping[str, str]) -> None:
+    def refresh(self, settings: Mapping[str, str], *, with_filters: bool) -> None:
         """Give it the shared settings, with these on top, and the user's refs. What commands have made stays."""
         shared = self._shared
         self.path.mkdir(parents=True, exist_ok=True)
-        self._write("config", (shared / "config").read_bytes() + config_text({**_SETTINGS, "gc.auto": "0", **settings}))
+        config = (shared / "config").read_bytes()
+        config = config if with_filters else _FILTER_COMMAND.sub(b"", config)  # One may hold a password.
+        self._write("config", config + config_text({**_SETTINGS, "gc.auto": "0", **settings}))
         lenders = [shared / "objects", *lenders_of(shared / "objects")]  # Git LFS does not follow a chain.
         self._write("objects/info/alternates", b"".join(os.fsencode(each) + b"\n" for each in lenders))
         remote_heads = (str(each.relative_to(shared)) for each in shared.glob("refs/remotes/**/HEAD"))

@@ -1,18 +1,20 @@
-"""Work that an agent has put away with git, in a stash or on another branch. No snapshot of its files holds that."""
+"""Work that an agent has put away with git, as in a stash or on another branch. Its files do not show that."""
 
 import hashlib
 import json
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 
 import trio
 
 from orchestrate.store.files import remove_tree
 from orchestrate.text import well_formed
 from orchestrate.worktrees.borrowing import set_lenders
-from orchestrate.worktrees.git import OBJECT_ID, Git, changes
+from orchestrate.worktrees.git import OBJECT_ID, Change, Git, changes
 from orchestrate.worktrees.refs import pack, unpack
 from orchestrate.worktrees.workdir.own_git_directory import OwnGitDirectory
 
@@ -80,6 +82,16 @@ class SideWork:
             return []
         older = set(await changes(self.shared, base, fork))
         return [each.path for each in await changes(self.shared, base, tree) if each in older]
+
+    async def left_out_by_sparse_checkout(self, changed: Sequence[Change]) -> list[Change]:
+        """The deletions that are none: the agent has only had git take those files out of sight."""
+        if not self.own.read("info/sparse-checkout"):
+            return []
+        with NamedTemporaryFile() as index:
+            await trio.Path(index.name).write_bytes(self.own.read("index"))
+            tagged = (await self._git.with_index(Path(index.name)).run("ls-files", "-tz", ok=(0, 128))).fields
+        hidden = {each[2:] for each in tagged if each.startswith("S ")}
+        return [each for each in changed if each.status == "D" and each.path in hidden]
 
     @property
     def _git(self) -> Git:

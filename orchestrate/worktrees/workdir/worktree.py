@@ -175,6 +175,7 @@ class Worktree:
             await self.known_files.restore()
             await self.known_files.record()
         await self.known_files.restore()
+        await self.filtered_files.record()
         await self._refresh_own_git(has_moved=not self.own_git.read("HEAD"))
         self.own_git.choose_pointer(is_sandboxed=self._is_sandboxed)  # The run may have been resumed with a sandbox.
         if self.path.resolve() == self.path:
@@ -244,7 +245,9 @@ class Worktree:
                 return tree
             changed, filtered = await self._changes_to(tree), self.filtered_files
             self._exposed = await filtered.exposed(self.base, changed)
-            undone = [*await only_converted(self.git, changed), *await filtered.in_stored_form(changed), *self._exposed]
+            undone = [*await only_converted(self.git, changed), *await filtered.in_stored_form(self.base, changed)]
+            undone += self._exposed
+            undone += await self.side_work.left_out_by_sparse_checkout(changed)
             if not undone:
                 return tree
             await unstage(self.git, undone)
@@ -391,14 +394,15 @@ class Worktree:
         settings |= self.filtered_files.sandbox_settings() if self._is_sandboxed else {}
 
         def refresh() -> None:
-            self.own_git.refresh(settings)
+            self.own_git.refresh(settings, with_filters=not self._is_sandboxed)
             if has_moved:
                 self.own_git.follow(self.base)
 
         await trio.to_thread.run_sync(refresh)
 
     async def _discard_own_git(self) -> None:
-        await self.side_work.keep()
+        if self._is_agents or self.known_files.are_kept:  # What a check puts away is nobody's work.
+            await self.side_work.keep()
         self.side_work.forget_carried()
         await trio.to_thread.run_sync(self.own_git.remove)
 
