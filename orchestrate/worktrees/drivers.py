@@ -28,8 +28,8 @@ class Drivers(msgspec.Struct, frozen=True):
     filters: frozenset[str] = frozenset()
     encrypting: frozenset[str] = frozenset()
     """The filters that encrypt, going by their names and commands. One that is not in `filters` is locked."""
-    textconv: dict[str, str] = {}
-    """The user's own command for each setting. git gives it the decrypted text, so none that decrypts is needed."""
+    commands: dict[str, str] = {}
+    """The user's own, by setting. One that encrypts may hold a password, and is `cat` here."""
 
     @classmethod
     async def of(cls, checkout: Git) -> Self:
@@ -38,11 +38,11 @@ class Drivers(msgspec.Struct, frozen=True):
         filters = [(_name_in(key), command) for key, command in commands.items() if key.startswith("filter.")]
         search = ("grep", "--cached", "-hoE", r"filter=[^[:space:]]+", "--", ":(glob)**/.gitattributes")
         named = [(each.removeprefix("filter="), "") for each in (await checkout.run(*search, ok=(0, 1))).text.split()]
-        return cls(
-            frozenset(name for name, _ in filters),
-            frozenset(name for name, command in (*filters, *named) if _encrypts(name, command)),
-            {key: "cat" if _encrypts(key, each) else each for key, each in commands.items() if key.startswith("diff.")},
-        )
+        encrypting = frozenset(name for name, command in (*filters, *named) if _encrypts(name, command))
+        for key in commands:
+            if _name_in(key) in encrypting or _encrypts(key, commands[key]):
+                commands[key] = "" if key.endswith(".process") else "cat"
+        return cls(frozenset(name for name, _ in filters), encrypting, commands)
 
 
 async def anchored(settings: Mapping[str, str], checkout: Git) -> dict[str, str]:

@@ -354,6 +354,23 @@ def test_git_does_not_decrypt_a_file_that_a_rule_hides(sandboxed):
 
 @pytest.mark.slow
 @needs_sandbox()
+def test_in_the_sandbox_git_runs_the_filters_that_it_can_and_does_without_the_others(sandboxed):
+    user = sandboxed
+    write_files(user.repo, {"hidden.sh": "tr a-z A-Z", ".git/info/exclude": "hidden.sh"})
+    settings = {"strip.clean": "grep -v ^output", "up.clean": "sh hidden.sh", "up.smudge": "cat", "up.required": "true"}
+    for key, value in settings.items():
+        git(user.repo, "config", f"filter.{key}", value)
+    commit(user.repo, {".gitattributes": "*.nb filter=strip\n*.up filter=up\n", "a.nb": "code\n"})
+    work = "echo output >> a.nb; echo new > a.up; git add -A && git status --short"
+
+    ran = user.run(["a"], script=team({"a": [bash(work)]}))
+
+    assert results(user)[0].split() == ["A", "a.up"]
+    assert user.show(ran.json["branch"], "a.up") == "NEW"
+
+
+@pytest.mark.slow
+@needs_sandbox()
 @needs("git-lfs")
 def test_an_agent_restores_and_stashes_files_that_are_kept_in_lfs(sandboxed):
     user = sandboxed

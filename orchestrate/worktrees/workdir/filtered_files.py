@@ -1,7 +1,7 @@
 """The files that a filter turns into something else in a commit, as git-crypt does.
 
-Sandboxed commands have neither the user's keys nor their tools. So both forms of each such file are recorded at
-checkout, and in the sandbox git looks them up instead of running the filter.
+Sandboxed commands lack the user's keys, and may lack their tools. So both forms of each such file are recorded at
+checkout, and in the sandbox git looks them up before it tries the filter.
 """
 
 import os
@@ -25,7 +25,8 @@ FOLDER = "filtered"
 _LOOK_UP = (
     'f() {{ t=$(mktemp) && cat >"$t" && n=$(git hash-object --no-filters "$t").{direction} || exit; e={folder}/$1/$n; '
     '[ -f "$e" ] || e=$(find {folder} -name "$n" 2>/dev/null | head -n 1); '
-    'if [ -f "$e" ]; then {show}; else cat "$t"; fi; s=$?; rm -f "$t"; exit $s; }}; f %f'
+    'if [ -f "$e" ]; then {show}; elif ({command}\n) <"$t" >"$t.out" 2>/dev/null; then cat "$t.out"; '
+    'else cat "$t"; fi; s=$?; rm -f "$t" "$t.out"; exit $s; }}; f %f'
 )
 _SHOW = {"smudge": 'cat "$e"', "clean": 'git cat-file blob "$(cat "$e")"'}
 
@@ -37,14 +38,16 @@ class FilteredFiles:
     folder: Path
 
     def sandbox_settings(self) -> dict[str, str]:
-        """What is not on record passes unchanged. Only the agent's own commits hold it, and those never land."""
-        folder, settings = shlex.quote(str(self.folder)).replace("%", "%%"), {}
+        """What cannot be filtered passes unchanged. Only the agent's own commits hold it, and those never land."""
+        folder, commands = shlex.quote(str(self.folder)).replace("%", "%%"), self.drivers.commands
+        settings = {key: command for key, command in commands.items() if key.endswith(".process") and command}
         for name in self.drivers.filters:
             for direction, show in _SHOW.items():
-                settings[f"filter.{name}.{direction}"] = _LOOK_UP.format(direction=direction, folder=folder, show=show)
+                command = commands.get(key := f"filter.{name}.{direction}", "cat")
+                settings[key] = _LOOK_UP.format(direction=direction, folder=folder, show=show, command=command)
             settings[f"filter.{name}.required"] = "false"
-        for key, command in self.drivers.textconv.items():
-            settings[key] = f'f() {{ {command} "$1" 2>/dev/null || cat "$1"; }}; f'
+        for key in (each for each in commands if each.endswith(".textconv")):
+            settings[key] = f'f() {{ {commands[key]} "$1" 2>/dev/null || cat "$1"; }}; f'
         return settings
 
     async def record(self) -> None:
