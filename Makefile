@@ -3,7 +3,7 @@ BIN := .venv/bin
 # A .venv whose pip does not run was left half made, has moved or has lost its Python. It is made again.
 VENV := $(if $(shell $(BIN)/pip --version 2>/dev/null),,venv)
 
-.PHONY: venv demo pictures test test-slow test-full pytest lint format chaos failover partition bench
+.PHONY: venv demo pictures test test-slow test-full pytest lint format chaos failover partition bench real-projects
 
 demo: .venv/.runtime
 	@$(BIN)/orchestrate demo
@@ -39,6 +39,9 @@ partition: .venv/.dev
 
 bench: .venv/.dev .venv/bench/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+real-projects: .venv/.runtime
+	$(BIN)/python -m benchmarks.real_projects $(ARGS)
 
 # A peer that cannot be installed is skipped by name.
 .venv/bench/.installed: $(VENV)

@@ -244,7 +244,7 @@ class ProjectCommands:
             lines = excerpt(output, 2000, name_file=False).strip().splitlines() if output.exists() else []
             seconds = round(trio.current_time() - started, 1)
             await self.run.store.emit(CommandRunning(kind, seconds, one_line("".join(lines[-1:]), 200)))
-            pause = min(2 * pause, 30)
+            pause = min(2 * pause, 15)
 
     async def _about_withheld(self, said: str) -> str:
         run = self.run

@@ -258,6 +258,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         "Start from a snapshot of your uncommitted changes.", commands=ALL - {"resume"}, on_resume="fixed",
     )] = False
     allow_failing_base: Annotated[bool, _teamwork("Start although --verify fails. It must pass by the end.")] = False
+    find_checks: Annotated[bool, _teamwork(
+        "With no --verify, try the suggested set-ups and checks without asking, and use the first pair that passes.",
+        commands=frozenset({"run"}), on_resume="fixed",
+    )] = False
     dry_run: Annotated[bool, _teamwork(
         "Stop after planning, and show the tasks.", commands=frozenset({"run", "open_run"}), is_common=True,
     )] = False

@@ -1,6 +1,7 @@
 """Checks of the user's set-up, each with its fix. Nothing here spends money."""
 
 import secrets
+import shlex
 import shutil
 import tempfile
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,6 +13,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from orchestrate.checks.suggestions import suggest_setup
 from orchestrate.config.configuration import Configuration, Configurator
 from orchestrate.config.home import orchestrate_home, prepare_home
 from orchestrate.config.options import MODEL_OPTIONS
@@ -28,7 +30,6 @@ from orchestrate.text import plural, well_formed
 from orchestrate.worktrees.checkout import Checkout, NoHistoryError
 from orchestrate.worktrees.git import Git, check_git_version, commit_tree
 from orchestrate.worktrees.remote.remote import Remote
-from orchestrate.worktrees.workdir.manifests import suggest_setup
 
 
 class Finding(msgspec.Struct, frozen=True):
@@ -72,8 +73,8 @@ class Doctor:
         facts = f"{checkout.root} at {(await checkout.head())[:8]}"
         if await checkout.uncommitted_paths():
             facts += ", with uncommitted changes (see --include-dirty)"
-        setup = suggest_setup(checkout.root)
-        return f"{facts}\nIts worktrees probably need: --setup '{setup}'" if setup else facts
+        setup = suggest_setup(checkout.root, self.environment)
+        return f"{facts}\nIts worktrees probably need: --setup {shlex.quote(setup)}" if setup else facts
 
     async def _home(self) -> str:
         home = Home.locate(self.environment)

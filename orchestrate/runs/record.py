@@ -1,5 +1,6 @@
 """A run's `run.json`: what was asked for, how far it has got, and the format of everything beside it."""
 
+import shlex
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -80,6 +81,15 @@ class GoalReview(msgspec.Struct, frozen=True, kw_only=True):
     """The lead has been sent the findings."""
 
 
+class Checks(msgspec.Struct, frozen=True):
+    verify: str
+    setup: str | None
+
+    @property
+    def as_options(self) -> str:
+        return shlex.join([*(["--setup", self.setup] if self.setup else []), "--verify", self.verify])
+
+
 class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     id: str
@@ -132,6 +142,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The first commit that went to `--remote`. Workers' clones stand at it."""
     base: str | None = None
     base_is_checked: bool = False
+    other_checks: tuple[Checks, ...] | None = None
+    """While the set-up and the check are suggestions that have yet to pass: those to fall back on."""
     base_is_snapshot: bool = False
     started_on: str | None = None
     """The user's branch as a full ref, or `HEAD` if that was detached."""
@@ -232,6 +244,7 @@ class RecordUpdate(TypedDict, total=False):
     started_on: str | None
     base: str | None
     base_is_checked: bool
+    other_checks: tuple[Checks, ...] | None
     base_is_snapshot: bool
     branch: str | None
     tip: str | None

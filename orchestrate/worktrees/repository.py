@@ -52,8 +52,8 @@ class Repository:
         """Its tip starts at the user's HEAD."""
         head = await checkout.head()
         await init_borrowing(path, checkout.git)
-        write_atomically(path / "setup-command", os.fsencode(setup_command or ""))
         repository = await cls.open(path, checkout)
+        repository.set_setup_command(setup_command)
         repository._allow_worktree_settings()
         await repository._check_has_files_of(head)
         await repository._copy_refs_and_drivers()  # First, so that the objects of every ref are linked.
@@ -79,6 +79,9 @@ class Repository:
     @property
     def setup_command(self) -> str:
         return os.fsdecode((self.path / "setup-command").read_bytes())
+
+    def set_setup_command(self, command: str | None) -> None:
+        write_atomically(self.path / "setup-command", os.fsencode(command or ""))
 
     async def tip(self) -> str:
         with suppress(OSError):  # It is asked for all the time, and is a plain file unless an agent has packed it.

@@ -1,10 +1,7 @@
 """What is asked on a terminal before a swarm's work starts."""
 
-import json
-
 import pytest
 
-from orchestrate.worktrees.workdir.manifests import Checks, suggest_checks
 from tests.support.repos import git
 from tests.support.screen import ENTER, on_screen
 from tests.support.scripts import agent_of, bash, call, create, spawn, team
@@ -32,9 +29,11 @@ def test_no_work_starts_before_the_yes_even_across_a_kill(user):
     add_makefile(user)
 
     with on_screen(user, "run", "The goal", "--allow", "Bash", script=script) as screen:
-        screen.expect("--verify 'make test'", "Use it?")
+        screen.expect("--verify 'make test'", "Try it?")
         assert not user.server.requests
         screen.type("y", ENTER)
+        screen.expect("Save it")
+        screen.type("n", ENTER)
         screen.expect("Do a", QUESTION)
         screen.type("Use b instead", ENTER)
         screen.expect("Do b", "Changed.")
@@ -67,7 +66,7 @@ def test_yes_skips_the_plan_and_never_takes_the_repositorys_command(user):
     script = team(lead=[create("a"), "Planned."])
 
     with on_screen(user, "run", "The goal", script=script) as screen:
-        screen.expect("Use it?")
+        screen.expect("Try it?")
         screen.type("n", ENTER)
         screen.expect(QUESTION)
         user("stop", code=0)
@@ -78,26 +77,3 @@ def test_yes_skips_the_plan_and_never_takes_the_repositorys_command(user):
         assert screen.wait() == 0
         assert b"--verify 'make test'" in screen.raw
     assert user("status", "--json").tasks["a"]["verified"] is False
-
-
-def package(test):
-    return json.dumps({"scripts": {"build": 'echo "${X}"', "test": test}, "jest": {"test": "x"}})
-
-
-@pytest.mark.parametrize(
-    ("files", "expected"),
-    [
-        ({"package.json": package("jest"), "yarn.lock": ""}, Checks("yarn test", "yarn install --frozen-lockfile")),
-        ({"package.json": package('echo "Error: no test specified" && exit 1')}, None),
-        ({"package.json": "{"}, None),
-        ({"pyproject.toml": "[tool.pytest]", "uv.lock": ""}, Checks("uv run pytest -q", "uv sync --frozen")),
-        ({"pyproject.toml": "pytest", "go.mod": ""}, Checks("python3 -m pytest -q && go test ./...", None)),
-        ({"Makefile": "\ufeffcheck: lint\r\ntest := x\r\n", "Cargo.toml": ""}, Checks("make check", None)),
-        ({"Makefile": "all:\n", "Cargo.toml": ""}, Checks("cargo test", None)),
-    ],
-)
-def test_the_check_that_is_suggested(tmp_path, files, expected):
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-
-    assert suggest_checks(tmp_path, has_setup=False) == expected

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import termios
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 
@@ -21,10 +21,10 @@ from orchestrate.config.trust import Offer
 from orchestrate.errors import TerminalClosedError
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.runs.approvals import Answer, as_pending
+from orchestrate.runs.record import Checks
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.lifecycle.plan_approval import GoAhead, PlanAnswer
 from orchestrate.text import one_line, plural
-from orchestrate.worktrees.workdir.manifests import Checks
 
 
 async def ask_at_terminal(progress: Progress, agent: str, request: PermissionRequest) -> Answer:
@@ -104,19 +104,52 @@ _DETAILS = ("d", "details")
 
 _EMPTY_ANSWERS = 3
 
+_SECONDS_TO_SAVE = 60
+
 
 def at_terminal(progress: Progress) -> GoAhead:
-    return GoAhead(partial(_offer_checks, progress), partial(_ask_about_plan, progress))
+    return GoAhead(
+        partial(_offer_checks, progress), partial(_offer_to_save, progress), partial(_ask_about_plan, progress)
+    )
 
 
-async def _offer_checks(progress: Progress, checks: Checks) -> bool:
+async def _offer_checks(progress: Progress, left: Sequence[Checks], failure: str | None) -> Checks | None:
+    """With no suggestion left, the user can still type commands."""
     with asking(progress):
-        show(
-            plain("With no --verify, work lands unchecked. This repository seems to have a check:", "bold"),
-            plain(f"  {checks.as_options}", "cyan"),
-            stderr=True,
-        )
-        return bool(_YES.fullmatch(await _answer(progress, "Use it? [y]es, or [n]o to go on without: ")))
+        if failure:
+            show("", *(plain(line) for line in failure.split("\n")), "", stderr=True)
+            heading = "That fails before any change. " + ("The next suggestion:" if left else "No suggestion is left.")
+        else:
+            heading = "With no --verify, work lands unchecked. This repository seems to have a check:"
+        show(plain(heading, "bold"), stderr=True)
+        no = "[n]o to stop: " if failure else "[n]o to go on without: "
+        if not left:
+            typed = await _answer(progress, f"Try commands of your own? [y]es, or {no}")
+            return await _typed_checks(progress) if _YES.fullmatch(typed) else None
+        for checks in left:
+            show(plain(f"  {checks.as_options}", "cyan"), stderr=True)
+            skip = "" if checks is left[-1] else " [s]kip to the next,"
+            typed = (await _answer(progress, f"Try it? [y]es,{skip} [t]ype your own, or {no}")).lower()
+            if typed in ("t", "type"):
+                return await _typed_checks(progress)
+            if typed not in ("s", "skip"):
+                return checks if _YES.fullmatch(typed) else None
+    return None
+
+
+async def _typed_checks(progress: Progress) -> Checks | None:
+    setup = await read_line(progress, "Set-up command (Enter for none): ")
+    verify = await _answer(progress, "Check command: ")
+    return Checks(verify, setup or None) if verify else None
+
+
+async def _offer_to_save(progress: Progress, checks: Checks) -> bool:
+    """The check may have taken minutes. If the user has left meanwhile, the work must start all the same."""
+    with asking(progress), trio.move_on_after(_SECONDS_TO_SAVE):
+        show(plain("This passes:", "bold"), plain(f"  {checks.as_options}", "cyan"), stderr=True)
+        question = "Save it in your own settings for this project, so that later runs need no flags? [y]es or [n]o: "
+        return bool(_YES.fullmatch(await _answer(progress, question)))
+    return False
 
 
 async def _ask_about_plan(progress: Progress, store: RunStore) -> PlanAnswer:

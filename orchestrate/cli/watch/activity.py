@@ -8,6 +8,7 @@ from orchestrate.text import one_line
 
 _MAIL_KEPT = 200
 _BROADCAST_SECONDS = 10
+_PHASES = {"setup": "set-up", "verify": "check"}
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,8 @@ class Activity:
                 self.doing.pop(event.agent, None)
                 self._last_tool.pop(event.agent, None)
             case events.CommandStarted():
-                self.doing[event.worktree] = Doing(
-                    f"{'old check' if event.is_old_check else event.kind}: {one_line(event.command, 300)}", event.at
-                )
+                phase = "old check" if event.is_old_check else _PHASES.get(event.kind, event.kind)
+                self.doing[event.worktree] = Doing(f"{phase}: {one_line(event.command, 300)}", event.at)
             case events.CommandFinished():
                 self.doing.pop(event.worktree, None)
 

@@ -11,6 +11,7 @@ from orchestrate.analysis.results import AgentResult
 from orchestrate.cli.output.terminal import cell, duration, money, state_label
 from orchestrate.cli.watch.panes import Pane, agents_pane, fitted, panes_of
 from orchestrate.cli.watch.scene import Scene
+from orchestrate.config.names import MERGE_QUEUE
 from orchestrate.runs.advice import with_store_flag
 from orchestrate.runs.approvals import Pending
 from orchestrate.tasks.task import Status, Task
@@ -154,6 +155,8 @@ def heading(scene: Scene, width: int, label: str = "") -> list[Text]:
     state = Text("killed", "red") if scene.was_killed else state_label(record.state)
     start = Text.assemble(cell(record.id, "bold"), " ", state, (f" ({label})" if label else "", "yellow"))
     lines = [Text.assemble(start, "  ", cell(record.prompt, "dim")), progress_bar(scene, width)]
+    if scene.is_running and not record.base_is_checked and (doing := scene.activity.doing.get(MERGE_QUEUE)):
+        lines.append(cell(f"Before any work, for {duration(scene.now - doing.since)}, the {doing.text}", "yellow"))
     if scene.was_killed:
         lines.append(cell(with_store_flag(f"Its process is gone. To go on: orchestrate resume {record.id}"), "yellow"))
     elif record.reason:

@@ -4,11 +4,13 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import trio
 
 from orchestrate.checks.commands import ProjectCommands, starts_from_users_files
 from orchestrate.checks.sandboxing import describe_sandbox
+from orchestrate.checks.suggestions import suggest_checks, suggest_setup
 from orchestrate.config.names import MERGE_QUEUE
 from orchestrate.config.policy import Policy
 from orchestrate.errors import UsageError
@@ -17,10 +19,15 @@ from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.text import listing, plural, well_formed
 from orchestrate.worktrees.workdir.isolation import ImportProbe
-from orchestrate.worktrees.workdir.manifests import suggest_checks, suggest_setup
 
 # With no check for the whole run, this shows where the tasks' own checks would import from.
 _ANY_PYTHON = "if [ -x .venv/bin/python ]; then .venv/bin/python -c ''; else python3 -c ''; fi"
+
+
+class FailingBaseError(UsageError):
+    def __init__(self, flag: Literal["--setup", "--verify"], failure: str, advice: str) -> None:
+        super().__init__(f"{failure}\n\n{flag} fails in a fresh worktree, before any change.{advice}")
+        self.flag, self.failure = flag, failure
 
 
 async def open_branch(run: Run, repository: RunRepository, *, include_dirty: bool) -> None:
@@ -54,9 +61,14 @@ async def check_base(run: Run, repository: RunRepository) -> None:
 
 async def check_as_base(run: Run, repository: RunRepository, commit: str) -> None:
     """Run `--setup` and `--verify` in a fresh worktree of the commit, which the merge queue then keeps."""
-    await _say_what_agents_may_do(run)
+    await say_what_agents_may_do(run)
     # The package cache is made for the first command in the sandbox, whoever's that is.
     is_untouched = starts_from_users_files(run) and commit == run.record.base and not run.store.package_cache.exists()
+    await try_commands(run, repository, commit, is_untouched=is_untouched)
+
+
+async def try_commands(run: Run, repository: RunRepository, commit: str, *, is_untouched: bool) -> None:
+    """Unless this raises `UsageError`, the base counts as checked."""
     commands = replace(
         ProjectCommands.in_worktree(run, repository, MERGE_QUEUE),
         keeps_output=False,
@@ -71,9 +83,7 @@ async def check_as_base(run: Run, repository: RunRepository, commit: str) -> Non
         )
     if failure := await commands.set_up():
         hidden = await _about_hidden_paths(run.policy, commands.worktree.path)
-        raise UsageError(
-            f"{failure}\n\n--setup fails in a fresh worktree, before any change.{hidden}{_about_folder(run, root)}"
-        )
+        raise FailingBaseError("--setup", failure, f"{hidden}{_about_folder(run, root)}")
 
     has_own_checks = any(task.verify for task in (await run.store.board.read()).tasks.values())
     probe = ImportProbe(run.store.scratch / commands.name / "import-probe")
@@ -84,23 +94,24 @@ async def check_as_base(run: Run, repository: RunRepository, commit: str) -> Non
         await probed.run_quietly(_ANY_PYTHON)
     probe.check()
     if failure and run.options.verify:  # It may be flaky. What the first try left behind must not help the second.
+        await run.store.warn("The check fails on the base. It runs once more, in case it is flaky.")
         await commands.worktree.reset(commit)
         failure = await commands.set_up() or await probed.check(run.options.verify)
         probe.check()
     if failure and not run.options.allow_failing_base:
         hidden = await _about_hidden_paths(run.policy, commands.worktree.path)
-        advice = _advice_on_failing_base(run, root, hidden)
-        raise UsageError(f"{failure}\n\n--verify fails in a fresh worktree, before any change.{advice}")
-    await run.amend(base_is_checked=True, tolerated_failure=failure)
+        raise FailingBaseError("--verify", failure, _advice_on_failing_base(run, root, hidden))
+    await run.amend(base_is_checked=True, tolerated_failure=failure, other_checks=None)
     if failure:
         await run.store.warn("--verify fails on the base. Work lands unverified until it first passes.")
     elif not run.options.verify and not has_own_checks:
-        found = suggest_checks(root, has_setup=bool(run.options.setup))
-        advice = f" This repository seems to have a check. To use it, add: {found.as_options}" if found else ""
+        advice = ""
+        if found := suggest_checks(root, run.environment, run.options.setup):
+            advice = f" This may be the repository's check: {found[0].as_options}. To try it and others: --find-checks"
         await run.store.warn(f"There is no --verify, so work will land unchecked.{advice}")
 
 
-async def _say_what_agents_may_do(run: Run) -> None:
+async def say_what_agents_may_do(run: Run) -> None:
     mode, rules, tools = run.mode, run.policy.rules, run.options.tools
     will_ask = run.can_ask and mode != "dontAsk"
     allowed = [rule for rule in rules if not rule.restricts]
@@ -125,10 +136,10 @@ async def _say_what_agents_may_do(run: Run) -> None:
 def _advice_on_failing_base(run: Run, root: Path, hidden: str) -> str:
     advice = ""
     if not run.options.setup:
-        suggestion = suggest_setup(root) or "COMMAND"
+        suggestion = suggest_setup(root, run.environment) or "COMMAND"
         advice += (
             " Such a worktree has no installed dependencies and no ignored files."
-            f"\n  To install dependencies, add: --setup '{suggestion}'"
+            f"\n  To install dependencies, add: --setup {shlex.quote(suggestion)}"
             "\n  To copy in ignored files such as .env, list them in .worktreeinclude"
         )
     return f"{advice}{hidden}\n  If the goal is to make it pass, add: --allow-failing-base{_about_folder(run, root)}"

@@ -6,6 +6,7 @@ import trio
 
 from orchestrate.checks.sandboxing import describe_sandbox
 from orchestrate.config.names import MAIN
+from orchestrate.config.options import Chosen
 from orchestrate.config.policy import lacks_sandbox
 from orchestrate.events import RunStarted
 from orchestrate.runs.record import RunRecord
@@ -30,7 +31,9 @@ from orchestrate.tasks.task import Task
 from orchestrate.text import listing, plural
 
 
-async def job(run: Run, repository: RunRepository, caller: Caller, *, input_closed: trio.Event | None) -> Verdict:
+async def job(
+    run: Run, repository: RunRepository, caller: Caller, *, input_closed: trio.Event | None, chosen: Chosen
+) -> Verdict:
     options, outset = run.options, await Outset.of(run)
     models = filter(None, (options.model, options.fallback_model, options.review_model))
     make_leader = ChatLeader if run.record.kind == "chat" else partial(Leader, input_closed=input_closed)
@@ -46,7 +49,7 @@ async def job(run: Run, repository: RunRepository, caller: Caller, *, input_clos
             reviewers = await find_reviewers(execution, uses_model=True)
             async with landing(execution, reviewers), supervising(execution, host_for):
                 end = await lead(execution, make_leader)
-    if options.verify and not run.record.branch:
+    if chosen.get("verify") and not run.record.branch:  # One from settings was not meant for this job alone.
         await run.store.warn(
             "--verify never ran: it checks what a team or a coordinator lands, and this job had neither."
         )

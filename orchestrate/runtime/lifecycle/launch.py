@@ -33,10 +33,11 @@ from orchestrate.runs.store import Definitions, RunStore
 from orchestrate.runtime.execution.execution import Caller
 from orchestrate.runtime.execution.programs import check_is_no_program
 from orchestrate.runtime.lifecycle import recovery
+from orchestrate.runtime.lifecycle.check_choice import first_suggestion
 from orchestrate.runtime.lifecycle.driver import Verdict, Work, drive
 from orchestrate.runtime.lifecycle.job import job
 from orchestrate.runtime.lifecycle.opening import Fill, new_run, reopen_run
-from orchestrate.runtime.lifecycle.plan_approval import GoAhead, will_ask, with_offered_checks
+from orchestrate.runtime.lifecycle.plan_approval import GoAhead, will_ask
 from orchestrate.runtime.lifecycle.swarm import swarm
 from orchestrate.runtime.roles.forking import inherit_conversation
 from orchestrate.runtime.supervision.hosts.tmux import check_tmux
@@ -102,9 +103,10 @@ class Launcher:
         planned = _checked_plan(self.directory / plan if isinstance(plan, Path) else plan, tag, library)
         of_plan = {name: command for name in ("verify", "setup") if (command := getattr(planned, name)) is not None}
         configuration = await self._configurator(self.directory).configure({**of_plan, **chosen}, {})
-        if not any(task.verify for task in planned.tasks):
-            options = await with_offered_checks(configuration.options, self.directory, self.go_ahead)
-            configuration = Configuration(options, configuration.policy, configuration.warnings)
+        suggested, others = await first_suggestion(configuration, planned.tasks, self.environment, self.go_ahead)
+        if suggested:
+            options = replace(configuration.options, verify=suggested.verify, setup=suggested.setup)
+            configuration = dataclasses.replace(configuration, options=options)
         await self._check_is_confined(configuration, "run", _run_code(planned.tasks, library.definitions))
         check_can_work(configuration.options, configuration.policy, is_attended=self.ask is not None)
 
@@ -115,7 +117,10 @@ class Launcher:
             # One write, since the first makes it a run that can be resumed.
             awaits_approval = bool(goal) and will_ask(self.go_ahead, configuration.options)
             await store.amend_record(
-                left_out=planned.left_out, plan_awaits_approval=awaits_approval, is_clients=is_clients
+                left_out=planned.left_out,
+                plan_awaits_approval=awaits_approval,
+                is_clients=is_clients,
+                other_checks=others,
             )
 
         async with self._new_run("run", goal, configuration, library, fill) as run:
@@ -159,7 +164,7 @@ class Launcher:
             self._configurator(self.directory).check_main_role(role, configuration, chosen)
         await self._check_is_confined(configuration, kind)
         async with self._new_run(kind, prompt, configuration, library) as run:
-            yield self._launch(run, partial(job, input_closed=input_closed))
+            yield self._launch(run, partial(job, input_closed=input_closed, chosen=chosen))
 
     @asynccontextmanager
     async def resumed_job(
@@ -212,7 +217,7 @@ class Launcher:
         await self._check_is_confined(configuration, kind)
         fill = partial(inherit_conversation, await self.home.open(record.id), prompt)
         async with self._new_run(kind, prompt, configuration, library, fill) as run:
-            yield self._launch(run, partial(job, input_closed=input_closed))
+            yield self._launch(run, partial(job, input_closed=input_closed, chosen=chosen))
 
     async def _find_job(self, prefix: str | None) -> RunRecord:
         found = await self.home.find(prefix, self.directory, only="exec")
@@ -260,7 +265,7 @@ class Launcher:
                 await recovery.recover(run, repository)
                 if record.kind == "run":
                     return await swarm(run, repository, caller, user=self.go_ahead)
-                return await job(run, repository, caller, input_closed=input_closed)
+                return await job(run, repository, caller, input_closed=input_closed, chosen=chosen)
 
             yield self._launch(run, work, is_resumed=True)
 

@@ -1,24 +1,20 @@
 """What someone at a terminal decides before a swarm's work starts: its check, and whether the lead's plan will do."""
 
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-
-from msgspec.structs import replace
 
 from orchestrate.agents.turn import TurnEnd
 from orchestrate.config.names import LEAD, USER
 from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
 from orchestrate.mailbox.mail import Message
+from orchestrate.runs.record import Checks
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.lifecycle.driver import Verdict
 from orchestrate.runtime.roles.leader import lead
-from orchestrate.worktrees.checkout import Checkout
-from orchestrate.worktrees.workdir.manifests import Checks, suggest_checks
 
 
 @dataclass(frozen=True)
@@ -30,23 +26,14 @@ class PlanAnswer:
 
 @dataclass(frozen=True)
 class GoAhead:
-    accepts_checks: Callable[[Checks], Awaitable[bool]]
+    choose_checks: Callable[[Sequence[Checks], str | None], Awaitable[Checks | None]]
+    """Gets the suggestions that are left, and how the last one failed."""
+    wants_checks_saved: Callable[[Checks], Awaitable[bool]]
     judge_plan: Callable[[RunStore], Awaitable[PlanAnswer]]
 
 
 def will_ask(user: GoAhead | None, options: Options) -> bool:
     return user is not None and not (options.yes or options.dry_run)
-
-
-async def with_offered_checks(options: Options, directory: Path, user: GoAhead | None) -> Options:
-    """The commands run the repository's code, so only a yes to them counts, and `--yes` does not."""
-    if not (user and will_ask(user, options)) or options.verify:
-        return options
-    checkout = await Checkout.around(directory)
-    checks = suggest_checks(checkout.root, has_setup=bool(options.setup)) if checkout else None
-    if not (checks and await user.accepts_checks(checks)):
-        return options
-    return replace(options, verify=checks.verify, setup=options.setup or checks.setup)
 
 
 async def check_can_be_approved(run: Run, user: GoAhead | None) -> None:

@@ -90,7 +90,9 @@ def _recall_interrupted(roster: Roster) -> Roster:
 def with_news(verify: str | None, prompt: str | None, record: RunRecord) -> RunRecord:
     """One write, so that no kill leaves a new check that counts as having passed."""
     if verify != record.options.verify:
-        record = replace(record, options=replace(record.options, verify=verify), base_is_checked=False)
+        record = replace(
+            record, options=replace(record.options, verify=verify), base_is_checked=False, other_checks=None
+        )
     if prompt and prompt not in record.waiting_prompts.values():  # It may be the same command, typed again.
         record = replace(record, waiting_prompts={**record.waiting_prompts, f"prompt/{secrets.token_hex(8)}": prompt})
     return record

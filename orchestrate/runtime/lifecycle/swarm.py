@@ -15,6 +15,7 @@ from orchestrate.runtime.execution.execution import Caller, Execution, executing
 from orchestrate.runtime.execution.programs import check_programs, uses_model
 from orchestrate.runtime.hooks.firing import hooks_of
 from orchestrate.runtime.landing import base
+from orchestrate.runtime.lifecycle.check_choice import try_suggestions
 from orchestrate.runtime.lifecycle.driver import Verdict
 from orchestrate.runtime.lifecycle.plan_approval import GoAhead, agree_on_plan, check_can_be_approved
 from orchestrate.runtime.lifecycle.reviews import landing, review_goal
@@ -42,6 +43,7 @@ async def swarm(run: Run, repository: RunRepository, caller: Caller, *, user: Go
                     end = await lead(execution)
                 return await _judge_plan(run.store, end)
             reviewers = await find_reviewers(execution, uses_model=bool(models))
+            await try_suggestions(run, repository, user)
             await base.check_base(run, repository)
             await run.store.emit(RunStarted(run.store.id, run.record.base, run.record.branch))
             async with landing(execution, reviewers), supervising(execution, host_for):

@@ -277,7 +277,7 @@ def test_a_spend_limit_stops_the_run_at_once_and_costs_no_attempt(user):
 
 
 def test_a_failing_base_stops_the_run_before_it_spends_and_suggests_a_setup(user):
-    commit(user.repo, {"package-lock.json": "{}"})
+    commit(user.repo, {"package.json": "{}", "package-lock.json": "{}"})
 
     ran = user.run(["a"], "--verify", "echo no modules; exit 4", code=2)
 
