@@ -61,7 +61,7 @@ PROJECTS = (
             ("tests/test_split.py", "tests/test_splitting.py"), _UV_ADD, _UV),
     Project("mcp", "uv", {".": "mcp==1.1.2"}, "CHANGELOG.md",
             ("tests/test_types.py", "tests/test_wire_types.py"),
-            f"uv add --package mcp-simple-tool {PYTHON_PACKAGE}",
+            f"uv add --python python3 --package mcp-simple-tool {PYTHON_PACKAGE}",
             ("examples/servers/simple-tool/pyproject.toml", "uv.lock"), is_workspace=True),
     Project("minimist", "npm", {".": "minimist@1.2.8"}, "CHANGELOG.md",
             ("test/bool.js", "test/booleans.js"), _NPM_ADD, _NPM),

@@ -96,6 +96,8 @@ def _python(root: Path) -> Iterator[_Way]:
         flags = [*(f"--group {name}" for name in groups if name != "dev"), *(f"--extra {name}" for name in extras)]
         flags += ["--all-packages"] if _table(project, "tool", "uv", "workspace") else []
         yield way("uv", " ".join(["uv sync --frozen", *flags]), "uv run --no-sync pytest")
+        if (root / ".python-version").exists():  # In the sandbox, uv cannot install a Python that the user lacks.
+            yield way("uv", " ".join(["uv sync --frozen --python python3", *flags]), ".venv/bin/python -m pytest")
         if _table(project, "project", "optional-dependencies").keys() - set(extras):
             flags = [flag for flag in flags if not flag.startswith("--extra")]
             yield way("uv", " ".join(["uv sync --frozen --all-extras", *flags]), "uv run --no-sync pytest")

@@ -44,6 +44,10 @@ def suggested(root, files, programs=("uv", "python3"), setup=None):
             {"pyproject.toml": f"{GROUPS}[tool.uv.workspace]\nmembers = []", "uv.lock": ""},
             [("uv sync --frozen --group testing --all-packages", WITH_UV), (None, PLAIN)],
         ),
+        (
+            {"pytest.ini": "", "uv.lock": "", ".python-version": "3.10"},
+            [("uv sync --frozen", WITH_UV), ("uv sync --frozen --python python3", IN_VENV), (None, PLAIN)],
+        ),
         ({"package.json": "{", "pyproject.toml": "[["}, []),
         ({"package.json": '{"scripts": 1}', "pyproject.toml": "tool = 1"}, []),
         (
