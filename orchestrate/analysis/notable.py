@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from orchestrate import events
 from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.runs.advice import with_store_flag
-from orchestrate.text import listing, one_line
+from orchestrate.text import listing, one_line, plural
 
-_VERDICTS = {True: ("approved", "green"), False: ("refused", "yellow"), None: ("not reviewed", "yellow")}
 _COMPACTIONS = {
     "cleared": "old results cleared",
     "thinned": "images and PDFs removed",
@@ -49,14 +48,7 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
         case events.ReviewStarted(task=None):
             return "review", "cyan", f"{event.agent} tries the result against the goal"
         case events.Reviewed():
-            outcome, style = _VERDICTS[event.approved]
-            cost = "" if event.cost_usd is None else f", ${event.cost_usd:.2f}"
-            why = (
-                f": {one_line(event.findings[0], 200)}"
-                if event.findings and not (event.task and event.approved is False)
-                else ""
-            )
-            return "review", style, f"{event.task or 'the goal'} {outcome} ({event.agent}{cost}){why}"
+            return "review", "green" if event.approved else "yellow", _review(event)
         case events.TaskReturned():
             return "returned", "yellow", f"{event.task}: {_headline(event.reason)}"
         case events.TaskLanded():
@@ -86,6 +78,17 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
         case events.ToolStarted() if event.agent == MAIN:
             return event.tool, "dim", event.summary
     return None
+
+
+def _review(event: events.Reviewed) -> str:
+    """A task's refusal is followed by a line of its own."""
+    cost = "" if event.cost_usd is None else f", ${event.cost_usd:.2f}"
+    if event.approved:
+        outcome = "approved" + (f", with {plural(len(event.findings), 'note')}" if event.findings else "")
+    else:
+        outcome = "not reviewed" if event.approved is None else "refused" if event.task else "is not met"
+    why = "" if event.approved or (event.task and event.approved is False) else f": {one_line(event.findings[0], 200)}"
+    return f"{event.task or 'the goal'} {outcome} ({event.agent}{cost}){why}"
 
 
 def _headline(text: str) -> str:

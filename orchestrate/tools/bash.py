@@ -21,7 +21,7 @@ from orchestrate.tools.workspace import Workspace
 
 MAX_OUTPUT_BYTES = 30_000
 _MAX_PATH_BYTES = 4097
-_ABOUT_TIMEOUT = "In milliseconds. By default 2 minutes. In the background 10, or none for a chat's main agent"
+_ABOUT_TIMEOUT = "In milliseconds. By default 2 minutes, or 10 minutes in the background (no limit in a chat)"
 
 # For these, exit code 1 is an answer ("no match", "they differ"). After `&&` it could be an earlier command's failure.
 _ANSWERS_WITH_ONE = re.compile(r"\s*([ef]?grep|rg|diff|cmp|test|\[\[?|git (grep|diff))\s")

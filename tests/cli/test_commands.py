@@ -79,7 +79,9 @@ def test_stream_json_is_an_event_per_line_and_then_the_result(user):
     ran = user("run", "--plan", user.plan(["a"]), "--output-format", "stream-json", code=0)
 
     *events, result = map(json.loads, ran.out.splitlines())
-    assert [event["type"] for event in events if "task" in event] == ["task_started", "task_submitted", "task_landed"]
+    assert [event["type"] for event in events if "task" in event] == [
+        *("task_started", "task_submitted", "review_started", "reviewed", "task_landed")
+    ]
     assert result == user("status", "--json").json
 
 

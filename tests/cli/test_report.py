@@ -47,8 +47,8 @@ def test_the_path_passes_through_the_merge_queue_and_a_cleaned_run_keeps_its_dif
 
     report = user("report", "--json", code=0).json
 
-    assert [leg["tasks"] or leg["agent"] for leg in report["critical_path"]] == [
-        *(["a"], "merge-queue", ["b"], "merge-queue")
+    assert [(leg["agent"].partition("-")[0], *leg["tasks"]) for leg in report["critical_path"]] == [
+        leg for task in "ab" for leg in [("worker", task), ("review", task), ("merge",)]
     ]
     page = Path(report["path"]).read_text()
     assert "a.txt" in page

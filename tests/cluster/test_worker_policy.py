@@ -20,7 +20,7 @@ def test_a_run_gets_no_more_than_the_worker_allows(user, cluster, tmp_path):
     wide = ["--permission-mode", "bypassPermissions", "--allow", "Bash", "--deny", "Edit(./vendor)"]
 
     with outside_server() as (port, seen):
-        address = ["--base-url", f"http://127.0.0.1:{port}"]
+        address = ["--base-url", f"http://127.0.0.1:{port}", "--review", "off"]  # The driver would review there.
         ran = user.run(["a"], *cluster.flags, *wide, *address, script=steps(attempts, bash("cat ~/private.txt")))
 
     made, *refused, vendored, nosy = (each for request in user.requests(task="a") for each in request.results)

@@ -147,7 +147,7 @@ def test_it_does_not_if_the_checks_see_the_old_tip(monkeypatch):
     async def check_nothing_out(_queue, _commit):
         pass
 
-    monkeypatch.setattr(MergeQueue, "_prepare", check_nothing_out)
+    monkeypatch.setattr("orchestrate.worktrees.merge.trials.Trials._prepare", check_nothing_out)
 
     with pytest.raises(AssertionError, match="a tip was never verified"):
         check_the_queue()

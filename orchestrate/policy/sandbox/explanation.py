@@ -115,7 +115,7 @@ class Explainer:
     def _reading(self, command: str, output: str, failed: bool) -> Iterator[str]:
         complaints = [line for line in output.splitlines() if _CANNOT_FIND.match(line)]
         words = list(dict.fromkeys(_WORD.findall("\n".join([command, *complaints]))))[:_MAX_WORDS]
-        paths = dict.fromkeys(self._as_path(word) for word in words)
+        paths = dict.fromkeys(self._as_path(word) for word in words if word.strip("./"))  # `..` often undoes a `cd`.
         hidden = [path for path in paths if self._is_hidden(path, is_missed=failed or bool(complaints))]
         if hidden:
             yield (

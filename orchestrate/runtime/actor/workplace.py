@@ -116,7 +116,9 @@ class Workplace(Feature):
         site, root = self._me.site, Path(self._me.site.directory)
         tree = self._repository.worktree(site.worktree) if site.worktree else await Checkout.around(root)
         told = [Told(await surroundings(self._me.name, root, tree.git if tree else None, is_clean=self._is_clean))]
-        if self._me.member.kind not in ("lead", "teammate") and (commands := prompts.project_commands(self._run)):
+        if self._me.member.kind not in ("lead", "teammate", "reviewer") and (
+            commands := prompts.project_commands(self._run)
+        ):
             told.append(Told(commands))
         return [*told, Told(prompts.agent_types(self._run.definitions))] if self.toolbox.offers("Agent") else told
 

@@ -54,7 +54,8 @@ async def commit_guidance(git: Git, base: str, may_read: Callable[[Path], bool])
     with suppress(GitError):
         log = (await git.run("log", "-z", "-8", "--no-merges", "--format=%s%x00%b", base, "--")).fields
         parts += ["Its recent subjects:", quoted("\n".join(map(one_line, log[::2])))]
-        if body := next(filter(str.strip, log[1::2]), None):
+        bodies = (each.partition("Orchestrate-Run:")[0] for each in log[1::2])
+        if body := next(filter(str.strip, bodies), None):
             parts += ["A recent body:", quoted(body.strip()[:400])]
         names = (await git.run("ls-tree", "-z", "--name-only", base)).fields
         for name in (name for name in names if may_read(git.cwd / name)):

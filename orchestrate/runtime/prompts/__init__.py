@@ -52,6 +52,9 @@ def lead_brief(run: Run, board: str | None) -> str:
     )
     if options.setup:
         facts.append(f"Each worktree is set up with `{options.setup}`.")
+    if options.review != "off":
+        each_task = "holds each task to its text, and " if options.review == "tasks" else ""
+        facts.append(f"A reviewer {each_task}tries the result against the goal after your last reply.")
     if run.record.tolerated_failure:
         facts.append(f"That check fails now, and gates landings from its first pass. {run.record.tolerated_failure}")
     if not run.lets_run_commands:
@@ -80,6 +83,8 @@ def task_brief(run: Run, task: Task, blockers: Sequence[Task], earlier_work: str
     checks = dict.fromkeys(f"`{command}`" for command in (run.options.verify, task.verify) if command)
     if checks:
         parts.append(f"Your work will be checked with {' and '.join(checks)}.")
+    if run.options.review == "tasks":
+        parts.append("A reviewer may also read it against the task, and try it.")
     if run.options.setup:
         parts.append(
             f"Dependencies are installed, by `{run.options.setup}`. To change them, use the package manager's own "
@@ -115,7 +120,10 @@ def repair_request(task: Task, attempts: int, conflicts: Sequence[str], details:
         parts += [_conflicts(conflicts), details]
     if setup_failure and setup_failure.partition("\n")[0] not in (task.feedback or ""):
         parts.append(setup_failure)
-    parts.append("Fix this, then end your turn with an account of the whole task, to submit it again.")
+    parts.append(
+        "Fix this, then end your turn to submit it again. Give an account of the whole task, for readers who have not "
+        "seen this notice."
+    )
     return notice("\n\n".join(filter(None, parts)))
 
 

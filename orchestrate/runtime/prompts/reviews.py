@@ -26,7 +26,7 @@ class Patches:
 def task_review(run: Run, task: Task, instructions: str, patches: Patches) -> str:
     parts = []
     if run.record.kind != "chat" and run.record.prompt:
-        parts.append(f"The team's goal, for context. Other tasks do the rest of it.\n{run.record.prompt}")
+        parts.append(f"The team's goal, for context. Only the task below is under review.\n{run.record.prompt}")
     parts.append(f"The task under review (id {task.id}): {task.subject}\n{instructions}".strip())
     if task.result:
         parts.append(f"Its author's account:\n{quoted(task.result[:_MAX_ACCOUNT_CHARACTERS])}")
@@ -43,7 +43,7 @@ def task_review(run: Run, task: Task, instructions: str, patches: Patches) -> st
                 "no longer changes them. That they were hard to pass is no reason."
             )
         )
-    return _request(run, parts, patches, task.verify, "approve is true if the task is done rightly")
+    return _request(run, parts, patches, task, "approve is true if the task is done rightly")
 
 
 def goal_review(run: Run, tasks: Sequence[Task], patches: Patches) -> str:
@@ -51,7 +51,7 @@ def goal_review(run: Run, tasks: Sequence[Task], patches: Patches) -> str:
         f"The team has finished. Judge whether the result meets the user's goal:\n{run.record.prompt}",
         "The parts may each be right and still not add up. So use the result as its user would, from end to end: "
         "follow its documentation, run its commands, call its interface.",
-        "The tasks:\n" + quoted("\n".join(f"{task.subject} ({task.status})" for task in tasks[:_TASKS_SHOWN])),
+        "The tasks:\n" + quoted("\n".join(_outcome(task) for task in tasks[:_TASKS_SHOWN])),
     ]
     if run.record.result:
         parts.append(f"The lead's account:\n{quoted(run.record.result[:_MAX_ACCOUNT_CHARACTERS])}")
@@ -85,17 +85,23 @@ def old_check_failed(changed: ChangedCheck) -> str:
     )
 
 
+def _outcome(task: Task) -> str:
+    notes = "".join(f" Its reviewer noted: {each}" for each in task.review.findings) if task.review else ""
+    return f"{task.subject} ({task.status}{', and approved by a reviewer' if task.is_approved else ''}).{notes[:1000]}"
+
+
 def _earlier(findings: Sequence[str]) -> str:
     return (
         f"An earlier review refused it:\n{_points(findings)}\n"
-        "See whether each is mended or answered, and whether mending it broke anything. Add no new wishes."
+        "See whether each is mended or answered, and whether that broke anything. A fault that it missed still counts."
     )
 
 
-def _request(run: Run, parts: Sequence[str], patches: Patches, own_check: str | None, meaning: str) -> str:
+def _request(run: Run, parts: Sequence[str], patches: Patches, task: Task | None, meaning: str) -> str:
+    own_check, state = (task.verify, "is being run beside you, and must pass too") if task else (None, "has been run")
     checks = " and ".join(f"`{command}`" for command in dict.fromkeys(filter(None, (run.options.verify, own_check))))
     facts = [
-        f"The runtime runs the check, {checks}." if checks else "There is no check, so nobody else runs this code.",
+        f"The check, {checks}, {state}." if checks else "There is no check, so nobody else runs this code.",
         f"`{run.options.setup}` is run before your first command." if run.options.setup else "",
         f"Your files hold the work, and `git diff {patches.base[:12]} HEAD` shows all of it.",
         f"End by calling Verdict: {meaning}, and findings say why not.",

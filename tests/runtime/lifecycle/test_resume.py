@@ -4,7 +4,6 @@ import signal
 
 import pytest
 
-from orchestrate.runtime.lifecycle import swarm
 from orchestrate.runtime.supervision import supervisor
 from orchestrate.testing import Reply
 from tests.support.repos import commit, git
@@ -203,13 +202,13 @@ def test_a_teammate_that_is_stopped_while_its_work_lands_is_there_when_that_come
         await self._store.request_stop("user", "Enough.")
         await wait(self, name)
 
-    async def stop_the_author(run, _repository):
+    async def stop_the_author(run, _repository, **_):
         await run.store.board.until(lambda state: state.counts["landing"])
         await run.store.request_stop("user", "Enough.", agent="worker-1")
 
     with monkeypatch.context() as patch:
         patch.setattr(supervisor._Supervisor, "_wait_for_verdict", stop_the_run_too)
-        patch.setattr(swarm, "land_submissions", stop_the_author)
+        patch.setattr("orchestrate.runtime.lifecycle.reviews.land_submissions", stop_the_author)
         user.run(["a"], "--verify", "test ! -e a.txt", "--attempts", 1, code=3)
 
     assert user("resume", "--json", code=1).tasks["a"]["status"] == "failed"

@@ -41,7 +41,8 @@ def test_cost_is_the_servers_bill_by_run_agent_and_task(user):
     assert ran.json["total_cost_usd"] == pytest.approx(user.server.bill)
     assert sum(agent["cost_usd"] for agent in ran.json["agents"]) == pytest.approx(user.server.bill)
     assert sum(task["cost_usd"] for task in ran.json["tasks"]) == pytest.approx(user.server.bill)
-    assert ran.json["usage"] == {key: sum(r.usage[key] for r in user.server.requests) for key in ran.json["usage"]}
+    requests = user.server.requests + user.server.reviews
+    assert ran.json["usage"] == {key: sum(r.usage[key] for r in requests) for key in ran.json["usage"]}
     assert {request.model for request in user.requests(task="b")} == {"claude-opus-5-6"}
 
 
@@ -377,7 +378,7 @@ def test_a_lesser_task_does_not_take_the_place_of_one_that_a_quick_landing_unblo
     user.run(tasks, "-j", 1, script=steps(lambda request: write(task_of(request))))
 
     assert [task_of(request) for request in user.requests() if not request.turn] == ["first", "urgent", "lesser"]
-    assert len(user.agents()) == 1
+    assert user.agents().keys() == {"worker-1", "review-1"}
 
 
 def test_the_colours_of_a_check_reach_neither_the_model_nor_the_user(user):

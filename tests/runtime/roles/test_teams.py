@@ -165,9 +165,9 @@ def test_a_coordinator_only_delegates_and_its_workers_land_through_the_queue(use
 
     ran = user.execute(team(main=coordinator, one=one, two=two), "--coordinator", "--verify", "true")
 
-    assert user.server.requests[0].tool_names == ["Agent", "Merge", "SendMessage", "TaskStop"]
+    assert user.server.requests[0].tool_names == ["Agent", "Diff", "Merge", "SendMessage", "TaskStop"]
     assert "Agent" not in user.requests(agent="one")[0].tool_names
-    assert "These files conflict: same.txt" in user.requests(agent="two")[2].latest
+    assert "hold markers: same.txt" in user.requests(agent="two")[2].latest
     assert user.show(ran.json["branch"], "same.txt") == "both"
     assert [(task["verified"], task["attempts"]) for task in user("status", "--json").json["tasks"]] == [
         (True, 1),

@@ -53,7 +53,7 @@ def test_a_swarm_with_mail_and_a_repair_lands(user, backend):
     assert '<message from="lead">' in user.requests(task="b")[1].latest
     assert ran.json["total_cost_usd"] == pytest.approx(user.server.bill)
     pids = {agent["pid"] for agent in ran.json["agents"]}
-    assert len(pids) == (1 if backend == "task" else len(ran.json["agents"]))
+    assert len(pids) == (1 if backend == "task" else sum(agent["kind"] != "reviewer" for agent in ran.json["agents"]))
     assert not any(map(is_running, pids - {os.getpid()}))
 
 

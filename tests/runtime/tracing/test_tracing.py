@@ -106,6 +106,7 @@ def test_a_swarm_is_one_trace(user, collector, monkeypatch, backend):
         *[(), ("verify",), ("task a",), ("task a", "verify"), ("task a", CHAT)],
         *[("task a", "execute_tool Bash"), ("task a", "execute_tool Write")],
         *[("task b",), ("task b", CHAT), ("task b", "execute_tool TaskUpdate")],
+        *[("invoke_agent review-1", *step) for step in [(), (CHAT,), ("execute_tool Verdict",)]],
     }
     assert errors(spans) == {("failed",), ("task b", "failed"), ("task a", "execute_tool Bash", "tool_error")}
     by_id = {span.raw.span_id: span.raw for span in spans}
@@ -115,7 +116,9 @@ def test_a_swarm_is_one_trace(user, collector, monkeypatch, backend):
         assert span.start_time_unix_nano <= span.end_time_unix_nano <= parent.end_time_unix_nano
 
     calls = [span.attributes for span in spans if span.path[-1] == CHAT]
-    assert [each["gen_ai.provider.name"] for each in calls] == ["anthropic"] * len(user.server.requests)
+    assert [each["gen_ai.provider.name"] for each in calls] == ["anthropic"] * len(
+        user.server.requests + user.server.reviews
+    )
     tokens = sum(each["gen_ai.usage.input_tokens"] + each["gen_ai.usage.output_tokens"] for each in calls)
     assert tokens == sum(ran.json["usage"].values())
     assert sum(each["orchestrate.cost_usd"] for each in calls) == pytest.approx(user.server.bill)
@@ -182,7 +185,7 @@ def test_a_stopped_task_goes_on_in_the_next_trace(user, collector):
     }
     collector.posts.clear()
     user("resume", script=steps(write("a.txt")), code=0)
-    assert {span.path[1:2] for span in collector.spans()} == {(), ("task a",)}
+    assert {span.path[1:2] for span in collector.spans()} == {(), ("task a",), ("invoke_agent review-1",)}
 
 
 def notes_of(ran):
