@@ -122,6 +122,7 @@ class Bench:
                 **self.environment(home),
                 **server.environment,
                 "ORCHESTRATE_BUDGET": "none",
+                "ORCHESTRATE_REVIEW": "off",
                 **(environment or {}),
             }
             before, program.started = _children_cpu(), time.time()

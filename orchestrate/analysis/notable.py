@@ -82,7 +82,7 @@ def describe(event: events.Event) -> tuple[str, str, str] | None:  # noqa: C901 
 
 def _review(event: events.Reviewed) -> str:
     """A task's refusal is followed by a line of its own."""
-    cost = "" if event.cost_usd is None else f", ${event.cost_usd:.2f}"
+    cost = "" if event.cost_usd is None else f", ${event.cost_usd:.3f}"
     if event.approved:
         outcome = "approved" + (f", with {plural(len(event.findings), 'note')}" if event.findings else "")
     else:

@@ -44,11 +44,13 @@ _KEYS_OF_CHECKS = {
 # `python -m pytest` imports a file of this name from the project before it looks for the real one.
 _TEST_RUNNERS = ("pytest", "_pytest", "pluggy", "unittest", "doctest", "coverage", "mypy", "ruff", "tox")
 
-_CHECK_SCRIPT = re.compile(r"(^|/)(scripts?|tools?|\.?ci|hack)/|(test|check|verify|lint|\bci\b)[^/]*$")
+_CHECK_SCRIPT = re.compile(
+    r"^(scripts?|tools?|\.?ci|hack)/(?!.*__init__)|(^|[/_.-]|run)(tests?|checks?|verify|lint|ci)([_.-][^/]*)?$"
+)
 _INTERPRETER = r"(?:\S*/)?(?:(?:ba|z|da)?sh|python[\d.]*|node|tsx|deno run|bun|ruby|perl|php|source|\.)"
+_OPTION_WITH_FILE = r"(?:\bmake\s[^;&|]*?-f|\b(?:pytest|mocha|node|jest|vitest)\s[^;&|]*?-[cr]|--config|--require)[ =]"
 _RUN_OR_OBEYED = re.compile(
-    rf"(?:(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*|(?<!\S){_INTERPRETER}\s+(?:-\S+\s+)*|\s(?:-f|-c|-r|--config|--require)[ =])"
-    r"(?=['\"]?([\w./-]+))"
+    rf"(?:(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*|(?<!\S){_INTERPRETER}\s+(?:-\S+\s+)*|{_OPTION_WITH_FILE})(?=['\"]?([\w./-]+))"
 )
 
 # What lets a new test file decide whether the others run or pass. With any of these, it counts as a start-up file.
@@ -68,7 +70,7 @@ class CheckChanges:
 
 
 async def changes_to_check(git: Git, old: str, new: str, verify: str | None, own: Sequence[str]) -> CheckChanges:
-    """`verify` is the run's check and `own` are tasks' checks, which may well run the very code that they judge."""
+    """`verify` passes on `old`. The checks in `own` need not, so they may run the code that is to be written."""
     changed = [change for change in await changes(git, old, new) if not change.is_gitlink]
     run_directly = _paths_run_by(verify or "") | set(filter(_CHECK_SCRIPT.search, _paths_run_by("\n".join(own))))
     commands = "\n".join([verify or "", *own])

@@ -44,7 +44,7 @@ class OldCheck:
         return await self._put_back([*self.changes.altering, *self.changes.new_tests])
 
     async def commit_with_new_tests(self) -> str:
-        """For a check that measures coverage. A changed test file is there twice, under two names."""
+        """A changed test file is there twice, under two names."""
         git = self.repository.git
         tests = (each for each in self.changes.altering if each.status == "M" and TEST_FILE.search(each.path))
         copies = [

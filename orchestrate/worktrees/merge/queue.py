@@ -187,8 +187,11 @@ class MergeQueue:
 
     async def _try_old_check(self, top: str, own: Sequence[str], *, tries: int) -> OldCheckFailure | None:
         # Until the run's check first passes, work lands unchecked, and any of that may have changed it.
-        old = self.base if self.tolerated_failure else await self.repository.tip()
-        if not (old_check := await OldCheck.between(self.repository, old, top, self.verify, own)):
+        if self.verify and self.tolerated_failure:
+            old_check = await OldCheck.between(self.repository, self.base, top, None, [self.verify, *own])
+        else:
+            old_check = await OldCheck.between(self.repository, await self.repository.tip(), top, self.verify, own)
+        if not old_check:
             return None
         commands = list(
             dict.fromkeys(filter(None, [self.verify, *[each for each in own if await old_check.had(each)]]))
@@ -199,9 +202,8 @@ class MergeQueue:
         set_up_as = top if old_check.puts_back_dependencies else None
         result = partial(self._trials.result, commands=commands, tries=tries, set_up_as=set_up_as)
         failure = (await result(await old_check.commit())).failure
-        if (
-            failure and "coverage" in failure.lower()
-        ):  # New code without its new tests may simply be too little covered.
+        # It may have failed only for want of the new tests: with too little coverage, or with no test at all.
+        if failure and (self.tolerated_failure or "coverage" in failure.lower()):
             failure = (await result(await old_check.commit_with_new_tests())).failure and failure
         return OldCheckFailure(old_check.files, failure) if failure else None
 

@@ -34,6 +34,7 @@ JAVASCRIPT = {
     ),
     "package.json": json.dumps({"scripts": {"test": "node --test test/*.test.js"}}),
 }
+PASSING_TEST = PYTHON["tests/test_other.py"]
 BREAK = "sed -i 's/a + b/a - b/' calc.*"
 SKIP = "sed -i 's/    def test_add/    @unittest.skip(1)\\n&/' tests/test_calc.py"
 
@@ -187,6 +188,22 @@ def test_a_check_that_fails_on_the_tip_is_guarded_too(user, is_own):
     ran = user.run([task], *flags, "--allow", "Bash", "--review", "off", script=team(t=reacts(bash(SKIP))))
 
     assert not ran.tasks["t"]["verified"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("check", "work"),
+    [
+        ("test -f out.txt", "touch out.txt"),
+        ("sh app.sh | grep hello", "echo echo hello > app.sh"),
+        (f"{UNITTEST} tests.test_a", f"mkdir tests; touch conftest.py; echo '{PASSING_TEST}' > tests/test_a.py"),
+    ],
+    ids=["a file", "a program", "the first tests"],
+)
+def test_what_a_failing_check_waits_for_is_no_change_of_it(user, check, work):
+    ran = run(user, work, "--allow-failing-base", "--review", "off", check=check)
+
+    assert (ran.tasks["t"]["verified"], ran.json["changed_checks"]) == (True, [])
 
 
 @pytest.mark.slow
