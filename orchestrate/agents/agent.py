@@ -123,6 +123,12 @@ class Agent:
         tools = await self.loader.for_fresh_start(self.compactor.window_of(model).tokens)
         await self._record(Began(model, tuple(system), tools, task))
 
+    async def take_over(self, past: Conversation, task: str, text: str) -> None:
+        """Start a fresh conversation as a copy of one that has ended, and add `text` to it."""
+        self.toolbox.workspace.start_afresh()
+        await self._record(Began(past.opening.model, past.opening.system, past.opening.tools, task))
+        await self._record(past.for_fork("The turn ended here.", text))
+
     async def reconfigure(self, model: str, system: Sequence[str]) -> None:
         """Go on with this model, this prompt and the toolbox's present tools. It costs nothing if they are the same."""
         opening, tools_after = self.conversation.opening, self.loader.for_going_on

@@ -12,6 +12,7 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runs.location import clone_around, is_driven_from
 from orchestrate.runs.record import RunRecord, commits_are_gone
 from orchestrate.runs.store import RunStore
+from orchestrate.tasks.syncs import upstream_commits
 from orchestrate.text import well_formed
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git, GitError
@@ -70,6 +71,7 @@ class Delivery:
         if not (record.base and record.tip and record.branch):
             raise UsageError(f"Run {store.id} has no branch. Only `orchestrate run`, without --dry-run, makes one.")
         branch = partial(ResultBranch, name=record.branch, run_id=store.id, base=record.base, folder=store.folder)
+        branch = partial(branch, upstreams=upstream_commits(await store.board.read()))
         clone = await clone_around(directory, record) if record.driven_from else None
         is_here = is_driven_from(store.folder, record)
         if not is_here or (clone and record.options.remote and str(clone.common_dir) != record.project):
@@ -92,10 +94,14 @@ class Delivery:
             return cls(record, head, branch(checkout), checkout.git, None)
         return cls(record, record.tip, branch(checkout), checkout.git, None)
 
+    async def publish_tip(self) -> None:
+        """Make sure that the user's repository has the tip. The branch lags behind if it was checked out."""
+        if self.repository and not await self.branch.checkout.git.has_commit(self.tip):
+            await self.repository.publish(self.tip, None)
+
     async def result(self) -> Result:
         """`tip` is what the run landed. This is what the user has made of it on the branch."""
-        if self.repository and not await self.branch.checkout.git.has_commit(self.tip):
-            await self.repository.publish(self.tip, None)  # The branch lags behind if it was checked out.
+        await self.publish_tip()
         branch = await self.branch.located()
         head = await branch.head()
         tip = await branch.result(head, self.tip) if head else self.tip

@@ -43,6 +43,8 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     metadata: dict[str, Any]
     attempts: int
     commit: str | None
+    commits: list[str]
+    """All that it has on the branch, oldest first. A task that was redone has several."""
     verified: bool
     reviewed: bool
     """A reviewer approved the work that was last submitted."""
@@ -368,6 +370,7 @@ def task_result(task: Task, board: BoardState, spending: Spending) -> TaskResult
         metadata=task.metadata,
         attempts=task.attempts,
         commit=task.commit,
+        commits=list(task.commits),
         verified=task.verified,
         reviewed=task.is_approved,
         findings=list(task.review.findings if task.review else ()),

@@ -41,6 +41,7 @@ COMMANDS = {
     "deny": Entry("Steer", "permissions.deny", "Say no to an agent's question"),
     "task": Entry("Steer", "tasks.app", "Read and edit a run's tasks"),
     "diff": Entry("Finish", "deliver.diff", "Show what a run has landed"),
+    "sync": Entry("Finish", "sync.sync", "Merge what your branch has gained into a run's branch"),
     "apply": Entry("Finish", "deliver.apply", "Merge what a run has landed into your branch"),
     "undo": Entry("Finish", "undo.undo", "Take back what a job or a chat changed in your files"),
     "clean": Entry("Finish", "deliver.clean", "Free a run's disk"),

@@ -262,6 +262,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         "With no --verify, try the suggested set-ups and checks without asking, and use the first pair that passes.",
         commands=frozenset({"run"}), on_resume="fixed",
     )] = False
+    follow: Annotated[bool, _teamwork(
+        "Merge in the branch that the run started from, whenever it moves.", commands=SWARMS,
+    )] = False
     dry_run: Annotated[bool, _teamwork(
         "Stop after planning, and show the tasks.", commands=frozenset({"run", "open_run"}), is_common=True,
     )] = False

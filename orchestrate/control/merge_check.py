@@ -90,9 +90,10 @@ async def spare_worktree(
     announce: Callable[[str], None],
     *,
     is_foreign: bool,
+    to_skip: str = _TO_SKIP,
 ) -> AsyncIterator[SpareWorktree]:
     """It has a repository of its own, since the run may be going on, cleaned, or another machine's."""
-    policy = await _policy(await store.policy.read(), record, checkout, environment, is_foreign=is_foreign)
+    policy = await _policy(await store.policy.read(), record, checkout, environment, to_skip, is_foreign=is_foreign)
     store.make_folder()
     folder, sync = store.scratch / _NAME, store.folder / SYNC_FOLDER
     remove = partial(trio.to_thread.run_sync, partial(remove_tree, folder, within=store.folder))
@@ -116,7 +117,13 @@ async def spare_worktree(
 
 
 async def _policy(
-    stored: Policy, record: RunRecord, checkout: Checkout, environment: Mapping[str, str], *, is_foreign: bool
+    stored: Policy,
+    record: RunRecord,
+    checkout: Checkout,
+    environment: Mapping[str, str],
+    to_skip: str,
+    *,
+    is_foreign: bool,
 ) -> Policy:
     """The stored policy, unless it is for another checkout. From another machine's run, only deny rules are taken."""
     policy, may_do_without = stored, not stored.is_sandboxed
@@ -129,6 +136,6 @@ async def _policy(
     if why_none and (policy.is_sandboxed or not may_do_without):
         raise OrchestrateError(
             f"The merged files have not been checked. That runs agents' code, and there is no sandbox. {why_none}\n"
-            f"{_TO_SKIP}"
+            f"{to_skip}"
         )
     return policy

@@ -13,6 +13,7 @@ from orchestrate.analysis.results import Observer, TaskResult, task_result
 from orchestrate.config.names import LEAD, MAIN, RUNTIME, USER
 from orchestrate.config.settings_file import catalogue_for
 from orchestrate.config.validation import check_model, check_task
+from orchestrate.control.redo import redo_task
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.events import TaskAdded
 from orchestrate.mailbox.inbox import MailRefusedError
@@ -192,6 +193,10 @@ class BoardEditor:
 
         (task,) = await self._commit(rule)
         await self._tell_leader_if_untaken(task, "reopened")
+        return await self.task(task_id)
+
+    async def redo(self, task_id: str, feedback: str) -> TaskResult:
+        await redo_task(self._store, task_id, feedback)
         return await self.task(task_id)
 
     async def cancel(self, task_id: str, reason: str | None = None) -> TaskResult:

@@ -1,6 +1,9 @@
 """A teammate's conversation carries a mark, which says how far it has been told about its work."""
 
+from collections.abc import Sequence
+
 from orchestrate.agents.conversation import Conversation
+from orchestrate.agents.transcript import Began, Record, Replied
 from orchestrate.runs.assignment import Assignment
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Task
@@ -28,7 +31,20 @@ def is_about(mark: str, task: Task) -> bool:
 def taken_away(mark: str, state: BoardState, held: Task | None) -> Task | None:
     """The task that the teammate was working on, if it has lost it and its work is still to be set aside."""
     last = state.tasks.get(task_of(mark))
-    return last if last and last.status != "completed" and not (held and is_about(mark, held)) else None
+    if not last or last.status == "completed" or int(mark.rsplit("/", 2)[1]) in last.earlier_fences:
+        return None
+    return None if held and is_about(mark, held) else last
+
+
+def conversation_about(task: Task, transcript: Sequence[Record]) -> Conversation | None:
+    """The latest in which a model worked on the task, as it stood when the agent began another."""
+    found, present = None, Conversation()
+    for record in transcript:
+        present = Conversation() if isinstance(record, Began) else present
+        present.apply(record)
+        if isinstance(record, Replied) and present.opening.system and task_of(present.mark) == task.id:
+            found = present
+    return found
 
 
 def owes_free_turn(conversation: Conversation, assignment: Assignment) -> bool:

@@ -90,6 +90,20 @@ class Checks(msgspec.Struct, frozen=True):
         return shlex.join([*(["--setup", self.setup] if self.setup else []), "--verify", self.verify])
 
 
+class Dropping(msgspec.Struct, frozen=True, kw_only=True):
+    """A `task drop` that has passed its check. It is written down first, so that it can be finished after a kill."""
+
+    task: str
+    head: str | None
+    """Where the user's branch stood."""
+    tip: str
+    reverts: bool
+    kept: dict[str, tuple[str, str] | None]
+    """Each task that goes, with the branch and the commit that keep its work."""
+    rewritten: dict[str, str]
+    """The new id of each commit that was made again."""
+
+
 class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     id: str
@@ -158,6 +172,17 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """The checks that failed and then passed on the same files, each with its first such failure."""
     disk_fills: tuple[DiskFill, ...] = ()
     goal_review: GoalReview | None = None
+    pushed: str | None = None
+    """The commit of the run's branch that was last pushed for a pull request."""
+    feedback: tuple[str, ...] = ()
+    """What the user has added to the goal, with `resume --feedback`."""
+    dropping: Dropping | None = None
+
+    @property
+    def goal(self) -> str:
+        """The prompt, with all that the user has asked for since."""
+        later = (f"The user then saw the result, and asked for this. It comes first:\n{each}" for each in self.feedback)
+        return "\n\n".join([self.prompt or "", *later])
 
     @property
     def most_new_tasks(self) -> int:
@@ -253,6 +278,8 @@ class RecordUpdate(TypedDict, total=False):
     deleted_tests: tuple[str, ...]
     flaky_checks: dict[str, str]
     goal_review: GoalReview | None
+    pushed: str | None
+    dropping: Dropping | None
 
 
 def commits_are_gone(run_id: str) -> str:

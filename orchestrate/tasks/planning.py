@@ -109,7 +109,8 @@ def retry(state: BoardState, task_id: str, by: str | None = None) -> Change:
             f"Task {task_id!r} {status_in_words(task.status)}. Only a failed or cancelled task can be retried."
         )
     fresh = replace(task, status="pending", owner=None, attempts=0, error=None, changed_check=None, drafted_by=by)
-    return Change((replace(fresh, feedback=task.error or task.feedback),))  # The next author is told what went wrong.
+    feedback = task.error or task.feedback  # The next author is told what went wrong.
+    return Change((replace(fresh, feedback=feedback, is_dropped=False),))
 
 
 def cancel(state: BoardState, task_id: str, reason: str | None = None) -> Change:

@@ -89,6 +89,8 @@ class BoardState:
                 self._blocks[blocker].discard(task_id)
             for blocker in new.blocked_by if new else ():
                 self._blocks.setdefault(blocker, set()).add(task_id)
+        if old and old.status == "completed" and new and new.status != "completed":
+            self._ready = None  # Its dependents wait again.
         if old:
             self.counts[old.status] -= not old.already_done
             self.held.pop(task_id, None)

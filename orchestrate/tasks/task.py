@@ -38,6 +38,22 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
     saw_changed_check: bool = False
 
 
+class Sync(msgspec.Struct, frozen=True):
+    """A commit of the user's to merge into the run's branch."""
+
+    commit: str
+    label: str
+    is_upstream: bool
+    """If not, it was pushed to the run's own branch, and counts as the run's work."""
+
+
+class Redo(msgspec.Struct, frozen=True):
+    """The user has reopened a task that had landed."""
+
+    author: str | None
+    feedback: str
+
+
 _PLAN_SPELLINGS = {"blocked_by": "blockedBy", "changes_checks": "changesChecks"}
 
 
@@ -99,11 +115,28 @@ class Task(TaskSpec, frozen=True, kw_only=True):
     commit_message: str | None = None
     """As its author last wrote it."""
     error: str | None = None
+    sync: Sync | None = None
+    redos: tuple[Redo, ...] = ()
+    earlier_commits: tuple[str, ...] = ()
+    """What it landed before it was reopened."""
+    earlier_fences: tuple[int, ...] = ()
+    """Of the claims that landed before it was reopened or dropped."""
+    is_dropped: bool = False
+
+    @property
+    def commits(self) -> tuple[str, ...]:
+        """All that it has on the run's branch, oldest first."""
+        return (*self.earlier_commits, *filter(None, [self.commit]))
+
+    @property
+    def is_plain_sync(self) -> bool:
+        """What is submitted is the user's commit itself, with no agent's work in it."""
+        return bool(self.sync and self.submission == self.sync.commit)
 
     @property
     def awaits_review(self) -> bool:
         review = self.review
-        if self.status != "landing":
+        if self.status != "landing" or self.is_plain_sync:
             return False
         if not review or review.submission != self.submission or review.approved is False:
             return True

@@ -1,6 +1,7 @@
 """`orchestrate resume`."""
 
 from pathlib import Path
+from typing import Annotated
 
 import trio
 import typer
@@ -15,20 +16,32 @@ from orchestrate.cli.commands.swarm import attend_swarm
 from orchestrate.cli.foreground.attend import Attendant
 from orchestrate.cli.output.terminal import Format
 from orchestrate.config.options import Chosen
+from orchestrate.errors import UsageError
 from orchestrate.runs.record import RunKind
 from orchestrate.runs.store import BatchStore
 from orchestrate.store.damage import read_past_damage
+from orchestrate.text import well_formed
 
 
 @takes_options("resume", saved=True)
 @uses_store
 @reports
-def resume(run: RunArgument = None, *, environment: Environment, options: Chosen, output: Format) -> None:
+def resume(
+    run: RunArgument = None,
+    feedback: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="More for the lead to do, on the same branch.")
+    ] = None,
+    *,
+    environment: Environment,
+    options: Chosen,
+    output: Format,
+) -> None:
     """Go on with a run that was stopped or killed. It keeps its options, except those that you give anew.
 
     Examples:
       orchestrate resume
       orchestrate resume --budget 20
+      orchestrate resume 3ad8 --feedback "Dates should be ISO 8601"
     """
 
     async def find() -> tuple[str, RunKind, BatchStore | None]:
@@ -37,14 +50,18 @@ def resume(run: RunArgument = None, *, environment: Environment, options: Chosen
         return store.id, (await store.record.read()).kind, store.batch()
 
     run_id, kind, batch = trio.run(find)
-    if kind == "chat" and output is Format.TEXT and can_chat():
+    if batch and feedback is not None:
+        raise UsageError(
+            f'--feedback is not for a batch. For this one job: orchestrate exec --resume {run_id} "PROMPT"'
+        )
+    if kind == "chat" and feedback is None and output is Format.TEXT and can_chat():
         raise typer.Exit(open_chat(environment, "", run_id, options))
     if batch:
         raise typer.Exit(resume_batch(environment, batch, run_id, options, output))
 
     async def main() -> int:
         attendant = Attendant(Path.cwd(), environment)
-        async with attendant.launcher.resumed(run_id, options) as launch:
+        async with attendant.launcher.resumed(run_id, options, feedback and well_formed(feedback)) as launch:
             is_swarm = (await launch.store.record.read()).kind == "run"
             return await (attend_swarm if is_swarm else attend_job)(attendant, launch, output)
 

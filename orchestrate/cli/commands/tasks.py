@@ -1,6 +1,7 @@
 """`orchestrate task`: a run's board, to read and to edit."""
 
 from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
 from typing import Annotated
 
 import trio
@@ -13,12 +14,15 @@ from orchestrate.cli.arguments.flags import RunOption, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.commands.steer import how_to_go_on
+from orchestrate.cli.foreground.asking import ask_to_go_on
+from orchestrate.cli.foreground.progress import Progress
 from orchestrate.cli.output.reports import task_table
-from orchestrate.cli.output.terminal import Format, money, plain, show, show_json, task_label
+from orchestrate.cli.output.terminal import Format, money, plain, show, show_json, someone_is_there, task_label
 from orchestrate.control.steering import BoardEditor, Edges
+from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runs.home import Home
 from orchestrate.runs.record import RunRecord
-from orchestrate.text import listing, well_formed
+from orchestrate.text import listing, one_line, well_formed
 
 app = typer.Typer(
     help="""Read and edit a run's tasks, also while it runs.
@@ -198,6 +202,73 @@ def cancel(
     _edit(environment, run, "Cancelled", output, lambda board: board.cancel(task_id, reason and well_formed(reason)))
 
 
+@app.command()
+@uses_store
+@reports
+def redo(
+    task_id: TaskId,
+    feedback: Annotated[str, typer.Option(metavar="TEXT", help="What to change.")],
+    run: RunOption = None,
+    *,
+    environment: Environment,
+    output: Format,
+) -> None:
+    """Reopen a task that has landed. Its author goes on in the same conversation, on top of the tip.
+
+    Examples:
+      orchestrate task redo api --feedback "Return 404 for an unknown id"
+    """
+    _edit(environment, run, "Reopened", output, lambda board: board.redo(task_id, feedback))
+
+
+@app.command()
+@uses_store
+@reports
+def drop(
+    task_id: TaskId,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    run: RunOption = None,
+    *,
+    environment: Environment,
+    output: Format,
+) -> None:
+    """Take a task that has landed off the run's branch, with those that depend on it.
+
+    What is left must pass the check. The dropped work is kept on a branch.
+
+    Examples:
+      orchestrate task drop cache
+      orchestrate task drop cache --yes
+    """
+    from orchestrate.control import drop as dropping  # Late: it brings in most of the runtime.
+
+    def announce(text: str) -> None:
+        show(plain(text, "yellow"), stderr=True)
+
+    async def main() -> dropping.Dropped:
+        store = await find_run(environment, run, with_branch=True)
+        if (earlier := await dropping.finish_cut_off_drop(store, Path.cwd())) and task_id in earlier.dropped:
+            return earlier
+        plan = await dropping.plan_drop(store, Path.cwd(), task_id)
+        announce("\n".join(["This drops:", *(f"  {task.id}: {one_line(task.subject)}" for task in plan.tasks)]))
+        why = plan.reverts_because
+        announce(f"The branch gets a revert, since {why}." if why else "The branch is rewritten.")
+        if not (yes or someone_is_there()):
+            raise UsageError("Nothing was changed: there is no terminal to ask at. To go ahead, add: --yes")
+        if not (yes or await ask_to_go_on(Progress(), "The dropped work is kept on a branch.")):
+            raise OrchestrateError("Nothing was changed.")
+        return await dropping.drop_tasks(store, Path.cwd(), environment, plan, announce)
+
+    dropped = trio.run(main)
+    if output is not Format.TEXT:
+        show_json(dropped)
+        return
+    show(plain(f"Dropped {listing(dropped.dropped, 50)}. {dropped.branch} is now at {dropped.tip[:8]}."))
+    for task, branch in dropped.dropped.items():
+        if branch:
+            show(plain(f"  The work of {task} is on {branch}"))
+
+
 def _written(files: list[str] | None, **texts: str | None) -> dict[str, object]:
     paths = files and [path.strip() for each in files for path in well_formed(each).split(",")]
     return {"files": paths or None} | {key: text and well_formed(text) for key, text in texts.items()}
@@ -237,6 +308,7 @@ def _details(task: TaskResult, record: RunRecord) -> Iterator[RenderableType]:
         "verify": task.verify,
         "attempts": task.attempts,
         "commit": task.commit and f"{task.commit}, {'verified' if task.verified else 'unverified'}",
+        "earlier": ", ".join(commit for commit in task.commits if commit != task.commit),
         "review": "\n".join([*["approved"] * task.reviewed, *task.findings]),
         "done": task.already_done and "before this run",
         "branch": task.branch,

@@ -128,7 +128,7 @@ def task_table(
             notes.append("before this run")
         elif task.status == "completed":
             notes += [task.commit[:8] if task.commit else "no changes", "verified" if task.verified else "unverified"]
-            notes += ["not reviewed"] if has_reviews and not task.reviewed else []
+            notes += ["not reviewed"] if has_reviews and task.attempts and not task.reviewed else []
         elif waits := [blocker for blocker in task.blocked_by if blocker not in done]:
             notes.append(f"waits for {listing(waits, 3)}")
         elif task.owner:

@@ -1,5 +1,6 @@
 """The code of a run on one machine. `shared.py` overrides what changes when a run has a git remote."""
 
+import dataclasses
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property, partial
@@ -15,6 +16,7 @@ from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.store.files import remove_tree
 from orchestrate.tasks import claims
+from orchestrate.tasks.syncs import syncs_on, upstream_commits
 from orchestrate.tasks.task import Task
 from orchestrate.text import listing, safe_name
 from orchestrate.worktrees.checkout import Checkout, NoHistoryError
@@ -81,6 +83,14 @@ class RunRepository:
 
     async def tip(self) -> str:
         return await self.private.tip()
+
+    async def fork_point(self, tip: str) -> str:
+        """What to compare a tip with to see only the run's own work: the base, with what syncs have brought in."""
+        state = await self.store.board.read()
+        if not syncs_on(state):
+            return (await self.store.record.read()).base or tip
+        await self.private.publish(tip, None)
+        return await dataclasses.replace(self.result_branch, upstreams=upstream_commits(state)).fork_point(tip)
 
     async def snapshot_checkout(self) -> Snapshot:
         """The user's files as they are, but for those that screening keeps out of commits, which a warning names."""

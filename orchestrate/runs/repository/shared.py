@@ -153,7 +153,8 @@ class SharedRepository(RunRepository):
         with suppress(OutageError, RefusedError):  # What is left does no harm.
             # Listed before the fenced writes, so that a replaced driver deletes nothing of its successor's.
             branches = await self._remote.branches(git)
-            has_kept_work = any(task.branch for task in (await store.board.read()).tasks.values())
+            tasks = (await store.board.read()).tasks.values()
+            has_kept_work = any(task.branch or (task.sync and task.status != "completed") for task in tasks)
             for name in (await store.roster.read()).members:
                 await self.forget_snapshot(name)
                 has_kept_work |= bool((await store.assignment(name).read()).work)

@@ -24,7 +24,8 @@ _UNENFORCEABLE = ("Bash", "WebFetch", *READERS, *EDITORS)
 def uses_model(run: Run, tasks: Iterable[Task]) -> bool:
     """Not if the run is a plan whose work is all for programs and guests."""
     has_leader = run.record.kind != "run" or run.record.prompt is not None
-    return has_leader or not all(_is_for_outsider(run, task) for task in tasks if not task.already_done)
+    for_agents = (task for task in tasks if not (task.already_done or task.is_plain_sync))
+    return has_leader or not all(_is_for_outsider(run, task) for task in for_agents)
 
 
 async def has_outsiders_work(run: Run) -> bool:

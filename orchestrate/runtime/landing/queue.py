@@ -18,12 +18,20 @@ from orchestrate.runs.store import RunStore
 from orchestrate.runtime.landing.commit_message import message_for
 from orchestrate.runtime.landing.holds import Holds
 from orchestrate.runtime.prompts import reviews
-from orchestrate.tasks import claims
+from orchestrate.tasks import claims, syncs
 from orchestrate.tasks.state import BoardState, Change
 from orchestrate.tasks.task import ChangedCheck, Task
 from orchestrate.text import well_formed
 from orchestrate.worktrees.git import GitError, changes
-from orchestrate.worktrees.merge.queue import Landed, MergeQueue, OldCheckFailure, Outcome, Returned, Submission
+from orchestrate.worktrees.merge.queue import (
+    CONFLICTS,
+    Landed,
+    MergeQueue,
+    OldCheckFailure,
+    Outcome,
+    Returned,
+    Submission,
+)
 
 _LOST = "The submitted work was deleted before it could land, so it has to be done again."
 
@@ -41,13 +49,21 @@ async def land_submissions(run: Run, repository: RunRepository, *, has_reviewer:
             await landing.check_during_reviews(waiting)
 
 
+async def land_plain_syncs(run: Run, repository: RunRepository) -> None:
+    """For an execution with no agents. Returns when each has landed, or has become a task for one."""
+    landing = _Landing(run, repository)
+    await landing.finish_cut_off()
+    while waiting := [task for task in _submitted(await run.store.board.read()).values() if task.is_plain_sync]:
+        await landing.land(first := {waiting[0].id: waiting[0]}, first)
+
+
 async def return_lost_submissions(run: Run, repository: RunRepository) -> None:
     """`clean --force` deletes commits that were waiting to land. Call this before their authors start."""
     if not (tasks := _submitted(await run.store.board.read()).values()):
         return
     await repository.fetch_those_left([_submission(task).commit for task in tasks])
     if lost := [task for task in tasks if not await repository.private.git.has_commit(_submission(task).commit)]:
-        landed = await _Landing(run, repository).queue.already_landed()
+        landed = await _Landing(run, repository).queue.already_landed(list(map(_submission, lost)))
         await _send_back_lost(run.store, [task for task in lost if task.id not in landed])
 
 
@@ -72,6 +88,7 @@ class _Landing:
             verify=run.options.verify,
             install=(lambda: self._for_batch().install()) if run.options.setup else None,
             tolerated_failure=run.record.tolerated_failure,
+            fork_point=repository.fork_point,
         )
 
     async def land(self, waiting: Mapping[str, Task], submitted: Mapping[str, Task]) -> None:
@@ -109,7 +126,8 @@ class _Landing:
     async def finish_cut_off(self) -> None:
         """A crash can fall between moving the tip and telling the board."""
         queue, commands = self.queue, self._commands
-        waiting, commits = _submitted(await self._store.board.read()), await queue.already_landed()
+        waiting = _submitted(await self._store.board.read())
+        commits = await queue.already_landed(list(map(_submission, waiting.values())))
         if not (landed := [task for task in waiting.values() if task.id in commits]):
             return
         tip, verify = await self._repository.private.tip(), self._run.options.verify
@@ -127,7 +145,7 @@ class _Landing:
 
     async def _is_due(self, outcome: Outcome, tasks: Mapping[str, Task]) -> bool:
         """Of the conflicts over one file, the first goes back to its author, with a hold. The rest stay queued."""
-        if isinstance(outcome, Returned) and outcome.is_conflict:
+        if isinstance(outcome, Returned) and outcome.is_conflict and not tasks[outcome.task_id].is_plain_sync:
             if await self._is_held_up(task := tasks[outcome.task_id]):
                 return False
             self._holds.take(task, (await self._changes_of(task)).paths)
@@ -158,10 +176,16 @@ class _Landing:
                 with suppress(GitError):  # `clean --force` may have deleted it since it landed.
                     await private.mark_safe(_submission(task).commit)
                 verified = outcome.verified and (not changed or task.may_change_check)
+                if task.sync:
+                    await self._after_sync(task, outcome.commit)
                 await store.emit(TaskLanded(task.id, outcome.commit, verified))
                 await store.board.commit(
                     claims.complete, task, commit=outcome.commit, verified=verified, changed_check=changed
                 )
+            elif task.is_plain_sync:
+                why = outcome.reason.replace(CONFLICTS, "It conflicts with the run's work", 1)
+                await store.emit(TaskReturned(task.id, why))
+                await store.board.commit(syncs.hand_to_agent, task.id, why)
             elif changed:
                 await store.emit(TaskReturned(task.id, feedback := reviews.old_check_failed(changed)))
                 await store.board.commit(claims.send_back_changed_check, task, feedback, changed)
@@ -173,10 +197,21 @@ class _Landing:
                 else:
                     await store.board.commit(claims.send_back, task, outcome.reason)
 
+    async def _after_sync(self, task: Task, merge: str | None) -> None:
+        git, board, tip = self._repository.private.git, self._store.board, await self._repository.private.tip()
+        for other in syncs.syncs_on(await board.read()):
+            if other.sync and other.status in ("pending", "failed") and await git.contains(tip, other.sync.commit):
+                await board.commit(syncs.supersede, other.id, task.id)
+        review = (await self._store.record.read()).goal_review
+        if merge and task.is_plain_sync and review and review.tip == await git.resolve(f"{merge}^"):
+            await self._run.amend(goal_review=replace(review, tip=merge))  # The run's work is as it was judged.
+
 
 async def _send_back_lost(store: RunStore, lost: Sequence[Task]) -> None:
     for task in lost:
-        assert task.owner
+        if not task.owner:
+            await store.board.commit(syncs.fail, task.id, "Its commit was deleted before it could land. Sync again.")
+            continue
         await store.amend_assignment(task.owner, declared=None)  # It would count for the repeated attempt.
         await store.emit(TaskReturned(task.id, _LOST))
         await store.board.commit(_send_back_free, task)
@@ -194,7 +229,13 @@ def _submitted(state: BoardState) -> dict[str, Task]:
 def _submission(task: Task) -> Submission:
     assert task.submission
     return Submission(
-        task.id, task.submission, message_for(task), task.verify, may_change_check=bool(task.changed_check)
+        task.id,
+        task.submission,
+        message_for(task),
+        task.verify,
+        may_change_check=bool(task.changed_check),
+        upstream=task.sync.commit if task.sync else None,
+        round=1 + len(task.earlier_fences),
     )
 
 

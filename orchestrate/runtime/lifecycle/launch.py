@@ -38,7 +38,7 @@ from orchestrate.runtime.lifecycle.driver import Verdict, Work, drive
 from orchestrate.runtime.lifecycle.job import job
 from orchestrate.runtime.lifecycle.opening import Fill, new_run, reopen_run
 from orchestrate.runtime.lifecycle.plan_approval import GoAhead, will_ask
-from orchestrate.runtime.lifecycle.swarm import swarm
+from orchestrate.runtime.lifecycle.swarm import only_sync, swarm
 from orchestrate.runtime.roles.forking import inherit_conversation
 from orchestrate.runtime.supervision.hosts.tmux import check_tmux
 from orchestrate.runtime.tools.slash_commands import check_prompt, missing_skills
@@ -178,15 +178,24 @@ class Launcher:
             yield launch
 
     @asynccontextmanager
-    async def resumed(self, prefix: str | None, chosen: Chosen) -> AsyncIterator[Launch]:
-        """Go on with a swarm or a job."""
+    async def resumed(self, prefix: str | None, chosen: Chosen, feedback: str | None = None) -> AsyncIterator[Launch]:
+        """Go on with a swarm or a job. `feedback` gives its first agent more to do."""
+        if feedback is not None and not feedback.strip():
+            raise UsageError("--feedback is empty. Say what to change, or leave the option out.")
         record = await (await self.home.find(prefix, self.directory)).record.read()
         if record.kind == "chat":
             raise UsageError(
                 f"Run {record.id} is a chat.\n  To go on at a terminal: orchestrate chat --resume {record.id}\n"
                 f'  To go on without one: orchestrate exec --resume {record.id} "PROMPT"'
             )
-        async with self._resumed(record.kind, record, chosen) as launch:
+        async with self._resumed(record.kind, record, chosen, feedback) as launch:
+            yield launch
+
+    @asynccontextmanager
+    async def syncing(self, run_id: str, chosen: Chosen) -> AsyncIterator[Launch]:
+        """Land what `queue_sync` has queued on a swarm that is not running. No agent starts, so it needs no key."""
+        record = await (await self.home.open(run_id)).record.read()
+        async with self._resumed("run", record, chosen, only_syncs=True) as launch:
             yield launch
 
     @asynccontextmanager
@@ -234,11 +243,13 @@ class Launcher:
         chosen: Chosen,
         prompt: str | None = None,
         input_closed: trio.Event | None = None,
+        *,
+        only_syncs: bool = False,
     ) -> AsyncIterator[Launch]:
         home = self.home
         if not is_driven_from(home.runs / record.id, record):
             record = await moved_here(record, self.directory)
-        recovery.check_can_resume(record, chosen)
+        recovery.check_can_resume(replace(record, prompt=record.prompt or prompt), chosen)
         configurator = self._configurator(Path(record.directory))
         trusted_before = await recovery.trusted_digest(home, record)
         configuration = await configurator.configure(resumed_with(record.options, chosen), {}, trusted_before)
@@ -249,7 +260,8 @@ class Launcher:
         check_prompt(prompt, configuration.policy.extensions.skills, configuration.warnings)
         with_old_check = replace(record, options=replace(options, verify=record.options.verify))
         async with reopen_run(home, with_old_check, kind, can_ask=self.ask is not None) as store:
-            await store.record.update(partial(recovery.with_news, options.verify, prompt))
+            was_cut_off = record.state in ("running", "stopped")
+            await store.record.update(partial(recovery.with_news, options.verify, prompt, was_cut_off=was_cut_off))
             earlier = await store.policy.read()
             if chosen.get("sandbox") != "off":
                 check_keeps_sandbox(earlier, configuration.policy)
@@ -262,6 +274,9 @@ class Launcher:
                 await run.store.warn(warning)
 
             async def work(run: Run, repository: RunRepository, caller: Caller) -> Verdict:
+                if only_syncs:
+                    await recovery.recover_repository(run, repository)
+                    return await only_sync(run, repository, record)
                 await recovery.recover(run, repository)
                 if record.kind == "run":
                     return await swarm(run, repository, caller, user=self.go_ahead)

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from orchestrate.config.options import OPTIONS, flag_of
 from orchestrate.config.policy import Grants, Policy
+from orchestrate.control.drop import finish_drop
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.policy.hooks.hook import Function
 from orchestrate.runs.home import Home
@@ -18,6 +19,7 @@ from orchestrate.runs.record import RunRecord
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.roster import Roster, amend, wake
 from orchestrate.runs.run import Run
+from orchestrate.runtime import prompts
 from orchestrate.runtime.landing.base import check_as_base
 from orchestrate.runtime.landing.queue import return_lost_submissions
 from orchestrate.store.files import StoreError
@@ -27,10 +29,20 @@ from orchestrate.worktrees.git import GitError
 
 async def recover(run: Run, repository: RunRepository) -> None:
     """Every process of the earlier execution must be gone."""
+    await recover_repository(run, repository)
+    await run.store.grants.update(lambda old: Grants(allowed=old.allowed))
+    await run.store.roster.update(_recall_interrupted)
+    if not run.store.batch():  # A batch says so itself.
+        await run.store.warn(await _what_goes_on(run))
+
+
+async def recover_repository(run: Run, repository: RunRepository) -> None:
     if run.record.has_repository or run.record.base:
         branches = [run.record.branch, repository.unlanded_branches] if run.record.branch else []
         await (await repository.open()).clear_debris([*branches, repository.agents_branches])
         await repository.private.refresh()
+        if run.record.dropping:
+            run.record = await finish_drop(run.store, run.directory)
         await repository.take_recorded_tip()
         for member in (await run.store.roster.read()).members.values():
             with suppress(GitError):  # Its agent meets that too, and no other is held up.
@@ -39,10 +51,6 @@ async def recover(run: Run, repository: RunRepository) -> None:
     if run.record.branch:
         await _follow_branch(run, repository)
         await return_lost_submissions(run, repository)
-    await run.store.grants.update(lambda old: Grants(allowed=old.allowed))
-    await run.store.roster.update(_recall_interrupted)
-    if not run.store.batch():  # A batch says so itself.
-        await run.store.warn(await _what_goes_on(run))
 
 
 async def _follow_branch(run: Run, repository: RunRepository) -> None:
@@ -87,12 +95,20 @@ def _recall_interrupted(roster: Roster) -> Roster:
     return roster
 
 
-def with_news(verify: str | None, prompt: str | None, record: RunRecord) -> RunRecord:
+def with_news(verify: str | None, prompt: str | None, record: RunRecord, *, was_cut_off: bool) -> RunRecord:
     """One write, so that no kill leaves a new check that counts as having passed."""
     if verify != record.options.verify:
         record = replace(
             record, options=replace(record.options, verify=verify), base_is_checked=False, other_checks=None
         )
+    if prompt and record.kind == "run":
+        is_unfinished = was_cut_off and not record.goal_review
+        if prompt == (record.feedback[-1] if record.feedback else record.prompt) and is_unfinished:
+            return record  # It is the same command, typed again.
+        if record.prompt is None:  # A plan gets a lead, whose goal this is.
+            return replace(record, prompt=prompt)
+        record = replace(record, feedback=(*record.feedback, prompt), goal_review=None)
+        prompt = prompts.feedback_for_lead(prompt)
     if prompt and prompt not in record.waiting_prompts.values():  # It may be the same command, typed again.
         record = replace(record, waiting_prompts={**record.waiting_prompts, f"prompt/{secrets.token_hex(8)}": prompt})
     return record

@@ -24,6 +24,7 @@ from orchestrate.tasks import claims
 from orchestrate.tasks.state import BoardState
 from orchestrate.tasks.task import Review, Task
 from orchestrate.worktrees.git import Git, merge_trees
+from orchestrate.worktrees.merge.upstream import before_resolution
 
 
 @asynccontextmanager
@@ -39,12 +40,14 @@ async def review_goal(reviewers: Reviewers) -> bool:
     """Judge the tip, unless that is done. Returns whether the lead has been sent gaps to close."""
     run, repository = reviewers.execution.run, reviewers.execution.repository
     run.record = await run.store.record.read()
-    base, tip, earlier = run.record.base, await repository.tip(), run.record.goal_review
-    assert base
+    tip, earlier = await repository.tip(), run.record.goal_review
+    key = f"goal/{tip}" + "+" * len(run.record.feedback)  # The same tip is judged again for each feedback.
 
     async def brief() -> str:
         git, tasks = repository.private.git, list((await run.store.board.read()).own_work().values())
-        since = await patch_for_model(git, earlier.tip, tip) if earlier and earlier.met is False else None
+        base, since = await repository.fork_point(tip), None
+        if earlier and earlier.met is False:
+            since = await _since(git, earlier.tip, base, tip)
         return reviews.goal_review(run, tasks, reviews.Patches(base, await patch_for_model(git, base, tip), since))
 
     async def record(met: bool | None, findings: tuple[str, ...] = ()) -> None:
@@ -52,11 +55,11 @@ async def review_goal(reviewers: Reviewers) -> bool:
         await run.amend(goal_review=GoalReview(tip=tip, met=met, findings=findings, refusals=refusals))
 
     if not earlier or earlier.tip != tip:
-        await reviewers.review(ReviewRequest(f"goal/{tip}", tip, None, brief, record))
+        await reviewers.review(ReviewRequest(key, tip, None, brief, record))
     review = run.record.goal_review
     if not review or review.met is not False or review.is_passed_on or review.refusals > run.options.review_rounds:
         return False
-    await run.store.post(RUNTIME, LEAD, f"goal/{tip}", Notice(reviews.gaps(review.findings)))
+    await run.store.post(RUNTIME, LEAD, key, Notice(reviews.gaps(review.findings)))
     await run.amend(goal_review=replace(review, is_passed_on=True))
     return True
 
@@ -106,8 +109,9 @@ async def _review(reviewers: Reviewers, task: Task) -> None:
     async def brief() -> str:
         is_subagents = task in merge_tasks(await store.board.read())
         text = (await store.assignment(task.owner or "").read()).prompt if is_subagents else task.description
+        start = await before_resolution(git, commit) if task.sync else base
         return reviews.task_review(
-            run, task, text, reviews.Patches(base, await patch_for_model(git, base, commit), since)
+            run, task, text, reviews.Patches(start, await patch_for_model(git, start, commit), since)
         )
 
     await reviewers.review(ReviewRequest(_key(task), commit, task, brief, record))

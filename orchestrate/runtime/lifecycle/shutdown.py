@@ -43,7 +43,8 @@ async def shut_down(run: Run, repository: RunRepository, hooks: RunHooks) -> Non
         if not kept and is_all_home:
             await repository.tidy()
     if run.record.base and run.record.tip:
-        await run.amend(deleted_tests=tuple(await deleted_tests(private.git, run.record.base, run.record.tip)))
+        start = await repository.fork_point(run.record.tip)
+        await run.amend(deleted_tests=tuple(await deleted_tests(private.git, start, run.record.tip)))
 
 
 def _stand_down(roster: Roster) -> Roster:

@@ -72,9 +72,7 @@ def lead_brief(run: Run, board: str | None) -> str:
 
 def task_brief(run: Run, task: Task, blockers: Sequence[Task], earlier_work: str | None) -> str:
     parts = (
-        [f"The team's goal, for context:\n{run.record.prompt}"]
-        if run.record.kind == "run" and run.record.prompt
-        else []
+        [f"The team's goal, for context:\n{run.record.goal}"] if run.record.kind == "run" and run.record.prompt else []
     )
     if blockers:
         parts.append("These tasks have landed, and yours builds on them:\n" + _results(blockers))
@@ -90,7 +88,11 @@ def task_brief(run: Run, task: Task, blockers: Sequence[Task], earlier_work: str
             f"Dependencies are installed, by `{run.options.setup}`. To change them, use the package manager's own "
             "commands, so that the manifest and the lock file both say so."
         )
-    if task.feedback or earlier_work:
+    if task.redos:
+        parts.append(asked_since(task))
+    if task.sync:
+        parts.append(notice(f"The merge did not land.\n{task.feedback}\n\n{earlier_work}"))
+    elif task.feedback or earlier_work:
         why = f" Why:\n{task.feedback}" if task.feedback else ""
         parts.append(notice(f"An earlier try at this task did not land.{why}\n\n{earlier_work or 'You start afresh.'}"))
     return "\n\n".join([*parts, *_started_in(run)])
@@ -107,8 +109,29 @@ def project_commands(run: Run) -> str:
     return reminder("\n".join(facts)) if facts else ""
 
 
-def earlier_work(conflicts: Sequence[str], details: str, setup_failure: str | None) -> str:
+def asked_since(task: Task) -> str:
+    asked = "\n\nAfter that:\n".join(redo.feedback for redo in task.redos)
+    return f"The user has seen a version of this task that landed, and asks for this change:\n{asked}"
+
+
+def redo_request(task: Task, directory: Path, earlier_work: str | None) -> str:
+    facts = (
+        f"Your work on task {task.id} landed, and the user has reopened it with the words below. You now work in "
+        f"{directory}, which holds all that has landed. Read files again before you edit them. "
+        "End your turn with an account of this change, and a commit message for it alone."
+    )
+    failure = task.feedback and f"An earlier try at this change did not land. {task.feedback}"
+    return notice("\n\n".join(filter(None, [facts, failure, earlier_work])))
+
+
+def feedback_for_lead(feedback: str) -> str:
+    return f"I have seen the result. Add the tasks that this takes, on top of what has landed:\n\n{feedback}"
+
+
+def earlier_work(task: Task, conflicts: Sequence[str], details: str, setup_failure: str | None) -> str:
     found = "Your worktree holds its changes, uncommitted, on top of the latest landed code. Keep what is sound."
+    if task.sync:
+        found = f"Your worktree holds the merge so far. Finish it by editing files. Their side is {task.sync.commit}."
     return "\n\n".join(filter(None, [found, _conflicts(conflicts) if conflicts else None, details, setup_failure]))
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from orchestrate.agents.framing import defused, notice, quoted
 from orchestrate.runs.run import Run
+from orchestrate.runtime.prompts import asked_since
 from orchestrate.tasks.task import ChangedCheck, Task
 from orchestrate.text import listing, packaged_text
 
@@ -26,8 +27,12 @@ class Patches:
 def task_review(run: Run, task: Task, instructions: str, patches: Patches) -> str:
     parts = []
     if run.record.kind != "chat" and run.record.prompt:
-        parts.append(f"The team's goal, for context. Only the task below is under review.\n{run.record.prompt}")
+        parts.append(f"The team's goal, for context. Only the task below is under review.\n{run.record.goal}")
     parts.append(f"The task under review (id {task.id}): {task.subject}\n{instructions}".strip())
+    if task.sync:
+        parts.append("The patch shows only what the author did to git's own merge. The rest is not under review.")
+    if task.redos:
+        parts.append(f"{asked_since(task)}\nThe patch holds only the rework. Judge whether it does that.")
     if task.result:
         parts.append(f"Its author's account:\n{quoted(task.result[:_MAX_ACCOUNT_CHARACTERS])}")
     if task.review and task.review.approved is False:
@@ -48,11 +53,14 @@ def task_review(run: Run, task: Task, instructions: str, patches: Patches) -> st
 
 def goal_review(run: Run, tasks: Sequence[Task], patches: Patches) -> str:
     parts = [
-        f"The team has finished. Judge whether the result meets the user's goal:\n{run.record.prompt}",
+        f"The team has finished. Judge whether the result meets the user's goal:\n{run.record.goal}",
         "The parts may each be right and still not add up. So use the result as its user would, from end to end: "
         "follow its documentation, run its commands, call its interface.",
         "The tasks:\n" + quoted("\n".join(_outcome(task) for task in tasks[:_TASKS_SHOWN])),
     ]
+    if dropped := [task.subject for task in tasks if task.is_dropped]:
+        parts.append(f"The user has dropped these tasks, so what they did is no longer wanted:\n{_points(dropped)}")
+    parts += [f"About the task {task.subject!r}: {asked_since(task)}" for task in tasks if task.redos and task.commits]
     if run.record.result:
         parts.append(f"The lead's account:\n{quoted(run.record.result[:_MAX_ACCOUNT_CHARACTERS])}")
     if (earlier := run.record.goal_review) and earlier.met is False:

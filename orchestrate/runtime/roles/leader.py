@@ -262,7 +262,7 @@ class Leader(Actor):
             return []  # The usual case for failures, and it is asked at every change of the board.
         heard = self.agent.conversation.mail_seen
         tasks = (task for task in state.tasks.values() if task.status == status and _news_id(task) not in heard)
-        tasks = (task for task in tasks if not task.already_done)
+        tasks = (task for task in tasks if not (task.already_done or (task.sync and status == "completed")))
         return [task for task in tasks if task.owner != self.name and not (task.origin or "").startswith("merge/")]
 
     async def _record_outcome(self) -> None:

@@ -3,12 +3,13 @@
 `work` claims, `_carry_out` repeats attempts, and `attempt.py` submits each. One of the `runners` does the work itself.
 """
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from itertools import count
 
 import trio
 
+from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.turn import Ending
 from orchestrate.concurrency import race
 from orchestrate.config.names import RUNTIME
@@ -40,6 +41,7 @@ from orchestrate.text import plural, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import GitError
 from orchestrate.worktrees.merge.queue import CONFLICTS
+from orchestrate.worktrees.merge.rewriting import last_landed
 
 _QUICK_LANDING_SECONDS = 2.0
 
@@ -151,7 +153,11 @@ class Teammate(Actor):
         team = about_team(task, state, (await self.store.team_notes.read()).notes)
         parts = [prompts.task_brief(self.run, task, blockers, earlier_work), team]
         brief = "\n\n".join(filter(None, [*parts, await self.workplace.commit_guidance(), self._runner.closing]))
-        if self.me.member.pooled or not self._runner.can_go_on:
+        if past := await self._authors_conversation(task):
+            await self.agent.take_over(past, task.id, prompts.redo_request(task, self.worktree.path, earlier_work))
+            await self._runner.reconfigure()
+            await self.agent.tell(self._with_mode(task.redos[-1].feedback), marks.attempt_at(task))
+        elif self.me.member.pooled or not self._runner.can_go_on:
             has_changes = earlier_work or self.run.options.setup or self.hooks.has("WorktreeCreate")
             with self.workplace.known_to_be_clean(not has_changes):
                 await self._runner.begin(brief, marks.attempt_at(task))
@@ -160,22 +166,47 @@ class Teammate(Actor):
             await self._runner.reconfigure()
             await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{self._with_mode(brief)}", marks.attempt_at(task))
 
+    async def _authors_conversation(self, task: Task) -> Conversation | None:
+        """The one in which a reopened task was done, unless this teammate has never left it."""
+        author = task.redos[-1].author if task.redos and task.commits else None
+        if not (author and self._runner.makes_tool_calls) or (author == self.name and not self.me.member.pooled):
+            return None
+        return marks.conversation_about(task, (await self.store.transcript(author).read())[0])
+
     async def _take_up_earlier_work(self, task: Task) -> str | None:
         """Returns what to tell the model of it, if the task has any."""
-        if not (work := await self.repository.kept_work_of(task)):
+        conflicts = None
+        if work := await self.repository.kept_work_of(task):
+            try:
+                since = await last_landed(self.worktree.git, work, self.store.id)
+                async with self._moving_for(task) as upstream:
+                    conflicts = await self.worktree.take_up(work, self.worktree.base, upstream=upstream, since=since)
+            except GitError as error:
+                await self.store.warn(f"Task {task.id} starts without the work on {task.branch}. {error}")
+                await self._start_from_tip()
+        if conflicts is None and not task.sync:
             return None
-        try:
-            async with self.sync.moving():
-                conflicts = await self.worktree.take_up(work, self.worktree.base)
-        except GitError as error:
-            await self.store.warn(f"Task {task.id} starts without the work on {task.branch}. {error}")
-            await self._start_from_tip()
-            return None
+        if conflicts is None:
+            conflicts = await self._catch_up(task)
         conflicts = await self.workplace.relocking(self.worktree).after_catching_up(conflicts)
         details = await self.workplace.describe_conflicts(conflicts)
         return well_formed(
-            prompts.earlier_work(conflicts, details, None if conflicts else await self.workplace.set_up())
+            prompts.earlier_work(task, conflicts, details, None if conflicts else await self.workplace.set_up())
         )
+
+    async def _catch_up(self, task: Task, occasion: str | None = None) -> Sequence[str]:
+        async with self._moving_for(task) as upstream:
+            return await self.worktree.catch_up(await self.repository.tip(), occasion, upstream=upstream)
+
+    @asynccontextmanager
+    async def _moving_for(self, task: Task) -> AsyncIterator[str | None]:
+        """Gives the commit that a sync merges. Such a task's base is no tip, so other machines have to be sent it."""
+        async with self.sync.moving():
+            if task.sync:
+                await self.repository.fetch(task.sync.commit)
+            yield task.sync.commit if task.sync else None
+            if task.sync:
+                await self.repository.share(self.worktree.base, f"kept/sync-{self.worktree.base[:12]}")
 
     async def _start_from_tip(self) -> None:
         is_new = not self.worktree.exists
@@ -189,8 +220,7 @@ class Teammate(Actor):
         setup_failure = None
         with suppress(GitError):  # The feedback already says so, if git cannot read the worktree.
             await self.sync.save()  # The agent's own side of a conflict travels as this snapshot.
-            async with self.sync.moving():
-                found = await self.worktree.catch_up(await self.repository.tip(), marks.attempt_at(task))
+            found = await self._catch_up(task, marks.attempt_at(task))
             conflicts = await self.workplace.relocking(self.worktree).after_catching_up(found)
             setup_failure = None if conflicts else await self.workplace.set_up()
             if found and not (conflicts or setup_failure) and (task.feedback or "").startswith(CONFLICTS):
@@ -290,8 +320,7 @@ class Teammate(Actor):
 
     async def _adopt(self, task: Task) -> None:
         """What the worktree holds from a turn with no task becomes the start of this one."""
-        async with self.sync.moving():
-            await self.worktree.catch_up(await self.repository.tip())
+        await self._catch_up(task)
         await self.agent.tell("", marks.attempt_at(task))
 
     async def _hold(self, task: Task) -> None:

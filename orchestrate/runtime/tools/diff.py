@@ -8,6 +8,7 @@ from msgspec import Meta
 from orchestrate.analysis.diffs import patch_for_model
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.tools.contract import AnyTool, Arguments, Call, Tool, ToolError, touches_nothing
+from orchestrate.worktrees.merge.upstream import before_work
 
 
 class DiffArguments(Arguments, rename="camel"):
@@ -31,7 +32,7 @@ async def _diff(repository: RunRepository, arguments: DiffArguments, _call: Call
     store, git = repository.store, repository.private.git
     if arguments.task_id is None:
         tip = await repository.tip()
-        return await patch_for_model(git, (await store.record.read()).base or tip, tip) or "Nothing has landed."
-    if not (commit := (await store.board.read()).get(arguments.task_id).commit):
+        return await patch_for_model(git, await repository.fork_point(tip), tip) or "Nothing has landed."
+    if not (commits := (await store.board.read()).get(arguments.task_id).commits):
         raise ToolError(f"Task {arguments.task_id!r} has landed no change.")
-    return await patch_for_model(git, f"{commit}^", commit)
+    return "\n".join([await patch_for_model(git, await before_work(git, each), each) for each in commits])

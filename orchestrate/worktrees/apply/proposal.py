@@ -36,7 +36,7 @@ async def propose_merge(checkout: Checkout, *, tip: str, branch: str, snapshot: 
         snapshot = None
     if not snapshot and await git.contains(tip, head):
         return Proposal(head, tip, tip)
-    ours = await commit_tree(git, f"{head}^{{tree}}", "Stand-in", snapshot) if snapshot else head
+    ours = await commit_tree(git, f"{head}^{{tree}}", "Stand-in", snapshot, head) if snapshot else head
     merge = await merge_trees(git, ours, tip)
     if not merge.clean:
         first = "Commit the changes that the run started from, and apply again. Or, to" if snapshot else "To"

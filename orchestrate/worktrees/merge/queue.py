@@ -1,17 +1,19 @@
 """The merge queue: the only thing that moves a run's tip, and only to a tree that passed its checks."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from orchestrate.text import listing, well_formed
-from orchestrate.worktrees.git import Merge, merge_trees
+from orchestrate.worktrees.git import Merge, commit_tree, merge_trees
 from orchestrate.worktrees.merge.old_check import OldCheck
 from orchestrate.worktrees.merge.trials import Check, Trials
+from orchestrate.worktrees.merge.upstream import merged_base
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.workdir.worktree import Install, Worktree
 
 CONFLICTS = "It conflicts with work that landed first"
+_ROUND = "\nOrchestrate-Round: "
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,15 @@ class Submission:
     verify: str | None = None
     may_change_check: bool = False
     """It has been back to its author for that already, so it lands even if the old check fails."""
+    upstream: str | None = None
+    """It lands as a merge with this commit. `commit` is then this one itself, or an agent's work on the merge."""
+    round: int = 1
+    """Rises when a task that has landed is opened again."""
+
+    @property
+    def is_judged_alone(self) -> bool:
+        """What it may do to the check must cover nobody else."""
+        return self.may_change_check or bool(self.upstream)
 
 
 @dataclass(frozen=True)
@@ -81,6 +92,8 @@ class MergeQueue:
     judging: tuple[str, ...] = ()
     """The tasks in the tree that `install` and `check` are being run on."""
     is_running_old_check: bool = False
+    fork_point: Callable[[str], Awaitable[str]] | None = None
+    """Gives the base with all the upstream work that a tip holds."""
 
     def __post_init__(self) -> None:
         self._trials = Trials(self.worktree, lambda command: self.check(command), self.install)
@@ -113,17 +126,23 @@ class MergeQueue:
             layers, _ = await self._stack(await self.repository.tip(), waiting)
             await self._longest_passing_prefix(layers)
 
-    async def already_landed(self) -> dict[str, str]:
-        """Task ids and their commits. A crash can fall between moving the tip and telling the board."""
+    async def already_landed(self, waiting: Sequence[Submission] = ()) -> dict[str, str]:
+        """Task ids and their commits. A crash can fall between moving the tip and telling the board.
+
+        Of a task that is `waiting`, only the present round counts.
+        """
         if (tip := await self.repository.tip()) == self.base:
             return {}
         span = f"{self.base}..{tip}"
         log = (await self.repository.git.run("log", "-z", "--format=%H%x00%B", span, "--")).fields
         # Not git's trailer parser: a model's text can make it stop early, at lines of the model's choosing.
         endings = (message.rpartition(self._trailers_start) for message in log[1::2])
-        return {
-            task.removesuffix("\n"): commit for commit, (_, found, task) in zip(log[::2], endings, strict=True) if found
-        }
+        rounds, landed = {each.task_id: str(each.round) for each in waiting}, {}
+        for commit, (_, found, ending) in zip(log[::2], endings, strict=True):
+            task, _, number = ending.removesuffix("\n").partition(_ROUND)
+            if found and (number or "1") == rounds.get(task, "1"):
+                landed[task] = commit
+        return landed
 
     def verifies(self, landed: Submission) -> bool:
         """Whether a submission of the latest landing counts as verified."""
@@ -134,12 +153,20 @@ class MergeQueue:
         conflicts: list[Outcome] = []
         top, top_tree = tip, await self.repository.tree_of(tip)
         for submission in waiting:
-            if layers and (submission.may_change_check or layers[0].submission.may_change_check):
-                continue  # It is judged alone, so that its leave covers nobody else.
+            if layers and (submission.is_judged_alone or layers[0].submission.is_judged_alone):
+                continue
+            git, upstream = self.repository.git, submission.upstream
+            if upstream and not await git.contains(
+                submission.commit, upstream
+            ):  # The merge would undo upstream's work.
+                conflicts.append(Returned(submission.task_id, "Your worktree had lost the commits to be merged."))
+                continue
             merge = await self._merge(tip, top, submission.commit)
             if merge.clean:
                 is_empty = merge.tree == top_tree
-                if not is_empty:
+                if upstream and not await git.contains(top, upstream):
+                    top, is_empty = await commit_tree(git, merge.tree, self._message(submission), top, upstream), False
+                elif not is_empty:
                     top, top_tree = await self.repository.commit(merge.tree, self._message(submission), top), merge.tree
                 layers.append(_Layer(submission, top, is_empty))
             elif top == tip:  # Otherwise the other side may yet fail its checks, so this one waits a round.
@@ -179,18 +206,27 @@ class MergeQueue:
             return _Verdict()
         optional = self.verify if self.tolerated_failure and self.verify not in own else None
         result = await self._trials.result(layers[-1].top, commands, tries=tries, optional=optional)
-        if result.failure or result.tolerated or not commands:
+        first = layers[0].submission
+        if result.failure or result.tolerated or not commands or first.commit == first.upstream:
             return _Verdict(result.failure, result.tolerated)
-        is_allowed = layers[0].submission.may_change_check
-        old_check = await self._try_old_check(layers[-1].top, own, tries=2 if is_allowed else tries)
+        is_allowed = first.may_change_check
+        old_check = await self._try_old_check(
+            await self._before(first), layers[-1].top, own, tries=2 if is_allowed else tries
+        )
         return _Verdict(old_check.output if old_check and not is_allowed else None, old_check=old_check)
 
-    async def _try_old_check(self, top: str, own: Sequence[str], *, tries: int) -> OldCheckFailure | None:
-        # Until the run's check first passes, work lands unchecked, and any of that may have changed it.
+    async def _before(self, first: Submission) -> str:
+        """The commit that has the old check. What upstream has done to the check is the user's word."""
+        old = await self.repository.tip()
+        if self.verify and self.tolerated_failure:  # Work has landed unchecked, and may have changed the check.
+            old = await self.fork_point(old) if self.fork_point else self.base
+        return await merged_base(self.repository.git, old, first.upstream) if first.upstream else old
+
+    async def _try_old_check(self, old: str, top: str, own: Sequence[str], *, tries: int) -> OldCheckFailure | None:
         if self.verify and self.tolerated_failure:
-            old_check = await OldCheck.between(self.repository, self.base, top, None, [self.verify, *own])
+            old_check = await OldCheck.between(self.repository, old, top, None, [self.verify, *own])
         else:
-            old_check = await OldCheck.between(self.repository, await self.repository.tip(), top, self.verify, own)
+            old_check = await OldCheck.between(self.repository, old, top, self.verify, own)
         if not old_check:
             return None
         commands = list(
@@ -212,7 +248,8 @@ class MergeQueue:
         return Landed(layer.submission.task_id, commit, self.verifies(layer.submission), verdict.old_check)
 
     def _message(self, submission: Submission) -> str:
-        return f"{submission.message.strip()}{self._trailers_start}{submission.task_id}\n"
+        later_round = f"{_ROUND}{submission.round}" if submission.round > 1 else ""
+        return f"{submission.message.strip()}{self._trailers_start}{submission.task_id}{later_round}\n"
 
     @property
     def _trailers_start(self) -> str:

@@ -26,6 +26,8 @@ class ResultBranch:
     base: str
     folder: Path | None
     """The run's folder, if the run was driven from this clone."""
+    upstreams: tuple[str, ...] = ()
+    """The commits that `sync` was given. They are not the run's work, whatever has become of their branches."""
 
     async def head(self) -> str | None:
         return await self.checkout.head_of(self.name)
@@ -85,7 +87,10 @@ class ResultBranch:
 
     async def fork_point(self, result: str) -> str:
         """What to compare `result` with: the base, or the newer work that the user has rebased it on or merged in."""
-        git, span = self.checkout.git, (result, f"^{self.base}")
+        git, span = self.checkout.git, [result, f"^{self.base}"]
+        if self.upstreams:
+            merged = set((await git.text("rev-list", *span, "--")).split()).intersection(self.upstreams)
+            span += [f"^{commit}" for commit in merged]
         history = (await git.text("rev-list", "--topo-order", "--reverse", "--parents", *span, "--")).splitlines()
         trailer = f"--grep=Orchestrate-Run: {self.run_id}"
         own = set((await git.text("rev-list", "--fixed-strings", trailer, *span, "--")).split())

@@ -21,12 +21,14 @@ from orchestrate.worktrees.git import (
     Merge,
     add_settings,
     changes,
+    commit_tree,
     merge_into_files,
     merge_trees,
     nul_separated,
     stage_all,
     unstage,
 )
+from orchestrate.worktrees.merge.upstream import merged_base
 from orchestrate.worktrees.repository import MEMORY_FILE, Repository
 from orchestrate.worktrees.workdir import filtered_files, manifests
 from orchestrate.worktrees.workdir.conversions import only_converted
@@ -305,7 +307,7 @@ class Worktree:
         found = await self.known_files.changes_from(self.base)
         return [change.path for change in found if not self._memory.leftovers.explains(change)]
 
-    async def catch_up(self, tip: str, occasion: str | None = None) -> Sequence[str]:
+    async def catch_up(self, tip: str, occasion: str | None = None, *, upstream: str | None = None) -> Sequence[str]:
         """Put the agent's changes on top of `tip`, still uncommitted. Returns the paths that conflict.
 
         `ORIG_HEAD` then names the work as it was. Where a binary file conflicts, the agent's version is only there.
@@ -313,15 +315,31 @@ class Worktree:
         """
         if occasion and (last := self._memory.last_move) and last.occasion == occasion:
             return last.conflicts
-        if tip == self.base:
+        if tip == self.base and not upstream:
             return ()
-        return await self.take_up(await self.snapshot("Work in progress") or self.base, tip, occasion)
+        return await self.take_up(
+            await self.snapshot("Work in progress") or self.base, tip, occasion, upstream=upstream
+        )
 
-    async def take_up(self, work: str, tip: str, occasion: str | None = None) -> Sequence[str]:
-        """Make the files `tip` with the changes of the commit `work`, uncommitted. Returns the paths that conflict."""
-        merge = await merge_trees(self.git, tip, work)
-        await self._move(_Move(tip, merge.tree, work, merge.conflicts, occasion))
-        return merge.conflicts
+    async def take_up(
+        self, work: str, tip: str, occasion: str | None = None, *, upstream: str | None = None, since: str | None = None
+    ) -> Sequence[str]:
+        """Make the files `tip` with the changes of the commit `work`, uncommitted. Returns the paths that conflict.
+
+        With `upstream`, the files and the base hold that too. `since` is the past tip that the work was built on,
+        for when the branch may have been rewritten.
+        """
+        git = self.git
+        ours = await commit_tree(git, f"{tip}^{{tree}}", "Stand-in", tip, since) if since else tip
+        merge = await merge_trees(git, ours, work)
+        files, conflicts = merge.tree, merge.conflicts
+        if upstream and not await git.contains(work, upstream):
+            work = tip if work == tip else await self.repository.commit(files, "Work in progress", tip)
+            merge = await merge_trees(git, work, upstream)
+            files, conflicts = merge.tree, tuple(dict.fromkeys((*conflicts, *merge.conflicts)))
+        base = await merged_base(git, tip, upstream) if upstream else tip
+        await self._move(_Move(base, files, work, conflicts, occasion))
+        return conflicts
 
     async def ignored(self, paths: Iterable[Path]) -> list[str]:
         """Those of these files that git ignores, so that no snapshot holds them and the next reset removes them."""
