@@ -150,15 +150,17 @@ async def _plan(store: RunStore, delivery: Delivery, task_id: str) -> DropPlan:
     if not task.commits:
         advice = "" if task.status in ("completed", "cancelled") else " To call it off: orchestrate task cancel"
         raise UsageError(f"Task {task_id!r} has landed no change, so there is nothing to drop.{advice}")
-    if state.counts["landing"] and delivery.tip != delivery.record.tip:
-        raise UsageError(f"Run {store.id} was killed while work was landing. First: orchestrate resume {store.id}")
+    tasks = rework.with_dependents(state, task_id)
+    if any(each.status == "landing" for each in tasks):  # It may be on the branch already.
+        raise UsageError(
+            f"Run {store.id} was stopped while that work was landing. First: orchestrate resume {store.id}"
+        )
     await delivery.publish_tip()
     branch = await delivery.branch.located()
     await _check_not_checked_out(branch)
     git, head = branch.checkout.git, await branch.head()
     start = await branch.joined(head, delivery.tip) if head else delivery.tip
     chain = (await git.text("rev-list", "--first-parent", "--reverse", start, f"^{branch.base}", "--")).split()
-    tasks = rework.with_dependents(state, task_id)
     if not all([await git.contains(start, commit) for commit in task.commits]):
         raise UsageError(f"The commits of task {task_id!r} are no longer on {branch.name}, so it cannot be dropped.")
     if start != delivery.tip or not {commit for each in tasks for commit in each.commits} <= set(chain):

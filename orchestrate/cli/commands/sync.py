@@ -8,16 +8,14 @@ import trio
 import typer
 
 from orchestrate.analysis.results import TaskResult
-from orchestrate.cli.arguments.flags import RunArgument, reports, takes_options, uses_store
+from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.foreground.attend import Attendant
 from orchestrate.cli.output.terminal import Format, plain, show, show_json
 from orchestrate.config.names import RUNTIME
-from orchestrate.config.options import Chosen
 from orchestrate.control.steering import BoardEditor
 from orchestrate.control.sync import find_upstream, queue_sync
-from orchestrate.errors import UsageError
 from orchestrate.runs.advice import with_store_flag
 from orchestrate.runs.home import Home
 from orchestrate.runs.record import RunRecord
@@ -41,7 +39,6 @@ class Synced(msgspec.Struct, frozen=True):
     task: TaskResult | None
 
 
-@takes_options("resume", saved=True)
 @uses_store
 @reports
 def sync(
@@ -51,7 +48,6 @@ def sync(
     ] = None,
     *,
     environment: Environment,
-    options: Chosen,
     output: Format,
 ) -> None:
     """Merge the branch that a run started from into the run's branch, during the run or after it.
@@ -65,12 +61,10 @@ def sync(
 
     async def main() -> int:
         store = await find_run(environment, run, with_branch=True)
-        if options and await store.presence(RUNTIME).is_held():
-            raise UsageError(f"Run {store.id} is running, so it keeps its options. Give only --with.")
         commit, label = await find_upstream(store, Path.cwd(), ref)
         code, result = 0, None
         if task := await queue_sync(store, commit, label, is_upstream=True, directory=Path.cwd()):
-            code = await _see_through(store, task.id, environment, options)
+            code = await _see_through(store, task.id, environment)
             result = await BoardEditor(Home.locate(environment), store).task(task.id)
         record, has_landed = await store.record.read(), bool(result and result.status == "completed")
         if output is not Format.TEXT:
@@ -84,7 +78,7 @@ def sync(
     raise typer.Exit(trio.run(main))
 
 
-async def _see_through(store: RunStore, task_id: str, environment: Environment, options: Chosen) -> int:
+async def _see_through(store: RunStore, task_id: str, environment: Environment) -> int:
     """Returns the exit code of the last execution that this started, if any."""
 
     async def is_open() -> bool:
@@ -97,14 +91,14 @@ async def _see_through(store: RunStore, task_id: str, environment: Environment, 
     code = 0
     if await is_open():
         attendant = Attendant(Path.cwd(), environment)
-        async with attendant.launcher.syncing(store.id, options) as launch:
+        async with attendant.launcher.syncing(store.id) as launch:
             code = await attendant.see_through(launch)
     state = await store.board.read()
     # Resuming would also do whatever else is left, which the user has not asked to pay for.
     is_all_that_is_left = all(task.sync for task in (*state.held.values(), *state.ready()))
     if await is_open() and is_all_that_is_left and code <= 3:
         attendant = Attendant(Path.cwd(), environment)
-        async with attendant.launcher.resumed(store.id, options) as launch:
+        async with attendant.launcher.resumed(store.id, {}) as launch:
             code = await attendant.see_through(launch)
     return code
 

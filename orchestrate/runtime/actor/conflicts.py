@@ -37,7 +37,7 @@ async def _authors(paths: Sequence[str], worktree: Worktree, board: Board) -> li
     """The latest first."""
     literal = (f":(literal){path}" for path in paths[:100])
     commits = (await worktree.git.text("rev-list", f"ORIG_HEAD..{worktree.base}", "--", *literal)).split()
-    by_commit = {task.commit: task for task in (await board.read()).tasks.values()}
+    by_commit = {commit: task for task in (await board.read()).tasks.values() for commit in task.commits}
     return [by_commit[commit] for commit in commits if commit in by_commit]
 
 

@@ -192,10 +192,10 @@ class Launcher:
             yield launch
 
     @asynccontextmanager
-    async def syncing(self, run_id: str, chosen: Chosen) -> AsyncIterator[Launch]:
+    async def syncing(self, run_id: str) -> AsyncIterator[Launch]:
         """Land what `queue_sync` has queued on a swarm that is not running. No agent starts, so it needs no key."""
         record = await (await self.home.open(run_id)).record.read()
-        async with self._resumed("run", record, chosen, only_syncs=True) as launch:
+        async with self._resumed("run", record, {}, only_syncs=True) as launch:
             yield launch
 
     @asynccontextmanager

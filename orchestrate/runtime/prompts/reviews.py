@@ -32,7 +32,7 @@ def task_review(run: Run, task: Task, instructions: str, patches: Patches) -> st
     if task.sync:
         parts.append("The patch shows only what the author did to git's own merge. The rest is not under review.")
     if task.redos:
-        parts.append(f"{asked_since(task)}\nThe patch holds only the rework. Judge whether it does that.")
+        parts.append(asked_since(task) + ("\nThe patch holds only that change." if task.commits else ""))
     if task.result:
         parts.append(f"Its author's account:\n{quoted(task.result[:_MAX_ACCOUNT_CHARACTERS])}")
     if task.review and task.review.approved is False:

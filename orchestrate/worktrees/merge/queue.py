@@ -1,4 +1,4 @@
-"""The merge queue: the only thing that moves a run's tip, and only to a tree that passed its checks."""
+"""The merge queue: it moves a run's tip while the run goes on, and only to a tree that passed its checks."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
