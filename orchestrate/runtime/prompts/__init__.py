@@ -130,9 +130,16 @@ def feedback_for_lead(feedback: str) -> str:
 
 def earlier_work(task: Task, conflicts: Sequence[str], details: str, setup_failure: str | None) -> str:
     found = "Your worktree holds its changes, uncommitted, on top of the latest landed code. Keep what is sound."
+    about_conflicts = _conflicts(conflicts) if conflicts else None
     if task.sync:
-        found = f"Your worktree holds the merge so far. Finish it by editing files. Their side is {task.sync.commit}."
-    return "\n\n".join(filter(None, [found, _conflicts(conflicts) if conflicts else None, details, setup_failure]))
+        found = "Your worktree holds the merge so far. Finish it by editing files: the runtime makes the commit."
+    if task.sync and conflicts and not task.branch:
+        about_conflicts = (
+            f"These files conflict: {listing(conflicts, 100)}. Between the markers, the upper part is the run's and "
+            f"the lower part comes from {task.sync.label}. A file without markers was deleted, renamed or binary on "
+            f"one side. ORIG_HEAD has the run's version, and {task.sync.commit} the other."
+        ) + _about_lock_files(conflicts)
+    return "\n\n".join(filter(None, [found, about_conflicts, details, setup_failure]))
 
 
 def repair_request(task: Task, attempts: int, conflicts: Sequence[str], details: str, setup_failure: str | None) -> str:
