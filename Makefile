@@ -16,14 +16,14 @@ test: .venv/.dev .venv/.peers .venv/.managers
 	@$(MAKE) --no-print-directory -j2 lint pytest
 
 # What `make test` leaves out, but for `make failover`, which wants the machine to itself.
-test-slow: .venv/.dev .venv/.peers .venv/.managers
+test-slow: .venv/.dev .venv/.peers .venv/.managers .venv/.github
 	PYTEST_FULL=1 $(BIN)/pytest -q -n auto --dist worksteal -m slow --ignore tests/cluster/test_failover.py
 
 test-full:
 	@PYTEST_FULL=1 $(MAKE) --no-print-directory test
 
 # Without bytecode, each worker would compile every module and test again.
-pytest: .venv/.dev .venv/.peers .venv/.managers
+pytest: .venv/.dev .venv/.peers .venv/.managers .venv/.github
 	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n auto --dist worksteal
 
 chaos: .venv/.dev
@@ -83,4 +83,10 @@ venv:
 .venv/.managers: $(VENV)
 	$(BIN)/pip install -q --upgrade --target .venv/managers uv==0.14.0
 	-npm install --silent --no-audit --no-fund --prefix .venv/managers pnpm@10.34.10
+	@touch $@
+
+# GitHub's descriptions of its APIs, which judge our stand-in for it. Of 400 MB of OpenAPI files, one is kept.
+.venv/.github: $(VENV)
+	-npm install --silent --no-audit --no-fund --prefix .venv/github @octokit/graphql-schema@16.0.0
+	-cd .venv/github && tar -xzf "$$(npm pack --silent @octokit/openapi@24.0.0)" --strip-components=2 package/generated/api.github.com.json && rm octokit-openapi-*.tgz
 	@touch $@

@@ -63,6 +63,10 @@ def pytest_xdist_auto_num_workers():
 def pytest_terminal_summary(terminalreporter):
     if not binaries():
         terminalreporter.write_line(MISSING, yellow=True)
+    if IS_FULL and not shutil.which("gitea"):
+        terminalreporter.write_line(
+            "gitea is not installed, so its tests were skipped. conda-forge has it.", yellow=True
+        )
 
 
 def pytest_collection_modifyitems(items):

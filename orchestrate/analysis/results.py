@@ -114,6 +114,8 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     base: str | None
     branch: str | None
     result: str | None
+    pull_request: str | None
+    """Its address."""
     verdict: GoalVerdict
     total_cost_usd: float | None
     review_cost_usd: float | None
@@ -229,6 +231,7 @@ class Observer:
             base=record.base,
             branch=record.branch,
             result=record.result,
+            pull_request=record.pull_request.url if record.pull_request else None,
             verdict=goal_verdict(record),
             total_cost_usd=spending.total.cost_usd,
             review_cost_usd=review_cost(agents),

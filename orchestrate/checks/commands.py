@@ -19,6 +19,7 @@ from orchestrate.checks.sandboxing import confine, new_sandbox, opens_package_ho
 from orchestrate.checks.withheld import about_withheld
 from orchestrate.concurrency import in_background
 from orchestrate.events import CommandFinished, CommandRunning, CommandStarted
+from orchestrate.forges.tokens import TOKEN_VARIABLES
 from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.sandbox import Sandbox, SandboxAccess, variables
 from orchestrate.processes.shell import Finished, excerpt
@@ -65,11 +66,10 @@ def command_environment(
 ) -> dict[str, str]:
     scratch, cache = run.store.scratch / name, package_cache or run.store.package_cache
     scratch.mkdir(parents=True, exist_ok=True)
-    # A model's key is passed only by its whole name, and never by a pattern.
+    # A model's key or a forge's token is passed only by its whole name, and never by a pattern.
     named = {key: run.environment[key] for key in run.policy.sandbox.passed_variables if key in run.environment}
-    inherited = {
-        key: value for key, value in (run.environment_without_keys | named).items() if key not in REPOSITORY_VARIABLES
-    }
+    usual = {key: value for key, value in run.environment_without_keys.items() if key not in TOKEN_VARIABLES}
+    inherited = {key: value for key, value in (usual | named).items() if key not in REPOSITORY_VARIABLES}
     if worktree:
         inherited = redirect(inherited, worktree.repository.checkout.root, worktree.path)
     inherited |= {variable: str(cache / tool) for variable, tool in _caches(run, worktree).items()}

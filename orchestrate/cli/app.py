@@ -43,6 +43,7 @@ COMMANDS = {
     "diff": Entry("Finish", "deliver.diff", "Show what a run has landed"),
     "sync": Entry("Finish", "sync.sync", "Merge what your branch has gained into a run's branch"),
     "apply": Entry("Finish", "deliver.apply", "Merge what a run has landed into your branch"),
+    "pr": Entry("Finish", "pull_request.pr", "Open a pull request, and answer its CI and reviews"),
     "undo": Entry("Finish", "undo.undo", "Take back what a job or a chat changed in your files"),
     "clean": Entry("Finish", "deliver.clean", "Free a run's disk"),
     "doctor": Entry("Set up", "setup.doctor", "Check git, this repository, the key and the model"),

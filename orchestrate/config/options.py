@@ -138,7 +138,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     )] = None
 
     budget: Annotated[Annotated[float, msgspec.Meta(gt=0)] | Literal["none"] | None, _limit(
-        "The most to spend, in US dollars, or none.", "DOLLARS",
+        "The most to spend, in US dollars, or none.", "DOLLARS", ALL | {"pr"},
         setting=Trust.TO_RAISE, default_text=f"about {DEFAULT_LIMIT_USD}", is_common=True, follows_chat=True,
     )] = None
     max_new_tasks: Annotated[_Count, _limit(
@@ -264,6 +264,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     )] = False
     follow: Annotated[bool, _teamwork(
         "Merge in the branch that the run started from, whenever it moves.", commands=SWARMS,
+    )] = False
+    pr: Annotated[bool, _teamwork(
+        "At the end, push the branch and open a pull request.", commands=frozenset({"run", "resume"}),
     )] = False
     dry_run: Annotated[bool, _teamwork(
         "Stop after planning, and show the tasks.", commands=frozenset({"run", "open_run"}), is_common=True,

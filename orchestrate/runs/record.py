@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from orchestrate.agents.turn import Ending
 from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
+from orchestrate.forges.forge import Place
 from orchestrate.mailbox.mail import StopCause
 from orchestrate.policy.modes import Mode
 from orchestrate.store.damage import DamagedError
@@ -104,6 +105,31 @@ class Dropping(msgspec.Struct, frozen=True, kw_only=True):
     """The new id of each commit that was made again."""
 
 
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """Something on the pull request that has become a task, and is owed an answer."""
+
+    sources: tuple[str, ...]
+    """The ids of the comment, or of the CI jobs."""
+    about: str
+    """How the answer names it."""
+    place: Place | None = None
+    mark: str
+    """The answer holds it, so one that was posted just before a kill is found. Nobody can guess it."""
+    is_answered: bool = False
+
+
+class PullRequestRecord(msgspec.Struct, frozen=True, kw_only=True):
+    number: int
+    url: str
+    branch: str
+    """Its name on the forge."""
+    is_draft: bool
+    """As the run last had it. A person may have changed it since."""
+    rounds: int = 0
+    requests: dict[str, Request] = {}
+    """By the id of the task."""
+
+
 class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     format: int
     id: str
@@ -174,6 +200,7 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     goal_review: GoalReview | None = None
     pushed: str | None = None
     """The commit of the run's branch that was last pushed for a pull request."""
+    pull_request: PullRequestRecord | None = None
     feedback: tuple[str, ...] = ()
     """What the user has added to the goal, with `resume --feedback`."""
     dropping: Dropping | None = None
@@ -279,6 +306,7 @@ class RecordUpdate(TypedDict, total=False):
     flaky_checks: dict[str, str]
     goal_review: GoalReview | None
     pushed: str | None
+    pull_request: PullRequestRecord | None
     dropping: Dropping | None
 
 

@@ -13,6 +13,7 @@ from orchestrate.analysis.results import Observer
 from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.foreground.attend import Attendant
+from orchestrate.cli.foreground.forge import ask_forge, open_pull_request
 from orchestrate.cli.output.reports import plan_report, run_report
 from orchestrate.cli.output.terminal import Format, show, show_json
 from orchestrate.config.options import Chosen
@@ -40,6 +41,13 @@ def run(
     tag: Annotated[
         str | None, typer.Option(metavar="NAME", help="Task Master's tag to work on, if not master.")
     ] = None,
+    issue: Annotated[
+        list[int] | None,
+        typer.Option(metavar="N", min=1, help="An issue on the forge to work on, with its dependencies. Repeatable."),
+    ] = None,
+    label: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Work on the open issues with this label. Repeatable.")
+    ] = None,
     *,
     environment: Environment,
     options: Chosen,
@@ -54,13 +62,17 @@ def run(
       orchestrate run "Port to ESM" --setup "npm ci" --verify "npm test" -j 8
       orchestrate run --plan tasks.yaml --budget 10
       orchestrate run --plan specs/001-export/tasks.md --dry-run
+      orchestrate run --label ready --pr
     """
+    if plan and (issue or label):
+        raise UsageError("The issues are the plan, so give either --plan, or --issue and --label.")
     if goal and not plan and re.fullmatch(r"\S+\.(jsonl?|ya?ml|toml|md)", goal, re.IGNORECASE):
         raise UsageError(f"{goal} looks like a plan, not a goal. Try:\n  orchestrate run --plan {shlex.quote(goal)}")
 
     async def main() -> int:
         attendant = Attendant(Path.cwd(), environment)
-        async with attendant.launcher.swarm(goal and well_formed(goal), plan, options, tag) as launch:
+        issues = await ask_forge(attendant, issue or [], label or [], will_push=bool(options.get("pr")))
+        async with attendant.launcher.swarm(goal and well_formed(goal), issues or plan, options, tag) as launch:
             return await attend_swarm(attendant, launch, output)
 
     raise typer.Exit(trio.run(main))
@@ -74,6 +86,8 @@ async def attend_swarm(attendant: Attendant, launch: Launch, output: Format) -> 
     earlier = store.earlier_events
     async with following(store.events, stream, earlier) if output is Format.STREAM_JSON else nullcontext():
         code = await attendant.see_through(launch, with_view=output is not Format.STREAM_JSON)
+    if not await open_pull_request(attendant, store):
+        code = code or 1
     result, is_dry_run = await Observer(store).run_result(), (await store.record.read()).options.dry_run
     if output is not Format.TEXT:
         show_json(result)

@@ -192,6 +192,9 @@ def _spending(run: RunResult) -> str:
 
 def _next_steps(run: RunResult, landed: Sequence[TaskResult]) -> Iterator[RenderableType]:
     steps = []
+    if run.pull_request:
+        yield plain(f"Pull request: {run.pull_request}")
+        steps.append(("pr --watch", "answer its CI and its reviews"))
     if any(task.commit for task in landed):
         steps += [("diff", "see what changed"), ("apply", "merge it into your branch")]
     if run.state != "completed":

@@ -9,6 +9,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 
 from orchestrate.agents.framing import quoted, reminder
+from orchestrate.forges.references import inert_message
 from orchestrate.tasks.task import Task
 from orchestrate.text import one_line, printable, well_formed
 from orchestrate.worktrees.git import Git, GitError
@@ -40,11 +41,12 @@ def split_reply(reply: str) -> tuple[str, str | None]:
 
 def message_for(task: Task) -> str:
     """Without the trailers, and with nothing that could pass for them or hide them. By default, the task's subject."""
-    subject, _, body = printable(task.commit_message or "").partition("\n")
+    subject, _, body = inert_message(printable(task.commit_message or "")).partition("\n")
     if len(body) > _LONGEST_BODY:
         body = body[:_LONGEST_BODY].rpartition(" ")[0] + " …"
     lines = [line for each in body.split("\n") for line in _wrapped(each.rstrip()) if not _UNWANTED_LINE.match(line)]
-    subject = printable(one_line(subject if re.match(r"(?!---).*\w", subject) else task.subject, _LONGEST_SUBJECT))
+    planned = inert_message(task.subject) if task.creator else task.subject  # The user may well mean "Fix #12".
+    subject = printable(one_line(subject if re.match(r"(?!---).*\w", subject) else planned, _LONGEST_SUBJECT))
     return _OUR_TRAILER.sub(r"\1 ", f"{subject}\n\n" + "\n".join(lines).strip("\n"))
 
 

@@ -127,10 +127,11 @@ class _Result:
 class Transport:
     """Runs git against a remote. Its commands never prompt, end when cancelled, and are repeated through an outage."""
 
-    def __init__(self, url: str, patience: OutageRetry) -> None:
+    def __init__(self, url: str, patience: OutageRetry, ping: Sequence[str] = PING) -> None:
         check_url(url)  # A worker has it from the database.
         self.url = url
         self.patience = patience
+        self._ping = ping
         self._variables: dict[str, str] = {}
         self._longest_silence = SILENCE_SECONDS
 
@@ -144,7 +145,7 @@ class Transport:
         tries = 0
         while (result := await self._run(git, arguments)).status != 0:
             # git-lfs, or a git that was cut off half-way, may not say that the remote has gone.
-            if cause_of(result.complaint) is Cause.UNKNOWN and (ping := await self._run(git, PING)).status != 0:
+            if cause_of(result.complaint) is Cause.UNKNOWN and (ping := await self._run(git, self._ping)).status != 0:
                 result = ping
             said, tries = result.complaint, tries + 1
             if tries >= _TRIES[cause := cause_of(said)]:

@@ -18,6 +18,7 @@ from orchestrate.concurrency import in_background
 from orchestrate.config.policy import lacks_sandbox
 from orchestrate.events import AgentSaid, ToolFinished, ToolStarted
 from orchestrate.extensions.definitions import Definition
+from orchestrate.forges.tokens import TOKEN_VARIABLES
 from orchestrate.models.messages import Message, text_of
 from orchestrate.policy.access import Attempt, HasEffects, StartsAgent
 from orchestrate.policy.sandbox import SandboxAccess
@@ -140,7 +141,9 @@ class ProgramRunner(ExternalRunner):
         """Of the keys that our own commands never see, it gets those that its command names."""
         actor, run = self.actor, self.actor.run
         withheld = run.environment.keys() - run.environment_without_keys.keys() - DATABASE_VARIABLES
-        named = withheld.intersection(re.findall(r"\w+", self.role.command or ""))
+        named = (withheld | (run.environment.keys() & TOKEN_VARIABLES)).intersection(
+            re.findall(r"\w+", self.role.command or "")
+        )
         return {
             **actor.agent.toolbox.workspace.environment,
             **{name: run.environment[name] for name in named},

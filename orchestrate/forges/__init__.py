@@ -1,0 +1,1 @@
+"""Pull requests and issues on GitHub, Gitea and Forgejo. Nothing here knows of runs."""
