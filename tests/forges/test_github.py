@@ -240,3 +240,20 @@ def test_the_stand_in_refuses_what_the_description_does_not_allow(github):
 
     assert [reply.status_code for reply in replies] == [200, 400, 400, 400, 400, 400]
     github.faults.clear()
+
+
+@pytest.mark.slow
+def test_a_run_in_a_database_is_watched_and_a_dropped_issue_is_not_closed(user, github, origin, store_url, monkeypatch):
+    monkeypatch.setenv("ORCHESTRATE_STORE", store_url)
+    for number in (1, 2):
+        github.add_issue(number, f"Wish {number}")
+    branch = user("run", "--issue", "1", "--issue", "2", "--pr", "--json", code=0).json["branch"]
+    assert "Closes #1\nCloses #2" in github.pull["body"]
+    user("task", "drop", "issue-1", "--yes", code=0)
+    github.say(TALK, "ann", "Add more.")
+    github.after_write = lambda asked: github.pull.update(state="closed") if asked.path.endswith(TALK) else None
+
+    user(*WATCH, code=0)
+
+    assert [f"Closes #{number}" in github.pull["body"] for number in (1, 2)] == [False, True]
+    assert files_on(origin, branch) == {"README.md", "issue-2.txt", "comment-1800.txt"}
