@@ -200,6 +200,10 @@ class RunStore:
         """Held by the worker that has the agent."""
         return self.namespace.lease(f"seats/{agent}")
 
+    def watcher_lease(self) -> Lease:
+        """Held by `pr --watch`. In a database it is kept apart, since each new driver revokes all of the run's."""
+        return (self._storage.postgres_namespace(f"{self.id}-watcher") or self.namespace).lease("watchers/pull-request")
+
     def departure(self, agent: str) -> Document[Departure]:
         return self.namespace.document(f"departures/{agent}", Departure())
 

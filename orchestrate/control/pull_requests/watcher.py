@@ -26,7 +26,6 @@ from orchestrate.text import plural
 
 ROUNDS = 10
 INTERVAL_SECONDS = 30
-_LEASE = "watchers/pull-request"
 _LEASE_WAIT_SECONDS = 2
 
 
@@ -53,7 +52,7 @@ class Watcher:
         )
         self._store.make_folder()
         with trio.move_on_after(patience) as waiting:
-            async with self._store.namespace.lease(_LEASE).held():
+            async with self._store.watcher_lease().held():
                 waiting.deadline = math.inf
                 return await self._watch(rounds, interval)
         raise UsageError(f"Another process is watching the pull request of run {self._store.id}.")
