@@ -98,7 +98,7 @@ def test_an_author_that_waits_for_the_queue_gives_up_its_place_and_the_pool_stop
 
     ran = user.run(list("abcde"), "-j", 1, "--verify", verify, "--verify-timeout", 30, script=script)
 
-    assert len(ran.json["agents"]) == 2
+    assert sum(agent["kind"] == "teammate" for agent in ran.json["agents"]) == 2
     assert ran.tasks["a"]["attempts"] == 1
 
 
