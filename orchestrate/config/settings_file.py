@@ -1,4 +1,7 @@
-"""Reads one settings file, ours or Claude Code's. What is broken in it is an error that names its line."""
+"""Reads one settings file, ours or Claude Code's. What is broken is named with its line.
+
+It is skipped with a warning if it could only have allowed or added something. Otherwise it is an error.
+"""
 
 import difflib
 import os
@@ -8,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import msgspec
 
@@ -23,7 +26,7 @@ from orchestrate.models.endpoints import read_endpoint
 from orchestrate.policy.hooks import Hook, read_hooks
 from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.policy.path_patterns import Anchors
-from orchestrate.policy.rules import Behaviour, Rule, UselessRuleError, is_known_tool, parse_rule
+from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule
 from orchestrate.policy.sandbox import SandboxSettings, read_sandbox_settings
 from orchestrate.text import MB, did_you_mean, listing, one_line, read_user_file
 from orchestrate.tools.mcp.server import Server, ServerList
@@ -182,13 +185,13 @@ class _Document:
             raise UsageError(f"{self.place(*where)}: expected a list in brackets, found {describe_value(value)}.")
         return value
 
-    def texts_at(self, *where: str | int) -> Iterator[tuple[str, tuple[str | int, ...]]]:
-        for position, item in enumerate(self.list_at(*where)):
-            if not isinstance(item, str) or "\0" in item:
-                raise UsageError(
-                    f"{self.place(*where, position)}: expected text in quotes, found {describe_value(item)}."
-                )
-            yield item, (*where, position)
+    def text_at(self, *where: str | int) -> str:
+        if not isinstance(value := self.value_at(*where), str) or "\0" in value:
+            raise UsageError(f"{self.place(*where)}: expected text in quotes, found {describe_value(value)}.")
+        return value
+
+    def texts_at(self, *where: str | int) -> list[str]:
+        return [self.text_at(*where, position) for position in range(len(self.list_at(*where)))]
 
     def flag_at(self, *where: str | int) -> bool:
         if not isinstance(value := self.value_at(*where), bool):
@@ -229,7 +232,7 @@ class _Reader(_Document):
             "allowManagedHooksOnly": partial(self._flag, "only_its_hooks"),
             "allowManagedPermissionRulesOnly": partial(self._flag, "only_its_rules"),
             **dict.fromkeys(_MODE_SWITCHES, self._forbid_mode),
-            "outputStyle": self._option,
+            "outputStyle": self._style,
             "disabledMcpjsonServers": partial(self._texts, "servers_off"),
             "allowedMcpServers": partial(self._server_list, allows=True),
             "deniedMcpServers": partial(self._server_list, allows=False),
@@ -295,33 +298,43 @@ class _Reader(_Document):
             "blockReadsOutsideWorkingDirectories": partial(self._flag, "blocks_outside_reads"),
             "blockWritesOutsideWorkingDirectories": partial(self._flag, "blocks_outside_writes"),
             "denyInsteadOfPrompting": partial(self._flag, "never_asks"),
-            **dict.fromkeys(get_args(Behaviour), self._rules),
-            "additionalDirectories": self._directories,
+            "allow": partial(self._each_usable, partial(self._rule, "allow")),
+            "ask": partial(self._each, partial(self._rule, "ask")),
+            "deny": partial(self._each, partial(self._rule, "deny")),
+            "additionalDirectories": partial(self._each_usable, self._directory),
             "defaultMode": self._mode,
             **dict.fromkeys(_MODE_SWITCHES, self._forbid_mode),
         }
         self._read_keys(where, readers)
 
-    def _rules(self, *where: str) -> None:
-        behaviour = next(each for each in get_args(Behaviour) if each == fold_key(where[-1]))
-        for text, position in self.texts_at(*where):
-            place = self.place(*position)
-            with self.at(*position):
-                try:
-                    rule = parse_rule(text, behaviour, place, self._anchors, self._tools)
-                except UselessRuleError as error:
-                    if behaviour != "allow" or self._is_ours:
-                        raise
-                    self._file.warnings.append(f"{place}: this rule allows nothing here. {error}")
-                    continue
-            self._file.rules.append(rule)
-            if not is_known_tool(rule.tool, self._tools):
-                self._file.warnings.append(f"{place}: there is no tool {rule.tool!r} here.")
+    @contextmanager
+    def _skipping(self) -> Iterator[None]:
+        """For what restricts nothing, so that a run without it can do no more than with it."""
+        try:
+            yield
+        except UsageError as error:
+            self._file.warnings.append(f"{error} Until then it is skipped.")
 
-    def _directories(self, *where: str) -> None:
-        for text, _ in self.texts_at(*where):
-            path = self._anchors.home / text[2:] if f"{text}/".startswith("~/") else self._anchors.project / text
-            self._file.directories.append(os.path.realpath(path))
+    def _each(self, read: Callable[..., None], *where: str) -> None:
+        for position in range(len(self.list_at(*where))):
+            read(*where, position)
+
+    def _each_usable(self, read: Callable[..., None], *where: str) -> None:
+        with self._skipping():
+            self._each(self._skipping()(read), *where)
+
+    def _rule(self, behaviour: Behaviour, *where: str | int) -> None:
+        text = self.text_at(*where)
+        with self.at(*where):
+            rule = parse_rule(text, behaviour, self.place(*where), self._anchors, self._tools)
+        self._file.rules.append(rule)
+        if not is_known_tool(rule.tool, self._tools):
+            self._warn(f"there is no tool {rule.tool!r} here.", *where)
+
+    def _directory(self, *where: str | int) -> None:
+        text = self.text_at(*where)
+        path = self._anchors.home / text[2:] if f"{text}/".startswith("~/") else self._anchors.project / text
+        self._file.directories.append(os.path.realpath(path))
 
     def _mode(self, *where: str) -> None:
         written = self.value_at(*where)
@@ -345,17 +358,17 @@ class _Reader(_Document):
 
     def _hooks(self, key: str) -> None:
         with self.at(key):
-            self._file.hooks, warnings = read_hooks(self.value_at(key), str(self.path))
+            self._file.hooks, warnings = read_hooks(self.value_at(key), str(self.path), partial(self.place, key))
         self._file.warnings += warnings
         for event in self.object_at(key):
             if fold_key(event) in _GUARDS_NEVER_FIRED and self.value_at(key, event):
                 self._file.unmet.append(f"{self.place(key, event)}: {event} hooks have to run")
 
     def _texts(self, name: str, key: str) -> None:
-        setattr(self._file, name, [text for text, _ in self.texts_at(key)])
+        setattr(self._file, name, self.texts_at(key))
 
     def _names(self, name: str, key: str) -> None:
-        setattr(self._file, name, [text.strip() for text, _ in self.texts_at(key)])
+        setattr(self._file, name, [text.strip() for text in self.texts_at(key)])
 
     def _server_list(self, key: str, *, allows: bool) -> None:
         self._file.server_lists.append(servers := ServerList(str(self.path), allows))
@@ -375,6 +388,10 @@ class _Reader(_Document):
             self._file.options[name] = getattr(msgspec.convert({name: self.value_at(key)}, Options), name)
         except msgspec.ValidationError as error:
             raise UsageError(f"{self.place(key)}: bad {key!r}: {str(error).partition(' - at ')[0]}.") from error
+
+    def _style(self, key: str) -> None:
+        with self._skipping():
+            self._option(key)
 
     def _their_model(self, key: str) -> None:
         """Claude Code has names, such as `opusplan`, that no service knows."""

@@ -35,10 +35,6 @@ _DOMAIN = re.compile(r"domain:\s*(?P<host>\*|(\*\.)?[^\s/*]+)", re.IGNORECASE)
 _SHAPE = "Write a tool's name, alone or with a pattern, such as Bash(npm test *) or Read(./.env)."
 
 
-class UselessRuleError(UsageError):
-    """It has the form of a rule, but would match nothing here."""
-
-
 class Rule(msgspec.Struct, frozen=True, kw_only=True):
     behaviour: Behaviour
     text: str
@@ -101,7 +97,7 @@ def parse_rule(text: str, behaviour: Behaviour, source: str, anchors: Anchors, t
     """Raises `UsageError` for a rule that is malformed, or that looks misspelt and so would protect nothing."""
     text = text.strip()
     if len(several := split_rules(text)) > 1 and all(each.endswith(")") and _RULE.fullmatch(each) for each in several):
-        raise UselessRuleError(f"{one_line(text)!r} is several rules. Put each in quotes of its own.")
+        raise UsageError(f"{one_line(text)!r} is several rules. Put each in quotes of its own.")
     if not (found := _RULE.fullmatch(text)) or "\0" in text:
         raise UsageError(f"{one_line(text)!r} is not a rule. {_SHAPE}")
     tool, specifier = _tool_named(found["tool"], behaviour, tools), found["specifier"]
@@ -112,9 +108,7 @@ def parse_rule(text: str, behaviour: Behaviour, source: str, anchors: Anchors, t
     )
     if rule.specifier and tool in (*READERS, *EDITORS):
         if re.search(r"^\$(?!HOME/|\{HOME\}/)\{?[A-Z_]+\}?/|:\*$|, ", rule.specifier):
-            raise UselessRuleError(
-                f"{one_line(text)!r} would match no path. Give one pattern, with no variable or ':*'."
-            )
+            raise UsageError(f"{one_line(text)!r} would match no path. Give one pattern, with no variable or ':*'.")
         return msgspec.structs.replace(rule, globs=absolute_globs(rule.specifier, anchors, restricts=rule.restricts))
     if rule.specifier:
         _check_specifier(rule, rule.specifier, tools)
@@ -185,7 +179,7 @@ def _domain_in(specifier: str) -> Endpoint | None:
 def _tool_named(written: str, behaviour: Behaviour, tools: Collection[str]) -> str:
     known = {name.lower(): name for name in (*_OTHER_TOOLS, *tools)} | {"task": "Agent", "slashcommand": "Skill"}
     if "*" in written and behaviour == "allow" and not re.fullmatch(r"mcp__[^*]+__.*", written):
-        raise UselessRuleError(f"An allow rule cannot have * in the tool's name, as {written!r} does. Name each tool.")
+        raise UsageError(f"An allow rule cannot have * in the tool's name, as {written!r} does. Name each tool.")
     if written.lower().startswith("mcp__"):
         return f"mcp__{written[5:]}"
     if (
@@ -193,7 +187,7 @@ def _tool_named(written: str, behaviour: Behaviour, tools: Collection[str]) -> s
         and "*" not in written
         and difflib.get_close_matches(written.lower(), known, 1, 0.75)
     ):
-        raise UselessRuleError(f"There is no tool {written!r}.{did_you_mean(written, known.values())}")
+        raise UsageError(f"There is no tool {written!r}.{did_you_mean(written, known.values())}")
     return known.get(written.lower(), written)
 
 
@@ -201,7 +195,7 @@ def _check_specifier(rule: Rule, specifier: str, tools: Collection[str]) -> None
     if rule.tool == "Skill" and re.fullmatch(r"\S+( +\*)?", specifier):
         return
     if rule.tool == "Skill" and not _PARAMETER.fullmatch(specifier):
-        raise UselessRuleError(f"{one_line(rule.text)!r} would match nothing. Give only a name, as in Skill(deploy).")
+        raise UsageError(f"{one_line(rule.text)!r} would match nothing. Give only a name, as in Skill(deploy).")
     if (
         rule.tool in ("Bash", "Agent")
         or rule.domain
@@ -209,9 +203,9 @@ def _check_specifier(rule: Rule, specifier: str, tools: Collection[str]) -> None
     ):
         return
     if rule.tool == "WebFetch":
-        raise UselessRuleError(f"{one_line(rule.text)!r} names no domain. Write it like WebFetch(domain:example.com).")
+        raise UsageError(f"{one_line(rule.text)!r} names no domain. Write it like WebFetch(domain:example.com).")
     if rule.tool in tools or rule.tool.startswith("mcp__"):
         hint = f", or {rule.tool}(parameter:value)" if rule.restricts else ""
-        raise UselessRuleError(
+        raise UsageError(
             f"{rule.tool} takes no pattern, so {one_line(rule.text)!r} would match nothing. Write {rule.tool}{hint}."
         )

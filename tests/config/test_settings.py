@@ -111,7 +111,7 @@ def test_options_come_from_each_level_in_turn(user, monkeypatch):
         ('"permissions": {"deny": "Bash"}', "expected a list"),
         ('"permissions": {"deny": [7]}', "expected text"),
         ('"permissions": {"denny": []}', "Did you mean 'deny'?"),
-        ('"permissions": {"allow": ["Bash(ls"]}', "is not a rule"),
+        ('"permissions": {"ask": ["Bash(ls"]}', "is not a rule"),
         ('"permissions": {"deny": ["Bash(a *), Bash(b *)"]}', "several rules"),
         ('"permissions": {"deny": ["Read(.env:*)"]}', "would match no path"),
         ('"disallowedTools": ["Bash"]', "would not hold"),
@@ -130,6 +130,25 @@ def test_a_broken_file_stops_the_start_with_its_name_and_line_even_if_untrusted(
     assert ".claude/settings.json, line 2: " in error
     assert message in error
     assert user.server.requests == []
+
+
+@pytest.mark.parametrize(("start", "newline"), [("", "\n"), ("\ufeff", "\r\n")])
+def test_an_unusable_entry_is_skipped_with_its_line_and_the_rest_of_the_file_counts(user, start, newline):
+    beep = {"type": "command", "command": "[console]::beep()", "shell": "powershell"}
+    lines = [
+        '{"permissions": {"deny": ["Bash(touch b)"], "allow": ["Bash(npm run test",',
+        '7, "Bash(touch *)"],',
+        '"additionalDirectories": "../docs"},',
+        f'"hooks": {json.dumps({"Stop": [{"hooks": [beep, {"type": "command", "command": "touch c"}]}]})},',
+        '"outputStyle": 1, "sandbox": {"network": {"allowedDomains": [1]}}}',
+    ]
+    write_files(user.repo, {".claude/settings.json": (start + newline.join(lines)).encode()})
+
+    ran = user.execute(steps([bash("touch a"), bash("touch b")]), "--trust", mode="default")
+
+    assert [(user.repo / name).exists() for name in "abc"] == [True, False, True]
+    assert all(f"settings.json, line {number}: " in ran.err for number in range(1, 6))
+    assert "allowedDomains" in ran.err
 
 
 def test_a_file_is_read_however_it_was_saved(user):
@@ -245,7 +264,7 @@ def test_a_run_does_not_lose_its_sandbox_unasked(user):
 def test_allow_rules_that_only_claude_code_knows_are_named_and_stop_nothing(user):
     settings(Path.home(), permissions={"allow": ["mcp__*", "WebFetch(example.com)", "ReadMcpResourceTool"]})
 
-    assert user("permissions", "explain", "TodoWrite", code=0).err.count("allows nothing here") == 2
+    assert user("permissions", "explain", "TodoWrite", code=0).err.count("it is skipped") == 2
 
 
 def test_managed_settings_can_narrow_all_others_but_not_widen_a_flag(user):

@@ -105,7 +105,8 @@ def test_names_and_precedence(tmp_path):
         (page("description: x\n  disable-model-invocation: true"), False, "looks like a limit"),
         (page("disable-model-invocation: maybe"), False, "Use true or false"),
         (page("disallowed-tools: Wirte"), False, "Did you mean 'Write'?"),
-        (page("hooks: {Stop: 3}"), False, "hooks.Stop"),
+        (page("hooks: {Stop: 3}"), True, "hooks.Stop"),
+        (page("hooks: {PreToolUse: 3}"), False, "hooks.PreToolUse"),
         (b"\x81\x8d", False, "not readable text"),
         ("\n", False, "it is empty"),
         pytest.param("x" * (MB + 1), False, "limit of 1 MB", id="large"),
@@ -172,7 +173,7 @@ def test_placeholders_are_filled_in_once():
 SHELL_TEXT = st.lists(st.sampled_from([*"'\"`\\;|&<>#*!\n ", "$(touch hit)", "`touch hit`", "; touch hit;", "a"]))
 
 
-@given(SHELL_TEXT.map("".join))
+@given(SHELL_TEXT.map("".join).filter(str.strip))  # With no word, `$0` stays, and the command counts as intricate.
 @example("'; touch hit; '\"; touch hit; \"\nEND\ntouch hit\n")
 def test_arguments_never_become_shell_syntax(tmp_path, text):
     values = Values(text, (), {})

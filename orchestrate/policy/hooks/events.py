@@ -40,6 +40,8 @@ class EventTraits:
     """The field of the input that a matcher is compared with."""
     can_block: bool = False
     """Whether anything comes of `decision: "block"`. Where nothing does, the user is shown the reason."""
+    is_guard: bool = False
+    """Whether a refusal keeps something from being done. No run starts without such a hook."""
     prints_context: bool = False
     """Whether output that is not JSON goes to the model."""
     is_about_the_run: bool = False
@@ -60,21 +62,21 @@ EVENTS: dict[HookEvent, EventTraits] = {
     "Setup": EventTraits(
         "trigger", is_about_the_run=True, caveat="run only at the start of a run that was given --setup"
     ),
-    "UserPromptSubmit": EventTraits(can_block=True, prints_context=True, seconds=30),
+    "UserPromptSubmit": EventTraits(can_block=True, is_guard=True, prints_context=True, seconds=30),
     "Stop": EventTraits(can_block=True),
     "StopFailure": EventTraits("error"),
-    "PreToolUse": EventTraits("tool_name", can_block=True),
+    "PreToolUse": EventTraits("tool_name", can_block=True, is_guard=True),
     "PostToolUse": EventTraits("tool_name", can_block=True),
     "PostToolUseFailure": EventTraits("tool_name", can_block=True),
-    "PermissionRequest": EventTraits("tool_name", can_block=True),
+    "PermissionRequest": EventTraits("tool_name", can_block=True, is_guard=True),
     "PermissionDenied": EventTraits("tool_name"),
     "SubagentStart": EventTraits("agent_type"),
     "SubagentStop": EventTraits("agent_type", can_block=True),
     "PreCompact": EventTraits("trigger", can_block=True),
     "PostCompact": EventTraits("trigger"),
     "TeammateIdle": EventTraits(can_block=True),
-    "TaskCreated": EventTraits(can_block=True),
-    "TaskCompleted": EventTraits(can_block=True),
+    "TaskCreated": EventTraits(can_block=True, is_guard=True),
+    "TaskCompleted": EventTraits(can_block=True, is_guard=True),
     "Notification": EventTraits("notification_type"),
     "InstructionsLoaded": EventTraits("load_reason"),
     "CwdChanged": EventTraits(),
@@ -86,6 +88,6 @@ EVENTS: dict[HookEvent, EventTraits] = {
     "WorktreeRemove": EventTraits(
         is_about_the_run=True, seconds=60, caveat="do not remove the worktree: they run just before it is removed"
     ),
-    "Elicitation": EventTraits("mcp_server_name", can_block=True),
-    "ElicitationResult": EventTraits("mcp_server_name", can_block=True),
+    "Elicitation": EventTraits("mcp_server_name", can_block=True, is_guard=True),
+    "ElicitationResult": EventTraits("mcp_server_name", can_block=True, is_guard=True),
 }

@@ -3,9 +3,11 @@
 import difflib
 import json
 import re
-from collections.abc import Collection, Iterator
+import shutil
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from orchestrate.errors import BadSettingError
@@ -26,13 +28,25 @@ _KEYS_BY_TYPE = {
 }
 _SECONDS_BY_TYPE = {"command": 600, "http": 600, "prompt": 30, "agent": 60, "mcp_tool": 60}
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_FAILS_CLOSED = re.compile(r'"on[ _-]?fa\w*": (?!null|"continue")', re.IGNORECASE)
+"""In JSON. It also finds an `onFailure` that is misspelt or misplaced."""
 
 Where = tuple[str | int, ...]
+Key = TypeVar("Key", bound=str)
 
 
-def read_hooks(data: object, source: str) -> tuple[tuple[Hook, ...], list[str]]:
-    """The hooks, and warnings. Raises BadSettingError for what is broken."""
-    reader = _Reader(source)
+class _PowerShellError(BadSettingError):
+    """The hook is sound, but was written for Windows."""
+
+
+def read_hooks(
+    data: object, source: str, place: Callable[..., str] | None = None
+) -> tuple[tuple[Hook, ...], list[str]]:
+    """The hooks, and warnings. A broken entry is skipped, unless it may be a guard: that raises BadSettingError.
+
+    `place` names the line that some keys and positions lead to.
+    """
+    reader = _Reader(source, place)
     hooks = tuple(reader.events(data)) if data is not None else ()
     return hooks, list(dict.fromkeys(reader.warnings))
 
@@ -103,19 +117,40 @@ class _Object:
 
 
 class _Reader:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, place: Callable[..., str] | None = None) -> None:
         self._source = source
+        self._place = place or (lambda *where: f"{source}: {'.'.join(map(str, ('hooks', *where)))}")
         self.warnings: list[str] = []
 
     def events(self, data: object) -> Iterator[Hook]:
         by_event = _Object.of(data, (), '{"PreToolUse": [...]}')
-        self._check_keys(by_event, EVENTS, "event")
-        for event, traits in EVENTS.items():
-            groups = by_event.get(event, list, 'a list such as [{"matcher": "...", "hooks": [...]}]') or []
-            if groups and traits.caveat:
-                self._warn(f"{event} hooks {traits.caveat}.")
-            for position, group in enumerate(groups):
+        for key, groups in by_event.written.items():
+            with self._skipping(_nearest(key, EVENTS), groups):
+                self._check_keys(_Object({key: groups}, ()), EVENTS, "event")
+        for event in EVENTS:
+            with self._skipping(event, by_event.written.get(by_event.spelling(event))):
+                yield from self._event(event, by_event)
+
+    def _event(self, event: HookEvent, by_event: _Object) -> Iterator[Hook]:
+        groups = by_event.get(event, list, 'a list such as [{"matcher": "...", "hooks": [...]}]') or []
+        if groups and EVENTS[event].caveat:
+            self._warn(f"{event} hooks {EVENTS[event].caveat}.")
+        for position, group in enumerate(groups):
+            with self._skipping(event, group):
                 yield from self._group(event, group, (by_event.spelling(event), position))
+
+    @contextmanager
+    def _skipping(self, event: HookEvent | None, data: object) -> Iterator[None]:
+        try:
+            yield
+        except BadSettingError as error:
+            is_async = isinstance(data, dict) and data.get("async") is True
+            # Without PowerShell such a hook guards nothing in Claude Code either, and the user may not own the file.
+            could_run = not isinstance(error, _PowerShellError) or shutil.which("pwsh")
+            is_guard = event and EVENTS[event].is_guard and not is_async and could_run
+            if is_guard or _FAILS_CLOSED.search(json.dumps(data, default=str)):
+                raise
+            self.warnings.append(f"{self._place(*error.where)}: this {event} hook is skipped: {error}")
 
     def _group(self, event: HookEvent, data: object, where: Where) -> Iterator[Hook]:
         group = _Object.of(data, where, '{"matcher": "Bash", "hooks": [...]}')
@@ -124,9 +159,10 @@ class _Reader:
             raise group.bad("hooks", 'the handlers go in a list: {"hooks": [{"type": "command", "command": "..."}]}.')
         matcher = self.matcher(event, group)
         for position, each in enumerate(handlers):
-            entry = _Object.of(each, (*where, group.spelling("hooks"), position), '{"type": "command", "command": ...}')
-            if hook := self._hook(event, matcher, entry):
-                yield hook
+            with self._skipping(event, each):
+                place = (*where, group.spelling("hooks"), position)
+                if hook := self._hook(event, matcher, _Object.of(each, place, '{"type": "command", "command": ...}')):
+                    yield hook
 
     def matcher(self, event: HookEvent, group: _Object) -> str:
         matcher = "" if (written := group.text("matcher")) == "*" else written
@@ -178,16 +214,21 @@ class _Reader:
 
     def _check_keys(self, entry: _Object, known: Collection[str], noun: str) -> None:
         """A misspelt key could turn a guard off without a sign, so only one that resembles none of ours may stay."""
-        by_folded = {fold_key(key): key for key in known}
         for key in entry.written:
-            if fold_key(key) in by_folded:
-                continue
-            if near := difflib.get_close_matches(fold_key(key), by_folded, n=1, cutoff=0.85):
-                raise entry.bad(key, f"unknown {noun} {one_line(key)!r}. Did you mean {by_folded[near[0]]!r}?")
-            self._warn(f"the {noun} {one_line(key)!r} in `hooks` is not known here, and has no effect.")
+            if (near := _nearest(key, known)) is None:
+                self._warn(f"the {noun} {one_line(key)!r} in `hooks` is not known here, and has no effect.")
+            elif fold_key(near) != fold_key(key):
+                raise entry.bad(key, f"unknown {noun} {one_line(key)!r}. Did you mean {near!r}?")
 
     def _warn(self, text: str) -> None:
         self.warnings.append(f"{self._source}: {text}")
+
+
+def _nearest(key: str, known: Collection[Key]) -> Key | None:
+    by_folded = {fold_key(each): each for each in known}
+    if fold_key(key) in by_folded:
+        return by_folded[fold_key(key)]
+    return next((by_folded[each] for each in difflib.get_close_matches(fold_key(key), by_folded, 1, 0.85)), None)
 
 
 def _handler(kind: str, entry: _Object) -> Handler:
@@ -198,8 +239,9 @@ def _handler(kind: str, entry: _Object) -> Handler:
         return McpTool(entry.required("server"), entry.required("tool"), given)
     if kind != "command":
         return Prompt(entry.required("prompt"), entry.text("model") or None, investigates=kind == "agent")
-    if entry.text("shell").lower() not in ("", "bash"):
-        raise entry.bad("shell", "hooks run in bash. For another shell, name it in `command` and use `args`.")
+    if (shell := entry.text("shell").lower()) not in ("", "bash"):
+        error = entry.bad("shell", "hooks run in bash. For another shell, name it in `command` and use `args`.")
+        raise _PowerShellError(str(error), *error.where) if shell in ("powershell", "pwsh") else error
     return Command(entry.required("command"), entry.texts("args"))
 
 

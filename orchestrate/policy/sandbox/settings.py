@@ -100,6 +100,7 @@ _RESTRICTING_KEYS = (
     *("denyWrite", "denyRead", "deniedDomains", "httpProxyPort", "files", "envVars"),
     *("allowManagedReadPathsOnly", "allowManagedDomainsOnly"),
 )
+_WIDENING_LISTS = ("excludedCommands", "allowWrite", "allowRead", "allowedDomains", "allowUnixSockets")
 # Each of these would widen the sandbox, so leaving it out is safe.
 _IGNORED = {
     "allowUnsandboxedCommands": "a model cannot ask to leave the sandbox. List such commands in excludedCommands",
@@ -170,10 +171,13 @@ class _Section:
         found = (self._read(value, read, key, index) for index, value in enumerate(values or ()))
         return tuple(each for each in found if each is not None)
 
-    def _read(self, value: object, read: Callable[[object], T], key: str, *index: int) -> T:
+    def _read(self, value: object, read: Callable[[object], T], key: str, *index: int) -> T | None:
         try:
             return read(value)
         except BadSettingError as error:
+            if key in _WIDENING_LISTS:
+                self._warnings.append(f"{self._name}.{key}: {error} Until then that entry is skipped.")
+                return None
             raise BadSettingError(f"{self._name}.{key}: {error}", *self._where, key, *index) from None
 
     def _check_key(self, key: str, value: object) -> None:

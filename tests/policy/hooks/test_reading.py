@@ -54,7 +54,10 @@ HANDLER = ("PreToolUse", 0, "hooks", 0)
         ({"PreToolUse": {}}, "must be a list", ("PreToolUse",)),
         ({"PreToolUs": []}, "Did you mean 'PreToolUse'", ("PreToolUs",)),
         ({"Stop": [], "stop": []}, "the same key", ("stop",)),
-        ({"Stop": [COMMAND]}, "go in a list", ("Stop", 0)),
+        ({"PreToolUse": [COMMAND]}, "go in a list", ("PreToolUse", 0)),
+        ({"Stop": [{**COMMAND, "onFailure": "block"}]}, "go in a list", ("Stop", 0)),
+        (one({**COMMAND, "onFalure": "block"}, "Stop"), "Did you mean", ("Stop", *HANDLER[1:], "onFalure")),
+        (one({**COMMAND, "shell": "powershell", "onFailure": "block"}), "bash", (*HANDLER, "shell")),
         (one(matchers="Bash"), "Did you mean 'matcher'", ("PreToolUse", 0, "matchers")),
         (one(matcher="Edit("), "not a regular expression", ("PreToolUse", 0, "matcher")),
         (one(matcher="((a{999}){999}){999}"), "repeats too much", ("PreToolUse", 0, "matcher")),
@@ -66,7 +69,7 @@ HANDLER = ("PreToolUse", 0, "hooks", 0)
         (one({**COMMAND, "timeout": True}), "number of seconds", (*HANDLER, "timeout")),
         (one({**COMMAND, "timeout": 0}), "above 0", (*HANDLER, "timeout")),
         (one({**COMMAND, "if": "Bash(git"}), "not a rule", (*HANDLER, "if")),
-        (one({**COMMAND, "shell": "powershell"}), "bash", (*HANDLER, "shell")),
+        (one({**COMMAND, "shell": "fish"}), "bash", (*HANDLER, "shell")),
         (one({**COMMAND, "on_failure": "blok"}), '"block"', (*HANDLER, "on_failure")),
         (one({**COMMAND, "onFalure": "block"}), "Did you mean 'onFailure'", (*HANDLER, "onFalure")),
         (one({**COMMAND, "onFailure": "block", "async": True}), "cannot block", (*HANDLER, "onFailure")),
@@ -100,3 +103,32 @@ def test_what_has_no_effect_here_earns_a_warning(data, kept, says):
     assert len(hooks) == kept
     assert warning.startswith("settings.json: ")
     assert says in warning
+
+
+@pytest.mark.parametrize(
+    ("data", "says"),
+    [
+        (one({**COMMAND, "shell": "powershell"}, "Stop"), "hooks.Stop.0.hooks.0.shell: this Stop hook is skipped"),
+        (one({"type": "script"}, "PostToolUse"), "not a type of hook"),
+        (one(event="PostToolUse", matcher="Edit("), "not a regular expression"),
+        (one({**COMMAND, "timeout": "5s", "async": True}), "number of seconds"),
+        ({"Stop": [COMMAND | {"type": None}]}, "go in a list"),
+        ({"Notification": "beep"}, "must be a list"),
+        (one(event="SesionStart"), "Did you mean 'SessionStart'"),
+    ],
+)
+def test_a_broken_hook_that_guards_nothing_is_skipped(data, says):
+    (kept,), warnings = read_hooks(data | one(event="SessionEnd"), "settings.json")
+
+    assert kept.event == "SessionEnd"
+    assert says in warnings[-1]
+
+
+def test_a_powershell_guard_is_skipped_only_where_it_could_never_run(tmp_path, monkeypatch):
+    data = {"PreToolUse": [{"hooks": [{**COMMAND, "shell": "powershell"}, COMMAND]}]}
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert list(map(len, read_hooks(data, "settings.json"))) == [1, 1]
+
+    (tmp_path / "pwsh").touch(mode=0o755)
+    with pytest.raises(BadSettingError, match="bash"):
+        read_hooks(data, "settings.json")

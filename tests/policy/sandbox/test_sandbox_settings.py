@@ -85,7 +85,7 @@ def test_lists_add_up_and_the_higher_file_wins():
         ({"filesystem": {"deny_reads": []}}, ("filesystem", "deny_reads"), "Did you mean 'denyRead'?"),
         ({"denyRead": []}, ("denyRead",), "'denyRead' under 'filesystem'"),
         ({"network": {"deniedDomains": ["https://a.example"]}}, ("network", "deniedDomains", 0), "no scheme"),
-        ({"network": {"allowedDomains": ["a*.example"]}}, ("network", "allowedDomains", 0), "not a host"),
+        ({"network": {"deniedDomains": ["a*.example"]}}, ("network", "deniedDomains", 0), "not a host"),
         ({"network": {"hostPorts": [True]}}, ("network", "hostPorts", 0), "a port"),
         ({"credentials": {"envVars": [{"name": "A", "mode": "x"}]}}, ("credentials", "envVars", 0), "an entry"),
     ],
