@@ -15,6 +15,7 @@ from orchestrate.errors import UsageError
 from orchestrate.extensions.field_values import FieldValues, tool_of
 from orchestrate.extensions.front_matter import Page, folded, parse_page, resembles
 from orchestrate.extensions.origins import Origin, Walk
+from orchestrate.extensions.tool_aliases import equivalents, is_qualified
 from orchestrate.formats import as_written, plain
 from orchestrate.models.catalogue import Effort
 from orchestrate.policy.hooks import Hook
@@ -272,7 +273,10 @@ class _Fields(FieldValues):
         return isolation
 
     def _tools(self, key: str) -> tuple[str, ...]:
-        rules, known = self.rules(key), {tool_of(name) for name in self.tool_names}
+        known = {tool_of(name) for name in self.tool_names}
+        rules = tuple(dict.fromkeys(each for rule in self.rules(key) for each in equivalents(rule, known)))
+        if key != "tools" and any(map(is_qualified, rules)):  # There is no telling what it should withhold.
+            raise UsageError(f"{key} is not a list of tools that exist here. Write it like '{key}: Write, Edit'.")
         if key == "tools" and not rules and self.values.get(key) != []:
             self.doubts.append("tools is empty, so the agent has none. Remove the line to offer them all.")
         unenforced = (rule for rule in rules if "(" in rule and not (key == "tools" and _command_pattern(rule)))

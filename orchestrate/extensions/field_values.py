@@ -20,7 +20,7 @@ T = TypeVar("T")
 _EFFORTS: dict[str, Effort | None] = {"inherit": None, "": None} | {effort: effort for effort in get_args(Effort)}
 _SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False, "": None}
 
-_RULE = r"[\w*][\w*-]*+(?>\.[\w*-]++)*+(?: ?\((?>[^()]++|\([^()]*+\))*+\))?"
+_RULE = r"@?[\w*][\w*-]*+(?>[./:][\w*-]++)*+(?: ?\((?>[^()]++|\([^()]*+\))*+\))?"
 _TOOL_LIST_PART = re.compile(rf"""(?P<rule>{_RULE})|(?P<comma>[,;\n])|[^\S\n]|[\[\]"'`“”]|-(?=\s)|(?P<junk>.)""")
 _UNLIKE_A_WORD = re.compile(r"[a-z][A-Z]|__|\(|^LS$")
 

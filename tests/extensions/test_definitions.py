@@ -285,3 +285,27 @@ def test_a_mangled_file_never_offers_more_than_it_names(tmp_path, limit, case, f
     lines = data.draw(st.permutations([*NAMED.split("\n"), form.format(case(limit[0]), limit[1]), *noise]))
     critic, warnings = Files(tmp_path).critic(page(*lines))
     assert offered(critic) <= {"Read"} if critic else "mine.md" in warnings
+
+
+@pytest.mark.parametrize(
+    ("lines", "tools"),
+    [
+        ("tools: ['Read', 'search/codebase', 'edit/editFiles']", {"Read", "Glob", "Grep", "Edit"}),
+        ("tools:\n  - read/readFile\n  - execute/runInTerminal", {"Read", "Bash"}),
+        ("tools: read, search, runCommands/getTerminalOutput, read/problems", {"Read", "Glob", "Grep"}),
+        ("tools: [Read, 'ms-python.python/installPythonPackage', 'vscode/*', '*/*', '@builtin', 'a:b']", {"Read"}),
+        ("tools: Write/Edit, db/execute, Bash:git", set()),
+        ("disallowedTools: [edit/editFiles, edit/createFile, execute]", set(TOOLS) - {"Edit", "Write", "Bash"}),
+    ],
+)
+@pytest.mark.parametrize("header", [NAMED, NOT_YAML])
+def test_other_programs_tool_names_give_their_equivalents_and_no_more(files, header, lines, tools):
+    critic, _ = files.critic("\ufeff" + page(header, lines).replace("\n", "\r\n"))
+    assert offered(critic) == tools
+
+
+def test_a_name_with_a_slash_can_be_a_servers_tool(files):
+    critic, warnings = files.critic(page(NAMED, "tools: ['github/*', 'db/query', 'vscode/extensions']"))
+    tools = ("mcp__github__get_issue", "mcp__db__query", "mcp__db__drop", "mcp__vscode__extensions")
+    assert list(map(critic.offers, tools)) == [True, True, False, False]
+    assert "do not exist here: vscode/extensions" in warnings
