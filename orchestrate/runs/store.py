@@ -25,6 +25,7 @@ from orchestrate.mailbox.mailbox import Mailbox, NamespaceMailbox
 from orchestrate.models.throttle import Health
 from orchestrate.runs.assignment import Assignment, AssignmentUpdate
 from orchestrate.runs.edits import Edited
+from orchestrate.runs.hook_transcripts import HookTranscripts
 from orchestrate.runs.record import RecordUpdate, RunRecord
 from orchestrate.runs.roster import Member, MemberUpdate, Roster, amend, wake
 from orchestrate.runs.snapshots import Departure, HandedIn, Snapshot
@@ -124,12 +125,11 @@ class RunStore:
         self.outputs = folder / "outputs"
         self.scratch = folder / "tmp"
         self.hook_files = folder / "hooks"
+        self.hook_transcripts = HookTranscripts(self.hook_files / "transcripts", self.id, self.transcript)
         self.package_cache = folder / "cache"
         self.set_aside = folder / "set-aside"
         self._batch: BatchStore | None = None
         self._warned: set[str] = set()
-        self._copying = trio.Lock()
-        self._copied: dict[str, int] = {}
 
     @cached_property
     def journal(self) -> Journal:
@@ -169,18 +169,6 @@ class RunStore:
 
     def transcript_file(self, agent: str) -> Path:
         return self.folder / "transcripts" / f"{agent}.jsonl"
-
-    async def copy_transcript(self, agent: str) -> None:
-        """Bring `transcript_file` up to date for a hook, if the transcript itself is in a database."""
-        if self.postgres:
-            async with self._copying:
-                file = FileNamespace(self.folder).log(f"transcripts/{agent}", Record, durable=False)
-                if not (cursor := self._copied.pop(agent, 0)):  # If this is cut short, the next starts afresh.
-                    file.rewrite(())
-                records, cursor = await self.transcript(agent).read(cursor)
-                for record in records:
-                    await file.append(record)
-                self._copied[agent] = cursor
 
     def assignment(self, agent: str) -> Document[Assignment]:
         return self.namespace.document(f"agents/{agent}", Assignment())

@@ -1,6 +1,6 @@
 """Picks the hooks for an event, runs them side by side, and combines their results."""
 
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any, Protocol
@@ -57,11 +57,15 @@ class Engine:
             nursery.cancel_scope.relative_deadline = LINGER_SECONDS
 
     async def fire(
-        self, event: HookEvent, given: Mapping[str, Any], fit_of: Callable[[str], Fit] = lambda _: Fit.NONE
+        self,
+        event: HookEvent,
+        given: Mapping[str, Any],
+        fit_of: Callable[[str], Fit] = lambda _: Fit.NONE,
+        prepare: Callable[[], Awaitable[None]] | None = None,
     ) -> Verdict:
         """`given` is the hooks' input, with at least `cwd`. `fit_of` judges an `if`, and may block.
 
-        What the verdict holds for the user has been passed on.
+        `prepare` is called only if a hook is about to run. What the verdict holds for the user has been passed on.
         """
         given = {**given, "hook_event_name": event}
         matching, failures = self._matching(event, str(given.get(EVENTS[event].subject or "", "")))
@@ -71,6 +75,8 @@ class Engine:
         chosen = _each_once(hook for hook in matching if fits[hook.condition])
         may_allow = {hook.handler for hook in matching if fits[hook.condition] is Fit.WHOLE}
         verdicts = dict.fromkeys(chosen, SILENCE)
+        if chosen and prepare:
+            await prepare()
 
         async def wait_for(hook: Hook, given: Mapping[str, Any]) -> None:
             verdict = await self._run(hook, given)

@@ -176,8 +176,8 @@ class Actor(ABC):
         end = await self.agent.run_turn()
         while end.succeeded and not self.has_given_up and await self.hooks.refuse_stop():
             end = self.agent.hook_stop or await self.agent.run_turn()
+        await self.hooks.report_failure(end)
         if end.error:
-            await self.hooks.turn_failed(end.error)
             await halt_if_need_be(end.error, self.run, self.me.member, self.agent.conversation.opening.model)
             # An outage stops a swarm, so that no task is blamed for it. A chat goes on, so its teammates wait.
             if end.error.closes_service and self.run.record.kind == "chat" and self.me.member.kind == "teammate":

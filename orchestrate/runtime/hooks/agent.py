@@ -17,6 +17,7 @@ from orchestrate.agents.agent import Agent
 from orchestrate.agents.framing import notice
 from orchestrate.agents.interfaces import Feature
 from orchestrate.agents.transcript import Told
+from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.config.names import RUNTIME
 from orchestrate.errors import OrchestrateError
 from orchestrate.extensions.definitions import Definition
@@ -39,10 +40,13 @@ MAX_REFUSALS = 8
 _FAULT_NAMES = {
     Fault.RATE_LIMITED: "rate_limit",
     Fault.CREDENTIALS: "authentication_failed",
+    Fault.OVERLOADED: "overloaded",
+    Fault.UNKNOWN_MODEL: "model_not_found",
     **dict.fromkeys((Fault.SPEND_LIMIT, Fault.BUDGET), "billing_error"),
-    **dict.fromkeys((Fault.OVERLOADED, Fault.TRANSIENT, Fault.UNREACHABLE), "server_error"),
-    **dict.fromkeys((Fault.INVALID, Fault.PROMPT_TOO_LONG, Fault.UNKNOWN_MODEL), "invalid_request"),
+    **dict.fromkeys((Fault.TRANSIENT, Fault.UNREACHABLE), "server_error"),
+    **dict.fromkeys((Fault.INVALID, Fault.PROMPT_TOO_LONG, Fault.THINKING_REJECTED), "invalid_request"),
 }
+_ENDING_NAMES = {Ending.OUTPUT_LIMIT: "max_output_tokens", Ending.CONTEXT_EXHAUSTED: "invalid_request"}
 
 
 class PromptRefusedError(OrchestrateError):
@@ -116,17 +120,23 @@ class AgentHooks(RunHooks, Feature):
             last_assistant_message=conversation.last_words,
             **({"agent_transcript_path": self._circumstances()["transcript_path"]} if self._member.is_child else {}),
         )
+        words = ""
         if stop := _reason_to_give_up(event, verdict, streak):
             await self.agent.stop_for_hook(stop)
-        elif not verdict.refusal:
-            self._late += [Told(from_hook(event, text)) for text in verdict.context]
-        words = _go_on(event, verdict) if verdict.refusal and not stop else ""
-        await self.agent.tell(words and notice(words), heard=self._asked(event, refused=bool(words)))
+        elif verdict.refusal:
+            words = notice(_go_on(event, verdict))
+        elif streak < MAX_REFUSALS:
+            words = "\n".join(from_hook(event, text) for text in verdict.context)
+        elif verdict.context:  # It has refused nothing, so the work stands.
+            await self.tell_user(f"{event} hook: it added context {streak} times in a row, so the turn ends here.")
+        await self.agent.tell(words, heard=self._asked(event, refused=bool(words)))
         return bool(stop or words)
 
-    async def turn_failed(self, error: ModelError) -> None:
-        name, words = _FAULT_NAMES.get(error.fault, "unknown"), self.agent.conversation.last_words
-        await self.fire("StopFailure", error=name, error_details=str(error), last_assistant_message=words)
+    async def report_failure(self, end: TurnEnd) -> None:
+        """If the turn ended for a fault or a limit of the model service."""
+        if name := self._name_of(end.error) if end.error else _ENDING_NAMES.get(end.ending):
+            details, words = str(end.error or end.explanation), self.agent.conversation.last_words
+            await self.fire("StopFailure", error=name, error_details=details, last_assistant_message=words)
 
     async def going_idle(self) -> None:
         """A refusal reaches the teammate as mail, which wakes it."""
@@ -203,6 +213,14 @@ class AgentHooks(RunHooks, Feature):
         except ModelError as error:  # Running out of money must not be a way past a hook.
             await halt_if_need_be(error, self.run, self._member, model)
             raise
+
+    def _name_of(self, error: ModelError) -> str:
+        catalogue = self.run.catalogue
+        if error.fault is Fault.CREDENTIALS and error.status is None:  # They were never sent.
+            kind = catalogue.kind(catalogue.provider_of(self.agent.conversation.opening.model))
+            if kind in ("bedrock", "vertex", "foundry"):
+                return "cloud_credential_error"
+        return _FAULT_NAMES.get(error.fault, "unknown")
 
     def _session_context(self) -> list[Told]:
         texts = () if self._member.is_child else self.run.record.session_context or ()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +57,10 @@ class RunHooks:
     ) -> Verdict:
         if not self.has(event):
             return SILENCE
-        await self.run.store.copy_transcript(self._speaker)
+        given = self._circumstances() | fields
+        copy_transcript = partial(self.run.store.hook_transcripts.update, self._speaker, given["cwd"])
         async with self.around_hooks():
-            return await self.engine.fire(event, self._circumstances() | fields, fit_of)
+            return await self.engine.fire(event, given, fit_of, copy_transcript)
 
     async def removing_worktree(self, path: Path) -> None:
         if not is_disposable(path.name) and path.exists():
@@ -83,7 +85,7 @@ class RunHooks:
         run = self.run
         return {
             "session_id": run.store.id,
-            "transcript_path": str(run.store.transcript_file(self._speaker)),
+            "transcript_path": str(run.store.hook_transcripts.path(self._speaker)),
             "cwd": str(run.directory),
             "permission_mode": run.mode,
         }

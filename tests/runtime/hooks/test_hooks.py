@@ -202,7 +202,7 @@ def test_a_swarm_runs_the_users_copy_of_a_script_and_hooks_can_refuse_work(user)
     backend = size(quick="task", full="process")
     flags = ("--trust", "--backend", backend, "--setup", "true", "--permission-mode", "bypassPermissions")
 
-    ran = user.run(["a"], *flags, script=script)
+    ran = user.run(["a"], *flags, "--review", "off", script=script)
 
     assert not (Path.home() / "escaped").exists()
     assert user.server.api_key not in (Path.home() / "environment").read_text()
@@ -345,3 +345,79 @@ def test_a_redacting_hook_sees_the_output_of_a_background_command(user, code):
 
     assert "[redacted]" in user.server.requests[-1].text + "".join(each.text for each in results(user, 2))
     assert not any("pin:4242" in request.text or "pin:4242" in request.latest for request in user.server.requests)
+
+
+def test_a_stop_hook_reads_the_transcript_as_in_claude_code_and_its_context_is_acted_on(user):
+    commit(user.repo, {"CLAUDE.md": "Be brief."})
+    advise = f'{LOG}; mkdir "$HOME/once" 2>/dev/null || exit 0; {says(additionalContext="Run the tests.")}'
+    install(Stop=advise, SessionStart=LOG)
+
+    ran = user.execute(steps(Reply("Looking.", read("README.md")), "First.", "Second."))
+
+    assert (ran.json["result"], "Run the tests." in user.server.requests[2].text) == ("Second.", True)
+    assert [line["stop_hook_active"] for line in logged("Stop")] == [False, True]
+    path = Path(logged("Stop")[0]["transcript_path"])
+    text = path.read_text()
+    lines = [json.loads(line) for line in text.splitlines()]
+    last = json.loads([line for line in text.splitlines() if '"role":"assistant"' in line][-1])
+    assert last["message"]["content"] == [{"type": "text", "text": "Second."}]
+    assert last["message"]["usage"]["output_tokens"] > 0
+    assert [line["parentUuid"] for line in lines] == [None, *(line["uuid"] for line in lines[:-1])]
+    prompt, (result,) = (
+        line["message"]["content"] for line in lines if line["type"] == "user" and "isMeta" not in line
+    )
+    blocks = [line["message"]["content"][0] for line in lines if line["type"] == "assistant"]
+    (use,) = (block for block in blocks if block["type"] == "tool_use")
+    assert (prompt, use["name"], result["tool_use_id"], result["is_error"]) == ("Go", "Read", use["id"], False)
+
+    path.write_text(text[:-20])  # As a kill would leave it.
+    user("exec", "More", "--resume", ran.json["run_id"], script=lambda _: "Third.", code=0)
+    assert path.read_text().startswith(text)
+    assert "Third." in path.read_text()
+
+
+@pytest.mark.slow
+def test_a_forks_transcript_starts_with_its_parents(user):
+    install(SubagentStop=LOG)
+    fork = call("Agent", description="Look", prompt="Look closer.", subagent_type="fork", run_in_background=False)
+
+    user.execute(lambda request: "Seen." if len(request.body["messages"]) > 1 else fork)
+
+    lines = map(json.loads, Path(logged()[0]["agent_transcript_path"]).read_text().splitlines())
+    blocks = [line["message"]["content"][0] for line in lines if line["type"] == "assistant"]
+    assert [block.get("name") or block["text"] for block in blocks if block["type"] != "thinking"] == ["Agent", "Seen."]
+
+
+def test_no_transcript_is_copied_unless_a_hook_runs(user):
+    install(PreToolUse={"matcher": "Bash", "command": LOG})
+
+    ran = user.execute(steps(read("README.md")))
+
+    assert not (user.folder(ran) / "hooks/transcripts").exists()
+
+
+@pytest.mark.slow
+def test_a_stop_hook_that_always_adds_context_does_not_fail_the_job(user):
+    install(Stop=says(additionalContext="A tip."))
+
+    ran = user.execute(lambda _: "Done.")
+
+    assert (len(user.server.requests), "8 times" in ran.err) == (9, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "name"),
+    [
+        (Failure(404, "model: nonesuch"), "model_not_found"),
+        (Failure(401), "authentication_failed"),
+        (Failure(529), "overloaded"),
+        (Reply("On and on", stop_reason="max_tokens"), "max_output_tokens"),
+    ],
+)
+def test_a_failure_has_its_documented_name(user, step, name):
+    install(StopFailure=[{"matcher": name, "command": LOG}, {"matcher": "unknown", "command": "touch wrong"}])
+
+    user.execute(lambda _: step, "--service-wait", "1", code=None)
+
+    assert ([line["error"] for line in logged()], (user.repo / "wrong").exists()) == ([name], False)
