@@ -12,7 +12,7 @@ from orchestrate.config import trust
 from orchestrate.config.extensions import Extensions, find_extensions
 from orchestrate.config.home import managed_folders, orchestrate_home
 from orchestrate.config.instruction_places import ways_out
-from orchestrate.config.library import definitions_of, origins_of
+from orchestrate.config.library import definitions_of, origins_of, subfolders_of
 from orchestrate.config.mcp_servers import commands_of, environments_of, find_servers
 from orchestrate.config.model_choice import built_in_provider_of, check_definition, prices_for, within_limits
 from orchestrate.config.options import Chosen, Options, flag_of
@@ -23,6 +23,7 @@ from orchestrate.config.settings_file import SettingsFile, catalogue_for
 from orchestrate.config.validation import TOOL_NAMES, check_schema, settle_options
 from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition, Library
+from orchestrate.extensions.origins import nested_origins
 from orchestrate.models.allowlist import ModelLimits
 from orchestrate.models.catalogue import Catalogue
 from orchestrate.policy.hooks import Hook, scripts_of
@@ -59,9 +60,11 @@ class Configurator:
     async def settings(self, plugin_dirs: Sequence[str] = ()) -> tuple[Settings, trust.Offer]:
         checkout, directory = await Checkout.around(self.directory), self.directory.resolve()
         project = checkout.root if checkout else directory
+        subfolders = await subfolders_of(project, checkout)
 
         def read() -> tuple[Settings, trust.Offer]:
             origins = origins_of(directory, project, self.environment, [directory / each for each in plugin_dirs])
+            origins += nested_origins(project, subfolders, origins)
             settings = replace(read_settings(directory, project, self.environment, self._tools), origins=origins)
             library = definitions_of(origins)
             settings = replace(settings, definitions=tuple(library.definitions.values()))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -25,6 +25,8 @@ class Origin:
     is_repository: bool = False
     """Whether it is in the repository. Anyone may have written that, so what runs or widens anything needs trust."""
     plugin: Plugin | None = None
+    subfolder: str = ""
+    """If it is nested: the part of the project that it is about. Only its skills count."""
 
     @property
     def prefix(self) -> str:
@@ -33,6 +35,8 @@ class Origin:
 
     def places(self, kind: Kind) -> list[Path]:
         """Folders, or for a plugin also single files. They may not exist."""
+        if self.subfolder and kind != "skills":
+            return []
         if self.plugin is None:
             return [self.folder / kind]
         return [] if kind == "rules" else self.plugin.places[kind]
@@ -72,6 +76,19 @@ def find_origins(
         *(Origin(folder, is_repository=True) for folder in theirs),
         *map(Origin, users),
         *(Origin(plugin.root, plugin=plugin) for plugin in plugins.values()),
+    ]
+
+
+def nested_origins(project: Path, folders: Iterable[str], others: Sequence[Origin]) -> list[Origin]:
+    """Those of `folders`, which are relative to the project, that have skills of their own. It blocks."""
+    known = {origin.folder for origin in others}
+    return [
+        Origin(project / folder / name, is_repository=True, subfolder=folder)
+        for folder in sorted(folders)
+        for name in (".orchestrate", ".claude")
+        if os.path.isdir(f"{project}/{folder}/{name}/skills")  # noqa: PTH112
+        and project / folder / name not in known
+        and not _EXTENSIONS.search(f"/{folder}/")
     ]
 
 

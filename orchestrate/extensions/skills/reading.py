@@ -1,6 +1,7 @@
 """Reads the skills and commands of the project, the user and plugins."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -50,12 +51,16 @@ def load_skills(origins: Sequence[Origin], anchors: Anchors, tool_names: Collect
     namespace, owners, users = Namespace(), dict[str, tuple[Origin, Path]](), dict[str, Skill]()
     walk = Walk(namespace.warnings)
     sides = ([each for each in origins if each.is_repository is is_repository] for is_repository in (False, True))
-    for origin, place, path, name in (file for side in sides for file in _files(side, walk)):
+    files = [file for side in sides for file in _files(side, walk)]
+    claims = Counter(name.lower() for *_, name in files)
+    for origin, place, path, name in files:
         source = printable(str(path))
+        is_taken = origin.subfolder and (claims[name.lower()] > 1 or name.lower() in users)
+        prefix = "".join(f"{_as_name(each)}:" for each in origin.subfolder.split("/")) if is_taken else origin.prefix
         try:
             page = parse_page(origin.read(path), source, keys=_KEYS, prose=_PROSE, optional=True)
             reader = _Reader(page, origin, path, tool_names, replace(anchors, slash=_slash(origin, anchors)))
-            skill, hooks = reader.read(name, source)
+            skill, hooks = reader.read(prefix, name, source)
         except UsageError as error:
             namespace.warnings.append(printable(str(error)))
             continue
@@ -94,6 +99,20 @@ def _as_name(text: str) -> str:
     return re.sub(r"[^\w.:-]+", "-", well_formed(text).strip())[:100]
 
 
+def _within(folder: str, globs: tuple[str, ...]) -> tuple[str, ...]:
+    """A nested skill is about the files of its folder. Its own `paths` start there, or at the top of the project."""
+    if not folder:
+        return globs
+    start = "./" + re.sub(r"[][*?{}\\]", r"\\\g<0>", well_formed(folder))
+
+    def anchored(glob: str) -> str:
+        rest = f"/{glob.removeprefix('./').lstrip('/')}".removeprefix(f"/{folder}/").lstrip("/")
+        return f"{start}/{rest}" if "/" in glob.rstrip("/") else f"{start}/**/{rest}"
+
+    wanted = [anchored(glob) for glob in globs if glob[0] != "!"] or [start]
+    return (*wanted, *(f"!{anchored(glob[1:])}" for glob in globs if glob[0] == "!"))
+
+
 def _slash(origin: Origin, anchors: Anchors) -> Path:
     """Where a rule's `/` starts: as in a settings file beside the skill."""
     return anchors.project if origin.is_repository or origin.plugin else origin.folder
@@ -109,17 +128,17 @@ class _Reader(FieldValues):
         folder = real.parent if (real := path.resolve()).name.lower() == "skill.md" else path.parent.resolve()
         self._variables["CLAUDE_SKILL_DIR"] = well_formed(str(folder))
 
-    def read(self, name: str, source: str) -> tuple[Skill, tuple[Hook, ...]]:
+    def read(self, prefix: str, name: str, source: str) -> tuple[Skill, tuple[Hook, ...]]:
         try:
             self._refuse_missed_limits()
             self.note_unused(_KEYS)
-            skill = self._skill(name, source)
+            skill = self._skill(prefix, name, source)
             return skill, with_variables(self.hooks(source, skill.hook_scope), self._variables)
         except UsageError as error:
             raise UsageError(f"{source}: {error}") from error
 
-    def _skill(self, name: str, source: str) -> Skill:
-        prefix, alias = self._origin.prefix, _as_name(self.text("name"))
+    def _skill(self, prefix: str, name: str, source: str) -> Skill:
+        alias = _as_name(self.text("name"))
         if not (self._page.body or self.text("description")):
             raise UsageError("it is empty. Write the instructions in it, or remove it.")
         return Skill(
@@ -133,7 +152,7 @@ class _Reader(FieldValues):
             argument_names=self.names("arguments"),
             is_for_model=not self._is_hidden_from_model(),
             is_for_user=self.switch("user-invocable") is not False,
-            paths=self._paths(),
+            paths=_within(self._origin.subfolder, self._paths()),
             rules=(*self._rules("disallowed-tools", "deny", source), *self._allowed(source)),
             model=self.model(),
             effort=self.effort(),

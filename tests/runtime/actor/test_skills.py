@@ -287,3 +287,39 @@ def test_a_definitions_patterns_are_all_that_it_and_its_forks_may_run(user):
     for name in ("main", "twin"):
         assert [each.is_error for each in user.requests(agent=name)[1].results] == [False, True, True, True]
     assert "would lift" in ran.err
+
+
+@only_in_full
+def test_a_nested_skill_is_offered_with_the_files_of_its_folder_and_needs_the_same_trust(user):
+    install(user.repo, deploy=page("description: Ships all."))
+    install(
+        user.repo / "apps/[web]",
+        deploy=page("description: Ships the site.", body="Site: !`touch ran`"),
+        styles=page("description: Tidies styles.", "paths: '*.css'"),
+    )
+    install(user.repo / "api", migrate=page("description: Moves data.", body="Migrate now."))
+    install(user.repo / "vendor/x", planted=page("description: Not ours."))
+    write_files(user.repo, {".gitignore": "vendor\napi/.claude\n", "api/a": "", "a.css": ""})
+    write_files(user.repo / "apps/[web]", {"src/a.js": "", "src/a.css": ""})
+    reads = [read(path) for path in ("a.css", "apps/[web]/src/a.js", "apps/[web]/src/a.css")]
+
+    _, requests = execute(user, "Go", *reads, skill("apps:-web-:deploy"))
+
+    descriptions = ("Ships all.", "Ships the site.", "Tidies styles.", "Moves data.", "Not ours.")
+    assert [sum(each in json.dumps(request.body) for each in descriptions) for request in requests] == [1, 1, 2, 3, 3]
+    assert "not trusted" in requests[-1].results[0].text
+    assert "touch ran" in user("trust", "--show").out
+    assert not (user.repo / "ran").exists()
+    assert "Migrate now." in execute(user, "/migrate")[1][0].text
+    execute(user, "/apps:-web-:deploy", flags=["--trust", "--allow", "Bash"])
+    assert (user.repo / "ran").exists()
+
+
+def test_nested_skills_are_found_outside_a_repository_too(user, tmp_path):
+    user.cwd = tmp_path / "plain"
+    install(user.cwd / "a/b", nested=page())
+    install(user.cwd / "node_modules/x", planted=page())
+
+    listed = user("skills", code=0).out
+
+    assert ("nested" in listed, "planted" in listed) == (True, False)
