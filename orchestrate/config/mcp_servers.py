@@ -18,6 +18,7 @@ from orchestrate.extensions.definitions import Definition, server_tables_in
 from orchestrate.extensions.origins import Origin
 from orchestrate.extensions.plugins import MANIFEST
 from orchestrate.models.endpoints import without_credentials
+from orchestrate.policy.agent_paths import LOGINS_FOLDER
 from orchestrate.text import listing, safe_name
 from orchestrate.tools.mcp.connection import Connection, Setting
 from orchestrate.tools.mcp.offers import prefix_of
@@ -220,7 +221,12 @@ def setting_for(
         warn=warn,
         on_change=on_change,
         tables_in=server_tables_in if server.agent else tables_in_json,
+        logins=logins_folder(environment),
     )
+
+
+def logins_folder(environment: Mapping[str, str]) -> Path:
+    return orchestrate_home(environment) / LOGINS_FOLDER
 
 
 def _own_folder(environment: Mapping[str, str]) -> Path:

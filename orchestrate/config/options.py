@@ -91,6 +91,7 @@ _service = partial(Option, "Model", "worker", commands=ALL | {"worker", "doctor"
 _limit = partial(Option, "Limits", "run")
 _EXPLAINED = ALL | {"worker", "permissions explain"}
 _NO_COMMAND: frozenset[str] = frozenset()
+_MCP = frozenset({"mcp list", "mcp login", "mcp logout"})
 
 
 # fmt: off
@@ -154,10 +155,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     )] = None
     plugin_dir: Annotated[_Texts, _access(
         "Use the plugin in this folder. Repeatable.", "FOLDER",
-        commands=ALL | {"worker", "agents", "skills", "mcp list"}, on_resume="fixed",
+        commands=ALL | {"worker", "agents", "skills"} | _MCP, on_resume="fixed",
     )] = ()
     mcp_config: Annotated[_Texts, _access(
-        "More MCP servers: a file like .mcp.json, or JSON.", "FILE", commands=ALL | {"worker", "mcp list"},
+        "More MCP servers: a file like .mcp.json, or JSON.", "FILE", commands=ALL | {"worker"} | _MCP,
     )] = ()
     tools: Annotated[_Texts | None, _access(
         "Offer only these tools, such as Read,Write.", "TOOLS", keyword="only_tools", follows_chat=True,
@@ -188,7 +189,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     # It is about the repository as it then was. An MCP client could change the settings between two runs.
     trust: Annotated[bool, _access(
         "Let this repository's own settings count, for this run.",
-        commands=_EXPLAINED - {"mcp serve"} | {"mcp list"}, on_resume="reset",
+        commands=_EXPLAINED - {"mcp serve"} | _MCP, on_resume="reset",
     )] = False
 
     # In a batch, -j counts jobs, no two runs can land on one branch, and the budget is kept on this machine.

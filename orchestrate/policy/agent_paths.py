@@ -12,6 +12,7 @@ _PROTECTED_FILES = frozenset(
     {".mcp.json", ".gitconfig", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile"}
 )
 _PROCESS_MEMORY = re.compile(r"/proc/[^/]+(/task/[^/]+)?/(environ|mem)")
+LOGINS_FOLDER = "mcp-logins"
 
 
 @dataclass(frozen=True)
@@ -69,5 +70,6 @@ def has_protected_name(path: Path) -> bool:
 
 
 def holds_keys(path: Path) -> bool:
-    """Whether the path is a process's memory or environment. Our own holds the API key."""
-    return bool(_PROCESS_MEMORY.fullmatch(str(path)))
+    """Whether the path is a process's memory or environment, where ours has the API key, or the store of logins."""
+    is_login = path.parent.name.casefold() == LOGINS_FOLDER and path.name.casefold().startswith("oauth.")
+    return is_login or bool(_PROCESS_MEMORY.fullmatch(str(path)))

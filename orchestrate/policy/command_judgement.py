@@ -134,7 +134,7 @@ def _unguarded_paths_against(
 ) -> Iterator[Decision]:
     agent_paths = permissions.agent_paths
     for path in filter(holds_keys, analysis.reads + analysis.mentions):
-        yield Decision("deny", f"{path} is the memory of a process, which may hold keys.")
+        yield Decision("deny", f"{path} may hold keys or tokens, so no agent can use it.")
     for path in map(real_path, analysis.writes + analysis.wipes):
         if agent_paths.worktree and agent_paths.is_others(path):
             yield Decision("deny", f"{path} is outside the files of your worktree, {agent_paths.root}.")

@@ -98,7 +98,7 @@ class Permissions:
         if rule and rule.behaviour == "deny":
             return by_rule(rule, str(path))
         if holds_keys(path):
-            return Decision("deny", f"{path} is the memory of a process, which may hold keys.")
+            return Decision("deny", f"{path} may hold keys or tokens, so no agent can use it.")
         is_git = writes and folder is not None and ".git" in map(str.casefold, path.relative_to(folder).parts)
         if agent_paths.worktree and (folder is None or is_git):
             return Decision(

@@ -1,1 +1,1 @@
-"""A client of MCP servers. Only `client` and `transports` import the `mcp` package, which takes a second."""
+"""A client of MCP servers. Only `client`, `oauth` and `transports` import the `mcp` package, which takes a second."""

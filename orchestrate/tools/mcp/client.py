@@ -14,6 +14,7 @@ import mcp_types as types
 import msgspec
 import trio
 from mcp import Client
+from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from mcp.shared.message import SessionMessage
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -21,6 +22,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from orchestrate.concurrency import in_background
 from orchestrate.text import one_line
 from orchestrate.tools.mcp.connection import DroppedError, Elicit, Elicitation, NeverSentError
+from orchestrate.tools.mcp.oauth import explained
 from orchestrate.tools.mcp.offers import Blob, Offer, Piece, RemotePrompt, RemoteTool, capped, public_names, repaired
 from orchestrate.tools.mcp.server import Endpoint, McpError
 from orchestrate.tools.mcp.transports import Streams, TransportOptions, open_transport
@@ -178,6 +180,8 @@ def _as_ours(error: BaseException) -> McpError:
     cause = error.__cause__ if isinstance(error, ConnectionClosedError) else error
     if isinstance(error, McpError):
         return error
+    if isinstance(cause, OAuthError):
+        return explained(cause)
     if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
         return NeverSentError(f"could not be reached: {one_line(str(cause)) or 'it did not answer'}.")
     if isinstance(error, SessionNotFoundError):

@@ -1,6 +1,7 @@
 """Connections to MCP servers, which all agents in a process share. One that drops is made again when needed."""
 
 import math
+import shlex
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -34,6 +35,10 @@ class DroppedError(McpError):
 
 class NeverSentError(DroppedError):
     """The server cannot have acted."""
+
+
+class NeedsLoginError(NeverSentError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -74,6 +79,8 @@ class Setting:
     """Reads the file that the server came from."""
     project: Path | None = None
     """The project's folder, if that is not `directory`."""
+    logins: Path | None = None
+    """The folder that holds the tokens of `orchestrate mcp login`."""
 
 
 @dataclass(eq=False)
@@ -114,6 +121,8 @@ class Connection:
             self._trouble = ""
             try:
                 await self._stay_connected()
+            except NeedsLoginError as error:
+                self.problem = f"{error} {self._how_to_log_in}"
             except McpError as error:
                 self.problem = self._trouble or str(error)
             was_connected, self.state, self._needed = self.state == "connected", "failed", trio.Event()
@@ -177,6 +186,10 @@ class Connection:
             f"gave no answer in {request.seconds:g} s (its `timeout`, or MCP_TOOL_TIMEOUT). {_UNKNOWN_OUTCOME}"
         )
 
+    @property
+    def _how_to_log_in(self) -> str:
+        return f"To log in: orchestrate mcp login {shlex.quote(self.server.name)}"
+
     def _unsettle(self) -> None:
         if self._settled.is_set():
             self._settled = trio.Event()
@@ -186,7 +199,9 @@ class Connection:
         from orchestrate.tools.mcp.transports import TransportOptions
 
         setting, endpoint = self._setting, await self._endpoint()
-        options = TransportOptions(setting.directory, setting.environment, setting.log, self._note_trouble)
+        options = TransportOptions(
+            setting.directory, setting.environment, setting.log, self._note_trouble, setting.logins, self._how_to_log_in
+        )
         session = Session(self.server.name, self._elicit)
         try:
             with trio.move_on_after(setting.start_seconds) as starting:

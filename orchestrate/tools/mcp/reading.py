@@ -11,13 +11,14 @@ from orchestrate.errors import UsageError
 from orchestrate.formats import parse_json
 from orchestrate.formats.fields import describe_value, fold_key
 from orchestrate.text import MB, check_regular, did_you_mean, one_line, read_user_file
-from orchestrate.tools.mcp.server import Endpoint, McpError, Server, Transport
+from orchestrate.tools.mcp.server import Endpoint, McpError, OAuth, Server, Transport
 
 STATE_FILE = ".claude.json"
 """Claude Code keeps the user's own servers in this file, among much else."""
 
 _TRANSPORTS: dict[str, Transport] = {"stdio": "stdio", "http": "http", "streamablehttp": "http", "sse": "sse"}
-_KEYS = {"stdio": ("command", "args", "env"), "http": ("url", "headers"), "sse": ("url", "headers")}
+_KEYS = {"stdio": ("command", "args", "env"), **dict.fromkeys(("http", "sse"), ("url", "headers", "oauth"))}
+_OAUTH_KEYS = ("clientid", "callbackport", "scopes")
 _COMMON_KEYS = ("type", "timeout", "disabled", "description")
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _LIKE_A_SECRET = re.compile(r"(token|secret|password|key|authorization)$", re.IGNORECASE)
@@ -145,13 +146,27 @@ class _Entry:
             raise UsageError("'url' must start with http:// or https://.")
         if odd := [name for name in headers if not _HEADER_NAME.fullmatch(name)]:
             raise UsageError(f"{one_line(odd[0])!r} cannot be the name of a header.")
-        return Endpoint(transport=transport, url=url, headers=headers, call_seconds=seconds)
+        return Endpoint(transport=transport, url=url, headers=headers, call_seconds=seconds, oauth=self._oauth())
 
     def doubts(self, transport: Transport) -> Iterator[str]:
         known = (*_COMMON_KEYS, *_KEYS[transport])
         for key, value in self._data.items():
             if fold_key(key) not in known and value:
                 yield f"{one_line(key)!r} has no effect here.{did_you_mean(key, known)}"
+        oauth = value_in(self._data, "oauth")
+        for key in oauth if isinstance(oauth, dict) else ():
+            if fold_key(key) not in _OAUTH_KEYS:
+                yield f"{one_line(key)!r} in 'oauth' has no effect here."
+
+    def _oauth(self) -> OAuth | None:
+        if not (data := self.get("oauth", (dict, bool), "an object")) or data is True:
+            return None
+        entry = _Entry(data)
+        port, scopes = entry.get("callbackPort", int, "a number") or 0, entry.get("scopes", (str, list), "text") or []
+        if not 0 <= port <= 65535:
+            raise UsageError("'callbackPort' must be a port, such as 8080.")
+        words = scopes.split() if isinstance(scopes, str) else [_word("scopes", each) for each in scopes]
+        return OAuth(client_id=entry.get("clientId", str, "text") or "", callback_port=port, scopes=tuple(words))
 
     def _transport(self) -> Transport:
         written = self.get("type", str, "text in quotes")

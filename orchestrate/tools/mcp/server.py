@@ -27,6 +27,13 @@ class McpError(OrchestrateError):
     """A failure of a server. The message completes a sentence that starts with "The server"."""
 
 
+class OAuth(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    client_id: str = ""
+    """For a server that does not let clients register themselves."""
+    callback_port: int = 0
+    scopes: tuple[str, ...] = ()
+
+
 class Endpoint(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     transport: Transport
     command: tuple[str, ...] = ()
@@ -34,6 +41,11 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     url: str = ""
     headers: dict[str, str] = {}
     call_seconds: float | None = None
+    oauth: OAuth | None = None
+
+    @property
+    def has_credentials(self) -> bool:
+        return "authorization" in map(str.lower, self.headers) or bool(re.match(r"[^/]*//[^/?#]*@", self.url))
 
     @property
     def digest(self) -> str:
@@ -59,6 +71,7 @@ class Endpoint(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             env={name: fill(value) for name, value in self.env.items()},
             url=fill(self.url),
             headers={name: fill(value).strip() for name, value in self.headers.items()},
+            oauth=self.oauth and replace(self.oauth, client_id=fill(self.oauth.client_id)),
         )
         return filled, sorted(unset)
 

@@ -22,6 +22,7 @@ from mcp_types import jsonrpc_message_adapter
 from orchestrate.concurrency import in_background, task_group
 from orchestrate.processes.shell import excerpt, run_shell
 from orchestrate.text import MB, one_line, well_formed
+from orchestrate.tools.mcp.oauth import saved_login
 from orchestrate.tools.mcp.server import Endpoint, McpError
 
 Streams = tuple[Any, Any]
@@ -41,6 +42,8 @@ class TransportOptions:
     """For a process's stderr. No agent may be able to write in its folder."""
     note_trouble: Callable[[str], None]
     """Takes the likely cause of a failure. The package's own errors only say that the connection closed."""
+    logins: Path | None
+    how_to_log_in: str
 
 
 def open_transport(endpoint: Endpoint, options: TransportOptions) -> AbstractAsyncContextManager[Streams]:
@@ -51,17 +54,23 @@ def open_transport(endpoint: Endpoint, options: TransportOptions) -> AbstractAsy
 async def _over_http(endpoint: Endpoint, options: TransportOptions) -> AsyncIterator[Streams]:
     if not all(value.isascii() and value.isprintable() for value in endpoint.headers.values()):
         raise McpError("has a header that is not one line of ASCII.")  # The value may be a secret.
+    login = await saved_login(endpoint, options.logins) if options.logins else None
 
     async def note_status(response: httpx2.Response) -> None:
         status = response.status_code
+        if status == httpx2.codes.UNAUTHORIZED and login:
+            return  # The token is refreshed, or else the request fails with the reason.
         if status in (401, 403):
-            options.note_trouble(f"refused access ({status}). Give it a token in `headers`: there is no OAuth here.")
+            fix = "Check the credentials in its entry." if endpoint.has_credentials else options.how_to_log_in
+            options.note_trouble(f"refused access ({status}). {fix}")
         elif response.is_error and status not in _STATUSES_OF_PROBES:
             options.note_trouble(f"answered with the status {status}.")
 
     def new_client(*_arguments: object, **_settings: object) -> httpx2.AsyncClient:
         timeout = httpx2.Timeout(30, read=None)  # Each call has its own limit, and a stream may be silent for long.
-        return httpx2.AsyncClient(headers=endpoint.headers, timeout=timeout, event_hooks={"response": [note_status]})
+        return httpx2.AsyncClient(
+            auth=login, headers=endpoint.headers, timeout=timeout, event_hooks={"response": [note_status]}
+        )
 
     url, most = endpoint.url, _MAX_MESSAGE_BYTES
     if endpoint.transport == "sse":
