@@ -70,7 +70,7 @@ venv:
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt $(VENV)
-	$(BIN)/pip install -q -c constraints.txt -e '.[dev,bedrock,vertex,openai,otel,postgres]'
+	$(BIN)/pip install -q -c constraints.txt -e '.[dev,bedrock,vertex,openai,notify,otel,postgres]'
 	@touch $@ .venv/.runtime
 
 # A third party's MCP server for the tests, with dependencies of its own.

@@ -106,6 +106,17 @@ class SandboxRefusal(msgspec.Struct, frozen=True):
     """The user's own settings for the project."""
 
 
+class Estimate(msgspec.Struct, frozen=True, kw_only=True):
+    """What the open tasks may cost, by so many earlier `runs` and their `tasks`."""
+
+    low_usd: float | None = None
+    high_usd: float | None = None
+    runs: int = 0
+    tasks: int = 0
+    is_same_model: bool = False
+    limit_usd: float | None
+
+
 class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     run_id: str
     state: RunState
@@ -133,6 +144,8 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     deleted_tests: list[str]
     flaky_checks: dict[str, str]
     sandbox_refusals: list[SandboxRefusal] = []
+    estimate: Estimate | None = None
+    """Only in the result of `run --dry-run`."""
     duration_ms: int
 
 

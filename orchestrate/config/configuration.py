@@ -1,7 +1,7 @@
 """From flags and settings files to a run's options and policy."""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +31,7 @@ from orchestrate.policy.hooks.hook import McpTool
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule, split_rules
 from orchestrate.policy.sandbox import SandboxSettings, variable_name, why_unavailable
+from orchestrate.store.location import NOTIFY_VARIABLE
 from orchestrate.text import listing, plural, printable
 from orchestrate.tools.mcp.server import Server
 from orchestrate.worktrees.checkout import Checkout
@@ -44,6 +45,7 @@ class Configuration:
     options: Options
     policy: Policy
     warnings: list[str]
+    notify: Sequence[str] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -81,11 +83,13 @@ class Configurator:
         settings, offer = await self.settings(chosen.get("plugin_dir", ()))
         by_flag = bool(chosen.get("trust")) or offer.digest == trusted_before
         is_trusted = by_flag or await self._is_trusted(offer)
+        barred = [f"{file.path}: only your own settings can set notify." for file in settings.repository if file.notify]
         if not is_trusted:
             usual = settings.users_options
             settings = replace(settings, repository=[trust.untrusted(file, usual) for file in settings.repository])
         files = settings.files
-        warnings = [warning for file in files for warning in file.warnings]
+        warnings = [warning for file in files for warning in file.warnings] + barred
+        notify = self.environment.get(NOTIFY_VARIABLE, "").split() or settings.notify
         if not is_trusted:
             warnings.append(_untrusted_note(offer, self.how_to_trust))
 
@@ -138,7 +142,7 @@ class Configurator:
             trusted_digest=offer.digest if by_flag else None,
             prices=prices_for(options, self._catalogue(options)),
         )
-        return Configuration(options, policy, [printable(warning) for warning in warnings])
+        return Configuration(options, policy, [printable(warning) for warning in warnings], notify)
 
     async def check_change(self, name: str, value: str) -> None:
         """Refuse a model or a mode, chosen while a run goes on, that it could not have been started with."""

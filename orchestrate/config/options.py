@@ -186,6 +186,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     wait_for_approval: Annotated[bool, _agent(
         "With no terminal, let questions wait for `orchestrate approve`.", commands=ALL - {"chat"},
     )] = False
+    question_wait: Annotated[_Seconds, _agent(
+        "How long a detached run waits for an answer before it takes a no.", "SECONDS", frozenset({"run", "resume"}),
+        setting=Trust.TO_RAISE,
+    )] = 1800.0
     # It is about the repository as it then was. An MCP client could change the settings between two runs.
     trust: Annotated[bool, _access(
         "Let this repository's own settings count, for this run.",
@@ -268,6 +272,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     )] = False
     pr: Annotated[bool, _teamwork(
         "At the end, push the branch and open a pull request.", commands=frozenset({"run", "resume"}),
+    )] = False
+    no_tick: Annotated[bool, _teamwork(
+        "Do not tick a checklist's boxes as its tasks land.", commands=SWARMS,
     )] = False
     dry_run: Annotated[bool, _teamwork(
         "Stop after planning, and show the tasks.", commands=frozenset({"run", "open_run"}), is_common=True,

@@ -63,6 +63,11 @@ class Settings:
     def users_options(self) -> Options:
         return Options(**options_of(self.user))
 
+    @property
+    def notify(self) -> list[str]:
+        """Never a repository's, however trusted."""
+        return next((file.notify for file in (*self.managed, *self.user) if file.notify is not None), [])
+
     def options(self, chosen: Chosen, defaults: Chosen, warnings: list[str]) -> Options:
         """Managed settings go before what was `chosen`, that before the other settings, and those before `defaults`."""
         imposed = self.imposed(chosen)

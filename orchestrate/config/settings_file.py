@@ -77,6 +77,7 @@ class SettingsFile:
     denied_models: list[str] | None = None
     matches_models_exactly: bool = False
     effort: EffortLimit = field(default_factory=EffortLimit)
+    notify: list[str] | None = field(default=None, repr=False)
     hook_urls: list[str] | None = None
     hook_variables: list[str] | None = None
     skills_off: list[str] = field(default_factory=list)
@@ -253,7 +254,8 @@ class _Reader(_Document):
         }
 
     def _our_keys(self) -> _Readers:
-        return dict.fromkeys(_OPTIONS.values(), self._option) | {"models": self._models, "providers": self._providers}
+        others: _Readers = {"models": self._models, "providers": self._providers, "notify": self._notify}
+        return dict.fromkeys(_OPTIONS.values(), self._option) | others
 
     def _claude_codes_keys(self, *, is_managed: bool) -> _Readers:
         managed: _Readers = {
@@ -392,6 +394,13 @@ class _Reader(_Document):
     def _style(self, key: str) -> None:
         with self._skipping():
             self._option(key)
+
+    def _notify(self, key: str) -> None:
+        """The error does not repeat the value, which may hold a token."""
+        urls = value if isinstance(value := self.value_at(key), list) else [value]
+        if not all(isinstance(url, str) for url in urls):
+            raise UsageError(f"{self.place(key)}: expected a URL in quotes, or a list of them.")
+        self._file.notify = [url.strip() for url in urls if url.strip()]
 
     def _their_model(self, key: str) -> None:
         """Claude Code has names, such as `opusplan`, that no service knows."""

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.runs.record import Dropping, RunRecord
 from orchestrate.runs.store import RunStore
 from orchestrate.runs.takeover import driving
+from orchestrate.runs.ticks import merge_past_ticks
 from orchestrate.tasks import rework
 from orchestrate.tasks.task import BoardError, Task
 from orchestrate.text import listing, one_line, safe_name
@@ -79,7 +81,7 @@ async def drop_tasks(
         owners = {commit: task for task in plan.tasks for commit in task.commits}
         unwanted = {commit: owners[commit] for commit in order if commit in owners}
         try:
-            tip, rewritten = await _without(git, store.id, plan, list(unwanted))
+            tip, rewritten = await _without(git, delivery.record, plan, list(unwanted))
         except InTheWayError as error:
             raise await _explained(store, named, error) from error
         if delivery.record.options.setup or await _checks(store, plan):
@@ -201,12 +203,13 @@ async def _checkout(delivery: Delivery, directory: Path) -> Checkout:
     raise UsageError(f"Run {delivery.record.id} belongs to another repository. Go to a checkout of that.")
 
 
-async def _without(git: Git, run_id: str, plan: DropPlan, unwanted: Sequence[str]) -> tuple[str, dict[str, str]]:
+async def _without(git: Git, record: RunRecord, plan: DropPlan, unwanted: Sequence[str]) -> tuple[str, dict[str, str]]:
+    mend = partial(merge_past_ticks, record.checklist) if record.checklist else None
     if not plan.reverts_because:
-        return await rebuild(git, plan.chain, unwanted)
-    tree = await tree_without(git, plan.start, plan.chain, unwanted)
+        return await rebuild(git, plan.chain, unwanted, mend)
+    tree = await tree_without(git, plan.start, plan.chain, unwanted, mend)
     reverts = "".join(f"This reverts commit {commit}.\n" for commit in unwanted)
-    message = f'Revert "{one_line(plan.tasks[0].subject, 200)}"\n\n{reverts}\nOrchestrate-Run: {run_id}\n'
+    message = f'Revert "{one_line(plan.tasks[0].subject, 200)}"\n\n{reverts}\nOrchestrate-Run: {record.id}\n'
     return await commit_tree(git, tree, message, plan.start), {}
 
 

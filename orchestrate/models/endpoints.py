@@ -8,7 +8,7 @@ import msgspec
 
 from orchestrate.errors import UsageError
 from orchestrate.formats.fields import Keys, describe_value, read_trimmed
-from orchestrate.store.location import database_variables
+from orchestrate.store.location import NOTIFY_VARIABLE, database_variables
 from orchestrate.text import did_you_mean
 
 Kind = Literal["anthropic", "bedrock", "vertex", "foundry", "openai"]
@@ -49,7 +49,7 @@ def read_endpoint(name: str, written: object) -> Endpoint:
 
 
 def without_credentials(environment: Mapping[str, str], endpoints: Iterable[Endpoint]) -> dict[str, str]:
-    named = {endpoint.key_env for endpoint in endpoints} | database_variables(environment)
+    named = {endpoint.key_env for endpoint in endpoints} | database_variables(environment) | {NOTIFY_VARIABLE}
     return {name: value for name, value in environment.items() if not (name.startswith(_KEY_PREFIXES) or name in named)}
 
 

@@ -174,6 +174,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """Every name that the run's team has had."""
     left_out: dict[str, str] = {}
     """The items of the backlog that did not become tasks, each with the reason."""
+    checklist: str | None = None
+    """The file whose boxes are ticked as tasks land, from the top of the checkout."""
     left_undone: tuple[str, ...] = ()
     """The tasks that were open when the main agent chose to stop a teammate or the team."""
 
@@ -289,6 +291,7 @@ class RecordUpdate(TypedDict, total=False):
     team: str | None
     teams: tuple[str, ...]
     left_out: dict[str, str]
+    checklist: str | None
     left_undone: tuple[str, ...]
     new_tasks_counted_from: int
     has_repository: bool

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from urllib.parse import unquote
 
 STORE_VARIABLE = "ORCHESTRATE_STORE"
+NOTIFY_VARIABLE = "ORCHESTRATE_NOTIFY"
+"""The addresses of `--notify`, which are kept as secret as the store's."""
 DATABASE_VARIABLES = frozenset(
     {STORE_VARIABLE, "PGPASSWORD", "PGPASSFILE", "PGSERVICE", "PGSERVICEFILE", "PGSSLKEY", "PGSSLCERT"}
 )

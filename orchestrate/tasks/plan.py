@@ -36,6 +36,8 @@ class Plan(msgspec.Struct, frozen=True):
     left_out: dict[str, str] = {}
     """Of another tool's backlog: the ids that did not become tasks, each with the reason."""
     notes: tuple[str, ...] = ()
+    checklist: str | None = None
+    """The file that it was read from, if that is a Markdown checklist."""
 
 
 class _Entry(NamedTuple):

@@ -57,6 +57,17 @@ class Redo(msgspec.Struct, frozen=True):
 _PLAN_SPELLINGS = {"blocked_by": "blockedBy", "changes_checks": "changesChecks"}
 
 
+class Checkbox(msgspec.Struct, frozen=True):
+    """How a task's item is found again in a Markdown checklist, whose lines may move."""
+
+    text: str
+    heading: str
+    twins_above: int = 0
+    """Items with the same text and heading."""
+    is_ambiguous: bool = False
+    """Another item in the file begins with the same text."""
+
+
 class TaskSpec(msgspec.Struct, frozen=True, kw_only=True, rename=_PLAN_SPELLINGS):
     """What a planner says about a task. The board numbers a task whose `id` is empty."""
 
@@ -76,6 +87,7 @@ class TaskSpec(msgspec.Struct, frozen=True, kw_only=True, rename=_PLAN_SPELLINGS
     """Higher goes first."""
     active_form: str | None = None
     metadata: dict[str, Any] = {}
+    checkbox: Checkbox | None = None
     already_done: bool = False
     """The backlog said so. It is completed from the start, though this run neither landed nor verified it."""
 

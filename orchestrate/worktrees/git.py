@@ -16,7 +16,7 @@ import trio
 from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.processes.guard import git_variable
 from orchestrate.store.files import StoreError, blame_full_disk, writing
-from orchestrate.store.location import STORE_VARIABLE
+from orchestrate.store.location import NOTIFY_VARIABLE, STORE_VARIABLE
 from orchestrate.text import well_formed
 
 OBJECT_ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -178,7 +178,7 @@ class Git:
 
 def _is_inherited(variable: str) -> bool:
     """Filters, helpers and a local remote's hooks see what git does, and have no business with the database."""
-    return variable not in _UNSET_VARIABLES and variable != STORE_VARIABLE and not variable.startswith("PG")
+    return variable not in (*_UNSET_VARIABLES, STORE_VARIABLE, NOTIFY_VARIABLE) and not variable.startswith("PG")
 
 
 @contextmanager

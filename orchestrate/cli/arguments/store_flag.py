@@ -5,27 +5,36 @@ import re
 import shlex
 import sys
 
-from orchestrate.store.location import STORE_VARIABLE, without_password
+from orchestrate.store.location import NOTIFY_VARIABLE, STORE_VARIABLE, without_password
 
 Environment = dict[str, str]
 """What a command hands on to find its runs, and to start them."""
 
-_FLAG = "--store"
+HIDDEN = "(hidden)"
+"""Stands on the command line for an address of `--notify`."""
+
 _DATABASE_URL = re.compile(r"(?i)postgres\S*//")
 
 
 def take_password_off_command_line() -> None:
-    """Any user, and any agent, can read a process's arguments. So the process starts again, with it in the variable."""
+    """Any user, and any agent, can read a process's arguments. So the process starts again, with it in the variable.
+
+    The addresses of `--notify` go the same way.
+    """
     typed = sys.argv[1:]
-    arguments, url = list(typed), None
+    arguments, variables = list(typed), dict[str, str]()
     for position, word in enumerate(typed[: typed.index("--") if "--" in typed else None]):
-        prefix = f"{_FLAG}=" if word.startswith(f"{_FLAG}=") else ""
-        if prefix or typed[position - 1 : position] == [_FLAG]:
-            url = word.removeprefix(prefix)
-            arguments[position] = prefix + without_password(url)
-    if url and arguments != typed and sys.orig_argv[-len(typed) :] == typed:
+        flag = word.partition("=")[0] if word.startswith(("--store=", "--notify=")) else ""
+        prefix = flag and f"{flag}="
+        flag, url = flag or "".join(typed[position - 1 : position]), word.removeprefix(prefix)
+        if flag == "--store":
+            arguments[position], variables[STORE_VARIABLE] = prefix + without_password(url), url
+        elif flag == "--notify" and "://" in url:
+            arguments[position] = prefix + HIDDEN
+            variables[NOTIFY_VARIABLE] = f"{variables.get(NOTIFY_VARIABLE, '')}\n{url}"
+    if arguments != typed and sys.orig_argv[-len(typed) :] == typed:
         command = [sys.executable, *sys.orig_argv[1 : -len(typed)], *arguments]
-        os.execve(sys.executable, command, {**os.environ, STORE_VARIABLE: url})
+        os.execve(sys.executable, command, {**os.environ, **variables})
 
 
 def without_typed_passwords(message: str) -> str:

@@ -9,6 +9,7 @@ import msgspec
 import trio
 
 from orchestrate.cli.foreground.attend import Attendant
+from orchestrate.cli.foreground.detaching import hang_up
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import Event, RunStarted
 from orchestrate.mcp_server.client_limits import vet_tasks
@@ -43,4 +44,4 @@ def _report(progress: Progress) -> None:
 
 async def _hang_up_once_started(event: Event) -> None:
     if isinstance(event, RunStarted):
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        hang_up()

@@ -7,13 +7,14 @@ import trio
 import typer
 
 from orchestrate.cli.arguments.flags import RunArgument, reports, takes_options, uses_store
+from orchestrate.cli.arguments.leaving_flags import Detach, Notify, with_notify
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.batch import resume_batch
 from orchestrate.cli.commands.chat import can_chat, open_chat
 from orchestrate.cli.commands.job import attend_job
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.commands.swarm import attend_swarm
-from orchestrate.cli.foreground.attend import Attendant
+from orchestrate.cli.foreground.attend import Attendant, Detaching
 from orchestrate.cli.output.terminal import Format
 from orchestrate.config.options import Chosen
 from orchestrate.errors import UsageError
@@ -31,6 +32,8 @@ def resume(
     feedback: Annotated[
         str | None, typer.Option(metavar="TEXT", help="More for the lead to do, on the same branch.")
     ] = None,
+    detach: Detach = False,
+    notify: Notify = None,
     *,
     environment: Environment,
     options: Chosen,
@@ -43,6 +46,7 @@ def resume(
       orchestrate resume --budget 20
       orchestrate resume 3ad8 --feedback "Dates should be ISO 8601"
     """
+    detaching, environment = Detaching.prepare(output, is_wanted=detach), with_notify(environment, notify)
 
     async def find() -> tuple[str, RunKind, BatchStore | None]:
         store = await find_run(environment, run)
@@ -50,6 +54,8 @@ def resume(
         return store.id, (await store.record.read()).kind, store.batch()
 
     run_id, kind, batch = trio.run(find)
+    if (detach or notify) and (batch or kind == "chat"):
+        raise UsageError(f"--detach and --notify are not for a {'batch' if batch else 'chat'}. Leave them out.")
     if batch and feedback is not None:
         raise UsageError(
             f'--feedback is not for a batch. For this one job: orchestrate exec --resume {run_id} "PROMPT"'
@@ -60,7 +66,7 @@ def resume(
         raise typer.Exit(resume_batch(environment, batch, run_id, options, output))
 
     async def main() -> int:
-        attendant = Attendant(Path.cwd(), environment)
+        attendant = Attendant(Path.cwd(), environment, detaching=detaching)
         async with attendant.launcher.resumed(run_id, options, feedback and well_formed(feedback)) as launch:
             is_swarm = (await launch.store.record.read()).kind == "run"
             return await (attend_swarm if is_swarm else attend_job)(attendant, launch, output)

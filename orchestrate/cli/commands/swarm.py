@@ -1,8 +1,10 @@
 """`orchestrate run`."""
 
+import os
 import re
 import shlex
-from contextlib import nullcontext
+import sys
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +13,9 @@ import typer
 
 from orchestrate.analysis.results import Observer
 from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
+from orchestrate.cli.arguments.leaving_flags import Detach, Notify, with_notify
 from orchestrate.cli.arguments.store_flag import Environment
-from orchestrate.cli.foreground.attend import Attendant
+from orchestrate.cli.foreground.attend import Attendant, Detaching
 from orchestrate.cli.foreground.forge import ask_forge, open_pull_request
 from orchestrate.cli.output.reports import plan_report, run_report
 from orchestrate.cli.output.terminal import Format, show, show_json
@@ -21,6 +24,8 @@ from orchestrate.errors import UsageError
 from orchestrate.events import Event
 from orchestrate.runtime.lifecycle.launch import Launch
 from orchestrate.store.following import following
+from orchestrate.tasks.backlogs.plan_file import read_piped_plan
+from orchestrate.tasks.plan import Plan
 from orchestrate.text import well_formed
 
 
@@ -35,7 +40,7 @@ def run(
         Path | None,
         typer.Option(
             metavar="FILE",
-            help="Tasks in JSON, YAML or TOML; a Markdown checklist; or a backlog of Beads or Task Master.",
+            help="Tasks in JSON, YAML or TOML, a Markdown checklist, or a Beads or Task Master backlog. - is stdin.",
         ),
     ] = None,
     tag: Annotated[
@@ -48,6 +53,8 @@ def run(
     label: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Work on the open issues with this label. Repeatable.")
     ] = None,
+    detach: Detach = False,
+    notify: Notify = None,
     *,
     environment: Environment,
     options: Chosen,
@@ -68,14 +75,32 @@ def run(
         raise UsageError("The issues are the plan, so give either --plan, or --issue and --label.")
     if goal and not plan and re.fullmatch(r"\S+\.(jsonl?|ya?ml|toml|md)", goal, re.IGNORECASE):
         raise UsageError(f"{goal} looks like a plan, not a goal. Try:\n  orchestrate run --plan {shlex.quote(goal)}")
+    if detach and options.get("dry_run"):
+        raise UsageError("--dry-run starts no work that could go on. Leave out --detach.")
+    source: Path | Plan | None = plan
+    if plan == Path("-"):
+        source, tag = _plan_from_stdin(tag), None
+    detaching = Detaching.prepare(output, is_wanted=detach)
 
     async def main() -> int:
-        attendant = Attendant(Path.cwd(), environment)
+        attendant = Attendant(Path.cwd(), with_notify(environment, notify), detaching=detaching)
         issues = await ask_forge(attendant, issue or [], label or [], will_push=bool(options.get("pr")))
-        async with attendant.launcher.swarm(goal and well_formed(goal), issues or plan, options, tag) as launch:
+        async with attendant.launcher.swarm(goal and well_formed(goal), issues or source, options, tag) as launch:
             return await attend_swarm(attendant, launch, output)
 
     raise typer.Exit(trio.run(main))
+
+
+def _plan_from_stdin(tag: str | None) -> Plan:
+    """Questions are then answered at the terminal, if there is one."""
+    if sys.stdin.isatty():
+        show("Type the plan, and end it with Ctrl-D.", stderr=True)
+    plan = read_piped_plan(sys.stdin.buffer, tag)
+    with suppress(OSError):  # By its own name, since macOS cannot wait for /dev/tty.
+        terminal = os.open(os.ttyname(sys.stderr.fileno()), os.O_RDWR | os.O_NOCTTY)
+        os.dup2(terminal, sys.stdin.fileno())
+        os.close(terminal)
+    return plan
 
 
 async def attend_swarm(attendant: Attendant, launch: Launch, output: Format) -> int:
@@ -88,7 +113,8 @@ async def attend_swarm(attendant: Attendant, launch: Launch, output: Format) -> 
         code = await attendant.see_through(launch, with_view=output is not Format.STREAM_JSON)
     if not await open_pull_request(attendant, store):
         code = code or 1
-    result, is_dry_run = await Observer(store).run_result(), (await store.record.read()).options.dry_run
+    is_dry_run = (await store.record.read()).options.dry_run
+    result = await (attendant.plan_of(store) if is_dry_run else Observer(store).run_result())
     if output is not Format.TEXT:
         show_json(result)
     else:

@@ -6,12 +6,11 @@ import sys
 import termios
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import partial
 
 import trio
 from rich.text import Text
 
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.results import RunResult
 from orchestrate.cli.foreground.progress import Progress
 from orchestrate.cli.output.diffs import diff_lines
 from orchestrate.cli.output.questions import question_lines, question_prompt, read_answer
@@ -22,8 +21,7 @@ from orchestrate.errors import TerminalClosedError
 from orchestrate.mailbox.mail import PermissionRequest
 from orchestrate.runs.approvals import Answer, as_pending
 from orchestrate.runs.record import Checks
-from orchestrate.runs.store import RunStore
-from orchestrate.runtime.lifecycle.plan_approval import GoAhead, PlanAnswer
+from orchestrate.runtime.lifecycle.plan_approval import PlanAnswer
 from orchestrate.text import one_line, plural
 
 
@@ -107,13 +105,7 @@ _EMPTY_ANSWERS = 3
 _SECONDS_TO_SAVE = 60
 
 
-def at_terminal(progress: Progress) -> GoAhead:
-    return GoAhead(
-        partial(_offer_checks, progress), partial(_offer_to_save, progress), partial(_ask_about_plan, progress)
-    )
-
-
-async def _offer_checks(progress: Progress, left: Sequence[Checks], failure: str | None) -> Checks | None:
+async def offer_checks(progress: Progress, left: Sequence[Checks], failure: str | None) -> Checks | None:
     """With no suggestion left, the user can still type commands."""
     with asking(progress):
         if failure:
@@ -143,7 +135,7 @@ async def _typed_checks(progress: Progress) -> Checks | None:
     return Checks(verify, setup or None) if verify else None
 
 
-async def _offer_to_save(progress: Progress, checks: Checks) -> bool:
+async def offer_to_save(progress: Progress, checks: Checks) -> bool:
     """The check may have taken minutes. If the user has left meanwhile, the work must start all the same."""
     with asking(progress), trio.move_on_after(_SECONDS_TO_SAVE):
         show(plain("This passes:", "bold"), plain(f"  {checks.as_options}", "cyan"), stderr=True)
@@ -152,8 +144,7 @@ async def _offer_to_save(progress: Progress, checks: Checks) -> bool:
     return False
 
 
-async def _ask_about_plan(progress: Progress, store: RunStore) -> PlanAnswer:
-    plan = await Observer(store).run_result()
+async def ask_about_plan(progress: Progress, plan: RunResult) -> PlanAnswer:
     with asking(progress):
         show("", *plan_lines(plan), "", stderr=True)
         question = "Start? [y]es, [n]o, [d]etails, or type what to change: "

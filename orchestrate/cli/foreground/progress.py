@@ -46,14 +46,14 @@ class Progress:
             with suppress(OSError):
                 self._print_held_back()
 
-    async def show_view(self, store: RunStore, label: str) -> None:
-        """The lines wait meanwhile, and then go to the scrollback."""
+    async def show_view(self, store: RunStore, label: str, *, can_detach: bool) -> bool:
+        """The lines wait meanwhile, and then go to the scrollback. Returns whether the user has detached."""
         from orchestrate.cli.watch.view import View
 
-        self._view = View(store, self.console, is_inside=True, label=label)
+        self._view = View(store, self.console, is_inside=True, label=label, can_detach=can_detach)
         if self._is_paused:
             self._view.lend()
-        await self._view.show()
+        return await self._view.show()
 
     async def show_strip(self, store: RunStore) -> None:
         viewer = Viewer(store)

@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.table import Column, Table
 from rich.text import Text
 
-from orchestrate.analysis.results import ChangedCheckResult, RunResult, TaskResult, Unconfirmed
+from orchestrate.analysis.results import ChangedCheckResult, Estimate, RunResult, TaskResult, Unconfirmed
 from orchestrate.cli.output.questions import question_lines, refusal_lines
 from orchestrate.cli.output.terminal import cell, console, duration, money, plain, state_label, task_label
 from orchestrate.runs.advice import with_store_flag
@@ -99,6 +99,23 @@ def plan_lines(run: RunResult, *, in_full: bool = False) -> Iterator[RenderableT
     yield from _rest_of_backlog(run)
     if run.result:
         yield from ("", run.result, "", plain(_spending(run), "dim"))
+    if run.estimate and tasks:
+        yield from ("", *_estimate_lines(run.estimate, is_hard_limit=run.budget_usd is not None))
+
+
+def _estimate_lines(estimate: Estimate, *, is_hard_limit: bool) -> Iterator[str]:
+    if estimate.runs:
+        low, high = money(estimate.low_usd), money(estimate.high_usd)
+        basis = f"{plural(estimate.tasks, 'task')} of {plural(estimate.runs, 'earlier run')} here"
+        basis += "" if estimate.is_same_model else " with another model"
+        yield f"It may cost {f'about {low}' if low == high else f'{low} to {high}'}, going by {basis}, with reviews."
+    else:
+        yield "There is no estimate of the cost: no earlier run in this repository has a task with a known cost."
+    if estimate.limit_usd is None:
+        yield "There is no limit on spending (--budget)."
+    else:
+        may_stop = " It may stop there, unfinished." if (estimate.high_usd or 0) > estimate.limit_usd else ""
+        yield f"The limit is {'' if is_hard_limit else 'about '}${estimate.limit_usd:,g} (--budget).{may_stop}"
 
 
 def _rest_of_backlog(run: RunResult) -> Iterator[RenderableType]:

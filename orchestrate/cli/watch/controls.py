@@ -37,10 +37,11 @@ Action = Callable[[], Awaitable[str]]
 
 class Controls:
     def __init__(self, store: RunStore, scene: Scene, start: Callable[[Action], None], *, is_inside: bool) -> None:
-        """`is_inside` the process that drives the run: questions then open by themselves, and there is no leaving."""
+        """`is_inside` the process that drives the run: questions then open by themselves, and to leave is to detach."""
         self.scene = scene
         self.notice = ""
         self.wants_to_leave = False
+        self.can_detach = False
         self.deaf_until = -math.inf
         self._store, self._start, self._is_inside = store, start, is_inside
         self._overview = Overview()
@@ -109,7 +110,8 @@ class Controls:
             return [*lines, *self._field.lines(console, width), keys_line]
         if not self._pages:
             way_out = ("^C", "stop run") if self._is_inside else ("q", "leave")
-            return [*lines, key_line((*OVERVIEW_KEYS, ("?", "help"), way_out), width)]
+            detach = [("D", "detach")] if self.can_detach else []
+            return [*lines, key_line((*detach, *OVERVIEW_KEYS, ("?", "help"), way_out), width)]
         page = self._pages[-1]
         own = (("G", "follow"), ("f", "full")) if isinstance(page, TranscriptPage) else (("t", "transcript"),)
         about_agent = (*own, ("m", "message"), ("s", "stop")) if page.agent else ()
@@ -125,6 +127,7 @@ class Controls:
             "s": lambda: self._confirm_stop(self._agent()),
             "a": self._answer_oldest,
             "?": lambda: self._pages.append(help_page()),
+            "D": self._detach,
             "q": self._back if page else self._leave,
         }
         if page:
@@ -155,6 +158,13 @@ class Controls:
     def _leave(self) -> None:
         self.wants_to_leave = not self._is_inside
         self.notice = "The run lives in this terminal. Ctrl-C stops it and keeps the work."
+        self.notice += " D detaches it." if self.can_detach else ""
+
+    def _detach(self) -> None:
+        if self.can_detach and self.scene.record.plan_awaits_approval:
+            raise OrchestrateError("The plan will need your answer here. You can detach after that.")
+        self._leave()
+        self.wants_to_leave |= self.can_detach
 
     def _open(self) -> None:
         match item := self._overview.chosen:

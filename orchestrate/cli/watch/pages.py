@@ -31,6 +31,7 @@ HELP = (
     ("/", "Show only the rows of this pane that hold some words"),
     ("esc", "Go back"),
     ("q", "Go back, or leave `orchestrate watch`. The run goes on"),
+    ("D", "Inside `run`, detach: the run goes on without this terminal"),
     ("ctrl-c", "Leave `orchestrate watch`. Inside `run`, stop the run and keep the work"),
 )
 

@@ -24,10 +24,13 @@ _BACKGROUND_SECONDS = 0.5  # A job that is already running is told nothing when 
 
 
 class View:
-    def __init__(self, store: RunStore, console: Console, *, is_inside: bool, label: str = "") -> None:
+    def __init__(
+        self, store: RunStore, console: Console, *, is_inside: bool, label: str = "", can_detach: bool = False
+    ) -> None:
         self.screen = Screen(console)
         self._store, self._viewer = store, Viewer(store)
         self._is_inside, self._label = is_inside, label
+        self._can_detach = can_detach
         self._is_lent = False
         self._damage = self._announced = ""
         self._woken = trio.Event()
@@ -59,8 +62,8 @@ class View:
         """For `read_past_damage`, since a warning on stderr would be drawn over."""
         self._damage = with_advice(damage, self._store.id)
 
-    async def show(self) -> None:
-        """Until the user leaves or the terminal goes. However this ends, the terminal is as it was."""
+    async def show(self) -> bool:
+        """Until the user leaves (True) or the terminal goes. However this ends, the terminal is as it was."""
         with trio.open_signal_receiver(signal.SIGWINCH, signal.SIGTSTP, signal.SIGCONT) as signals:
             try:
                 async with in_background(partial(self._heed, signals)) as nursery:
@@ -69,11 +72,13 @@ class View:
                         nursery.start_soon(self._carry_out, action, controls)
 
                     controls = Controls(self._store, await self._viewer.look(), start, is_inside=self._is_inside)
+                    controls.can_detach = self._can_detach
                     with suppress(EOFError, OSError):
                         while not controls.wants_to_leave:
                             await self._turn(controls)
             finally:
                 self.screen.give_back()
+        return controls.wants_to_leave
 
     async def _turn(self, controls: Controls) -> None:
         self._woken = trio.Event()

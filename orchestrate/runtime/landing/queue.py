@@ -15,6 +15,7 @@ from orchestrate.events import TaskLanded, TaskReturned
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
+from orchestrate.runs.ticks import Ticks
 from orchestrate.runtime.landing.commit_message import message_for
 from orchestrate.runtime.landing.holds import Holds
 from orchestrate.runtime.prompts import reviews
@@ -82,6 +83,7 @@ class _Landing:
         self.queue: MergeQueue = MergeQueue(
             repository=repository.private,
             worktree=self._commands.worktree,
+            ticks=Ticks.of(run, repository.private),
             run_id=run.store.id,
             base=run.record.base,
             check=lambda command: self._for_batch().check(command),

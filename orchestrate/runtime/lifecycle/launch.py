@@ -30,6 +30,7 @@ from orchestrate.runs.record import CLIENT, RunKind, RunRecord
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import Definitions, RunStore
+from orchestrate.runs.ticks import tracked_path
 from orchestrate.runtime.execution.execution import Caller
 from orchestrate.runtime.execution.programs import check_is_no_program
 from orchestrate.runtime.lifecycle import recovery
@@ -58,6 +59,8 @@ class Launch:
     go: Callable[[], Awaitable[None]]
     """Afterwards the store says how it went. Raises `UsageError` if it could not start."""
     is_resumed: bool = False
+    notify: Sequence[str] = dataclasses.field(default=(), repr=False)
+    """The addresses that the user wants news at. They are never stored."""
 
 
 @dataclass(frozen=True)
@@ -114,10 +117,12 @@ class Launcher:
             await store.board.commit(planning.add, planned.tasks, reviewer=LEAD if goal else None)
             if is_clients:
                 await store.board.commit(planning.attribute_all, CLIENT)
+            checklist = await tracked_path(Path(planned.checklist), self.directory) if planned.checklist else None
             # One write, since the first makes it a run that can be resumed.
             awaits_approval = bool(goal) and will_ask(self.go_ahead, configuration.options)
             await store.amend_record(
                 left_out=planned.left_out,
+                checklist=checklist,
                 plan_awaits_approval=awaits_approval,
                 is_clients=is_clients,
                 other_checks=others,
@@ -126,7 +131,7 @@ class Launcher:
         async with self._new_run("run", goal, configuration, library, fill) as run:
             for note in planned.notes:
                 await run.store.warn(note)
-            yield self._launch(run, partial(swarm, user=self.go_ahead))
+            yield self._launch(run, partial(swarm, user=self.go_ahead), notify=configuration.notify)
 
     @asynccontextmanager
     async def job(
@@ -282,7 +287,7 @@ class Launcher:
                     return await swarm(run, repository, caller, user=self.go_ahead)
                 return await job(run, repository, caller, input_closed=input_closed, chosen=chosen)
 
-            yield self._launch(run, work, is_resumed=True)
+            yield self._launch(run, work, is_resumed=True, notify=configuration.notify)
 
     async def check_job_options(self, chosen: Chosen) -> None:
         """Refuse what would fail every job of a batch."""
@@ -306,12 +311,12 @@ class Launcher:
         if not (self.accepts_no_sandbox and await self.accepts_no_sandbox(about_no_sandbox(policy))):
             raise UsageError(f"{about_no_sandbox(policy)} To accept that, add: --sandbox off")
 
-    def _launch(self, run: Run, work: Work, *, is_resumed: bool = False) -> Launch:
+    def _launch(self, run: Run, work: Work, *, is_resumed: bool = False, notify: Sequence[str] = ()) -> Launch:
         if run.options.backend == "tmux":
             check_tmux(run)
         allow_many_open_files()
         caller = Caller(self.ask, self.ask_is_yes_or_no, self.own_tools, self.hook_functions)
-        return Launch(run.store, partial(traced, run, partial(drive, run, caller, work)), is_resumed)
+        return Launch(run.store, partial(traced, run, partial(drive, run, caller, work)), is_resumed, notify)
 
     async def _library(self, chosen: Chosen) -> Library:
         return await find_definitions(self.directory, self.environment, self.own_tools, chosen.get("plugin_dir", ()))

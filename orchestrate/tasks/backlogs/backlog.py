@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from orchestrate.errors import UsageError
 from orchestrate.formats import as_written
 from orchestrate.formats.fields import describe_value, fold_key
+from orchestrate.tasks.task import Checkbox
 from orchestrate.text import one_line
 
 Standing = Literal["open", "blocked", "done", "held", "dropped"]
@@ -43,6 +44,7 @@ class Item:
     priority: int = 0
     files: tuple[str, ...] = ()
     metadata: dict[str, Any] = field(default_factory=dict)
+    checkbox: Checkbox | None = None
 
 
 @dataclass(frozen=True)

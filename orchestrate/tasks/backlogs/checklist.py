@@ -6,21 +6,23 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, islice
+from itertools import groupby, islice, pairwise
 from typing import TYPE_CHECKING
 
 from orchestrate.errors import UsageError
 from orchestrate.formats import MAX_DEPTH
 from orchestrate.tasks.backlogs.backlog import Backlog, Item, State, paragraphs
 from orchestrate.tasks.limits import MAX_TASKS, Expansion, check_task_count
+from orchestrate.tasks.task import Checkbox
 from orchestrate.text import listing
 
 if TYPE_CHECKING:
     from markdown_it.token import Token
 
 _BOX = r"\[ ?+(?P<mark>[xX✓✔~/>!?-]?) ?\]\*?(?:[ \t\xa0]++(?=\S)|(?=\w))"
+OPEN_MARKS = ("", "/")
 _ITEM = re.compile(_BOX)
-_ITEM_LINE = re.compile(rf"^(?P<indent>[ \t\xa0>]*+)(?:[-*+]|[0-9]{{1,9}}[.)])[ \t\xa0]*+{_BOX}", re.MULTILINE)
+ITEM_LINE = re.compile(rf"^(?P<indent>[ \t\xa0>]*+)(?:[-*+]|[0-9]{{1,9}}[.)])[ \t\xa0]*+{_BOX}", re.MULTILINE)
 _BULLET_WITHOUT_SPACE = re.compile(rf"^[ \t>]*+[-*+](?={_BOX})", re.MULTILINE)
 _LOOKALIKE = re.compile(rf"[ \t>*+\d.)-]*+{_BOX}")
 _FRONT_MATTER = re.compile(r"\A\s*+---[ \t]*+\n(?=[\w-]++:).*?\n---[ \t]*+$", re.DOTALL | re.MULTILINE)
@@ -57,6 +59,8 @@ class Box:
     heading: str
     context: str
     """The headings above it but the title, and the text that they open with."""
+    marked_lines: list[int]
+    """Those with its own box and the boxes of its steps."""
 
 
 @dataclass
@@ -68,20 +72,20 @@ class _Heading:
 
 def is_checklist(text: str) -> bool:
     """A plan in YAML or TOML may have checkboxes too: indented, or in triple quotes, as a task's description."""
-    if not _ITEM.search(text) or not (first := _ITEM_LINE.search(text := _without_front_matter(text))):
+    if not _ITEM.search(text) or not (first := ITEM_LINE.search(text := _without_front_matter(text))):
         return False
     is_quoted = first["indent"] or any(quotes in text[: first.start()] for quotes in ('"""', "'''"))
     return not (is_quoted and _SUBJECT_KEY.search(text))
 
 
 def unticked_in(text: str) -> bool:
-    return any(not found["mark"] for found in _ITEM_LINE.finditer(text))
+    return any(not found["mark"] for found in ITEM_LINE.finditer(text))
 
 
 def find_boxes(text: str) -> tuple[list[Box], list[int]]:
     """The items, and the numbers of the other lines that look like one, as in a code block or a comment."""
     text = _without_front_matter(text).replace("\xa0", " ")
-    indents = [found["indent"] for found in islice(_ITEM_LINE.finditer(text), MAX_TASKS + 1)]
+    indents = [found["indent"] for found in islice(ITEM_LINE.finditer(text), MAX_TASKS + 1)]
     check_task_count(len(indents))
     if text.count("\n") > _MOST_LINES:
         raise UsageError(f"it has more lines than the limit of {_MOST_LINES:,} for a checklist. Split it.")
@@ -116,17 +120,22 @@ def _too_deep(index: int) -> UsageError:
 def _boxes(tokens: Sequence["Token"], lines: Sequence[str]) -> Iterator[Box]:
     headings, expansion = [_Heading(0, "", [])], Expansion()
     section = read_up_to = 0
+    marked: list[int] = []
     for index, token in enumerate(tokens):
-        if token.type != "inline" or _span(token)[0] < read_up_to:
+        if token.type != "inline":
             continue
-        block, outer = tokens[index - 1], tokens[index - 2]
-        if outer.type == "list_item_open" and (box := _ITEM.match(token.content)):
+        block, outer, line = tokens[index - 1], tokens[index - 2], _span(token)[0]
+        box = _ITEM.match(token.content) if outer.type == "list_item_open" else None
+        if line < read_up_to:
+            marked += [line] if box and not _STRUCK_OUT.fullmatch(token.content, box.end()) else []
+        elif box:
             start, read_up_to = _span(outer)
             details = textwrap.dedent("\n".join(lines[_span(block)[1] : read_up_to])).strip("\n").rstrip()
             context = paragraphs(*(text for heading in headings for text in heading.texts))
             expansion.add(characters=len(context))
             text = " ".join(token.content[box.end() :].split())
-            yield Box(range(start, read_up_to), box["mark"], text, details, section, headings[-1].title, context)
+            heading, marked = headings[-1].title, [line]
+            yield Box(range(start, read_up_to), box["mark"], text, details, section, heading, context, marked)
         elif block.type == "heading_open":
             level, section = int(block.tag[1:]), section + 1
             headings = [each for each in headings if each.level < level]
@@ -172,7 +181,21 @@ def read_checklist(text: str) -> Backlog:
         "These are ticked, so they count as done, though not all of their steps are": half_done,
     }
     notes = [f"{finding}: {listing(which)}." for finding, which in findings.items() if which]
-    return Backlog([_item(entry) for entry in entries], notes)
+    return Backlog(list(map(_item, entries, _checkboxes(boxes))), notes)
+
+
+def written_id(text: str) -> str | None:
+    """Only spec-kit's kind, which no ordinary word looks like."""
+    found = _LEADING_ID.match(_labels(text)[1])
+    return found["id"].upper() if found and _SPEC_KIT_ID.match(found["id"]) else None
+
+
+def _checkboxes(boxes: Sequence[Box]) -> Iterator[Checkbox]:
+    begin_another = {text for text, after in pairwise(sorted(box.text for box in boxes)) if after.startswith(text)}
+    above: Counter[tuple[str, str]] = Counter()
+    for box in boxes:
+        yield Checkbox(box.text, box.heading, above[box.text, box.heading], is_ambiguous=box.text in begin_another)
+        above[box.text, box.heading] += 1
 
 
 def _labels(text: str) -> tuple[list[str], str]:
@@ -209,7 +232,7 @@ def _entry(box: Box, families: set[str]) -> _Entry:
 
 
 def _state(mark: str) -> State:
-    if mark in ("", "/"):
+    if mark in OPEN_MARKS:
         return State("open")
     return State("done") if mark in "xX✓✔" else State("held", f"marked [{mark}]")
 
@@ -299,7 +322,7 @@ def _chain(entries: Sequence[_Entry], expansion: Expansion) -> None:
         latest_done = [entry.id for entry in step if entry.state.standing == "done"]
 
 
-def _item(entry: _Entry) -> Item:
+def _item(entry: _Entry, checkbox: Checkbox) -> Item:
     paths = (path.rstrip(".") for path in _PATH.findall(entry.subject))
     stories = ", ".join(entry.stories)
     return Item(
@@ -310,4 +333,5 @@ def _item(entry: _Entry) -> Item:
         waits_for=entry.waits_for,
         files=tuple(dict.fromkeys(path for path in paths if "." in path.rpartition("/")[2])),
         metadata={"story": stories} if stories else {},
+        checkbox=checkbox,
     )

@@ -4,6 +4,9 @@ import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
+
+from msgspec.structs import replace
 
 from orchestrate.errors import UsageError
 from orchestrate.formats import json_lines, parse_spelled
@@ -14,7 +17,7 @@ from orchestrate.tasks.backlogs.resolution import resolve
 from orchestrate.tasks.backlogs.task_master import read_task_master, tags_of
 from orchestrate.tasks.limits import MAX_PLAN_BYTES, MAX_TASKS, precheck_task_count
 from orchestrate.tasks.plan import Plan, check_acyclic, naming, plan_from
-from orchestrate.text import read_user_file
+from orchestrate.text import MB, decode_user_text, read_user_file, well_formed
 
 # A whole object on a line, and then another one or git's conflict marker. A title on top is an error later.
 _JSON_LINES = re.compile(r'\s*+(?:[^{\[].*+\n\s*+)?\{[ \t]*+".*\}[ \t]*+\n\s*+\ufeff?(?:\{|[<=]{7})')
@@ -23,7 +26,20 @@ _CHECKLIST_SHAPE = "In Markdown, each task is a line like '- [ ] Add a test'."
 
 def read_plan(path: Path, tag: str | None = None) -> Plan:
     """Every task comes back with an id and all its blockers. Any fault is a `UsageError` that names the file."""
-    text = read_user_file(path, max_bytes=MAX_PLAN_BYTES)
+    plan = _parse(read_user_file(path, max_bytes=MAX_PLAN_BYTES), path, tag)
+    is_from_checklist = any(task.checkbox for task in plan.tasks)
+    return replace(plan, checklist=well_formed(str(path))) if is_from_checklist else plan
+
+
+def read_piped_plan(stream: BinaryIO, tag: str | None) -> Plan:
+    if len(data := stream.read(MAX_PLAN_BYTES + 1)) > MAX_PLAN_BYTES:
+        raise UsageError(f"The plan on stdin is larger than the limit of {MAX_PLAN_BYTES // MB} MB. Split it.")
+    if not (text := decode_user_text(data, "stdin")).strip():
+        raise UsageError("--plan - reads the plan from stdin, which is empty. Try: orchestrate run --plan - < FILE")
+    return _parse(text, Path("stdin"), tag)
+
+
+def _parse(text: str, path: Path, tag: str | None) -> Plan:
     if _JSON_LINES.match(text):
         lines = json_lines(text, str(path), most=MAX_TASKS, noun="issues")
         return _imported(path, tag, partial(read_beads, [(f"line {number}", each) for number, each in lines]))

@@ -66,6 +66,7 @@ class _Graph:
                     priority=item.priority,
                     metadata=item.metadata,
                     already_done=is_done,
+                    checkbox=item.checkbox,
                 )
 
     def left_out(self) -> Iterator[tuple[str, str]]:

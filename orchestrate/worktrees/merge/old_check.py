@@ -25,10 +25,17 @@ class OldCheck:
 
     @classmethod
     async def between(
-        cls, repository: Repository, old: str, new: str, verify: str | None, own: Sequence[str]
+        cls,
+        repository: Repository,
+        old: str,
+        new: str,
+        verify: str | None,
+        own: Sequence[str],
+        checklist: str | None = None,
     ) -> Self | None:
-        """None if the check is as it was, but for new tests."""
+        """None if the check is as it was, but for new tests. The run's `checklist` is no part of it."""
         found = await changes_to_check(repository.git, old, new, verify, own)
+        found = CheckChanges([each for each in found.altering if each.path != checklist], found.new_tests)
         return cls(repository, old, new, found) if found.altering else None
 
     @property

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 from orchestrate.text import listing, well_formed
 from orchestrate.worktrees.git import Merge, commit_tree, merge_trees
@@ -78,6 +79,15 @@ class _Verdict:
     old_check: OldCheckFailure | None = None
 
 
+class Ticks(Protocol):
+    """Keeps a checklist in step with what lands."""
+
+    @property
+    def path(self) -> str: ...
+
+    async def add(self, task_id: str, merge: Merge, top: str, commit: str) -> Merge: ...
+
+
 @dataclass
 class MergeQueue:
     repository: Repository
@@ -89,6 +99,7 @@ class MergeQueue:
     install: Install | None = None
     tolerated_failure: str | None = None
     """Why `verify` fails on the tip, while it has never passed. From its first pass it gates every landing."""
+    ticks: Ticks | None = None
     judging: tuple[str, ...] = ()
     """The tasks in the tree that `install` and `check` are being run on."""
     is_running_old_check: bool = False
@@ -162,6 +173,8 @@ class MergeQueue:
                 conflicts.append(Returned(submission.task_id, "Your worktree had lost the commits to be merged."))
                 continue
             merge = await self._merge(tip, top, submission.commit)
+            if self.ticks:
+                merge = await self.ticks.add(submission.task_id, merge, top, submission.commit)
             if merge.clean:
                 is_empty = merge.tree == top_tree
                 if upstream and not await git.contains(top, upstream):
@@ -223,10 +236,11 @@ class MergeQueue:
         return await merged_base(self.repository.git, old, first.upstream) if first.upstream else old
 
     async def _try_old_check(self, old: str, top: str, own: Sequence[str], *, tries: int) -> OldCheckFailure | None:
+        checklist = self.ticks.path if self.ticks else None
         if self.verify and self.tolerated_failure:
-            old_check = await OldCheck.between(self.repository, old, top, None, [self.verify, *own])
+            old_check = await OldCheck.between(self.repository, old, top, None, [self.verify, *own], checklist)
         else:
-            old_check = await OldCheck.between(self.repository, old, top, self.verify, own)
+            old_check = await OldCheck.between(self.repository, old, top, self.verify, own, checklist)
         if not old_check:
             return None
         commands = list(

@@ -1,11 +1,14 @@
 """Works out a branch without some of its commits. It only adds objects: no ref moves, and no file is touched."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from orchestrate.errors import OrchestrateError
 from orchestrate.text import listing
 from orchestrate.worktrees.git import Git, Merge, commit_tree, merge_trees
 from orchestrate.worktrees.merge.upstream import with_files_of
+
+Mend = Callable[[Git, Merge, str, str], Awaitable[Merge]]
+"""Gets a merge and its two commits, and resolves the conflicts that it can."""
 
 
 class InTheWayError(OrchestrateError):
@@ -17,7 +20,9 @@ class InTheWayError(OrchestrateError):
         self.paths = paths
 
 
-async def rebuild(git: Git, chain: Sequence[str], unwanted: Collection[str]) -> tuple[str, dict[str, str]]:
+async def rebuild(
+    git: Git, chain: Sequence[str], unwanted: Collection[str], mend: Mend | None = None
+) -> tuple[str, dict[str, str]]:
     """The new tip, and the new id of each commit that was made again. `chain` has the first parents, oldest first."""
     first = next(index for index, commit in enumerate(chain) if commit in unwanted)
     top, rewritten = await git.text("rev-parse", f"{chain[first]}^"), {}
@@ -27,7 +32,7 @@ async def rebuild(git: Git, chain: Sequence[str], unwanted: Collection[str]) -> 
         facts = await git.run("log", "-1", "-z", "--format=%P%x00%an%x00%ae%x00%aI%x00%B", commit, "--")
         parents, name, email, date, message = facts.fields
         merged = parents.split()[1:]
-        picked = await pick(git, top, f"{commit}^", commit)
+        picked = await pick(git, top, f"{commit}^", commit, mend)
         tree = picked.tree if picked.clean else await _merge_again(git, top, merged, picked, unwanted)
         if not tree:
             raise InTheWayError(commit, picked.conflicts)
@@ -36,21 +41,24 @@ async def rebuild(git: Git, chain: Sequence[str], unwanted: Collection[str]) -> 
     return top, rewritten
 
 
-async def tree_without(git: Git, tip: str, chain: Sequence[str], unwanted: Sequence[str]) -> str:
+async def tree_without(
+    git: Git, tip: str, chain: Sequence[str], unwanted: Sequence[str], mend: Mend | None = None
+) -> str:
     """The files of `tip` with these commits undone. They come oldest first."""
     if set(unwanted) <= set(chain):  # This way copes with a merge that resolved a conflict with one of them.
-        return f"{(await rebuild(git, chain, unwanted))[0]}^{{tree}}"
+        return f"{(await rebuild(git, chain, unwanted, mend))[0]}^{{tree}}"
     for commit in reversed(unwanted):
-        if not (undone := await pick(git, tip, commit, f"{commit}^")).clean:
+        if not (undone := await pick(git, tip, commit, f"{commit}^", mend)).clean:
             raise InTheWayError(None, undone.conflicts)
         tip = await commit_tree(git, undone.tree, "Stand-in", tip)
     return f"{tip}^{{tree}}"
 
 
-async def pick(git: Git, onto: str, old: str, new: str) -> Merge:
+async def pick(git: Git, onto: str, old: str, new: str, mend: Mend | None = None) -> Merge:
     """Apply the change from `old` to `new`. Git 2.38 cannot be told a merge's base, hence the stand-ins."""
     ours, theirs = [await commit_tree(git, f"{each}^{{tree}}", "Stand-in", old) for each in (onto, new)]
-    return await merge_trees(git, ours, theirs)
+    merge = await merge_trees(git, ours, theirs)
+    return await mend(git, merge, ours, theirs) if mend else merge
 
 
 async def last_landed(git: Git, work: str, run_id: str) -> str | None:

@@ -26,7 +26,7 @@ from orchestrate.processes.shell import excerpt
 from orchestrate.runtime.execution.programs import refusal_of, script_for, why_unusable
 from orchestrate.runtime.landing.gates.gate import TaskFailedError
 from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover
-from orchestrate.store.location import DATABASE_VARIABLES
+from orchestrate.store.location import DATABASE_VARIABLES, NOTIFY_VARIABLE
 from orchestrate.store.log import Log
 from orchestrate.text import printable, well_formed, without_colours
 from orchestrate.tools.confinement import Confinement, run_command
@@ -140,7 +140,7 @@ class ProgramRunner(ExternalRunner):
     def _environment(self) -> dict[str, str]:
         """Of the keys that our own commands never see, it gets those that its command names."""
         actor, run = self.actor, self.actor.run
-        withheld = run.environment.keys() - run.environment_without_keys.keys() - DATABASE_VARIABLES
+        withheld = run.environment.keys() - run.environment_without_keys.keys() - DATABASE_VARIABLES - {NOTIFY_VARIABLE}
         named = (withheld | (run.environment.keys() & TOKEN_VARIABLES)).intersection(
             re.findall(r"\w+", self.role.command or "")
         )
