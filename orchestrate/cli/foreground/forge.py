@@ -41,5 +41,6 @@ async def open_pull_request(attendant: Attendant, store: RunStore) -> bool:
     except OrchestrateError as error:
         advice = with_store_flag(f"The work is on {record.branch}. To try again: orchestrate pr {store.id}")
         show(plain("Error: ", "bold red") + plain(f"{error}\n{advice}"), stderr=True)
+        await store.warn(f"The pull request failed. {error}\n{advice}")  # A detached run has no stderr.
         return False
     return True
