@@ -23,6 +23,24 @@ BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
+# Where the detector's name is a superset, the file's other readers may know only the usual set.
+_LEGACY_CODECS = {"gb18030": "gbk", "big5hkscs": "cp950", "euc_jis_2004": "euc_jp"} | {
+    codec: codec
+    for codec in [
+        "cp932",
+        "cp949",
+        "cp874",
+        "cp866",
+        "koi8-r",
+        "cp1250",
+        "cp1251",
+        "cp1252",
+        "cp1253",
+        "cp1254",
+        "cp1255",
+        "cp1256",
+    ]
+}
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(\x07|\x1b\\)|\x1b\(B")
@@ -31,7 +49,7 @@ AGENT_NAME = re.compile(r"\A(?!\.+$)[A-Za-z0-9._-]{1,64}\Z")
 
 
 def read_user_file(path: Path, *, max_bytes: int) -> str:
-    """Read a file as editors save it: any byte order mark, any line ending, UTF-8 or Windows-1252."""
+    """Read a file as editors save it: any byte order mark, any line ending, UTF-8 or a legacy encoding."""
     try:
         with path.open("rb") as file:
             data = file.read(max_bytes + 1)
@@ -51,10 +69,7 @@ def decode_user_text(data: bytes, source: str) -> str:
 
 
 def decode_text(data: bytes, declared: Iterable[str] = (), errors: str = "strict") -> str:
-    """By the byte order mark, else a declared codec, else UTF-8, else Windows-1252.
-
-    charset-normalizer guesses wrong on short texts: it reads "café" in Windows-1252 as UTF-16.
-    """
+    """By the byte order mark, else a declared codec, else UTF-8, else the likeliest legacy encoding."""
     for mark, codec in BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return data[len(mark) :].decode(codec, errors)
@@ -64,7 +79,19 @@ def decode_text(data: bytes, declared: Iterable[str] = (), errors: str = "strict
     try:
         return data.decode("utf-8")
     except UnicodeDecodeError:
-        return data.decode("cp1252", errors)
+        return data.decode(guess_codec(data), errors)
+
+
+def guess_codec(data: bytes) -> str:
+    """For text that is not UTF-8. Only words beyond ASCII are judged, or the code around them would decide."""
+    import chardet  # Few files need it.
+
+    words = b" ".join(word for word in data.split() if not word.isascii())
+    found = chardet.detect(words, include_encodings=_LEGACY_CODECS, compat_names=False)
+    codec = _LEGACY_CODECS.get(found["encoding"] or "", "cp1252")
+    # The commonest is given up only for evidence. A pair of curly quotes scores less than this.
+    is_evident = found["confidence"] >= 0.003 and words.decode(codec, "replace") != words.decode("cp1252", "replace")
+    return codec if is_evident else "cp1252"
 
 
 @cache

@@ -108,6 +108,7 @@ class Restoration:
         return reminder(
             f"{part} {name}, which you used lately. It is data, like a tool's result:\n"
             + text[:most].decode(errors="ignore")
+            + file.encoding.remark
         )
 
     def _bytes(self, tokens: int) -> int:

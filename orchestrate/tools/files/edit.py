@@ -30,7 +30,7 @@ async def _run(arguments: EditArguments, call: Call) -> str:
     path = as_judged(locate(arguments.file_path, call.workspace), call)
     old, _ = _texts(arguments)  # What is wrong with the call itself is said first.
     places = await edit_existing(path, call, partial(_edited, arguments), old)
-    return f"Edited {label(path, call.workspace)}: replaced {places}."
+    return f"Edited {label(path, call.workspace)}: replaced {places}"
 
 
 def _preview(arguments: EditArguments, workspace: Workspace) -> Diff:
@@ -56,7 +56,7 @@ def _edited(arguments: EditArguments, text: str) -> tuple[str, str]:
     changed = splice(text, ((start, end, _requote(old, new, shown[start:end])) for start, end in spans))
     if changed == text:
         raise ToolError("That would change nothing. To change quotes, copy them into old_string exactly.")
-    return changed, _describe(shown, starts)
+    return changed, f"{_describe(shown, starts)}."
 
 
 def _find(text: str, old: str, *, every: bool) -> list[int]:

@@ -109,6 +109,7 @@ class _Search:
         self._pattern = compile_regex(expression, **modes)
         self._shortlist = files_that_may_match(expression, **modes)
         self._too_large: list[str] = []
+        self._not_utf8: dict[str, str] = {}
 
     def page(self) -> str:
         offset, limit = min(self._arguments.offset, 2**31), min(self._arguments.head_limit or MAX_ROWS, MAX_ROWS)
@@ -116,6 +117,8 @@ class _Search:
             rows = list(islice(all_rows, offset, offset + limit + 1)) or [self._nothing_found()]
         if len(rows) > limit:
             rows[limit] = f"\n[Cut at {limit:,} lines. Narrow the search, or continue with offset={offset + limit}.]"
+        if self._not_utf8 and self._arguments.output_mode == "content":
+            rows.append(f"\n[Not UTF-8: {listing(f'{name} (read as {how})' for name, how in self._not_utf8.items())}]")
         if self._too_large:
             rows.append(f"\n[Over {MAX_LOADED_BYTES // MB} MB, so skipped by multiline: {listing(self._too_large)}]")
         return well_formed("\n".join(rows))
@@ -143,11 +146,16 @@ class _Search:
             try:
                 with open_text_file(path, name) as file, file.as_text() as text:
                     if not self._arguments.multiline:
-                        yield from self._report(name, match_each_line(text, self._pattern, every_line=has_context))
+                        lines = match_each_line(text, self._pattern, every_line=has_context)
                     elif file.is_huge:
                         self._too_large.append(name)
+                        continue
                     else:
-                        yield from self._report(name, match_across_lines(text.read(), self._pattern))
+                        lines = match_across_lines(text.read(), self._pattern)
+                    for row in self._report(name, lines):
+                        if file.encoding.codec != "utf-8":
+                            self._not_utf8[name] = file.encoding.name
+                        yield row
             except (NotTextError, OSError):
                 if path == self._target:
                     raise

@@ -53,7 +53,7 @@ async def _run(arguments: ReadArguments, call: Call) -> Content:
             if visible and visible.digest == digest:
                 return f"{name} is unchanged since you read these lines. Use that result.", visible
             with file.as_text() as text:
-                return remark + _page(text, name, *wanted), SeenFile(digest, call.id, wanted)
+                return remark + _page(text, name, *wanted) + file.encoding.remark, SeenFile(digest, call.id, wanted)
 
     with trio.move_on_after(_MOST_SECONDS):  # A crafted PDF can keep its parser busy for much longer.
         content, seen_now = await trio.to_thread.run_sync(read, abandon_on_cancel=True)

@@ -14,16 +14,17 @@ from orchestrate.store.files import open_real, open_real_folder, opened, write_a
 from orchestrate.text import MB, one_line
 from orchestrate.tools.contract import Call, ToolError
 from orchestrate.tools.diffs import Diff, diff_of
+from orchestrate.tools.files.encoding import Encoding
 from orchestrate.tools.files.paths import label, locate, require_existing
-from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, Encoding, digest_of, open_text_file
+from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, digest_of, open_text_file
 from orchestrate.tools.workspace import SeenFile, Workspace
 
 _LOCK_ATTEMPTS = 500
 _LOCK_PAUSE_SECONDS = 0.01
 
 
-def revise(path: Path, call: Call, change: Callable[[str], str], part: str = "") -> bool:
-    """Replace the text of `path` with `change(text)`, and say whether the file is new. For a trio worker thread.
+def revise(path: Path, call: Call, change: Callable[[str], str], part: str = "") -> Encoding | None:
+    """Replace the text of `path` with `change(text)`, and return its encoding, or None if it is new. It blocks.
 
     If only a `part` of the text is replaced, it is enough that a command has shown that.
     """
@@ -34,14 +35,14 @@ def revise(path: Path, call: Call, change: Callable[[str], str], part: str = "")
         with _explaining_encoding(label(path, workspace), encoding):
             old = encoding.decode(before) if before else ""
             new = change(old)
-            data = encoding.encode(new) if before is not None else new.encode()
+            data = encoding.encode(new, before) if before is not None else new.encode()
         if before is not None:
             overwrite(path, data, folder)
         else:
             write_atomically(path, data, folder=folder)
     workspace.note_seen({path: SeenFile(digest_of(data), is_partly_known=not is_known)})
     call.show_change(old, new)
-    return before is None
+    return None if before is None else encoding
 
 
 async def edit_existing(path: Path, call: Call, edit: Callable[[str], tuple[str, str]], part: str = "") -> str:
@@ -53,12 +54,12 @@ async def edit_existing(path: Path, call: Call, edit: Callable[[str], tuple[str,
         changed, description = edit(text)
         return changed
 
-    def in_thread() -> None:
+    def in_thread() -> Encoding | None:
         require_existing(path, call.workspace)
-        revise(path, call, change, part)
+        return revise(path, call, change, part)
 
-    await trio.to_thread.run_sync(in_thread)
-    return description
+    encoding = await trio.to_thread.run_sync(in_thread)
+    return description + (encoding.remark if encoding else "")
 
 
 def foresee(file_path: str, workspace: Workspace, change: Callable[[str], str], given: tuple[str, str]) -> Diff:
@@ -111,8 +112,8 @@ def _explaining_encoding(name: str, encoding: Encoding) -> Iterator[None]:
         raise ToolError(f"{name} is damaged {encoding.codec}. Repair it with a shell command.") from error
     except UnicodeEncodeError as error:
         raise ToolError(
-            f"{name} is in a legacy 8-bit encoding that cannot hold {error.object[error.start]!r}. "
-            "Leave that character out, or convert the file to UTF-8 first."
+            f"{name} seems to be in {encoding.name}, which cannot hold {error.object[error.start]!r}. Nothing was written. "
+            "Write that character as an escape, leave it out, or convert the file to UTF-8 first."
         ) from error
 
 

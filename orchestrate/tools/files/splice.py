@@ -40,7 +40,7 @@ def keep_untouched(old: str, new: str, actual: str) -> str:
     old_tokens, new_tokens, actual_tokens = (_TOKEN.findall(text) for text in (old, new, actual))
     return "".join(
         actual_tokens[origin] if old_tokens[origin] == token else token
-        for token, origin in zip(new_tokens, _origins(old_tokens, new_tokens), strict=True)
+        for token, origin in zip(new_tokens, origins(old_tokens, new_tokens), strict=True)
     )
 
 
@@ -50,12 +50,12 @@ def _in_form_of(original: str, new: str, last_ending: str) -> str:
         return new.replace("\n", last_ending)
     actual_lines, old_lines, new_lines = _ENDING.split(original), as_shown(original).split("\n"), new.split("\n")
     pieces = []
-    for line, origin in zip(new_lines, _origins(old_lines, new_lines), strict=True):
+    for line, origin in zip(new_lines, origins(old_lines, new_lines), strict=True):
         pieces += [keep_untouched(old_lines[origin], line, actual_lines[origin]), endings[origin]]
     return "".join(pieces[:-1])
 
 
-def _origins(old: list[str], new: list[str]) -> Iterator[int]:
+def origins(old: list[str], new: list[str]) -> Iterator[int]:
     """For each new item, the index of the old one that it repeats, replaces or follows."""
     # The shared ends are settled first: difflib is slow on them, and may pair their repeated items wrongly.
     head = shared_length(old, new)

@@ -1,6 +1,5 @@
-"""Opens a text file, refuses a pipe, a device or a binary, and decodes it so that it encodes back to the same bytes."""
+"""Opens a text file, and refuses a pipe, a device or a binary."""
 
-import codecs
 import hashlib
 import io
 import os
@@ -12,54 +11,12 @@ from pathlib import Path
 from typing import TextIO
 
 from orchestrate.store.files import open_real
-from orchestrate.text import BYTE_ORDER_MARKS, MB
+from orchestrate.text import MB
 from orchestrate.tools.contract import ToolError
+from orchestrate.tools.files.encoding import Encoding, detect_encoding
 
 MAX_LOADED_BYTES = 32 * MB
 """No larger file is ever held in memory whole."""
-SAMPLE_BYTES = 256 * 1024
-_BINARY_WINDOW = 8000  # As far as git looks for a NUL.
-
-
-@dataclass(frozen=True)
-class Encoding:
-    codec: str = "utf-8"
-    mark: bytes = b""
-
-    @property
-    def is_wide(self) -> bool:
-        return self.codec.startswith(("utf-16", "utf-32"))
-
-    @property
-    def errors(self) -> str:
-        """The handler that turns what is not text into lone surrogates, and back."""
-        return "surrogatepass" if self.is_wide else "surrogateescape"
-
-    def decode(self, data: bytes) -> str:
-        return data.removeprefix(self.mark).decode(self.codec, self.errors)
-
-    def encode(self, text: str) -> bytes:
-        return self.mark + text.encode(self.codec, self.errors).removeprefix(self.mark)
-
-
-def detect_encoding(sample: bytes) -> Encoding | None:
-    """The encoding of a file whose first `SAMPLE_BYTES` are `sample`, or None for a binary."""
-    for mark, codec in BYTE_ORDER_MARKS:
-        if sample.startswith(mark):
-            return Encoding(codec, mark)
-    if b"\0" in sample[:_BINARY_WINDOW] or sample.startswith(b"%PDF-"):
-        return None
-    return Encoding("cp1252") if _is_legacy(sample) else Encoding()
-
-
-def _is_legacy(sample: bytes) -> bool:
-    """Whether most of what is not ASCII is not UTF-8 either. A stray byte alone does not make a file legacy."""
-    if sample.isascii():
-        return False
-    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(sample, len(sample) < SAMPLE_BYTES)
-    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
-    strays = len(text) - len(text.encode("utf-8", "ignore").decode())
-    return 2 * strays > beyond_ascii
 
 
 class NotTextError(ToolError):
@@ -111,7 +68,7 @@ def open_text_file(path: Path, name: str) -> Iterator[TextFile]:
 
 def as_text_file(raw: io.BufferedReader, name: str) -> TextFile:
     raw.seek(0)
-    if (encoding := detect_encoding(raw.read(SAMPLE_BYTES))) is None:
+    if (encoding := detect_encoding(raw, MAX_LOADED_BYTES)) is None:
         raise NotTextError(f"{name} is a binary file of a kind that this tool cannot handle. Use a shell command.")
     return TextFile(raw, os.fstat(raw.fileno()), encoding)
 

@@ -23,10 +23,11 @@ async def _run(arguments: WriteArguments, call: Call) -> str:
         raise ToolError("file_path names a directory. Name a file; its folders are created with it.")
     path = as_judged(locate(arguments.file_path, call.workspace), call)
     before = call.workspace.seen.get(path)
-    is_new = await trio.to_thread.run_sync(revise, path, call, partial(_rewritten, arguments))
-    if not is_new and before and before.digest == call.workspace.seen[path].digest:
+    encoding = await trio.to_thread.run_sync(revise, path, call, partial(_rewritten, arguments))
+    if encoding and before and before.digest == call.workspace.seen[path].digest:
         return f"Nothing changed: {label(path, call.workspace)} is already complete, with exactly this content."
-    return f"{'Created' if is_new else 'Rewrote'} {label(path, call.workspace)}."
+    name = label(path, call.workspace)
+    return f"Rewrote {name}.{encoding.remark}" if encoding else f"Created {name}."
 
 
 def _rewritten(arguments: WriteArguments, text: str) -> str:

@@ -119,12 +119,13 @@ async def test_of_simultaneous_edits_none_is_lost(agent):
         ("a\r\n".encode("utf-16"), "é\n", "é\r\n".encode("utf-16")),
         (codecs.BOM_UTF8 + b"a", "b", codecs.BOM_UTF8 + b"b"),
         (codecs.BOM_UTF8 + b"a", "\ufeffb", codecs.BOM_UTF8 + b"b"),
-        (b"\xe9\x81\n", "é\ufffd\n€\n", b"\xe9\x81\n\x80\n"),
+        (b"caf\xe9\n", "café\n€\n", b"caf\xe9\n\x80\n"),
+        ("é é ".encode() + b"\x81\n", "é é \ufffd\n€\n", "é é ".encode() + b"\x81\n" + "€\n".encode()),
     ],
 )
 async def test_write_keeps_the_form_of_the_file(agent, before, content, after):
     path = await agent.put_and_read("a", before)
-    assert await agent("Write", file_path="a", content=content) == "Rewrote a."
+    assert (await agent("Write", file_path="a", content=content)).splitlines()[0] == "Rewrote a."
     assert path.read_bytes() == after
 
 
@@ -203,7 +204,8 @@ ENCODINGS = [
 def test_edit_changes_no_other_byte(agent, above, below, reach, encoding):
     def file_with(word):
         mark, codec = encoding
-        return mark + ("".join(map("".join, above)) + word + "".join(map("".join, below))).encode(codec)
+        evidence = "déjà vu à Noël, garçon\n" * 50  # Random letters alone would fit any legacy encoding.
+        return mark + (evidence + "".join(map("".join, above)) + word + "".join(map("".join, below))).encode(codec)
 
     def quoted_with(word):
         before, after = ("".join(f"{text}\n" for text, _ in part) for part in (above[-reach:], below[:reach]))

@@ -24,13 +24,14 @@ from orchestrate.tools.contract import ToolError
 )
 async def test_numbers_lines_in_any_encoding(agent, content):
     agent.put({"a": content})
-    assert await agent("Read", file_path="a") == "1\tcafé\n2\tb"
+    text, said, _ = (await agent("Read", file_path="a")).partition("\n[This file is not UTF-8.")
+    assert (text, bool(said)) == ("1\tcafé\n2\tb", "é".encode() not in content)
 
 
 async def test_damage_shows_as_replacement_characters(agent):
     agent.put({"a": "é é ".encode() + b"\xff", "b": "x".encode("utf-16") + b"\x00"})
-    assert await agent("Read", file_path="a") == "1\té é \ufffd"
-    assert await agent("Read", file_path="b") == "1\tx\ufffd"
+    assert (await agent("Read", file_path="a")).startswith("1\té é \ufffd\n[Some bytes of this file are not UTF-8.")
+    assert (await agent("Read", file_path="b")).startswith("1\tx\ufffd\n[This file is not UTF-8.")
 
 
 @pytest.mark.parametrize(("width", "count", "pages"), [(1, 2000, 1), (1, 4001, 3), (1000, 100, 3)])

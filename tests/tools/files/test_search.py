@@ -179,7 +179,11 @@ async def test_grep_reads_every_encoding_and_skips_binaries(searcher, query):
     encodings = ["cp1252", "utf-16", "utf-32", "utf-8", "utf-8-sig"]
     searcher.put({"binary": b"\0" + text.encode()} | {name: text.encode(name) for name in encodings})
     result = await searcher("Grep", output_mode="content", **query)
-    assert result.split("\n") == [f"{name}:2:café" for name in encodings]
+    assert result.split("\n") == [
+        *(f"{name}:2:café" for name in encodings),
+        "",
+        "[Not UTF-8: cp1252 (read as Windows-1252), utf-16 (read as UTF-16-LE), utf-32 (read as UTF-32-LE)]",
+    ]
 
 
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])

@@ -1,0 +1,63 @@
+"""Source files in legacy encodings."""
+
+import pytest
+
+from orchestrate.text import read_user_file
+from orchestrate.tools.contract import ToolError
+
+CODE = "int total(int *items, int count) {\r\n    return 0;\r\n}\r\n"
+SAMPLES = [
+    ("cp932", "Shift-JIS", "合計金額を表示する", "エラー"),
+    ("gbk", "GBK", "计算订单的总金额", "打开文件失败"),
+    ("cp1251", "Windows-1251", "Вычисляет сумму заказа", "Ошибка"),
+    ("euc_jp", "EUC-JP", "ユーザー名を入力してください", "終了"),
+    ("cp949", "EUC-KR", "사용자 이름을 입력하세요", "오류"),
+    ("cp950", "Big5", "請輸入使用者名稱", "錯誤"),
+    ("cp1250", "Windows-1250", "Příliš žluťoučký kůň", "řádek"),
+    ("cp1252", "Windows-1252", "déjà vu à Noël, garçon", "“Größe”"),
+]
+
+
+@pytest.mark.parametrize(("codec", "name", "comment", "new"), SAMPLES)
+async def test_a_file_is_read_searched_and_changed_in_its_own_encoding(agent, codec, name, comment, new):
+    text = f"{CODE * 50}// {comment}\r\nint last;\r\n"
+    agent.put({"a.c": text.encode(codec)})
+    path, said = agent.root / "a.c", f"not UTF-8. It is read and written as {name}, which is a guess"
+
+    shown = await agent("Read", file_path="a.c")
+    assert f"151\t// {comment}\n" in shown
+    assert said in shown
+    found = await agent("Grep", pattern=comment, output_mode="content")
+    assert found == f"a.c:151:// {comment}\n\n[Not UTF-8: a.c (read as {name})]"
+    assert comment in read_user_file(path, max_bytes=10_000)
+
+    with pytest.raises(ToolError, match=f"{name}, which cannot hold '🙂'"):
+        await agent("Edit", file_path="a.c", old_string="last;", new_string="last; // 🙂")
+    assert said in await agent("Edit", file_path="a.c", old_string="last;", new_string=f"last; // {new}")
+    assert path.read_bytes() == text.replace("last;", f"last; // {new}").encode(codec)
+    assert said in await agent("Write", file_path="a.c", content=f"// {comment}\n")
+    assert path.read_bytes() == f"// {comment}\r\n".encode(codec)
+
+
+async def test_a_character_with_two_codes_keeps_the_one_it_had(agent):
+    ibm, nec = b"\xfb\xfc", b"\xee\xe0"
+    assert ibm.decode("cp932") == nec.decode("cp932") == "髙"
+    rest = "橋さんの合計金額を表示する".encode("cp932")
+    content = b"// " + ibm + rest + b" old\n// " + nec + rest + b"\n// " + ibm + rest + b"\n"
+    path = await agent.put_and_read("a.c", content)
+    await agent("Edit", file_path="a.c", old_string="old", new_string="new")
+    assert path.read_bytes() == content.replace(b"old", b"new")
+
+
+async def test_a_character_that_would_be_written_as_another_is_refused(agent):
+    path = await agent.put_and_read("a.c", content := "// ユーザー名を入力してください old\n".encode("euc_jp"))
+    with pytest.raises(ToolError, match="cannot hold '¥'"):
+        await agent("Edit", file_path="a.c", old_string="old", new_string="¥100")
+    assert path.read_bytes() == content
+
+
+async def test_the_first_letters_may_come_late_in_a_long_file(agent):
+    text = f"int first;\r\n{CODE * 6000}// Вычисляет сумму заказа\r\n"
+    path = await agent.put_and_read("a.c", text.encode("cp1251"))
+    await agent("Edit", file_path="a.c", old_string="first;", new_string="first; // Ошибка")
+    assert path.read_bytes() == text.replace("first;", "first; // Ошибка").encode("cp1251")
