@@ -12,8 +12,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+import trio
 
 from orchestrate.checks.suggestions import suggest_setup
+from orchestrate.concurrency import in_background
 from orchestrate.config.configuration import Configuration, Configurator
 from orchestrate.config.home import orchestrate_home, prepare_home
 from orchestrate.config.options import MODEL_OPTIONS
@@ -23,7 +25,9 @@ from orchestrate.errors import OrchestrateError, UsageError
 from orchestrate.models.provider import Fault, ModelError
 from orchestrate.models.providers.switchboard import Switchboard
 from orchestrate.policy.sandbox import why_unavailable
+from orchestrate.policy.sandbox.availability import trouble_with_tools
 from orchestrate.runs.home import Home
+from orchestrate.store.doorbell import FALLBACK_SECONDS, Doorbell
 from orchestrate.store.location import store_url, without_password
 from orchestrate.store.outages import OutageRetry
 from orchestrate.text import plural, well_formed
@@ -53,6 +57,7 @@ class Doctor:
             await _finding("git", check_git_version),
             await _finding("repository", self._repository),
             await _finding("home", self._home),
+            await _finding("doorbell", self._doorbell),
             *([await _finding("store", self._store)] if store_url(self.environment) else []),
             *await self._remote(),
             await _finding("settings", self._settings),
@@ -81,6 +86,23 @@ class Doctor:
         prepare_home(home.path)
         load_catalogue(home.path)
         return str(home.path)
+
+    async def _doorbell(self) -> str:
+        """In the home, since some file systems have no FIFOs."""
+        home = Home.locate(self.environment).path
+        try:
+            with tempfile.TemporaryDirectory(prefix=".doctor-", dir=home) as folder:
+                is_heard = await _try_doorbell(Doorbell(Path(folder)))
+        except (OrchestrateError, OSError) as error:
+            raise UsageError(
+                f"No FIFO can be made in {home}: {error}\nSet ORCHESTRATE_HOME to a local disk."
+            ) from error
+        if not is_heard:
+            raise _WarningError(
+                f"A write to a FIFO in {home} woke no reader, so agents will notice each other up to "
+                f"{FALLBACK_SECONDS:g} s late. Set ORCHESTRATE_HOME to a local disk."
+            )
+        return "a write woke a sleeping reader"
 
     async def _store(self) -> str:
         home = replace(Home.locate(self.environment), patience_seconds=0)
@@ -127,7 +149,9 @@ class Doctor:
         with suppress(UsageError):  # That is the finding about the settings.
             if why := (await self._configure({})).policy.no_sandbox_because:
                 raise _WarningError(f"There is one, but it is not used. {why}")
-        return "a trial command ran inside it, and was confined"
+        if trouble := await trouble_with_tools(self.environment):
+            raise _WarningError(f"It confines commands, but builds may fail in it. {trouble}")
+        return "a trial command ran inside it, and was confined; temporary files and git work there"
 
     async def _configure(self, chosen: Mapping[str, Any]) -> Configuration:
         return await Configurator(self.directory, self.environment).configure(chosen, {})
@@ -135,6 +159,26 @@ class Doctor:
     def _program(self, name: str, advice: str) -> Finding:
         path = shutil.which(name, path=self.environment.get("PATH"))
         return Finding(name, "ok", path) if path else Finding(name, "warning", f"Not found. {advice}")
+
+
+async def _try_doorbell(doorbell: Doorbell) -> bool:
+    """Whether a sleeper wakes before it would have looked by itself."""
+    looks, is_asleep = 0, trio.Event()
+
+    async def look() -> bool:
+        nonlocal looks
+        if (looks := looks + 1) == 2:  # The last before it sleeps.
+            is_asleep.set()
+        return looks > 2
+
+    async def ring() -> None:
+        await is_asleep.wait()
+        await trio.to_thread.run_sync(doorbell.ring)
+
+    async with in_background(ring):
+        with trio.move_on_after(0.8 * FALLBACK_SECONDS):
+            return await doorbell.until(look)
+    return False
 
 
 async def _try_remote(url: str) -> None:

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 import trio
 
+from orchestrate.store import fifos
 from orchestrate.store.files import writing
 
 T = TypeVar("T")
@@ -71,8 +72,7 @@ class Doorbell:
         async with self._listening_turn:
             if heard == self._rings:
                 with trio.move_on_after(FALLBACK_SECONDS):
-                    await trio.lowlevel.wait_readable(descriptor)
-                    os.read(descriptor, 65536)
+                    await _next_ring(descriptor)
                 self._rings += 1
 
     @contextmanager
@@ -98,3 +98,11 @@ class Doorbell:
             descriptor = os.open(hidden, os.O_RDWR | os.O_NONBLOCK)
             hidden.rename(self._folder / name)
         return name, descriptor
+
+
+async def _next_ring(descriptor: int) -> None:
+    while True:
+        await fifos.wait_for_data(descriptor)
+        with suppress(BlockingIOError):
+            os.read(descriptor, 65536)
+            return

@@ -24,6 +24,7 @@ from orchestrate.policy.hooks.hook import Command, Function, Hook, Http, McpTool
 from orchestrate.policy.hooks.scripts import filled_in
 from orchestrate.policy.hooks.verdict import SILENCE, HookError, Verdict, clipped, read_output, refusing
 from orchestrate.processes.shell import run_shell
+from orchestrate.store import fifos
 from orchestrate.text import MB, one_line, packaged_text
 
 _BLOCKING_EXIT_CODE = 2
@@ -249,7 +250,7 @@ class _Drain:
 
     async def keep_empty(self) -> None:
         while True:
-            await trio.lowlevel.wait_readable(self._descriptor)
+            await fifos.wait_for_data(self._descriptor)
             self.take()
 
     def take(self) -> None:

@@ -1,5 +1,6 @@
 """Whether this system can sandbox a command, and what to do if it cannot."""
 
+import os
 import platform
 import shutil
 import subprocess
@@ -18,6 +19,13 @@ from orchestrate.policy.sandbox.view import Layout
 from orchestrate.text import one_line
 
 _TRIAL_SECONDS = 60
+_CONFINED = ": > allowed && ! (: > inner/.git/refused) 2>/dev/null"
+_EVERYDAY_WORK = """\
+file=$(mktemp) && cat > "$file" <<END && rm "$file" || { echo "A temporary file cannot be written."; exit 1; }
+text
+END
+git init --quiet --template= trial || { echo "git does not work."; exit 1; }
+"""
 _INSTALLERS = {"apt-get": "install", "dnf": "install", "zypper": "install", "pacman": "-S", "apk": "add"}
 _APPARMOR = """\
 AppArmor limits user namespaces here, as it does on Ubuntu since 23.10. To exempt bubblewrap, put this line in
@@ -36,7 +44,7 @@ async def why_unavailable(environment: Mapping[str, str]) -> str | None:
         return f"There is no sandbox for {platform.system()}. It needs Linux or macOS."
     try:
         with trio.fail_after(_TRIAL_SECONDS):
-            await _trial(environment)
+            await _trial(environment, _CONFINED, {})
     except MissingProgramError as error:
         return f"{error} {_how_to_install(error.package, environment)}"
     except (OrchestrateError, OSError, trio.TooSlowError) as error:
@@ -72,16 +80,27 @@ def _how_to_install(package: str, environment: Mapping[str, str]) -> str:
     return f"Install the package {package}."
 
 
-async def _trial(environment: Mapping[str, str]) -> None:
+async def trouble_with_tools(environment: Mapping[str, str]) -> str | None:
+    """What goes wrong, in a sandbox that starts, with the things that every build does."""
+    try:
+        with trio.fail_after(_TRIAL_SECONDS):
+            await _trial(environment, _EVERYDAY_WORK, {"PATH": environment.get("PATH", os.defpath)})
+    except (OrchestrateError, OSError, trio.TooSlowError) as error:
+        return one_line(str(error), 300) or "A trial command hung."
+    return None
+
+
+async def _trial(environment: Mapping[str, str], script: str, variables: Mapping[str, str]) -> None:
     sandbox = Sandbox(SandboxSettings(), environment)
     with TemporaryDirectory() as temporary:
         folder = Path(temporary).resolve()
         root = folder / "work"
         (root / "inner").mkdir(parents=True)
         layout = Layout(root, folder / "tmp", folder / "cache", read_only=(root / "inner/.git",))
-        async with sandbox.running(), sandbox.enclose(layout, root, {}) as sandboxed:
+        given = {**variables, "TMPDIR": str(layout.scratch)}
+        async with sandbox.running(), sandbox.enclose(layout, root, given) as sandboxed:
             done = await trio.run_process(
-                [*sandboxed.prefix, "/bin/sh", "-c", ": > allowed && ! (: > inner/.git/refused) 2>/dev/null"],
+                [*sandboxed.prefix, "/bin/sh", "-c", script],
                 cwd=sandboxed.directory,
                 env=sandboxed.environment,
                 capture_stdout=True,

@@ -21,7 +21,7 @@ from orchestrate.policy.sandbox.explanation import Explainer
 from orchestrate.policy.sandbox.openings import Openings
 from orchestrate.policy.sandbox.proxy import AskHost, Proxy
 from orchestrate.policy.sandbox.reservations import reserve
-from orchestrate.policy.sandbox.seatbelt import seatbelt_prefix
+from orchestrate.policy.sandbox.seatbelt import own_folder_name, seatbelt_prefix
 from orchestrate.policy.sandbox.settings import SandboxSettings
 from orchestrate.policy.sandbox.view import Layout, View, plan_program_view, plan_view
 
@@ -228,7 +228,9 @@ class Sandbox:
         _add_git_settings(given, layout.git_settings)
         explainer = Explainer(view, layout, cwd, places.home_of(self._environment), refusals)
         if not self._bubblewrap:
-            given |= {} if self._reach is SandboxAccess.HOME else {"XDG_CACHE_HOME": str(layout.cache)}
+            if self._reach is not SandboxAccess.HOME:
+                given["XDG_CACHE_HOME"] = str(layout.cache)
+                given["DIRHELPER_USER_DIR_SUFFIX"] = own_folder_name(layout.scratch)
             return SandboxedCommand(self._seatbelt(view, layout, granted), cwd, given, explainer)
         late = {name: given.pop(name) for name in list(given) if name.startswith(_LOADER_VARIABLES)}
         joining = self._network.joining if self._network else ()
@@ -238,6 +240,7 @@ class Sandbox:
         ports = [*self._host_ports(), *(int(each.target) for each in granted if each.kind == "port")]
         return seatbelt_prefix(
             view,
+            scratch=layout.scratch,
             sockets=[layout.scratch, *map(Path, self._settings.unix_sockets)],
             ports=[self._network.port, *ports] if self._network and self._reach is SandboxAccess.LISTED else None,
             any_local_port=bool(self._settings.allow_local_binding),

@@ -1,5 +1,6 @@
 """The sandbox on macOS: a view, turned into a Seatbelt profile. Only its text is tested."""
 
+import hashlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,8 +38,23 @@ _RULES = {
 }
 
 
+def own_folder_name(scratch: Path) -> str:
+    """For DIRHELPER_USER_DIR_SUFFIX, which moves a process's folders in /var/folders into subfolders of that name.
+
+    Apple's tools and the JVM use those whatever TMPDIR says. Opening them whole would let a command poison the caches
+    of programs outside the sandbox.
+    """
+    return f"orchestrate-{hashlib.sha256(bytes(scratch)).hexdigest()[:16]}"
+
+
 def seatbelt_prefix(
-    view: View, *, sockets: Sequence[Path], ports: Sequence[int] | None, any_local_port: bool, has_logins: bool = False
+    view: View,
+    *,
+    scratch: Path,
+    sockets: Sequence[Path],
+    ports: Sequence[int] | None,
+    any_local_port: bool,
+    has_logins: bool = False,
 ) -> list[str]:
     """The words before a command. `ports` are those of the host that it may reach; None opens the network.
 
@@ -50,7 +66,9 @@ def seatbelt_prefix(
         name = parameters.setdefault(path, f"PATH_{len(parameters)}")
         return f'({kind} (param "{name}"))'
 
-    lines = [_BASE, *(_RULES[grant.visibility].format(named("subpath", grant.path)) for grant in view.grants)]
+    own = f'(regex #"^/private/var/folders/[^/]+/[^/]+/[TC0]/{own_folder_name(scratch)}(/|$)")'
+    lines = [_BASE, _RULES[Visibility.WRITABLE].format(own)]
+    lines += [_RULES[grant.visibility].format(named("subpath", grant.path)) for grant in view.grants]
     shown = (grant.path for grant in view.grants if grant.visibility is not Visibility.HIDDEN)
     ways_in = {folder for path in shown for folder in path.parents if view.visibility(folder) is Visibility.HIDDEN}
     lines += [f"(allow file-read-metadata {named('literal', folder)})" for folder in sorted(ways_in)]

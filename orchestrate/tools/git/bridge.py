@@ -20,6 +20,7 @@ from orchestrate.policy.commands.programs import git as read_only_git
 from orchestrate.policy.commands.programs.options import NotReadOnlyError
 from orchestrate.policy.gate import Gate
 from orchestrate.policy.sandbox import Layout, SandboxedCommand
+from orchestrate.store import fifos
 from orchestrate.store.files import StoreError, real_path, remove_tree
 from orchestrate.text import one_line, packaged_text, well_formed
 from orchestrate.tools.git.calls import SUBCOMMANDS, GitCall, GitRefusedError
@@ -101,7 +102,7 @@ class Bridge:
         """The fields that `shell_function.sh` sends, after the count of the arguments among them."""
         data = b""
         while len(data) < _MAX_REQUEST_BYTES:
-            data += await self.requests.receive_some()
+            data += await fifos.receive(self.requests)
             count, *fields = map(os.fsdecode, data.split(b"\0"))
             if re.fullmatch(r"[0-9]{1,7}", count) and len(fields) > (size := 4 + len(_VARIABLES) + int(count)):
                 return fields[:size]

@@ -21,6 +21,7 @@ from mcp_types import jsonrpc_message_adapter
 
 from orchestrate.concurrency import in_background, task_group
 from orchestrate.processes.shell import excerpt, run_shell
+from orchestrate.store import fifos
 from orchestrate.text import MB, one_line, well_formed
 from orchestrate.tools.mcp.oauth import saved_login
 from orchestrate.tools.mcp.server import Endpoint, McpError
@@ -155,7 +156,7 @@ class _Pipe(ExitStack):
         self._unfinished = bytearray()
 
     async def wait_readable(self) -> None:
-        await trio.lowlevel.wait_readable(self._descriptor)
+        await fifos.wait_for_data(self._descriptor)
 
     def lines(self) -> list[bytes]:
         try:

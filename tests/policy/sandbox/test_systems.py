@@ -1,6 +1,7 @@
 """The text of the macOS profile, and the advice for systems that have no sandbox."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import pytest
 
 from orchestrate.policy.sandbox import Layout, SandboxSettings
 from orchestrate.policy.sandbox.availability import advice
-from orchestrate.policy.sandbox.seatbelt import seatbelt_prefix
+from orchestrate.policy.sandbox.seatbelt import own_folder_name, seatbelt_prefix
 from orchestrate.policy.sandbox.view import plan_view
 
 HOSTILE = 'x") (allow default) ;\n\\'
@@ -24,7 +25,9 @@ def profile(tmp_path):
     view = plan_view(layout, SandboxSettings(), os.environ, mounts=False)
 
     def render(ports=(3128,), any_local_port=False):
-        _, _, text, *words, _ = seatbelt_prefix(view, sockets=[], ports=ports, any_local_port=any_local_port)
+        _, _, text, *words, _ = seatbelt_prefix(
+            view, scratch=layout.scratch, sockets=[], ports=ports, any_local_port=any_local_port
+        )
         names = {Path(path): f'(param "{name}")' for name, path in (word.split("=", 1) for word in words[1::2])}
         return text, names
 
@@ -46,6 +49,14 @@ def test_a_seatbelt_profile_goes_from_the_outside_in_and_holds_no_path(profile):
     assert f"(deny file-read* file-write* (subpath {names[Path.home().resolve()]}))" in text
     assert "allow default" not in text
     assert text.count("(") == text.count(")")
+
+
+def test_a_seatbelt_profile_opens_only_the_agents_own_part_of_var_folders(profile):
+    render, state, _ = profile
+    (pattern,) = re.findall(r'allow file-read\* file-write\* \(regex #"(.*)"\)', render()[0])
+    own, other = own_folder_name(state / "tmp"), own_folder_name(state / "other")
+    paths = [f"T/{own}", f"C/{own}/clang/a.pcm", "T/xcrun_db", "C/clang", f"T/{other}/a", f"T/{own}x"]
+    assert [path for path in paths if re.search(pattern, f"/private/var/folders/ab/cd/{path}")] == paths[:2]
 
 
 @pytest.mark.parametrize(

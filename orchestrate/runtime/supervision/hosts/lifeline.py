@@ -20,6 +20,7 @@ import trio
 from trio.lowlevel import FdStream
 
 from orchestrate.concurrency import in_background, race
+from orchestrate.store import fifos
 from orchestrate.store.shared_file import SYNC_FOLDER
 
 # Looks are counted, not time. A laptop's sleep, or a stall that holds the driver up too, costs a host one look.
@@ -67,12 +68,12 @@ async def hold_on(path: Path, act: Callable[[dict[str, str]], Awaitable[None]]) 
     async with open_fifo(path, os.O_RDONLY) as stream:
         received = b""
         while b"\n" not in received:
-            if not (chunk := await stream.receive_some()):
+            if not (chunk := await fifos.receive(stream)):
                 return
             received += chunk
 
         async def keep_reading() -> None:
-            async for _ in stream:
+            while await fifos.receive(stream):
                 pass
 
         await race(partial(act, json.loads(received.partition(b"\n")[0])), keep_reading)
