@@ -16,6 +16,7 @@ from orchestrate.checks.package_hosts import PackageHosts
 from orchestrate.checks.pnpm_store import users_store
 from orchestrate.checks.sandbox_questions import SandboxQuestions
 from orchestrate.checks.sandboxing import confine, new_sandbox, opens_package_hosts, private_folders
+from orchestrate.checks.shell.setup import ShellSetup
 from orchestrate.checks.withheld import about_withheld
 from orchestrate.concurrency import in_background
 from orchestrate.events import CommandFinished, CommandRunning, CommandStarted
@@ -204,6 +205,7 @@ class ProjectCommands:
                 environment=self.environment,
                 output=output,
                 seconds=seconds,
+                shell=None if output == Path(os.devnull) else ShellSetup(self.run, self._permissions, self.worktree),
             )
 
     def _permissions(self) -> Permissions:

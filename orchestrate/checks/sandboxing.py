@@ -13,6 +13,7 @@ import trio
 from msgspec.structs import replace
 
 from orchestrate.checks.pnpm_store import users_store
+from orchestrate.checks.shell.snapshot import snapshot_of
 from orchestrate.config.names import LEAD
 from orchestrate.config.policy import Policy
 from orchestrate.policy.access import RunsCommand
@@ -150,7 +151,8 @@ class _LayoutFinder:
             self._untracked = await _untracked_in(self._checkout)
             # In a huge checkout, looking would otherwise take longer than the commands.
             self._untracked_until = started + 10 * (trio.current_time() - started)
-        return await trio.to_thread.run_sync(self._look, permissions, self._of_git)
+        layout = await trio.to_thread.run_sync(self._look, permissions, self._of_git)
+        return dataclasses.replace(layout, variables=(await snapshot_of(self._run)).variables)
 
     async def _ask_git(self, permissions: Permissions) -> _OfGit:
         agent_paths = permissions.agent_paths

@@ -1,5 +1,6 @@
 """From flags and settings files to a run's options and policy."""
 
+import shlex
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -116,7 +117,10 @@ class Configurator:
             "mcp": [each.source for each in mcp.servers],
         }
         settings.check_come_from_plugins(sources, self.environment)
-        scripts = scripts_of(hooks, offer.project, [*trust.programs_in(files), *commands_of(mcp.servers)])
+        env_file = [
+            shlex.quote(str(self.directory / name)) for name in [self.environment.get("CLAUDE_ENV_FILE")] if name
+        ]
+        scripts = scripts_of(hooks, offer.project, [*trust.programs_in(files), *commands_of(mcp.servers), *env_file])
         policy = Policy(
             project=str(offer.project),
             home=str(settings.anchors.home),

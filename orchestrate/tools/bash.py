@@ -52,6 +52,7 @@ async def run_bash(arguments: BashArguments, call: Call) -> str:
         output=output,
         seconds=seconds,
         call_id=call.id,
+        shell=workspace.shell,
         preamble=(preamble := workspace.preamble()),
     )
     if arguments.run_in_background:

@@ -1,11 +1,14 @@
 """Running an agent's commands in its sandbox."""
 
 import math
-from collections.abc import Awaitable, Callable, Mapping
-from contextlib import AsyncExitStack, nullcontext
+import os
+import shlex
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import trio
 
@@ -34,6 +37,24 @@ class Confinement:
     """For an agent that works in the user's own checkout."""
 
 
+@dataclass(frozen=True)
+class Prepared:
+    environment: Mapping[str, str]
+    definitions: str
+    """Shell code with the aliases and functions that the command names."""
+    works_outside: bool
+    """Whether it has those outside the sandbox too."""
+
+
+class UsersShell(Protocol):
+    """What the user's start-up files set up."""
+
+    async def capture(self) -> None:
+        """Run them, unless that has been done."""
+
+    async def prepare(self, command: RunsCommand, environment: Mapping[str, str]) -> Prepared: ...
+
+
 async def run_command(
     confinement: Confinement | None,
     command: str,
@@ -44,13 +65,46 @@ async def run_command(
     seconds: float,
     preamble: str = "",
     call_id: str = "",
+    shell: UsersShell | None = None,
 ) -> Finished:
     """`run_shell`, in the sandbox if there is one. If that cannot be set up, the command does not run at all.
 
     `preamble` is shell code of our own, which has no say in whether the command is excluded.
     """
     access = RunsCommand(command, cwd)
-    outside = partial(run_shell, preamble + command, cwd=cwd, environment=environment, output=output, seconds=seconds)
+    prepared = await shell.prepare(access, environment) if shell else Prepared(environment, "", works_outside=False)
+    with _loading(prepared.definitions, output) as loading:
+        script = preamble + (loading if prepared.works_outside else "") + command
+        outside = partial(run_shell, script, cwd=cwd, environment=prepared.environment, output=output, seconds=seconds)
+        return await _run(
+            confinement, access, outside, preamble + loading, prepared.environment, output, seconds, call_id
+        )
+
+
+@contextmanager
+def _loading(definitions: str, output: Path) -> Iterator[str]:
+    """From a file, since nvm's are too long for an argument. Beside `output`, commands can read it and not write."""
+    if not definitions:
+        yield ""
+        return
+    output.parent.mkdir(parents=True, exist_ok=True)
+    (file := output.with_suffix(".sh")).write_bytes(os.fsencode(definitions))
+    try:
+        yield f". {shlex.quote(str(file))}\n"  # An alias takes effect on the next line.
+    finally:
+        file.unlink(missing_ok=True)
+
+
+async def _run(
+    confinement: Confinement | None,
+    access: RunsCommand,
+    outside: Callable[[], Awaitable[Finished]],
+    preamble: str,
+    environment: Mapping[str, str],
+    output: Path,
+    seconds: float,
+    call_id: str,
+) -> Finished:
     if not confinement or not await trio.to_thread.run_sync(confinement.covers, access):
         return await outside()
     questions, is_due_again = confinement.questions, False
@@ -69,7 +123,7 @@ async def run_command(
                 return finished
     finally:
         if questions and not is_due_again:
-            questions.once.pop(command, None)
+            questions.once.pop(access.command, None)
 
 
 async def _run_inside(

@@ -17,7 +17,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.processes.shell import excerpt
 from orchestrate.text import safe_name, well_formed
 from orchestrate.tools.background import BackgroundCommands
-from orchestrate.tools.confinement import Confinement
+from orchestrate.tools.confinement import Confinement, UsersShell
 
 if TYPE_CHECKING:
     from orchestrate.tools.checkpoints.recorder import Recorder
@@ -72,6 +72,7 @@ class Workspace:
     """Folders that are meant as they are named, even inside an alias: a copy lacks the skills that git ignores."""
     background: BackgroundCommands | None = None
     confinement: Confinement | None = None
+    shell: UsersShell | None = None
     users_path: str | None = None
     """PATH as the user has it. The one in `environment` may lead into a worktree."""
     preamble: Callable[[], str] = field(default=lambda: "")

@@ -16,8 +16,9 @@ def deaf(monkeypatch):
 
     async def wait_readable(file):
         descriptor = file if isinstance(file, int) else file.fileno()
-        is_named = os.readlink(f"/proc/self/fd/{descriptor}").startswith("/")  # noqa: PTH115
-        await (trio.sleep_forever() if is_named else real(file))
+        if os.readlink(f"/proc/self/fd/{descriptor}").startswith("/"):  # noqa: PTH115 (a pipe with a name)
+            await trio.sleep_forever()
+        await real(file)
 
     monkeypatch.setattr(trio.lowlevel, "wait_readable", wait_readable)
     monkeypatch.setattr(fifos, "RETRY_SECONDS", 0.01)

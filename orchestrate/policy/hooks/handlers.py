@@ -25,6 +25,7 @@ from orchestrate.policy.hooks.scripts import filled_in
 from orchestrate.policy.hooks.verdict import SILENCE, HookError, Verdict, clipped, read_output, refusing
 from orchestrate.processes.shell import run_shell
 from orchestrate.store import fifos
+from orchestrate.store.files import make_private_folder
 from orchestrate.text import MB, one_line, packaged_text
 
 _BLOCKING_EXIT_CODE = 2
@@ -64,6 +65,8 @@ class HookContext:
     functions: Sequence[HookFunction] = ()
     call_tool: Callable[[str, str, dict[str, Any]], Awaitable[str]] = _no_server
     """Takes an MCP server, one of its tools and the input. Raises OrchestrateError."""
+    env_file: Path | None = None
+    """Where hooks that run at the start write exports for later commands."""
 
 
 async def run_handler(hook: Hook, given: Mapping[str, Any], means: HookContext, timer: trio.CancelScope) -> Verdict:
@@ -86,6 +89,10 @@ async def _run_command(hook: Hook, command: Command, given: Mapping[str, Any], m
         script = f"exec {shlex.join(filled_in(word, command, means.project) for word in (script, *command.args))}"
     places = {"CLAUDE_PROJECT_DIR": str(means.project), "ORCHESTRATE_AGENT_DIR": str(given["cwd"])}
     places |= command.variables
+    if means.env_file and hook.event in ("SessionStart", "Setup"):
+        make_private_folder(means.env_file.parent)
+        means.env_file.touch()
+        places["CLAUDE_ENV_FILE"] = str(means.env_file)
     try:
         exited = await _run_process(
             script, _encode(given), cwd=means.project, environment={**means.environment, **places}, folder=means.folder

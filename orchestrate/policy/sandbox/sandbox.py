@@ -123,7 +123,7 @@ class Sandbox:
                 if closed:
                     await self._forward({int(each.target) for each in granted if each.kind == "port"}, closed)
                 sandboxed = await trio.to_thread.run_sync(
-                    self._prepare, layout, cwd, self._variables(environment), granted, refusals, cleanup
+                    self._prepare, layout, cwd, self._variables(environment, layout), granted, refusals, cleanup
                 )
             except OSError as error:
                 raise OrchestrateError(
@@ -186,11 +186,12 @@ class Sandbox:
         listed = (each for each in self._allow_list.allowed if each.is_loopback and not self._allow_list.denies(each))
         return sorted({*self._settings.host_ports, *(each.port for each in listed if each.port)})
 
-    def _variables(self, environment: Mapping[str, str]) -> dict[str, str]:
+    def _variables(self, environment: Mapping[str, str], layout: Layout) -> dict[str, str]:
         if self._reach is SandboxAccess.HOME:
             return dict(environment)
         ours = {name: value for name, value in environment.items() if name not in self._environment}
         given = variables.passed(environment, self._settings) | ours
+        given |= {name: value for name, value in layout.variables.items() if environment.get(name) == value}
         if not self._network:
             return given
         # If the host's loopback is listed, the proxy must see such requests. It tries the agent's own servers first.
@@ -222,7 +223,7 @@ class Sandbox:
             settings = self._settings.merged_with(SandboxSettings(allow_read=paths["read"], allow_write=paths["write"]))
             inner = (Path(folder, name) for folder in paths["write"] for name in PROTECTED_NAMES)
             layout = replace(layout, read_only=(*layout.read_only, *filter(places.exists, inner)))
-            view = plan_view(layout, settings, self._environment, mounts=mounts)
+            view = plan_view(layout, settings, {**self._environment, **layout.variables}, mounts=mounts)
         for path in view.reserved:
             cleanup.enter_context(reserve(path))
         _add_git_settings(given, layout.git_settings)

@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from glob import escape
 from pathlib import Path
@@ -55,6 +55,8 @@ class Layout:
     """Stands in for the `.git` file of `root`."""
     decoded: Path | None = None
     """Holds the text of files of `root`, under the same names. What is denied there is denied here."""
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """What the user's shell adds to the user's own. They are filtered already, and may name further toolchains."""
 
     @property
     def copies(self) -> Path:

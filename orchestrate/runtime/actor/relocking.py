@@ -93,6 +93,7 @@ class Relocking:
                 environment=self.workspace.environment,
                 output=self.workspace.outputs / f"lock-{secrets.token_hex(4)}.txt",
                 seconds=self.seconds,
+                shell=self.workspace.shell,
             )
         return finished.exit_code == 0
 

@@ -14,6 +14,7 @@ from orchestrate.checks.commands import ProjectCommands, command_environment
 from orchestrate.checks.installs import sandbox_for_packages
 from orchestrate.checks.sandbox_questions import SandboxQuestions
 from orchestrate.checks.sandboxing import confine, new_sandbox
+from orchestrate.checks.shell.setup import ShellSetup
 from orchestrate.config.names import LEAD
 from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.gate import Gate
@@ -158,6 +159,7 @@ class Workplace(Feature):
             originals=tuple(map(Path, run.policy.extensions.folders)),
             background=self._commands,
             confinement=confinement,
+            shell=ShellSetup(run, lambda: gate.permissions, worktree),
             users_path=run.environment.get("PATH", ""),
             preamble=self._path_preamble,
             may_list=lambda path: gate.permissions.may_list(path),

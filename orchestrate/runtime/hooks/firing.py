@@ -9,6 +9,7 @@ from typing import Any
 import trio
 
 from orchestrate.agents.framing import reminder
+from orchestrate.checks.shell.snapshot import env_file_of_hooks
 from orchestrate.config.names import LEAD, MAIN, RUNTIME, is_disposable
 from orchestrate.errors import OrchestrateError
 from orchestrate.events import HookStarted
@@ -37,7 +38,7 @@ class RunHooks:
         self.role: str | None = None
         self.around_hooks: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
         environment = run.environment_without_keys
-        environment.pop("CLAUDE_ENV_FILE", None)  # It would be that of a Claude Code in which we were started.
+        environment.pop("CLAUDE_ENV_FILE", None)  # No hook is to write to the caller's.
         means = HookContext(
             Path(run.policy.project),
             environment,
@@ -45,6 +46,7 @@ class RunHooks:
             self._consult,
             functions,
             self._call_tool,
+            env_file_of_hooks(run),
         )
         self.engine = Engine(means, self)
         self.engine.use(hook for hook in run.policy.hooks if hook.agent is None)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import trio
 
+from orchestrate.checks.shell.snapshot import forget_snapshot
 from orchestrate.concurrency import in_background
 from orchestrate.config.home import user_home
 from orchestrate.errors import OrchestrateError
@@ -20,12 +21,14 @@ _SECONDS_BETWEEN_LOOKS = 2
 async def session(hooks: RunHooks) -> AsyncIterator[None]:
     run = hooks.run
     settings = stamps_of(_settings_files(run) if hooks.has("ConfigChange") else ())
+    forget_snapshot(run)  # That of an execution that was killed.
     try:
         async with hooks.engine.running(), in_background(*([partial(_watch, hooks, settings)] if settings else [])):
             await _start(hooks)
             yield
             await _report_changes(hooks, settings)
     finally:
+        forget_snapshot(run)
         with trio.CancelScope(shield=True):  # Each hook has its timeout.
             await hooks.fire("SessionEnd", reason="prompt_input_exit" if run.record.kind == "chat" else "other")
 

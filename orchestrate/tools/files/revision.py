@@ -29,6 +29,8 @@ def revise(path: Path, call: Call, change: Callable[[str], str], part: str = "")
     If only a `part` of the text is replaced, it is enough that a command has shown that.
     """
     workspace = call.workspace
+    if workspace.shell:  # Start-up files run outside the sandbox, and may read this file.
+        trio.from_thread.run(workspace.shell.capture)
     with open_real_folder(path.parent, create=True) as folder, _one_writer_in(folder):
         before, encoding = _load(path, label(path, workspace)) if path.exists() else (None, Encoding())
         is_known = before is None or _check_seen(path, before, part, workspace)
@@ -112,8 +114,8 @@ def _explaining_encoding(name: str, encoding: Encoding) -> Iterator[None]:
         raise ToolError(f"{name} is damaged {encoding.codec}. Repair it with a shell command.") from error
     except UnicodeEncodeError as error:
         raise ToolError(
-            f"{name} seems to be in {encoding.name}, which cannot hold {error.object[error.start]!r}. Nothing was written. "
-            "Write that character as an escape, leave it out, or convert the file to UTF-8 first."
+            f"{name} seems to be in {encoding.name}, which cannot hold {error.object[error.start]!r}. "
+            "Nothing was written. Write that character as an escape, leave it out, or convert the file to UTF-8 first."
         ) from error
 
 
