@@ -1,7 +1,8 @@
-"""Batch files: a job per line of JSON."""
+"""Batch files: a job per line of JSON, or a JSON array of jobs."""
 
 import hashlib
 import os
+from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import msgspec
 
 from orchestrate.errors import UsageError
-from orchestrate.formats import json_lines
+from orchestrate.formats import json_array, json_lines
 from orchestrate.formats.fields import Keys, describe_value, read_system_text, read_trimmed
 from orchestrate.text import MB, one_line, read_user_file
 
@@ -40,25 +41,33 @@ class BatchJob(msgspec.Struct, frozen=True):
 def read_batch(path: Path, directory: Path) -> list[BatchJob]:
     """A `cwd` is relative to `directory`. Any fault is a `UsageError` that names the line."""
     text = read_user_file(path, max_bytes=MAX_BATCH_BYTES)
-    if not text.strip():
-        raise UsageError(f"{path} has no jobs. {_SHAPE}")
     locate = cache(partial(_locate, directory))
     jobs: list[BatchJob] = []
-    line_of: dict[str, int] = {}
-    for number, written in json_lines(text, str(path), most=MAX_JOBS, noun="jobs", shape=_SHAPE):
-        fields = _read_job(written, path, number)
-        if (first := line_of.setdefault(fields["id"], number)) != number:
+    place_of: dict[str, str] = {}
+    for place, written in _entries(text, path):
+        fields = _read_job(written, path, place)
+        if (first := place_of.setdefault(fields["id"], place)) != place:
             raise UsageError(
-                f"{path}, line {number}: the id {one_line(fields['id'])!r} is repeated from line {first}. "
-                "Give each job its own."
+                f"{path}, {place}: the id {one_line(fields['id'])!r} is repeated from {first}. Give each job its own."
             )
         if "isolation" in fields:
             fields["isolated"] = fields.pop("isolation")
         jobs.append(BatchJob(fields.pop("id"), fields.pop("prompt"), locate(fields.pop("cwd", ".")), fields))
+    if not jobs:
+        raise UsageError(f"{path} has no jobs. {_SHAPE}")
     return jobs
 
 
-def _read_job(written: object, path: Path, number: int) -> dict[str, Any]:
+def _entries(text: str, path: Path) -> Iterator[tuple[str, object]]:
+    """Each with its place in the file."""
+    if text.lstrip().startswith("["):
+        values = json_array(text, str(path), most=MAX_JOBS, noun="jobs")
+        return ((f"job {number}", each) for number, each in enumerate(values, 1))
+    lines = json_lines(text, str(path), most=MAX_JOBS, noun="jobs", shape=_SHAPE)
+    return ((f"line {number}", each) for number, each in lines)
+
+
+def _read_job(written: object, path: Path, place: str) -> dict[str, Any]:
     try:
         if not isinstance(written, dict):
             raise UsageError(f"found {'null' if written is None else describe_value(written)}. {_SHAPE}")
@@ -66,7 +75,7 @@ def _read_job(written: object, path: Path, number: int) -> dict[str, Any]:
         if missing := next((key for key in ("id", "prompt") if key not in fields), None):
             raise UsageError(f"{missing!r} is missing or blank. {_SHAPE}")
     except UsageError as error:
-        raise UsageError(f"{path}, line {number}: {error}") from error
+        raise UsageError(f"{path}, {place}: {error}") from error
     return fields
 
 

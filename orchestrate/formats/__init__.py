@@ -136,6 +136,15 @@ def json_lines(text: str, source: str, *, most: int, noun: str, shape: str = "")
             raise UsageError(f"{error} {shape}".rstrip()) from error
 
 
+def json_array(text: str, source: str, *, most: int, noun: str) -> list[object]:
+    """The spelled values of a text that begins with a bracket."""
+    values = _parse(_json, text, source)
+    assert isinstance(values, list)
+    if len(values) > most:
+        raise UsageError(f"{source}: it has more {noun} than the limit of {most:,}. Split the file.")
+    return values
+
+
 def parse_yaml(text: str, source: str, *, first_line: int = 1) -> object:
     """Read one YAML 1.2 document that starts on `first_line` of `source`. Aliases may expand it to 1 MB."""
     return plain(_parse(partial(_yaml, max_bytes=MB), text, source, first_line))

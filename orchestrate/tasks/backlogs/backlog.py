@@ -1,14 +1,16 @@
 """What all kinds of backlog have in common."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from orchestrate.errors import UsageError
 from orchestrate.formats import as_written
 from orchestrate.formats.fields import describe_value, fold_key
+from orchestrate.tasks.limits import Expansion
 from orchestrate.tasks.task import Checkbox
-from orchestrate.text import one_line
+from orchestrate.text import listing, one_line
 
 Standing = Literal["open", "blocked", "done", "held", "dropped"]
 """What waits for a `held` item is held too. A `dropped` one will never be done, so it holds up nothing.
@@ -23,6 +25,7 @@ _STATUSES: dict[Standing, str] = {
     "dropped": "cancelled canceled tombstone deleted wontfix duplicate obsolete skipped",
 }
 _STANDINGS = {status: standing for standing, statuses in _STATUSES.items() for status in statuses.split()}
+PRIORITIES = {"critical": 2, "high": 1, "medium": 0, "low": -1}
 
 
 class State(NamedTuple):
@@ -89,6 +92,23 @@ class Record:
         """A status that is not known holds the item back, since doing it costs money."""
         status = self.text("status").lower() or "open"
         return State(_STANDINGS.get(fold_key(status), "held"), f"status {one_line(status, 40)!r}")
+
+
+def with_distinct_ids(items: Sequence[Item], notes: list[str]) -> Backlog:
+    """Models and merges repeat ids. A repeat gets `~2`. What names it waits for all those above, or else for all."""
+    twins: dict[str, list[str]] = defaultdict(list)
+    for item in items:
+        twins[item.id].append(f"{item.id}~{len(twins[item.id]) + 1}" if twins[item.id] else item.id)
+    above: dict[str, list[str]] = defaultdict(list)
+    distinct, expansion = [], Expansion()
+    for item in items:
+        waits_for = [each for name in item.waits_for for each in above.get(name) or twins.get(name) or [name]]
+        expansion.add(dependencies=len(waits_for))
+        parent = above[item.parent][-1] if item.parent and above.get(item.parent) else item.parent
+        above[item.id].append(own_id := twins[item.id][len(above[item.id])])
+        distinct.append(replace(item, id=own_id, waits_for=waits_for, parent=parent))
+    renamed = [each for ids in twins.values() for each in ids[1:]]
+    return Backlog(distinct, [*notes, f"Repeated ids have been told apart: {listing(renamed)}."] if renamed else notes)
 
 
 def paragraphs(*texts: str) -> str:

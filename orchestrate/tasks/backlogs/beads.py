@@ -1,9 +1,10 @@
-"""Beads' `issues.jsonl`: an issue per line."""
+"""Beads' `issues.jsonl`: an issue per line. `bd export` prints the same."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from pathlib import Path
 
 from orchestrate.errors import UsageError
 from orchestrate.formats.fields import fold_key
@@ -21,10 +22,25 @@ _LOOSE_EDGES = (
 _EDGES = {fold_key(each): each for each in ("blocks", "parent-child", *_CONDITIONAL_EDGES, *_LOOSE_EDGES.split())}
 _MOST_STRANGE_EDGES = 10
 _USUAL_PRIORITY = 2
+_CHILD_ID = re.compile(r"(?P<parent>.+)\.[0-9]+")
+_EXPORT = "bd export | orchestrate run --plan -"
 
 
 def is_issue(data: object) -> bool:
     return isinstance(data, dict) and (record := Record(data)).has("issue_type") and not record.has("subject")
+
+
+def refuse_database(path: Path) -> None:
+    """For what is in `.beads` and is no export: a folder, a database, or a file that is missing or empty."""
+    if ".beads" in path.parts and not (path.is_file() and path.suffix not in ("", ".db") and path.stat().st_size):
+        raise UsageError(f"{path} is not an export of Beads, which keeps its issues in a Dolt database. Try: {_EXPORT}")
+
+
+def about_staleness(path: Path) -> tuple[str, ...]:
+    is_beside_dolt = path.parent.name == ".beads" and any(path.parent.glob("*dolt/"))
+    return (
+        f"{path.name}: Beads keeps its issues in Dolt, so this may be out of date. Try: {_EXPORT}",
+    ) * is_beside_dolt
 
 
 def read_beads(entries: Iterable[tuple[str, object]]) -> Backlog:
@@ -69,13 +85,16 @@ def _item(record: Record, edges: list[tuple[str, str]]) -> Item:
     subject, kind = record.required("title"), record.text("issue_type").lower()
     priority = re.fullmatch(r"[Pp]?([0-9])(?:\.0)?", record.text("priority"))
     metadata = {"type": kind, "labels": [each for each in record.several("labels") if isinstance(each, str)]}
+    child = _CHILD_ID.fullmatch(item_id := record.required("id"))  # Its id may be all that names its parent.
     return Item(
-        id=record.required("id"),
+        id=item_id,
         subject=subject,
         state=_state(record, kind),
         description=record.description(_SECTIONS),
         waits_for=[other for relation, other in edges if relation == "blocks"],
-        parent=next((other for relation, other in edges if relation == "parent-child"), None),
+        parent=next(
+            (other for relation, other in edges if relation == "parent-child"), child["parent"] if child else None
+        ),
         is_group=kind in _GROUPS,
         priority=_USUAL_PRIORITY - int(priority[1]) if priority else 0,
         metadata={key: value for key, value in metadata.items() if value},

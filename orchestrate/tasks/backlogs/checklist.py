@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from orchestrate.errors import UsageError
 from orchestrate.formats import MAX_DEPTH
 from orchestrate.tasks.backlogs.backlog import Backlog, Item, State, paragraphs
+from orchestrate.tasks.backlogs.numbering import is_part_of, number_of
 from orchestrate.tasks.limits import MAX_TASKS, Expansion, check_task_count
 from orchestrate.tasks.task import Checkbox
 from orchestrate.text import listing
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from markdown_it.token import Token
 
 _BOX = r"\[ ?+(?P<mark>[xX✓✔~/>!?-]?) ?\]\*?(?:[ \t\xa0]++(?=\S)|(?=\w))"
-OPEN_MARKS = ("", "/")
 _ITEM = re.compile(_BOX)
 ITEM_LINE = re.compile(rf"^(?P<indent>[ \t\xa0>]*+)(?:[-*+]|[0-9]{{1,9}}[.)])[ \t\xa0]*+{_BOX}", re.MULTILINE)
 _BULLET_WITHOUT_SPACE = re.compile(rf"^[ \t>]*+[-*+](?={_BOX})", re.MULTILINE)
@@ -48,7 +48,7 @@ _REVIEW_HEADING = re.compile("checklist|criteria|definition of done", re.IGNOREC
 
 @dataclass(frozen=True)
 class Box:
-    """An item with a checkbox. Whatever is nested in it, further checkboxes too, is its `details`."""
+    """An item with a checkbox. Whatever is nested in it is its `details`: checkboxes too, but not numbered parts."""
 
     lines: range
     mark: str
@@ -76,6 +76,11 @@ def is_checklist(text: str) -> bool:
         return False
     is_quoted = first["indent"] or any(quotes in text[: first.start()] for quotes in ('"""', "'''"))
     return not (is_quoted and _SUBJECT_KEY.search(text))
+
+
+def open_marks_of(text: str) -> tuple[str, ...]:
+    """Kiro marks a task that is under way or queued as other lists mark one that is set aside."""
+    return ("", "/", "-", "~") if "_Requirements:" in text else ("", "/")
 
 
 def unticked_in(text: str) -> bool:
@@ -130,7 +135,9 @@ def _boxes(tokens: Sequence["Token"], lines: Sequence[str]) -> Iterator[Box]:
             marked += [line] if box and not _STRUCK_OUT.fullmatch(token.content, box.end()) else []
         elif box:
             start, read_up_to = _span(outer)
-            details = textwrap.dedent("\n".join(lines[_span(block)[1] : read_up_to])).strip("\n").rstrip()
+            parts = _lines_of_parts(tokens, index, token.content[box.end() :], read_up_to)
+            own = (lines[number] for number in range(_span(block)[1], read_up_to) if number not in parts)
+            details, read_up_to = textwrap.dedent("\n".join(own)).strip("\n").rstrip(), min(parts, default=read_up_to)
             context = paragraphs(*(text for heading in headings for text in heading.texts))
             expansion.add(characters=len(context))
             text = " ".join(token.content[box.end() :].split())
@@ -144,6 +151,20 @@ def _boxes(tokens: Sequence["Token"], lines: Sequence[str]) -> Iterator[Box]:
             headings[0].texts.append(token.content)
         elif headings[-1].level > 1 and not (block.level and outer.type != "blockquote_open"):
             headings[-1].texts.append(token.content)
+
+
+def _lines_of_parts(tokens: Sequence["Token"], index: int, text: str, end: int) -> set[int]:
+    """Of the items such as 2.1 that are nested in the item 2, whose text is at `index`."""
+    parts: set[int] = set()
+    for later in range(index + 1, len(tokens)) if number_of(text) else ():
+        if (token := tokens[later]).type != "inline":
+            continue
+        if _span(token)[0] >= end:
+            break
+        box = _ITEM.match(token.content) if (outer := tokens[later - 2]).type == "list_item_open" else None
+        if box and is_part_of(token.content[box.end() :], text):
+            parts.update(range(*_span(outer)))
+    return parts
 
 
 def _span(token: "Token") -> list[int]:
@@ -160,19 +181,23 @@ class _Entry:
     stories: list[str]
     state: State
     waits_for: list[str] = field(default_factory=list)
+    parent: str | None = None
+    is_group: bool = False
 
 
 def read_checklist(text: str) -> Backlog:
     boxes, lookalikes = find_boxes(text)
     families = _id_families(boxes)
-    entries = [_entry(box, families) for box in boxes]
+    open_marks = open_marks_of(text)
+    entries = [_entry(box, families, open_marks) for box in boxes]
     _drop_reviews(entries)
     renamed = _give_ids(entries)
+    half_done = _group_by_number(entries)
     expansion = Expansion()
     _read_dependencies(entries, expansion)
     _chain(_in_workable_order(entries), expansion)
 
-    half_done = [each.id for each in entries if each.state.standing == "done" and unticked_in(each.box.details)]
+    half_done += [each.id for each in entries if each.state.standing == "done" and unticked_in(each.box.details)]
     findings = {
         "Left out (a checkbox that is no item of a list, as in code or a comment)": [
             f"line {number}" for number in lookalikes
@@ -216,7 +241,7 @@ def _id_families(boxes: Sequence[Box]) -> set[str]:
     return {"T", "T-", *(family for family, count in Counter(map(_family, ids)).items() if count > 1)}
 
 
-def _entry(box: Box, families: set[str]) -> _Entry:
+def _entry(box: Box, families: set[str], open_marks: Sequence[str]) -> _Entry:
     struck = _STRUCK_OUT.fullmatch(box.text)
     labels, text = _labels(struck[1] if struck else box.text)
     item_id = ""
@@ -225,14 +250,14 @@ def _entry(box: Box, families: set[str]) -> _Entry:
         labels += more
     text, is_marked_last = _PARALLEL.subn("", text)
     stories = [label for label in labels if label != "P"]
-    state = _state(box.mark)
+    state = _state(box.mark, open_marks)
     if state.standing != "done" and (struck or _STRUCK_OUT.fullmatch(text)):
         state = State("dropped", "struck out")
     return _Entry(box, item_id, text or box.text, "P" in labels or bool(is_marked_last), stories, state)
 
 
-def _state(mark: str) -> State:
-    if mark in OPEN_MARKS:
+def _state(mark: str, open_marks: Sequence[str]) -> State:
+    if mark in open_marks:
         return State("open")
     return State("done") if mark in "xX✓✔" else State("held", f"marked [{mark}]")
 
@@ -260,6 +285,22 @@ def _give_ids(entries: Sequence[_Entry]) -> list[str]:
             entry.id += f"~{count}"
             renamed.append(entry.id)
     return renamed
+
+
+def _group_by_number(entries: Sequence[_Entry]) -> list[str]:
+    """Makes 2 the parent of the 2.1 that follows it. Returns the ticked parents that have open parts."""
+    above: list[_Entry] = []
+    half_done: dict[str, None] = {}
+    for entry in entries:
+        while above and not is_part_of(entry.box.text, above[-1].box.text):
+            above.pop()
+        if above:
+            entry.parent, above[-1].is_group = above[-1].id, True
+            if entry.state.standing == "open" and above[-1].state.standing != "open":
+                entry.state = above[-1].state
+                half_done |= {above[-1].id: None} if entry.state.standing == "done" else {}
+        above.append(entry)
+    return list(half_done)
 
 
 def _read_dependencies(entries: Sequence[_Entry], expansion: Expansion) -> None:
@@ -304,15 +345,17 @@ def _in_workable_order(entries: Sequence[_Entry]) -> list[_Entry]:
 
 
 def _chain(entries: Sequence[_Entry], expansion: Expansion) -> None:
-    """Each step waits for the one before. A step is an item or a row of [P] items; with no [P] at all, a section."""
+    """Each step waits for the one before. A step is an item or a row of [P] items; with no [P] or number, a section."""
     has_marks = any(entry.is_parallel for entry in entries)
 
     def step_of(entry: _Entry) -> tuple[int, str]:
-        return entry.box.section, entry.id if has_marks and not entry.is_parallel else ""
+        is_ordered = has_marks or entry.id.partition("~")[0] == number_of(entry.box.text)
+        return entry.box.section, entry.id if is_ordered and not entry.is_parallel else ""
 
     latest_open: list[str] = []
     latest_done: list[str] = []
-    for _, group in groupby((entry for entry in entries if entry.state.standing in ("open", "done")), step_of):
+    work = (entry for entry in entries if entry.state.standing in ("open", "done") and not entry.is_group)
+    for _, group in groupby(work, step_of):
         step = list(group)
         still_open = [entry for entry in step if entry.state.standing == "open"]
         expansion.add(dependencies=len(still_open) * (len(latest_open) + len(latest_done)))
@@ -331,6 +374,8 @@ def _item(entry: _Entry, checkbox: Checkbox) -> Item:
         state=entry.state,
         description=paragraphs(entry.box.details, stories and f"User story: {stories}", entry.box.context),
         waits_for=entry.waits_for,
+        parent=entry.parent,
+        is_group=entry.is_group,
         files=tuple(dict.fromkeys(path for path in paths if "." in path.rpartition("/")[2])),
         metadata={"story": stories} if stories else {},
         checkbox=checkbox,

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from orchestrate.errors import UsageError
 from orchestrate.formats import json_lines, parse_spelled
 from orchestrate.tasks.backlogs.backlog import Backlog
-from orchestrate.tasks.backlogs.beads import is_issue, read_beads
+from orchestrate.tasks.backlogs.backlog_md import is_task_file, read_task_file, read_task_folder, tasks_folder_in
+from orchestrate.tasks.backlogs.beads import about_staleness, is_issue, read_beads, refuse_database
 from orchestrate.tasks.backlogs.checklist import is_checklist, read_checklist
 from orchestrate.tasks.backlogs.resolution import resolve
 from orchestrate.tasks.backlogs.task_master import read_task_master, tags_of
@@ -26,7 +27,11 @@ _CHECKLIST_SHAPE = "In Markdown, each task is a line like '- [ ] Add a test'."
 
 def read_plan(path: Path, tag: str | None = None) -> Plan:
     """Every task comes back with an id and all its blockers. Any fault is a `UsageError` that names the file."""
+    refuse_database(path)
+    if path.is_dir():
+        return _imported(path, tag, partial(read_task_folder, tasks_folder_in(path)))
     plan = _parse(read_user_file(path, max_bytes=MAX_PLAN_BYTES), path, tag)
+    plan = replace(plan, notes=(*plan.notes, *about_staleness(path)))
     is_from_checklist = any(task.checkbox for task in plan.tasks)
     return replace(plan, checklist=well_formed(str(path))) if is_from_checklist else plan
 
@@ -43,6 +48,8 @@ def _parse(text: str, path: Path, tag: str | None) -> Plan:
     if _JSON_LINES.match(text):
         lines = json_lines(text, str(path), most=MAX_TASKS, noun="issues")
         return _imported(path, tag, partial(read_beads, [(f"line {number}", each) for number, each in lines]))
+    if is_task_file(text):
+        return _imported(path, tag, partial(read_task_file, text))
     if is_checklist(text):
         return _imported(path, tag, partial(read_checklist, text))
     with naming(path):

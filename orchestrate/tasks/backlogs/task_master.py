@@ -6,13 +6,12 @@ from dataclasses import replace
 from orchestrate.errors import UsageError
 from orchestrate.formats import plain
 from orchestrate.formats.fields import read_trimmed
-from orchestrate.tasks.backlogs.backlog import Backlog, Item, Record
+from orchestrate.tasks.backlogs.backlog import PRIORITIES, Backlog, Item, Record, with_distinct_ids
 from orchestrate.tasks.limits import check_task_count
 from orchestrate.text import did_you_mean, listing, one_line
 
 _MASTER = "master"
 _SECTIONS = {"details": "Details", "testStrategy": "How to test it", "acceptanceCriteria": "Acceptance criteria"}
-_PRIORITIES = {"critical": 2, "high": 1, "medium": 0, "low": -1}
 
 
 def tags_of(data: object) -> dict[str, list[object]] | None:
@@ -35,7 +34,7 @@ def read_task_master(tags: dict[str, list[object]], wanted: str | None) -> Backl
     items = list(_items(tags[tag], None))
     others = listing(one_line(each) for each in filled if each != tag)
     note = f"This is the tag {one_line(tag)!r}. Left out, unless --tag picks one: {others}."
-    return Backlog(items, [note] if others else [])
+    return with_distinct_ids(items, [note] if others else [])
 
 
 def _chosen(tags: dict[str, list[object]], filled: list[str], wanted: str | None) -> str:
@@ -79,7 +78,7 @@ def _item(record: Record, position: int, parent: Item | None) -> Item:
         waits_for=[_name(each) for each in record.several("dependencies")],
         parent=parent.id if parent else None,
         is_group=bool(record.several("subtasks")),
-        priority=_PRIORITIES.get(record.text("priority").lower(), parent.priority if parent else 0),
+        priority=PRIORITIES.get(record.text("priority").lower(), parent.priority if parent else 0),
     )
 
 

@@ -4,10 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import takewhile
 
-from orchestrate.tasks.backlogs.checklist import ITEM_LINE, OPEN_MARKS, Box, find_boxes, written_id
+from orchestrate.tasks.backlogs.checklist import ITEM_LINE, Box, find_boxes, open_marks_of, written_id
+from orchestrate.tasks.backlogs.numbering import is_part_of
 from orchestrate.tasks.task import Checkbox
-from orchestrate.text import BYTE_ORDER_MARKS
+from orchestrate.text import BYTE_ORDER_MARKS, decode_text
 
 _LINE_END = re.compile(r"(\r\n|\r|\n)")
 _BOX = re.compile(r"\[[^\]]*\]")
@@ -35,11 +37,18 @@ class ChecklistFile:
 
     def tick(self, checkbox: Checkbox) -> bool:
         """With the steps that are nested in it. Returns False if the item is no longer there."""
-        box = _find(_boxes("\n".join(map(_unticked, self._lines))), checkbox)
-        for index in box.marked_lines if box else ():
-            if _mark_of(self._lines[index]) in OPEN_MARKS:
-                self._lines[index] = _marked(self._lines[index], "x")
-        return box is not None
+        text = "\n".join(map(_unticked, self._lines))
+        if self._codec == "cp1252":  # That keeps any bytes, but the words must be read as the plan's were.
+            text = decode_text(text.encode(self._codec, "surrogateescape"), errors="replace")
+        if not (box := _find(boxes := _boxes(text), checkbox)):
+            return False
+        open_marks = open_marks_of(text)
+        for each, parts in [(box, []), *_parents(boxes, box)]:
+            if all(_mark_of(self._lines[part.lines.start]) not in open_marks for part in parts):
+                for index in each.marked_lines:
+                    if _mark_of(self._lines[index]) in open_marks:
+                        self._lines[index] = _marked(self._lines[index], "x")
+        return True
 
     def marks(self) -> dict[ItemLine, str]:
         return {name: _mark_of(self._lines[index]) or "" for index, name in self._items()}
@@ -86,3 +95,12 @@ def _find(boxes: Sequence[Box], wanted: Checkbox) -> Box | None:
     if not alike and (item_id := written_id(wanted.text)):
         alike = [box for box in boxes if written_id(box.text) == item_id]
     return alike[0] if len(alike) == 1 and not wanted.is_ambiguous else None
+
+
+def _parents(boxes: Sequence[Box], box: Box) -> Iterator[tuple[Box, list[Box]]]:
+    """Each with all its parts, the nearest first."""
+    for index in reversed(range(boxes.index(box))):
+        if is_part_of(box.text, (parent := boxes[index]).text):
+            parts = list(takewhile(lambda each: is_part_of(each.text, parent.text), boxes[index + 1 :]))
+            if box in parts:
+                yield parent, parts

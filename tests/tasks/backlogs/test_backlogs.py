@@ -239,7 +239,6 @@ def test_neither_the_name_nor_the_way_of_saving_matters(read, text):
         ("My issues\n\n" + BEADS, None, "line 1: invalid JSON"),
         (beads(issue("a\nb")), None, "cannot be a task id"),
         (beads(issue("a", status="deferred")), None, "no task that can be done.*'deferred'"),
-        (json.dumps({"tasks": [master(1), master("1")]}), None, "the id '1' is repeated"),
         (json.dumps({"a": {"tasks": TASKS}, "b": {"tasks": TASKS}}), None, "no tag 'master'. Give --tag one of: a, b"),
         (TASK_MASTER, "trail", "Did you mean 'trial'?"),
         (SPEC_KIT, "trial", "Leave out --tag"),
