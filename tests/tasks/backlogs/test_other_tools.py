@@ -1,6 +1,7 @@
 """Kiro's lists, Backlog.md, repeated ids in Task Master, Beads' dotted ids and Dolt, and a batch that is an array."""
 
 import json
+import re
 from textwrap import indent
 
 import pytest
@@ -9,6 +10,7 @@ from orchestrate.batch.file import read_batch
 from orchestrate.errors import UsageError
 from orchestrate.tasks.backlogs.plan_file import read_plan
 from orchestrate.tasks.backlogs.ticking import ChecklistFile
+from tests.support.repos import git
 
 SAVED = {
     "clean": str.encode,
@@ -156,3 +158,12 @@ def test_a_batch_may_be_an_array(save, tmp_path):
     ):
         with pytest.raises(UsageError, match=problem):
             read_batch(save("jobs.json", text), tmp_path)
+
+
+@pytest.mark.slow
+def test_a_run_ticks_all_of_a_numbered_list(user):
+    (user.repo / "tasks.md").write_text(KIRO.format(parts=PARTS))
+    git(user.repo, "add", "tasks.md")
+    git(user.repo, "commit", "-m", "Plan")
+    ran = user("run", "--plan", "tasks.md", "--json", code=0)
+    assert re.findall(r"\[(.)\]", user.show(ran.json["branch"], "tasks.md")) == ["x"] * 7
