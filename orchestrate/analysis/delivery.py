@@ -32,20 +32,26 @@ class Result:
     branch: ResultBranch
     base: str
     tip: str
+    private: Git | None = None
+    """The run's own repository, if only that has the commits."""
+
+    @property
+    def _git(self) -> Git:
+        return self.private or self.branch.checkout.git
 
     async def patch(self, *, stat: bool = False, to_read: bool = False) -> bytes:
         """One `to_read` goes through the user's diff tools, as for encrypted files, so `git apply` cannot take it."""
-        form = "--stat" if stat else "--binary"
-        if to_read and not stat:
+        form = "--stat" if stat else "--patch" if to_read else "--binary"
+        if to_read and not (stat or self.private):
             checkout = self.branch.checkout
             here = await Checkout.around(Path.cwd())  # A tool's script may be named from the top of the files.
             git = (here if here and here.common_dir == checkout.common_dir else checkout).git
             with suppress(GitError):
                 return (await git.run("diff-tree", "-r", "-M", "-p", "--textconv", self.base, self.tip)).stdout
-        return (await self.branch.checkout.git.run("diff-tree", "-r", "-M", form, self.base, self.tip)).stdout
+        return (await self._git.run("diff-tree", "-r", "-M", form, self.base, self.tip)).stdout
 
     async def files(self) -> list[ChangedFile]:
-        output = await self.branch.checkout.git.run("diff-tree", "-r", "-z", "--numstat", self.base, self.tip)
+        output = await self._git.run("diff-tree", "-r", "-z", "--numstat", self.base, self.tip)
         return [
             ChangedFile(well_formed(path), *(int(count) if count.isdigit() else None for count in counts))
             for *counts, path in (entry.split("\t", 2) for entry in output.fields)

@@ -40,6 +40,7 @@ COMMANDS = {
     "approve": Entry("Steer", "permissions.approve", "Say yes to an agent's question"),
     "deny": Entry("Steer", "permissions.deny", "Say no to an agent's question"),
     "task": Entry("Steer", "tasks.app", "Read and edit a run's tasks"),
+    "review": Entry("Finish", "review.review", "Go through a run's tasks, and keep, drop or redo each"),
     "diff": Entry("Finish", "deliver.diff", "Show what a run has landed"),
     "sync": Entry("Finish", "sync.sync", "Merge what your branch has gained into a run's branch"),
     "apply": Entry("Finish", "deliver.apply", "Merge what a run has landed into your branch"),

@@ -91,6 +91,9 @@ class ChatControls:
     async def set_model(self, model: str) -> str:
         return await self._send(mail.SetModel(well_formed(model)))
 
+    async def set_effort(self, effort: str) -> str:
+        return await self._send(mail.SetEffort(well_formed(effort)))
+
     async def set_mode(self, mode: str) -> str:
         if not (known := read_mode(mode)):
             raise UsageError(f"There is no mode {mode!r}. The modes are: {listing(MODES, len(MODES))}.")

@@ -96,6 +96,11 @@ class SetModel(_Body, frozen=True, tag="set_model"):
     model: str
 
 
+class SetEffort(_Body, frozen=True, tag="set_effort"):
+    effort: str
+    """A level, or `default`."""
+
+
 class SetMode(_Body, frozen=True, tag="set_mode"):
     mode: str
 
@@ -110,7 +115,9 @@ class Rewind(_Body, frozen=True, tag="rewind"):
     files: bool = True
 
 
-ChatControl = Interrupt | ToBackground | RunShell | Clear | Compact | SetModel | SetMode | SetCoordinator | Rewind
+ChatControl = (
+    Interrupt | ToBackground | RunShell | Clear | Compact | SetModel | SetEffort | SetMode | SetCoordinator | Rewind
+)
 """From the user to the main agent of a chat."""
 
 Body = Message | Notice | Idle | ShutdownRequest | PermissionRequest | PermissionAnswer | ChatControl
@@ -127,6 +134,8 @@ def as_typed(body: Body) -> str | None:
             return f"/compact {instructions}".rstrip()
         case SetModel(model):
             return f"/model {model}"
+        case SetEffort(effort):
+            return f"/effort {effort}"
         case SetCoordinator(is_on):
             return f"/coordinator {'on' if is_on else 'off'}"
     return "/clear" if isinstance(body, Clear) else "/rewind" if isinstance(body, Rewind) else None

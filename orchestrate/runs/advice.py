@@ -10,7 +10,7 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.store.location import without_password
 
 _ADVISED_COMMAND = re.compile(
-    r"\borchestrate (?:resume|status|watch|logs|report|diff|apply|clean|approve|deny|stop(?: --run)?|runs --all"
+    r"\borchestrate (?:resume|status|watch|logs|report|review|diff|apply|clean|approve|deny|stop(?: --run)?|runs --all"
     r"|(?:chat|exec) --resume)(?: [0-9a-f]{4,})?(?![\w-])"
 )
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from orchestrate.cli.chat import memory, overviews, past
+from orchestrate.cli.chat import changes, memory, overviews, past, requests
 from orchestrate.cli.chat.execution import ChatExecution
 from orchestrate.cli.chat.frame import Left, Menu, Option
 from orchestrate.cli.chat.view import users_words
@@ -25,6 +25,12 @@ _MODES = {
     "auto": "A model answers for you",
     "dontAsk": "Denies whatever would be asked",
     "bypassPermissions": "Asks nothing; only deny rules hold",
+}
+_EFFORTS = {
+    "default": "Left to the model",
+    "low": "The quickest and cheapest",
+    **dict.fromkeys(("medium", "high", "xhigh"), ""),
+    "max": "The slowest and most thorough",
 }
 _KEYS = {
     "Enter": "Send; in mid-turn, queue",
@@ -47,6 +53,8 @@ class Command:
     run: Callable[[ChatExecution, str], Awaitable[object]]
     arguments: str = ""
     """As help shows them. If empty, it takes none."""
+    gives_way: bool = False
+    """Many users have a skill of this name, and that is started instead."""
 
 
 async def carry_out(execution: ChatExecution, text: str) -> None:
@@ -60,7 +68,7 @@ async def carry_out(execution: ChatExecution, text: str) -> None:
 
 
 async def summaries(execution: ChatExecution | None) -> dict[str, str]:
-    """For completion. A skill that has the name of a built-in command cannot be typed."""
+    """For completion. A skill that has the name of a built-in command cannot be typed, unless that gives way."""
     own = {name: command.summary for name, command in COMMANDS.items()}
     added = await _added(execution) if execution else {}
     return own | {name: printable(one_line(f"{each.hint} {each.summary}")) for name, each in added.items()}
@@ -68,7 +76,8 @@ async def summaries(execution: ChatExecution | None) -> dict[str, str]:
 
 async def _added(execution: ChatExecution) -> dict[str, SlashCommand]:
     offered = await execution.controls.commands()
-    return {name: each for name, each in offered.items() if name.lower() not in (*COMMANDS, *_ALIASES)}
+    taken = {*_ALIASES, *(name for name, command in COMMANDS.items() if not command.gives_way)}
+    return {name: each for name, each in offered.items() if name.lower() not in taken}
 
 
 def is_exit(text: str) -> bool:
@@ -78,7 +87,8 @@ def is_exit(text: str) -> bool:
 async def _call(execution: ChatExecution, text: str, name: str, arguments: str) -> None:
     command = COMMANDS.get(_ALIASES.get(name.lower(), name.lower() or "help"))
     is_path = os.path.lexists(f"/{name}")  # As in "/tmp is full".
-    if command is None and (is_path or await execution.controls.is_command(name)):
+    may_be_skill = command is None or command.gives_way
+    if (command is None and is_path) or (may_be_skill and await execution.controls.is_command(name)):
         await execution.controls.say(text)
         return
     execution.view.add(Text(), users_words(text))
@@ -91,10 +101,10 @@ async def _call(execution: ChatExecution, text: str, name: str, arguments: str) 
 
 
 async def _help(execution: ChatExecution, _arguments: str) -> None:
-    rows = [
-        (Text.assemble((f"/{name} ", "cyan"), (each.arguments, "dim")), each.summary) for name, each in COMMANDS.items()
-    ]
-    if added := list((await _added(execution)).items()):
+    added = list((await _added(execution)).items())
+    own = {name: each for name, each in COMMANDS.items() if name not in dict(added)}
+    rows = [(Text.assemble((f"/{name} ", "cyan"), (each.arguments, "dim")), each.summary) for name, each in own.items()]
+    if added:
         rows.append((Text(), ""))
     for name, offered in added[:_MOST_IN_HELP]:
         label = plain(f"/{name} ", "cyan") + plain(one_line(offered.hint, 24), "dim")
@@ -119,6 +129,12 @@ async def _model(execution: ChatExecution, name: str) -> None:
     }
     if chosen := name or await _pick(execution, "Which model?", hints, execution.facts.settings.model):
         await execution.controls.set_model(chosen)
+
+
+async def _effort(execution: ChatExecution, name: str) -> None:
+    current = (await execution.store.record.read()).options.effort or "default"
+    if chosen := name or await _pick(execution, "How hard should the model think?", _EFFORTS, current):
+        await execution.controls.set_effort(chosen)
 
 
 async def _mode(execution: ChatExecution, name: str) -> None:
@@ -158,6 +174,20 @@ COMMANDS = {
     "memory": Command("Show the instruction files and the notes", memory.show),
     "mode": Command("Choose what is asked and what is allowed", _mode, "[MODE]"),
     "model": Command("Choose the model", _model, "[MODEL]"),
+    "effort": Command("Choose how hard the model thinks", _effort, "[LEVEL]", gives_way=True),
+    "diff": Command("Show what this chat has changed", changes.show, gives_way=True),
+    "review": Command(
+        "Have the agent review the changes here",
+        lambda execution, subject: execution.controls.say(requests.review(subject)),
+        "[WHAT]",
+        gives_way=True,
+    ),
+    "init": Command(
+        "Have the agent write the project's instruction file",
+        lambda execution, wishes: execution.controls.say(requests.init(wishes)),
+        "[WISHES]",
+        gives_way=True,
+    ),
     "plan": Command("Plan first, and change nothing until you approve", _plan, "[GOAL]"),
     "agents": Command("List the agents, and the kinds there are", overviews.agents),
     "tasks": Command("Show the todo list and the task board", overviews.tasks),

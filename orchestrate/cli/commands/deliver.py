@@ -9,17 +9,20 @@ import typer
 
 from orchestrate.analysis.delivery import Delivery
 from orchestrate.analysis.results import Observer
+from orchestrate.analysis.task_work import TaskWork, work_of
 from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run, look_in_home
+from orchestrate.cli.output.pager import Pager
 from orchestrate.cli.output.terminal import Format, plain, show, show_bytes, show_json
 from orchestrate.config.names import RUNTIME
 from orchestrate.control import clean as cleanup
 from orchestrate.errors import UsageError
 from orchestrate.runs.advice import with_store_flag
+from orchestrate.runs.store import RunStore
+from orchestrate.tasks.task import BoardError, Task
 from orchestrate.text import plural
-
-_DIFF_STYLES = (("diff ", "bold"), ("+++ ", "bold"), ("--- ", "bold"), ("@@", "cyan"), ("+", "green"), ("-", "red"))
+from orchestrate.worktrees.git import Git
 
 
 @uses_store
@@ -27,31 +30,51 @@ _DIFF_STYLES = (("diff ", "bold"), ("+++ ", "bold"), ("--- ", "bold"), ("@@", "c
 def diff(
     run: RunArgument = None,
     stat: Annotated[bool, typer.Option("--stat", help="Only the files and their counts.")] = False,
+    task: Annotated[
+        str | None, typer.Option(metavar="ID", help="Only this task's change, or its kept work if it has not landed.")
+    ] = None,
     *,
     environment: Environment,
     output: Format,
 ) -> None:
-    """Show what is on a run's branch, as a patch against its base.
+    """Show what is on a run's branch, as a patch against its base. A terminal gets git's pager and colours.
 
     Examples:
       orchestrate diff --stat
+      orchestrate diff --task api
       orchestrate diff 3ad8 > change.patch
     """
+    to_read = output is Format.TEXT and sys.stdout.isatty()
 
-    async def main() -> None:
+    async def main() -> tuple[bytes, Pager | None]:
         store = await find_run(environment, run, with_branch=True)
-        result = await (await Delivery.of(store, Path.cwd())).result()
-        patch = await result.patch(stat=stat, to_read=output is Format.TEXT and sys.stdout.isatty())
-        if output is not Format.TEXT:
-            facts = {"run_id": store.id, "base": result.base, "tip": result.tip, "branch": result.branch.name}
-            show_json(facts | {"files": await result.files(), "diff": patch.decode(errors="replace")})
-        elif sys.stdout.isatty():
-            lines = patch.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n").split("\n")
-            show(*(plain(line, next((s for start, s in _DIFF_STYLES if line.startswith(start)), "")) for line in lines))
+        delivery = await Delivery.of(store, Path.cwd())
+        if task is None:
+            work = TaskWork([await delivery.result()])
         else:
+            work = await work_of(delivery, await _task(store, task))
+        patch = await work.patch(stat=stat, to_read=to_read)
+        if work.note:
+            show(plain(work.note, "yellow"), stderr=True)
+        if output is not Format.TEXT:
+            ends = (work.parts[0].base, work.parts[-1].tip) if work.parts else (None, None)
+            branch = await delivery.branch.located()
+            facts = {"run_id": store.id, "base": ends[0], "tip": ends[1], "branch": branch.name, "task": task}
+            show_json(facts | {"files": await work.files(), "diff": patch.decode(errors="replace")})
+        elif not to_read:
             show_bytes(patch)  # Byte for byte, for `git apply`.
+        return patch, await Pager.of(Git(Path.cwd())) if to_read else None
 
-    trio.run(main)
+    patch, pager = trio.run(main)
+    if pager:
+        pager.show(patch)
+
+
+async def _task(store: RunStore, task_id: str) -> Task:
+    try:
+        return (await store.board.read()).get(task_id)
+    except BoardError as error:
+        raise UsageError(str(error)) from error
 
 
 @uses_store

@@ -45,16 +45,19 @@ def watch(run: RunArgument = None, *, environment: Environment, output: Format) 
 
     async def main() -> int:
         store = await find_run(environment, run, stays=True)
-        has_screen = sys.stdout.isatty() and someone_is_there() and not console().is_dumb_terminal
         with trio.open_signal_receiver(*stop_signals()) as signals:
-            if has_screen and output is Format.TEXT:
-                return await race(lambda: _view(store), lambda: _signalled(signals))
-            return await race(lambda: _follow(store, output), lambda: _signalled(signals))
+            if has_screen() and output is Format.TEXT:
+                return await race(lambda: _view(store), lambda: signalled(signals))
+            return await race(lambda: _follow(store, output), lambda: signalled(signals))
 
     raise typer.Exit(trio.run(main))
 
 
-async def _signalled(signals: AsyncIterator[int]) -> int:
+def has_screen() -> bool:
+    return sys.stdout.isatty() and someone_is_there() and not console().is_dumb_terminal
+
+
+async def signalled(signals: AsyncIterator[int]) -> int:
     return 128 + await anext(signals)
 
 

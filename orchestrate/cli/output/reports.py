@@ -213,7 +213,8 @@ def _next_steps(run: RunResult, landed: Sequence[TaskResult]) -> Iterator[Render
         yield plain(f"Pull request: {run.pull_request}")
         steps.append(("pr --watch", "answer its CI and its reviews"))
     if any(task.commit for task in landed):
-        steps += [("diff", "see what changed"), ("apply", "merge it into your branch")]
+        steps += [("review", "go through it task by task"), ("diff", "see what changed")]
+        steps += [("apply", "merge it into your branch")]
     if run.state != "completed":
         steps.append(("logs", "read what the agents did"))
     if run.tasks:

@@ -1,7 +1,7 @@
 """What is on the screen, and what each key does about it."""
 
 import math
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 import trio
@@ -15,14 +15,16 @@ from orchestrate.cli.output.terminal import cell, plain
 from orchestrate.cli.watch.activity import Letter
 from orchestrate.cli.watch.field import Field
 from orchestrate.cli.watch.layout import OVERVIEW_KEYS, Overview, heading, key_line
-from orchestrate.cli.watch.pages import Page, QuestionPage, TaskPage, TranscriptPage, help_page
+from orchestrate.cli.watch.pages import DiffPage, Page, QuestionPage, TaskPage, TranscriptPage, help_page
 from orchestrate.cli.watch.scene import Scene
 from orchestrate.control import steering
 from orchestrate.errors import OrchestrateError
 from orchestrate.runs import approvals
+from orchestrate.runs.advice import with_store_flag
 from orchestrate.runs.approvals import Pending
+from orchestrate.runs.home import Home
 from orchestrate.runs.store import RunStore
-from orchestrate.tasks.task import Task
+from orchestrate.tasks.task import Task, status_in_words
 from orchestrate.text import listing, plural
 
 QUIET_SECONDS = 0.5
@@ -31,8 +33,15 @@ _ENTER = ("c-m", "c-j")
 _MOVES = {"up": -1, "down": 1, "pageup": -10, "pagedown": 10}
 _ALIASES = {"k": "up", "j": "down", "g": "home", "G": "end", " ": "pagedown", "c-j": "c-m"}
 
+_CAN_RETRY, _CAN_CANCEL = ("failed", "cancelled"), ("pending", "in_progress", "failed")
+
 Action = Callable[[], Awaitable[str]]
 """Something slow that the user asked for. Returns what to tell them."""
+
+
+def _task_keys(task: Task) -> Sequence[tuple[str, str]]:
+    keys = {("d", "diff"): True, ("r", "retry"): task.status in _CAN_RETRY, ("c", "cancel"): task.status in _CAN_CANCEL}
+    return [key for key, applies in keys.items() if applies]
 
 
 class Controls:
@@ -108,14 +117,20 @@ class Controls:
             keys = (("↑↓", "scroll"), ("enter", "answer"), ("esc", "later")) if self._question else ()
             keys_line = key_line(keys or (("enter", "confirm"), ("esc", "cancel")), width)
             return [*lines, *self._field.lines(console, width), keys_line]
+        return [*lines, key_line(self._keys(), width)]
+
+    def _keys(self) -> Sequence[tuple[str, str]]:
         if not self._pages:
             way_out = ("^C", "stop run") if self._is_inside else ("q", "leave")
             detach = [("D", "detach")] if self.can_detach else []
-            return [*lines, key_line((*detach, *OVERVIEW_KEYS, ("?", "help"), way_out), width)]
+            about_task = _task_keys(task) if isinstance(task := self._overview.chosen, Task) else ()
+            return (*detach, *OVERVIEW_KEYS[:3], *about_task, *OVERVIEW_KEYS[3:], ("?", "help"), way_out)
         page = self._pages[-1]
         own = (("G", "follow"), ("f", "full")) if isinstance(page, TranscriptPage) else (("t", "transcript"),)
         about_agent = (*own, ("m", "message"), ("s", "stop")) if page.agent else ()
-        return [*lines, key_line((("↑↓", "scroll"), *about_agent, ("?", "help"), ("esc", "back")), width)]
+        about_task = _task_keys(task) if (task := self.scene.board.tasks.get(page.task_id or "")) else ()
+        about_task = about_task[isinstance(page, DiffPage) :]
+        return (("↑↓", "scroll"), *about_task, *about_agent, ("?", "help"), ("esc", "back"))
 
     def _command(self, key: str) -> None:
         page = self._pages[-1] if self._pages else None
@@ -125,6 +140,9 @@ class Controls:
             "m": lambda: self._write_to(self._agent()),
             "M": lambda: self._write_to(steering.TEAM),
             "s": lambda: self._confirm_stop(self._agent()),
+            "d": lambda: isinstance(page, DiffPage) or self._pages.append(DiffPage(self._store, self._task().id)),
+            "r": self._confirm_retry,
+            "c": self._confirm_cancel,
             "a": self._answer_oldest,
             "?": lambda: self._pages.append(help_page()),
             "D": self._detach,
@@ -187,6 +205,12 @@ class Controls:
                 return name
         raise OrchestrateError("Mark an agent first, or a task that has an owner.")
 
+    def _task(self) -> Task:
+        match self._pages[-1] if self._pages else self._overview.chosen:
+            case Task(id=name) | Page(task_id=str(name)) | AgentResult(task=str(name)):
+                return self.scene.board.get(name)
+        raise OrchestrateError("Mark a task first, or an agent that has one.")
+
     def _find(self) -> None:
         async def submit(words: str) -> None:
             self._field = None
@@ -214,13 +238,45 @@ class Controls:
             stopped = await steering.stop(self._store, name)
             return f"{stopped.agent or 'The run'} has stopped."
 
-        async def submit(typed: str) -> None:
-            self._field = None
-            if typed.strip().lower() in ("y", "yes"):
-                self.notice = f"Stopping {name}…"
-                self._start(stop)
+        async def start() -> str:
+            self._start(stop)
+            return f"Stopping {name}…"
 
-        self._field = Field(f"Stop {whom}? The work is kept. [y]es or [n]o:", submit)
+        self._confirm(f"Stop {whom}? The work is kept.", start)
+
+    def _confirm_retry(self) -> None:
+        if (task := self._task()).status not in _CAN_RETRY:
+            raise OrchestrateError(
+                f"Task {task.id} {status_in_words(task.status)}. Only a failed or cancelled task can be retried."
+            )
+        self._confirm(f"Retry {task.id}, with a fresh set of attempts?", partial(self._retry, task.id))
+
+    async def _retry(self, task_id: str) -> str:
+        await self._editor.retry(task_id)
+        later = "" if self.scene.is_running else f" To have it done: orchestrate resume {self._store.id}"
+        return f"Reopened {task_id}.{with_store_flag(later)}"
+
+    def _confirm_cancel(self) -> None:
+        if (task := self._task()).status not in _CAN_CANCEL:
+            raise OrchestrateError(f"Task {task.id} {status_in_words(task.status)}, so it cannot be cancelled.")
+
+        async def cancel() -> str:
+            waiting = (await self._editor.cancel(task.id)).blocks
+            return f"Cancelled {task.id}." + (f" These cannot start without it: {listing(waiting)}." if waiting else "")
+
+        self._confirm(f"Cancel {task.id}? Its work is kept on a branch.", cancel)
+
+    @property
+    def _editor(self) -> steering.BoardEditor:
+        return steering.BoardEditor(Home(self._store.home_path), self._store)
+
+    def _confirm(self, question: str, action: Action) -> None:
+        async def submit(typed: str) -> None:
+            self._back()
+            if typed.strip().lower() in ("y", "yes"):
+                self.notice = await action()
+
+        self._field = Field(f"{question} [y]es or [n]o:", submit)
 
     def _answer_oldest(self) -> None:
         if not self.scene.questions:

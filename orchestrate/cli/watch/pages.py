@@ -2,19 +2,26 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
+from orchestrate.analysis.delivery import Delivery
+from orchestrate.analysis.task_work import work_of
 from orchestrate.budget.ledger import Total
+from orchestrate.cli.output.diffs import coloured_patch
 from orchestrate.cli.output.questions import question_lines
 from orchestrate.cli.output.terminal import cell, money, plain
 from orchestrate.cli.output.transcripts import as_text
 from orchestrate.cli.watch.layout import rule
 from orchestrate.cli.watch.panes import STANDINGS, standing
 from orchestrate.cli.watch.scene import Scene
+from orchestrate.errors import OrchestrateError
 from orchestrate.runs.approvals import Pending
 from orchestrate.runs.store import RunStore
+from orchestrate.tasks.task import Task
+from orchestrate.text import listing, plural
 
 _Position = tuple[int, int]
 """A paragraph, and a line in it."""
@@ -27,6 +34,8 @@ HELP = (
     ("f", "In a transcript: show long prompts and results whole"),
     ("m", "Write to that agent; M writes to the whole team"),
     ("s", "Stop that agent, after a confirmation"),
+    ("d", "Show the diff of the marked task, or of an agent's task"),
+    ("r", "Retry that task, if it has failed or was cancelled; c cancels it"),
     ("a", "Answer the oldest open question"),
     ("/", "Show only the rows of this pane that hold some words"),
     ("esc", "Go back"),
@@ -41,6 +50,7 @@ class Page:
 
     agent: str | None = None
     """Whom the keys act on while this is open."""
+    task_id: str | None = None
     _must_be_read = False
 
     def __init__(self, title: str, paragraphs: Sequence[Text] = ()) -> None:
@@ -129,7 +139,7 @@ class TranscriptPage(Page):
 class TaskPage(Page):
     def __init__(self, task_id: str) -> None:
         super().__init__(f"Task {task_id}")
-        self._id = task_id
+        self.task_id = self._id = task_id
 
     async def refresh(self, scene: Scene) -> None:
         self.paragraphs = list(self._describe(scene))
@@ -169,6 +179,58 @@ class TaskPage(Page):
         }
         for title, text in texts.items():
             yield from (Text(), Text(title, "bold"), plain(text)) if text else ()
+
+
+def review_lines(scene: Scene, task: Task) -> Iterator[Text]:
+    """What to know of a task before reading its diff. Whatever calls for care is in yellow or red."""
+    state, review = "dropped" if task.is_dropped else standing(scene, task), task.review
+    facts = [Text(state, STANDINGS.get(state, "dim"))]
+    if task.status == "completed":
+        facts.append(Text("verified") if task.verified else Text("unverified", "yellow"))
+        facts.append(Text("approved by its reviewer") if task.is_approved else Text("not reviewed", "yellow"))
+    facts.append(Text(plural(task.attempts, "attempt") if task.attempts > 1 else ""))
+    facts.append(Text(money(scene.spending.by_task.get(task.id, Total()).cost_usd)))
+    yield from (plain(task.subject, "bold"), Text(" · ").join(filter(None, facts)))
+    changed = task.changed_check
+    sections = (
+        ("Description", "bold", task.description),
+        ("You asked for", "bold", "\n".join(f"- {redo.feedback}" for redo in task.redos)),
+        ("Its author says", "bold", task.result),
+        ("Error", "bold red", task.error),
+        ("The reviewer's notes", "bold yellow", review and "\n".join(f"- {each}" for each in review.findings)),
+        (
+            "It changed the check. As that stood before, it fails",
+            "bold yellow",
+            changed and f"Changed: {listing(changed.files)}\n{changed.output}",
+        ),
+    )
+    for title, style, text in sections:
+        yield from (Text(), Text(title, style), plain(text.strip())) if text else ()
+
+
+class DiffPage(Page):
+    def __init__(self, store: RunStore, task_id: str, *, with_text: bool = False) -> None:
+        super().__init__(f"Diff of {task_id}")
+        self.task_id = self._id = task_id
+        self._store, self._with_text = store, with_text
+        self._shown: Task | None = None
+
+    async def refresh(self, scene: Scene) -> None:
+        if not (task := scene.board.tasks.get(self._id)):
+            self.paragraphs = [Text("It has been deleted.")]
+        elif task != self._shown:
+            self._shown, self.agent = task, task.owner
+            text = [*review_lines(scene, task), Text()] if self._with_text else []
+            self.paragraphs = [*text, *await self._diff(task)]
+
+    async def _diff(self, task: Task) -> list[Text]:
+        try:
+            work = await work_of(await Delivery.of(self._store, Path.cwd()), task)
+            files, patch = await work.patch(stat=True), await work.patch(to_read=True)
+        except OrchestrateError as error:
+            return [plain(str(error), "red")]
+        note = [plain(work.note, "yellow")] if work.note else []
+        return [*note, *coloured_patch(files), Text(), *coloured_patch(patch)]
 
 
 class QuestionPage(Page):

@@ -3,7 +3,7 @@
 import signal
 import sys
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
 
@@ -25,12 +25,20 @@ _BACKGROUND_SECONDS = 0.5  # A job that is already running is told nothing when 
 
 class View:
     def __init__(
-        self, store: RunStore, console: Console, *, is_inside: bool, label: str = "", can_detach: bool = False
+        self,
+        store: RunStore,
+        console: Console,
+        *,
+        is_inside: bool,
+        label: str = "",
+        can_detach: bool = False,
+        controls: Callable[..., Controls] = Controls,
     ) -> None:
         self.screen = Screen(console)
         self._store, self._viewer = store, Viewer(store)
         self._is_inside, self._label = is_inside, label
         self._can_detach = can_detach
+        self._make_controls = controls
         self._is_lent = False
         self._damage = self._announced = ""
         self._woken = trio.Event()
@@ -71,7 +79,8 @@ class View:
                     def start(action: Action) -> None:
                         nursery.start_soon(self._carry_out, action, controls)
 
-                    controls = Controls(self._store, await self._viewer.look(), start, is_inside=self._is_inside)
+                    scene = await self._viewer.look()
+                    controls = self._make_controls(self._store, scene, start, is_inside=self._is_inside)
                     controls.can_detach = self._can_detach
                     with suppress(EOFError, OSError):
                         while not controls.wants_to_leave:

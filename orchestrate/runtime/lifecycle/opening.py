@@ -13,7 +13,7 @@ from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.config.options import Options
 from orchestrate.errors import UsageError
 from orchestrate.events import Warned
-from orchestrate.mailbox.mail import Clear, Mail, Message, SetMode, SetModel, as_typed
+from orchestrate.mailbox.mail import Clear, Mail, Message, SetEffort, SetMode, SetModel, as_typed
 from orchestrate.runs.full_disk import free_what_a_kill_left
 from orchestrate.runs.home import ID_BYTES, Home
 from orchestrate.runs.location import first_driver_location, settle_in
@@ -168,6 +168,8 @@ def _still_holds(control: Mail, before: RunRecord, options: Options) -> bool:
             return options.permission_mode == before.options.permission_mode
         case SetModel():
             return options.model == before.options.model
+        case SetEffort():
+            return options.effort == before.options.effort
     return isinstance(control.body, Clear)
 
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import trio
 from msgspec.structs import replace
@@ -23,10 +24,12 @@ from orchestrate.mailbox.mail import (
     Rewind,
     RunShell,
     SetCoordinator,
+    SetEffort,
     SetMode,
     SetModel,
     ToBackground,
 )
+from orchestrate.models.catalogue import Effort
 from orchestrate.policy.modes import read_mode
 from orchestrate.processes.shell import excerpt, run_shell
 from orchestrate.runs.repository.local import RunRepository
@@ -76,6 +79,8 @@ class ChatControls:
                 doing = self._compact(instructions)
             case SetModel(model):
                 doing = self._set_model(model)
+            case SetEffort(effort):
+                doing = self._set_effort(effort)
             case SetMode(mode):
                 doing = self._set_mode(mode)
             case SetCoordinator(is_on):
@@ -150,6 +155,23 @@ class ChatControls:
         await run.amend(options=replace(run.options, model=model))
         await self.reconfigure()
         return f"The model is {model}."
+
+    async def _set_effort(self, name: str) -> str:
+        run, role, model = self.run, self.permissions.role, self.run.options.model
+        levels: dict[str, Effort | None] = {
+            each: each for each in get_args(Effort) if run.catalogue.supports(model, each)
+        }
+        levels["default"] = None
+        if (name := name.lower()) not in levels:
+            raise UsageError(f"{model} has no effort {name!r}. Choose from: {listing(levels)}.")
+        if role and role.effort:
+            raise UsageError(f"The definition of {role.name} sets the effort to {role.effort}. Change it there.")
+        await self._configurator().check_change("effort", name)
+        await run.amend(options=replace(run.options, effort=levels[name]))
+        await self.reconfigure()
+        if (capped := run.catalogue.capped_effort(model, levels[name])) != levels[name]:
+            return f"The effort is {capped}, the most that maxEffortLevel allows."
+        return f"The effort is {levels[name] or 'left to the model'}."
 
     async def _set_mode(self, name: str) -> str:
         """The writes are in the order in which a kill between them leaves the narrower mode."""
