@@ -22,7 +22,16 @@ class TaskWork:
         return b"".join([await part.patch(stat=stat, to_read=to_read) for part in self.parts])
 
     async def files(self) -> list[ChangedFile]:
-        return [file for part in self.parts for file in await part.files()]
+        """Each once, with its counts added up."""
+        found: dict[str, ChangedFile] = {}
+        for part in self.parts:
+            for file in await part.files():
+                earlier = found.get(file.path, ChangedFile(file.path, 0, 0))
+                counts = ((earlier.added, file.added), (earlier.removed, file.removed))
+                found[file.path] = ChangedFile(
+                    file.path, *(None if a is None or b is None else a + b for a, b in counts)
+                )
+        return list(found.values())
 
 
 async def work_of(delivery: Delivery, task: Task) -> TaskWork:

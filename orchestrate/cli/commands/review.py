@@ -126,7 +126,8 @@ async def _next_steps(store: RunStore) -> dict[str, str]:
         commit, label = await find_upstream(store, Path.cwd(), None)
         if not await git.contains(result.tip, commit):
             steps["sync"] = f"bring in the new commits of {label}"
-    return steps | {"apply": f"merge {result.branch.name} into your branch"}
+    unfinished = ", as it stands" if "resume" in steps else ""
+    return steps | {"apply": f"merge {result.branch.name} into your branch{unfinished}"}
 
 
 async def _offer(store: RunStore) -> str | None:

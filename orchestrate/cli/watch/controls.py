@@ -140,7 +140,7 @@ class Controls:
             "m": lambda: self._write_to(self._agent()),
             "M": lambda: self._write_to(steering.TEAM),
             "s": lambda: self._confirm_stop(self._agent()),
-            "d": lambda: isinstance(page, DiffPage) or self._pages.append(DiffPage(self._store, self._task().id)),
+            "d": lambda: self._pages.append(DiffPage(self._store, self._task().id)),
             "r": self._confirm_retry,
             "c": self._confirm_cancel,
             "a": self._answer_oldest,
@@ -150,6 +150,7 @@ class Controls:
         }
         if page:
             commands |= {"home": partial(page.jump, to_end=False), "end": partial(page.jump, to_end=True)}
+            commands |= {"d": lambda: None} if isinstance(page, DiffPage) else {}
             commands |= {"f": page.toggle_full, "t": lambda: None} if isinstance(page, TranscriptPage) else {}
         else:
             commands |= {

@@ -226,11 +226,14 @@ class DiffPage(Page):
     async def _diff(self, task: Task) -> list[Text]:
         try:
             work = await work_of(await Delivery.of(self._store, Path.cwd()), task)
-            files, patch = await work.patch(stat=True), await work.patch(to_read=True)
+            lines = [plain(work.note, "yellow"), Text()] if work.note else []
+            for number, part in enumerate(work.parts, 1):
+                lines += [Text(f"Change {number} of {len(work.parts)}", "bold reverse")] if work.parts[1:] else []
+                for patch in (await part.patch(stat=True), await part.patch(to_read=True)):
+                    lines += [*coloured_patch(patch), Text()]
         except OrchestrateError as error:
             return [plain(str(error), "red")]
-        note = [plain(work.note, "yellow")] if work.note else []
-        return [*note, *coloured_patch(files), Text(), *coloured_patch(patch)]
+        return lines
 
 
 class QuestionPage(Page):

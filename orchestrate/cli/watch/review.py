@@ -141,7 +141,10 @@ class ReviewControls(Controls):
 
     async def _drop(self, plan: DropPlan) -> str:
         def announce(text: str) -> None:
-            self.notice = text
+            async def tell() -> str:
+                return text if self._is_busy else self.notice
+
+            self._start(tell)  # That also wakes the view.
 
         dropped = await drop_tasks(self._store, Path.cwd(), self._environment, plan, announce)
         self._decisions.outcomes |= dict.fromkeys(dropped.dropped, "dropped")
