@@ -47,9 +47,7 @@ def test_a_morning_of_reading_dropping_redoing_syncing_and_applying(user):
     plan = [{"id": "a", "description": "In detail."}, "b", {"id": "c", "blockedBy": ["b"]}, "d"]
     author = reacts(write("a.txt", "first\n"), Say_second=bash("echo second > a.txt"))
     script = team({"a": author, "sync-1": [bash("echo both > d.txt")]})
-    user.run(
-        plan, "--verify", "test -f a.txt || ! test -f d.txt", "-j", "1", "--allow", "Bash", script=script, code=None
-    )
+    user.run(plan, "--verify", "test -f a.txt || ! test -f d.txt", "-j", "1", "--allow", "Bash", script=script)
     commit(user.repo, {"d.txt": "mine\n"})
 
     with on_screen(user, "review", rows=40) as screen:
@@ -80,6 +78,7 @@ def test_a_morning_of_reading_dropping_redoing_syncing_and_applying(user):
         screen.type("a", ENTER)
         assert screen.wait() == 0
 
+    assert user("diff", "--task", "a", "--json").json["files"] == [{"path": "a.txt", "added": 2, "removed": 1}]
     assert files_on(user.repo, "HEAD") == {"README.md", "a.txt", "d.txt"}
     assert [(user.repo / name).read_text() for name in ("a.txt", "d.txt")] == ["second\n", "both\n"]
 
