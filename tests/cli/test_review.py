@@ -98,6 +98,20 @@ def test_leaving_a_review_keeps_what_was_decided_and_applies_nothing(user):
 
 
 @pytest.mark.slow
+def test_a_repository_with_a_remote_is_offered_a_pull_request(user, tmp_path):
+    user.run(["a"], script=team())
+    git(user.repo, "remote", "add", "origin", str(tmp_path))
+    refusal = user("pr", code=2).err.split()[1:4]
+    with on_screen(user, "review") as screen:
+        screen.expect("Task 1 of 1: a")
+        screen.type("k")
+        screen.expect("[a]pply", "[p]r", "What next?")
+        screen.type("p", ENTER)
+        assert screen.wait() == 2
+        assert all(word in screen.text for word in refusal)
+
+
+@pytest.mark.slow
 def test_watch_shows_a_diff_and_cancels_and_retries_a_task(user):
     began, held = Signal(), Signal()
     script = team(b=[began.fire(write("b.txt")), held.then("Done.")], c=[held.then(write("c.txt"))])

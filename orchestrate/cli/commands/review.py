@@ -101,8 +101,13 @@ async def _go_through(store: RunStore, decisions: Decisions, environment: Mappin
     """Returns whether the user got to the end."""
     view = View(store, console(), is_inside=False, controls=partial(ReviewControls, decisions, environment))
     read_past_damage(view.tell_of)
+
+    async def until_left() -> int:
+        await view.show()
+        return 0
+
     with trio.open_signal_receiver(*stop_signals()) as signals:
-        code = await race(view.show, partial(signalled, signals))
+        code = await race(until_left, partial(signalled, signals))
     for outcome in ("kept", "dropped", "reopened"):
         if ids := [task for task, each in decisions.outcomes.items() if each == outcome]:
             show(f"{outcome.capitalize()}: {listing(ids, 50)}")
@@ -127,7 +132,10 @@ async def _next_steps(store: RunStore) -> dict[str, str]:
         if not await git.contains(result.tip, commit):
             steps["sync"] = f"bring in the new commits of {label}"
     unfinished = ", as it stands" if "resume" in steps else ""
-    return steps | {"apply": f"merge {result.branch.name} into your branch{unfinished}"}
+    steps["apply"] = f"merge {result.branch.name} into your branch{unfinished}"
+    if await git.text("remote"):
+        steps["pr"] = f"push it, and open or update its pull request{unfinished}"
+    return steps
 
 
 async def _offer(store: RunStore) -> str | None:

@@ -61,7 +61,9 @@ class ReviewControls(Controls):
         return self._decisions.task_ids[self._decisions.position]
 
     def _keys(self) -> Sequence[tuple[str, str]]:
-        if len(self._pages) > 1 or self.wants_to_leave:
+        if self._is_busy or self.wants_to_leave:
+            return (("^C", "leave"),)
+        if len(self._pages) > 1:
             return (("↑↓", "scroll"), ("esc", "back"))
         task = self.scene.board.tasks.get(self._task_id)
         has_landed = bool(task and task.status == "completed")
