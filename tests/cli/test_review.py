@@ -7,7 +7,7 @@ import pytest
 from tests.support.repos import commit, files_on, git
 from tests.support.screen import ENTER, LEFT, TAB, control, on_screen
 from tests.support.scripts import Signal, approve, bash, reacts, team, write
-from tests.support.user import finish
+from tests.support.user import eventually, finish
 
 HOSTILE = "[red]x[/no] \x1b]0;owned\x07\x1b[2J"
 SHOWN = "[red]x[/no] \\x1b]0;owned\\x07\\x1b[2J"
@@ -50,7 +50,7 @@ def test_a_morning_of_reading_dropping_redoing_syncing_and_applying(user):
     user.run(plan, "--verify", "test -f a.txt || ! test -f d.txt", "-j", "1", "--allow", "Bash", script=script)
     commit(user.repo, {"d.txt": "mine\n"})
 
-    with on_screen(user, "review", rows=40) as screen:
+    with on_screen(user, "review", rows=50) as screen:
         screen.expect("Task 1 of 4: a", "In detail.", f"- Mind {SHOWN}", "+first", "k keep")
         assert screen.colour_of("+first") == "green"
         screen.type("d")
@@ -109,6 +109,21 @@ def test_a_repository_with_a_remote_is_offered_a_pull_request(user, tmp_path):
         screen.type("p", ENTER)
         assert screen.wait() == 2
         assert all(word in screen.text for word in refusal)
+    with on_screen(user, "review") as screen:
+        screen.expect("Task 1 of 1: a")
+        screen.type("k")
+        screen.expect("What next?")
+        screen.type(control("c"))
+        assert (screen.wait(), "Traceback" in screen.text) == (130, False)
+
+
+@pytest.mark.slow
+def test_diff_shows_work_that_waits_to_land(user):
+    run = user.spawn("run", "--plan", user.plan(["a"]), "--verify", "! test -f a.txt || sleep 60", script=team())
+    eventually(lambda: "a.txt" in user("diff", "--task", "a").out)
+    assert "waiting to land" in user("diff", "--task", "a", code=0).err
+    user("stop", code=0)
+    finish(run)
 
 
 @pytest.mark.slow

@@ -12,7 +12,6 @@ from rich.text import Text
 from orchestrate.analysis.delivery import Delivery
 from orchestrate.analysis.results import Observer
 from orchestrate.analysis.task_work import work_of
-from orchestrate.cli.app import app
 from orchestrate.cli.arguments.flags import RunArgument, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
@@ -39,7 +38,7 @@ _BRING_MORE_WORK = ("resume", "sync")
 
 
 @uses_store
-def review(run: RunArgument = None, *, environment: Environment) -> None:
+def review(context: typer.Context, run: RunArgument = None, *, environment: Environment) -> None:
     """Go through a run's tasks, each with its text, its reviewer's notes and its diff. Keep, drop or redo each.
 
     At the end it offers what fits: to do the reopened tasks, to catch up with your branch, or to take the result.
@@ -68,7 +67,12 @@ def review(run: RunArgument = None, *, environment: Environment) -> None:
         if command is None:
             return
         store_flag = ["--store", url] if (url := environment.get(STORE_VARIABLE)) else []
-        code = app.main([command, run, *store_flag], prog_name="orchestrate", standalone_mode=False) or 0
+        code = (
+            context.find_root().command.main(
+                [command, run, *store_flag], prog_name="orchestrate", standalone_mode=False
+            )
+            or 0
+        )
         if code or command not in _BRING_MORE_WORK:
             raise typer.Exit(code)
 
