@@ -14,6 +14,7 @@ SHOWN = "[red]x[/no] \\x1b]0;owned\\x07\\x1b[2J"
 CHECK = ("--verify", "! test -f bad.txt", "--attempts", "1")
 
 
+@pytest.mark.slow
 def test_diff_shows_one_task_whether_it_landed_or_not_and_pages_it_on_a_terminal(user, tmp_path):
     script = team(a=[write("a.txt", f"{HOSTILE}\n++ b\n")])
     user.run(["a", "b", "bad", {"id": "never", "blockedBy": ["bad"]}], *CHECK, script=script, code=1)
