@@ -3,12 +3,13 @@
 import math
 import random
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import trio
 
 from orchestrate.models.messages import Reply, Request, ToolUse
 from orchestrate.models.provider import Fault, ModelError, Progress, Provider
+from orchestrate.models.streaming import StreamSwitch
 from orchestrate.models.throttle import Throttle
 
 SERVICE_WAIT_SECONDS = 6 * 3600.0
@@ -41,6 +42,7 @@ class Model:
     wait_at_limit: Callable[[], Awaitable[None]] = do_nothing
     """Comes before each attempt."""
     service_wait: float = SERVICE_WAIT_SECONDS
+    streaming: StreamSwitch = field(default_factory=StreamSwitch)
 
     async def ask(
         self,
@@ -58,10 +60,13 @@ class Model:
             throttle = self.throttle.of(self.provider_of(sent.model))
             await throttle.wait()
             await self.wait_at_limit()
+            sent, progress = replace(sent, streams=self.streaming.is_on), Progress(on_call, on_text=on_text)
             try:
-                reply = await self.provider.stream(sent, Progress(on_call, on_text=on_text))
+                reply = await self.provider.stream(sent, progress)
             except ModelError as error:
-                if error.fault is Fault.NEEDS_ROOM:
+                self.streaming.note_failure(error, progress, was_streamed=sent.streams)
+                may_need_stream = error.fault is Fault.INVALID and not sent.streams
+                if error.fault is Fault.NEEDS_ROOM or may_need_stream:
                     await on_retry(error, 0)
                     continue
                 if not error.fault.is_retryable:
@@ -81,6 +86,7 @@ class Model:
                 await self._tell_of_wait(throttle, error, failed_at[-1] - failed_at[0])
                 await trio.sleep(pause)
             else:
+                self.streaming.note_answer()
                 await throttle.note_answer()
                 return reply
 

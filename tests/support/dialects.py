@@ -115,10 +115,10 @@ class _Handler(BaseHTTPRequestHandler):
         if action == "count-tokens":
             inner = json.loads(base64.b64decode(body["input"]["invokeModel"]["body"]))
             return "/v1/messages/count_tokens", {"model": model, "messages": inner["messages"]}
-        assert action == "invoke-with-response-stream"
+        assert action in ("invoke", "invoke-with-response-stream")
         assert body.pop("anthropic_version")
         assert not {"model", "stream", "cache_control"} & body.keys()
-        return "/v1/messages", {**body, "model": model, "stream": True}
+        return "/v1/messages", {**body, "model": model, "stream": action != "invoke"}
 
     def _from_openai(self, path, body):
         if path != "/v1/chat/completions":

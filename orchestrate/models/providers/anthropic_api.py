@@ -63,7 +63,7 @@ class AnthropicProvider(StreamingProvider):
 
     async def _post(self, request: Request) -> httpx2.Response:
         # Sending bytes skips the SDK's walk over the whole history, and keeps its authentication and errors.
-        return await self._send("post", "/v1/messages", content=encode_body(request), stream=True)
+        return await self._send("post", "/v1/messages", content=encode_body(request), **self._delivery(request))
 
     async def _send(self, method: str, path: str, **arguments: Any) -> httpx2.Response:
         try:
@@ -98,6 +98,12 @@ class _Reader:
         self.is_whole = self.is_over = (kind := _kind(event)) in _LAST
         return kind in _WORKING
 
+    def take_whole(self, body: dict[str, Any]) -> bool:
+        if not (body.get("type") == "error" or "content" in body):
+            return False
+        self._builder.feed_whole(body)
+        return True
+
     def finish(self) -> Reply:
         return self._builder.finish()
 
@@ -122,12 +128,12 @@ def encode_body(request: Request) -> bytes:
     body = {
         "model": request.model,
         "max_tokens": request.max_tokens,
-        "stream": True,
+        "stream": request.streams,
         "cache_control": CACHE,
         "output_config": request.effort and {"effort": request.effort},
         "tools": request.tools if len(request.tools) > len("[]") else None,
         "system": system,
         "messages": request.messages,
     }
-    encoded = msgspec.json.encode({name: value for name, value in body.items() if value})
+    encoded = msgspec.json.encode({name: value for name, value in body.items() if value or name == "stream"})
     return encoded if request.is_plain else without_chat_state(encoded)

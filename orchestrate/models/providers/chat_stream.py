@@ -85,6 +85,9 @@ class ChatReader:
         self.is_whole = self.is_over = True
         return False
 
+    def take_whole(self, body: Json) -> bool:
+        return False
+
     def finish(self) -> Reply:
         if self._error:
             raise self._error

@@ -119,7 +119,7 @@ class _Routed(_Cloud):
         del body["cache_control"]  # A breakpoint on a block is taken by all their models, and this one is not.
         if body["messages"][-1]["role"] == "user":
             body["messages"][-1]["content"][-1]["cache_control"] = CACHE
-        return await self._send("post", "/v1/messages", body=body, stream=True)
+        return await self._send("post", "/v1/messages", body=body, **self._delivery(request))
 
 
 class _Bedrock(_Routed):

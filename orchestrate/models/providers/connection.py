@@ -18,6 +18,7 @@ from orchestrate.models.endpoints import Endpoint, Kind
 from orchestrate.models.errors import Advice, classify
 from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import Fault, ModelError, Progress
+from orchestrate.models.providers.call_input import parse_object
 
 _CONNECT_SECONDS = 5.0
 _PROBE_SECONDS = 15.0
@@ -100,6 +101,9 @@ class Reader(Protocol):
     def take(self, event: httpx2.ServerSentEvent) -> bool:
         """Whether that was progress. Never raises: httpx2 cannot close a stream that is abandoned."""
 
+    def take_whole(self, body: dict[str, Any]) -> bool:
+        """In place of events: a reply that was not streamed. Returns whether it is a reply or an error at all."""
+
     def finish(self) -> Reply: ...
 
 
@@ -151,12 +155,22 @@ class StreamingProvider(ABC):
                 raise
             return False
 
+    def _delivery(self, request: Request) -> dict[str, Any]:
+        """Arguments for the SDK's `post`. Before a reply that is not streamed, a long silence is no fault."""
+        timeout = httpx2.Timeout(self._patience, connect=_CONNECT_SECONDS, pool=None)
+        return {"stream": True} if request.streams else {"options": {"timeout": timeout}}
+
     async def _watch(self, model: str, post: Callable[[], Awaitable[httpx2.Response]], reader: Reader) -> Reply:
-        """Silence trips the client's own timeout. The watchdog is for pings, comments and bytes that lead nowhere."""
+        """Silence trips the client's own timeout. The watchdog is for pings, comments and bytes that lead nowhere.
+
+        The reply is read as it comes, streamed or whole, whichever was asked for.
+        """
         try:
             with trio.move_on_after(self._patience) as watchdog, self._translating_errors(model):
                 response = await post()
                 try:
+                    if "json" in response.headers.get("content-type", ""):
+                        return self._whole_reply(await response.aread(), reader)
                     async for event in httpx2.EventSource(response, None):
                         if event.data and not reader.is_over and (reader.take(event) or reader.is_over):
                             wait = _CLOSE_SECONDS if reader.is_over else self._patience
@@ -169,6 +183,16 @@ class StreamingProvider(ABC):
                 raise
         if watchdog.cancelled_caught and not reader.is_whole:
             raise ModelError(Fault.TRANSIENT, f"The reply made no progress for {self._patience:g} s. {_IF_SLOW}")
+        return reader.finish()
+
+    def _whole_reply(self, data: bytes, reader: Reader) -> Reply:
+        try:
+            body = parse_object(data.decode(errors="replace"))
+        except ValueError:
+            raise ModelError(Fault.TRANSIENT, "The reply broke off before it was complete.") from None
+        if not reader.take_whole(body):
+            message = f"{self.endpoint} does not speak {self.protocol}. {self._check_address}"
+            raise ModelError(Fault.WRONG_ENDPOINT, message)
         return reader.finish()
 
     def _classify(
