@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import trio
 
+from orchestrate.network.proxies import proxy_for
 from orchestrate.policy.domains import Address, AllowList, Endpoint, as_address
 
 
@@ -29,7 +30,7 @@ async def route_to(
     target: Endpoint, allow_list: AllowList, environment: Mapping[str, str], *, is_tunnel: bool
 ) -> Route:
     """The name must have been allowed already, since a look-up can itself carry data out."""
-    proxy = _users_proxy(target, environment, "https_proxy" if is_tunnel else "http_proxy")
+    proxy = proxy_for("https" if is_tunnel else "http", target.host, target.port, environment)
     try:
         found = await trio.socket.getaddrinfo(target.host, target.port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError):
@@ -43,14 +44,3 @@ async def route_to(
         raise NoRouteError(reason, is_forbidden=True, address=next(iter(reasons), None))
     allowed = tuple(address for address, reason in reasons.items() if not reason)
     return Route(allowed, None if any(address.is_loopback for address in allowed) else proxy)
-
-
-def _users_proxy(target: Endpoint, environment: Mapping[str, str], variable: str) -> str | None:
-    import urllib.request  # Late: commands that only look at runs come by this module.
-
-    variables = {name.lower(): value for name, value in sorted(environment.items()) if value}
-    url = variables.get(variable) or variables.get("all_proxy")
-    bypass = urllib.request.proxy_bypass_environment  # type: ignore[attr-defined]
-    if not url or bypass(str(target), {"no": variables.get("no_proxy", "")}):
-        return None
-    return url if "://" in url else f"http://{url}"

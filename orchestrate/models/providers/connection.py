@@ -1,12 +1,12 @@
 """What all providers share: the HTTP client, the watchdog over a stream, and the meaning of a failure."""
 
 import os
-import ssl
+import socket
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cache, partial
 from types import ModuleType
 from typing import Any, Protocol
 
@@ -19,6 +19,7 @@ from orchestrate.models.errors import Advice, classify
 from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import Fault, ModelError, Progress
 from orchestrate.models.providers.call_input import parse_object
+from orchestrate.network.transport import ProxyingTransport, tls_context
 
 _CONNECT_SECONDS = 5.0
 _PROBE_SECONDS = 15.0
@@ -26,8 +27,11 @@ _PROBE_SECONDS = 15.0
 _KEEP_ALIVE_FACTOR = 10
 _CLOSE_SECONDS = 1.0
 _IF_SLOW = "If the model is just slow, raise --idle-timeout."
-# A proxy cannot reach this machine's loopback address.
-_DIRECT = dict.fromkeys(("all://localhost", "all://127.0.0.1", "all://[::1]"))
+# Routers forget a connection that is silent for minutes, as it is before a reply that is not streamed.
+_KEEP_ALIVE = [
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPALIVE if sys.platform == "darwin" else socket.TCP_KEEPIDLE, 60),
+]
 _SIGNS_OF_BAD_CREDENTIALS = ("security token", "signature", "api key", "authentication failed")
 
 NO_KEY = "none"
@@ -81,7 +85,15 @@ class Setup:
         ambient = os.environ.get(f"{sdk.__name__.upper()}_CUSTOM_HEADERS", "").split("\n") if self.named else ()
         names = (line.partition(":")[0].strip() for line in ambient if ":" in line)
         own = {"authorization": f"Bearer {key}", "x-api-key": key, "api-key": key}
-        make_client = partial(sdk.DefaultAsyncHttpxClient, verify=tls_context(), mounts=_DIRECT, follow_redirects=False)
+        try:
+            tls_context()
+        except httpx2.ConnectError as error:
+            raise NoServiceError(str(error)) from error
+
+        def make_client() -> httpx2.AsyncClient:
+            transport = ProxyingTransport(limits=sdk.DEFAULT_CONNECTION_LIMITS, socket_options=_KEEP_ALIVE)
+            return httpx2.AsyncClient(transport=transport)
+
         return {
             "http_client": SmallPools(make_client),
             "max_retries": 0,
@@ -223,12 +235,6 @@ class StreamingProvider(ABC):
         if isinstance(cause, httpx2.TimeoutException):
             return ModelError(Fault.TRANSIENT, f"The reply went silent. {_IF_SLOW}")
         return ModelError(Fault.TRANSIENT, f"The connection to {self.endpoint} broke ({detail}).")
-
-
-@cache
-def tls_context() -> ssl.SSLContext:
-    """Loading the certificates costs more than all the rest of a short job, and a batch opens a client for each."""
-    return httpx2.create_ssl_context()
 
 
 @dataclass

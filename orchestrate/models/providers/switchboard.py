@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Self
@@ -32,10 +33,13 @@ _NEEDS = {"bedrock": ("boto3",), "vertex": ("google.auth", "requests"), "openai"
 
 def preload(kind: Kind) -> None:
     """The slow part of opening a provider. It needs no key, and leaves no thread or connection."""
-    from orchestrate.models.providers.connection import tls_context
+    import httpx2
+
+    from orchestrate.network.transport import tls_context
 
     import_module(f"{__package__}.{_MODULES[kind]}")
-    tls_context()
+    with suppress(httpx2.ConnectError):  # Opening the provider reports it.
+        tls_context()
     for loaded_by_first_request in ("httpcore2", "encodings.idna", "anyio._backends._trio"):
         import_module(loaded_by_first_request)
 

@@ -114,6 +114,8 @@ async def _run_command(hook: Hook, command: Command, given: Mapping[str, Any], m
 async def _post(http: Http, body: bytes, environment: Mapping[str, str]) -> bytes:
     import httpx2  # Slow to import, and few runs need it before the model does.
 
+    from orchestrate.network.transport import ProxyingTransport
+
     def fill_in(match: re.Match[str]) -> str:
         name = match[1] or match[2]
         return environment.get(name, "") if name in http.variables else ""
@@ -124,7 +126,9 @@ async def _post(http: Http, body: bytes, environment: Mapping[str, str]) -> byte
     answer = bytearray()
     try:
         async with (
-            httpx2.AsyncClient(headers={"content-type": "application/json"}, timeout=None, trust_env=False) as client,
+            httpx2.AsyncClient(
+                headers={"content-type": "application/json"}, timeout=None, transport=ProxyingTransport()
+            ) as client,
             client.stream("POST", http.url, content=body, headers=headers) as response,
         ):
             with trio.CancelScope() as enough:  # Leaving the loop would abandon a stream that cannot be closed.

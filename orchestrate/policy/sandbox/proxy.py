@@ -5,7 +5,7 @@ import re
 import socket
 import ssl
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
@@ -14,6 +14,8 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 import trio
 
+from orchestrate.network.proxies import parse_proxy
+from orchestrate.network.socks import open_tunnel
 from orchestrate.policy.domains import AllowList, Endpoint
 from orchestrate.policy.routes import NoRouteError, Route, route_to
 
@@ -156,9 +158,7 @@ class Proxy:
                 return await _pass_upstream(route.proxy, request, client, early)
             server = await _connect_to_any([*map(str, route.addresses)], request.target, request.port)
             self.reached.add(request.target)
-        if request.method == "CONNECT":
-            return await _relay(client, server, to_client=b"HTTP/1.1 200 OK\r\n\r\n", to_server=early)
-        return await _relay(client, server, to_server=request.head(for_proxy=False, extra=[]) + early)
+        return await _relay_request(request, client, server, early)
 
     async def _own_server(self, request: _Request) -> trio.SocketStream | None:
         if self._inside and request.target.host in ("localhost", "127.0.0.1"):
@@ -217,7 +217,12 @@ async def _connect_to_any(hosts: list[str], name: Endpoint | str, port: int) -> 
 
 async def _pass_upstream(proxy: str, request: _Request, client: trio.SocketStream, early: bytes) -> None:
     """Exactly one request gets through, since the user's proxy would take a second one to any host."""
-    url, port = _parse_upstream(proxy)
+    try:
+        url = parse_proxy(proxy)
+    except ValueError as error:
+        raise _RefusedError(HTTPStatus.BAD_GATEWAY, str(error)) from None
+    if url.scheme.startswith("socks"):
+        return await _relay_request(request, client, await _through_socks(url, request), early)
     lengths = request.values("content-length") or ["0"]
     if request.values("transfer-encoding") or len(lengths) > 1 or not re.fullmatch("[0-9]{1,18}", lengths[0]):
         raise _RefusedError(HTTPStatus.LENGTH_REQUIRED, "A plain HTTP upload needs a Content-Length here.")
@@ -225,7 +230,7 @@ async def _pass_upstream(proxy: str, request: _Request, client: trio.SocketStrea
     if url.username:
         login = base64.b64encode(unquote(f"{url.username}:{url.password or ''}").encode()).decode()
         extra = [f"Proxy-Authorization: Basic {login}"]
-    connection = await _connect_to_any([url.hostname or ""], "The user's own proxy", port)
+    connection = await _connect_to_any([url.hostname or ""], "The user's own proxy", url.port or 0)
     with connection.socket:
         server: trio.abc.Stream = connection
         if url.scheme == "https":
@@ -241,12 +246,25 @@ async def _pass_upstream(proxy: str, request: _Request, client: trio.SocketStrea
         return await _relay(client, server, to_client=b"HTTP/1.1 200 OK\r\n\r\n" + rest, to_server=early)
 
 
-def _parse_upstream(proxy: str) -> tuple[SplitResult, int]:
-    with suppress(ValueError):
-        url = urlsplit(proxy)
-        if url.scheme in ("http", "https") and url.hostname:
-            return url, url.port or (443 if url.scheme == "https" else 80)
-    raise _RefusedError(HTTPStatus.BAD_GATEWAY, "The user's own proxy is not an http:// or https:// address.")
+async def _through_socks(proxy: SplitResult, request: _Request) -> trio.SocketStream:
+    """The tunnel leads to the one host that was judged, like a direct connection."""
+    server = await _connect_to_any([proxy.hostname or ""], "The user's own proxy", proxy.port or 0)
+    with ExitStack() as unless_open:
+        unless_open.enter_context(server.socket)
+        try:
+            with trio.fail_after(_CONNECT_SECONDS):
+                await open_tunnel(server, proxy, request.target.host, request.port)
+        except (ConnectionError, trio.BrokenResourceError, trio.TooSlowError) as error:
+            why = f"The user's own proxy refused {request.target}: {str(error) or 'it gave no answer'}"
+            raise _RefusedError(HTTPStatus.BAD_GATEWAY, why) from None
+        unless_open.pop_all()
+    return server
+
+
+async def _relay_request(request: _Request, client: trio.SocketStream, server: trio.SocketStream, early: bytes) -> None:
+    if request.method == "CONNECT":
+        return await _relay(client, server, to_client=b"HTTP/1.1 200 OK\r\n\r\n", to_server=early)
+    return await _relay(client, server, to_server=request.head(for_proxy=False, extra=[]) + early)
 
 
 async def _relay(

@@ -157,11 +157,7 @@ class Sandbox:
 
     @property
     def _needs_proxy(self) -> bool:
-        """Our proxy cannot forward to a SOCKS proxy, so a command on the user's network uses that one directly."""
-        uses_socks = any(
-            name.lower() in _PROXY_VARIABLES and value.startswith("socks") for name, value in self._environment.items()
-        )
-        return self._reach is SandboxAccess.LISTED or (self._reach is SandboxAccess.NETWORK and not uses_socks)
+        return self._reach in (SandboxAccess.LISTED, SandboxAccess.NETWORK)
 
     async def _start_network(self) -> _Network:
         assert self._nursery, "commands are enclosed only inside `running`"

@@ -182,7 +182,7 @@ def _as_ours(error: BaseException) -> McpError:
         return error
     if isinstance(cause, OAuthError):
         return explained(cause)
-    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
+    if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError):
         return NeverSentError(f"could not be reached: {one_line(str(cause)) or 'it did not answer'}.")
     if isinstance(error, SessionNotFoundError):
         return NeverSentError("has forgotten the session.")

@@ -20,6 +20,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
 from orchestrate.concurrency import in_background, task_group
+from orchestrate.network.transport import ProxyingTransport
 from orchestrate.processes.shell import excerpt, run_shell
 from orchestrate.store import fifos
 from orchestrate.text import MB, one_line, well_formed
@@ -70,7 +71,11 @@ async def _over_http(endpoint: Endpoint, options: TransportOptions) -> AsyncIter
     def new_client(*_arguments: object, **_settings: object) -> httpx2.AsyncClient:
         timeout = httpx2.Timeout(30, read=None)  # Each call has its own limit, and a stream may be silent for long.
         return httpx2.AsyncClient(
-            auth=login, headers=endpoint.headers, timeout=timeout, event_hooks={"response": [note_status]}
+            auth=login,
+            headers=endpoint.headers,
+            timeout=timeout,
+            event_hooks={"response": [note_status]},
+            transport=ProxyingTransport(),
         )
 
     url, most = endpoint.url, _MAX_MESSAGE_BYTES

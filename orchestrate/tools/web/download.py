@@ -1,15 +1,14 @@
 """One GET, within limits, to an address that the rules allow. It sends no cookie and no credential."""
 
-import ssl
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from http.client import responses
 
 import httpx2
 import trio
 
+from orchestrate.network.transport import Transport
 from orchestrate.policy.domains import AllowList, Endpoint
 from orchestrate.policy.routes import NoRouteError, route_to
 from orchestrate.text import MB, one_line
@@ -61,10 +60,7 @@ async def _get(url: Url, allow_list: AllowList, environment: Mapping[str, str]) 
 
 async def _ask(url: Url, host: str, proxy: str | None) -> Download | Url:
     """A bare transport reads no variable or .netrc, and follows no redirect. The certificate must be the name's."""
-    try:
-        transport = httpx2.AsyncHTTPTransport(await trio.to_thread.run_sync(_tls_context), proxy=proxy)
-    except (ValueError, ImportError, httpx2.InvalidURL):  # The message would show the proxy's password.
-        raise ToolError("The user's own proxy is not an http:// or https:// address.") from None
+    transport = await trio.to_thread.run_sync(Transport, proxy)
     request = httpx2.Request(
         "GET",
         f"{url.scheme}://{Endpoint(host, url.port)}{url.target}",
@@ -113,8 +109,3 @@ def _cause(error: BaseException) -> str:
     while not str(error) and (deeper := error.__cause__ or error.__context__):
         error = deeper
     return one_line(str(error), 200) or type(error).__name__
-
-
-@cache
-def _tls_context() -> ssl.SSLContext:
-    return httpx2.create_ssl_context()

@@ -11,6 +11,7 @@ from orchestrate.concurrency import in_background
 from orchestrate.policy.domains import AllowList, Endpoint, as_address
 from orchestrate.policy.sandbox.proxy import Proxy
 from tests.support.sandbox import outside_server
+from tests.support.socks import socks_proxy
 
 
 @pytest.mark.parametrize(
@@ -111,6 +112,18 @@ async def test_refusals_say_why_and_an_unlisted_name_is_not_even_looked_up():
             }.items():
                 assert answer in await ask(f"{line} HTTP/1.1\n\n")
     assert (seen, asked) == ([], ["local.example", "gone.example"])
+
+
+async def test_the_users_socks_proxy_is_asked_for_the_host_that_was_judged():
+    with outside_server() as (port, seen), socks_proxy(port, login=b"me:p@ss") as socks:
+        async with proxy(["a.example"], {"ALL_PROXY": f"socks://me:p%40ss@{socks.address}"}) as (ask, _):
+            assert (await ask("GET http://a.example/x HTTP/1.1\n\n")).endswith("outside")
+            assert (await ask("CONNECT a.example:443 HTTP/1.1\n\nGET /in HTTP/1.0\n\n")).endswith("outside")
+            assert "403" in await ask("CONNECT other.example:443 HTTP/1.1\n\n")
+        async with proxy(["a.example"], {"ALL_PROXY": f"socks5://me:wrong@{socks.address}"}) as (ask, _):
+            assert "name and password" in await ask("CONNECT a.example:443 HTTP/1.1\n\n")
+    assert socks.asked == [("a.example", 80), ("a.example", 443)]
+    assert [line for line, _, _ in seen] == ["GET /x HTTP/1.1", "GET /in HTTP/1.0"]
 
 
 async def test_the_users_own_proxy_gets_one_request_at_a_time():

@@ -38,7 +38,7 @@ class Names(trio.abc.HostnameResolver):
 def tls(monkeypatch):
     """Trusts nobody, and so is quick to make."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    monkeypatch.setattr(downloading, "_tls_context", lambda: context)
+    monkeypatch.setattr("orchestrate.network.transport.tls_context", lambda: context)
     return context
 
 
@@ -79,7 +79,7 @@ async def test_the_users_proxy_is_asked_by_name_but_never_for_loopback():
             ("http://local.example", {}, "not a public address"),
             ("http://far.example/a", {"no_proxy": ".example"}, "has no address"),
             ("https://far.example", {}, "could not be fetched: 501"),
-            ("http://far.example/a", {"http_proxy": "ftp://me:secret@x"}, "^The user's own proxy is not"),
+            ("http://far.example/a", {"http_proxy": "ftp://me:secret@x"}, "fetched: The user's own proxy is not"),
         ]:
             with pytest.raises(ToolError, match=words):
                 await fetch(url, "*", all_proxy=variable, **more)
