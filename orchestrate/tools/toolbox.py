@@ -19,9 +19,11 @@ from orchestrate.policy.decision import Decision
 from orchestrate.policy.gate import Gate
 from orchestrate.store.files import StoreError, noticing_full_disk
 from orchestrate.text import did_you_mean, listing, one_line, well_formed
+from orchestrate.tools.coercion import coerced
 from orchestrate.tools.contract import AnyTool, Call, ToolError
 from orchestrate.tools.diffs import Diff, diff_of
 from orchestrate.tools.recording import confirm_losses, watching
+from orchestrate.tools.schema import schema_of
 from orchestrate.tools.workspace import Workspace
 
 _EXCERPT_LINES = 6
@@ -239,6 +241,7 @@ class Toolbox:
     async def _prepare(
         self, tool: AnyTool, given: dict[str, Any], call_id: str, label: str = "Invalid input"
     ) -> tuple[object, Attempt]:
+        given = coerced(given, schema_of(tool).input_schema)  # First, so that hooks and rules judge what will run.
         arguments = _validate(tool, given, label)
         if (
             self.before_first_change
