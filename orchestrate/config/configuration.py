@@ -16,6 +16,7 @@ from orchestrate.config.instruction_places import ways_out
 from orchestrate.config.library import definitions_of, origins_of, subfolders_of
 from orchestrate.config.mcp_servers import commands_of, environments_of, find_servers
 from orchestrate.config.model_choice import built_in_provider_of, check_definition, prices_for, within_limits
+from orchestrate.config.model_variables import service_environment
 from orchestrate.config.options import Chosen, Options, flag_of
 from orchestrate.config.policy import Policy
 from orchestrate.config.protected_files import protected_files
@@ -94,7 +95,9 @@ class Configurator:
         if not is_trusted:
             warnings.append(_untrusted_note(offer, self.how_to_trust))
 
-        options = self._settle_models(settings.options(chosen, defaults, warnings), settings, chosen, warnings)
+        variables = service_environment(self.environment)
+        options = settings.options(chosen, defaults, variables, warnings)
+        options = self._settle_models(options, settings, chosen, warnings)
         settings.check_mode(options.permission_mode)
         settings.check_flags(options)
         hooks = (*settings.hooks(warnings), *self.own_hooks)
@@ -139,7 +142,7 @@ class Configurator:
             sandbox=sandbox,
             no_sandbox_because=await self._why_no_sandbox(options, sandbox, settings.managed),
             must_be_sandboxed=any(file.sandbox.enabled for file in settings.managed),
-            only_providers=settings.allowed_providers(chosen, options, self.environment),
+            only_providers=settings.allowed_providers(chosen, options, variables),
             extensions=extensions,
             is_trusted=is_trusted,
             managed_mode=options_of(settings.managed).get("permission_mode"),

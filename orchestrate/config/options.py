@@ -122,12 +122,15 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     model_limits: Annotated[ModelLimits, _service(
         "The limits that settings now put on models.", commands=_NO_COMMAND,
     )] = msgspec.field(default_factory=ModelLimits)
+    model_aliases: Annotated[dict[str, str], _model(
+        "What variables make aliases mean on the run's provider.", commands=_NO_COMMAND,
+    )] = {}
     base_url: Annotated[str | None, _service(
         "The provider's address.", "URL", setting=Trust.ALWAYS, default_text="its SDK's variable", follows_chat=True,
     )] = None
     idle_timeout: Annotated[_Seconds, _model(
         "Silence after which a reply is asked for again.", "SECONDS", setting=Trust.NEVER,
-    )] = 90.0
+    )] = 300.0
     service_wait: Annotated[_Seconds, _model(
         "How long a run waits for a failing model service before it stops.", "SECONDS", setting=Trust.TO_RAISE,
     )] = SERVICE_WAIT_SECONDS

@@ -10,6 +10,7 @@ from typing import Any
 from orchestrate.config.extensions import Found
 from orchestrate.config.home import claude_folder, managed_folders, orchestrate_home, user_home
 from orchestrate.config.mcp_servers import Sources
+from orchestrate.config.model_variables import CLOUDS, cloud_in, options_in
 from orchestrate.config.options import Chosen, Options, flag_of, layered
 from orchestrate.config.project_settings import project_settings_path
 from orchestrate.config.settings_file import SettingsFile, read_settings_file
@@ -28,9 +29,8 @@ from orchestrate.text import listing
 from orchestrate.tools.mcp.server import ServerList
 
 _PROFILES = "/Library/Managed Preferences"
-_CLOUDS = ("bedrock", "vertex", "foundry")
 _ADDRESS_VARIABLES = {"anthropic": "ANTHROPIC_BASE_URL"} | {
-    cloud: f"ANTHROPIC_{cloud.upper()}_BASE_URL" for cloud in _CLOUDS
+    cloud: f"ANTHROPIC_{cloud.upper()}_BASE_URL" for cloud in CLOUDS
 }
 _STAND_FOR = {"default": (Options().model,), "opusplan": ("opus", "sonnet")}
 
@@ -68,8 +68,11 @@ class Settings:
         """Never a repository's, however trusted."""
         return next((file.notify for file in (*self.managed, *self.user) if file.notify is not None), [])
 
-    def options(self, chosen: Chosen, defaults: Chosen, warnings: list[str]) -> Options:
-        """Managed settings go before what was `chosen`, that before the other settings, and those before `defaults`."""
+    def options(self, chosen: Chosen, defaults: Chosen, variables: Mapping[str, str], warnings: list[str]) -> Options:
+        """Managed settings go before what was `chosen`, that before the other settings, and those before `defaults`.
+
+        Claude Code's `variables` go before its settings, and give way to ours.
+        """
         imposed = self.imposed(chosen)
         warnings += [
             f"Managed settings set {flag_of(name)} to {value}, in place of {chosen[name]}."
@@ -78,8 +81,11 @@ class Settings:
         ]
         # A run that is resumed keeps the providers that it had, at the addresses that settings now give them.
         providers = {**chosen.get("providers", {}), **options_of(self.files).get("providers", {})}
-        last = {"providers": providers, "model_limits": self._model_limits()}
-        return Options(**layered(defaults, options_of(self.unmanaged), chosen, imposed, last))
+        last: dict[str, Any] = {"providers": providers, "model_limits": self._model_limits()}
+        ours = options_of([file for file in self.unmanaged if file.is_ours])
+        implied = options_in(variables, layered(ours, chosen, imposed), warnings)
+        last["model_aliases"] = implied.pop("model_aliases", {})
+        return Options(**layered(defaults, options_of(self.unmanaged), implied, chosen, imposed, last))
 
     def imposed(self, chosen: Chosen) -> dict[str, Any]:
         """The options that managed files set. The user may always ask for a narrower mode."""
@@ -147,10 +153,10 @@ class Settings:
         login = next((file for file in self.managed if file.forced_login), None)
         if not (listed or login):
             return ()
-        named = {name.lower() for file in listed for name in file.allowed_providers or ()} if listed else {*_CLOUDS}
+        named = {name.lower() for file in listed for name in file.allowed_providers or ()} if listed else {*CLOUDS}
         addresses = {kind: environment.get(variable) for kind, variable in _ADDRESS_VARIABLES.items()}
         addresses[options.provider] = options.base_url or addresses.get(options.provider)
-        usable = [kind for kind in (_CLOUDS if login else _ADDRESS_VARIABLES) if kind in named]
+        usable = [kind for kind in (CLOUDS if login else _ADDRESS_VARIABLES) if kind in named]
         # A name in the list stands for that provider's own service, and not for a gateway.
         allowed = (*(kind for kind in usable if not (listed and addresses[kind])), *imposed.get("providers", ()))
         if options.provider in allowed:
@@ -193,9 +199,7 @@ class Settings:
     def _route_in_variables(self) -> dict[str, str]:
         """The provider and the address that Claude Code's managed `env` sends requests to, as options."""
         given = {name: value for file in reversed(self.managed) for name, value in file.variables.items()}
-        cloud = next(
-            (c for c in _CLOUDS if given.get(f"CLAUDE_CODE_USE_{c.upper()}", "").lower() in ("1", "true")), None
-        )
+        cloud = cloud_in(given)
         address = given.get(_ADDRESS_VARIABLES[cloud or "anthropic"])
         return ({"provider": cloud} if cloud else {}) | ({"base_url": address} if address else {})
 

@@ -15,6 +15,7 @@ from typing import Any
 
 import msgspec
 
+from orchestrate.config.model_variables import is_followed, service_environment
 from orchestrate.config.options import OPTIONS, Options
 from orchestrate.errors import BadSettingError, UsageError
 from orchestrate.extensions.definitions import Definition
@@ -48,6 +49,7 @@ class SettingsFile:
     """What a file says. Any other file that needs trust, such as a skill, is described by one too."""
 
     path: Path
+    is_ours: bool = field(default=False, kw_only=True)
     options: dict[str, Any] = field(default_factory=dict)
     rules: list[Rule] = field(default_factory=list)
     directories: list[str] = field(default_factory=list)
@@ -108,9 +110,9 @@ def read_settings_file(
 
 
 def catalogue_for(home: Path, options: Options, environment: Mapping[str, str] | None = None) -> Catalogue:
-    region = (environment or {}).get("CLOUD_ML_REGION")
+    region = service_environment(environment).get("CLOUD_ML_REGION") if environment else None
     catalogue = load_catalogue(home).serving(options.provider.strip().lower(), options.model, options.providers, region)
-    return msgspec.structs.replace(catalogue, limits=options.model_limits)
+    return msgspec.structs.replace(catalogue, limits=options.model_limits, own_aliases=options.model_aliases)
 
 
 def load_catalogue(home: Path) -> Catalogue:
@@ -214,6 +216,7 @@ class _Reader(_Document):
 
     def read(self, *, is_managed: bool) -> SettingsFile:
         own = self._our_keys() if self._is_ours else self._claude_codes_keys(is_managed=is_managed)
+        self._file.is_ours = self._is_ours
         self._read_keys((), self._shared_keys() | own)
         self._passed_over += [f"env.{name}" for name in self._file.variables if not _ROUTING.fullmatch(name)]
         if is_managed and self._passed_over:
@@ -267,7 +270,8 @@ class _Reader(_Document):
         }
         if os.path.lexists("/run/WSL"):
             managed["wslInheritsWindowsSettings"] = partial(self._unmet, "takes the policy from Windows")
-        return {"model": self._their_model, "autoMode": self._auto_mode} | (managed if is_managed else {})
+        users: _Readers = {"env": self._users_variables} if self._anchors.slash == self.path.parent else {}
+        return {"model": self._their_model, "autoMode": self._auto_mode} | (managed if is_managed else users)
 
     def _read_keys(self, where: tuple[str, ...], readers: _Readers) -> None:
         by_folded = {fold_key(key): read for key, read in readers.items()}
@@ -450,6 +454,11 @@ class _Reader(_Document):
 
     def _variables(self, key: str) -> None:
         self._file.variables = {name: str(value).strip() for name, value in self.object_at(key).items()}
+
+    def _users_variables(self, key: str) -> None:
+        names = written if isinstance(written := self.value_at(key), dict) else [key]
+        if others := [one_line(name) for name in names if not is_followed(name)]:
+            self._file.warnings.append(f"{self.place(key)}: 'env' has no effect here for {listing(others, 30)}.")
 
     def _login(self, key: str) -> None:
         if self.value_at(key) != "console":  # That is where API keys come from.

@@ -66,7 +66,7 @@ def _check_aliases_have_meaning(options: Options, catalogue: Catalogue) -> None:
     if catalogue.kind(catalogue.provider) != "openai":
         return
     for name in MODEL_OPTIONS:
-        if (alias := (getattr(options, name) or "").strip().lower()) in catalogue.aliases:
+        if (alias := (getattr(options, name) or "").strip().lower().removesuffix("[1m]")) in catalogue.aliases:
             raise UsageError(
                 f"The provider {catalogue.provider} has no {alias}. Give {flag_of(name)} the id of one of "
                 f"its models, or write anthropic:{alias}."

@@ -18,6 +18,7 @@ from orchestrate.checks.suggestions import suggest_setup
 from orchestrate.concurrency import in_background
 from orchestrate.config.configuration import Configuration, Configurator
 from orchestrate.config.home import orchestrate_home, prepare_home
+from orchestrate.config.model_variables import service_environment
 from orchestrate.config.options import MODEL_OPTIONS
 from orchestrate.config.remote_options import settle_spreading
 from orchestrate.config.settings_file import catalogue_for, load_catalogue
@@ -139,7 +140,8 @@ class Doctor:
         catalogue = catalogue_for(orchestrate_home(self.environment), options, self.environment)
         models = dict.fromkeys(filter(None, (getattr(options, name) for name in MODEL_OPTIONS)))
         others = [name for name in options.providers if name not in map(catalogue.provider_of, models)]
-        async with Switchboard(catalogue, self.environment, options.base_url, options.idle_timeout, only) as board:
+        variables = service_environment(self.environment, options.base_url)
+        async with Switchboard(catalogue, variables, options.base_url, options.idle_timeout, only) as board:
             findings = [await _finding("model", partial(_model, board, model)) for model in models]
             return findings + [await _finding("provider", partial(_provider, board, name)) for name in others]
 

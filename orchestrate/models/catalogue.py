@@ -89,6 +89,8 @@ class Catalogue(msgspec.Struct, frozen=True):
     own_model: str = ""
     endpoints: dict[str, Endpoint] = {}
     vertex_region: str | None = None
+    own_aliases: dict[str, str] = {}
+    """What the user has made aliases mean on the run's own provider."""
     limits: ModelLimits = msgspec.field(default_factory=ModelLimits)
 
     @classmethod
@@ -136,7 +138,8 @@ class Catalogue(msgspec.Struct, frozen=True):
         if plain.lower() not in self.aliases:
             return name
         if self.kind(provider) != "openai":
-            return name.removesuffix(plain) + self.aliases[plain.lower()]
+            own = self.own_aliases.get(plain.lower()) if provider == self.provider else None
+            return name.removesuffix(plain) + _without_window(own or self.aliases[plain.lower()])
         return self.own_model if name == plain else name
 
     def why_barred(self, model: str) -> str | None:
@@ -163,7 +166,7 @@ class Catalogue(msgspec.Struct, frozen=True):
         kind = self.kind(provider)
         if kind == "openai" or "haiku" in name or not self._built_in(kind, self.served_id(model)):
             return None
-        smaller = model.removesuffix(name) + self.aliases["haiku"]
+        smaller = self.resolve(f"{model.removesuffix(name)}haiku")
         return None if self.why_barred(smaller) else smaller
 
     def facts(self, model: str) -> ModelFacts | None:
@@ -202,7 +205,7 @@ class Catalogue(msgspec.Struct, frozen=True):
         )
 
     def _spelt(self, name: str) -> str:
-        provider, plain = self.split(name := name.strip())
+        provider, plain = self.split(name := _without_window(name))
         return name if plain == name else f"{provider}:{plain.strip()}"
 
     def _built_in(self, kind: Kind, served_id: str) -> ModelFacts | None:
@@ -213,3 +216,8 @@ class Catalogue(msgspec.Struct, frozen=True):
             facts = self.models.get(served_id.replace("@", "-"))
             is_regional = kind == "vertex" and self.vertex_region != "global"
         return facts.dearer(_REGIONAL_PREMIUM) if facts and is_regional else facts
+
+
+def _without_window(name: str) -> str:
+    """Claude Code's `[1m]` asks for the large window. Every model that has one gives it unasked."""
+    return re.sub(r"\s*\[1m\]$", "", name.strip(), flags=re.IGNORECASE)

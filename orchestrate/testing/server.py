@@ -83,8 +83,9 @@ class ScriptedServer:
 
     @property
     def environment(self) -> dict[str, str]:
-        """The variables that point a client at this server."""
-        return {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": self.api_key}
+        """The variables that point a client at this server, even if its user has set it up for a cloud."""
+        no_cloud = {f"CLAUDE_CODE_USE_{cloud}": "0" for cloud in ("BEDROCK", "VERTEX", "FOUNDRY")}
+        return {"ANTHROPIC_BASE_URL": self.url, "ANTHROPIC_API_KEY": self.api_key, **no_cloud}
 
     @property
     def script(self) -> Script:

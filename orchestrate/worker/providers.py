@@ -6,6 +6,7 @@ from msgspec.structs import asdict, replace
 
 from orchestrate.config.configuration import Configuration
 from orchestrate.config.home import orchestrate_home
+from orchestrate.config.model_variables import service_environment
 from orchestrate.config.options import Options
 from orchestrate.config.policy import Policy
 from orchestrate.config.settings_file import catalogue_for
@@ -49,7 +50,8 @@ def check_models(options: Options, catalogue: Catalogue) -> None:
 async def why_unusable(options: Options, environment: Mapping[str, str]) -> str | None:
     """Of the worker's own provider. It sends no request."""
     catalogue = catalogue_for(orchestrate_home(environment), options, environment)
-    async with Switchboard(catalogue, environment, options.base_url, options.idle_timeout) as switchboard:
+    variables = service_environment(environment, options.base_url)
+    async with Switchboard(catalogue, variables, options.base_url, options.idle_timeout) as switchboard:
         try:
             await switchboard.open(options.provider)
         except NoServiceError as error:

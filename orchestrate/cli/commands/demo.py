@@ -18,6 +18,7 @@ from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.swarm import attend_swarm
 from orchestrate.cli.foreground.attend import Attendant
 from orchestrate.cli.output.terminal import Format, plain, show
+from orchestrate.config.model_variables import CHOOSING
 from orchestrate.policy.sandbox import why_unavailable
 from orchestrate.worktrees.checkout import Checkout
 from orchestrate.worktrees.git import Git
@@ -59,7 +60,8 @@ def demo(*, environment: Environment, output: Format) -> None:
         if await why_unavailable(environment):  # All that runs is the demo's own code.
             options["sandbox"] = "off"
         with ScriptedServer(scripted["script"], reviewer=scripted["reviewer"]) as server:
-            attendant = Attendant(project, {**environment, **server.environment, "PATH": path}, label="scripted model")
+            variables = {**environment, **dict.fromkeys(CHOOSING, ""), **server.environment, "PATH": path}
+            attendant = Attendant(project, variables, label="scripted model")
             async with attendant.launcher.swarm(scripted["GOAL"], None, options) as launch:
                 await launch.store.amend_record(is_demo=True)
                 code = await attend_swarm(attendant, launch, output)

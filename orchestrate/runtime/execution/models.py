@@ -10,6 +10,7 @@ from pathlib import Path
 import trio
 
 from orchestrate.budget.rules import Limit
+from orchestrate.config.model_variables import service_environment
 from orchestrate.config.names import MAIN, RUNTIME
 from orchestrate.errors import NoServiceError, UsageError
 from orchestrate.mailbox.mail import ShutdownRequest, StopCause
@@ -72,7 +73,8 @@ class Models:
 async def connected(run: Run, names: Iterable[str]) -> AsyncIterator[Models]:
     """Makes sure of the addresses, the keys and these models."""
     options, only = run.options, run.policy.only_providers
-    async with Switchboard(run.catalogue, run.environment, options.base_url, options.idle_timeout, only) as switchboard:
+    variables = service_environment(run.environment, options.base_url)
+    async with Switchboard(run.catalogue, variables, options.base_url, options.idle_timeout, only) as switchboard:
         models = Models(run, switchboard)
         for name in dict.fromkeys(names):
             await switchboard.open(run.catalogue.provider_of(name))
