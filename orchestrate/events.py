@@ -60,6 +60,13 @@ class AgentSaying(_Event, frozen=True, tag="agent_saying"):
     text: str
 
 
+class AgentThinking(_Event, frozen=True, tag="agent_thinking"):
+    """What a model that has yet to reply is thinking about. Only the main agent of a chat emits it."""
+
+    agent: str
+    text: str
+
+
 class TurnStarted(_Event, frozen=True, tag="turn_started"):
     """Of a chat's main agent. One `TurnEnded` follows, unless the run ends first."""
 
@@ -290,6 +297,7 @@ Event = (
     | AgentEnded
     | AgentSaid
     | AgentSaying
+    | AgentThinking
     | TurnStarted
     | TurnEnded
     | PromptTaken

@@ -45,6 +45,7 @@ _MAX_CONTINUATIONS = 3
 _MAX_MISFITS = 3
 
 _CONTINUE = "Your reply ran into the output limit. Go on from where it stopped, in smaller pieces."
+_LOST_CALL = "Your reply arrived with no tool call. If you made one, it did not run: make it again."
 _STOPPED = "Not run, because the reply was stopped."
 
 
@@ -216,7 +217,7 @@ class Agent:
                 return TurnEnd(Ending.MAX_TURNS)
             if self._chat:
                 await self._chat.between_steps()
-            if advice := _CONTINUE if conversation.is_cut_short else repeats.warning:
+            if advice := self._advice_on_last_reply() or repeats.warning:
                 await self.tell(notice(advice))
             await self.read_mail()
             if not conversation.awaits_reply:  # A hook turned the mail away.
@@ -234,6 +235,10 @@ class Agent:
                 return TurnEnd(Ending.CONTEXT_EXHAUSTED if conversation.has_overflowed else Ending.OUTPUT_LIMIT)
         end = self.hook_stop or end_after(conversation.stop_reason, conversation.stop_detail)
         return end or TurnEnd(Ending.COMPLETED)
+
+    def _advice_on_last_reply(self) -> str | None:
+        conversation = self.conversation
+        return _CONTINUE if conversation.is_cut_short else _LOST_CALL if conversation.has_lost_call else None
 
     async def _prepare_step(self) -> TurnEnd | None:
         for prepare in self.before_step:
@@ -288,6 +293,7 @@ class Agent:
         discard = executor.discard if executor else lambda: None
         on_call = executor.call_streamed if executor else lambda _: None
         narrator = self.narrator if executor else None
+        on_thinking = narrator.add_thinking if narrator else None
 
         async def on_retry(error: ModelError, seconds: float) -> None:
             discard()
@@ -300,7 +306,7 @@ class Agent:
             discard()
             try:
                 async with narrator.narrating() if narrator else nullcontext() as on_text:
-                    reply = await self.model.ask(self._with_effort(build()), on_call, on_retry, on_text)
+                    reply = await self.model.ask(self._with_effort(build()), on_call, on_retry, on_text, on_thinking)
             except ModelError as error:
                 if error.fault is Fault.THINKING_REJECTED and self.conversation.has_thinking:
                     await self._record(ThinkingDropped())

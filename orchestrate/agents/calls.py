@@ -81,7 +81,7 @@ class Calls:
         if self.conversation.stopped_by_hook:
             return Outcome(ToolResult(call.id, _STOPPED_BY_HOOK, is_error=True))
         self._begun[call.id] = None
-        outcome = await self.toolbox.run(call, f"{self.name}/{reply_number}/{call.id}", self._in_context)
+        outcome = await self.toolbox.run(call, f"{self.name}/{reply_number}/{call.id}", self.conversation.has_result_of)
         self._begun[call.id] = outcome
         return outcome
 
@@ -92,6 +92,3 @@ class Calls:
             result = result.with_text(await workspace.shorten(result.text, min(most, _EXCERPT_CHARACTERS)))
         await self.record(Resulted(result, outcome.denied, workspace.new_traces(), is_excerpt, self.is_last_step()))
         self.on_result(call)
-
-    def _in_context(self, call_id: str) -> bool:
-        return self.conversation.has_result_of(call_id.rpartition("/")[2])

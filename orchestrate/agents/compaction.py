@@ -258,7 +258,7 @@ def _clearable_results(conversation: Conversation) -> dict[str, int]:
     """The bytes that each would free, by the id of its call. Results that the model has yet to read stay."""
     blocks = list(blocks_in(conversation.messages()))
     spared = {block.id for block in blocks if isinstance(block, ToolUse) and block.name in _NEVER_CLEARED}
-    spared |= {call.id for call in conversation.last_calls}
+    spared |= {conversation.sent_id(call.id) for call in conversation.last_calls}
     old = [block for block in blocks if isinstance(block, ToolResult)][:-_RESULTS_KEPT]
     gains = {
         result.tool_use_id: weight_of_block(result) - weight_of_block(replace(result, content=_CLEARED))

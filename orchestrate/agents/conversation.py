@@ -17,6 +17,8 @@ from orchestrate.agents.history import (
     blocks_in,
     encode,
     is_thinking,
+    mended,
+    replayable,
     unbound,
     with_results_replaced,
     without_media,
@@ -110,7 +112,7 @@ class Conversation:
     def awaits_reply(self) -> bool:
         if self._is_wrapped_up:
             return bool(self.unanswered)
-        return bool(self._results or self._texts or self.unanswered or self.is_paused or self.is_cut_short)
+        return bool(self._results or self._texts or self.unanswered or self.is_paused or self.is_unfinished)
 
     @property
     def is_in_mid_turn(self) -> bool:
@@ -119,11 +121,20 @@ class Conversation:
 
     @property
     def is_paused(self) -> bool:
-        return self.stop_reason == "pause_turn" and not self.last_calls
+        return self.stop_reason == "pause_turn" and not (self.last_calls or self._hollow_replies)
 
     @property
     def is_cut_short(self) -> bool:
         return self.stop_reason in CUT_SHORT
+
+    @property
+    def has_lost_call(self) -> bool:
+        """The reply announced a call or more to come, and held none. Twice in a row is the server's habit."""
+        return self.stop_reason is not None and self._hollow_replies == 1
+
+    @property
+    def is_unfinished(self) -> bool:
+        return self.is_cut_short or self.has_lost_call
 
     @property
     def checkpoints(self) -> list[Checkpoint]:
@@ -174,9 +185,15 @@ class Conversation:
             self._counted = (size := self.size, tokens)
             self.bytes_per_token = min(max(size / tokens, 2.0), 4.0)
 
-    def has_result_of(self, tool_use_id: str) -> bool:
-        """Whether the model can still see all that the call gave."""
-        return tool_use_id in self._in_view
+    def has_result_of(self, call: str) -> bool:
+        """Whether the model can still see all that the call gave. It is named as `agent/reply/id`, or by its id."""
+        place, _, call_id = call.rpartition("/")
+        unique = _unique_id(call_id, place.rpartition("/")[2])
+        return (unique if unique in self._call_ids else call_id) in self._in_view
+
+    def sent_id(self, call_id: str) -> str:
+        """What a call of the last reply is called in the messages. Some servers give every turn's call the same id."""
+        return self._new_ids.get(call_id, call_id)
 
     def apply(self, record: Record) -> None:  # noqa: C901 (one flat case per record)
         match record:
@@ -217,7 +234,7 @@ class Conversation:
 
     def for_fork(self, placeholder: str, directive: str) -> Inherited:
         """For a fork that is spawned by a call of the last reply."""
-        results = tuple(ToolResult(call.id, placeholder) for call in self.last_calls)
+        results = tuple(ToolResult(self.sent_id(call.id), placeholder) for call in self.last_calls)
         tokens, asides = self._counted[1], dict(self.asides)
         return Inherited(tuple(self._sealed), results, directive, tuple(self.quotes), tokens, asides, self._loaded)
 
@@ -226,9 +243,8 @@ class Conversation:
 
     def request(self, max_tokens: int, messages: Sequence[Raw] | None = None) -> Request:
         opening, is_plain = self.opening, messages is None and not (self.has_media or self._has_chat_state)
-        return Request(
-            opening.model, opening.system, self._tools, messages or self.messages(), max_tokens, is_plain=is_plain
-        )
+        sent = messages or self.messages()
+        return Request(opening.model, opening.system, self._tools, sent, max_tokens, is_plain=is_plain, thinks=True)
 
     def _begin(self, opening: Began) -> None:
         self._configure(opening)
@@ -236,6 +252,9 @@ class Conversation:
         self.unusable_calls: dict[str, str] = {}
         self.denied: list[ToolUse] = []
         self.last_calls: list[ToolUse] = []
+        self._call_ids: set[str] = set()
+        self._new_ids: dict[str, str] = {}
+        self._hollow_replies = 0
         self.last_words = ""
         self.mark = ""
         self.quotes: list[Quote] = []
@@ -271,7 +290,8 @@ class Conversation:
         self.overhead = len(self._tools) + len(encode(self.opening.system))
 
     def _inherit(self, record: Inherited) -> None:
-        self._seal([message.copy() for message in record.messages], afresh=True)
+        self._seal(list(map(mended, record.messages)), afresh=True)
+        self._call_ids = {block.id for block in blocks_in(self._sealed) if isinstance(block, ToolUse)}
         self._declare(record.loaded)
         self.note_tokens(record.tokens)
         self._results, self._texts = list(record.results), [Text(record.text)]
@@ -298,10 +318,16 @@ class Conversation:
         self._is_wrapped_up = False
 
     def _add_reply(self, reply: Replied) -> None:
-        self._seal([*self._open_message(), encode(Message("assistant", reply.content))])
+        self.unanswered = {block.id: block for block in reply.content if isinstance(block, ToolUse)}
+        self._new_ids = {each: _unique_id(each, self.replies) for each in self.unanswered if each in self._call_ids}
+        self._call_ids.update(map(self.sent_id, self.unanswered))
+        self._seal([*self._open_message(), replayable(reply.content, self._new_ids)])
         self._results, self._texts, self._is_wrapped_up = [], [], False
         self.note_tokens(reply.usage.prompt_tokens and reply.usage.prompt_tokens + reply.usage.output_tokens)
-        self.unanswered = {block.id: block for block in reply.content if isinstance(block, ToolUse)}
+        is_hollow = reply.stop_reason == "tool_use" or (
+            reply.stop_reason == "pause_turn" and not text_of(reply.content)
+        )
+        self._hollow_replies = self._hollow_replies + 1 if is_hollow and not self.unanswered else 0
         self.unusable_calls = reply.unusable_calls
         self.last_calls = list(self.unanswered.values())
         self.stop_reason, self.stop_detail, self.replied_at = reply.stop_reason, reply.stop_detail, reply.at
@@ -311,15 +337,15 @@ class Conversation:
         self.replies += 1
 
     def _add_result(self, record: Resulted) -> None:
-        result = record.result
-        call = self.unanswered.pop(result.tool_use_id)
+        call = self.unanswered.pop(record.result.tool_use_id)
+        result = replace(record.result, tool_use_id=self.sent_id(call.id))
         self._results.append(result)
         self._cwd = record.traces.cwd or self._cwd
         self._seen |= record.traces.seen
         self._is_wrapped_up |= record.ends_turn and not self._texts
         self.denied += [call] if record.denied else []
         if not (result.is_error or record.is_excerpt):
-            self._in_view.add(call.id)
+            self._in_view.add(result.tool_use_id)
         if call.name == TODO_WRITE.name and not result.is_error:
             self.todo_list = result.text
 
@@ -400,3 +426,8 @@ class Conversation:
         """What has come since the last reply, as one message. Results must come before any text."""
         content: tuple[Block, ...] = (*self._results, *self._texts)
         return [encode(Message("user", content))] if content else []
+
+
+def _unique_id(call_id: str, reply_number: int | str) -> str:
+    """It follows from the transcript, so a conversation that is loaded again has the same messages."""
+    return f"{call_id}_reply{reply_number}"

@@ -1,7 +1,8 @@
 """Pure functions on encoded messages. None of them parts a call from its result."""
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 from msgspec import Raw
@@ -24,6 +25,7 @@ from orchestrate.models.messages import (
 from orchestrate.text import plural
 
 _decode = msgspec.json.Decoder(Message).decode
+_NOTHING_SAID = Text("(no reply)")
 
 
 def encode(value: object) -> Raw:
@@ -37,6 +39,26 @@ def blocks_in(messages: Iterable[Raw]) -> Iterator[Block]:
 
 def is_thinking(block: Block) -> bool:
     return isinstance(block, Thinking | RedactedThinking)
+
+
+def replayable(content: Sequence[Block], new_ids: Mapping[str, str]) -> Raw:
+    """A reply as the service takes it back: it refuses an odd name, blank text, and a message that says nothing."""
+
+    def fitted(call: ToolUse) -> ToolUse:
+        name = re.sub(r"[^\w-]", "_", call.name, flags=re.ASCII)[:128] or "unnamed"
+        return ToolUse(new_ids.get(call.id, call.id), name, call.input)
+
+    blocks = [fitted(block) if isinstance(block, ToolUse) else block for block in content]
+    blocks = [block for block in blocks if not isinstance(block, Text) or block.text.strip()]
+    if all(map(is_thinking, blocks)):
+        blocks.append(_NOTHING_SAID)
+    return encode(Message("assistant", tuple(blocks)))
+
+
+def mended(encoded: Raw) -> Raw:
+    """A stored message, which may be a reply that says nothing."""
+    message = _decode(encoded)
+    return replayable(message.content, {}) if all(map(is_thinking, message.content)) else encoded.copy()
 
 
 def without_thinking(encoded: Raw) -> Raw:

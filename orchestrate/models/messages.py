@@ -158,6 +158,8 @@ class Request:
     """If the budget has no room for it, the run goes on without."""
     is_plain: bool = False
     """Known to hold no image, PDF or `ChatState`, so nobody need look."""
+    thinks: bool = False
+    """The model is asked to think, and to show a summary. Otherwise it does as it does by default."""
     streams: bool = True
     """If not, the server is asked for the whole reply at once."""
 

@@ -67,6 +67,7 @@ class Progress:
     on_call: Callable[[ToolUse], None]
     usage: Usage = field(default_factory=Usage)
     on_text: Callable[[str], None] | None = None
+    on_thinking: Callable[[str], None] | None = None
     searches: int = 0
     on_begin: Callable[[], None] = lambda: None
     """The service has read the prompt."""

@@ -50,6 +50,7 @@ class Model:
         on_call: Callable[[ToolUse], None],
         on_retry: Callable[[ModelError, float], Awaitable[None]],
         on_text: Callable[[str], None] | None = None,
+        on_thinking: Callable[[str], None] | None = None,
     ) -> Reply:
         """`on_call` hears of each tool call as it streams in. After `on_retry`, those calls and any text are void."""
         failed_at: list[float] = []
@@ -60,7 +61,8 @@ class Model:
             throttle = self.throttle.of(self.provider_of(sent.model))
             await throttle.wait()
             await self.wait_at_limit()
-            sent, progress = replace(sent, streams=self.streaming.is_on), Progress(on_call, on_text=on_text)
+            sent = replace(sent, streams=self.streaming.is_on)
+            progress = Progress(on_call, on_text=on_text, on_thinking=on_thinking)
             try:
                 reply = await self.provider.stream(sent, progress)
             except ModelError as error:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from orchestrate.agents.turn import Ending
 from orchestrate.config.options import Options
@@ -21,6 +21,7 @@ from orchestrate.store.files import StoreError
 from orchestrate.store.shared_file import decode
 
 FORMAT_VERSION = 1
+_OLD_IDLE_TIMEOUT = 90.0
 
 RunKind = Literal["run", "exec", "chat"]
 """A conversation can pass between `exec` and `chat`, and has the kind of its latest execution."""
@@ -137,6 +138,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     prompt: str | None
     """Of a chat: its first words, once there are any."""
     options: Options
+    has_old_defaults: bool = True
+    """As stored by a release whose default `idle_timeout` was too short for a model that thinks."""
     directory: str
     """Where the user started it, or resumed it on another machine."""
     project: str
@@ -212,6 +215,11 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
         """The prompt, with all that the user has asked for since."""
         later = (f"The user then saw the result, and asked for this. It comes first:\n{each}" for each in self.feedback)
         return "\n\n".join([self.prompt or "", *later])
+
+    def __post_init__(self) -> None:
+        if self.has_old_defaults and self.options.idle_timeout == _OLD_IDLE_TIMEOUT:
+            force_setattr(self, "options", replace(self.options, idle_timeout=Options().idle_timeout))
+        force_setattr(self, "has_old_defaults", False)
 
     @property
     def most_new_tasks(self) -> int:

@@ -43,6 +43,7 @@ class _Draft(NamedTuple):
     kind: type[Thinking | Text | ToolUse]
     source: str
     tool_name: str = ""
+    call_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ def _drafts(reply: Reply, *, thinks: bool) -> Iterator[_Draft]:
         yield _Draft(Text, reply.text)
     for call in reply.calls:
         source = msgspec.json.encode(dict(call.input)).decode() if call.raw_json is None else call.raw_json
-        yield _Draft(ToolUse, source, call.name)
+        yield _Draft(ToolUse, source, call.name, call.id)
 
 
 def _within(budget: int, drafts: list[_Draft]) -> Iterator[_Draft]:
@@ -146,7 +147,7 @@ def _block(draft: _Draft, binding: Binding) -> Thinking | Text | ToolUse:
         arguments = msgspec.json.decode(draft.source, type=dict[str, Any])
     except msgspec.DecodeError:
         arguments = {}
-    return ToolUse(new_id("toolu"), draft.tool_name, arguments)
+    return ToolUse(draft.call_id or new_id("toolu"), draft.tool_name, arguments)
 
 
 def _search_result(search: Search, call_id: str, number: int, tools: list[Tool]) -> SearchResult:

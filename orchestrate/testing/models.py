@@ -79,6 +79,7 @@ class Model:
 
 
 _NEWEST = Rules()
+_OF_ANY_AGE = Rules(thinking_types=("adaptive", "enabled"))
 _SONNET_5_5 = Rules(thinking_types=("adaptive", "between_tools"))
 _HAIKU_5_5 = Rules(thinking_types=("adaptive", "disabled"), accepts_forced_tools=True)
 _FABLE_5 = Rules(binds_thinking=False, accepts_forced_tools=True)
@@ -100,10 +101,10 @@ _HAIKU_4_5 = replace(
     accepts_prefill=True,
 )
 
-# The cache prices and minimum of the 5.6 models are unconfirmed: reads are taken to cost a tenth of the input price.
-_SONNET = Model("claude-sonnet-5-6", Prices(2, 10, 0.20), _NEWEST)
+# The cache prices of the 5.6 models are those that resellers list, and their minimum is taken to be that of 5.5.
+_SONNET = Model("claude-sonnet-5-6", Prices(2, 10, 0.10), _NEWEST)
 _MODELS = (
-    Model("claude-opus-5-6", Prices(4, 20, 0.40), _NEWEST),
+    Model("claude-opus-5-6", Prices(4, 20, 0.20), _NEWEST),
     _SONNET,
     Model("claude-fable-5-2", Prices(8, 40, 0.20), _NEWEST, accepts_system_role=True),
     Model("claude-haiku-5-5", Prices(0.10, 0.50, 0.01, long_prompt_factor=5), _HAIKU_5_5),
@@ -124,7 +125,7 @@ _ALIASES = {"claude-haiku-4-5": "claude-haiku-4-5-20251001"}
 
 class Catalogue:
     def __init__(self, extra_ids: Iterable[str], context_window: int | None) -> None:
-        models = [*_MODELS, *(replace(_SONNET, id=extra_id) for extra_id in extra_ids)]
+        models = [*_MODELS, *(replace(_SONNET, id=extra_id, rules=_OF_ANY_AGE) for extra_id in extra_ids)]
         if context_window is not None:
             models = [replace(model, rules=replace(model.rules, context_window=context_window)) for model in models]
         self._models = {model.id: model for model in models}

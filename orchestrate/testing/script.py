@@ -17,6 +17,8 @@ class ToolCall:
     name: str
     input: Mapping[str, object] = field(default_factory=dict)
     raw_json: str | None = None
+    id: str | None = None
+    """In place of a fresh one."""
 
 
 @dataclass(frozen=True)

@@ -175,7 +175,7 @@ def _check_roles(messages: list[Message], model: Model) -> None:
     previous = "user"
     for number, message in enumerate(messages):
         role = message.role
-        if role != "assistant" and message.content == []:
+        if message.content == [] and (role != "assistant" or number < len(messages) - 1):
             raise InvalidRequestError(f"messages.{number}.content: {role} messages must be non-empty")
         if role == "system" and not model.accepts_system_role:
             raise InvalidRequestError(f"messages.{number}: the 'system' role is not supported for this model")

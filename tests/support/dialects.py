@@ -112,8 +112,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _from_bedrock(self, path, body):
         model, action = re.fullmatch(r"/model/(?:\w+\.anthropic\.)?(.+)/([\w-]+)", path).groups()
+        inner = json.loads(base64.b64decode(body["input"]["invokeModel"]["body"])) if "input" in body else body
+        if re.search("-4-[56]", model):
+            assert inner["anthropic_version"] == "bedrock-2023-05-31"
+            model = re.sub(r"-v1(:0)?$", "", model)
         if action == "count-tokens":
-            inner = json.loads(base64.b64decode(body["input"]["invokeModel"]["body"]))
             return "/v1/messages/count_tokens", {"model": model, "messages": inner["messages"]}
         assert action in ("invoke", "invoke-with-response-stream")
         assert body.pop("anthropic_version")

@@ -35,6 +35,7 @@ FORCED = {"tools": [TOOL], "tool_choice": {"type": "any"}}
 OFF_AT_MAX = {"thinking": {"type": "disabled"}, "output_config": {"effort": "max"}}
 
 REFUSED = {
+    "empty assistant message": (body(GO, assistant(), GO), "must be non-empty"),
     "unanswered call": (body(*CALLED, GO), UNANSWERED),
     "one of two unanswered": (body(GO, assistant(call("a"), call("b")), user(result("a"))), f"{UNANSWERED}: b"),
     "text before a result": (body(*CALLED, user("Here.", result("a"))), UNANSWERED),
@@ -125,7 +126,6 @@ ACCEPTED = {
     "neighbours merge": body(*CALLED, assistant(call("b")), user(result("a")), user(result("b")), GO),
     "empty results": body(GO, assistant(call("a"), call("b")), user(result("a", ""), result("b", []))),
     "image in a result": body(*CALLED, user(result("a", [text("See:"), image()]))),
-    "empty assistant message": body(GO, assistant(), GO),
     "surrogate pair": body(user("\N{ROCKET}")),
     "prefill on an old model": body(GO, assistant("Sure"), model=OLD_HAIKU),
     "system role": body(GO, NOTE, assistant("Hi."), GO, NOTE, model="claude-opus-5-5"),

@@ -80,6 +80,7 @@ def _waiting(story: Story, facts: Facts) -> Iterator[RenderableType]:
         can_detach = any(each.tool in ("Bash", "Agent") for each in story.running.values())
         keys = "Esc interrupts" + (" · Ctrl-B runs it in the background" if can_detach else "")
         parts.append(spinning(_verb(story), f"{duration(time.time() - began)} · {keys}"))
+        parts += [calls.clipped(f"  {story.thought}", "dim")] if story.thought else []
     elif story.has_started and queued and queued[0].is_control:
         control = queued.pop(0)
         parts.append(spinning("Summarising" if story.is_summarising else one_line(control.text), "Esc interrupts"))

@@ -69,6 +69,7 @@ class Story:
         self.in_background: dict[str, str] = {}
         """The commands that run there, by their calls."""
         self.is_summarising = False
+        self.thought = ""
         self.taken_up: set[str] = set()
         """The ids of the user's messages and controls that wait no longer."""
         self._held_back: list[RenderableType] = []
@@ -98,7 +99,10 @@ class Story:
         self.turn_began_at = self.shell = None
 
     def _note_reply(self, event: events.Event) -> bool:
+        self.thought = event.text if isinstance(event, events.AgentThinking) else ""
         match event:
+            case events.AgentThinking():
+                pass
             case events.AgentSaying():
                 self.reply.text += event.text
             case events.AgentSaid():

@@ -1,8 +1,10 @@
 """The Messages API through the Anthropic SDK. Importing this is slow, so it is imported only to call a model."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +14,7 @@ import httpx2
 import msgspec
 
 from orchestrate.errors import NoServiceError
+from orchestrate.models.claude import thinking_for
 from orchestrate.models.errors import Advice
 from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import Fault, ModelError, Progress
@@ -58,7 +61,25 @@ class AnthropicProvider(StreamingProvider):
     sdk = anthropic
     protocol = "the Messages API"
 
+    def __init__(self, client: Any, setup: Setup, advice: Advice, key: str | None) -> None:
+        super().__init__(client, setup, advice, key)
+        self._refuse_thinking: set[str] = set()
+
     async def stream(self, request: Request, progress: Progress) -> Reply:
+        """A gateway may not know the `thinking` that a model takes. Then it is left out from then on."""
+        if request.thinks and request.model not in self._refuse_thinking:
+            try:
+                return await self._ask(request, progress)
+            except ModelError as error:
+                is_refusal = error.fault is Fault.INVALID and re.search("thinking|adaptive", error.said, re.IGNORECASE)
+                if not (is_refusal and thinking_for(request.model, request.max_tokens)):
+                    raise
+        reply = await self._ask(replace(request, thinks=False), progress)
+        if request.thinks:
+            self._refuse_thinking.add(request.model)
+        return reply
+
+    async def _ask(self, request: Request, progress: Progress) -> Reply:
         return await self._watch(request.model, partial(self._post, request), _Reader(request.model, progress))
 
     async def _post(self, request: Request) -> httpx2.Response:
@@ -130,6 +151,7 @@ def encode_body(request: Request) -> bytes:
         "max_tokens": request.max_tokens,
         "stream": request.streams,
         "cache_control": CACHE,
+        "thinking": request.thinks and thinking_for(request.model, request.max_tokens),
         "output_config": request.effort and {"effort": request.effort},
         "tools": request.tools if len(request.tools) > len("[]") else None,
         "system": system,

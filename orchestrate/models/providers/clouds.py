@@ -11,6 +11,7 @@ from anthropic.lib.bedrock import AsyncAnthropicBedrock
 from anthropic.lib.vertex import AsyncAnthropicVertex
 
 from orchestrate.errors import NoServiceError
+from orchestrate.models.claude import version_of
 from orchestrate.models.errors import Advice
 from orchestrate.models.messages import Request
 from orchestrate.models.provider import Fault, ModelError
@@ -123,6 +124,12 @@ class _Routed(_Cloud):
 
 
 class _Bedrock(_Routed):
+    async def _send(self, method: str, path: str, **arguments: Any) -> httpx2.Response:
+        """Models before 4.7 refuse the SDK's API version. A profile's ARN may stand for one of them."""
+        if (version_of(arguments["body"]["model"]) or (0, 0)) < (4, 7):
+            arguments["body"]["anthropic_version"] = "bedrock-2023-05-31"
+        return await super()._send(method, path, **arguments)
+
     def _credential_errors(self) -> tuple[type[Exception], ...]:
         from botocore.exceptions import BotoCoreError, ClientError
 

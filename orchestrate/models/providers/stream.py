@@ -188,6 +188,8 @@ class ReplyBuilder:
         draft.pieces.setdefault(name, []).append(piece)
         if name == "text":
             self._pass_on(piece)
+        elif name == "thinking" and self._progress.on_thinking:
+            self._progress.on_thinking(piece)
 
     def _pass_on(self, text: str) -> None:
         if self._progress.on_text and text:

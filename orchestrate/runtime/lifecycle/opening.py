@@ -48,6 +48,7 @@ async def new_run(
         kind=kind,
         prompt=prompt,
         options=options,
+        has_old_defaults=False,
         directory=str(directory),
         project=str(project.path),
         location=project.location,

@@ -97,7 +97,7 @@ class SkillTools:
         if self.agent_for(skill):
             return await self.delegate(skill, given, call)
         made = await self.skills.expand(skill, given, call.id)
-        await self.skills.note_use(UsedSkill(skill.name, made.text, call.id.rpartition("/")[2]))
+        await self.skills.note_use(UsedSkill(skill.name, made.text, call.id))
         text = "\n".join([reminder(made.text), *([made.files.text] if made.files else [])])
         return (Text(text), *made.files.attachments) if made.files and made.files.attachments else text
 

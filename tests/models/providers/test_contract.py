@@ -81,6 +81,17 @@ async def test_a_conversation_with_parallel_calls_an_image_and_the_cache(front, 
     assert second.usage.cache_read_input_tokens > 700
 
 
+async def test_a_reply_that_is_not_streamed(front, scripted):
+    scripted.script = in_order(Reply("One file.", read("a"), thinking="Hm."))
+    request = Request(MODEL, ["Be brief."], TOOLS, [encode(HELLO)], 1000, streams=False)
+    async with opened(front) as switchboard:
+        reply = await switchboard.stream(request, Progress(lambda _: None))
+
+    assert (reply.text, reply.calls[0].input, reply.stop_reason) == ("One file.", {"file_path": "a"}, "tool_use")
+    assert reply.usage == Usage(**scripted.requests[0].usage)
+    assert front.kind == "openai" or not scripted.requests[0].body["stream"]
+
+
 async def test_replies_that_are_cut_refused_or_malformed(front, scripted):
     scripted.script = in_order(
         Reply("", read("a" * 50), stop_reason="max_tokens"),
