@@ -69,7 +69,7 @@ def test_resuming_with_another_model_or_other_tools_drops_the_thinking_that_they
     user("exec", "--resume", "Say more now.", "--model", "opus", "--tools", "Read", code=0)
 
     request = user.server.requests[-1]
-    assert (request.model, request.tool_names, b'"thinking"' in request.raw) == ("claude-opus-5-6", ["Read"], False)
+    assert (request.model, request.tool_names, b'"signature"' in request.raw) == ("claude-opus-5-6", ["Read"], False)
 
 
 def test_resuming_with_nothing_to_read_calls_no_model(user):

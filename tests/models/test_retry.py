@@ -133,7 +133,7 @@ def test_errors_are_told_apart(status, error, fault):
 @pytest.mark.parametrize(
     ("model", "usage", "cost"),
     [
-        ("claude-sonnet-5-6", Usage(1_000_000, 1_000_000, 1_000_000, 1_000_000), 2 + 10 + 0.2 + 2.5),
+        ("claude-sonnet-5-6", Usage(1_000_000, 1_000_000, 1_000_000, 1_000_000), 2 + 10 + 0.1 + 2.5),
         ("claude-haiku-5-5", Usage(input_tokens=100_000), 0.01),
         ("claude-haiku-5-5", Usage(input_tokens=100_000, cache_read_input_tokens=100_000), 5 * 0.011),
         ("unheard-of", Usage(input_tokens=1), None),

@@ -30,7 +30,7 @@ _IF_SLOW = "If the model is just slow, raise --idle-timeout."
 # Routers forget a connection that is silent for minutes, as it is before a reply that is not streamed.
 _KEEP_ALIVE = [
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPALIVE if sys.platform == "darwin" else socket.TCP_KEEPIDLE, 60),
+    (socket.IPPROTO_TCP, getattr(socket, "TCP_KEEPALIVE" if sys.platform == "darwin" else "TCP_KEEPIDLE"), 60),
 ]
 _SIGNS_OF_BAD_CREDENTIALS = ("security token", "signature", "api key", "authentication failed")
 

@@ -104,7 +104,7 @@ class ReplyBuilder:
             for index, block in enumerate([{"type": "text", "text": content}] if isinstance(content, str) else content):
                 self._open(index, block)
             self._stop_reason = "end_turn"
-            self._handle({"type": "message_delta", "delta": message})
+            self._note_ending(message)
 
     def finish(self) -> Reply:
         if self._error:
@@ -144,9 +144,7 @@ class ReplyBuilder:
                 self._announce_calls()
             case "message_delta":
                 self._note_usage(event.get("usage"))
-                delta = event.get("delta") or {}
-                self._stop_reason = _STOP_REASONS.get(reason := delta.get("stop_reason"), reason) or self._stop_reason
-                self._stop_detail = _describe(delta.get("stop_details")) or self._stop_detail
+                self._note_ending(event.get("delta") or {})
             case "message_stop" if self._drafts and all(draft.is_closed for draft in self._drafts):
                 self._stop_reason = self._stop_reason or ("tool_use" if self._calls else "end_turn")
             case "error":
@@ -195,6 +193,11 @@ class ReplyBuilder:
         if self._progress.on_text and text:
             self._has_text = True
             self._progress.on_text(text)
+
+    def _note_ending(self, fields: dict[str, Any]) -> None:
+        if reason := fields.get("stop_reason"):
+            self._stop_reason = _STOP_REASONS.get(reason, reason)
+        self._stop_detail = _describe(fields.get("stop_details")) or self._stop_detail
 
     def _note_usage(self, usage: dict[str, Any] | None) -> None:
         """Counts are cumulative, so they replace what came before."""
