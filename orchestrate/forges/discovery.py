@@ -16,6 +16,7 @@ from orchestrate.forges.forge import Forge, ForgeOutageError
 from orchestrate.forges.gitea import Gitea
 from orchestrate.forges.github import GitHub
 from orchestrate.forges.tokens import gitea_token, github_token, host_of, is_githubs_own
+from orchestrate.network.transport import ProxyingTransport
 
 _NAME = r"(?P<name>[\w.~-]+/[\w.-]+?)(\.git)?/*"
 _HOST = r"(?P<host>\w[\w.-]*|\[[\da-fA-F:]+\])"
@@ -62,7 +63,8 @@ async def address_of(url: str, environment: Mapping[str, str]) -> Address | None
 async def connect(
     address: Address, environment: Mapping[str, str], announce: Callable[[str], None]
 ) -> AsyncIterator[Connection]:
-    async with httpx2.AsyncClient(headers={"User-Agent": f"orchestrate/{__version__}"}, timeout=60) as http:
+    headers = {"User-Agent": f"orchestrate/{__version__}"}
+    async with httpx2.AsyncClient(headers=headers, timeout=60, transport=ProxyingTransport()) as http:
         api = await _find_api(http, address.site, environment)
         if api.endswith("/api/v1"):
             token = gitea_token(address.site, environment)
