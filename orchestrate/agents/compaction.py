@@ -89,7 +89,7 @@ class Compactor:
         return self.window_of(self.conversation.opening.model)
 
     def window_of(self, model: str) -> Window:
-        tokens = self.context_window or self.catalogue.context_window(model)
+        tokens = self.catalogue.context_window(model, self.context_window)
         return Window(min(tokens, self._real_windows.get(model, tokens)), self.catalogue.max_output(model))
 
     async def with_room(self, ask: Callable[[], Awaitable[Reply]]) -> Reply:

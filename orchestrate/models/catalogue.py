@@ -92,6 +92,8 @@ class Catalogue(msgspec.Struct, frozen=True):
     own_aliases: dict[str, str] = {}
     """What the user has made aliases mean on the run's own provider."""
     limits: ModelLimits = msgspec.field(default_factory=ModelLimits)
+    real_windows: dict[str, int | None] = {}
+    """By model, what its server has said when asked. The switchboard fills it in."""
 
     @classmethod
     def load(cls, extra: Mapping[str, ModelFacts]) -> Self:
@@ -186,8 +188,9 @@ class Catalogue(msgspec.Struct, frozen=True):
     def max_output(self, model: str) -> int:
         return (self.facts(model) or UNPRICED).max_output
 
-    def context_window(self, model: str) -> int:
-        return (self.facts(model) or UNPRICED).context_window
+    def context_window(self, model: str, chosen: int | None = None) -> int:
+        tokens = chosen or (self.facts(model) or UNPRICED).context_window
+        return min(tokens, self.real_windows.get(model) or tokens)
 
     def supports(self, model: str, effort: str) -> bool:
         return effort in (self.facts(model) or UNPRICED).efforts

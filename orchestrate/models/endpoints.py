@@ -14,6 +14,7 @@ from orchestrate.text import did_you_mean
 Kind = Literal["anthropic", "bedrock", "vertex", "foundry", "openai"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 """Each is also the name of a provider, which its SDK's own variables set up."""
+Api = Literal["responses", "chat"]
 
 _KEY_PREFIXES = (
     *("ANTHROPIC_", "CLAUDE_CODE_OAUTH_TOKEN"),
@@ -32,6 +33,8 @@ class Endpoint(msgspec.Struct, frozen=True):
     base_url: str
     key_env: str | None = None
     """The variable that holds its key. It is sent no other credential."""
+    api: Api | None = None
+    """For the kind `openai`. If None, it follows from the address."""
 
     def describe(self) -> str:
         return f"conversations{f' and ${self.key_env}' if self.key_env else ''} to {self.base_url}"
@@ -45,6 +48,8 @@ def read_endpoint(name: str, written: object) -> Endpoint:
     fields = _KEYS.read(written)
     if missing := [key for key in ("kind", "base_url") if key not in fields]:
         raise UsageError(f"{missing[0]!r} is missing. A provider looks like this: {_EXAMPLE}")
+    if "api" in fields and fields["kind"] != "openai":
+        raise UsageError("'api' is only for the kind openai.")
     return Endpoint(**fields)
 
 
@@ -58,6 +63,12 @@ def _read_kind(value: object) -> str:
         hint = did_you_mean(kind, KINDS) or f" There are: {', '.join(KINDS)}."
         raise UsageError(f"there is no kind {describe_value(value)}.{hint}")
     return kind
+
+
+def _read_api(value: object) -> str:
+    if (api := re.sub(r"[ _/-]?completions$", "", read_trimmed(value).lower())) not in get_args(Api):
+        raise UsageError(f'it must be "responses" or "chat", and not {describe_value(value)}.')
+    return api
 
 
 def _read_address(value: object) -> str:
@@ -79,4 +90,5 @@ _KEYS = Keys(
     kind=_read_kind,
     base_url=_read_address,
     key_env=_read_variable,
+    api=_read_api,
 )

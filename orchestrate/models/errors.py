@@ -25,6 +25,10 @@ _STATUS_OF_TYPE = {
     "validationException": 400,
     "throttlingException": 429,
     "serviceUnavailableException": 503,
+    "server_is_overloaded": 503,
+    "rate_limit_exceeded": 429,
+    **dict.fromkeys(("context_length_exceeded", "invalid_prompt", "invalid_image", "invalid_encrypted_content"), 400),
+    **dict.fromkeys(("bio_policy", "misalignment_policy_violation", "data_residency_mismatch"), 400),
 }
 _FAULT_OF_STATUS = {
     401: Fault.CREDENTIALS,
@@ -46,7 +50,7 @@ _SIGNS = {
         *("maximum context length", "maximum prompt length", "maximum model length", "exceeds the context"),
         "exceeds the maximum number of tokens",
     ),
-    Fault.THINKING_REJECTED: ("bound to a different conversation", "cannot be modified", "signature"),
+    Fault.THINKING_REJECTED: ("bound to a different conversation", "cannot be modified", "signature", "encrypted content"),
     Fault.CREDENTIALS: ("api key not valid", "incorrect api key", "valid api key", "api key expired"),
     Fault.UNKNOWN_MODEL: ("model identifier is invalid", "model_not_found", "model not found"),
 }
@@ -87,7 +91,8 @@ def classify(
     message = well_formed(str(fields.get("message") or fields.get("Message") or fields.get("detail") or "no details"))
     if secret and len(secret) >= _SHORTEST_SECRET:
         message = message.replace(secret, "[the key]")
-    status = status or _STATUS_OF_TYPE.get(kind) or (code if isinstance(code, int) and 400 <= code < 600 else 500)
+    status = status or _STATUS_OF_TYPE.get(kind) or _STATUS_OF_TYPE.get(str(code))
+    status = status or (code if isinstance(code, int) and 400 <= code < 600 else 500)
     fault = _fault(status, message, f"{kind} {code} {fields.get('details')}")
     said = f"HTTP {status}: {one_line(message, 300)}{_sizes(message)}"
     text = (advice or Advice()).on(fault, said, model)
@@ -98,6 +103,9 @@ def _fields(body: object) -> dict[str, object]:
     if isinstance(body, list) and body:  # Google's.
         body = body[0]
     error = body.get("error", body) if isinstance(body, dict) else body
+    match error:
+        case {"metadata": {"raw": cause}, **fields} if cause:  # OpenRouter's own message says only that there was one.
+            return fields | {"message": f"{fields.get('message')}: {cause}"}
     return error if isinstance(error, dict) else {"message": error}
 
 

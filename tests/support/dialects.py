@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
+from tests.support import openai_dialects
+
 KEY = "dummy-key-of-the-front"
 _VERTEX = r"/v1/projects/dummy-project/locations/global/publishers/anthropic/models/(.+):(streamRaw|raw)Predict"
-_CHAT_FIELDS = {"model", "stream", "stream_options", "max_tokens", "max_completion_tokens", "reasoning_effort"}
-_FINISH_REASONS = {"end_turn": "stop", "tool_use": "tool_calls", "max_tokens": "length", "refusal": "content_filter"}
 
 
 @dataclass
@@ -39,6 +39,9 @@ class Front(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.kind, self.scripted, self.key = kind, scripted, key
         self.seen, self.canned = [], []
+        self.like = None
+        """For the kind openai, whose rules it has: "mistral", "deepseek" or "openrouter"."""
+        self.ollama_window, self.loaded = None, set()
         self.url = f"http://127.0.0.1:{self.server_port}" + {"openai": "/v1", "vertex": "/v1"}.get(kind, "")
 
     def __enter__(self):
@@ -51,7 +54,7 @@ class Front(ThreadingHTTPServer):
 
     @property
     def calls(self):
-        return [each for each in self.seen if "max_tokens" in each.body or "max_completion_tokens" in each.body]
+        return [each for each in self.seen if each.body.keys() & {"max_tokens", "max_completion_tokens", "max_output_tokens"}]
 
     @property
     def environment(self):
@@ -88,12 +91,17 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         front, raw = self.server, self.rfile.read(int(self.headers.get("content-length", 0)))
         headers = {name.lower(): value for name, value in self.headers.items()}
+        self.body = json.loads(raw or "{}")
         front.seen.append(Seen(unquote(self.path), headers, json.loads(raw or "{}")))
         with suppress(ConnectionError):
             if front.key and front.key not in headers.get("authorization", "") + headers.get("x-api-key", ""):
                 self._fail(401, {"type": "authentication_error", "message": "The security token is invalid."})
+            elif self.path.startswith("/api/"):
+                self._as_ollama()
             elif front.canned and raw:
                 self._play(front.canned.pop(0))
+            elif front.kind == "openai" and (refusal := openai_dialects.refusal(front.like, self.body)):
+                self._fail(400, {"message": refusal})
             else:
                 self._relay(*getattr(self, f"_from_{front.kind}")(unquote(self.path), json.loads(raw or "{}")))
 
@@ -124,23 +132,21 @@ class _Handler(BaseHTTPRequestHandler):
         return "/v1/messages", {**body, "model": model, "stream": action != "invoke"}
 
     def _from_openai(self, path, body):
-        if path != "/v1/chat/completions":
-            return path, body
-        assert body.keys() - _CHAT_FIELDS <= {"messages", "tools"}
-        functions = [tool["function"] for tool in body.get("tools", ())]
-        tools = [{"input_schema" if key == "parameters" else key: f[key] for key in f} for f in functions]
-        system = [{"type": "text", "text": each["content"]} for each in body["messages"] if each["role"] == "system"]
-        translated = {
-            "model": body["model"],
-            "stream": body["stream"],
-            "max_tokens": body.get("max_tokens") or body["max_completion_tokens"],
-            "cache_control": {"type": "ephemeral"},
-            "output_config": "reasoning_effort" in body and {"effort": body["reasoning_effort"]},
-            "tools": tools,
-            "system": [block | {"cache_control": {"type": "ephemeral"}} for block in system],
-            "messages": [_message(each) for each in body["messages"] if each["role"] != "system"],
-        }
-        return "/v1/messages", {name: value for name, value in translated.items() if value}
+        if path == "/v1/chat/completions":
+            return "/v1/messages", openai_dialects.from_chat(self.server.like, body)
+        return ("/v1/messages", openai_dialects.from_responses(body)) if path == "/v1/responses" else (path, body)
+
+    def _as_ollama(self):
+        """Only a model that has been loaded is listed, with its tag."""
+        front, body = self.server, self.body
+        if front.ollama_window is None:
+            self._play(Canned({"error": "Not found."}, 404))
+        elif self.path == "/api/generate":
+            assert "prompt" not in body
+            front.loaded.add(body["model"] if ":" in body["model"] else f"{body['model']}:latest")
+            self._play(Canned({"done": True, "done_reason": "load"}))
+        else:
+            self._play(Canned({"models": [{"name": n, "context_length": front.ollama_window} for n in front.loaded]}))
 
     def _relay(self, path, body):
         scripted = self.server.scripted
@@ -158,8 +164,21 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _stream(self, events):
         kind = self.server.kind
+        if kind == "openai":
+            self._answer_as_openai(events)
+            return
         self._head(200, "application/vnd.amazon.eventstream" if kind == "bedrock" else "text/event-stream")
-        for piece in {"bedrock": _as_frames, "openai": _as_chunks}.get(kind, _as_events)(events):
+        for piece in (_as_frames if kind == "bedrock" else _as_events)(events):
+            self.wfile.write(piece)
+
+    def _answer_as_openai(self, events):
+        is_chat = "messages" in self.body
+        pieces = openai_dialects.as_chunks(self.server.like, events) if is_chat else openai_dialects.as_response_events(events)
+        if not self.body["stream"]:
+            self._play(Canned(openai_dialects.as_completion(pieces) if is_chat else [*pieces][-1]["response"]))
+            return
+        self._head(200, "text/event-stream")
+        for piece in map(_data, pieces) if is_chat else _as_events(pieces):
             self.wfile.write(piece)
 
     def _fail(self, status, error, retry_after=None):
@@ -172,6 +191,9 @@ class _Handler(BaseHTTPRequestHandler):
         if kind in ("bedrock", "openai"):
             status = {529: 503, 401: 403 if kind == "bedrock" else 401}.get(status, status)
         body = {"bedrock": {"message": message}, "openai": {"error": {"message": message, "code": None}}}
+        if self.server.like == "openrouter":
+            cause = {"raw": json.dumps({"error": error})}
+            body["openai"] = {"error": {"message": "Provider returned error", "code": status, "metadata": cause}}
         headers = {"retry-after": retry_after} if retry_after else None
         self._play(Canned(body.get(kind, {"type": "error", "error": error}), status, headers))
 
@@ -185,25 +207,6 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in {"content-type": content_type, **(headers or {})}.items():
             self.send_header(name, value)
         self.end_headers()
-
-
-def _message(message):
-    content = message["content"] or []
-    if message["role"] == "tool":
-        result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": content}
-        return {"role": "user", "content": [result]}
-    blocks = [{"type": "text", "text": content}] if isinstance(content, str) else [_part(part) for part in content]
-    for call in message.get("tool_calls", ()):
-        name, arguments = call["function"]["name"], json.loads(call["function"]["arguments"])
-        blocks.append({"type": "tool_use", "id": call["id"], "name": name, "input": arguments})
-    return {"role": message["role"], "content": blocks}
-
-
-def _part(part):
-    if part["type"] == "text":
-        return part
-    media_type, data = re.fullmatch("data:(.+);base64,(.+)", part["image_url"]["url"]).groups()
-    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 def _data(chunk):
@@ -232,32 +235,3 @@ def _as_frames(events):
 
 def _with_checksum(data):
     return data + struct.pack(">I", zlib.crc32(data))
-
-
-def chunk(finish_reason=None, **delta):
-    return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
-
-
-def _as_chunks(events):
-    calls = []
-    for event in events:
-        match event:
-            case {"content_block": {"type": "tool_use", "id": call_id, "name": name}, "index": index}:
-                calls.append(index)
-                yield _data(chunk(tool_calls=[{"index": len(calls) - 1, "id": call_id, "function": {"name": name}}]))
-            case {"delta": {"partial_json": piece}, "index": index}:
-                yield _data(chunk(tool_calls=[{"index": calls.index(index), "function": {"arguments": piece}}]))
-            case {"delta": {"text": text}}:
-                yield _data(chunk(content=text))
-            case {"delta": {"thinking": text}}:
-                yield _data(chunk(reasoning_content=text))
-            case {"type": "message_delta", "delta": {"stop_reason": reason}, "usage": usage}:
-                read, written = usage["cache_read_input_tokens"], usage.get("cache_creation_input_tokens", 0)
-                counts = {
-                    "prompt_tokens": usage["input_tokens"] + read + written,
-                    "completion_tokens": usage["output_tokens"],
-                    "prompt_tokens_details": {"cached_tokens": read, "cache_write_tokens": written},
-                }
-                yield _data(chunk(_FINISH_REASONS[reason])) + _data({"choices": [], "usage": counts}) + _data("[DONE]")
-            case {"type": "error", "error": {"message": message}}:
-                yield _data({"error": {"message": message, "code": 503}})

@@ -1,6 +1,7 @@
 """Reads the JSON input of a tool call, in the ways that servers and gateways frame it."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Any
@@ -44,7 +45,9 @@ def _one_object(text: str) -> dict[str, Any]:
 
 
 def _values_in(text: str) -> Iterator[object]:
-    """A string is JSON that was encoded twice."""
+    """A string is JSON that was encoded twice. A small model may put it in a Markdown code block."""
+    if fenced := re.fullmatch(r"```(?:json)?(.*)```", text.strip(), re.DOTALL | re.IGNORECASE):
+        text = fenced[1]
     while text := text.strip():
         value, end = _DECODER.raw_decode(text)
         yield from _values_in(value) if isinstance(value, str) else [value]

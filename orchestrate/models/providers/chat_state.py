@@ -1,23 +1,34 @@
-"""What a chat completions server wants back with a reply of its own: its reasoning, and Gemini's thought signatures.
+"""What a server of OpenAI's protocols wants back with a reply of its own, such as its reasoning and signatures.
 
 It is kept in the reply's thinking block. So it is stored, and dropped when a conversation is rewritten, as Claude's is.
 """
 
+import json
 from typing import Any
 
 import msgspec
 
+from orchestrate.text import well_formed
+
 _PREFIX = "chat-completions:"
 
 
-class ChatState(msgspec.Struct, frozen=True):
+class ChatState(msgspec.Struct, frozen=True, omit_defaults=True):
     model: str
     """No other model is sent any of it."""
     extras: dict[str, Any] = {}
     """The `extra_content` of each call, by the call's id."""
+    field: str = "reasoning_content"
+    """The name under which the block's text came."""
+    details: list[dict[str, Any]] = []
+    """OpenRouter's `reasoning_details`, which go back in place of that text."""
+    item: dict[str, Any] = {}
+    """From the Responses API: a reasoning item, or the fields of the message that follows."""
 
-    def as_signature(self) -> str:
-        return _PREFIX + msgspec.json.encode(self).decode()
+    def as_block(self, thinking: str) -> dict[str, Any]:
+        # Through the standard library, since a server's text may hold a lone surrogate.
+        encoded = well_formed(json.dumps(msgspec.to_builtins(self), ensure_ascii=False))
+        return {"type": "thinking", "thinking": thinking, "signature": _PREFIX + encoded}
 
 
 def state_in(block: dict[str, Any]) -> ChatState | None:

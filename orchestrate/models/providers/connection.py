@@ -21,6 +21,8 @@ from orchestrate.models.provider import Fault, ModelError, Progress
 from orchestrate.models.providers.call_input import parse_object
 from orchestrate.network.transport import ProxyingTransport, tls_context
 
+from orchestrate.models.providers import ollama
+
 _CONNECT_SECONDS = 5.0
 _PROBE_SECONDS = 15.0
 # A model that thinks unseen sends nothing but pings for minutes, so signs of life get more patience than silence.
@@ -171,6 +173,23 @@ class StreamingProvider(ABC):
         """Arguments for the SDK's `post`. Before a reply that is not streamed, a long silence is no fault."""
         timeout = httpx2.Timeout(self._patience, connect=_CONNECT_SECONDS, pool=None)
         return {"stream": True} if request.streams else {"options": {"timeout": timeout}}
+
+    async def real_window(self, model: str) -> int | None:
+        """The context window, if this is a server that would cut a longer prompt and not say so."""
+        if not self._may_be_ollama():
+            return None
+        root, is_ollama = self.endpoint.removesuffix("/v1"), False
+        try:
+            with self._translating_errors(model):
+                is_ollama = await ollama.loaded_models(self._client, root) is not None
+                return await ollama.window_of(self._client, root, model) if is_ollama else None
+        except ModelError as error:  # Any other server may do as it likes with a route that it lacks.
+            if error.fault is Fault.UNREACHABLE or (is_ollama and error.fault.is_retryable):
+                raise
+            return None
+
+    def _may_be_ollama(self) -> bool:
+        return bool(self._client.base_url.port == ollama.PORT)
 
     async def _watch(self, model: str, post: Callable[[], Awaitable[httpx2.Response]], reader: Reader) -> Reply:
         """Silence trips the client's own timeout. The watchdog is for pings, comments and bytes that lead nowhere.

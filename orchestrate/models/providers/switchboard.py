@@ -25,10 +25,11 @@ _MODULES: dict[Kind, str] = {
     "bedrock": "clouds",
     "vertex": "clouds",
     "foundry": "clouds",
-    "openai": "openai_api",
+    "openai": "openai.provider",
 }
 _NEEDS = {"bedrock": ("boto3",), "vertex": ("google.auth", "requests"), "openai": ("openai",)}
 """The modules of the extra that has the kind's name."""
+_BYTES_PER_TOKEN = 3
 
 
 def preload(kind: Kind) -> None:
@@ -54,6 +55,8 @@ class Switchboard:
     idle_seconds: float
     only: Collection[str] = ()
     """The providers that managed settings or a worker allow, if not all."""
+    context_window: int | None = None
+    """From `--context-window`."""
     _open: dict[str, "StreamingProvider"] = field(default_factory=dict)
     _locks: dict[str, trio.Lock] = field(default_factory=lambda: defaultdict(trio.Lock))
 
@@ -75,7 +78,9 @@ class Switchboard:
     async def probe(self, model: str) -> bool:
         """Raises `ModelError` for a wrong address, key or model, at no cost. Returns whether the answer was clear."""
         provider = await self.open(self.catalogue.provider_of(model))
-        return await provider.probe(self.catalogue.served_id(model))
+        is_clear = await provider.probe(self.catalogue.served_id(model))
+        await self._learn_window(provider, model)
+        return is_clear
 
     async def stream(self, request: Request, progress: Progress) -> Reply:
         if why := self.catalogue.why_barred(request.model):
@@ -85,6 +90,9 @@ class Switchboard:
             provider = await self.open(self.catalogue.provider_of(request.model))
         except NoServiceError as error:  # The user's own choices were opened at the start, so an agent chose this.
             raise ModelError(Fault.UNKNOWN_MODEL, f"{request.model} cannot be used. {error}") from error
+        was_known = request.model in self.catalogue.real_windows
+        if (window := await self._learn_window(provider, request.model)) and not was_known:
+            _check_fits(request, window)
         able = self.catalogue.abilities(request.model)
         messages = request.messages
         if not request.is_plain:
@@ -92,6 +100,18 @@ class Switchboard:
         sent = replace(request, model=self.catalogue.served_id(request.model), messages=messages)
         reply = await provider.stream(sent, progress)
         return replace(reply, model=request.model)
+
+    async def _learn_window(self, provider: "StreamingProvider", model: str) -> int | None:
+        """One that is too small is refused, unless the user has given its size, and so knows."""
+        from orchestrate.models.providers import ollama
+
+        if model not in self.catalogue.real_windows:
+            window = await provider.real_window(served := self.catalogue.served_id(model))
+            expected = self.catalogue.context_window(model, self.context_window)
+            if window and window < min(expected, ollama.SMALLEST_WINDOW):
+                raise ollama.too_small(served, window)
+            self.catalogue.real_windows[model] = window
+        return self.catalogue.real_windows[model]
 
     def _connect(self, name: str) -> "StreamingProvider":
         from orchestrate.models.providers.connection import Setup
@@ -105,3 +125,11 @@ class Switchboard:
         setup = Setup(name, kind, self.catalogue.endpoints.get(name), base_url, self.idle_seconds, self.environment)
         provider: StreamingProvider = import_module(f"{__package__}.{_MODULES[kind]}").connect(setup)
         return provider
+
+
+def _check_fits(request: Request, window: int) -> None:
+    """For a request that was made before its window was known. The error is the one that leads to compaction."""
+    text = sendable(request.messages, images=False, documents=False)
+    tokens = sum(map(len, (*request.system, request.tools, *text))) // _BYTES_PER_TOKEN
+    if tokens > window:
+        raise ModelError(Fault.PROMPT_TOO_LONG, f"The prompt is too long: {tokens} tokens > {window}.", status=400)

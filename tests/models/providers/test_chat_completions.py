@@ -11,7 +11,8 @@ from orchestrate.models.errors import classify
 from orchestrate.models.messages import Base64, Document, Image, Message, Request, Text, ToolResult, Usage
 from orchestrate.models.provider import Fault, ModelError, Progress
 from orchestrate.models.providers.switchboard import Switchboard
-from tests.support.dialects import KEY, Canned, Front, chunk
+from tests.support.dialects import KEY, Canned, Front
+from tests.support.openai_dialects import chunk
 
 HELLO = Message("user", (Text("Hello"),))
 DONE = [chunk(content="Done."), chunk("stop"), "[DONE]"]

@@ -28,18 +28,21 @@ TOOLS = encode([ToolSchema("Read", "Reads a file.", {"type": "object"})])
 HELLO = Message("user", (Text("Hello"),))
 
 
-@pytest.fixture(params=KINDS)
+@pytest.fixture(params=[*KINDS, "responses"])
 def front(request, scripted, monkeypatch):
     credentials = SimpleNamespace(token=KEY, expired=False, refresh=lambda _: None)
     monkeypatch.setattr("google.auth.default", lambda **_: (credentials, None))
-    with Front(request.param, scripted) as front:
+    kind, api = ("openai", "responses") if request.param == "responses" else (request.param, None)
+    with Front(kind, scripted) as front:
+        front.api = api
         yield front
     assert scripted.rejections == []
 
 
 @asynccontextmanager
 async def opened(front, base_url=None, idle=30):
-    catalogue = Catalogue.load({}).serving(front.kind, MODEL, {})
+    named = {"named": Endpoint(front.kind, front.url, "OPENAI_API_KEY", front.api)} if front.api else {}
+    catalogue = Catalogue.load({}).serving("named" if named else front.kind, MODEL, named)
     async with Switchboard(catalogue, front.environment, base_url, idle) as switchboard:
         yield switchboard
 
@@ -148,7 +151,7 @@ async def test_a_named_endpoint_gets_its_own_key_and_no_other(front, scripted, m
     others |= {"ANTHROPIC_CUSTOM_HEADERS": headers, "OPENAI_CUSTOM_HEADERS": headers}
     for name, value in others.items():
         monkeypatch.setenv(name, value)
-    endpoints = {name: Endpoint(front.kind, front.url, key) for name, key in {"a": "A", "b": None, "c": "C"}.items()}
+    endpoints = {name: Endpoint(front.kind, front.url, key, front.api) for name, key in {"a": "A", "b": None, "c": "C"}.items()}
     catalogue = Catalogue.load({}).serving("anthropic", MODEL, endpoints)
     scripted.script, front.key = lambda _: "Hi.", None
 
@@ -158,7 +161,8 @@ async def test_a_named_endpoint_gets_its_own_key_and_no_other(front, scripted, m
         with pytest.raises(NoServiceError, match="export C="):
             await switchboard.probe(f"c:{MODEL}")
 
-    with_key, without = (str(each.headers) for each in front.seen)
+    half = len(front.seen) // 2
+    with_key, without = (str([each.headers for each in seen]) for seen in (front.seen[:half], front.seen[half:]))
     assert ("mine" in with_key, "mine" in without) == (True, False)
     assert "not-for-you" not in with_key + without
     assert KEY not in with_key + without

@@ -13,7 +13,8 @@ from orchestrate.models.endpoints import Endpoint
 from orchestrate.models.messages import Usage
 from orchestrate.models.throttle import Throttle
 from orchestrate.testing import Failure, ScriptedServer
-from tests.support.dialects import KEY, Canned, Front, chunk
+from tests.support.dialects import KEY, Canned, Front
+from tests.support.openai_dialects import chunk
 from tests.support.health import HealthInMemory
 from tests.support.repos import write_files
 from tests.support.scripts import bash, create, read, spawn, steps, team, write

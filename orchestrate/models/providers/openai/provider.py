@@ -1,7 +1,8 @@
-"""Chat completions through the OpenAI SDK: OpenAI itself, Ollama, vLLM, llama.cpp, Gemini, Grok and their like."""
+"""Requests through the OpenAI SDK: to OpenAI itself, and to Ollama, vLLM, OpenRouter, Gemini and their like."""
 
 import re
 from collections import defaultdict
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -15,8 +16,13 @@ from orchestrate.errors import NoServiceError
 from orchestrate.models.errors import Advice
 from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import Fault, ModelError, Progress
-from orchestrate.models.providers.chat_request import Feature, chat_body, features_of
-from orchestrate.models.providers.chat_stream import ChatReader
+from orchestrate.models.providers.openai.chat_request import chat_body
+from orchestrate.models.providers.openai.chat_stream import ChatReader
+from orchestrate.models.providers.openai.history import Json
+from orchestrate.models.providers.openai.quirks import Quirk, quirks_shown_by
+from orchestrate.models.providers.openai.reader import OpenAIReader
+from orchestrate.models.providers.openai.responses_request import responses_body
+from orchestrate.models.providers.openai.responses_stream import ResponsesReader
 from orchestrate.models.providers.connection import NO_KEY, Setup, StreamingProvider
 
 _ADVICE = Advice(
@@ -28,11 +34,7 @@ _NO_KEY = (
     "No API key was found for the provider openai. Type:\n  export OPENAI_API_KEY=your-key\n"
     "A local server needs only its address: --provider openai --base-url http://localhost:11434/v1"
 )
-_REFUSALS: dict[Feature, str] = {
-    "max_tokens": r"max_tokens.*not supported|unsupported.*max_tokens",
-    "stream_options": r"stream_options",
-    "image": r"\bimage|multimodal|\bvision",
-}
+_OWN_ADDRESS = "https://api.openai.com/v1"
 
 
 def connect(setup: Setup) -> StreamingProvider:
@@ -43,10 +45,16 @@ def connect(setup: Setup) -> StreamingProvider:
     if setup.named:
         options["default_headers"] |= dict.fromkeys(("OpenAI-Organization", "OpenAI-Project"), openai.omit)
     try:
-        client = openai.AsyncOpenAI(api_key=key or NO_KEY, base_url=address or "https://api.openai.com/v1", **options)
+        client = openai.AsyncOpenAI(api_key=key or NO_KEY, base_url=address or _OWN_ADDRESS, **options)
     except (openai.OpenAIError, httpx2.InvalidURL) as error:
         raise NoServiceError(f"The model client cannot start: {error}. Check the key and the base URL.") from error
-    return OpenAIProvider(client, setup, _ADVICE, key)
+    api = (setup.named and setup.named.api) or ("responses" if _is_openais(client) else "chat")
+    return (ResponsesProvider if api == "responses" else ChatProvider)(client, setup, _ADVICE, key)
+
+
+def _is_openais(client: openai.AsyncOpenAI) -> bool:
+    """Its regions have hosts such as eu.api.openai.com."""
+    return f".{client.base_url.host}".endswith(".api.openai.com")
 
 
 class _Listed(msgspec.Struct):
@@ -60,35 +68,36 @@ class _Listing(msgspec.Struct):
 
 class OpenAIProvider(StreamingProvider):
     sdk = openai
-    protocol = "chat completions"
+    _path: str
+    _body: Callable[[Request, Collection[Quirk]], Json]
+    _reader: type[OpenAIReader]
 
     def __init__(self, client: openai.AsyncOpenAI, setup: Setup, advice: Advice, key: str | None) -> None:
         super().__init__(client, setup, advice, key)
-        self._refused: dict[str, set[Feature]] = defaultdict(set)
+        self._quirks: dict[str, set[Quirk]] = defaultdict(set)
 
     async def stream(self, request: Request, progress: Progress) -> Reply:
-        reader = ChatReader(request, progress, lambda chunk: self._classify(None, chunk, request.model))
-        return await self._watch(request.model, partial(self._post, request), reader)
-
-    async def _post(self, request: Request) -> httpx2.Response:
-        """What the server refuses for a model, and can be done without, is left out from then on."""
-        refused = self._refused[request.model]
+        """A request that is refused for a quirk is made again to suit it, as are all later ones to that model."""
+        quirks = self._quirks[request.model]
         while True:
-            body = chat_body(request, refused)
+            body = self._body(request, quirks)
+            reader = self._reader(request, progress, lambda chunk: self._classify(None, chunk, request.model))
             try:
-                response: httpx2.Response = await self._client.post(
-                    "/chat/completions", content=msgspec.json.encode(body), cast_to=httpx2.Response, stream=True
-                )
-            except openai.APIStatusError as error:
-                said = str(error.body) if error.status_code in (400, 422, 500) else ""
-                said = said.replace(request.model, "")[:2000].lower()
-                if not (named := [each for each in features_of(body) if re.search(_REFUSALS[each], said)]):
+                return await self._watch(request.model, partial(self._post, request, body), reader)
+            except ModelError as error:
+                shown = quirks_shown_by(error, request.model)
+                if not (quirk := next((each for each in shown if self._body(request, quirks | {each}) != body), None)):
                     raise
-                if self._classify(error.status_code, error.body, request.model).fault is Fault.PROMPT_TOO_LONG:
-                    raise
-                refused.add(named[0])
-            else:
-                return response
+                quirks.add(quirk)
+
+    async def _post(self, request: Request, body: Json) -> httpx2.Response:
+        response: httpx2.Response = await self._client.post(
+            self._path, content=msgspec.json.encode(body), cast_to=httpx2.Response, **self._delivery(request)
+        )
+        return response
+
+    def _may_be_ollama(self) -> bool:
+        return self.endpoint.endswith("/v1") and not _is_openais(self._client)
 
     async def _look_up(self, model: str) -> bool:
         """A model that is not listed may be served all the same: llama.cpp takes any name."""
@@ -109,3 +118,13 @@ class OpenAIProvider(StreamingProvider):
         """A server that lacks the route may repeat its path."""
         is_about_model = bool(model) and model in error.said and "/models" not in error.said
         return error.status == 404 and is_about_model and bool(re.search("not found|not exist", error.said))
+
+
+class ChatProvider(OpenAIProvider):
+    protocol = "chat completions"
+    _path, _body, _reader = "/chat/completions", staticmethod(chat_body), ChatReader
+
+
+class ResponsesProvider(OpenAIProvider):
+    protocol = "the Responses API"
+    _path, _body, _reader = "/responses", staticmethod(responses_body), ResponsesReader

@@ -1,0 +1,1 @@
+"""OpenAI's two protocols: chat completions and the Responses API. Start at `provider.py`."""
