@@ -141,7 +141,9 @@ class Doctor:
         models = dict.fromkeys(filter(None, (getattr(options, name) for name in MODEL_OPTIONS)))
         others = [name for name in options.providers if name not in map(catalogue.provider_of, models)]
         variables = service_environment(self.environment, options.base_url)
-        async with Switchboard(catalogue, variables, options.base_url, options.idle_timeout, only, options.context_window) as board:
+        async with Switchboard(
+            catalogue, variables, options.base_url, options.idle_timeout, only, options.context_window
+        ) as board:
             findings = [await _finding("model", partial(_model, board, model)) for model in models]
             return findings + [await _finding("provider", partial(_provider, board, name)) for name in others]
 

@@ -50,7 +50,12 @@ _SIGNS = {
         *("maximum context length", "maximum prompt length", "maximum model length", "exceeds the context"),
         "exceeds the maximum number of tokens",
     ),
-    Fault.THINKING_REJECTED: ("bound to a different conversation", "cannot be modified", "signature", "encrypted content"),
+    Fault.THINKING_REJECTED: (
+        "bound to a different conversation",
+        "cannot be modified",
+        "signature",
+        "encrypted content",
+    ),
     Fault.CREDENTIALS: ("api key not valid", "incorrect api key", "valid api key", "api key expired"),
     Fault.UNKNOWN_MODEL: ("model identifier is invalid", "model_not_found", "model not found"),
 }
@@ -103,10 +108,11 @@ def _fields(body: object) -> dict[str, object]:
     if isinstance(body, list) and body:  # Google's.
         body = body[0]
     error = body.get("error", body) if isinstance(body, dict) else body
-    match error:
-        case {"metadata": {"raw": cause}, **fields} if cause:  # OpenRouter's own message says only that there was one.
-            return fields | {"message": f"{fields.get('message')}: {cause}"}
-    return error if isinstance(error, dict) else {"message": error}
+    if not isinstance(error, dict):
+        return {"message": error}
+    # OpenRouter's own message says only that the service behind it failed.
+    cause = error["metadata"].get("raw") if isinstance(error.get("metadata"), dict) else None
+    return error | {"message": f"{error.get('message')}: {cause}"} if cause else error
 
 
 def _fault(status: int, message: str, codes: str) -> Fault:

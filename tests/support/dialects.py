@@ -54,7 +54,11 @@ class Front(ThreadingHTTPServer):
 
     @property
     def calls(self):
-        return [each for each in self.seen if each.body.keys() & {"max_tokens", "max_completion_tokens", "max_output_tokens"}]
+        return [
+            each
+            for each in self.seen
+            if each.body.keys() & {"max_tokens", "max_completion_tokens", "max_output_tokens"}
+        ]
 
     @property
     def environment(self):
@@ -173,7 +177,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer_as_openai(self, events):
         is_chat = "messages" in self.body
-        pieces = openai_dialects.as_chunks(self.server.like, events) if is_chat else openai_dialects.as_response_events(events)
+        pieces = (
+            openai_dialects.as_chunks(self.server.like, events)
+            if is_chat
+            else openai_dialects.as_response_events(events)
+        )
         if not self.body["stream"]:
             self._play(Canned(openai_dialects.as_completion(pieces) if is_chat else [*pieces][-1]["response"]))
             return

@@ -17,7 +17,12 @@ _INCOMPLETE = {"max_tokens": "max_output_tokens", "refusal": "content_filter"}
 
 def refusal(server, body):
     """What that server would say to the request, if it would not take it."""
-    messages, items = body.get("messages", ()), body.get("input", ())
+    return (
+        _refusal_of_items(body["input"]) if "input" in body else _refusal_of_messages(server, body.get("messages", ()))
+    )
+
+
+def _refusal_of_messages(server, messages):
     replies = [each for each in messages if each["role"] == "assistant"]
     if server == "mistral":
         if any((one["role"], other["role"]) == ("tool", "user") for one, other in pairwise(messages)):
@@ -32,6 +37,10 @@ def refusal(server, body):
         return "The `reasoning_content` in the thinking mode must be passed back to the API."
     if not all(each["content"] or each.get("tool_calls") for each in replies):
         return "Assistant message must have either content or tool_calls, but not none."
+    return None
+
+
+def _refusal_of_items(items):
     for item, following in pairwise([*items, {"role": "user"}]):
         if "id" in item:
             return f"Item with id '{item['id']}' not found. Items are not persisted when `store` is set to false."
@@ -90,7 +99,9 @@ def _message(message):
         [text] = blocks
         result = {"type": "tool_result", "tool_use_id": message["tool_call_id"], "content": text["text"]}
         return {"role": "user", "content": [result | (CACHE if "cache_control" in text else {})]}
-    thinking = [_thinking(each.get("text", ""), each.get("signature", "")) for each in message.get("reasoning_details", ())]
+    thinking = [
+        _thinking(each.get("text", ""), each.get("signature", "")) for each in message.get("reasoning_details", ())
+    ]
     calls = [_tool_use(call["id"], call["function"]) for call in message.get("tool_calls", ())]
     return {"role": message["role"], "content": [*thinking, *blocks, *calls]}
 
@@ -164,7 +175,10 @@ def as_completion(chunks):
         call = calls.setdefault(piece.pop("index"), piece | {"function": {**piece["function"], "arguments": ""}})
         call["function"]["arguments"] += piece["function"].get("arguments", "")
     message = {name: "".join(delta.get(name, "") for delta in deltas) for name in ("content", "reasoning_content")}
-    choice = {"message": message | {"tool_calls": [*calls.values()]}, "finish_reason": choices[-1]["choices"][0]["finish_reason"]}
+    choice = {
+        "message": message | {"tool_calls": [*calls.values()]},
+        "finish_reason": choices[-1]["choices"][0]["finish_reason"],
+    }
     return usage | {"choices": [choice]}
 
 
@@ -181,7 +195,11 @@ def as_response_events(events):
             case {"type": "content_block_delta", "delta": {"type": _, **fields}}:
                 [(name, piece)] = fields.items()
                 blocks[index][name] = blocks[index].get(name, "") + piece
-                kinds = {"text": "output_text", "thinking": "reasoning_summary_text", "partial_json": "function_call_arguments"}
+                kinds = {
+                    "text": "output_text",
+                    "thinking": "reasoning_summary_text",
+                    "partial_json": "function_call_arguments",
+                }
                 if name in kinds:
                     yield {"type": f"response.{kinds[name]}.delta", "delta": piece, **at}
             case {"type": "content_block_stop"}:

@@ -18,10 +18,9 @@ from orchestrate.models.endpoints import Endpoint, Kind
 from orchestrate.models.errors import Advice, classify
 from orchestrate.models.messages import Reply, Request
 from orchestrate.models.provider import Fault, ModelError, Progress
+from orchestrate.models.providers import ollama
 from orchestrate.models.providers.call_input import parse_object
 from orchestrate.network.transport import ProxyingTransport, tls_context
-
-from orchestrate.models.providers import ollama
 
 _CONNECT_SECONDS = 5.0
 _PROBE_SECONDS = 15.0

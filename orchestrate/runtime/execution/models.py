@@ -74,7 +74,9 @@ async def connected(run: Run, names: Iterable[str]) -> AsyncIterator[Models]:
     """Makes sure of the addresses, the keys and these models."""
     options, only = run.options, run.policy.only_providers
     variables = service_environment(run.environment, options.base_url)
-    async with Switchboard(run.catalogue, variables, options.base_url, options.idle_timeout, only, options.context_window) as switchboard:
+    async with Switchboard(
+        run.catalogue, variables, options.base_url, options.idle_timeout, only, options.context_window
+    ) as switchboard:
         models = Models(run, switchboard)
         for name in dict.fromkeys(names):
             await switchboard.open(run.catalogue.provider_of(name))

@@ -151,7 +151,9 @@ async def test_a_named_endpoint_gets_its_own_key_and_no_other(front, scripted, m
     others |= {"ANTHROPIC_CUSTOM_HEADERS": headers, "OPENAI_CUSTOM_HEADERS": headers}
     for name, value in others.items():
         monkeypatch.setenv(name, value)
-    endpoints = {name: Endpoint(front.kind, front.url, key, front.api) for name, key in {"a": "A", "b": None, "c": "C"}.items()}
+    endpoints = {
+        name: Endpoint(front.kind, front.url, key, front.api) for name, key in {"a": "A", "b": None, "c": "C"}.items()
+    }
     catalogue = Catalogue.load({}).serving("anthropic", MODEL, endpoints)
     scripted.script, front.key = lambda _: "Hi.", None
 

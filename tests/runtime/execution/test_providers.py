@@ -12,10 +12,10 @@ from orchestrate.models.catalogue import Catalogue, ModelFacts
 from orchestrate.models.endpoints import Endpoint
 from orchestrate.models.messages import Usage
 from orchestrate.models.throttle import Throttle
-from orchestrate.testing import Failure, ScriptedServer
+from orchestrate.testing import Failure, Reply, ScriptedServer
 from tests.support.dialects import KEY, Canned, Front
-from tests.support.openai_dialects import chunk
 from tests.support.health import HealthInMemory
+from tests.support.openai_dialects import chunk
 from tests.support.repos import write_files
 from tests.support.scripts import bash, create, read, spawn, steps, team, write
 from tests.support.sizes import size
@@ -82,6 +82,40 @@ def test_a_conversation_moves_between_providers_and_stays_valid(user, local):
 
     assert [ran.json["result"] for ran in (first, second, third)] == ["First.", "Second.", "Third."]
     assert user.server.requests[-1].turn == 4
+
+
+def test_ollama_with_its_default_window_is_refused_and_a_larger_one_is_kept_to(user, local):
+    local.ollama_window, local.scripted.script = 4096, lambda _: "Done."
+    refused = user("exec", "Go", "--model", f"local:{QWEN}", code=2)
+    assert ("4,096 tokens" in refused.err, "OLLAMA_CONTEXT_LENGTH=" in refused.err, local.calls) == (True, True, [])
+
+    local.ollama_window = 32_000
+    user.execute(None, "--model", f"local:{QWEN}")
+    assert local.calls[0].body["max_tokens"] == 32_000 // 8
+
+
+@pytest.mark.slow
+def test_a_small_ollama_window_is_refused_to_a_subagent_and_taken_if_the_user_names_it(user, local):
+    local.ollama_window, local.scripted.script = 12_000, lambda _: "Done."
+    user.execute(steps(spawn("a", model=f"local:{QWEN}")))
+    assert ("OLLAMA_CONTEXT_LENGTH=" in user.server.requests[-1].results[0].text, local.calls) == (True, [])
+
+    assert user.execute(None, "--model", f"local:{QWEN}", "--context-window", 12_000).json["result"] == "Done."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_a_job_gets_past_a_gateway_that_cuts_streams_and_resumes_with_another_prompt(user, local, api):
+    endpoint = {"kind": "openai", "base_url": local.url, "key_env": "LOCAL_KEY", "api": api}
+    set_up(user, providers={"local": endpoint}, models={"local:*": FREE})
+    local.like, local.canned = "deepseek", [Canned([]), Canned([])]
+    local.scripted.script = steps(Reply("", bash("echo once >> log"), thinking="Hm."), "First.", "Second.")
+
+    first = user.execute(None, "--model", f"local:{QWEN}")
+    second = user("exec", "--json", "--resume", first.json["run_id"], "--append-system-prompt", "New.", "More", code=0)
+
+    assert [call.body["stream"] for call in local.calls[:4]] == [True, True, False, False]
+    assert (second.json["result"], (user.repo / "log").read_text()) == ("Second.", "once\n")
 
 
 def test_the_fallback_may_be_another_providers(user, local):

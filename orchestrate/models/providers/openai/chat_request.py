@@ -79,7 +79,7 @@ def _add_user(messages: list[Json], blocks: list[Json], quirks: Collection[Quirk
         else:
             texts.append(text)
     images = [{"type": "image_url", "image_url": {"url": url}} for url in image_urls(blocks) if sees]
-    last = messages[-1] if messages else {"role": None}
+    last: Json = messages[-1] if messages else {"role": None}
     if (images or texts) and last["role"] == "tool" and Quirk.NO_USER_AFTER_TOOL in quirks:
         # Inside a result, the user's words could not be told from those of a file.
         messages.append(_assistant([{"type": "text", "text": _BEFORE_USER}], "", quirks))

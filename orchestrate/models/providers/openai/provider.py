@@ -15,7 +15,8 @@ import openai
 from orchestrate.errors import NoServiceError
 from orchestrate.models.errors import Advice
 from orchestrate.models.messages import Reply, Request
-from orchestrate.models.provider import Fault, ModelError, Progress
+from orchestrate.models.provider import ModelError, Progress
+from orchestrate.models.providers.connection import NO_KEY, Setup, StreamingProvider
 from orchestrate.models.providers.openai.chat_request import chat_body
 from orchestrate.models.providers.openai.chat_stream import ChatReader
 from orchestrate.models.providers.openai.history import Json
@@ -23,7 +24,6 @@ from orchestrate.models.providers.openai.quirks import Quirk, quirks_shown_by
 from orchestrate.models.providers.openai.reader import OpenAIReader
 from orchestrate.models.providers.openai.responses_request import responses_body
 from orchestrate.models.providers.openai.responses_stream import ResponsesReader
-from orchestrate.models.providers.connection import NO_KEY, Setup, StreamingProvider
 
 _ADVICE = Advice(
     "OPENAI_API_KEY",

@@ -27,20 +27,24 @@ class ResponsesReader(OpenAIReader):
     def __init__(self, request: Request, progress: Progress, classify: Callable[[object], ModelError]) -> None:
         super().__init__(request, progress, classify)
         self._items: dict[int, Json] = {}
+        self._places: dict[object, int] = {}
+        self._done: set[int] = set()
         self._deltas: dict[int, list[str]] = {}
         self._shown: int | None = None
         self._response: Json | None = None
         self._has_refused = False
 
     def _take(self, data: Json) -> bool:
-        kind, index = str(data.get("type")), data.get("output_index", 0)
+        kind = str(data.get("type"))
         if kind in _LAST or self._whole_field in data:
             self._end(data.get("response", data))
             return False
+        index = self._place_of(data)
         if kind == "response.output_item.added":  # Its encrypted content is not yet whole.
             self._items[index] = data["item"] | {"encrypted_content": None}
         elif kind == "response.output_item.done":
             self._items[index] = data["item"]
+            self._done.add(index)
         elif kind == "response.function_call_arguments.done":
             self._deltas[index] = [as_json(data["arguments"])]
         elif kind in _KIND_OF_DELTA:
@@ -53,6 +57,16 @@ class ResponsesReader(OpenAIReader):
             return False
         self._begin()
         return True
+
+    def _place_of(self, event: Json) -> int:
+        """Some give all items one index, and some change a call's id before it is done."""
+        given, item = event.get("output_index"), event.get("item")
+        known = self._items.get(place := self._places.get(given, -1))
+        may_be_new = event.get("type") == "response.output_item.added" or place in self._done
+        identity = ("type", "call_id") if may_be_new else ("type",)
+        if known is None or (item and any(item.get(name) != known.get(name) for name in identity)):
+            self._places[given] = len(self._items)
+        return self._places[given]
 
     def _end(self, response: Json) -> None:
         self._response, self._usage = response, usage_of(response.get("usage") or {})
