@@ -65,13 +65,16 @@ def picture():
 
 async def test_a_conversation_with_parallel_calls_an_image_and_the_cache(front, scripted):
     scripted.script = in_order(Reply("Two é files.", read("a"), read("b"), thinking="Hm.", interleave=True), "Seen.")
-    streamed = []
+    streamed, thought = [], []
     async with opened(front) as switchboard:
         assert await switchboard.probe(MODEL)
-        first = await ask(switchboard, progress=Progress(lambda _: None, on_text=streamed.append))
+        first = await ask(
+            switchboard, progress=Progress(lambda _: None, on_text=streamed.append, on_thinking=thought.append)
+        )
         results = (ToolResult(first.calls[0].id, (Text("A."), picture())), ToolResult(first.calls[1].id, "No.", True))
         second = await ask(switchboard, HELLO, Message("assistant", first.content), Message("user", results))
 
+    assert "".join(thought) == "Hm."
     assert len(streamed) > 1
     assert "".join(streamed) == first.text == "Two é files."
     assert [(call.name, call.input["file_path"]) for call in first.calls] == [("Read", "a"), ("Read", "b")]
@@ -92,7 +95,7 @@ async def test_a_reply_that_is_not_streamed(front, scripted):
 
     assert (reply.text, reply.calls[0].input, reply.stop_reason) == ("One file.", {"file_path": "a"}, "tool_use")
     assert reply.usage == Usage(**scripted.requests[0].usage)
-    assert front.kind == "openai" or not scripted.requests[0].body["stream"]
+    assert not (front.calls[0] if front.kind == "openai" else scripted.requests[0]).body["stream"]
 
 
 async def test_replies_that_are_cut_refused_or_malformed(front, scripted):

@@ -8,9 +8,12 @@ import sys
 import pytest
 import trio
 
+from orchestrate.agents.history import encode
 from orchestrate.models.catalogue import Catalogue, ModelFacts
 from orchestrate.models.endpoints import Endpoint
-from orchestrate.models.messages import Usage
+from orchestrate.models.messages import Request, Usage
+from orchestrate.models.provider import Fault, ModelError, Progress
+from orchestrate.models.providers.switchboard import Switchboard
 from orchestrate.models.throttle import Throttle
 from orchestrate.testing import Failure, Reply, ScriptedServer
 from tests.support.dialects import KEY, Canned, Front
@@ -92,6 +95,17 @@ def test_ollama_with_its_default_window_is_refused_and_a_larger_one_is_kept_to(u
     local.ollama_window = 32_000
     user.execute(None, "--model", f"local:{QWEN}")
     assert local.calls[0].body["max_tokens"] == 32_000 // 8
+
+
+async def test_a_request_from_before_ollamas_window_was_known_is_not_sent_to_be_cut(local):
+    local.ollama_window = 20_000
+    request = Request(f"openai:{QWEN}", ["word " * 20_000], encode([]), [], 100)
+
+    async with Switchboard(Catalogue.load({}), local.environment, None, 30) as switchboard:
+        with pytest.raises(ModelError, match="tokens > 20000") as caught:
+            await switchboard.stream(request, Progress(lambda _: None))
+
+    assert (caught.value.fault, local.calls) == (Fault.PROMPT_TOO_LONG, [])
 
 
 @pytest.mark.slow

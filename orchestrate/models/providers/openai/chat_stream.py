@@ -59,6 +59,7 @@ class ChatReader(OpenAIReader):
         if field := next(filter(delta.get, _REASONING_FIELDS), None):
             self._reasoning_field = field
             self._reasoning.append(str(delta[field]))
+            self._show_thinking(self._reasoning[-1])
         for detail in (details := delta.get("reasoning_details") or ()):
             self._take_detail(detail)
         older_form = [{"function": delta["function_call"]}] if delta.get("function_call") else []
@@ -91,5 +92,5 @@ class ChatReader(OpenAIReader):
         if self._finish_reason == "tool_calls" and not has_calls and self._request.streams:
             return None  # Many servers find calls with another parser in a stream, and that one has lost it.
         words = re.split(r"[:\s]+", self._finish_reason)  # Gemini adds a cause, as in `content_filter: SAFETY`.
-        usual = "tool_use" if has_calls else "end_turn"
+        usual = "tool_use" if has_calls or self._finish_reason == "tool_calls" else "end_turn"
         return next((ours for theirs, ours in _STOP_REASONS.items() if theirs in words), usual)

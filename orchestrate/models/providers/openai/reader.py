@@ -94,6 +94,10 @@ class OpenAIReader(ABC):
         if text and self._progress.on_text:
             self._progress.on_text(text)
 
+    def _show_thinking(self, text: str) -> None:
+        if self._progress.on_thinking:
+            self._progress.on_thinking(text)
+
     def _fail(self, error: ModelError) -> None:
         if self._has_begun:  # It was not turned away: what it wrote may be billed, and was never counted.
             error.status = None

@@ -28,7 +28,7 @@ def responses_body(request: Request, quirks: Collection[Quirk]) -> Json:
         else:
             items += _user(message["content"], sees=Quirk.NO_IMAGES not in quirks)
     # A summary shows that a long think is going on.
-    reasoning = {"effort": request.effort, "summary": Quirk.NO_SUMMARY not in quirks and "auto"}
+    reasoning = {"effort": request.effort, "summary": request.thinks and Quirk.NO_SUMMARY not in quirks and "auto"}
     body = {
         "model": request.model,
         "max_output_tokens": max(request.max_tokens, _FEWEST_TOKENS),

@@ -18,6 +18,7 @@ _KIND_OF_DELTA = {
     "response.refusal.delta": "message",
     "response.function_call_arguments.delta": "function_call",
 }
+_THINKING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _STOP_REASONS = {"max_output_tokens": "max_tokens", "content_filter": "refusal"}
 
 
@@ -53,6 +54,8 @@ class ResponsesReader(OpenAIReader):
             if _KIND_OF_DELTA[kind] == "message":
                 self._show("\n\n" * (self._shown not in (None, index)) + data["delta"])
                 self._shown = index
+        elif kind in _THINKING_DELTAS:
+            self._show_thinking(str(data["delta"]))
         elif not kind.endswith(".delta"):
             return False
         self._begin()
@@ -128,6 +131,8 @@ class ResponsesReader(OpenAIReader):
         if self._response.get("status") == "incomplete":
             details = self._response.get("incomplete_details")
             return _STOP_REASONS.get(str(details.get("reason")) if isinstance(details, dict) else "", "max_tokens")
+        if self._usage.output_tokens == self._request.max_tokens and not has_calls:  # Ollama calls it complete.
+            return "max_tokens"
         return "refusal" if self._has_refused else "tool_use" if has_calls else "end_turn"
 
 

@@ -22,7 +22,7 @@ async def ask(front, scripted):
     async def ask(answers, *messages, model="openai:some-model", tools=(), system=(), streams=True):
         front.canned += [each if isinstance(each, Canned) else Canned(each) for each in answers]
         messages = [encode(each) for each in messages or [Message("user", (Text("Hello"),))]]
-        request = Request(model, system, encode(tools), messages, 100, streams=streams)
+        request = Request(model, system, encode(tools), messages, 100, thinks=True, streams=streams)
         return await switchboard.stream(request, Progress(lambda _: None))
 
     named = {"responses": Endpoint("openai", front.url, "OPENAI_API_KEY", "responses")}

@@ -101,7 +101,7 @@ async def test_a_stream_that_lost_its_call_or_went_on_after_its_end_is_broken(as
             await ask([pieces])
     whole = {"choices": [{"message": {"content": "Done."}, "finish_reason": "tool_calls"}]}
 
-    assert (await ask([whole], streams=False)).stop_reason == "end_turn"
+    assert (await ask([whole], streams=False)).stop_reason == "tool_use"
 
 
 async def test_an_empty_reply_can_be_sent_back(ask, scripted):

@@ -91,6 +91,12 @@ async def test_items_are_read_from_whichever_events_a_gateway_sends(ask):
         assert (reply.text, [call.input for call in reply.calls]) == ("Looking.", [{"n": 1}]), dialect
 
 
+async def test_a_reply_that_used_up_its_limit_was_cut_whatever_its_status(ask):
+    for tokens, reason in [(100, "max_tokens"), (99, "end_turn")]:
+        reply = await ask([[completed(SAID, usage={"input_tokens": 5, "output_tokens": tokens})]], model=MODEL)
+        assert reply.stop_reason == reason
+
+
 async def test_a_model_that_does_not_reason_is_not_asked_to(ask, front):
     refusals = ("Encrypted content is not supported with this model.", "Unsupported parameter: 'reasoning.summary'.")
 
