@@ -50,6 +50,8 @@ class TaskResult(msgspec.Struct, frozen=True, kw_only=True):
     """A reviewer approved the work that was last submitted."""
     findings: list[str]
     """Of the latest review. With an approval, they are only notes."""
+    dropped: bool
+    """The user took it off the branch, which made it `cancelled`."""
     already_done: bool
     """The backlog said so. It is completed, though this run neither landed nor verified it."""
     branch: str | None
@@ -390,6 +392,7 @@ def task_result(task: Task, board: BoardState, spending: Spending) -> TaskResult
         verified=task.verified,
         reviewed=task.is_approved,
         findings=list(task.review.findings if task.review else ()),
+        dropped=task.is_dropped,
         already_done=task.already_done,
         branch=task.branch,
         result=task.result,

@@ -100,7 +100,7 @@ def test_what_is_completed(user):
     expected = {
         "sta": ["status"],
         "ho": [],
-        "task re": ["retry"],
+        "task re": ["retry", "redo"],
         "run --verify-": ["--verify-timeout"],
         "run --backend ": ["task", "process", "tmux", "remote"],
         "run --output-format s": ["stream-json"],

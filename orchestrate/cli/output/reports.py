@@ -21,7 +21,8 @@ _ERROR_LINES = 12
 def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[RenderableType]:
     own = [task for task in run.tasks if not task.already_done]
     landed = [task for task in own if task.status == "completed"]
-    tally = f": {len(landed):,} of {plural(len(own), 'task')} landed on {run.branch}" if run.branch else ""
+    wanted = plural(sum(not task.dropped for task in own), "task")
+    tally = f": {len(landed):,} of {wanted} landed on {run.branch}" if run.branch else ""
     yield Text.assemble((f"Run {run.run_id} ", "bold"), state_label(run.state), plain(tally))
     if run.reason:
         yield plain(with_store_flag(run.reason if run.verdict.gaps else _shortened(run.reason)))
@@ -146,6 +147,8 @@ def task_table(
         elif task.status == "completed":
             notes += [task.commit[:8] if task.commit else "no changes", "verified" if task.verified else "unverified"]
             notes += ["not reviewed"] if has_reviews and task.attempts and not task.reviewed else []
+        elif task.dropped:
+            notes.append("dropped")
         elif waits := [blocker for blocker in task.blocked_by if blocker not in done]:
             notes.append(f"waits for {listing(waits, 3)}")
         elif task.owner:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrate.mailbox.blocks import Block
-from orchestrate.policy.commands.outline import outline
 from orchestrate.policy.sandbox import places
 from orchestrate.policy.sandbox.openings import Openings
 from orchestrate.policy.sandbox.view import Layout, View, Visibility
@@ -151,6 +150,8 @@ class Explainer:
 
 def _docker_patterns(command: str) -> tuple[str, ...]:
     """If it calls docker itself, its other parts need not leave the sandbox."""
+    from orchestrate.policy.commands.outline import outline  # Late, so that `status` starts sooner.
+
     parts = outline(command) or []
     if programs := [found[0] for part in parts if (found := _DOCKER.match(part))]:
         return tuple(dict.fromkeys(programs))
