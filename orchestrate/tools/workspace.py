@@ -17,10 +17,10 @@ from orchestrate.errors import OrchestrateError
 from orchestrate.processes.shell import excerpt
 from orchestrate.text import safe_name, well_formed
 from orchestrate.tools.background import BackgroundCommands
-from orchestrate.tools.confinement import Confinement, UsersShell
 
 if TYPE_CHECKING:
     from orchestrate.tools.checkpoints.recorder import Recorder
+    from orchestrate.tools.confinement import Confinement, UsersShell
 
 _LEAST_EXCERPT = 300
 _COMMANDS_KEPT = 20
@@ -71,8 +71,8 @@ class Workspace:
     originals: tuple[Path, ...] = ()
     """Folders that are meant as they are named, even inside an alias: a copy lacks the skills that git ignores."""
     background: BackgroundCommands | None = None
-    confinement: Confinement | None = None
-    shell: UsersShell | None = None
+    confinement: "Confinement | None" = None
+    shell: "UsersShell | None" = None
     users_path: str | None = None
     """PATH as the user has it. The one in `environment` may lead into a worktree."""
     preamble: Callable[[], str] = field(default=lambda: "")

@@ -92,7 +92,9 @@ def test_a_hook_that_asks_a_model_outwaits_a_fault(user, monkeypatch):
     settings.write_text(json.dumps(json.loads(settings.read_text()) | {"hooks": {"PreToolUse": [{"hooks": [hook]}]}}))
     verdicts = iter([Failure(503, retry_after=1.5), '{"ok": false, "reason": "Unwise."}'])
 
-    user.execute(lambda request: next(verdicts) if "Is it wise?" in request.text else steps(write("made"))(request))
+    user.execute(
+        lambda request: next(verdicts) if "Is it wise?" in request.text else steps(write("made"))(request), code=1
+    )
 
     assert not (user.repo / "made").exists()
 
