@@ -146,7 +146,8 @@ class Workplace(Feature):
         root, worktree = Path(site.directory), self._repository.worktree(site.worktree) if site.worktree else None
         can_be_undone = run.record.kind != "run" and run.has_users_files
         if confinement := confine(run, self.sandbox, lambda: gate.permissions, worktree):
-            git = GitAccess(gate, run.environment_without_keys) if run.has_users_files and not worktree else None
+            in_checkout = run.has_users_files and not worktree
+            git = GitAccess(gate, run.environment_without_keys, run.record.started_at) if in_checkout else None
             confinement = replace(
                 confinement, questions=self.questions, git=git, sandbox_for_packages=self._sandbox_for_packages
             )

@@ -42,6 +42,8 @@ class GitAccess:
     gate: Gate
     environment: Mapping[str, str]
     """The user's own."""
+    started_at: float
+    """When the job began. A file that has changed since may be an agent's."""
 
 
 @asynccontextmanager
@@ -62,6 +64,7 @@ async def open_bridge(
             streams.append(await stack.enter_async_context(trio.lowlevel.FdStream(os.open(pipes / name, os.O_RDWR))))
         pipes.with_name("function.sh").write_text(packaged_text(__package__, "shell_function.sh"))
         hooks = await SandboxedHooks.find(checkout, pipes.parent)
+        hooks.lfs_tree.mkdir()
         yield Bridge(access, command, call_id, questions, clock, checkout, hooks, pipes, *streams)
 
 
@@ -88,7 +91,8 @@ class Bridge:
         return self.hooks.widened(replace(layout, shared=(*layout.shared, self.pipes)))
 
     async def serve(self, inside: SandboxedCommand) -> None:
-        git = OutsideGit(self.checkout, self.hooks, inside, self.access.environment, self.pipes.parent)
+        access = self.access
+        git = OutsideGit(self.checkout, self.hooks, inside, access.environment, self.pipes.parent, access.started_at)
         while True:
             try:
                 reply = await self._answer(git, await self._receive())

@@ -37,10 +37,16 @@ class SandboxedHooks:
         paths = (await checkout.git.run("config", "-z", "--path", "--get-all", "core.hooksPath")).fields[:-1]
         return cls(checkout, checkout.root / paths[-1] if paths else checkout.common_dir / "hooks", folder)
 
+    @property
+    def lfs_tree(self) -> Path:
+        """What Git LFS takes for the checkout, to read `.lfsconfig` there. That may hold a login, so it is hidden."""
+        return self.folder / "lfs"
+
     def widened(self, layout: Layout) -> Layout:
         is_elsewhere = self.users.is_dir() and not self.users.is_relative_to(self.checkout.root)
         needed = (*layout.needed, *([self.users] if is_elsewhere else []))
-        return replace(layout, shared=(*layout.shared, self.folder / "copy"), needed=needed)
+        shared, hidden = (*layout.shared, self.folder / "copy"), (*layout.hidden, self.lfs_tree)
+        return replace(layout, shared=shared, needed=needed, hidden=hidden)
 
     def settings(self, config: Sequence[tuple[str, str]]) -> Iterator[tuple[str, str]]:
         """Those that git needs in place of the user's `config`."""
@@ -49,6 +55,9 @@ class SandboxedHooks:
             if _FILTER.fullmatch(key) and value and not runs_outside(value):
                 command = shlex.join([str(self.folder / "enter"), "sh", "-c", value.replace("%f", '"$1"'), "sh"])
                 yield key, command if key.endswith(".process") else f"{command} %f"
+            elif _FILTER.fullmatch(key) and re.search(r'git[- ]lfs"? ', value):
+                tree = shlex.quote(str(self.lfs_tree)).replace("%", "%" if key.endswith(".process") else "%%")
+                yield key, f"GIT_WORK_TREE={tree} {value}"
 
     def install(self, inside: SandboxedCommand) -> dict[str, str]:
         """Write the scripts. Returns the variables that they need, which may hold secrets and so are in no file."""
@@ -61,7 +70,8 @@ class SandboxedHooks:
             if not (hook.is_file() and os.access(hook, os.X_OK)) or hook.suffix:
                 continue
             if lfs := _LFS_HOOK.fullmatch(hook.read_text(errors="replace")):  # It needs the user's login.
-                _write_script(folder / "hooks" / hook.name, f'exec git lfs {lfs[1]} "$@"')
+                tree = f"GIT_WORK_TREE={shlex.quote(str(self.lfs_tree))} " if lfs[1] == "pre-push" else ""
+                _write_script(folder / "hooks" / hook.name, f'{tree}exec git lfs {lfs[1]} "$@"')
             else:
                 given = f"folder={shlex.quote(str(folder))} hook={shlex.quote(str(hook))}\n"
                 _write_script(folder / "hooks" / hook.name, given + packaged_text(__package__, "hook_outside.sh"))

@@ -43,6 +43,7 @@ class OutsideGit:
     """The user's own."""
     folder: Path
     """Ours, where no command can write."""
+    started_at: float
 
     async def protected_changes(self, call: GitCall) -> list[Path]:
         """The files that a change of branch would write, although the sandbox protects them."""
@@ -67,6 +68,7 @@ class OutsideGit:
         await self._check_submodules()
         if call.subcommand in ("fetch", "push"):
             await self._check_remote(call)
+        await self._fix_lfs_config(call)
         settings = _SETTINGS | dict(self.hooks.settings(config))
         needed = await trio.to_thread.run_sync(self.hooks.install, self.inside)
         if self._hides_credential():
@@ -125,6 +127,19 @@ class OutsideGit:
             is_editable = any(places.exists(path) and self._is_writable(path) for path in paths)
             if is_editable or re.fullmatch(r"hook\..+\.command", key):
                 raise GitRefusedError(f"The setting {key} may run a file that you can edit. Ask the user to run git.")
+
+    async def _fix_lfs_config(self, call: GitCall) -> None:
+        """`.lfsconfig` names the server, so Git LFS reads a copy of the user's, which no command can change."""
+        file, git, text = self.checkout.root / ".lfsconfig", self.checkout.git, b""
+        if file.is_file():
+            with file.open("rb") as opened:
+                text = opened.read()
+                is_users = max(file.lstat().st_ctime, os.fstat(opened.fileno()).st_ctime) < self.started_at
+        else:  # Git LFS would look in these places next.
+            is_users = not (await git.resolve(":.lfsconfig") or await git.resolve("HEAD:.lfsconfig"))
+        if not is_users and (call.subcommand == "push" or (call.moves_head and call.given.operands)):
+            raise GitRefusedError(".lfsconfig has changed, and says where Git LFS connects. Ask the user to run git.")
+        (self.hooks.lfs_tree / file.name).write_bytes(text if is_users else b"")
 
     async def _check_submodules(self) -> None:
         """git looks into each, and obeys its settings."""

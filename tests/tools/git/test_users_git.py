@@ -10,7 +10,7 @@ from orchestrate.runs.approvals import Answer
 from tests.support.answering import answering
 from tests.support.programs import needs
 from tests.support.repos import commit, git, write_files
-from tests.support.sandbox import needs_sandbox
+from tests.support.sandbox import needs_sandbox, outside_server
 from tests.support.scripts import bash, steps
 
 pytestmark = [needs_sandbox(), pytest.mark.skipif(sys.platform != "linux", reason="these are bubblewrap's ways")]
@@ -210,8 +210,39 @@ def test_it_commits_and_pushes_lfs_files_from_a_subfolder_of_a_linked_worktree(u
     scripts(hooks, {"pre-commit": "echo made > 'a folder/made.txt' && git add 'a folder/made.txt'"})
     git(user.repo, "worktree", "add", "-q", "-b", "side", str(linked := user.repo.parent / "linked"))
     user.cwd = linked / "a folder"
-    _, said = run(user, ["echo big > a.bin && git add a.bin && git commit -m Big && git push origin side"], *ANY_GIT)
+    _, said = run(
+        user,
+        [
+            "echo big > a.bin && git add a.bin && git commit -m Big && git push origin side",
+            "git checkout -q HEAD~ && git switch -q side && cat a.bin",
+        ],
+        *ANY_GIT,
+    )
 
+    assert said[1] == "big"
     assert "Exit code" not in said[0], said[0]
     assert git(remote, "show", "side:a folder/made.txt") == "made"
     assert [path.read_text() for path in remote.glob("lfs/objects/*/*/*")] == ["big\n"]
+
+
+@pytest.mark.slow
+@needs("git-lfs")
+def test_lfs_files_go_to_the_server_that_the_user_named_and_no_other(user, remote):
+    git(Path.home(), "init", "--bare", "-q", str(store := Path.home() / "store.git"))
+    git(user.repo, "lfs", "install", "--local")
+    commit(user.repo, {".gitattributes": "*.bin filter=lfs\n", ".lfsconfig": f"[lfs]\nurl = file://{store}\n"})
+    push = "echo {0} > a.bin && git commit -qam Big && git push origin HEAD"
+    with outside_server() as (port, seen):
+        edit = f"git config -f .lfsconfig lfs.url http://127.0.0.1:{port}"
+        commands = [
+            "touch a.bin; git add a.bin",
+            push.format(1),
+            edit,
+            push.format(2),
+            "rm .lfsconfig; git push origin HEAD",
+        ]
+        _, said = run(user, commands, *ANY_GIT)
+
+    assert seen == []
+    assert [path.read_text() for path in store.glob("lfs/objects/*/*/*")] == ["1\n"], said
+    assert all(".lfsconfig has changed" in each for each in said[3:])
