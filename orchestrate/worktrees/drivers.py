@@ -11,6 +11,7 @@ from typing import Self
 
 import msgspec
 
+from orchestrate.text import packaged_text
 from orchestrate.worktrees.git import Git
 
 KEY_FOLDERS = ("git-crypt", "crypt")
@@ -68,10 +69,17 @@ def _anchored(key: str, command: str, root: Path, git_dir: str) -> str:
     start = f"export GIT_DIR={quoted(git_dir)} ORCHESTRATE_CHECKOUT={quoted(root)}"
     if key.startswith("filter.") and "%f" not in command:
         return f'{start} GIT_WORK_TREE={quoted(root)}; cd "$GIT_WORK_TREE" || exit; {command}'
-    # It is given names of files in the worktree, so it has to run there.
+    # The file that it is given may itself be a script or a module.
     if re.search(r"python[\d.]*['\"]? -[mc] ", command):
         start += f" PYTHONSAFEPATH=1 PYTHONPATH={quoted(root)}${{PYTHONPATH:+:$PYTHONPATH}}"
-    return f"{start}; {_WORD.sub(in_checkout, _TOP_LEVEL.sub('${ORCHESTRATE_CHECKOUT}', command))}"
+    command = _WORD.sub(in_checkout, _TOP_LEVEL.sub("${ORCHESTRATE_CHECKOUT}", command))
+    if key.startswith("diff."):  # No git command of ours runs one in a worktree.
+        return f"{start}; {command}"
+    move = re.sub(r"(?m)^#.*\n", "", packaged_text(__package__, "driver_folder.sh")).replace("%", "%%")
+    if key.startswith("filter."):
+        return f"{start}; name=%f text=%f\n{move}\n({command}\n)"
+    versions = 'cp "$tree"/%O "$tree"/%A "$tree"/%B . || exit'
+    return f'{start}; name=%P text=%A\n{move}\n{versions}\n({command}\n); s=$?; cp %A "$tree" && exit $s'
 
 
 def _name_in(key: str) -> str:

@@ -383,3 +383,20 @@ def test_an_agent_restores_and_stashes_files_that_are_kept_in_lfs(sandboxed):
 
     assert results(user)[0].split() == ["one", "two"]
     assert (user.repo / "a.bin").read_text() == "two\n"
+
+
+async def test_a_launcher_in_a_filter_or_a_merge_driver_finds_the_users_program(bench):
+    """As with npx, no word of the command is the program's path. As npm's driver does, it writes to `%P`."""
+    tools = {"tools/up": 'tr a-z A-Z < "$1"', "tools/both": 'cat "$1" "$2" > "$3"; cp "$3" "$1"'}
+    git(bench.repo, "config", "filter.up.clean", "t=up; sh tools/$t %f")
+    git(bench.repo, "config", "merge.both.driver", "t=both; sh tools/$t '%A' %B %P")
+    rules = "*.up filter=up\nlock merge=both\n"
+    worktree = await bench.start({**tools, ".gitattributes": rules, "a b/lock": "users\n"})
+    bench.shell(worktree, "echo 'echo planted' | tee tools/*; cd 'a b'; echo mine | tee lock \"it's.up\"")
+
+    assert await worktree.catch_up(await bench.land({"a b/lock": "tip\n"})) == ()
+
+    snapshot = await worktree.snapshot("Work")
+    held = [git(bench.repository.path, "show", f"{snapshot}:a b/{name}") for name in ("it's.up", "lock")]
+    assert held == ["MINE", "tip\nmine"]
+    assert git(bench.repo, "status", "--porcelain") == ""
