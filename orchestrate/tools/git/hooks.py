@@ -8,7 +8,7 @@ import os
 import re
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
@@ -51,6 +51,7 @@ class SandboxedHooks:
     def settings(self, config: Sequence[tuple[str, str]]) -> Iterator[tuple[str, str]]:
         """Those that git needs in place of the user's `config`."""
         yield "core.hooksPath", str(self.folder / "hooks")
+        yield from _strict_filters(config).items()
         for key, value in config:
             if _FILTER.fullmatch(key) and value and not runs_outside(value):
                 command = shlex.join([str(self.folder / "enter"), "sh", "-c", value.replace("%f", '"$1"'), "sh"])
@@ -59,7 +60,7 @@ class SandboxedHooks:
                 tree = shlex.quote(str(self.lfs_tree)).replace("%", "%" if key.endswith(".process") else "%%")
                 yield key, f"GIT_WORK_TREE={tree} {value}"
 
-    def install(self, inside: SandboxedCommand) -> dict[str, str]:
+    def install(self, inside: SandboxedCommand, config: Sequence[tuple[str, str]]) -> dict[str, str]:
         """Write the scripts. Returns the variables that they need, which may hold secrets and so are in no file."""
         folder, common = self.folder, self.checkout.common_dir
         (folder / "hooks").mkdir(exist_ok=True)
@@ -75,7 +76,7 @@ class SandboxedHooks:
             else:
                 given = f"folder={shlex.quote(str(folder))} hook={shlex.quote(str(hook))}\n"
                 _write_script(folder / "hooks" / hook.name, given + packaged_text(__package__, "hook_outside.sh"))
-        borrowed = self._write_copier()
+        borrowed = self._write_copier(_strict_filters(config))
         variables = ["env", "-i", *(f"{name}={value}" for name, value in inside.environment.items())]
         to_top = ["sh", "-c", 'cd "$0" && exec "$@"', str(self.checkout.root)]
         with_copy = inside.prefix_with_mounts(read_only=borrowed, writable={common: folder / "copy"})
@@ -84,7 +85,7 @@ class SandboxedHooks:
             "ORCHESTRATE_ENTER_WITH_COPY": shlex.join([*variables, *with_copy, *to_top]),
         }
 
-    def _write_copier(self) -> dict[Path, Path]:
+    def _write_copier(self, settings: Mapping[str, str]) -> dict[Path, Path]:
         """The copy borrows the objects. Returns where it expects each folder of them."""
         common, copy = self.checkout.common_dir, shlex.quote(str(self.folder / "copy"))
         of_submodules = (each for each in common.glob("modules/**/objects") if each.with_name("HEAD").is_file())
@@ -93,6 +94,7 @@ class SandboxedHooks:
         left_out = [f"--exclude=./{name}" for name in (*_BULKY, *(each.relative_to(common) for each in stores))]
         pack = shlex.join(["tar", "-C", str(common), *left_out, "-cf", "-", "."])
         lines = ["set -e", f"find {copy} -mindepth 1 -delete", f"{pack} | tar -C {copy} --no-same-owner -xf -"]
+        lines += [f"git config --file {copy}/config --add {shlex.join(each)}" for each in settings.items()]
         for place, store in borrowed.items():
             place.mkdir(parents=True, exist_ok=True)
             info = f"{copy}/{shlex.quote(str(store.relative_to(common)))}/info"
@@ -104,6 +106,15 @@ class SandboxedHooks:
 def runs_outside(filter_command: str) -> bool:
     """Git LFS and git-crypt keep their data in the git directory, and run nothing of the project's."""
     return bool(_NEEDS_GIT_DIRECTORY.fullmatch(filter_command))
+
+
+def _strict_filters(config: Sequence[tuple[str, str]]) -> dict[str, str]:
+    """In the sandbox a filter may lack its key. Unless it is required, git would then stage the plain text."""
+    commands, settings = {key: value for key, value in config if _FILTER.fullmatch(key) and value}, {}
+    for name in {key.rpartition(".")[0] for key, value in commands.items() if not runs_outside(value)}:
+        settings[f"{name}.required"] = "true"
+        settings |= {key: "cat" for key in (f"{name}.clean", f"{name}.smudge") if key not in commands}
+    return settings
 
 
 def _write_script(path: Path, text: str) -> None:

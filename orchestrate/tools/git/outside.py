@@ -70,7 +70,7 @@ class OutsideGit:
             await self._check_remote(call)
         await self._fix_lfs_config(call)
         settings = _SETTINGS | dict(self.hooks.settings(config))
-        needed = await trio.to_thread.run_sync(self.hooks.install, self.inside)
+        needed = await trio.to_thread.run_sync(self.hooks.install, self.inside, config)
         if self._hides_credential():
             if call.writes_config:
                 raise GitRefusedError(

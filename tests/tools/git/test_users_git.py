@@ -246,3 +246,16 @@ def test_lfs_files_go_to_the_server_that_the_user_named_and_no_other(user, remot
     assert seen == []
     assert [path.read_text() for path in store.glob("lfs/objects/*/*/*")] == ["1\n"], said
     assert all(".lfsconfig has changed" in each for each in said[3:])
+
+
+@pytest.mark.slow
+def test_a_filter_that_lacks_its_key_in_the_sandbox_lets_no_plain_text_be_staged(user):
+    write_files(Path.home(), {".ssh/key": "n-za-m"})
+    commit(user.repo, {".gitattributes": "*.secret filter=rot\n"})
+    git(user.repo, "config", "filter.rot.clean", 'to=$(cat ~/.ssh/key) && tr a-z "$to"')
+    scripts(user.repo, {".git/hooks/pre-commit": "git add -A"})
+
+    _, said = run(user, ["echo hush > a.secret; git add -A", "git commit --allow-empty -m Secret"], *ANY_GIT)
+
+    assert git(user.repo, "ls-files", "a.secret") == ""
+    assert all("filter 'rot' failed" in each for each in said)
