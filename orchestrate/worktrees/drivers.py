@@ -21,6 +21,10 @@ _COMMAND = re.compile(r"filter\.(?!lfs\.).+\.(clean|smudge|process)|merge\..+\.d
 _WORD = re.compile(r"""'[^']*'|"[^"]*"|[^\s;&|()<>='"]+""")
 _TOP_LEVEL = re.compile(r"""(\$\(git rev-parse --show-toplevel\)|`git rev-parse --show-toplevel`)(?="?/[\w.])""")
 _ENCRYPTS = re.compile(r"crypt|sops|strongbox|secret|vault|openssl|gpg|agenix|\bage\b", re.IGNORECASE)
+_PASSWORD = re.compile(
+    r"\bpass:|\s-(?:[kK]|-?(?:[\w-]*-)?(?:key|pass|passw(?:or)?d|passphrase|secret|token))[ =]"
+    r"|(?i:key|pass|passw(?:or)?d|passphrase|secret|token)=|--passphrase-fd|://[^/\s]*:[^/\s]*@"
+)
 
 
 class Drivers(msgspec.Struct, frozen=True):
@@ -30,7 +34,7 @@ class Drivers(msgspec.Struct, frozen=True):
     encrypting: frozenset[str] = frozenset()
     """The filters that encrypt, going by their names and commands. One that is not in `filters` is locked."""
     commands: dict[str, str] = {}
-    """The user's own, by setting. One that encrypts may hold a password, and is `cat` here."""
+    """The user's own, by setting. One that encrypts or holds a password is `cat` here."""
 
     @classmethod
     async def of(cls, checkout: Git) -> Self:
@@ -41,7 +45,7 @@ class Drivers(msgspec.Struct, frozen=True):
         named = [(each.removeprefix("filter="), "") for each in (await checkout.run(*search, ok=(0, 1))).text.split()]
         encrypting = frozenset(name for name, command in (*filters, *named) if _encrypts(name, command))
         for key in commands:
-            if _name_in(key) in encrypting or _encrypts(key, commands[key]):
+            if _name_in(key) in encrypting or _encrypts(key, commands[key]) or holds_password(commands[key]):
                 commands[key] = "" if key.endswith(".process") else "cat"
         return cls(frozenset(name for name, _ in filters), encrypting, commands)
 
@@ -80,6 +84,11 @@ def _anchored(key: str, command: str, root: Path, git_dir: str) -> str:
         return f"{start}; name=%f text=%f\n{move}\n({command}\n)"
     versions = 'cp "$tree"/%O "$tree"/%A "$tree"/%B . || exit'
     return f'{start}; name=%P text=%A\n{move}\n{versions}\n({command}\n); s=$?; cp %A "$tree" && exit $s'
+
+
+def holds_password(command: str) -> bool:
+    """Going by its options and variables, as in `openssl enc -k WORD`."""
+    return _PASSWORD.search(command) is not None
 
 
 def _name_in(key: str) -> str:

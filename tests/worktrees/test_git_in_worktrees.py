@@ -400,3 +400,21 @@ async def test_a_launcher_in_a_filter_or_a_merge_driver_finds_the_users_program(
     held = [git(bench.repository.path, "show", f"{snapshot}:a b/{name}") for name in ("it's.up", "lock")]
     assert held == ["MINE", "tip\nmine"]
     assert git(bench.repo, "status", "--porcelain") == ""
+
+
+@pytest.mark.slow
+@needs_sandbox()
+def test_a_password_in_the_command_of_a_filter_or_a_driver_is_hidden(sandboxed):
+    user = sandboxed
+    git(user.repo, "config", "filter.rot.clean", "sh -c 'tr a-z n-za-m' -k hunter2")
+    git(user.repo, "config", "filter.rot.smudge", "sh -c 'tr n-za-m a-z' -pass pass:hunter2")
+    git(user.repo, "config", "filter.rot.required", "true")
+    git(user.repo, "config", "merge.rot.driver", "tool --password=hunter2 %A")
+    git(user.repo, "config", "--global", "diff.rot.textconv", "tool --passphrase hunter2")
+    commit(user.repo, {".gitattributes": "*.rot filter=rot\n", "a.rot": "abc\n"})
+    look = f"grep -rls 'hunte[r]2' ~/.gitconfig {user.repo}/.git ../../repo.git; cp a.rot b.rot; git status --short"
+
+    ran = user.run(["a"], script=team({"a": [bash(look)]}))
+
+    assert results(user)[0].split("\n[Sandbox]")[0] == "?? b.rot"
+    assert user.show(ran.json["branch"], "b.rot") == "nop"

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Container
 
+from orchestrate.worktrees.drivers import holds_password
+
 _WORDS = r"token|secret|passw(?:or)?d|passphrase|credentials?|auth(?:ident)?|key|extraheader|pass|pat"
 # A setting's name ends in one of the words. But Bundler and Poetry name a login after its host.
 _SECRET = re.compile(
@@ -13,6 +15,8 @@ _LOGIN = re.compile(r"(?i)(https?://|://(?=[^/\s\"'@]*:))[^/\s\"']+@")  # In `ss
 _TOKEN_IN_ADDRESS = re.compile(r"(https?://[^/\s]+)/t/[\w-]+(?=/)")  # As conda writes one.
 _SETTING = re.compile(r"(?:.*\\[ \t\r]*\n)*.*\n?")  # A backslash carries a line on to the next.
 _REFERENCE = re.compile(r"""\s*[^\s=]+\s*[=:]\s*["']?\$\{(\w+)\}["']?\s*""")
+_GIT_COMMAND = re.compile(r"(?is)(\s*(?:\[[^\n]*?\]\s*)?(clean|smudge|process|textconv|driver)\s*=)(.*)")
+_IN_ITS_PLACE = {"process": "", "driver": "false"}
 _XML_SECRET = re.compile(r"<(password|passphrase|privateKey|httpHeaders)>.*?</\1>", re.DOTALL)
 
 
@@ -33,4 +37,11 @@ def redacted(text: str, variables: Container[str] = ()) -> str:
 
     if text.lstrip().startswith("<"):
         return without_logins(_XML_SECRET.sub("", text))
-    return "".join(filter(is_safe, _SETTING.findall(without_logins(text))))
+    return "".join(filter(is_safe, map(_without_password, _SETTING.findall(without_logins(text)))))
+
+
+def _without_password(setting: str) -> str:
+    """For the command of a git filter or driver. It is replaced, since git stops if a required one has none."""
+    if (found := _GIT_COMMAND.fullmatch(setting)) and holds_password(found[3]):
+        return f"{found[1]} {_IN_ITS_PLACE.get(found[2].lower(), 'cat')}\n"
+    return setting

@@ -16,6 +16,7 @@ from typing import Self
 from orchestrate.policy.sandbox import Layout, SandboxedCommand
 from orchestrate.text import packaged_text
 from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.drivers import holds_password
 
 _FILTER = re.compile(r"filter\..+\.(clean|smudge|process)")
 _NEEDS_GIT_DIRECTORY = re.compile(r'"?([^\s"]*/)?git[- ](lfs|crypt)"? [\w -]+(%f)?')
@@ -76,7 +77,9 @@ class SandboxedHooks:
             else:
                 given = f"folder={shlex.quote(str(folder))} hook={shlex.quote(str(hook))}\n"
                 _write_script(folder / "hooks" / hook.name, given + packaged_text(__package__, "hook_outside.sh"))
-        borrowed = self._write_copier(_strict_filters(config))
+        # The sandbox shows `cat` in place of these, with which a hook would stage plain text.
+        withheld = {key: "false" for key, value in config if _FILTER.fullmatch(key) and holds_password(value)}
+        borrowed = self._write_copier(_strict_filters(config) | withheld)
         variables = ["env", "-i", *(f"{name}={value}" for name, value in inside.environment.items())]
         to_top = ["sh", "-c", 'cd "$0" && exec "$@"', str(self.checkout.root)]
         with_copy = inside.prefix_with_mounts(read_only=borrowed, writable={common: folder / "copy"})

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from orchestrate.store.files import open_real, open_real_folder, remove_tree, write_atomically
 from orchestrate.worktrees.borrowing import lenders_of
+from orchestrate.worktrees.drivers import holds_password
 from orchestrate.worktrees.git import config_text
 from orchestrate.worktrees.refs import pack, unpack
 
@@ -30,6 +31,7 @@ HALF_DONE = (
 
 _HAS_MOUNTS = sys.platform == "linux"
 _FILTER_COMMAND = re.compile(rb'\[(filter|diff) "(?!lfs").*"\]\n\t(clean|smudge|process|textconv) = .*\n')
+_MERGE_COMMAND = re.compile(rb"(?<=\n\tdriver = ).*")
 _CONTROLLING = ("config", "config.worktree", "commondir", "hooks", "info")
 _SETTINGS = dict.fromkeys(("commit.gpgSign", "tag.gpgSign", "maintenance.auto", "core.fsmonitor"), "false")
 
@@ -73,7 +75,9 @@ class OwnGitDirectory:
         shared = self._shared
         self.path.mkdir(parents=True, exist_ok=True)
         config = (shared / "config").read_bytes()
-        config = config if with_filters else _FILTER_COMMAND.sub(b"", config)  # One may hold a password.
+        if not with_filters:  # One may hold a password.
+            config = _FILTER_COMMAND.sub(b"", config)
+            config = _MERGE_COMMAND.sub(lambda it: b"false" if holds_password(os.fsdecode(it[0])) else it[0], config)
         self._write("config", config + config_text({**_SETTINGS, "gc.auto": "0", **settings}))
         lenders = [shared / "objects", *lenders_of(shared / "objects")]  # Git LFS does not follow a chain.
         self._write("objects/info/alternates", b"".join(os.fsencode(each) + b"\n" for each in lenders))
