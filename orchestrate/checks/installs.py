@@ -13,7 +13,7 @@ from orchestrate.checks.commands import (
     command_environment,
     starts_from_users_files,
 )
-from orchestrate.checks.package_commands import changes_packages
+from orchestrate.checks.package_commands import changes_packages, has_package_command
 from orchestrate.checks.package_hosts import PackageHosts
 from orchestrate.checks.sandboxing import confine, new_sandbox, opens_package_hosts, private_folders
 from orchestrate.policy.access import RunsCommand
@@ -39,6 +39,11 @@ async def sandbox_for_packages(run: Run, repository: RunRepository, access: Runs
     else:
         hosts = await _hosts_without_setup(run, repository)
     return new_sandbox(run, package_hosts=hosts)
+
+
+def could_reach_packages(run: Run, access: RunsCommand) -> bool:
+    """Whether a part of the command would reach the package hosts in a call of its own. It blocks."""
+    return opens_package_hosts(run.policy) and has_package_command(access, home_of(run.environment))
 
 
 async def _hosts_without_setup(run: Run, repository: RunRepository) -> Sequence[str]:

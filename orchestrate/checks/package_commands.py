@@ -44,5 +44,10 @@ def changes_packages(access: RunsCommand, home: Path) -> bool:
     return len(others) < len(parts) and all(part.read_only or _is(_PREPARES, part) for part in others)
 
 
+def has_package_command(access: RunsCommand, home: Path) -> bool:
+    """Whatever else rides along. It blocks."""
+    return any(_is(_FETCHES, part) for part in analyse(access.command, access.cwd, home).parts)
+
+
 def _is(kind: re.Pattern[str], part: Part) -> bool:
     return kind.match(part.plain or part.text) is not None

@@ -30,6 +30,8 @@ class Confinement:
     """False for a command that the user has excluded. It blocks."""
     sandbox_for_packages: Callable[[RunsCommand], Awaitable[Sandbox | None]] | None = None
     """A package manager's command gets a sandbox to itself, so that nothing else shares its way to the registry."""
+    could_reach_packages: Callable[[RunsCommand], bool] = lambda _: False
+    """Whether a part of a command would get that sandbox in a call of its own. It blocks."""
     questions: Questions | None = None
     reruns: bool = False
     """Whether a failed command starts again once it is allowed more. An agent's may not be safe to repeat."""
@@ -117,7 +119,7 @@ async def _run(
             async with own.running() if own else nullcontext():
                 chosen = replace(confinement, sandbox=own or confinement.sandbox)
                 finished, is_due_again = await _run_inside(
-                    chosen, access, preamble, environment, output, Clock(seconds), call_id
+                    chosen, access, preamble, environment, output, Clock(seconds), call_id, is_install=bool(own)
                 )
             if not (is_due_again and confinement.reruns and finished.exit_code != 0):
                 return finished
@@ -134,11 +136,14 @@ async def _run_inside(
     output: Path,
     clock: Clock,
     call_id: str,
+    *,
+    is_install: bool,
 ) -> tuple[Finished, bool]:
     """Also whether the user has since allowed something that the command lacked."""
     sandbox, command, questions = confinement.sandbox, access.command, confinement.questions
     openings = sandbox.openings(layout := await confinement.layout())
-    unblocker = questions and Unblocker(questions, access, openings, clock)
+    must_split = not is_install and await trio.to_thread.run_sync(confinement.could_reach_packages, access)
+    unblocker = questions and Unblocker(questions, access, openings, clock, asks_for_network=not must_split)
     granted, ask_host = (await unblocker.granted(), unblocker.may_reach) if unblocker else ([], None)
     finished = Finished(None, output)
     async with AsyncExitStack() as stack:
@@ -160,7 +165,9 @@ async def _run_inside(
                     prefix=inside.prefix,
                 )
     text, failed = excerpt(output, _EXAMINED_BYTES, name_file=False), finished.exit_code != 0
-    note = await trio.to_thread.run_sync(lambda: inside.explainer.explain(command, text, failed=failed))
+    note = await trio.to_thread.run_sync(
+        partial(inside.explainer.explain, command, text, failed=failed, must_split=must_split)
+    )
     if not unblocker:
         return replace(finished, note=note), False
     find = partial(inside.explainer.blocks, command, text, openings, failed=failed)

@@ -54,7 +54,10 @@ class Clock:
 
 
 class Unblocker:
-    def __init__(self, questions: Questions, command: RunsCommand, openings: Openings, clock: Clock) -> None:
+    def __init__(
+        self, questions: Questions, command: RunsCommand, openings: Openings, clock: Clock, *, asks_for_network: bool
+    ) -> None:
+        self._asks_for_network = asks_for_network
         self._questions = questions
         self._command = command
         self._openings = openings
@@ -99,7 +102,7 @@ class Unblocker:
             async with self._asking:
                 if block in await self._questions.granted(self._command):
                     return True
-                if block in self._answers:
+                if block in self._answers or (block.kind in ("host", "port") and not self._asks_for_network):
                     return False
                 has_had_enough = None in self._answers.values() or len(self._answers) >= _MAX_QUESTIONS
                 answer = await self._questions.ask(self._command, block, only_notes=has_had_enough)

@@ -293,3 +293,17 @@ def test_a_lock_file_that_cannot_be_made_again_goes_to_its_author_with_its_marke
     (failed,) = [task for task in ran.tasks.values() if task["status"] == "failed"]
     assert "uv.lock" in failed["error"]
     assert "<<<<<<<" not in user.show(ran.json["branch"], "uv.lock")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("proxy", ["", "no_proxy= NO_PROXY= "], ids=["direct", "proxied"])
+def test_an_install_among_other_commands_is_to_be_run_alone_and_the_user_is_not_asked(user, registry, proxy):
+    commit(user.repo, {"pyproject.toml": PYPROJECT})
+    install, use = f"{proxy}UV_HTTP_RETRIES=0 uv add alpha", IN_PYTHON.format("alpha")
+
+    ran = user.execute(steps(bash(f"{install} && {use}"), bash(install), bash(use)))
+
+    mixed, _, used = results(user)
+    (note,) = re.findall(r"\[Sandbox\].*", mixed)
+    assert "in a call of its own" in note
+    assert (used, ran.json["sandbox_refusals"]) == ("alpha 1.0.0", [])

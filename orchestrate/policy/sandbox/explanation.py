@@ -46,10 +46,19 @@ class Explainer:
     refusals: Sequence[str] | None
     """The proxy's, which grow while the command runs. None if the network is open."""
 
-    def explain(self, command: str, output: str, *, failed: bool) -> str:
-        """Lines to put after the output, or nothing. Programs word their errors freely, so some are missed."""
-        notes = [*self._writing(output), *self._reading(command, output, failed), *self._network(output, failed)]
-        notes += self._logins(output) if failed else []
+    def explain(self, command: str, output: str, *, failed: bool, must_split: bool = False) -> str:
+        """Lines to put after the output, or nothing. Programs word their errors freely, so some are missed.
+
+        `must_split` says that the command has an install among other things.
+        """
+        notes = [*self._writing(output), *self._reading(command, output, failed)]
+        network = list(self._network(output, failed or must_split))
+        if network and must_split:
+            notes.append(
+                "An install reaches the package registry only in a call of its own. Run it alone, and then the rest."
+            )
+        else:
+            notes += [*network, *(self._logins(output) if failed else ())]
         return "".join(f"\n[Sandbox] {note}" for note in notes)
 
     def blocks(self, command: str, output: str, openings: Openings, *, failed: bool) -> list[Block]:

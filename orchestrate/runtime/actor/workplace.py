@@ -5,13 +5,14 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from orchestrate.agents.briefing import surroundings
 from orchestrate.agents.interfaces import Feature
 from orchestrate.agents.transcript import Told
 from orchestrate.checks.commands import ProjectCommands, command_environment
-from orchestrate.checks.installs import sandbox_for_packages
+from orchestrate.checks.installs import could_reach_packages, sandbox_for_packages
 from orchestrate.checks.sandbox_questions import SandboxQuestions
 from orchestrate.checks.sandboxing import confine, new_sandbox
 from orchestrate.checks.shell.setup import ShellSetup
@@ -149,7 +150,11 @@ class Workplace(Feature):
             in_checkout = run.has_users_files and not worktree
             git = GitAccess(gate, run.environment_without_keys, run.record.started_at) if in_checkout else None
             confinement = replace(
-                confinement, questions=self.questions, git=git, sandbox_for_packages=self._sandbox_for_packages
+                confinement,
+                questions=self.questions,
+                git=git,
+                sandbox_for_packages=self._sandbox_for_packages,
+                could_reach_packages=partial(could_reach_packages, run),
             )
         return Workspace(
             root,
