@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from orchestrate.worktrees import borrowing
+from orchestrate.worktrees.merge.screening import screen
 from tests.support.programs import needs
 from tests.support.repos import commit, fingerprint, git, write_files
 from tests.support.sandbox import needs_sandbox
@@ -180,8 +181,8 @@ def test_encrypted_files_are_read_as_text_merged_by_line_and_land_encrypted(eith
     assert not any("conflict" in request.latest for request in user.requests(task="b")[1:])
     assert "side branch" not in ran.err
     assert not holds_plain_text(user.repo)
-    with terminal(user, "diff") as (_, screen):
-        screen.expect("+hush B")
+    with terminal(user, "diff") as (_, shown):
+        shown.expect("+hush B")
     commit(user.repo, {"a.secret": LINES.replace("hush 5", "hush mine")})
     user("apply", code=0)
     expected = LINES.replace("hush 0", "hush A\nhush C").replace("hush 11", "hush B").replace("hush 5", "hush mine")
@@ -418,3 +419,16 @@ def test_a_password_in_the_command_of_a_filter_or_a_driver_is_hidden(sandboxed):
 
     assert results(user)[0].split("\n[Sandbox]")[0] == "?? b.rot"
     assert user.show(ran.json["branch"], "b.rot") == "nop"
+
+
+@pytest.mark.slow
+@needs("git-crypt")
+async def test_a_file_of_keys_may_land_only_if_it_is_encrypted(bench):
+    git(bench.repo, "crypt", "init")
+    git(bench.repo, "config", "filter.vault.clean", "false")
+    worktree = await bench.start({".gitattributes": ".env filter=git-crypt\n.netrc filter=vault\n"})
+    bench.shell(worktree, "echo A=1 > .env; echo B=2 > .env.local; echo C=3 > .netrc")
+
+    problems = await screen(worktree, await worktree.snapshot("Work"))
+
+    assert [each.split()[0] for each in problems] == [".env.local", ".netrc"]

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+import trio
+
 from orchestrate.text import MB, well_formed
-from orchestrate.worktrees.git import Change, Git
+from orchestrate.worktrees.drivers import Drivers
+from orchestrate.worktrees.git import Change, Git, attribute
 from orchestrate.worktrees.workdir.worktree import Worktree
 
 MAX_FILE_BYTES = 10 * MB
@@ -38,7 +42,7 @@ async def screen(worktree: Worktree, commit: str | None) -> list[str]:
     problems = [_submodule_problem(path) for path in await worktree.submodules.changed()]
     problems += [_Problem(*each) for each in await worktree.faults_outside(commit)]
     if commit:
-        problems += await _file_problems(worktree.git, await worktree.changes_in(commit))
+        problems += await _file_problems(worktree.git, await worktree.changes_in(commit), worktree.repository.drivers)
     if commit and not problems:  # Reading the lines of a huge file would be huge too.
         problems += await _content_problems(worktree.git, worktree.base, commit, worktree.conflicted)
     return list(dict.fromkeys(well_formed(f"{problem.path} {problem.text}") for problem in problems))
@@ -47,15 +51,15 @@ async def screen(worktree: Worktree, commit: str | None) -> list[str]:
 async def fit_to_push(worktree: Worktree, snapshot: str) -> tuple[str, list[str]]:
     """The snapshot without its keys, huge files and nested repositories, and the paths that were taken out."""
     changed = await worktree.changes_in(snapshot)
-    staying = await unfit_files(worktree.git, changed)
+    staying = await unfit_files(worktree.git, changed, worktree.repository.drivers)
     snapshot = await worktree.without(snapshot, staying)
     with_keys = await unfit_contents(worktree.git, changed, worktree.base, snapshot)
     return await worktree.without(snapshot, with_keys), [well_formed(each.path) for each in (*staying, *with_keys)]
 
 
-async def unfit_files(git: Git, changed: Sequence[Change]) -> list[Change]:
+async def unfit_files(git: Git, changed: Sequence[Change], drivers: Drivers) -> list[Change]:
     """The changes that no commit should hold, by their names, kinds and sizes."""
-    return _staying(changed, await _file_problems(git, changed))
+    return _staying(changed, await _file_problems(git, changed, drivers))
 
 
 async def unfit_contents(git: Git, changed: Sequence[Change], old: str, new: str) -> list[Change]:
@@ -83,7 +87,7 @@ def _submodule_problem(path: str) -> _Problem:
     )
 
 
-async def _file_problems(git: Git, changed: Sequence[Change]) -> list[_Problem]:
+async def _file_problems(git: Git, changed: Sequence[Change], drivers: Drivers) -> list[_Problem]:
     blobs = "".join(f"{side.split()[1]}\n" for change in changed for side in (change.old, change.new))
     answers = (await git.text("cat-file", "--batch-check=%(objectsize)", stdin=blobs.encode())).splitlines()
     sizes = [int(answer) if answer.isdigit() else 0 for answer in answers]
@@ -96,7 +100,7 @@ async def _file_problems(git: Git, changed: Sequence[Change]) -> list[_Problem]:
             problems.append(_submodule_problem(path))
         elif size > MAX_FILE_BYTES >= was and change.new not in deleted:
             problems.append(_Problem(path, f"is {size / MB:.1f} MB, over the limit of 10 MB. {_REMEDY}"))
-        elif is_new and _KEY_FILE.fullmatch(name):
+        elif is_new and _KEY_FILE.fullmatch(name) and not await _is_encrypted(git, change, drivers):
             problems.append(_Problem(path, f"is named like a file of keys. {_REMEDY}"))
         elif is_new and name == "pyvenv.cfg":
             problems.append(_Problem(str(PurePosixPath(path).parent), f"is a virtual environment. {_REMEDY}"))
@@ -104,6 +108,18 @@ async def _file_problems(git: Git, changed: Sequence[Change]) -> list[_Problem]:
             text = "was set aside in a conflict between a file and a folder. Rename it or delete it."
             problems.append(_Problem(path, text, may_be_pushed=True))
     return problems
+
+
+async def _is_encrypted(git: Git, change: Change, drivers: Drivers) -> bool:
+    """git stages a file as it is if its filter fails, so the attribute alone does not show it."""
+    name = (await attribute(git, "filter", [change.path]))[change.path]
+    if name not in drivers.encrypting & drivers.filters or not change.new.startswith("100"):
+        return False
+    with suppress(OSError):
+        text = await trio.Path(git.cwd, change.path).read_bytes()
+        stored = (await git.run("cat-file", "blob", change.new.split()[1])).stdout
+        return stored.split() != text.split()  # Line endings may be converted too.
+    return False
 
 
 async def _content_problems(git: Git, old: str, new: str, conflicted: Collection[str] = ()) -> list[_Problem]:

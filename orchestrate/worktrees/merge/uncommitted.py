@@ -55,7 +55,7 @@ class UsersFiles:
         changed = [each for each in await changes(git, head, tree) if not each.is_gitlink]  # A pointer holds nothing.
         git = git.with_index(self._repository.path / "screened.index")
         await git.run("read-tree", tree)
-        await unstage(git, by_name := await unfit_files(git, changed))
+        await unstage(git, by_name := await unfit_files(git, changed, self._repository.drivers))
         await unstage(git, by_content := await unfit_contents(git, changed, head, await git.text("write-tree")))
         tree, left_out = await git.text("write-tree"), tuple(well_formed(each.path) for each in by_name + by_content)
         if tree == (heads_tree := await self._repository.tree_of(head)):
