@@ -2,6 +2,7 @@
 
 import math
 import os
+import secrets
 import shlex
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, contextmanager, nullcontext
@@ -16,6 +17,8 @@ from orchestrate.concurrency import in_background
 from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.sandbox import Layout, Sandbox
 from orchestrate.processes.shell import Finished, excerpt, run_shell
+from orchestrate.store.files import remove_tree
+from orchestrate.tools.console_scripts import ScriptsCopy
 from orchestrate.tools.git.bridge import GitAccess, open_bridge
 from orchestrate.tools.unblocking import Clock, Questions, Unblocker
 
@@ -154,6 +157,12 @@ async def _run_inside(
         if bridge:
             layout, preamble = bridge.widened(layout), preamble + bridge.preamble
         inside = await stack.enter_async_context(sandbox.enclose(layout, access.cwd, environment, granted, ask_host))
+        prefix, scripts = inside.prefix, None
+        if is_install:
+            copy = output.with_name(f"scripts-{secrets.token_hex(8)}")
+            stack.callback(remove_tree, copy, within=output.parent.resolve())
+            if scripts := await trio.to_thread.run_sync(ScriptsCopy.make, inside.explainer.view, openings, copy):
+                prefix = inside.prefix_with_mounts(read_only={}, writable={scripts.real: copy})
         async with in_background(*([partial(bridge.serve, inside)] if bridge else [])):
             with clock.start():
                 finished = await run_shell(
@@ -162,10 +171,11 @@ async def _run_inside(
                     environment=inside.environment,
                     output=output,
                     seconds=math.inf,
-                    prefix=inside.prefix,
+                    prefix=prefix,
                 )
+        left_out = await trio.to_thread.run_sync(scripts.carry_over) if scripts else ""
     text, failed = excerpt(output, _EXAMINED_BYTES, name_file=False), finished.exit_code != 0
-    note = await trio.to_thread.run_sync(
+    note = left_out + await trio.to_thread.run_sync(
         partial(inside.explainer.explain, command, text, failed=failed, must_split=must_split)
     )
     if not unblocker:

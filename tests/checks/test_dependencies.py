@@ -307,3 +307,21 @@ def test_an_install_among_other_commands_is_to_be_run_alone_and_the_user_is_not_
     (note,) = re.findall(r"\[Sandbox\].*", mixed)
     assert "in a call of its own" in note
     assert (used, ran.json["sandbox_refusals"]) == ("alpha 1.0.0", [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("pip", [PIP, "uv pip"], ids=["pip", "uv"])
+def test_an_install_adds_and_removes_scripts_in_the_activated_environment(user, registry, monkeypatch, pip):
+    registry.release("tool", "2.0.0", scripts=["tool", "git"])
+    registry.release("gone", "1.0.0", scripts=["gone"])
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", user.repo / ".venv"], check=True)
+    monkeypatch.setenv("PATH", str(scripts := user.repo / ".venv/bin"), prepend=os.pathsep)
+    pip = pip.replace("pip --", f"{Path(sys.executable).with_name('pip')} --")
+    remove = f"{pip} uninstall gone" + " -y" * ("--python" in pip)
+
+    user.execute(steps(*map(bash, [f"{pip} install tool gone", remove, "tool; touch .venv/bin/mine"])))
+
+    installed, _, used = results(user)
+    assert used.startswith("2.0.0"), results(user)
+    assert "[Sandbox] git in " in installed
+    assert [name for name in ("tool", "gone", "git", "mine") if (scripts / name).exists()] == ["tool"]

@@ -19,9 +19,9 @@ class Registry(ThreadingHTTPServer):
         self.pages = {}
         self._links, self._versions = {}, {}
 
-    def release(self, name, version):
+    def release(self, name, version, scripts=()):
         """Publish a package for Python and for Node. In both, it holds its version as `version`."""
-        wheel, file = _wheel(name, version), f"{name}-{version}-py3-none-any.whl"
+        wheel, file = _wheel(name, version, scripts), f"{name}-{version}-py3-none-any.whl"
         link = f'<a href="/files/{file}#sha256={hashlib.sha256(wheel).hexdigest()}">{file}</a>'
         self._links[name] = self._links.get(name, "") + link
         self.pages[f"/files/{file}"] = "application/zip", wheel
@@ -59,13 +59,16 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
 
-def _wheel(name, version):
+def _wheel(name, version, scripts):
     about = f"{name}-{version}.dist-info"
     files = {
         f"{name}.py": f"version = {version!r}\n",
         f"{about}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n",
         f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
     }
+    if scripts:
+        entries = "".join(f"{script} = {name}:version.strip\n" for script in scripts)
+        files[f"{about}/entry_points.txt"] = f"[console_scripts]\n{entries}"
     files[f"{about}/RECORD"] = "".join(f"{path},,\n" for path in [*files, f"{about}/RECORD"])
     with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
         for path, text in files.items():
