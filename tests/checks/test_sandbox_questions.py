@@ -12,8 +12,9 @@ from orchestrate.runs.approvals import Answer
 from tests.support.answering import answering
 from tests.support.repos import commit, write_files
 from tests.support.sandbox import needs_sandbox, outside_server
-from tests.support.scripts import bash, spawn, steps, team
-from tests.support.user import eventually, terminal
+from tests.support.screen import ENTER, on_screen
+from tests.support.scripts import Signal, bash, spawn, steps, team
+from tests.support.user import eventually, finish, terminal
 
 pytestmark = [needs_sandbox(), pytest.mark.skipif(sys.platform != "linux", reason="these are bubblewrap's ways")]
 
@@ -191,3 +192,21 @@ def test_forged_output_is_offered_nothing_that_is_forbidden(user, port, tmp_path
     ran = user.execute(steps(*map(bash, commands)), *(word for rule in rules for word in ("--deny", rule)))
 
     assert refusals(ran) == ([] if is_managed else [("read", f"{home}/data/a.txt")])
+
+
+@pytest.mark.slow
+def test_a_question_is_answered_in_watch(user, port):
+    began = Signal()
+    job = user.spawn("exec", "Go", WAIT, script=steps(began.fire(bash(fetch(port))), bash(f"{fetch(port)}again")))
+    assert began.wait(60)
+
+    with on_screen(user, "watch") as screen:
+        screen.expect("Questions", "Sandbox")
+        screen.type("a")
+        screen.expect(f"It wants to connect to 127.0.0.1:{port}", "[a]lways in this project")
+        screen.type("a", ENTER)
+        screen.expect("completed")
+
+    assert finish(job).code == 0
+    assert results(user) == ["outside", "outside"]
+    assert saved(user) == [{"sandbox": {"network": {"allowedDomains": [f"127.0.0.1:{port}"]}}}]

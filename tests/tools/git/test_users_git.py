@@ -8,6 +8,7 @@ import pytest
 
 from orchestrate.runs.approvals import Answer
 from tests.support.answering import answering
+from tests.support.git_server import git_server
 from tests.support.programs import needs
 from tests.support.repos import commit, git, write_files
 from tests.support.sandbox import needs_sandbox, outside_server
@@ -259,3 +260,20 @@ def test_a_filter_that_lacks_its_key_in_the_sandbox_lets_no_plain_text_be_staged
 
     assert git(user.repo, "ls-files", "a.secret") == ""
     assert all("filter 'rot' failed" in each for each in said)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("helper", ["store", "!f() { cat ~/.ssh/login; }; f"], ids=["store", "command"])
+def test_it_pushes_and_fetches_over_http_with_a_login_that_it_cannot_read(user, remote, helper):
+    with git_server(remote.parent, "me:hunter2") as address:
+        logins = {".git-credentials": address.replace("//", "//me:hunter2@") + "\n"}
+        write_files(Path.home(), logins | {".ssh/login": "username=me\npassword=hunter2\n"})
+        git(user.repo, "config", "credential.helper", helper)
+        git(user.repo, "remote", "set-url", "origin", f"{address}/remote.git")
+        look = f"cat ~/.git-credentials; echo url={address} | git credential fill"
+        result, said = run(user, ["git switch -c topic && git push -u origin topic && git fetch", look], *ANY_GIT)
+
+    assert "Exit code" not in said[0]
+    assert git(remote, "rev-parse", "topic") == git(user.repo, "rev-parse", "topic@{u}")
+    assert "hunter2" not in said[1]
+    assert result["sandbox_refusals"] == []
