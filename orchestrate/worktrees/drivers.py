@@ -82,7 +82,7 @@ def _anchored(key: str, command: str, root: Path, git_dir: str) -> str:
     move = re.sub(r"(?m)^#.*\n", "", packaged_text(__package__, "driver_folder.sh")).replace("%", "%%")
     if key.startswith("filter."):
         return f"{start}; name=%f text=%f\n{move}\n({command}\n)"
-    versions = 'cp "$tree"/%O "$tree"/%A "$tree"/%B . || exit'
+    versions = 'rm -f %O %A %B; cp "$tree"/%O "$tree"/%A "$tree"/%B . || exit'
     return f'{start}; name=%P text=%A\n{move}\n{versions}\n({command}\n); s=$?; cp %A "$tree" && exit $s'
 
 

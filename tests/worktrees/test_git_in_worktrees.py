@@ -7,6 +7,7 @@ import pytest
 
 from orchestrate.worktrees import borrowing
 from orchestrate.worktrees.merge.screening import screen
+from orchestrate.worktrees.merge.uncommitted import UsersFiles
 from tests.support.programs import needs
 from tests.support.repos import commit, fingerprint, git, write_files
 from tests.support.sandbox import needs_sandbox
@@ -401,6 +402,10 @@ async def test_a_launcher_in_a_filter_or_a_merge_driver_finds_the_users_program(
     held = [git(bench.repository.path, "show", f"{snapshot}:a b/{name}") for name in ("it's.up", "lock")]
     assert held == ["MINE", "tip\nmine"]
     assert git(bench.repo, "status", "--porcelain") == ""
+
+    write_files(bench.repo, {"a b/lock": "edited\n"})
+    await UsersFiles(bench.repository).merge_into_files(bench.base, worktree.base, only_if_clean=True)
+    assert (bench.repo / "a b/lock").read_text() == "edited\ntip\n"
 
 
 @pytest.mark.slow
