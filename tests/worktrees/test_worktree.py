@@ -187,6 +187,10 @@ async def test_files_that_are_older_than_a_rule_on_line_endings_are_no_work_unti
 
     assert await bench.changed(worktree) == {"edited.txt"}
 
+    bench.shell(worktree, "echo '*.png binary' >> .gitattributes")
+
+    assert await bench.changed(worktree) == {"edited.txt", ".gitattributes"}
+
 
 async def test_an_agent_that_adds_a_rule_on_line_endings_can_have_files_converted(bench):
     worktree = await bench.start({"dos.txt": "a\r\n"})

@@ -8,20 +8,19 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import trio
 
 from orchestrate.store.files import open_real
 from orchestrate.text import MB
-from orchestrate.worktrees.git import Change, Git
+from orchestrate.worktrees.git import Change, Git, attribute, unstage
 
 _LARGEST_TEXT = 10 * MB
 
 
 async def only_converted(git: Git, changed: Sequence[Change]) -> list[Change]:
-    """The staged changes whose files are still as a checkout wrote them. None, if the rules themselves are changed."""
-    if any(Path(each.path).name == ".gitattributes" for each in changed):
-        return []
+    """The staged changes whose files are still as a checkout wrote them. Not those whose own rules are changed."""
     edits = [each for each in changed if each.old[:6] == each.new[:6] and each.old.startswith("100")]
     found = await trio.to_thread.run_sync(lambda: [_as_blob(git.cwd, each) for each in edits]) if edits else []
     untouched = []
@@ -29,7 +28,20 @@ async def only_converted(git: Git, changed: Sequence[Change]) -> list[Change]:
         old = change.old.split()[1]
         if blob == old or (converted_text and converted_text == await _checked_out(git, old, change.path)):
             untouched.append(change)
-    return untouched
+    rules = [each for each in changed if Path(each.path).name == ".gitattributes"]
+    return await _under_same_rules(git, untouched, rules) if untouched and rules else untouched
+
+
+async def _under_same_rules(git: Git, files: Sequence[Change], rules: Sequence[Change]) -> list[Change]:
+    paths, same = [each.path for each in files], list(files)
+    with TemporaryDirectory() as folder:
+        before = git.with_index(Path(folder, "index"))
+        await before.run("read-tree", await git.text("write-tree"))
+        await unstage(before, rules)
+        for name in ("text", "eol", "crlf", "filter", "ident", "working-tree-encoding"):
+            old, new = [await attribute(each, name, paths, "--cached") for each in (before, git)]
+            same = [each for each in same if old[each.path] == new[each.path]]
+    return same
 
 
 def _as_blob(root: Path, change: Change) -> tuple[str | None, bytes | None]:
