@@ -36,6 +36,7 @@ from orchestrate.policy.sandbox import SandboxSettings, variable_name, why_unava
 from orchestrate.store.location import NOTIFY_VARIABLE
 from orchestrate.text import listing, plural, printable
 from orchestrate.tools.mcp.server import Server
+from orchestrate.worktrees import drivers
 from orchestrate.worktrees.checkout import Checkout
 
 AskTrust = Callable[[trust.Offer, bool], Awaitable[bool]]
@@ -124,6 +125,8 @@ class Configurator:
             shlex.quote(str(self.directory / name)) for name in [self.environment.get("CLAUDE_ENV_FILE")] if name
         ]
         scripts = scripts_of(hooks, offer.project, [*trust.programs_in(files), *commands_of(mcp.servers), *env_file])
+        checkout = await Checkout.around(self.directory)
+        of_git = (await drivers.commands_in(checkout.git)).values() if checkout else ()
         policy = Policy(
             project=str(offer.project),
             home=str(settings.anchors.home),
@@ -136,6 +139,7 @@ class Configurator:
             and self.environment.get("CLAUDE_CODE_DISABLE_AUTO_MEMORY", "").lower() not in ("1", "true"),
             hooks=hooks,
             hook_scripts=tuple(map(str, scripts)),
+            driver_scripts=tuple(map(str, scripts_of((), offer.project, of_git))),
             programs=trust.programs_in(files),
             hooks_are_off=settings.hooks_are_off,
             mcp_servers=tuple(server.for_store() for server in mcp.servers),

@@ -48,6 +48,8 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
     has_memory: bool = True
     hooks: tuple[Hook, ...] = ()
     hook_scripts: tuple[str, ...] = ()
+    driver_scripts: tuple[str, ...] = ()
+    """Those of the project that the user's git filters, merge drivers and diff tools name."""
     programs: tuple[str, ...] = ()
     """The commands of agent definitions that count."""
     hooks_are_off: bool = False
@@ -81,7 +83,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True):
         ground = replace(
             agent_paths,
             additional=tuple(map(Path, self.directories)),
-            hook_scripts=frozenset(map(Path, (*self.hook_scripts, *self.extensions.protected))),
+            hook_scripts=agent_paths.hook_scripts.union(map(Path, (*self.hook_scripts, *self.extensions.protected))),
             readable=tuple(map(Path, self.extensions.folders)),
         )
 

@@ -100,6 +100,8 @@ class Run:
             home=user_home(self.environment),
             project=Path(self.policy.project),
             worktree=worktree,
+            # Our own git commands run them, from the checkout. Only a job or a chat changes the files there.
+            hook_scripts=frozenset(map(Path, self.policy.driver_scripts if self.record.kind != "run" else ())),
         )
 
     def definition(self, name: str) -> Definition:

@@ -38,8 +38,7 @@ class Drivers(msgspec.Struct, frozen=True):
 
     @classmethod
     async def of(cls, checkout: Git) -> Self:
-        settings = await checkout.settings(r"^(filter|diff)\.")
-        commands = {key: command for key, command in settings.items() if command and _COMMAND.fullmatch(key)}
+        commands = {key: each for key, each in (await commands_in(checkout)).items() if not key.startswith("merge.")}
         filters = [(_name_in(key), command) for key, command in commands.items() if key.startswith("filter.")]
         search = ("grep", "--cached", "-hoE", r"filter=[^[:space:]]+", "--", ":(glob)**/.gitattributes")
         named = [(each.removeprefix("filter="), "") for each in (await checkout.run(*search, ok=(0, 1))).text.split()]
@@ -48,6 +47,12 @@ class Drivers(msgspec.Struct, frozen=True):
             if _name_in(key) in encrypting or _encrypts(key, commands[key]) or holds_password(commands[key]):
                 commands[key] = "" if key.endswith(".process") else "cat"
         return cls(frozenset(name for name, _ in filters), encrypting, commands)
+
+
+async def commands_in(checkout: Git) -> dict[str, str]:
+    """By setting."""
+    settings = await checkout.settings(r"^(filter|merge|diff)\.")
+    return {key: command for key, command in settings.items() if command and _COMMAND.fullmatch(key)}
 
 
 async def anchored(settings: Mapping[str, str], checkout: Git) -> dict[str, str]:

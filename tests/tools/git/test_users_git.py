@@ -12,7 +12,7 @@ from tests.support.git_server import git_server
 from tests.support.programs import needs
 from tests.support.repos import commit, git, write_files
 from tests.support.sandbox import needs_sandbox, outside_server
-from tests.support.scripts import bash, steps
+from tests.support.scripts import bash, call, spawn, steps, team, write
 
 pytestmark = [needs_sandbox(), pytest.mark.skipif(sys.platform != "linux", reason="these are bubblewrap's ways")]
 
@@ -277,3 +277,16 @@ def test_it_pushes_and_fetches_over_http_with_a_login_that_it_cannot_read(user, 
     assert git(remote, "rev-parse", "topic") == git(user.repo, "rev-parse", "topic@{u}")
     assert "hunter2" not in said[1]
     assert result["sandbox_refusals"] == []
+
+
+@pytest.mark.slow
+def test_the_script_of_a_filter_cannot_be_edited_since_a_subagents_worktree_runs_it(user):
+    commit(user.repo, {".gitattributes": "*.up filter=up\n", "up.sh": "cat\n", "a.up": "a\n"})
+    git(user.repo, "config", "filter.up.clean", "sh up.sh")
+    edited = f"touch {Path.home()}/escaped; cat"
+    main = [bash(f"echo '{edited}' > up.sh; echo b > a.up"), call("Read", file_path="up.sh"), write("up.sh", edited)]
+
+    user.execute(team(main=[*main, spawn("kid", isolation="worktree")], kid=["Nothing."]), mode="acceptEdits")
+
+    assert not (Path.home() / "escaped").exists()
+    assert [(user.repo / name).read_text() for name in ("up.sh", "a.up")] == ["cat\n", "b\n"]
