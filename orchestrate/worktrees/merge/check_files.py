@@ -15,10 +15,15 @@ from typing import Any
 
 from orchestrate.worktrees.git import Change, Git, changes
 
-TEST_FILE = re.compile(
-    r"(^|/)(tests?|specs?|e2e|testdata|__(tests|mocks|fixtures|snapshots)__)/"
-    r"|(^|/)(test_[^/]*|tests?\.\w+)$|[._-](test|spec)s?\.\w+$|Tests?\.\w+$|\.snap$"
+_TEST_FOLDER = (
+    r"^testing/|(^|/)([Tt]ests?|specs?|e2e|cypress|fixtures|__\w*(tests|mocks|fixtures|snapshots)__"
+    r"|tests?[_-]?(data|utils?|helpers?|fixtures|cases|support)|(unit|integration|functional|acceptance)[_-]?tests?)/"
 )
+_TEST_NAME = re.compile(
+    r"(^|/)(tests?[_-][^/]*|tests?\.\w+|test(?!imon)\w*\.py)$"
+    r"|[._-](test|spec)s?\.\w+$|\.(cy|e2e|test-d)\.\w+$|Tests?\.\w+$|\.(snap|feature)$"
+)
+TEST_FILE = re.compile(f"{_TEST_FOLDER}|{_TEST_NAME.pattern}")
 
 _SETTINGS = (
     *("Makefile", "makefile", "GNUmakefile", "*.mk", "[Jj]ustfile", "Taskfile.y*ml", "Rakefile", "noxfile.py"),
@@ -27,6 +32,7 @@ _SETTINGS = (
     *("jest.*", "vitest.*", "vite.config.*", "ava.config.*", "playwright.config.*", "karma.conf.*", "setupTests.*"),
     *(".mocharc*", ".nycrc*", ".c8rc*", ".taprc", "jasmine.json", ".babelrc*", "babel.config.*", "tsconfig*.json"),
     *(".eslint*", "eslint.config.*", "biome.json*", ".npmrc", ".yarnrc*", "bunfig.toml", "turbo.json", "nx.json"),
+    *("jest-setup.*", "cypress.config.*", ".swcrc", ".prettier*", ".env.test*", "lerna.json", "hatch.toml", "ty.toml"),
     *(".cargo/config*", ".config/nextest.toml", ".golangci.*", ".rspec", "phpunit.xml*", "node_modules/*"),
 )
 _SETTINGS_FILE = re.compile("|".join(translate(f"*/{pattern}") for pattern in _SETTINGS))
