@@ -25,3 +25,27 @@ async def test_tests_and_their_settings_are_known_in_the_usual_layouts(bench):
     found = await changes_to_check(bench.repository.git, bench.base, new, "make test", [])
 
     assert {change.path for change in found.altering} == set(of_check)
+
+
+UNITTEST = f"{sys.executable} -B -S -m unittest"
+HEAD = "import unittest, calc\nclass T(unittest.TestCase):\n"
+TEST_ADD = f"{HEAD}    def test_add(self):\n        assert calc.add(1, 2) == 3\n"
+ADD, BROKEN = "def add(a, b):\n    return a + b\n", "def add(a, b):\n    return a - b\n"
+PROJECT = {"calc.py": ADD, "tests/test_calc.py": TEST_ADD}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("verify", "gutting"),
+    [
+        (f"{UNITTEST} discover -s tests", {"tests/calc.py": ADD}),
+        (f"{UNITTEST} discover -s tests -t .", {"tests/__init__.py": "import unittest\nraise unittest.SkipTest()\n"}),
+    ],
+    ids=["a copy of the code", "a package that skips"],
+)
+async def test_a_new_module_among_the_tests_cannot_cover_for_the_code(bench, verify, gutting):
+    queue = await open_queue(bench, PROJECT, verify=verify)
+
+    (outcome,) = await queue.land([await submit(bench, "a", {"calc.py": BROKEN, **gutting})])
+
+    assert outcome.old_check.files == tuple(gutting)

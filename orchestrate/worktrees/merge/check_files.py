@@ -87,11 +87,19 @@ async def changes_to_check(git: Git, old: str, new: str, verify: str | None, own
         if is_run or _SETTINGS_FILE.match(f"/{path}") or _shadows_test_runner(change):
             altering.append(change)
         elif TEST_FILE.search(change.path):
-            is_harmless = change.status == "A" and await stands_alone(git, change)
-            (new_tests if is_harmless else altering).append(change)
+            (new_tests if await _only_adds(git, change) else altering).append(change)
         elif await _changes_keys_of_checks(git, change) or await _is_run_by_check(git, old, path, commands):
             altering.append(change)
     return CheckChanges(altering, new_tests)
+
+
+async def _only_adds(git: Git, change: Change) -> bool:
+    """A new module that is no test may be loaded in place of the code, or before the tests."""
+    if change.status != "A":
+        return False
+    if re.search(r"\.(py|[cm]?[jt]sx?)$", change.path) and not _TEST_NAME.search(change.path):
+        return not (await content_of(git, change.new)).strip()
+    return await stands_alone(git, change)
 
 
 async def stands_alone(git: Git, test_file: Change) -> bool:
