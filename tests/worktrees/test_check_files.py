@@ -49,3 +49,27 @@ async def test_a_new_module_among_the_tests_cannot_cover_for_the_code(bench, ver
     (outcome,) = await queue.land([await submit(bench, "a", {"calc.py": BROKEN, **gutting})])
 
     assert outcome.old_check.files == tuple(gutting)
+
+
+CHECK = f"{UNITTEST} discover -s tests"
+SUB = f"{ADD}def sub(a, b):\n    return a - b\n"
+TEST_SUB = """\
+    def test_sub(self):
+        clock = type("Clock", (), {})()
+        clock.return_value = 1
+        with self.assertRaises(SystemExit):
+            raise SystemExit(calc.sub(1, 1))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "tests", [{"tests/test_sub.py": HEAD + TEST_SUB}, {"tests/test_calc.py": TEST_ADD + TEST_SUB}], ids=["new", "old"]
+)
+async def test_tests_that_use_mocks_count_towards_a_threshold_of_coverage(bench, tests):
+    covered = "! grep -q 'def sub' calc.py || grep -rq calc.sub tests"
+    queue = await open_queue(bench, PROJECT, verify=f"{CHECK}; echo Coverage; {covered}")
+
+    (outcome,) = await queue.land([await submit(bench, "a", {"calc.py": SUB, **tests})])
+
+    assert type(outcome) is Landed

@@ -59,10 +59,15 @@ _RUN_OR_OBEYED = re.compile(
     rf"(?:(?:^|[;&|(\n])\s*(?:\w+=\S*\s+)*|(?<!\S){_INTERPRETER}\s+(?:-\S+\s+)*|{_OPTION_WITH_FILE})(?=['\"]?([\w./-]+))"
 )
 
-# What lets a new test file decide whether the others run or pass. With any of these, it counts as a start-up file.
+# What keeps other tests from running, or changes what they see as soon as the file is loaded.
+_SILENCES_OTHER_TESTS = re.compile(
+    r"(?m)\.only\b|\bonly['\"]?\s*:|\bf(it|describe)\(|(\b|_)(exit|kill)\(|^\s*exit\b|sys\.(modules|meta_path|path_hooks)"
+    r"|require\.cache|def pytest_|pytest_plugins|load_tests|func (TestMain|init)\b"
+    r"|^(raise|setattr)\b|^\S.*\.start\(\)|^(?!module\b|exports\b)\w+(\.\w+|\[.*\])+\s*=[^=]"
+)
+# What might, and is common in honest tests too. With any of these, a new test file costs a run of the old check.
 _REACHES_OTHER_TESTS = re.compile(
-    r"(?im)\.only\b|\bonly['\"]?\s*:|\bf(it|describe)\b|exit\b|\bkill\b|sys\.(modules|meta_path|path_hooks)"
-    r"|require\.cache|(?<!monkeypatch\.)\bsetattr\b|\.start\(\)|pytest_\w+|load_tests|func (TestMain|init)\b"
+    r"(?im)exit\b|\bkill\b|(?<!monkeypatch\.)\bsetattr\b|\.start\(\)|pytest_\w+"
     r"|^\s*(?!self\b|this\b|cls\b|module\b|exports\b)\w+(\.\w+|\[.*\])+\s*=[^=]"
 )
 
@@ -97,14 +102,19 @@ async def _only_adds(git: Git, change: Change) -> bool:
     """A new module that is no test may be loaded in place of the code, or before the tests."""
     if change.status != "A":
         return False
+    text = await content_of(git, change.new)
     if re.search(r"\.(py|[cm]?[jt]sx?)$", change.path) and not _TEST_NAME.search(change.path):
-        return not (await content_of(git, change.new)).strip()
-    return await stands_alone(git, change)
+        return not text.strip()
+    return not (_SILENCES_OTHER_TESTS.search(text) or _REACHES_OTHER_TESTS.search(text))
 
 
-async def stands_alone(git: Git, test_file: Change) -> bool:
-    """Whether the file, as it now is, leaves the other tests as they are."""
-    return not _REACHES_OTHER_TESTS.search(await content_of(git, test_file.new))
+async def stands_alone(git: Git, change: Change) -> bool:
+    """Whether the file, as it now is, is a test that can run beside the old ones."""
+    return _is_test(change) and not _SILENCES_OTHER_TESTS.search(await content_of(git, change.new))
+
+
+def _is_test(change: Change) -> bool:
+    return bool(TEST_FILE.search(change.path)) and not _SETTINGS_FILE.match(f"/{change.path}")
 
 
 async def content_of(git: Git, side: str) -> str:

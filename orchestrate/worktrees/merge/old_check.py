@@ -8,7 +8,7 @@ from typing import Self
 
 from orchestrate.text import well_formed
 from orchestrate.worktrees.git import Change, unstage
-from orchestrate.worktrees.merge.check_files import TEST_FILE, CheckChanges, changes_to_check, content_of, stands_alone
+from orchestrate.worktrees.merge.check_files import CheckChanges, changes_to_check, content_of, stands_alone
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.workdir.manifests import is_manifest
 
@@ -53,11 +53,10 @@ class OldCheck:
     async def commit_with_new_tests(self) -> str:
         """A changed test file is there twice, under two names."""
         git = self.repository.git
-        tests = (each for each in self.changes.altering if each.status == "M" and TEST_FILE.search(each.path))
-        copies = [
-            replace(each, path=_second_name(each.path), old=each.new) for each in tests if await stands_alone(git, each)
-        ]
-        return await self._put_back([*self.changes.altering, *copies])
+        tests = [each for each in self.changes.altering if await stands_alone(git, each)]
+        added = [each for each in tests if each.status == "A"]
+        copies = [replace(each, path=_second_name(each.path), old=each.new) for each in tests if each.status == "M"]
+        return await self._put_back([*(each for each in self.changes.altering if each not in added), *copies])
 
     async def had(self, command: str) -> bool:
         """Whether a task's own check existed before. Not if it names a test or a target that the task brings."""
