@@ -73,3 +73,14 @@ async def test_tests_that_use_mocks_count_towards_a_threshold_of_coverage(bench,
     (outcome,) = await queue.land([await submit(bench, "a", {"calc.py": SUB, **tests})])
 
     assert type(outcome) is Landed
+
+
+@pytest.mark.slow
+async def test_a_tasks_own_check_may_name_a_new_test_of_old_code(bench):
+    queue = await open_queue(bench, PROJECT, verify=CHECK)
+    tests = {"tests/add_test.py": TEST_ADD, "tests/test_calc.py": f"# Sums.\n{TEST_ADD}"}
+    await bench.land({"TODO": "Write add_test"})
+
+    (outcome,) = await queue.land([await submit(bench, "a", tests, verify=f"{UNITTEST} tests/add_test.py")])
+
+    assert type(outcome) is Landed

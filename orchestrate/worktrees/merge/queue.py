@@ -253,7 +253,7 @@ class MergeQueue:
         result = partial(self._trials.result, commands=commands, tries=tries, set_up_as=set_up_as)
         failure = (await result(await old_check.commit())).failure
         # It may have failed only for want of the new tests: with too little coverage, or with no test at all.
-        if failure and (self.tolerated_failure or "coverage" in failure.lower()):
+        if failure and (self.tolerated_failure or commands != [self.verify] or "coverage" in failure.lower()):
             failure = (await result(await old_check.commit_with_new_tests())).failure and failure
         return OldCheckFailure(old_check.files, failure) if failure else None
 
