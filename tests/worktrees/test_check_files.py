@@ -84,3 +84,18 @@ async def test_a_tasks_own_check_may_name_a_new_test_of_old_code(bench):
     (outcome,) = await queue.land([await submit(bench, "a", tests, verify=f"{UNITTEST} tests/add_test.py")])
 
     assert type(outcome) is Landed
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("node"), reason="needs node")
+async def test_a_new_package_in_a_workspace_is_no_change_of_the_check(bench):
+    queue = await open_queue(bench, {"app.js": "", "test/app.js": "require('../app')"}, verify="node test/app.js")
+    package = {
+        "app.js": "require('./packages/sums')",
+        "packages/sums/package.json": json.dumps({"main": "sums.js", "scripts": {"test": "node --test"}}),
+        "packages/sums/sums.js": "",
+    }
+
+    (outcome,) = await queue.land([await submit(bench, "a", package)])
+
+    assert type(outcome) is Landed

@@ -88,6 +88,8 @@ async def changes_to_check(git: Git, old: str, new: str, verify: str | None, own
     altering, new_tests = list[Change](), list[Change]()
     for change in changed:
         path = PurePosixPath(change.path)
+        if await _starts_package(git, old, change):
+            continue
         is_run = any(f"/{path}".endswith(f"/{each}") for each in run_directly)
         if is_run or _SETTINGS_FILE.match(f"/{path}") or _shadows_test_runner(change):
             altering.append(change)
@@ -96,6 +98,13 @@ async def changes_to_check(git: Git, old: str, new: str, verify: str | None, own
         elif await _changes_keys_of_checks(git, change) or await _is_run_by_check(git, old, path, commands):
             altering.append(change)
     return CheckChanges(altering, new_tests)
+
+
+async def _starts_package(git: Git, old: str, change: Change) -> bool:
+    """The manifest of a new folder says nothing of the old tests, and the new code cannot be loaded without it."""
+    folder, _, name = change.path.rpartition("/")
+    is_manifest = name in (*_KEYS_OF_CHECKS, "tsconfig.json") and "node_modules" not in folder
+    return bool(is_manifest and folder) and not await git.succeeds("cat-file", "-e", f"{old}:{folder}")
 
 
 async def _only_adds(git: Git, change: Change) -> bool:
