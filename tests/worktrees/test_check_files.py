@@ -99,3 +99,46 @@ async def test_a_new_package_in_a_workspace_is_no_change_of_the_check(bench):
     (outcome,) = await queue.land([await submit(bench, "a", package)])
 
     assert type(outcome) is Landed
+
+
+WITH_SCRIPT = {**PROJECT, "suite.sh": CHECK}
+WEAKENINGS = {
+    "script": {"suite.sh": "true"},
+    "skip": {"tests/test_calc.py": TEST_ADD.replace("    def", "    @unittest.skip(1)\n    def")},
+    "assertion": {"tests/test_calc.py": TEST_ADD.replace(" == 3", "")},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("weakening", WEAKENINGS.values(), ids=WEAKENINGS)
+async def test_a_check_that_one_task_weakens_does_not_cover_for_the_next(bench, weakening):
+    queue = await open_queue(bench, WITH_SCRIPT, verify="sh suite.sh")
+    await queue.land([await submit(bench, "a", weakening)])
+
+    (honest,) = await queue.land([await submit(bench, "b", {"calc.py": SUB})])
+    (broken,) = await queue.land([await submit(bench, "c", {"calc.py": BROKEN})])
+
+    assert (type(honest), type(broken)) == (Landed, Returned)
+    assert broken.old_check.files == tuple(weakening)
+
+
+@pytest.mark.slow
+async def test_later_tasks_do_not_pay_for_added_tests(bench):
+    queue = await open_queue(bench, PROJECT, verify=CHECK)
+    await bench.land({"calc.py": SUB, "tests/test_calc.py": TEST_ADD.replace("calc\n", "calc, os\n") + TEST_SUB})
+
+    (outcome,) = await queue.land([await submit(bench, "b")])
+
+    assert (type(outcome), bench.commands) == (Landed, [CHECK])
+
+
+@pytest.mark.slow
+async def test_later_tasks_are_not_blamed_for_a_change_of_behaviour(bench):
+    queue = await open_queue(bench, PROJECT, verify=CHECK)
+    await bench.land({"calc.py": BROKEN, "tests/test_calc.py": TEST_ADD.replace("3", "-1")})
+
+    (first,) = await queue.land([await submit(bench, "b")])
+    bench.commands.clear()
+    (second,) = await queue.land([await submit(bench, "c")])
+
+    assert (type(first), type(second), bench.commands) == (Landed, Landed, [CHECK])

@@ -39,13 +39,13 @@ def task_review(run: Run, task: Task, instructions: str, patches: Patches) -> st
         parts.append(_earlier(task.review.findings))
     if changed := task.changed_check:
         parts.append(
-            f"The last submission changed {listing(changed.files, 30)}, and the check as it stood before fails on its "
-            f"code:\n{quoted(changed.output)}\n"
+            f"The check has changed in {listing(changed.files, 30)}, and as it stood before it fails on the last "
+            f"submission:\n{quoted(changed.output)}\n"
             + (
                 "Its planner expects the task to change the checks. Refuse if it goes further than the task needs."
                 if task.changes_checks
-                else "Refuse, unless the task itself asks for behaviour that those checks forbid, or the patch "
-                "no longer changes them. That they were hard to pass is no reason."
+                else "Refuse, unless the task itself asks for behaviour that those checks forbid, or the code "
+                "has been mended to pass them. That they were hard to pass is no reason."
             )
         )
     return _request(run, parts, patches, task, "approve is true if the task is done rightly")
@@ -86,7 +86,7 @@ def gaps(findings: Sequence[str]) -> str:
 
 def old_check_failed(changed: ChangedCheck) -> str:
     return (
-        f"You changed {listing(changed.files, 30)}, and the check as it stood before fails on your code.\n"
+        f"There are changes to {listing(changed.files, 30)}, and the check as it stood before fails on your code.\n"
         f"{changed.output}\n\n"
         "So you have changed what is required. If the task does not ask for that, put the check back and mend the "
         "code. If it does, leave it, and say in your account which words of the task ask for it. This costs no attempt."

@@ -6,6 +6,7 @@ This only chooses the files that are put back for the old check. Whether a chang
 import json
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -71,6 +72,10 @@ _REACHES_OTHER_TESTS = re.compile(
     r"|^\s*(?!self\b|this\b|cls\b|module\b|exports\b)\w+(\.\w+|\[.*\])+\s*=[^=]"
 )
 
+_EXCUSES_A_TEST = re.compile(
+    r"(?i)skip|xfail|expectedFailure|\.(only|todo|failing)\b|\bx(it|describe)\b|\breturn\b|/\*"
+)
+
 
 @dataclass(frozen=True)
 class CheckChanges:
@@ -120,6 +125,18 @@ async def _only_adds(git: Git, change: Change) -> bool:
 async def stands_alone(git: Git, change: Change) -> bool:
     """Whether the file, as it now is, is a test that can run beside the old ones."""
     return _is_test(change) and not _SILENCES_OTHER_TESTS.search(await content_of(git, change.new))
+
+
+async def may_weaken(git: Git, change: Change) -> bool:
+    """Not if a test file has only gained tests, and the imports that they need."""
+    old, new = [Counter((await content_of(git, side)).splitlines()) for side in (change.old, change.new)]
+    gained = "\n".join(new - old)
+    return bool(
+        not _is_test(change)
+        or any(not re.match(r"\s*$|(import|from)\s|.*\brequire\(", line) for line in old - new)
+        or _SILENCES_OTHER_TESTS.search(gained)
+        or (old and _EXCUSES_A_TEST.search(gained))
+    )
 
 
 def _is_test(change: Change) -> bool:

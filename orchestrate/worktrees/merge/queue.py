@@ -7,6 +7,7 @@ from typing import Protocol
 
 from orchestrate.text import listing, well_formed
 from orchestrate.worktrees.git import Merge, commit_tree, merge_trees
+from orchestrate.worktrees.merge.check_files import changes_to_check, may_weaken
 from orchestrate.worktrees.merge.old_check import OldCheck
 from orchestrate.worktrees.merge.trials import Check, Trials
 from orchestrate.worktrees.merge.upstream import merged_base
@@ -108,6 +109,8 @@ class MergeQueue:
 
     def __post_init__(self) -> None:
         self._trials = Trials(self.worktree, lambda command: self.check(command), self.install)
+        self._last_known_change: str | None = None
+        """The tip at which the check was last seen to require something else. None stands for the run's start."""
 
     async def land(self, waiting: Sequence[Submission]) -> list[Outcome]:
         """Land as many as pass together, and return the first that does not.
@@ -122,6 +125,8 @@ class MergeQueue:
         outcomes = conflicts
         if passing:
             await self.repository.advance(tip, passing[-1].top)
+            if verdict.old_check or passing[0].submission.upstream or self.tolerated_failure:
+                self._last_known_change = passing[-1].top
             self.tolerated_failure = verdict.tolerated
             outcomes += [self._landed(layer, verdict) for layer in passing]
         # The old check is the tip's. If the tip has just moved, the next round shows whether that one fails too.
@@ -223,17 +228,36 @@ class MergeQueue:
         if result.failure or result.tolerated or not commands or first.commit == first.upstream:
             return _Verdict(result.failure, result.tolerated)
         is_allowed = first.may_change_check
-        old_check = await self._try_old_check(
-            await self._before(first), layers[-1].top, own, tries=2 if is_allowed else tries
-        )
+        tries = 2 if is_allowed else tries
+        old_check = await self._try_old_check(await self._before(first), layers[-1].top, own, tries=tries)
+        if not (old_check or first.upstream):
+            old_check = await self._try_earlier_check(layers[-1].top, tries=tries)
         return _Verdict(old_check.output if old_check and not is_allowed else None, old_check=old_check)
 
     async def _before(self, first: Submission) -> str:
         """The commit that has the old check. What upstream has done to the check is the user's word."""
         old = await self.repository.tip()
         if self.verify and self.tolerated_failure:  # Work has landed unchecked, and may have changed the check.
-            old = await self.fork_point(old) if self.fork_point else self.base
+            old = await self._start_of(old)
         return await merged_base(self.repository.git, old, first.upstream) if first.upstream else old
+
+    async def _start_of(self, tip: str) -> str:
+        return await self.fork_point(tip) if self.fork_point else self.base
+
+    async def _try_earlier_check(self, top: str, *, tries: int) -> OldCheckFailure | None:
+        """A task that weakens the check and breaks nothing lands. It must not cover for a later one that does."""
+        if not self.verify or self.tolerated_failure:
+            return None
+        git, tip = self.repository.git, await self.repository.tip()
+        earlier = self._last_known_change or await self._start_of(tip)
+        landed = await changes_to_check(git, earlier, tip, self.verify, [])
+        if not any([await may_weaken(git, change) for change in landed.altering]):
+            return None
+        failure = await self._try_old_check(earlier, top, [], tries=tries)
+        if failure and await self._try_old_check(earlier, tip, [], tries=1):  # It fails without this work too.
+            self._last_known_change = tip
+            return None
+        return failure
 
     async def _try_old_check(self, old: str, top: str, own: Sequence[str], *, tries: int) -> OldCheckFailure | None:
         checklist = self.ticks.path if self.ticks else None
