@@ -52,7 +52,10 @@ async def review_goal(reviewers: Reviewers) -> bool:
 
     async def record(met: bool | None, findings: tuple[str, ...] = ()) -> None:
         refusals = (earlier.refusals if earlier else 0) + (met is False)
-        await run.amend(goal_review=GoalReview(tip=tip, met=met, findings=findings, refusals=refusals))
+        review = GoalReview(tip=tip, met=met, findings=findings, refusals=refusals)
+        if met is None and earlier and earlier.met is False:  # Nobody has found its gaps closed.
+            review = replace(earlier, tip=tip, findings=(*earlier.findings, *findings), is_passed_on=True)
+        await run.amend(goal_review=review)
 
     if not earlier or earlier.tip != tip:
         await reviewers.review(ReviewRequest(key, tip, None, brief, record))

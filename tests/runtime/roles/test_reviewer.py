@@ -204,3 +204,16 @@ def test_a_run_with_no_key_says_once_that_it_has_no_reviewer(user, monkeypatch):
     ran = user.run([{"id": each, "agent": "tool"} for each in "ab"])
 
     assert ran.err.count("has no reviewer") == 1
+
+
+@pytest.mark.slow
+def test_gaps_stand_if_the_next_reviewer_gives_no_verdict(user):
+    of_goal = iter([refuse("There is no more.txt.")])
+    user.server.reviewer = lambda request: next(of_goal, "Hm.") if is_of_goal(request) else approve()
+
+    ran = user("run", "Goal", "--json", script=team(lead=reacts(create("t"), no_more=create("other"))), code=1)
+
+    assert set(ran.tasks) == {"t", "other"}
+    assert ran.json["verdict"]["met"] is False
+    assert ran.json["verdict"]["gaps"][0] == "There is no more.txt."
+    assert "gave no verdict" in ran.json["verdict"]["gaps"][1]
