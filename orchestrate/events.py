@@ -240,6 +240,12 @@ class CommandFinished(_Event, frozen=True, tag="command_finished"):
     output: str
 
 
+class CommandCancelled(_Event, frozen=True, tag="command_cancelled"):
+    """The merge queue broke a command off, as when a reviewer refuses the work that it was judging."""
+
+    worktree: str
+
+
 class TaskAdded(_Event, frozen=True, tag="task_added"):
     task: str
     subject: str
@@ -319,6 +325,7 @@ Event = (
     | CommandStarted
     | CommandRunning
     | CommandFinished
+    | CommandCancelled
     | TaskAdded
     | TaskStarted
     | TaskSubmitted

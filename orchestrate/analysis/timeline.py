@@ -211,7 +211,7 @@ class _Timeline:
             case events.CommandStarted():
                 judged = f" for {listing(event.tasks, 5)}" if event.tasks else ""
                 self._lane(event.worktree).command = Doing("check", event.command + judged)
-            case events.CommandFinished():
+            case events.CommandFinished() | events.CommandCancelled():
                 self._lane(event.worktree).command = None
 
     def _note_task(self, event: Happening) -> None:

@@ -80,7 +80,7 @@ class Activity:
             case events.CommandStarted():
                 phase = "old check" if event.is_old_check else _PHASES.get(event.kind, event.kind)
                 self.doing[event.worktree] = Doing(f"{phase}: {one_line(event.command, 300)}", event.at)
-            case events.CommandFinished():
+            case events.CommandFinished() | events.CommandCancelled():
                 self.doing.pop(event.worktree, None)
 
     def _note_mail(self, event: events.MailSent) -> None:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from orchestrate.checks.commands import ProjectCommands
 from orchestrate.concurrency import race
 from orchestrate.config.names import MERGE_QUEUE
-from orchestrate.events import TaskLanded, TaskReturned
+from orchestrate.events import CommandCancelled, TaskLanded, TaskReturned
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
 from orchestrate.runs.store import RunStore
@@ -117,7 +117,12 @@ class _Landing:
             if not await self._repository.fetch_those_left([_submission(task).commit for task in waiting.values()]):
                 await self._holds.drop_ended()
                 free = [task for task in waiting.values() if not await self._is_held_up(task)]
-                await self.queue.check_ahead(list(map(_submission, free)))
+                try:
+                    await self.queue.check_ahead(list(map(_submission, free)))
+                except trio.Cancelled:
+                    with trio.CancelScope(shield=True):
+                        await self._store.emit(CommandCancelled(MERGE_QUEUE))
+                    raise
             await board.until(lambda state: _submitted(state) != waiting)
 
         def has_refusal(state: BoardState) -> bool:

@@ -171,6 +171,8 @@ class Spans:
                 attributes = {"orchestrate.task.ids": list(event.tasks) or None}
                 parent = self._tasks.get(own_task, self._root)
                 self._commands[event.worktree] = self._start(event.kind, parent, event.at, attributes)
+            case events.CommandCancelled():
+                _end(self._commands.pop(event.worktree, None), event.at, None, _UNFINISHED)
             case events.CommandFinished():
                 _end(self._commands.pop(event.worktree, None), event.at, None if event.passed else "failed")
 

@@ -3,8 +3,13 @@
 import signal
 from pathlib import Path
 
+import msgspec
 import pytest
 
+from orchestrate import events
+from orchestrate.analysis.timeline import lanes_of, on_one_clock
+from orchestrate.cli.watch.activity import Activity
+from orchestrate.config.names import MERGE_QUEUE
 from orchestrate.testing import Failure, in_order
 from tests.support.repos import commit, git, write_files
 from tests.support.sandbox import needs_sandbox
@@ -217,3 +222,19 @@ def test_gaps_stand_if_the_next_reviewer_gives_no_verdict(user):
     assert ran.json["verdict"]["met"] is False
     assert ran.json["verdict"]["gaps"][0] == "There is no more.txt."
     assert "gave no verdict" in ran.json["verdict"]["gaps"][1]
+
+
+@pytest.mark.slow
+def test_a_check_that_a_refusal_breaks_off_is_shown_as_over(user, tmp_path):
+    started = tmp_path / "started"
+    user.server.reviewer = lambda _: eventually(started.exists) and refuse("It is wrong.")
+
+    ran = user.run(["t"], "--attempts", 1, "--verify", f"test ! -e t.txt || (touch {started}; sleep 600)", code=1)
+
+    lines = (user.folder(ran) / "events.jsonl").read_bytes().splitlines()
+    log, activity = [msgspec.json.decode(line, type=events.Event) for line in lines], Activity()
+    for event in log:
+        activity.note(event)
+    moments, length = on_one_clock(log, [], log[0].at, log[-1].at + 100)
+    assert MERGE_QUEUE not in activity.doing
+    assert lanes_of(moments, length)[MERGE_QUEUE][-1].end < length - 99
