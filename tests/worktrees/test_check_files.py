@@ -142,3 +142,17 @@ async def test_later_tasks_are_not_blamed_for_a_change_of_behaviour(bench):
     (second,) = await queue.land([await submit(bench, "c")])
 
     assert (type(first), type(second), bench.commands) == (Landed, Landed, [CHECK])
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("npm"), reason="needs npm")
+async def test_only_the_checks_part_of_a_package_json_is_put_back(bench):
+    manifest = {"scripts": {"test": "node test/app.js"}}
+    files = {"app.js": "", "test/app.js": "require('../app')", "package.json": json.dumps(manifest)}
+    queue = await open_queue(bench, files, verify="npm test")
+    manifest = {"scripts": {**manifest["scripts"], "start": "node app.js"}, "imports": {"#sums": "./sums.js"}}
+    work = {"app.js": "require('#sums')", "sums.js": "", "package.json": json.dumps(manifest)}
+
+    (outcome,) = await queue.land([await submit(bench, "a", work)])
+
+    assert type(outcome) is Landed

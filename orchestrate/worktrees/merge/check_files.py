@@ -9,7 +9,7 @@ import tomllib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import translate
 from pathlib import PurePosixPath
 from typing import Any
@@ -169,6 +169,22 @@ async def _changes_keys_of_checks(git: Git, change: Change) -> bool:
         old, new = (parse(text) if text else {} for text in texts)
         return any(_value_at(old, key) != _value_at(new, key) for key in keys.split())
     return True
+
+
+async def with_new_package_fields(git: Git, change: Change) -> Change:
+    """Of a package.json only the check's keys go back. The new code may need the rest, such as `exports`."""
+    if PurePosixPath(change.path).name != "package.json" or change.status != "M":
+        return change
+    keys = _KEYS_OF_CHECKS["package.json"].split()
+    with suppress(ValueError, TypeError, RecursionError):
+        texts = [await content_of(git, side) for side in (change.old, change.new)]
+        old, new = map(json.loads, texts)
+        mixed = {key: side[key] for key in new | old if key in (side := old if key in keys else new)}
+        indent = re.search(r"\n([ \t]+)", texts[1])  # The check may include a formatter.
+        text = json.dumps(mixed, indent=indent[1] if indent else None, ensure_ascii=False) + "\n"
+        blob = await git.text("hash-object", "-w", "--stdin", stdin=text.encode())
+        return replace(change, old=f"100644 {blob}")
+    return change
 
 
 def _value_at(table: Any, key: str) -> Any:

@@ -8,7 +8,13 @@ from typing import Self
 
 from orchestrate.text import well_formed
 from orchestrate.worktrees.git import Change, unstage
-from orchestrate.worktrees.merge.check_files import CheckChanges, changes_to_check, content_of, stands_alone
+from orchestrate.worktrees.merge.check_files import (
+    CheckChanges,
+    changes_to_check,
+    content_of,
+    stands_alone,
+    with_new_package_fields,
+)
 from orchestrate.worktrees.repository import Repository
 from orchestrate.worktrees.workdir.manifests import is_manifest
 
@@ -72,7 +78,7 @@ class OldCheck:
     async def _put_back(self, unwanted: Sequence[Change]) -> str:
         git = self.repository.git.with_index(self.repository.path / "old-check.index")
         await git.run("read-tree", self.new)
-        await unstage(git, unwanted)
+        await unstage(git, [await with_new_package_fields(git, each) for each in unwanted])
         return await self.repository.commit(await git.text("write-tree"), "The old check\n", self.new)
 
 
