@@ -93,6 +93,8 @@ def edit(
     changed: dict[str, Task] = {}
     if fields or add_blocked_by or remove_blocked_by:
         task = replace(_editable(state, task_id), **(fields or {}))
+        if task.review and task.review.approved and task.description != state.get(task_id).description:
+            task = replace(task, review=None)  # Or the same work would pass for what is asked now.
         changed[task_id] = _rewired(task, add_blocked_by, remove_blocked_by)
     for other in add_blocks:
         changed[other] = _rewired(changed.get(other) or _editable(state, other), add=[task_id])

@@ -238,3 +238,18 @@ def test_a_check_that_a_refusal_breaks_off_is_shown_as_over(user, tmp_path):
     moments, length = on_one_clock(log, [], log[0].at, log[-1].at + 100)
     assert MERGE_QUEUE not in activity.doing
     assert lanes_of(moments, length)[MERGE_QUEUE][-1].end < length - 99
+
+
+@pytest.mark.slow
+def test_an_approval_does_not_outlast_the_description_that_it_was_for(user):
+    def lead(request):
+        if request.turn == 0:
+            return call("TaskCreate", id="t", subject="Do it", verify="false")
+        if "did not land" in request.latest:
+            return call("TaskUpdate", taskId="t", description="Also add more.txt.", verify="", status="pending")
+        return "Done."
+
+    user("run", "Goal", "--allow", "Bash", "--attempts", 1, script=team(lead=lead), code=0)
+
+    of_task = [each.prompt for each in user.server.reviews if not is_of_goal(each)]
+    assert ["Also add more.txt." in prompt for prompt in of_task] == [False, True]
