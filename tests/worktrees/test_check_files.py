@@ -123,6 +123,17 @@ async def test_a_check_that_one_task_weakens_does_not_cover_for_the_next(bench, 
 
 
 @pytest.mark.slow
+async def test_nor_for_another_task_of_its_batch(bench):
+    queue = await open_queue(bench, WITH_SCRIPT, verify="sh suite.sh")
+    waiting = [await submit(bench, "a", WEAKENINGS["script"]), await submit(bench, "b", {"calc.py": BROKEN})]
+
+    (first,) = await queue.land(waiting)
+    (second,) = await queue.land(waiting[1:])
+
+    assert (type(first), type(second)) == (Landed, Returned)
+
+
+@pytest.mark.slow
 async def test_later_tasks_do_not_pay_for_added_tests(bench):
     queue = await open_queue(bench, PROJECT, verify=CHECK)
     await bench.land({"calc.py": SUB, "tests/test_calc.py": TEST_ADD.replace("calc\n", "calc, os\n") + TEST_SUB})
