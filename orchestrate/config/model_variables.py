@@ -17,6 +17,12 @@ ALIAS_VARIABLES = {
 }
 CHOOSING = ("ANTHROPIC_MODEL", *ALIAS_VARIABLES, *(f"CLAUDE_CODE_USE_{cloud.upper()}" for cloud in CLOUDS))
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+_ADDRESSES_AND_KEYS = (
+    (("ANTHROPIC_BASE_URL",), _KEYS),
+    (("ANTHROPIC_FOUNDRY_BASE_URL", "ANTHROPIC_FOUNDRY_RESOURCE"), ("ANTHROPIC_FOUNDRY_API_KEY",)),
+    (("ANTHROPIC_BEDROCK_BASE_URL",), ("AWS_BEARER_TOKEN_BEDROCK",)),
+    (("ANTHROPIC_BEDROCK_BASE_URL",), ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")),
+)
 _CONNECTING = re.compile(
     r"ANTHROPIC_(((BEDROCK|VERTEX|FOUNDRY)_)?BASE_URL|VERTEX_PROJECT_ID|FOUNDRY_(RESOURCE|API_KEY))|CLOUD_ML_REGION"
     r"|AWS_((DEFAULT_)?REGION|PROFILE|BEARER_TOKEN_BEDROCK|ACCESS_KEY_ID|SECRET_ACCESS_KEY|SESSION_TOKEN)"
@@ -35,13 +41,19 @@ def service_environment(environment: Mapping[str, str], base_url: str | None = N
     A key in the settings belongs to the address there. Neither is mixed with the shell's, or one would leak.
     """
     written = _of_settings(environment)
-    if base_url or environment.get("ANTHROPIC_BASE_URL"):
-        written = {name: value for name, value in written.items() if name not in (*_KEYS, "ANTHROPIC_BASE_URL")}
-    elif "ANTHROPIC_BASE_URL" in written and any(key in written for key in _KEYS):
-        environment = {name: value for name, value in environment.items() if name not in (*_KEYS, "ANTHROPIC_BASE_URL")}
-    elif any(map(environment.get, _KEYS)):
-        written = {name: value for name, value in written.items() if name not in _KEYS}
+    for addresses, keys in _ADDRESSES_AND_KEYS:
+        shells = [name for name in addresses if environment.get(name)]
+        if base_url or any(environment[name] != written.get(name) for name in shells):
+            written = _without(written, (*addresses, *keys))
+        elif not shells and any(map(written.get, addresses)) and any(map(written.get, keys)):
+            environment = _without(environment, (*addresses, *keys))
+        elif any(map(environment.get, keys)):
+            written = _without(written, keys)
     return {**written, **environment}
+
+
+def _without(variables: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if name not in names}
 
 
 def cloud_in(variables: Mapping[str, str]) -> str | None:

@@ -66,6 +66,35 @@ def test_a_key_is_never_sent_to_the_other_places_address():
     assert service_environment(home, "http://flag.example") == home
 
 
+@pytest.mark.parametrize(
+    ("address", "key"),
+    [
+        ("ANTHROPIC_FOUNDRY_BASE_URL", "ANTHROPIC_FOUNDRY_API_KEY"),
+        ("ANTHROPIC_FOUNDRY_RESOURCE", "ANTHROPIC_FOUNDRY_API_KEY"),
+        ("ANTHROPIC_BEDROCK_BASE_URL", "AWS_BEARER_TOKEN_BEDROCK"),
+    ],
+)
+def test_nor_is_a_clouds_key(address, key):
+    written = {address: "theirs", key: "their key"}
+    save(Path.home() / ".claude", env=written)
+    home = {"HOME": str(Path.home())}
+
+    assert service_environment(home) == home | written
+    assert service_environment(home | {key: "my key"}) == home | written
+    assert service_environment(home | {address: "theirs"}) == home | written
+    assert service_environment(home | {address: "mine"}) == home | {address: "mine"}
+    assert service_environment(home, "http://flag.example") == home
+
+
+def test_the_shells_access_key_does_not_get_the_session_of_another():
+    save(
+        Path.home() / ".claude", env={"AWS_ACCESS_KEY_ID": "a", "AWS_SECRET_ACCESS_KEY": "b", "AWS_SESSION_TOKEN": "c"}
+    )
+    shell = {"HOME": str(Path.home()), "AWS_ACCESS_KEY_ID": "d", "AWS_SECRET_ACCESS_KEY": "e"}
+
+    assert service_environment(shell) == shell
+
+
 def test_a_user_whose_settings_name_bedrock_is_sent_there(user, monkeypatch):
     monkeypatch.delenv("CLAUDE_CODE_USE_BEDROCK")
     with Front("bedrock", user.server) as front:
