@@ -83,6 +83,14 @@ def test_a_login_is_asked_for_used_refreshed_and_ended(user, tracker):
     assert "not logged in" in user("mcp", "logout", "tracker", code=0).out
 
 
+def test_logging_in_and_refreshing_follow_the_proxy_variables_as_other_clients_do(user, tracker, monkeypatch):
+    monkeypatch.setenv("all_proxy", "socks://127.0.0.1:9")
+    monkeypatch.setenv("no_proxy", "localhost,::1,fd00::/8")
+    user("mcp", "login", "tracker", code=0)
+    tracker("expire")
+    assert state(user) == "connected"
+
+
 def test_processes_share_one_refresh_and_another_address_gets_no_token(user, tracker, origin):
     user("mcp", "login", "tracker", code=0)
     before = len(tracker("expire")["issued"])

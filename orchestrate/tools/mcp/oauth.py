@@ -7,6 +7,7 @@ them.
 from contextlib import suppress
 from pathlib import Path
 
+import httpx2
 import trio
 from mcp.client.oauth import (
     AuthorizationRequiredError,
@@ -20,6 +21,7 @@ from mcp.client.oauth import (
     authorize_in_browser,
 )
 
+from orchestrate.network.transport import ProxyingTransport
 from orchestrate.text import one_line
 from orchestrate.tools.mcp.connection import NeedsLoginError
 from orchestrate.tools.mcp.server import Endpoint, McpError, OAuth
@@ -90,7 +92,12 @@ def _auth(endpoint: Endpoint, folder: Path, issuer: str | None = None) -> UserAu
             allow_fixed_redirect_uri=bool(wishes.callback_port),
         )
         store = FileOAuthStore(folder, encryption_key=None)  # A key would have to lie beside it.
-        app = OAuthApp("orchestrate", store=store, server_settings={endpoint.url: settings})
+        app = OAuthApp(
+            "orchestrate",
+            store=store,
+            server_settings={endpoint.url: settings},
+            http_client_factory=lambda: httpx2.AsyncClient(transport=ProxyingTransport()),
+        )
         return app.auth(endpoint.url, user_id="local")
     except ValueError as error:  # Its message may hold the address, and that a token.
         raise McpError("has a `url` or an `oauth` that is not valid. Correct its entry.") from error
