@@ -135,16 +135,14 @@ def _narrowed(skill: Skill, is_trusted: bool, may_allow: bool, may_insert: bool)
 def _hook_files(plugin: Plugin, warnings: list[str]) -> Iterator[SettingsFile]:
     inline = {plugin.root / MANIFEST: plugin.inline["hooks"]} if "hooks" in plugin.inline else {}
     for path in (*filter(Path.exists, plugin.places["hooks"]), *inline):
+        data = inline[path] if path in inline else read_object(path)
+        events = {key: value for key, value in data.items() if key not in ("description", "$schema")}
         try:
-            data = inline[path] if path in inline else read_object(path)
-            events = {key: value for key, value in data.items() if key not in ("description", "$schema")}
             hooks, doubts = read_hooks(events.get("hooks", events), well_formed(str(path)))
-        except UsageError as error:
-            place = f"{path}: {'.'.join(map(str, error.where))}: " if isinstance(error, BadSettingError) else ""
-            warnings.append(f"{place}{error} Until then none of its hooks runs.")
-        else:
-            warnings += doubts
-            yield SettingsFile(path, hooks=with_variables(hooks, plugin.variables))
+        except BadSettingError as error:
+            raise UsageError(f"{path}: {'.'.join(map(str, ('hooks', *error.where)))}: {error}") from error
+        warnings += doubts
+        yield SettingsFile(path, hooks=with_variables(hooks, plugin.variables))
 
 
 def _parts(plugin: Plugin, project: Path) -> list[Path]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -56,7 +57,7 @@ class Plugin:
 
 
 def read_plugin(folder: Path, data_folders: Path) -> Plugin:
-    """A broken manifest is a warning. Raises `UsageError` if the folder is no plugin at all."""
+    """Raises `UsageError` if the folder is no plugin at all. A broken manifest is a warning, unless it has hooks."""
     if not os.path.isdir(folder):  # noqa: PTH112 (Path's raises for some names)
         raise UsageError(f"--plugin-dir: {folder} is not a folder. Give the plugin's own folder, unpacked.")
     root = folder.resolve()
@@ -68,9 +69,17 @@ def read_plugin(folder: Path, data_folders: Path) -> Plugin:
     try:
         return _described(root, read_object(root / MANIFEST) if os.path.lexists(root / MANIFEST) else {}, data_folders)
     except UsageError as error:
+        if _names_hooks(root / MANIFEST):  # One of them may be a guard.
+            raise
         plugin = _described(root, {}, data_folders)
         plugin.warnings.append(f"{error} Until then the plugin is read as if it had no manifest.")
         return plugin
+
+
+def _names_hooks(manifest: Path) -> bool:
+    with suppress(UsageError):
+        return bool(re.search(r'(?i)"hooks"\s*:', read_user_file(check_regular(manifest), max_bytes=MB)))
+    return False
 
 
 def read_object(path: Path) -> dict[str, object]:

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from orchestrate.testing import Reply
 from tests.support.mcp_server import entry
 from tests.support.repos import write_files
@@ -323,3 +325,19 @@ def test_nested_skills_are_found_outside_a_repository_too(user, tmp_path):
     listed = user("skills", code=0).out
 
     assert ("nested" in listed, "planted" in listed) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "code"),
+    [
+        ("hooks/hooks.json", hooks("PreToolUse", ""), 2),
+        ("hooks/hooks.json", hooks("PreToolUse", "true")[:-1], 2),
+        (".claude-plugin/plugin.json", f'{{"hooks": {hooks("PreToolUse", "")}}}', 2),
+        (".claude-plugin/plugin.json", f'{{"name": 1, "hooks": {hooks("PreToolUse", "true")}}}', 2),
+        ("hooks/hooks.json", hooks("Stop", ""), 0),
+    ],
+)
+def test_a_plugins_broken_guard_stops_the_start_and_another_hook_is_skipped(user, file, text, code):
+    write_files(user.repo / "kit", {file: text})
+    ran = user.execute(steps(), "--plugin-dir", "kit", code=code)
+    assert (file in ran.err, bool(user.server.requests)) == (True, code == 0)
