@@ -3,6 +3,8 @@
 import secrets
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.window import Window
 from orchestrate.config.names import MAIN, RUNTIME, USER
@@ -143,11 +145,13 @@ class ChatControls:
 
     async def context(self) -> ContextUse:
         """It reads only what is new in the transcript, so a status line may ask often."""
-        options, conversation = (await self._store.record.read()).options, self._conversation
+        stored, conversation = await self._store.record.read(), self._conversation
         for record in await self._transcript.read_new():
             conversation.apply(record)
+        options = stored.options
         catalogue = self._catalogue.serving(options.provider, options.model, options.providers)
-        tokens = options.context_window or catalogue.context_window(options.model)
+        catalogue = replace(catalogue, real_windows=stored.real_windows)
+        tokens = catalogue.context_window(options.model, options.context_window)
         threshold = Window(tokens, catalogue.max_output(options.model)).threshold
         used, size = conversation.tokens if conversation.has_begun else 0, conversation.size
         system = used * sum(len(part.encode()) for part in conversation.opening.system) // size

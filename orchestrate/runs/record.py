@@ -172,6 +172,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     """So many tasks that agents have added no longer count against `--max-new-tasks`."""
     session_context: tuple[str, ...] | None = None
     """What `SessionStart` hooks have had to tell the agents. None until the run has started once."""
+    real_windows: dict[str, int | None] = {}
+    """Of a chat's models, as their servers gave them."""
     team: str | None = None
     teams: tuple[str, ...] = ()
     """Every name that the run's team has had."""
@@ -296,6 +298,7 @@ class RecordUpdate(TypedDict, total=False):
     requests: tuple[str, ...]
     plan_awaits_approval: bool
     session_context: tuple[str, ...] | None
+    real_windows: dict[str, int | None]
     team: str | None
     teams: tuple[str, ...]
     left_out: dict[str, str]

@@ -63,6 +63,8 @@ class Models:
             await self._switchboard.probe(model)
         except ModelError as error:
             raise (NoServiceError if error.closes_service else UsageError)(str(error)) from error
+        if self._run.record.kind == "chat":  # Its display has no connection of its own to ask.
+            await self._run.amend(real_windows=dict(self._run.catalogue.real_windows))
         if self._run.catalogue.facts(model) is None:
             await store.warn(
                 f"The price of {model} is not known. To count its cost, add it to {store.home_path}/settings.json."

@@ -16,6 +16,7 @@ from orchestrate.models.provider import Fault, ModelError, Progress
 from orchestrate.models.providers.switchboard import Switchboard
 from orchestrate.models.throttle import Throttle
 from orchestrate.testing import Failure, Reply, ScriptedServer
+from tests.support.chatting import chatting
 from tests.support.dialects import KEY, Canned, Front
 from tests.support.health import HealthInMemory
 from tests.support.openai_dialects import chunk
@@ -95,6 +96,14 @@ def test_ollama_with_its_default_window_is_refused_and_a_larger_one_is_kept_to(u
     local.ollama_window = 32_000
     user.execute(None, "--model", f"local:{QWEN}")
     assert local.calls[0].body["max_tokens"] == 32_000 // 8
+
+
+@pytest.mark.slow
+async def test_a_chat_shows_ollamas_window(user, local):
+    local.ollama_window, local.scripted.script = 32_000, lambda _: "Done."
+    async with chatting(user, model=f"local:{QWEN}") as chat:
+        await chat.say("Hello")
+        assert (await chat.controls.context()).window == 32_000
 
 
 async def test_a_request_from_before_ollamas_window_was_known_is_not_sent_to_be_cut(local):
