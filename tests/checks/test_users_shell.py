@@ -144,3 +144,15 @@ def test_env_files_of_the_caller_and_of_hooks(user, shell, monkeypatch):
     assert output.splitlines() == ["shim", "hello", "file hook|north||passed"]
     assert "sets SHOP_TOKEN" in ran.err
     assert file.read_bytes() == saved
+
+
+@needs_sandbox
+@pytest.mark.slow
+def test_a_key_is_known_by_its_form_and_by_its_value(user, shell, monkeypatch):
+    key = "ghp_" + "a1" * 18
+    shell(f"alias release='tool -t {key}' greet='echo hello'; conda_publish() {{ tool {key}; }}")
+    script = f"export HUB={key} STAGE=test SHOP_TOKEN=tok-0123456789; order() {{ tool tok-0123456789; }}"
+    write_files(Path.home(), {"env.sh": script})
+    monkeypatch.setenv("CLAUDE_ENV_FILE", str(Path.home() / "env.sh"))
+    _, (output,) = outputs(user, "type release conda_publish order; env; greet")
+    assert [word in output for word in (key, "tok-0123456789", "STAGE=test", "hello")] == [False, False, True, True]

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 
 from orchestrate.policy.sandbox.redaction import holds_secret, without_logins
+from orchestrate.worktrees.merge.screening import holds_key
 
 # Each wraps the program of its name, since only a function can change the shell's PATH.
 _VERSION_MANAGERS = ("nvm", "pyenv", "rbenv", "nodenv", "goenv", "jenv", "rvm", "conda", "mamba", "micromamba", "mise")
@@ -25,7 +26,7 @@ def without_secrets(definitions: Mapping[str, str], secrets: Iterable[str]) -> d
     return {
         name: code
         for name, code in definitions.items()
-        if is_safe(name, code) and not any(value in code for value in values)
+        if is_safe(name, code) and not (holds_key(code) or any(value in code for value in values))
     }
 
 

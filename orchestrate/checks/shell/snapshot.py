@@ -20,6 +20,7 @@ from orchestrate.store.files import make_private_folder, remove_tree, write_atom
 from orchestrate.store.locks import Mutex
 from orchestrate.text import MB, check_regular, listing, read_user_file
 from orchestrate.worktrees.git import REPOSITORY_VARIABLES
+from orchestrate.worktrees.merge.screening import holds_key
 
 ENV_FILE = "CLAUDE_ENV_FILE"
 _SYSTEM_PROGRAMS = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -88,12 +89,16 @@ def _of_start_up(run: Run, found: Captured) -> Snapshot:
     passed = variables.passed(_without_keys(run, found.variables), run.policy.sandbox)
     added = {name: value for name, value in passed.items() if name not in run.environment}
     added["PATH"] = _merged_path(run.environment.get("PATH") or os.defpath, passed.get("PATH", ""))
+    return Snapshot(added, _safe_definitions(run, found))
+
+
+def _safe_definitions(run: Run, found: Captured) -> dict[str, str]:
     secrets = (
         value
-        for name, value in {**run.environment, **found.variables}.items()
+        for name, value in (*run.environment.items(), *found.variables.items())
         if len(value) >= _MIN_SECRET_LENGTH and holds_secret(f"{name}={value}")
     )
-    return Snapshot(added, without_secrets(found.definitions, secrets))
+    return without_secrets(found.definitions, secrets)
 
 
 def _merged_path(callers: str, shells: str) -> str:
@@ -125,14 +130,15 @@ async def _with_env_file(run: Run, snapshot: Snapshot, path: Path) -> Snapshot:
     changed = {name: value for name, value in found.variables.items() if before.get(name) != value}
     passed = _without_keys(run, changed)
     if run.policy.is_sandboxed:
-        harmless = {k: without_logins(v) for k, v in passed.items() if not holds_secret(f"{k}={without_logins(v)}")}
+        plain = {name: without_logins(value) for name, value in passed.items()}
+        harmless = {k: v for k, v in plain.items() if not (holds_secret(f"{k}={v}") or holds_key(v))}
         passed = harmless | variables.passed(passed, run.policy.sandbox)
         passed = {name: value for name, value in passed.items() if name not in run.policy.sandbox.hidden_variables}
     if withheld := [name for name, value in changed.items() if passed.get(name) != value]:
         await run.store.warn(
             f"{ENV_FILE} sets {listing(withheld)}, but credentials are kept from commands. To pass one: --pass-env NAME"
         )
-    return Snapshot(snapshot.variables | passed, snapshot.definitions | without_secrets(found.definitions, ()))
+    return Snapshot(snapshot.variables | passed, snapshot.definitions | _safe_definitions(run, found))
 
 
 def _as_commands_have(run: Run, environment: dict[str, str]) -> dict[str, str]:
