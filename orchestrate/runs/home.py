@@ -24,7 +24,7 @@ from orchestrate.store.lease import LEASE_SECONDS
 from orchestrate.store.location import STORE_VARIABLE, store_url
 from orchestrate.store.outages import PATIENCE_SECONDS, OutageRetry
 from orchestrate.text import listing
-from orchestrate.worktrees.checkout import Checkout
+from orchestrate.worktrees.checkout import Checkout, NoHistoryError
 
 if TYPE_CHECKING:
     from orchestrate.store.postgres.database import Database
@@ -135,7 +135,7 @@ class Home:
         what = {None: "run", "branch": "run with a branch", "exec": "exec job", "chat": "chat"}[only]
         start = {"exec": 'exec "PROMPT"', "chat": "chat"}.get(only or "", 'run "GOAL"')
         raise UsageError(
-            f"There is no {what} for {directory} yet.\n"
+            f"There is no {what} for {directory} yet.\n{await _about_failing_git(directory)}"
             f"  To start one: orchestrate {start}\n"
             f"  To list every project's: orchestrate runs --all{self._where_else}"
         )
@@ -176,6 +176,16 @@ class _ForgivingRecord(FileDocument[RunRecord]):
         salvage = self.salvage()
         report_damage(salvage.damage)
         return salvage.value
+
+
+async def _about_failing_git(directory: Path) -> str:
+    """A repository's runs are found through git, so they seem to be missing while it fails."""
+    try:
+        with suppress(NoHistoryError):
+            await Checkout.find(directory)
+    except UsageError as error:
+        return f"  Those of a repository cannot be found now: {str(error).strip()}\n"
+    return ""
 
 
 async def project_of(directory: Path) -> str:

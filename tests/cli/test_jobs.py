@@ -188,3 +188,9 @@ def test_a_child_that_cannot_get_its_worktree_stays_out_of_the_users_files(user,
 
     assert "git is too old" in user.requests(agent="x")[-1].latest
     assert not (user.repo / "x.txt").exists()
+
+
+def test_a_job_that_cannot_be_found_because_git_fails_says_so(user):
+    user("exec", "Go", script=lambda _: "Done.", code=0)
+    (user.repo / ".git/config").write_text("[broken")
+    assert "bad config" in user("exec", "More", "--resume", code=2).err
