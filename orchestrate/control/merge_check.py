@@ -18,7 +18,7 @@ from orchestrate.processes.guard import guarding
 from orchestrate.runs.record import RunRecord
 from orchestrate.runs.repository.local import RunRepository
 from orchestrate.runs.run import Run
-from orchestrate.runs.store import RunStore
+from orchestrate.runs.store import SHELL_FOLDER, RunStore
 from orchestrate.store.files import remove_tree
 from orchestrate.store.locks import Mutex
 from orchestrate.store.shared_file import SYNC_FOLDER
@@ -97,7 +97,7 @@ async def spare_worktree(
     store.make_folder()
     folder, sync = store.scratch / _NAME, store.folder / SYNC_FOLDER
     remove = partial(trio.to_thread.run_sync, partial(remove_tree, folder, within=store.folder))
-    async with Mutex(sync / "apply.lock").held(), guarding(sync / "apply-processes"):
+    async with Mutex(sync / "apply.lock").held(), guarding(sync / "apply-processes", private=folder / SHELL_FOLDER):
         await remove()
         try:
             options, project = replace(record.options, remote=None, wait_for_approval=False), str(checkout.common_dir)

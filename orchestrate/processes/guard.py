@@ -8,6 +8,7 @@ import marshal
 import os
 import secrets
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -37,10 +38,11 @@ _current: ContextVar[Mark | None] = ContextVar("mark", default=None)
 
 
 @asynccontextmanager
-async def guarding(folder: Path) -> AsyncIterator[None]:
+async def guarding(folder: Path, *, private: Path | None = None) -> AsyncIterator[None]:
     """No command or git call that is started inside the block outlives it, even if this process is killed.
 
     What survives from an earlier block on `folder` is ended first, so two must never be open on it at once.
+    Nor does the folder `private` outlive the block, so it can hold secrets that the block's processes share.
     """
     # Records that were copied from another folder, or made before a reboot, have another name and count for nothing.
     whole = Mark(folder, sha256(f"{folder} {table.identity()}".encode(errors="replace")).hexdigest()[:12])
@@ -51,17 +53,30 @@ async def guarding(folder: Path) -> AsyncIterator[None]:
             f"The run has left processes that cannot be killed: pid {', '.join(map(str, survivors))}. "
             "They may still change its files. End them, and try again."
         )
-    with within(whole):
+    with within(whole), _removing(private):
         async with new_mark() as mark:
             # Commands have watchdogs of their own. This one is for git calls, which are too many to have one each.
             with trio.CancelScope(shield=True):  # So that the block is entered, and can record its own cancellation.
-                watcher = await _start(_dormant_watchdog(mark), mark, Path("/"), subprocess.DEVNULL, subprocess.DEVNULL)
+                dormant = _dormant_watchdog(mark, private)
+                watcher = await _start(dormant, mark, Path("/"), subprocess.DEVNULL, subprocess.DEVNULL)
             try:
                 with within(mark):
                     yield
             finally:
                 watcher.kill()  # Leaving `new_mark` does its work, and sooner.
                 await _dismiss(watcher, mark)
+
+
+@contextmanager
+def _removing(folder: Path | None) -> Iterator[None]:
+    """Beforehand too, since a power cut ends the watchdog as well."""
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
+    try:
+        yield
+    finally:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager
@@ -127,10 +142,11 @@ def watchdog_environment(mark: Mark) -> dict[str, str]:
     return {name: os.environ[name] for name in _NEEDED_BY_PYTHON if name in os.environ} | mark.variable("watchdog")
 
 
-def _dormant_watchdog(mark: Mark) -> list[str]:
+def _dormant_watchdog(mark: Mark, private: Path | None) -> list[str]:
     """With no command, a watchdog has nothing to do until its owner dies. A shell waits for that far more cheaply."""
     variables = shlex.join(map("=".join, watchdog_environment(mark).items()))  # macOS keeps library paths from a shell.
-    script = f'trap "" HUP INT TERM; read -r _; export {variables}; exec "$@"'
+    removal = f"command -p rm -rf -- {shlex.quote(str(private.absolute()))};" if private else ""
+    script = f'trap "" HUP INT TERM; read -r _; {removal} export {variables}; exec "$@"'
     return ["/bin/sh", "-c", script, "sh", *watchdog_command(mark)]
 
 

@@ -47,6 +47,8 @@ from orchestrate.worktrees.workdir.known_files import INDEX_FILE
 if TYPE_CHECKING:
     from orchestrate.tools.checkpoints.recorder import Recorder
 
+SHELL_FOLDER = "shell"
+
 
 class Definitions(msgspec.Struct, frozen=True):
     """As they were when the run began, so that every host agrees and no agent can widen one by editing its file."""
@@ -125,6 +127,7 @@ class RunStore:
         self.outputs = folder / "outputs"
         self.scratch = folder / "tmp"
         self.hook_files = folder / "hooks"
+        self.shell_snapshot = self.hook_files / SHELL_FOLDER
         self.hook_transcripts = HookTranscripts(self.hook_files / "transcripts", self.id, self.transcript)
         self.package_cache = folder / "cache"
         self.set_aside = folder / "set-aside"
@@ -245,6 +248,7 @@ class RunStore:
         view.grants = files.document("grants", Grants())
         view.repository, view.repository_lock = folder / "repo.git", Mutex(folder / "repository.lock")
         view.worktrees, view.scratch = folder / "worktrees", folder / "tmp"
+        view.shell_snapshot = folder / SHELL_FOLDER
         return view
 
     async def post(self, sender: str, recipient: str, mail_id: str, body: Body) -> None:

@@ -46,7 +46,8 @@ class ServedRun:
         folder, patience = self._store.folder, self._store.patience
         folder.touch()
         minders = in_background(self._mind_the_driver, self._mind_the_worker)
-        async with guarding(folder / SYNC_FOLDER / "processes"), minders as background:
+        guard = guarding(folder / SYNC_FOLDER / "processes", private=self._store.shell_snapshot)
+        async with guard, minders as background:
             patience.announce = lambda news: background.start_soon(self._pass_on, news)
             try:
                 with noticing_full_disk(folder):

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from orchestrate.checks.shell import capture
-from tests.support.repos import write_files
+from tests.support.repos import git, write_files
 from tests.support.scripts import bash, steps
+from tests.support.user import eventually
 
 needs_sandbox = pytest.mark.skipif(not shutil.which("bwrap"), reason="needs bubblewrap")
 
@@ -144,6 +145,34 @@ def test_env_files_of_the_caller_and_of_hooks(user, shell, monkeypatch):
     assert output.splitlines() == ["shim", "hello", "file hook|north||passed"]
     assert "sets SHOP_TOKEN" in ran.err
     assert file.read_bytes() == saved
+
+
+def files_with(user, secret):
+    return [path for path in user.home.glob("runs/*/**/snapshot.json") if secret in path.read_text()]
+
+
+@pytest.mark.slow
+def test_a_passed_value_is_not_left_on_disk_by_a_kill(user, shell):
+    shell(START_UP, settings={"sandbox": {"enabled": False}})
+    flags = ("--permission-mode", "bypassPermissions", "--pass-env", "SHOP_TOKEN")
+    process = user.spawn("exec", "Go", *flags, script=steps(bash("echo $SHOP_TOKEN > seen; sleep 1000")))
+    eventually(lambda: (user.repo / "seen").exists() and (user.repo / "seen").read_text() == "tok-0123456789\n")
+    assert files_with(user, "tok-0123456789")
+    process.kill()
+    eventually(lambda: not list(user.home.glob("runs/*/hooks/shell")))
+
+
+@pytest.mark.slow
+def test_the_check_of_apply_has_a_snapshot_of_its_own_and_leaves_none(user, shell):
+    shell(START_UP, settings={"sandbox": {"enabled": False}})
+    flags = ("--verify", 'test -n "$SHOP_TOKEN"', "--pass-env", "SHOP_TOKEN", "--review", "off")
+    user.run(["a"], *flags, "--permission-mode", "bypassPermissions", script=steps(bash("touch made")))
+    write_files(user.repo, {"mine": "x"})
+    git(user.repo, "add", "mine")
+    git(user.repo, "commit", "-m", "Mine")
+    user("apply", code=0)
+    assert (Path.home() / "starts").read_text() == "started\n" * 2
+    assert not files_with(user, "tok-0123456789")
 
 
 @needs_sandbox

@@ -57,7 +57,7 @@ async def snapshot_of(run: Run) -> Snapshot:
 
 
 def _folder(run: Run) -> Path:
-    return run.store.hook_files / "shell"
+    return run.store.shell_snapshot
 
 
 async def _take(run: Run) -> Snapshot:

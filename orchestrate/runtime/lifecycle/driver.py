@@ -55,7 +55,8 @@ async def drive(run: Run, caller: Caller, work: Work) -> None:
             if not has_ended:
                 run.store.patience.hurry()
 
-    async with guarding(run.store.folder / SYNC_FOLDER / "processes"), in_background(hurry_if_cancelled):
+    guard = guarding(run.store.folder / SYNC_FOLDER / "processes", private=run.store.shell_snapshot)
+    async with guard, in_background(hurry_if_cancelled):
         await _drive(run, repository_of(run), caller, work)
         has_ended = True
 

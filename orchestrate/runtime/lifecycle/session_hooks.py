@@ -21,14 +21,13 @@ _SECONDS_BETWEEN_LOOKS = 2
 async def session(hooks: RunHooks) -> AsyncIterator[None]:
     run = hooks.run
     settings = stamps_of(_settings_files(run) if hooks.has("ConfigChange") else ())
-    forget_snapshot(run)  # That of an execution that was killed.
+    forget_snapshot(run)  # One taken so far lacks what the hooks will export.
     try:
         async with hooks.engine.running(), in_background(*([partial(_watch, hooks, settings)] if settings else [])):
             await _start(hooks)
             yield
             await _report_changes(hooks, settings)
     finally:
-        forget_snapshot(run)
         with trio.CancelScope(shield=True):  # Each hook has its timeout.
             await hooks.fire("SessionEnd", reason="prompt_input_exit" if run.record.kind == "chat" else "other")
 
