@@ -32,6 +32,8 @@ _LEGACY_CODECS = {"gb18030": "gbk", "big5hkscs": "cp950", "euc_jis_2004": "euc_j
         "cp874",
         "cp866",
         "koi8-r",
+        "iso8859-2",
+        "iso8859-5",
         "cp1250",
         "cp1251",
         "cp1252",

@@ -14,6 +14,8 @@ SAMPLES = [
     ("cp949", "EUC-KR", "사용자 이름을 입력하세요", "오류"),
     ("cp950", "Big5", "請輸入使用者名稱", "錯誤"),
     ("cp1250", "Windows-1250", "Příliš žluťoučký kůň", "řádek"),
+    ("iso8859-2", "ISO8859-2", "wartość zamówienia została obliczona", "śląsk"),
+    ("iso8859-5", "ISO8859-5", "Вычисляет сумму заказа", "Ошибка"),
     ("cp1252", "Windows-1252", "déjà vu à Noël, garçon", "“Größe”"),
 ]
 
