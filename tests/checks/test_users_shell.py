@@ -185,3 +185,12 @@ def test_a_key_is_known_by_its_form_and_by_its_value(user, shell, monkeypatch):
     monkeypatch.setenv("CLAUDE_ENV_FILE", str(Path.home() / "env.sh"))
     _, (output,) = outputs(user, "type release conda_publish order; env; greet")
     assert [word in output for word in (key, "tok-0123456789", "STAGE=test", "hello")] == [False, False, True, True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("profile", ['. "$HOME/.bashrc"', "# . ~/.bashrc\n: /etc/bash.bashrc"])
+def test_bashrc_runs_once_whether_or_not_the_profile_reads_it(user, shell, profile):
+    shell(START_UP, settings={"sandbox": {"enabled": False}})
+    write_files(Path.home(), {".profile": profile})
+    assert outputs(user, "greet")[1] == ["hello"]
+    assert (Path.home() / "starts").read_text() == "started\n"

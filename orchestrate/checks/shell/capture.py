@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -56,13 +57,21 @@ async def capture_start_up(shell: str, environment: Mapping[str, str], home: Pat
         return None
     disguised = {**environment, **_DISGUISE}
     # A login bash reads .bashrc only if a profile says so, but a terminal's does.
-    bashrc = "[ -r ~/.bashrc ] && . ~/.bashrc" if kind == "bash" else ""
+    bashrc = "[ -r ~/.bashrc ] && . ~/.bashrc" if kind == "bash" and not _profile_reads_bashrc(home) else ""
     captured = await _capture([shell, "-l", "-i", "-c"], bashrc, script, disguised, home, folder)
     # A start-up file that replaces the shell, or leaves it, does so only in an interactive one, as a rule.
     captured = captured or await _capture([shell, "-l", "-c"], "", script, disguised, home, folder)
     if not captured:
         raise CaptureError("ended, or became another program, while it read its start-up files")
     return Captured({k: v for k, v in captured.variables.items() if k not in _DISGUISE}, captured.definitions)
+
+
+def _profile_reads_bashrc(home: Path) -> bool:
+    """Bash reads only the first of these."""
+    for name in (".bash_profile", ".bash_login", ".profile"):
+        with suppress(OSError):
+            return bool(re.search(rb"(?m)^[^#\n]*(?<!\w)\.bashrc\b", (home / name).read_bytes()))
+    return False
 
 
 async def capture_script(code: str, environment: Mapping[str, str], cwd: Path, folder: Path) -> Captured:
