@@ -104,7 +104,8 @@ class Swarm:
             assert all(seen["lead"][f"{kind} {task}"] for task in tasks), f"the lead missed a {kind}"
         assert all(any(each[f"answer {task}"] for each in seen.values()) for task in self.askers), "an answer was lost"
 
-        began = Counter(task for name in world.agents() for task in _tasks_worked_on(world.transcript(name)))
+        authors = (name for name in world.agents() if not name.startswith("review-"))
+        began = Counter(task for name in authors for task in _tasks_worked_on(world.transcript(name)))
         assert began == Counter(self.ids), f"a task was started afresh: {began}"
 
 

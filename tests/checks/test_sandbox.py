@@ -110,7 +110,7 @@ def test_a_teammate_its_child_and_its_check_all_stay_inside(user):
 
     assert results(user, task="a")[0].startswith("tried all\n")
     (notice,) = (request.latest for request in user.requests(agent="kid") if "tried all" in request.latest)
-    (check,) = user.folder(ran).glob("outputs/*/verify-*.txt")
+    (check,) = user.folder(ran).glob("outputs/merge-queue/verify-*.txt")
     assert "escaped" not in notice
     assert check.read_text() == "tried all\n"
     assert (seen, git(user.repo, "status", "--porcelain")) == ([], "")

@@ -72,7 +72,9 @@ def test_a_task_whose_check_always_fills_the_disk_fails_and_the_rest_lands(user,
 
 def test_a_check_under_which_the_run_always_stops_is_not_run_for_ever(user, on_small_disk):
     user.server.script = team()
-    plan = user.plan([{"id": "a", "verify": f"{FILL.format('big.bin')}; kill {DRIVER}; sleep 600"}])
+    plan = user.plan(
+        [{"id": "a", "verify": f"test -e a.txt || exit; {FILL.format('big.bin')}; kill {DRIVER}; sleep 600"}]
+    )
 
     on_small_disk("run", "--plan", plan, "--sandbox", "off", "--allow", "Bash", code=3)
     on_small_disk("resume", code=3)

@@ -1,6 +1,7 @@
 """Tries a task's own `verify` before the work starts. A check that proves nothing is reported to whoever wrote it."""
 
 import re
+from dataclasses import replace
 
 from orchestrate.checks.commands import ProjectCommands
 from orchestrate.config.names import RUNTIME
@@ -15,8 +16,10 @@ async def try_own_check(commands: ProjectCommands, task: Task) -> None:
     """The worktree holds the tip. Reset it afterwards, since the check may leave files there."""
     assert task.verify
     store = commands.run.store
+    if any(task.id in fill.subjects for fill in (await store.record.read()).disk_fills):  # It has stopped the run once.
+        return
     async with commands.worktree.known_files.changing():
-        failure = await commands.check(task.verify)
+        failure = await replace(commands, tasks=(task.id,)).check(task.verify)
     if not failure:
         fault = "passes before any work is done, so it cannot show that the task is done."
     elif _CANNOT_RUN.search(failure):

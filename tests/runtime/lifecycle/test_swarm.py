@@ -62,7 +62,7 @@ def test_many_tasks_land_once_each_on_top_of_their_blockers(user):
     trailers = git(user.repo, "log", "--format=%(trailers:key=Orchestrate-Task,valueonly)", ran.json["branch"])
     assert sorted(trailers.split()) == sorted(blockers)
     assert len(user.server.requests) == 2 * count
-    assert size(quick=4, full=16) <= len(ran.json["agents"]) <= 32
+    assert size(quick=4, full=16) <= sum(agent["kind"] == "teammate" for agent in ran.json["agents"]) <= 32
     assert all(task["verified"] and task["attempts"] == 1 for task in ran.tasks.values())
 
 
