@@ -64,7 +64,8 @@ def test_a_task_whose_check_always_fills_the_disk_fails_and_the_rest_lands(user,
     user.server.script = team()
     plan = user.plan([{"id": "a", "verify": FILL.format("big.bin")}, "b"])
 
-    on_small_disk("run", "--plan", plan, "-j", 1, code=3)
+    # A reviewer would write while the disk is full, which stops the run once more.
+    on_small_disk("run", "--plan", plan, "-j", 1, "--review", "off", code=3)
     ran = on_small_disk("resume", code=1)
 
     assert [task["status"] for task in ran["tasks"]] == ["failed", "completed"]
