@@ -40,7 +40,10 @@ async def work_of(delivery: Delivery, task: Task) -> TaskWork:
     git = replace(branch.checkout.git, environment=await branch.checkout.identity())
     if not all([await git.has_commit(commit) for commit in task.commits]):
         raise OrchestrateError(commits_are_gone(delivery.record.id))
-    parts = [Result(branch, await before_work(git, commit), commit) for commit in task.commits]
+    # Where only ticks were in the way of a sync, git's own merge has a conflict that no agent saw.
+    parts = [
+        Result(branch, each if task.is_plain_sync else await before_work(git, each), each) for each in task.commits
+    ]
     notes = [f"It has landed {plural(len(parts), 'commit')}, shown oldest first."] if task.earlier_commits else []
     if task.sync and parts:
         notes.append("This is only what was changed to make the two sides fit.")

@@ -7,8 +7,8 @@ import pytest
 
 from orchestrate.tasks.backlogs.plan_file import read_plan
 from orchestrate.tasks.backlogs.ticking import ChecklistFile
-from tests.support.repos import git
-from tests.support.scripts import bash, call, team
+from tests.support.repos import commit, git
+from tests.support.scripts import bash, call, reacts, team, write
 
 LIST = """---
 title: Café
@@ -124,3 +124,21 @@ def test_dropping_a_task_takes_out_its_tick_and_no_other(user):
     user("apply", code=0)
     user("task", "drop", "1", "--yes", code=0)
     assert list_at(user, branch) == "- [ ] One\n- [ ] Two\n- [x] Three\n"
+
+
+@pytest.mark.slow
+def test_a_sync_and_a_redo_keep_the_ticks_beside_the_users_edits(user):
+    commit_list(user, "- [ ] One\n- [ ] Two\n")
+    script = team({"1": reacts(write("1.txt"), "Done.", Add_more=write("more.txt"))})
+    branch = user("run", "--json", "--plan", "tests/tasks.md", "-j", "1", script=script, code=0).json["branch"]
+    commit(user.repo, {"tests/tasks.md": "- [ ] One\n- [ ] New\n- [ ] Two\n"})
+
+    assert user("sync", "--json", code=0).json["task"]["attempts"] == 0
+    assert list_at(user, branch) == "- [x] One\n- [ ] New\n- [x] Two\n"
+    assert "New" not in [line[7:] for line in user("diff", code=0).out.splitlines() if line.startswith("+")]
+    assert user("diff", "--task", "sync-1", code=0).out == ""
+
+    user("task", "redo", "1", "--feedback", "Add more", code=0)
+    assert "no box is ticked" not in user("resume", code=0).err
+    user("task", "drop", "1", "--yes", code=0)
+    assert list_at(user, branch) == "- [ ] One\n- [ ] New\n- [x] Two\n"
