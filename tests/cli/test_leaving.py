@@ -14,7 +14,7 @@ import pytest
 from orchestrate.testing import Failure
 from tests.support.repos import write_files
 from tests.support.screen import ENTER, on_screen, shell_on_screen
-from tests.support.scripts import Signal, bash, create, team, write
+from tests.support.scripts import Signal, bash, create, steps, team, write
 from tests.support.user import eventually, finish
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:apprise")
@@ -207,3 +207,16 @@ def test_a_detached_run_that_cannot_go_on_stops_and_keeps_the_reason(user):
     run = ended(user)
     assert (run["run_id"], run["state"]) == (ran.out.strip(), "stopped")
     assert "key" in run["reason"]
+
+
+@pytest.mark.slow
+def test_a_job_resumes_detached(user, hook):
+    job, go = user.execute(steps("First.")).json["run_id"], Signal()
+    script = steps("First.", go.then(write("a.txt")), "Second.")
+
+    ran = finish(user.spawn("resume", job, "--feedback", "More", "--detach", "--notify", hook.url, script=script))
+
+    assert (ran.code, ran.out) == (0, f"{job}\n")
+    go.set()
+    assert eventually(lambda: hook.told)[0]["title"].endswith("completed")
+    assert (user.repo / "a.txt").exists()

@@ -161,3 +161,18 @@ def test_what_programs_did_is_kept_when_a_later_task_finds_no_key(user, monkeypa
     ran = user.run([{"id": "a", "agent": "adder"}], code=3)
     assert "API key" in ran.json["reason"]
     assert "made.txt" in user.landed(ran)
+
+
+@pytest.mark.slow
+def test_a_program_redoes_its_task_on_the_tip_and_never_sees_the_forges_token(user, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.setenv("GH_TOKEN", "of-the-forge")
+    define(Path.home(), writer='echo "[$(env | grep "of.the.forge$")]" >> a.txt; cat > prompt.txt')
+    user.run([{"id": "a", "agent": "writer"}])
+
+    user("task", "redo", "a", "--feedback", "Say it twice", code=0)
+    ran = user("resume", "--json", code=0)
+
+    assert user.show(ran.json["branch"], "a.txt") == "[]\n[]"
+    assert all(words in user.show(ran.json["branch"], "prompt.txt") for words in ("Do a", "Say it twice"))
+    assert len(ran.tasks["a"]["commits"]) == 2
