@@ -276,6 +276,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     pr: Annotated[bool, _teamwork(
         "At the end, push the branch and open a pull request.", commands=frozenset({"run", "resume"}),
     )] = False
+    push_dirty: Annotated[bool, _teamwork(
+        "Let a pull request publish the uncommitted changes that the run started from.",
+        commands=frozenset({"run", "resume", "pr"}),
+    )] = False
     no_tick: Annotated[bool, _teamwork(
         "Do not tick a checklist's boxes as its tasks land.", commands=SWARMS,
     )] = False

@@ -14,7 +14,7 @@ from orchestrate.forges.forge import ForgeError
 from tests.support.github import TOKEN, Reply, github_stand_in, needs_description
 from tests.support.repos import commit, files_on, git
 from tests.support.scripts import approve, bash, call, create, steps, task_of, team, write_own_file
-from tests.support.user import eventually, finish
+from tests.support.user import eventually, finish, terminal
 from tests.support.website import page, website
 
 pytestmark = needs_description
@@ -257,3 +257,26 @@ def test_a_run_in_a_database_is_watched_and_a_dropped_issue_is_not_closed(user, 
 
     assert [f"Closes #{number}" in github.pull["body"] for number in (1, 2)] == [False, True]
     assert files_on(origin, branch) == {"README.md", "issue-2.txt", "comment-1800.txt"}
+
+
+@pytest.mark.slow
+def test_uncommitted_files_are_published_only_on_the_users_word(user, github, origin):
+    (user.repo / "diary.txt").write_text("Mine.\n")
+    assert "diary.txt" in user.run(["a"], "--include-dirty", "--pr", code=2).err
+    assert not user.server.requests
+
+    branch = user.run(["a"], "--include-dirty").json["branch"]
+    assert all(words in user("pr", code=2).err for words in ("diary.txt", "--push-dirty"))
+    assert "diary.txt" in user("resume", "--pr", code=1).err
+    assert not git(origin, "branch", "--list", branch)
+
+    with terminal(user, "pr") as (process, screen):
+        screen.expect("diary.txt")
+        screen.expect("Go on?")
+        screen.type("y\n")
+        assert process.wait(60) == 0
+    assert "diary.txt" in files_on(origin, branch)
+
+    github.pull = None
+    ran = user.run(["b"], "--include-dirty", "--pr", "--push-dirty")
+    assert "diary.txt" in files_on(origin, ran.json["branch"])

@@ -11,6 +11,7 @@ from orchestrate.cli.arguments.flags import RunArgument, reports, takes_options,
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
 from orchestrate.cli.foreground.attend import Attendant
+from orchestrate.cli.foreground.forge import may_push_dirty
 from orchestrate.cli.output.terminal import Format, plain, progress_line, show, show_json
 from orchestrate.config.options import Chosen
 from orchestrate.control.pull_requests.publisher import Published, publishing
@@ -71,7 +72,8 @@ def pr(
 
     async def main() -> Published:
         store = await find_run(environment, run, with_branch=True, stays=watch)
-        async with publishing(store, Path.cwd(), environment, announce, base) as publisher:
+        may_push = partial(may_push_dirty, options)
+        async with publishing(store, Path.cwd(), environment, announce, base, may_push) as publisher:
             watcher = Watcher(publisher, partial(resume, store.id))
             if watch:
                 return await watcher.watch(ROUNDS if rounds is None else rounds, interval or INTERVAL_SECONDS)

@@ -16,7 +16,7 @@ from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
 from orchestrate.cli.arguments.leaving_flags import Detach, Notify, with_notify
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.foreground.attend import Attendant, Detaching
-from orchestrate.cli.foreground.forge import ask_forge, open_pull_request
+from orchestrate.cli.foreground.forge import ask_forge, open_pull_request, with_consent_to_push
 from orchestrate.cli.output.reports import plan_report, run_report
 from orchestrate.cli.output.terminal import Format, show, show_json
 from orchestrate.config.options import Chosen
@@ -85,7 +85,8 @@ def run(
     async def main() -> int:
         attendant = Attendant(Path.cwd(), with_notify(environment, notify), detaching=detaching)
         issues = await ask_forge(attendant, issue or [], label or [], will_push=bool(options.get("pr")))
-        async with attendant.launcher.swarm(goal and well_formed(goal), issues or source, options, tag) as launch:
+        chosen = await with_consent_to_push(Path.cwd(), options)
+        async with attendant.launcher.swarm(goal and well_formed(goal), issues or source, chosen, tag) as launch:
             return await attend_swarm(attendant, launch, output)
 
     raise typer.Exit(trio.run(main))

@@ -1,17 +1,22 @@
 """What `run` does on the forge, before and after the work."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
+from orchestrate.cli.foreground.asking import ask_to_go_on
 from orchestrate.cli.foreground.attend import Attendant
-from orchestrate.cli.output.terminal import plain, show
+from orchestrate.cli.foreground.progress import Progress
+from orchestrate.cli.output.terminal import plain, show, someone_is_there
+from orchestrate.config.options import Chosen
 from orchestrate.control.pull_requests.issues import read_issues
-from orchestrate.control.pull_requests.publisher import NothingLandedError, publishing
+from orchestrate.control.pull_requests.publisher import NothingLandedError, UncommittedError, publishing
 from orchestrate.control.pull_requests.remote import ForgeRemote
 from orchestrate.errors import OrchestrateError
 from orchestrate.forges.discovery import connect
 from orchestrate.runs.advice import with_store_flag
 from orchestrate.runs.store import RunStore
 from orchestrate.tasks.plan import Plan
+from orchestrate.text import listing
 from orchestrate.worktrees.checkout import Checkout
 
 
@@ -26,6 +31,22 @@ async def ask_forge(
     remote = await ForgeRemote.of(checkout, await checkout.current_ref(), launcher.environment)
     async with connect(remote.target, launcher.environment, launcher.announce) as connection:
         return await read_issues(connection.forge, numbers, labels) if numbers or labels else None
+
+
+async def may_push_dirty(options: Chosen, paths: Sequence[str]) -> bool:
+    why = f"The pull request would publish your uncommitted changes to {listing(paths, 30)}."
+    return bool(options.get("push_dirty")) or (someone_is_there() and await ask_to_go_on(Progress(), why))
+
+
+async def with_consent_to_push(directory: Path, options: Chosen) -> Chosen:
+    """For `run --pr --include-dirty`. The user is asked now, since at the end they may be away."""
+    if not (options.get("pr") and options.get("include_dirty")) or options.get("dry_run"):
+        return options
+    if not (paths := await (await Checkout.find(directory)).uncommitted_paths()):
+        return options
+    if not await may_push_dirty(options, paths):
+        raise UncommittedError(paths)
+    return {**options, "push_dirty": True}
 
 
 async def open_pull_request(attendant: Attendant, store: RunStore) -> bool:

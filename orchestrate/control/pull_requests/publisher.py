@@ -1,6 +1,6 @@
 """Pushing a run's branch, and keeping its pull request true to the run. Each step is safe to repeat after a kill."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,12 +19,23 @@ from orchestrate.forges.forge import PullRequest
 from orchestrate.runs.record import PullRequestRecord, RunRecord
 from orchestrate.runs.store import RunStore
 from orchestrate.tasks.graph import depths
-from orchestrate.text import plural
-from orchestrate.worktrees.git import commit_tree
+from orchestrate.text import listing, plural
+from orchestrate.worktrees.git import changes, commit_tree
+
+MayPush = Callable[[Sequence[str]], Awaitable[bool]]
+"""Asks whether the user's uncommitted changes to these files may be published."""
 
 
 class NothingLandedError(OrchestrateError):
     pass
+
+
+class UncommittedError(UsageError):
+    def __init__(self, paths: Sequence[str]) -> None:
+        super().__init__(
+            f"A pull request would publish your uncommitted changes to {listing(paths, 30)}, which the run starts "
+            "from. Nothing was pushed. To allow that, add: --push-dirty"
+        )
 
 
 class DivergedError(OrchestrateError):
@@ -56,13 +67,14 @@ async def publishing(
     environment: Mapping[str, str],
     announce: Callable[[str], None],
     base: str | None = None,
+    may_push: MayPush | None = None,
 ) -> AsyncIterator["Publisher"]:
     delivery = await Delivery.of(store, directory)
     if base and delivery.record.pull_request:
         raise UsageError(f"The pull request exists. Change its base at {delivery.record.pull_request.url}")
     remote = await ForgeRemote.of(delivery.branch.checkout, delivery.record.started_on, environment)
     async with connect(remote.target, environment, announce) as connection:
-        yield Publisher(store, directory, remote, connection, announce, base)
+        yield Publisher(store, directory, remote, connection, announce, base, may_push)
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,7 @@ class Publisher:
     connection: Connection
     announce: Callable[[str], None]
     chosen_base: str | None
+    may_push: MayPush | None
 
     async def publish(self) -> PullRequest:
         """One that has been merged or closed is left alone."""
@@ -124,6 +137,7 @@ class Publisher:
             raise UsageError(f"The run's branch is named {branch}, like the forge's own. Rename it: git branch -m")
         if await git.contains(base_commit, result.tip):
             raise NothingLandedError(f"{base} on the forge already has all the work of run {record.id}.")
+        await self._check_uncommitted(record, base_commit)
         if extra := int(await git.text("rev-list", "--count", result.base, f"^{base_commit}", "--")):
             snapshot = ", one of them with what --include-dirty took along" if record.base_is_snapshot else ""
             self.announce(f"The branch also holds {plural(extra, 'commit')} of yours that {base} lacks{snapshot}.")
@@ -138,6 +152,16 @@ class Publisher:
         known = PullRequestRecord(number=pull.number, url=pull.url, branch=branch, is_draft=pull.is_draft)
         await self.store.amend_record(pull_request=known)
         return pull
+
+    async def _check_uncommitted(self, record: RunRecord, base_commit: str) -> None:
+        """A push cannot be taken back. Files that the forge has since got in the same form are no secret."""
+        if not record.base_is_snapshot or record.pushed or record.options.push_dirty:
+            return
+        git, snapshot = self.remote.checkout.git, str(record.base)
+        unknown = {change.path for change in await changes(git, base_commit, snapshot)}
+        paths = [change.path for change in await changes(git, f"{snapshot}^", snapshot) if change.path in unknown]
+        if paths and not (self.may_push and await self.may_push(paths)):
+            raise UncommittedError(paths)
 
     async def _base(self) -> tuple[str, str]:
         remote, usual = self.remote, self.connection.forge.default_branch
