@@ -129,6 +129,7 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     result: str | None
     pull_request: str | None
     """Its address."""
+    pull_request_error: str | None
     verdict: GoalVerdict
     total_cost_usd: float | None
     review_cost_usd: float | None
@@ -247,6 +248,7 @@ class Observer:
             branch=record.branch,
             result=record.result,
             pull_request=record.pull_request.url if record.pull_request else None,
+            pull_request_error=record.pull_request_error,
             verdict=goal_verdict(record),
             total_cost_usd=spending.total.cost_usd,
             review_cost_usd=review_cost(agents),

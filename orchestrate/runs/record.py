@@ -208,6 +208,8 @@ class RunRecord(msgspec.Struct, frozen=True, kw_only=True):
     pushed: str | None = None
     """The commit of the run's branch that was last pushed for a pull request."""
     pull_request: PullRequestRecord | None = None
+    pull_request_error: str | None = None
+    """Why `--pr` could not open or update it, until that succeeds."""
     feedback: tuple[str, ...] = ()
     """What the user has added to the goal, with `resume --feedback`."""
     dropping: Dropping | None = None
@@ -321,6 +323,7 @@ class RecordUpdate(TypedDict, total=False):
     goal_review: GoalReview | None
     pushed: str | None
     pull_request: PullRequestRecord | None
+    pull_request_error: str | None
     dropping: Dropping | None
 
 

@@ -5,8 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
@@ -16,27 +14,15 @@ from tests.support.repos import write_files
 from tests.support.screen import ENTER, on_screen, shell_on_screen
 from tests.support.scripts import Signal, bash, create, steps, team, write
 from tests.support.user import eventually, finish
+from tests.support.webhook import TOKEN, webhook
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:apprise")
-TOKEN = "t0ken-of-the-hook"
 
 
 @pytest.fixture
 def hook():
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            server.told.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
-            self.send_response(200 if self.path == f"/{TOKEN}" else 404)
-            self.end_headers()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.told, server.url = [], f"json://127.0.0.1:{server.server_port}/{TOKEN}"
-        threading.Thread(target=server.serve_forever, args=(0.02,)).start()
+    with webhook() as server:
         yield server
-        server.shutdown()
 
 
 def status(user):

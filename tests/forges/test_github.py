@@ -15,6 +15,7 @@ from tests.support.github import TOKEN, Reply, github_stand_in, needs_descriptio
 from tests.support.repos import commit, files_on, git
 from tests.support.scripts import approve, bash, call, create, steps, task_of, team, write_own_file
 from tests.support.user import eventually, finish, terminal
+from tests.support.webhook import webhook
 from tests.support.website import page, website
 
 pytestmark = needs_description
@@ -280,3 +281,22 @@ def test_uncommitted_files_are_published_only_on_the_users_word(user, github, or
     github.pull = None
     ran = user.run(["b"], "--include-dirty", "--pr", "--push-dirty")
     assert "diary.txt" in files_on(origin, ran.json["branch"])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:apprise")
+def test_the_news_of_the_end_has_the_pull_request_or_its_failure(user, github, origin):
+    git(origin, "branch", "develop", "main")
+    with webhook() as hook:
+        start = ("run", "--plan", user.plan(["a"]), "--pr", "--branch", "develop", "--detach", "--notify", hook.url)
+        assert finish(user.spawn(*start)).code == 0
+
+        assert eventually(lambda: hook.told)[0]["title"].endswith("completed, but its pull request failed")
+        assert "is not this run's" in user("status").out
+
+        git(user.repo, "branch", "-m", "develop", "mine")
+        ran = user("resume", "--json", "--notify", hook.url, code=0)
+
+    assert ran.json["pull_request_error"] is None
+    assert hook.told[1]["title"].endswith("completed")
+    assert github.pull["html_url"] in hook.told[1]["message"]

@@ -5,6 +5,7 @@ import re
 import shlex
 import sys
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -111,9 +112,8 @@ async def attend_swarm(attendant: Attendant, launch: Launch, output: Format) -> 
     store = launch.store
     earlier = store.earlier_events
     async with following(store.events, stream, earlier) if output is Format.STREAM_JSON else nullcontext():
-        code = await attendant.see_through(launch, with_view=output is not Format.STREAM_JSON)
-    if not await open_pull_request(attendant, store):
-        code = code or 1
+        deliver = partial(open_pull_request, attendant, store)
+        code = await attendant.see_through(launch, with_view=output is not Format.STREAM_JSON, deliver=deliver)
     is_dry_run = (await store.record.read()).options.dry_run
     result = await (attendant.plan_of(store) if is_dry_run else Observer(store).run_result())
     if output is not Format.TEXT:

@@ -38,7 +38,7 @@ class Alerts:
 
     @asynccontextmanager
     async def watching(self, is_muted: Callable[[], bool]) -> AsyncIterator[None]:
-        """Tells of questions during the block, unless `is_muted`, and then of how the run ended."""
+        """Tells of questions during the block, unless `is_muted`, and of an error that ends it."""
         jobs = [partial(self._tell_of_questions, is_muted)] if self._terminal or self._notifier else []
         self._write(_SAVE_TITLE)
         try:
@@ -49,8 +49,6 @@ class Alerts:
             raise
         finally:
             self._write(_RESTORE_TITLE + _BELL)
-        if self._notifier:
-            await self._tell_of_end()
 
     def leave_terminal(self) -> None:
         self._write(_RESTORE_TITLE)
@@ -60,6 +58,23 @@ class Alerts:
         assert self._nursery
         self._write(_BELL)
         self._nursery.start_soon(self._send, "has a question", text)
+
+    async def tell_of_end(self) -> None:
+        if not self._notifier:
+            return
+        run = await Observer(self._store).run_result()
+        own = [task for task in run.tasks if not task.already_done]
+        landed = sum(task.status == "completed" for task in own)
+        lines = [
+            f"It reached {_CAUSES[run.cause]}." if run.cause in _CAUSES else "",
+            f"{landed:,} of {plural(len(own), 'task')} landed on {run.branch}." if run.branch else "",
+            f"Pull request: {run.pull_request}" if run.pull_request else "",
+            f"Spent: {money(run.total_cost_usd)}",
+            self._advice("To go on", "resume") if run.state == "stopped" else "",
+            self._advice("For more", "status"),
+        ]
+        news = f"{run.state}, but its pull request failed" if run.pull_request_error else run.state
+        await self._send(news, "\n".join(filter(None, lines)))
 
     async def _tell_of_questions(self, is_muted: Callable[[], bool]) -> None:
         told: set[str] = set()
@@ -85,19 +100,6 @@ class Alerts:
                 if news != shown:
                     self._write(f"\x1b]2;{(shown := news)} - orchestrate {self._store.id}\x1b\\")
                 await trio.sleep(_TITLE_SECONDS)
-
-    async def _tell_of_end(self) -> None:
-        run = await Observer(self._store).run_result()
-        own = [task for task in run.tasks if not task.already_done]
-        landed = sum(task.status == "completed" for task in own)
-        lines = [
-            f"It reached {_CAUSES[run.cause]}." if run.cause in _CAUSES else "",
-            f"{landed:,} of {plural(len(own), 'task')} landed on {run.branch}." if run.branch else "",
-            f"Spent: {money(run.total_cost_usd)}",
-            self._advice("To go on", "resume") if run.state == "stopped" else "",
-            self._advice("For more", "status"),
-        ]
-        await self._send(run.state, "\n".join(filter(None, lines)))
 
     async def _send(self, news: str, text: str) -> None:
         if self._notifier and (failure := await self._notifier.send(f"{self._name} {news}", text)):

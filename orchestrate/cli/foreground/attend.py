@@ -5,7 +5,7 @@ import signal
 import stat
 import sys
 import time
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -91,8 +91,13 @@ class Attendant:
             )
             self.launcher = replace(self.launcher, accepts_no_sandbox=partial(ask_about_no_sandbox, self._progress))
 
-    async def see_through(self, launch: Launch, *, with_view: bool = False) -> int:
-        """Returns the exit code. `with_view` takes the whole terminal, if nothing else has a claim to it."""
+    async def see_through(
+        self, launch: Launch, *, with_view: bool = False, deliver: Callable[[], Awaitable[bool]] | None = None
+    ) -> int:
+        """Returns the exit code. `with_view` takes the whole terminal, if nothing else has a claim to it.
+
+        `deliver` comes before the user is told of the end, and returns False if it failed.
+        """
         self._has_view = with_view and _can_show_view(Format.TEXT) and not self._will_detach
         store = self._store = launch.store
         earlier, record = store.earlier_events, await store.record.read()
@@ -114,7 +119,11 @@ class Attendant:
                 with suppress(OSError):
                     self._progress.close()
         state = (await store.record.read()).state
-        return 128 + self._signal if self._signal and state == "stopped" else _EXIT_CODES[state]
+        code = 128 + self._signal if self._signal and state == "stopped" else _EXIT_CODES[state]
+        if deliver and not await deliver():
+            code = code or 1
+        await self._alerts.tell_of_end()
+        return code
 
     async def plan_of(self, store: RunStore) -> RunResult:
         """The run as it stands, with what its tasks may cost."""

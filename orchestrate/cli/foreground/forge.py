@@ -16,7 +16,7 @@ from orchestrate.forges.discovery import connect
 from orchestrate.runs.advice import with_store_flag
 from orchestrate.runs.store import RunStore
 from orchestrate.tasks.plan import Plan
-from orchestrate.text import listing
+from orchestrate.text import listing, well_formed
 from orchestrate.worktrees.checkout import Checkout
 
 
@@ -62,6 +62,8 @@ async def open_pull_request(attendant: Attendant, store: RunStore) -> bool:
     except OrchestrateError as error:
         advice = with_store_flag(f"The work is on {record.branch}. To try again: orchestrate pr {store.id}")
         show(plain("Error: ", "bold red") + plain(f"{error}\n{advice}"), stderr=True)
-        await store.warn(f"The pull request failed. {error}\n{advice}")  # A detached run has no stderr.
+        # A detached run has no stderr, so `status` and `watch` show it.
+        await store.amend_record(pull_request_error=well_formed(str(error)))
+        await store.warn(f"The pull request failed. {error}\n{advice}")
         return False
     return True

@@ -212,6 +212,9 @@ def _spending(run: RunResult) -> str:
 
 def _next_steps(run: RunResult, landed: Sequence[TaskResult]) -> Iterator[RenderableType]:
     steps = []
+    if run.pull_request_error:
+        yield plain(f"The pull request failed. {run.pull_request_error}", "red")
+        steps.append(("pr", "try again"))
     if run.pull_request:
         yield plain(f"Pull request: {run.pull_request}")
         steps.append(("pr --watch", "answer its CI and its reviews"))

@@ -98,7 +98,10 @@ class Publisher:
             await self._push(result, record.pull_request.branch)
         else:
             pull = await self._open(record, result)
-        return await self._update(pull, result)
+        pull = await self._update(pull, result)
+        if record.pull_request_error:
+            await self.store.amend_record(pull_request_error=None)
+        return pull
 
     async def report(self, pull: PullRequest, reason: str | None = None) -> Published:
         record = await self.store.record.read()
