@@ -94,10 +94,11 @@ def test_resume_goes_on_from_the_branch(user, edit, files):
         mine = git(user.repo, "rev-parse", "HEAD")
     user("task", "add", "Do c", "--id", "c", code=0)
 
-    user("resume", code=0)
+    branch = user("resume", "--json", code=0).json["branch"]
 
-    assert added(user, BRANCH) == shown(user) == {*files, "c.txt"}
-    git(user.repo, "merge-base", "--is-ancestor", mine, BRANCH)
+    assert branch == ("second-name" if edit is revert_and_rename else BRANCH)
+    assert added(user, branch) == shown(user) == {*files, "c.txt"}
+    git(user.repo, "merge-base", "--is-ancestor", mine, branch)
 
 
 @slow

@@ -233,3 +233,15 @@ def test_a_killed_sync_merges_once(user, tmp_path):
         assert parents(user, branch)[1] == git(user.repo, "rev-parse", "main")
         assert git(user.repo, "rev-list", "--count", "--merges", branch) == str(number)
         assert {task["status"] for task in user("status", "--json").tasks.values()} == {"completed"}
+
+
+@slow
+def test_a_sync_lands_on_the_branch_under_the_name_that_the_user_gave_it(user):
+    branch = user.run(["a"]).json["branch"]
+    git(user.repo, "branch", "-m", branch, "mine")
+    commit(user.repo, {"up.txt": "up\n"})
+
+    assert user("sync", "--json", code=0).json["branch"] == "mine"
+
+    assert files_on(user.repo, "mine") == {"README.md", "a.txt", "up.txt"}
+    assert not git(user.repo, "branch", "--list", branch)

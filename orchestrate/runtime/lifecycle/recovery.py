@@ -56,6 +56,8 @@ async def recover_repository(run: Run, repository: RunRepository) -> None:
 async def _follow_branch(run: Run, repository: RunRepository) -> None:
     """Take up what the user has done to the run's branch. One that only lags behind the tip catches up later."""
     private, branch = repository.private, await repository.result_branch.located()
+    if branch.name != run.record.branch:  # Or the old name would come back, and hide the user's.
+        await run.amend(branch=branch.name)
     tip, head = await private.tip(), await branch.head()
     if head is None or head == tip == run.record.tip:
         return
