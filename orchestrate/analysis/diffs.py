@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from orchestrate.analysis.delivery import Delivery
 from orchestrate.tasks.task import Task
@@ -38,22 +39,27 @@ class Diff:
     removed: int
     command: str
     """What shows all of it, in the user's repository."""
+    commit: str | None
+    """None for work that has not landed."""
 
     @property
     def is_cut(self) -> bool:
         return self.file_count > len(self.files) or any(file.is_cut for file in self.files)
 
 
-async def task_diffs(delivery: Delivery, tasks: Sequence[Task], limit: int) -> dict[str, Diff]:
-    """What each landed, or else what is kept on its branch, in about `limit` characters. Lost commits are left out."""
-    revisions = {task.id: task.commit for task in tasks if task.commit and re.fullmatch(_OBJECT_ID, task.commit)}
-    present = await _present(delivery.git, list(revisions.values()))
-    revisions = {task: commit for task, commit in revisions.items() if commit in present}
+async def task_diffs(delivery: Delivery, tasks: Sequence[Task], limit: int) -> dict[str, list[Diff]]:
+    """Each commit that a task landed, and what is kept on its branch. Lost commits are left out.
+
+    A diff has about `limit` characters.
+    """
+    commits = [commit for task in tasks for commit in task.commits if re.fullmatch(_OBJECT_ID, commit)]
+    present = await _present(delivery.git, commits)
+    revisions = {task.id: [commit for commit in task.commits if commit in present] for task in tasks}
     for task in tasks:
         if task.branch and not task.commit and (pair := await _unlanded(delivery, task.branch)):
-            revisions[task.id] = pair
-    diffs = await _read(delivery.git, list(dict.fromkeys(revisions.values())), limit)
-    return {task: diffs[revision] for task, revision in revisions.items()}
+            revisions[task.id].append(pair)
+    diffs = await _read(delivery.git, list(dict.fromkeys(chain(*revisions.values()))), limit)
+    return {task: [diffs[revision] for revision in own] for task, own in revisions.items()}
 
 
 async def patch_for_model(git: Git, old: str, new: str) -> str:
@@ -89,7 +95,7 @@ async def _read(git: Git, revisions: Sequence[str], limit: int) -> Mapping[str, 
         for revision, patch in zip(batch, patches, strict=True):
             commit, _, base = revision.partition(" ")
             command = f"git diff {base[:12]} {commit[:12]}" if base else f"git show {commit[:12]}"
-            diffs[revision] = _parsed(patch, limit, command)
+            diffs[revision] = _parsed(patch, limit, command, None if base else commit)
     return diffs
 
 
@@ -97,13 +103,13 @@ def _lines(words: Sequence[str]) -> bytes:
     return "".join(f"{word}\n" for word in words).encode()
 
 
-def _parsed(patch: str, limit: int, command: str) -> Diff:
+def _parsed(patch: str, limit: int, command: str, commit: str | None) -> Diff:
     sections = re.split(r"(?m)^diff --git ", patch)[1:]
     shown = min(len(sections), _MOST_FILES, max(1, limit // 400))
     share = _fair_share([len(section) for section in sections[:shown]], limit)
     files = [_file(section, share) for section in sections]
     added, removed = sum(file.added for file in files), sum(file.removed for file in files)
-    return Diff(files[:shown], len(files), added, removed, command)
+    return Diff(files[:shown], len(files), added, removed, command, commit)
 
 
 def _fair_share(sizes: Sequence[int], limit: int) -> int:

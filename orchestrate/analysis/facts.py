@@ -51,7 +51,7 @@ class TaskStory:
     task: Task
     spent: Total
     attempts: list[Attempt]
-    diff: Diff | None
+    diffs: list[Diff]
     is_critical: bool
 
 
@@ -109,7 +109,7 @@ async def analyse_run(store: RunStore, directory: Path) -> RunAnalysis:
     lanes, attempts = lanes_of(moments, length), Attempts(moments)
     path = critical_path(moments, lanes, tasks, roster)
     critical = {task for leg in path for task in leg.tasks}
-    with_changes = [task for task in tasks.values() if task.commit or task.branch]
+    with_changes = [task for task in tasks.values() if task.commits or task.branch]
     diffs, why_no_diffs = await _diffs(store, directory, with_changes)
     await trio.to_thread.run_sync(_read_outputs, attempts.checks, store.outputs)
     return RunAnalysis(
@@ -123,7 +123,9 @@ async def analyse_run(store: RunStore, directory: Path) -> RunAnalysis:
         spending=spending,
         unconfirmed=await observer.unconfirmed(),
         tasks=[
-            TaskStory(task, spending.by_task.get(key, Total()), attempts.by_task[key], diffs.get(key), key in critical)
+            TaskStory(
+                task, spending.by_task.get(key, Total()), attempts.by_task[key], diffs.get(key, []), key in critical
+            )
             for key, task in tasks.items()
         ],
         why_no_diffs=why_no_diffs,
@@ -134,7 +136,7 @@ async def analyse_run(store: RunStore, directory: Path) -> RunAnalysis:
     )
 
 
-async def _diffs(store: RunStore, directory: Path, tasks: Sequence[Task]) -> tuple[dict[str, Diff], str | None]:
+async def _diffs(store: RunStore, directory: Path, tasks: Sequence[Task]) -> tuple[dict[str, list[Diff]], str | None]:
     if not tasks:
         return {}, None
     try:

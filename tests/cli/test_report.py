@@ -9,7 +9,7 @@ import pytest
 from tests.stored.test_stored_runs import unpack
 from tests.support.browser import chromium
 from tests.support.programs import needs
-from tests.support.scripts import PATIENCE, Signal, call, send, steps, team, write
+from tests.support.scripts import PATIENCE, Signal, call, reacts, send, steps, team, write
 from tests.support.user import eventually
 
 
@@ -91,3 +91,14 @@ def test_a_stored_run_before_and_after_it_is_resumed(user, tmp_path, monkeypatch
 
     user("resume", script=team(half=["Done."], lead=["Done."], scout=["Done."]), code=0)
     assert "2 executions" in page_of(user)
+
+
+@pytest.mark.slow
+def test_every_commit_of_a_redone_task_is_shown(user):
+    user.run(["a"], script=team(a=reacts(write("one.txt"), "Done.", Add_two=write("two.txt"))))
+    user("task", "redo", "a", "--feedback", "Add two", code=0)
+    assert page_of(user).count("What landed") == 1
+
+    user("resume", code=0)
+
+    assert re.findall(r"(?s)What landed.*?<code>(.*?)</code>", page_of(user)) == ["one.txt", "two.txt"]
