@@ -131,6 +131,8 @@ def complete(
     changed_check: ChangedCheck | None = None,
 ) -> Change:
     task = replace(_still_held(state, claimed, *HELD), changed_check=changed_check)
+    if not commit and task.earlier_commits:  # A redo that changed nothing.
+        task, commit = replace(task, earlier_commits=task.earlier_commits[:-1]), task.earlier_commits[-1]
     return Change((replace(task, status="completed", commit=commit, verified=verified, feedback=None, branch=None),))
 
 

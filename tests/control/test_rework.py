@@ -193,3 +193,13 @@ def test_feedback_gives_a_plan_a_lead_and_the_reviewer_knows_what_was_dropped(us
 
     assert (user.landed(ran), ran.json["verdict"]["met"]) == ({"README.md", "c.txt", "footer.txt"}, True)
     assert "no longer wanted:\n> - Do a" in user.server.reviews[-1].text
+
+
+@slow
+def test_a_redo_that_changes_nothing_keeps_the_tasks_commit(user):
+    as_it_is = call("TaskUpdate", taskId="a", status="completed")
+    landed = user.run(["a"], script=team(a=reacts(write("a.txt"), "Done.", Is_it_right=as_it_is))).tasks["a"]["commit"]
+    user("task", "redo", "a", "--feedback", "Is it right", code=0)
+
+    assert "orchestrate apply" in user("resume", code=0).out
+    assert (tasks(user)["a"]["commit"], tasks(user)["a"]["commits"]) == (landed, [landed])
