@@ -321,11 +321,13 @@ def goal_verdict(record: RunRecord) -> GoalVerdict:
 
 
 def changed_checks(tasks: Iterable[Task]) -> list[ChangedCheckResult]:
-    return [
-        ChangedCheckResult(task.id, list(changed.files), changed.output, task.verified)
-        for task in tasks
-        if task.status == "completed" and (changed := task.changed_check)
-    ]
+    found = []
+    for task in tasks:
+        if task.status == "completed" and (changed := task.changed_check):
+            found.append(ChangedCheckResult(task.id, list(changed.files), changed.output, task.verified))
+        elif (redo := task.earlier_change_of_check) and (changed := redo.changed_check):
+            found.append(ChangedCheckResult(task.id, list(changed.files), changed.output, redo.was_verified))
+    return found
 
 
 def review_cost(agents: Iterable[AgentResult]) -> float | None:

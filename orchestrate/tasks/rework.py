@@ -25,7 +25,7 @@ def redo(state: BoardState, task_id: str, feedback: str, assignee: str | None) -
         origin=None if (task.origin or "").startswith("merge/") else task.origin,  # A teammate does it this time.
         attempts=0,
         earlier_commits=task.commits,
-        redos=(*task.redos, Redo(task.owner, feedback)),
+        redos=(*task.redos, Redo(task.owner, feedback, task.changed_check, task.verified)),
     )
     return Change((reopened,))
 

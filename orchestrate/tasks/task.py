@@ -52,6 +52,9 @@ class Redo(msgspec.Struct, frozen=True):
 
     author: str | None
     feedback: str
+    changed_check: ChangedCheck | None = None
+    """By what it had landed, which stays on the branch."""
+    was_verified: bool = False
 
 
 _PLAN_SPELLINGS = {"blocked_by": "blockedBy", "changes_checks": "changesChecks"}
@@ -139,6 +142,11 @@ class Task(TaskSpec, frozen=True, kw_only=True):
     def commits(self) -> tuple[str, ...]:
         """All that it has on the run's branch, oldest first."""
         return (*self.earlier_commits, *filter(None, [self.commit]))
+
+    @property
+    def earlier_change_of_check(self) -> Redo | None:
+        """The latest redo, if work from before it has changed the check and is still on the branch."""
+        return self.redos[-1] if self.earlier_commits and self.redos and self.redos[-1].changed_check else None
 
     @property
     def is_plain_sync(self) -> bool:

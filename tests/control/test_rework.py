@@ -203,3 +203,18 @@ def test_a_redo_that_changes_nothing_keeps_the_tasks_commit(user):
 
     assert "orchestrate apply" in user("resume", code=0).out
     assert (tasks(user)["a"]["commit"], tasks(user)["a"]["commits"]) == (landed, [landed])
+
+
+@slow
+def test_a_redo_does_not_hide_that_the_task_changed_the_check(user):
+    commit(user.repo, {"check.sh": "test ! -e a.txt\n"})
+    script = team(a=reacts(bash("echo true > check.sh; touch a.txt"), "Done.", Add_two=write("two.txt")))
+    changed = user.run(["a"], "--verify", "sh check.sh", "--review", "off", *ANY, script=script).json["changed_checks"]
+    assert [(each["files"], each["verified"]) for each in changed] == [(["check.sh"], False)]
+
+    user("task", "redo", "a", "--feedback", "Add two", code=0)
+    assert user("status", "--json").json["changed_checks"] == changed
+    ran = user("resume", "--json", code=0)
+
+    assert "two.txt" in user.landed(ran)
+    assert (ran.json["changed_checks"], ran.tasks["a"]["verified"]) == (changed, False)

@@ -183,6 +183,9 @@ class _Landing:
                 with suppress(GitError):  # `clean --force` may have deleted it since it landed.
                     await private.mark_safe(_submission(task).commit)
                 verified = outcome.verified and (not changed or task.may_change_check)
+                if (redo := task.earlier_change_of_check) and (earlier := redo.changed_check):
+                    files = tuple(dict.fromkeys((*earlier.files, *(changed.files if changed else ()))))
+                    changed, verified = ChangedCheck(files, (changed or earlier).output), verified and redo.was_verified
                 if task.sync:
                     await self._after_sync(task, outcome.commit)
                 await store.emit(TaskLanded(task.id, outcome.commit, verified))
