@@ -13,7 +13,7 @@ from orchestrate.forges.discovery import Address, connect
 from orchestrate.forges.forge import ForgeError
 from tests.support.github import TOKEN, Reply, github_stand_in, needs_description
 from tests.support.repos import commit, files_on, git
-from tests.support.scripts import approve, bash, call, create, steps, task_of, team, write_own_file
+from tests.support.scripts import approve, bash, call, create, reacts, steps, task_of, team, write, write_own_file
 from tests.support.user import eventually, finish, terminal
 from tests.support.webhook import webhook
 from tests.support.website import page, website
@@ -300,3 +300,15 @@ def test_the_news_of_the_end_has_the_pull_request_or_its_failure(user, github, o
     assert ran.json["pull_request_error"] is None
     assert hook.told[1]["title"].endswith("completed")
     assert github.pull["html_url"] in hook.told[1]["message"]
+
+
+@pytest.mark.slow
+def test_a_pull_request_is_a_draft_until_a_reopened_task_is_done(user, github, origin):
+    user.run(["a"], script=team(a=reacts(write("a.txt"), "Done.", Add_two=write("two.txt"))))
+    user("task", "redo", "a", "--feedback", "Add two", code=0)
+
+    assert user("pr", "--json", code=0).json["draft"]
+    assert "**Not finished:**" in github.pull["body"]
+
+    user("resume", "--pr", code=0)
+    assert (github.pull["draft"], "Not finished" in github.pull["body"]) == (False, False)

@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 from orchestrate.analysis.results import RunResult, TaskResult
 from orchestrate.forges.references import inert
 from orchestrate.runs.record import RunRecord
+from orchestrate.tasks.task import HELD
 from orchestrate.text import decode_text, listing, one_line, plural
 from orchestrate.worktrees.git import Git
 
@@ -21,6 +22,11 @@ _SUMMARY_HEADING = re.compile(r"summary|descri|what|overview|^\W*(proposed )?cha
 _TEMPLATE_CHARACTERS = 15_000
 _FACTS_CHARACTERS = 30_000
 _TASKS_SHOWN = 100
+
+
+def is_finished(run: RunResult) -> bool:
+    """A task can be added or reopened after the run has completed."""
+    return run.state == "completed" and not any(task.status in ("pending", *HELD) for task in run.tasks)
 
 
 def title_of(record: RunRecord, run: RunResult) -> str:
@@ -75,6 +81,8 @@ def _facts(record: RunRecord, run: RunResult) -> Iterator[str]:
         yield "\n\n".join(["**Goal**", *(quotation(each, 2_000) for each in (record.prompt, *record.feedback[-4:]))])
     if run.state != "completed":
         yield f"**Not finished:** the run {'has failed' if run.state == 'failed' else f'is {run.state}'}."
+    elif not is_finished(run):
+        yield "**Not finished:** some tasks have yet to be done."
     yield f"**Verdict:** {_verdict(run)}"
     yield f"**Checks:** {_checks(record, tasks)}"
     if run.changed_checks:

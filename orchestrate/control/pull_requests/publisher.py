@@ -10,7 +10,13 @@ from msgspec.structs import replace
 
 from orchestrate.analysis.delivery import Delivery, Result
 from orchestrate.analysis.results import Observer
-from orchestrate.control.pull_requests.description import describe, read_template, title_of, with_description
+from orchestrate.control.pull_requests.description import (
+    describe,
+    is_finished,
+    read_template,
+    title_of,
+    with_description,
+)
 from orchestrate.control.pull_requests.issues import issue_of
 from orchestrate.control.pull_requests.remote import ForgeRemote, PushRefusedError
 from orchestrate.errors import OrchestrateError, UsageError
@@ -149,7 +155,7 @@ class Publisher:
         if not (pull := await forge.find_pull(owner, branch)):
             run = await Observer(self.store).run_result()
             body = with_description(await read_template(git, base_commit), await self._description(result))
-            title, is_draft = title_of(record, run), run.state != "completed"
+            title, is_draft = title_of(record, run), not is_finished(run)
             pull = await forge.open_pull(owner, branch, base=base, title=title, body=body, is_draft=is_draft)
             self.announce(f"Opened {pull.url}")
         known = PullRequestRecord(number=pull.number, url=pull.url, branch=branch, is_draft=pull.is_draft)
@@ -216,7 +222,7 @@ class Publisher:
         if description not in pull.body.replace("\r\n", "\n"):
             # Read again, so as not to undo an edit that was made during the push.
             await forge.set_body(pull, with_description((await forge.pull(pull.number)).body, description))
-        is_draft = record.state != "completed"
+        is_draft = not is_finished(await Observer(self.store).run_result())
         # Not for the length of a round: each change tells everyone who follows the pull request.
         if record.state != "running" and record.pull_request and record.pull_request.is_draft != is_draft:
             if pull.is_draft != is_draft:
