@@ -228,9 +228,17 @@ class PromptRequest(Wire, frozen=True):
     prompt: list[Content]
 
 
+class Tokens(Wire, frozen=True):
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_read_tokens: int | None = None
+    cached_write_tokens: int | None = None
+
+
 class PromptResponse(Wire, frozen=True):
     stop_reason: str
     """end_turn, max_tokens, max_turn_requests, refusal or cancelled."""
+    usage: Tokens | None = None
 
 
 class CancelNotification(Wire, frozen=True):

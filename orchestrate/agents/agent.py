@@ -28,7 +28,6 @@ from orchestrate.agents.transcript import (
     Stopped,
     ThinkingDropped,
     Told,
-    UsedSkill,
 )
 from orchestrate.agents.turn import Ending, Repeats, TurnEnd, end_after
 from orchestrate.events import AgentSaid, Emit, ModelCalled, ModelRetried
@@ -72,6 +71,8 @@ class Agent:
     """Gets the number of each message of the user's, just before that is recorded."""
     before_step: list[Callable[[], Awaitable[TurnEnd | None]]] = field(default_factory=list)
     """Run when the model is about to be asked. One that gives an end ends the turn."""
+    stand_in: Callable[[], Awaitable[TurnEnd]] | None = None
+    """Takes the turns in place of this loop, and records them in the same conversation."""
     _last_reply: float = math.inf
     _chat: ChatCallbacks | None = None
     _hooks: LoopHooks | None = None
@@ -146,7 +147,7 @@ class Agent:
             Told(text, tuple(heard), mark, None if is_from_runtime(text) or not text else "user", prompt)
         )
 
-    async def record(self, record: Told | UsedSkill) -> None:
+    async def record(self, record: Record) -> None:
         await self._record(record)
 
     async def rewind(self, checkpoint: int | None, note: str) -> None:
@@ -192,6 +193,8 @@ class Agent:
         Cancellation leaves what a crash would: calls with no result, which the next turn settles first.
         """
         self._last_reply = math.inf
+        if self.stand_in:
+            return await self.stand_in()
         try:
             await self.calls.settle()
             if self.conversation.stopped_by_hook:

@@ -161,6 +161,11 @@ class Conversation:
         return sum(len(result.text) for result in self._results)
 
     @property
+    def unread_texts(self) -> list[str]:
+        """What the agent has been told since its last reply."""
+        return [each.text for each in self._texts if isinstance(each, Text)]
+
+    @property
     def unread_media(self) -> list[Media]:
         return list(media_in([*self._results, *self._texts]))
 

@@ -243,7 +243,7 @@ def _with_hooks(settings: Settings, library: Library) -> Settings:
     files = [SettingsFile(path, hooks=hooks) for path, hooks in library.hooks.items()]
     users = [file for file in files if any(map(file.path.is_relative_to, own))]
     theirs = [file for file in files if file not in users]
-    for each in (each for each in library.definitions.values() if each.command):
+    for each in (each for each in library.definitions.values() if each.command and not each.is_ready_made_agent):
         (theirs if each.is_repository else users).append(SettingsFile(Path(each.source), program=each))
     theirs += [
         SettingsFile(Path(role.source), reaches=provider)

@@ -220,7 +220,18 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     coordinator: Annotated[bool, _agent(
         "Leave the agent only the tools that delegate. Work lands on a branch.", commands=JOBS, on_resume="fixed",
     )] = False
-    agent: Annotated[str | None, _agent("Run as this agent definition.", "NAME", JOBS, on_resume="fixed")] = None
+    agent: Annotated[str | None, _agent(
+        "The agent definition of a job, or of a run's teammates: claude, codex, opencode, gemini or your own.", "NAME",
+        ALL - {"resume"}, on_resume="fixed",
+    )] = None
+    lead_agent: Annotated[str | None, _agent(
+        "Another coding agent as the lead.", "NAME", SWARMS - {"resume"},
+        default_text="--agent, if there is no API key", on_resume="fixed",
+    )] = None
+    review_agent: Annotated[str | None, _agent(
+        "The reviewer's agent definition.", "NAME", SWARMS - {"resume"},
+        default_text="--agent, if there is no API key", on_resume="fixed",
+    )] = None
     isolated: Annotated[bool, _agent(
         "A job of a batch works in a worktree of its own.", commands=_NO_COMMAND, on_resume="fixed",
     )] = False
@@ -247,7 +258,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         "Time for one run of a check or of the set-up.", "SECONDS", setting=Trust.TO_RAISE,
     )] = 1800.0
     work_timeout: Annotated[_Seconds, _teamwork(
-        "Time for one attempt by a program or a guest.", "SECONDS", setting=Trust.TO_RAISE,
+        "Time for one attempt by another agent, a program or a guest.", "SECONDS", setting=Trust.TO_RAISE,
     )] = 3600.0
     guest_wait: Annotated[_Seconds, _teamwork(
         "How long a task that is kept for guests waits for one.", "SECONDS", SWARMS, setting=Trust.TO_RAISE,

@@ -19,6 +19,7 @@ from orchestrate.concurrency import in_background
 from orchestrate.config.configuration import Configuration, Configurator
 from orchestrate.config.home import orchestrate_home, prepare_home
 from orchestrate.config.model_variables import service_environment
+from orchestrate.config.library import definitions_of
 from orchestrate.config.options import MODEL_OPTIONS
 from orchestrate.config.remote_options import settle_spreading
 from orchestrate.config.settings_file import catalogue_for, load_catalogue
@@ -63,6 +64,7 @@ class Doctor:
             *await self._remote(),
             await _finding("settings", self._settings),
             *await self._providers(),
+            self._agents(),
             await _finding("sandbox", self._sandbox),
             self._program("rg", "Searches work without it, but more slowly. Install ripgrep."),
             self._program("git-lfs", "Only repositories that use Git LFS need it."),
@@ -159,6 +161,15 @@ class Doctor:
 
     async def _configure(self, chosen: Mapping[str, Any]) -> Configuration:
         return await Configurator(self.directory, self.environment).configure(chosen, {})
+
+    def _agents(self) -> Finding:
+        ready = [each for each in definitions_of(()).definitions.values() if each.is_ready_made_agent]
+        found = {each.name: each.installed_at(self.environment) for each in ready}
+        lines = [f"{name} is at {path}. To use it: run --agent {name}" for name, path in found.items() if path]
+        missing = [name for name, path in found.items() if not path]
+        return Finding(
+            "agents", "ok", "\n".join([*lines, *([f"Not installed: {', '.join(missing)}"] if missing else [])])
+        )
 
     def _program(self, name: str, advice: str) -> Finding:
         path = shutil.which(name, path=self.environment.get("PATH"))

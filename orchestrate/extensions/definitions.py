@@ -3,7 +3,8 @@
 import fnmatch
 import re
 import shlex
-from collections.abc import Collection, Iterator, Sequence
+import shutil
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -34,11 +35,13 @@ from orchestrate.text import (
 )
 
 MemoryScope = Literal["user", "project", "local"]
+AgentProtocol = Literal["acp", "claude-code"]
 
-_BUILT_INS = ("general-purpose", "worker", "Explore", "Plan", "verification")
+_BUILT_INS = ("general-purpose", "worker", "Explore", "Plan", "verification", "claude", "codex", "opencode", "gemini")
 _PROSE = ("description", "initialPrompt")
 _PLAIN = ("name", "model", "maxTurns", "background", "effort", "isolation", "hooks")
-_ADDITIONS = ("skills", "mcpServers", "memory", "command", "provider")
+_ADDITIONS = ("skills", "mcpServers", "memory", "command", "acp", "claudeCode", "login", "provider")
+_PROTOCOLS: dict[str, AgentProtocol | None] = {"command": None, "acp": "acp", "claudeCode": "claude-code"}
 _LIMITS = ("tools", "disallowedTools", "permissionMode")
 _KEYS = {**{key: key for key in (*_PLAIN, *_ADDITIONS, *_PROSE, *_LIMITS)}, "allowedTools": "tools"}
 _NOT_IN_PLUGINS = ("permissionMode", "mcpServers", "hooks")
@@ -76,6 +79,10 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
     memory: MemoryScope | None = None
     command: str | None = None
     """A program that does the work in place of a model."""
+    protocol: AgentProtocol | None = None
+    """How we converse with that program. With None it is run afresh for each prompt."""
+    login: str | None = None
+    """The command with which the user logs in to it. We only ever show it."""
     provider: str | None = None
     source: str = "built-in"
     is_repository: bool = False
@@ -87,6 +94,18 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
         if not self.provider or (self.model or "").lower().startswith(f"{self.provider}:"):
             return self.model
         return f"{self.provider}:{self.model or 'sonnet'}"
+
+    @property
+    def is_ready_made_agent(self) -> bool:
+        return bool(self.protocol) and self.source == "built-in"
+
+    @property
+    def program(self) -> str:
+        """Of a ready-made agent, whose command ends with a plain call of it."""
+        return (self.command or "").rpartition(";")[2].split()[0]
+
+    def installed_at(self, environment: Mapping[str, str]) -> str | None:
+        return shutil.which(self.program, path=environment.get("PATH"))
 
     @property
     def only_commands(self) -> tuple[str, ...]:
@@ -214,6 +233,9 @@ def _read(
 class _Fields(FieldValues):
     def definition(self, prompt: str, source: str, origin: Origin) -> Definition:
         self.note_unused(_KEYS)
+        key, *others = [key for key in _PROTOCOLS if self._command(key)] or ["command"]
+        if others:
+            raise UsageError(f"it has both {key} and {others[0]}. Keep one.")
         return Definition(
             name=origin.prefix + check_agent_name(self.required("name")),
             description=self.required("description"),
@@ -231,19 +253,21 @@ class _Fields(FieldValues):
             skills=self.names("skills"),
             mcp_servers=self._servers(),
             memory=self.choice("memory", _SCOPES, "user, project or local"),
-            command=self._command(),
+            command=self._command(key),
+            protocol=_PROTOCOLS[key],
+            login=self.text("login") or None,
             provider=self.text("provider").lower() or None,
             source=source,
             is_repository=origin.is_repository,
         )
 
-    def _command(self) -> str | None:
-        if not isinstance(words := self.values.get("command"), list):
-            return self.text("command") or None
+    def _command(self, key: str) -> str | None:
+        if not isinstance(words := self.values.get(key), list):
+            return self.text(key) or None
         # Without quotes, YAML takes {prompt} for a mapping.
         texts = ["{prompt}" if word == {"prompt": None} else as_written(word) for word in words]
         if None in texts:
-            raise UsageError("command is not a list of words. Put each word in quotes.")
+            raise UsageError(f"{key} is not a list of words. Put each word in quotes.")
         return shlex.join(map(str, texts)) or None
 
     def server_tables(self) -> list[dict[str, Any]]:

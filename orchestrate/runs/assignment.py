@@ -93,6 +93,10 @@ class Assignment(msgspec.Struct, frozen=True, kw_only=True):
     plan_approved_for: str | None = None
     """The piece of work."""
     declared: Declaration | None = None
+    session: str | None = None
+    """An outside agent's own id for the present conversation."""
+    session_usd: float = 0.0
+    """What it last said that this has cost."""
 
     @property
     def has_reported(self) -> bool:
@@ -116,3 +120,5 @@ class AssignmentUpdate(TypedDict, total=False):
     must_plan: bool
     plan_approved_for: str | None
     declared: Declaration | None
+    session: str | None
+    session_usd: float

@@ -50,5 +50,5 @@ def definitions_for(
 def _stands_for(ours: Definition, stored: Definition, policy: Policy) -> bool:
     """A program's command may well differ from one machine to the next."""
     if stored.command:
-        return ours.command in policy.programs
+        return ours.is_ready_made_agent or ours.command in policy.programs
     return ours == replace(stored, source=ours.source, is_repository=ours.is_repository)

@@ -119,7 +119,13 @@ def test_a_broken_file_hides_what_it_overrides_and_nothing_else(files, name, con
     path = files.write(content, name)
     files.write(page(NAMED), "good.md")
     library = files.load()
-    assert set(library.definitions) == {"general-purpose", "Explore", "Plan", "verification", "critic"}
+    assert {name for name, each in library.definitions.items() if not each.is_ready_made_agent} == {
+        "general-purpose",
+        "Explore",
+        "Plan",
+        "verification",
+        "critic",
+    }
     [warning] = library.warnings
     assert str(path) in warning
     assert "worker that it overrides is unavailable" in warning

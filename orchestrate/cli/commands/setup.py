@@ -30,13 +30,21 @@ def agents(*, options: Chosen, output: Format) -> None:
     library = trio.run(find_definitions, Path.cwd(), os.environ, (), options.get("plugin_dir", ()))
     show(*(plain(warning, "yellow") for warning in library.warnings), stderr=True)
     definitions = library.definitions.values()
+    installed = {each.name: bool(each.installed_at(os.environ)) for each in definitions if each.is_ready_made_agent}
     if output is not Format.TEXT:
         fields = ("name", "description", "tools", "disallowed_tools", "model", "source")
-        show_json([{name: getattr(each, name) for name in fields} for each in definitions])
+        show_json(
+            [
+                {name: getattr(each, name) for name in fields} | {"installed": installed.get(each.name)}
+                for each in definitions
+            ]
+        )
         return
     for each in definitions:
         tools = "all tools" if each.tools is None else ", ".join(each.tools) or "no tools"
         tools += f" except {', '.join(each.disallowed_tools)}" if each.disallowed_tools else ""
+        if each.name in installed:
+            tools = "installed" if installed[each.name] else f"not installed: {each.program} is not on PATH"
         show(
             plain(each.name, "bold") + plain(f"  {each.source}", "dim"),
             Padding.indent(plain(one_line(each.description, 200)), 2),

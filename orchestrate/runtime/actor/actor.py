@@ -11,6 +11,7 @@ from functools import partial
 
 from orchestrate.agents.agent import Agent
 from orchestrate.agents.interfaces import Feature
+from orchestrate.agents.transcript import Told
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.concurrency import race
 from orchestrate.events import TurnEnded
@@ -29,6 +30,9 @@ from orchestrate.runtime.actor.lost_files import LostFiles
 from orchestrate.runtime.actor.mcp import AgentServers, Elicitor
 from orchestrate.runtime.actor.membership import Membership
 from orchestrate.runtime.actor.memory import Memory
+from orchestrate.runtime.actor.outside.agent import OutsideAgent
+from orchestrate.runtime.actor.outside.calls import OWN_TOOLS
+from orchestrate.runtime.actor.outside.tool_server import TEAM_TOOLS
 from orchestrate.runtime.actor.own_worktree import Isolation
 from orchestrate.runtime.actor.permissions import AgentPermissions
 from orchestrate.runtime.actor.shared_files import SharedFiles
@@ -40,6 +44,7 @@ from orchestrate.runtime.execution.mcp_access import McpAccess
 from orchestrate.runtime.execution.models import halt_if_need_be
 from orchestrate.runtime.hooks.agent import AgentHooks
 from orchestrate.runtime.hooks.firing import hooks_of
+from orchestrate.runtime.prompts.outside import briefing
 from orchestrate.tasks.task import Task
 from orchestrate.tools.contract import AnyTool, ToolError
 
@@ -86,6 +91,7 @@ class Actor(ABC):
         if isinstance(repository, SharedRepository) and member.is_supervised:
             self.sync = SnapshotSync(run, repository, me, workplace, agent, self.background)
         self.isolation = Isolation(repository, me, workplace, self.sync, hooks, partial(hooks_of, execution))
+        self.outside = OutsideAgent(execution, me, agent)
         reach, elicit = (
             McpAccess(run.policy, run.options.tools, member.kind, None),
             Elicitor(hooks, self.user, gate, store),
@@ -101,6 +107,7 @@ class Actor(ABC):
             hooks,
             self.lost_files,
             self.shared_files,
+            self.outside,
         ]
         self._features = list(filter(self.uses, features))
         for feature in self._features:
@@ -140,7 +147,8 @@ class Actor(ABC):
 
     def equip(self, tools: Iterable[AnyTool], role: Definition | None) -> None:
         """Take up a role, whose tools are already chosen."""
-        self.agent.toolbox.offer(tools)
+        is_outside = role and role.protocol
+        self.agent.toolbox.offer(tool for tool in tools if not is_outside or tool.name in (*TEAM_TOOLS, *OWN_TOOLS))
         self._take_role(role, role)
 
     def _take_role(self, own: Definition | None, of_tools: Definition | None) -> None:
@@ -161,8 +169,11 @@ class Actor(ABC):
         """Start a fresh conversation. `typed` is the part of `first_words` that is the user's message."""
         for feature in self._features:
             await feature.before_begin()
-        await self.agent.begin(model, self.system_prompt(prompt), self.me.task_id())
+        system, outside = self.system_prompt(prompt), self.outside.role
+        await self.agent.begin(outside.name if outside else model, () if outside else system, self.me.task_id())
         opening = [told for feature in self._features for told in await feature.opening()]
+        if outside:  # It has a system prompt of its own.
+            opening.insert(0, Told(briefing([outside.prompt, *system])))
         setting, heard = "\n".join(told.text for told in opening), [each for told in opening for each in told.mail_ids]
         await self.agent.tell(f"{setting}\n\n{self._with_mode(first_words)}", mark, heard=heard, prompt=typed)
 

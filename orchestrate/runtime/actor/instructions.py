@@ -145,7 +145,7 @@ def overview_of(run: Run) -> Overview:
     permissions = run.policy.permissions(run.mode, run.agent_paths(MAIN, run.directory), ())
     finder = _finder_for(permissions, run.policy, run.environment)
     instructions = finder.for_project()
-    role = run.definition(run.options.agent) if run.options.agent else None
+    role = run.definition(run.options.agent) if run.options.agent and run.record.kind != "run" else None
     note_folders = note_folders_of(Path(run.record.project), project, run.environment, permissions.may_list, role)
     read = note_folders.read() if run.policy.has_memory else []
     return Overview(instructions, read, [*finder.problems, *(each for _, found in read for each in found.problems)])

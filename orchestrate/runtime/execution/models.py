@@ -23,6 +23,7 @@ from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.runtime.execution.cache_warming import CacheWarmer
 from orchestrate.runtime.execution.meter import Meter
+from orchestrate.runtime.execution.programs import about_installed_agents
 from orchestrate.runtime.tracing.switch import timed_if_traced
 from orchestrate.store.semaphore import FileSemaphore
 from orchestrate.store.shared_file import SYNC_FOLDER
@@ -81,7 +82,12 @@ async def connected(run: Run, names: Iterable[str]) -> AsyncIterator[Models]:
     ) as switchboard:
         models = Models(run, switchboard)
         for name in dict.fromkeys(names):
-            await switchboard.open(run.catalogue.provider_of(name))
+            try:
+                await switchboard.open(run.catalogue.provider_of(name))
+            except NoServiceError as error:
+                if advice := about_installed_agents(run):
+                    raise NoServiceError(f"{error}\n{advice}") from error
+                raise
             try:
                 await models.check_is_there(name)
             except UsageError as error:
@@ -96,8 +102,13 @@ async def halt_if_need_be(error: ModelError, run: Run, member: Member, model: st
     if request := _halt_for(error, run, member, model):
         if request.cause != "budget":  # Other workers have other keys and other networks.
             await run.hand_over(request.reason)
-        await run.store.post(member.name, RUNTIME, f"halt/{member.name}", request)
-        await trio.sleep_forever()
+        await halt(run, member.name, request)
+
+
+async def halt(run: Run, agent: str, request: ShutdownRequest) -> None:
+    """Ask the driver to stop the run. This never returns."""
+    await run.store.post(agent, RUNTIME, f"halt/{agent}", request)
+    await trio.sleep_forever()
 
 
 def _halt_for(error: ModelError, run: Run, member: Member, model: str) -> ShutdownRequest | None:

@@ -14,6 +14,7 @@ from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import EDITORS, READERS, Rule
 from orchestrate.runs.run import Run
 from orchestrate.tasks.task import ANY_GUEST, Task, TaskSpec
+from orchestrate.text import listing
 
 _PLACEHOLDER = "{prompt}"
 _AS_ARGUMENT = re.compile(r"(--?[\w-]+=)?\{prompt\}")
@@ -21,11 +22,47 @@ _AS_WRITTEN = re.compile(r"""(?<!\S)(["']?)(--?[\w-]+=)?(["']?)\{prompt\}\3\1(?!
 _UNENFORCEABLE = ("Bash", "WebFetch", *READERS, *EDITORS)
 
 
+def role_for(run: Run, task: TaskSpec | None) -> Definition | None:
+    """With no model of ours behind the lead, there may be none for a definition that it names."""
+    named = run.definition(task.agent) if task and task.agent else None
+    usual = run.definition(run.options.agent) if run.options.agent and run.record.kind == "run" else None
+    is_leads_choice = isinstance(task, Task) and task.creator and run.options.lead_agent
+    return usual if not named or (is_leads_choice and usual and usual.command and not named.command) else named
+
+
+def chosen_agents(run: Run) -> list[Definition]:
+    """Those that the user gave a seat in a swarm."""
+    options = run.options
+    names = (options.agent, options.lead_agent, options.review_agent) if run.record.kind == "run" else ()
+    return [run.definition(name) for name in names if name]
+
+
+async def outside_agents_of(run: Run) -> list[str]:
+    """Those that the run is known to use."""
+    named = {(task.agent or "").lower() for task in (await run.store.board.read()).tasks.values()} | {"reviewer"}
+    roles = [*chosen_agents(run), *(each for each in run.definitions.values() if each.name.lower() in named)]
+    return list(dict.fromkeys(each.name for each in roles if each.protocol))
+
+
+def about_installed_agents(run: Run) -> str:
+    """Advice for a user with no key."""
+    ready = (each for each in run.definitions.values() if each.is_ready_made_agent)
+    if not (found := [each.name for each in ready if each.installed_at(run.environment)]):
+        return ""
+    return (
+        f"Or use a coding agent that is installed here ({listing(found)}), which needs no key of ours:\n"
+        f'  orchestrate run "GOAL" --agent {found[0]}'
+    )
+
+
 def uses_model(run: Run, tasks: Iterable[Task]) -> bool:
-    """Not if the run is a plan whose work is all for programs and guests."""
-    has_leader = run.record.kind != "run" or run.record.prompt is not None
-    for_agents = (task for task in tasks if not (task.already_done or task.is_plain_sync))
-    return has_leader or not all(_is_for_outsider(run, task) for task in for_agents)
+    """Not if the lead, if there is one, and all who do the work are other agents, programs and guests."""
+    if run.record.kind != "run":
+        return True
+    usual = role_for(run, None)
+    if run.record.prompt is not None and not (run.options.lead_agent and usual and usual.command):
+        return True
+    return not all(_is_for_outsider(run, task) for task in tasks if not (task.already_done or task.is_plain_sync))
 
 
 async def has_outsiders_work(run: Run) -> bool:
@@ -39,7 +76,7 @@ def check_is_no_program(role: Definition | None) -> None:
     if role and role.command:
         raise UsageError(
             f"The agent type {role.name!r} is a program, which works only as a teammate. "
-            "Name it as the agent of a task, or spawn it with a name in a team."
+            "Give it to `run --agent`, name it as the agent of a task, or spawn it with a name in a team."
         )
 
 
@@ -53,6 +90,8 @@ def script_for(role: Definition, prompt_file: Path) -> str:
 
 def why_unusable(role: Definition, policy: Policy) -> str | None:
     command = role.command or ""
+    if role.protocol and _PLACEHOLDER in command:
+        return f"{role.source}: this agent gets its prompts over its protocol. Remove {_PLACEHOLDER}."
     if command and policy.ceiling and role.name not in policy.ceiling.definitions:
         return f"The agent type {role.name!r} is a program, and a worker runs only those that it defines itself."
     if command and role.is_repository and command not in policy.programs:
@@ -70,9 +109,14 @@ def why_unusable(role: Definition, policy: Policy) -> str | None:
 
 
 def check_programs(run: Run, tasks: Iterable[TaskSpec]) -> None:
-    for name in dict.fromkeys(task.agent for task in tasks):
-        if name and (problem := why_unusable(run.definition(name), run.policy)):
+    named = [run.definition(name) for name in dict.fromkeys(task.agent for task in tasks) if name]
+    for role in (*chosen_agents(run), *named):
+        if problem := why_unusable(role, run.policy):
             raise UsageError(problem)
+        if role.is_ready_made_agent and run.options.backend != "remote" and not role.installed_at(run.environment):
+            raise UsageError(
+                f"The agent {role.name} is not installed: {role.program} is not on PATH. {role.description}."
+            )
 
 
 def refusal_of(
@@ -104,7 +148,7 @@ def refusal_of(
 
 
 def _is_for_outsider(run: Run, task: Task) -> bool:
-    return task.assignee == ANY_GUEST or bool(task.agent and run.definition(task.agent).command)
+    return task.assignee == ANY_GUEST or bool((role := role_for(run, task)) and role.command)
 
 
 def _words_with_prompt(command: str) -> list[str]:

@@ -39,6 +39,7 @@ from orchestrate.runtime.lifecycle.driver import Verdict, Work, drive
 from orchestrate.runtime.lifecycle.job import job
 from orchestrate.runtime.lifecycle.opening import Fill, new_run, reopen_run
 from orchestrate.runtime.lifecycle.plan_approval import GoAhead, will_ask
+from orchestrate.runtime.lifecycle.seats import check_seats, fill_seats
 from orchestrate.runtime.lifecycle.swarm import only_sync, swarm
 from orchestrate.runtime.roles.forking import inherit_conversation
 from orchestrate.runtime.supervision.hosts.tmux import check_tmux
@@ -103,6 +104,7 @@ class Launcher:
         if tag is not None and not isinstance(plan, Path):
             raise UsageError("--tag picks a part of Task Master's tasks.json. Give that file as the plan.")
         library = await self._library(chosen)
+        seated = check_seats(chosen, library.definitions, has_goal=bool(goal))
         planned = _checked_plan(self.directory / plan if isinstance(plan, Path) else plan, tag, library)
         of_plan = {name: command for name in ("verify", "setup") if (command := getattr(planned, name)) is not None}
         configuration = await self._configurator(self.directory).configure({**of_plan, **chosen}, {})
@@ -110,7 +112,10 @@ class Launcher:
         if suggested:
             options = replace(configuration.options, verify=suggested.verify, setup=suggested.setup)
             configuration = dataclasses.replace(configuration, options=options)
-        await self._check_is_confined(configuration, "run", _run_code(planned.tasks, library.definitions))
+        options = await fill_seats(configuration.options, library.definitions, self.environment, has_goal=bool(goal))
+        configuration = dataclasses.replace(configuration, options=options)
+        runs_code = any(role.command for role in seated) or _run_code(planned.tasks, library.definitions)
+        await self._check_is_confined(configuration, "run", runs_code)
         check_can_work(configuration.options, configuration.policy, is_attended=self.ask is not None)
 
         async def fill(store: RunStore) -> None:

@@ -26,7 +26,7 @@ from orchestrate.runtime.lifecycle.syncing import follow, land_syncs, sync_if_mo
 from orchestrate.runtime.lifecycle.verdicts import out_of_turns, why_held, why_pending
 from orchestrate.runtime.roles.leader import lead
 from orchestrate.runtime.roles.quiet import wait_until_quiet
-from orchestrate.runtime.roles.reviewer import reviewers_model
+from orchestrate.runtime.roles.reviewer import is_reviewed_outside, reviewers_model
 from orchestrate.runtime.supervision.hosts import start_backend
 from orchestrate.runtime.supervision.reviewers import Reviewers, find_reviewers
 from orchestrate.runtime.supervision.staffing import keep_staffed
@@ -109,8 +109,8 @@ async def _prepare(run: Run, repository: RunRepository, user: GoAhead | None) ->
     # Those that an agent added have no say: a model that it made up is its own mistake.
     users_tasks = [task for task in tasks if task.creator is None and task.status == "pending"]
     models = _models(run, users_tasks)
+    check_programs(run, [] if run.options.dry_run else users_tasks)
     if not run.options.dry_run:
-        check_programs(run, users_tasks)
         for name in {task.agent for task in users_tasks if task.agent and run.options.backend != "remote"}:
             check_may_stay(run.definition(name))
     return models if uses_model(run, tasks) else []
@@ -120,7 +120,7 @@ def _models(run: Run, tasks: Sequence[TaskSpec]) -> list[str]:
     options = run.options
     of_tasks = (task.model or (run.definition(task.agent).named_model if task.agent else None) for task in tasks)
     named = [options.model, options.lead_model, options.fallback_model, *of_tasks]
-    named += [reviewers_model(run)] if options.review != "off" else []
+    named += [reviewers_model(run)] if options.review != "off" and not is_reviewed_outside(run) else []
     models = [run.catalogue.resolve(name) for name in dict.fromkeys(named) if name]
     for model in models:
         check_model(model, options, run.catalogue)

@@ -232,6 +232,7 @@ def agent_types(definitions: Mapping[str, Definition]) -> str:
     lines = [
         f"- {each.name}: {one_line(each.description, 400)}{_ONLY_FOR_TASKS if each.command else ''}"
         for each in definitions.values()
+        if not each.is_ready_made_agent
     ]
     return reminder("\n".join(["The Agent tool knows these values of subagent_type:", *lines]))
 

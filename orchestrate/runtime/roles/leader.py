@@ -52,9 +52,8 @@ async def lead(
     name, restarts = LEAD if run.record.kind == "run" else MAIN, Restarts()
     while True:
         kind: Kind = "lead" if name == LEAD else "coordinator" if run.options.coordinator else "main"
-        roster = await run.store.roster.update(
-            partial(_with_leader, Member(name=name, kind=kind, role=run.options.agent))
-        )
+        role = run.options.lead_agent if name == LEAD else run.options.agent
+        roster = await run.store.roster.update(partial(_with_leader, Member(name=name, kind=kind, role=role)))
         leader = (make or Leader)(execution, roster.members[name], await run.store.assignment(name).read())
         try:
             await leader.live()
@@ -153,7 +152,8 @@ class Leader(Actor):
     async def _reconfigure(self) -> None:
         """Go on with the run's present model, and the prompt and tools that go with its options."""
         self._equip()
-        await self.agent.reconfigure(self._model, self.system_prompt(self._prompt))
+        if not self.outside.role:
+            await self.agent.reconfigure(self._model, self.system_prompt(self._prompt))
 
     async def _begin_afresh(self) -> None:
         prompt = self.first_prompt

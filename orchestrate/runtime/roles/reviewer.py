@@ -46,9 +46,16 @@ class ReviewRequest:
 
 
 def reviewers_role(run: Run) -> Definition | None:
-    """The user's definition named `reviewer`. One that is a program cannot give a verdict."""
+    """The user's definition named `reviewer`, unless they chose another. A bare program cannot give a verdict."""
+    if run.options.review_agent:
+        return run.definition(run.options.review_agent)
     own = next((each for each in run.definitions.values() if each.name.lower() == "reviewer"), None)
-    return run.definition(own.name) if own and not own.command else None
+    return run.definition(own.name) if own and (own.protocol or not own.command) else None
+
+
+def is_reviewed_outside(run: Run) -> bool:
+    role = reviewers_role(run)
+    return bool(role and role.protocol)
 
 
 def reviewers_model(run: Run) -> str:
@@ -70,7 +77,7 @@ class Reviewer(Actor):
 
     def uses(self, feature: Feature) -> bool:
         """Instructions, memory and skills would come from the files under review, or from their authors."""
-        return feature in (self.workplace, self.hooks)
+        return feature in (self.workplace, self.hooks, self.outside)
 
     @property
     def has_given_up(self) -> bool:
@@ -91,7 +98,7 @@ class Reviewer(Actor):
             if mark != present and is_reminder:
                 await self.agent.tell(reviews.NO_VERDICT, mark)
             elif mark != present:
-                prompt = (self._role and self._role.prompt) or reviews.REVIEWER_PROMPT
+                prompt = (self._role and not self._role.protocol and self._role.prompt) or reviews.REVIEWER_PROMPT
                 await self.begin(reviewers_model(self.run), prompt, well_formed(await self._request.brief()), mark)
             self.agent.calls_left = 2 if is_reminder else min(self.max_turns, MAX_MODEL_CALLS)
             end = await self.turn()

@@ -24,7 +24,7 @@ from orchestrate.runs.roster import Member
 from orchestrate.runtime import prompts
 from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.execution.execution import Execution
-from orchestrate.runtime.execution.programs import uses_model
+from orchestrate.runtime.execution.programs import role_for, uses_model
 from orchestrate.runtime.landing.gates.gate import TaskFailedError
 from orchestrate.runtime.landing.own_check import try_own_check
 from orchestrate.runtime.landing.salvage import drop_branch_of, drop_copy_of_work, keep_unlanded_work
@@ -32,6 +32,7 @@ from orchestrate.runtime.landing.submission import verdict_on
 from orchestrate.runtime.prompts.team import about_team
 from orchestrate.runtime.roles.attempt import OutOfTurnsError, TaskAttempt, declaration_of
 from orchestrate.runtime.roles.runners.model import ModelRunner
+from orchestrate.runtime.roles.runners.outside import OutsideRunner
 from orchestrate.runtime.roles.runners.program import ProgramRunner
 from orchestrate.runtime.roles.runners.runner import Handover, Runner
 from orchestrate.store.files import StoreError
@@ -103,9 +104,11 @@ class Teammate(Actor):
             await self._pause(task)
             return
         except OrchestrateError as error:
+            await self.outside.stop()
             await self.background.stop(f"The task of its parent, {self.name}, has ended.")
             with trio.CancelScope(shield=True):  # Half of this would leave work on a branch that no task names.
                 await self._abandon(task, error)
+        await self.outside.stop()
         self.me.hold(None)
 
     async def _carry_out(self, task: Task, ended: Handover | None) -> None:
@@ -333,7 +336,8 @@ class Teammate(Actor):
         await self.store.board.until(lambda state: any(map(self.me.member.may_take, state.ready())))
 
     async def _answer_mail(self) -> None:
-        if uses_model(self.run, (await self.store.board.read()).tasks.values()):
+        has_agent = isinstance(self.runner_for(None), OutsideRunner)
+        if has_agent or uses_model(self.run, (await self.store.board.read()).tasks.values()):
             await self._work_without_task()
             return
         unread = [mail for mail in await self.store.mailbox.unread(self.name) if not mail.is_control]
@@ -395,8 +399,9 @@ class Teammate(Actor):
 
     def runner_for(self, task: Task | None) -> Runner:
         """A teammate with no role of its own takes the one that its task asks for."""
-        name = self.me.member.role or (task.agent if task else None)
-        role = self.run.definition(name) if name else None
+        role = self.run.definition(self.me.member.role) if self.me.member.role else role_for(self.run, task)
+        if role and role.protocol:
+            return OutsideRunner(self, role, task)
         return ProgramRunner(self, role, task) if role and role.command else ModelRunner(self, role, task)
 
     def _take_runner(self, task: Task | None) -> Runner:

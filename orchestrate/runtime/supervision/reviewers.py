@@ -10,7 +10,7 @@ from orchestrate.events import Reviewed, ReviewStarted
 from orchestrate.runs.roster import Member, Roster, amend, join, wake
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.roles.restarts import describe_crash, is_crash
-from orchestrate.runtime.roles.reviewer import TRIES, Reviewer, ReviewRequest, reviewers_model
+from orchestrate.runtime.roles.reviewer import TRIES, Reviewer, ReviewRequest, is_reviewed_outside, reviewers_model
 
 
 async def find_reviewers(execution: Execution, *, uses_model: bool) -> "Reviewers | None":
@@ -18,11 +18,11 @@ async def find_reviewers(execution: Execution, *, uses_model: bool) -> "Reviewer
     run = execution.run
     if run.options.review == "off":
         return None
-    if not uses_model:
+    if not (uses_model or is_reviewed_outside(run)):
         try:
             await execution.models.check_is_there(reviewers_model(run))
         except UsageError as error:
-            if run.options.review_model:
+            if run.options.review_model or run.options.review_agent:
                 raise
             await run.store.warn(f"This run has no reviewer, so only its checks judge the work. {error}")
             return None

@@ -14,6 +14,7 @@ from orchestrate.mailbox.mail import Mail, ShutdownRequest
 from orchestrate.runs.limits import Limits
 from orchestrate.runs.roster import Member, Roster
 from orchestrate.runtime.execution.execution import Execution
+from orchestrate.runtime.execution.programs import outside_agents_of
 from orchestrate.runtime.hooks.firing import hooks_of
 from orchestrate.runtime.roles.quiet import wait_for_work
 from orchestrate.runtime.roles.restarts import Restarts, describe_crash, is_crash
@@ -47,9 +48,14 @@ async def supervising(execution: Execution, host_for: Callable[[Execution], Host
     exits = ExitHandler(run.store, run, execution.repository, hooks_of(execution))
     facts = run.catalogue.facts(run.options.model)
     await Limits(run.store, run.options).start(has_prices=bool(facts and (facts.input or facts.output)))
-    programs = [each.name for each in run.definitions.values() if each.command]
+    programs = [each.name for each in run.definitions.values() if each.command and not each.protocol]
     if programs and run.options.hard_budget:
         await run.store.warn(f"--budget does not cover what agents that are programs spend: {listing(programs)}.")
+    if (names := await outside_agents_of(run)) and run.options.budget != "none":
+        await run.store.warn(
+            f"The limit on spending is not hard for {listing(names)}: a cost counts only once the agent reports it, "
+            "and one that it does not report is unknown."
+        )
     try:
         async with task_group() as lives:
             supervisor = _Supervisor(execution, exits, lives, host_for(execution))

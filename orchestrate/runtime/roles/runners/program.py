@@ -1,8 +1,6 @@
 """Another program as a teammate's runner. Each turn is one run of it, which gets all that it has been told so far."""
 
-import re
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,39 +11,35 @@ from orchestrate.agents.transcript import Printed, Record
 from orchestrate.agents.turn import Ending, TurnEnd
 from orchestrate.analysis.live_output import last_lines_of
 from orchestrate.checks.commands import MAX_FEEDBACK_BYTES
-from orchestrate.checks.sandboxing import confine_program, new_sandbox
 from orchestrate.concurrency import in_background
-from orchestrate.config.policy import lacks_sandbox
 from orchestrate.events import AgentSaid, ToolFinished, ToolStarted
 from orchestrate.extensions.definitions import Definition
-from orchestrate.forges.tokens import TOKEN_VARIABLES
 from orchestrate.models.messages import Message, text_of
-from orchestrate.policy.access import Attempt, HasEffects, StartsAgent
-from orchestrate.policy.sandbox import SandboxAccess
 from orchestrate.processes.shell import excerpt
-from orchestrate.runtime.execution.programs import refusal_of, script_for, why_unusable
+from orchestrate.runtime.actor.program import COULD_NOT_START, Program
+from orchestrate.runtime.execution.programs import script_for
 from orchestrate.runtime.landing.gates.gate import TaskFailedError
 from orchestrate.runtime.roles.runners.runner import ExternalRunner, Handover
-from orchestrate.store.location import DATABASE_VARIABLES, NOTIFY_VARIABLE
 from orchestrate.store.log import Log
 from orchestrate.text import printable, well_formed, without_colours
-from orchestrate.tools.confinement import Confinement, run_command
 
 _LOOK_SECONDS = 1.0
 _TRANSCRIBED_BYTES = 256_000
 _LAST_LINES = 20
-_COULD_NOT_START = (126, 127)
 
 
 @dataclass
 class ProgramRunner(ExternalRunner):
     role: Definition
-    _is_permitted: bool = False
 
     closing = (
         "Do the task in your working directory, which is a git worktree of its own. What it holds when you exit is "
         "checked and merged. End with a short account of what you did."
     )
+
+    def __post_init__(self) -> None:
+        actor = self.actor
+        self._program = Program(actor.run, actor.repository, actor.me, actor.agent.toolbox, self.role)
 
     @property
     def label(self) -> str:
@@ -58,30 +52,12 @@ class ProgramRunner(ExternalRunner):
                 return Handover(TurnEnd(Ending.MAX_TURNS))
             await self.actor.me.resume()
             await agent.read_mail()
-            await self._check_permission()
+            if problem := await self._program.refusal():
+                raise TaskFailedError(problem)
             agent.calls_left -= 1
             await self._run()
             await self.actor.close_turn(cut_short=False)
         return Handover(fault=agent.conversation.stop_detail or None)
-
-    async def _check_permission(self) -> None:
-        if self._is_permitted:
-            return
-        actor, name = self.actor, self.role.name
-        if problem := why_unusable(self.role, actor.run.policy):
-            raise TaskFailedError(problem)
-        is_users_choice = self.task is not None and not (self.task.creator or actor.me.member.role)
-        decision = refusal_of(
-            self.role,
-            actor.permissions.gate.permissions,
-            is_users_choice=is_users_choice,
-            lacks_sandbox=lacks_sandbox(actor.run.options, actor.run.policy),
-        )
-        call_id = f"{actor.name}/{actor.agent.conversation.mark}"
-        attempt = Attempt("Agent", [StartsAgent(name), HasEffects()], {"subagent_type": name}, call_id)
-        if refusal := await actor.permissions.gate.check(attempt, decision):
-            raise TaskFailedError(f"The program {name} may not run: {refusal.reason}")
-        self._is_permitted = True
 
     async def _run(self) -> None:
         actor, run, name = self.actor, self.actor.run, self.role.name
@@ -95,15 +71,8 @@ class ProgramRunner(ExternalRunner):
         await run.store.emit(ToolStarted(actor.name, name, self.role.command or "", call))
         copier = _OutputCopier(actor.agent.transcript, output)
         try:
-            async with in_background(copier.follow), self._confined() as confinement:
-                finished = await run_command(
-                    confinement,
-                    script,
-                    cwd=Path(actor.me.site.directory),
-                    environment=self._environment(),
-                    output=output,
-                    seconds=seconds,
-                )
+            async with in_background(copier.follow):
+                finished = await self._program.run(script, output=output, seconds=seconds)
         finally:
             with trio.CancelScope(shield=True):
                 await copier.catch_up(is_last=True)
@@ -114,42 +83,17 @@ class ProgramRunner(ExternalRunner):
         await run.store.emit(
             ToolFinished(actor.name, call, name, is_error=bool(fault), excerpt=fault.partition("\n")[0])
         )
-        if code in _COULD_NOT_START:  # Another attempt would fare no better.
+        if code in COULD_NOT_START:  # Another attempt would fare no better.
             raise TaskFailedError(f"{fault}\nCheck the command in {self.role.source}")
         words = _plain("\n".join(last_lines_of(output, _LAST_LINES)))
         await self.record_answer(words, fault)
         if words:
             await run.store.emit(AgentSaid(actor.name, words))
 
-    @asynccontextmanager
-    async def _confined(self) -> AsyncIterator[Confinement | None]:
-        actor, run = self.actor, self.actor.run
-        if not run.policy.is_sandboxed:
-            yield None
-            return
-        worktree = actor.repository.worktree(actor.me.site.worktree or actor.name)
-        sandbox = new_sandbox(run, SandboxAccess.HOME)
-        async with sandbox.running():
-            yield confine_program(run, sandbox, lambda: actor.permissions.gate.permissions, worktree)
-
     def _prompt(self) -> str:
         messages = (msgspec.json.decode(each, type=Message) for each in self.actor.agent.conversation.messages())
         told = [text_of((block,)) for message in messages if message.role == "user" for block in message.content]
         return well_formed("\n\n".join(filter(None, [self.role.prompt, *told]))).replace("\0", "") + "\n"
-
-    def _environment(self) -> dict[str, str]:
-        """Of the keys that our own commands never see, it gets those that its command names."""
-        actor, run = self.actor, self.actor.run
-        withheld = run.environment.keys() - run.environment_without_keys.keys() - DATABASE_VARIABLES - {NOTIFY_VARIABLE}
-        named = (withheld | (run.environment.keys() & TOKEN_VARIABLES)).intersection(
-            re.findall(r"\w+", self.role.command or "")
-        )
-        return {
-            **actor.agent.toolbox.workspace.environment,
-            **{name: run.environment[name] for name in named},
-            "CLAUDE_PROJECT_DIR": run.policy.project,
-            "ORCHESTRATE_TASK_ID": self.task.id if self.task else "",
-        }
 
 
 @dataclass

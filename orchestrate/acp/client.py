@@ -1,0 +1,106 @@
+"""Driving another coding agent: what we need of it, and how that is done over ACP."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import trio
+
+from orchestrate import __version__
+from orchestrate.acp import schema
+from orchestrate.acp.rpc import INTERNAL_ERROR, Connection, Method, RpcError
+
+
+class Listener(Protocol):
+    async def update(self, update: schema.Update) -> None: ...
+
+    async def refusal(self, call: schema.ToolCall) -> str | None:
+        """Why the agent may not make this call, if it may not."""
+
+
+@dataclass
+class Client(ABC):
+    """For one process of the agent, and one conversation in it. Failures are `RpcError` and `ConnectionLostError`."""
+
+    listener: Listener
+    directory: Path
+    server: schema.McpServer
+    session: str | None
+    """The agent's id for the conversation. If it is None, `open` starts a new one and sets it."""
+    limit_resets_at: float | None = None
+    """If the agent has met a usage limit, and has said when that ends."""
+
+    def arguments(self, private_folder: Path) -> list[str]:
+        """To add to the agent's command."""
+        return []
+
+    @abstractmethod
+    async def serve(
+        self, incoming: trio.abc.ReceiveStream, outgoing: trio.abc.SendStream, task_status: trio.TaskStatus[None]
+    ) -> None:
+        """Until the agent's output ends. The methods below need this to be running."""
+
+    @abstractmethod
+    async def open(self) -> None: ...
+
+    @abstractmethod
+    async def prompt(self, text: str) -> schema.PromptResponse: ...
+
+    @abstractmethod
+    def cancel(self) -> None: ...
+
+
+class AcpClient(Client):
+    """It offers no file system and no terminal, so the agent acts only from inside its own sandbox."""
+
+    async def serve(
+        self, incoming: trio.abc.ReceiveStream, outgoing: trio.abc.SendStream, task_status: trio.TaskStatus[None]
+    ) -> None:
+        handlers = {schema.UPDATE: self._update, schema.REQUEST_PERMISSION: self._permit}
+        self._connection = Connection(incoming, outgoing, handlers)  # type: ignore[arg-type]
+        task_status.started()
+        await self._connection.serve()
+
+    async def open(self) -> None:
+        request, directory = self._connection.request, str(self.directory)
+        abilities = {"fs": {"readTextFile": False, "writeTextFile": False}, "terminal": False}
+        we = schema.Implementation("orchestrate", __version__)
+        agent = await request(schema.INITIALIZE, schema.InitializeRequest(schema.VERSION, abilities, we))
+        if agent.protocol_version != schema.VERSION:
+            raise RpcError(INTERNAL_ERROR, f"It speaks version {agent.protocol_version} of ACP, and we speak only 1.")
+        if self.session and (method := _way_to_resume(agent.agent_capabilities)):
+            modes = (await request(method, schema.LoadSessionRequest(self.session, directory, [self.server]))).modes
+        else:
+            new = await request(schema.NEW_SESSION, schema.NewSessionRequest(directory, [self.server]))
+            self.session, modes = new.session_id, new.modes
+        # Some start in a mode in which they decide for themselves what is safe.
+        if modes and modes.current_mode_id != "default" and any(m.id == "default" for m in modes.available_modes):
+            await request(schema.SET_MODE, schema.SetModeRequest(self.session, "default"))
+
+    async def prompt(self, text: str) -> schema.PromptResponse:
+        assert self.session
+        return await self._connection.request(
+            schema.PROMPT, schema.PromptRequest(self.session, [schema.Content("text", text)])
+        )
+
+    def cancel(self) -> None:
+        if self.session:
+            self._connection.notify(schema.CANCEL, schema.CancelNotification(self.session))
+
+    async def _update(self, notification: schema.SessionUpdate) -> None:
+        await self.listener.update(notification.update)
+
+    async def _permit(self, request: schema.PermissionRequest) -> schema.PermissionResponse:
+        """Never "always": the agent would store that, and it would outlast the run."""
+        wanted = "reject_once" if await self.listener.refusal(request.tool_call) else "allow_once"
+        chosen = next((option.option_id for option in request.options if option.kind == wanted), None)
+        return schema.PermissionResponse(schema.PermissionOutcome("selected" if chosen else "cancelled", chosen))
+
+
+def _way_to_resume(
+    able: schema.AgentCapabilities,
+) -> Method[schema.LoadSessionRequest, schema.LoadSessionResponse] | None:
+    if able.session_capabilities.get("resume") is not None:
+        return schema.RESUME_SESSION
+    return schema.LOAD_SESSION if able.load_session else None

@@ -1,0 +1,82 @@
+"""Starting the command of an agent definition for an actor: whether it may, with which variables, and how confined."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrate.checks.sandboxing import confine_program, new_sandbox
+from orchestrate.config.policy import lacks_sandbox
+from orchestrate.extensions.definitions import Definition
+from orchestrate.forges.tokens import TOKEN_VARIABLES
+from orchestrate.policy.access import Attempt, HasEffects, StartsAgent
+from orchestrate.policy.sandbox import SandboxAccess
+from orchestrate.processes.shell import Finished
+from orchestrate.runs.repository.local import RunRepository
+from orchestrate.runs.run import Run
+from orchestrate.runtime.actor.membership import Membership
+from orchestrate.runtime.execution.programs import chosen_agents, refusal_of, why_unusable
+from orchestrate.store.location import DATABASE_VARIABLES
+from orchestrate.tools.confinement import run_command
+from orchestrate.tools.toolbox import Toolbox
+
+COULD_NOT_START = (126, 127)
+
+
+@dataclass
+class Program:
+    _run: Run
+    _repository: RunRepository
+    _me: Membership
+    _toolbox: Toolbox
+    role: Definition
+    _is_permitted: bool = False
+
+    async def refusal(self) -> str | None:
+        """Why it may not start. This may ask the user, but only once."""
+        run, me, gate, name = self._run, self._me, self._toolbox.gate, self.role.name
+        if self._is_permitted:
+            return None
+        if problem := why_unusable(self.role, run.policy):
+            return problem
+        is_in_users_task = me.task is not None and not (me.task.creator or me.member.role)
+        decision = refusal_of(
+            self.role,
+            gate.permissions,
+            is_users_choice=is_in_users_task or me.member.kind == "reviewer" or self.role in chosen_agents(run),
+            lacks_sandbox=lacks_sandbox(run.options, run.policy),
+        )
+        call_id = f"{me.name}/start/{me.piece_of_work}"
+        attempt = Attempt("Agent", [StartsAgent(name), HasEffects()], {"subagent_type": name}, call_id)
+        if refusal := await gate.check(attempt, decision):
+            return f"The program {name} may not run: {refusal.reason}"
+        self._is_permitted = True
+        return None
+
+    async def run(self, script: str, *, output: Path, seconds: float) -> Finished:
+        run, me = self._run, self._me
+        worktree = self._repository.worktree(me.site.worktree or me.name)
+        sandbox, may_write = new_sandbox(run, SandboxAccess.HOME), me.member.kind == "teammate"
+        async with sandbox.running():
+            confinement = confine_program(run, sandbox, lambda: self._toolbox.gate.permissions, worktree, may_write)
+            return await run_command(
+                confinement if run.policy.is_sandboxed else None,
+                script,
+                cwd=Path(me.site.directory),
+                environment=self._environment(),
+                output=output,
+                seconds=seconds,
+            )
+
+    def _environment(self) -> dict[str, str]:
+        """Of the keys that our own commands never see, it gets those that its command names."""
+        run = self._run
+        withheld = run.environment.keys() - run.environment_without_keys.keys() - DATABASE_VARIABLES
+        named = (withheld | (run.environment.keys() & TOKEN_VARIABLES)).intersection(
+            re.findall(r"\w+", self.role.command or "")
+        )
+        return {
+            **self._toolbox.workspace.environment,
+            **{name: run.environment[name] for name in named},
+            "CLAUDE_PROJECT_DIR": run.policy.project,
+            "ORCHESTRATE_TASK_ID": self._me.task_id() or "",
+        }

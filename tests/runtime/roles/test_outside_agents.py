@@ -1,0 +1,202 @@
+"""Other vendors' agents in every seat, played by a scripted ACP agent."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support import acp_agent
+from tests.support.repos import git, write_files
+from tests.support.sandbox import needs_sandbox
+from tests.support.user import eventually, is_running
+
+COMMAND = f"{sys.executable} -I -S {acp_agent.__file__}"
+TASK, LEAD, REVIEW = "Your task (id ", "You lead a team", "You review work"
+APPROVES = [["tool", "Verdict", {"approve": True}]]
+NO_REVIEW = ("--agent", "other", "--review", "off")
+
+
+def definition(command=COMMAND, name="other"):
+    return f"---\nname: {name}\ndescription: Another agent\nacp: {command}\nlogin: other login\n---\nBe brief.\n"
+
+
+def play(script, command=COMMAND):
+    write_files(Path.home(), {".claude/agents/other.md": definition(command), "agent.json": json.dumps(script)})
+
+
+def seen(key):
+    log = Path.home() / "agent.log"
+    entries = map(json.loads, log.read_text().splitlines() if log.exists() else [])
+    return [entry for entry in entries if key in entry]
+
+
+@needs_sandbox()
+def test_a_goal_runs_to_a_verdict_with_no_key(user, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    (Path.home() / ".claude/settings.json").unlink()
+    meddles = [["write", "meddled.txt"], ["run", "touch meddled.txt", False]]
+    play(
+        {
+            REVIEW: [*meddles, *APPROVES],
+            LEAD: [*meddles, ["tool", "TaskCreate", {"id": "a", "subject": "Do a"}], ["say", "Planned."]],
+            TASK: [
+                *(["plan", "Write the file"], ["write", "a.txt", "wrong\n"], ["run", "curl example.invalid"]),
+                *(["run", f"touch {user.repo}/escaped", False], ["tool", "TeamNote", {"text": "Mind the gap"}]),
+                *(["cost", 0.25], ["say", "Written."]),
+            ],
+            "wrong": [["write", "a.txt", "right\n"], ["cost", 0.75], ["say", "Repaired."]],
+        }
+    )
+
+    flags = ("--agent", "other", "--verify", "! grep -s wrong a.txt", "--deny", "Bash(curl *)", "--json")
+    ran = user("run", "Make a.txt", *flags, code=0)
+
+    assert user.show(ran.json["branch"], "a.txt").strip() == "right"
+    assert user.server.requests == []
+    first, repair = (
+        each
+        for each in seen("prompt")
+        if TASK in each["prompt"]
+        or ("grep -s wrong" in each["prompt"] and not (REVIEW in each["prompt"] or LEAD in each["prompt"]))
+    )
+    assert first["session"] == repair["session"]
+    assert "Be brief." in first["prompt"]
+    assert "Be brief." not in repair["prompt"]
+    refused = {json.dumps(each["asked"]) for each in seen("asked") if each["answer"] == "reject_once"}
+    assert refused == {'{"path": "meddled.txt"}', '{"command": "curl example.invalid"}'}
+    assert not (user.repo / "escaped").exists()
+    assert {tuple(each["offered"]) for each in seen("offered") if "Verdict" in each["offered"]} == {("Verdict",)}
+    for name in ("lead", "review-1"):
+        assert "Read-only file system" in user("logs", name).out
+    logs = user("logs", ran.tasks["a"]["owner"]).out
+    assert all(words in logs for words in ("[>] Write the file", "Mind the gap", "Permission denied", "Repaired."))
+    assert "replayed" not in logs
+    assert (ran.tasks["a"]["cost_usd"], ran.json["total_cost_usd"]) == (0.75, None)
+    assert "not hard for other" in ran.err + ran.out
+    assert ran.json["verdict"]["met"] is True
+    user("report", "--output", Path.home() / "report.html", code=0)
+
+
+def test_with_a_key_our_model_reviews_and_the_agent_never_sees_the_key(user):
+    play({"denied": [["write", "a.txt"]], TASK: [["write", ".git/config"]]})
+
+    ran = user.run(["a"], "--agent", "other")
+
+    assert "a.txt" in user.landed(ran)
+    assert [request.wants_verdict for request in user.server.requests] == [True]
+    assert [each["key"] for each in seen("prompt")] == [None, None]
+
+
+@pytest.mark.slow
+def test_it_reviews_our_models_work(user):
+    refuses = [["tool", "Verdict", {"approve": False, "findings": ["It is empty"]}]]
+    play({REVIEW: refuses})
+
+    ran = user.run(["a"], "--review-agent", "other", "--attempts", "1", code=1)
+
+    assert "It is empty" in ran.tasks["a"]["error"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("can_load", [True, False])
+def test_a_kill_ends_its_processes_and_the_work_goes_on(user, can_load):
+    goes_on = [["tool", "TaskList", {}], ["write", "b.txt"]]
+    script = {"was lost": goes_on, "interrupted": goes_on, TASK: [["write", "a.txt"], ["hang"]]}
+    play(script, COMMAND if can_load else f"{COMMAND} --forgetful")
+    process = user.spawn("run", "--plan", user.plan(["a"]), *NO_REVIEW)
+    pids = eventually(lambda: seen("hangs"))[0]["hangs"]
+    eventually(lambda: "2 bytes" in user("logs").out)
+
+    os.kill(process.pid, signal.SIGKILL)
+    eventually(lambda: not any(map(is_running, pids)))
+    ran = user("resume", "--json", code=0)
+
+    assert {"a.txt", "b.txt"} <= set(user.landed(ran))
+    before, after = seen("prompt")
+    assert (before["session"] == after["session"]) == can_load
+    assert (TASK in after["prompt"] and "[You called Edit" in after["prompt"]) != can_load
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "words"),
+    [
+        (["fail", -32000, "Authentication required"], "Log in with: other login"),
+        (["fail", -32603, "You have hit your usage limit"], "hit your usage limit"),
+    ],
+)
+def test_a_lapsed_login_or_a_usage_limit_stops_the_run_and_costs_no_attempt(user, step, words):
+    play({TASK: [step]})
+    stopped = user.run(["a"], *NO_REVIEW, "--attempts", "1", code=None)
+    assert words in stopped.out
+    assert stopped.json["state"] == "stopped"
+
+    play({TASK: [["write", "a.txt"]]})
+    assert "a.txt" in user.landed(user("resume", "--json", code=0))
+
+
+@pytest.mark.slow
+def test_the_cost_that_it_reports_stops_the_run_at_the_budget(user):
+    play({TASK: [["cost", 2], ["write", "a.txt"]]})
+
+    stopped = user.run(["a"], *NO_REVIEW, "--budget", "1", code=None)
+
+    assert "$2.00 is spent" in stopped.out
+    assert seen("asked") == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("step", "words"), [(["exit", 9], "exited with 9. Out of memory"), (["hang"], "--work-timeout")]
+)
+def test_an_agent_that_keeps_dying_or_hangs_fails_its_task(user, step, words):
+    play({TASK: [step]})
+
+    seconds = "1" if step == ["hang"] else "60"
+    ran = user.run(["a"], *NO_REVIEW, "--attempts", "1", "--work-timeout", seconds, code=1)
+
+    assert words in ran.tasks["a"]["error"]
+
+
+@pytest.mark.slow
+def test_mail_reaches_it_in_the_middle_of_a_prompt(user):
+    play(
+        {
+            LEAD: [["tool", "TaskCreate", {"id": "a", "subject": "Do a"}]],
+            TASK: [
+                ["tool", "SendMessage", {"to": "lead", "message": "Which colour?", "wait": True}],
+                ["write", "a.txt"],
+            ],
+            "Which colour?": [["say", "Blue, please."]],
+        }
+    )
+
+    user("run", "Paint it", *NO_REVIEW, "--lead-agent", "other", code=0)
+
+    assert "Blue, please." in next(each["result"] for each in seen("tool") if each["tool"] == "SendMessage")
+
+
+def test_a_repositorys_agent_needs_trust(user):
+    write_files(user.repo, {".claude/agents/codex.md": definition(name="codex")})
+    git(user.repo, "add", ".")
+    git(user.repo, "commit", "-m", "Add an agent")
+
+    assert "not trusted" in user("run", "Go", "--lead-agent", "codex", code=2).err
+
+
+def test_installed_agents_are_named_to_a_user_with_no_key(user, monkeypatch, tmp_path):
+    programs = tmp_path / "bin"
+    write_files(programs, {"opencode": "#!/bin/sh\n"})
+    (programs / "opencode").chmod(0o755)
+    (programs / "git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(programs))
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+
+    assert 'orchestrate run "GOAL" --agent opencode' in user("run", "Go").err
+    assert "codex-acp is not on PATH" in user("run", "Go", "--agent", "codex", code=2).err
+    assert [each["name"] for each in user("agents", "--json").json if each["installed"]] == ["opencode"]
+    assert "run --agent opencode" in user("doctor").out
