@@ -16,10 +16,10 @@ test: .venv/.dev .venv/.peers .venv/.managers
 	@$(MAKE) --no-print-directory -j2 lint pytest
 
 # What `make test` leaves out, but for `make failover`, which wants the machine to itself.
-test-slow: .venv/.dev .venv/.peers .venv/.managers .venv/.github
+test-slow: .venv/.dev .venv/.peers .venv/.managers .venv/.github .venv/.agents
 	PYTEST_FULL=1 $(BIN)/pytest -q -n auto --dist worksteal -m slow --ignore tests/cluster/test_failover.py
 
-test-full:
+test-full: .venv/.agents
 	@PYTEST_FULL=1 $(MAKE) --no-print-directory test
 
 # Without bytecode, each worker would compile every module and test again.
@@ -83,6 +83,11 @@ venv:
 .venv/.managers: $(VENV)
 	$(BIN)/pip install -q --upgrade --target .venv/managers uv==0.14.0
 	-npm install --silent --no-audit --no-fund --prefix .venv/managers pnpm@10.34.10
+	@touch $@
+
+# Other vendors' coding agents, for the slow tests. They take about 1.3 GB.
+.venv/.agents: $(VENV)
+	-npm install --silent --no-audit --no-fund --prefix .venv/agents @anthropic-ai/claude-code@2.1.358 opencode-ai@1.19.5 @agentclientprotocol/codex-acp@2.13.0
 	@touch $@
 
 # GitHub's descriptions of its APIs, which judge our stand-in for it. Of 400 MB of OpenAPI files, one is kept.

@@ -54,6 +54,10 @@ class Client(ABC):
 class AcpClient(Client):
     """It offers no file system and no terminal, so the agent acts only from inside its own sandbox."""
 
+    _is_codex = False
+    _codex_error: str | None = None
+    """Codex's adapter reports a failed model call as a last message with no id, and ends the turn as usual."""
+
     async def serve(
         self, incoming: trio.abc.ReceiveStream, outgoing: trio.abc.SendStream, task_status: trio.TaskStatus[None]
     ) -> None:
@@ -69,6 +73,7 @@ class AcpClient(Client):
         agent = await request(schema.INITIALIZE, schema.InitializeRequest(schema.VERSION, abilities, we))
         if agent.protocol_version != schema.VERSION:
             raise RpcError(INTERNAL_ERROR, f"It speaks version {agent.protocol_version} of ACP, and we speak only 1.")
+        self._is_codex = bool(agent.agent_info and agent.agent_info.name.endswith("/codex-acp"))
         if self.session and (method := _way_to_resume(agent.agent_capabilities)):
             modes = (await request(method, schema.LoadSessionRequest(self.session, directory, [self.server]))).modes
         else:
@@ -80,16 +85,24 @@ class AcpClient(Client):
 
     async def prompt(self, text: str) -> schema.PromptResponse:
         assert self.session
-        return await self._connection.request(
-            schema.PROMPT, schema.PromptRequest(self.session, [schema.Content("text", text)])
-        )
+        self._codex_error, request = None, schema.PromptRequest(self.session, [schema.Content("text", text)])
+        response = await self._connection.request(schema.PROMPT, request)
+        if self._codex_error and response.stop_reason == "end_turn":
+            raise RpcError(INTERNAL_ERROR, self._codex_error)
+        return response
 
     def cancel(self) -> None:
         if self.session:
             self._connection.notify(schema.CANCEL, schema.CancelNotification(self.session))
 
     async def _update(self, notification: schema.SessionUpdate) -> None:
-        await self.listener.update(notification.update)
+        update = notification.update
+        if self._is_codex and isinstance(update, schema.AgentMessageChunk):
+            is_error = not (update.message_id or (update.content.text or "").startswith("Warning:"))
+            self._codex_error = update.content.text if is_error else None
+        elif isinstance(update, schema.ToolCall):
+            self._codex_error = None
+        await self.listener.update(update)
 
     async def _permit(self, request: schema.PermissionRequest) -> schema.PermissionResponse:
         """Never "always": the agent would store that, and it would outlast the run."""

@@ -92,6 +92,7 @@ class UserMessageChunk(_Update, frozen=True, tag="user_message_chunk"):
 
 class AgentMessageChunk(_Update, frozen=True, tag="agent_message_chunk"):
     content: Content
+    message_id: str | None = None
 
 
 class AgentThoughtChunk(_Update, frozen=True, tag="agent_thought_chunk"):

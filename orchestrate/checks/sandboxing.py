@@ -64,7 +64,13 @@ def confine(
 
 
 def confine_program(
-    run: Run, sandbox: Sandbox, permissions: Callable[[], Permissions], worktree: Worktree, may_write: bool
+    run: Run,
+    sandbox: Sandbox,
+    permissions: Callable[[], Permissions],
+    worktree: Worktree,
+    *,
+    may_write: bool,
+    nests: bool,
 ) -> Confinement:
     """`excludedCommands` is about agents' commands, so a program never leaves."""
     finder = _LayoutFinder(run, permissions, worktree, run.store.package_cache)
@@ -73,7 +79,9 @@ def confine_program(
         usual = await finder.layout()
         needed = (*usual.needed, worktree.repository.checkout.common_dir)
         scripts = tuple(filter(Path.exists, map(Path, run.policy.hook_scripts)))
-        return dataclasses.replace(usual, needed=needed, read_only=scripts if may_write else (*scripts, usual.root))
+        return dataclasses.replace(
+            usual, needed=needed, nests=nests, read_only=scripts if may_write else (*scripts, usual.root)
+        )
 
     return Confinement(sandbox, layout, lambda _: True)
 

@@ -18,8 +18,8 @@ from orchestrate.checks.suggestions import suggest_setup
 from orchestrate.concurrency import in_background
 from orchestrate.config.configuration import Configuration, Configurator
 from orchestrate.config.home import orchestrate_home, prepare_home
-from orchestrate.config.model_variables import service_environment
 from orchestrate.config.library import definitions_of
+from orchestrate.config.model_variables import service_environment
 from orchestrate.config.options import MODEL_OPTIONS
 from orchestrate.config.remote_options import settle_spreading
 from orchestrate.config.settings_file import catalogue_for, load_catalogue

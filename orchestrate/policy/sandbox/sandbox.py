@@ -1,5 +1,6 @@
 """One agent's sandbox. Each command gets a fresh view of the files, and all share one network."""
 
+import os
 import socket
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -231,7 +232,10 @@ class Sandbox:
             return SandboxedCommand(self._seatbelt(view, layout, granted), cwd, given, explainer)
         late = {name: given.pop(name) for name in list(given) if name.startswith(_LOADER_VARIABLES)}
         joining = self._network.joining if self._network else ()
-        return SandboxedCommand(self._bubblewrap.prefix(view, cwd, joining, late, cleanup), Path("/"), given, explainer)
+        prefix = self._bubblewrap.prefix(view, cwd, joining, late, cleanup)
+        if layout.nests and os.geteuid() == 0:  # Linux lets no root without capabilities make a user namespace.
+            prefix = [*prefix[:-1], "--uid", "65534", prefix[-1]]
+        return SandboxedCommand(prefix, Path("/"), given, explainer)
 
     def _seatbelt(self, view: View, layout: Layout, granted: Sequence[Block]) -> list[str]:
         ports = [*self._host_ports(), *(int(each.target) for each in granted if each.kind == "port")]

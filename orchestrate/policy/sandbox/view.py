@@ -55,6 +55,8 @@ class Layout:
     """Stands in for the `.git` file of `root`."""
     decoded: Path | None = None
     """Holds the text of files of `root`, under the same names. What is denied there is denied here."""
+    nests: bool = False
+    """The command may start a sandbox of its own."""
     variables: Mapping[str, str] = field(default_factory=dict)
     """What the user's shell adds to the user's own. They are filtered already, and may name further toolchains."""
 

@@ -57,7 +57,14 @@ class Program:
         worktree = self._repository.worktree(me.site.worktree or me.name)
         sandbox, may_write = new_sandbox(run, SandboxAccess.HOME), me.member.kind == "teammate"
         async with sandbox.running():
-            confinement = confine_program(run, sandbox, lambda: self._toolbox.gate.permissions, worktree, may_write)
+            confinement = confine_program(
+                run,
+                sandbox,
+                lambda: self._toolbox.gate.permissions,
+                worktree,
+                may_write=may_write,
+                nests=bool(self.role.protocol),
+            )
             return await run_command(
                 confinement if run.policy.is_sandboxed else None,
                 script,

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from orchestrate.config.home import orchestrate_home
+from orchestrate.config.model_variables import service_environment
 from orchestrate.config.options import Chosen, Options
 from orchestrate.config.settings_file import catalogue_for
 from orchestrate.config.validation import find_definition
@@ -40,9 +41,10 @@ async def fill_seats(
     if not (options.agent and find_definition(definitions, options.agent).protocol):
         return options
     catalogue = catalogue_for(orchestrate_home(environment), options, environment)
+    variables = service_environment(environment, options.base_url)
 
     async def lacks_key(model: str | None) -> bool:
-        async with Switchboard(catalogue, environment, options.base_url, options.idle_timeout) as switchboard:
+        async with Switchboard(catalogue, variables, options.base_url, options.idle_timeout) as switchboard:
             try:
                 await switchboard.open(catalogue.provider_of(model or options.model))
             except NoServiceError:

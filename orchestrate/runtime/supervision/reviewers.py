@@ -46,7 +46,8 @@ class Reviewers:
             await self._store.emit(ReviewStarted(task, name))
 
             async def record(approved: bool | None, findings: tuple[str, ...]) -> None:
-                spent = await self._spent_by(name)
+                # An outside agent says what it has spent only after its verdict.
+                spent = None if is_reviewed_outside(self.execution.run) else await self._spent_by(name)
                 cost = None if spent is None or spent_before is None else round(spent - spent_before, 10)
                 await self._store.emit(Reviewed(task, name, approved, findings, cost))
                 await request.record(approved, findings)

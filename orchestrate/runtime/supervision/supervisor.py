@@ -51,10 +51,10 @@ async def supervising(execution: Execution, host_for: Callable[[Execution], Host
     programs = [each.name for each in run.definitions.values() if each.command and not each.protocol]
     if programs and run.options.hard_budget:
         await run.store.warn(f"--budget does not cover what agents that are programs spend: {listing(programs)}.")
-    if (names := await outside_agents_of(run)) and run.options.budget != "none":
+    if names := await outside_agents_of(run):
         await run.store.warn(
-            f"The limit on spending is not hard for {listing(names)}: a cost counts only once the agent reports it, "
-            "and one that it does not report is unknown."
+            f"Other agents ({listing(names)}) keep your home and your network, and run some commands without asking. "
+            "The limit on spending is not hard for them: a cost counts once they report it, and is unknown until then."
         )
     try:
         async with task_group() as lives:

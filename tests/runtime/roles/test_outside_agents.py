@@ -56,7 +56,7 @@ def test_a_goal_runs_to_a_verdict_with_no_key(user, monkeypatch):
     ran = user("run", "Make a.txt", *flags, code=0)
 
     assert user.show(ran.json["branch"], "a.txt").strip() == "right"
-    assert user.server.requests == []
+    assert user.server.requests == user.server.reviews == []
     first, repair = (
         each
         for each in seen("prompt")
@@ -71,12 +71,12 @@ def test_a_goal_runs_to_a_verdict_with_no_key(user, monkeypatch):
     assert not (user.repo / "escaped").exists()
     assert {tuple(each["offered"]) for each in seen("offered") if "Verdict" in each["offered"]} == {("Verdict",)}
     for name in ("lead", "review-1"):
-        assert "Read-only file system" in user("logs", name).out
-    logs = user("logs", ran.tasks["a"]["owner"]).out
+        assert "Read-only file system" in user("logs", "--agent", name).out
+    logs = user("logs", "--agent", ran.tasks["a"]["owner"]).out
     assert all(words in logs for words in ("[>] Write the file", "Mind the gap", "Permission denied", "Repaired."))
     assert "replayed" not in logs
     assert (ran.tasks["a"]["cost_usd"], ran.json["total_cost_usd"]) == (0.75, None)
-    assert "not hard for other" in ran.err + ran.out
+    assert "not hard for them" in ran.err + ran.out
     assert ran.json["verdict"]["met"] is True
     user("report", "--output", Path.home() / "report.html", code=0)
 
@@ -87,7 +87,7 @@ def test_with_a_key_our_model_reviews_and_the_agent_never_sees_the_key(user):
     ran = user.run(["a"], "--agent", "other")
 
     assert "a.txt" in user.landed(ran)
-    assert [request.wants_verdict for request in user.server.requests] == [True]
+    assert (len(user.server.requests), len(user.server.reviews)) == (0, 1)
     assert [each["key"] for each in seen("prompt")] == [None, None]
 
 

@@ -1,9 +1,11 @@
 """What an outside agent does during one prompt: it is judged, and recorded as our own agents' work is."""
 
 import secrets
+import time
 from typing import Any
 
 import trio
+from msgspec.structs import replace
 
 from orchestrate.acp import schema
 from orchestrate.agents.agent import Agent
@@ -126,7 +128,7 @@ class Activity:
     async def _record(self, use: ToolUse, resulted: Resulted) -> None:
         async with self._writing:
             await self._say("tool_use", use)
-            await self._agent.record(resulted)
+            await self._agent.record(replace(resulted, at=time.time()))  # `logs` sorts by time.
 
     async def _say(self, stop_reason: str, *uses: ToolUse) -> None:
         words, self._words = well_formed("".join(self._words)).strip(), []

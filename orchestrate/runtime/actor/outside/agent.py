@@ -185,8 +185,8 @@ class OutsideAgent(Feature):
         if process.client.session != earlier:
             self._needs_summary = bool(self._agent.conversation.sealed_count)
             await self._me.amend_assignment(session=process.client.session, session_usd=0.0)
-        elif isinstance(process.client, ClaudeCodeClient):
-            await self._me.amend_assignment(session_usd=0.0)
+        elif isinstance(process.client, ClaudeCodeClient) and self._agent.conversation.is_in_mid_turn:
+            await self._spending.close_prompt(None, 0)  # What the interrupted prompt cost is never reported.
         return process
 
     async def _start(self, session: str | None) -> AgentProcess:
