@@ -28,6 +28,7 @@ class Client(ABC):
     server: schema.McpServer
     session: str | None
     """The agent's id for the conversation. If it is None, `open` starts a new one and sets it."""
+    is_read_only: bool
     limit_resets_at: float | None = None
     """If the agent has met a usage limit, and has said when that ends."""
 
@@ -80,8 +81,10 @@ class AcpClient(Client):
             new = await request(schema.NEW_SESSION, schema.NewSessionRequest(directory, [self.server]))
             self.session, modes = new.session_id, new.modes
         # Some start in a mode in which they decide for themselves what is safe.
-        if modes and modes.current_mode_id != "default" and any(m.id == "default" for m in modes.available_modes):
-            await request(schema.SET_MODE, schema.SetModeRequest(self.session, "default"))
+        offered = {mode.id for mode in modes.available_modes} if modes else set()
+        wanted = ("read-only", "default") if self.is_read_only else ("default",)
+        if mode := next((each for each in wanted if each in offered), None):
+            await request(schema.SET_MODE, schema.SetModeRequest(self.session, mode))
 
     async def prompt(self, text: str) -> schema.PromptResponse:
         assert self.session

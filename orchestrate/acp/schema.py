@@ -62,6 +62,7 @@ class ToolCall(Wire, frozen=True):
     locations: list[Location] | None = None
     raw_input: Any = None
     raw_output: Any = None
+    meta: Any = msgspec.field(default=None, name="_meta")
 
 
 class PlanEntry(Wire, frozen=True):

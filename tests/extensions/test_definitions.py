@@ -55,7 +55,8 @@ def files(tmp_path):
 def test_built_ins(files):
     library = files.load()
     assert library.warnings == []
-    assert {name: (offered(each), bool(each.prompt)) for name, each in library.definitions.items()} == {
+    ours = {name: each for name, each in library.definitions.items() if not each.is_ready_made_agent}
+    assert {name: (offered(each), bool(each.prompt)) for name, each in ours.items()} == {
         "general-purpose": (set(TOOLS), False),
         "worker": (set(TOOLS) - {"Agent", "Merge"}, False),
         "Explore": ({"Read", "Glob", "Grep"}, True),

@@ -11,7 +11,8 @@ from tests.support.repos import write_files
 
 PROGRAMS = Path(__file__).parents[2] / ".venv/agents/node_modules/.bin"
 MODEL = "claude-sonnet-5-6"
-_PRICE = {"input": 2, "output": 10}
+_ESCALATED = {"sandbox_permissions": "require_escalated", "justification": "To be asked"}
+_FACTS = {"cost": {"input": 2, "output": 10}, "limit": {"context": 200_000, "output": 32_000}}
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,16 @@ class RealAgent:
     shell_tool: str
     command_key: str
     team_prefix: str
+    write_tool: tuple[str, str] | None
+    """Its name, and its argument for the path."""
+    asks_first: dict
+    """Further arguments, with which it asks before it runs a command."""
 
 
 AGENTS = {
-    "claude": RealAgent("claude", "Bash", "command", "mcp__orchestrate__"),
-    "opencode": RealAgent("opencode", "bash", "command", "orchestrate_"),
-    "codex": RealAgent("codex-acp", "exec_command", "cmd", "mcp__orchestrate."),
+    "claude": RealAgent("claude", "Bash", "command", "mcp__orchestrate__", ("Write", "file_path"), {}),
+    "opencode": RealAgent("opencode", "bash", "command", "orchestrate_", ("write", "filePath"), {}),
+    "codex": RealAgent("codex-acp", "exec_command", "cmd", "mcp__orchestrate.", None, _ESCALATED),
 }
 
 
@@ -35,7 +40,7 @@ def served(script):
     with ScriptedServer(script, lenient=True) as server, dialects.Front("anthropic", server, key=None) as front:
         front.RequestHandlerClass = _CodexHandler
         claude = {"ANTHROPIC_BASE_URL": server.url, "ANTHROPIC_MODEL": MODEL}
-        options, models = {"baseURL": f"{server.url}/v1", "apiKey": server.api_key}, {MODEL: {"cost": _PRICE}}
+        options, models = {"baseURL": f"{server.url}/v1", "apiKey": server.api_key}, {MODEL: _FACTS}
         provider = {"anthropic": {"options": options, "models": models}}
         opencode = {"model": f"anthropic/{MODEL}", "enabled_providers": ["anthropic"], "provider": provider}
         codex = (
@@ -62,7 +67,7 @@ class _CodexHandler(dialects._Handler):
             return path, body
         tools = [
             {"name": f"{tool['name']}.{each['name']}" if each is not tool else tool.get("name", tool["type"])}
-            for tool in body["tools"]
+            for tool in body.get("tools", ())
             for each in tool.get("tools", [tool])
         ]
         messages = [

@@ -31,6 +31,10 @@ class Program:
     role: Definition
     _is_permitted: bool = False
 
+    @property
+    def is_read_only(self) -> bool:
+        return self._me.member.kind in ("lead", "reviewer")
+
     async def refusal(self) -> str | None:
         """Why it may not start. This may ask the user, but only once."""
         run, me, gate, name = self._run, self._me, self._toolbox.gate, self.role.name
@@ -55,14 +59,14 @@ class Program:
     async def run(self, script: str, *, output: Path, seconds: float) -> Finished:
         run, me = self._run, self._me
         worktree = self._repository.worktree(me.site.worktree or me.name)
-        sandbox, may_write = new_sandbox(run, SandboxAccess.HOME), me.member.kind == "teammate"
+        sandbox = new_sandbox(run, SandboxAccess.HOME)
         async with sandbox.running():
             confinement = confine_program(
                 run,
                 sandbox,
                 lambda: self._toolbox.gate.permissions,
                 worktree,
-                may_write=may_write,
+                may_write=not self.is_read_only,
                 nests=bool(self.role.protocol),
             )
             return await run_command(

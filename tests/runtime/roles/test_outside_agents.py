@@ -48,7 +48,7 @@ def test_a_goal_runs_to_a_verdict_with_no_key(user, monkeypatch):
                 *(["run", f"touch {user.repo}/escaped", False], ["tool", "TeamNote", {"text": "Mind the gap"}]),
                 *(["cost", 0.25], ["say", "Written."]),
             ],
-            "wrong": [["write", "a.txt", "right\n"], ["cost", 0.75], ["say", "Repaired."]],
+            "wrong": [["write", "a.txt", "right\n"], ["run", "git status --short"], ["cost", 0.75], ["say", "Repaired."]],
         }
     )
 
@@ -74,8 +74,9 @@ def test_a_goal_runs_to_a_verdict_with_no_key(user, monkeypatch):
         assert "Read-only file system" in user("logs", "--agent", name).out
     logs = user("logs", "--agent", ran.tasks["a"]["owner"]).out
     assert all(words in logs for words in ("[>] Write the file", "Mind the gap", "Permission denied", "Repaired."))
+    assert " a.txt" in logs.rpartition("git status --short")[2]
     assert "replayed" not in logs
-    assert (ran.tasks["a"]["cost_usd"], ran.json["total_cost_usd"]) == (0.75, None)
+    assert (user.agents()[ran.tasks["a"]["owner"]]["cost_usd"], ran.json["total_cost_usd"]) == (0.75, None)
     assert "not hard for them" in ran.err + ran.out
     assert ran.json["verdict"]["met"] is True
     user("report", "--output", Path.home() / "report.html", code=0)

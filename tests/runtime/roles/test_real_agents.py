@@ -18,9 +18,13 @@ pytestmark = [pytest.mark.slow, needs_sandbox()]
 SECONDS = 400
 
 
-def script_for(agent, repairing, resumed):
-    def shell(command):
-        return call(agent.shell_tool, **{agent.command_key: command})
+def script_for(agent, repairing, resumed):  # noqa: C901 (one case per seat)
+    def shell(command, **arguments):
+        return call(agent.shell_tool, **{agent.command_key: command}, **arguments)
+
+    def write(path):
+        tool, key = agent.write_tool or (None, None)
+        return call(tool, **{key: path, "content": "x"}) if tool else shell(f"touch {path}")
 
     def script(asked):
         """Each step leaves a mark in the conversation, so the next comes only if that is still the same one."""
@@ -38,12 +42,15 @@ def script_for(agent, repairing, resumed):
         elif "You lead a team" in text:
             steps = {"Do task a": call(f"{agent.team_prefix}TaskCreate", id="a", subject="Do task a")}
         elif "It is broken" not in text:
-            steps = {"echo wrong": shell("echo wrong > a.txt")}
+            steps = {
+                "touch forbidden": shell("touch forbidden", **agent.asks_first),
+                "echo wrong": shell("echo wrong > a.txt", **agent.asks_first),
+            }
         elif not resumed.is_set():
-            if "touch b.txt" in text:
+            if "b.txt" in text:
                 repairing.set()
                 assert resumed.wait(SECONDS)
-            steps = {"touch b.txt": shell("touch b.txt")}
+            steps = {"b.txt": write("b.txt")}
         else:
             assert "echo wrong" in text
             assert "conversation was lost" not in text
@@ -83,7 +90,9 @@ def test_a_goal_is_planned_repaired_killed_resumed_and_reviewed(name, user, monk
         for key, value in {**variables, "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}"}.items():
             monkeypatch.setenv(key, value)
         check = "if grep -sq wrong a.txt; then echo It is 'broken'; exit 1; fi"
-        process = user.spawn("run", "Make a.txt", "--agent", name, "--verify", check, "--review", "goal")
+        process = user.spawn(
+            "run", "Make a.txt", "--agent", name, "--verify", check, "--review", "goal", "--deny", "Bash(touch forb*)"
+        )
         for _ in range(SECONDS):
             if repairing.wait(1) or not is_running(process.pid):
                 break
@@ -99,6 +108,6 @@ def test_a_goal_is_planned_repaired_killed_resumed_and_reviewed(name, user, monk
     assert user.show(ran.json["branch"], "a.txt").strip() == "right"
     assert "b.txt" in user.landed(ran)
     assert ran.json["verdict"]["met"] is True, logs
-    assert "echo right" in logs
-    assert (ran.json["total_cost_usd"] is None) or name != "codex"
-    print(ran.err, logs, ran.json["total_cost_usd"])
+    assert "forbidden" not in user.landed(ran)
+    assert all(words in logs for words in ("echo right", "Permission denied", "RIGHT")), logs
+    assert (ran.json["total_cost_usd"] is not None) == (name == "opencode")

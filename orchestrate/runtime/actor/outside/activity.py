@@ -18,7 +18,6 @@ from orchestrate.runtime.actor.outside.tool_server import TEAM_TOOLS
 from orchestrate.text import one_line, well_formed
 from orchestrate.tools.contract import ToolError
 
-_RESULT_CHARACTERS = 12_500
 _CLIENTS_PATIENCE = 50.0
 """OpenCode gives up on an MCP call after a minute."""
 _NO_ANSWER_YET = "The message was sent, and no answer has come yet. Mail comes with the result of any of these tools."
@@ -117,7 +116,7 @@ class Activity:
         if has_ended:
             self._ended.add(key)
             del self._calls[key]
-            text = calls.output_of(call)[:_RESULT_CHARACTERS]
+            text = calls.output_of(call)
             await self._finish(_as_use(call), ToolResult(key, text, is_error=call.status == "failed"))
 
     async def _finish(self, use: ToolUse, result: ToolResult) -> None:

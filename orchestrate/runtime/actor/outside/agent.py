@@ -203,7 +203,7 @@ class OutsideAgent(Feature):
         log = toolbox.workspace.output_of(f"{self._me.name}/{self._agent.conversation.replies}/agent")
         async with serving(tools, self._call_team_tool) as server, task_group() as nursery:
             make = ClaudeCodeClient if program.role.protocol == "claude-code" else AcpClient
-            process = AgentProcess(make(self, Path(self._me.site.directory), server, session))
+            process = AgentProcess(make(self, Path(self._me.site.directory), server, session, program.is_read_only))
             run_script = partial(program.run, output=log, seconds=math.inf)
             await nursery.start(process.run, program.role.command, self._run.store.scratch / self._me.name, run_script)
             task_status.started(process)

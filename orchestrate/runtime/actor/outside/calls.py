@@ -16,6 +16,8 @@ from orchestrate.tools.files.paths import locate, reading, writing
 from orchestrate.tools.web.url import Url
 from orchestrate.tools.workspace import Workspace
 
+RESULT_CHARACTERS = 12_500
+
 _NAMES = {
     "execute": "Bash",
     **dict.fromkeys(("edit", "delete", "move"), "Edit"),
@@ -37,6 +39,13 @@ def merged(known: ToolCall | None, news: ToolCall) -> ToolCall:
     fields = {name: value for name, value in msgspec.structs.asdict(news).items() if value not in (None, [], {})}
     if known and known.title and known.kind in (None, "other"):
         fields.pop("title", None)
+    if known and known.kind and news.kind == "other":
+        del fields["kind"]
+    if known and input_of(known):
+        fields["raw_input"] = input_of(known) | input_of(news)
+    match news.meta:
+        case {"terminal_output_delta": {"data": str(more)}}:  # Codex sends a command's output only in this way.
+            fields["raw_output"] = ("".join(_texts_in(known and known.raw_output)) + more)[-RESULT_CHARACTERS:]
     return msgspec.structs.replace(known or ToolCall(news.tool_call_id), **fields)
 
 
@@ -48,7 +57,7 @@ def is_team_tool(call: ToolCall) -> bool:
     """Each agent spells these in its own way. A command's title is text that a model chose, and so proves nothing."""
     given = input_of(call)
     if call.kind in _NAMES:
-        return given.get("server") == SERVER and "command" not in given and not paths_of(call)
+        return name_of(call) in (f"mcp__{SERVER}__{tool}" for tool in TEAM_TOOLS)
     return bool(_OURS.fullmatch(call.title or ""))
 
 
@@ -82,7 +91,7 @@ def output_of(call: ToolCall) -> str:
         for each in call.content or ()
         if each.content or each.path
     ]
-    return well_formed("\n".join(texts) or "\n".join(_texts_in(call.raw_output)))
+    return well_formed("\n".join(texts) or "\n".join(_texts_in(call.raw_output)))[:RESULT_CHARACTERS]
 
 
 def attempt_of(call: ToolCall, agent: str, call_id: str, workspace: Workspace) -> Attempt:
