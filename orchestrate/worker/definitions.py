@@ -34,6 +34,8 @@ def definitions_for(
             name for name in role.skills if (it := find_skill(policy.extensions.skills, name)) and it.is_repository
         )
         roles.definitions[role.name] = bare = replace(role, memory=None, skills=tuple(of_clone))
+        if role.is_ready_made_agent:  # Every run has them, and few use them.
+            continue
         if role.command:
             roles.warnings.append(
                 f"The agent type {role.name} is a program that the worker does not have, so its tasks fail there. "
@@ -50,5 +52,5 @@ def definitions_for(
 def _stands_for(ours: Definition, stored: Definition, policy: Policy) -> bool:
     """A program's command may well differ from one machine to the next."""
     if stored.command:
-        return ours.is_ready_made_agent or ours.command in policy.programs
+        return ours.command in policy.programs
     return ours == replace(stored, source=ours.source, is_repository=ours.is_repository)

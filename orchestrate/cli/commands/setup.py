@@ -35,7 +35,8 @@ def agents(*, options: Chosen, output: Format) -> None:
         fields = ("name", "description", "tools", "disallowed_tools", "model", "source")
         show_json(
             [
-                {name: getattr(each, name) for name in fields} | {"installed": installed.get(each.name)}
+                {name: getattr(each, name) for name in fields}
+                | ({"installed": installed[each.name]} if each.name in installed else {})
                 for each in definitions
             ]
         )

@@ -48,7 +48,12 @@ def test_a_goal_runs_to_a_verdict_with_no_key(user, monkeypatch):
                 *(["run", f"touch {user.repo}/escaped", False], ["tool", "TeamNote", {"text": "Mind the gap"}]),
                 *(["cost", 0.25], ["say", "Written."]),
             ],
-            "wrong": [["write", "a.txt", "right\n"], ["run", "git status --short"], ["cost", 0.75], ["say", "Repaired."]],
+            "wrong": [
+                ["write", "a.txt", "right\n"],
+                ["run", "git status --short"],
+                ["cost", 0.75],
+                ["say", "Repaired."],
+            ],
         }
     )
 
@@ -79,7 +84,8 @@ def test_a_goal_runs_to_a_verdict_with_no_key(user, monkeypatch):
     assert (user.agents()[ran.tasks["a"]["owner"]]["cost_usd"], ran.json["total_cost_usd"]) == (0.75, None)
     assert "not hard for them" in ran.err + ran.out
     assert ran.json["verdict"]["met"] is True
-    user("report", "--output", Path.home() / "report.html", code=0)
+    user("report", "--out", Path.home() / "report.html", code=0)
+    assert "Repaired." in (Path.home() / "report.html").read_text()
 
 
 def test_with_a_key_our_model_reviews_and_the_agent_never_sees_the_key(user):
@@ -199,5 +205,55 @@ def test_installed_agents_are_named_to_a_user_with_no_key(user, monkeypatch, tmp
 
     assert 'orchestrate run "GOAL" --agent opencode' in user("run", "Go").err
     assert "codex-acp is not on PATH" in user("run", "Go", "--agent", "codex", code=2).err
-    assert [each["name"] for each in user("agents", "--json").json if each["installed"]] == ["opencode"]
+    assert [each["name"] for each in user("agents", "--json").json if each.get("installed")] == ["opencode"]
     assert "run --agent opencode" in user("doctor").out
+
+
+LIMITED_CLAUDE = """
+import json, pathlib, sys, time
+met = pathlib.Path.home() / "met"
+for line in sys.stdin:
+    if json.loads(line)["type"] == "control_request":
+        lines = [{"type": "control_response"}]
+    elif met.exists():
+        assert time.time() >= float(met.read_text())
+        pathlib.Path("a.txt").write_text("x")
+        lines = [{"type": "result", "total_cost_usd": 0.5}]
+    else:
+        met.write_text(str(reset := time.time() + 2))
+        limit = {"type": "rate_limit_event", "rate_limit_info": {"status": "rejected", "resetsAt": reset}}
+        lines = [limit, {"type": "result", "is_error": True, "result": "You have hit your limit"}]
+    print(*map(json.dumps, lines), sep="\\n", flush=True)
+"""
+
+
+@pytest.mark.slow
+def test_a_usage_limit_with_a_known_end_is_waited_out(user):
+    text = definition(f"{sys.executable} {Path.home()}/limited.py").replace("acp:", "claudeCode:")
+    write_files(Path.home(), {".claude/agents/other.md": text, "limited.py": LIMITED_CLAUDE})
+
+    ran = user.run(["a"], *NO_REVIEW, "--attempts", "1", "--backend", "process")
+
+    assert "a.txt" in user.landed(ran)
+    assert "started again" not in ran.err
+
+
+def test_any_definition_can_be_the_teammates(user):
+    write_files(Path.home(), {".claude/agents/terse.md": "---\nname: terse\ndescription: Terse\n---\nSay little.\n"})
+
+    user.run(["a"], "--agent", "terse", "--review", "off")
+
+    assert "Say little." in user.requests(task="a")[0].system
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--agent", "claud"], "claude"),
+        (["--lead-agent", "worker"], "takes another coding agent"),
+        (["--review-agent", "codex", "--review", "off"], "no use with --review off"),
+        (["--lead-agent", "codex", "--lead-model", "opus"], "chooses its own model"),
+    ],
+)
+def test_seats_that_cannot_work_are_refused(user, flags, words):
+    assert words in user("run", "Go", *flags, code=2).err

@@ -55,7 +55,6 @@ def input_of(call: ToolCall) -> dict[str, Any]:
 
 def is_team_tool(call: ToolCall) -> bool:
     """Each agent spells these in its own way. A command's title is text that a model chose, and so proves nothing."""
-    given = input_of(call)
     if call.kind in _NAMES:
         return name_of(call) in (f"mcp__{SERVER}__{tool}" for tool in TEAM_TOOLS)
     return bool(_OURS.fullmatch(call.title or ""))
