@@ -202,6 +202,8 @@ class PermissionAsked(_Event, frozen=True, tag="permission_asked"):
     is_attended: bool
     """Whether the run puts it to someone itself. If not, it waits for `approve` or `deny`."""
     wants_answers: bool = False
+    call: str = ""
+    """The id of the call that waits for the answer, if one does."""
 
 
 class HookStarted(_Event, frozen=True, tag="hook_started"):

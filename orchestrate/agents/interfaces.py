@@ -7,6 +7,7 @@ from typing import Protocol
 from orchestrate.agents.compaction import SummaryHooks
 from orchestrate.agents.transcript import Told
 from orchestrate.extensions.definitions import Definition
+from orchestrate.mailbox.mail import Message
 
 
 class Feature:
@@ -52,5 +53,5 @@ class ChatCallbacks(Protocol):
 
     async def heard_user(self, mail_id: str, text: str, *, is_accepted: bool) -> None: ...
 
-    async def attachments(self, text: str) -> Told | None:
+    async def attachments(self, message: Message) -> Told | None:
         """What belongs with a message of the user's."""

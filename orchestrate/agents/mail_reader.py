@@ -46,7 +46,7 @@ class MailReader:
             for each, text in zip(mail, texts, strict=True):
                 if self.chat and source == "user" and isinstance(each.body, Message):
                     await self.chat.heard_user(each.id, each.body.text, is_accepted=text is not None)
-                    if text and (attached := await self.chat.attachments(each.body.text)):
+                    if text and (attached := await self.chat.attachments(each.body)):
                         await self.record(attached)
             await self.mailbox.acknowledge(self.name, ids)
 

@@ -51,6 +51,7 @@ COMMANDS = {
     "agents": Entry("Set up", "setup.agents", "List the agent definitions that apply here"),
     "skills": Entry("Set up", "setup.skills", "List the skills and commands that apply here"),
     "mcp": Entry("Set up", "mcp.app", "List your MCP servers, or be one"),
+    "acp": Entry("Set up", "acp.acp", "Be the agent of an editor, such as Zed"),
     "trust": Entry("Set up", "permissions.trust", "Let this repository's own settings count"),
     "permissions": Entry("Set up", "permissions.app", "See what agents may do here, and why"),
     "completion": Entry("Set up", "completion.completion", "Print the script for Tab completion in your shell"),

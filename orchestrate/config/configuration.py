@@ -61,6 +61,7 @@ class Configurator:
     how_to_trust: str = "orchestrate trust"
     chooses_model: bool = True
     """A worker does not: it serves the models of each run."""
+    editors_servers: Path | None = None
 
     async def settings(self, plugin_dirs: Sequence[str] = ()) -> tuple[Settings, trust.Offer]:
         checkout, directory = await Checkout.around(self.directory), self.directory.resolve()
@@ -107,9 +108,11 @@ class Configurator:
         extensions, style, doubts = await trio.to_thread.run_sync(_extensions, settings, options, chosen, is_trusted)
         options, warnings = msgspec.structs.replace(options, output_style=style), [*warnings, *doubts]
         barred_by = partial(_barred_by, settings, hooks, self.environment, options)
-        choose = partial(
-            settings.mcp.chosen, options.mcp_config, self.directory.resolve(), barred_by, is_trusted=is_trusted
-        )
+        mcp = settings.mcp
+        if self.editors_servers:
+            barring = next((file.path for file in settings.managed if file.bars_sideloading), None)
+            mcp = await trio.to_thread.run_sync(mcp.with_editors, self.editors_servers, barring)
+        choose = partial(mcp.chosen, options.mcp_config, self.directory.resolve(), barred_by, is_trusted=is_trusted)
         mcp = await trio.to_thread.run_sync(choose)
         if mcp.servers and not (by_flag or await self._was_trusted_by_user(offer)):
             mcp = await trio.to_thread.run_sync(mcp.kept_out_of, offer.project)

@@ -71,6 +71,17 @@ class Sources:
         given.warnings += (f"{self.wanted[name]}: there is no MCP server {name!r} here." for name in sorted(unknown))
         return Sources(list(by_name.values()), [*given.warnings, *self.warnings])
 
+    def with_editors(self, path: Path, barring: Path | None) -> "Sources":
+        """Those that an editor has named come first. It reads the file, and so blocks."""
+        given = Sources()
+        if barring:
+            given.warnings.append(f"disableSideloadFlags in {barring} leaves out the editor's MCP servers.")
+        else:
+            given.add(read_servers(table_in(load_json(path)), str(path)))
+            _leave_out(given, _is_our_own)
+        warnings = [each.replace(str(path), "The editor") for each in given.warnings]
+        return Sources([*given.servers, *self.servers], [*warnings, *self.warnings], self.wanted, self.fixed_by)
+
     def kept_out_of(self, project: Path) -> "Sources":
         """For a repository that the user has not trusted in so many words. It looks at the disk, and so blocks."""
         servers = [replace(each, starts_outside=each.transport == "stdio") for each in self.servers]

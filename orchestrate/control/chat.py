@@ -1,6 +1,7 @@
-"""What a terminal can do to a chat, and ask about it. All of it goes through the store."""
+"""What a terminal or an editor can do to a chat, and ask about it. All of it goes through the store."""
 
 import secrets
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -17,7 +18,17 @@ from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.runs.chat_mode import users_mode
 from orchestrate.runs.store import OF_SERVERS, RunStore, SlashCommand
 from orchestrate.store.log import LogReader
-from orchestrate.text import listing, well_formed
+from orchestrate.text import MB, listing, well_formed
+
+MODE_SUMMARIES = {
+    "default": "Asks before edits, and before commands that no rule or sandbox covers",
+    "acceptEdits": "Edits files in this project without asking",
+    "plan": "Changes nothing until you approve a plan",
+    "auto": "A model answers for you",
+    "dontAsk": "Denies whatever would be asked",
+    "bypassPermissions": "Asks nothing; only deny rules hold",
+}
+_MOST_ATTACHED_MB = 20
 
 
 @dataclass(frozen=True)
@@ -67,11 +78,13 @@ class ChatControls:
         self._conversation = Conversation()
         self._transcript = LogReader(store.transcript(MAIN))
 
-    async def say(self, text: str) -> str:
+    async def say(self, text: str, attachments: Sequence[mail.Attachment] = ()) -> str:
         """Raises `MailRefusedError` for a text that is too long."""
         if not text.strip():
             raise UsageError("The message is empty.")
-        return await self._send(mail.Message(well_formed(text)))
+        if sum(len(each.content) for each in attachments) > _MOST_ATTACHED_MB * MB:
+            raise UsageError(f"A message can bring {_MOST_ATTACHED_MB} MB of files. Send fewer, or smaller ones.")
+        return await self._send(mail.Message(well_formed(text), attachments=tuple(attachments)))
 
     async def interrupt(self) -> str:
         return await self._send(mail.Interrupt())
@@ -145,9 +158,7 @@ class ChatControls:
 
     async def context(self) -> ContextUse:
         """It reads only what is new in the transcript, so a status line may ask often."""
-        stored, conversation = await self._store.record.read(), self._conversation
-        for record in await self._transcript.read_new():
-            conversation.apply(record)
+        stored, conversation = await self._store.record.read(), await self._caught_up()
         options = stored.options
         catalogue = self._catalogue.serving(options.provider, options.model, options.providers)
         catalogue = replace(catalogue, real_windows=stored.real_windows)
@@ -157,6 +168,14 @@ class ChatControls:
         system = used * sum(len(part.encode()) for part in conversation.opening.system) // size
         overhead = used * conversation.overhead // size
         return ContextUse(tokens, system, overhead - system, used - overhead, threshold)
+
+    async def todo_list(self) -> str:
+        return (await self._caught_up()).todo_list
+
+    async def _caught_up(self) -> Conversation:
+        for record in await self._transcript.read_new():
+            self._conversation.apply(record)
+        return self._conversation
 
     async def _send(self, body: mail.Body) -> str:
         mail_id = f"user/{secrets.token_hex(8)}"

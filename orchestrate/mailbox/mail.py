@@ -17,12 +17,22 @@ class _Body(msgspec.Struct, frozen=True, tag_field="type"):
     pass
 
 
+class Attachment(msgspec.Struct, frozen=True):
+    """Text, an image or a PDF that the user of a chat sends along."""
+
+    name: str
+    content: bytes
+    path: str = ""
+    """Of the file that it comes from, if any."""
+
+
 class Message(_Body, frozen=True, tag="message"):
     """Words from an agent or the user, for a model."""
 
     text: str
     summary: str = ""
     awaits_reply: bool = False
+    attachments: tuple[Attachment, ...] = ()
 
 
 class Notice(_Body, frozen=True, tag="notice"):

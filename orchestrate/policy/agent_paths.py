@@ -71,5 +71,5 @@ def has_protected_name(path: Path) -> bool:
 
 def holds_keys(path: Path) -> bool:
     """Whether the path is a process's memory or environment, where ours has the API key, or the store of logins."""
-    is_login = path.parent.name.casefold() == LOGINS_FOLDER and path.name.casefold().startswith("oauth.")
+    is_login = path.parent.name.casefold() == LOGINS_FOLDER and path.name.casefold().startswith(("oauth.", "editor."))
     return is_login or bool(_PROCESS_MEMORY.fullmatch(str(path)))

@@ -5,12 +5,13 @@ import msgspec
 from orchestrate.text import packaged_text
 from orchestrate.tools.contract import Arguments, Call, Tool, touches_nothing
 
-_BOXES = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
+Status = Literal["pending", "in_progress", "completed"]
+_BOXES: dict[Status, str] = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 
 
 class Todo(msgspec.Struct, rename="camel"):
     content: str
-    status: Literal["pending", "in_progress", "completed"]
+    status: Status
     active_form: str = ""
 
 
@@ -21,6 +22,12 @@ class TodoArguments(Arguments):
 async def write_todos(arguments: TodoArguments, _call: Call) -> str:
     """The conversation is the list's only store: the last result holds all of it, and compaction keeps that."""
     return "\n".join(f"{_BOXES[todo.status]} {todo.content}" for todo in arguments.todos) or "The list is empty."
+
+
+def read_todos(todo_list: str) -> list[Todo]:
+    """Of an item with several lines, the first."""
+    lines = todo_list.split("\n")
+    return [Todo(line[4:], status) for line in lines for status, box in _BOXES.items() if line.startswith(box)]
 
 
 def count_completed(todo_list: str) -> int:

@@ -11,6 +11,7 @@ from orchestrate.cli.chat.execution import ChatExecution
 from orchestrate.cli.chat.frame import Left, Menu, Option
 from orchestrate.cli.chat.view import users_words
 from orchestrate.cli.output.terminal import plain
+from orchestrate.control.chat import MODE_SUMMARIES
 from orchestrate.errors import UsageError
 from orchestrate.extensions.skills.skill import COMMAND
 from orchestrate.runs.store import SlashCommand
@@ -18,14 +19,6 @@ from orchestrate.text import did_you_mean, one_line, printable
 
 _MOST_IN_HELP = 40
 _ALIASES = {"quit": "exit", "new": "clear", "todos": "tasks"}
-_MODES = {
-    "default": "Asks before edits, and before commands that no rule or sandbox covers",
-    "acceptEdits": "Edits files in this project without asking",
-    "plan": "Changes nothing until you approve a plan",
-    "auto": "A model answers for you",
-    "dontAsk": "Denies whatever would be asked",
-    "bypassPermissions": "Asks nothing; only deny rules hold",
-}
 _EFFORTS = {
     "default": "Left to the model",
     "low": "The quickest and cheapest",
@@ -138,10 +131,10 @@ async def _effort(execution: ChatExecution, name: str) -> None:
 
 
 async def _mode(execution: ChatExecution, name: str) -> None:
-    chosen = name or await _pick(execution, "Which mode?", _MODES, execution.facts.settings.mode)
+    chosen = name or await _pick(execution, "Which mode?", MODE_SUMMARIES, execution.facts.settings.mode)
     if chosen and await execution.succeeds(await execution.controls.set_mode(chosen)):
         mode = (await execution.look()).settings.mode
-        execution.view.tell(f"The mode is {mode}. {_MODES[mode]}.")
+        execution.view.tell(f"The mode is {mode}. {MODE_SUMMARIES[mode]}.")
 
 
 async def _plan(execution: ChatExecution, goal: str) -> None:

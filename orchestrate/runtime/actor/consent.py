@@ -26,10 +26,11 @@ class User:
 
     async def ask(self, call_id: str, request: PermissionRequest, notification: str) -> PermissionAnswer:
         store, name, question_id = self.me.store, self.me.name, approvals.short_id(call_id)
+        is_call = call_id.startswith(f"{name}/")
         async with self.me.waiting(), task_group() as nursery:
             nursery.start_soon(self.hooks.notify, "permission_prompt", notification)
             facts = (request.tool, request.detail, self.is_present, bool(request.questions))
-            await store.emit(PermissionAsked(question_id, name, *facts))
+            await store.emit(PermissionAsked(question_id, name, *facts, call_id if is_call else ""))
             return await approvals.ask(store, name, question_id, request)
 
     async def decide(self, attempt: Attempt, question: Decision) -> Decision:

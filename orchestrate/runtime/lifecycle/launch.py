@@ -79,6 +79,8 @@ class Launcher:
     go_ahead: GoAhead | None = None
     announce: Callable[[str], None] = lambda _: None
     """Tells the user of a wait for the database, the remote or an earlier driver."""
+    editors_servers: Path | None = None
+    """A file like `.mcp.json`. Unlike `--mcp-config`, it is forgotten when the execution ends."""
 
     @property
     def home(self) -> Home:
@@ -327,8 +329,9 @@ class Launcher:
         return await find_definitions(self.directory, self.environment, self.own_tools, chosen.get("plugin_dir", ()))
 
     def _configurator(self, directory: Path) -> Configurator:
+        tools = [tool.name for tool in self.own_tools]
         return Configurator(
-            directory, self.environment, [tool.name for tool in self.own_tools], self.ask_trust, self.own_hooks
+            directory, self.environment, tools, self.ask_trust, self.own_hooks, editors_servers=self.editors_servers
         )
 
     @asynccontextmanager

@@ -89,10 +89,11 @@ class ChatLeader(Leader):
                 await self.run.amend(prompt=record.prompt or requests[-1], requests=requests)
             await self.store.emit(PromptTaken(mail_id, text))
 
-    async def attachments(self, text: str) -> Told | None:
+    async def attachments(self, message: Message) -> Told | None:
+        text = message.text
         if (command := COMMAND.fullmatch(text)) and find_skill(self.skills.all, command["name"]):
-            return None  # They come with the skill's text.
-        return await mentions.attachments(text, self.agent)
+            text = ""  # The files that it mentions come with the skill's text.
+        return await mentions.attachments(text, self.agent, message.attachments)
 
     async def _take_chat_turn(self) -> None:
         await self.store.emit(TurnStarted())
