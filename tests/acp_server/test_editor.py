@@ -32,12 +32,12 @@ def embedded(uri, **content):
 
 
 def use_the_defaults():
-    needs_sandbox()
     (Path.home() / ".claude/settings.json").unlink()
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not PEERS.exists(), reason="`make test` installs it")
+@needs_sandbox()
 def test_the_protocols_own_client_drives_a_turn_with_a_permission_request(user):
     use_the_defaults()
     (file := user.repo / "answer.py").write_text("# The answer\nanswer = 41\n")
@@ -122,12 +122,13 @@ def test_context_and_images_reach_the_model_unless_a_rule_denies_them(user):
     assert all(words in request.text for words in ("On the disk", "Not saved yet", "new.py L1:9", "[image 5]"))
     assert b"hunter2" not in request.raw
     assert sorted(each["type"] for each in request.attachments) == ["document", "image"]
-    assert ".env is not attached" in editor.said()
-    assert "memo:binary is not attached" in editor.said()
+    assert ".env is not attached" in editor.said(quoted=True)
+    assert "memo:binary is not attached" in editor.said(quoted=True)
     editor.leave()
 
 
 @pytest.mark.slow
+@needs_sandbox()
 def test_the_editors_mcp_servers_work_and_their_keys_stay_hidden(user):
     use_the_defaults()
     entry = mcp_server.entry()
@@ -142,8 +143,8 @@ def test_the_editors_mcp_servers_work_and_their_keys_stay_hidden(user):
 
     assert editor.prompt("Go") == "end_turn"
 
-    assert [b"hunter2" in each.raw for each in user.requests()] == [False, False, True]
-    assert "The editor: the MCP server 'broken' is left out" in editor.said()
+    assert [b"hunter2" in each.raw for each in user.requests()] == [False, False, True], editor.calls()
+    assert "The editor: the MCP server 'broken' is left out" in editor.said(quoted=True)
     editor.process.kill()
     editor.process.wait()
     again = Editor(user)
@@ -231,7 +232,7 @@ def test_mistakes_and_failures_are_errors_and_the_chat_goes_on(user, monkeypatch
     assert "Not today" in editor.prompt("Fail")
 
     user("stop", editor.session, code=0)
-    editor.until(lambda _: editor.said() != "First.")
+    editor.until(lambda _: "stop" in editor.said(quoted=True).lower())
     assert editor.prompt("Are you there?") == "end_turn"
     assert editor.said().endswith("Still here.")
     assert [editor.prompt("/clear"), editor.prompt("New")] == ["end_turn"] * 2

@@ -73,8 +73,10 @@ class Editor:
     def of_kind(self, kind):
         return [each for each in self.updates if each["sessionUpdate"] == kind]
 
-    def said(self, who="agent"):
-        return "".join(each["content"]["text"] for each in self.of_kind(f"{who}_message_chunk"))
+    def said(self, who="agent", *, quoted=False):
+        """What orchestrate itself says is `quoted`."""
+        chunks = (each["content"]["text"].lstrip("\n") for each in self.of_kind(f"{who}_message_chunk"))
+        return "".join(chunk for chunk in chunks if chunk.startswith("> ") == quoted)
 
     def calls(self):
         """Each as it now stands."""
