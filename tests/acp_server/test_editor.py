@@ -13,7 +13,7 @@ from orchestrate.testing import Failure, in_order
 from tests.support import mcp_server
 from tests.support.editor import Editor, text
 from tests.support.media import pdf, picture
-from tests.support.sandbox import needs_sandbox
+from tests.support.sandbox import needs_sandbox, outside_server
 from tests.support.scripts import PATIENCE, bash, call, create, read, spawn, team, write
 from tests.support.user import eventually, is_running
 
@@ -132,7 +132,8 @@ def test_context_and_images_reach_the_model_unless_a_rule_denies_them(user):
 def test_the_editors_mcp_servers_work_and_their_keys_stay_hidden(user):
     use_the_defaults()
     entry = mcp_server.entry()
-    server = {**entry, "name": "tracker", "env": [{"name": "API_KEY", "value": "hunter2"}]}
+    variables = [{"name": name, "value": value} for name, value in {**entry["env"], "API_KEY": "hunter2"}.items()]
+    server = {**entry, "name": "tracker", "env": variables}
     broken = {"name": "broken", "type": "http", "url": "nowhere", "headers": []}
     editor = Editor(user, "--allow", "mcp__tracker", "--allow", "Read", "--allow", "Bash")
     editor.new(server, broken)
@@ -143,7 +144,7 @@ def test_the_editors_mcp_servers_work_and_their_keys_stay_hidden(user):
 
     assert editor.prompt("Go") == "end_turn"
 
-    assert [b"hunter2" in each.raw for each in user.requests()] == [False, False, True], editor.calls()
+    assert [b"hunter2" in each.raw for each in user.requests()] == [False, False, True]
     assert "The editor: the MCP server 'broken' is left out" in editor.said(quoted=True)
     editor.process.kill()
     editor.process.wait()
@@ -187,6 +188,28 @@ def test_questions_and_plans_are_put_as_choices(user):
     assert editor.of_kind("current_mode_update")[-1]["currentModeId"] == "acceptEdits"
     assert (user.repo / "blue.txt").exists()
     assert {each["status"] for each in editor.calls()} == {"completed"}
+    editor.leave()
+
+
+@pytest.mark.slow
+@needs_sandbox()
+@pytest.mark.skipif(sys.platform != "linux", reason="this is how bubblewrap blocks")
+def test_a_subagent_and_the_sandbox_ask_too(user):
+    use_the_defaults()
+    with outside_server() as (port, seen):
+        main = [spawn("scout"), bash(f"curl -fsS --noproxy '' http://127.0.0.1:{port}/")]
+        editor = Editor(user, script=team(main=main, scout=[write("note.txt"), "Noted."]))
+        editor.new()
+        editor.choices = ["yes", "no"]
+
+        assert editor.prompt("Go") == "end_turn"
+
+    assert seen == []
+    titles = [each["toolCall"]["title"] for each in editor.questions]
+    assert titles[0] == "scout: Write note.txt"
+    assert titles[1].startswith("Let a command")
+    assert (user.repo / "note.txt").exists()
+    assert [each["status"] for each in editor.calls()] == ["completed", "completed", "failed", "failed"]
     editor.leave()
 
 

@@ -36,7 +36,9 @@ async def main(cwd):
     async with acp.spawn_agent_process(editor, *sys.argv[1:], env=os.environ, transport_kwargs=streams) as (agent, _):
         hello = await agent.initialize(protocol_version=1)
         session = await agent.new_session(cwd=cwd, mcp_servers=[])
-        ended = await agent.prompt(session_id=session.session_id, prompt=[TextContentBlock(type="text", text="Change it.")])
+        ended = await agent.prompt(
+            session_id=session.session_id, prompt=[TextContentBlock(type="text", text="Change it.")]
+        )
         await agent.set_session_mode(session_id=session.session_id, mode_id="plan")
         await agent.close_session(session_id=session.session_id)
         listed = await agent.list_sessions(cwd=cwd)

@@ -4,7 +4,6 @@ from rich.console import RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from orchestrate.agents.transcript import Replied, Resulted
 from orchestrate.analysis.mcp_status import latest_statuses
 from orchestrate.analysis.results import AgentResult
 from orchestrate.cli.chat import calls
@@ -12,7 +11,6 @@ from orchestrate.cli.chat.execution import ChatExecution
 from orchestrate.cli.output.terminal import cell, money, plain, state_label, task_label
 from orchestrate.cli.watch.scene import Scene
 from orchestrate.config.names import MAIN
-from orchestrate.models.messages import ToolUse
 from orchestrate.runs.advice import with_store_flag
 from orchestrate.text import listing, one_line, plural
 
@@ -82,7 +80,7 @@ async def tasks(execution: ChatExecution, _arguments: str) -> None:
                 cell(aside, "dim"),
             )
         )
-    if todos := await _latest_todos(execution):
+    if todos := await execution.controls.todo_list():
         execution.view.tell(*calls.todo_lines(todos))
     if rows or not todos:
         execution.view.tell(table(*rows) if rows else "There are no tasks, and no todo list.")
@@ -135,13 +133,3 @@ def _agent_table(scene: Scene, shown: list[AgentResult]) -> Table:
         return cell(agent.name, "bold"), kind, state_label(agent.state), money(agent.cost_usd), about
 
     return table(*map(row, shown))
-
-
-async def _latest_todos(execution: ChatExecution) -> str:
-    call_ids, latest = set(), ""
-    for record in (await execution.store.transcript(MAIN).read())[0]:
-        if isinstance(record, Replied):
-            call_ids |= {each.id for each in record.content if isinstance(each, ToolUse) and each.name == "TodoWrite"}
-        elif isinstance(record, Resulted) and record.result.tool_use_id in call_ids and not record.result.is_error:
-            latest = record.result.text
-    return latest
