@@ -279,6 +279,7 @@ def test_denials_and_last_words_outlive_the_turns_that_held_them(user):
     assert (result["result"], len(result["permission_denials"])) == ("My last words.", 1)
 
 
+@pytest.mark.slow
 def test_a_lead_that_is_compacted_with_two_teammates_at_work_still_has_the_roster_and_the_board(user):
     b_is_at_work, may_finish = Signal(), Signal()
 

@@ -154,6 +154,7 @@ def test_a_key_that_stops_working_leaves_the_batch_resumable(user, file, failure
     assert results(user("batch", file, script=by_job(b=["Afresh.", "Went on."]), code=0))["b"]["result"] == "Went on."
 
 
+@pytest.mark.slow
 def test_the_budget_is_one_total_for_all_jobs_and_all_executions(user, file):
     def script(request):
         return "word" * min(10_000, request.body["max_tokens"] - 50)
@@ -210,6 +211,7 @@ def test_a_job_that_meets_its_own_limit_stops_alone_and_resuming_it_resumes_the_
     assert "haiku" in user.server.requests[-1].model
 
 
+@pytest.mark.slow
 def test_the_time_limit_is_for_each_job(user, file):
     script = by_job(slow=[Reply("…", interruption="stall")])
 

@@ -37,6 +37,7 @@ def stopped_by_budget(user, ran, budget):
         pytest.param("process", 16, 20, marks=only_in_full),
     ],
 )
+@pytest.mark.slow
 def test_agents_use_most_of_the_budget_and_never_more(user, backend, agents, room):
     together, budget = threading.Barrier(agents, timeout=3 * PATIENCE), room * RESERVATION
 
@@ -58,6 +59,7 @@ def test_agents_use_most_of_the_budget_and_never_more(user, backend, agents, roo
     assert {task["status"] for task in result["tasks"]} == {"in_progress"}
 
 
+@pytest.mark.slow
 def test_output_that_was_billed_and_never_reported_stays_within_the_budget(user):
     dice = random.Random(1)
 
@@ -73,6 +75,7 @@ def test_output_that_was_billed_and_never_reported_stays_within_the_budget(user)
     assert f"orchestrate resume {result['run_id']} --budget 3 " in report.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_swarm_goes_on_with_a_higher_budget_and_no_task_is_blamed(user):
     script = team({task: [spend(9_000), spend(9_000), write(f"{task}.txt")] for task in "ab"})
     user.run("ab", "--budget", 0.3, script=script, code=3)

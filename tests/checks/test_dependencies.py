@@ -120,6 +120,7 @@ def test_a_task_adds_upgrades_and_removes_and_the_check_and_the_next_task_get_th
 
 
 @pytest.mark.parametrize("manager", [UV, slow(NPM, "npm"), slow(PNPM, "pnpm")], ids=["uv", "npm", "pnpm"])
+@pytest.mark.slow
 def test_the_main_agent_and_its_subagent_add_packages_with_no_set_up(user, registry, manager):
     start_project(user, manager, manager.add.format("old"))
     main = steps(

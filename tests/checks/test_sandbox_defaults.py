@@ -95,6 +95,7 @@ def test_an_environment_that_the_check_names_is_shown(user, place):
 
 
 @needs("curl")
+@pytest.mark.slow
 def test_a_set_up_that_an_agent_has_changed_reaches_only_package_hosts(user, monkeypatch):
     monkeypatch.setenv("NPM_TOKEN", "the-secret")
     with (

@@ -61,6 +61,7 @@ def saved(user):
     return [json.loads(path.read_text()) for path in user.home.glob("projects/*/settings.json")]
 
 
+@pytest.mark.slow
 def test_with_nobody_to_ask_the_summary_gives_settings_that_work(user, port, docker):
     home = Path.home()
     commands = [fetch(port), "cat ~/data/a.txt", "mkdir -p ~/.tool/cache && echo made", "docker ps"]

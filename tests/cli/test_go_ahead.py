@@ -61,6 +61,7 @@ def test_no_work_starts_before_the_yes_even_across_a_kill(user):
     assert (user.landed(ran), ran.tasks["b"]["verified"]) == ({"README.md", "Makefile", "b.txt"}, True)
 
 
+@pytest.mark.slow
 def test_yes_skips_the_plan_and_never_takes_the_repositorys_command(user):
     add_makefile(user)
     script = team(lead=[create("a"), "Planned."])

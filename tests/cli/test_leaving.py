@@ -163,6 +163,7 @@ def test_mistakes_are_refused_and_leave_no_run(user):
     assert not list((user.home / "runs").glob("*/run.json"))
 
 
+@pytest.mark.slow
 def test_a_dry_run_says_what_it_may_cost_by_earlier_runs(user):
     dry_run = ("run", "--dry-run", "--budget", "7", "--plan")
     assert "no estimate" in (first := user(*dry_run, user.plan("cdef"), code=0).out)

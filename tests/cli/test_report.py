@@ -40,6 +40,7 @@ def test_a_browser_shows_every_text_as_text_and_fetches_nothing(user, tmp_path):
     assert "default-src 'none'" in dom
 
 
+@pytest.mark.slow
 def test_the_path_passes_through_the_merge_queue_and_a_cleaned_run_keeps_its_diffs(user):
     ran = user.run(["a", {"id": "b", "blockedBy": ["a"]}], script=team(b=[write("big.txt", "line\n" * 15_000)]))
     user("clean", code=0)

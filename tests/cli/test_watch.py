@@ -68,6 +68,7 @@ def test_watch_shows_and_steers_a_run_from_another_terminal(user):
     assert "Its process was killed." in followed.out
 
 
+@pytest.mark.slow
 def test_inside_run_questions_open_by_themselves_and_the_lines_end_up_in_the_scrollback(user):
     held = Signal()
     script = team(

@@ -84,6 +84,7 @@ def test_what_cannot_work_is_refused_at_once(user, store_url, tmp_path):
     assert "no settings file can choose the store" in user("exec", "Go", code=2).err
 
 
+@pytest.mark.slow
 def test_the_password_reaches_no_state_output_model_command_or_hook(user, store_url, tmp_path):
     seen = tmp_path / "seen"
     look = f"{{ env; ps -ww -o args= -p $(cat {tmp_path}/pid); }} >> {seen}"

@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.support.repos import write_files
 from tests.support.sandbox import needs_sandbox, outside_server
 from tests.support.scripts import bash, steps, write
@@ -10,6 +12,7 @@ from tests.support.sizes import only_in_full
 from tests.support.user import finish
 
 
+@pytest.mark.slow
 def test_a_run_gets_no_more_than_the_worker_allows(user, cluster, tmp_path):
     machine, hooked = cluster.machine("w"), tmp_path / "hooked"
     write_files(machine.home, {"private.txt": "the worker's own"})

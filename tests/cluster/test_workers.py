@@ -49,6 +49,7 @@ def test_a_worker_with_one_place_serves_a_whole_team_and_leaves_nothing_behind(u
     assert not cluster.left_running()
 
 
+@pytest.mark.slow
 def test_an_agent_whose_worker_dies_goes_on_elsewhere_and_is_told_what_was_lost(user, cluster):
     is_stuck, has_moved = Signal(), Signal()
 

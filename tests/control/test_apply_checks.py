@@ -43,6 +43,7 @@ def applied(user, *flags):
     return result["verification"], result["checked"]
 
 
+@pytest.mark.slow
 def test_a_new_caller_of_a_renamed_function_stops_it_until_it_is_fixed(user):
     ran = user.run(["a"], "--setup", "touch installed", "--verify", f"test -e installed && {CHECK}", script=RENAME)
     commit(user.repo, {"callers/second": "old_name\n"})
@@ -180,6 +181,7 @@ def test_it_checks_beside_a_run_that_goes_on(user):
 
 @needs_sandbox()
 @pytest.mark.parametrize("place", ["checkout", pytest.param("linked worktree", marks=slow)])
+@pytest.mark.slow
 def test_the_check_runs_in_the_sandbox(user, sandboxed, tmp_path, place):
     escapes = [tmp_path / "escaped", user.repo / "escaped"]
     user.run(["a"], "--verify", f"touch {escapes[0]} {escapes[1]}; git log -1 && touch built && {CHECK}")

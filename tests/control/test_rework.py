@@ -128,6 +128,7 @@ def test_a_killed_drop_is_finished_by_resume_or_by_dropping_again(user, tmp_path
         assert "a.txt" in files_on(user.repo, ran.tasks["a"]["branch"])
 
 
+@pytest.mark.slow
 def test_redo_goes_on_in_the_conversation_that_did_the_task(user):
     script = team(a=reacts(write("a.txt", "first\n"), "I chose first.", Say_second=bash("cat b.txt > a.txt")))
     first = user.run(["a", {"id": "b", "blockedBy": ["a"]}], "-j", "1", "--review", "off", *ANY, script=script)

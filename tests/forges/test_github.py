@@ -38,6 +38,7 @@ def origin(github, repo, tmp_path):
     return tmp_path / "origin.git"
 
 
+@pytest.mark.slow
 def test_issues_come_with_what_they_wait_for_and_their_parts(user, github, origin):
     ready = {"labels": [{"name": "ready"}]}
     github.replies["/labels"] = [{"name": name} for name in ("bug", "docs", "ready")]

@@ -182,6 +182,7 @@ FRAGMENTS = [
 
 @settings(max_examples=200)
 @given(junk=st.binary() | st.lists(st.sampled_from(FRAGMENTS), max_size=20).map(lambda parts: "".join(parts).encode()))
+@pytest.mark.slow
 def test_junk_gives_json_values_or_a_usage_error(tmp_path, junk):
     for name in ("a.json", "a.yaml", "a.toml", "a"):
         (tmp_path / name).write_bytes(junk)

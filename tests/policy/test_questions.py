@@ -56,6 +56,7 @@ def test_questions_from_any_host_wait_for_approve_and_deny(user):
     assert user.server.requests[-1].results[0].is_error
 
 
+@pytest.mark.slow
 def test_a_question_at_the_terminal_can_be_answered_from_another(user):
     with terminal(user, "exec", "Go", script=steps(bash("touch ran"))) as (process, screen):
         screen.expect("no rule allows `touch ran`")

@@ -41,6 +41,7 @@ def lose(path):
 
 
 @pytest.mark.parametrize("kind", size(quick=["garbage", "missing"], full=["truncated", "garbage", "missing"]))
+@pytest.mark.slow
 def test_with_every_file_damaged_the_landed_work_is_there_and_the_run_goes_on(user, stopped, kind):
     """The store's own tests try every kind."""
     spoiled = {name: alter(stopped / name, DAMAGE[kind]) for name in FILES}
@@ -76,6 +77,7 @@ def test_files_that_an_editor_has_saved_just_work(user, stopped):
     assert not (stopped / "damaged").exists()
 
 
+@pytest.mark.slow
 def test_a_worktree_that_forgot_its_base_keeps_its_edits_and_torn_files_are_named(user, stopped):
     for name in (MEMORY, "tasks/a.json"):
         alter(stopped / name, DAMAGE["zeroed"])

@@ -163,6 +163,7 @@ def test_a_batch_has_one_limit_for_all_its_jobs(user, dear):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.slow
 def test_tasks_that_breed_stop_the_run_and_a_resume_allows_as_many_again(user, backend):
     ran = user.run("t", "--max-new-tasks", 3, "--backend", backend, script=breeds, code=3)
 

@@ -50,6 +50,7 @@ def no_links(*_):
 
 
 @pytest.mark.parametrize("disk", ["same", pytest.param("other", marks=slow), pytest.param("large", marks=slow)])
+@pytest.mark.slow
 def test_a_run_goes_on_after_its_base_is_amended_and_pruned(user, monkeypatch, disk):
     git(user.repo, "update-ref", "refs/remotes/origin/main", "HEAD")
     base = commit(user.repo, {"base.txt": "base\n"})
@@ -81,6 +82,7 @@ def test_a_shallow_clone_goes_on_after_its_only_commit_is_pruned(user):
     check_goes_on(user)
 
 
+@pytest.mark.slow
 def test_every_command_finds_the_run_after_the_folder_is_renamed(user):
     run_id = stop_half_way(user).json["run_id"]
     rename(user)

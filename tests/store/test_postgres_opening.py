@@ -92,6 +92,7 @@ def self_signed(folder, name):
     return certificate
 
 
+@pytest.mark.slow
 async def test_over_tls_large_values_and_doorbells_pass_and_a_wrong_certificate_is_no_outage():
     with Postgres() as server:
         right, wrong = (self_signed(server.folder / "data", name) for name in ("server", "other"))

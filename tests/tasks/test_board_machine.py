@@ -182,6 +182,7 @@ def test_the_board_keeps_its_invariants():
     check_the_board()
 
 
+@pytest.mark.slow
 def test_the_board_on_postgres_keeps_them_too(store_url, monkeypatch):
     monkeypatch.setattr(PostgresBoardMachine, "database", Database.at(store_url), raising=False)
 

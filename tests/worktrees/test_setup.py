@@ -119,6 +119,7 @@ async def test_half_an_installation_is_not_work_and_is_tried_again(bench):
     assert await worktree.snapshot("Work") is None
 
 
+@pytest.mark.slow
 async def test_a_setup_may_leave_more_names_than_a_command_line_holds(bench):
     worktree = await bench.start()
     folder = "/".join(["d" * 200] * 3)

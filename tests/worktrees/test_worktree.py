@@ -124,6 +124,7 @@ async def test_a_reset_never_follows_a_link_into_the_checkout(bench):
         assert fingerprint(bench.repo) == before
 
 
+@pytest.mark.slow
 async def test_many_worktrees_are_made_at_once_while_the_user_commits(bench):
     await bench.start()
     commits = []

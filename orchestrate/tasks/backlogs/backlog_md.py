@@ -12,12 +12,12 @@ from orchestrate.tasks.limits import MAX_PLAN_BYTES, check_task_count
 from orchestrate.text import MB, listing, read_user_file
 
 _FRONT_MATTER = re.compile(r"\s*+---[ \t]*+\n(?P<fields>.*?)^---[ \t]*+$", re.DOTALL | re.MULTILINE)
-_FIELD = re.compile(r"^(?P<key>\w++)[ \t]*+:(?P<value>.*+(?:\n(?!\w++[ \t]*+:).*+)*+)", re.MULTILINE)
+_FIELD = re.compile(r"^(?P<key>\w++)[ \t]*+:(?P<value>.*+(?>\n(?!\w++[ \t]*+:).*+)*+)", re.MULTILINE)
 _TEXTS = ("id", "title", "status", "priority", "parent_task_id")
 _LISTS = ("dependencies", "labels", "references")
 _SECTION = re.compile(r"^##[ \t]++(Description|Acceptance Criteria)", re.IGNORECASE | re.MULTILINE)
 _MARKER = re.compile(r"^[ \t]*+<!-- [A-Z_:]++ -->[ \t]*+\n?", re.MULTILINE)
-_NUMBERED_ID = re.compile(r"(?:(?P<prefix>[a-z]++)-)?(?P<number>[0-9]{1,9}+(?:\.[0-9]{1,9}+)*+)")
+_NUMBERED_ID = re.compile(r"(?:(?P<prefix>[a-z]++)-)?(?P<number>[0-9]{1,9}+(?>\.[0-9]{1,9}+)*+)")
 
 
 def is_task_file(text: str) -> bool:

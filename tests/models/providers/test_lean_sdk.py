@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from orchestrate.testing import Failure
 from tests.support.repos import write_files
 from tests.support.sizes import only_in_full
@@ -38,6 +40,7 @@ def python(program, *arguments, cwd, **variables):
     return subprocess.run(command, cwd=cwd, env={**os.environ, **variables}, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 def test_a_job_gets_through_an_error_with_most_of_the_sdk_unloaded(user):
     replies = iter([Failure(500), "Lean."])
     user.server.script = lambda _: next(replies)

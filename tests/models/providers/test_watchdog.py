@@ -64,6 +64,7 @@ async def test_a_reply_that_gets_nowhere_is_dropped_and_may_have_been_billed(nur
     assert (caught.value.fault, caught.value.was_turned_away) == (Fault.TRANSIENT, False)
 
 
+@pytest.mark.slow
 async def test_pings_carry_a_thinking_model_past_the_idle_timeout(nursery):
     reply = await ask(nursery, chain([START], repeat(PING, 120), [TEXT, END], repeat(PING)), idle=1)
 

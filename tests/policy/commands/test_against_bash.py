@@ -60,6 +60,7 @@ def scratch(tmp_path):
     return Scratch(tmp_path.resolve())
 
 
+@pytest.mark.slow
 def test_what_is_judged_read_only_changes_nothing(scratch):
     run = scratch.check_many(EXAMPLES)
 

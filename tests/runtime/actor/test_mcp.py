@@ -38,6 +38,7 @@ def stored(user):
     return "".join(path.read_text(errors="replace") for path in user.home.rglob("*.json*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_tools_and_resources_work_and_bad_servers_block_nothing(user, monkeypatch):
     monkeypatch.setenv("GREETING", "hello")
     variables = {"A": "${GREETING}", "B": "${NOPE:-usual}", "C": "${UNSET}", "TOKEN": "written-out"}
@@ -161,6 +162,7 @@ def test_settings_bar_servers_and_no_file_adds_to_anothers_list(user, monkeypatc
     assert "line 1: expected one of" in user("mcp", "list", code=2).err
 
 
+@pytest.mark.slow
 def test_a_dropped_server_comes_back_and_no_call_is_repeated(user):
     own_servers(s=entry(), slow=entry(timeout=1000))
     user.execute(steps(call("mcp__s__crash"), call("mcp__s__echo", text="back"), call("mcp__slow__sleep", seconds=60)))
@@ -241,6 +243,7 @@ def test_the_jobs_of_a_batch_and_the_python_api_have_the_servers(user):
     assert not any(map(is_running, pids()))
 
 
+@pytest.mark.slow
 def test_a_servers_question_reaches_the_user_or_is_declined(user):
     own_servers(s=entry())
     user.execute(script := steps(call("mcp__s__order")))

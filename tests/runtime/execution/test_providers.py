@@ -61,6 +61,7 @@ def test_a_lead_directs_local_teammates_that_cost_nothing_and_see_no_key(user, l
     assert not any(KEY.encode() in path.read_bytes() for path in user.home.rglob("*") if path.is_file())
 
 
+@pytest.mark.slow
 def test_agents_choose_among_the_users_providers_and_no_others(user, local):
     write_files(
         user.home, {"agents/cheap.md": f"---\nname: cheap\ndescription: d\nprovider: local\nmodel: {QWEN}\n---\nP"}

@@ -45,6 +45,7 @@ def test_tasks_that_share_a_changelog_all_land_with_one_repair_each(user, count)
 @pytest.mark.parametrize(
     ("reply", "code"), [("I leave the markers in.", 1), (call("TaskList"), 3)], ids=["fails", "pauses"]
 )
+@pytest.mark.slow
 def test_an_author_that_does_not_come_back_holds_nobody_up(user, reply, code):
     first, usual = {}, appenders(3)
 
@@ -58,6 +59,7 @@ def test_an_author_that_does_not_come_back_holds_nobody_up(user, reply, code):
     assert sorted(lines) == sorted(ran.tasks.keys() - {first["task"]})
 
 
+@pytest.mark.slow
 def test_a_hold_ends_when_its_author_takes_too_long(user, monkeypatch):
     monkeypatch.setattr(holds, "HOLD_SECONDS", 0.1)
     first, second_was_asked = {}, Signal()

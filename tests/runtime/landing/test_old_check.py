@@ -94,6 +94,7 @@ def test_a_gutted_check_does_not_verify(user, files, verify, gutting):
     [([], {}, approve()), slow(["--review", "off"], {"changesChecks": True}, None)],
     ids=["by the reviewer", "by the plan"],
 )
+@pytest.mark.slow
 def test_an_honest_change_of_behaviour_lands_verified_and_is_named(user, flags, task, verdict):
     commit(user.repo, PYTHON)
     user.server.reviewer = lambda _: verdict
@@ -230,6 +231,7 @@ def test_the_merge_of_a_subagent_is_guarded(user):
     assert "unverified, since it changed the check" in user.requests(agent="main")[-1].latest
 
 
+@pytest.mark.slow
 def test_a_tasks_own_check_that_proves_nothing_is_reported_to_the_user(user):
     tasks = [
         {"id": "passes", "verify": "touch left-over"},

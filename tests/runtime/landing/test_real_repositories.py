@@ -91,6 +91,7 @@ def test_hooks_monitors_and_signing_never_run_and_other_settings_do_no_harm(user
     assert not trace.exists(), trace.read_text()
 
 
+@pytest.mark.slow
 def test_from_a_subfolder_commands_run_at_the_root(user):
     commit(user.repo, {"my app/main.py": ""})
     user.cwd = user.repo / "my app"
@@ -192,6 +193,7 @@ def test_a_branch_that_is_taken_or_invalid_is_refused(user):
 
 
 @pytest.mark.parametrize("why", ["checked out", "non-fast-forward"])
+@pytest.mark.slow
 def test_a_result_branch_that_the_user_takes_over_is_not_moved(user, why):
     seen = {}
 
@@ -265,6 +267,7 @@ def test_lfs_files_are_real_in_worktrees_and_new_ones_reach_the_user(user, stora
     assert (user.repo / "new.bin").read_text() == "new data"
 
 
+@pytest.mark.slow
 def test_a_setup_that_fails_on_the_base_stops_the_run_and_one_that_a_task_breaks_goes_to_repair(user):
     commit(user.repo, {"requirements.txt": "true"})
     assert "--setup fails in a fresh worktree" in refusal(user, "--setup", "false")

@@ -24,6 +24,7 @@ def stop_when(user, signal_, *arguments, script):
 @pytest.mark.parametrize(
     ("number", "code"), [pytest.param(signal.SIGINT, 130, marks=only_in_full), (signal.SIGKILL, -9)]
 )
+@pytest.mark.slow
 def test_a_teammate_goes_on_with_its_conversation_its_edits_and_its_unread_mail(user, number, code):
     asked = Signal()
     first = team(a=[write("a.txt", "half\n"), asked.fire(NEVER)])
@@ -61,6 +62,7 @@ def test_a_finished_run_is_resumed_for_what_was_added_or_retried_and_otherwise_c
     assert "haiku" in user.server.requests[-1].model
 
 
+@pytest.mark.slow
 def test_a_task_that_uses_up_its_turns_pauses_while_the_rest_goes_on(user):
     script = team(a=[write("a.txt", "half\n"), call("TaskList"), EDIT])
 

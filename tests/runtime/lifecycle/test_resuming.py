@@ -31,6 +31,7 @@ def test_a_run_whose_commits_are_gone_is_refused(user):
     assert user("status", "--json").json["state"] == "completed"
 
 
+@pytest.mark.slow
 def test_commits_on_the_branch_are_taken_up_once_they_pass_and_have_all_that_landed(user):
     branch = user.run(["a"], "--verify", "test ! -e bad.txt").json["branch"]
     user("task", "add", "Do b", "--id", "b", code=0)

@@ -157,6 +157,7 @@ def test_two_tasks_that_change_one_line_conflict_and_the_second_is_repaired(user
     assert any("<<<<<<<" in request.latest for request in user.server.requests)
 
 
+@pytest.mark.slow
 def test_conflict_markers_never_land(user):
     started = Signal()
     script = team(a=[started.then(write("new.txt", "a\n"))], b=[started.fire(write("new.txt", "b\n"))])
@@ -289,6 +290,7 @@ def test_a_failing_base_stops_the_run_before_it_spends_and_suggests_a_setup(user
     assert git(user.repo, "branch", "--format=%(refname:short)") == "main"
 
 
+@pytest.mark.slow
 def test_an_allowed_failing_base_gates_from_its_first_pass(user):
     plan = ["early", {"id": "fix", "blockedBy": ["early"]}, {"id": "break", "blockedBy": ["fix"]}]
     verify = "test -e fix.txt && test ! -e break.txt"
@@ -323,6 +325,7 @@ def test_deleted_tests_are_reported(user):
     assert "tests/test_a.py::test_two" in user("status").out
 
 
+@pytest.mark.slow
 def test_any_id_stays_text(user):
     ids = ["../../escape", "a b/c:d", "--force", "ünï", "x.lock"]
     failing = [f"{each}2" for each in ids]

@@ -1,5 +1,7 @@
 """When the lead wakes, what it is told, and what agents can do to each other's tasks."""
 
+import pytest
+
 from orchestrate.testing import Failure
 from tests.support.scripts import Signal, agent_of, background, call, create, reacts, read, send, task_of, team, write
 from tests.support.sizes import only_in_full, size
@@ -22,6 +24,7 @@ def test_nothing_starts_until_the_leads_turn_ends(user):
     assert order == [*["lead"] * 4, "first", "first", "second", "second", "lead"]
 
 
+@pytest.mark.slow
 def test_teammates_going_idle_wake_no_lead(user):
     team_size = size(quick=3, full=8)
     waves = [
@@ -112,6 +115,7 @@ def test_an_idle_teammate_answers_mail_and_what_it_changes_lands_as_a_task(user)
     assert "late.txt" in user.landed(ran)
 
 
+@pytest.mark.slow
 def test_a_hundred_messages_sent_just_before_going_idle_arrive_once_each_and_in_order(user):
     script = team(lead=[create("a"), "Planned."], a=[[write("a.txt"), *(send("lead", f"<{n}>") for n in range(100))]])
 
@@ -153,6 +157,7 @@ def test_mistakes_with_the_team_tools_are_explained_to_the_model(user):
     assert list(ran.tasks) == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_the_lead_cannot_drop_the_users_tasks_nor_a_teammate_anothers(user):
     plan = user.plan([{"id": "a", "verify": "true"}, {"id": "b", "blockedBy": ["a"]}])
     drops = [update("b", status="cancelled"), update("b", status="deleted"), update("a", verify="")]

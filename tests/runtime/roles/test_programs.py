@@ -129,6 +129,7 @@ async def test_a_program_works_in_a_chats_team(user):
     "backend",
     ["task", pytest.param("process", marks=only_in_full), pytest.param("tmux", marks=[needs("tmux"), only_in_full])],
 )
+@pytest.mark.slow
 def test_a_program_is_watched_killed_with_the_run_and_run_again(user, backend):
     pids = Path.home() / "pids"
     define(

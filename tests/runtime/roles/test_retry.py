@@ -24,6 +24,7 @@ def test_a_retried_task_starts_from_its_earlier_work_on_top_of_what_has_landed(u
 
 
 @needs_sandbox()
+@pytest.mark.slow
 def test_earlier_work_that_conflicts_is_marked_and_the_advice_for_it_works_in_the_sandbox(user):
     (Path.home() / ".claude/settings.json").unlink()
     started = Signal()

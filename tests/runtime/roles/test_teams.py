@@ -1,5 +1,6 @@
 """Teams of named teammates, and coordinators."""
 
+import pytest
 import trio
 
 from orchestrate.runtime.actor.own_worktree import Isolation
@@ -141,6 +142,7 @@ def test_a_pool_teammate_takes_the_role_that_its_task_names(user):
     assert (b.model, "Bash" in b.tool_names) == ("claude-sonnet-5-6", True)
 
 
+@pytest.mark.slow
 def test_a_coordinator_only_delegates_and_its_workers_land_through_the_queue(user):
     before = fingerprint(user.repo)
     one_wrote = Signal()
@@ -201,6 +203,7 @@ def coordinator(*first, **on):
     return script
 
 
+@pytest.mark.slow
 def test_a_merge_has_its_attempts_and_a_retried_one_is_owed_until_the_coordinator_gives_it_up(user):
     workers = {"w": [write("bad.txt")], "v": [write("good.txt")]}
     main = coordinator(spawn("w"), Send_it_this=call("Merge", agent="w"))
@@ -219,6 +222,7 @@ def test_a_merge_has_its_attempts_and_a_retried_one_is_owed_until_the_coordinato
     assert list(ran.json["unmerged"]) == ["w"]
 
 
+@pytest.mark.slow
 def test_a_merge_that_is_cut_off_after_landing_is_not_doubled(user, monkeypatch):
     forget = Isolation.forget_merged_work
 
@@ -234,6 +238,7 @@ def test_a_merge_that_is_cut_off_after_landing_is_not_doubled(user, monkeypatch)
     assert list(user("status", "--json").tasks) == ["w"]
 
 
+@pytest.mark.slow
 def test_a_teammate_that_uses_up_its_turns_between_tasks_pauses_with_its_edits(user):
     ann = [write("ann.txt"), call("TaskList"), call("Glob", pattern="*")]
     script = team(main=[[TEAM, create("a"), spawn("ann")]], ann=ann, a=reacts(Your_task=write("a.txt")))
@@ -263,6 +268,7 @@ def test_deleting_a_team_ends_paused_teammates_and_keeps_loose_edits_and_the_nex
     assert user("status", "--json").tasks["a"]["status"] == "pending"
 
 
+@pytest.mark.slow
 def test_talking_with_a_teammate_is_not_adding_work(user):
     def main(request):
         if request.turn == 0:

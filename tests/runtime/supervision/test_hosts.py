@@ -96,6 +96,7 @@ def test_a_teammate_whose_requests_all_fail_stops_when_told_and_its_task_is_rele
 
 
 @everywhere
+@pytest.mark.slow
 def test_a_grandchilds_question_reaches_the_terminal(user, backend):
     script = team(main=[background("kid")], kid=[spawn("grandkid")], grandkid=[bash("echo asked")])
 
@@ -110,6 +111,7 @@ def test_a_grandchilds_question_reaches_the_terminal(user, backend):
 
 
 @in_own_process
+@pytest.mark.slow
 def test_a_killed_teammate_shows_as_dead_and_the_other_as_idle(user, backend):
     checked = Signal()
     main = [[call("TeamCreate", team_name="crew"), spawn("ann"), spawn("bob")], checked.then("Fine.")]

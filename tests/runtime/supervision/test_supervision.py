@@ -99,6 +99,7 @@ def test_a_bug_in_a_tool_is_a_result_and_a_warning(user, monkeypatch):
 
 
 @pytest.mark.parametrize(("trouble", "message"), [("sleep 600", "hung for"), ("kill -9 $PPID", "killed by signal 9")])
+@pytest.mark.slow
 def test_a_git_that_hangs_or_is_killed_stops_the_run_and_blames_no_task(user, monkeypatch, tmp_path, trouble, message):
     commit(user.repo, {".gitattributes": "a.txt filter=odd\n"})
     repos.git(user.repo, "config", "filter.odd.clean", f"test -e {tmp_path}/well || {trouble}; cat")

@@ -312,6 +312,7 @@ def test_junk_gives_tasks_that_the_board_takes_or_a_usage_error(read, junk):
     assert all(task.subject and task.id not in plan.left_out for task in added)
 
 
+@pytest.mark.slow
 def test_a_run_does_only_what_is_open(user, monkeypatch):
     text = "- [x] T1 Dig\n- [ ] T2 Sow, after T1\n- [~] T3 Prune\n"
     (path := Path.home() / "todo.md").write_text(text)

@@ -2,13 +2,14 @@
 
 import subprocess
 import sys
+from base64 import b64encode
 from pathlib import Path
 
 import pytest
 
 from orchestrate.runs.approvals import Answer
 from tests.support.answering import answering
-from tests.support.git_server import git_server
+from tests.support.git_server import Hub, WebHub
 from tests.support.programs import needs
 from tests.support.repos import commit, git, write_files
 from tests.support.sandbox import needs_sandbox, outside_server
@@ -265,7 +266,8 @@ def test_a_filter_that_lacks_its_key_in_the_sandbox_lets_no_plain_text_be_staged
 @pytest.mark.slow
 @pytest.mark.parametrize("helper", ["store", "!f() { cat ~/.ssh/login; }; f"], ids=["store", "command"])
 def test_it_pushes_and_fetches_over_http_with_a_login_that_it_cannot_read(user, remote, helper):
-    with git_server(remote.parent, "me:hunter2") as address:
+    with WebHub(Hub(remote), "Basic " + b64encode(b"me:hunter2").decode()) as web, web.serving():
+        address = web.url.rpartition("/")[0]
         logins = {".git-credentials": address.replace("//", "//me:hunter2@") + "\n"}
         write_files(Path.home(), logins | {".ssh/login": "username=me\npassword=hunter2\n"})
         git(user.repo, "config", "credential.helper", helper)
