@@ -12,14 +12,8 @@ from orchestrate.analysis.attempts import Attempt, Attempts, Check
 from orchestrate.analysis.critical_path import Leg, critical_path
 from orchestrate.analysis.delivery import Delivery
 from orchestrate.analysis.diffs import Diff, FileDiff, task_diffs
-from orchestrate.analysis.results import (
-    AgentResult,
-    ChangedCheckResult,
-    Observer,
-    Unconfirmed,
-    changed_checks,
-    review_cost,
-)
+from orchestrate.analysis.observer import Observer
+from orchestrate.analysis.results import AgentResult, ChangedCheckResult, Unconfirmed, changed_checks, review_cost
 from orchestrate.analysis.timeline import Kind, Moment, Pause, Span, lanes_of, on_one_clock
 from orchestrate.budget.ledger import Spending, Total
 from orchestrate.errors import OrchestrateError

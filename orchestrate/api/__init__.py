@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from orchestrate.analysis.results import ExecResult, Observer, RunResult
+from orchestrate.analysis.observer import Observer
+from orchestrate.analysis.results import ExecResult, RunResult
 from orchestrate.api.callbacks import Ask, Hook, Question, own_hook, own_tools, put_to_caller, tool
 from orchestrate.api.handle import Handle, opened
 from orchestrate.api.options import chosen_from, typed_like

@@ -6,7 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import trio
 
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.observer import Observer
 from orchestrate.concurrency import task_group
 from orchestrate.config.names import USER
 from orchestrate.control import steering

@@ -10,7 +10,8 @@ from typing import Any, Protocol
 import msgspec
 import trio
 
-from orchestrate.analysis.results import ExecResult, Observer, result_without_run
+from orchestrate.analysis.observer import Observer
+from orchestrate.analysis.results import ExecResult, result_without_run
 from orchestrate.batch.file import BatchJob
 from orchestrate.batch.journal import Journal, saved_header
 from orchestrate.concurrency import race, task_group

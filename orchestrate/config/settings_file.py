@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,9 @@ import msgspec
 
 from orchestrate.config.model_variables import is_followed, service_environment
 from orchestrate.config.options import OPTIONS, Options
-from orchestrate.errors import BadSettingError, UsageError
+from orchestrate.config.settings_document import SettingsDocument
+from orchestrate.errors import UsageError
 from orchestrate.extensions.definitions import Definition
-from orchestrate.formats import JsonPlaces, parse_json
 from orchestrate.formats.fields import describe_value, fold_key
 from orchestrate.models.allowlist import EFFORTS, EffortLimit
 from orchestrate.models.catalogue import Catalogue, ModelFacts
@@ -29,7 +29,7 @@ from orchestrate.policy.modes import MODES, Mode, read_mode
 from orchestrate.policy.path_patterns import Anchors
 from orchestrate.policy.rules import Behaviour, Rule, is_known_tool, parse_rule
 from orchestrate.policy.sandbox import SandboxSettings, read_sandbox_settings
-from orchestrate.text import MB, did_you_mean, listing, one_line, read_user_file
+from orchestrate.text import did_you_mean, listing, one_line
 from orchestrate.tools.mcp.server import Server, ServerList
 
 _OPTIONS = {fold_key(name): name for name, option in OPTIONS.items() if option.setting and not option.key}
@@ -118,7 +118,7 @@ def catalogue_for(home: Path, options: Options, environment: Mapping[str, str] |
 def load_catalogue(home: Path) -> Catalogue:
     """Prices come from the user's own file alone, since a wrong one would defeat `--budget`."""
     path = home / "settings.json"
-    document = _Document(path) if os.path.lexists(path) else None
+    document = SettingsDocument(path) if os.path.lexists(path) else None
     key = next((key for key in document.data if fold_key(key) == "models"), None) if document else None
     if not (document and key):
         return Catalogue.load({})
@@ -147,68 +147,7 @@ def _looks_misspelt(folded: str, known: tuple[str, ...]) -> bool:
     return bool(difflib.get_close_matches(word, gravest, 1, 0.7) or difflib.get_close_matches(word, others, 1, 0.9))
 
 
-class _Document:
-    """The JSON of a file. A value of the wrong kind is an error that names its line."""
-
-    def __init__(self, path: Path) -> None:
-        if not path.is_file():  # Opening a pipe would wait for ever.
-            raise UsageError(f"{path} is not a readable file. Repair or remove it.")
-        self.path, self._text = path, read_user_file(path, max_bytes=MB)
-        self.data: Any = parse_json(self._text, str(path)) if self._text.strip() else {}
-        self.object_at()
-
-    @cached_property
-    def _places(self) -> JsonPlaces:
-        return JsonPlaces(self._text)
-
-    def place(self, *where: str | int) -> str:
-        return f"{self.path}, line {self._places.line_of(where)}"
-
-    @contextmanager
-    def at(self, *where: str | int) -> Iterator[None]:
-        try:
-            yield
-        except UsageError as error:
-            deeper = error.where if isinstance(error, BadSettingError) else ()
-            raise UsageError(f"{self.place(*where, *deeper)}: {error}") from error
-
-    def value_at(self, *where: str | int) -> Any:
-        value = self.data
-        for step in where:
-            value = value[step]
-        return value
-
-    def object_at(self, *where: str | int) -> dict[str, Any]:
-        if not isinstance(value := self.value_at(*where), dict):
-            raise UsageError(f"{self.place(*where)}: expected an object in braces, found {describe_value(value)}.")
-        return value
-
-    def list_at(self, *where: str | int) -> list[Any]:
-        if not isinstance(value := self.value_at(*where), list):
-            raise UsageError(f"{self.place(*where)}: expected a list in brackets, found {describe_value(value)}.")
-        return value
-
-    def text_at(self, *where: str | int) -> str:
-        if not isinstance(value := self.value_at(*where), str) or "\0" in value:
-            raise UsageError(f"{self.place(*where)}: expected text in quotes, found {describe_value(value)}.")
-        return value
-
-    def texts_at(self, *where: str | int) -> list[str]:
-        return [self.text_at(*where, position) for position in range(len(self.list_at(*where)))]
-
-    def flag_at(self, *where: str | int) -> bool:
-        if not isinstance(value := self.value_at(*where), bool):
-            raise UsageError(f"{self.place(*where)}: expected true or false, found {describe_value(value)}.")
-        return value
-
-    def word_at(self, words: Collection[str], *where: str | int) -> str:
-        value = self.value_at(*where)
-        if not isinstance(value, str) or (word := value.strip().lower()) not in words:
-            raise UsageError(f"{self.place(*where)}: expected one of {listing(words)}, found {describe_value(value)}.")
-        return word
-
-
-class _Reader(_Document):
+class _Reader(SettingsDocument):
     def __init__(self, path: Path, anchors: Anchors, tools: Collection[str], *, is_ours: bool) -> None:
         super().__init__(path)
         self._file, self._anchors, self._tools, self._is_ours = SettingsFile(path), anchors, tools, is_ours

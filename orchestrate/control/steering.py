@@ -9,7 +9,8 @@ import msgspec
 import trio
 from msgspec.structs import replace
 
-from orchestrate.analysis.results import Observer, TaskResult, task_result
+from orchestrate.analysis.observer import Observer
+from orchestrate.analysis.results import TaskResult, task_result
 from orchestrate.config.names import LEAD, MAIN, RUNTIME, USER
 from orchestrate.config.settings_file import catalogue_for
 from orchestrate.config.validation import check_model, check_task

@@ -8,7 +8,7 @@ import msgspec
 import trio
 
 from orchestrate.agents.transcript import Began, Replied, Told
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.observer import Observer
 from orchestrate.concurrency import race
 from orchestrate.config.names import RUNTIME
 from orchestrate.control import steering

@@ -9,7 +9,7 @@ import trio
 from msgspec import Meta
 
 from orchestrate.analysis.notable import describe
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.observer import Observer
 from orchestrate.concurrency import race
 from orchestrate.config.names import RUNTIME
 from orchestrate.control import steering

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import trio
 
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.observer import Observer
 from orchestrate.budget.rules import combined
 from orchestrate.config.configuration import Configurator
 from orchestrate.config.library import find_definitions

@@ -8,7 +8,7 @@ import trio
 import typer
 
 from orchestrate.analysis.delivery import Delivery
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.observer import Observer
 from orchestrate.analysis.task_work import TaskWork, work_of
 from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment

@@ -11,7 +11,8 @@ import typer
 
 from orchestrate.agents.transcript import Began, Record, Settled
 from orchestrate.analysis.mcp_status import latest_statuses
-from orchestrate.analysis.results import ExecResult, Observer
+from orchestrate.analysis.observer import Observer
+from orchestrate.analysis.results import ExecResult
 from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
 from orchestrate.cli.arguments.parsing import LATEST
 from orchestrate.cli.arguments.store_flag import Environment

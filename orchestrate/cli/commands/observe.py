@@ -11,7 +11,7 @@ import typer
 from rich.table import Column
 
 from orchestrate.agents.transcript import Record
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.observer import Observer
 from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.output.reports import grid, run_report

@@ -10,7 +10,7 @@ import typer
 from rich.text import Text
 
 from orchestrate.analysis.delivery import Delivery
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.observer import Observer
 from orchestrate.analysis.task_work import work_of
 from orchestrate.cli.arguments.flags import RunArgument, uses_store
 from orchestrate.cli.arguments.store_flag import Environment

@@ -6,7 +6,7 @@ from typing import Annotated
 import trio
 import typer
 
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.observer import Observer
 from orchestrate.batch.journal import is_running, saved_header, stop_batch
 from orchestrate.cli.arguments.flags import RunArgument, RunOption, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment

@@ -12,7 +12,7 @@ from typing import Annotated
 import trio
 import typer
 
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.observer import Observer
 from orchestrate.cli.arguments.flags import reports, takes_options, uses_store
 from orchestrate.cli.arguments.leaving_flags import Detach, Notify, with_notify
 from orchestrate.cli.arguments.store_flag import Environment

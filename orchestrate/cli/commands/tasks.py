@@ -9,7 +9,8 @@ import typer
 from rich.console import RenderableType
 from rich.text import Text
 
-from orchestrate.analysis.results import Observer, TaskResult
+from orchestrate.analysis.observer import Observer
+from orchestrate.analysis.results import TaskResult
 from orchestrate.cli.arguments.flags import RunOption, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run

@@ -7,7 +7,7 @@ import trio
 import typer
 
 from orchestrate.analysis.notable import describe
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.observer import Observer
 from orchestrate.cli.arguments.flags import RunArgument, reports, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run

@@ -11,7 +11,7 @@ from typing import IO
 
 import trio
 
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.observer import Observer
 from orchestrate.cli.foreground.notifier import Notifier
 from orchestrate.cli.output.terminal import money
 from orchestrate.concurrency import in_background

@@ -16,7 +16,8 @@ import msgspec
 import trio
 
 from orchestrate.analysis.estimate import estimate
-from orchestrate.analysis.results import Observer, RunResult
+from orchestrate.analysis.observer import Observer
+from orchestrate.analysis.results import RunResult
 from orchestrate.cli.foreground.absence import Absence
 from orchestrate.cli.foreground.alerts import Alerts
 from orchestrate.cli.foreground.asking import (

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import trio
 
 from orchestrate.analysis.notable import Notable, notable
-from orchestrate.analysis.results import AgentResult, Observer
+from orchestrate.analysis.observer import Observer
+from orchestrate.analysis.results import AgentResult
 from orchestrate.budget.ledger import Spending
 from orchestrate.cli.watch.activity import Activity
 from orchestrate.concurrency import race

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from orchestrate.analysis.delivery import Delivery, Result
-from orchestrate.analysis.results import Observer
+from orchestrate.analysis.observer import Observer
 from orchestrate.control.pull_requests.description import (
     describe,
     is_finished,

@@ -175,7 +175,7 @@ class Actor(ABC):
         if outside:  # It has a system prompt of its own.
             opening.insert(0, Told(briefing([outside.prompt, *system])))
         setting, heard = "\n".join(told.text for told in opening), [each for told in opening for each in told.mail_ids]
-        await self.agent.tell(f"{setting}\n\n{self._with_mode(first_words)}", mark, heard=heard, prompt=typed)
+        await self.agent.tell(f"{setting}\n\n{self.with_mode(first_words)}", mark, heard=heard, prompt=typed)
 
     def system_prompt(self, prompt: str) -> list[str]:
         style = self.run.policy.extensions.style if self.me.member.is_leader else None
@@ -216,7 +216,7 @@ class Actor(ABC):
         is_users_limit = end.ending is Ending.MAX_TURNS and self.max_turns == self.run.options.max_turns
         return is_users_limit and not self.me.member.is_child
 
-    def _with_mode(self, words: str) -> str:
+    def with_mode(self, words: str) -> str:
         is_planning = self.permissions.mode == "plan" and self.me.member.kind not in ("lead", "coordinator", "reviewer")
         return f"{prompts.PLAN_MODE}\n\n{words}" if is_planning else words
 

@@ -1,15 +1,14 @@
 """A teammate: claims a task, works on it in its own worktree, submits it, and repairs it until it lands.
 
-`work` claims, `_carry_out` repeats attempts, and `attempt.py` submits each. One of the `runners` does the work itself.
+`work` claims, `_carry_out` repeats attempts, `preparation.py` starts each and `attempt.py` submits it.
+One of the `runners` does the work itself.
 """
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import suppress
 from itertools import count
 
 import trio
 
-from orchestrate.agents.conversation import Conversation
 from orchestrate.agents.turn import Ending
 from orchestrate.concurrency import race
 from orchestrate.config.names import RUNTIME
@@ -26,11 +25,10 @@ from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.execution.execution import Execution
 from orchestrate.runtime.execution.programs import role_for, uses_model
 from orchestrate.runtime.landing.gates.gate import TaskFailedError
-from orchestrate.runtime.landing.own_check import try_own_check
 from orchestrate.runtime.landing.salvage import drop_branch_of, drop_copy_of_work, keep_unlanded_work
 from orchestrate.runtime.landing.submission import verdict_on
-from orchestrate.runtime.prompts.team import about_team
 from orchestrate.runtime.roles.attempt import OutOfTurnsError, TaskAttempt, declaration_of
+from orchestrate.runtime.roles.preparation import Preparation
 from orchestrate.runtime.roles.runners.model import ModelRunner
 from orchestrate.runtime.roles.runners.outside import OutsideRunner
 from orchestrate.runtime.roles.runners.program import ProgramRunner
@@ -41,8 +39,6 @@ from orchestrate.tasks.task import Task, TaskSpec
 from orchestrate.text import plural, well_formed
 from orchestrate.tools.contract import ToolError
 from orchestrate.worktrees.git import GitError
-from orchestrate.worktrees.merge.queue import CONFLICTS
-from orchestrate.worktrees.merge.rewriting import last_landed
 
 _QUICK_LANDING_SECONDS = 2.0
 
@@ -123,116 +119,8 @@ class Teammate(Actor):
             if task.attempts >= self.run.options.attempts:
                 raise TaskFailedError(f"It did not land in {plural(task.attempts, 'attempt')}. {task.feedback}")
             await self.me.resume()
-            ended = await self._bring_up_to_date(task) or ended
+            ended = await self._preparation.bring_up_to_date(task) or ended
             task, ended = await TaskAttempt(self, self._runner, self.worktree, task).make(ended), None
-
-    async def _bring_up_to_date(self, task: Task) -> Handover | None:
-        """Returns a handover if that has left the runner nothing to do."""
-        self.me.hold(task)
-        mark, was_unpacked = self.agent.conversation.mark, self.sync.take_unpacked()
-        if self.worktree.exists and mark.startswith(marks.FREE):
-            await self._adopt(task)
-        elif not (self.worktree.exists and marks.is_about(mark, task)):
-            await self._brief(task)
-        else:  # A later execution may have other options.
-            await self._runner.reconfigure()
-            if mark != marks.attempt_at(task):
-                return await self._ask_for_repair(task)
-            if was_unpacked and (failure := await self.workplace.set_up()):
-                await self.me.tell_later(failure)
-        return None
-
-    async def _brief(self, task: Task) -> None:
-        await self._start_from_tip()
-        if not (failure := await self.workplace.set_up()) and task.verify not in (None, self.run.options.verify):
-            await try_own_check(self.workplace.project_commands(), task)
-            await self._start_from_tip()
-            failure = await self.workplace.set_up()
-        if failure:
-            await self.run.hand_over(failure)  # The same files were set up for the merge queue.
-            raise TaskFailedError(failure)
-        state, earlier_work = await self.store.board.read(), await self._take_up_earlier_work(task)
-        blockers = [state.get(blocker) for blocker in task.blocked_by]
-        team = about_team(task, state, (await self.store.team_notes.read()).notes)
-        parts = [prompts.task_brief(self.run, task, blockers, earlier_work), team]
-        brief = "\n\n".join(filter(None, [*parts, await self.workplace.commit_guidance(), self._runner.closing]))
-        if past := await self._authors_conversation(task):
-            await self.agent.take_over(past, task.id, prompts.redo_request(task, self.worktree.path, earlier_work))
-            await self._runner.reconfigure()
-            await self.agent.tell(self._with_mode(task.redos[-1].feedback), marks.attempt_at(task))
-        elif self.me.member.pooled or not self._runner.can_go_on:
-            has_changes = earlier_work or self.run.options.setup or self.hooks.has("WorktreeCreate")
-            with self.workplace.known_to_be_clean(not has_changes):
-                await self._runner.begin(brief, marks.attempt_at(task))
-        else:
-            self.agent.toolbox.workspace.start_afresh()
-            await self._runner.reconfigure()
-            await self.agent.tell(f"{prompts.NEXT_TASK}\n\n{self._with_mode(brief)}", marks.attempt_at(task))
-
-    async def _authors_conversation(self, task: Task) -> Conversation | None:
-        """The one in which a reopened task was done, unless this teammate has never left it."""
-        author = task.redos[-1].author if task.redos and task.commits else None
-        if not (author and self._runner.makes_tool_calls) or (author == self.name and not self.me.member.pooled):
-            return None
-        return marks.conversation_about(task, (await self.store.transcript(author).read())[0])
-
-    async def _take_up_earlier_work(self, task: Task) -> str | None:
-        """Returns what to tell the model of it, if the task has any."""
-        conflicts = None
-        if work := await self.repository.kept_work_of(task):
-            try:
-                since = await last_landed(self.worktree.git, work, self.store.id)
-                async with self._moving_for(task) as upstream:
-                    conflicts = await self.worktree.take_up(work, self.worktree.base, upstream=upstream, since=since)
-            except GitError as error:
-                await self.store.warn(f"Task {task.id} starts without the work on {task.branch}. {error}")
-                await self._start_from_tip()
-        if conflicts is None and not task.sync:
-            return None
-        if conflicts is None:
-            conflicts = await self._catch_up(task)
-        conflicts = await self.workplace.relocking(self.worktree).after_catching_up(conflicts)
-        details = await self.workplace.describe_conflicts(conflicts)
-        return well_formed(
-            prompts.earlier_work(task, conflicts, details, None if conflicts else await self.workplace.set_up())
-        )
-
-    async def _catch_up(self, task: Task, occasion: str | None = None) -> Sequence[str]:
-        async with self._moving_for(task) as upstream:
-            return await self.worktree.catch_up(await self.repository.tip(), occasion, upstream=upstream)
-
-    @asynccontextmanager
-    async def _moving_for(self, task: Task) -> AsyncIterator[str | None]:
-        """Gives the commit that a sync merges. Such a task's base is no tip, so other machines have to be sent it."""
-        async with self.sync.moving():
-            if task.sync:
-                await self.repository.fetch(task.sync.commit)
-            yield task.sync.commit if task.sync else None
-            if task.sync:
-                await self.repository.share(self.worktree.base, f"kept/sync-{self.worktree.base[:12]}")
-
-    async def _start_from_tip(self) -> None:
-        is_new = not self.worktree.exists
-        async with self.sync.moving():
-            await self.worktree.reset(await self.repository.tip())
-        if is_new:
-            await self.hooks.made_worktree(self.worktree.path)
-
-    async def _ask_for_repair(self, task: Task) -> Handover | None:
-        conflicts: Sequence[str] = ()
-        setup_failure = None
-        with suppress(GitError):  # The feedback already says so, if git cannot read the worktree.
-            await self.sync.save()  # The agent's own side of a conflict travels as this snapshot.
-            found = await self._catch_up(task, marks.attempt_at(task))
-            conflicts = await self.workplace.relocking(self.worktree).after_catching_up(found)
-            setup_failure = None if conflicts else await self.workplace.set_up()
-            if found and not (conflicts or setup_failure) and (task.feedback or "").startswith(CONFLICTS):
-                await self.agent.tell(well_formed(prompts.locked_again(found)), marks.attempt_at(task))
-                return Handover()
-        details = await self.workplace.describe_conflicts(conflicts)
-        request = prompts.repair_request(task, self.run.options.attempts, conflicts, details, setup_failure)
-        await self.agent.tell(well_formed(request), marks.attempt_at(task))
-        return None
 
     async def _verdict(self, task: Task) -> Task:
         """Through a quick landing it keeps its place. A lesser task would take it just before a dependent is ready."""
@@ -319,12 +207,7 @@ class Teammate(Actor):
             raise ToolError(f"Task {task.id!r} is not for an agent with your role and tools.")
         (claimed,) = await self.store.board.commit(claims.claim, task.id, self.name)
         await self._hold(claimed)
-        await self._adopt(claimed)
-
-    async def _adopt(self, task: Task) -> None:
-        """What the worktree holds from a turn with no task becomes the start of this one."""
-        await self._catch_up(task)
-        await self.agent.tell("", marks.attempt_at(task))
+        await self._preparation.adopt(claimed)
 
     async def _hold(self, task: Task) -> None:
         if self.me.task is None:
@@ -383,7 +266,7 @@ class Teammate(Actor):
         if not self._runner.makes_tool_calls:  # It was the last task that called for a program.
             self._take_runner(None)
         if not (conversation.mark.startswith(marks.FREE) and self.worktree.exists):
-            await self._start_from_tip()
+            await self._preparation.start_from_tip()
             mark = f"{marks.FREE} {conversation.replies}"
             if self._runner.can_go_on and not (self.me.member.pooled and conversation.mark == marks.ABANDONED):
                 await self.agent.tell(prompts.BETWEEN_TASKS, mark)
@@ -396,6 +279,10 @@ class Teammate(Actor):
                 if self.me.member.can_edit:  # What it changes now lands too.
                     welcome = f"{await self.workplace.commit_guidance()}\n\n{welcome}"
                 await self._take_runner(None).begin(welcome, mark)
+
+    @property
+    def _preparation(self) -> Preparation:
+        return Preparation(self, self._runner, self.worktree)
 
     def runner_for(self, task: Task | None) -> Runner:
         """A teammate with no role of its own takes the one that its task asks for."""

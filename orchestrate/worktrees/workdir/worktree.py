@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypedDict, Unpack
+from typing import Unpack
 
 import msgspec
 import trio
@@ -34,52 +34,13 @@ from orchestrate.worktrees.workdir import filtered_files, manifests
 from orchestrate.worktrees.workdir.conversions import only_converted
 from orchestrate.worktrees.workdir.known_files import KnownFiles
 from orchestrate.worktrees.workdir.leftovers import Leftovers, copy_files, ignore_rules, included_files
+from orchestrate.worktrees.workdir.memory import Memory, MemoryUpdate, Move
 from orchestrate.worktrees.workdir.own_git_directory import HALF_DONE, OwnGitDirectory
 from orchestrate.worktrees.workdir.side_work import SideWork
 from orchestrate.worktrees.workdir.submodules import Submodules
 
 Install = Callable[[], Awaitable[str | None]]
 """Runs the set-up command in the worktree, and says what went wrong, if anything."""
-
-
-class _Move(msgspec.Struct, frozen=True):
-    """A change of the files, written down before it starts so that it can be finished after a crash."""
-
-    base: str
-    files: str
-    """A commit or a tree."""
-    work: str | None = None
-    """The agent's changes as they were, if they are being carried over. Otherwise all that is there goes."""
-    conflicts: tuple[str, ...] = ()
-    occasion: str | None = None
-
-
-class _Memory(msgspec.Struct, frozen=True):
-    """What git does not know about a worktree. It is kept beside the worktree's index."""
-
-    base: str = ""
-    """The commit that the agent's changes are changes to, wherever the agent has moved HEAD."""
-    conflicted: frozenset[str] = frozenset()
-    leftovers: Leftovers = Leftovers()
-    installed_for: str | None = None
-    """The fingerprint of the dependency files with which set-up last succeeded."""
-    installation_lasts: bool = True
-    """False if set-up relied on more than its leftovers, so that it has to run again once the files move."""
-    moving: _Move | None = None
-    last_move: _Move | None = None
-    installing: tuple[str, frozenset[str]] | None = None
-    """While set-up runs: the tree and the ignored files that were there before it."""
-
-
-class _MemoryUpdate(TypedDict, total=False):
-    base: str
-    conflicted: frozenset[str]
-    leftovers: Leftovers
-    installed_for: str | None
-    installation_lasts: bool
-    moving: _Move | None
-    last_move: _Move | None
-    installing: tuple[str, frozenset[str]] | None
 
 
 class Worktree:
@@ -161,7 +122,7 @@ class Worktree:
 
         Ignored files go too, unless set-up made them: a stale build product could make a broken tree pass.
         """
-        return await self._move(_Move(commit, commit))
+        return await self._move(Move(commit, commit))
 
     async def recover(self) -> None:
         """Finish what a crash cut off. Only for the worktree's owner, before it does anything else there."""
@@ -227,14 +188,14 @@ class Worktree:
 
     async def restore(self, base: str, snapshot: str, conflicted: Iterable[str] = ()) -> None:
         """Put a snapshot's changes back, uncommitted."""
-        await self._move(_Move(base, await self.repository.tree_of(snapshot)))
+        await self._move(Move(base, await self.repository.tree_of(snapshot)))
         await self._remember(conflicted=frozenset(conflicted))
 
     async def restore_conflict(self, work: str, paths: tuple[str, ...], occasion: str | None) -> None:
         """Remember a `catch_up` that was made in another copy of this worktree."""
         await self.git.run("update-ref", "ORIG_HEAD", work)
         await trio.to_thread.run_sync(self.own_git.follow, self.base)
-        await self._remember(last_move=_Move(self.base, self.base, work, paths, occasion))
+        await self._remember(last_move=Move(self.base, self.base, work, paths, occasion))
 
     async def current_tree(self) -> str:
         """The files as they are, whatever the agent has staged, committed or checked out.
@@ -338,7 +299,7 @@ class Worktree:
             merge = await merge_trees(git, work, upstream)
             files, conflicts = merge.tree, tuple(dict.fromkeys((*conflicts, *merge.conflicts)))
         base = await merged_base(git, tip, upstream) if upstream else tip
-        await self._move(_Move(base, files, work, conflicts, occasion))
+        await self._move(Move(base, files, work, conflicts, occasion))
         return conflicts
 
     async def ignored(self, paths: Iterable[Path]) -> list[str]:
@@ -379,9 +340,9 @@ class Worktree:
         await trio.to_thread.run_sync(lambda: discard(self.path, within=run_folder))
         async with self.repository.worktree_lock.held():
             await trio.to_thread.run_sync(lambda: remove_tree(self._git_dir, within=run_folder))
-        self._memory = _Memory()
+        self._memory = Memory()
 
-    async def _move(self, move: _Move) -> list[Path]:
+    async def _move(self, move: Move) -> list[Path]:
         was_cut_off, is_new, empty_submodules = self._memory.moving is not None, not self.exists, []
         if is_new:
             await self._create(move.base)
@@ -510,15 +471,15 @@ class Worktree:
         )
         await self.submodules.ignore_untracked()
 
-    def _recall(self) -> _Memory:
+    def _recall(self) -> Memory:
         try:
-            return msgspec.convert(json.loads(self._memory_file.read_bytes()), _Memory)
+            return msgspec.convert(json.loads(self._memory_file.read_bytes()), Memory)
         except FileNotFoundError:
-            return _Memory()
+            return Memory()
         except (ValueError, msgspec.ValidationError) as error:
             raise StoreError(f"{self._memory_file} is damaged ({error}). It was left as it is.") from error
 
-    async def _remember(self, **facts: Unpack[_MemoryUpdate]) -> None:
+    async def _remember(self, **facts: Unpack[MemoryUpdate]) -> None:
         memory = msgspec.structs.replace(self._memory, **facts)
         if memory != self._memory:
             data = json.dumps(msgspec.to_builtins(memory)).encode()  # msgspec refuses file names that are not UTF-8.
