@@ -39,17 +39,19 @@ def service_environment(environment: Mapping[str, str], base_url: str | None = N
     """What providers see, and no command: the shell's variables, over those of the user's settings.
 
     A key in the settings belongs to the address there. Neither is mixed with the shell's, or one would leak.
+    An address alone gets the shell's key, which is how people keep a gateway's key out of the file.
     """
     written = _of_settings(environment)
     for addresses, keys in _ADDRESSES_AND_KEYS:
         shells = [name for name in addresses if environment.get(name)]
         if base_url or any(environment[name] != written.get(name) for name in shells):
             written = _without(written, (*addresses, *keys))
-        elif not shells and any(map(written.get, addresses)) and any(map(written.get, keys)):
-            environment = _without(environment, (*addresses, *keys))
+        elif not shells and any(map(written.get, addresses)):
+            emptied = tuple(name for name in keys if name in written)
+            environment = _without(environment, (*addresses, *(keys if any(map(written.get, keys)) else emptied)))
         elif any(map(environment.get, keys)):
             written = _without(written, keys)
-    return {**written, **environment}
+    return {name: value for name, value in written.items() if value} | dict(environment)
 
 
 def _without(variables: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
@@ -89,4 +91,4 @@ def _of_settings(environment: Mapping[str, str]) -> dict[str, str]:
         settings = load_data(path, max_bytes=MB) if path.is_file() else None
     if not (isinstance(settings, dict) and isinstance(written := settings.get("env"), dict)):
         return {}
-    return {name: str(value) for name, value in written.items() if is_followed(name) and value not in (None, "")}
+    return {name: str(value) for name, value in written.items() if is_followed(name) and value is not None}

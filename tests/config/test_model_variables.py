@@ -66,6 +66,19 @@ def test_a_key_is_never_sent_to_the_other_places_address():
     assert service_environment(home, "http://flag.example") == home
 
 
+@pytest.mark.slow
+def test_an_address_alone_gets_the_shells_keys_but_for_one_that_the_settings_empty():
+    gateway = {"ANTHROPIC_BASE_URL": "http://gateway.example"}
+    shell, key = {"HOME": str(Path.home()), "ANTHROPIC_AUTH_TOKEN": "the gateway's"}, {"ANTHROPIC_API_KEY": "mine"}
+
+    save(Path.home() / ".claude", env=gateway)
+    assert service_environment(shell | key) == shell | key | gateway
+    save(Path.home() / ".claude", env=gateway | {"ANTHROPIC_API_KEY": ""})
+    assert service_environment(shell | key) == shell | gateway
+    save(Path.home() / ".claude", env={"ANTHROPIC_API_KEY": ""})
+    assert service_environment(shell | key) == shell | key
+
+
 @pytest.mark.parametrize(
     ("address", "key"),
     [
