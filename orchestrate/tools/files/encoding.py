@@ -1,16 +1,21 @@
 """Finds a file's encoding, and decodes the file so that it encodes back to the same bytes."""
 
 import codecs
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO
 
 from orchestrate.text import BYTE_ORDER_MARKS, guess_codec
+from orchestrate.tools.files.declared_encoding import declared_codec
 from orchestrate.tools.files.splice import origins
 
 SAMPLE_BYTES = 256 * 1024
 _BINARY_WINDOW = 8000  # As far as git looks for a NUL.
 _NAMES = {"cp932": "Shift-JIS", "cp949": "EUC-KR", "cp950": "Big5", "cp866": "CP866", "euc_jp": "EUC-JP"}
+_NO_LETTER = re.compile("[\x80-\x9f]")  # What Latin-1 makes of another encoding's bytes.
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,7 @@ class Encoding:
     mark: bytes = b""
     has_strays: bool = False
     """It is UTF-8, but for a few bytes."""
+    is_declared: bool = False
 
     @property
     def name(self) -> str:
@@ -29,7 +35,7 @@ class Encoding:
         return self.codec.startswith(("utf-16", "utf-32"))
 
     @property
-    def is_guessed(self) -> bool:
+    def is_legacy(self) -> bool:
         return not self.codec.startswith("utf")
 
     @property
@@ -40,7 +46,9 @@ class Encoding:
     @property
     def remark(self) -> str:
         """A line to end a tool's result with, unless the file is UTF-8."""
-        if self.is_guessed:
+        if self.is_declared:
+            return f"\n[This file is not UTF-8. It is read and written as {self.name}, as the project declares.]"
+        if self.is_legacy:
             return (
                 f"\n[This file is not UTF-8. It is read and written as {self.name}, which is a guess. "
                 "If its letters make no sense, add only ASCII, or use iconv.]"
@@ -54,7 +62,7 @@ class Encoding:
 
     def encode(self, text: str, before: bytes) -> bytes:
         """`text` replaces the content `before`. Raises `UnicodeEncodeError` for what would not read back."""
-        if not self.is_guessed:
+        if not self.is_legacy:
             return self.mark + self._encode(text).removeprefix(self.mark)
         old = self.decode(before)
         for character in set(text) - set(old):
@@ -85,9 +93,9 @@ class Encoding:
                 start = end
 
 
-def detect_encoding(file: BinaryIO, most_bytes: int) -> Encoding | None:
+def detect_encoding(file: BinaryIO, path: Path, most_bytes: int) -> Encoding | None:
     """None for a binary. It is judged by the first stretch that is not ASCII, if that lies within `most_bytes`."""
-    sample = file.read(SAMPLE_BYTES)
+    head = sample = file.read(SAMPLE_BYTES)
     for mark, codec in BYTE_ORDER_MARKS:
         if sample.startswith(mark):
             return Encoding(codec, mark)
@@ -100,5 +108,16 @@ def detect_encoding(file: BinaryIO, most_bytes: int) -> Encoding | None:
     text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(sample, len(more) < SAMPLE_BYTES)
     beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
     strays = len(text) - len(text.encode("utf-8", "ignore").decode())
-    # A stray byte alone does not make a file legacy.
-    return Encoding(guess_codec(sample)) if 2 * strays > beyond_ascii else Encoding(has_strays=strays > 0)
+    if 2 * strays <= beyond_ascii:  # A stray byte alone does not make a file legacy.
+        return Encoding(has_strays=strays > 0)
+    if declared := declared_encoding(path, head.decode("latin-1")):
+        with suppress(UnicodeDecodeError):  # A declaration for all files may be wrong for this one.
+            if not _NO_LETTER.search(codecs.getincrementaldecoder(declared.codec)().decode(sample)):
+                return declared
+    return Encoding(guess_codec(sample))
+
+
+def declared_encoding(path: Path, text: str) -> Encoding | None:
+    """None unless it is a legacy one."""
+    codec = declared_codec(path, text)
+    return Encoding(codec, is_declared=True) if codec and not codec.startswith("utf") else None

@@ -76,15 +76,15 @@ def _is_repository(folder: Path) -> bool:
 
 
 def _git_link(root: Path) -> str:
-    return _read(root / ".git").removeprefix("gitdir:").strip()
+    return read_if_present(root / ".git").removeprefix("gitdir:").strip()
 
 
 def _exclude_file(root: Path) -> Path:
     git_folder = root / (_git_link(root) or ".git")
-    return git_folder / _read(git_folder / "commondir").strip() / "info" / "exclude"
+    return git_folder / read_if_present(git_folder / "commondir").strip() / "info" / "exclude"
 
 
-def _read(file: Path) -> str:
+def read_if_present(file: Path) -> str:
     with suppress(OSError):
         if file.is_file():
             return file.read_text("utf-8-sig", "surrogateescape")
@@ -97,7 +97,7 @@ def _bytewise(text: str) -> str:
 
 
 def _rule_lines(file: Path) -> list[str]:
-    lines = (_TRAILING_SPACE.sub("", line) for line in _read(file).split("\n"))
+    lines = (_TRAILING_SPACE.sub("", line) for line in read_if_present(file).split("\n"))
     return [line for line in lines if line.strip("!/") and not line.startswith("#")]
 
 

@@ -43,7 +43,7 @@ async def _run(arguments: ReadArguments, call: Call) -> Content:
             if is_picture(head := raw.read(_HEAD_BYTES)) or is_pdf(head):
                 data = _whole(raw, name)
                 return _media(data, name, arguments), SeenFile(digest_of(data), call.id)
-            file, remark = as_text_file(raw, name), ""
+            file, remark = as_text_file(raw, path, name), ""
             digest = file.digest()  # Taken first, so that a write during the read counts as a change.
             if is_notebook(path):
                 try:

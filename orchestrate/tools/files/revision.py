@@ -14,7 +14,7 @@ from orchestrate.store.files import open_real, open_real_folder, opened, write_a
 from orchestrate.text import MB, one_line
 from orchestrate.tools.contract import Call, ToolError
 from orchestrate.tools.diffs import Diff, diff_of
-from orchestrate.tools.files.encoding import Encoding
+from orchestrate.tools.files.encoding import Encoding, declared_encoding
 from orchestrate.tools.files.paths import label, locate, require_existing
 from orchestrate.tools.files.textfile import MAX_LOADED_BYTES, digest_of, open_text_file
 from orchestrate.tools.workspace import SeenFile, Workspace
@@ -36,8 +36,11 @@ def revise(path: Path, call: Call, change: Callable[[str], str], part: str = "")
         is_known = before is None or _check_seen(path, before, part, workspace)
         with _explaining_encoding(label(path, workspace), encoding):
             old = encoding.decode(before) if before else ""
-            new = change(old)
-            data = encoding.encode(new, before) if before is not None else new.encode()
+        new = change(old)
+        if (before or b"").isascii() and not new.isascii():  # No bytes have settled the encoding yet.
+            encoding = declared_encoding(path, new) or encoding
+        with _explaining_encoding(label(path, workspace), encoding):
+            data = encoding.encode(new, before or b"")
         if before is not None:
             overwrite(path, data, folder)
         else:

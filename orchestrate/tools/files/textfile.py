@@ -63,12 +63,12 @@ def open_regular_file(path: Path, name: str) -> Iterator[io.BufferedReader]:
 @contextmanager
 def open_text_file(path: Path, name: str) -> Iterator[TextFile]:
     with open_regular_file(path, name) as raw:
-        yield as_text_file(raw, name)
+        yield as_text_file(raw, path, name)
 
 
-def as_text_file(raw: io.BufferedReader, name: str) -> TextFile:
+def as_text_file(raw: io.BufferedReader, path: Path, name: str) -> TextFile:
     raw.seek(0)
-    if (encoding := detect_encoding(raw, MAX_LOADED_BYTES)) is None:
+    if (encoding := detect_encoding(raw, path, MAX_LOADED_BYTES)) is None:
         raise NotTextError(f"{name} is a binary file of a kind that this tool cannot handle. Use a shell command.")
     return TextFile(raw, os.fstat(raw.fileno()), encoding)
 

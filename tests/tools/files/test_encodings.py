@@ -63,3 +63,37 @@ async def test_the_first_letters_may_come_late_in_a_long_file(agent):
     path = await agent.put_and_read("a.c", text.encode("cp1251"))
     await agent("Edit", file_path="a.c", old_string="first;", new_string="first; // Ошибка")
     assert path.read_bytes() == text.replace("first;", "first; // Ошибка").encode("cp1251")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("codec", "old", "new"), [("big5", "測試", "錯誤"), ("latin1", "ÄÖÜ", "é")])
+@pytest.mark.parametrize(
+    ("name", "declaration"),
+    [
+        ("src/a.py", "#!/bin/python\n# -*- coding: CODEC -*-\n"),
+        ("src/a.py", '<?xml version="1.0" encoding="CODEC"?>\n'),
+        (".gitattributes", "* encoding=koi8-r\r\n*.py text working-tree-encoding=CODEC\r\n"),
+        ("src/.gitattributes", "/a.py encoding=CODEC\n#a.py encoding=gbk\nb.py encoding=gbk\n"),
+        (".editorconfig", "\ufeffroot = true\n[*]\ncharset = utf-8\n[src/**.{c,py}]\nCharset = CODEC\n"),
+    ],
+)
+async def test_a_declared_encoding_goes_before_a_guess(agent, codec, old, new, name, declaration):
+    files = {".git/HEAD": "", "src/a.py": "", name: declaration.replace("CODEC", codec)}
+    for word in (old, "ascii"):
+        text = f"{files['src/a.py']}x = '{word}'\n"
+        agent.put(files | {"src/a.py": text.encode(codec)})
+        assert word in await agent("Read", file_path="src/a.py")
+        assert "as the project declares" in await agent("Edit", file_path="src/a.py", old_string="x =", new_string=new)
+        assert (agent.root / "src/a.py").read_bytes() == text.replace("x =", new).encode(codec)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("declared", "codec"),
+    [("latin1", "utf-8"), ("latin1", "cp932"), *((each, "cp932") for each in ("utf-8", "utf-16le", "zlib", "unset"))],
+)
+async def test_a_declaration_that_does_not_fit_is_passed_over(agent, declared, codec):
+    agent.put({".editorconfig": f"[*]\ncharset = {declared}\n"})
+    path = await agent.put_and_read("a.c", "// 合計金額を表示する old\n".encode(codec))
+    await agent("Edit", file_path="a.c", old_string="old", new_string="エラー")
+    assert path.read_bytes() == "// 合計金額を表示する エラー\n".encode(codec)
