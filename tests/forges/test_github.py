@@ -313,3 +313,19 @@ def test_a_pull_request_is_a_draft_until_a_reopened_task_is_done(user, github, o
 
     user("resume", "--pr", code=0)
     assert (github.pull["draft"], "Not finished" in github.pull["body"]) == (False, False)
+
+
+@pytest.mark.slow
+def test_resume_tries_the_token_before_the_work(user, github, origin):
+    user.run(["a"], "--pr", script=team(a=reacts(write("a.txt"), "Done.", Add_two=write("two.txt"))))
+    user("task", "redo", "a", "--feedback", "Add two", code=0)
+    asked = len(user.server.requests)
+
+    github.interruptions = [Reply(403, {"message": "Resource not accessible"})]
+    assert "not accessible" in user("resume", "--pr", code=1).err
+    assert len(user.server.requests) == asked
+
+    github.interruptions = [Reply(403, {"message": "Resource not accessible"})]
+    ran = user("resume", "--json", code=0)
+    assert "its pull request may fail" in ran.err
+    assert "two.txt" in files_on(origin, ran.json["branch"])

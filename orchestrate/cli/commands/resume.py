@@ -1,24 +1,23 @@
 """`orchestrate resume`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import trio
 import typer
 
 from orchestrate.cli.arguments.flags import RunArgument, reports, takes_options, uses_store
-from orchestrate.cli.arguments.leaving_flags import Detach, Notify, with_notify
+from orchestrate.cli.arguments.leaving_flags import Detach, Notify
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.batch import resume_batch
 from orchestrate.cli.commands.chat import can_chat, open_chat
 from orchestrate.cli.commands.job import attend_job
 from orchestrate.cli.commands.observe import find_run
-from orchestrate.cli.commands.swarm import attend_swarm
-from orchestrate.cli.foreground.attend import Attendant, Detaching
+from orchestrate.cli.commands.swarm import attend_swarm, prepare_to_leave
+from orchestrate.cli.foreground.forge import try_forge_again
 from orchestrate.cli.output.terminal import Format
 from orchestrate.config.options import Chosen
 from orchestrate.errors import UsageError
-from orchestrate.runs.record import RunKind
+from orchestrate.runs.record import RunRecord
 from orchestrate.runs.store import BatchStore
 from orchestrate.store.damage import read_past_damage
 from orchestrate.text import well_formed
@@ -46,14 +45,15 @@ def resume(
       orchestrate resume --budget 20
       orchestrate resume 3ad8 --feedback "Dates should be ISO 8601"
     """
-    detaching, environment = Detaching.prepare(output, is_wanted=detach), with_notify(environment, notify)
+    attendant = prepare_to_leave(environment, output, detach=detach, notify=notify)
 
-    async def find() -> tuple[str, RunKind, BatchStore | None]:
+    async def find() -> tuple[RunRecord, BatchStore | None]:
         store = await find_run(environment, run)
         read_past_damage(lambda _: None)  # Resuming repairs it, and says so.
-        return store.id, (await store.record.read()).kind, store.batch()
+        return await store.record.read(), store.batch()
 
-    run_id, kind, batch = trio.run(find)
+    record, batch = trio.run(find)
+    run_id, kind = record.id, record.kind
     if (detach or notify) and (batch or kind == "chat"):
         raise UsageError(f"--detach and --notify are not for a {'batch' if batch else 'chat'}. Leave them out.")
     if batch and feedback is not None:
@@ -66,9 +66,9 @@ def resume(
         raise typer.Exit(resume_batch(environment, batch, run_id, options, output))
 
     async def main() -> int:
-        attendant = Attendant(Path.cwd(), environment, detaching=detaching)
+        if kind == "run":
+            await try_forge_again(attendant, record, is_asked_for=bool(options.get("pr")))
         async with attendant.launcher.resumed(run_id, options, feedback and well_formed(feedback)) as launch:
-            is_swarm = (await launch.store.record.read()).kind == "run"
-            return await (attend_swarm if is_swarm else attend_job)(attendant, launch, output)
+            return await (attend_swarm if kind == "run" else attend_job)(attendant, launch, output)
 
     raise typer.Exit(trio.run(main))

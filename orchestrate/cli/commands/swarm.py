@@ -81,16 +81,21 @@ def run(
     source: Path | Plan | None = plan
     if plan == Path("-"):
         source, tag = _plan_from_stdin(tag), None
-    detaching = Detaching.prepare(output, is_wanted=detach)
+    attendant = prepare_to_leave(environment, output, detach=detach, notify=notify)
 
     async def main() -> int:
-        attendant = Attendant(Path.cwd(), with_notify(environment, notify), detaching=detaching)
         issues = await ask_forge(attendant, issue or [], label or [], will_push=bool(options.get("pr")))
         chosen = await with_consent_to_push(Path.cwd(), options)
         async with attendant.launcher.swarm(goal and well_formed(goal), issues or source, chosen, tag) as launch:
             return await attend_swarm(attendant, launch, output)
 
     raise typer.Exit(trio.run(main))
+
+
+def prepare_to_leave(environment: Environment, output: Format, *, detach: bool, notify: list[str] | None) -> Attendant:
+    """This may fork, so it comes before any thread."""
+    detaching = Detaching.prepare(output, is_wanted=detach)
+    return Attendant(Path.cwd(), with_notify(environment, notify), detaching=detaching)
 
 
 def _plan_from_stdin(tag: str | None) -> Plan:

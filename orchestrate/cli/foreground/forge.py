@@ -1,6 +1,7 @@
-"""What `run` does on the forge, before and after the work."""
+"""What `run` and `resume` do on the forge, before and after the work."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from pathlib import Path
 
 from orchestrate.cli.foreground.asking import ask_to_go_on
@@ -13,7 +14,9 @@ from orchestrate.control.pull_requests.publisher import NothingLandedError, Unco
 from orchestrate.control.pull_requests.remote import ForgeRemote
 from orchestrate.errors import OrchestrateError
 from orchestrate.forges.discovery import connect
+from orchestrate.forges.forge import Forge
 from orchestrate.runs.advice import with_store_flag
+from orchestrate.runs.record import RunRecord
 from orchestrate.runs.store import RunStore
 from orchestrate.tasks.plan import Plan
 from orchestrate.text import listing, well_formed
@@ -26,11 +29,31 @@ async def ask_forge(
     """Returns the issues as a plan. A run that will push learns here, and not at its end, that it has no token."""
     if not (numbers or labels or will_push):
         return None
+    checkout = await Checkout.find(attendant.launcher.directory)
+    async with _forge_of(attendant, checkout, await checkout.current_ref()) as forge:
+        return await read_issues(forge, numbers, labels) if numbers or labels else None
+
+
+async def try_forge_again(attendant: Attendant, record: RunRecord, *, is_asked_for: bool) -> None:
+    """Before a run resumes. A `--pr` that it has kept cannot be taken back, so that one must not hold up the work."""
+    if not (is_asked_for or record.options.pr):
+        return
+    try:
+        checkout = await Checkout.of_project(Path(record.project)) or await Checkout.find(attendant.launcher.directory)
+        async with _forge_of(attendant, checkout, record.started_on):
+            pass
+    except OrchestrateError as error:
+        if is_asked_for:
+            raise
+        attendant.launcher.announce(f"The work goes on, but its pull request may fail. {error}")
+
+
+@asynccontextmanager
+async def _forge_of(attendant: Attendant, checkout: Checkout, started_on: str | None) -> AsyncIterator[Forge]:
     launcher = attendant.launcher
-    checkout = await Checkout.find(launcher.directory)
-    remote = await ForgeRemote.of(checkout, await checkout.current_ref(), launcher.environment)
+    remote = await ForgeRemote.of(checkout, started_on, launcher.environment)
     async with connect(remote.target, launcher.environment, launcher.announce) as connection:
-        return await read_issues(connection.forge, numbers, labels) if numbers or labels else None
+        yield connection.forge
 
 
 async def may_push_dirty(options: Chosen, paths: Sequence[str]) -> bool:
