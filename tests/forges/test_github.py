@@ -329,3 +329,17 @@ def test_resume_tries_the_token_before_the_work(user, github, origin):
     ran = user("resume", "--json", code=0)
     assert "its pull request may fail" in ran.err
     assert "two.txt" in files_on(origin, ran.json["branch"])
+
+
+@pytest.mark.slow
+def test_a_note_tells_of_unpushed_commits_that_sync_brought_in(user, github, origin):
+    branch = user.run(["a"], "--pr").json["branch"]
+    commit(user.repo, {"public.txt": "x\n"})
+    git(user.repo, "push", "-q", "origin", "main")
+    user("sync", code=0)
+    assert "of yours" not in user("pr", code=0).err
+
+    commit(user.repo, {"private.txt": "x\n"})
+    user("sync", code=0)
+    assert "also publishes 1 commit of yours" in user("pr", code=0).err
+    assert "private.txt" in files_on(origin, branch)

@@ -25,6 +25,7 @@ from orchestrate.forges.forge import PullRequest
 from orchestrate.runs.record import PullRequestRecord, RunRecord
 from orchestrate.runs.store import RunStore
 from orchestrate.tasks.graph import depths
+from orchestrate.tasks.syncs import upstream_commits
 from orchestrate.text import listing, plural
 from orchestrate.worktrees.git import changes, commit_tree
 
@@ -185,6 +186,7 @@ class Publisher:
         theirs = await remote.fetch(remote.source_name, branch, token)
         await self._check_has_all(result, branch, theirs)
         if theirs != result.tip:
+            await self._tell_of_synced_commits(result)
             try:
                 await remote.push(result.tip, branch, token)
             except PushRefusedError:  # Someone may have been quicker.
@@ -192,6 +194,16 @@ class Publisher:
                 raise
             self.announce(f"Pushed {result.tip[:8]} to {branch}.")
         await self.store.amend_record(pushed=result.tip)
+
+    async def _tell_of_synced_commits(self, result: Result) -> None:
+        """Opening a pull request has its own note."""
+        if not (await self.store.record.read()).pull_request:
+            return
+        remote, synced = self.remote, upstream_commits(await self.store.board.read())
+        held = [commit for commit in synced if await remote.checkout.git.contains(result.tip, commit)]
+        on_forge = (f"--remotes={name}" for name in (remote.target_name, remote.source_name))
+        if extra := int(await remote.checkout.git.text("rev-list", "--count", *held, "--not", *on_forge, "--")):
+            self.announce(f"This push also publishes {plural(extra, 'commit')} of yours, which sync brought in.")
 
     async def _check_has_all(self, result: Result, branch: str, theirs: str | None) -> None:
         git, pushed = self.remote.checkout.git, (await self.store.record.read()).pushed
