@@ -82,6 +82,9 @@ class Configurator:
 
         return await trio.to_thread.run_sync(read)
 
+    def addresses_to_notify(self, settings: Settings) -> list[str]:
+        return self.environment.get(NOTIFY_VARIABLE, "").split() or settings.notify
+
     async def configure(self, chosen: Chosen, defaults: Chosen, trusted_before: str | None = None) -> Configuration:
         """A run's options and policy. `trusted_before` is the digest of the repository that --trust was given for."""
         settings, offer = await self.settings(chosen.get("plugin_dir", ()))
@@ -93,7 +96,7 @@ class Configurator:
             settings = replace(settings, repository=[trust.untrusted(file, usual) for file in settings.repository])
         files = settings.files
         warnings = [warning for file in files for warning in file.warnings] + barred
-        notify = self.environment.get(NOTIFY_VARIABLE, "").split() or settings.notify
+        notify = self.addresses_to_notify(settings)
         if not is_trusted:
             warnings.append(_untrusted_note(offer, self.how_to_trust))
 

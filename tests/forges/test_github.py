@@ -343,3 +343,21 @@ def test_a_note_tells_of_unpushed_commits_that_sync_brought_in(user, github, ori
     user("sync", code=0)
     assert "also publishes 1 commit of yours" in user("pr", code=0).err
     assert "private.txt" in files_on(origin, branch)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:apprise")
+def test_a_watch_tells_of_its_end_and_neither_a_round_nor_a_sync_does(user, github, origin):
+    user.run(["a"], "--pr")
+    commit(user.repo, {"mine.txt": "x\n"})
+    github.say(TALK, "ann", "Add more.")
+    github.after_write = lambda asked: github.pull.update(state="closed") if asked.path.endswith(TALK) else None
+
+    with webhook() as hook:
+        (user.home / "settings.json").write_text(f'{{"notify": "{hook.url}"}}')
+        user("sync", code=0)
+        assert user(*WATCH, code=0).json["rounds"] == 1
+
+    (told,) = hook.told
+    assert told["title"].endswith("its pull request is closed")
+    assert github.pull["html_url"] in told["message"]

@@ -10,13 +10,16 @@ import typer
 from orchestrate.cli.arguments.flags import RunArgument, reports, takes_options, uses_store
 from orchestrate.cli.arguments.store_flag import Environment
 from orchestrate.cli.commands.observe import find_run
+from orchestrate.cli.foreground.alerts import Alerts
 from orchestrate.cli.foreground.attend import Attendant
 from orchestrate.cli.foreground.forge import may_push_dirty
 from orchestrate.cli.output.terminal import Format, plain, progress_line, show, show_json
+from orchestrate.config.configuration import Configurator
 from orchestrate.config.options import Chosen
 from orchestrate.control.pull_requests.publisher import Published, publishing
 from orchestrate.control.pull_requests.watcher import INTERVAL_SECONDS, ROUNDS, Watcher
 from orchestrate.errors import UsageError
+from orchestrate.runs.store import RunStore
 
 
 @takes_options("pr", saved=True)
@@ -67,7 +70,8 @@ def pr(
     async def resume(run_id: str) -> None:
         attendant = Attendant(Path.cwd(), environment)
         async with attendant.launcher.resumed(run_id, options) as launch:
-            if (code := await attendant.see_through(launch)) > 128:  # A signal is meant for the whole command.
+            code = await attendant.see_through(launch, tells_of_end=False)
+            if code > 128:  # A signal is meant for the whole command.
                 raise typer.Exit(code)
 
     async def main() -> Published:
@@ -75,9 +79,13 @@ def pr(
         may_push = partial(may_push_dirty, options)
         async with publishing(store, Path.cwd(), environment, announce, base, may_push) as publisher:
             watcher = Watcher(publisher, partial(resume, store.id))
-            if watch:
-                return await watcher.watch(ROUNDS if rounds is None else rounds, interval or INTERVAL_SECONDS)
-            return await watcher.catch_up()
+            if not watch:
+                return await watcher.catch_up()
+            alerts = await _alerts_for(store, environment)
+            async with alerts.telling_of_errors():
+                ending = await watcher.watch(ROUNDS if rounds is None else rounds, interval or INTERVAL_SECONDS)
+            await alerts.tell_of_end_of_watch(ending.state, ending.url)
+            return ending
 
     published = trio.run(main)
     if output is not Format.TEXT:
@@ -88,3 +96,9 @@ def pr(
         if published.reason:
             show(plain(published.reason, "yellow"))
     raise typer.Exit(3 if published.reason else 0)
+
+
+async def _alerts_for(store: RunStore, environment: Environment) -> Alerts:
+    configurator = Configurator(Path.cwd(), environment)
+    settings, _ = await configurator.settings()
+    return Alerts(store, Path((await store.record.read()).directory), None, configurator.addresses_to_notify(settings))

@@ -92,14 +92,14 @@ async def _see_through(store: RunStore, task_id: str, environment: Environment) 
     if await is_open():
         attendant = Attendant(Path.cwd(), environment)
         async with attendant.launcher.syncing(store.id) as launch:
-            code = await attendant.see_through(launch)
+            code = await attendant.see_through(launch, tells_of_end=False)
     state = await store.board.read()
     # Resuming would also do whatever else is left, which the user has not asked to pay for.
     is_all_that_is_left = all(task.sync for task in (*state.held.values(), *state.ready()))
     if await is_open() and is_all_that_is_left and code <= 3:
         attendant = Attendant(Path.cwd(), environment)
         async with attendant.launcher.resumed(store.id, {}) as launch:
-            code = await attendant.see_through(launch)
+            code = await attendant.see_through(launch, tells_of_end=False)
     return code
 
 

@@ -38,17 +38,22 @@ class Alerts:
 
     @asynccontextmanager
     async def watching(self, is_muted: Callable[[], bool]) -> AsyncIterator[None]:
-        """Tells of questions during the block, unless `is_muted`, and of an error that ends it."""
+        """Tells of questions during the block, unless `is_muted`."""
         jobs = [partial(self._tell_of_questions, is_muted)] if self._terminal or self._notifier else []
         self._write(_SAVE_TITLE)
         try:
             async with in_background(*jobs, *([self._keep_title] if self._terminal else [])) as self._nursery:
                 yield
+        finally:
+            self._write(_RESTORE_TITLE + _BELL)
+
+    @asynccontextmanager
+    async def telling_of_errors(self) -> AsyncIterator[None]:
+        try:
+            yield
         except (OrchestrateError, OSError):
             await self._send("could not go on", "Its terminal says why.")
             raise
-        finally:
-            self._write(_RESTORE_TITLE + _BELL)
 
     def leave_terminal(self) -> None:
         self._write(_RESTORE_TITLE)
@@ -75,6 +80,10 @@ class Alerts:
         ]
         news = f"{run.state}, but its pull request failed" if run.pull_request_error else run.state
         await self._send(news, "\n".join(filter(None, lines)))
+
+    async def tell_of_end_of_watch(self, state: str, url: str) -> None:
+        why = "\nIts terminal says why." if state == "open" else ""
+        await self._send(f"is no longer watched: its pull request is {state}", f"Pull request: {url}{why}")
 
     async def _tell_of_questions(self, is_muted: Callable[[], bool]) -> None:
         told: set[str] = set()

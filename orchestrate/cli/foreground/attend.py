@@ -6,7 +6,7 @@ import stat
 import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -93,7 +93,12 @@ class Attendant:
             self.launcher = replace(self.launcher, accepts_no_sandbox=partial(ask_about_no_sandbox, self._progress))
 
     async def see_through(
-        self, launch: Launch, *, with_view: bool = False, deliver: Callable[[], Awaitable[bool]] | None = None
+        self,
+        launch: Launch,
+        *,
+        with_view: bool = False,
+        deliver: Callable[[], Awaitable[bool]] | None = None,
+        tells_of_end: bool = True,
     ) -> int:
         """Returns the exit code. `with_view` takes the whole terminal, if nothing else has a claim to it.
 
@@ -110,6 +115,7 @@ class Attendant:
             try:
                 async with (
                     following(store.events, self._progress.note, earlier, every=_LINES_SECONDS),
+                    self._alerts.telling_of_errors() if tells_of_end else nullcontext(),
                     self._alerts.watching(is_muted=lambda: self._absence.seems_long),
                     in_background(*jobs),
                 ):
@@ -123,7 +129,8 @@ class Attendant:
         code = 128 + self._signal if self._signal and state == "stopped" else _EXIT_CODES[state]
         if deliver and not await deliver():
             code = code or 1
-        await self._alerts.tell_of_end()
+        if tells_of_end:
+            await self._alerts.tell_of_end()
         return code
 
     async def plan_of(self, store: RunStore) -> RunResult:
