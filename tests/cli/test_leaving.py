@@ -207,3 +207,13 @@ def test_a_job_resumes_detached(user, hook):
     go.set()
     assert eventually(lambda: hook.told)[0]["title"].endswith("completed")
     assert (user.repo / "a.txt").exists()
+
+
+@pytest.mark.slow
+def test_a_run_that_ends_before_it_detaches_prints_only_its_id(user):
+    start = ("run", "--plan", user.plan(["a"]), "--detach", "--sandbox", "off")
+
+    ran = finish(user.spawn(*start, "--verify", "sleep 600", "--timeout", "1"))
+
+    assert (ran.code, ran.out) == (3, f"{status(user)['run_id']}\n")
+    assert "0 of 1 task landed" in ran.err

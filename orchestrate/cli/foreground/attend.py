@@ -131,6 +131,9 @@ class Attendant:
             code = code or 1
         if tells_of_end:
             await self._alerts.tell_of_end()
+        if self._detaching and self._will_detach and not self._is_detached and self._detaching.output is Format.TEXT:
+            show(store.id)  # The run ended first. A script still expects only its id, so the report goes to stderr.
+            os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
         return code
 
     async def plan_of(self, store: RunStore) -> RunResult:
