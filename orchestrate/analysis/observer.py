@@ -21,6 +21,7 @@ from orchestrate.analysis.results import (
     goal_verdict,
     review_cost,
     task_result,
+    verdict_error,
 )
 from orchestrate.budget.ledger import Spending, Tally, Total
 from orchestrate.config.names import MAIN, RUNTIME
@@ -95,6 +96,7 @@ class Observer:
             pull_request=record.pull_request.url if record.pull_request else None,
             pull_request_error=record.pull_request_error,
             verdict=goal_verdict(record),
+            verdict_error=verdict_error(record),
             total_cost_usd=spending.total.cost_usd,
             review_cost_usd=review_cost(agents),
             unconfirmed=await self.unconfirmed(),

@@ -117,6 +117,8 @@ class RunResult(msgspec.Struct, frozen=True, kw_only=True):
     """Its address."""
     pull_request_error: str | None
     verdict: GoalVerdict
+    verdict_error: str | None
+    """Why the review of the goal gave no verdict."""
     total_cost_usd: float | None
     review_cost_usd: float | None
     """It is part of the total."""
@@ -185,6 +187,11 @@ def goal_verdict(record: RunRecord) -> GoalVerdict:
     if not (review := record.goal_review) or review.tip != record.tip:
         return GoalVerdict()
     return GoalVerdict(review.met, list(review.findings) if review.met is False else [])
+
+
+def verdict_error(record: RunRecord) -> str | None:
+    review = record.goal_review
+    return " ".join(review.findings) if review and review.tip == record.tip and review.met is None else None
 
 
 def changed_checks(tasks: Iterable[Task]) -> list[ChangedCheckResult]:

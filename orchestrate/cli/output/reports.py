@@ -28,6 +28,8 @@ def run_report(run: RunResult, *, with_agents: bool = False) -> Iterator[Rendera
         yield plain(with_store_flag(run.reason if run.verdict.gaps else _shortened(run.reason)))
     if run.verdict.met:
         yield plain("A reviewer used the result, and found the goal met.", "green")
+    if run.verdict_error:
+        yield plain(f"The goal was not judged. {_shortened(run.verdict_error)}", "yellow")
     if own:
         has_reviews = any(task.findings or task.reviewed for task in own)
         yield from (

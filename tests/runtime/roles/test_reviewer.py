@@ -212,6 +212,16 @@ def test_a_run_with_no_key_says_once_that_it_has_no_reviewer(user, monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_summary_says_that_the_goal_got_no_verdict(user):
+    user.server.reviewer = lambda request: "Hm." if is_of_goal(request) else approve()
+
+    ran = user("run", "Goal", script=team(lead=[create("t"), "Planned."]), code=0)
+
+    assert "The goal was not judged. The reviewer gave no verdict." in ran.out
+    assert "did not call Verdict" in user("status", "--json").json["verdict_error"]
+
+
+@pytest.mark.slow
 def test_gaps_stand_if_the_next_reviewer_gives_no_verdict(user):
     of_goal = iter([refuse("There is no more.txt.")])
     user.server.reviewer = lambda request: next(of_goal, "Hm.") if is_of_goal(request) else approve()
