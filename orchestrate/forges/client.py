@@ -33,7 +33,7 @@ class Client:
         self.url = url
         self.headers = {"Authorization": f"Bearer {token}"}
         self.seconds_between_writes = 0.0
-        self._http, self._token, self._announce = http, token, announce
+        self._http, self._token, self.announce = http, token, announce
         self._host = httpx2.URL(url).host
         self._unchanged: dict[str, httpx2.Response] = {}
         self._next_write = 0.0
@@ -105,7 +105,7 @@ class Client:
                 raise ForgeError(self._complaint(response), response.status_code)
             if (limits := limits + 1) == _LIMITED_TRIES:
                 raise ForgeOutageError(f"{self._host} keeps limiting the rate of requests. Try again later.")
-            self._announce(f"{self._host} limits the rate of requests. Waiting {pause:.0f} s.")
+            self.announce(f"{self._host} limits the rate of requests. Waiting {pause:.0f} s.")
             await trio.sleep(pause)
 
     async def _attempt(

@@ -69,6 +69,10 @@ class _Role(msgspec.Struct):
 
 
 class Gitea(RestForge):
+    def __init__(self, client: Client, repository: Repository) -> None:
+        super().__init__(client, repository)
+        self._in_doubt: set[str] = set()
+
     @classmethod
     async def open(cls, client: Client, name: str) -> Self:
         return cls(client, await client.get(f"/repos/{name}", Repository))
@@ -175,7 +179,14 @@ class Gitea(RestForge):
             return True
         if all(is_in is False for team, is_in in membership if not team.can_write):
             return True
-        return (await self._client.get(f"/users/{user}/orgs/{self.name.split('/')[0]}/permissions", _Role)).is_owner
+        role = await self._client.get(f"/users/{user}/orgs/{self.name.split('/')[0]}/permissions", _Role)
+        if not role.is_owner and user not in self._in_doubt:
+            self._in_doubt.add(user)
+            self._client.announce(
+                f"Your token cannot see whether {user} may write to {self.name}, so they count as a reader. "
+                "If they may, use the token of one of the repository's administrators."
+            )
+        return role.is_owner
 
     async def _is_in(self, team: _Team, user: str) -> bool | None:
         try:

@@ -205,6 +205,7 @@ def test_a_team_that_only_reads_gives_no_work(user, gitea, monkeypatch):
     ran = user("run", "--label", "ready", "--dry-run", "--json", code=0)
 
     assert (list(ran.tasks), sorted(ran.json["left_out"])) == (["issue-1"], ["issue-2", "issue-3"])
+    assert (ran.err.count("cannot see whether eve may write"), ran.err.count("cannot see whether")) == (1, 1)
 
 
 @needs("git-lfs")
