@@ -10,7 +10,7 @@ import trio
 
 from orchestrate.acp import schema
 from orchestrate.acp.client import Client
-from orchestrate.acp.rpc import AUTH_REQUIRED, INTERNAL_ERROR, ConnectionLostError, RpcError, read_lines
+from orchestrate.acp.rpc import AUTH_REQUIRED, INTERNAL_ERROR, ConnectionLostError, RpcError, decode, read_lines
 from orchestrate.concurrency import in_background
 
 _KINDS = {
@@ -87,8 +87,8 @@ class ClaudeCodeClient(Client):
                 task_status.started()
                 async for text in read_lines(incoming):
                     try:
-                        line = msgspec.json.decode(text, type=_Line)
-                    except (msgspec.DecodeError, UnicodeDecodeError):
+                        line = decode(text, _Line)
+                    except ValueError:
                         continue
                     if line.type == "control_request":
                         nursery.start_soon(self._answer, line)

@@ -1,5 +1,6 @@
 """JSON-RPC 2.0, one message to a line. Both ends can make requests."""
 
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,7 +10,9 @@ from typing import Any, Generic, TypeVar
 import msgspec
 import trio
 
+from orchestrate.concurrency import task_group
 from orchestrate.errors import OrchestrateError
+from orchestrate.text import well_formed
 
 P = TypeVar("P")
 R = TypeVar("R")
@@ -58,7 +61,16 @@ class _Message(msgspec.Struct):
     method: str | None = None
     params: Any = None
     result: Any = None
-    error: _Error | None = None
+    error: Any = None
+
+
+def decode(line: bytes, kind: type[R]) -> R:
+    """Raises `ValueError`. JavaScript writes half an emoji where it cuts a text, and someone waits for that message."""
+    try:
+        return msgspec.json.decode(line, type=kind)
+    except ValueError:
+        mended = well_formed(json.dumps(json.loads(line.decode(errors="replace")), ensure_ascii=False))
+        return msgspec.json.decode(mended, type=kind)
 
 
 async def read_lines(stream: trio.abc.ReceiveStream) -> AsyncIterator[bytes]:
@@ -97,9 +109,9 @@ class Connection:
     async def serve(self) -> None:
         """Until the other end closes. Handlers that are still at work are then cancelled."""
         try:
-            async with trio.open_nursery() as writer:
+            async with task_group() as writer:
                 writer.start_soon(self._write)
-                async with trio.open_nursery() as handlers:
+                async with task_group() as handlers:
                     async for line in read_lines(self._incoming):
                         await self._receive(line, handlers)
                     await trio.lowlevel.checkpoint()
@@ -121,8 +133,11 @@ class Connection:
                 raise trio.EndOfChannel
             self._send(id=number, method=method.name, params=params)
             answer = await answers.receive()
-            if answer.error:
-                raise RpcError(answer.error.code, answer.error.message, answer.error.data)
+            match answer.error:
+                case {"code": int(code), "message": str(message)}:
+                    raise RpcError(code, message, answer.error.get("data"))
+                case flawed if flawed is not None:
+                    raise RpcError(INTERNAL_ERROR, str(flawed))
             return msgspec.convert(answer.result or {}, method.result)
         except trio.EndOfChannel:
             raise ConnectionLostError(f"The connection closed before {method.name} was answered.") from None
@@ -146,8 +161,8 @@ class Connection:
 
     async def _receive(self, line: bytes, nursery: trio.Nursery) -> None:
         try:
-            message = msgspec.json.decode(line, type=_Message)
-        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            message = decode(line, _Message)
+        except ValueError as error:
             if line.lstrip().startswith(b"{"):  # Anything else is a banner or a log line.
                 self._send(id=None, error=_Error(PARSE_ERROR, str(error)))
             return

@@ -54,3 +54,40 @@ async def test_noise_is_passed_over_and_a_closed_stream_fails_the_request(nurser
     for _ in range(2):
         with pytest.raises(ConnectionLostError):
             await client.request(schema.PROMPT, HELLO)
+
+
+@pytest.mark.parametrize(
+    ("rest", "expected"),
+    [
+        (b'"result": {"stopReason": "cut \\ud83d"}', "cut \ufffd"),
+        (b'"result": {"stopReason": "caf\xe9"}', "caf\ufffd"),
+        (b'"error": "It broke"', "It broke"),
+        (b'"error": {"code": 5}', "code"),
+    ],
+)
+async def test_a_flawed_answer_is_still_an_answer(nursery, autojump_clock, rest, expected):
+    (to_agent, from_client), (to_client, from_agent) = memory_stream_one_way_pair(), memory_stream_one_way_pair()
+    client = Connection(from_agent, to_agent, {})
+
+    async def agent():
+        await from_client.receive_some()
+        await to_client.send_all(b'{"id": 1, ' + rest + b"}\n")
+
+    nursery.start_soon(agent)
+    nursery.start_soon(client.serve)
+
+    with trio.fail_after(60):
+        try:
+            said = (await client.request(schema.PROMPT, HELLO)).stop_reason
+        except RpcError as error:
+            said = str(error)
+    assert expected in said
+
+
+async def test_an_endless_line_is_a_lost_connection(monkeypatch):
+    monkeypatch.setattr("orchestrate.acp.rpc.MAX_LINE_BYTES", 10)
+    (to_agent, _), (to_client, from_agent) = memory_stream_one_way_pair(), memory_stream_one_way_pair()
+    await to_client.send_all(b"x" * 11)
+
+    with pytest.raises(ConnectionLostError, match="longer than"):
+        await Connection(from_agent, to_agent, {}).serve()
