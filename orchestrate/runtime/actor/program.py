@@ -85,9 +85,20 @@ class Program:
         named = (withheld | (run.environment.keys() & TOKEN_VARIABLES)).intersection(
             re.findall(r"\w+", self.role.command or "")
         )
+        if self.role.is_ready_made_agent:
+            named -= _meant_for_other_addresses(run)
         return {
             **self._toolbox.workspace.environment,
             **{name: run.environment[name] for name in named},
             "CLAUDE_PROJECT_DIR": run.policy.project,
             "ORCHESTRATE_TASK_ID": self._me.task_id() or "",
         }
+
+
+def _meant_for_other_addresses(run: Run) -> set[str]:
+    """Another agent knows nothing of our options, and would send these keys to its vendor."""
+    prefix, address = f"{run.catalogue.provider.upper()}_", run.options.base_url
+    keys = {endpoint.key_env for endpoint in run.options.providers.values() if endpoint.key_env}
+    if address and address != run.environment.get(f"{prefix}BASE_URL"):
+        keys |= {name for name in run.environment if name.startswith(prefix)}
+    return keys

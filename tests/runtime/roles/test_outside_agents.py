@@ -28,6 +28,14 @@ def play(script, command=COMMAND):
     write_files(Path.home(), {".claude/agents/other.md": definition(command), "agent.json": json.dumps(script)})
 
 
+def install(monkeypatch, program, folder=None):
+    """The scripted agent stands in for a vendor's program."""
+    folder = folder or Path.home() / "bin"
+    write_files(folder, {program: f"#!/bin/sh\nenv > ~/agent.env\nexec {COMMAND}\n"})
+    (folder / program).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
+
+
 def seen(key):
     log = Path.home() / "agent.log"
     entries = map(json.loads, log.read_text().splitlines() if log.exists() else [])
@@ -257,3 +265,19 @@ def test_any_definition_can_be_the_teammates(user):
 )
 def test_seats_that_cannot_work_are_refused(user, flags, words):
     assert words in user("run", "Go", *flags, code=2).err
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_in_flag", [False, True])
+def test_a_key_reaches_a_ready_made_agent_only_with_its_address(user, monkeypatch, is_in_flag):
+    install(monkeypatch, "opencode")
+    play({TASK: [["write", "a.txt"]]})
+    monkeypatch.setenv("GH_TOKEN", "of-the-forge")
+    if is_in_flag:
+        monkeypatch.delenv("ANTHROPIC_BASE_URL")
+
+    user.run(["a"], "--agent", "opencode", "--review", "off", *(["--base-url", user.server.url] * is_in_flag))
+
+    variables = (Path.home() / "agent.env").read_text()
+    assert ("ANTHROPIC_API_KEY=" in variables) == (f"ANTHROPIC_BASE_URL={user.server.url}" in variables) != is_in_flag
+    assert "of-the-forge" not in variables
