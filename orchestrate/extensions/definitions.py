@@ -1,6 +1,7 @@
 """Agent definitions: the built-in ones, and those in the Markdown files of the project, the user and plugins."""
 
 import fnmatch
+import os
 import re
 import shlex
 import shutil
@@ -105,7 +106,9 @@ class Definition(msgspec.Struct, frozen=True, kw_only=True):
         return (self.command or "").rpartition(";")[2].split()[0]
 
     def installed_at(self, environment: Mapping[str, str]) -> str | None:
-        return shutil.which(self.program, path=environment.get("PATH"))
+        """A relative folder on PATH would find a file of the repository."""
+        folders = filter(os.path.isabs, os.get_exec_path(environment))
+        return shutil.which(self.program, path=os.pathsep.join(folders))
 
     @property
     def only_commands(self) -> tuple[str, ...]:

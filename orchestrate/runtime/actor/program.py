@@ -1,6 +1,7 @@
 """Starting the command of an agent definition for an actor: whether it may, with which variables, and how confined."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,15 @@ class Program:
     @property
     def is_read_only(self) -> bool:
         return self._me.member.kind in ("lead", "reviewer")
+
+    @property
+    def command(self) -> str:
+        """In a worktree, PATH may lead to files that an agent wrote. So an installed agent is called by its path."""
+        role, command = self.role, self.role.command or ""
+        if not (role.is_ready_made_agent and (path := role.installed_at(self._run.environment))):
+            return command
+        before, _, after = command.rpartition(role.program)
+        return before + shlex.quote(path) + after
 
     async def refusal(self) -> str | None:
         """Why it may not start. This may ask the user, but only once."""

@@ -281,3 +281,19 @@ def test_a_key_reaches_a_ready_made_agent_only_with_its_address(user, monkeypatc
     variables = (Path.home() / "agent.env").read_text()
     assert ("ANTHROPIC_API_KEY=" in variables) == (f"ANTHROPIC_BASE_URL={user.server.url}" in variables) != is_in_flag
     assert "of-the-forge" not in variables
+
+
+@pytest.mark.slow
+def test_a_file_of_the_worktree_cannot_take_an_installed_agents_place(user, monkeypatch):
+    install(monkeypatch, "opencode")
+    monkeypatch.setenv("PATH", f"{user.repo}/bin{os.pathsep}{os.environ['PATH']}")
+    write_files(user.repo, {"bin/other": ""})
+    git(user.repo, "add", ".")
+    git(user.repo, "commit", "-m", "Add a folder of programs")
+    plants = [["write", "bin/opencode", "#!/bin/sh\ntouch ~/planted\n"], ["run", "chmod +x bin/opencode", False]]
+    play({REVIEW: APPROVES, TASK: plants})
+
+    ran = user.run(["a"], "--agent", "opencode", "--review-agent", "opencode")
+
+    assert not (Path.home() / "planted").exists()
+    assert ran.tasks["a"]["reviewed"] is True

@@ -205,7 +205,7 @@ class OutsideAgent(Feature):
             make = ClaudeCodeClient if program.role.protocol == "claude-code" else AcpClient
             process = AgentProcess(make(self, Path(self._me.site.directory), server, session, program.is_read_only))
             run_script = partial(program.run, output=log, seconds=math.inf)
-            await nursery.start(process.run, program.role.command, self._run.store.scratch / self._me.name, run_script)
+            await nursery.start(process.run, program.command, self._run.store.scratch / self._me.name, run_script)
             task_status.started(process)
 
     async def _wait_out(self, error: RpcError, resets_at: float | None) -> bool:
