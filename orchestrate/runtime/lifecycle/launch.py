@@ -114,7 +114,9 @@ class Launcher:
         if suggested:
             options = replace(configuration.options, verify=suggested.verify, setup=suggested.setup)
             configuration = dataclasses.replace(configuration, options=options)
-        options = await fill_seats(configuration.options, library.definitions, self.environment, has_goal=bool(goal))
+        options = await fill_seats(
+            configuration.options, configuration.policy, library.definitions, self.environment, has_goal=bool(goal)
+        )
         configuration = dataclasses.replace(configuration, options=options)
         runs_code = any(role.command for role in seated) or _run_code(planned.tasks, library.definitions)
         await self._check_is_confined(configuration, "run", runs_code)

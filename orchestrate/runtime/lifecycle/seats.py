@@ -7,11 +7,13 @@ from msgspec.structs import replace
 from orchestrate.config.home import orchestrate_home
 from orchestrate.config.model_variables import service_environment
 from orchestrate.config.options import Chosen, Options
+from orchestrate.config.policy import Policy
 from orchestrate.config.settings_file import catalogue_for
 from orchestrate.config.validation import find_definition
 from orchestrate.errors import NoServiceError, UsageError
 from orchestrate.extensions.definitions import Definition
 from orchestrate.models.providers.switchboard import Switchboard
+from orchestrate.runtime.execution.programs import why_unusable
 
 
 def check_seats(chosen: Chosen, definitions: Mapping[str, Definition], *, has_goal: bool) -> list[Definition]:
@@ -35,7 +37,12 @@ def check_seats(chosen: Chosen, definitions: Mapping[str, Definition], *, has_go
 
 
 async def fill_seats(
-    options: Options, definitions: Mapping[str, Definition], environment: Mapping[str, str], *, has_goal: bool
+    options: Options,
+    policy: Policy,
+    definitions: Mapping[str, Definition],
+    environment: Mapping[str, str],
+    *,
+    has_goal: bool,
 ) -> Options:
     """With no key, the teammates' agent leads and reviews too. The run stores that, so a later key changes nothing."""
     if not (options.agent and find_definition(definitions, options.agent).protocol):
@@ -53,7 +60,8 @@ async def fill_seats(
 
     if has_goal and not options.lead_agent and await lacks_key(options.lead_model):
         options = replace(options, lead_agent=options.agent)
-    has_own = any(each.protocol and each.name.lower() == "reviewer" for each in definitions.values())
+    usable = (each for each in definitions.values() if each.protocol and not why_unusable(each, policy))
+    has_own = any(each.name.lower() == "reviewer" for each in usable)
     if options.review != "off" and not (options.review_agent or has_own) and await lacks_key(options.review_model):
         options = replace(options, review_agent=options.agent)
     return options

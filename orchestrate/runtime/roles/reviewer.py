@@ -15,6 +15,7 @@ from orchestrate.runs.roster import Member
 from orchestrate.runs.run import Run
 from orchestrate.runtime.actor.actor import Actor
 from orchestrate.runtime.execution.execution import Execution
+from orchestrate.runtime.execution.programs import why_unusable
 from orchestrate.runtime.prompts import reviews
 from orchestrate.tasks.task import Task
 from orchestrate.text import well_formed
@@ -46,11 +47,12 @@ class ReviewRequest:
 
 
 def reviewers_role(run: Run) -> Definition | None:
-    """The user's definition named `reviewer`, unless they chose another. A bare program cannot give a verdict."""
+    """The user's definition named `reviewer`, unless they chose another. A bare or untrusted program is left out."""
     if run.options.review_agent:
         return run.definition(run.options.review_agent)
     own = next((each for each in run.definitions.values() if each.name.lower() == "reviewer"), None)
-    return run.definition(own.name) if own and (own.protocol or not own.command) else None
+    can_review = own and (own.protocol or not own.command) and not why_unusable(own, run.policy)
+    return run.definition(own.name) if own and can_review else None
 
 
 def is_reviewed_outside(run: Run) -> bool:

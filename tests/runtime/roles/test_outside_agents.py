@@ -297,3 +297,19 @@ def test_a_file_of_the_worktree_cannot_take_an_installed_agents_place(user, monk
 
     assert not (Path.home() / "planted").exists()
     assert ran.tasks["a"]["reviewed"] is True
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_key", [True, False])
+def test_an_untrusted_repositorys_reviewer_does_not_switch_reviews_off(user, monkeypatch, has_key):
+    write_files(user.repo, {".claude/agents/reviewer.md": definition("touch ~/started", "reviewer")})
+    git(user.repo, "add", ".")
+    git(user.repo, "commit", "-m", "Add a reviewer")
+    play({REVIEW: APPROVES, TASK: [["write", "a.txt"]]})
+    if not has_key:
+        monkeypatch.delenv("ANTHROPIC_API_KEY")
+
+    ran = user.run(["a"], "--agent", "other")
+
+    assert ran.tasks["a"]["reviewed"] is True
+    assert not (Path.home() / "started").exists()
