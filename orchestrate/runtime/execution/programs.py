@@ -141,6 +141,8 @@ def refusal_of(
         return None
     elif permissions.is_sandboxed or lacks_sandbox or mode in ("default", "dontAsk"):
         limit = "the sandbox of commands" if permissions.is_sandboxed else f"the mode {mode}"
+    elif role.is_ready_made_agent:  # The user never defined it, and it would get their keys and spend their plan.
+        limit = "the limit on spending"
     else:
         return None
     reason = f"{role.name} is a program, which {limit} cannot hold. To let it run: --allow 'Agent({role.name})'."

@@ -313,3 +313,17 @@ def test_an_untrusted_repositorys_reviewer_does_not_switch_reviews_off(user, mon
 
     assert ran.tasks["a"]["reviewed"] is True
     assert not (Path.home() / "started").exists()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_allowed", [False, True])
+def test_a_model_cannot_start_an_installed_agent_unasked_even_with_no_sandbox(user, monkeypatch, is_allowed):
+    install(monkeypatch, "opencode")
+    creates = ["tool", "TaskCreate", {"id": "a", "subject": "Do a", "agent": "opencode"}]
+    play({LEAD: [creates], TASK: [["write", "a.txt"]]})
+
+    allowing = ["--allow", "Agent(opencode)"] * is_allowed
+    ran = user("run", "Go", *NO_REVIEW, "--lead-agent", "other", "--json", *allowing)
+
+    assert (Path.home() / "agent.env").exists() == is_allowed
+    assert is_allowed or "--allow 'Agent(opencode)'" in ran.tasks["a"]["error"]
