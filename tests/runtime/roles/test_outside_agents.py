@@ -327,3 +327,17 @@ def test_a_model_cannot_start_an_installed_agent_unasked_even_with_no_sandbox(us
 
     assert (Path.home() / "agent.env").exists() == is_allowed
     assert is_allowed or "--allow 'Agent(opencode)'" in ran.tasks["a"]["error"]
+
+
+@pytest.mark.slow
+def test_what_a_killed_prompt_cost_stays_unknown_if_its_conversation_is_lost(user):
+    script = {"was lost": [["write", "b.txt"], ["cost", 0.5]], TASK: [["write", "a.txt"], ["hang"]]}
+    play(script, f"{COMMAND} --forgetful")
+    process = user.spawn("run", "--plan", user.plan(["a"]), *NO_REVIEW)
+    pids = eventually(lambda: seen("hangs"))[0]["hangs"]
+    eventually(lambda: "2 bytes" in user("logs").out)
+
+    os.kill(process.pid, signal.SIGKILL)
+    eventually(lambda: not any(map(is_running, pids)))
+
+    assert user("resume", "--json", code=0).json["total_cost_usd"] is None

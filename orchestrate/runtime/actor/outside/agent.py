@@ -61,6 +61,7 @@ class OutsideAgent(Feature):
         """None while the actor's turns are our own model's."""
         self._process: AgentProcess | None = None
         self._activity: Activity | None = None
+        self._last_session: str | None = None
         self._needs_summary = False
         self._clock = trio.CancelScope()
         self._asking = trio.Lock()
@@ -182,11 +183,13 @@ class OutsideAgent(Feature):
                 raise
             await self.stop()
             process = await self._start(None)
+        has_total = process.client.session == earlier and not isinstance(process.client, ClaudeCodeClient)
+        if earlier not in (None, self._last_session) and not has_total:
+            await self._spending.close_prompt(None, 0)  # What it spent before a kill may never be reported.
+        self._last_session = process.client.session
         if process.client.session != earlier:
             self._needs_summary = bool(self._agent.conversation.sealed_count)
             await self._me.amend_assignment(session=process.client.session, session_usd=0.0)
-        elif isinstance(process.client, ClaudeCodeClient) and self._agent.conversation.is_in_mid_turn:
-            await self._spending.close_prompt(None, 0)  # What the interrupted prompt cost is never reported.
         return process
 
     async def _start(self, session: str | None) -> AgentProcess:
