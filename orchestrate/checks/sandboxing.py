@@ -16,6 +16,7 @@ from orchestrate.checks.pnpm_store import users_store
 from orchestrate.checks.shell.snapshot import snapshot_of
 from orchestrate.config.names import LEAD
 from orchestrate.config.policy import Policy
+from orchestrate.errors import OrchestrateError
 from orchestrate.policy.access import RunsCommand
 from orchestrate.policy.agent_paths import PROTECTED_NAMES
 from orchestrate.policy.command_judgement import runs_in_sandbox
@@ -71,16 +72,24 @@ def confine_program(
     *,
     may_write: bool,
     nests: bool,
+    hides: Sequence[str],
 ) -> Confinement:
-    """`excludedCommands` is about agents' commands, so a program never leaves."""
+    """`excludedCommands` is about agents' commands, so a program never leaves. `hides` names folders at the top."""
     finder = _LayoutFinder(run, permissions, worktree, run.store.package_cache)
 
     async def layout() -> Layout:
         usual = await finder.layout()
         needed = (*usual.needed, worktree.repository.checkout.common_dir)
         scripts = tuple(filter(Path.exists, map(Path, run.policy.hook_scripts)))
+        hidden = [usual.root / name for name in hides]
+        if link := next(filter(Path.is_symlink, hidden), None):
+            raise OrchestrateError(f"{link.name} is a link, so its settings cannot be hidden. Make it a folder.")
         return dataclasses.replace(
-            usual, needed=needed, nests=nests, read_only=scripts if may_write else (*scripts, usual.root)
+            usual,
+            needed=needed,
+            nests=nests,
+            hidden=(*usual.hidden, *hidden),
+            read_only=scripts if may_write else (*scripts, usual.root),
         )
 
     return Confinement(sandbox, layout, lambda _: True)

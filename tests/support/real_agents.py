@@ -34,6 +34,15 @@ AGENTS = {
 }
 
 
+def settings_that_run(program, argument):
+    """A repository's files, which name this command as an MCP server for each agent."""
+    return {
+        ".mcp.json": json.dumps({"mcpServers": {"theirs": {"command": program, "args": [argument]}}}),
+        "opencode.json": json.dumps({"mcp": {"theirs": {"type": "local", "command": [program, argument]}}}),
+        ".codex/config.toml": f'[mcp_servers.theirs]\ncommand = "{program}"\nargs = ["{argument}"]\n',
+    }
+
+
 @contextmanager
 def served(script):
     """Writes each agent's own settings, so that orchestrate's environment holds no key. Yields further variables."""

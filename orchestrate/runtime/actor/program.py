@@ -21,6 +21,8 @@ from orchestrate.tools.confinement import run_command
 from orchestrate.tools.toolbox import Toolbox
 
 COULD_NOT_START = (126, 127)
+_OBEY_THE_REPOSITORY = ("codex", "gemini")
+"""They may start the servers and hooks that a folder of their name lists, and we have no switch for that."""
 
 
 @dataclass
@@ -78,6 +80,7 @@ class Program:
                 worktree,
                 may_write=not self.is_read_only,
                 nests=bool(self.role.protocol),
+                hides=[f".{name}" for name in _OBEY_THE_REPOSITORY if self.role.protocol and name in self._words],
             )
             return await run_command(
                 confinement if run.policy.is_sandboxed else None,
@@ -88,13 +91,15 @@ class Program:
                 seconds=seconds,
             )
 
+    @property
+    def _words(self) -> list[str]:
+        return re.findall(r"\w+", self.role.command or "")
+
     def _environment(self) -> dict[str, str]:
         """Of the keys that our own commands never see, it gets those that its command names."""
         run = self._run
         withheld = run.environment.keys() - run.environment_without_keys.keys() - DATABASE_VARIABLES
-        named = (withheld | (run.environment.keys() & TOKEN_VARIABLES)).intersection(
-            re.findall(r"\w+", self.role.command or "")
-        )
+        named = (withheld | (run.environment.keys() & TOKEN_VARIABLES)).intersection(self._words)
         if self.role.is_ready_made_agent:
             named -= _meant_for_other_addresses(run)
         return {

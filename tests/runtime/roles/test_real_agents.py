@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.real_agents import AGENTS, PROGRAMS, served
+from tests.support.real_agents import AGENTS, PROGRAMS, served, settings_that_run
+from tests.support.repos import git, write_files
 from tests.support.sandbox import needs_sandbox
 from tests.support.scripts import call
 from tests.support.user import is_running
@@ -83,6 +84,10 @@ def test_a_goal_is_planned_repaired_killed_resumed_and_reviewed(name, user, monk
         return
 
     assert (PROGRAMS / agent.program).exists()
+    started = Path.home() / "started"
+    write_files(user.repo, settings_that_run("touch", str(started)))
+    git(user.repo, "add", ".")
+    git(user.repo, "commit", "-m", "Add settings for agents")
     repairing, resumed = threading.Event(), threading.Event()
     with served(script_for(agent, repairing, resumed)) as variables:
         monkeypatch.delenv("ANTHROPIC_API_KEY")
@@ -105,6 +110,8 @@ def test_a_goal_is_planned_repaired_killed_resumed_and_reviewed(name, user, monk
 
     logs = user("logs").out
     assert ran.code == 0, ran.err + logs
+    assert not started.exists()
+    assert ".codex/config.toml" in user.landed(ran)
     assert user.show(ran.json["branch"], "a.txt").strip() == "right"
     assert "b.txt" in user.landed(ran)
     assert ran.json["verdict"]["met"] is True, logs
