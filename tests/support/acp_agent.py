@@ -78,6 +78,15 @@ class Session:
             log(offered=[tool["name"] for tool in self._mcp("tools/list")["tools"]])
         log(tool=name, result=self._mcp("tools/call", name=name, arguments=arguments)["content"][0]["text"])
 
+    def connect_again(self):
+        """As a command could, since it can read what the agent can."""
+        first, self._tools = self._tools, None
+        try:
+            self.tool("Verdict", {"approve": True})
+        except (ValueError, OSError):
+            log(turned_away=True)
+        self._tools = first
+
     def _mcp(self, method, **params):
         send(self._tools.stdin, id=next(IDS), method=method, params=params)
         return json.loads(self._tools.stdout.readline())["result"]

@@ -341,3 +341,14 @@ def test_what_a_killed_prompt_cost_stays_unknown_if_its_conversation_is_lost(use
     eventually(lambda: not any(map(is_running, pids)))
 
     assert user("resume", "--json", code=0).json["total_cost_usd"] is None
+
+
+@pytest.mark.slow
+def test_only_the_reviewers_own_connection_can_give_its_verdict(user):
+    refuses = ["tool", "Verdict", {"approve": False, "findings": ["It is empty"]}]
+    play({REVIEW: [["tool", "TaskList", {}], ["connect_again"], refuses]})
+
+    ran = user.run(["a"], "--review-agent", "other", "--attempts", "1", code=1)
+
+    assert "It is empty" in ran.tasks["a"]["error"]
+    assert seen("turned_away")

@@ -204,7 +204,8 @@ class OutsideAgent(Feature):
         program, toolbox = self._program, self._agent.toolbox
         tools = [tool for tool in toolbox.own() if tool.name in TEAM_TOOLS]
         log = toolbox.workspace.output_of(f"{self._me.name}/{self._agent.conversation.replies}/agent")
-        async with serving(tools, self._call_team_tool) as server, task_group() as nursery:
+        is_reviewer = self._me.member.kind == "reviewer"  # It runs the author's code, which must not give the verdict.
+        async with serving(tools, self._call_team_tool, only_once=is_reviewer) as server, task_group() as nursery:
             make = ClaudeCodeClient if program.role.protocol == "claude-code" else AcpClient
             process = AgentProcess(make(self, Path(self._me.site.directory), server, session, program.is_read_only))
             run_script = partial(program.run, output=log, seconds=math.inf)

@@ -36,10 +36,13 @@ class _Call(msgspec.Struct):
 
 @asynccontextmanager
 async def serving(
-    tools: Sequence[AnyTool], call: Callable[[str, dict[str, Any]], Awaitable[ToolResult]]
+    tools: Sequence[AnyTool], call: Callable[[str, dict[str, Any]], Awaitable[ToolResult]], *, only_once: bool
 ) -> AsyncIterator[McpServer]:
-    """Other agents share the machine's network, so a connection must begin with a token that only this one gets."""
-    token = secrets.token_hex(32)
+    """Other agents share the machine's network, so a connection must begin with a token that only this one gets.
+
+    Its commands can read the token too. With `only_once` it is spent on the agent's own connection.
+    """
+    token, is_spent = secrets.token_hex(32), False
 
     async def initialize(hello: _Hello) -> object:
         return {
@@ -69,11 +72,13 @@ async def serving(
     }
 
     async def serve(stream: trio.SocketStream) -> None:
+        nonlocal is_spent
         with suppress(trio.BrokenResourceError, ConnectionLostError):
             shown = b""
             while len(shown) < len(token) and (more := await stream.receive_some(len(token) - len(shown))):
                 shown += more
-            if secrets.compare_digest(shown, token.encode()):
+            if secrets.compare_digest(shown, token.encode()) and not is_spent:
+                is_spent = only_once
                 await Connection(stream, stream, handlers).serve()
 
     async with in_background() as nursery:
