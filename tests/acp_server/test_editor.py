@@ -266,3 +266,27 @@ def test_mistakes_and_failures_are_errors_and_the_chat_goes_on(user, monkeypatch
 
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     assert "ANTHROPIC_API_KEY" in Editor(user).new()["message"]
+
+
+@pytest.mark.slow
+def test_the_model_changes_the_conversation_is_compacted_and_resuming_replays_nothing(user):
+    editor = Editor(user, script=lambda _: "Noted, at some length. " * 20)
+    editor.new()
+
+    assert "needs a model" in editor.prompt("/model")
+    assert [editor.prompt(each) for each in ("Half an emoji \ud83d", "/model opus", "Two")] == ["end_turn"] * 3
+    assert ["opus" in each.model for each in user.requests()] == [False, True]
+    assert editor.prompt("/compact") == "end_turn"
+    assert "Compacted from" in editor.said(quoted=True)
+    editor.leave()
+
+    again = Editor(user)
+    again.session = editor.session
+    assert "modes" in again.request("session/resume", cwd=again.cwd)
+    assert again.said("user") == again.said() == ""
+    assert again.prompt("Three") == "end_turn"
+    last = user.requests()[-1]
+    assert "opus" in last.model
+    assert "Noted, at some length." in last.text
+    assert last.raw.count(b'"assistant"') == 1, "only the latest reply outlasts a summary"
+    again.leave()

@@ -1,6 +1,7 @@
 """A small scripted ACP agent. `~/agent.json` maps words in a prompt to steps, and `~/agent.log` gets what it saw.
 
 The first entry whose words are in the prompt is played. With `--forgetful` it cannot load a conversation.
+With `--codex` it has the name of Codex's adapter.
 """
 
 import json
@@ -53,8 +54,8 @@ class Session:
         content = [{"type": "content", "content": {"type": "text", "text": act()}}]
         self._update("tool_call_update", **call, status="completed", content=content)
 
-    def say(self, text):
-        self._update("agent_message_chunk", content={"type": "text", "text": text})
+    def say(self, text, message_id=None):
+        self._update("agent_message_chunk", content={"type": "text", "text": text}, messageId=message_id)
 
     def plan(self, text):
         self._update("plan", entries=[{"content": text, "priority": "high", "status": "in_progress"}])
@@ -111,6 +112,7 @@ def main():
         method, params = request["method"], request["params"]
         if method == "initialize":
             result = {"protocolVersion": 1, "agentCapabilities": {"loadSession": "--forgetful" not in sys.argv}}
+            result["agentInfo"] = {"name": "@scripted/codex-acp" if "--codex" in sys.argv else "other", "version": "1"}
         elif method in ("session/new", "session/load"):
             session = Session(params.get("sessionId") or os.urandom(4).hex(), params["mcpServers"][0])
             session.say("A replayed message")

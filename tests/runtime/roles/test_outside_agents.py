@@ -352,3 +352,12 @@ def test_only_the_reviewers_own_connection_can_give_its_verdict(user):
 
     assert "It is empty" in ran.tasks["a"]["error"]
     assert seen("turned_away")
+
+
+@pytest.mark.slow
+def test_codex_tells_of_a_lapsed_login_in_a_message_with_no_id(user):
+    play({TASK: [["say", "unexpected status 401 Unauthorized"]]}, f"{COMMAND} --codex")
+    assert "Log in with: other login" in user.run(["a"], *NO_REVIEW, "--attempts", "1", code=None).out
+
+    play({TASK: [["write", "a.txt"], ["say", "It answers 401 Unauthorized now.", "message-1"]]})
+    assert "a.txt" in user.landed(user("resume", "--json", code=0))
