@@ -21,16 +21,25 @@ class Charge(msgspec.Struct, frozen=True, kw_only=True):
     """None if that was not recorded."""
     searches: int = 0
     """Of the web. Their fee is part of the cost."""
+    is_pending: bool = False
+    """Another vendor's agent has begun work, and a later charge says what that has cost."""
 
 
 @dataclass
 class Total:
     usage: Usage = field(default_factory=Usage)
     cost_usd: float | None = 0.0
-    """None as soon as any part has no known price."""
+    """None as soon as any part has no known price, and while all that it has is pending."""
     seconds: float = 0.0
+    _is_pending: bool = False
 
     def add(self, charge: Charge) -> None:
+        if charge.is_pending:
+            if self.cost_usd == 0:
+                self.cost_usd, self._is_pending = None, True
+            return
+        if self._is_pending:
+            self.cost_usd, self._is_pending = 0.0, False
         self.usage += charge.usage
         self.seconds += charge.seconds
         unknown = self.cost_usd is None or charge.cost_usd is None

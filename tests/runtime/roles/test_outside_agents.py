@@ -128,6 +128,7 @@ def test_a_kill_ends_its_processes_and_the_work_goes_on(user, can_load):
 
     os.kill(process.pid, signal.SIGKILL)
     eventually(lambda: not any(map(is_running, pids)))
+    assert user("status", "--json").json["total_cost_usd"] is None
     ran = user("resume", "--json", code=0)
 
     assert {"a.txt", "b.txt"} <= set(user.landed(ran))

@@ -146,6 +146,7 @@ class OutsideAgent(Feature):
         process, response = self._process or await self._open(), None
         told = agent.conversation.unread_texts or [prompts.INTERRUPTED]
         text = prompts.summary(agent.conversation) if self._needs_summary else "\n\n".join(told)
+        await self._spending.open_prompt()
         self._activity = activity = Activity(agent, self._me, name)
         self._needs_summary, started = False, trio.current_time()
         try:

@@ -31,6 +31,14 @@ class Spending:
             reason = f"The run reached its budget of ${most:,g} (--budget): ${used:,.2f} is spent."
             await halt(self.run, self.me.name, ShutdownRequest(reason, cause="budget"))
 
+    async def open_prompt(self) -> None:
+        """Or its work would seem free until it first reports."""
+        me = self.me
+        charge = Charge(
+            agent=me.name, task=me.task_id(), model=self.label, usage=Usage(), cost_usd=0.0, seconds=0, is_pending=True
+        )
+        await self.run.store.ledger.append(charge)
+
     async def note_total(self, cost: Cost) -> None:
         """Some agents count from zero again in a new process. A total of zero is how some say that they do not know."""
         before = self.me.assignment.session_usd
