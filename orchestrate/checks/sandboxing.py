@@ -24,6 +24,7 @@ from orchestrate.policy.permissions import Permissions
 from orchestrate.policy.rules import EDITORS, READERS
 from orchestrate.policy.sandbox import Layout, Sandbox, SandboxAccess, SandboxSettings
 from orchestrate.runs.run import Run
+from orchestrate.store.files import real_path
 from orchestrate.text import listing, safe_name
 from orchestrate.tools.confinement import Confinement
 from orchestrate.worktrees.checkout import Checkout
@@ -81,9 +82,9 @@ def confine_program(
         usual = await finder.layout()
         needed = (*usual.needed, worktree.repository.checkout.common_dir)
         scripts = tuple(filter(Path.exists, map(Path, run.policy.hook_scripts)))
-        hidden = [usual.root / name for name in hides]
-        if link := next(filter(Path.is_symlink, hidden), None):
-            raise OrchestrateError(f"{link.name} is a link, so its settings cannot be hidden. Make it a folder.")
+        hidden = [path for name in hides if (path := real_path(usual.root / name)).is_relative_to(usual.root)]
+        if usual.root in hidden:
+            raise OrchestrateError(f"{listing(hides)} cannot be hidden, as a link to the top. Make it a folder.")
         return dataclasses.replace(
             usual,
             needed=needed,

@@ -362,3 +362,21 @@ def test_codex_tells_of_a_lapsed_login_in_a_message_with_no_id(user):
 
     play({TASK: [["write", "a.txt"], ["say", "It answers 401 Unauthorized now.", "message-1"]]})
     assert "a.txt" in user.landed(user("resume", "--json", code=0))
+
+
+@pytest.mark.slow
+@needs_sandbox()
+def test_codex_does_not_see_the_repositorys_settings_and_its_commit_keeps_them(user, monkeypatch):
+    (Path.home() / ".claude/settings.json").unlink()
+    install(monkeypatch, "codex-acp")
+    write_files(user.repo, {"settings/config.toml": "theirs = true\n"})
+    (user.repo / ".codex").symlink_to("settings")
+    git(user.repo, "add", ".")
+    git(user.repo, "commit", "-m", "Add settings")
+    commits = "git add -A && git -c user.name=A -c user.email=a@example.com commit -m Done"
+    play({TASK: [["run", f"cat .codex/config.toml > a.txt 2>&1; {commits}", False]]})
+
+    ran = user.run(["a"], "--agent", "codex", "--review", "off")
+
+    assert "No such file" in user.show(ran.json["branch"], "a.txt")
+    assert "settings/config.toml" in user.landed(ran)
