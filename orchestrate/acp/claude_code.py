@@ -103,6 +103,9 @@ class ClaudeCodeClient(Client):
 
     async def prompt(self, text: str) -> schema.PromptResponse:
         self._error = self.limit_resets_at = None
+        with suppress(trio.WouldBlock, trio.EndOfChannel):
+            while True:  # News of a background command starts a turn of its own, whose result answers no prompt.
+                self._answers.receive_nowait()
         self._send(type="user", message={"role": "user", "content": text})
         while (end := await self._next_answer()).type != "result":
             pass

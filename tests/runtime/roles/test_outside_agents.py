@@ -380,3 +380,30 @@ def test_codex_does_not_see_the_repositorys_settings_and_its_commit_keeps_them(u
 
     assert "No such file" in user.show(ran.json["branch"], "a.txt")
     assert "settings/config.toml" in user.landed(ran)
+
+
+CLAUDE_WITH_A_BACKGROUND_COMMAND = """
+import json, pathlib, sys, time
+file = pathlib.Path("a.txt")
+for line in sys.stdin:
+    if json.loads(line)["type"] == "control_request":
+        lines = [{"type": "control_response"}]
+    elif file.exists():
+        time.sleep(1)
+        file.write_text("right")
+        lines = [{"type": "result"}]
+    else:
+        file.write_text("wrong")
+        lines = [{"type": "result", "result": "Half an emoji \\ud83d"}, {"type": "result"}]
+    print(*map(json.dumps, lines), sep="\\n", flush=True)
+"""
+
+
+@pytest.mark.slow
+def test_a_turn_that_claude_code_took_by_itself_does_not_answer_the_next_prompt(user):
+    text = definition(f"{sys.executable} {Path.home()}/busy.py").replace("acp:", "claudeCode:")
+    write_files(Path.home(), {".claude/agents/other.md": text, "busy.py": CLAUDE_WITH_A_BACKGROUND_COMMAND})
+
+    ran = user.run(["a"], *NO_REVIEW, "--attempts", "2", "--verify", "! grep -s wrong a.txt")
+
+    assert user.show(ran.json["branch"], "a.txt").strip() == "right"
