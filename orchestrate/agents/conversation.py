@@ -258,6 +258,7 @@ class Conversation:
         self.denied: list[ToolUse] = []
         self.last_calls: list[ToolUse] = []
         self._call_ids: set[str] = set()
+        self._repeated_ids: set[str] = set()
         self._new_ids: dict[str, str] = {}
         self._hollow_replies = 0
         self.last_words = ""
@@ -325,6 +326,7 @@ class Conversation:
     def _add_reply(self, reply: Replied) -> None:
         self.unanswered = {block.id: block for block in reply.content if isinstance(block, ToolUse)}
         self._new_ids = {each: _unique_id(each, self.replies) for each in self.unanswered if each in self._call_ids}
+        self._repeated_ids.update(self._new_ids)
         self._call_ids.update(map(self.sent_id, self.unanswered))
         self._seal([*self._open_message(), replayable(reply.content, self._new_ids)])
         self._results, self._texts, self._is_wrapped_up = [], [], False
@@ -398,6 +400,7 @@ class Conversation:
         kept = {block.text for block in blocks_in(self.messages()) if isinstance(block, Text)}
         self.asides = {key: text for key, text in self.asides.items() if text in kept}
         self._in_view &= {block.tool_use_id for block in blocks_in(self.messages()) if isinstance(block, ToolResult)}
+        self._call_ids = self._repeated_ids | {each.id for each in blocks_in(self._sealed) if isinstance(each, ToolUse)}
         self.has_overflowed = False
 
     def _drop_media(self, record: MediaDropped) -> None:

@@ -62,9 +62,9 @@ def test_a_check_that_fills_the_disk_stops_the_run_and_then_goes_back_to_its_aut
 
 def test_a_task_whose_check_always_fills_the_disk_fails_and_the_rest_lands(user, on_small_disk):
     user.server.script = team()
-    plan = user.plan([{"id": "a", "verify": FILL.format("big.bin")}, "b"])
+    plan = user.plan([{"id": "a", "verify": f"test -e a.txt && {FILL.format('big.bin')}"}, "b"])
 
-    # A reviewer would write while the disk is full, which stops the run once more.
+    # An agent that writes while the disk is full stops the run once more.
     on_small_disk("run", "--plan", plan, "-j", 1, "--review", "off", code=3)
     ran = on_small_disk("resume", code=1)
 

@@ -3,6 +3,7 @@
 A notification passes through someone else's service, so it holds no command, diff or other text of a model's.
 """
 
+import os
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
@@ -13,7 +14,7 @@ import trio
 
 from orchestrate.analysis.observer import Observer
 from orchestrate.cli.foreground.notifier import Notifier
-from orchestrate.cli.output.terminal import money
+from orchestrate.cli.output.terminal import money, plain, show
 from orchestrate.concurrency import in_background
 from orchestrate.config.names import RUNTIME
 from orchestrate.errors import OrchestrateError
@@ -45,6 +46,7 @@ class Alerts:
             async with in_background(*jobs, *([self._keep_title] if self._terminal else [])) as self._nursery:
                 yield
         finally:
+            self._nursery = None
             self._write(_RESTORE_TITLE + _BELL)
 
     @asynccontextmanager
@@ -114,6 +116,8 @@ class Alerts:
         if self._notifier and (failure := await self._notifier.send(f"{self._name} {news}", text)):
             with suppress(StoreError):
                 await self._store.warn_once(failure)
+            if not self._nursery:  # Nobody follows the run's events any more.
+                show(plain(failure, "yellow"), stderr=True)
 
     def _advice(self, purpose: str, command: str) -> str:
         return with_store_flag(f"{purpose}: orchestrate {command} {self._store.id}")
@@ -121,5 +125,4 @@ class Alerts:
     def _write(self, codes: str) -> None:
         if self._terminal:
             with suppress(OSError):
-                self._terminal.write(codes)
-                self._terminal.flush()
+                os.write(self._terminal.fileno(), codes.encode())  # A buffer would keep them, and fail again at exit.
