@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from orchestrate.config.configuration import AskTrust, Configuration, Configurator
 from orchestrate.config.library import find_definitions
 from orchestrate.config.names import LEAD, MAIN
-from orchestrate.config.options import JOB_DEFAULTS, Chosen, resumed_with
+from orchestrate.config.options import JOB_DEFAULTS, Chosen, flag_of, resumed_with
 from orchestrate.config.policy import about_no_sandbox, check_can_work, check_keeps_sandbox, would_run_unconfined
 from orchestrate.config.remote_options import settle_spreading
 from orchestrate.config.validation import check_may_stay, check_task, find_definition
@@ -103,6 +103,8 @@ class Launcher:
             )
         if chosen.get("lead_model") and goal is None:
             raise UsageError("--lead-model needs a goal: a plan alone runs with no lead.")
+        if chosen.get("review") == "off" and (unused := sorted({"review_model", "review_rounds"} & chosen.keys())):
+            raise UsageError(f"{flag_of(unused[0])} has no effect with --review off. Leave one of them out.")
         if tag is not None and not isinstance(plan, Path):
             raise UsageError("--tag picks a part of Task Master's tasks.json. Give that file as the plan.")
         library = await self._library(chosen)

@@ -263,3 +263,8 @@ def test_an_approval_does_not_outlast_the_description_that_it_was_for(user):
 
     of_task = [each.prompt for each in user.server.reviews if not is_of_goal(each)]
     assert ["Also add more.txt." in prompt for prompt in of_task] == [False, True]
+
+
+@pytest.mark.parametrize("flag", [("--review-model", "haiku"), ("--review-rounds", "1")])
+def test_an_option_of_reviews_is_refused_when_they_are_off(user, flag):
+    assert f"{flag[0]} has no effect" in user("run", "Goal", "--review", "off", *flag, code=2).err
